@@ -1,0 +1,1 @@
+"""Learners, each written as pure functions for one agent."""

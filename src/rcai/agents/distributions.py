@@ -1,0 +1,88 @@
+"""What an actor's outputs mean: a tanh-squashed Gaussian over a box, or a categorical choice.
+
+Sampling takes its noise as an argument, so that noise can be drawn for many steps at once.
+"""
+
+import math
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from rcai.envs.spaces import Actions, Discrete
+
+LOG_STD_RANGE = (-20.0, 2.0)
+
+
+@dataclass(frozen=True)
+class SquashedGaussian:
+    """u = tanh(mean + σ·noise) in [−1, 1]ⁿ, from outputs [..., mean | log σ]."""
+
+    size: int
+
+    @property
+    def outputs(self) -> int:
+        return 2 * self.size
+
+    def noise(self, key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
+        return jax.random.normal(key, (*shape, self.size))
+
+    def uniform(self, noise: jax.Array) -> jax.Array:
+        """A uniformly random action."""
+        return jax.lax.erf(noise / math.sqrt(2))
+
+    def mode(self, outputs: jax.Array) -> jax.Array:
+        return jnp.tanh(outputs[..., : self.size])
+
+    def sample(self, outputs: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """A reparameterised action and its log-density."""
+        mean, log_std = self._split(outputs)
+        z = mean + jnp.exp(log_std) * noise
+        # log(1 − tanh²z), in a form that stays finite where tanh rounds to ±1
+        log_slope = 2 * (math.log(2) - z - jax.nn.softplus(-2 * z))
+        log_density = -(noise**2) / 2 - log_std - math.log(2 * math.pi) / 2 - log_slope
+        return jnp.tanh(z), log_density.sum(-1)
+
+    def score(self, outputs: jax.Array, noise: jax.Array) -> jax.Array:
+        """A number whose gradient is ∇log π(u), with the action u that `noise` gave held fixed."""
+        mean, log_std = self._split(outputs)
+        held = jax.lax.stop_gradient
+        offset = held(mean) - mean + held(jnp.exp(log_std)) * noise
+        return (-((offset * jnp.exp(-log_std)) ** 2) / 2 - log_std).sum(-1)
+
+    def _split(self, outputs: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return outputs[..., : self.size], jnp.clip(outputs[..., self.size :], *LOG_STD_RANGE)
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """A one-hot action, from logits. The methods mean what `SquashedGaussian`'s do."""
+
+    size: int
+
+    @property
+    def outputs(self) -> int:
+        return self.size
+
+    def noise(self, key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
+        return jax.random.gumbel(key, (*shape, self.size))
+
+    def uniform(self, noise: jax.Array) -> jax.Array:
+        return self.mode(noise)
+
+    def mode(self, outputs: jax.Array) -> jax.Array:
+        return jax.nn.one_hot(jnp.argmax(outputs, -1), self.size, dtype=outputs.dtype)
+
+    def sample(self, outputs: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
+        action = self.mode(outputs + noise)
+        return action, (action * jax.nn.log_softmax(outputs)).sum(-1)
+
+    def score(self, outputs: jax.Array, noise: jax.Array) -> jax.Array:
+        return self.sample(outputs, noise)[1]
+
+
+Distribution = SquashedGaussian | Categorical
+
+
+def distribution_for(actions: Actions) -> Distribution:
+    return Categorical(actions.size) if isinstance(actions, Discrete) else SquashedGaussian(actions.size)

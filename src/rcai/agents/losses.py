@@ -1,0 +1,74 @@
+"""RSAC's losses (Section 4.2), one value per sample and free of networks and state.
+
+A critic loss fits a `prediction` to `cost + future`. For a critic these are Q(x,u), c and
+v' = γ(1 − terminated)(Q̄(x',u') + ε log π(u'|x')); for a value network V(x), 0 and
+a = Q(x,u) + ε log π(u|x). An actor loss is a function of that a. At η = 0 all are SAC's.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from rcai.risk import exp_transform, linex
+
+
+def paper_critic(prediction: jax.Array, cost: Any, future: jax.Array, eta: Any, cap: Any) -> jax.Array:
+    """½ (T_η(Q − c) − T_η(v'))², the paper's (34) and (35). It weighs a sample by exp(2ηQ)."""
+    return (exp_transform(prediction - cost, eta) - exp_transform(future, eta)) ** 2 / 2
+
+
+def released_critic(prediction: jax.Array, cost: Any, future: jax.Array, eta: Any, cap: Any) -> jax.Array:
+    """`paper_critic` at −η: the authors' code exponentiates a reward-valued Q with +η."""
+    return paper_critic(prediction, cost, future, -eta, cap)
+
+
+def stable_critic(prediction: jax.Array, cost: Any, future: jax.Array, eta: Any, cap: Any) -> jax.Array:
+    """(exp(ηδ) − ηδ − 1)/η² with δ = c + v' − Q, continued along its tangent above ηδ = cap.
+
+    It depends on the residual alone, and below the cap its minimiser is ρ_η(c + v').
+    """
+    residual = cost + future - prediction
+    held = capped(residual, eta, cap)
+    return linex(held, eta) + jax.lax.stop_gradient(exp_transform(held, eta)) * (residual - held)
+
+
+def capped(residual: jax.Array, eta: Any, cap: Any) -> jax.Array:
+    """δ, moved to where ηδ = cap if it lies beyond."""
+    over = eta * residual > cap
+    return jnp.where(over, cap / jnp.where(over, eta, 1.0), residual)
+
+
+def cap_at(progress: jax.Array) -> jax.Array:
+    """1 at the start, rising to 5 at three quarters of the run.
+
+    Early residuals are the critic's own errors, and a low cap keeps one of them from wrecking the
+    run. Late ones are the task's risk, and a cap z hides events rarer than exp(−z).
+    """
+    return 1 + 4 * jnp.minimum(progress / 0.75, 1.0)
+
+
+def exponential_actor(soft_q: jax.Array, eta: Any) -> jax.Array:
+    """T_η(a), the paper's (36)."""
+    return exp_transform(soft_q, eta)
+
+
+def sac_actor(soft_q: jax.Array, eta: Any) -> jax.Array:
+    """a itself. For every η > −1/ε, T_η(a) has the same minimiser: the Gibbs policy of Q."""
+    return soft_q
+
+
+class Loss(NamedTuple):
+    critic: Callable[..., jax.Array]
+    actor: Callable[..., jax.Array]
+    combine: Callable[..., jax.Array]
+    """How the two critics' values become one."""
+    is_capped: bool = False
+
+
+LOSSES = {
+    "stable": Loss(stable_critic, sac_actor, jnp.mean, is_capped=True),
+    "paper": Loss(paper_critic, exponential_actor, jnp.max),
+    "released": Loss(released_critic, exponential_actor, jnp.max),
+}

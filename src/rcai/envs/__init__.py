@@ -1,0 +1,1 @@
+"""Tasks, and the one place that steps an environment and turns reward into cost."""

@@ -1,0 +1,73 @@
+"""How a learner encodes actions and observations, and the map to the environment's units.
+
+A learner sees a box as [−1, 1]ⁿ, and a discrete choice as a one-hot vector.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Box:
+    shape: tuple[int, ...]
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def decode(self, encoded: jax.Array) -> jax.Array:
+        """[size] in [−1, 1] → [*shape] between the bounds."""
+        low, high = np.array(self.low, np.float32), np.array(self.high, np.float32)
+        return ((high + low) / 2 + (high - low) / 2 * encoded).reshape(self.shape)
+
+    def conform(self, action: Any) -> jax.Array:
+        """The action in the space's own shape, since some tasks take a wrong one silently."""
+        return jnp.asarray(action, jnp.float32).reshape(self.shape)
+
+    def idle(self) -> jax.Array:
+        """The action nearest to zero."""
+        return self.conform(np.clip(0.0, self.low, self.high))
+
+    def disturb(self, key: jax.Array, action: jax.Array, level: jax.Array) -> jax.Array:
+        """Add Gaussian noise of standard deviation `level`, and clip to the bounds."""
+        noisy = action + level * jax.random.normal(key, self.shape)
+        return jnp.clip(noisy, self.conform(self.low), self.conform(self.high))
+
+
+@dataclass(frozen=True)
+class Discrete:
+    size: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return ()
+
+    def decode(self, encoded: jax.Array) -> jax.Array:
+        return jnp.argmax(encoded)
+
+    def conform(self, action: Any) -> jax.Array:
+        return jnp.asarray(action, jnp.int32).reshape(())
+
+    def idle(self) -> jax.Array:
+        return self.conform(0)
+
+    def disturb(self, key: jax.Array, action: jax.Array, level: jax.Array) -> jax.Array:
+        """With probability `level`, replace the action by a uniformly random one."""
+        whether, which = jax.random.split(key)
+        replacement = jax.random.randint(which, (), 0, self.size, jnp.int32)
+        return jnp.where(jax.random.bernoulli(whether, level), replacement, action)
+
+
+Actions = Box | Discrete
+
+
+def flatten_observation(obs: Any) -> jax.Array:
+    """One observation, of any shape or a dict of such, as the float32 vector that networks read."""
+    return jnp.concatenate([jnp.ravel(jnp.asarray(leaf, jnp.float32)) for leaf in jax.tree.leaves(obs)])

@@ -1,0 +1,123 @@
+"""A task: a gymnax environment with named numeric parameters and a checked action space."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from gymnax.environments import spaces
+
+from rcai.envs.spaces import Actions, Box, Discrete
+from rcai.errors import InputError, unknown
+
+HORIZON = "max_steps_in_episode"
+MAX_HORIZON = 100_000
+_LARGEST_VALUE = 1e30  # gymnax writes "unbounded" as float32's maximum
+
+
+@dataclass(frozen=True)
+class Task:
+    """`env` at its default parameters, but for `overrides`. Hashable, so it can key a compilation."""
+
+    name: str
+    env: Any
+    renamed: tuple[tuple[str, str], ...] = ()
+    """(field of the environment's params, its name in rcai)"""
+    positive: tuple[str, ...] = ()
+    non_negative: tuple[str, ...] = ()
+    overrides: tuple[tuple[str, float], ...] = ()
+
+    @cached_property
+    def _defaults(self) -> Any:
+        return self.env.default_params
+
+    @cached_property
+    def _fields(self) -> dict[str, dataclasses.Field[Any]]:
+        """The scalar numeric fields of the environment's params, by their names in rcai."""
+        names = dict(self.renamed)
+        return {
+            names.get(field.name, field.name): field
+            for field in dataclasses.fields(self._defaults)
+            if isinstance(value := getattr(self._defaults, field.name), int | float | np.generic | jax.Array)
+            and np.ndim(value) == 0
+            and np.asarray(value).dtype.kind in "iuf"
+        }
+
+    @cached_property
+    def parameters(self) -> dict[str, float]:
+        """Every numeric parameter's value."""
+        defaults = {name: float(getattr(self._defaults, field.name)) for name, field in self._fields.items()}
+        return defaults | dict(self.overrides)
+
+    def is_whole(self, name: str) -> bool:
+        field = self._fields[name]
+        holds_integer = np.asarray(getattr(self._defaults, field.name)).dtype.kind in "iu"
+        return name == HORIZON or (holds_integer and field.type not in (float, "float"))
+
+    def is_traced(self, name: str) -> bool:
+        """Whether a new value needs no new compilation. Whole numbers may set shapes, so they do."""
+        return not self.is_whole(name) and self._fields[name].metadata.get("pytree_node", True)
+
+    def canonical(self, name: str, also: tuple[str, ...] = ()) -> str:
+        """A parameter's name in rcai, given that or its name in gymnax, or one of `also`."""
+        name = dict(self.renamed).get(name, name)
+        if name not in self._fields and name not in also:
+            raise unknown(f"parameter of {self.name}", name, [*self._fields, *also])
+        return name
+
+    def check(self, name: str, value: float) -> None:
+        """Refuse a value that the parameter cannot take."""
+        if not abs(value) < _LARGEST_VALUE:
+            need = f"a finite number, below {_LARGEST_VALUE:g} in size"
+        elif self.is_whole(name) and value != int(value):
+            need = "a whole number"
+        elif name == HORIZON and not 1 <= value <= MAX_HORIZON:
+            need = f"between 1 and {MAX_HORIZON:,}"
+        elif name in self.positive and value <= 0:
+            need = "greater than 0"
+        elif name in self.non_negative and value < 0:
+            need = "at least 0"
+        else:
+            return
+        raise InputError(f"{name} must be {need}, not {value:g}.")
+
+    def with_parameters(self, values: Mapping[str, float]) -> "Task":
+        overrides = dict(self.overrides)
+        for given, value in values.items():
+            name = self.canonical(given)
+            self.check(name, value)
+            overrides[name] = float(value)
+        return dataclasses.replace(self, overrides=tuple(sorted(overrides.items())))
+
+    def params(self, traced: Mapping[str, Any] | None = None) -> Any:
+        """The environment's params object, with `traced` values in place of the task's own."""
+        values = {name: int(value) if self.is_whole(name) else value for name, value in self.overrides}
+        values |= {name: value for name, value in (traced or {}).items() if name in self._fields}
+        return dataclasses.replace(self._defaults, **{self._fields[n].name: v for n, v in values.items()})
+
+    @property
+    def horizon(self) -> int:
+        return int(self.parameters[HORIZON])
+
+    @cached_property
+    def actions(self) -> Actions:
+        with jax.ensure_compile_time_eval():
+            space = self.env.action_space(self.params())
+        if isinstance(space, spaces.Discrete):
+            return Discrete(int(space.n))
+        if not isinstance(space, spaces.Box):
+            raise InputError(
+                f"{self.name}: action_space returned {type(space).__name__}. Return a gymnax Box or Discrete."
+            )
+        shape = tuple(int(n) for n in np.atleast_1d(space.shape))
+        low, high = (np.broadcast_to(np.asarray(b, float), shape).ravel() for b in (space.low, space.high))
+        if not (math.prod(shape) and np.all(np.abs([low, high]) < _LARGEST_VALUE) and np.all(low <= high)):
+            raise InputError(
+                f"{self.name}: action_space has bounds {low} to {high}. "
+                "Actions are squashed into the box, so give it finite bounds with low ≤ high."
+            )
+        return Box(shape, tuple(low.tolist()), tuple(high.tolist()))

@@ -1,0 +1,1 @@
+"""The results folder, its statistics and its figures. Nothing here imports JAX."""

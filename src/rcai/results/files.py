@@ -1,0 +1,122 @@
+"""Atomic writes, guarded reads and locks: every fault names its file and a cure."""
+
+import glob
+import hashlib
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import BaseFileLock, FileLock, Timeout
+from safetensors import SafetensorError
+
+from rcai.errors import InputError, RunError
+
+StrPath = str | os.PathLike[str]
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def slug(name: str) -> str:
+    """A file name for any text: itself if it is plain, else its plain letters and a hash."""
+    plain = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-_")[:60]
+    return name if plain == name else f"{plain or 'x'}-{digest(name)}"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(
+            f"Cannot write {path}: {os.strerror(error.errno) if error.errno else error}. Free some space or "
+            "make its folder writable, then repeat the command; what was saved before is intact."
+        ) from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that then becomes `path` in one step, so readers see all or nothing."""
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")  # Parquet readers skip dot files
+    try:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield temporary
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+            temporary.replace(path)
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(data)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_bytes(path, (json.dumps(value, indent=2) + "\n").encode())
+
+
+def write_table(path: Path, table: pa.Table) -> None:
+    with replacing(path) as temporary:
+        pq.write_table(table, temporary, compression="zstd")
+
+
+def sweep(path: Path) -> None:
+    """Remove what a killed writer of `path` left behind. Call it only under that file's lock."""
+    for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.tmp"):
+        leftover.unlink(missing_ok=True)
+
+
+def listing(folder: Path, suffix: str) -> list[Path]:
+    """The folder's files, without the hidden ones that writers and file managers leave."""
+    return sorted(folder.glob(f"[!.]*{suffix}"))
+
+
+@contextmanager
+def reading(path: Path, cure: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except PermissionError as error:
+        raise RunError(f"Cannot read {path}: permission denied. Make it readable.") from error
+    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+        raise RunError(f"{path} is damaged or missing. {cure}") from error
+
+
+def lock_at(path: Path) -> BaseFileLock:
+    """A lock held by the operating system, which frees it when its process dies."""
+    return FileLock(path, thread_local=False)
+
+
+def try_lock(lock: BaseFileLock) -> bool:
+    with writing(Path(lock.lock_file)):
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            return False
+    return True
+
+
+def source_hash(source: bytes) -> str:
+    """The hash of a Python file, whichever line ends a checkout gave it."""
+    return hashlib.sha256(b"\n".join(source.splitlines())).hexdigest()
+
+
+def output_path(given: StrPath, suffix: str) -> Path:
+    """A file that the user named. Its suffix must fit, so that a slip cannot overwrite something else."""
+    path = Path(given).expanduser()
+    if path.suffix.lower() != suffix:
+        raise InputError(f"The output file must end in {suffix}, not '{path.name}'.")
+    return path

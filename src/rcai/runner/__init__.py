@@ -1,0 +1,1 @@
+"""Settings, batching over η × seeds and devices, and the function behind each command."""

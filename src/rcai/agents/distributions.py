@@ -51,7 +51,8 @@ class SquashedGaussian:
         return (-((offset * jnp.exp(-log_std)) ** 2) / 2 - log_std).sum(-1)
 
     def _split(self, outputs: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return outputs[..., : self.size], jnp.clip(outputs[..., self.size :], *LOG_STD_RANGE)
+        mean, log_std = jnp.split(outputs, 2, axis=-1)
+        return mean, jnp.clip(log_std, *LOG_STD_RANGE)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ import numpy as np
 from rcai.envs.registry import load_task, locate
 from rcai.envs.simulator import Episode, Physics, Simulator, choose, prepare
 from rcai.errors import InputError
-from rcai.runner import devices
 
 MAX_EPISODES = 1_000_000
 _BLOCK = 250
@@ -93,7 +92,6 @@ def evaluate(
     are those of `rcai robustness --eval-seed <seed>`.
     """
     check_episodes(episodes, seed)
-    devices.local_devices()
     simulator, physics = prepare(load_task(*locate(env)), env_params or {})
 
     def act(_: None, obs: Any, key: jax.Array | None) -> Any:

@@ -102,7 +102,7 @@ def plan_training(folder: Folder, options: Mapping[str, Any]) -> Plan:
         raise InputError(
             f"eta must be above −1/ε = {-1 / settings.epsilon:g}, not {min(eta):g}. Raise it, or lower --epsilon."
         )
-    machine = devices.local_devices()  # before a task's own code can start JAX with one device
+    machine = jax.local_devices()
     task = load_task(env, source)
     canonical = {"env_params": changed_parameters(task, settings.env_params), "randomize": _ranges(task, settings)}
     settings, derived = resolve(given | canonical)
@@ -145,7 +145,7 @@ def new_variant(name: str, settings: dict[str, Any], task: Task, policy: dict[st
     libraries = ("jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
     packages = {"rcai": rcai.__version__} | {library: version(library) for library in libraries}
     parameters = task.parameters | dict.fromkeys(PERTURBATIONS, 0.0)
-    return Variant(name, settings, parameters, policy, packages, devices.describe(devices.local_devices()))
+    return Variant(name, settings, parameters, policy, packages, devices.describe(jax.local_devices()))
 
 
 def place(folder: Folder, variant: Variant, name_is_derived: bool) -> Variant:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import jax
 import pandas as pd
 from filelock import BaseFileLock
 
@@ -98,7 +99,7 @@ def train_agents(store: BatchStore, agents: Sequence[Agent], request: Request, p
     """Take batches until all of `agents` have ended. One that another process holds is waited for."""
     if not agents:
         return
-    machine = devices.local_devices()
+    machine = jax.local_devices()
     task = load_task(store.variant.env, store.folder.source(store.variant))
     learner, hyper = build(Settings(**store.variant.settings), task)
     layout, device = lay_out(learner, hyper, request, machine), devices.describe(machine)

@@ -20,6 +20,7 @@ BLOCK = 50
 """Random numbers are drawn for this many steps at once. Changing it changes every agent."""
 
 import os
+
 _MODE = os.environ.get("MODE", "lag")
 
 

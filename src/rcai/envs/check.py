@@ -28,11 +28,15 @@ def blame(task_name: str, action: str) -> Iterator[None]:
         raise
     except Exception as error:
         file = task_name.rpartition(":")[0]
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file
+        ]
         place = f" at line {lines[-1]}" if lines else ""
         reason = str(error).partition("\n")[0].rstrip(".")
         traced = isinstance(error, jax.errors.JAXTypeError)
-        cure = " The task is traced by JAX: use jax.numpy and jnp.where, not NumPy and `if`." if traced else ""
+        cure = (
+            " The task is traced by JAX: use jax.numpy and jnp.where, not NumPy and `if`." if traced else ""
+        )
         raise InputError(
             f"{task_name}: {action} failed{place} with {type(error).__name__}: {reason}.{cure}"
         ) from error

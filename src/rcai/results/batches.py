@@ -7,6 +7,7 @@ The batch's parts of agents.parquet and training.parquet are derived from it, an
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -69,6 +70,10 @@ class BatchStore:
         paths = files.listing(self._directory, ".safetensors")
         batches = [self._finished.get(path) or self._header(path) for path in paths]
         return sorted(batches, key=lambda batch: batch.agents[0][::-1])
+
+    def unfinished(self, agents: Sequence[Agent]) -> list[Agent]:
+        ended = {agent for batch in self.all() if batch.finished for agent in batch.agents}
+        return [agent for agent in agents if agent not in ended]
 
     def current(self, batch: Batch) -> Batch:
         return self._header(self.path(batch))
@@ -133,7 +138,9 @@ class BatchStore:
     def _publish(self, batch: Batch, log: Arrays) -> None:
         agents, training = self._parts(batch)
         steps = log.get("step", np.zeros(0, np.int64))
-        table = identify(batch.variant, batch.agents, len(steps)) | {"step": np.tile(steps, len(batch.agents))}
+        table = identify(batch.variant, batch.agents, len(steps)) | {
+            "step": np.tile(steps, len(batch.agents))
+        }
         table |= {name: log.get(name, np.zeros(0)).astype(np.float64).ravel() for name in LOG_COLUMNS}
         files.write_table(training, pa.table(table))
         files.write_table(agents, self._agents_table(batch))  # last, since `_is_published` trusts it

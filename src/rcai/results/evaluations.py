@@ -58,7 +58,9 @@ def list_evaluations(folder: Folder, variants: Sequence[Variant]) -> list[Evalua
         for path in folder.table("robustness.parquet").glob(f"{files.slug(variant.name)}.*.parquet"):
             with files.reading(path, _CURE):
                 header = json.loads(pq.read_schema(path).metadata[b"rcai"])
-                found.append(Evaluation(path, variant, Way(*header["way"]), header["varied"], header["episodes"]))
+                found.append(
+                    Evaluation(path, variant, Way(*header["way"]), header["varied"], header["episodes"])
+                )
     names = varied_names(found)
     return sorted(found, key=lambda e: (variants.index(e.variant), e.way, [e.value(name) for name in names]))
 
@@ -74,7 +76,7 @@ def save_evaluation(
     varied: dict[str, float],
     agents: tuple[Agent, ...],
     costs: np.ndarray,
-) -> None:
+) -> Evaluation:
     """Store costs [agents, episodes]. Call `add_columns` for the varied parameters first."""
     # A parameter at its nominal value is not varied: length=1 and m=1 are the same pendulum.
     departures = {name: value for name, value in varied.items() if value != variant.parameters[name]}
@@ -91,6 +93,7 @@ def save_evaluation(
         first = files.listing(part.path.parent, ".parquet")[:1]
         shared = _parameter_columns(first[0]) if first else []
         _write(part, pa.table(columns, metadata=header), [*shared, *varied])
+    return part
 
 
 def add_columns(folder: Folder, names: Sequence[str]) -> None:

@@ -57,7 +57,7 @@ class Folder:
         except OSError as error:
             raise InputError(f"Cannot open {self.path}: {error.strerror}. Choose another --dir.") from error
         if self.exists:
-            with files.reading(self._marker, f'Restore it; in format 1 it holds {{"format_version": 1}}.'):
+            with files.reading(self._marker, 'Restore it; in format 1 it holds {"format_version": 1}.'):
                 version = int(json.loads(self._marker.read_bytes())["format_version"])
             if version > FORMAT_VERSION:
                 raise InputError(

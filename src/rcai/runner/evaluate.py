@@ -13,7 +13,8 @@ from rcai.envs.simulator import Episode, Physics, Simulator, choose, prepare
 from rcai.errors import InputError
 
 MAX_EPISODES = 1_000_000
-_BLOCK = 250
+CPU_BLOCK = 250
+"""This many episodes at once stay within a core's cache."""
 _EVALUATION = 0xE7A1  # sets evaluation seed s apart from training seed s
 
 Act = Callable[[Any, Any, jax.Array | None], Any]
@@ -31,9 +32,22 @@ class _Rollout:
     """One episode of one policy."""
 
     def __init__(
-        self, simulator: Simulator, act: Act, sampled: bool, weights: Any, physics: Physics, seed: Any, index: Any
+        self,
+        simulator: Simulator,
+        act: Act,
+        sampled: bool,
+        weights: Any,
+        physics: Physics,
+        seed: Any,
+        index: Any,
     ) -> None:
-        self.simulator, self.act, self.sampled, self.weights, self.physics = simulator, act, sampled, weights, physics
+        self.simulator, self.act, self.sampled, self.weights, self.physics = (
+            simulator,
+            act,
+            sampled,
+            weights,
+            physics,
+        )
         key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), _EVALUATION), index)
         self.reset_key, self.env_key, self.action_key = jax.random.split(key, 3)
 
@@ -42,8 +56,12 @@ class _Rollout:
 
     def step(self, carry: tuple[Episode, jax.Array, jax.Array], t: jax.Array) -> tuple[Any, Any]:
         episode, cost, ended = carry
-        action = self.act(self.weights, episode.obs, jax.random.fold_in(self.action_key, t) if self.sampled else None)
-        after, outcome = self.simulator.step(jax.random.fold_in(self.env_key, t), episode, action, self.physics)
+        action = self.act(
+            self.weights, episode.obs, jax.random.fold_in(self.action_key, t) if self.sampled else None
+        )
+        after, outcome = self.simulator.step(
+            jax.random.fold_in(self.env_key, t), episode, action, self.physics
+        )
         carry = choose(ended, carry, (after, cost + outcome.cost, outcome.done))
         return carry, carry[0].obs
 
@@ -54,14 +72,11 @@ class _Rollout:
         return cost, jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), start[0].obs, obs)
 
 
-def _block_costs(
+def block_costs(
     simulator: Simulator, act: Act, sampled: bool, weights: Any, physics: Physics, seed: Any, indices: Any
 ) -> jax.Array:
+    """The costs of one agent in the episodes `indices`."""
     return jax.vmap(lambda i: _Rollout(simulator, act, sampled, weights, physics, seed, i).run()[0])(indices)
-
-
-block_costs = jax.jit(_block_costs, static_argnums=(0, 1, 2))
-"""The costs of one agent in the episodes `indices`."""
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2, 6))
@@ -73,7 +88,7 @@ def trajectories(
     return jax.vmap(lambda i: rollout(i).run()[1])(jnp.arange(episodes, dtype=jnp.uint32))
 
 
-def episode_blocks(episodes: int, block: int = _BLOCK) -> np.ndarray:
+def episode_blocks(episodes: int, block: int = CPU_BLOCK) -> np.ndarray:
     """Episode numbers [blocks, size]; the last block may run over."""
     size = min(block, episodes)
     return np.arange(-(-episodes // size) * size, dtype=np.uint32).reshape(-1, size)
@@ -97,9 +112,11 @@ def evaluate(
     def act(_: None, obs: Any, key: jax.Array | None) -> Any:
         action = jnp.asarray(policy(obs, key))  # type: ignore[arg-type]
         if action.size != simulator.task.actions.idle().size:
-            raise InputError(f"{env} takes actions of shape {simulator.task.actions.shape}, not {action.shape}.")
+            raise InputError(
+                f"{env} takes actions of shape {simulator.task.actions.shape}, not {action.shape}."
+            )
         return action
 
-    costs = jax.jit(partial(_block_costs, simulator, act, True, None))
+    costs = jax.jit(partial(block_costs, simulator, act, True, None))
     blocks = [costs(physics, np.uint32(seed), indices) for indices in episode_blocks(episodes)]
     return np.concatenate(blocks, dtype=np.float64)[:episodes]

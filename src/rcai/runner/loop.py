@@ -86,7 +86,9 @@ class BatchRun:
 
         waves = self._scatter(jax.tree.map_with_path(leaf, self.shapes))
         iteration = math.ceil(self.batch.steps / self.learner.stride)
-        return Snapshot(iteration, waves, self.store.load(self.batch, "log"), np.array(self.batch.diverged_at))
+        return Snapshot(
+            iteration, waves, self.store.load(self.batch, "log"), np.array(self.batch.diverged_at)
+        )
 
     def _checkpoint(self, now: Snapshot) -> None:
         state = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(self._gather(now.waves))}
@@ -100,7 +102,11 @@ class BatchRun:
         with np.errstate(invalid="ignore", divide="ignore"):
             # At the capped fixed point the capped weights average 1, so ρ_η(δ) = log(1 + excess)/η.
             bias = np.log1p(tally.excess / tally.updates) / np.where(self.etas == 0, 1, np.abs(self.etas))
-            row = {"cost": tally.cost / tally.episodes, "cap_rate": tally.capped / tally.updates, "cap_bias": bias}
+            row = {
+                "cost": tally.cost / tally.episodes,
+                "cap_rate": tally.capped / tally.updates,
+                "cap_bias": bias,
+            }
         log = {name: np.c_[now.log[name], np.where(diverged_at, np.nan, row[name])] for name in LOG_COLUMNS}
         log["step"] = np.append(now.log["step"], step)
         waves = tuple(wave._replace(tally=self.empty_tally) for wave in now.waves)
@@ -111,7 +117,9 @@ class BatchRun:
 
     def _record(self, now: Snapshot, finished: bool) -> Batch:
         diverged_at = tuple(now.diverged_at.tolist())
-        return dataclasses.replace(self.batch, steps=self._steps(now), finished=finished, diverged_at=diverged_at)
+        return dataclasses.replace(
+            self.batch, steps=self._steps(now), finished=finished, diverged_at=diverged_at
+        )
 
     def _scatter(self, tree: Any) -> tuple[Any, ...]:
         """Arrays with a row per agent → one tree per wave. Copies of the last agent fill the last wave."""

@@ -2,13 +2,12 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
 import jax
-import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 import rcai
@@ -24,11 +23,10 @@ from rcai.results.batches import Agent
 from rcai.results.folder import MAX_NAME_LENGTH, Folder, Variant, check_name
 from rcai.runner import devices
 from rcai.runner.program import build, bytes_per_agent
-from rcai.runner.settings import Settings, explained, resolve
+from rcai.runner.settings import Settings, distinct_etas, explained, resolve
 
 MAX_SEEDS = 20_000
 MAX_AGENTS = 200_000
-MAX_ETA = 1e6
 MAX_LOG_ROWS = 10_000
 LOG_ROWS = 50
 _CPU_AGENTS_PER_DEVICE = 32
@@ -68,34 +66,26 @@ class Plan:
     name_is_derived: bool
 
 
-def distinct_etas(eta: float | Iterable[float]) -> tuple[float, ...]:
-    """Each value once, in order; −0 counts as 0."""
-    try:
-        values = np.atleast_1d(np.asarray(eta, np.float64)).tolist()
-        etas = tuple(dict.fromkeys(float(value) + 0.0 for value in values))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"eta must be a number or a list of numbers, not {eta!r}.") from error
-    if not etas:
-        raise InputError("Give at least one value of eta.")
-    for value in etas:
-        if not abs(value) <= MAX_ETA:
-            raise InputError(f"eta must be a finite number of size at most {MAX_ETA:g}, not {value:g}.")
-    return etas
-
-
 def plan_training(folder: Folder, options: Mapping[str, Any]) -> Plan:
     """`options` holds what `rcai.train` takes; None stands for a default."""
     given = {key: value for key, value in options.items() if value is not None}
+    source = None
+    if "like" in given:
+        given, source = _inherit(folder, given)
     name, eta = given.pop("name", None), distinct_etas(given.pop("eta", 0.0))
     with explained():
         layout = {key: given.pop(key) for key in Request.model_fields if key in given}
         request = Request(**{"eta": eta, "seeds": 10, "first_seed": 0} | layout)
     if request.seeds * len(eta) > MAX_AGENTS:
-        raise InputError(f"{request.seeds * len(eta):,} agents are over the limit of {MAX_AGENTS:,} a command.")
+        raise InputError(
+            f"{request.seeds * len(eta):,} agents are over the limit of {MAX_AGENTS:,} a command."
+        )
     if (loss := str(given.get("loss", "stable"))) not in LOSSES:
         raise unknown("loss", loss, LOSSES)
 
-    env, source = locate(str(given.get("env", "pendulum")))
+    env = str(given.get("env", "pendulum"))
+    if source is None:
+        env, source = locate(env)
     given |= {"env": env, "env_hash": None if source is None else files.source_hash(source)}
     settings, _ = resolve(given)
     if min(eta) <= -1 / settings.epsilon:
@@ -104,16 +94,33 @@ def plan_training(folder: Folder, options: Mapping[str, Any]) -> Plan:
         )
     machine = jax.local_devices()
     task = load_task(env, source)
-    canonical = {"env_params": changed_parameters(task, settings.env_params), "randomize": _ranges(task, settings)}
+    canonical = {
+        "env_params": changed_parameters(task, settings.env_params),
+        "randomize": _ranges(task, settings),
+    }
     settings, derived = resolve(given | canonical)
-    lay_out(*build(settings, task), request, machine)
+    lay_out(*build(settings, task), request, machine, len(request.agents))
 
     task = task.with_parameters(settings.env_params)
-    requested = [request.model_dump(mode="json", include={"eta", "first_seed", "seeds"})]
+    requested = request.model_dump(mode="json", include={"eta", "first_seed", "seeds"})
     policy = {"kind": "network", "activation": settings.activation, "precision": settings.precision}
-    variant = new_variant(derived if name is None else name, settings.model_dump(mode="json"), task, policy)
-    variant = dataclasses.replace(variant, requested=requested)
+    variant = new_variant(
+        derived if name is None else name, settings.model_dump(mode="json"), task, policy, requested
+    )
     return Plan(place(folder, variant, name is None), source, request, name is None)
+
+
+def _inherit(folder: Folder, given: dict[str, Any]) -> tuple[dict[str, Any], bytes | None]:
+    """The settings of the variant named by `like`, under those given; and its copy of a user's task."""
+    like, known = given.pop("like"), folder.variants()
+    trained = [name for name, variant in known.items() if not variant.is_exact]
+    if like not in trained:
+        raise unknown("trained variant", like, trained)
+    if given.keys() & {"algo", "env", "preset"}:
+        raise InputError("--like sets the algorithm, the task and the preset. Leave those options out.")
+    settings = known[like].settings
+    unchanged = not given.keys() & settings.keys()
+    return ({"name": like} if unchanged else {}) | settings | given, folder.source(known[like])
 
 
 def changed_parameters(task: Task, values: Mapping[str, float]) -> dict[str, float]:
@@ -134,7 +141,9 @@ def _ranges(task: Task, settings: Settings) -> dict[str, tuple[float, float]]:
     return dict(sorted(ranges.items()))
 
 
-def new_variant(name: str, settings: dict[str, Any], task: Task, policy: dict[str, Any]) -> Variant:
+def new_variant(
+    name: str, settings: dict[str, Any], task: Task, policy: dict[str, Any], requested: dict[str, Any]
+) -> Variant:
     """The record of a variant of `task`, which is at the variant's own parameters."""
     obs = check_dynamics(task)
     policy = policy | {
@@ -145,7 +154,9 @@ def new_variant(name: str, settings: dict[str, Any], task: Task, policy: dict[st
     libraries = ("jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
     packages = {"rcai": rcai.__version__} | {library: version(library) for library in libraries}
     parameters = task.parameters | dict.fromkeys(PERTURBATIONS, 0.0)
-    return Variant(name, settings, parameters, policy, packages, devices.describe(jax.local_devices()))
+    return Variant(
+        name, settings, parameters, policy, packages, devices.describe(jax.local_devices()), [requested]
+    )
 
 
 def place(folder: Folder, variant: Variant, name_is_derived: bool) -> Variant:
@@ -167,20 +178,23 @@ def place(folder: Folder, variant: Variant, name_is_derived: bool) -> Variant:
 
 
 def _differences(old: Variant, new: Variant) -> list[str]:
-    complete: Callable[[Variant], dict[str, Any]] = lambda v: (  # noqa: E731
-        v.settings if v.is_exact else Settings(**v.settings).model_dump(mode="json")
+    before, after = (
+        v.settings if v.is_exact else Settings(**v.settings).model_dump(mode="json") for v in (old, new)
     )
-    before, after = complete(old), complete(new)
     keys = ["algo"] if old.is_exact != new.is_exact else before
     return [
-        "the environment file was edited" if key == "env_hash" else f"{key} is {before[key]}, not {after.get(key)}"
+        "the environment file was edited"
+        if key == "env_hash"
+        else f"{key} is {before[key]}, not {after.get(key)}"
         for key in keys
         if before[key] != after.get(key)
     ]
 
 
-def lay_out(learner: Learner, hyper: Hyper, request: Request, machine: list[jax.Device]) -> Layout:
-    """Size vmaps and batches to the devices, and refuse work of which not even one agent fits."""
+def lay_out(
+    learner: Learner, hyper: Hyper, request: Request, machine: list[jax.Device], count: int
+) -> Layout:
+    """Size vmaps and batches for `count` agents, and refuse work of which not even one agent fits."""
     need, have = bytes_per_agent(learner, hyper), devices.memory(machine)
     asked = request.seeds * len(request.eta)
     width = min(request.width or 1, asked, request.agents_per_batch or asked)
@@ -198,7 +212,7 @@ def lay_out(learner: Learner, hyper: Hyper, request: Request, machine: list[jax.
     else:
         size = request.agents_per_batch or max(1, int(0.8 * have) // need) * len(machine)
         if request.width is None:  # one wave a batch, and batches of equal size
-            width = math.ceil(asked / math.ceil(asked / size) / len(machine))
+            width = math.ceil(count / math.ceil(count / size) / len(machine))
             size = request.agents_per_batch or width * len(machine)
 
     steps, episode = int(hyper.iterations) * learner.stride, learner.design.simulator.task.horizon

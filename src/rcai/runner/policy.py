@@ -92,7 +92,9 @@ def ended_agents(store: BatchStore) -> Iterator[tuple[Agent, Arrays | None]]:
                 yield agent, {name: array[i] for name, array in stacked.items()} if status == "done" else None
 
 
-def find_policy(folder: Folder, eta: float | None, seed: int | None, variant: str | None) -> tuple[Variant, Agent, Policy]:
+def find_policy(
+    folder: Folder, eta: float | None, seed: int | None, variant: str | None
+) -> tuple[Variant, Agent, Policy]:
     """The one agent that fits. What is None may be anything, provided that leaves only one."""
     stores = [BatchStore(folder, chosen) for chosen in folder.select(variant)]
     held = [(store, batch, i) for store in stores for batch in store.all() for i in range(len(batch.agents))]
@@ -101,20 +103,31 @@ def find_policy(folder: Folder, eta: float | None, seed: int | None, variant: st
         among = fits or held
         etas, seeds = (sorted({b.agents[i][k] for _, b, i in among}) for k in (0, 1))
         names = ", ".join(dict.fromkeys(f"'{store.variant.name}'" for store, _, _ in among))
-        choice = f"variant {names}; eta {', '.join(map(str, etas))}; seed {seeds[0]} to {seeds[-1]}" if among else "none"
+        choice = (
+            f"variant {names}; eta {', '.join(map(str, etas))}; seed {seeds[0]} to {seeds[-1]}"
+            if among
+            else "none"
+        )
         found = "Several agents fit" if fits else f"{folder.path} has no agent with eta={eta} and seed={seed}"
         raise InputError(f"{found}. Choose one from: {choice}.")
     store, batch, i = fits[0]
     (eta, seed), status = batch.agents[i], batch.statuses()[i]
     if status != "done":
-        state = "diverged, so it has no policy" if status == "diverged" else "is unfinished. Repeat its `rcai train`"
+        state = (
+            "diverged, so it has no policy"
+            if status == "diverged"
+            else "is unfinished. Repeat its `rcai train`"
+        )
         raise InputError(f"The agent with eta={eta} and seed={seed} {state}.")
     weights = {name: array[i] for name, array in store.load(batch, "policy").items()}
     return store.variant, (eta, seed), Policy(Actor.of(store.variant), weights)
 
 
 def load_policy(
-    dir: files.StrPath = "results", eta: float | None = None, seed: int | None = None, variant: str | None = None
+    dir: files.StrPath = "results",
+    eta: float | None = None,
+    seed: int | None = None,
+    variant: str | None = None,
 ) -> Policy:
     """A trained or solved policy. `eta`, `seed` and `variant` are each needed only where there are several."""
     return find_policy(Folder.open(dir), eta, seed, variant)[2]
@@ -131,7 +144,11 @@ def export(
     """Write one policy as an .npz file that NumPy alone can run, and return its path."""
     folder = Folder.open(dir)
     chosen, (eta, seed), policy = find_policy(folder, eta, seed, variant)
-    arrays: dict[str, Any] = {"kind": policy.actor.kind, "activation": policy.actor.activation, **policy.weights}
+    arrays: dict[str, Any] = {
+        "kind": policy.actor.kind,
+        "activation": policy.actor.activation,
+        **policy.weights,
+    }
     if isinstance(box := policy.actor.actions, Box):
         arrays |= {"low": np.reshape(box.low, box.shape), "high": np.reshape(box.high, box.shape)}
     default = folder.path / "exports" / f"{files.slug(chosen.name)}-eta{eta}-seed{seed}.npz"

@@ -4,20 +4,20 @@ import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding
 
 from rcai.agents.learner import Design, Hyper, Learner, State, Tally
 from rcai.agents.rsac import RSAC
 from rcai.agents.rspg import RSPG
 from rcai.envs.simulator import Simulator, prepare
 from rcai.envs.task import Task
-from rcai.runner.devices import interruptibly
+from rcai.runner.devices import agent_mesh, compile_for_agents, interruptibly
 from rcai.runner.settings import Settings
 
 LEARNERS: dict[str, Callable[[Design], Learner]] = {"rsac": RSAC, "rspg": RSPG}
@@ -27,9 +27,7 @@ def build(settings: Settings, task: Task) -> tuple[Learner, Hyper]:
     """Split a variant's settings into those that shape the program and those that are traced."""
     simulator, physics = prepare(task, settings.env_params | {"action_noise": settings.action_noise})
     ranges = tuple((name, low, high) for name, (low, high) in settings.randomize.items())
-    simulator = Simulator(
-        simulator.task, training=True, randomize=ranges, redraw_every=settings.redraw_every
-    )
+    simulator = Simulator(simulator.task, training=True, randomize=ranges, redraw_every=settings.redraw_every)
     design = Design(
         simulator,
         settings.loss,
@@ -41,7 +39,9 @@ def build(settings: Settings, task: Task) -> tuple[Learner, Hyper]:
         value_network=settings.value_network,
     )
     learner = LEARNERS[settings.algo](design)
-    real = {name: np.float32(getattr(settings, name)) for name in ("lr", "lr_decay", "gamma", "epsilon", "tau")}
+    real = {
+        name: np.float32(getattr(settings, name)) for name in ("lr", "lr_decay", "gamma", "epsilon", "tau")
+    }
     iterations = np.int32(math.ceil(settings.steps / learner.stride))
     return learner, Hyper(np.float32(0), iterations, np.int32(settings.warmup), physics=physics, **real)
 
@@ -76,7 +76,9 @@ def advance_agent(learner: Learner, carry: Carry, hyper: Hyper, start: jax.Array
 @cache
 def agent_shapes(learner: Learner, physics: tuple[str, ...]) -> Carry:
     """The shapes of one agent's arrays, found without computing or allocating anything."""
-    return jax.eval_shape(lambda hyper: start_agent(learner, jnp.uint32(0), hyper.eta, hyper), _blank(physics))
+    return jax.eval_shape(
+        lambda hyper: start_agent(learner, jnp.uint32(0), hyper.eta, hyper), _blank(physics)
+    )
 
 
 def _blank(physics: tuple[str, ...]) -> Hyper:
@@ -87,7 +89,9 @@ def _blank(physics: tuple[str, ...]) -> Hyper:
 def bytes_per_agent(learner: Learner, hyper: Hyper) -> int:
     """An estimate: the state before and after a chunk and as saved, and an update's activations."""
     design = learner.design
-    state = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(agent_shapes(learner, tuple(hyper.physics))))
+    state = sum(
+        x.size * x.dtype.itemsize for x in jax.tree.leaves(agent_shapes(learner, tuple(hyper.physics)))
+    )
     per_sample = 8 * sum(design.hidden) + 4 * design.simulator.obs_size + 200 * design.distribution.size
     return int(4 * state + 4 * learner.samples * per_sample)
 
@@ -107,25 +111,17 @@ class Program:
 def compile_program(
     learner: Learner, physics: tuple[str, ...], devices: tuple[jax.Device, ...], width: int
 ) -> Program:
-    mesh, each, every = Mesh(np.array(devices), ("agents",)), PartitionSpec("agents"), PartitionSpec()
-    size, per_agent = len(devices) * width, NamedSharding(mesh, each)
-    wave = jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct((size, *x.shape), x.dtype, sharding=per_agent),
-        agent_shapes(learner, physics),
-    )
-
-    def compiled(function: Callable[..., Carry], mapped: tuple[Any, ...], shared: tuple[Any, ...]) -> Any:
-        axes = (0,) * len(mapped) + (None,) * len(shared)
-        specs = (each,) * len(mapped) + (every,) * len(shared)
-        batched = jax.vmap(lambda *arguments: function(learner, *arguments), axes)
-        sharded = jax.shard_map(batched, mesh=mesh, in_specs=specs, out_specs=each, check_vma=False)
-        return jax.jit(sharded, out_shardings=per_agent).lower(*mapped, *shared).compile()
+    agent, hyper, step = agent_shapes(learner, physics), _blank(physics), np.int32(0)
 
     def both() -> tuple[Any, Any]:
-        hyper, step = _blank(physics), np.int32(0)
         with ThreadPoolExecutor(1) as pool:
-            start = pool.submit(compiled, start_agent, (wave.seed, wave.eta), (hyper,))
-            advance = compiled(advance_agent, (wave,), (hyper, step, step))
+            own = agent.seed, agent.eta
+            start = pool.submit(
+                compile_for_agents, partial(start_agent, learner), devices, width, own, (hyper,)
+            )
+            advance = compile_for_agents(
+                partial(advance_agent, learner), devices, width, (agent,), (hyper, step, step)
+            )
             return start.result(), advance
 
-    return Program(*interruptibly(both), per_agent, NamedSharding(mesh, every), size)
+    return Program(*interruptibly(both), *agent_mesh(devices), len(devices) * width)

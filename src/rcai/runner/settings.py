@@ -1,6 +1,6 @@
 """A variant's settings: presets, defaults and their checks. Importing this needs no JAX."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rcai.errors import InputError, unknown
 
+MAX_ETA = 1e6
 MAX_STEPS = 1_000_000_000
 
 
@@ -114,7 +115,7 @@ def resolve(options: Mapping[str, Any]) -> tuple[Settings, str]:
     if settings.redraw_every and not settings.randomize:
         raise InputError("redraw_every needs a parameter to draw. Add --randomize NAME=LOW,HIGH.")
     words = [env.rpartition(":")[2], algo, loss, *([f"{preset}-preset"] if preset != "fast" else [])]
-    words += [_describe(key, value) for key, value in changed.items() if key != "env_hash"]
+    words += [describe(key, value) for key, value in changed.items() if key != "env_hash"]
     return settings, "-".join(words)
 
 
@@ -129,7 +130,7 @@ def _check_rspg(settings: Settings, preset: str, changed: Mapping[str, Any]) -> 
         raise InputError(f"{key} is a setting of rsac. With rspg, leave --{key.replace('_', '-')} out.")
 
 
-def _describe(key: str, value: Any) -> str:
+def describe(key: str, value: Any) -> str:
     if key == "env_params":
         return "-".join(f"{name}{number:g}" for name, number in value.items())
     if key == "randomize":
@@ -139,6 +140,26 @@ def _describe(key: str, value: Any) -> str:
     if isinstance(value, bool | str):
         return key if value is True else str(value)
     return f"{key}{value:.10g}"
+
+
+def distinct(name: str, given: float | Iterable[float]) -> tuple[float, ...]:
+    """A number or several, each once and in order; −0 counts as 0."""
+    try:
+        listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        values = tuple(dict.fromkeys(float(value) + 0.0 for value in listed))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a number or a list of numbers, not {given!r}.") from error
+    if not values:
+        raise InputError(f"Give at least one value of {name}.")
+    return values
+
+
+def distinct_etas(eta: float | Iterable[float]) -> tuple[float, ...]:
+    etas = distinct("eta", eta)
+    for value in etas:
+        if not abs(value) <= MAX_ETA:
+            raise InputError(f"eta must be a finite number of size at most {MAX_ETA:g}, not {value:g}.")
+    return etas
 
 
 @contextmanager
@@ -152,4 +173,6 @@ def explained(where: str = "") -> Iterator[None]:
         if finding["type"] == "missing":
             raise InputError(f"{where}{name} is missing or incomplete.") from error
         problem = finding["msg"].removeprefix("Input ")
-        raise InputError(f"{where}{name} is {finding['input']!r}: {problem[0].lower()}{problem[1:]}.") from error
+        raise InputError(
+            f"{where}{name} is {finding['input']!r}: {problem[0].lower()}{problem[1:]}."
+        ) from error

@@ -1,30 +1,24 @@
-"""`train`: bring every requested agent to an end, sharing the work with any other process."""
+"""`train`: bring every requested agent to an end, here or on a cluster."""
 
-import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import jax
 import pandas as pd
-from filelock import BaseFileLock
 
-from rcai.envs.registry import load_task
 from rcai.errors import unknown
 from rcai.results import files
-from rcai.results.batches import Agent, Batch, BatchStore
+from rcai.results.batches import Agent, BatchStore
 from rcai.results.diagnostics import cap_warnings
 from rcai.results.folder import Folder, Variant
 from rcai.results.tables import read_table
-from rcai.runner import devices
 from rcai.runner.cluster import Slurm, submit, wait_for
-from rcai.runner.loop import BatchRun
-from rcai.runner.plan import Layout, Plan, Request, lay_out, place, plan_training
-from rcai.runner.program import build
-from rcai.runner.progress import OnProgress, Progress, counted, silent
-from rcai.runner.settings import OPTIONS, Settings
+from rcai.runner.plan import Plan, Request, place, plan_training
+from rcai.runner.progress import OnProgress, silent
+from rcai.runner.settings import OPTIONS
+from rcai.runner.worker import train_agents
 
-KEYWORDS = ("name", *Request.model_fields, *OPTIONS)
+KEYWORDS = ("name", "like", *Request.model_fields, *OPTIONS)
 
 
 @dataclass(frozen=True)
@@ -64,9 +58,11 @@ def train(
     return carry_out(folder, [plan], slurm, progress)[0]
 
 
-def carry_out(folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progress: OnProgress) -> list[Trained]:
+def carry_out(
+    folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progress: OnProgress
+) -> list[Trained]:
     if slurm is not None:
-        slurm.check()
+        slurm.check(folder)
     folder.create()
     stores, open_agents = [], []
     for plan in plans:
@@ -75,7 +71,7 @@ def carry_out(folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progre
             folder.register(variant, plan.source)
             stores.append(store := BatchStore(folder, variant))
             store.repair()
-        open_agents.append(unfinished(store, plan.request.agents))
+        open_agents.append(store.unfinished(plan.request.agents))
 
     work = list(zip(stores, open_agents, (plan.request for plan in plans), strict=True))
     jobs: list[list[str]] = [[] for _ in plans]
@@ -88,60 +84,6 @@ def carry_out(folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progre
             wait_for(folder, [(store, agents) for store, agents, _ in work], progress)
             jobs = [[] for _ in plans]
     return [_summary(*item, ids) for item, ids in zip(work, jobs, strict=True)]
-
-
-def unfinished(store: BatchStore, agents: Sequence[Agent]) -> list[Agent]:
-    ended = {agent for batch in store.all() if batch.finished for agent in batch.agents}
-    return [agent for agent in agents if agent not in ended]
-
-
-def train_agents(store: BatchStore, agents: Sequence[Agent], request: Request, progress: OnProgress) -> None:
-    """Take batches until all of `agents` have ended. One that another process holds is waited for."""
-    if not agents:
-        return
-    machine = jax.local_devices()
-    task = load_task(store.variant.env, store.folder.source(store.variant))
-    learner, hyper = build(Settings(**store.variant.settings), task)
-    layout, device = lay_out(learner, hyper, request, machine), devices.describe(machine)
-    title = f"Training {counted(len(agents), 'agent')} of {store.variant.name} on {device}"
-
-    while left := unfinished(store, agents):
-        before = 1 - len(left) / len(agents)
-        with store.folder.locked():
-            taken = _take(store, left, layout, device)
-        if taken is None:
-            progress(Progress(f"Waiting for another process that trains {store.variant.name}", before))
-            time.sleep(1)
-            continue
-        batch, lock = taken
-        share = len(set(batch.agents) & set(left)) / len(agents)
-
-        def report(done: float, cost: float, before: float = before, share: float = share) -> None:
-            progress(Progress(title, min(1.0, before + share * done), cost))
-
-        try:
-            if not batch.finished:
-                report(batch.steps / store.variant.settings["steps"], float("nan"))
-                BatchRun(store, batch, learner, hyper, machine).run(report)
-        finally:
-            lock.release()
-
-
-def _take(
-    store: BatchStore, agents: Sequence[Agent], layout: Layout, device: str
-) -> tuple[Batch, BaseFileLock] | None:
-    """Lock an interrupted batch that holds any of `agents`, or else claim a new one."""
-    batches, wanted = store.all(), set(agents)
-    for batch in batches:
-        if not batch.finished and wanted.intersection(batch.agents) and files.try_lock(lock := store.lock(batch)):
-            return store.current(batch), lock
-    claimed = {agent for batch in batches for agent in batch.agents}
-    free = tuple(agent for agent in agents if agent not in claimed)[: layout.agents_per_batch]
-    batch = Batch(store.variant.name, free, layout.width, layout.log_every, device)
-    if not free or not files.try_lock(lock := store.lock(batch)):
-        return None
-    store.save(batch)
-    return batch, lock
 
 
 def _summary(store: BatchStore, was_open: Sequence[Agent], request: Request, jobs: list[str]) -> Trained:

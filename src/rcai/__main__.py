@@ -1,0 +1,5 @@
+"""`python -m rcai` is `rcai`."""
+
+from rcai.cli.main import main
+
+main()

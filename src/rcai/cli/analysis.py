@@ -1,0 +1,160 @@
+"""The commands that use agents: robustness, plot, report, export and animate."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import rcai
+from rcai.cli import options as shared
+from rcai.cli import parsing
+from rcai.cli.options import RESULTS, option
+from rcai.cli.output import say, show_table, showing_progress, warn
+from rcai.results.commands import command
+
+if TYPE_CHECKING:
+    from rcai.results.report import Report
+
+
+def robustness(
+    lengths: Annotated[
+        list[str] | None, option("The pendulum's lengths. Default 1 1.25 1.5.", "L...")
+    ] = None,
+    vary: Annotated[
+        list[str] | None,
+        option(
+            "A parameter of the task, action_noise, obs_noise or action_delay. Repeat for a grid.",
+            "NAME=V1,V2",
+        ),
+    ] = None,
+    episodes: Annotated[int, option("Per agent and setting.", "N")] = 1000,
+    eval_seed: shared.EvalSeed = 0,
+    deterministic: shared.Deterministic = False,
+    variant: shared.Variants = None,
+    dir: shared.Dir = RESULTS,
+) -> None:
+    """Evaluate every agent under changed conditions, without retraining.
+
+    For a task of your own, this runs the copy of its code in the results folder.
+
+    \b
+    rcai robustness --lengths 1.0 1.25 1.5
+    rcai robustness --vary m=0.8,1,1.2 --vary action_delay=0,1,2
+    """
+    from rcai.results.documents import estimate, heading
+    from rcai.results.summary import number
+
+    given, grid = parsing.numbers(lengths, "--lengths"), parsing.assignments(vary, "--vary", "NAME=V1,V2")
+    with showing_progress() as progress:
+        result = rcai.robustness(
+            dir, lengths=given, vary=grid, episodes=episodes, eval_seed=eval_seed, deterministic=deterministic,
+            variant=variant, progress=progress,
+        )  # fmt: skip
+    for name, group in result.summary.groupby("variant", sort=False):
+        rows = [
+            [
+                row["setting"],
+                number(row["eta"]),
+                str(row["seeds"]),
+                str(row["diverged"]),
+                estimate(row["mean"], row["mean_high"]),
+            ]
+            for row in group.to_dict("records")
+        ]
+        header = ["setting", "η", "seeds", "diverged", "mean cost ± 95% over seeds"]
+        show_table(heading("Cost of", name, eval_seed, deterministic), header, rows)
+    for note in result.notes:
+        warn(note)
+    say(f"Next: {command(dir, 'plot')}, or {command(dir, 'report')}")
+
+
+def plot(
+    format: Annotated[str, option("png, pdf or svg.", "FORMAT")] = "png",
+    variant: shared.Variants = None,
+    dir: shared.Dir = RESULTS,
+) -> None:
+    """Draw every figure that the folder's tables allow, into DIR/figures/.
+
+    \b
+    rcai plot
+    rcai plot --format pdf --variant pendulum-rsac-stable
+    """
+    for path in rcai.plot(dir, format=format.lower(), variant=variant):
+        say(f"Wrote {path}")
+    say(f"Next: {command(dir, 'report' if (dir / 'robustness.parquet').exists() else 'robustness')}")
+
+
+def report(
+    baseline: Annotated[
+        str | None, option("Compare with this variant. By default, each with itself.", "VARIANT")
+    ] = None,
+    baseline_eta: Annotated[str, option("The baseline's η.", "ETA")] = "0",
+    metric: Annotated[
+        list[str] | None,
+        option("What to give verdicts on: mean, cvar, entropic. Default mean cvar.", "NAME..."),
+    ] = None,
+    tail: Annotated[str, option("The share of worst episodes that CVaR averages.", "X")] = "0.05",
+    risk_eta: Annotated[str, option("The η at which entropic risk is taken, in every row.", "ETA")] = "0.01",
+    variant: shared.Variants = None,
+    dir: shared.Dir = RESULTS,
+) -> None:
+    """Say whether η made a difference beyond the luck of seeds.
+
+    \b
+    rcai report
+    rcai report --baseline more-entropy --baseline-eta 0 --metric cvar
+    """
+    result = rcai.report(
+        dir,
+        variant=variant,
+        baseline=baseline,
+        baseline_eta=parsing.number(baseline_eta, "--baseline-eta"),
+        metric=" ".join(metric or ["mean", "cvar"]).lower().replace(",", " ").split(),
+        tail=parsing.number(tail, "--tail"),
+        risk_eta=parsing.number(risk_eta, "--risk-eta"),
+    )
+    show_report(result)
+
+
+def show_report(result: "Report") -> None:
+    for table in result.tables:
+        show_table(*table)
+    for note in result.notes:
+        say(f"{note}\n")
+    say(f"Wrote {', '.join(path.name for path in result.paths)} in {result.paths[0].parent}")
+
+
+def export(
+    eta: Annotated[str | None, option("Needed where there are several.", "ETA")] = None,
+    seed: Annotated[int | None, option("Needed where there are several.", "N")] = None,
+    variant: Annotated[str | None, option("Needed where there are several.", "NAME")] = None,
+    output: shared.Output = None,
+    dir: shared.Dir = RESULTS,
+) -> None:
+    """Write one policy as plain weights (.npz) that NumPy alone can run.
+
+    \b
+    rcai export --eta 0.01 --seed 3 --output policy.npz
+    """
+    say(
+        f"Wrote {rcai.export(dir, eta=parsing.optional_number(eta, '--eta'), seed=seed, variant=variant, output=output)}"
+    )
+
+
+def animate(
+    eta: Annotated[list[str] | None, option("A panel for each. By default, all.", "ETA...")] = None,
+    seed: Annotated[int | None, option("The training seed to show. By default, the lowest.", "N")] = None,
+    variant: shared.Variants = None,
+    env_param: shared.EnvParams = None,
+    eval_seed: shared.EvalSeed = 0,
+    deterministic: shared.Deterministic = False,
+    output: shared.Output = None,
+    dir: shared.Dir = RESULTS,
+) -> None:
+    """Draw a GIF of agents side by side, on pendulum, lqg or cliff.
+
+    \b
+    rcai animate --eta 0 0.01 --env-param length=1.5
+    """
+    path = rcai.animate(
+        dir, eta=parsing.numbers(eta, "--eta"), seed=seed, variant=variant, env_params=parsing.env_params(env_param),
+        eval_seed=eval_seed, deterministic=deterministic, output=output,
+    )  # fmt: skip
+    say(f"Wrote {path}")

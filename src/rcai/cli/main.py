@@ -1,0 +1,127 @@
+"""The `rcai` program: its commands, exit statuses and signals."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any, NoReturn
+
+import typer
+from typer.core import TyperCommand
+
+import rcai
+from rcai.cli import analysis, training
+from rcai.cli.output import say, warn
+from rcai.cli.parsing import repeat_list_flags
+from rcai.errors import InputError, RunError
+
+INTERRUPTED = 130
+_signalled = threading.Event()
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    """Turn any failure into one message and its exit status."""
+    try:
+        yield
+    except (typer.Exit, typer.TyperException, BrokenPipeError):
+        raise
+    except (KeyboardInterrupt, Exception) as error:
+        if isinstance(error, KeyboardInterrupt) or _signalled.is_set():  # an import may disguise it
+            warn("Work so far is saved. Repeat the command to continue.", "Interrupted")
+            raise typer.Exit(INTERRUPTED) from None
+        if os.environ.get("RCAI_DEBUG"):
+            raise
+        if isinstance(error, InputError | RunError):
+            warn(str(error), "Error")
+        else:
+            reason = str(error).partition("\n")[0]
+            warn(f"{type(error).__name__}: {reason} (Set RCAI_DEBUG=1 for the traceback.)", "Error")
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+
+
+class Command(TyperCommand):
+    """A command whose list options take several values after one flag."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        flags = {flag for parameter in self.params if parameter.multiple for flag in parameter.opts}
+        takes_file = any(parameter.param_type_name == "argument" for parameter in self.params)
+        with _reported():
+            args = repeat_list_flags(args, flags, takes_file)
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        with _reported():
+            return super().invoke(ctx)
+
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"rcai {rcai.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Risk-sensitive reinforcement learning, over many seeds at once.
+
+    Everything is a cost, so lower is better. η > 0 is risk-averse, and η < 0 risk-seeking.
+
+    \b
+    rcai train --eta 0.01 --seeds 20
+    rcai robustness --lengths 1.0 1.25 1.5
+    rcai plot
+    """
+
+
+for _function in (
+    training.train,
+    analysis.robustness,
+    analysis.plot,
+    analysis.report,
+    training.solve,
+    training.run,
+    training.status,
+    analysis.export,
+    analysis.animate,
+):
+    app.command(cls=Command)(_function)
+
+
+def _interrupt(number: int, frame: Any) -> NoReturn:
+    _signalled.set()
+    raise KeyboardInterrupt
+
+
+def _unraisable(event: Any) -> None:
+    """Python drops an exception raised in a garbage-collector callback, and JAX has one: signal again."""
+    if event.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+    else:
+        sys.__unraisablehook__(event)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, _interrupt)
+    signal.signal(signal.SIGTERM, _interrupt)
+    sys.unraisablehook = _unraisable
+    try:
+        app(prog_name="rcai")
+    finally:
+        if _signalled.is_set():  # a thread may still be inside XLA, which a normal exit would wait for
+            sys.stdout.flush()
+            os._exit(INTERRUPTED)

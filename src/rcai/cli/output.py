@@ -1,0 +1,110 @@
+"""Tables and messages on standard output; progress and warnings on standard error."""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rcai.runner.progress import OnProgress, Progress
+
+if TYPE_CHECKING:
+    import rich.progress
+
+_LINE_SECONDS = 10.0
+_LEFT_ALIGNED = ("variant", "setting", "verdict", "metric")
+
+
+def _console(stderr: bool = False) -> Console:
+    # Markup is off, since names and paths are the user's text. A file or pipe has no width to wrap at.
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 1000
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+
+
+def say(message: str) -> None:
+    _console().print(message, soft_wrap=True)
+
+
+def warn(message: str, label: str = "Warning") -> None:
+    colour = "red" if label == "Error" else "yellow"
+    _console(stderr=True).print(Text.assemble((f"{label}: ", f"bold {colour}"), message), soft_wrap=True)
+
+
+def show_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for name in header:
+        table.add_column(name, justify="left" if name in _LEFT_ALIGNED else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    _console().print(Text(f"\n{title}", "bold"), soft_wrap=True)
+    _console().print(table)
+    say("")
+
+
+class _Clock:
+    """Estimates the time left. It starts at the first advance, so that compiling does not count."""
+
+    def __init__(self) -> None:
+        self.title, self.first_done = "", 0.0
+        self.origin: tuple[float, float] | None = None
+
+    def describe(self, progress: Progress) -> str:
+        now = time.monotonic()
+        if progress.title != self.title:
+            self.title, self.first_done, self.origin = progress.title, progress.done, None
+        if self.origin is None and progress.done > self.first_done:
+            self.origin = now, progress.done
+        parts = [f"{math.floor(100 * progress.done)}%"]
+        if math.isfinite(progress.cost):
+            parts.append(f"cost {progress.cost:.4g}")
+        if self.origin and self.origin[1] < progress.done < 1 and now > self.origin[0] + 1:
+            left = (now - self.origin[0]) * (1 - progress.done) / (progress.done - self.origin[1])
+            parts.append(f"{timedelta(seconds=round(left))} left")
+        return ", ".join(parts)
+
+
+def _plain_lines(clock: _Clock) -> OnProgress:
+    last_time, last_line = 0.0, ""
+
+    def show(progress: Progress) -> None:
+        nonlocal last_time, last_line
+        notable = progress.title != clock.title or progress.done == 1
+        line = f"{progress.title}: {clock.describe(progress)}"
+        if line != last_line and (notable or time.monotonic() > last_time + _LINE_SECONDS):
+            last_time, last_line = time.monotonic(), line
+            _console(stderr=True).print(line, soft_wrap=True)
+
+    return show
+
+
+def _bar(clock: _Clock, display: "rich.progress.Progress") -> Callable[[Progress], None]:
+    task = display.add_task("starting", total=1.0)
+
+    def show(progress: Progress) -> None:
+        if progress.title != clock.title:
+            display.console.print(progress.title, soft_wrap=True)
+        display.update(task, completed=min(progress.done, 0.9999), description=clock.describe(progress))
+
+    return show
+
+
+@contextmanager
+def showing_progress() -> Iterator[OnProgress]:
+    """A live bar on a terminal, and plain lines elsewhere."""
+    if not sys.stderr.isatty():
+        yield _plain_lines(_Clock())
+        return
+    from rich import progress
+
+    columns = progress.SpinnerColumn(), progress.BarColumn(30), progress.TextColumn("{task.description}")
+    with progress.Progress(
+        *columns, console=_console(stderr=True), transient=True, refresh_per_second=4
+    ) as display:
+        yield _bar(_Clock(), display)

@@ -1,0 +1,85 @@
+"""List options and numbers, as people type and paste them."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from rcai.errors import InputError
+
+_DASHES = str.maketrans(dict.fromkeys("−–‐‑", "-"))
+_STARTS_AS_NUMBER = re.compile(r"[-+]?(\d|\.\d|inf\b|nan\b)", re.IGNORECASE)
+
+
+def repeat_list_flags(arguments: Sequence[str], flags: Collection[str], takes_file: bool) -> list[str]:
+    """Rewrite `--eta -1 0` as `--eta=-1 --eta=0`, the only form of a list that Typer knows."""
+    rewritten: list[str] = []
+    flag, bare = None, False
+    for i, word in enumerate(arguments):
+        is_option = word.startswith("-") and not _STARTS_AS_NUMBER.match(word)
+        is_file = takes_file and word.lower().endswith((".toml", ".npz"))
+        if flag and not is_option and not is_file:
+            rewritten.append(f"{flag}={word}")
+            bare = False
+            continue
+        if bare:
+            break
+        if word == "--":
+            return [*rewritten, *arguments[i:]]
+        name, equals, _ = word.partition("=")
+        flag = name if name in flags else None
+        if not (bare := bool(flag and not equals)):
+            rewritten.append(word)
+    if bare:
+        raise InputError(f"{flag} needs at least one value.")
+    return rewritten
+
+
+def number(text: str, option: str) -> float:
+    try:
+        return float(text.translate(_DASHES))
+    except ValueError:
+        raise InputError(f"{option} takes numbers such as 0.01 or 1e-2, not '{text}'.") from None
+
+
+def optional_number(text: str | None, option: str) -> float | None:
+    return None if text is None else number(text, option)
+
+
+def numbers(words: Sequence[str] | None, option: str) -> list[float] | None:
+    """Numbers apart by commas or spaces; None if the option was not given."""
+    if not words:
+        return None
+    for word in words:
+        if re.search(r"\d,0\d", word):
+            raise InputError(
+                f"{option} {word} looks like a decimal comma. Commas separate values: write a point."
+            )
+    return [number(item, option) for item in " ".join(words).replace(",", " ").split()]
+
+
+def assignments(words: Sequence[str] | None, option: str, form: str) -> dict[str, list[float]]:
+    """Each NAME=V1,V2. A word without a name adds values to the one before."""
+    found: dict[str, list[str]] = {}
+    name = None
+    for word in words or []:
+        if "=" in word:
+            name, _, word = word.partition("=")
+            name = name.strip().replace("-", "_")
+        if not name:
+            raise InputError(f"{option} takes {form}, not '{word}'.")
+        found.setdefault(name, []).append(word)
+    return {name: numbers(values, f"{option} {name}") or [] for name, values in found.items()}
+
+
+def fixed_assignments(words: Sequence[str] | None, option: str, form: str) -> dict[str, list[float]]:
+    """`assignments` with as many values each as `form` shows."""
+    found = assignments(words, option, form)
+    for name, values in found.items():
+        if len(values) != form.count(",") + 1:
+            raise InputError(f"{option} takes {form}, but {name} has {len(values)} values.")
+    return found
+
+
+def env_params(words: Sequence[str] | None) -> dict[str, float] | None:
+    return {
+        name: value for name, (value,) in fixed_assignments(words, "--env-param", "NAME=VALUE").items()
+    } or None

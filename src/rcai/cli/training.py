@@ -1,0 +1,275 @@
+"""The commands that make agents: train, solve, run; and status."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import rcai
+from rcai.cli import options as shared
+from rcai.cli import parsing
+from rcai.cli.analysis import show_report
+from rcai.cli.options import RESULTS, option
+from rcai.cli.output import say, show_table, showing_progress, warn
+from rcai.errors import InputError
+from rcai.results.commands import command
+from rcai.runner.progress import counted
+
+if TYPE_CHECKING:
+    from rcai.runner.train import Trained
+
+_LEARNER = "Learner (by default, as the preset, algorithm and task say)"
+_CONTROLS = "Controls: other ways to be robust"
+_LAYOUT = "Layout (not part of the variant)"
+_MAX_ROWS = 20
+
+
+def train(
+    eta: Annotated[
+        list[str] | None, option("Risk sensitivities: above 0 is averse. Default 0.", "ETA...")
+    ] = None,
+    seeds: Annotated[int, option("How many seeds at each η.", "N")] = 10,
+    first_seed: Annotated[int, option("The first of them.", "N")] = 0,
+    algo: Annotated[str | None, option("Default rsac.", "rsac|rspg")] = None,
+    loss: Annotated[str | None, option("stable (the default), paper or released.", "LOSS")] = None,
+    preset: Annotated[str | None, option("Default fast.", "fast|paper")] = None,
+    env: Annotated[
+        str | None,
+        option("pendulum (the default), lqg, cliff, a gymnax id, file.py:Class or module:Class.", "TASK"),
+    ] = None,
+    env_param: shared.EnvParams = None,
+    name: shared.Name = None,
+    like: Annotated[str | None, option("Start from the settings of this variant.", "VARIANT")] = None,
+    dir: shared.Dir = RESULTS,
+    steps: Annotated[int | None, option("Environment steps per agent.", "N", _LEARNER)] = None,
+    hidden: Annotated[list[str] | None, option("Sizes of the hidden layers.", "N...", _LEARNER)] = None,
+    batch_size: Annotated[
+        int | None, option("Transitions (rsac) or episodes (rspg) an update.", "N", _LEARNER)
+    ] = None,
+    lr: Annotated[str | None, option("Adam's first learning rate.", "X", _LEARNER)] = None,
+    lr_decay: Annotated[str | None, option("The last learning rate over the first.", "X", _LEARNER)] = None,
+    gamma: Annotated[str | None, option("The discount.", "X", _LEARNER)] = None,
+    epsilon: Annotated[str | None, option("ε, the weight of the log-probability.", "X", _LEARNER)] = None,
+    tau: Annotated[str | None, option("The targets' Polyak step.", "X", _LEARNER)] = None,
+    warmup: Annotated[int | None, option("Random steps before the first update.", "N", _LEARNER)] = None,
+    buffer_size: Annotated[int | None, option("The most transitions kept.", "N", _LEARNER)] = None,
+    activation: Annotated[str | None, option("Of the hidden layers.", "relu|tanh", _LEARNER)] = None,
+    value_network: Annotated[
+        bool, option("Add the paper's third network.", None, _LEARNER, "--value-network")
+    ] = False,
+    precision: Annotated[str | None, option("float32, tensorfloat32 or bfloat16.", "TYPE", _LEARNER)] = None,
+    action_noise: Annotated[str | None, option("Noise on the actions in training.", "STD", _CONTROLS)] = None,
+    randomize: Annotated[
+        list[str] | None, option("Draw a parameter afresh each episode.", "NAME=LO,HI...", _CONTROLS)
+    ] = None,
+    redraw_every: Annotated[int | None, option("Also draw it every so many steps.", "K", _CONTROLS)] = None,
+    width: Annotated[
+        int | None, option("Agents per vmap. Default 1 on a CPU, all on a GPU.", "N", _LAYOUT)
+    ] = None,
+    agents_per_batch: Annotated[int | None, option("Agents in memory at once.", "N", _LAYOUT)] = None,
+    log_every: Annotated[int | None, option("Steps between rows of training.parquet.", "N", _LAYOUT)] = None,
+    slurm: shared.UseSlurm = False,
+    partition: shared.Partition = None,
+    time_limit: shared.TimeLimit = None,
+    gpus: shared.Gpus = None,
+    cpus: shared.Cpus = None,
+    memory: shared.Memory = None,
+    agents_per_job: shared.AgentsPerJob = None,
+    wait: shared.Wait = False,
+) -> None:
+    """Train an agent for every η × seed.
+
+    Repeating a command trains only what is missing, and continues what was interrupted.
+
+    \b
+    rcai train --eta 0.01 --seeds 20
+    rcai train --eta -0.02 0 0.02 --loss released --preset paper
+    rcai train --env cliff --eta 0 0.2
+    rcai train --env my_task.py:MyTask --algo rspg
+    """
+    reals = {
+        "lr": lr,
+        "lr_decay": lr_decay,
+        "gamma": gamma,
+        "epsilon": epsilon,
+        "tau": tau,
+        "action_noise": action_noise,
+    }
+    settings = {
+        "eta": parsing.numbers(eta, "--eta"),
+        "hidden": parsing.numbers(hidden, "--hidden"),
+        "env_params": parsing.env_params(env_param),
+        "randomize": parsing.fixed_assignments(randomize, "--randomize", "NAME=LOW,HIGH") or None,
+        "value_network": value_network or None,
+        **{key: parsing.optional_number(text, f"--{key.replace('_', '-')}") for key, text in reals.items()},
+    }
+    cluster = shared.slurm_arguments(
+        slurm, partition=partition, time_limit=time_limit, gpus=gpus, cpus=cpus, memory=memory,
+        agents_per_job=agents_per_job, wait=wait,
+    )  # fmt: skip
+    with showing_progress() as progress:
+        trained = rcai.train(
+            dir, seeds=seeds, first_seed=first_seed, algo=algo, loss=loss, preset=preset, env=env, name=name,
+            like=like, steps=steps, batch_size=batch_size, warmup=warmup, buffer_size=buffer_size,
+            activation=activation, precision=precision, redraw_every=redraw_every, width=width,
+            agents_per_batch=agents_per_batch, log_every=log_every, progress=progress,
+            slurm=None if cluster is None else rcai.Slurm(**cluster), **settings,  # type: ignore[arg-type]
+        )  # fmt: skip
+    if trained.jobs:
+        say(
+            f"{counted(len(trained.jobs), 'Slurm job')} will train {trained.variant}: {', '.join(trained.jobs)}"
+        )
+        say(f"Next: {command(dir, 'status')}")
+        return
+    _show_trained(trained)
+    say(f"Next: {command(dir, 'robustness')}")
+    _fail_if_diverged([trained])
+
+
+def _show_trained(trained: "Trained") -> None:
+    from rcai.results.documents import estimate
+    from rcai.results.statistics import mean_interval
+    from rcai.results.summary import number
+
+    rows = []
+    for eta, agents in trained.agents.groupby("eta"):
+        mean, half = mean_interval(agents.cost.to_numpy())
+        counts = [str((agents.status == status).sum()) for status in ("done", "diverged")]
+        rows.append([number(eta), *counts, estimate(float(mean), float(mean + half))])
+    earlier = len(trained.agents) - trained.trained
+    title = f"{trained.variant}: trained {counted(trained.trained, 'agent')}"
+    header = ["η", "done", "diverged", "last training cost ± 95%"]
+    show_table(title + (f"; {earlier:,} had finished before" if earlier else ""), header, rows)
+    for warning in trained.warnings:
+        warn(warning)
+
+
+def _fail_if_diverged(results: Sequence["Trained"]) -> None:
+    for trained in results:
+        if trained.diverged:
+            some = "; ".join(f"η = {eta:g}, seed {seed}" for eta, seed in trained.diverged[:3])
+            warn(
+                f"{counted(len(trained.diverged), 'agent')} of {trained.variant} diverged ({some}"
+                f"{'; ...' * (len(trained.diverged) > 3)}): numbers went non-finite. The others finished. "
+                "Try --loss stable, a smaller |η| or a lower --lr, and check that the task stays finite.",
+                "Error",
+            )
+    if any(trained.diverged for trained in results):
+        raise typer.Exit(1)
+
+
+def solve(
+    file: Annotated[
+        Path | None, typer.Argument(help="Your own tabular or LQG problem, as .toml or .npz.")
+    ] = None,
+    env: Annotated[str | None, option("pendulum (the default), lqg or cliff.", "TASK")] = None,
+    eta: Annotated[
+        list[str] | None, option("Risk sensitivities. By default the file's, or 0.", "ETA...")
+    ] = None,
+    env_param: shared.EnvParams = None,
+    gamma: Annotated[str | None, option("The discount. By default the file's or the task's.", "X")] = None,
+    epsilon: Annotated[str | None, option("ε. By default the file's or the task's.", "X")] = None,
+    name: shared.Name = None,
+    dir: shared.Dir = RESULTS,
+) -> None:
+    """Find exact policies, to set beside the learned ones.
+
+    \b
+    rcai solve --env lqg --eta -1 0 0.6
+    rcai solve problem.toml --eta 0 0.3
+    """
+    etas, params = parsing.numbers(eta, "--eta"), parsing.env_params(env_param)
+    discount, weight = (
+        parsing.optional_number(gamma, "--gamma"),
+        parsing.optional_number(epsilon, "--epsilon"),
+    )
+    if file is not None:
+        if env or params:
+            raise InputError("Give either a problem file, or --env and its parameters; not both.")
+        result = rcai.solve_file(file, dir, eta=etas, gamma=discount, epsilon=weight, name=name)
+        table = "gains" if "gains" in result.tables else "values"
+        rows = result.tables[table]
+        rows, when = (rows[rows.t == 0].drop(columns="t"), " at t = 0") if "t" in rows else (rows, "")
+        more = f" (the first {_MAX_ROWS} rows)" * (len(rows) > _MAX_ROWS)
+        show_table(
+            table.capitalize() + when + more,
+            list(rows),
+            [[f"{x:.6g}" for x in row] for row in rows.values[:_MAX_ROWS]],
+        )
+        _show_breakdown(result.breakdown)
+        say(f"Wrote {', '.join(f'{name}.parquet' for name in result.tables)} in {result.directory}")
+        return
+    with showing_progress() as progress:
+        solved = rcai.solve(
+            dir, env=env or "pendulum", eta=0.0 if etas is None else etas, env_params=params, gamma=discount,
+            epsilon=weight, name=name, progress=progress,
+        )  # fmt: skip
+    if solved.gains:
+        show_table(
+            "Exact gains", ["η", "K"], [[f"{eta:g}", f"{gain:.4f}"] for eta, gain in solved.gains.items()]
+        )
+    _show_breakdown(solved.breakdown)
+    say(f"{solved.variant} holds the exact policy at η = {', '.join(f'{eta:g}' for eta in solved.etas)}.")
+    say(f"Next: {command(dir, 'robustness')}")
+
+
+def _show_breakdown(limit: float | None) -> None:
+    from rcai.exact.lqg import floored
+
+    if limit == float("inf"):
+        say("There is no breakdown: the risk is finite at every η.")
+    elif limit is not None:
+        say(f"Breakdown: the risk is infinite above η = {floored(limit)}.")
+
+
+def run(
+    file: Annotated[Path, typer.Argument(help="The study, as a .toml file.")],
+    dry_run: Annotated[
+        bool, option("Check the file and list the work; change nothing.", None, None, "--dry-run")
+    ] = False,
+    dir: shared.Dir = RESULTS,
+    slurm: shared.UseSlurm = False,
+    partition: shared.Partition = None,
+    time_limit: shared.TimeLimit = None,
+    gpus: shared.Gpus = None,
+    cpus: shared.Cpus = None,
+    memory: shared.Memory = None,
+    agents_per_job: shared.AgentsPerJob = None,
+) -> None:
+    """Train, evaluate, plot and report a whole study from one file.
+
+    \b
+    rcai run experiments/paper-fast.toml --dry-run
+    rcai run experiments/paper.toml --partition gpu --gpus 1
+    """
+    cluster = shared.slurm_arguments(
+        slurm, partition=partition, time_limit=time_limit, gpus=gpus, cpus=cpus, memory=memory,
+        agents_per_job=agents_per_job,
+    )  # fmt: skip
+    with showing_progress() as progress:
+        study = rcai.run(file, dir, dry_run=dry_run, slurm=cluster, progress=progress)
+    if study.report is None:
+        rows = [
+            [row.variant, ", ".join(f"{eta:g}" for eta in row.eta), *(f"{n:,}" for n in row[2:])]
+            for row in study.work.itertuples(index=False)
+        ]
+        show_table(
+            f"The work in {file}", ["variant", "η", "seeds", "steps", "agents to do", "settings"], rows
+        )
+        say(f"Nothing was changed. Next: {command(dir, 'run', file)}")
+        return
+    show_report(study.report)
+    say(f"Wrote {counted(len(study.figures), 'figure')} in {study.figures[0].parent}")
+    _fail_if_diverged(study.trained)
+
+
+def status(dir: shared.Dir = RESULTS) -> None:
+    """Show what is done, running, diverged and missing."""
+    table = rcai.status(dir)
+    rows = [[row.variant, f"{row.eta:g}", *map(str, row[2:])] for row in table.itertuples(index=False)]
+    show_table(f"Agents in {dir}", ["variant", "η", *table.columns[2:]], rows)
+    if idle := int(table.interrupted.sum() + table.missing.sum()):
+        say(
+            f"Nothing is working on {counted(idle, 'agent')} now. Unless its command still runs, repeat that command."
+        )

@@ -1,0 +1,45 @@
+"""The parts of the soft Bellman equation that do not depend on the dynamics (Theorems 3 and 6)."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import softmax
+
+from rcai.errors import InputError
+
+_MAX_SWEEPS = 200_000
+
+
+def sharpness(eta: float, epsilon: float, regularizer: str) -> float:
+    """κ in V = −(1/κ) log Σ exp(−κQ): 1/ε under log-probability, and 1/ε − η under Rényi entropy."""
+    return 1 / epsilon - (eta if regularizer == "renyi" else 0.0)
+
+
+def soft_minimum(q: np.ndarray, kappa: float) -> np.ndarray:
+    """−(1/κ) log Σ_u exp(−κ Q(x,u))."""
+    best = q.min(-1) if kappa > 0 else q.max(-1)
+    return best - np.log(np.exp(kappa * (best[..., None] - q)).sum(-1)) / kappa
+
+
+def gibbs(q: np.ndarray, epsilon: float) -> np.ndarray:
+    """π(u|x) ∝ exp(−Q(x,u)/ε)."""
+    return softmax(-q / epsilon, axis=-1)
+
+
+def fixed_point(
+    backup: Callable[[np.ndarray], np.ndarray], start: np.ndarray, gamma: float, tolerance: float
+) -> np.ndarray:
+    """The V with backup(V) = V, to within `tolerance` relative to its size.
+
+    A backup is monotone, and a constant k added to V adds γk to it. So the least and greatest change
+    of a sweep bracket the fixed point (MacQueen's bounds), usually long before V itself settles.
+    """
+    values, ahead = start, gamma / (1 - gamma)
+    for _ in range(_MAX_SWEEPS):
+        new = backup(values)
+        low, high = (new - values).min(), (new - values).max()
+        scale = max(1.0, np.abs(new).max())
+        if ahead * (high - low) <= tolerance * scale or high - low <= 1e-14 * scale:
+            return new + ahead * (low + high) / 2
+        values = new
+    raise InputError(f"No convergence in {_MAX_SWEEPS:,} sweeps. Lower gamma, or give a horizon.")

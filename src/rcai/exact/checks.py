@@ -1,0 +1,104 @@
+"""Checks of a problem's arrays. Each message names the entry at fault."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rcai.errors import InputError, unknown
+
+REGULARIZERS = ("log-prob", "renyi")
+MAX_HORIZON = 1_000_000
+MAX_ENTRIES = 200_000_000
+_ROUNDING = 1e-6  # lets through probabilities and matrices that were stored as float32
+
+
+def entry(name: str, index: Any) -> str:
+    return name + (f"[{', '.join(str(int(i)) for i in index)}]" if len(index) else "")
+
+
+def numbers(name: str, value: Any) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"{_ragged(name, value)}. Give every row the same length.") from error
+    if array.dtype.kind not in "iufb" or not array.size:
+        raise InputError(f"{name} must be an array of real numbers, without quotes, and not empty.")
+    array = array.astype(np.float64)
+    for index in np.argwhere(~np.isfinite(array))[:1]:
+        raise InputError(f"{entry(name, index)} is {array[tuple(index)]}. Every entry must be finite.")
+    return array
+
+
+def _ragged(name: str, rows: Any) -> str:
+    shapes = []
+    for i, row in enumerate(rows):
+        try:
+            shapes.append(np.shape(row))
+        except ValueError:
+            return _ragged(f"{name}[{i}]", row)
+    odd = next(i for i, shape in enumerate(shapes) if shape != shapes[0])
+    return f"{name}[{odd}] has shape {shapes[odd]}, but {name}[0] has {shapes[0]}"
+
+
+def check_shape(name: str, array: np.ndarray, shape: tuple[int, ...], axes: str, horizon: int | None) -> None:
+    """`array` must have `shape`, or with a horizon one such for each step."""
+    if array.shape != shape and (horizon is None or array.shape != (horizon, *shape)):
+        varying = f", or {(horizon, *shape)} to vary with time" if horizon else ""
+        raise InputError(f"{name} has shape {array.shape}. It must be {shape}, that is [{axes}]{varying}.")
+
+
+def probabilities(name: str, array: np.ndarray) -> np.ndarray:
+    """`array`, whose last axis must hold distributions, with their rounding removed."""
+    for index in np.argwhere(array < 0)[:1]:
+        raise InputError(
+            f"{entry(name, index)} is {array[tuple(index)]:g}. A probability cannot be negative."
+        )
+    sums = array.sum(-1)
+    for index in np.argwhere(np.abs(sums - 1) > _ROUNDING)[:1]:
+        raise InputError(f"{entry(name, index)} sums to {sums[tuple(index)]:.8g}. Each row must sum to 1.")
+    return array / sums[..., None]
+
+
+def check_definite(name: str, matrices: np.ndarray, semi: bool = False) -> None:
+    scale = np.abs(matrices).max((-2, -1))
+    for index in np.argwhere(np.abs(matrices - matrices.mT) > _ROUNDING * scale[..., None, None])[:1]:
+        mirror = (*index[:-2], index[-1], index[-2])
+        raise InputError(f"{name} is not symmetric: {entry(name, index)} differs from {entry(name, mirror)}.")
+    lowest = np.linalg.eigvalsh(matrices)[..., 0]
+    for index in np.argwhere(lowest < -1e-12 * scale if semi else lowest <= 1e-14 * scale)[:1]:
+        raise InputError(
+            f"{entry(name, index)} is not positive {'semidefinite' if semi else 'definite'}: "
+            f"its lowest eigenvalue is {lowest[tuple(index)]:.4g}."
+        )
+
+
+def check_horizon(horizon: int | None, gamma: float, terminal_cost: Any, entries_per_step: int) -> None:
+    if not 0 <= gamma <= 1:
+        raise InputError(f"gamma must lie between 0 and 1, not {gamma:g}.")
+    if horizon is None:
+        if gamma == 1:
+            raise InputError("Give a horizon, or a gamma below 1 for the stationary solution.")
+        if terminal_cost is not None:
+            raise InputError("A stationary problem has no terminal_cost. Leave it out, or give a horizon.")
+    elif not isinstance(horizon, int | np.integer) or not 1 <= horizon <= MAX_HORIZON:
+        raise InputError(f"horizon must be a whole number from 1 to {MAX_HORIZON:,}, not {horizon}.")
+    elif horizon * entries_per_step > MAX_ENTRIES:
+        raise InputError(f"The solution would have over {MAX_ENTRIES:,} entries. Shorten the horizon.")
+
+
+def check_risk(eta: float, epsilon: float, regularizer: str) -> None:
+    if regularizer not in REGULARIZERS:
+        raise unknown("regularizer", regularizer, REGULARIZERS)
+    if not 0 < epsilon < math.inf:
+        raise InputError(f"epsilon must be a finite number above 0, not {epsilon:g}.")
+    if not math.isfinite(eta):
+        raise InputError(f"eta must be finite, not {eta:g}.")
+    if regularizer == "log-prob" and eta < -1 / epsilon:
+        raise InputError(
+            f"eta must be at least −1/ε = {-1 / epsilon:g}, not {eta:g}. Raise it, or lower epsilon."
+        )
+    if regularizer == "renyi" and math.isclose(eta * epsilon, 1):
+        raise InputError(
+            f"Rényi-entropy regularisation is undefined at eta = 1/ε = {eta:g}. Use another eta."
+        )

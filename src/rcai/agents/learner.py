@@ -1,5 +1,6 @@
 """What the runner asks of a learner, and the parts that learners share."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -100,7 +101,7 @@ class State(NamedTuple):
     experience: Any = ()
 
 
-class Learner(Protocol):
+class Learner(Hashable, Protocol):
     """Pure functions for one agent. The runner maps them over η × seeds."""
 
     @property

@@ -49,6 +49,15 @@ def cap_at(progress: jax.Array) -> jax.Array:
     return 1 + 4 * jnp.minimum(progress / 0.75, 1.0)
 
 
+def eta_at(progress: jax.Array, eta: Any) -> jax.Array:
+    """0 for the first 40% of the run, rising to η at 80%.
+
+    A risk-averse critic takes its own errors for risk. While they are large that inflates Q, which
+    enlarges them further; so the critic first becomes accurate without risk.
+    """
+    return eta * jnp.clip((progress - 0.4) / 0.4, 0.0, 1.0)
+
+
 def exponential_actor(soft_q: jax.Array, eta: Any) -> jax.Array:
     """T_η(a), the paper's (36)."""
     return exp_transform(soft_q, eta)
@@ -64,11 +73,12 @@ class Loss(NamedTuple):
     actor: Callable[..., jax.Array]
     combine: Callable[..., jax.Array]
     """How the two critics' values become one."""
-    is_capped: bool = False
+    is_guarded: bool = False
+    """Whether η is eased in by `eta_at`, and the cap's effect is offset and logged."""
 
 
 LOSSES = {
-    "stable": Loss(stable_critic, sac_actor, jnp.mean, is_capped=True),
+    "stable": Loss(stable_critic, sac_actor, jnp.mean, is_guarded=True),
     "paper": Loss(paper_critic, exponential_actor, jnp.max),
     "released": Loss(released_critic, exponential_actor, jnp.max),
 }

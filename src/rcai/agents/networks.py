@@ -1,6 +1,6 @@
 """The multilayer perceptron behind every actor, critic and value function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -35,7 +35,7 @@ class MLP(nn.Module):
         """Weights and biases uniform in ±1/√fan_in."""
         return dict(self.init(key, jnp.zeros(inputs))["params"])
 
-    def at(self, weights: Weights, x: jax.Array) -> Any:
+    def at(self, weights: Mapping[str, Any], x: jax.Array) -> Any:
         return self.apply({"params": weights}, x)
 
 

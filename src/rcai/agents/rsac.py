@@ -10,7 +10,7 @@ import optax
 
 from rcai.agents.distributions import Categorical
 from rcai.agents.learner import Design, Hyper, State, Tally, Trainable
-from rcai.agents.losses import LOSSES, Loss, cap_at
+from rcai.agents.losses import LOSSES, Loss, cap_at, eta_at
 from rcai.agents.networks import MLP, Weights
 from rcai.agents.replay import Replay, Transition
 from rcai.envs.simulator import Episode, choose
@@ -18,10 +18,6 @@ from rcai.envs.spaces import flatten_observation
 
 BLOCK = 50
 """Random numbers are drawn for this many steps at once. Changing it changes every agent."""
-
-import os
-
-_MODE = os.environ.get("MODE", "lag")
 
 
 class Learned(NamedTuple):
@@ -100,7 +96,8 @@ class RSAC:
             first, last = jnp.maximum(start, block * BLOCK), jnp.minimum(stop, (block + 1) * BLOCK)
 
             def step(t: jax.Array, carry: Any, learn: bool) -> Any:
-                return self._step(hyper, *carry, jax.tree.map(lambda d: d[t % BLOCK], draws), t, learn)
+                state, tally = carry
+                return self._step(hyper, state, tally, jax.tree.map(lambda d: d[t % BLOCK], draws), t, learn)
 
             warm = jnp.clip(hyper.warmup, first, last)
             carry = jax.lax.fori_loop(first, warm, partial(step, learn=False), carry)
@@ -148,7 +145,8 @@ class RSAC:
     ) -> tuple[Learned, Tally]:
         """One gradient step each for the critics, the actor and any value network; then the target."""
         actor, critics, value, target, recent_weight = learned
-        eta, rate, cap = hyper.eta, hyper.learning_rate(t), cap_at(t / hyper.iterations)
+        progress, rate = t / hyper.iterations, hyper.learning_rate(t)
+        eta, cap = eta_at(progress, hyper.eta) if self.loss.is_guarded else hyper.eta, cap_at(progress)
 
         if value is None:
             next_value = self._soft_q(actor.weights, target, batch.next_obs, noise[0], hyper)
@@ -159,16 +157,13 @@ class RSAC:
         def critic_loss(weights: Weights) -> tuple[jax.Array, jax.Array]:
             q = self.q_values(weights, batch.obs, batch.action)
             loss = self.loss.critic(q, batch.cost, future[None], eta, cap).mean(1).sum()
-            if _MODE == "own":
-                w = jnp.exp(jnp.minimum(eta * (batch.cost + future - q), cap)).mean()
-                return loss / jax.lax.stop_gradient(jnp.maximum(1.0, w)), q
             # Scaling by past batches calms a spell of large weights. This batch's own mean weight
             # would shrink exactly the batches that hold a rare cost, and bias the value low.
             return loss / jnp.maximum(1.0, recent_weight), q
 
         gradient, q = jax.grad(critic_loss, has_aux=True)(critics.weights)
         critics = critics.descend(gradient, rate)
-        if self.loss.is_capped:
+        if self.loss.is_guarded:
             z = eta * ((batch.cost + future)[None] - q)
             recent_weight += 0.1 * (jnp.exp(jnp.minimum(z, cap)).mean() - recent_weight)
             tally = tally.with_residuals(z, cap)
@@ -199,9 +194,7 @@ class RSAC:
         each = self.loss.actor(q + hyper.epsilon * log_pi, hyper.eta)
         return (jnp.exp(log_pi) * each).sum(-1).mean(), sampled
 
-    def _soft_q(
-        self, actor: Weights, critics: Weights, obs: jax.Array, noise: jax.Array, hyper: Hyper
-    ) -> jax.Array:
+    def _soft_q(self, actor: Weights, critics: Weights, obs: jax.Array, noise: jax.Array, hyper: Hyper) -> jax.Array:
         """a = Q(x,u) + ε log π(u|x), at the u ∼ π(·|x) that `noise` gives."""
         action, log_pi = self._sample(actor, obs, noise)
         return self.loss.combine(self.q_values(critics, obs, action), axis=0) + hyper.epsilon * log_pi

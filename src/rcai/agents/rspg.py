@@ -118,9 +118,7 @@ class RSPG:
             (episode, alive), (key, noise) = carry, inputs
             obs = flatten_observation(episode.obs)
             action, log_pi = design.distribution.sample(design.actor.at(actor, obs), noise)
-            after, outcome = simulator.step(
-                key, episode, simulator.task.actions.decode(action), hyper.physics
-            )
+            after, outcome = simulator.step(key, episode, simulator.task.actions.decode(action), hyper.physics)
             return (choose(alive, after, episode), alive & ~outcome.done), (obs, log_pi, outcome, alive)
 
         starts = jax.vmap(simulator.reset, (0, None))(jax.random.split(reset_key, shape[1]), hyper.physics)
@@ -144,9 +142,7 @@ class RSPG:
         )
         if design.loss == "paper":
             returns = costs_to_go(g)
-            coefficients = paper_coefficients(
-                g, values[:-1], eta, hyper.epsilon, entropic_risk(returns[0], eta)
-            )
+            coefficients = paper_coefficients(g, values[:-1], eta, hyper.epsilon, entropic_risk(returns[0], eta))
         else:
             returns = lambda_returns(g, values[1:], terminated, done, hyper.gamma)
             coefficients = stable_coefficients(returns - values[:-1], alive, eta, cap)

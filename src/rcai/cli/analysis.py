@@ -14,9 +14,7 @@ if TYPE_CHECKING:
 
 
 def robustness(
-    lengths: Annotated[
-        list[str] | None, option("The pendulum's lengths. Default 1 1.25 1.5.", "L...")
-    ] = None,
+    lengths: Annotated[list[str] | None, option("The pendulum's lengths. Default 1 1.25 1.5.", "L...")] = None,
     vary: Annotated[
         list[str] | None,
         option(
@@ -133,9 +131,8 @@ def export(
     \b
     rcai export --eta 0.01 --seed 3 --output policy.npz
     """
-    say(
-        f"Wrote {rcai.export(dir, eta=parsing.optional_number(eta, '--eta'), seed=seed, variant=variant, output=output)}"
-    )
+    path = rcai.export(dir, eta=parsing.optional_number(eta, "--eta"), seed=seed, variant=variant, output=output)
+    say(f"Wrote {path}")
 
 
 def animate(

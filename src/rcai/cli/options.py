@@ -16,9 +16,7 @@ Variants = Annotated[list[str] | None, option("Only these variants. By default, 
 EnvParams = Annotated[list[str] | None, option("Change a parameter of the task.", "NAME=VALUE...")]
 Name = Annotated[str | None, option("The variant's name. By default, derived from its settings.", "TEXT")]
 EvalSeed = Annotated[int, option("Sets the starts and noise that all agents share.", "N")]
-Deterministic = Annotated[
-    bool, option("Take the policy's mode, not a sample.", None, None, "--deterministic")
-]
+Deterministic = Annotated[bool, option("Take the policy's mode, not a sample.", None, None, "--deterministic")]
 Output = Annotated[Path | None, option("The file to write. By default, one in the results folder.", "FILE")]
 
 _SLURM = "Slurm (any of these submits a job array)"

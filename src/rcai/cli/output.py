@@ -104,7 +104,5 @@ def showing_progress() -> Iterator[OnProgress]:
     from rich import progress
 
     columns = progress.SpinnerColumn(), progress.BarColumn(30), progress.TextColumn("{task.description}")
-    with progress.Progress(
-        *columns, console=_console(stderr=True), transient=True, refresh_per_second=4
-    ) as display:
+    with progress.Progress(*columns, console=_console(stderr=True), transient=True, refresh_per_second=4) as display:
         yield _bar(_Clock(), display)

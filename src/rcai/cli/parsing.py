@@ -50,9 +50,7 @@ def numbers(words: Sequence[str] | None, option: str) -> list[float] | None:
         return None
     for word in words:
         if re.search(r"\d,0\d", word):
-            raise InputError(
-                f"{option} {word} looks like a decimal comma. Commas separate values: write a point."
-            )
+            raise InputError(f"{option} {word} looks like a decimal comma. Commas separate values: write a point.")
     return [number(item, option) for item in " ".join(words).replace(",", " ").split()]
 
 
@@ -80,6 +78,4 @@ def fixed_assignments(words: Sequence[str] | None, option: str, form: str) -> di
 
 
 def env_params(words: Sequence[str] | None) -> dict[str, float] | None:
-    return {
-        name: value for name, (value,) in fixed_assignments(words, "--env-param", "NAME=VALUE").items()
-    } or None
+    return {name: value for name, (value,) in fixed_assignments(words, "--env-param", "NAME=VALUE").items()} or None

@@ -26,9 +26,7 @@ _MAX_ROWS = 20
 
 
 def train(
-    eta: Annotated[
-        list[str] | None, option("Risk sensitivities: above 0 is averse. Default 0.", "ETA...")
-    ] = None,
+    eta: Annotated[list[str] | None, option("Risk sensitivities: above 0 is averse. Default 0.", "ETA...")] = None,
     seeds: Annotated[int, option("How many seeds at each η.", "N")] = 10,
     first_seed: Annotated[int, option("The first of them.", "N")] = 0,
     algo: Annotated[str | None, option("Default rsac.", "rsac|rspg")] = None,
@@ -44,9 +42,7 @@ def train(
     dir: shared.Dir = RESULTS,
     steps: Annotated[int | None, option("Environment steps per agent.", "N", _LEARNER)] = None,
     hidden: Annotated[list[str] | None, option("Sizes of the hidden layers.", "N...", _LEARNER)] = None,
-    batch_size: Annotated[
-        int | None, option("Transitions (rsac) or episodes (rspg) an update.", "N", _LEARNER)
-    ] = None,
+    batch_size: Annotated[int | None, option("Transitions (rsac) or episodes (rspg) an update.", "N", _LEARNER)] = None,
     lr: Annotated[str | None, option("Adam's first learning rate.", "X", _LEARNER)] = None,
     lr_decay: Annotated[str | None, option("The last learning rate over the first.", "X", _LEARNER)] = None,
     gamma: Annotated[str | None, option("The discount.", "X", _LEARNER)] = None,
@@ -55,18 +51,14 @@ def train(
     warmup: Annotated[int | None, option("Random steps before the first update.", "N", _LEARNER)] = None,
     buffer_size: Annotated[int | None, option("The most transitions kept.", "N", _LEARNER)] = None,
     activation: Annotated[str | None, option("Of the hidden layers.", "relu|tanh", _LEARNER)] = None,
-    value_network: Annotated[
-        bool, option("Add the paper's third network.", None, _LEARNER, "--value-network")
-    ] = False,
+    value_network: Annotated[bool, option("Add the paper's third network.", None, _LEARNER, "--value-network")] = False,
     precision: Annotated[str | None, option("float32, tensorfloat32 or bfloat16.", "TYPE", _LEARNER)] = None,
     action_noise: Annotated[str | None, option("Noise on the actions in training.", "STD", _CONTROLS)] = None,
     randomize: Annotated[
         list[str] | None, option("Draw a parameter afresh each episode.", "NAME=LO,HI...", _CONTROLS)
     ] = None,
     redraw_every: Annotated[int | None, option("Also draw it every so many steps.", "K", _CONTROLS)] = None,
-    width: Annotated[
-        int | None, option("Agents per vmap. Default 1 on a CPU, all on a GPU.", "N", _LAYOUT)
-    ] = None,
+    width: Annotated[int | None, option("Agents per vmap. Default 1 on a CPU, all on a GPU.", "N", _LAYOUT)] = None,
     agents_per_batch: Annotated[int | None, option("Agents in memory at once.", "N", _LAYOUT)] = None,
     log_every: Annotated[int | None, option("Steps between rows of training.parquet.", "N", _LAYOUT)] = None,
     slurm: shared.UseSlurm = False,
@@ -117,9 +109,7 @@ def train(
             slurm=None if cluster is None else rcai.Slurm(**cluster), **settings,  # type: ignore[arg-type]
         )  # fmt: skip
     if trained.jobs:
-        say(
-            f"{counted(len(trained.jobs), 'Slurm job')} will train {trained.variant}: {', '.join(trained.jobs)}"
-        )
+        say(f"{counted(len(trained.jobs), 'Slurm job')} will train {trained.variant}: {', '.join(trained.jobs)}")
         say(f"Next: {command(dir, 'status')}")
         return
     _show_trained(trained)
@@ -160,13 +150,9 @@ def _fail_if_diverged(results: Sequence["Trained"]) -> None:
 
 
 def solve(
-    file: Annotated[
-        Path | None, typer.Argument(help="Your own tabular or LQG problem, as .toml or .npz.")
-    ] = None,
+    file: Annotated[Path | None, typer.Argument(help="Your own tabular or LQG problem, as .toml or .npz.")] = None,
     env: Annotated[str | None, option("pendulum (the default), lqg or cliff.", "TASK")] = None,
-    eta: Annotated[
-        list[str] | None, option("Risk sensitivities. By default the file's, or 0.", "ETA...")
-    ] = None,
+    eta: Annotated[list[str] | None, option("Risk sensitivities. By default the file's, or 0.", "ETA...")] = None,
     env_param: shared.EnvParams = None,
     gamma: Annotated[str | None, option("The discount. By default the file's or the task's.", "X")] = None,
     epsilon: Annotated[str | None, option("ε. By default the file's or the task's.", "X")] = None,
@@ -206,9 +192,7 @@ def solve(
             epsilon=weight, name=name, progress=progress,
         )  # fmt: skip
     if solved.gains:
-        show_table(
-            "Exact gains", ["η", "K"], [[f"{eta:g}", f"{gain:.4f}"] for eta, gain in solved.gains.items()]
-        )
+        show_table("Exact gains", ["η", "K"], [[f"{eta:g}", f"{gain:.4f}"] for eta, gain in solved.gains.items()])
     _show_breakdown(solved.breakdown)
     say(f"{solved.variant} holds the exact policy at η = {', '.join(f'{eta:g}' for eta in solved.etas)}.")
     say(f"Next: {command(dir, 'robustness')}")
@@ -254,9 +238,7 @@ def run(
             [row.variant, ", ".join(f"{eta:g}" for eta in row.eta), *(f"{n:,}" for n in row[2:])]
             for row in study.work.itertuples(index=False)
         ]
-        show_table(
-            f"The work in {file}", ["variant", "η", "seeds", "steps", "agents to do", "settings"], rows
-        )
+        show_table(f"The work in {file}", ["variant", "η", "seeds", "steps", "agents to do", "settings"], rows)
         say(f"Nothing was changed. Next: {command(dir, 'run', file)}")
         return
     show_report(study.report)
@@ -270,6 +252,4 @@ def status(dir: shared.Dir = RESULTS) -> None:
     rows = [[row.variant, f"{row.eta:g}", *map(str, row[2:])] for row in table.itertuples(index=False)]
     show_table(f"Agents in {dir}", ["variant", "η", *table.columns[2:]], rows)
     if idle := int(table.interrupted.sum() + table.missing.sum()):
-        say(
-            f"Nothing is working on {counted(idle, 'agent')} now. Unless its command still runs, repeat that command."
-        )
+        say(f"Nothing is working on {counted(idle, 'agent')} now. Unless its command still runs, repeat that command.")

@@ -28,18 +28,12 @@ def blame(task_name: str, action: str) -> Iterator[None]:
         raise
     except Exception as error:
         file = task_name.rpartition(":")[0]
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file
-        ]
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
         place = f" at line {lines[-1]}" if lines else ""
         reason = str(error).partition("\n")[0].rstrip(".")
         traced = isinstance(error, jax.errors.JAXTypeError)
-        cure = (
-            " The task is traced by JAX: use jax.numpy and jnp.where, not NumPy and `if`." if traced else ""
-        )
-        raise InputError(
-            f"{task_name}: {action} failed{place} with {type(error).__name__}: {reason}.{cure}"
-        ) from error
+        cure = " The task is traced by JAX: use jax.numpy and jnp.where, not NumPy and `if`." if traced else ""
+        raise InputError(f"{task_name}: {action} failed{place} with {type(error).__name__}: {reason}.{cure}") from error
 
 
 def check_interface(task: Task) -> None:
@@ -94,14 +88,13 @@ def check_dynamics(task: Task) -> Any:
 
 
 def _check_alike(task_name: str, what: str, from_reset: Any, from_step: Any) -> None:
-    if jax.tree.structure(from_reset) != jax.tree.structure(from_step):
+    if len({jax.tree.structure(from_reset), jax.tree.structure(from_step)}) > 1:
         raise InputError(f"{task_name}: reset_env and step_env return a different kind of {what}.")
     for (path, a), b in zip(jax.tree.leaves_with_path(from_reset), jax.tree.leaves(from_step), strict=True):
         name = what + jax.tree_util.keystr(path)
         if a.size != b.size:
             raise InputError(
-                f"{task_name}: {name} has shape {a.shape} from reset_env but {b.shape} from step_env. "
-                "Make them agree."
+                f"{task_name}: {name} has shape {a.shape} from reset_env but {b.shape} from step_env. Make them agree."
             )
         if what == "state" and jnp.issubdtype(b.dtype, jnp.floating) > jnp.issubdtype(a.dtype, jnp.floating):
             raise InputError(

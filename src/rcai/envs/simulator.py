@@ -64,9 +64,7 @@ class Simulator:
         state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
         return Episode(state, _sense(key, obs, physics), jnp.int32(0), drawn, pending)
 
-    def step(
-        self, key: jax.Array, episode: Episode, action: Any, physics: Physics
-    ) -> tuple[Episode, Outcome]:
+    def step(self, key: jax.Array, episode: Episode, action: Any, physics: Physics) -> tuple[Episode, Outcome]:
         """Apply `action`, in the environment's units. The new episode holds the physical successor."""
         env, actions = self.task.env, self.task.actions
         queue = jnp.concatenate([episode.pending, actions.conform(action)[None]])

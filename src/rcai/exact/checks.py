@@ -51,9 +51,7 @@ def check_shape(name: str, array: np.ndarray, shape: tuple[int, ...], axes: str,
 def probabilities(name: str, array: np.ndarray) -> np.ndarray:
     """`array`, whose last axis must hold distributions, with their rounding removed."""
     for index in np.argwhere(array < 0)[:1]:
-        raise InputError(
-            f"{entry(name, index)} is {array[tuple(index)]:g}. A probability cannot be negative."
-        )
+        raise InputError(f"{entry(name, index)} is {array[tuple(index)]:g}. A probability cannot be negative.")
     sums = array.sum(-1)
     for index in np.argwhere(np.abs(sums - 1) > _ROUNDING)[:1]:
         raise InputError(f"{entry(name, index)} sums to {sums[tuple(index)]:.8g}. Each row must sum to 1.")
@@ -95,10 +93,6 @@ def check_risk(eta: float, epsilon: float, regularizer: str) -> None:
     if not math.isfinite(eta):
         raise InputError(f"eta must be finite, not {eta:g}.")
     if regularizer == "log-prob" and eta < -1 / epsilon:
-        raise InputError(
-            f"eta must be at least −1/ε = {-1 / epsilon:g}, not {eta:g}. Raise it, or lower epsilon."
-        )
+        raise InputError(f"eta must be at least −1/ε = {-1 / epsilon:g}, not {eta:g}. Raise it, or lower epsilon.")
     if regularizer == "renyi" and math.isclose(eta * epsilon, 1):
-        raise InputError(
-            f"Rényi-entropy regularisation is undefined at eta = 1/ε = {eta:g}. Use another eta."
-        )
+        raise InputError(f"Rényi-entropy regularisation is undefined at eta = 1/ε = {eta:g}. Use another eta.")

@@ -44,9 +44,7 @@ class GridSolution:
     """[*G, A]"""
 
 
-def solve_grid(
-    problem: GridProblem, eta: float, gamma: float, epsilon: float, tolerance: float = 1e-4
-) -> GridSolution:
+def solve_grid(problem: GridProblem, eta: float, gamma: float, epsilon: float, tolerance: float = 1e-4) -> GridSolution:
     """The stationary solution of Q = ρ_η(c + γV(x')), with V linear between grid points.
 
     Noise is integrated exactly over the cell around each point. Interpolation is not treated as
@@ -58,17 +56,13 @@ def solve_grid(
     if len(shape) > 2 or min(shape) < 2:
         raise InputError(f"A grid has one or two axes of at least two points each, not {shape}.")
     checks.check_shape("costs", problem.costs, (*shape, problem.costs.shape[-1]), "grid, action", None)
-    checks.check_shape(
-        "drift", problem.drift, (*problem.costs.shape, len(shape)), "grid, action, dimension", None
-    )
+    checks.check_shape("drift", problem.drift, (*problem.costs.shape, len(shape)), "grid, action, dimension", None)
     points = problem.drift.reshape(-1, len(shape))
 
     # The risk after a move depends on the drift alone, which may end outside the grid before clipping.
     reach = [_extended(axis, points[:, i]) if problem.noise else axis for i, axis in enumerate(problem.axes)]
     masses = [
-        _cell_masses(r, axis, problem.noise)
-        for r, axis in zip(reach, problem.axes, strict=True)
-        if problem.noise
+        _cell_masses(r, axis, problem.noise) for r, axis in zip(reach, problem.axes, strict=True) if problem.noise
     ]
     interpolate = _interpolation(reach, points)
 
@@ -103,9 +97,7 @@ def _cell_masses(means: np.ndarray, axis: np.ndarray, noise: float) -> np.ndarra
 def _interpolation(axes: list[np.ndarray], points: np.ndarray) -> sparse.csr_array:
     """The matrix that takes values on the grid to multilinear values at `points`, clipped to the grid."""
     shape = tuple(len(axis) for axis in axes)
-    position = np.stack(
-        [np.interp(points[:, i], axis, np.arange(len(axis))) for i, axis in enumerate(axes)], 1
-    )
+    position = np.stack([np.interp(points[:, i], axis, np.arange(len(axis))) for i, axis in enumerate(axes)], 1)
     corner = np.minimum(position.astype(np.int32), np.array(shape, np.int32) - 2)
     fraction = position - corner
     offsets = list(itertools.product((0, 1), repeat=len(axes)))

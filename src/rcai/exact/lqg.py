@@ -134,9 +134,7 @@ def _checked(
     final = np.zeros((nx, nx)) if terminal_cost is None else matrix("terminal_cost", terminal_cost)
     checks.check_shape("terminal_cost", final, (nx, nx), "states, states", None)
     checks.check_definite("terminal_cost", final, semi=True)
-    timed = {
-        name: np.broadcast_to(array, (horizon or 1, *array.shape[-2:])) for name, array in arrays.items()
-    }
+    timed = {name: np.broadcast_to(array, (horizon or 1, *array.shape[-2:])) for name, array in arrays.items()}
     return _Problem(**timed, terminal_cost=final, horizon=horizon, gamma=gamma)
 
 
@@ -166,11 +164,7 @@ def solve_lqg(
         K, S, Pi = problem.solve(eta)
     except (_Breakdown, np.linalg.LinAlgError):
         limit = problem.breakdown()
-        cause = (
-            ""
-            if limit > 0
-            else " B cannot steady an unstable mode of A, so the expected cost is infinite too."
-        )
+        cause = "" if limit > 0 else " B cannot steady an unstable mode of A, so the expected cost is infinite too."
         raise InputError(
             f"The risk is infinite at eta = {eta:g} (breakdown).{cause} The largest eta that works is {floored(limit)}."
         ) from None
@@ -188,9 +182,7 @@ def breakdown_eta(
     gamma: float = 1.0,
 ) -> float:
     """The largest η at which the risk is finite; infinity if it always is."""
-    return _checked(
-        {"A": A, "B": B, "Q": Q, "R": R, "Sigma": Sigma}, terminal_cost, horizon, gamma
-    ).breakdown()
+    return _checked({"A": A, "B": B, "Q": Q, "R": R, "Sigma": Sigma}, terminal_cost, horizon, gamma).breakdown()
 
 
 def floored(limit: float) -> str:

@@ -24,8 +24,7 @@ def _on_grid(weights: Any, state: jax.Array, key: jax.Array | None) -> jax.Array
     corner = jnp.minimum(position.astype(jnp.int32), top - 1)
     share = jnp.stack([1 - (position - corner), position - corner])
     here = sum(
-        share[i, 0] * share[j, 1] * logits[corner[0] + i, corner[1] + j]
-        for i, j in itertools.product((0, 1), repeat=2)
+        share[i, 0] * share[j, 1] * logits[corner[0] + i, corner[1] + j] for i, j in itertools.product((0, 1), repeat=2)
     )
     return weights["actions"][jnp.argmax(here) if key is None else jax.random.categorical(key, here)]
 

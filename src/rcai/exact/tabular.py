@@ -37,9 +37,7 @@ class _Problem(NamedTuple):
     horizon: int | None
     gamma: float
 
-    def backward(
-        self, eta: float, value_of: Callable[[int, np.ndarray], np.ndarray]
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def backward(self, eta: float, value_of: Callable[[int, np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """V and Q, where Q_t = c_t + ρ_η(γ V_{t+1}(x')) and V_t = value_of(t, Q_t)."""
 
         def q_at(t: int, later: np.ndarray) -> np.ndarray:
@@ -64,9 +62,7 @@ def _checked(
 ) -> _Problem:
     p, c = checks.numbers("transitions", transitions), checks.numbers("costs", costs)
     if p.ndim < 3:
-        raise InputError(
-            f"transitions has shape {p.shape}. It must have the axes [state, action, next state]."
-        )
+        raise InputError(f"transitions has shape {p.shape}. It must have the axes [state, action, next state].")
     states, actions = p.shape[-3:-1]
     checks.check_horizon(horizon, gamma, terminal_cost, states * actions)
     checks.check_shape("transitions", p, (states, actions, states), "state, action, next state", horizon)

@@ -65,9 +65,7 @@ def cliff_problem(task: Task, shape: tuple[int, int], per_axis: int) -> tuple[Gr
     return problem, actions
 
 
-def _grid_weights(
-    problem: GridProblem, actions: np.ndarray, eta: float, gamma: float, epsilon: float
-) -> Weights:
+def _grid_weights(problem: GridProblem, actions: np.ndarray, eta: float, gamma: float, epsilon: float) -> Weights:
     q = solve_grid(problem, eta, gamma, epsilon).q_values
     first, last = np.array([axis[[0, -1]] for axis in problem.axes]).T
     return {

@@ -138,9 +138,7 @@ class BatchStore:
     def _publish(self, batch: Batch, log: Arrays) -> None:
         agents, training = self._parts(batch)
         steps = log.get("step", np.zeros(0, np.int64))
-        table = identify(batch.variant, batch.agents, len(steps)) | {
-            "step": np.tile(steps, len(batch.agents))
-        }
+        table = identify(batch.variant, batch.agents, len(steps)) | {"step": np.tile(steps, len(batch.agents))}
         table |= {name: log.get(name, np.zeros(0)).astype(np.float64).ravel() for name in LOG_COLUMNS}
         files.write_table(training, pa.table(table))
         files.write_table(agents, self._agents_table(batch))  # last, since `_is_published` trusts it

@@ -9,10 +9,10 @@ HIDDEN_WEIGHT = 0.1
 
 
 def cap_warnings(variant: Variant, training: pd.DataFrame) -> list[str]:
-    """One sentence for each η at which the median seed is biased, over the last quarter of the run."""
+    """One sentence for each η at which the median seed is biased, over the last fifth of the run."""
     if training.empty:
         return []
-    late = training[(training.variant == variant.name) & (training.step > 0.75 * variant.settings["steps"])]
+    late = training[(training.variant == variant.name) & (training.step > 0.8 * variant.settings["steps"])]
     medians = late.groupby(["eta", "seed"])[["cap_rate", "cap_bias"]].mean().groupby("eta").median()
     return [
         f"{variant.name} at η = {eta:g}: the cap on ηδ bound on {100 * rate:.2g}% of samples late in training, and "

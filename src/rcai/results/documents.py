@@ -61,9 +61,7 @@ def latex(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
             rf"\caption{{{text(table.title)}}} \\",
             *(r"\toprule", header, r"\midrule\endhead", *rows, r"\bottomrule", r"\end{longtable}}", ""),
         ]
-    return "\n".join(
-        [*lines, r"\begin{itemize}", *(rf"\item {text(note)}" for note in notes), r"\end{itemize}", ""]
-    )
+    return "\n".join([*lines, r"\begin{itemize}", *(rf"\item {text(note)}" for note in notes), r"\end{itemize}", ""])
 
 
 def heading(what: str, variant: str, eval_seed: int, deterministic: bool) -> str:

@@ -58,9 +58,7 @@ def list_evaluations(folder: Folder, variants: Sequence[Variant]) -> list[Evalua
         for path in folder.table("robustness.parquet").glob(f"{files.slug(variant.name)}.*.parquet"):
             with files.reading(path, _CURE):
                 header = json.loads(pq.read_schema(path).metadata[b"rcai"])
-                found.append(
-                    Evaluation(path, variant, Way(*header["way"]), header["varied"], header["episodes"])
-                )
+                found.append(Evaluation(path, variant, Way(*header["way"]), header["varied"], header["episodes"]))
     names = varied_names(found)
     return sorted(found, key=lambda e: (variants.index(e.variant), e.way, [e.value(name) for name in names]))
 

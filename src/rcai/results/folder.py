@@ -42,7 +42,7 @@ class Variant:
 
 
 def check_name(name: str) -> None:
-    if not name.strip() or not name.isprintable() or len(name) > MAX_NAME_LENGTH:
+    if not isinstance(name, str) or not name.strip() or not name.isprintable() or len(name) > MAX_NAME_LENGTH:
         raise InputError(f"A variant's name is 1 to {MAX_NAME_LENGTH} printable characters, not {name!r}.")
 
 

@@ -45,9 +45,7 @@ def check_report_options(metric: Sequence[str], tail: float, risk_eta: float, ba
         if name not in METRICS:
             raise unknown("metric", name, METRICS)
     if not 0 < tail <= 1:
-        raise InputError(
-            f"tail is the share of episodes that CVaR averages: above 0 and at most 1, not {tail:g}."
-        )
+        raise InputError(f"tail is the share of episodes that CVaR averages: above 0 and at most 1, not {tail:g}.")
     if not (math.isfinite(risk_eta) and math.isfinite(baseline_eta)):
         raise InputError("risk_eta and baseline_eta must be finite.")
 
@@ -87,8 +85,7 @@ def report(
     tables = _tables(summary, comparisons)
     notes = _method_notes(summary, comparisons) + _advice(folder, variants, cells, lacking, baseline_eta)
     paths = [
-        folder.path / "report" / name
-        for name in ("report.md", "report.tex", "summary.parquet", "comparisons.parquet")
+        folder.path / "report" / name for name in ("report.md", "report.tex", "summary.parquet", "comparisons.parquet")
     ]
     files.write_bytes(paths[0], documents.markdown("rcai report", tables, notes).encode())
     files.write_bytes(paths[1], documents.latex(tables, notes).encode())
@@ -138,11 +135,10 @@ def _tables(summary: pd.DataFrame, comparisons: pd.DataFrame) -> list[TextTable]
         tables.append(TextTable(documents.heading("Cost of", *key), header, rows))
         if key in compared:
             first = compared[key].iloc[0]
-            title = f"{key[0]} against {'its own' if first.baseline == key[0] else first.baseline + ' at'} η = {number(first.baseline_eta)}"
+            whose = "its own" if first.baseline == key[0] else f"{first.baseline} at"
+            title = f"{key[0]} against {whose} η = {number(first.baseline_eta)}"
             header = ["setting", "η", "metric", "difference", "interval", "verdict"]
-            tables.append(
-                TextTable(title, header, [_verdict_row(row) for row in compared[key].to_dict("records")])
-            )
+            tables.append(TextTable(title, header, [_verdict_row(row) for row in compared[key].to_dict("records")]))
     return tables
 
 
@@ -185,9 +181,7 @@ def _method_notes(summary: pd.DataFrame, comparisons: pd.DataFrame) -> list[str]
     return notes
 
 
-def _advice(
-    folder: Folder, variants: list[Variant], cells: list[Cell], lacking: list[str], eta: float
-) -> list[str]:
+def _advice(folder: Folder, variants: list[Variant], cells: list[Cell], lacking: list[str], eta: float) -> list[str]:
     """What is absent from the report, with the command that adds it; and what the training log warns of."""
     notes, known = [], folder.variants()
     agents = read_table(folder, "agents", list(known.values()))
@@ -199,9 +193,7 @@ def _advice(
             seeds = ("--seeds", max(2, own.seed.nunique()))
             train = command(folder.path, "train", "--like", name, "--eta", number(eta), *seeds)
             cure = f"Train one with {train} and then repeat rcai robustness"
-        notes.append(
-            f"Some rows have no verdict, for want of the baseline η = {number(eta)} of {name}. {cure}."
-        )
+        notes.append(f"Some rows have no verdict, for want of the baseline η = {number(eta)} of {name}. {cure}.")
     for variant in variants:
         own = agents[agents.variant == variant.name]
         counts: dict[Path, int] = {}

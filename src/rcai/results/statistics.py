@@ -58,9 +58,7 @@ class Comparison(NamedTuple):
     """About how many seeds on each side would give a verdict; NaN if there is one."""
 
 
-def compare(
-    candidate: np.ndarray, baseline: np.ndarray, alpha: float, exact_baseline: bool = False
-) -> Comparison:
+def compare(candidate: np.ndarray, baseline: np.ndarray, alpha: float, exact_baseline: bool = False) -> Comparison:
     """Mann–Whitney's test of per-seed costs, and the interval that inverts it. NaN ranks worst.
 
     On equal populations of any shape it finds a difference with probability at most `alpha`.
@@ -72,9 +70,7 @@ def compare(
     cut = _cut(len(x), 0 if exact_baseline else len(y), alpha)
     ranks = [max(cut - 1, 0), (pairs.size - 1) // 2, pairs.size // 2, pairs.size - max(cut, 1)]
     pairs.partition(ranks)
-    low, below, above, high = (
-        math.copysign(math.inf, d) if abs(d) > _WORST / 2 else d for d in pairs[ranks].tolist()
-    )
+    low, below, above, high = (math.copysign(math.inf, d) if abs(d) > _WORST / 2 else d for d in pairs[ranks].tolist())
     difference = (below + above) / 2
 
     fewest = next(n for n in range(2, 100) if _cut(n, 0 if exact_baseline else n, alpha))
@@ -84,9 +80,7 @@ def compare(
         return Comparison("better" if high < 0 else "worse", difference, low, high, math.nan)
     # Noether's sample size, if the share of pairs that the candidate loses stays as observed
     z = special.ndtri(1 - alpha / 2) + special.ndtri(POWER)
-    needed = (
-        math.inf if losing == 0.5 else math.ceil(z**2 / ((4 if exact_baseline else 6) * (losing - 0.5) ** 2))
-    )
+    needed = math.inf if losing == 0.5 else math.ceil(z**2 / ((4 if exact_baseline else 6) * (losing - 0.5) ** 2))
     return Comparison("not resolved", difference, low, high, max(needed, min(len(x), len(y)) + 1))
 
 

@@ -95,9 +95,7 @@ def summarise(cells: Sequence[Cell]) -> pd.DataFrame:
             "episodes": cell.evaluation.episodes,
         }
         estimates: dict[str, Any] = {name: statistics.mean_interval(cell.metrics[name]) for name in METRICS}
-        for name, (centre, half) in (
-            estimates | {"iqm": statistics.interquartile_mean(cell.metrics["mean"])}
-        ).items():
+        for name, (centre, half) in (estimates | {"iqm": statistics.interquartile_mean(cell.metrics["mean"])}).items():
             row |= {
                 name: float(centre),
                 f"{name}_low": float(centre - half),

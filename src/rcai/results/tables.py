@@ -9,9 +9,7 @@ import pyarrow.parquet as pq
 from rcai.results import files
 from rcai.results.folder import Folder, Variant
 
-_REBUILD = (
-    "Repeat the `rcai train` or `rcai solve` that made it: the table is rebuilt, and nothing is retrained."
-)
+_REBUILD = "Repeat the `rcai train` or `rcai solve` that made it: the table is rebuilt, and nothing is retrained."
 _REEVALUATE = "Repeat `rcai robustness`, which writes it again."
 _CURES = {"agents": _REBUILD, "training": _REBUILD, "gains": _REEVALUATE, "paths": _REEVALUATE}
 

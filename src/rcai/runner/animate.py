@@ -53,9 +53,7 @@ def animate(
             lowest = next((s for e, s in held if e == value), 0)
             chosen.append((value, lowest if seed is None or each.is_exact else seed, each.name))
     if not 0 < len(chosen) <= MAX_PANELS:
-        raise InputError(
-            f"A GIF has 1 to {MAX_PANELS} panels, not {len(chosen)}. Choose with --eta and --variant."
-        )
+        raise InputError(f"A GIF has 1 to {MAX_PANELS} panels, not {len(chosen)}. Choose with --eta and --variant.")
 
     clips = []
     for each, (value, trained_seed), policy in [find_policy(folder, *choice) for choice in chosen]:
@@ -64,9 +62,7 @@ def animate(
             simulator, policy.actor, not deterministic, policy.weights, physics, np.uint32(eval_seed), 1
         )[0]
         states = np.asarray(cliff.locate(obs) if each.env == "cliff" else obs)
-        clips.append(
-            Clip(each.name if each.is_exact else f"{each.name}, seed {trained_seed}", value, states, physics)
-        )
+        clips.append(Clip(each.name if each.is_exact else f"{each.name}, seed {trained_seed}", value, states, physics))
     caption = f"{setting_label(dict(env_params or {}))}; evaluation seed {eval_seed}"
     files.write_bytes(path, gif(envs[0], clips, caption))
     return path

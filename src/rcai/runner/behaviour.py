@@ -33,10 +33,7 @@ def gain_of(policy: Policy) -> float:
 
 def _record_gains(store: BatchStore, task: Task) -> None:
     actor, settings = Actor.of(store.variant), store.variant.settings
-    gains = {
-        agent: gain_of(Policy(actor, weights)) if weights else np.nan
-        for agent, weights in ended_agents(store)
-    }
+    gains = {agent: gain_of(Policy(actor, weights)) if weights else np.nan for agent, weights in ended_agents(store)}
     horizon = task.horizon if settings["gamma"] == 1 else None
 
     def exact(eta: float) -> float:
@@ -55,9 +52,7 @@ def _record_gains(store: BatchStore, task: Task) -> None:
     agents = tuple(sorted(gains))
     optimum = {eta: exact(eta) for eta in {eta for eta, _ in agents}}
     columns = {"gain": [gains[agent] for agent in agents], "exact_gain": [optimum[eta] for eta, _ in agents]}
-    write_variant_part(
-        store.folder, "gains", store.variant, identify(store.variant.name, agents, 1) | columns
-    )
+    write_variant_part(store.folder, "gains", store.variant, identify(store.variant.name, agents, 1) | columns)
 
 
 def _record_paths(store: BatchStore, task: Task, way: Way) -> None:

@@ -52,15 +52,11 @@ class Slurm:
         if self.partition is not None and not str(self.partition).isprintable():
             raise InputError(f"{self.partition!r} is not the name of a partition.")
         if set(str(jobs_folder(folder))) & set("%\\"):
-            raise InputError(
-                f"Slurm reads % and \\ in a path as patterns. Use another --dir than {folder.path}."
-            )
+            raise InputError(f"Slurm reads % and \\ in a path as patterns. Use another --dir than {folder.path}.")
         if importlib.util.find_spec("submitit") is None:
             raise InputError("Submitting to Slurm needs submitit. Install rcai with its extra `slurm`.")
         if not (shutil.which("sbatch") and shutil.which("squeue")):
-            raise InputError(
-                "sbatch and squeue are not on the PATH. Run this on a login node, or without Slurm."
-            )
+            raise InputError("sbatch and squeue are not on the PATH. Run this on a login node, or without Slurm.")
 
 
 class Job:
@@ -108,9 +104,7 @@ def live_jobs(folder: Folder) -> dict[str, tuple[str, list[Agent]]]:
     arguments = ["squeue", "--noheader", "--array", "--format=%i", f"--name={_job_name(folder)}"]
     listed = subprocess.run(arguments, capture_output=True, text=True, check=False)
     if listed.returncode:
-        raise RunError(
-            f"squeue failed: {listed.stderr.strip()}. Any jobs go on; try again when Slurm answers."
-        )
+        raise RunError(f"squeue failed: {listed.stderr.strip()}. Any jobs go on; try again when Slurm answers.")
     return {job: recorded[job] for job in listed.stdout.split() if job in recorded}
 
 
@@ -121,9 +115,7 @@ def submit(store: BatchStore, agents: Sequence[Agent], request: "Request", slurm
     folder, name, wanted = store.folder, store.variant.name, set(agents)
     with folder.locked("submit"):
         live = {
-            job: held
-            for job, (variant, held) in live_jobs(folder).items()
-            if variant == name and wanted & set(held)
+            job: held for job, (variant, held) in live_jobs(folder).items() if variant == name and wanted & set(held)
         }
         taken = set().union(*live.values())
         free = [agent for agent in agents if agent not in taken]
@@ -136,14 +128,11 @@ def submit(store: BatchStore, agents: Sequence[Agent], request: "Request", slurm
                 executor = make_executor(folder, slurm)
                 with executor.batch():
                     jobs = [
-                        executor.submit(Job(), str(folder.path.resolve()), name, share, request)
-                        for share in shares
+                        executor.submit(Job(), str(folder.path.resolve()), name, share, request) for share in shares
                     ]
         except FailedJobError as error:
             reason = " ".join(str(error).split())
-            raise RunError(
-                f"Slurm refused the jobs: {reason}. Check the partition, time limit and GPUs."
-            ) from error
+            raise RunError(f"Slurm refused the jobs: {reason}. Check the partition, time limit and GPUs.") from error
         for job, share in zip(jobs, shares, strict=True):
             record_job(folder, job.job_id, name, share)
     return [*live, *(job.job_id for job in jobs)]

@@ -48,9 +48,7 @@ def compile_for_agents(
     batched = jax.vmap(function, (0,) * len(own) + (None,) * len(shared))
     specs = (each.spec,) * len(own) + (every.spec,) * len(shared)
     sharded = jax.shard_map(batched, mesh=each.mesh, in_specs=specs, out_specs=each.spec, check_vma=False)
-    wave = jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct((len(devices) * width, *x.shape), x.dtype, sharding=each), own
-    )
+    wave = jax.tree.map(lambda x: jax.ShapeDtypeStruct((len(devices) * width, *x.shape), x.dtype, sharding=each), own)
     return jax.jit(sharded, out_shardings=each).lower(*wave, *shared).compile()
 
 

@@ -56,12 +56,8 @@ class _Rollout:
 
     def step(self, carry: tuple[Episode, jax.Array, jax.Array], t: jax.Array) -> tuple[Any, Any]:
         episode, cost, ended = carry
-        action = self.act(
-            self.weights, episode.obs, jax.random.fold_in(self.action_key, t) if self.sampled else None
-        )
-        after, outcome = self.simulator.step(
-            jax.random.fold_in(self.env_key, t), episode, action, self.physics
-        )
+        action = self.act(self.weights, episode.obs, jax.random.fold_in(self.action_key, t) if self.sampled else None)
+        after, outcome = self.simulator.step(jax.random.fold_in(self.env_key, t), episode, action, self.physics)
         carry = choose(ended, carry, (after, cost + outcome.cost, outcome.done))
         return carry, carry[0].obs
 
@@ -112,9 +108,7 @@ def evaluate(
     def act(_: None, obs: Any, key: jax.Array | None) -> Any:
         action = jnp.asarray(policy(obs, key))  # type: ignore[arg-type]
         if action.size != simulator.task.actions.idle().size:
-            raise InputError(
-                f"{env} takes actions of shape {simulator.task.actions.shape}, not {action.shape}."
-            )
+            raise InputError(f"{env} takes actions of shape {simulator.task.actions.shape}, not {action.shape}.")
         return action
 
     costs = jax.jit(partial(block_costs, simulator, act, True, None))

@@ -81,14 +81,12 @@ class BatchRun:
         saved = self.store.load(self.batch, "state")
 
         def leaf(path: Any, shape: Any) -> Any:
-            array = saved[_name(path)]
+            array: Any = saved[_name(path)]
             return jax.random.wrap_key_data(array) if _is_key(shape) else array
 
         waves = self._scatter(jax.tree.map_with_path(leaf, self.shapes))
         iteration = math.ceil(self.batch.steps / self.learner.stride)
-        return Snapshot(
-            iteration, waves, self.store.load(self.batch, "log"), np.array(self.batch.diverged_at)
-        )
+        return Snapshot(iteration, waves, self.store.load(self.batch, "log"), np.array(self.batch.diverged_at))
 
     def _checkpoint(self, now: Snapshot) -> None:
         state = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(self._gather(now.waves))}
@@ -117,9 +115,7 @@ class BatchRun:
 
     def _record(self, now: Snapshot, finished: bool) -> Batch:
         diverged_at = tuple(now.diverged_at.tolist())
-        return dataclasses.replace(
-            self.batch, steps=self._steps(now), finished=finished, diverged_at=diverged_at
-        )
+        return dataclasses.replace(self.batch, steps=self._steps(now), finished=finished, diverged_at=diverged_at)
 
     def _scatter(self, tree: Any) -> tuple[Any, ...]:
         """Arrays with a row per agent → one tree per wave. Copies of the last agent fill the last wave."""

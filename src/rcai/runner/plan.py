@@ -39,8 +39,8 @@ class Request(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     eta: tuple[float, ...]
-    seeds: int = Field(ge=1, le=MAX_SEEDS)
-    first_seed: int = Field(ge=0, lt=2**32 - MAX_SEEDS)
+    seeds: int = Field(10, ge=1, le=MAX_SEEDS)
+    first_seed: int = Field(0, ge=0, lt=2**32 - MAX_SEEDS)
     width: int | None = Field(None, ge=1)
     agents_per_batch: int | None = Field(None, ge=1)
     log_every: int | None = Field(None, ge=1)
@@ -75,11 +75,9 @@ def plan_training(folder: Folder, options: Mapping[str, Any]) -> Plan:
     name, eta = given.pop("name", None), distinct_etas(given.pop("eta", 0.0))
     with explained():
         layout = {key: given.pop(key) for key in Request.model_fields if key in given}
-        request = Request(**{"eta": eta, "seeds": 10, "first_seed": 0} | layout)
+        request = Request(eta=eta, **layout)
     if request.seeds * len(eta) > MAX_AGENTS:
-        raise InputError(
-            f"{request.seeds * len(eta):,} agents are over the limit of {MAX_AGENTS:,} a command."
-        )
+        raise InputError(f"{request.seeds * len(eta):,} agents are over the limit of {MAX_AGENTS:,} a command.")
     if (loss := str(given.get("loss", "stable"))) not in LOSSES:
         raise unknown("loss", loss, LOSSES)
 
@@ -104,9 +102,7 @@ def plan_training(folder: Folder, options: Mapping[str, Any]) -> Plan:
     task = task.with_parameters(settings.env_params)
     requested = request.model_dump(mode="json", include={"eta", "first_seed", "seeds"})
     policy = {"kind": "network", "activation": settings.activation, "precision": settings.precision}
-    variant = new_variant(
-        derived if name is None else name, settings.model_dump(mode="json"), task, policy, requested
-    )
+    variant = new_variant(derived if name is None else name, settings.model_dump(mode="json"), task, policy, requested)
     return Plan(place(folder, variant, name is None), source, request, name is None)
 
 
@@ -154,13 +150,12 @@ def new_variant(
     libraries = ("jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
     packages = {"rcai": rcai.__version__} | {library: version(library) for library in libraries}
     parameters = task.parameters | dict.fromkeys(PERTURBATIONS, 0.0)
-    return Variant(
-        name, settings, parameters, policy, packages, devices.describe(jax.local_devices()), [requested]
-    )
+    return Variant(name, settings, parameters, policy, packages, devices.describe(jax.local_devices()), [requested])
 
 
 def place(folder: Folder, variant: Variant, name_is_derived: bool) -> Variant:
     """Give `variant` the name under which it joins the folder, so that none is pooled or overwritten."""
+    check_name(variant.name[:MAX_NAME_LENGTH] if name_is_derived else variant.name)
     known = folder.variants()
     same = [name for name, other in known.items() if not _differences(other, variant)]
     name = variant.name
@@ -168,7 +163,6 @@ def place(folder: Folder, variant: Variant, name_is_derived: bool) -> Variant:
         name = same[0]
     elif name_is_derived and name not in same and (name in known or len(name) > MAX_NAME_LENGTH):
         name = f"{name[: MAX_NAME_LENGTH - 11]}-{files.digest(variant.settings)}"
-    check_name(name)
     if name in known and name not in same:
         raise InputError(
             f"The variant '{name}' exists with other settings ({', '.join(_differences(known[name], variant))}). "
@@ -178,22 +172,16 @@ def place(folder: Folder, variant: Variant, name_is_derived: bool) -> Variant:
 
 
 def _differences(old: Variant, new: Variant) -> list[str]:
-    before, after = (
-        v.settings if v.is_exact else Settings(**v.settings).model_dump(mode="json") for v in (old, new)
-    )
+    before, after = (v.settings if v.is_exact else Settings(**v.settings).model_dump(mode="json") for v in (old, new))
     keys = ["algo"] if old.is_exact != new.is_exact else before
     return [
-        "the environment file was edited"
-        if key == "env_hash"
-        else f"{key} is {before[key]}, not {after.get(key)}"
+        "the environment file was edited" if key == "env_hash" else f"{key} is {before[key]}, not {after.get(key)}"
         for key in keys
         if before[key] != after.get(key)
     ]
 
 
-def lay_out(
-    learner: Learner, hyper: Hyper, request: Request, machine: list[jax.Device], count: int
-) -> Layout:
+def lay_out(learner: Learner, hyper: Hyper, request: Request, machine: list[jax.Device], count: int) -> Layout:
     """Size vmaps and batches for `count` agents, and refuse work of which not even one agent fits."""
     need, have = bytes_per_agent(learner, hyper), devices.memory(machine)
     asked = request.seeds * len(request.eta)

@@ -104,20 +104,14 @@ def find_policy(
         etas, seeds = (sorted({b.agents[i][k] for _, b, i in among}) for k in (0, 1))
         names = ", ".join(dict.fromkeys(f"'{store.variant.name}'" for store, _, _ in among))
         choice = (
-            f"variant {names}; eta {', '.join(map(str, etas))}; seed {seeds[0]} to {seeds[-1]}"
-            if among
-            else "none"
+            f"variant {names}; eta {', '.join(map(str, etas))}; seed {seeds[0]} to {seeds[-1]}" if among else "none"
         )
         found = "Several agents fit" if fits else f"{folder.path} has no agent with eta={eta} and seed={seed}"
         raise InputError(f"{found}. Choose one from: {choice}.")
     store, batch, i = fits[0]
     (eta, seed), status = batch.agents[i], batch.statuses()[i]
     if status != "done":
-        state = (
-            "diverged, so it has no policy"
-            if status == "diverged"
-            else "is unfinished. Repeat its `rcai train`"
-        )
+        state = "diverged, so it has no policy" if status == "diverged" else "is unfinished. Repeat its `rcai train`"
         raise InputError(f"The agent with eta={eta} and seed={seed} {state}.")
     weights = {name: array[i] for name, array in store.load(batch, "policy").items()}
     return store.variant, (eta, seed), Policy(Actor.of(store.variant), weights)

@@ -57,11 +57,7 @@ def solve_file(
             f"{path} lacks {', '.join(missing)}. A tabular problem has transitions and costs; "
             "an LQG problem has A, B, Q, R and Sigma."
         )
-    given |= {
-        key: value
-        for key, value in (("eta", eta), ("gamma", gamma), ("epsilon", epsilon))
-        if value is not None
-    }
+    given |= {key: value for key, value in (("eta", eta), ("gamma", gamma), ("epsilon", epsilon)) if value is not None}
     with explained(f"{path}: "):
         options = _Options(**given)
     arrays = {key: given.get(key) for key in (*_ARRAYS[kind], "terminal_cost")}
@@ -74,9 +70,7 @@ def solve_file(
             rows.insert(0, "eta", value)
             parts.setdefault(table, []).append(rows)
     tables = {table: pd.concat(frames, ignore_index=True) for table, frames in parts.items()}
-    breakdown = (
-        breakdown_eta(**arrays, horizon=options.horizon, gamma=options.gamma) if kind == "lqg" else None
-    )  # type: ignore[arg-type]
+    breakdown = breakdown_eta(**arrays, horizon=options.horizon, gamma=options.gamma) if kind == "lqg" else None  # type: ignore[arg-type]
 
     folder.create()
     directory = folder.path / "solutions" / files.slug(name)
@@ -85,9 +79,7 @@ def solve_file(
     return SolvedFile(tables, directory, breakdown)
 
 
-def _solve(
-    kind: str, problem: dict[str, Any], eta: float
-) -> dict[str, tuple[np.ndarray, tuple[str, ...], str]]:
+def _solve(kind: str, problem: dict[str, Any], eta: float) -> dict[str, tuple[np.ndarray, tuple[str, ...], str]]:
     """Each table's array, the names of its axes after time, and the name of its values."""
     if kind == "tabular":
         mdp = solve_tabular(**problem, eta=eta)

@@ -39,9 +39,7 @@ def build(settings: Settings, task: Task) -> tuple[Learner, Hyper]:
         value_network=settings.value_network,
     )
     learner = LEARNERS[settings.algo](design)
-    real = {
-        name: np.float32(getattr(settings, name)) for name in ("lr", "lr_decay", "gamma", "epsilon", "tau")
-    }
+    real = {name: np.float32(getattr(settings, name)) for name in ("lr", "lr_decay", "gamma", "epsilon", "tau")}
     iterations = np.int32(math.ceil(settings.steps / learner.stride))
     return learner, Hyper(np.float32(0), iterations, np.int32(settings.warmup), physics=physics, **real)
 
@@ -76,9 +74,7 @@ def advance_agent(learner: Learner, carry: Carry, hyper: Hyper, start: jax.Array
 @cache
 def agent_shapes(learner: Learner, physics: tuple[str, ...]) -> Carry:
     """The shapes of one agent's arrays, found without computing or allocating anything."""
-    return jax.eval_shape(
-        lambda hyper: start_agent(learner, jnp.uint32(0), hyper.eta, hyper), _blank(physics)
-    )
+    return jax.eval_shape(lambda hyper: start_agent(learner, jnp.uint32(0), hyper.eta, hyper), _blank(physics))
 
 
 def _blank(physics: tuple[str, ...]) -> Hyper:
@@ -89,9 +85,7 @@ def _blank(physics: tuple[str, ...]) -> Hyper:
 def bytes_per_agent(learner: Learner, hyper: Hyper) -> int:
     """An estimate: the state before and after a chunk and as saved, and an update's activations."""
     design = learner.design
-    state = sum(
-        x.size * x.dtype.itemsize for x in jax.tree.leaves(agent_shapes(learner, tuple(hyper.physics)))
-    )
+    state = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(agent_shapes(learner, tuple(hyper.physics))))
     per_sample = 8 * sum(design.hidden) + 4 * design.simulator.obs_size + 200 * design.distribution.size
     return int(4 * state + 4 * learner.samples * per_sample)
 
@@ -100,28 +94,24 @@ def bytes_per_agent(learner: Learner, hyper: Hyper) -> int:
 class Program:
     """Compiled functions of one wave: `width` agents on each device."""
 
-    start: Callable[[Any, Any, Hyper], Carry]
-    advance: Callable[[Carry, Hyper, Any, Any], Carry]
+    start: Callable[..., Carry]
+    """(seeds, etas, hyper)"""
+    advance: Callable[..., Carry]
+    """(wave, hyper, first iteration, end)"""
     per_agent: NamedSharding
     shared: NamedSharding
     size: int
 
 
 @cache
-def compile_program(
-    learner: Learner, physics: tuple[str, ...], devices: tuple[jax.Device, ...], width: int
-) -> Program:
+def compile_program(learner: Learner, physics: tuple[str, ...], devices: tuple[jax.Device, ...], width: int) -> Program:
     agent, hyper, step = agent_shapes(learner, physics), _blank(physics), np.int32(0)
 
     def both() -> tuple[Any, Any]:
         with ThreadPoolExecutor(1) as pool:
             own = agent.seed, agent.eta
-            start = pool.submit(
-                compile_for_agents, partial(start_agent, learner), devices, width, own, (hyper,)
-            )
-            advance = compile_for_agents(
-                partial(advance_agent, learner), devices, width, (agent,), (hyper, step, step)
-            )
+            start = pool.submit(compile_for_agents, partial(start_agent, learner), devices, width, own, (hyper,))
+            advance = compile_for_agents(partial(advance_agent, learner), devices, width, (agent,), (hyper, step, step))
             return start.result(), advance
 
     return Program(*interruptibly(both), *agent_mesh(devices), len(devices) * width)

@@ -70,13 +70,9 @@ def robustness(
     ]
     tasks = {name: task_of(s.variant, folder.source(s.variant)) for name, s in stores.items() if agents[name]}
     if not tasks:
-        raise InputError(
-            f"No agent in {folder.path} has finished. Repeat `rcai train`, which continues them."
-        )
+        raise InputError(f"No agent in {folder.path} has finished. Repeat `rcai train`, which continues them.")
     grids = plan_grids(tasks, {name: len(agents[name]) for name in tasks}, lengths, vary, episodes)
-    notes += [
-        f"{name} is left out: its task lacks a varied parameter." for name in tasks if name not in grids
-    ]
+    notes += [f"{name} is left out: its task lacks a varied parameter." for name in tasks if name not in grids]
 
     folder.create()
     add_columns(folder, [key for grid in grids.values() for key in grid[0]])
@@ -117,9 +113,7 @@ def plan_grids(
     given = [*([] if lengths is None else [("length", lengths)]), *(vary or {}).items()]
     axes = [(name, distinct(name, values)) for name, values in given]
     if (size := math.prod(len(values) for _, values in axes)) > MAX_SETTINGS:
-        raise InputError(
-            f"That grid has {size:,} settings, over the limit of {MAX_SETTINGS:,}. Use fewer values."
-        )
+        raise InputError(f"That grid has {size:,} settings, over the limit of {MAX_SETTINGS:,}. Use fewer values.")
     grids, refusals = {}, []
     for variant, task in tasks.items():
         own = axes or ([("length", PAPER_LENGTHS)] if task.name == "pendulum" else [])
@@ -130,9 +124,7 @@ def plan_grids(
             continue
         if len(set(names)) < len(names):
             raise InputError(f"{max(names, key=names.count)} is varied twice. Give its values in one place.")
-        grids[variant] = [
-            dict(zip(names, point, strict=True)) for point in itertools.product(*(v for _, v in own))
-        ]
+        grids[variant] = [dict(zip(names, point, strict=True)) for point in itertools.product(*(v for _, v in own))]
     if not grids:
         raise refusals[0]
 
@@ -181,12 +173,8 @@ def _evaluate(
 
     while wave := list(itertools.islice(policies, size)):
         padded = [weights for _, weights in wave] + [wave[-1][1]] * (size - len(wave))
-        stacked = jax.device_put(
-            jax.tree.map(lambda *x: np.stack(x), *padded), devices.agent_mesh(machine)[0]
-        )
-        costs = np.concatenate(
-            [program(stacked, physics, np.uint32(way.eval_seed), block) for block in blocks], 1
-        )
+        stacked = jax.device_put(jax.tree.map(lambda *x: np.stack(x), *padded), devices.agent_mesh(machine)[0])
+        costs = np.concatenate([program(stacked, physics, np.uint32(way.eval_seed), block) for block in blocks], 1)
         yield {agent: costs[i, :episodes] for i, (agent, _) in enumerate(wave)}
 
 
@@ -212,6 +200,4 @@ def _program(
     weights = {name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in shapes}
     shared = dict.fromkeys(physics, np.float32(0)), np.uint32(0), np.zeros(block, np.uint32)
     costs = partial(block_costs, simulator, actor, sampled)
-    return devices.interruptibly(
-        lambda: devices.compile_for_agents(costs, machine, width, (weights,), shared)
-    )
+    return devices.interruptibly(lambda: devices.compile_for_agents(costs, machine, width, (weights,), shared))

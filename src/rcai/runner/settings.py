@@ -42,13 +42,13 @@ class Settings(BaseModel):
 
 PRESETS: dict[str, dict[str, Any]] = {
     "fast": {
-        "steps": 20_000,
+        "steps": 10_000,
         "hidden": (64, 64),
         "batch_size": 128,
-        "lr": 1e-3,
-        "lr_decay": 0.05,
-        "gamma": 0.99,
-        "tau": 0.005,
+        "lr": 3e-3,
+        "lr_decay": 0.02,
+        "gamma": 0.98,
+        "tau": 0.02,
     },
     "paper": {
         "steps": 50_000,
@@ -76,9 +76,9 @@ ALGORITHM_DEFAULTS: dict[str, dict[str, Any]] = {
 
 # A step count or a batch size means something else to each algorithm, so a task has defaults for each.
 TASK_DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
-    ("lqg", "rsac"): {"gamma": 0.9, "steps": 20_000, "batch_size": 128},
+    ("lqg", "rsac"): {"gamma": 0.9, "steps": 40_000, "batch_size": 64},
     ("lqg", "rspg"): {"gamma": 0.9, "steps": 1_280_000, "batch_size": 64},
-    ("cliff", "rsac"): {"gamma": 0.95, "steps": 90_000, "batch_size": 128},
+    ("cliff", "rsac"): {"gamma": 0.95, "steps": 100_000, "batch_size": 64},
     ("cliff", "rspg"): {"gamma": 0.95, "steps": 2_880_000, "batch_size": 64},
 }
 
@@ -173,6 +173,4 @@ def explained(where: str = "") -> Iterator[None]:
         if finding["type"] == "missing":
             raise InputError(f"{where}{name} is missing or incomplete.") from error
         problem = finding["msg"].removeprefix("Input ")
-        raise InputError(
-            f"{where}{name} is {finding['input']!r}: {problem[0].lower()}{problem[1:]}."
-        ) from error
+        raise InputError(f"{where}{name} is {finding['input']!r}: {problem[0].lower()}{problem[1:]}.") from error

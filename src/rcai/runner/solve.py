@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -73,8 +74,8 @@ def plan_exact(
         "env_params": changed_parameters(BUILT_IN[env], env_params or {}),
     }
     changed = {key: value for key, value in chosen.items() if value not in (None, {}, usual.get(key))}
-    settings = {"algo": "exact", "env": env, "env_params": {}} | usual | changed
-    etas, gamma, epsilon = distinct_etas(eta), settings["gamma"], settings["epsilon"]
+    settings: dict[str, Any] = {"algo": "exact", "env": env, "env_params": {}} | usual | changed
+    etas, gamma, epsilon = distinct_etas(eta), float(settings["gamma"]), float(settings["epsilon"])
     if not 0 <= gamma < 1:
         raise InputError(f"gamma must be at least 0 and below 1, not {gamma:g}.")
     checks.check_risk(min(etas), epsilon, "log-prob")
@@ -86,9 +87,7 @@ def plan_exact(
         breakdown = breakdown_eta(**lqg_matrices(task), gamma=gamma)
     derived = "-".join([env, "exact", *(describe(key, value) for key, value in changed.items())])
     requested = {"eta": list(etas), "first_seed": 0, "seeds": 1}
-    variant = new_variant(
-        derived if name is None else name, settings, task, {"kind": SOLVERS[env].kind}, requested
-    )
+    variant = new_variant(derived if name is None else name, settings, task, {"kind": SOLVERS[env].kind}, requested)
     variant = place(folder, variant, name is None)
     return ExactPlan(variant, name is None, Solved(variant.name, etas, gains, breakdown))
 
@@ -110,8 +109,6 @@ def store_exact(folder: Folder, plan: ExactPlan, progress: OnProgress) -> Solved
         for i, (eta, weights) in enumerate(zip(etas, solutions, strict=True)):
             batch = Batch(variant.name, ((eta, 0),), width=1, log_every=0, device="cpu", finished=True)
             with folder.locked():
-                store.save(
-                    batch, policy={key: np.asarray(value, np.float32)[None] for key, value in weights.items()}
-                )
+                store.save(batch, policy={key: np.asarray(value, np.float32)[None] for key, value in weights.items()})
             progress(Progress(title, (i + 1) / len(etas)))
     return Solved(variant.name, plan.result.etas, plan.result.gains, plan.result.breakdown)

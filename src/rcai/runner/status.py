@@ -30,20 +30,12 @@ def status(dir: files.StrPath = "results") -> pd.DataFrame:
         store = BatchStore(folder, variant)
         for batch in store.all():
             partial = "running" if not batch.finished and _is_held(store, batch) else "interrupted"
-            states |= {
-                a: partial if s == "partial" else s
-                for a, s in zip(batch.agents, batch.statuses(), strict=True)
-            }
+            states |= {a: partial if s == "partial" else s for a, s in zip(batch.agents, batch.statuses(), strict=True)}
         for agent, state in states.items():
             waiting = state in ("missing", "interrupted") and (name, agent) in queued
             rows.append((name, agent[0], "queued" if waiting else state))
     counts = pd.DataFrame(rows, columns=["variant", "eta", "state"]).value_counts().unstack(fill_value=0)
-    return (
-        counts.reindex(columns=list(STATES), fill_value=0)
-        .rename_axis(columns=None)
-        .sort_index()
-        .reset_index()
-    )
+    return counts.reindex(columns=list(STATES), fill_value=0).rename_axis(columns=None).sort_index().reset_index()
 
 
 def _is_held(store: BatchStore, batch: Batch) -> bool:

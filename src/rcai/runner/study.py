@@ -1,6 +1,6 @@
 """`run`: a whole study from one TOML file. All of it is checked before any of it starts."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -92,7 +92,7 @@ def run(
         [{}] if "seeds" in shared or "solve" not in study else []
     ):
         plans.append(plan_training(folder, _located(shared | options, path)))
-    inherited = {
+    inherited: dict[str, Any] = {
         key: shared[key] for key in ("env", "eta", "env_params", "gamma", "epsilon") if key in shared
     }
     solves = [plan_exact(folder, **dict(s)) for s in _sections(_Solve, study, "solve", path, inherited)]
@@ -101,32 +101,24 @@ def run(
     reporting = (_sections(_Report, study, "report", path) or [_Report()])[-1]
     cluster = None
     if (in_file := _tables(study, "slurm", Slurm.__dataclass_fields__, path)) or slurm is not None:
-        cluster = Slurm(**(in_file or [{}])[-1] | (slurm or {}) | {"wait": True})
+        cluster = replace(Slurm(**(in_file or [{}])[-1] | (slurm or {})), wait=True)
 
     variants = [plan.variant for plan in plans] + [plan.variant for plan in solves]
     names = [variant.name for variant in variants]
     if len(set(names)) < len(names):
-        raise InputError(
-            f"{path} has the variant '{max(names, key=names.count)}' twice. Give each its own name."
-        )
+        raise InputError(f"{path} has the variant '{max(names, key=names.count)}' twice. Give each its own name.")
     check_format(drawing.format)
     check_report_options(reporting.metric, reporting.tail, reporting.risk_eta, reporting.baseline_eta)
     if reporting.baseline not in (None, *names, *folder.variants()):
         raise unknown("baseline variant", str(reporting.baseline), names)
-    agents = [plan.request.agents for plan in plans] + [
-        [(eta, 0) for eta in plan.result.etas] for plan in solves
-    ]
+    agents = [plan.request.agents for plan in plans] + [[(eta, 0) for eta in plan.result.etas] for plan in solves]
     sources = [plan.source for plan in plans] + [None] * len(solves)
-    tasks = {
-        variant.name: task_of(variant, source) for variant, source in zip(variants, sources, strict=True)
-    }
+    tasks = {variant.name: task_of(variant, source) for variant, source in zip(variants, sources, strict=True)}
     grids = []
     for each in evaluations:
         check_episodes(each.episodes, each.eval_seed)
         grids.append(
-            plan_grids(
-                tasks, dict(zip(names, map(len, agents), strict=True)), each.lengths, each.vary, each.episodes
-            )
+            plan_grids(tasks, dict(zip(names, map(len, agents), strict=True)), each.lengths, each.vary, each.episodes)
         )
 
     work = pd.DataFrame(
@@ -143,9 +135,7 @@ def run(
     if dry_run:
         return Study(work)
     trained = carry_out(folder, plans, cluster, progress)
-    names = [each.variant for each in trained] + [
-        store_exact(folder, plan, progress).variant for plan in solves
-    ]
+    names = [each.variant for each in trained] + [store_exact(folder, plan, progress).variant for plan in solves]
     for each in evaluations:
         robustness(dir, variant=names, progress=progress, **dict(each))
     return Study(
@@ -175,9 +165,7 @@ def _sections(
     inherited: dict[str, Any] | None = None,
 ) -> list[Section]:
     with explained(f"{path}, [{name}]: "):
-        return [
-            model(**(inherited or {}) | table) for table in _tables(study, name, model.model_fields, path)
-        ]
+        return [model(**(inherited or {}) | table) for table in _tables(study, name, model.model_fields, path)]
 
 
 def _located(options: dict[str, Any], study: Path) -> dict[str, Any]:

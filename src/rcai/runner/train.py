@@ -58,9 +58,7 @@ def train(
     return carry_out(folder, [plan], slurm, progress)[0]
 
 
-def carry_out(
-    folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progress: OnProgress
-) -> list[Trained]:
+def carry_out(folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progress: OnProgress) -> list[Trained]:
     if slurm is not None:
         slurm.check(folder)
     folder.create()

@@ -16,11 +16,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        hint = (
-            ' It holds a typographic minus or quote; type - and " instead.'
-            if set(text) & set("−–“”‘’")
-            else ""
-        )
+        hint = ' It holds a typographic minus or quote; type - and " instead.' if set(text) & set("−–“”‘’") else ""
         raise InputError(f"{path} is not valid TOML: {error}.{hint}") from error
 
 

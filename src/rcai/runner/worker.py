@@ -49,17 +49,11 @@ def train_agents(store: BatchStore, agents: Sequence[Agent], request: Request, p
             lock.release()
 
 
-def _take(
-    store: BatchStore, agents: Sequence[Agent], layout: Layout, device: str
-) -> tuple[Batch, BaseFileLock] | None:
+def _take(store: BatchStore, agents: Sequence[Agent], layout: Layout, device: str) -> tuple[Batch, BaseFileLock] | None:
     """Lock an interrupted batch that holds any of `agents`, or else claim a new one."""
     batches, wanted = store.all(), set(agents)
     for batch in batches:
-        if (
-            not batch.finished
-            and wanted.intersection(batch.agents)
-            and files.try_lock(lock := store.lock(batch))
-        ):
+        if not batch.finished and wanted.intersection(batch.agents) and files.try_lock(lock := store.lock(batch)):
             return store.current(batch), lock
     claimed = {agent for batch in batches for agent in batch.agents}
     free = tuple(agent for agent in agents if agent not in claimed)[: layout.agents_per_batch]

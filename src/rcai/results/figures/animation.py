@@ -69,9 +69,7 @@ def gif(env: str, clips: Sequence[Clip], caption: str) -> bytes:
             moving.append((ax.add_line(line), scene(ax, clip), len(clip.states) - 1))
         every = -(-steps // MAX_FRAMES)
         first, *rest = _frames(figure, moving, range(0, steps, every))
-    first.save(
-        buffer := io.BytesIO(), "GIF", save_all=True, append_images=rest, duration=duration * every, loop=0
-    )
+    first.save(buffer := io.BytesIO(), "GIF", save_all=True, append_images=rest, duration=duration * every, loop=0)
     return buffer.getvalue()
 
 
@@ -85,7 +83,5 @@ def _frames(figure: Figure, moving: Sequence[tuple[Line2D, Pose, int]], steps: r
         for line, pose, last in moving:
             line.set_data(*pose(min(t, last)))
             figure.draw_artist(line)
-        frames.append(
-            Image.fromarray(np.array(canvas.buffer_rgba())[..., :3]).quantize(64, Image.Quantize.FASTOCTREE)
-        )
+        frames.append(Image.fromarray(np.array(canvas.buffer_rgba())[..., :3]).quantize(64, Image.Quantize.FASTOCTREE))
     return frames

@@ -19,23 +19,17 @@ def _grid(
 ) -> tuple[Figure, Iterator[tuple[Axes, list[Cell], list[Cell]]]]:
     """A row for each variant and a column for each setting; each panel with its cells and the exact ones."""
     names = list(dict.fromkeys(cell.evaluation.variant.name for cell in cells))
-    labels = list(
-        dict.fromkeys(cell.label for cell in sorted(cells, key=lambda cell: list(cell.setting.values())))
-    )
+    labels = list(dict.fromkeys(cell.label for cell in sorted(cells, key=lambda cell: list(cell.setting.values()))))
     if len(labels) > MAX_SETTINGS:
         caption += f" {MAX_SETTINGS} of the {len(labels)} settings are shown."
         labels = [labels[i] for i in np.linspace(0, len(labels) - 1, MAX_SETTINGS).round().astype(int)]
-    figure, axes = style.panels(
-        len(names), len(labels), f"{caption} With {cells[0].evaluation.way}.", **sharing
-    )
+    figure, axes = style.panels(len(names), len(labels), f"{caption} With {cells[0].evaluation.way}.", **sharing)
 
     def each() -> Iterator[tuple[Axes, list[Cell], list[Cell]]]:
         for (row, column), ax in np.ndenumerate(axes):
             name, label = names[row], labels[column]
             style.title(ax, name, label.replace("=", " = "))
-            if here := [
-                cell for cell in cells if (cell.evaluation.variant.name, cell.label) == (name, label)
-            ]:
+            if here := [cell for cell in cells if (cell.evaluation.variant.name, cell.label) == (name, label)]:
                 yield ax, here, optimum_for(here[0], exact)
             else:
                 ax.text(0.5, 0.5, "not evaluated", transform=ax.transAxes, ha="center", color="0.5")
@@ -86,9 +80,7 @@ def cost_distribution(cells: Sequence[Cell], exact: Sequence[Cell], colours: sty
             xlabel="episode cost",
             ylabel="share of episodes above",
         )
-        ax.yaxis.set(
-            major_formatter=FuncFormatter(lambda share, _: f"{share:g}"), minor_formatter=NullFormatter()
-        )
+        ax.yaxis.set(major_formatter=FuncFormatter(lambda share, _: f"{share:g}"), minor_formatter=NullFormatter())
     style.legend(figure, colours, "#4d4d4d" if exact else None)
     return figure
 
@@ -101,9 +93,7 @@ def _exceeding(costs: np.ndarray, x: np.ndarray) -> np.ndarray:
 def training_curves(training: pd.DataFrame, agents: pd.DataFrame, colours: style.Colours) -> Figure:
     """Figure 5."""
     groups = training.groupby("variant")
-    figure, axes = style.wrapped(
-        len(groups), "Thin: seeds. Bands: mean and 95% interval over seeds.", sharey=True
-    )
+    figure, axes = style.wrapped(len(groups), "Thin: seeds. Bands: mean and 95% interval over seeds.", sharey=True)
     for ax, (name, rows) in zip(axes, groups, strict=True):
         for eta, at_eta in rows.groupby("eta"):
             wide = at_eta.pivot(index="seed", columns="step", values="cost").dropna(axis=1, how="all")

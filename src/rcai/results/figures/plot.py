@@ -44,9 +44,7 @@ def plot(
                     with files.replacing(path) as temporary:
                         figure.savefig(temporary, format=format)
     if not paths:
-        raise InputError(
-            f"Nothing in {folder.path} can be drawn yet. Finish `rcai train`, or run `rcai robustness`."
-        )
+        raise InputError(f"Nothing in {folder.path} can be drawn yet. Finish `rcai train`, or run `rcai robustness`.")
     return paths
 
 
@@ -75,9 +73,7 @@ def _figures(folder: Folder, variants: list[Variant], exact: list[Variant]) -> I
         yield "paths", tasks.paths(paths, agents, colours)
 
 
-def _evaluation_figures(
-    cells: list[Cell], exact: list[Cell], colours: style.Colours
-) -> Iterator[tuple[str, Figure]]:
+def _evaluation_figures(cells: list[Cell], exact: list[Cell], colours: style.Colours) -> Iterator[tuple[str, Figure]]:
     colours = {eta: colours[eta] for eta in sorted({cell.eta for cell in cells + exact})}
     yield "cost-vs-eta", paper.cost_against_eta(cells, exact, colours)
     yield "cost-distribution", paper.cost_distribution(cells, exact, colours)

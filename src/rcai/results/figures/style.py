@@ -68,7 +68,7 @@ def title(ax: Axes, *lines: str) -> None:
 def legend(figure: Figure, colours: Colours, exact_colour: str | None = None) -> None:
     handles = [Line2D([], [], color=colour, label=f"η = {signed(eta)}") for eta, colour in colours.items()]
     if exact_colour:
-        handles.append(Line2D([], [], label="exact", **EXACT | {"color": exact_colour}))
+        handles.append(Line2D([], [], label="exact", color=exact_colour, linestyle=EXACT["linestyle"]))
     figure.legend(handles=handles, loc="outside right upper", ncols=1 + len(handles) // 14)
 
 
@@ -109,9 +109,7 @@ def strips(
     for eta, values in per_seed.items():
         x, colour = places[eta], colours[eta]
         spread = np.linspace(-0.25, 0.25, len(values)) * gap if len(values) > 1 else np.zeros(1)
-        ax.scatter(
-            x + spread, values, 9, color=colour, alpha=0.5, linewidths=0, rasterized=len(values) > _MANY_SEEDS
-        )
+        ax.scatter(x + spread, values, 9, color=colour, alpha=0.5, linewidths=0, rasterized=len(values) > _MANY_SEEDS)
         mean, half = mean_interval(values)
         ax.errorbar(
             x,

@@ -23,9 +23,7 @@ def slices(cells: Sequence[Cell], free: Sequence[str]) -> Slices:
         groups: dict[tuple[tuple[str, float], ...], list[Cell]] = {}
         for cell in cells:
             if cell.evaluation.variant.name == name:
-                groups.setdefault(tuple((k, v) for k, v in cell.setting.items() if k not in free), []).append(
-                    cell
-                )
+                groups.setdefault(tuple((k, v) for k, v in cell.setting.items() if k not in free), []).append(cell)
         ranked = []
         for held, group in groups.items():
             sizes = [len({cell.setting[key] for cell in group}) for key in free]
@@ -46,9 +44,9 @@ def sweep(found: Slices, exact: Slices, parameter: str, colours: style.Colours) 
         lost = {}
         for eta in sorted({cell.eta for cell in cells}):
             own = [cell for cell in cells if cell.eta == eta]
-            wide = pd.DataFrame(
-                {c.setting[parameter]: pd.Series(c.metrics["mean"], c.seeds) for c in own}
-            ).sort_index(axis=1)
+            wide = pd.DataFrame({c.setting[parameter]: pd.Series(c.metrics["mean"], c.seeds) for c in own}).sort_index(
+                axis=1
+            )
             style.curves(ax, wide.columns.to_numpy(), wide.to_numpy(), colours[eta], marker="o", markersize=3)
             lost[eta] = max(cell.diverged for cell in own)
         style.note_diverged(ax, lost)
@@ -60,9 +58,7 @@ def sweep(found: Slices, exact: Slices, parameter: str, colours: style.Colours) 
 
 def heat_maps(found: Slices, first: str, second: str) -> Figure:
     cells = [cell for _, own in found.values() for cell in own]
-    groups = [
-        (name, held, eta) for name, (held, own) in found.items() for eta in sorted({c.eta for c in own})
-    ]
+    groups = [(name, held, eta) for name, (held, own) in found.items() for eta in sorted({c.eta for c in own})]
     means = {cell: float(mean_interval(cell.metrics["mean"])[0]) for cell in cells}
     finite = [mean for mean in means.values() if math.isfinite(mean)] or [0.0]
     low, high = min(finite), max(finite)

@@ -15,9 +15,7 @@ def gains(table: pd.DataFrame, colours: style.Colours) -> Figure:
     for ax, (name, rows) in zip(axes, groups, strict=True):
         exact = rows.groupby("eta").exact_gain.first()
         places, gap = style.eta_axis(ax, exact.index.tolist())
-        style.strips(
-            ax, places, gap, {eta: gain.to_numpy() for eta, gain in rows.groupby("eta").gain}, colours
-        )
+        style.strips(ax, places, gap, {eta: gain.to_numpy() for eta, gain in rows.groupby("eta").gain}, colours)
         ax.plot(list(places.values()), exact, marker="x", label="exact", **style.EXACT)
         ax.set_ylabel("gain K in u = −Kx")
         ax.legend(loc="best", fontsize=7)

@@ -1,0 +1,90 @@
+"""Tiny tasks whose right answers are known in closed form. The tests use them too."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from gymnax.environments import environment, spaces
+
+
+class Probe(environment.Environment):
+    """One observation, the step number; one action in [−1, 1]."""
+
+    def reset_env(self, key, params):
+        return jnp.zeros(1), environment.EnvState(time=0)
+
+    def action_space(self, params):
+        return spaces.Box(-1.0, 1.0, (1,))
+
+    def observation_space(self, params):
+        return spaces.Box(0.0, jnp.inf, (1,))
+
+
+@struct.dataclass
+class LotteryParams(environment.EnvParams):
+    chance: float = 0.1
+    loss: float = 10.0
+
+
+class Lottery(Probe):
+    """One step that costs `loss` at `chance`, and else nothing, whatever the action."""
+
+    @property
+    def default_params(self):
+        return LotteryParams()
+
+    def step_env(self, key, state, action, params):
+        cost = params.loss * jax.random.bernoulli(key, params.chance)
+        return jnp.ones(1), state.replace(time=1), -cost, True, {}
+
+
+def lottery_value(chance, loss, eta):
+    return math.log1p(chance * math.expm1(eta * loss)) / eta
+
+
+class Treadmill(Probe):
+    """Every step costs 1 and looks the same; the time limit is 3. Its value is 1/(1 − γ)."""
+
+    @property
+    def default_params(self):
+        return environment.EnvParams(max_steps_in_episode=3)
+
+    def step_env(self, key, state, action, params):
+        return jnp.zeros(1), state.replace(time=state.time + 1), -1.0, False, {}
+
+
+@struct.dataclass
+class GambleState(environment.EnvState):
+    stake: jax.Array
+
+
+class Gamble(Probe):
+    """Stake u at a cost of 2(u − 1)²; a step later, pay u·w with w ∼ N(0, 1).
+
+    The risk reaches the first step only through the value of the second, so a value network must
+    carry it. Q(u) = 2(u − 1)² + γ²ηu²/2, so the optimal policy is Gaussian with mean 4/(4 + γ²η).
+    """
+
+    @property
+    def default_params(self):
+        return environment.EnvParams(max_steps_in_episode=2)
+
+    def reset_env(self, key, params):
+        return jnp.zeros(2), GambleState(time=0, stake=jnp.zeros(()))
+
+    def step_env(self, key, state, action, params):
+        first, u = state.time == 0, action[0]
+        due = u * jax.random.normal(key)
+        cost = jnp.where(first, 2 * (u - 1) ** 2, state.stake + 2 * u**2)
+        return jnp.array([1.0, due]), GambleState(time=state.time + 1, stake=due), -cost, ~first, {}
+
+    def action_space(self, params):
+        return spaces.Box(-4.0, 4.0, (1,))
+
+    def observation_space(self, params):
+        return spaces.Box(-jnp.inf, jnp.inf, (2,))
+
+
+def gamble_optimum(eta, gamma):
+    return 4 / (4 + gamma**2 * eta)

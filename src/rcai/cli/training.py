@@ -224,8 +224,8 @@ def run(
     """Train, evaluate, plot and report a whole study from one file.
 
     \b
-    rcai run experiments/paper-fast.toml --dry-run
-    rcai run experiments/paper.toml --partition gpu --gpus 1
+    rcai run experiments/studies/paper-fast.toml --dry-run
+    rcai run experiments/studies/paper.toml --partition gpu --gpus 1
     """
     cluster = shared.slurm_arguments(
         slurm, partition=partition, time_limit=time_limit, gpus=gpus, cpus=cpus, memory=memory,

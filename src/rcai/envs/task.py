@@ -64,10 +64,11 @@ class Task:
 
     def canonical(self, name: str, also: tuple[str, ...] = ()) -> str:
         """A parameter's name in rcai, given that or its name in gymnax, or one of `also`."""
-        name = dict(self.renamed).get(name, name)
-        if name not in self._fields and name not in also:
-            raise unknown(f"parameter of {self.name}", name, [*self._fields, *also])
-        return name
+        if name in also or name in self._fields:
+            return name
+        if (renamed := dict(self.renamed).get(name)) in self._fields:
+            return str(renamed)
+        raise unknown(f"parameter of {self.name}", name, [*self._fields, *also])
 
     def check(self, name: str, value: float) -> None:
         """Refuse a value that the parameter cannot take."""

@@ -1,0 +1,66 @@
+"""What the measuring scripts share. Run each from the repository's root: python -m experiments.NAME"""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+ROOT = Path(__file__).parent.parent
+RCAI = Path(sys.executable).with_name("rcai")
+SUMMARIES = ROOT / "experiments" / "summaries"
+
+
+class Usage(NamedTuple):
+    seconds: float
+    peak_gb: float
+
+
+def peak_gb(process):
+    """Wait for `process`, and return the most memory that it held."""
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    return usage.ru_maxrss * 1024 / 1e9  # Linux counts in KiB
+
+
+def rcai_command(*words, cache=None):
+    """Time one real command from outside. `cache` is a folder for JAX's compilation cache."""
+    env = os.environ | ({"JAX_COMPILATION_CACHE_DIR": str(cache), **_AS_BY_DEFAULT} if cache else {})
+    began = time.perf_counter()
+    process = subprocess.Popen([RCAI, *map(str, words)], env=env, stdout=subprocess.DEVNULL)
+    peak = peak_gb(process)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return Usage(time.perf_counter() - began, peak)
+
+
+_AS_BY_DEFAULT = {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.3"}
+
+
+def save(name, rows):
+    frame = pd.DataFrame(rows)
+    frame.to_csv(SUMMARIES / f"{name}.csv", index=False, float_format="%.5g")
+    print(frame.to_string(index=False, float_format="{:.4g}".format))
+
+
+def same_results(one, other, tables=("agents", "training")):
+    """Whether two folders hold identical tables and bit-identical policies."""
+    from rcai.results.batches import BatchStore
+    from rcai.results.folder import Folder
+    from rcai.runner.policy import ended_agents
+
+    def rows(path, name):
+        table = pd.read_parquet(Path(path) / f"{name}.parquet").drop(columns="device", errors="ignore")
+        return table.sort_values(list(table), ignore_index=True)
+
+    def policies(path):
+        return {
+            (name, agent): {key: array.tobytes() for key, array in (weights or {}).items()}
+            for name, variant in Folder(path).variants().items()
+            for agent, weights in ended_agents(BatchStore(Folder(path), variant))
+        }
+
+    return policies(one) == policies(other) and all(rows(one, name).equals(rows(other, name)) for name in tables)

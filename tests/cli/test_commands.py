@@ -1,0 +1,155 @@
+import errno
+import subprocess
+import sys
+import tempfile
+
+import pytest
+from support import PROBES, TINY_FLAGS, contents, installed, invoke, table
+
+import rcai
+from rcai.cli import parsing
+
+
+def test_the_three_commands_in_an_empty_folder(tmp_path):
+    train = installed("train", "--eta", "0.01", "--seeds", "3", *TINY_FLAGS, cwd=tmp_path)
+    assert train.returncode == 0 and "Next: rcai robustness" in train.stdout
+    assert "on 2 × cpu: 100%, cost" in train.stderr and "\x1b" not in train.stderr and "\r" not in train.stderr
+    evaluation = installed("robustness", "--lengths", "1.0", "1.25", "1.5", "--episodes", "2", cwd=tmp_path)
+    assert evaluation.returncode == 0 and evaluation.stdout.count("±") == 4
+    rows = table(tmp_path / "results", "robustness")
+    assert rows.length.unique().tolist() == [1, 1.25, 1.5] and len(rows[rows.eta == 0.01]) == 3 * 3 * 2
+    assert installed("plot", cwd=tmp_path).returncode == 0
+    assert len(list(tmp_path.glob("results/figures/*.png"))) == 4
+
+
+def test_help_plot_report_and_status_never_import_jax(trained):
+    rcai.robustness(trained, episodes=5)
+    script = f"""
+import sys
+from rcai.cli.main import app
+for words in (["--help"], ["train", "--help"], *([name, "--dir", {str(trained)!r}] for name in ("plot", "report", "status"))):
+    assert not app(words, standalone_mode=False), words
+    assert "jax" not in sys.modules, words
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=False).returncode == 0
+
+
+def test_version():
+    from importlib.metadata import version
+
+    assert invoke("--version").stdout == f"rcai {version('rcai')}\n"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--eta -0.02 0 1e-2",
+        "--eta=-0.02,0,0.01",
+        "--eta -0.02 --eta 0 --eta=.01",
+        "--eta −0.02, 0, 1e−2",
+        "--eta -2e-2,0 0.01 0.010 -0",
+    ],
+)
+def test_every_form_of_a_list(tmp_path, words):
+    assert invoke("train", *words.split(), "--seeds", "1", "--dir", tmp_path, *TINY_FLAGS).exit_code == 0
+    assert table(tmp_path, "agents").eta.tolist() == [-0.02, 0, 0.01]
+
+
+def test_assignments_take_spaces_and_repeats():
+    found = parsing.assignments(["m=1,", "2", "action-noise=0", "m=3"], "--vary", "NAME=V1,V2")
+    assert found == {"m": [1, 2, 3], "action_noise": [0]}
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("train --eta nan", "eta must be a finite number"),
+        ("train --eta -inf", "eta must be a finite number"),
+        ("train --eta -10", "above −1/ε = -10"),
+        ("train --eta -2 --epsilon 0.5", "above −1/ε = -2"),
+        ("train --eta 0,01", "decimal comma"),
+        ("train --eta high", "takes numbers"),
+        ("train --eta --seeds 2", "--eta needs at least one value"),
+        ("train --seeds 0", "seeds is 0"),
+        ("train --seeds 1000000", "less than or equal to 20000"),
+        ("train --steps 99999999999", "steps is 99999999999"),
+        ("train --hidden 64.5", "hidden is 64.5"),
+        ("train --hidden 60000 60000 60000", "One agent needs about"),
+        ("train --env pendulm", "Did you mean 'pendulum'"),
+        ("train --env cartpole", "Did you mean 'CartPole-v1'"),
+        ("train --env missing.py:Task", "Cannot read the task's file"),
+        ("train --env-param lenght=2", "Did you mean 'length'"),
+        ("train --env-param length=0", "length must be greater than 0"),
+        ("train --env-param length", "takes NAME=VALUE"),
+        ("train --loss stabel", "Did you mean 'stable'"),
+        ("train --algo rspg --loss released", "use --loss stable or paper"),
+        ("train --algo rspg --preset paper", "leave --preset out"),
+        ("train --algo rspg --value-network", "is a setting of rsac"),
+        ("train --randomize length=0,1", "length must be greater than 0"),
+        ("train --randomize length=2,1", "Give LOW,HIGH"),
+        ("train --redraw-every 5", "Add --randomize"),
+        ("train --time-limit 0", "time_limit must be"),
+        ("solve --env lqg --eta 0 5", "largest eta that works"),
+        ("solve --env CartPole-v1", "task with an exact solution"),
+        ("robustness", "Run `rcai train` first"),
+        ("plot", "Run `rcai train` first"),
+        ("status", "Run `rcai train` first"),
+    ],
+)
+def test_bad_input_is_one_message_and_creates_nothing(tmp_path, words, message):
+    result = invoke(*words.split(), "--dir", tmp_path / "results")
+    assert (result.exit_code, result.stderr.count("\n"), list(tmp_path.iterdir())) == (2, 1, [])
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("robustness --lengths 1 0", "length must be greater than 0"),
+        ("robustness --lengths 1 --vary l=2", "length is varied twice"),
+        ("robustness --vary max_torq=1", "Did you mean 'max_torque'"),
+        ("robustness --vary action_delay=0.5", "whole number"),
+        ("robustness --vary obs_noise=-1", "at least 0"),
+        ("robustness --episodes 0", "episodes must be"),
+        ("robustness --episodes 1000000 --lengths " + " ".join(map(str, range(1, 200))), "Lower --episodes"),
+        ("robustness --variant tinny", "Did you mean 'tiny'"),
+        ("plot --format jpg", "Choose from: png, pdf, svg"),
+        ("report", "rcai robustness"),
+        ("export", "Several agents fit"),
+        ("export --eta 0.3 --seed 0", "has no agent"),
+        ("animate --output agents.parquet", "must end in .gif"),
+    ],
+    ids=lambda text: text[:40],
+)
+def test_bad_input_leaves_a_folder_as_it_was(trained, words, message):
+    before = contents(trained)
+    result = invoke(*words.split(), "--dir", trained)
+    assert (result.exit_code, contents(trained)) == (2, before) and message in result.stderr
+
+
+@pytest.mark.parametrize("command", ["train", "robustness", "plot", "report", "status", "solve"])
+def test_a_newer_format_is_refused(trained, command):
+    (trained / "rcai.json").write_text('{"format_version": 2}')
+    result = invoke(command, "--dir", trained)
+    assert result.exit_code == 2 and "Upgrade rcai" in result.stderr
+
+
+def test_an_unwritable_folder_is_refused(trained, tmp_path, monkeypatch):
+    (tmp_path / "file").write_text("")
+    result = invoke("train", "--dir", tmp_path / "file" / "results", *TINY_FLAGS)
+    assert result.exit_code == 2 and "Cannot write to" in result.stderr
+
+    def read_only(**_):  # permissions do not bind root
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", read_only)
+    for command in ("train", "robustness"):
+        result = invoke(command, "--dir", trained)
+        assert result.exit_code == 2 and f"{trained}: Read-only file system" in result.stderr
+
+
+def test_divergence_finishes_the_work_and_exits_with_1(tmp_path):
+    task = ("--env", f"{PROBES}:Lottery", "--env-param", "loss=1000", "--loss", "paper")
+    result = invoke("train", *task, "--eta", "0", "-1", "--seeds", "2", "--dir", tmp_path, *TINY_FLAGS)
+    assert result.exit_code == 1 and "2 agents of" in result.stderr and "diverged" in result.stderr
+    assert (table(tmp_path, "agents").status == "done").sum() == 2

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+import rcai
+from rcai.envs.registry import load_task
+from rcai.exact import GridProblem, solve_grid, solve_lqg, tasks
+
+
+@pytest.mark.parametrize("eta", [-1, 0, 0.6])
+def test_one_dimension_gives_the_lqg_gain(eta):
+    x, u = np.linspace(-6, 6, 241), np.linspace(-4, 4, 161)
+    problem = GridProblem((x,), (x[:, None] + u)[..., None], (x[:, None] ** 2 + 2 * u**2) / 2, noise=0.5)
+    mean_action = solve_grid(problem, eta, gamma=0.9, epsilon=0.1).policy[140] @ u  # at x = 1
+    exact = solve_lqg(1, 1, 1, 2, 0.25, eta, gamma=0.9).gains.item()
+    assert -mean_action == pytest.approx(exact, rel=5e-3)
+
+
+def test_the_pendulums_solution_ignores_eta():
+    problem, _ = tasks.pendulum_problem(load_task("pendulum"), (31, 31), 5)
+    np.testing.assert_array_equal(*(solve_grid(problem, eta, 0.9, 0.1).policy for eta in (-1, 1)))
+
+
+def test_the_pendulums_exact_policy_costs_about_143(tmp_path, monkeypatch):
+    monkeypatch.setattr(tasks, "PENDULUM_GRID", (151, 151))
+    monkeypatch.setattr(tasks, "PENDULUM_TORQUES", 15)
+    rcai.solve(tmp_path, env="pendulum", gamma=0.99)
+    assert rcai.evaluate(rcai.load_policy(tmp_path), episodes=10_000).mean() == pytest.approx(143, abs=3)
+
+
+def test_the_cliffs_exact_policies_trade_mean_for_tail(tmp_path):
+    rcai.solve(tmp_path, env="cliff", eta=[-0.5, 0, 0.2])
+    summary = rcai.robustness(tmp_path, episodes=20_000).summary
+    np.testing.assert_allclose(summary["mean"], [10.8, 9.4, 9.7], rtol=0.03)
+    np.testing.assert_allclose(summary["cvar"], [30.9, 19.4, 15.6], rtol=0.05)
+    assert {path.name for path in rcai.plot(tmp_path)} >= {"cliff-paths.png", "cliff-cost-vs-eta.png"}

@@ -1,0 +1,82 @@
+"""Helpers that tests share."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from typer.testing import CliRunner
+
+from rcai.cli.main import app
+from rcai.results.batches import Batch, BatchStore
+from rcai.results.evaluations import Way, add_columns, save_evaluation
+from rcai.results.folder import Folder, Variant
+
+ROOT = Path(__file__).parent.parent
+PROBES = ROOT / "experiments" / "probes.py"
+RCAI = str(Path(sys.executable).with_name("rcai"))
+
+# One compiled program serves every test that uses these, whatever its steps, η or seeds.
+TINY = {"steps": 400, "hidden": [8], "batch_size": 8, "buffer_size": 300}
+TINY_FLAGS = ["--steps", "400", "--hidden", "8", "--batch-size", "8", "--buffer-size", "300"]
+
+
+def invoke(*words):
+    """Run a command in this process."""
+    return CliRunner().invoke(app, [str(word) for word in words])
+
+
+def installed(*words, **options):
+    """Run a command through the installed program."""
+    return subprocess.run([RCAI, *map(str, words)], capture_output=True, text=True, check=False, **options)
+
+
+def table(folder, name):
+    rows = pd.read_parquet(Path(folder) / f"{name}.parquet")
+    keys = [key for key in ("variant", "eta", "seed", "length", "step", "episode") if key in rows]
+    return rows.sort_values(keys, ignore_index=True)
+
+
+def batches(folder, variant=None):
+    store = BatchStore(Folder(folder), Folder(folder).select(variant)[0])
+    return store, store.all()
+
+
+def weights(folder, variant=None):
+    """Each finished agent's policy, as one vector."""
+    store, found = batches(folder, variant)
+    return {
+        agent: np.concatenate([array[i].ravel() for _, array in sorted(store.load(batch, "policy").items())])
+        for batch in found
+        if batch.finished
+        for i, agent in enumerate(batch.agents)
+    }
+
+
+def assert_same_agents(one, other):
+    np.testing.assert_equal(weights(one), weights(other))
+    for name in ("agents", "training"):
+        pd.testing.assert_frame_equal(table(one, name), table(other, name), check_exact=True)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def invent(path, name, costs, setting=None, way=(0, False), algo="rsac"):
+    """Add a pendulum variant whose episode costs are given as {η: [seeds, episodes]}, without training."""
+    folder = Folder(path)
+    folder.create()
+    settings = {"algo": algo, "env": "pendulum", "steps": 100}
+    variant = Variant(name, settings, {"length": 1.0, "m": 1.0}, {}, {}, "cpu")
+    folder.register(variant)
+    agents = tuple((float(eta), seed) for eta, rows in costs.items() for seed in range(len(rows)))
+    rows = np.concatenate(list(costs.values()))
+    diverged = tuple(50 * int(np.isnan(row).any()) for row in rows)
+    log = {"step": np.array([50, 100])} | dict.fromkeys(("cap_rate", "cap_bias"), np.zeros((len(rows), 2)))
+    batch = Batch(name, agents, 1, 50, "cpu", 100, True, diverged)
+    BatchStore(folder, variant).save(batch, log=log | {"cost": rows[:, :2]})
+    setting = setting or {"length": 1.0}
+    add_columns(folder, list(setting))
+    save_evaluation(folder, variant, Way(*way), setting, agents, rows)

@@ -43,7 +43,25 @@ def _uniform(bound: float) -> Callable[..., jax.Array]:
     return lambda key, shape: jax.random.uniform(key, shape, jnp.float32, -bound, bound)
 
 
-def _multiply(x: jax.Array, w: jax.Array, precision: str) -> jax.Array:
+def _dot(a: jax.Array, b: jax.Array, precision: str) -> jax.Array:
     if precision == "bfloat16":
-        return jnp.dot(x.astype(jnp.bfloat16), w.astype(jnp.bfloat16), preferred_element_type=jnp.float32)
-    return jnp.dot(x, w, precision=precision)
+        return jnp.dot(a.astype(jnp.bfloat16), b.astype(jnp.bfloat16), preferred_element_type=jnp.float32)
+    return jnp.dot(a, b, precision=precision)
+
+
+def _dot_gradients(precision: str, inputs: tuple[jax.Array, jax.Array], g: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The usual g wᵀ and xᵀ g, written out so that they too run at `precision`.
+
+    XLA's CPU multiply is fastest on row-major operands. The barrier keeps it from folding the
+    transpose, of whichever operand is narrower, back into a slower multiply.
+    """
+    x, w = inputs
+    dx = _dot(g, w.T, precision)
+    x, g = x.reshape(-1, w.shape[0]), g.reshape(-1, w.shape[1])
+    if w.shape[0] <= w.shape[1]:
+        return dx, _dot(jax.lax.optimization_barrier(x.T), g, precision)
+    return dx, _dot(jax.lax.optimization_barrier(g.T), x, precision).T
+
+
+_multiply = jax.custom_vjp(_dot, nondiff_argnums=(2,))
+_multiply.defvjp(lambda x, w, precision: (_dot(x, w, precision), (x, w)), _dot_gradients)

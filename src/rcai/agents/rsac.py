@@ -190,7 +190,7 @@ class RSAC:
             return self.loss.actor(sampled, hyper.eta).mean(), sampled
         # A choice cannot be reparameterised, so take the expectation over all of them.
         log_pi = jax.nn.log_softmax(self.design.actor.at(actor, obs))
-        q = self.loss.combine(jax.vmap(self.critic.at, (0, None))(critics, obs), axis=0)
+        q = self.loss.combine(self._both(critics, obs), axis=0)
         each = self.loss.actor(q + hyper.epsilon * log_pi, hyper.eta)
         return (jnp.exp(log_pi) * each).sum(-1).mean(), sampled
 
@@ -201,10 +201,13 @@ class RSAC:
 
     def q_values(self, critics: Weights, obs: jax.Array, action: jax.Array) -> jax.Array:
         """Both critics' Q: [2, batch]."""
-        both = jax.vmap(self.critic.at, (0, None))
         if self.discrete:
-            return (both(critics, obs) * action[None]).sum(-1)
-        return both(critics, jnp.concatenate([obs, action], -1))[..., 0]
+            return (self._both(critics, obs) * action[None]).sum(-1)
+        return self._both(critics, jnp.concatenate([obs, action], -1))[..., 0]
+
+    def _both(self, critics: Weights, inputs: jax.Array) -> jax.Array:
+        # A copy of the inputs for each critic spares XLA a transpose of every layer's output.
+        return jax.vmap(self.critic.at)(critics, jnp.stack([inputs, inputs]))
 
     def _sample(self, actor: Weights, obs: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
         return self.design.distribution.sample(self.design.actor.at(actor, obs), noise)

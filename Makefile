@@ -28,7 +28,7 @@ study-%: $(READY)
 	$(BIN)/rcai run experiments/studies/$*.toml --dir runs/$* || [ $$? = 1 ]
 	$(BIN)/python -m experiments.summarise $*
 
-checks: $(addprefix check-,three_commands closed_forms false_verdicts gymnax_tasks kills scale)
+checks: $(addprefix check-,three_commands closed_forms actor_loss false_verdicts gymnax_tasks kills scale)
 
 check-%: $(READY)
 	$(BIN)/python -m experiments.$*

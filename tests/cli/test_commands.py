@@ -27,7 +27,8 @@ def test_help_plot_report_and_status_never_import_jax(trained):
     script = f"""
 import sys
 from rcai.cli.main import app
-for words in (["--help"], ["train", "--help"], *([name, "--dir", {str(trained)!r}] for name in ("plot", "report", "status"))):
+readers = [[name, "--dir", {str(trained)!r}] for name in ("plot", "report", "status")]
+for words in (["--help"], ["train", "--help"], *readers):
     assert not app(words, standalone_mode=False), words
     assert "jax" not in sys.modules, words
 """

@@ -82,7 +82,7 @@ def test_any_box_and_any_observation(tmp_path, algo):
         ("class Drone(", "class Drones(", "Did you mean 'Drones'"),
         ("class Drone(environment.Environment)", "class Drone", "no subclass"),
         ("import jax\n", "import jaxx\n", "line 3 with ModuleNotFoundError"),
-        ("landed = height <= 0", "landed = bool(height <= 0)", "step_env failed at line 35"),
+        ("landed = height <= 0", "landed = bool(height <= 0)", "step_env failed at line 34"),
         ("-cost, landed, {}", "-cost, landed", "must return (obs, state, reward, terminated, info)"),
         ("-cost, landed", "-cost * jnp.ones(2), landed", "one number as reward"),
         ("jnp.stack([height, speed])", "jnp.stack([height, speed, speed])", "(2,) from reset_env but (3,)"),

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -20,14 +22,20 @@ def test_the_pendulums_solution_ignores_eta():
     np.testing.assert_array_equal(*(solve_grid(problem, eta, 0.9, 0.1).policy for eta in (-1, 1)))
 
 
-def test_the_pendulums_exact_policy_costs_about_143(tmp_path, monkeypatch):
+def test_the_pendulums_exact_policy_is_no_worse_than_a_separate_solvers(tmp_path, monkeypatch):
+    """That solver's policy costs 143. A cost far below it would mean a fault in the evaluation."""
     monkeypatch.setattr(tasks, "PENDULUM_GRID", (151, 151))
     monkeypatch.setattr(tasks, "PENDULUM_TORQUES", 15)
     rcai.solve(tmp_path, env="pendulum", gamma=0.99)
-    assert rcai.evaluate(rcai.load_policy(tmp_path), episodes=10_000).mean() == pytest.approx(143, abs=3)
+    assert 0.96 * 143 < rcai.evaluate(rcai.load_policy(tmp_path), episodes=20_000).mean() < 143
 
 
-def test_the_cliffs_exact_policies_trade_mean_for_tail(tmp_path):
+def test_the_cliffs_exact_policies_trade_mean_for_tail(tmp_path, monkeypatch):
+    """A separate solver's figures. A soft policy depends on its set of actions, and these fit the unit disc."""
+    problem, actions = tasks.cliff_problem(load_task("cliff"), tasks.CLIFF_GRID, tasks.CLIFF_ACTIONS)
+    disc = np.linalg.norm(actions, axis=1) < 1.001
+    problem = dataclasses.replace(problem, drift=problem.drift[:, :, disc], costs=problem.costs[:, :, disc])
+    monkeypatch.setattr(tasks, "cliff_problem", lambda *_: (problem, actions[disc]))
     rcai.solve(tmp_path, env="cliff", eta=[-0.5, 0, 0.2])
     summary = rcai.robustness(tmp_path, episodes=20_000).summary
     np.testing.assert_allclose(summary["mean"], [10.8, 9.4, 9.7], rtol=0.03)

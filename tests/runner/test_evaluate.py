@@ -75,7 +75,8 @@ def test_settings_accumulate_repeats_replace_and_ways_stay_apart(trained):
     rcai.robustness(trained, lengths=[1], episodes=5, deterministic=True)
     sizes = table(trained, "robustness").groupby(["deterministic", "length", "m"]).size() // 6
     assert sizes.to_dict() == {
-        (False, 1, 1): 5, (False, 1, 2): 5, (False, 1.1, 1): 3, (False, 1.25, 1): 5, (False, 1.5, 1): 3, (True, 1, 1): 5,
+        (False, 1, 1): 5, (False, 1, 2): 5, (False, 1.1, 1): 3, (False, 1.25, 1): 5, (False, 1.5, 1): 3,
+        (True, 1, 1): 5,
     }  # fmt: skip
     summary = rcai.report(trained).summary
     assert len(summary) == 12 and set(summary.seeds) == {3}

@@ -74,12 +74,8 @@ def cost_distribution(cells: Sequence[Cell], exact: Sequence[Cell], colours: sty
                 dashed = style.EXACT | {"color": colours[cell.eta]}
                 ax.plot(x, _exceeding(exact_costs[exact_etas == cell.eta], x)[0], **dashed)
         style.note_diverged(ax, {cell.eta: cell.diverged for cell in here})
-        ax.set(
-            yscale="log",
-            ylim=(min(0.1, 1 / costs.shape[1]), 1.2),
-            xlabel="episode cost",
-            ylabel="share of episodes above",
-        )
+        ax.set_ylim(min(0.1, 1 / costs.shape[1]), 1.2)  # first, or a panel without curves has no log scale
+        ax.set(yscale="log", xlabel="episode cost", ylabel="share of episodes above")
         ax.yaxis.set(major_formatter=FuncFormatter(lambda share, _: f"{share:g}"), minor_formatter=NullFormatter())
     style.legend(figure, colours, "#4d4d4d" if exact else None)
     return figure

@@ -50,12 +50,13 @@ def cap_at(progress: jax.Array) -> jax.Array:
 
 
 def eta_at(progress: jax.Array, eta: Any) -> jax.Array:
-    """0 for the first 40% of the run, rising to η at 80%.
+    """A positive η is 0 for the first 40% of the run and whole from 80%. A negative η is always whole.
 
     A risk-averse critic takes its own errors for risk. While they are large that inflates Q, which
-    enlarges them further; so the critic first becomes accurate without risk.
+    enlarges them further; so the critic first becomes accurate without risk. A risk-seeking critic
+    is the reverse: it is stable from the start, and can collapse if η arrives once Q has grown.
     """
-    return eta * jnp.clip((progress - 0.4) / 0.4, 0.0, 1.0)
+    return eta * jnp.where(eta > 0, jnp.clip((progress - 0.4) / 0.4, 0.0, 1.0), 1.0)
 
 
 def exponential_actor(soft_q: jax.Array, eta: Any) -> jax.Array:
@@ -74,7 +75,7 @@ class Loss(NamedTuple):
     combine: Callable[..., jax.Array]
     """How the two critics' values become one."""
     is_guarded: bool = False
-    """Whether η is eased in by `eta_at`, and the cap's effect is offset and logged."""
+    """Whether a positive η is eased in by `eta_at`, and the cap's effect is offset and logged."""
 
 
 LOSSES = {

@@ -47,6 +47,8 @@ def test_settings_apply_in_order():
     assert (lqg.hidden, lqg.gamma, lqg.steps) == ((256, 256), 0.9, 5)
     rspg = resolve({"algo": "rspg", "env": "cliff"})[0]
     assert (rspg.activation, rspg.gamma) == ("tanh", 0.95)
+    assert [resolve({"steps": steps})[0].warmup for steps in (200, 3000, 50_000)] == [100, 300, 1000]
+    assert resolve({"warmup": 7})[0].warmup == 7 and resolve({"steps": 3000})[1].endswith("-steps3000")
 
 
 def test_an_agent_depends_on_its_seed_and_not_on_its_neighbours(trained, tmp_path):

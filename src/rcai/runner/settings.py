@@ -108,6 +108,10 @@ def resolve(options: Mapping[str, Any]) -> tuple[Settings, str]:
     usual = defaults(preset, algo, env, loss)
     with explained():
         settings = Settings(**usual | given)
+        if (preset, algo) == ("fast", "rsac"):
+            # With fewer random steps, a few seeds in a hundred settle on a poor policy.
+            usual["warmup"] = min(max(settings.steps // 10, 100), 1000)
+            settings = Settings(**usual | given)
 
     changed = {key: value for key, value in settings if value != getattr(Settings(**usual), key)}
     if algo == "rspg":

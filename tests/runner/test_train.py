@@ -38,6 +38,12 @@ def test_other_settings_make_another_variant_and_a_taken_name_is_refused(trained
         rcai.load_policy(trained, eta=0, seed=0)
 
 
+def test_a_run_that_ends_within_its_warm_up_is_called_untrained(trained):
+    assert rcai.train(trained, seeds=1, **TINY).warnings == []
+    (warning,) = rcai.train(trained, seeds=1, **TINY | {"warmup": 400}).warnings
+    assert "untrained" in warning
+
+
 def test_settings_apply_in_order():
     paper = resolve({"preset": "paper"})[0]
     assert (paper.steps, paper.hidden, paper.batch_size, paper.warmup) == (50_000, (256, 256), 256, 100)

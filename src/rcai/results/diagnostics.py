@@ -1,4 +1,4 @@
-"""Warn when the `stable` loss's cap hides risk."""
+"""Warn when a variant's agents are not what was asked for."""
 
 import pandas as pd
 
@@ -8,7 +8,17 @@ HIDDEN_WEIGHT = 0.1
 """Warn when the cap cuts the mean of exp(ηδ) by more than this, in log terms."""
 
 
-def cap_warnings(variant: Variant, training: pd.DataFrame) -> list[str]:
+def training_warnings(variant: Variant, training: pd.DataFrame) -> list[str]:
+    settings = variant.settings
+    if settings["algo"] == "rsac" and settings["steps"] <= settings["warmup"]:
+        return [
+            f"{variant.name} is untrained: its steps, {settings['steps']:,}, all fall within the warm-up of "
+            f"{settings['warmup']:,}. Raise --steps, or lower --warmup."
+        ]
+    return _cap_warnings(variant, training)
+
+
+def _cap_warnings(variant: Variant, training: pd.DataFrame) -> list[str]:
     """One sentence for each η at which the median seed is biased, over the last fifth of the run."""
     if training.empty:
         return []

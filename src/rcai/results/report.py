@@ -12,7 +12,7 @@ import pyarrow as pa
 from rcai.errors import InputError, unknown
 from rcai.results import documents, files, statistics
 from rcai.results.commands import command
-from rcai.results.diagnostics import cap_warnings
+from rcai.results.diagnostics import training_warnings
 from rcai.results.documents import TextTable, amount, estimate
 from rcai.results.evaluations import list_evaluations
 from rcai.results.folder import Folder, Variant
@@ -205,5 +205,5 @@ def _advice(folder: Folder, variants: list[Variant], cells: list[Cell], lacking:
                 f"{absent} of the {len(own)} agents of {variant.name} are unfinished or not yet evaluated at every "
                 "setting, and are left out there. Finish training, then repeat rcai robustness."
             )
-        notes += cap_warnings(variant, read_table(folder, "training", [variant]))
+        notes += training_warnings(variant, read_table(folder, "training", [variant]))
     return notes

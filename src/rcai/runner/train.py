@@ -9,7 +9,7 @@ import pandas as pd
 from rcai.errors import unknown
 from rcai.results import files
 from rcai.results.batches import Agent, BatchStore
-from rcai.results.diagnostics import cap_warnings
+from rcai.results.diagnostics import training_warnings
 from rcai.results.folder import Folder, Variant
 from rcai.results.tables import read_table
 from rcai.runner.cluster import Slurm, submit, wait_for
@@ -96,4 +96,4 @@ def _summary(store: BatchStore, was_open: Sequence[Agent], request: Request, job
     status = dict(zip(zip(agents.eta, agents.seed, strict=True), agents.status, strict=True))
     ended = [agent for agent in was_open if status.get(agent) in ("done", "diverged")]
     diverged = [agent for agent in ended if status[agent] == "diverged"]
-    return Trained(variant.name, agents, len(ended), diverged, cap_warnings(variant, training), jobs)
+    return Trained(variant.name, agents, len(ended), diverged, training_warnings(variant, training), jobs)

@@ -1,4 +1,4 @@
-"""Do the learners reach the closed forms of the probes? Default settings, 10 seeds each."""
+"""Do the learners reach the closed forms of the probes? 10 seeds each."""
 
 import jax
 import jax.numpy as jnp
@@ -48,5 +48,6 @@ def gamble(name, **options):
 
 rows = [lottery(), *gamble("rsac stable, value network", value_network=True)]
 # Episodes of two steps: the default of 16 an update suits the pendulum's 200.
-rows += gamble("rspg paper", algo="rspg", loss="paper", batch_size=256, steps=1_000_000)
+for lr in (0.003, 0.001):
+    rows += gamble(f"rspg paper, lr {lr}", algo="rspg", loss="paper", batch_size=256, steps=1_000_000, lr=lr)
 save("closed-forms", rows)

@@ -54,8 +54,9 @@ def cost_against_eta(cells: Sequence[Cell], exact: Sequence[Cell], colours: styl
         if optimum:
             x, y = [places[cell.eta] for cell in optimum], [cell.metrics["mean"][0] for cell in optimum]
             ax.plot(x, y, marker="x", label="exact", **style.EXACT)
-            ax.legend(loc="best", fontsize=7)
         ax.set_ylabel("mean episode cost")
+    if exact:
+        style.legend(figure, {}, style.EXACT["color"])
     return figure
 
 

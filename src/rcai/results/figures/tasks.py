@@ -18,8 +18,8 @@ def gains(table: pd.DataFrame, colours: style.Colours) -> Figure:
         style.strips(ax, places, gap, {eta: gain.to_numpy() for eta, gain in rows.groupby("eta").gain}, colours)
         ax.plot(list(places.values()), exact, marker="x", label="exact", **style.EXACT)
         ax.set_ylabel("gain K in u = −Kx")
-        ax.legend(loc="best", fontsize=7)
         style.title(ax, name)
+    style.legend(figure, {}, style.EXACT["color"])
     return figure
 
 

@@ -105,7 +105,7 @@ def strips(
     ax: Axes, places: dict[float, float], gap: float, per_seed: dict[float, np.ndarray], colours: Colours
 ) -> None:
     """At each η a dot for each seed, their mean with its 95% interval, and a count of the diverged."""
-    means = []
+    means, lost = [], {}
     for eta, values in per_seed.items():
         x, colour = places[eta], colours[eta]
         spread = np.linspace(-0.25, 0.25, len(values)) * gap if len(values) > 1 else np.zeros(1)
@@ -125,17 +125,14 @@ def strips(
             capsize=3,
         )
         means.append(mean)
-        if lost := int(np.isnan(values).sum()):
-            ax.text(
-                x,
-                0.99,
-                f"{lost} of {len(values)}\ndiverged",
-                transform=ax.get_xaxis_transform(),
-                ha="center",
-                va="top",
-                size=6.5,
-            )
+        if count := int(np.isnan(values).sum()):
+            lost[x] = f"{count}/{len(values)}"
     ax.plot([places[eta] for eta in per_seed], means, color="0.6", linewidth=0.8, zorder=0)
+    if lost:
+        above = ax.secondary_xaxis("top")
+        above.set_xticks(list(lost), list(lost.values()), size=7)
+        above.set_xlabel("seeds diverged", size=7)
+        above.spines["top"].set_visible(False)
 
 
 def note_diverged(ax: Axes, lost: dict[float, int]) -> None:

@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 PEERS := $(foreach peer,rejax sbx sb3,.venv-$(peer)/.ready)
-STUDIES := lqg cliff large-eta paper-fast paper-few-seeds robust-search robust-confirm other-tasks bfloat16
+STUDIES := lqg cliff large-eta paper-fast paper-few-seeds robust-search robust-longer robust-confirm other-tasks bfloat16
 
 .PHONY: run test lint studies checks bench bench-gpu slurm-test lock
 

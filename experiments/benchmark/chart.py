@@ -2,6 +2,8 @@
 
 from matplotlib.figure import Figure
 
+from experiments.benchmark.runners import GOAL
+
 
 def draw(speed, goal, path):
     cases = list(speed.groupby("case", sort=False))
@@ -10,7 +12,8 @@ def draw(speed, goal, path):
     for ax, (case, rows) in zip(axes, cases, strict=False):
         spread = (rows.ms - rows.ms_low, rows.ms_high - rows.ms)
         _bars(ax, rows.runner, rows.ms, spread, case, "milliseconds per agent-update")
-    _bars(axes[-1], goal.runner, goal.seconds, None, "20 seeds to a cost of 160", "seconds, with start-up")
+    runners = goal.runner.where(goal.cost <= GOAL, goal.runner + "\n(not reached)")
+    _bars(axes[-1], runners, goal.seconds, None, f"20 seeds to a cost of {GOAL}", "seconds, with start-up")
     figure.savefig(path, dpi=130)
 
 

@@ -37,12 +37,13 @@ def multiply_rate(rows, size, width, precision="float32"):
     return 2 * rows * size**2 * count * width * len(machine) / min(_seconds(compiled, *inputs) for _ in range(5))
 
 
-def stable_over_plain(work, width, steps, rounds=30):
+def stable_over_plain(work, width, steps, rounds=80):
     """The time of `stable` over that of SAC compiled without a risk term, in each of many alternating rounds."""
     LOSSES["plain"] = Loss(lambda q, cost, future, eta, cap: (cost + future - q) ** 2 / 2, sac_actor, jnp.mean)
     runs = []
     for loss in ("stable", "plain"):
-        settings, _ = resolve({"loss": loss, "hidden": [work.hidden] * 2, "batch_size": work.batch_size})
+        shape = {"hidden": [work.hidden] * 2, "batch_size": work.batch_size}
+        settings, _ = resolve({"loss": loss, "warmup": 100} | shape)
         learner, hyper = program.build(settings, load_task("pendulum"))
         compiled = program.compile_program(learner, tuple(hyper.physics), tuple(jax.local_devices()), width)
         own = np.arange(compiled.size, dtype=np.uint32), np.full(compiled.size, 0.5, np.float32)

@@ -15,7 +15,7 @@ from experiments.measure import ROOT, peak_gb, rcai_command
 from rcai.runner.settings import PRESETS
 
 REPEATS, WARMUP, GOAL, ROUND = 3, 100, 160, 500
-MAX_ROUNDS = 30
+MAX_ROUNDS, GOAL_WARMUP = 40, 1000
 CORES = sorted(os.sched_getaffinity(0))
 LEARNING = {key: PRESETS["fast"][key] for key in ("lr", "gamma", "tau")}
 
@@ -42,7 +42,7 @@ def _workers(peer, job, seeds):
     for core, share in zip(CORES, filter(len, shares), strict=False):
         words = [ROOT / f".venv-{peer.venv}/bin/python", "-m", "experiments.benchmark.peer"]
         words = ["taskset", "--cpu-list", str(core), *words] if peer.pinned else words
-        spec = json.dumps(job | LEARNING | {"peer": peer.venv, "seeds": list(map(int, share))})
+        spec = json.dumps(LEARNING | job | {"peer": peer.venv, "seeds": list(map(int, share))})
         env = os.environ | {"JAX_NUM_CPU_DEVICES": str(peer.devices)}
         processes.append(subprocess.Popen([*words, spec], stdout=subprocess.PIPE, env=env, cwd=ROOT))
 
@@ -61,16 +61,18 @@ def _workers(peer, job, seeds):
 
 def peer_speed(peer, work, steps, agents):
     job = {"hidden": work.hidden, "batch_size": work.batch_size, "steps": steps, "rounds": REPEATS, "evaluate": False}
-    with _workers(peer, job, range(agents)) as (rounds, peaks):
+    with _workers(peer, job | {"warmup": WARMUP}, range(agents)) as (rounds, peaks):
         seconds = [seconds for seconds, _ in rounds]
     return {"ms": list(1000 * np.diff(seconds) / steps / agents), "start_seconds": seconds[0], "peak_gb": sum(peaks)}
 
 
 def peer_to_goal(peer, work):
     job = {"hidden": work.hidden, "batch_size": work.batch_size, "steps": ROUND, "rounds": MAX_ROUNDS, "evaluate": True}
+    # rejax takes a time limit for a real end, and of four settings tried it learned fastest with this γ.
+    job |= {"warmup": GOAL_WARMUP} | ({"gamma": 0.99} if peer.venv == "rejax" else {})
     with _workers(peer, job, range(work.agents)) as (rounds, _):
         for done, (seconds, cost) in enumerate(rounds):
-            result = {"steps": done * ROUND, "seconds": seconds, "cost": cost}
+            result = {"steps": GOAL_WARMUP + done * ROUND, "seconds": seconds, "cost": cost}
             if cost <= GOAL:
                 break
     return result
@@ -104,7 +106,7 @@ def rcai_to_goal(work):
 
     import rcai
 
-    for steps in range(4 * ROUND, MAX_ROUNDS * ROUND + 1, ROUND):
+    for steps in range(7 * ROUND, MAX_ROUNDS * ROUND + 1, ROUND):
         with tempfile.TemporaryDirectory() as scratch:
             seconds = _train(work, steps, Path(scratch, "results"), Path(scratch, "cache")).seconds
             policies = [rcai.load_policy(Path(scratch, "results"), seed=seed) for seed in range(work.agents)]

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from rcai.cli.main import app
 from rcai.results.batches import Batch, BatchStore
-from rcai.results.evaluations import Way, add_columns, save_evaluation
+from rcai.results.evaluations import Way, save_evaluation
 from rcai.results.folder import Folder, Variant
 
 ROOT = Path(__file__).parent.parent
@@ -68,7 +68,7 @@ def invent(path, name, costs, setting=None, way=(0, False), algo="rsac"):
     """Add a pendulum variant whose episode costs are given as {η: [seeds, episodes]}, without training."""
     folder = Folder(path)
     folder.create()
-    settings = {"algo": algo, "env": "pendulum", "steps": 100}
+    settings = {"algo": algo, "env": "pendulum", "steps": 100, "warmup": 10}
     variant = Variant(name, settings, {"length": 1.0, "m": 1.0}, {}, {}, "cpu")
     folder.register(variant)
     agents = tuple((float(eta), seed) for eta, rows in costs.items() for seed in range(len(rows)))
@@ -78,5 +78,4 @@ def invent(path, name, costs, setting=None, way=(0, False), algo="rsac"):
     batch = Batch(name, agents, 1, 50, "cpu", 100, True, diverged)
     BatchStore(folder, variant).save(batch, log=log | {"cost": rows[:, :2]})
     setting = setting or {"length": 1.0}
-    add_columns(folder, list(setting))
     save_evaluation(folder, variant, Way(*way), setting, agents, rows)

@@ -80,7 +80,7 @@ def test_the_learned_gain_rises_with_eta_and_falls_if_the_sign_is_flipped(tmp_pa
 @pytest.mark.parametrize(
     "options",
     [
-        {"algo": "rspg", "loss": "paper", "steps": 600_000, "batch_size": 256, "lr": 1e-2},
+        {"algo": "rspg", "loss": "paper", "steps": 600_000, "batch_size": 256, "lr": 1e-3},
         {"value_network": True, "gamma": 1.0, "steps": 8000},
     ],
     ids=["rspg", "value network"],

@@ -118,3 +118,9 @@ def test_a_gif_has_moving_frames(trained):
         first = np.array(gif.convert("L"))
         gif.seek(gif.n_frames - 1)
         assert gif.n_frames > 10 and (np.array(gif.convert("L")) != first).any()
+
+
+def test_pandas_sees_the_lengths_when_a_task_without_one_is_evaluated_first(trained):
+    rcai.solve(trained, env="lqg", eta=0)
+    rcai.robustness(trained, variant=["lqg-exact", "tiny"], episodes=5)
+    assert set(table(trained, "robustness").query("variant == 'tiny'").length) == {1, 1.25, 1.5}

@@ -75,7 +75,7 @@ def save_evaluation(
     agents: tuple[Agent, ...],
     costs: np.ndarray,
 ) -> Evaluation:
-    """Store costs [agents, episodes]. Call `add_columns` for the varied parameters first."""
+    """Store costs [agents, episodes]."""
     # A parameter at its nominal value is not varied: length=1 and m=1 are the same pendulum.
     departures = {name: value for name, value in varied.items() if value != variant.parameters[name]}
     name = f"{files.slug(variant.name)}.{files.digest([way, departures])}.parquet"
@@ -90,21 +90,23 @@ def save_evaluation(
     with folder.locked("robustness"):
         first = files.listing(part.path.parent, ".parquet")[:1]
         shared = _parameter_columns(first[0]) if first else []
+        if not set(varied) <= set(shared):
+            _add_columns(folder, [*shared, *varied])
         _write(part, pa.table(columns, metadata=header), [*shared, *varied])
     return part
 
 
-def add_columns(folder: Folder, names: Sequence[str]) -> None:
-    """Give every part these parameter columns, since pandas takes a folder's columns from one part."""
-    with folder.locked("robustness"):
-        parts = list_evaluations(folder, list(folder.variants().values()))
-        present = [set(_parameter_columns(part.path)) for part in parts]
-        wanted = set(names).union(*present)
-        for part, has in zip(parts, present, strict=True):
-            if has != wanted:
-                with files.reading(part.path, _CURE):
-                    table = pq.ParquetFile(part.path).read()
-                _write(part, table.drop_columns(list(has)), list(wanted))
+def _add_columns(folder: Folder, names: list[str]) -> None:
+    """Give every part these parameter columns, since pandas takes a folder's columns from its first part.
+
+    That part goes last, so an interrupted call is made again.
+    """
+    parts = list_evaluations(folder, list(folder.variants().values()))
+    for part in sorted(parts, key=lambda part: part.path, reverse=True):
+        has = _parameter_columns(part.path)
+        with files.reading(part.path, _CURE):
+            table = pq.ParquetFile(part.path).read()
+        _write(part, table.drop_columns(has), names)
 
 
 def _parameter_columns(path: Path) -> list[str]:

@@ -17,7 +17,7 @@ from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.results import files
 from rcai.results.batches import Agent, Arrays, BatchStore
-from rcai.results.evaluations import Way, add_columns, save_evaluation
+from rcai.results.evaluations import Way, save_evaluation
 from rcai.results.folder import Folder, Variant
 from rcai.results.summary import cells_of, summarise
 from rcai.runner import devices
@@ -75,7 +75,6 @@ def robustness(
     notes += [f"{name} is left out: its task lacks a varied parameter." for name in tasks if name not in grids]
 
     folder.create()
-    add_columns(folder, [key for grid in grids.values() for key in grid[0]])
     way, written = Way(eval_seed, deterministic), []
     for name, grid in grids.items():
         store, task, count = stores[name], tasks[name], len(agents[name])

@@ -12,7 +12,7 @@ import rcai
 from experiments.measure import rcai_command, save
 from rcai.runner import loop
 
-SHORT = ("--steps", 200)  # the default networks and batch: 100 random steps, then 100 updates
+SHORT = ("--steps", 150)  # the default networks and batch: 100 random steps, then 50 updates
 
 
 def many_seeds(scratch):
@@ -27,7 +27,7 @@ def many_seeds(scratch):
 
 def many_rows(scratch):
     folder = ("--dir", scratch / "rows")
-    rcai_command("train", "--eta", -0.02, -0.01, 0, 0.01, 0.02, "--seeds", 200, *SHORT, "--log-every", 4, *folder)
+    rcai_command("train", "--eta", -0.02, -0.01, 0, 0.01, 0.02, "--seeds", 200, *SHORT, "--log-every", 3, *folder)
     for words in (("robustness", "--episodes", 2000), ("report",), ("plot",)):
         usage = rcai_command(*words, *folder)
         yield f"{words[0]} of 6,000,000 rows: seconds", usage.seconds

@@ -44,4 +44,4 @@ with tempfile.TemporaryDirectory() as scratch:
     rcai_command("run", STUDY, "--dir", local)
     identical = same_results(cluster, local, ("agents", "training", "robustness"))
 save("slurm", [{"jobs": len(jobs), "saved_at_requeue": requeued_at, "resumed_at": resumed_at, "identical": identical}])
-assert identical and requeued_at <= resumed_at < 250_000
+assert identical and requeued_at <= resumed_at < 160_000

@@ -23,8 +23,8 @@ PEERS = [
     Peer("SBX", "sbx", pinned=ON_CPU),
     Peer("Stable-Baselines3", "sb3", pinned=ON_CPU),
 ]
-# Work, and steps for rcai and for a peer. rcai's runs last over 30 s, so that each holds a checkpoint.
-CASES = [(Work(256, 4), 4400, 300), (Work(64, 20), 8400, 600)] if ON_CPU else [(Work(256, 100), 40_000, 2000)]
+# Work, and steps for rcai and for a peer. Keep rcai's runs over 30 s, so that each holds a checkpoint.
+CASES = [(Work(256, 4), 1600, 240), (Work(64, 20), 3000, 360)] if ON_CPU else [(Work(256, 100), 40_000, 2000)]
 TO_GOAL = Work(64, 20, batch_size=128)
 
 

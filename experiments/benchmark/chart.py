@@ -7,7 +7,7 @@ from experiments.benchmark.runners import GOAL
 
 def draw(speed, goal, path):
     cases = list(speed.groupby("case", sort=False))
-    figure = Figure(figsize=(3.6 * (len(cases) + 1), 2.6), layout="constrained")
+    figure = Figure(figsize=(4.2 * (len(cases) + 1), 2.6), layout="constrained")
     axes = figure.subplots(1, len(cases) + 1)
     for ax, (case, rows) in zip(axes, cases, strict=False):
         spread = (rows.ms - rows.ms_low, rows.ms_high - rows.ms)

@@ -141,9 +141,8 @@ print(events.count("/jax/compilation_cache/cache_misses"))
 def test_four_devices_train_the_same_agents(trained, tmp_path):
     script = f"import rcai; rcai.train({str(tmp_path / 'four')!r}, eta=0.01, seeds=7, **{TINY})"
     env = {key: value for key, value in os.environ.items() if key != "JAX_NUM_CPU_DEVICES"}
-    subprocess.run(
-        [sys.executable, "-c", script], env=env | {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}, check=True
-    )
+    env["XLA_FLAGS"] += " --xla_force_host_platform_device_count=4"
+    subprocess.run([sys.executable, "-c", script], env=env, check=True)
     four = weights(tmp_path / "four")
     assert len(four) == 7 and set(table(tmp_path / "four", "agents").device) == {"4 × cpu"}
     for seed in range(3):

@@ -35,14 +35,18 @@ def many_rows(scratch):
 
 
 def many_devices(scratch):
-    weights = {}
-    for count in (1, 2, 4):
+    def weights(count, updates):
+        folder, steps = scratch / f"{updates}-on-{count}", ("--steps", 400, "--warmup", 400 - updates)
         with mock.patch.dict(os.environ, JAX_NUM_CPU_DEVICES=str(count)):
-            rcai_command("train", "--eta", 0.1, "--seeds", 7, "--steps", 400, "--dir", scratch / f"on{count}")
-        policies = [rcai.load_policy(scratch / f"on{count}", seed=seed) for seed in range(7)]
-        weights[count] = np.concatenate([w.ravel() for policy in policies for w in policy.weights.values()])
-    for count in (2, 4):
-        yield f"7 agents on {count} devices: largest difference from 1", abs(weights[count] - weights[1]).max()
+            rcai_command("train", "--eta", 0.1, "--seeds", 7, *steps, "--dir", folder)
+        policies = [rcai.load_policy(folder, seed=seed) for seed in range(7)]
+        return np.concatenate([w.ravel() for policy in policies for w in policy.weights.values()])
+
+    for updates in (10, 300):
+        one = weights(1, updates)
+        for count in (2, 4):
+            difference = abs(weights(count, updates) - one).max()
+            yield f"7 agents on {count} devices after {updates} updates: largest difference from 1", difference
 
 
 def checkpoints(scratch):

@@ -15,7 +15,7 @@ from rcai.runner.program import Carry, agent_shapes, compile_program
 
 CHUNK_SECONDS = 0.5
 CHECKPOINT_SECONDS = 30.0
-CHECKPOINT_SHARE = 0.03
+CHECKPOINT_SHARE = 0.045
 """Checkpoints come less often if they would take more than this share of the time."""
 
 

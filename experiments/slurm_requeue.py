@@ -3,6 +3,7 @@
 import subprocess
 import tempfile
 import time
+import tomllib
 from pathlib import Path
 
 import rcai
@@ -44,4 +45,4 @@ with tempfile.TemporaryDirectory() as scratch:
     rcai_command("run", STUDY, "--dir", local)
     identical = same_results(cluster, local, ("agents", "training", "robustness"))
 save("slurm", [{"jobs": len(jobs), "saved_at_requeue": requeued_at, "resumed_at": resumed_at, "identical": identical}])
-assert identical and requeued_at <= resumed_at < 160_000
+assert identical and requeued_at <= resumed_at < tomllib.loads(STUDY.read_text(encoding="utf-8"))["steps"]

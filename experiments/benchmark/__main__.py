@@ -16,10 +16,11 @@ os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # this process shares the
 KIND = sys.argv[1]
 ON_CPU = KIND == "cpu"
 PRECISIONS = ("float32",) if ON_CPU else ("float32", "tensorfloat32", "bfloat16")
-REJAX = Peer("rejax", "rejax")
+# rejax takes a time limit for a real end, and of four settings tried it learns fastest with this γ.
+REJAX = Peer("rejax", "rejax", goal_gamma=0.99)
 PEERS = [
     REJAX,
-    *([Peer("rejax, a device per core", "rejax", devices=len(CORES))] if ON_CPU else []),
+    *([REJAX._replace(name="rejax, a device per core", devices=len(CORES))] if ON_CPU else []),
     Peer("SBX", "sbx", pinned=ON_CPU),
     Peer("Stable-Baselines3", "sb3", pinned=ON_CPU),
 ]

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from experiments.benchmark.runners import WARMUP
 from rcai.agents.losses import LOSSES, Loss, sac_actor
 from rcai.envs.registry import load_task
 from rcai.runner import devices, program
@@ -40,15 +41,15 @@ def multiply_rate(rows, size, width, precision="float32"):
 def stable_over_plain(work, width, steps, rounds=80):
     """The time of `stable` over that of SAC compiled without a risk term, in each of many alternating rounds."""
     LOSSES["plain"] = Loss(lambda q, cost, future, eta, cap: (cost + future - q) ** 2 / 2, sac_actor, jnp.mean)
-    runs = []
+    runs, warm = [], 2 * WARMUP
     for loss in ("stable", "plain"):
         shape = {"hidden": [work.hidden] * 2, "batch_size": work.batch_size}
-        settings, _ = resolve({"loss": loss, "warmup": 100} | shape)
+        settings, _ = resolve({"loss": loss, "warmup": WARMUP} | shape)
         learner, hyper = program.build(settings, load_task("pendulum"))
         compiled = program.compile_program(learner, tuple(hyper.physics), tuple(jax.local_devices()), width)
         own = np.arange(compiled.size, dtype=np.uint32), np.full(compiled.size, 0.5, np.float32)
         hyper = jax.device_put(hyper, compiled.shared)
         wave = compiled.start(*jax.device_put(own, compiled.per_agent), hyper)
-        wave = compiled.advance(wave, hyper, np.int32(0), np.int32(200))
-        runs.append((compiled.advance, jax.block_until_ready(wave), hyper, np.int32(200), np.int32(200 + steps)))
+        wave = compiled.advance(wave, hyper, np.int32(0), np.int32(warm))
+        runs.append((compiled.advance, jax.block_until_ready(wave), hyper, np.int32(warm), np.int32(warm + steps)))
     return [_seconds(*runs[0]) / _seconds(*runs[1]) for _ in range(rounds)]

@@ -16,7 +16,7 @@ import numpy as np  # noqa: E402
 
 from experiments.benchmark.yardstick import mean_cost  # noqa: E402
 
-EPSILON, FIRST_UPDATES = 0.1, 20
+FIRST_UPDATES = 20
 
 
 def rejax_agents(job):
@@ -29,14 +29,14 @@ def rejax_agents(job):
         """The others' fixed entropy weight, for which rejax has no option."""
 
         def update_alpha(self, ts, logprob):
-            params = jax.tree.map(lambda x: jnp.full_like(x, np.log(EPSILON)), ts.alpha_ts.params)
+            params = jax.tree.map(lambda x: jnp.full_like(x, np.log(job.epsilon)), ts.alpha_ts.params)
             return ts.replace(alpha_ts=ts.alpha_ts.replace(params=params))
 
     algo = FixedEntropy.create(
         env="Pendulum-v1",
         hidden_layer_sizes=(job.hidden, job.hidden),
         batch_size=job.batch_size,
-        buffer_size=job.warmup + FIRST_UPDATES + job.rounds * job.steps,
+        buffer_size=job.buffer_size,
         fill_buffer=job.warmup,
         learning_rate=job.lr,
         gamma=job.gamma,
@@ -97,14 +97,14 @@ def gym_agents(job):
             "MlpPolicy",
             "Pendulum-v1",
             learning_rate=job.lr,
-            buffer_size=job.warmup + FIRST_UPDATES + job.rounds * job.steps,
+            buffer_size=job.buffer_size,
             learning_starts=job.warmup,
             batch_size=job.batch_size,
             tau=job.tau,
             gamma=job.gamma,
             train_freq=together,
             gradient_steps=together,
-            ent_coef=EPSILON,
+            ent_coef=job.epsilon,
             policy_kwargs={"net_arch": [job.hidden, job.hidden]},
             seed=seed,
         )
@@ -123,9 +123,11 @@ def gym_agents(job):
 
 def main():
     job = SimpleNamespace(**json.loads(sys.argv[1]))
+    rounds = [job.warmup + FIRST_UPDATES, *[job.steps] * job.rounds]
+    job.buffer_size = sum(rounds)
     train, policies = (rejax_agents if job.peer == "rejax" else gym_agents)(job)
     evaluating = 0.0
-    for steps in (job.warmup + FIRST_UPDATES, *[job.steps] * job.rounds):
+    for steps in rounds:
         train(steps)
         now = time.perf_counter()
         cost = np.mean([mean_cost(act) for act in policies()]) if job.evaluate and steps == job.steps else None

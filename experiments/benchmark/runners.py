@@ -12,12 +12,12 @@ import numpy as np
 
 from experiments.benchmark.yardstick import mean_cost
 from experiments.measure import ROOT, peak_gb, rcai_command
-from rcai.runner.settings import PRESETS
+from rcai.runner.settings import resolve
 
 REPEATS, WARMUP, GOAL, ROUND = 3, 100, 160, 500
 MAX_ROUNDS, GOAL_WARMUP = 40, 1000
 CORES = sorted(os.sched_getaffinity(0))
-LEARNING = {key: PRESETS["fast"][key] for key in ("lr", "gamma", "tau")}
+LEARNING = resolve({})[0].model_dump(include={"lr", "gamma", "tau", "epsilon"})
 
 
 class Work(NamedTuple):
@@ -32,6 +32,8 @@ class Peer(NamedTuple):
     devices: int = 1
     pinned: bool = False
     """Whether to run a process on each core."""
+    goal_gamma: float = LEARNING["gamma"]
+    """The discount on the way to the goal."""
 
 
 @contextmanager
@@ -68,8 +70,7 @@ def peer_speed(peer, work, steps, agents):
 
 def peer_to_goal(peer, work):
     job = {"hidden": work.hidden, "batch_size": work.batch_size, "steps": ROUND, "rounds": MAX_ROUNDS, "evaluate": True}
-    # rejax takes a time limit for a real end, and of four settings tried it learned fastest with this γ.
-    job |= {"warmup": GOAL_WARMUP} | ({"gamma": 0.99} if peer.venv == "rejax" else {})
+    job |= {"warmup": GOAL_WARMUP, "gamma": peer.goal_gamma}
     with _workers(peer, job, range(work.agents)) as (rounds, _):
         for done, (seconds, cost) in enumerate(rounds):
             result = {"steps": GOAL_WARMUP + done * ROUND, "seconds": seconds, "cost": cost}

@@ -147,8 +147,10 @@ def animate(
 ) -> None:
     """Draw a GIF of agents side by side, on pendulum, lqg or cliff.
 
+    --eval-seed sets the start: the pendulum begins almost upright with 0, and hangs down with 3.
+
     \b
-    rcai animate --eta 0 0.01 --env-param length=1.5
+    rcai animate --eta 0 0.01 --env-param length=1.5 --eval-seed 3
     """
     path = rcai.animate(
         dir, eta=parsing.numbers(eta, "--eta"), seed=seed, variant=variant, env_params=parsing.env_params(env_param),

@@ -10,7 +10,7 @@ import rcai
 from rcai.cli import options as shared
 from rcai.cli import parsing
 from rcai.cli.analysis import show_report
-from rcai.cli.options import RESULTS, option
+from rcai.cli.options import RESULTS, flag, option
 from rcai.cli.output import say, show_table, showing_progress, warn
 from rcai.errors import InputError
 from rcai.results.commands import command
@@ -51,7 +51,7 @@ def train(
     warmup: Annotated[int | None, option("Random steps before the first update.", "N", _LEARNER)] = None,
     buffer_size: Annotated[int | None, option("The most transitions kept.", "N", _LEARNER)] = None,
     activation: Annotated[str | None, option("Of the hidden layers.", "relu|tanh", _LEARNER)] = None,
-    value_network: Annotated[bool, option("Add the paper's third network.", None, _LEARNER, "--value-network")] = False,
+    value_network: Annotated[bool, flag("--value-network", "Add the paper's third network.", _LEARNER)] = False,
     precision: Annotated[str | None, option("float32, tensorfloat32 or bfloat16.", "TYPE", _LEARNER)] = None,
     action_noise: Annotated[str | None, option("Noise on the actions in training.", "STD", _CONTROLS)] = None,
     randomize: Annotated[
@@ -209,9 +209,7 @@ def _show_breakdown(limit: float | None) -> None:
 
 def run(
     file: Annotated[Path, typer.Argument(help="The study, as a .toml file.")],
-    dry_run: Annotated[
-        bool, option("Check the file and list the work; change nothing.", None, None, "--dry-run")
-    ] = False,
+    dry_run: Annotated[bool, flag("--dry-run", "Check the file and list the work; change nothing.")] = False,
     dir: shared.Dir = RESULTS,
     slurm: shared.UseSlurm = False,
     partition: shared.Partition = None,

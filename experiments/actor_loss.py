@@ -13,9 +13,9 @@ import rcai
 from experiments.measure import save
 from rcai.agents.losses import capped
 from rcai.agents.rsac import RSAC
-from rcai.results.statistics import mean_interval
+from rcai.analysis.statistics import mean_interval
 from rcai.risk import exp_transform
-from rcai.runner.program import LEARNERS
+from rcai.training.program import LEARNERS
 
 
 class ExponentialActor(RSAC):

@@ -8,9 +8,9 @@ import rcai
 from experiments.measure import ROOT, save
 from experiments.probes import gamble_optimum, lottery_value
 from rcai.envs.registry import load_task, locate
-from rcai.results.folder import Folder
-from rcai.runner import program
-from rcai.runner.settings import resolve
+from rcai.store.folder import Folder
+from rcai.training import program
+from rcai.training.settings import resolve
 
 PROBES, FOLDER, SEEDS = ROOT / "experiments" / "probes.py", ROOT / "runs" / "closed-forms", 10
 ETAS = (-1.0, 0.0, 1.0)

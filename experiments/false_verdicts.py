@@ -6,7 +6,7 @@ Each simulated study compares four η with η = 0, with the correction that `rep
 import numpy as np
 
 from experiments.measure import save
-from rcai.results.statistics import ALPHA, compare
+from rcai.analysis.statistics import ALPHA, compare
 
 STUDIES, COMPARISONS = 4000, 4
 POPULATIONS = {

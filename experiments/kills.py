@@ -12,15 +12,15 @@ from pathlib import Path
 import pandas as pd
 
 from experiments.measure import rcai_command, same_results, save
-from rcai.results.batches import BatchStore
-from rcai.results.folder import Folder
+from rcai.store.batches import BatchStore
+from rcai.store.folder import Folder
 
 KILLS_EACH = 25
 COMMON = "train --eta 0 0.1 --seeds 3 --agents-per-batch 4 --hidden 16 16"
 WORK = {"rsac": "--steps 10000 --batch-size 32", "rspg": "--algo rspg --steps 400000 --batch-size 4"}
 # The real program, but with a checkpoint after every short chunk, so that a few seconds hold many.
 EAGER = """
-from rcai.runner import loop
+from rcai.training import loop
 loop.CHUNK_SECONDS, loop.CHECKPOINT_SECONDS, loop.CHECKPOINT_SHARE = 0.05, 0.0, 10.0
 from rcai.cli.main import main
 main()

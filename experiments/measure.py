@@ -48,9 +48,9 @@ def save(name, rows):
 
 def same_results(one, other, tables=("agents", "training")):
     """Whether two folders hold identical tables and bit-identical policies."""
-    from rcai.results.batches import BatchStore
-    from rcai.results.folder import Folder
-    from rcai.runner.policy import ended_agents
+    from rcai.evaluation.saved import ended_agents
+    from rcai.store.batches import BatchStore
+    from rcai.store.folder import Folder
 
     def rows(path, name):
         table = pd.read_parquet(Path(path) / f"{name}.parquet").drop(columns="device", errors="ignore")

@@ -10,7 +10,7 @@ import numpy as np
 
 import rcai
 from experiments.measure import rcai_command, save
-from rcai.runner import loop
+from rcai.training import loop
 
 SHORT = ("--steps", 150)  # the default networks and batch: 100 random steps, then 50 updates
 

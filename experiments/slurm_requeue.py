@@ -8,9 +8,9 @@ from pathlib import Path
 
 import rcai
 from experiments.measure import RCAI, ROOT, rcai_command, same_results, save
-from rcai.results.batches import BatchStore
-from rcai.results.folder import Folder
-from rcai.runner.cluster import live_jobs
+from rcai.store.batches import BatchStore
+from rcai.store.folder import Folder
+from rcai.training.cluster import live_jobs
 
 STUDY = ROOT / "experiments" / "studies" / "slurm.toml"
 

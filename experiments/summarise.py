@@ -6,7 +6,7 @@ import sys
 import pandas as pd
 
 from experiments.measure import ROOT, save
-from rcai.results.statistics import mean_interval
+from rcai.analysis.statistics import mean_interval
 
 FIGURES = {
     "lqg": "lqg-gains.png",

@@ -9,9 +9,9 @@ import pandas as pd
 from typer.testing import CliRunner
 
 from rcai.cli.main import app
-from rcai.results.batches import Batch, BatchStore
-from rcai.results.evaluations import Way, save_evaluation
-from rcai.results.folder import Folder, Variant
+from rcai.store.batches import Batch, BatchStore
+from rcai.store.episodes import Way, save_evaluation
+from rcai.store.folder import Folder, Variant
 
 ROOT = Path(__file__).parent.parent
 PROBES = ROOT / "experiments" / "probes.py"

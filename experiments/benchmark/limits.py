@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from experiments.benchmark.runners import WARMUP
+from rcai import devices
 from rcai.agents.losses import LOSSES, Loss, sac_actor
 from rcai.envs.registry import load_task
-from rcai.runner import devices, program
-from rcai.runner.settings import resolve
+from rcai.training import program
+from rcai.training.settings import resolve
 
 
 def flops_per_update(work):

@@ -12,7 +12,7 @@ import numpy as np
 
 from experiments.benchmark.yardstick import mean_cost
 from experiments.measure import ROOT, peak_gb, rcai_command
-from rcai.runner.settings import resolve
+from rcai.training.settings import resolve
 
 REPEATS, WARMUP, GOAL, ROUND = 3, 100, 160, 500
 MAX_ROUNDS, GOAL_WARMUP = 40, 1000

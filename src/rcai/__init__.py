@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rcai.errors import InputError, RunError
-    from rcai.results.figures.plot import plot
-    from rcai.results.report import report
+    from rcai.evaluation.animate import animate
+    from rcai.evaluation.grids import robustness
+    from rcai.evaluation.rollouts import evaluate
+    from rcai.evaluation.saved import export, load_policy
+    from rcai.reporting.plot import plot
+    from rcai.reporting.report import report
     from rcai.risk import entropic_risk, renyi_divergence, renyi_entropy
-    from rcai.runner.animate import animate
-    from rcai.runner.cluster import Slurm
-    from rcai.runner.evaluate import evaluate
-    from rcai.runner.policy import export, load_policy
-    from rcai.runner.problem_file import solve_file
-    from rcai.runner.robustness import robustness
-    from rcai.runner.solve import solve
-    from rcai.runner.status import status
-    from rcai.runner.study import run
-    from rcai.runner.train import train
+    from rcai.solving.problem_file import solve_file
+    from rcai.solving.solve import solve
+    from rcai.studies.study import run
+    from rcai.training.cluster import Slurm
+    from rcai.training.status import status
+    from rcai.training.train import train
 
 __version__ = "0.1.0"
 
@@ -48,19 +48,19 @@ __all__ = [
 
 _EXPORTS = {
     "errors": ("InputError", "RunError"),
-    "results.figures.plot": ("plot",),
-    "results.report": ("report",),
+    "reporting.plot": ("plot",),
+    "reporting.report": ("report",),
     "risk": ("entropic_risk", "renyi_divergence", "renyi_entropy"),
-    "runner.animate": ("animate",),
-    "runner.cluster": ("Slurm",),
-    "runner.evaluate": ("evaluate",),
-    "runner.policy": ("export", "load_policy"),
-    "runner.problem_file": ("solve_file",),
-    "runner.robustness": ("robustness",),
-    "runner.solve": ("solve",),
-    "runner.status": ("status",),
-    "runner.study": ("run",),
-    "runner.train": ("train",),
+    "evaluation.animate": ("animate",),
+    "training.cluster": ("Slurm",),
+    "evaluation.rollouts": ("evaluate",),
+    "evaluation.saved": ("export", "load_policy"),
+    "solving.problem_file": ("solve_file",),
+    "evaluation.grids": ("robustness",),
+    "solving.solve": ("solve",),
+    "training.status": ("status",),
+    "studies.study": ("run",),
+    "training.train": ("train",),
 }
 
 

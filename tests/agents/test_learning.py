@@ -11,8 +11,8 @@ from support import PROBES, TINY, table
 import rcai
 from rcai.agents import losses
 from rcai.envs.registry import load_task, locate
-from rcai.runner import program
-from rcai.runner.settings import resolve
+from rcai.training import program
+from rcai.training.settings import resolve
 
 
 @cache

@@ -7,7 +7,7 @@ import pytest
 from support import PROBES, TINY_FLAGS, contents, installed, invoke, table
 
 import rcai
-from rcai.cli import parsing
+from rcai import parsing
 
 
 def test_the_three_commands_in_an_empty_folder(tmp_path):

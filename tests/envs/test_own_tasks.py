@@ -8,9 +8,9 @@ from support import ROOT, TINY, TINY_FLAGS, contents, invoke, table
 
 import rcai
 from rcai.envs.registry import load_task, locate
-from rcai.results.folder import Folder
-from rcai.runner.program import advance_agent, agent_shapes, build
-from rcai.runner.settings import resolve
+from rcai.store.folder import Folder
+from rcai.training.program import advance_agent, agent_shapes, build
+from rcai.training.settings import resolve
 
 DRONE = (ROOT / "experiments" / "drone.py").read_text()
 

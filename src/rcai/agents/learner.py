@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from rcai.agents.distributions import Distribution, distribution_for
-from rcai.agents.networks import MLP, Weights
 from rcai.envs.simulator import Physics, Simulator
+from rcai.policies.distributions import Distribution, distribution_for
+from rcai.policies.networks import MLP, Weights
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from rcai.agents.distributions import Categorical
 from rcai.agents.learner import Design, Hyper, State, Tally, Trainable
 from rcai.agents.losses import LOSSES, Loss, cap_at, eta_at
-from rcai.agents.networks import MLP, Weights
 from rcai.agents.replay import Replay, Transition
 from rcai.envs.simulator import Episode, choose
 from rcai.envs.spaces import flatten_observation
+from rcai.policies.distributions import Categorical
+from rcai.policies.networks import MLP, Weights
 
 BLOCK = 50
 """Random numbers are drawn for this many steps at once. Changing it changes every agent."""

@@ -13,9 +13,9 @@ import optax
 
 from rcai.agents.learner import Design, Hyper, State, Tally, Trainable
 from rcai.agents.losses import cap_at, capped, stable_critic
-from rcai.agents.networks import Weights
 from rcai.envs.simulator import Episode, Outcome, choose
 from rcai.envs.spaces import flatten_observation
+from rcai.policies.networks import Weights
 from rcai.risk import entropic_risk, exp_transform
 
 TRACE_DECAY = 0.9

@@ -3,14 +3,14 @@
 from typing import TYPE_CHECKING, Annotated
 
 import rcai
+from rcai import parsing
 from rcai.cli import options as shared
-from rcai.cli import parsing
 from rcai.cli.options import RESULTS, option
 from rcai.cli.output import say, show_table, showing_progress, warn
-from rcai.results.commands import command
+from rcai.hints import command
 
 if TYPE_CHECKING:
-    from rcai.results.report import Report
+    from rcai.reporting.report import Report
 
 
 def robustness(
@@ -36,8 +36,8 @@ def robustness(
     rcai robustness --lengths 1.0 1.25 1.5
     rcai robustness --vary m=0.8,1,1.2 --vary action_delay=0,1,2
     """
-    from rcai.results.documents import estimate, heading
-    from rcai.results.summary import number
+    from rcai.analysis.summary import number
+    from rcai.render.documents import estimate, heading
 
     given, grid = parsing.numbers(lengths, "--lengths"), parsing.assignments(vary, "--vary", "NAME=V1,V2")
     with showing_progress() as progress:

@@ -14,8 +14,8 @@ from typer.core import TyperCommand
 import rcai
 from rcai.cli import analysis, training
 from rcai.cli.output import say, warn
-from rcai.cli.parsing import repeat_list_flags
 from rcai.errors import InputError, RunError
+from rcai.parsing import repeat_list_flags
 
 INTERRUPTED = 130
 _signalled = threading.Event()

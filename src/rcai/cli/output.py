@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rcai.runner.progress import OnProgress, Progress
+from rcai.progress import OnProgress, Progress
 
 if TYPE_CHECKING:
     import rich.progress

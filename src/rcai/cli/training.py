@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import rcai
+from rcai import parsing
 from rcai.cli import options as shared
-from rcai.cli import parsing
 from rcai.cli.analysis import show_report
 from rcai.cli.options import RESULTS, flag, option
 from rcai.cli.output import say, show_table, showing_progress, warn
 from rcai.errors import InputError
-from rcai.results.commands import command
-from rcai.runner.progress import counted
+from rcai.hints import command
+from rcai.progress import counted
 
 if TYPE_CHECKING:
-    from rcai.runner.train import Trained
+    from rcai.training.train import Trained
 
 _LEARNER = "Learner (by default, as the preset, algorithm and task say)"
 _CONTROLS = "Controls: other ways to be robust"
@@ -118,9 +118,9 @@ def train(
 
 
 def _show_trained(trained: "Trained") -> None:
-    from rcai.results.documents import estimate
-    from rcai.results.statistics import mean_interval
-    from rcai.results.summary import number
+    from rcai.analysis.statistics import mean_interval
+    from rcai.analysis.summary import number
+    from rcai.render.documents import estimate
 
     rows = []
     for eta, agents in trained.agents.groupby("eta"):

@@ -1,0 +1,1 @@
+"""Statistics and verdicts: tables in, tables out."""

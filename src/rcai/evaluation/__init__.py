@@ -1,0 +1,1 @@
+"""Run saved policies on tasks."""

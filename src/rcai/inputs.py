@@ -1,0 +1,66 @@
+"""Check what users give: TOML files, their keys, and lists of numbers."""
+
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from rcai.errors import InputError, unknown
+
+MAX_ETA = 1e6
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        hint = ' It holds a typographic minus or quote; type - and " instead.' if set(text) & set("−–“”‘’") else ""
+        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from error
+
+
+def check_keys(table: Mapping[str, Any], known: Iterable[str], where: str) -> None:
+    known = list(known)
+    for key in table:
+        if key not in known:
+            raise unknown(f"key in {where}", key, known)
+
+
+def distinct(name: str, given: float | Iterable[float]) -> tuple[float, ...]:
+    """A number or several, each once and in order; −0 counts as 0."""
+    try:
+        listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        values = tuple(dict.fromkeys(float(value) + 0.0 for value in listed))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a number or a list of numbers, not {given!r}.") from error
+    if not values:
+        raise InputError(f"Give at least one value of {name}.")
+    return values
+
+
+def distinct_etas(eta: float | Iterable[float]) -> tuple[float, ...]:
+    etas = distinct("eta", eta)
+    for value in etas:
+        if not abs(value) <= MAX_ETA:
+            raise InputError(f"eta must be a finite number of size at most {MAX_ETA:g}, not {value:g}.")
+    return etas
+
+
+@contextmanager
+def explained(where: str = "") -> Iterator[None]:
+    """Turn pydantic's report into one sentence about its first finding."""
+    try:
+        yield
+    except ValidationError as error:
+        finding = error.errors()[0]
+        name = ".".join(str(part) for part in finding["loc"] if not isinstance(part, int))
+        if finding["type"] == "missing":
+            raise InputError(f"{where}{name} is missing or incomplete.") from error
+        problem = finding["msg"].removeprefix("Input ")
+        raise InputError(f"{where}{name} is {finding['input']!r}: {problem[0].lower()}{problem[1:]}.") from error

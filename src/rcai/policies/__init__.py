@@ -1,0 +1,1 @@
+"""The kinds of policy. A policy is a kind and its arrays."""

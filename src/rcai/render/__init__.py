@@ -1,0 +1,1 @@
+"""Figures and documents, made in memory from tables."""

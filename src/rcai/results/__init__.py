@@ -1,1 +1,0 @@
-"""The results folder, its statistics and its figures. Nothing here imports JAX."""

@@ -1,1 +1,0 @@
-"""Settings, batching over η × seeds and devices, and the function behind each command."""

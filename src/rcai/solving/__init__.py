@@ -1,0 +1,1 @@
+"""`solve`: exact policies of the built-in tasks, and of a user's own problem."""

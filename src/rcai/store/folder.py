@@ -1,0 +1,155 @@
+"""The results folder: its format version and its variants. docs/results.md describes the layout."""
+
+import dataclasses
+import json
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rcai.errors import InputError, unknown
+from rcai.store import files
+
+FORMAT_VERSION = 1
+MAX_NAME_LENGTH = 120
+_RESTORE = "Restore it from a backup, or use another --dir."
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One set of all settings but η and the seed."""
+
+    name: str
+    settings: dict[str, Any]
+    parameters: dict[str, float]
+    """The nominal value of each of the task's numeric parameters."""
+    policy: dict[str, Any]
+    """What it takes to act with this variant's weights, without the task."""
+    packages: dict[str, str]
+    device: str
+    requested: list[dict[str, Any]] = field(default_factory=list)
+    """Each distinct request so far, as {"eta": [...], "first_seed": ..., "seeds": ...}."""
+
+    @property
+    def env(self) -> str:
+        return str(self.settings["env"])
+
+    @property
+    def is_exact(self) -> bool:
+        return bool(self.settings["algo"] == "exact")
+
+
+def check_name(name: str) -> None:
+    if not isinstance(name, str) or not name.strip() or not name.isprintable() or len(name) > MAX_NAME_LENGTH:
+        raise InputError(f"A variant's name is 1 to {MAX_NAME_LENGTH} printable characters, not {name!r}.")
+
+
+class Folder:
+    """A results folder, which need not exist until `create`."""
+
+    def __init__(self, path: files.StrPath) -> None:
+        self.path = Path(path).expanduser()
+        self._marker = self.path / "rcai.json"
+        try:
+            self.exists = self._marker.exists()
+        except OSError as error:
+            raise InputError(f"Cannot open {self.path}: {error.strerror}. Choose another --dir.") from error
+        if self.exists:
+            with files.reading(self._marker, 'Restore it; in format 1 it holds {"format_version": 1}.'):
+                version = int(json.loads(self._marker.read_bytes())["format_version"])
+            if version > FORMAT_VERSION:
+                raise InputError(
+                    f"{self.path} has results format {version}, and this rcai reads up to {FORMAT_VERSION}. "
+                    "Upgrade rcai."
+                )
+
+    @classmethod
+    def open(cls, path: files.StrPath) -> "Folder":
+        """A folder that already holds a variant."""
+        folder = cls(path)
+        if not folder.exists or not folder.variants():
+            raise InputError(f"No agents in {folder.path}. Run `rcai train` first, or name another --dir.")
+        return folder
+
+    def create(self) -> None:
+        """Make the folder if need be, and refuse one that cannot be written to."""
+        tables = ("agents.parquet", "training.parquet", "robustness.parquet")
+        if any(self.table(name).exists() for name in tables) and not self._marker.exists():
+            raise InputError(f"{self.path} holds tables but no rcai.json. Restore it, or use another --dir.")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.path).close()
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {self.path}: {error.strerror}. Make it a writable folder, or use another --dir."
+            ) from error
+        if not self._marker.exists():
+            files.write_json(self._marker, {"format_version": FORMAT_VERSION})
+        self.exists = True
+
+    @contextmanager
+    def locked(self, name: str = "folder") -> Iterator[None]:
+        """Wait for, and hold, one of the folder's short-lived locks."""
+        lock = files.lock_at(self.lock_path(name))
+        with files.writing(self.lock_path(name)):
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def lock_path(self, name: str) -> Path:
+        return self.path / "locks" / f"{name}.lock"
+
+    def table(self, name: str) -> Path:
+        return self.path / name
+
+    def home(self, variant: str) -> Path:
+        return self.path / "variants" / files.slug(variant)
+
+    def variants(self) -> dict[str, Variant]:
+        found = []
+        for path in self.path.glob("variants/*/variant.json"):
+            with files.reading(path, _RESTORE):
+                found.append(Variant(**json.loads(path.read_bytes())))
+        return {variant.name: variant for variant in sorted(found, key=lambda v: (v.is_exact, v.name))}
+
+    def select(self, names: str | Sequence[str] | None) -> list[Variant]:
+        """The named variants, or all. A name that is no variant's may be several, joined by commas."""
+        variants = self.variants()
+        if not names:
+            return list(variants.values())
+        given = [names] if isinstance(names, str) else names
+        wanted = [part for name in given for part in ([name] if name in variants else name.split(","))]
+        wanted = [name if name in variants else name.strip() for name in wanted]
+        for name in wanted:
+            if name not in variants:
+                raise unknown("variant", name, variants)
+        return [variants[name] for name in dict.fromkeys(wanted)]
+
+    def register(self, variant: Variant, source: bytes | None = None) -> None:
+        """Record a new variant, or add its requests to the one of that name. Hold `locked()` for this."""
+        known = self.variants().get(variant.name)
+        if known is None and source is not None:
+            files.write_bytes(self.home(variant.name) / "env.py", source)
+        if known is not None:
+            new = [request for request in variant.requested if request not in known.requested]
+            if not new:
+                return
+            variant = dataclasses.replace(known, requested=known.requested + new)
+        path = self.home(variant.name) / "variant.json"
+        files.sweep(path)
+        files.write_json(path, dataclasses.asdict(variant))
+
+    def source(self, variant: Variant) -> bytes | None:
+        """The copy of a user's environment file."""
+        if variant.settings.get("env_hash") is None:
+            return None
+        path = self.home(variant.name) / "env.py"
+        with files.reading(path, "Put back the environment file as it was when the variant was trained."):
+            source = path.read_bytes()
+            if files.source_hash(source) != variant.settings["env_hash"]:
+                raise ValueError(path)
+        return source

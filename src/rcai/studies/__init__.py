@@ -1,0 +1,1 @@
+"""Study files and `frontier`, which only call the commands below them."""

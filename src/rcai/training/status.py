@@ -1,0 +1,47 @@
+"""`status`: what became of every agent that was asked for, from the folder and `squeue`."""
+
+import pandas as pd
+
+from rcai.errors import RunError
+from rcai.store import files
+from rcai.store.batches import Agent, Batch, BatchStore
+from rcai.store.folder import Folder
+from rcai.training.cluster import live_jobs
+
+STATES = ("done", "running", "queued", "interrupted", "diverged", "missing")
+
+
+def status(dir: files.StrPath = "results") -> pd.DataFrame:
+    """A row per variant and η, with the number of seeds in each of STATES.
+
+    "queued" agents wait in a Slurm job. "interrupted" ones were begun and "missing" ones never were,
+    and nothing is working on either: repeating the command that asked for them does.
+    """
+    folder = Folder.open(dir)
+    queued = {(variant, agent) for variant, agents in live_jobs(folder).values() for agent in agents}
+    rows = []
+    for name, variant in folder.variants().items():
+        states: dict[Agent, str] = {
+            (eta, request["first_seed"] + i): "missing"
+            for request in variant.requested
+            for eta in request["eta"]
+            for i in range(request["seeds"])
+        }
+        store = BatchStore(folder, variant)
+        for batch in store.all():
+            partial = "running" if not batch.finished and _is_held(store, batch) else "interrupted"
+            states |= {a: partial if s == "partial" else s for a, s in zip(batch.agents, batch.statuses(), strict=True)}
+        for agent, state in states.items():
+            waiting = state in ("missing", "interrupted") and (name, agent) in queued
+            rows.append((name, agent[0], "queued" if waiting else state))
+    counts = pd.DataFrame(rows, columns=["variant", "eta", "state"]).value_counts().unstack(fill_value=0)
+    return counts.reindex(columns=list(STATES), fill_value=0).rename_axis(columns=None).sort_index().reset_index()
+
+
+def _is_held(store: BatchStore, batch: Batch) -> bool:
+    try:
+        free = files.try_lock(lock := store.lock(batch))
+    except RunError:  # a reader without write access cannot probe the lock
+        return False
+    lock.release()
+    return not free

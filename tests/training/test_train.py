@@ -1,0 +1,189 @@
+import json
+import os
+import re
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from support import PROBES, TINY, assert_same_agents, batches, contents, table, weights
+
+import rcai
+from rcai import devices
+from rcai.envs.registry import load_task
+from rcai.training import program
+from rcai.training.plan import Request, lay_out
+from rcai.training.settings import resolve
+
+
+def test_the_folder_accumulates_and_a_repeat_trains_nothing(trained):
+    before = contents(trained)
+    assert rcai.train(trained, eta=[0.01, -0.0, 1e-2], seeds=3, **TINY).trained == 0
+    assert all(path.read_bytes() == data for path, data in before.items() if path.name != "variant.json")
+    assert rcai.train(trained, eta=0.01, seeds=4, **TINY).trained == 1
+    assert rcai.train(trained, eta=-0.02, seeds=1, first_seed=7, like="tiny").trained == 1
+    agents = table(trained, "agents")
+    assert set(agents.variant) == {"tiny"} and set(agents.status) == {"done"} and set(agents.steps) == {400}
+    assert agents[agents.eta == 0.01].seed.tolist() == [0, 1, 2, 3]
+    assert agents[agents.eta == -0.02].seed.tolist() == [7]
+
+
+def test_other_settings_make_another_variant_and_a_taken_name_is_refused(trained):
+    assert rcai.train(trained, seeds=1, **TINY | {"steps": 600}).variant != "tiny"
+    assert rcai.train(trained, seeds=1, env_params={"l": 1}, lr=resolve({})[0].lr, **TINY).variant == "tiny"
+    with pytest.raises(rcai.InputError, match="steps is 400, not 600"):
+        rcai.train(trained, seeds=1, name="tiny", **TINY | {"steps": 600})
+    with pytest.raises(rcai.InputError, match="Several agents fit"):
+        rcai.load_policy(trained, eta=0, seed=0)
+
+
+def test_a_run_that_ends_within_its_warm_up_is_called_untrained(trained):
+    assert rcai.train(trained, seeds=1, **TINY).warnings == []
+    (warning,) = rcai.train(trained, seeds=1, **TINY | {"warmup": 400}).warnings
+    assert "untrained" in warning
+
+
+def test_settings_apply_in_order():
+    paper = resolve({"preset": "paper"})[0]
+    assert (paper.steps, paper.hidden, paper.batch_size, paper.warmup) == (50_000, (256, 256), 256, 100)
+    assert (paper.lr, paper.lr_decay, paper.gamma, paper.tau, paper.epsilon) == (1e-3, 1, 0.99, 0.005, 0.1)
+    assert (paper.loss, paper.activation, paper.precision) == ("stable", "relu", "float32")
+    lqg = resolve({"preset": "paper", "env": "lqg", "steps": 5})[0]
+    assert (lqg.hidden, lqg.gamma, lqg.steps) == ((256, 256), 0.9, 5)
+    rspg = resolve({"algo": "rspg", "env": "cliff"})[0]
+    assert (rspg.activation, rspg.gamma) == ("tanh", 0.95)
+    assert [resolve({"steps": steps})[0].warmup for steps in (200, 3000, 50_000)] == [100, 300, 1000]
+    assert resolve({"warmup": 7})[0].warmup == 7 and resolve({"steps": 3000})[1].endswith("-steps3000")
+
+
+def test_an_agent_depends_on_its_seed_and_not_on_its_neighbours(trained, tmp_path):
+    rcai.train(tmp_path / "alone", eta=0.01, seeds=1, first_seed=2, **TINY)
+    rcai.train(tmp_path / "wide", eta=[0, 0.01, 1e-8], seeds=3, width=4, **TINY)
+    together, wide = weights(trained), weights(tmp_path / "wide")
+    np.testing.assert_allclose(weights(tmp_path / "alone")[0.01, 2], together[0.01, 2], atol=1e-4)
+    for agent in together:
+        np.testing.assert_allclose(wide[agent], together[agent], atol=1e-4)
+    np.testing.assert_allclose(wide[1e-8, 1], wide[0, 1], atol=1e-4)
+    assert np.abs(together[0, 1] - together[0, 2]).max() > 0.1
+    assert np.abs(together[0, 1] - together[0.01, 1]).max() > 1e-4
+    assert set(table(tmp_path / "wide", "agents").width) == {4}
+
+
+def test_the_width_is_never_more_than_the_agents(tmp_path):
+    assert rcai.train(tmp_path, seeds=1, width=64, **TINY).agents.width.tolist() == [1]
+
+
+def test_logging_and_batching_change_no_bit(trained, tmp_path):
+    rcai.train(tmp_path / "often", eta=[0, 0.01], seeds=3, log_every=20, agents_per_batch=4, **TINY)
+    assert len(batches(tmp_path / "often")[1]) == 2
+    np.testing.assert_equal(weights(tmp_path / "often"), weights(trained))
+    often, rarely = table(tmp_path / "often", "training"), table(trained, "training")
+    assert (len(often), len(rarely)) == (6 * 20, 6 * 2)
+    assert often.cost.dropna().tolist() == rarely.cost.tolist()
+
+
+def stop_at(share):
+    def progress(now):
+        if share <= now.done < 1:
+            raise KeyboardInterrupt
+
+    return progress
+
+
+@pytest.mark.parametrize(
+    "options",
+    [TINY | {"log_every": 70}, {"algo": "rspg", "steps": 4100, "batch_size": 2, "hidden": [8]}],
+    ids=["rsac", "rspg"],
+)
+def test_an_interrupted_run_continues_to_the_same_bits(tmp_path, options):
+    options = {"eta": [0.01], "seeds": 3} | options
+    rcai.train(tmp_path / "whole", **options)
+    for share in (0.1, 0.5, 0.8):
+        with pytest.raises(KeyboardInterrupt):
+            rcai.train(tmp_path / "cut", progress=stop_at(share), **options)
+    store, (batch,) = batches(tmp_path / "cut")
+    assert 0.8 * options["steps"] <= batch.steps < options["steps"] and store.load(batch, "state")
+    assert set(table(tmp_path / "cut", "agents").status) == {"partial"}
+    assert rcai.status(tmp_path / "cut").interrupted.tolist() == [3]
+
+    seen = []
+    rcai.train(tmp_path / "cut", progress=seen.append, **options)
+    assert min(now.done for now in seen) >= 0.8
+    assert_same_agents(tmp_path / "whole", tmp_path / "cut")
+    assert not store.load(batch, "state")
+
+
+def test_new_etas_rates_and_a_thousand_times_the_steps_compile_nothing(trained):
+    rcai.train(trained, eta=0.02, seeds=2, **TINY)
+    before = program.compile_program.cache_info().misses
+    with pytest.raises(KeyboardInterrupt):
+        rcai.train(trained, eta=[-1, 0.3, 2], seeds=5, lr=0.01, progress=stop_at(1e-4), **TINY | {"steps": 400_000})
+    assert program.compile_program.cache_info().misses == before
+
+
+def test_a_second_process_finds_the_compiled_program_in_the_cache(tmp_path):
+    script = f"""
+import sys, jax, rcai
+events = []
+jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
+rcai.train(sys.argv[1], eta=float(sys.argv[2]), seeds=int(sys.argv[3]), **{TINY})
+print(events.count("/jax/compilation_cache/cache_misses"))
+"""
+    env = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
+    misses = [
+        int(subprocess.check_output([sys.executable, "-c", script, tmp_path / "r", eta, seeds], env=env))
+        for eta, seeds in (("0.01", "2"), ("-0.3", "5"))
+    ]
+    assert misses[0] > 0 and misses[1] == 0
+
+
+def test_four_devices_train_the_same_agents(trained, tmp_path):
+    script = f"import rcai; rcai.train({str(tmp_path / 'four')!r}, eta=0.01, seeds=7, **{TINY})"
+    env = {key: value for key, value in os.environ.items() if key != "JAX_NUM_CPU_DEVICES"}
+    env["XLA_FLAGS"] += " --xla_force_host_platform_device_count=4"
+    subprocess.run([sys.executable, "-c", script], env=env, check=True)
+    four = weights(tmp_path / "four")
+    assert len(four) == 7 and set(table(tmp_path / "four", "agents").device) == {"4 × cpu"}
+    for seed in range(3):
+        np.testing.assert_allclose(four[0.01, seed], weights(trained)[0.01, seed], atol=1e-4)
+
+
+def test_the_compiled_loop_never_copies_the_replay_buffer():
+    learner, hyper = program.build(resolve(TINY)[0], load_task("pendulum"))
+    hlo = program.compile_program(learner, tuple(hyper.physics), tuple(jax.local_devices()), 1).advance.as_text()
+    loops, entry = hlo.split("\nENTRY ")
+    copies = re.compile(r"= f32\[(1,)?300,9\]\S* copy\(")
+    assert copies.search(entry) and not copies.search(loops)
+
+
+def test_a_diverged_agent_is_marked_and_the_others_finish(tmp_path):
+    options = {"env": f"{PROBES}:Lottery", "env_params": {"loss": 1000}, "loss": "paper", "seeds": 2, **TINY}
+    result = rcai.train(tmp_path, eta=[0, -1], **options)
+    assert result.diverged == [(-1, 0), (-1, 1)]
+    assert table(tmp_path, "agents").status.tolist() == ["diverged"] * 2 + ["done"] * 2
+    assert rcai.train(tmp_path, eta=[0, -1], **options).diverged == []
+    rcai.robustness(tmp_path, episodes=4)
+    assert table(tmp_path, "robustness").cost.isna().tolist() == [True] * 8 + [False] * 8
+    assert rcai.report(tmp_path).summary.diverged.tolist() == [2, 0] and rcai.plot(tmp_path)
+    with pytest.raises(rcai.InputError, match="diverged"):
+        rcai.load_policy(tmp_path, -1, 0)
+
+
+@pytest.mark.parametrize("is_cpu", [True, False])
+def test_ten_thousand_seeds_go_in_batches_that_fit(monkeypatch, is_cpu):
+    monkeypatch.setattr(devices, "memory", lambda _: 4 * 2**30)
+    monkeypatch.setattr(devices, "is_cpu", lambda _: is_cpu)
+    learner, hyper = program.build(resolve({"preset": "paper"})[0], load_task("pendulum"))
+    layout = lay_out(learner, hyper, Request(eta=(0,), seeds=10_000), jax.local_devices()[:1], 10_000)
+    assert 10 < layout.agents_per_batch < 4 * 2**30 / program.bytes_per_agent(learner, hyper)
+    assert layout.width == (1 if is_cpu else layout.agents_per_batch)
+
+
+def test_the_controls_change_training_and_belong_to_the_variant(trained):
+    result = rcai.train(trained, seeds=1, action_noise=0.5, randomize={"l": (0.8, 1.2)}, redraw_every=5, **TINY)
+    assert np.abs(weights(trained, result.variant)[0, 0] - weights(trained, "tiny")[0, 0]).max() > 1e-3
+    record = json.loads(next(trained.glob("variants/pendulum*/variant.json")).read_text())
+    assert record["settings"]["randomize"] == {"length": [0.8, 1.2]} and record["packages"]["jax"] == jax.__version__
+    assert pd.read_parquet(trained / "agents.parquet").variant.nunique() == 2

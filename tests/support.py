@@ -9,9 +9,9 @@ import pandas as pd
 from typer.testing import CliRunner
 
 from rcai.cli.main import app
-from rcai.store.batches import Batch, BatchStore
-from rcai.store.episodes import Way, save_evaluation
-from rcai.store.folder import Folder, Variant
+from rcai.store.batches import BatchStore
+from rcai.store.folder import Folder
+from rcai.tasks import load_task, locate
 
 ROOT = Path(__file__).parent.parent
 PROBES = ROOT / "experiments" / "probes.py"
@@ -64,18 +64,6 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-def invent(path, name, costs, setting=None, way=(0, False), algo="rsac"):
-    """Add a pendulum variant whose episode costs are given as {η: [seeds, episodes]}, without training."""
-    folder = Folder(path)
-    folder.create()
-    settings = {"algo": algo, "env": "pendulum", "steps": 100, "warmup": 10}
-    variant = Variant(name, settings, {"length": 1.0, "m": 1.0}, {}, {}, "cpu")
-    folder.register(variant)
-    agents = tuple((float(eta), seed) for eta, rows in costs.items() for seed in range(len(rows)))
-    rows = np.concatenate(list(costs.values()))
-    diverged = tuple(50 * int(np.isnan(row).any()) for row in rows)
-    log = {"step": np.array([50, 100])} | dict.fromkeys(("cap_rate", "cap_bias"), np.zeros((len(rows), 2)))
-    batch = Batch(name, agents, 1, 50, "cpu", 100, True, diverged)
-    BatchStore(folder, variant).save(batch, log=log | {"cost": rows[:, :2]})
-    setting = setting or {"length": 1.0}
-    save_evaluation(folder, variant, Way(*way), setting, agents, rows)
+def task_named(spec, **settings):
+    identity, source = locate(spec)
+    return load_task(identity | settings, source)

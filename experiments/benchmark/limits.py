@@ -5,11 +5,11 @@ import time
 import jax
 import jax.numpy as jnp
 import numpy as np
+from rcai.envs.registry import load_task
 
 from experiments.benchmark.runners import WARMUP
 from rcai import devices
 from rcai.agents.losses import LOSSES, Loss, sac_actor
-from rcai.envs.registry import load_task
 from rcai.training import program
 from rcai.training.settings import resolve
 

@@ -1,55 +1,81 @@
-"""The devices: their names and memory, and how a function for one agent is spread over them."""
+"""Where agents run: in lanes, each a thread that feeds one accelerator or occupies one CPU core.
 
+A program is compiled for one device, and knows nothing of the others. So agents exchange nothing, and
+an agent's bits do not depend on how many lanes there are.
+"""
+
+import os
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
-import numpy as np
 import psutil
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import SingleDeviceSharding
+
+from rcai.backend import configure
 
 T = TypeVar("T")
+Item = TypeVar("Item")
+
+configure()
 
 
-def describe(devices: list[jax.Device]) -> str:
+def lanes() -> list[jax.Device]:
+    """Each lane's device. CPU lanes share one, and there is a lane a core unless the user set a device count."""
+    devices = jax.local_devices()
+    if not is_cpu(devices):
+        return list(devices)
+    chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "host_platform_device_count" in os.getenv("XLA_FLAGS", "")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return [devices[0]] * (len(devices) if chosen else cores)
+
+
+def describe(devices: Sequence[jax.Device]) -> str:
     return f"{len(devices)} × {devices[0].device_kind}"
 
 
-def is_cpu(devices: list[jax.Device]) -> bool:
+def is_cpu(devices: Sequence[jax.Device]) -> bool:
     return bool(devices[0].platform == "cpu")
 
 
-def memory(devices: list[jax.Device]) -> int:
+def memory(devices: Sequence[jax.Device]) -> int:
     """The bytes that one agent may take at most: the host's free memory, or one accelerator's."""
     limit = (devices[0].memory_stats() or {}).get("bytes_limit")
     return int(limit or psutil.virtual_memory().available)
 
 
-def agent_mesh(devices: Sequence[jax.Device]) -> tuple[NamedSharding, NamedSharding]:
-    """The shardings of an array with a row per agent, and of one that all agents share."""
-    mesh = Mesh(np.array(devices), ("agents",))
-    return NamedSharding(mesh, PartitionSpec("agents")), NamedSharding(mesh, PartitionSpec())
+def for_wave(function: Callable[..., Any], width: int, own: int, shared: int) -> Callable[..., Any]:
+    """function(*own, *shared), written for one agent, for a wave: `width` agents on the first axis of `own`."""
+    if width > 1:
+        return jax.vmap(function, (0,) * own + (None,) * shared)
+
+    def alone(*arguments: Any) -> Any:  # without a vmap it compiles in half the time, and keeps its branches
+        result = function(*jax.tree.map(lambda x: x[0], arguments[:own]), *arguments[own:])
+        return jax.tree.map(lambda x: x[None], result)
+
+    return alone
 
 
-def compile_for_agents(
-    function: Callable[..., Any],
-    devices: Sequence[jax.Device],
-    width: int,
-    own: tuple[Any, ...],
-    shared: tuple[Any, ...],
-) -> Callable[..., Any]:
-    """Compile function(*own, *shared), written for one agent, for `width` agents on each device.
+def compile_for_wave(
+    function: Callable[..., Any], device: jax.Device, width: int, own: tuple[Any, ...], shared: tuple[Any, ...]
+) -> Any:
+    """Compile `for_wave` of `function`. `own` gives the shapes of one agent's arguments."""
+    place = SingleDeviceSharding(device)
+    wave = jax.tree.map(lambda x: jax.ShapeDtypeStruct((width, *x.shape), x.dtype, sharding=place), own)
+    return (
+        jax.jit(for_wave(function, width, len(own), len(shared)), out_shardings=place).lower(*wave, *shared).compile()
+    )
 
-    `own` gives the shapes of one agent's arguments. Agents never exchange anything.
-    """
-    each, every = agent_mesh(devices)
-    batched = jax.vmap(function, (0,) * len(own) + (None,) * len(shared))
-    specs = (each.spec,) * len(own) + (every.spec,) * len(shared)
-    sharded = jax.shard_map(batched, mesh=each.mesh, in_specs=specs, out_specs=each.spec, check_vma=False)
-    wave = jax.tree.map(lambda x: jax.ShapeDtypeStruct((len(devices) * width, *x.shape), x.dtype, sharding=each), own)
-    return jax.jit(sharded, out_shardings=each).lower(*wave, *shared).compile()
+
+def in_lanes(work: Callable[[Item], T], items: Iterable[Item], count: int) -> list[T]:
+    """`work` of each item, `count` at a time. An interrupt returns at once, and drops what has not begun."""
+    pool = ThreadPoolExecutor(count)
+    try:
+        return list(pool.map(lambda item: jax.block_until_ready(work(item)), items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def interruptibly(work: Callable[[], T]) -> T:

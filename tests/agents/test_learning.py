@@ -6,11 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import PROBES, TINY, table
+from support import PROBES, TINY, table, task_named
 
 import rcai
 from rcai.agents import losses
-from rcai.envs.registry import load_task, locate
 from rcai.training import program
 from rcai.training.settings import resolve
 
@@ -25,7 +24,7 @@ def runner(learner):
 
 
 def learn(env, eta=0.0, **options):
-    task = load_task(*locate(env))
+    task = task_named(env)
     learner, hyper = program.build(resolve({"env": task.name, "hidden": [16], "steps": 4000} | options)[0], task)
     return learner, runner(learner)(np.float32(eta), hyper)
 

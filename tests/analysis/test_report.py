@@ -3,8 +3,9 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
+from invented import invent
 from scipy import special, stats
-from support import invent, invoke
+from support import invoke
 
 import rcai
 

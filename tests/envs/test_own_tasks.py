@@ -4,10 +4,9 @@ import gymnax
 import jax
 import numpy as np
 import pytest
-from support import ROOT, TINY, TINY_FLAGS, contents, invoke, table
+from support import ROOT, TINY, TINY_FLAGS, contents, invoke, table, task_named
 
 import rcai
-from rcai.envs.registry import load_task, locate
 from rcai.store.folder import Folder
 from rcai.training.program import advance_agent, agent_shapes, build
 from rcai.training.settings import resolve
@@ -64,7 +63,7 @@ def test_a_module_in_the_current_folder_with_a_relative_import(tmp_path, monkeyp
         "from . import MASS\n" + DRONE.replace("float = 1.0", "float = MASS")
     )
     monkeypatch.chdir(tmp_path)
-    assert load_task(*locate("my_tasks.drone:Drone")).parameters["mass"] == 2
+    assert task_named("my_tasks.drone:Drone").parameters["mass"] == 2
 
 
 @pytest.mark.parametrize("algo", ["rsac", "rspg"])
@@ -103,7 +102,7 @@ def test_a_faulty_task_is_named_before_anything_is_written(tmp_path, old, new, m
 # MNISTBandit downloads its images. experiments/gymnax_tasks.py trains on each of these in full.
 @pytest.mark.parametrize("name", [name for name in gymnax.registered_envs if "MNIST" not in name])
 def test_every_gymnax_task_can_be_stepped_and_learned_from(name):
-    task = load_task(*locate(name))
+    task = task_named(name)
     learner, hyper = build(resolve({"env": task.name, **TINY})[0], task)
     before = agent_shapes(learner, tuple(hyper.physics))
     after = jax.eval_shape(lambda carry: advance_agent(learner, carry, hyper, np.int32(0), np.int32(1)), before)

@@ -2,15 +2,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import PROBES
+from support import PROBES, task_named
 
 import rcai
-from rcai.envs import cliff
-from rcai.envs.registry import load_task, locate
 from rcai.envs.simulator import Simulator, prepare
+from rcai.tasks import cliff
 
 KEY = jax.random.key(0)
-PENDULUM = load_task("pendulum")
+PENDULUM = task_named("pendulum")
 
 
 def at_rest(simulator, physics, theta=np.pi / 2):
@@ -71,7 +70,7 @@ def test_an_episode_stops_costing_once_it_terminates():
 
 
 def test_the_cliff_starts_anywhere_in_training_only_and_freezes_in_the_goal():
-    task = load_task(*locate("cliff"))
+    task = task_named("cliff")
     simulator, physics = prepare(task, {"noise": 0})
     episode = simulator.reset(KEY, physics)
     assert cliff.locate(episode.obs).tolist() == [0, 1]

@@ -6,10 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from PIL import Image
-from support import ROOT, TINY, table
+from support import ROOT, TINY, table, task_named
 
 import rcai
-from rcai.envs.registry import load_task
 from rcai.training import program
 from rcai.training.settings import resolve
 
@@ -56,7 +55,7 @@ def test_copies_of_a_policy_cost_the_same_and_as_evaluate_says(trained):
 
 
 def test_a_saved_policy_acts_as_the_learner_did(trained):
-    learner, hyper = program.build(resolve(TINY)[0], load_task("pendulum"))
+    learner, hyper = program.build(resolve(TINY)[0], task_named("pendulum"))
     compiled = program.compile_program(learner, tuple(hyper.physics), tuple(jax.local_devices()), 1)
     wave = compiled.start(np.array([1, 1], np.uint32), np.zeros(2, np.float32), hyper)
     actor = jax.tree.map(

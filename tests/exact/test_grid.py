@@ -2,10 +2,11 @@ import dataclasses
 
 import numpy as np
 import pytest
+from support import task_named
 
 import rcai
-from rcai.envs.registry import load_task
-from rcai.exact import GridProblem, solve_grid, solve_lqg, tasks
+from rcai.exact import GridProblem, solve_grid, solve_lqg
+from rcai.tasks import solutions as tasks
 
 
 @pytest.mark.parametrize("eta", [-1, 0, 0.6])
@@ -18,7 +19,7 @@ def test_one_dimension_gives_the_lqg_gain(eta):
 
 
 def test_the_pendulums_solution_ignores_eta():
-    problem, _ = tasks.pendulum_problem(load_task("pendulum"), (31, 31), 5)
+    problem, _ = tasks.pendulum_problem(task_named("pendulum"), (31, 31), 5)
     np.testing.assert_array_equal(*(solve_grid(problem, eta, 0.9, 0.1).policy for eta in (-1, 1)))
 
 
@@ -32,7 +33,7 @@ def test_the_pendulums_exact_policy_is_no_worse_than_a_separate_solvers(tmp_path
 
 def test_the_cliffs_exact_policies_trade_mean_for_tail(tmp_path, monkeypatch):
     """A separate solver's figures. A soft policy depends on its set of actions, and these fit the unit disc."""
-    problem, actions = tasks.cliff_problem(load_task("cliff"), tasks.CLIFF_GRID, tasks.CLIFF_ACTIONS)
+    problem, actions = tasks.cliff_problem(task_named("cliff"), tasks.CLIFF_GRID, tasks.CLIFF_ACTIONS)
     disc = np.linalg.norm(actions, axis=1) < 1.001
     problem = dataclasses.replace(problem, drift=problem.drift[:, :, disc], costs=problem.costs[:, :, disc])
     monkeypatch.setattr(tasks, "cliff_problem", lambda *_: (problem, actions[disc]))

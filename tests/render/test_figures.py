@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
+from invented import invent
 from matplotlib.colors import to_rgb
-from support import invent
 
 import rcai
 from rcai.analysis.summary import cells_of

@@ -8,11 +8,10 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from support import PROBES, TINY, assert_same_agents, batches, contents, table, weights
+from support import PROBES, TINY, assert_same_agents, batches, contents, table, task_named, weights
 
 import rcai
 from rcai import devices
-from rcai.envs.registry import load_task
 from rcai.training import program
 from rcai.training.plan import Request, lay_out
 from rcai.training.settings import resolve
@@ -151,7 +150,7 @@ def test_four_devices_train_the_same_agents(trained, tmp_path):
 
 
 def test_the_compiled_loop_never_copies_the_replay_buffer():
-    learner, hyper = program.build(resolve(TINY)[0], load_task("pendulum"))
+    learner, hyper = program.build(resolve(TINY)[0], task_named("pendulum"))
     hlo = program.compile_program(learner, tuple(hyper.physics), tuple(jax.local_devices()), 1).advance.as_text()
     loops, entry = hlo.split("\nENTRY ")
     copies = re.compile(r"= f32\[(1,)?300,9\]\S* copy\(")
@@ -175,7 +174,7 @@ def test_a_diverged_agent_is_marked_and_the_others_finish(tmp_path):
 def test_ten_thousand_seeds_go_in_batches_that_fit(monkeypatch, is_cpu):
     monkeypatch.setattr(devices, "memory", lambda _: 4 * 2**30)
     monkeypatch.setattr(devices, "is_cpu", lambda _: is_cpu)
-    learner, hyper = program.build(resolve({"preset": "paper"})[0], load_task("pendulum"))
+    learner, hyper = program.build(resolve({"preset": "paper"})[0], task_named("pendulum"))
     layout = lay_out(learner, hyper, Request(eta=(0,), seeds=10_000), jax.local_devices()[:1], 10_000)
     assert 10 < layout.agents_per_batch < 4 * 2**30 / program.bytes_per_agent(learner, hyper)
     assert layout.width == (1 if is_cpu else layout.agents_per_batch)

@@ -12,7 +12,7 @@ import typer
 from typer.core import TyperCommand
 
 import rcai
-from rcai.cli import analysis, training
+from rcai.cli import analysis, solve, training
 from rcai.cli.output import say, warn
 from rcai.errors import InputError, RunError
 from rcai.parsing import repeat_list_flags
@@ -93,7 +93,7 @@ for _function in (
     analysis.robustness,
     analysis.plot,
     analysis.report,
-    training.solve,
+    solve.solve,
     training.run,
     training.status,
     analysis.export,

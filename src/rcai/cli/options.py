@@ -1,9 +1,14 @@
 """The options that several commands share."""
 
+import inspect
+from collections.abc import Callable, Mapping
+from inspect import Parameter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
+
+Command = TypeVar("Command", bound=Callable[..., None])
 
 
 def option(help: str, metavar: str | None = None, panel: str | None = None, *names: str) -> Any:
@@ -20,21 +25,19 @@ Dir = Annotated[Path, option("The results folder.", "DIR", None, "--dir")]
 Variants = Annotated[list[str] | None, option("Only these variants. By default, all.", "NAME...")]
 EnvParams = Annotated[list[str] | None, option("Change a parameter of the task.", "NAME=VALUE...")]
 Name = Annotated[str | None, option("The variant's name. By default, derived from its settings.", "TEXT")]
-EvalSeed = Annotated[int, option("Sets the starts and noise that all agents share.", "N")]
+EvalSeed = Annotated[int, option("Sets the starts and noise of every training seed's episodes.", "N")]
 Deterministic = Annotated[bool, flag("--deterministic", "Take the policy's mode, not a sample.")]
 Output = Annotated[Path | None, option("The file to write. By default, one in the results folder.", "FILE")]
 
-_SLURM = "Slurm (any of these submits a job array)"
-UseSlurm = Annotated[bool, flag("--slurm", "Train on the cluster.", _SLURM)]
-Partition = Annotated[str | None, option("By default, the cluster's.", "NAME", _SLURM)]
-TimeLimit = Annotated[int | None, option("A job then saves and requeues. Default 60.", "MINUTES", _SLURM)]
-Gpus = Annotated[int | None, option("GPUs per job. Default 0.", "N", _SLURM)]
-Cpus = Annotated[int | None, option("CPUs per job. Default 1.", "N", _SLURM)]
-Memory = Annotated[int | None, option("Memory per job. By default, the cluster's.", "GB", _SLURM)]
-AgentsPerJob = Annotated[int | None, option("Default 200 per GPU, or 10 per CPU.", "N", _SLURM)]
-Wait = Annotated[bool, flag("--wait", "Stay until the jobs are done.", _SLURM)]
 
+def taking(extra: Mapping[str, Any]) -> Callable[[Command], Command]:
+    """Give a command these options too, by name and annotation. They arrive in its `**` argument, None if absent."""
 
-def slurm_arguments(use: bool, **given: Any) -> dict[str, Any] | None:
-    chosen = {name: value for name, value in given.items() if value is not None and value is not False}
-    return chosen if use or chosen else None
+    def extend(command: Command) -> Command:
+        own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
+        more = [Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in extra.items()]
+        command.__signature__ = inspect.Signature([*own, *more])  # type: ignore[attr-defined]
+        command.__annotations__ |= extra
+        return command
+
+    return extend

@@ -1,18 +1,18 @@
-"""The commands that make agents: train, solve, run; and status."""
+"""The commands that make agents: train and run; and status."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import rcai
 from rcai import parsing
 from rcai.cli import options as shared
+from rcai.cli import slurm
 from rcai.cli.analysis import show_report
 from rcai.cli.options import RESULTS, flag, option
 from rcai.cli.output import say, show_table, showing_progress, warn
-from rcai.errors import InputError
 from rcai.hints import command
 from rcai.progress import counted
 
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 _LEARNER = "Learner (by default, as the preset, algorithm and task say)"
 _CONTROLS = "Controls: other ways to be robust"
 _LAYOUT = "Layout (not part of the variant)"
-_MAX_ROWS = 20
 
 
+@shared.taking(slurm.OPTIONS | slurm.WAIT)
 def train(
     eta: Annotated[list[str] | None, option("Risk sensitivities: above 0 is averse. Default 0.", "ETA...")] = None,
     seeds: Annotated[int, option("How many seeds at each η.", "N")] = 10,
@@ -61,14 +61,7 @@ def train(
     width: Annotated[int | None, option("Agents per vmap. Default 1 on a CPU, all on a GPU.", "N", _LAYOUT)] = None,
     agents_per_batch: Annotated[int | None, option("Agents in memory at once.", "N", _LAYOUT)] = None,
     log_every: Annotated[int | None, option("Steps between rows of training.parquet.", "N", _LAYOUT)] = None,
-    slurm: shared.UseSlurm = False,
-    partition: shared.Partition = None,
-    time_limit: shared.TimeLimit = None,
-    gpus: shared.Gpus = None,
-    cpus: shared.Cpus = None,
-    memory: shared.Memory = None,
-    agents_per_job: shared.AgentsPerJob = None,
-    wait: shared.Wait = False,
+    **more: Any,
 ) -> None:
     """Train an agent for every η × seed.
 
@@ -96,10 +89,7 @@ def train(
         "value_network": value_network or None,
         **{key: parsing.optional_number(text, f"--{key.replace('_', '-')}") for key, text in reals.items()},
     }
-    cluster = shared.slurm_arguments(
-        slurm, partition=partition, time_limit=time_limit, gpus=gpus, cpus=cpus, memory=memory,
-        agents_per_job=agents_per_job, wait=wait,
-    )  # fmt: skip
+    cluster = slurm.arguments(more)
     with showing_progress() as progress:
         trained = rcai.train(
             dir, seeds=seeds, first_seed=first_seed, algo=algo, loss=loss, preset=preset, env=env, name=name,
@@ -149,75 +139,12 @@ def _fail_if_diverged(results: Sequence["Trained"]) -> None:
         raise typer.Exit(1)
 
 
-def solve(
-    file: Annotated[Path | None, typer.Argument(help="Your own tabular or LQG problem, as .toml or .npz.")] = None,
-    env: Annotated[str | None, option("pendulum (the default), lqg or cliff.", "TASK")] = None,
-    eta: Annotated[list[str] | None, option("Risk sensitivities. By default the file's, or 0.", "ETA...")] = None,
-    env_param: shared.EnvParams = None,
-    gamma: Annotated[str | None, option("The discount. By default the file's or the task's.", "X")] = None,
-    epsilon: Annotated[str | None, option("ε. By default the file's or the task's.", "X")] = None,
-    name: shared.Name = None,
-    dir: shared.Dir = RESULTS,
-) -> None:
-    """Find exact policies, to set beside the learned ones.
-
-    \b
-    rcai solve --env lqg --eta -1 0 0.6
-    rcai solve problem.toml --eta 0 0.3
-    """
-    etas, params = parsing.numbers(eta, "--eta"), parsing.env_params(env_param)
-    discount, weight = (
-        parsing.optional_number(gamma, "--gamma"),
-        parsing.optional_number(epsilon, "--epsilon"),
-    )
-    if file is not None:
-        if env or params:
-            raise InputError("Give either a problem file, or --env and its parameters; not both.")
-        result = rcai.solve_file(file, dir, eta=etas, gamma=discount, epsilon=weight, name=name)
-        table = "gains" if "gains" in result.tables else "values"
-        rows = result.tables[table]
-        rows, when = (rows[rows.t == 0].drop(columns="t"), " at t = 0") if "t" in rows else (rows, "")
-        more = f" (the first {_MAX_ROWS} rows)" * (len(rows) > _MAX_ROWS)
-        show_table(
-            table.capitalize() + when + more,
-            list(rows),
-            [[f"{x:.6g}" for x in row] for row in rows.values[:_MAX_ROWS]],
-        )
-        _show_breakdown(result.breakdown)
-        say(f"Wrote {', '.join(f'{name}.parquet' for name in result.tables)} in {result.directory}")
-        return
-    with showing_progress() as progress:
-        solved = rcai.solve(
-            dir, env=env or "pendulum", eta=0.0 if etas is None else etas, env_params=params, gamma=discount,
-            epsilon=weight, name=name, progress=progress,
-        )  # fmt: skip
-    if solved.gains:
-        show_table("Exact gains", ["η", "K"], [[f"{eta:g}", f"{gain:.4f}"] for eta, gain in solved.gains.items()])
-    _show_breakdown(solved.breakdown)
-    say(f"{solved.variant} holds the exact policy at η = {', '.join(f'{eta:g}' for eta in solved.etas)}.")
-    say(f"Next: {command(dir, 'robustness')}")
-
-
-def _show_breakdown(limit: float | None) -> None:
-    from rcai.exact.lqg import floored
-
-    if limit == float("inf"):
-        say("There is no breakdown: the risk is finite at every η.")
-    elif limit is not None:
-        say(f"Breakdown: the risk is infinite above η = {floored(limit)}.")
-
-
+@shared.taking(slurm.OPTIONS)
 def run(
     file: Annotated[Path, typer.Argument(help="The study, as a .toml file.")],
     dry_run: Annotated[bool, flag("--dry-run", "Check the file and list the work; change nothing.")] = False,
     dir: shared.Dir = RESULTS,
-    slurm: shared.UseSlurm = False,
-    partition: shared.Partition = None,
-    time_limit: shared.TimeLimit = None,
-    gpus: shared.Gpus = None,
-    cpus: shared.Cpus = None,
-    memory: shared.Memory = None,
-    agents_per_job: shared.AgentsPerJob = None,
+    **more: Any,
 ) -> None:
     """Train, evaluate, plot and report a whole study from one file.
 
@@ -225,10 +152,7 @@ def run(
     rcai run experiments/studies/paper-fast.toml --dry-run
     rcai run experiments/studies/paper.toml --partition gpu --gpus 1
     """
-    cluster = shared.slurm_arguments(
-        slurm, partition=partition, time_limit=time_limit, gpus=gpus, cpus=cpus, memory=memory,
-        agents_per_job=agents_per_job,
-    )  # fmt: skip
+    cluster = slurm.arguments(more)
     with showing_progress() as progress:
         study = rcai.run(file, dir, dry_run=dry_run, slurm=cluster, progress=progress)
     if study.report is None:

@@ -1,5 +1,1 @@
-"""Tasks, and the one place that steps an environment and turns reward into cost."""
-
-from rcai.backend import configure
-
-configure()  # importing gymnax starts JAX, after which the number of devices is fixed
+"""What a task is to rcai, the adapters that make one, and the simulator that steps it."""

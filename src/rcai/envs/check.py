@@ -1,18 +1,13 @@
 """Find what is wrong with a task before anything compiles, and say it in the task's own terms."""
 
 import dataclasses
-import math
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-from gymnax.environments import spaces
-from gymnax.environments.environment import Environment
-
+from rcai.deferred import jax, jnp
 from rcai.envs.task import HORIZON, Task
 from rcai.errors import InputError
 
@@ -38,7 +33,9 @@ def blame(task_name: str, action: str) -> Iterator[None]:
 
 def check_interface(task: Task) -> None:
     """Check that the class defines what rcai calls, and that its episodes end."""
-    missing = [name for name in _REQUIRED if getattr(type(task.env), name) is getattr(Environment, name)]
+    from gymnax.environments.environment import Environment
+
+    missing = [name for name in _REQUIRED if getattr(type(task.env.inner), name) is getattr(Environment, name)]
     if missing:
         raise InputError(f"{task.name} does not define {', '.join(missing)}. Add each to the class.")
     with blame(task.name, "default_params"):
@@ -55,19 +52,17 @@ def check_dynamics(task: Task) -> Any:
     """Trace one reset and one step, without running them. Returns the observation's shapes."""
     with blame(task.name, "action_space"):
         actions = task.actions
-    with blame(task.name, "observation_space"):
-        declared = task.env.observation_space(task.params())
     traced = {name: value for name, value in task.parameters.items() if task.is_traced(name)}
     key = jax.eval_shape(jax.random.key, 0)
 
     with blame(task.name, "reset_env"):
-        start = jax.eval_shape(lambda k, p: task.env.reset_env(k, task.params(p)), key, traced)
+        start = jax.eval_shape(lambda k, p: task.env.reset(k, task.params(p), False), key, traced)
     if not isinstance(start, tuple | list) or len(start) != 2:
         raise InputError(f"{task.name}: reset_env must return two values: (obs, state).")
     obs, state = start
 
     def step(key: jax.Array, state: Any, traced: Any) -> Any:
-        return task.env.step_env(key, state, actions.idle(), task.params(traced))
+        return task.env.step(key, state, actions.idle(), task.params(traced))
 
     with blame(task.name, "step_env"):
         result = jax.eval_shape(step, key, state, traced)
@@ -78,12 +73,6 @@ def check_dynamics(task: Task) -> Any:
     for what, value in (("reward", result[2]), ("terminated", result[3])):
         if getattr(value, "size", None) != 1:
             raise InputError(f"{task.name}: step_env must return one number as {what}, not {value}.")
-    size = sum(leaf.size for leaf in jax.tree.leaves(obs))
-    if isinstance(declared, spaces.Box) and math.prod(jax.tree.leaves(declared.shape)) != size:
-        raise InputError(
-            f"{task.name}: observation_space has shape {declared.shape}, "
-            f"but reset_env returns an observation of {size} numbers. Make them agree."
-        )
     return obs
 
 

@@ -1,15 +1,15 @@
-"""Step a task, under any perturbation, and turn its reward into cost."""
+"""Step a task, under any perturbation."""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from gymnax.environments.environment import Environment
 
+from rcai.deferred import jax, jnp
 from rcai.envs.check import check_dynamics
 from rcai.envs.spaces import Discrete
 from rcai.envs.task import Task
@@ -56,9 +56,8 @@ class Simulator:
         return sum(leaf.size for leaf in jax.tree.leaves(check_dynamics(self.task)))
 
     def reset(self, key: jax.Array, physics: Physics) -> Episode:
-        env, drawn = self.task.env, self._draw(key)
-        reset = getattr(env, "reset_for_training", env.reset_env) if self.training else env.reset_env
-        obs, state = reset(key, self.task.params(physics | drawn))
+        drawn = self._draw(key)
+        obs, state = self.task.env.reset(key, self.task.params(physics | drawn), self.training)
         idle = self.task.actions.idle()
         pending = jnp.broadcast_to(idle, (self.action_delay, *idle.shape))
         state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
@@ -72,18 +71,16 @@ class Simulator:
         if "action_noise" in physics:
             action = actions.disturb(_stream(key, "action_noise"), action, physics["action_noise"])
         params = self.task.params(physics | episode.drawn)
-        obs, state, reward, terminated, _ = env.step_env(key, episode.state, action, params)
+        obs, state, cost, terminated, truncated = env.step(key, episode.state, action, params)
 
         time, drawn = episode.time + 1, episode.drawn
         if self.redraw_every:
             drawn = choose(time % self.redraw_every == 0, self._draw(key), drawn)
         terminated = jnp.asarray(terminated, bool).reshape(())
-        done = terminated | (time >= self.task.horizon)
-        if type(env).is_truncated is not Environment.is_truncated:
-            done |= env.is_truncated(state, params)
+        done = terminated | truncated | (time >= self.task.horizon)
         successor = Episode(state, _sense(key, obs, physics), time, drawn, queue[1:])
         successor = jax.tree.map(lambda a, b: jnp.asarray(a, b.dtype).reshape(b.shape), successor, episode)
-        return successor, Outcome(-jnp.asarray(reward, jnp.float32).reshape(()), terminated, done)
+        return successor, Outcome(jnp.asarray(cost, jnp.float32).reshape(()), terminated, done)
 
     def _draw(self, key: jax.Array) -> Physics:
         fractions = jax.random.uniform(_stream(key, "randomize"), (len(self.randomize),))

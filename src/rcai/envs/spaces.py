@@ -3,13 +3,19 @@
 A learner sees a box as [−1, 1]ⁿ, and a discrete choice as a one-hot vector.
 """
 
+from __future__ import annotations
+
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
+
+from rcai.deferred import jax, jnp
+from rcai.errors import InputError
+
+LARGEST_VALUE = 1e30  # gymnax writes "unbounded" as float32's maximum
 
 
 @dataclass(frozen=True)
@@ -17,6 +23,16 @@ class Box:
     shape: tuple[int, ...]
     low: tuple[float, ...]
     high: tuple[float, ...]
+
+    @classmethod
+    def between(cls, low: Any, high: Any, shape: tuple[int, ...]) -> Box:
+        low, high = (np.broadcast_to(np.asarray(bound, float), shape).ravel() for bound in (low, high))
+        if not (math.prod(shape) and np.all(np.abs([low, high]) < LARGEST_VALUE) and np.all(low <= high)):
+            raise InputError(
+                f"action_space has bounds {low} to {high}. "
+                "Actions are squashed into the box, so give it finite bounds with low ≤ high."
+            )
+        return cls(shape, tuple(low.tolist()), tuple(high.tolist()))
 
     @property
     def size(self) -> int:
@@ -66,6 +82,11 @@ class Discrete:
 
 
 Actions = Box | Discrete
+
+
+def actions_from(record: Mapping[str, Any]) -> Actions:
+    """The space whose fields variant.json holds."""
+    return Discrete(**record) if "size" in record else Box(**{key: tuple(value) for key, value in record.items()})
 
 
 def flatten_observation(obs: Any) -> jax.Array:

@@ -1,22 +1,20 @@
-"""A task: a gymnax environment with named numeric parameters and a checked action space."""
+"""A task: an environment with named numeric parameters and a checked action space."""
 
 import dataclasses
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
-from gymnax.environments import spaces
 
-from rcai.envs.spaces import Actions, Box, Discrete
+from rcai.deferred import jax
+from rcai.envs.protocol import Environment
+from rcai.envs.spaces import LARGEST_VALUE, Actions
 from rcai.errors import InputError, unknown
 
 HORIZON = "max_steps_in_episode"
 MAX_HORIZON = 100_000
-_LARGEST_VALUE = 1e30  # gymnax writes "unbounded" as float32's maximum
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class Task:
     """`env` at its default parameters, but for `overrides`. Hashable, so it can key a compilation."""
 
     name: str
-    env: Any
+    env: Environment
     renamed: tuple[tuple[str, str], ...] = ()
     """(field of the environment's params, its name in rcai)"""
     positive: tuple[str, ...] = ()
@@ -72,8 +70,8 @@ class Task:
 
     def check(self, name: str, value: float) -> None:
         """Refuse a value that the parameter cannot take."""
-        if not abs(value) < _LARGEST_VALUE:
-            need = f"a finite number, below {_LARGEST_VALUE:g} in size"
+        if not abs(value) < LARGEST_VALUE:
+            need = f"a finite number, below {LARGEST_VALUE:g} in size"
         elif self.is_whole(name) and value != int(value):
             need = "a whole number"
         elif name == HORIZON and not 1 <= value <= MAX_HORIZON:
@@ -107,18 +105,4 @@ class Task:
     @cached_property
     def actions(self) -> Actions:
         with jax.ensure_compile_time_eval():
-            space = self.env.action_space(self.params())
-        if isinstance(space, spaces.Discrete):
-            return Discrete(int(space.n))
-        if not isinstance(space, spaces.Box):
-            raise InputError(
-                f"{self.name}: action_space returned {type(space).__name__}. Return a gymnax Box or Discrete."
-            )
-        shape = tuple(int(n) for n in np.atleast_1d(space.shape))
-        low, high = (np.broadcast_to(np.asarray(b, float), shape).ravel() for b in (space.low, space.high))
-        if not (math.prod(shape) and np.all(np.abs([low, high]) < _LARGEST_VALUE) and np.all(low <= high)):
-            raise InputError(
-                f"{self.name}: action_space has bounds {low} to {high}. "
-                "Actions are squashed into the box, so give it finite bounds with low ≤ high."
-            )
-        return Box(shape, tuple(low.tolist()), tuple(high.tolist()))
+            return self.env.actions(self.params())

@@ -6,17 +6,17 @@ from pathlib import Path
 import numpy as np
 
 from rcai.analysis.summary import setting_label
-from rcai.envs import cliff
 from rcai.envs.simulator import prepare
 from rcai.errors import InputError
 from rcai.evaluation.grids import task_of
-from rcai.evaluation.rollouts import check_episodes, trajectories
+from rcai.evaluation.rollouts import EpisodeSet, Rollout, check_episodes, traces
 from rcai.evaluation.saved import find_policy
 from rcai.inputs import distinct_etas
 from rcai.render.animation import SCENES, Clip, gif
 from rcai.store import files
 from rcai.store.batches import BatchStore
 from rcai.store.folder import Folder
+from rcai.tasks import cliff
 
 MAX_PANELS = 12
 
@@ -58,9 +58,8 @@ def animate(
     clips = []
     for each, (value, trained_seed), policy in [find_policy(folder, *choice) for choice in chosen]:
         simulator, physics = prepare(task_of(each, None), env_params or {})
-        obs = trajectories(
-            simulator, policy.actor, not deterministic, policy.weights, physics, np.uint32(eval_seed), 1
-        )[0]
+        rollout = Rollout(simulator, policy.actor, not deterministic)
+        obs = traces(rollout, policy.weights, EpisodeSet(np.uint32(eval_seed)), physics, 1).obs[0]
         states = np.asarray(cliff.locate(obs) if each.env == "cliff" else obs)
         clips.append(Clip(each.name if each.is_exact else f"{each.name}, seed {trained_seed}", value, states, physics))
     caption = f"{setting_label(dict(env_params or {}))}; evaluation seed {eval_seed}"

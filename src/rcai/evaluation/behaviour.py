@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from rcai.envs import cliff
 from rcai.envs.simulator import prepare
 from rcai.envs.task import Task
 from rcai.errors import InputError
-from rcai.evaluation.rollouts import trajectories
-from rcai.evaluation.saved import Actor, Policy, ended_agents
+from rcai.evaluation.rollouts import EpisodeSet, Rollout, traces
+from rcai.evaluation.saved import Policy, actor_of, ended_agents
 from rcai.exact import solve_lqg
-from rcai.exact.tasks import lqg_matrices
 from rcai.store.batches import BatchStore, identify
 from rcai.store.episodes import Way
 from rcai.store.tables import write_variant_part
+from rcai.tasks import cliff
+from rcai.tasks.solutions import lqg_matrices
 
 PATHS_PER_AGENT = 20
 SEEDS_WITH_PATHS = 50
@@ -32,7 +32,7 @@ def gain_of(policy: Policy) -> float:
 
 
 def _record_gains(store: BatchStore, task: Task) -> None:
-    actor, settings = Actor.of(store.variant), store.variant.settings
+    actor, settings = actor_of(store.variant), store.variant.settings
     gains = {agent: gain_of(Policy(actor, weights)) if weights else np.nan for agent, weights in ended_agents(store)}
     horizon = task.horizon if settings["gamma"] == 1 else None
 
@@ -56,18 +56,13 @@ def _record_gains(store: BatchStore, task: Task) -> None:
 
 
 def _record_paths(store: BatchStore, task: Task, way: Way) -> None:
-    actor, (simulator, physics) = Actor.of(store.variant), prepare(task, {})
+    actor, (simulator, physics) = actor_of(store.variant), prepare(task, {})
     seeds = sorted({seed for batch in store.all() for _, seed in batch.agents})[:SEEDS_WITH_PATHS]
+    rollout = Rollout(simulator, actor, not way.deterministic)
     walks = {
-        agent: trajectories(
-            simulator,
-            actor,
-            not way.deterministic,
-            weights,
-            physics,
-            np.uint32(way.eval_seed),
-            PATHS_PER_AGENT,
-        )
+        agent: traces(
+            rollout, weights, EpisodeSet(np.uint32(way.eval_seed), np.uint32(agent[1])), physics, PATHS_PER_AGENT
+        ).obs
         for agent, weights in ended_agents(store)
         if weights and agent[1] in seeds
     }

@@ -1,37 +1,32 @@
-"""`robustness`: evaluate every agent at every setting, on common starts and noise."""
+"""`robustness`: evaluate every agent at every setting, each training seed on episodes of its own."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
-from rcai import devices
 from rcai.analysis.summary import cells_of, summarise
-from rcai.envs.registry import load_task
-from rcai.envs.simulator import PERTURBATIONS, Physics, Simulator, prepare
+from rcai.envs.simulator import PERTURBATIONS, prepare
 from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.evaluation.behaviour import record_behaviour
-from rcai.evaluation.rollouts import CPU_BLOCK, block_costs, check_episodes, episode_blocks
-from rcai.evaluation.saved import Actor, ended_agents
+from rcai.evaluation.costs import agent_costs
+from rcai.evaluation.rollouts import check_episodes
 from rcai.inputs import distinct
 from rcai.progress import OnProgress, Progress, counted, silent
 from rcai.store import files
-from rcai.store.batches import Agent, Arrays, BatchStore
+from rcai.store.batches import Agent, BatchStore
 from rcai.store.episodes import Way, save_evaluation
 from rcai.store.folder import Folder, Variant
+from rcai.store.sources import Source
+from rcai.tasks import built_in, load_task
 
-PAPER_LENGTHS = (1.0, 1.25, 1.5)
 MAX_SETTINGS = 2_500
 MAX_ROWS_PER_SETTING = 20_000_000
 MAX_ROWS = 1_000_000_000
-_ACCELERATOR_BLOCK = 4096
 
 Setting = dict[str, float]
 
@@ -82,7 +77,7 @@ def robustness(
         for i, setting in enumerate(grid):
             progress(Progress(title, i / len(grid)))
             costs: dict[Agent, np.ndarray] = {}
-            for wave in _evaluate(store, agents[name], *prepare(task, setting), way, episodes):
+            for wave in agent_costs(store, agents[name], task, setting, way, episodes):
                 costs |= wave
                 progress(Progress(title, (i + len(costs) / count) / len(grid)))
             rows = np.stack([costs.get(agent, np.full(episodes, np.nan)) for agent in agents[name]])
@@ -92,9 +87,9 @@ def robustness(
     return Evaluated(summarise(cells_of(written)), notes)
 
 
-def task_of(variant: Variant, source: bytes | None) -> Task:
+def task_of(variant: Variant, source: Source | None) -> Task:
     """The variant's task at its nominal parameters, without the noise or randomisation it trained with."""
-    return load_task(variant.env, source).with_parameters(variant.settings["env_params"])
+    return load_task(variant.settings, source).with_parameters(variant.settings["env_params"])
 
 
 def _ended(store: BatchStore) -> tuple[Agent, ...]:
@@ -115,7 +110,7 @@ def plan_grids(
         raise InputError(f"That grid has {size:,} settings, over the limit of {MAX_SETTINGS:,}. Use fewer values.")
     grids, refusals = {}, []
     for variant, task in tasks.items():
-        own = axes or ([("length", PAPER_LENGTHS)] if task.name == "pendulum" else [])
+        own = axes or list(known.varied.items() if (known := built_in(task.name)) else ())
         try:
             names = [task.canonical(name, also=PERTURBATIONS) for name, _ in own]
         except InputError as error:
@@ -138,65 +133,3 @@ def plan_grids(
         for setting in grid:
             prepare(tasks[variant], setting)
     return grids
-
-
-def _evaluate(
-    store: BatchStore,
-    agents: Sequence[Agent],
-    simulator: Simulator,
-    physics: Physics,
-    way: Way,
-    episodes: int,
-) -> Iterator[dict[Agent, np.ndarray]]:
-    """The costs of those `agents` that have a policy, a wave at a time."""
-    wanted = set(agents)
-    policies = ((agent, weights) for agent, weights in ended_agents(store) if weights and agent in wanted)
-    if (first := next(policies, None)) is None:
-        return
-    policies = itertools.chain([first], policies)  # type: ignore[assignment]
-    machine = jax.local_devices()[: len(agents)]
-    blocks = episode_blocks(episodes, CPU_BLOCK if devices.is_cpu(machine) else _ACCELERATOR_BLOCK)
-    width = _width(first[1], blocks.shape[1], len(agents), machine)
-    shapes = tuple((name, array.shape) for name, array in first[1].items())
-    actor, size = Actor.of(store.variant), width * len(machine)
-    program = _program(
-        simulator,
-        actor,
-        not way.deterministic,
-        shapes,
-        tuple(physics),
-        tuple(machine),
-        width,
-        blocks.shape[1],
-    )
-
-    while wave := list(itertools.islice(policies, size)):
-        padded = [weights for _, weights in wave] + [wave[-1][1]] * (size - len(wave))
-        stacked = jax.device_put(jax.tree.map(lambda *x: np.stack(x), *padded), devices.agent_mesh(machine)[0])
-        costs = np.concatenate([program(stacked, physics, np.uint32(way.eval_seed), block) for block in blocks], 1)
-        yield {agent: costs[i, :episodes] for i, (agent, _) in enumerate(wave)}
-
-
-def _width(weights: Arrays, block: int, agents: int, machine: list[jax.Device]) -> int:
-    """One agent at a time on a CPU core; on an accelerator, as many as half its memory holds."""
-    if devices.is_cpu(machine):
-        return 1
-    need = sum(array.nbytes + 8 * block * array.shape[-1] for array in weights.values())
-    return max(1, min(math.ceil(agents / len(machine)), devices.memory(machine) // 2 // need))
-
-
-@cache
-def _program(
-    simulator: Simulator,
-    actor: Actor,
-    sampled: bool,
-    shapes: tuple[tuple[str, tuple[int, ...]], ...],
-    physics: tuple[str, ...],
-    machine: tuple[jax.Device, ...],
-    width: int,
-    block: int,
-) -> Callable[..., Any]:
-    weights = {name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in shapes}
-    shared = dict.fromkeys(physics, np.float32(0)), np.uint32(0), np.zeros(block, np.uint32)
-    costs = partial(block_costs, simulator, actor, sampled)
-    return devices.interruptibly(lambda: devices.compile_for_agents(costs, machine, width, (weights,), shared))

@@ -1,87 +1,110 @@
-"""Run a policy on common starts and noise: episode i's random numbers depend on the seed and i alone."""
+"""Run a policy for whole episodes. An episode's starts and noise depend on its set and its number alone."""
 
+import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from inspect import Parameter
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float, UInt32
 
-from rcai.envs.registry import load_task, locate
+from rcai import devices
+from rcai.envs.settings import TaskSettings
 from rcai.envs.simulator import Episode, Physics, Simulator, choose, prepare
+from rcai.envs.task import Task
 from rcai.errors import InputError
+from rcai.inputs import explained
+from rcai.policies.actor import View
+from rcai.tasks import DEFAULT, load_task, locate
 
 MAX_EPISODES = 1_000_000
 CPU_BLOCK = 250
 """This many episodes at once stay within a core's cache."""
-_EVALUATION = 0xE7A1  # sets evaluation seed s apart from training seed s
-
-Act = Callable[[Any, Any, jax.Array | None], Any]
-"""(weights, observation, key) → action"""
+_COMMON, _PER_SEED = 0xE7A1, 0xE7A2  # these set evaluation seed s apart from training seed s
 
 
 def check_episodes(episodes: int, seed: int) -> None:
-    if not (isinstance(episodes, int | np.integer) and 1 <= episodes <= MAX_EPISODES):
+    if isinstance(episodes, bool) or not (isinstance(episodes, int | np.integer) and 1 <= episodes <= MAX_EPISODES):
         raise InputError(f"episodes must be a whole number from 1 to {MAX_EPISODES:,}, not {episodes}.")
-    if not (isinstance(seed, int | np.integer) and 0 <= seed < 2**32):
-        raise InputError(f"The evaluation seed must be a whole number from 0 to {2**32 - 1}, not {seed}.")
+    _check_seed("evaluation", seed)
 
 
-class _Rollout:
-    """One episode of one policy."""
-
-    def __init__(
-        self,
-        simulator: Simulator,
-        act: Act,
-        sampled: bool,
-        weights: Any,
-        physics: Physics,
-        seed: Any,
-        index: Any,
-    ) -> None:
-        self.simulator, self.act, self.sampled, self.weights, self.physics = (
-            simulator,
-            act,
-            sampled,
-            weights,
-            physics,
-        )
-        key = jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), _EVALUATION), index)
-        self.reset_key, self.env_key, self.action_key = jax.random.split(key, 3)
-
-    def start(self) -> tuple[Episode, jax.Array, jax.Array]:
-        return self.simulator.reset(self.reset_key, self.physics), jnp.float32(0), jnp.array(False)
-
-    def step(self, carry: tuple[Episode, jax.Array, jax.Array], t: jax.Array) -> tuple[Any, Any]:
-        episode, cost, ended = carry
-        action = self.act(self.weights, episode.obs, jax.random.fold_in(self.action_key, t) if self.sampled else None)
-        after, outcome = self.simulator.step(jax.random.fold_in(self.env_key, t), episode, action, self.physics)
-        carry = choose(ended, carry, (after, cost + outcome.cost, outcome.done))
-        return carry, carry[0].obs
-
-    def run(self) -> tuple[jax.Array, Any]:
-        """The undiscounted cost, and the observations [horizon + 1, ...], which stand still after the end."""
-        start = self.start()
-        (_, cost, _), obs = jax.lax.scan(self.step, start, jnp.arange(self.simulator.task.horizon))
-        return cost, jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), start[0].obs, obs)
+def _check_seed(kind: str, seed: int) -> None:
+    if isinstance(seed, bool) or not (isinstance(seed, int | np.integer) and 0 <= seed < 2**32):
+        raise InputError(f"The {kind} seed must be a whole number from 0 to {2**32 - 1}, not {seed}.")
 
 
-def block_costs(
-    simulator: Simulator, act: Act, sampled: bool, weights: Any, physics: Physics, seed: Any, indices: Any
-) -> jax.Array:
-    """The costs of one agent in the episodes `indices`."""
-    return jax.vmap(lambda i: _Rollout(simulator, act, sampled, weights, physics, seed, i).run()[0])(indices)
+class EpisodeSet(NamedTuple):
+    """Each training seed has a set of its own, so seeds are independent and agents of one seed are paired."""
+
+    eval_seed: Any
+    training_seed: Any = None
+    """None for the set that belongs to no training seed."""
+
+    def key(self) -> jax.Array:
+        root = jax.random.key(jnp.uint32(self.eval_seed))
+        if self.training_seed is None:
+            return jax.random.fold_in(root, _COMMON)
+        return jax.random.fold_in(jax.random.fold_in(root, _PER_SEED), self.training_seed)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 6))
-def trajectories(
-    simulator: Simulator, act: Act, sampled: bool, weights: Any, physics: Physics, seed: Any, episodes: int
-) -> Any:
-    """The observations [episodes, horizon + 1, ...] of the first episodes."""
-    rollout = partial(_Rollout, simulator, act, sampled, weights, physics, seed)
-    return jax.vmap(lambda i: rollout(i).run()[1])(jnp.arange(episodes, dtype=jnp.uint32))
+class Trace(NamedTuple):
+    """An episode step by step. After its end the observation stands still, and `alive` is false."""
+
+    obs: Any
+    """[horizon + 1, ...]"""
+    actions: Any
+    """[horizon, ...]"""
+    costs: Float[Array, " horizon"]
+    alive: Any
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """What is fixed when episodes compile."""
+
+    simulator: Simulator
+    act: Callable[[Any, View, Any], Any]
+    """(arrays, view, key) → action, as an `Actor` is."""
+    sampled: bool
+
+    def run(self, arrays: Any, physics: Physics, key: jax.Array) -> tuple[jax.Array, Trace]:
+        """One episode's undiscounted cost, and its trace."""
+        reset_key, env_key, action_key = jax.random.split(key, 3)
+
+        def step(carry: tuple[Episode, jax.Array, jax.Array], t: jax.Array) -> tuple[Any, Trace]:
+            episode, spent, ended = carry
+            noise_key = jax.random.fold_in(action_key, t) if self.sampled else None
+            action = self.act(arrays, View(episode.obs, t, spent), noise_key)
+            after, outcome = self.simulator.step(jax.random.fold_in(env_key, t), episode, action, physics)
+            carry = choose(ended, carry, (after, spent + outcome.cost, outcome.done))
+            return carry, Trace(carry[0].obs, action, jnp.where(ended, 0.0, outcome.cost), ~ended)
+
+        first = self.simulator.reset(reset_key, physics)
+        start = first, jnp.float32(0), jnp.array(False)
+        (_, cost, _), trace = jax.lax.scan(step, start, jnp.arange(self.simulator.task.horizon))
+        obs = jax.tree.map(lambda head, rest: jnp.concatenate([head[None], rest]), first.obs, trace.obs)
+        return cost, trace._replace(obs=obs)
+
+    def block(
+        self, arrays: Any, episodes: EpisodeSet, physics: Physics, numbers: UInt32[Array, " block"]
+    ) -> tuple[Float[Array, " block"], Trace]:
+        keys = jax.vmap(partial(jax.random.fold_in, episodes.key()))(numbers)
+        return jax.vmap(partial(self.run, arrays, physics))(keys)
+
+    def costs(self, *arguments: Any) -> Float[Array, " block"]:
+        """The costs of `block`. XLA then drops the traces."""
+        return self.block(*arguments)[0]
+
+
+@partial(jax.jit, static_argnums=(0, 4))
+def traces(rollout: Rollout, arrays: Any, episodes: EpisodeSet, physics: Physics, count: int) -> Trace:
+    """The first `count` episodes of a set, each array with those on its first axis."""
+    return rollout.block(arrays, episodes, physics, jnp.arange(count, dtype=jnp.uint32))[1]
 
 
 def episode_blocks(episodes: int, block: int = CPU_BLOCK) -> np.ndarray:
@@ -91,26 +114,51 @@ def episode_blocks(episodes: int, block: int = CPU_BLOCK) -> np.ndarray:
 
 
 def evaluate(
-    policy: Callable[[Any, jax.Array], Any],
-    env: str = "pendulum",
-    env_params: Mapping[str, float] | None = None,
+    policy: Callable[..., Any],
+    env: str = DEFAULT,
+    env_params: Mapping[str, Any] | None = None,
     episodes: int = 1000,
     seed: int = 0,
+    training_seed: int | None = None,
+    **task_settings: Any,
 ) -> np.ndarray:
     """One undiscounted cost per episode, for any JAX function (obs, key) → action of one observation.
 
-    `env_params` may also hold `action_noise`, `obs_noise` and `action_delay`. The starts and the noise
-    are those of `rcai robustness --eval-seed <seed>`.
+    A policy with a keyword-only argument `time` or `spent` gets the steps taken, or the cost so far.
+    `env_params` may also hold `action_noise`, `obs_noise` and `action_delay`. With a `training_seed`, the
+    episodes are those that `rcai robustness --eval-seed <seed>` gives the agents of that training seed.
     """
     check_episodes(episodes, seed)
-    simulator, physics = prepare(load_task(*locate(env)), env_params or {})
+    if training_seed is not None:
+        _check_seed("training", training_seed)
+    identity, source = locate(env)
+    with explained():
+        settings = TaskSettings(**identity, **task_settings).record()
+    simulator, physics = prepare(load_task(settings, source), env_params or {})
+    rollout = Rollout(simulator, as_act(policy, simulator.task), sampled=True)
+    chosen = EpisodeSet(np.uint32(seed), None if training_seed is None else np.uint32(training_seed))
+    blocks = episode_blocks(episodes)
+    program = jax.jit(partial(rollout.costs, None, chosen)).lower(physics, blocks[0]).compile()
+    costs = devices.in_lanes(partial(program, physics), blocks, len(devices.lanes()))
+    return np.concatenate(costs, dtype=np.float64)[:episodes]
 
-    def act(_: None, obs: Any, key: jax.Array | None) -> Any:
-        action = jnp.asarray(policy(obs, key))  # type: ignore[arg-type]
-        if action.size != simulator.task.actions.idle().size:
-            raise InputError(f"{env} takes actions of shape {simulator.task.actions.shape}, not {action.shape}.")
+
+def as_act(policy: Callable[..., Any], task: Task) -> Callable[[Any, View, Any], Any]:
+    """A user's function (obs, key) → action, in the form that a `Rollout` calls."""
+    declared = inspect.signature(policy).parameters
+    # An argument with a default in a user's own function is theirs, unless it is keyword-only.
+    wanted = [
+        name
+        for name in ("time", "spent")
+        if name in declared
+        and (declared[name].kind is Parameter.KEYWORD_ONLY or declared[name].default is Parameter.empty)
+        and list(declared).index(name) > 1
+    ]
+
+    def act(_: None, view: View, key: jax.Array | None) -> Any:
+        action = jnp.asarray(policy(view.obs, key, **{name: getattr(view, name) for name in wanted}))
+        if action.size != task.actions.idle().size:
+            raise InputError(f"{task.name} takes actions of shape {task.actions.shape}, not {action.shape}.")
         return action
 
-    costs = jax.jit(partial(block_costs, simulator, act, True, None))
-    blocks = [costs(physics, np.uint32(seed), indices) for indices in episode_blocks(episodes)]
-    return np.concatenate(blocks, dtype=np.float64)[:episodes]
+    return act

@@ -11,47 +11,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rcai.envs.spaces import Actions, Box, Discrete, flatten_observation
+from rcai.envs.spaces import Box
 from rcai.errors import InputError
-from rcai.exact.policies import EXACT_POLICIES
-from rcai.policies.distributions import distribution_for
-from rcai.policies.networks import MLP
+from rcai.policies.actor import Actor, View
 from rcai.store import files
 from rcai.store.batches import Agent, Arrays, BatchStore
 from rcai.store.folder import Folder, Variant
+from rcai.tasks import built_in
+
+_NEEDS = {"time": "time= (the steps taken in this episode)", "spent": "spent= (this episode's cost so far)"}
 
 
-@dataclass(frozen=True)
-class Actor:
-    """How a variant's weights act. It needs nothing of the task, and so runs no user's code."""
-
-    kind: str
-    activation: str
-    precision: str
-    obs_size: int
-    obs_shape: tuple[int, ...] | None
-    actions: Actions
-
-    @classmethod
-    def of(cls, variant: Variant) -> "Actor":
-        record = variant.policy
-        space = record["actions"]
-        actions = Discrete(**space) if "size" in space else Box(**{k: tuple(v) for k, v in space.items()})
-        shape = None if record["obs_shape"] is None else tuple(record["obs_shape"])
-        activation, precision = record.get("activation", ""), record.get("precision", "")
-        return cls(record["kind"], activation, precision, record["obs_size"], shape, actions)
-
-    def __call__(self, weights: Arrays, obs: Any, key: jax.Array | None) -> jax.Array:
-        """The action for one observation, in the environment's units: sampled if there is a key."""
-        x = flatten_observation(obs)
-        if self.kind != "network":
-            return self.actions.conform(EXACT_POLICIES[self.kind](weights, x, key))
-        distribution = distribution_for(self.actions)
-        hidden = tuple(weights[f"b{i}"].size for i in range(len(weights) // 2 - 1))
-        outputs = MLP(hidden, distribution.outputs, self.activation, self.precision).at(weights, x)
-        if key is None:
-            return self.actions.decode(distribution.mode(outputs))
-        return self.actions.decode(distribution.sample(outputs, distribution.noise(key))[0])
+def actor_of(variant: Variant) -> Actor:
+    """How a variant's arrays act. It needs nothing of a user's task, and so runs none of their code."""
+    known = built_in(variant.env)
+    return Actor.of(variant.policy, known.policies if known else {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,23 +38,26 @@ class Policy:
     actor: Actor
     weights: Arrays
 
-    def __call__(self, obs: Any, key: jax.Array | None = None) -> jax.Array:
-        shape = self.actor.obs_shape
-        if shape is None:
-            return _act(self.actor, self.weights, obs, key)
-        obs = jnp.asarray(obs, jnp.float32)
-        batch = obs.shape[: obs.ndim - len(shape)]
-        if batch and batch + shape == obs.shape:
-            keys = None if key is None else jax.random.split(key, len(obs))
-            return jax.vmap(self)(obs, keys)
-        if obs.size != self.actor.obs_size:
-            raise InputError(f"This policy takes observations of shape {shape}, not {obs.shape}.")
-        return _act(self.actor, self.weights, obs, key)
+    def __call__(self, obs: Any, key: jax.Array | None = None, *, time: Any = None, spent: Any = None) -> jax.Array:
+        given = {"time": time, "spent": spent}
+        if lacking := [_NEEDS[name] for name in self.actor.needs if given[name] is None]:
+            raise InputError(f"This policy also needs {' and '.join(lacking)}.")
+        needed = {name: jnp.asarray(given[name], jnp.float32) for name in self.actor.needs}
+        if (shape := self.actor.obs_shape) is not None:
+            obs = jnp.asarray(obs, jnp.float32)
+            batch = obs.shape[: obs.ndim - len(shape)]
+            if batch and batch + shape == obs.shape:
+                keys = None if key is None else jax.random.split(key, len(obs))
+                needed = {name: jnp.broadcast_to(value, batch) for name, value in needed.items()}
+                return jax.vmap(self)(obs, keys, **needed)
+            if obs.size != self.actor.obs_size:
+                raise InputError(f"This policy takes observations of shape {shape}, not {obs.shape}.")
+        return _act(self.actor, self.weights, View(obs, **needed), key)
 
 
 @partial(jax.jit, static_argnums=0)
-def _act(actor: Actor, weights: Arrays, obs: Any, key: jax.Array | None) -> jax.Array:
-    return actor(weights, obs, key)
+def _act(actor: Actor, weights: Arrays, view: View, key: jax.Array | None) -> jax.Array:
+    return actor(weights, view, key)
 
 
 def ended_agents(store: BatchStore) -> Iterator[tuple[Agent, Arrays | None]]:
@@ -114,7 +91,7 @@ def find_policy(
         state = "diverged, so it has no policy" if status == "diverged" else "is unfinished. Repeat its `rcai train`"
         raise InputError(f"The agent with eta={eta} and seed={seed} {state}.")
     weights = {name: array[i] for name, array in store.load(batch, "policy").items()}
-    return store.variant, (eta, seed), Policy(Actor.of(store.variant), weights)
+    return store.variant, (eta, seed), Policy(actor_of(store.variant), weights)
 
 
 def load_policy(
@@ -143,6 +120,8 @@ def export(
         "activation": policy.actor.activation,
         **policy.weights,
     }
+    if policy.actor.needs:
+        arrays["needs"] = policy.actor.needs
     if isinstance(box := policy.actor.actions, Box):
         arrays |= {"low": np.reshape(box.low, box.shape), "high": np.reshape(box.high, box.shape)}
     default = folder.path / "exports" / f"{files.slug(chosen.name)}-eta{eta}-seed{seed}.npz"

@@ -3,12 +3,12 @@
 Sampling takes its noise as an argument, so that noise can be drawn for many steps at once.
 """
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 
-import jax
-import jax.numpy as jnp
-
+from rcai.deferred import jax, jnp
 from rcai.envs.spaces import Actions, Discrete
 
 LOG_STD_RANGE = (-20.0, 2.0)

@@ -1,42 +1,67 @@
 """The multilayer perceptron behind every actor, critic and value function."""
 
+from __future__ import annotations
+
+import itertools
 from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
-import flax.linen as nn
-import jax
-import jax.numpy as jnp
+from rcai.deferred import jax, jnp
+from rcai.policies.actor import Actor, View
+from rcai.policies.distributions import distribution_for
 
-Weights = dict[str, jax.Array]
+if TYPE_CHECKING:
+    from jaxtyping import Array, Float
+
+Weights = dict[str, "jax.Array"]
 """Layer i has a matrix `w{i}` [inputs, outputs] and a bias `b{i}` [outputs]."""
 
-ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {"relu": jax.nn.relu, "tanh": jnp.tanh}
 
-
-class MLP(nn.Module):
+@dataclass(frozen=True)
+class MLP:
     hidden: tuple[int, ...]
     outputs: int
     activation: str = "relu"
     precision: str = "float32"
 
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        for i, size in enumerate((*self.hidden, self.outputs)):
-            uniform = _uniform(bound=x.shape[-1] ** -0.5)
-            w = self.param(f"w{i}", uniform, (x.shape[-1], size))
-            b = self.param(f"b{i}", uniform, (size,))
-            # The first and last layers are cheap, and carry observations and values: they stay exact.
-            x = _multiply(x, w, self.precision if 0 < i < len(self.hidden) else "float32") + b
-            if i < len(self.hidden):
-                x = ACTIVATIONS[self.activation](x)
-        return x
-
     def initial(self, key: jax.Array, inputs: int) -> Weights:
         """Weights and biases uniform in ±1/√fan_in."""
-        return dict(self.init(key, jnp.zeros(inputs))["params"])
+        import flax.linen as nn
 
-    def at(self, weights: Mapping[str, Any], x: jax.Array) -> Any:
-        return self.apply({"params": weights}, x)
+        sizes = (inputs, *self.hidden, self.outputs)
+
+        class Layers(nn.Module):
+            @nn.compact
+            def __call__(self) -> None:
+                for i, (fan_in, size) in enumerate(itertools.pairwise(sizes)):
+                    self.param(f"w{i}", _uniform(fan_in**-0.5), (fan_in, size))
+                    self.param(f"b{i}", _uniform(fan_in**-0.5), (size,))
+
+        return dict(Layers().init(key)["params"])
+
+    def at(self, weights: Mapping[str, Any], x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        activation, last = jnp.tanh if self.activation == "tanh" else jax.nn.relu, len(self.hidden)
+        for i in range(last + 1):
+            # The first and last layers are cheap, and carry observations and values: they stay exact.
+            product = _multiply()(x, weights[f"w{i}"], self.precision if 0 < i < last else "float32")
+            x = product + jnp.broadcast_to(weights[f"b{i}"], product.shape)
+            if i < last:
+                x = activation(x)
+        return x
+
+
+def act(actor: Actor, weights: Weights, view: View, key: jax.Array | None) -> jax.Array:
+    """The kind `network`. Its input is the observation, followed by whatever else the actor needs."""
+    distribution = distribution_for(actor.actions)
+    biases = [name for name in weights if name[0] == "b" and name[1:].isdigit()]
+    hidden = tuple(weights[f"b{i}"].size for i in range(len(biases) - 1))
+    x = jnp.concatenate([view.obs, *(jnp.asarray(getattr(view, name), jnp.float32)[None] for name in actor.needs)])
+    outputs = MLP(hidden, distribution.outputs, actor.activation, actor.precision).at(weights, x)
+    if key is None:
+        return actor.actions.decode(distribution.mode(outputs))
+    return actor.actions.decode(distribution.sample(outputs, distribution.noise(key))[0])
 
 
 def _uniform(bound: float) -> Callable[..., jax.Array]:
@@ -63,5 +88,8 @@ def _dot_gradients(precision: str, inputs: tuple[jax.Array, jax.Array], g: jax.A
     return dx, _dot(jax.lax.optimization_barrier(g.T), x, precision).T
 
 
-_multiply = jax.custom_vjp(_dot, nondiff_argnums=(2,))
-_multiply.defvjp(lambda x, w, precision: (_dot(x, w, precision), (x, w)), _dot_gradients)
+@cache
+def _multiply() -> Any:
+    multiply = jax.custom_vjp(_dot, nondiff_argnums=(2,))
+    multiply.defvjp(lambda x, w, precision: (_dot(x, w, precision), (x, w)), _dot_gradients)
+    return multiply

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from rcai.envs.registry import BUILT_IN
 from rcai.errors import InputError, unknown
 from rcai.exact import checks
 from rcai.exact.lqg import breakdown_eta
-from rcai.exact.tasks import SOLVERS, lqg_matrices
 from rcai.inputs import distinct_etas
 from rcai.progress import OnProgress, Progress, silent
 from rcai.store import files
 from rcai.store.batches import Batch, BatchStore
 from rcai.store.folder import Folder, Variant
+from rcai.tasks import load_task
+from rcai.tasks.solutions import SOLVERS, lqg_matrices
 from rcai.training.plan import changed_parameters, new_variant, place
 from rcai.training.settings import Settings, defaults, describe
 
@@ -72,7 +72,7 @@ def plan_exact(
     chosen = {
         "gamma": gamma,
         "epsilon": epsilon,
-        "env_params": changed_parameters(BUILT_IN[env], env_params or {}),
+        "env_params": changed_parameters(load_task({"env": env}), env_params or {}),
     }
     changed = {key: value for key, value in chosen.items() if value not in (None, {}, usual.get(key))}
     settings: dict[str, Any] = {"algo": "exact", "env": env, "env_params": {}} | usual | changed
@@ -81,7 +81,7 @@ def plan_exact(
         raise InputError(f"gamma must be at least 0 and below 1, not {gamma:g}.")
     checks.check_risk(min(etas), epsilon, "log-prob")
 
-    task, gains, breakdown = BUILT_IN[env].with_parameters(settings["env_params"]), {}, None
+    task, gains, breakdown = load_task({"env": env}).with_parameters(settings["env_params"]), {}, None
     if env == "lqg":
         solutions = SOLVERS[env].solve(task, etas, gamma, epsilon)
         gains = {eta: weights["gain"].item() for eta, weights in zip(etas, solutions, strict=True)}
@@ -105,7 +105,7 @@ def store_exact(folder: Folder, plan: ExactPlan, progress: OnProgress) -> Solved
     etas = [eta for eta in plan.result.etas if eta not in solved]
     if etas:
         progress(Progress(title, 0.0))
-        task = BUILT_IN[variant.env].with_parameters(settings["env_params"])
+        task = load_task(settings).with_parameters(settings["env_params"])
         solutions = SOLVERS[variant.env].solve(task, etas, settings["gamma"], settings["epsilon"])
         for i, (eta, weights) in enumerate(zip(etas, solutions, strict=True)):
             batch = Batch(variant.name, ((eta, 0),), width=1, log_every=0, device="cpu", finished=True)

@@ -109,11 +109,6 @@ def try_lock(lock: BaseFileLock) -> bool:
     return True
 
 
-def source_hash(source: bytes) -> str:
-    """The hash of a Python file, whichever line ends a checkout gave it."""
-    return hashlib.sha256(b"\n".join(source.splitlines())).hexdigest()
-
-
 def output_path(given: StrPath, suffix: str) -> Path:
     """A file that the user named. Its suffix must fit, so that a slip cannot overwrite something else."""
     path = Path(given).expanduser()

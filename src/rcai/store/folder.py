@@ -11,6 +11,7 @@ from typing import Any
 
 from rcai.errors import InputError, unknown
 from rcai.store import files
+from rcai.store.sources import Source, load_source, save_source
 
 FORMAT_VERSION = 1
 MAX_NAME_LENGTH = 120
@@ -31,6 +32,8 @@ class Variant:
     device: str
     requested: list[dict[str, Any]] = field(default_factory=list)
     """Each distinct request so far, as {"eta": [...], "first_seed": ..., "seeds": ...}."""
+    chosen: dict[str, Any] = field(default_factory=dict)
+    """What rcai measured on the task before training, and chose from that. It is no part of the identity."""
 
     @property
     def env(self) -> str:
@@ -39,6 +42,11 @@ class Variant:
     @property
     def is_exact(self) -> bool:
         return bool(self.settings["algo"] == "exact")
+
+    @property
+    def is_trained(self) -> bool:
+        """False for an exact policy or a user's controller, which has no training seed."""
+        return self.settings["algo"] not in ("exact", "controller")
 
 
 def check_name(name: str) -> None:
@@ -129,11 +137,11 @@ class Folder:
                 raise unknown("variant", name, variants)
         return [variants[name] for name in dict.fromkeys(wanted)]
 
-    def register(self, variant: Variant, source: bytes | None = None) -> None:
+    def register(self, variant: Variant, source: Source | None = None) -> None:
         """Record a new variant, or add its requests to the one of that name. Hold `locked()` for this."""
         known = self.variants().get(variant.name)
         if known is None and source is not None:
-            files.write_bytes(self.home(variant.name) / "env.py", source)
+            save_source(self.home(variant.name), source)
         if known is not None:
             new = [request for request in variant.requested if request not in known.requested]
             if not new:
@@ -143,13 +151,7 @@ class Folder:
         files.sweep(path)
         files.write_json(path, dataclasses.asdict(variant))
 
-    def source(self, variant: Variant) -> bytes | None:
-        """The copy of a user's environment file."""
-        if variant.settings.get("env_hash") is None:
-            return None
-        path = self.home(variant.name) / "env.py"
-        with files.reading(path, "Put back the environment file as it was when the variant was trained."):
-            source = path.read_bytes()
-            if files.source_hash(source) != variant.settings["env_hash"]:
-                raise ValueError(path)
-        return source
+    def source(self, variant: Variant) -> Source | None:
+        """The copy of a user's task."""
+        expected = variant.settings.get("env_hash")
+        return None if expected is None else load_source(self.home(variant.name), expected)

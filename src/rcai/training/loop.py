@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from rcai.agents.learner import Hyper, Learner, Tally
+from rcai.devices import in_lanes
 from rcai.store.batches import LOG_COLUMNS, Arrays, Batch, BatchStore
 from rcai.training.program import Carry, agent_shapes, compile_program
 
@@ -34,12 +35,10 @@ class BatchRun:
     ) -> None:
         self.store, self.batch, self.learner = store, batch, learner
         self.count, self.iterations = len(batch.agents), int(hyper.iterations)
-        used = tuple(devices[: math.ceil(self.count / batch.width)])
-        self.program = compile_program(learner, tuple(hyper.physics), used, batch.width)
+        self.lanes, self.hyper = devices, hyper
+        self.programs = [compile_program(learner, tuple(hyper.physics), device, batch.width) for device in devices]
         self.shapes = agent_shapes(learner, tuple(hyper.physics))
-        self.hyper = jax.device_put(hyper, self.program.shared)
-        zeros = jax.tree.map(lambda _: np.zeros(self.program.size, np.float32), Tally())
-        self.empty_tally = jax.device_put(zeros, self.program.per_agent)
+        self.empty_tally = jax.tree.map(lambda _: np.zeros(batch.width, np.float32), Tally())
         self.etas = np.array([eta for eta, _ in batch.agents])
 
     def run(self, report: Callable[[float, float], None]) -> None:
@@ -53,7 +52,11 @@ class BatchRun:
                 next_row = min((now.iteration // log_every + 1) * log_every, self.iterations)
                 stop, began = min(now.iteration + chunk, next_row), time.monotonic()
                 span = np.int32(now.iteration), np.int32(stop)
-                waves = jax.block_until_ready([self.program.advance(w, self.hyper, *span) for w in now.waves])
+                waves = in_lanes(
+                    lambda w: self.programs[w[0] % len(self.lanes)].advance(w[1], self.hyper, *span),
+                    enumerate(now.waves),
+                    len(self.lanes),
+                )
                 pace = (stop - now.iteration) / (time.monotonic() - began)
                 # Growth is limited because warm-up steps are far quicker than those that follow.
                 chunk = max(1, min(2 * (stop - now.iteration) + chunk // 2, int(pace * CHUNK_SECONDS)))
@@ -74,7 +77,7 @@ class BatchRun:
         seeds = np.array([seed for _, seed in self.batch.agents], np.uint32)
         inputs = self._scatter((seeds, self.etas.astype(np.float32)))
         log = {"step": np.zeros(0, np.int64)} | {name: np.zeros((self.count, 0)) for name in LOG_COLUMNS}
-        waves = tuple(self.program.start(*wave, self.hyper) for wave in inputs)
+        waves = tuple(self.programs[i % len(self.lanes)].start(*wave, self.hyper) for i, wave in enumerate(inputs))
         return Snapshot(0, waves, log, np.zeros(self.count, np.int64))
 
     def _restore(self) -> Snapshot:
@@ -119,10 +122,10 @@ class BatchRun:
 
     def _scatter(self, tree: Any) -> tuple[Any, ...]:
         """Arrays with a row per agent → one tree per wave. Copies of the last agent fill the last wave."""
-        size = self.program.size
+        size = self.batch.width
         rows = np.minimum(np.arange(math.ceil(self.count / size) * size), self.count - 1).reshape(-1, size)
         waves = [jax.tree.map(lambda x, wave=wave: x[wave], tree) for wave in rows]
-        return tuple(jax.device_put(waves, self.program.per_agent))
+        return tuple(jax.device_put(w, self.lanes[i % len(self.lanes)]) for i, w in enumerate(waves))
 
     def _gather(self, waves: Any) -> Any:
         def join(*parts: Any) -> np.ndarray:

@@ -15,7 +15,6 @@ from rcai import devices
 from rcai.agents.learner import Hyper, Learner
 from rcai.agents.losses import LOSSES
 from rcai.envs.check import check_dynamics
-from rcai.envs.registry import load_task, locate
 from rcai.envs.simulator import PERTURBATIONS, prepare
 from rcai.envs.task import Task
 from rcai.errors import InputError, unknown
@@ -23,6 +22,7 @@ from rcai.inputs import distinct_etas, explained
 from rcai.store import files
 from rcai.store.batches import Agent
 from rcai.store.folder import MAX_NAME_LENGTH, Folder, Variant, check_name
+from rcai.tasks import load_task, locate
 from rcai.training.program import build, bytes_per_agent
 from rcai.training.settings import Settings, resolve
 
@@ -82,17 +82,16 @@ def plan_training(folder: Folder, options: Mapping[str, Any]) -> Plan:
     if (loss := str(given.get("loss", "stable"))) not in LOSSES:
         raise unknown("loss", loss, LOSSES)
 
-    env = str(given.get("env", "pendulum"))
     if source is None:
-        env, source = locate(env)
-    given |= {"env": env, "env_hash": None if source is None else files.source_hash(source)}
+        identity, source = locate(str(given.get("env", "pendulum")))
+        given |= identity
     settings, _ = resolve(given)
     if min(eta) <= -1 / settings.epsilon:
         raise InputError(
             f"eta must be above −1/ε = {-1 / settings.epsilon:g}, not {min(eta):g}. Raise it, or lower --epsilon."
         )
-    machine = jax.local_devices()
-    task = load_task(env, source)
+    machine = devices.lanes()
+    task = load_task(given, source)
     canonical = {
         "env_params": changed_parameters(task, settings.env_params),
         "randomize": _ranges(task, settings),
@@ -151,7 +150,7 @@ def new_variant(
     libraries = ("jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
     packages = {"rcai": rcai.__version__} | {library: version(library) for library in libraries}
     parameters = task.parameters | dict.fromkeys(PERTURBATIONS, 0.0)
-    return Variant(name, settings, parameters, policy, packages, devices.describe(jax.local_devices()), [requested])
+    return Variant(name, settings, parameters, policy, packages, devices.describe(devices.lanes()), [requested])
 
 
 def place(folder: Folder, variant: Variant, name_is_derived: bool) -> Variant:

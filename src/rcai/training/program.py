@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding
 
 from rcai.agents.learner import Design, Hyper, Learner, State, Tally
 from rcai.agents.rsac import RSAC
 from rcai.agents.rspg import RSPG
-from rcai.devices import agent_mesh, compile_for_agents, interruptibly
+from rcai.devices import compile_for_wave, interruptibly
 from rcai.envs.simulator import Simulator, prepare
 from rcai.envs.task import Task
 from rcai.training.settings import Settings
@@ -98,20 +97,17 @@ class Program:
     """(seeds, etas, hyper)"""
     advance: Callable[..., Carry]
     """(wave, hyper, first iteration, end)"""
-    per_agent: NamedSharding
-    shared: NamedSharding
-    size: int
 
 
 @cache
-def compile_program(learner: Learner, physics: tuple[str, ...], devices: tuple[jax.Device, ...], width: int) -> Program:
+def compile_program(learner: Learner, physics: tuple[str, ...], device: jax.Device, width: int) -> Program:
     agent, hyper, step = agent_shapes(learner, physics), _blank(physics), np.int32(0)
 
     def both() -> tuple[Any, Any]:
         with ThreadPoolExecutor(1) as pool:
             own = agent.seed, agent.eta
-            start = pool.submit(compile_for_agents, partial(start_agent, learner), devices, width, own, (hyper,))
-            advance = compile_for_agents(partial(advance_agent, learner), devices, width, (agent,), (hyper, step, step))
+            start = pool.submit(compile_for_wave, partial(start_agent, learner), device, width, own, (hyper,))
+            advance = compile_for_wave(partial(advance_agent, learner), device, width, (agent,), (hyper, step, step))
             return start.result(), advance
 
-    return Program(*interruptibly(both), *agent_mesh(devices), len(devices) * width)
+    return Program(*interruptibly(both))

@@ -3,14 +3,13 @@
 import time
 from collections.abc import Sequence
 
-import jax
 from filelock import BaseFileLock
 
 from rcai import devices
-from rcai.envs.registry import load_task
 from rcai.progress import OnProgress, Progress, counted
 from rcai.store import files
 from rcai.store.batches import Agent, Batch, BatchStore
+from rcai.tasks import load_task
 from rcai.training.loop import BatchRun
 from rcai.training.plan import Layout, Request, lay_out
 from rcai.training.program import build
@@ -21,8 +20,8 @@ def train_agents(store: BatchStore, agents: Sequence[Agent], request: Request, p
     """Take batches until all of `agents` have ended. One that another process holds is waited for."""
     if not agents:
         return
-    machine = jax.local_devices()
-    task = load_task(store.variant.env, store.folder.source(store.variant))
+    machine = devices.lanes()
+    task = load_task(store.variant.settings, store.folder.source(store.variant))
     learner, hyper = build(Settings(**store.variant.settings), task)
     layout, device = lay_out(learner, hyper, request, machine, len(agents)), devices.describe(machine)
     title = f"Training {counted(len(agents), 'agent')} of {store.variant.name} on {device}"

@@ -1,56 +1,45 @@
-"""Turn what `--env` takes into a task: a built-in name, a gymnax id, or a user's class."""
+"""Turn what `--env` takes into a task, where that is a gymnax id or a user's class."""
 
 import hashlib
 import importlib.util
 import sys
 import types
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import gymnax
-from gymnax.environments.classic_control.pendulum import Pendulum
 from gymnax.environments.environment import Environment
 
 from rcai.envs.check import blame, check_interface
-from rcai.envs.cliff import Cliff
-from rcai.envs.lqg import LQG
+from rcai.envs.gymnax_adapter import Gymnax
 from rcai.envs.simulator import PERTURBATIONS
 from rcai.envs.task import Task
 from rcai.errors import InputError, unknown
-
-BUILT_IN = {
-    "pendulum": Task(
-        "pendulum",
-        Pendulum(),
-        renamed=(("l", "length"),),
-        positive=("length", "m", "dt", "max_speed", "max_torque"),
-    ),
-    "lqg": Task("lqg", LQG(), positive=("Q", "R", "limit"), non_negative=("Sigma",)),
-    "cliff": Task("cliff", Cliff(), non_negative=("noise",)),
-}
+from rcai.store.sources import Source, source_hash
 
 # The tables use these as columns, so a parameter of the same name is called `env_<name>`.
 _COLUMNS = ("variant", "eta", "seed", "episode", "cost", "eval_seed", "deterministic")
 _RENAMED = tuple((name, f"env_{name}") for name in _COLUMNS + PERTURBATIONS)
 
 
-def locate(spec: str) -> tuple[str, bytes | None]:
-    """The name to record for `spec`, which holds no directory, and its source if it is a user's class."""
-    if spec == "Pendulum-v1":
-        return "pendulum", None
-    if spec in BUILT_IN or spec in gymnax.registered_envs:
-        return spec, None
+def locate(spec: str, also: Iterable[str]) -> tuple[dict[str, Any], Source | None]:
+    """The settings that identify `spec`, and its source if it is a user's class. `also` are other valid names."""
+    if spec in gymnax.registered_envs:
+        return {"env": spec, "env_hash": None}, None
     where, colon, class_name = spec.rpartition(":")
     if spec.endswith(".py"):
         raise InputError(f"Name the class too: {spec}:ClassName.")
     if not colon:
-        raise unknown("task", spec, [*BUILT_IN, *gymnax.registered_envs])
+        raise unknown("task", spec, [*also, *gymnax.registered_envs])
     path = Path(where).expanduser() if where.endswith(".py") else _module_file(where)
     try:
         source = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read the task's file {path}: {error.strerror}. Check the path.") from error
-    return f"{path.name if where.endswith('.py') else where}:{class_name}", source
+    name = f"{path.name if where.endswith('.py') else where}:{class_name}"
+    return {"env": name, "env_hash": source_hash(source)}, source
 
 
 def _module_file(module: str) -> Path:
@@ -63,17 +52,19 @@ def _module_file(module: str) -> Path:
     return Path(str(found.origin))
 
 
-@cache
-def load_task(name: str, source: bytes | None = None) -> Task:
+def load(settings: Mapping[str, Any], source: Source | None) -> Task:
     """The task that `locate` found. With a `source`, this runs the user's code."""
-    if name in BUILT_IN:
-        return BUILT_IN[name]
+    return _load(settings["env"], source)
+
+
+@cache
+def _load(name: str, source: Source | None) -> Task:
     if source is None:
         with blame(name, "gymnax.make"):
             env = gymnax.make(name)[0]
     else:
         env = _instantiate(name, source)
-    task = Task(name, env, renamed=_RENAMED, positive=("length",))
+    task = Task(name, Gymnax(env), renamed=_RENAMED, positive=("length",))
     check_interface(task)
     return task
 

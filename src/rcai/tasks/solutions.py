@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from gymnax.environments.classic_control import pendulum
 
-from rcai.envs import cliff
 from rcai.envs.task import Task
 from rcai.exact.grid import GridProblem, solve_grid
 from rcai.exact.lqg import solve_lqg
+from rcai.tasks import cliff
 
 Weights = dict[str, np.ndarray]
 
@@ -39,8 +39,8 @@ def pendulum_problem(task: Task, shape: tuple[int, int], torques: int) -> tuple[
 
     def step(theta: jax.Array, speed: jax.Array, torque: jax.Array) -> Any:
         state = pendulum.EnvState(theta=theta, theta_dot=speed, last_u=0.0, time=0)
-        _, after, reward, _, _ = task.env.step_env(None, state, torque[None], params)
-        return pendulum.angle_normalize(after.theta), after.theta_dot, -reward
+        _, after, cost, _, _ = task.env.step(None, state, torque[None], params)
+        return pendulum.angle_normalize(after.theta), after.theta_dot, cost
 
     grids = np.meshgrid(*axes, actions, indexing="ij")
     stepped = jax.jit(jax.vmap(step))(*(grid.ravel().astype(np.float32) for grid in grids))

@@ -1,0 +1,65 @@
+"""Declare a setting once. Its option, its key in a study file, its checks and its help all follow.
+
+    tau: float = traced("The targets' Polyak step.", 0.02, gt=0, le=1)
+
+A static setting shapes the compiled program. A traced one is an input of that program, so a new value
+compiles nothing, and agents that differ in it train side by side. A shared one is traced too, but bounds
+a loop, so agents that train side by side must agree on it.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Role = Literal["static", "traced", "shared"]
+
+
+@dataclass(frozen=True)
+class Declaration:
+    role: Role
+    help: str | None
+    """None for a setting that rcai fills in, which has no option."""
+    metavar: str | None = None
+    panel: str | None = None
+    flag: str | None = None
+    """By default the setting's name, with dashes."""
+    parse: Callable[[Sequence[str]], Any] | None = None
+    """For an option that takes several words: their value."""
+    added: bool = False
+    """Whether it came after format 1. Its default is then the behaviour from before, and is not recorded."""
+
+
+def _declare(role: Role, help: str | None, default: Any = ..., **more: Any) -> Any:
+    """`more` holds the other fields of `Declaration`, and pydantic's bounds."""
+    shown = {key: more.pop(key) for key in Declaration.__dataclass_fields__ if key in more}
+    field = Field(default, **more)
+    field.metadata.append(Declaration(role, help, **shown))
+    return field
+
+
+static, traced, shared = (partial(_declare, role) for role in ("static", "traced", "shared"))
+
+
+class Declared(BaseModel):
+    """Settings whose every field is `static`, `traced` or `shared`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def declarations(cls) -> dict[str, Declaration]:
+        return {
+            name: next(item for item in field.metadata if isinstance(item, Declaration))
+            for name, field in cls.model_fields.items()
+        }
+
+    def record(self) -> dict[str, Any]:
+        """The settings as variant.json holds them. A later release that adds a setting leaves this as it is."""
+        unset = {
+            name
+            for name, declaration in self.declarations().items()
+            if declaration.added and getattr(self, name) == type(self).model_fields[name].default
+        }
+        return self.model_dump(mode="json", exclude=unset)

@@ -1,0 +1,36 @@
+"""All that rcai asks of an environment. Built-in tasks follow it directly; gymnax's go through an adapter."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    import jax
+
+    from rcai.envs.spaces import Actions
+
+
+class Step(NamedTuple):
+    obs: Any
+    """The physical successor's, and never that of a reset."""
+    state: Any
+    cost: Any
+    terminated: Any = False
+    """The task has really ended, so nothing more is owed."""
+    truncated: Any = False
+    """The episode stops, though the task would go on. The simulator adds the time limit."""
+
+
+class Environment(Protocol):
+    """Pure functions that JAX traces. `params` is `default_params` with some fields replaced."""
+
+    @property
+    def default_params(self) -> Any:
+        """A dataclass. Its numbers are the task's parameters, and `max_steps_in_episode` is among them."""
+
+    def reset(self, key: jax.Array, params: Any, training: bool) -> tuple[Any, Any]:
+        """(obs, state). Training may start elsewhere than evaluation."""
+
+    def step(self, key: jax.Array, state: Any, action: Any, params: Any) -> Step: ...
+
+    def actions(self, params: Any) -> Actions: ...

@@ -1,0 +1,41 @@
+"""The built-in tasks. Each is one module with a `BuiltIn` named `TASK`, and one line in `BUILT_IN`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rcai.envs.task import Task
+    from rcai.store.sources import Source
+    from rcai.tasks.spec import BuiltIn
+
+BUILT_IN = {
+    "pendulum": "rcai.tasks.pendulum",
+    "lqg": "rcai.tasks.lqg",
+    "cliff": "rcai.tasks.cliff",
+}
+DEFAULT = next(iter(BUILT_IN))
+_ALIASES = {"Pendulum-v1": DEFAULT}
+
+
+def built_in(name: str) -> BuiltIn | None:
+    """None for any other task. Importing a task's module starts no JAX backend."""
+    return import_module(BUILT_IN[name]).TASK if name in BUILT_IN else None
+
+
+def locate(spec: str) -> tuple[dict[str, Any], Source | None]:
+    """What `--env` names: the settings that identify it, which hold no directory, and any code of the user's."""
+    from rcai.envs import loading
+
+    spec = _ALIASES.get(spec, spec)
+    return ({"env": spec, "env_hash": None}, None) if spec in BUILT_IN else loading.locate(spec, also=BUILT_IN)
+
+
+def load_task(settings: Mapping[str, Any], source: Source | None = None) -> Task:
+    """The task that a variant's `settings` name, at its own default parameters. A `source` is run."""
+    from rcai.envs import loading
+
+    known = built_in(settings["env"])
+    return known.task if known else loading.load(settings, source)

@@ -1,29 +1,45 @@
 """The parts of the soft Bellman equation that do not depend on the dynamics (Theorems 3 and 6)."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import softmax
 
 from rcai.errors import InputError
 
 _MAX_SWEEPS = 200_000
+_TIE = 1e-10
+"""Values of Q that agree to this share of their size are equal but for rounding."""
 
 
 def sharpness(eta: float, epsilon: float, regularizer: str) -> float:
     """κ in V = −(1/κ) log Σ exp(−κQ): 1/ε under log-probability, and 1/ε − η under Rényi entropy."""
+    if epsilon == 0:
+        return math.inf
     return 1 / epsilon - (eta if regularizer == "renyi" else 0.0)
 
 
 def soft_minimum(q: np.ndarray, kappa: float) -> np.ndarray:
-    """−(1/κ) log Σ_u exp(−κ Q(x,u))."""
-    best = q.min(-1) if kappa > 0 else q.max(-1)
-    return best - np.log(np.exp(kappa * (best[..., None] - q)).sum(-1)) / kappa
+    """−(1/κ) log Σ_u exp(−κ Q(x,u)) over the actions of finite Q, and their minimum at κ = ∞.
+
+    `q` is [..., A]. The result is infinite where no action has a finite Q.
+    """
+    if kappa == math.inf:
+        return q.min(-1)
+    best = q.min(-1) if kappa > 0 else np.where(q == np.inf, -np.inf, q).max(-1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        terms = np.exp(kappa * (best[..., None] - q))
+        soft = best - np.log(terms.sum(-1, where=q != np.inf)) / kappa
+    return np.where(np.isinf(best), np.inf, soft)
 
 
 def gibbs(q: np.ndarray, epsilon: float) -> np.ndarray:
-    """π(u|x) ∝ exp(−Q(x,u)/ε)."""
-    return softmax(-q / epsilon, axis=-1)
+    """π(u|x) ∝ exp(−Q(x,u)/ε), for `q` [..., A]. At ε = 0 the best actions share the probability equally."""
+    best = q.min(-1, keepdims=True)
+    with np.errstate(invalid="ignore", over="ignore"):
+        excess = np.where(q == best, 0.0, q - best)  # ∞ − ∞ where every action is forbidden
+        weights = np.exp(-excess / epsilon) if epsilon else 1.0 * (excess <= _TIE * np.abs(best))
+    return weights / weights.sum(-1, keepdims=True)
 
 
 def fixed_point(

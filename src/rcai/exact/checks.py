@@ -88,11 +88,11 @@ def check_horizon(horizon: int | None, gamma: float, terminal_cost: Any, entries
 def check_risk(eta: float, epsilon: float, regularizer: str) -> None:
     if regularizer not in REGULARIZERS:
         raise unknown("regularizer", regularizer, REGULARIZERS)
-    if not 0 < epsilon < math.inf:
-        raise InputError(f"epsilon must be a finite number above 0, not {epsilon:g}.")
+    if not 0 <= epsilon < math.inf:
+        raise InputError(f"epsilon must be a finite number, 0 or above, not {epsilon:g}.")
     if not math.isfinite(eta):
         raise InputError(f"eta must be finite, not {eta:g}.")
-    if regularizer == "log-prob" and eta < -1 / epsilon:
+    if regularizer == "log-prob" and epsilon > 0 and eta < -1 / epsilon:
         raise InputError(f"eta must be at least −1/ε = {-1 / epsilon:g}, not {eta:g}. Raise it, or lower epsilon.")
     if regularizer == "renyi" and math.isclose(eta * epsilon, 1):
         raise InputError(f"Rényi-entropy regularisation is undefined at eta = 1/ε = {eta:g}. Use another eta.")

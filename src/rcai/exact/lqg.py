@@ -157,7 +157,7 @@ def solve_lqg(
     this raises a ValueError that names the largest η that works.
     """
     checks.check_risk(eta, epsilon, regularizer)
-    if regularizer == "renyi" and eta > 1 / epsilon:
+    if regularizer == "renyi" and eta * epsilon > 1:
         raise InputError(f"With Rényi entropy eta must be below 1/ε = {1 / epsilon:g}, not {eta:g}.")
     problem = _checked({"A": A, "B": B, "Q": Q, "R": R, "Sigma": Sigma}, terminal_cost, horizon, gamma)
     try:

@@ -18,7 +18,7 @@ from filelock import BaseFileLock
 from safetensors import safe_open
 from safetensors.numpy import save
 
-from rcai.store import files
+from rcai.store import files, parts
 from rcai.store.folder import Folder, Variant
 
 Agent = tuple[float, int]
@@ -100,8 +100,7 @@ class BatchStore:
             for group, members in groups.items()
             for name, array in members.items()
         }
-        for path in (self.path(batch), *self._parts(batch)):
-            files.sweep(path)
+        files.sweep(self.path(batch))
         files.write_bytes(self.path(batch), save(arrays, {"batch": json.dumps(dataclasses.asdict(batch))}))
         self._publish(batch, groups.get("log", {}))
 
@@ -117,8 +116,6 @@ class BatchStore:
         for batch in batches:
             if not self._is_published(batch) and files.try_lock(lock := self.lock(batch)):
                 try:
-                    for path in self._parts(batch):
-                        files.sweep(path)
                     self._publish(self.current(batch), self.load(batch, "log"))
                 finally:
                     lock.release()
@@ -139,9 +136,10 @@ class BatchStore:
         agents, training = self._parts(batch)
         steps = log.get("step", np.zeros(0, np.int64))
         table = identify(batch.variant, batch.agents, len(steps)) | {"step": np.tile(steps, len(batch.agents))}
-        table |= {name: log.get(name, np.zeros(0)).astype(np.float64).ravel() for name in LOG_COLUMNS}
-        files.write_table(training, pa.table(table))
-        files.write_table(agents, self._agents_table(batch))  # last, since `_is_published` trusts it
+        table |= {name: np.full(len(table["step"]), np.nan) for name in LOG_COLUMNS}
+        table |= {name: log[name].astype(np.float64).ravel() for name in sorted(log) if name != "step"}
+        parts.write(self.folder, training, pa.table(table), {})
+        parts.write(self.folder, agents, self._agents_table(batch), {})  # last, since `_is_published` trusts it
 
     def _agents_table(self, batch: Batch) -> pa.Table:
         count = len(batch.agents)

@@ -39,6 +39,8 @@ class Evaluation:
     way: Way
     varied: dict[str, float]
     episodes: int
+    own_episodes: bool = True
+    """Whether each training seed met episodes of its own. In format 1 all shared one set."""
 
     def value(self, name: str) -> float:
         """A parameter's value here: as varied, else nominal, and NaN if the task has no such one."""
@@ -58,7 +60,8 @@ def list_evaluations(folder: Folder, variants: Sequence[Variant]) -> list[Evalua
         for path in folder.table("robustness.parquet").glob(f"{files.slug(variant.name)}.*.parquet"):
             with files.reading(path, _CURE):
                 header = json.loads(pq.read_schema(path).metadata[b"rcai"])
-                found.append(Evaluation(path, variant, Way(*header["way"]), header["varied"], header["episodes"]))
+                way, own = Way(*header["way"]), header.get("own_episodes", False)
+                found.append(Evaluation(path, variant, way, header["varied"], header["episodes"], own))
     names = varied_names(found)
     return sorted(found, key=lambda e: (variants.index(e.variant), e.way, [e.value(name) for name in names]))
 
@@ -74,19 +77,23 @@ def save_evaluation(
     varied: dict[str, float],
     agents: tuple[Agent, ...],
     costs: np.ndarray,
+    *,
+    own_episodes: bool = True,
 ) -> Evaluation:
     """Store costs [agents, episodes]."""
     # A parameter at its nominal value is not varied: length=1 and m=1 are the same pendulum.
     departures = {name: value for name, value in varied.items() if value != variant.parameters[name]}
     name = f"{files.slug(variant.name)}.{files.digest([way, departures])}.parquet"
-    part = Evaluation(folder.table("robustness.parquet") / name, variant, way, varied, costs.shape[1])
+    part = Evaluation(folder.table("robustness.parquet") / name, variant, way, varied, costs.shape[1], own_episodes)
     columns = identify(variant.name, agents, part.episodes) | {
         "episode": np.tile(np.arange(part.episodes), len(agents)),
         "cost": costs.astype(np.float64).ravel(),
         "eval_seed": pa.repeat(way.eval_seed, costs.size),
         "deterministic": pa.repeat(way.deterministic, costs.size),
     }
-    header = {"rcai": json.dumps({"way": way, "varied": varied, "episodes": part.episodes})}
+    header = {
+        "rcai": json.dumps({"way": way, "varied": varied, "episodes": part.episodes, "own_episodes": own_episodes})
+    }
     with folder.locked("robustness"):
         first = files.listing(part.path.parent, ".parquet")[:1]
         shared = _parameter_columns(first[0]) if first else []

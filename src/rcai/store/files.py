@@ -1,16 +1,19 @@
 """Atomic writes, guarded reads and locks: every fault names its file and a cure."""
 
+import errno
 import glob
 import hashlib
 import json
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import BaseFileLock, FileLock, Timeout
@@ -58,6 +61,41 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.unlink()
 
 
+@contextmanager
+def replacing_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty folder that then replaces `path` whole. A failure leaves the old one.
+
+    The swap takes two renames. If a kill falls between them, the next call puts the old folder back.
+    """
+    target = path.resolve()
+    new, old = (target.with_name(f".{target.name}.{os.getpid()}.{age}") for age in ("new", "old"))
+    with writing(path):
+        if target.exists() and not target.is_dir():
+            raise NotADirectoryError(errno.ENOTDIR, "")
+        _settle(target)
+        try:
+            new.mkdir(parents=True)
+            yield new
+            if target.exists():
+                target.rename(old)
+            new.rename(target)
+        finally:
+            with suppress(OSError):
+                _settle(target)
+
+
+def _settle(folder: Path) -> None:
+    """Clear away the swaps of `folder` that this process or a dead one began."""
+    for leftover in folder.parent.glob(f".{glob.escape(folder.name)}.*"):
+        found = re.fullmatch(r"(\d{1,9})\.(new|old)", leftover.name.removeprefix(f".{folder.name}."))
+        if found is None or (int(found[1]) != os.getpid() and psutil.pid_exists(int(found[1]))):
+            continue
+        if found[2] == "old" and not folder.exists():
+            leftover.rename(folder)
+        else:
+            shutil.rmtree(leftover)
+
+
 def write_bytes(path: Path, data: bytes) -> None:
     with replacing(path) as temporary:
         temporary.write_bytes(data)
@@ -81,6 +119,13 @@ def sweep(path: Path) -> None:
 def listing(folder: Path, suffix: str) -> list[Path]:
     """The folder's files, without the hidden ones that writers and file managers leave."""
     return sorted(folder.glob(f"[!.]*{suffix}"))
+
+
+def stray(path: Path) -> RunError:
+    return RunError(
+        f"{path} is not under the name that rcai gave it, so it is probably a copy and its agents would count twice. "
+        "Delete it, or move it out of the folder. `rcai merge` and `rcai rename` do such things safely."
+    )
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from rcai.store.sources import Source, load_source, save_source
 
 FORMAT_VERSION = 1
 MAX_NAME_LENGTH = 120
+_TASK_SETTINGS = ("env", "env_hash", "env_args", "env_version", "hazard")
 _RESTORE = "Restore it from a backup, or use another --dir."
 
 
@@ -40,6 +41,11 @@ class Variant:
         return str(self.settings["env"])
 
     @property
+    def task_key(self) -> str:
+        """Equal for the variants of one task, whatever its parameters and however they were trained."""
+        return _digest({key: self.settings.get(key) for key in _TASK_SETTINGS})
+
+    @property
     def is_exact(self) -> bool:
         return bool(self.settings["algo"] == "exact")
 
@@ -47,6 +53,12 @@ class Variant:
     def is_trained(self) -> bool:
         """False for an exact policy or a user's controller, which has no training seed."""
         return self.settings["algo"] not in ("exact", "controller")
+
+
+def _digest(settings: dict[str, Any]) -> str:
+    """A setting that is absent, None or empty is the same, and so are 1 and 1.0."""
+    given = {key: value for key, value in settings.items() if value not in (None, {})}
+    return files.digest(json.loads(json.dumps(given), parse_int=float))
 
 
 def check_name(name: str) -> None:
@@ -116,6 +128,15 @@ class Folder:
 
     def home(self, variant: str) -> Path:
         return self.path / "variants" / files.slug(variant)
+
+    def recorded(self, home: Path) -> Variant | None:
+        """The variant that lives in `home`, if any."""
+        path = home / "variant.json"
+        with files.reading(path, _RESTORE):
+            try:
+                return Variant(**json.loads(path.read_bytes()))
+            except FileNotFoundError:
+                return None
 
     def variants(self) -> dict[str, Variant]:
         found = []

@@ -1,31 +1,25 @@
-"""Read the tables that are a folder of plain parts."""
+"""Read any table but the episodes', and write the tables of behaviour."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from rcai.store import files
+from rcai.store import parts
 from rcai.store.folder import Folder, Variant
-
-_REBUILD = "Repeat the `rcai train` or `rcai solve` that made it: the table is rebuilt, and nothing is retrained."
-_REEVALUATE = "Repeat `rcai robustness`, which writes it again."
-_CURES = {"agents": _REBUILD, "training": _REBUILD, "gains": _REEVALUATE, "paths": _REEVALUATE}
 
 
 def read_table(folder: Folder, name: str, variants: Sequence[Variant]) -> pd.DataFrame:
     """The rows of these variants in `<name>.parquet`; a frame without columns if there are none."""
-    slugs = {files.slug(variant.name) for variant in variants}
-    parts = []
-    for path in files.listing(folder.table(f"{name}.parquet"), ".parquet"):
-        if path.name.partition(".")[0] in slugs:
-            with files.reading(path, _CURES[name]):
-                parts.append(pq.ParquetFile(path).read())
-    return pa.concat_tables(parts).to_pandas() if parts else pd.DataFrame()
+    found = [_without_filler(parts.read(path)) for v in variants for path in parts.listing(folder, name, v.name)]
+    return parts.join(found).to_pandas() if found else pd.DataFrame()
 
 
-def write_variant_part(folder: Folder, name: str, variant: Variant, columns: dict[str, object]) -> None:
-    """Replace all of a variant's rows in `<name>.parquet`."""
-    path = folder.table(f"{name}.parquet") / f"{files.slug(variant.name)}.parquet"
-    files.write_table(path, pa.table(columns))
+def _without_filler(rows: pa.Table) -> pa.Table:
+    """Leave out the columns that only other variants have."""
+    return rows.select([name for name in rows.schema.names if not 0 < len(rows) == rows[name].null_count])
+
+
+def write_variant_part(folder: Folder, name: str, variant: Variant, columns: Mapping[str, object]) -> None:
+    """Replace all of a variant's rows in `<name>.parquet`. They need the columns variant, eta and seed."""
+    parts.write(folder, parts.path_of(folder, name, variant.name), pa.table(dict(columns)), {})

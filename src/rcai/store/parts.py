@@ -1,0 +1,147 @@
+"""A table is a folder of Parquet parts. All have the same columns, since pandas takes them from the first."""
+
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rcai.store import files
+from rcai.store.folder import Folder
+
+Header = dict[str, Any]
+"""What rcai records about a part, in its Parquet metadata."""
+
+DERIVED = ("agents", "training")
+"""The tables that are copies of what the batch files hold."""
+EPISODES = "robustness"
+_PART_NAME = re.compile(r"[a-z0-9_-]+(\.[0-9a-f]{10})?\.parquet")
+_CURE = "Delete it and repeat `rcai robustness`; the trained agents are intact."
+
+
+def table_names(folder: Folder) -> list[str]:
+    """The tables of agents' rows that the folder has. Other files of the user's are not among them."""
+    known = (*DERIVED, EPISODES, "gains", "paths", "policy")
+    found = [path for path in files.listing(folder.path, ".parquet") if path.is_dir()]
+    return [path.stem for path in found if path.stem in known or any(map(_is_ours, files.listing(path, ".parquet")))]
+
+
+def _is_ours(path: Path) -> bool:
+    schema = schema_of(path)
+    return schema is not None and b"rcai" in (schema.metadata or {})
+
+
+def path_of(folder: Folder, table: str, variant: str, key: str | None = None) -> Path:
+    stem = files.slug(variant) if key is None else f"{files.slug(variant)}.{key}"
+    return folder.table(f"{table}.parquet") / f"{stem}.parquet"
+
+
+def slug_of(path: Path) -> str:
+    return path.name.partition(".")[0]
+
+
+def listing(folder: Folder, table: str, variant: str | None = None) -> list[Path]:
+    """The parts of a table, or those of one variant. A stray copy is refused, since pandas would count it."""
+    paths = files.listing(folder.table(f"{table}.parquet"), ".parquet")
+    for path in paths:
+        if not _PART_NAME.fullmatch(path.name):
+            raise files.stray(path)
+    slug = None if variant is None else files.slug(variant)
+    return [path for path in paths if slug in (None, slug_of(path))]
+
+
+def schema_of(path: Path) -> pa.Schema | None:
+    """None for a part that is missing or damaged. Whoever needs its rows reports that."""
+    try:
+        return pq.read_schema(path)
+    except (OSError, ValueError):
+        return None
+
+
+def header_in(schema: pa.Schema) -> Header:
+    return dict(json.loads((schema.metadata or {}).get(b"rcai", b"{}")))
+
+
+def header(path: Path) -> Header:
+    with files.reading(path, _CURE):
+        return header_in(pq.read_schema(path))
+
+
+def read(path: Path, columns: list[str] | None = None) -> pa.Table:
+    with files.reading(path, _CURE):
+        return pq.ParquetFile(path).read(columns)
+
+
+def join(tables: Iterable[pa.Table]) -> pa.Table:
+    return pa.concat_tables(tables, promote_options="permissive")
+
+
+def constant(value: Any, rows: int, kind: pa.DataType | None = None) -> pa.ChunkedArray:
+    """A column of one value, in little memory however long it is."""
+    chunk = pa.repeat(pa.scalar(value, kind), min(rows, 65_536) or 1)
+    return pa.chunked_array([chunk] * (rows // len(chunk) + 1)).slice(0, rows)
+
+
+def write(folder: Folder, path: Path, rows: pa.Table, header: Header) -> None:
+    """Replace a part. A column that is new to the table is added to the other parts too."""
+    table = path.parent.stem
+    rows = rows.replace_schema_metadata({"rcai": json.dumps(header)} if header else None)
+    with folder.locked(table):
+        others = [other for other in listing(folder, table) if other != path]
+        first = next((schema for other in others if (schema := schema_of(other)) is not None), None)
+        shared = _union([rows.schema] if first is None else [first, rows.schema])
+        if first is not None and _lacks(first, shared):
+            _widen(folder, others, shared)
+        _write(folder, path, rows, shared)
+
+
+def delete(folder: Folder, paths: Iterable[Path]) -> None:
+    for path in paths:
+        with folder.locked(path.parent.stem), files.writing(path):
+            files.sweep(path)
+            path.unlink(missing_ok=True)
+            with suppress(OSError):  # it has other parts
+                path.parent.rmdir()
+
+
+def align(folder: Folder, table: str) -> None:
+    """Give every part all the table's columns, as after two folders were copied together."""
+    schemas = [schema for path in listing(folder, table) if (schema := schema_of(path)) is not None]
+    if schemas and any(_lacks(schema, shared) for shared in [_union(schemas)] for schema in schemas):
+        with folder.locked(table):
+            _widen(folder, listing(folder, table), _union(schemas))
+
+
+def _union(schemas: list[pa.Schema]) -> pa.Schema:
+    return pa.unify_schemas(schemas, promote_options="permissive")
+
+
+def _lacks(schema: pa.Schema, shared: pa.Schema) -> bool:
+    return not set(shared) <= set(schema)
+
+
+def _widen(folder: Folder, paths: list[Path], shared: pa.Schema) -> None:
+    """The first part goes last, so that a call that was interrupted is made again."""
+    for path in reversed(paths):
+        schema = schema_of(path)
+        if schema is not None and _lacks(schema, shared):
+            _write(folder, path, read(path), _union([shared, schema]))
+
+
+def _write(folder: Folder, path: Path, rows: pa.Table, shared: pa.Schema) -> None:
+    missing = [column for column in shared if column.name not in rows.schema.names]
+    nominal = _nominal(folder, path) if missing and path.parent.stem == EPISODES else {}
+    for column in missing:
+        rows = rows.append_column(column.name, constant(nominal.get(column.name), len(rows), column.type))
+    files.sweep(path)
+    files.write_table(path, rows.select(shared.names).cast(pa.schema(shared, rows.schema.metadata or {})))
+
+
+def _nominal(folder: Folder, path: Path) -> dict[str, float]:
+    """An episode's parameter that was not varied was at its variant's nominal value."""
+    variant = folder.recorded(folder.path / "variants" / slug_of(path))
+    return {} if variant is None else variant.parameters

@@ -15,6 +15,11 @@ BUILT_IN = {
     "pendulum": "rcai.tasks.pendulum",
     "lqg": "rcai.tasks.lqg",
     "cliff": "rcai.tasks.cliff",
+    "inventory": "rcai.tasks.inventory",
+    "hedge": "rcai.tasks.hedge",
+    "put": "rcai.tasks.put",
+    "point-mass": "rcai.tasks.point_mass",
+    "maze": "rcai.tasks.maze",
 }
 DEFAULT = next(iter(BUILT_IN))
 _ALIASES = {"Pendulum-v1": DEFAULT}

@@ -1,0 +1,133 @@
+"""Hedge a sold call on 100 shares for 30 trading days, in dollars. Every trade pays a fee.
+
+A day's cost is the fall in wealth, with the call marked at its Black–Scholes value. The shares earn nothing
+on average, so a risk-neutral trader holds none. A risk-averse one keeps within a band around the call's delta.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtr
+
+from rcai.deferred import jax, jnp
+from rcai.envs.protocol import Step
+from rcai.envs.spaces import Box
+from rcai.envs.task import Task
+from rcai.errors import InputError
+from rcai.exact.finite import Draw, FiniteProblem, Stage
+from rcai.tasks.lattice import Lattice, OnLattice, normal_moves, one_hot
+from rcai.tasks.spec import BuiltIn
+
+SHARES = 100
+STRIKE = 100.0
+"""Also the first price."""
+MARKED_VOL = 0.2
+DAYS_A_YEAR = 252
+_POINTS_PER_DEVIATION = 3
+_LARGEST_TILT = {"averse": 16.0, "seeking": 3.0}
+
+
+class State(NamedTuple):
+    price: Any
+    days_left: Any
+    held: Any
+
+
+@dataclass(frozen=True)
+class Params:
+    """`vol` is the price's true volatility, and `fee` a share of each trade's value."""
+
+    vol: float = 0.2
+    fee: float = 0.001
+    max_steps_in_episode: int = 30
+
+
+def black_scholes(price: Any, days_left: Any, xp: Any = np, cdf: Any = ndtr) -> tuple[Any, Any]:
+    """The value and the delta of a call on one share, without interest."""
+    spread = MARKED_VOL * xp.sqrt(xp.maximum(days_left, 1e-6) / DAYS_A_YEAR)
+    moneyness = xp.log(price / STRIKE) / spread + spread / 2
+    delta = cdf(moneyness)
+    return price * delta - STRIKE * cdf(moneyness - spread), delta
+
+
+def delta_hedge(obs: np.ndarray, time: int) -> np.ndarray:
+    """The textbook's policy: hold the call's delta."""
+    return SHARES * black_scholes(obs[:, :1], obs[:, 1:2])[1]
+
+
+class Hedge:
+    """The observation is (price, days left, shares held). The action is the number of shares to hold."""
+
+    default_params = Params()
+
+    def reset(self, key: Any, params: Params, training: bool) -> tuple[Any, State]:
+        state = State(jnp.float32(STRIKE), jnp.float32(params.max_steps_in_episode), jnp.float32(0))
+        return jnp.stack(state), state
+
+    def step(self, key: Any, state: State, action: Any, params: Params) -> Step:
+        def owed(at: State) -> Any:
+            return SHARES * black_scholes(at.price, at.days_left, jnp, jax.scipy.special.ndtr)[0]
+
+        daily = params.vol / math.sqrt(DAYS_A_YEAR)
+        price = state.price * jnp.exp(daily * jax.random.normal(key) - daily**2 / 2)
+        after = State(price, state.days_left - 1, jnp.clip(action[0], 0, SHARES))
+        fee = params.fee * state.price * jnp.abs(after.held - state.held)
+        cost = fee + owed(after) - owed(state) - after.held * (price - state.price)
+        return Step(jnp.stack(after), after, cost, after.days_left <= 0)
+
+    def actions(self, params: Params) -> Box:
+        return Box.between(0.0, SHARES, (1,))
+
+
+def lattice(task: Task, eta: float) -> Lattice:
+    """Log-prices a third of a day's deviation apart, and whole shares."""
+    params, days = task.params(), task.horizon
+    daily = params.vol / math.sqrt(DAYS_A_YEAR)
+    spacing = daily / _POINTS_PER_DEVIATION
+    tilt = _tilt(eta, daily)
+    # A risk seeker bets on a run of days that all go one way.
+    half = math.ceil(_POINTS_PER_DEVIATION * (6 * math.sqrt(days) + (tilt * days if eta < 0 else 0)))
+    logs, held = spacing * np.arange(-half, half + 1), np.arange(SHARES + 1)
+    prices, points = STRIKE * np.exp(logs), np.arange(len(logs))
+    moves, chances = normal_moves(-(daily**2) / 2 / spacing, _POINTS_PER_DEVIATION, 6 + tilt)
+    reached = np.clip(points[:, None] + moves, 0, len(logs) - 1)
+
+    # Axes: price, shares held, and then the outcome or the action.
+    successors = (reached[:, None, :] * len(held) + held[:, None]).reshape(-1, len(moves))
+    gains = held[:, None] * (prices[reached] - prices[:, None])[:, None, :]
+    fees = (params.fee * prices[:, None, None] * np.abs(held - held[:, None])).reshape(-1, len(held))
+    leads = np.repeat(points[:, None] * len(held) + held, len(held), 0)
+    stage = Stage(leads, fees, (Draw(successors, chances, -gains.reshape(successors.shape)),))
+
+    # The daily marks cancel, which leaves the payoff less the premium.
+    payoff = np.maximum(prices - STRIKE, 0.0)
+    payoff[half] = STRIKE * spacing / 12  # Euler and Maclaurin's correction to the trapezoid rule at a kink
+    owed = np.repeat(SHARES * (payoff - black_scholes(STRIKE, days)[0]), len(held))
+
+    def observe(points: np.ndarray, time: int) -> np.ndarray:
+        return np.stack([STRIKE * np.exp(points[:, 0]), np.full(len(points), days - time), points[:, 1]], -1)
+
+    problem = FiniteProblem(days, lambda time: stage, one_hot(half * len(held), len(owed)), owed)
+    return Lattice(problem, (logs, held), held[:, None], observe)
+
+
+def _tilt(eta: float, daily: float) -> float:
+    """By how many deviations ρ_η shifts a day's move, for a trader who is not hedged at all."""
+    stake = SHARES * STRIKE * daily
+    low, high = -_LARGEST_TILT["seeking"] / stake, _LARGEST_TILT["averse"] / stake
+    if not low <= eta <= high:
+        raise InputError(
+            f"hedge is solved for eta from {low:.2g} to {high:.2g}, not {eta:g}. "
+            "Past that, the risk rests on moves of the price that never occur."
+        )
+    return abs(eta) * stake
+
+
+TASK = BuiltIn(
+    lambda: Task("hedge", Hedge(), positive=("vol",), non_negative=("fee",)),
+    episodic=True,
+    telling_eta=0.02,
+    model=OnLattice(lattice),
+)

@@ -1,0 +1,95 @@
+"""Twelve weeks of ordering stock, in units and dollars. Sales that find the shelf empty are lost.
+
+Now and then a bulk order comes. The more risk-averse the manager, the more stock is held against it.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rcai.deferred import jax, jnp
+from rcai.envs.protocol import Step
+from rcai.envs.spaces import Box
+from rcai.envs.task import Task
+from rcai.errors import InputError
+from rcai.exact.finite import Draw, FiniteProblem, Stage
+from rcai.tasks.lattice import Lattice, OnLattice, check_chance, one_hot
+from rcai.tasks.spec import BuiltIn
+
+SHELF = 200
+LARGEST_ORDER = 120
+FIRST_STOCK = 20
+USUAL_DEMANDS = range(10, 31)
+
+
+class State(NamedTuple):
+    stock: Any
+    weeks_left: Any
+
+
+@dataclass(frozen=True)
+class Params:
+    """Dollars for each unit that is ordered, held over a week, short, or left at the end."""
+
+    unit_cost: float = 4.0
+    holding: float = 1.0
+    shortage: float = 12.0
+    disposal: float = 2.0
+    bulk_prob: float = 0.06
+    bulk_size: float = 80.0
+    max_steps_in_episode: int = 12
+
+
+class Inventory:
+    """The observation is (stock, weeks left). The action is the order, which is rounded and arrives at once."""
+
+    default_params = Params()
+
+    def reset(self, key: Any, params: Params, training: bool) -> tuple[Any, State]:
+        state = State(jnp.float32(FIRST_STOCK), jnp.float32(params.max_steps_in_episode))
+        return jnp.stack(state), state
+
+    def step(self, key: Any, state: State, action: Any, params: Params) -> Step:
+        usual_key, bulk_key = jax.random.split(key)
+        order = jnp.round(jnp.clip(action[0], 0, LARGEST_ORDER))
+        shelved = jnp.minimum(state.stock + order, SHELF)
+        demand = jax.random.randint(usual_key, (), USUAL_DEMANDS.start, USUAL_DEMANDS.stop)
+        demand += params.bulk_size * jax.random.bernoulli(bulk_key, params.bulk_prob)
+        after = State(jnp.maximum(shelved - demand, 0.0), state.weeks_left - 1)
+        ended = after.weeks_left <= 0
+        cost = (
+            params.unit_cost * (shelved - state.stock)
+            + params.shortage * jnp.maximum(demand - shelved, 0.0)
+            + (params.holding + ended * params.disposal) * after.stock
+        )
+        return Step(jnp.stack(after), after, cost, ended)
+
+    def actions(self, params: Params) -> Box:
+        return Box.between(0.0, LARGEST_ORDER, (1,))
+
+
+def lattice(task: Task, eta: float) -> Lattice:
+    """Stocks and orders are whole numbers, so this is the task itself."""
+    params = task.params()
+    check_chance(task, "bulk_prob")
+    if params.bulk_size % 1:
+        raise InputError(f"The exact solution needs a whole bulk_size, not {params.bulk_size:g}.")
+    stocks, orders, usual = np.arange(SHELF + 1), np.arange(LARGEST_ORDER + 1), np.array(USUAL_DEMANDS)
+    demands = np.concatenate([usual, usual + params.bulk_size])
+    chances = np.repeat([1 - params.bulk_prob, params.bulk_prob], len(usual)) / len(usual)
+    left = np.maximum(stocks[:, None] - demands, 0)
+    short = np.maximum(demands - stocks[:, None], 0)
+    week = Draw(left.astype(int), chances, params.holding * left + params.shortage * short)
+    shelved = np.minimum(stocks[:, None] + orders, SHELF)
+    stage = Stage(shelved, params.unit_cost * (shelved - stocks[:, None]), (week,))
+    problem = FiniteProblem(task.horizon, lambda time: stage, one_hot(FIRST_STOCK, SHELF + 1), params.disposal * stocks)
+    return Lattice(problem, (stocks,), orders[:, None], lambda stock, time: np.insert(stock, 1, task.horizon - time, 1))
+
+
+TASK = BuiltIn(
+    lambda: Task("inventory", Inventory(), non_negative=("bulk_prob", "bulk_size")),
+    episodic=True,
+    telling_eta=0.005,
+    model=OnLattice(lattice),
+)

@@ -1,0 +1,107 @@
+"""A maze whose shortcut is sometimes guarded. The risk-neutral walker takes it, and a risk-averse one goes round.
+
+The map and the costs are those of Greenberg and others' CeSoR (github.com/ido90/CeSoR). Moves are from cell to
+cell, as in Mead and others' discrete form (github.com/HarryMJMead/cvar-return-capping).
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rcai.deferred import jax, jnp
+from rcai.envs.protocol import Step
+from rcai.envs.spaces import Discrete
+from rcai.envs.task import Task
+from rcai.exact.finite import Draw, FiniteProblem, Stage
+from rcai.tasks.lattice import Lattice, OnLattice, check_chance, one_hot
+from rcai.tasks.spec import BuiltIn
+
+MAP = (
+    "......",
+    "..###.",
+    "....#.",
+    "....#.",
+    "....#G",
+    "S...?.",
+)
+"""S is the start, G the goal, ? the guard's post and # a wall."""
+MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))
+"""Left, right, down and up. A move into a wall stays in place."""
+
+_SIGNS = {(x, y): sign for y, row in enumerate(reversed(MAP)) for x, sign in enumerate(row) if sign != "#"}
+CELLS = list(_SIGNS)
+START, GOAL, GUARD = (list(_SIGNS.values()).index(sign) for sign in "SG?")
+NEXT = np.array(
+    [[CELLS.index(to if (to := (x + dx, y + dy)) in _SIGNS else (x, y)) for dx, dy in MOVES] for x, y in CELLS]
+)
+_QUADRATURE_NODES = 64
+
+
+@dataclass(frozen=True)
+class Params:
+    """A step costs 1. Each entry to the post meets the guard at `guard_prob`, for an exponential cost."""
+
+    guard_prob: float = 0.2
+    guard_cost: float = 32.0
+    """The mean of that cost. Its entropic risk is infinite from η = 1 / guard_cost."""
+    goal_reward: float = 16.0
+    max_steps_in_episode: int = 40
+
+
+class Maze:
+    """The state is the number of a cell in `CELLS`, and the observation is that, one-hot."""
+
+    default_params = Params()
+
+    def reset(self, key: Any, params: Params, training: bool) -> tuple[Any, Any]:
+        """Training starts in any cell but the goal and the post."""
+        others = np.setdiff1d(np.arange(len(CELLS), dtype=np.int32), [GOAL, GUARD])
+        cell = jax.random.choice(key, others) if training else jnp.int32(START)
+        return jax.nn.one_hot(cell, len(CELLS)), cell
+
+    def step(self, key: Any, state: Any, action: Any, params: Params) -> Step:
+        whether, how_much = jax.random.split(key)
+        cell = jnp.asarray(NEXT)[state, action]
+        caught = (cell == GUARD) & (state != GUARD) & jax.random.bernoulli(whether, params.guard_prob)
+        fine = params.guard_cost * jax.random.exponential(how_much)
+        cost = 1.0 + jnp.where(caught, fine, 0.0) - params.goal_reward * (cell == GOAL)
+        return Step(jax.nn.one_hot(cell, len(CELLS)), cell, cost, cell == GOAL)
+
+    def actions(self, params: Params) -> Discrete:
+        return Discrete(len(MOVES))
+
+
+def _fines(mean: float, eta: float) -> tuple[np.ndarray, np.ndarray]:
+    """Costs and chances that stand for the exponential: its ρ_η for certain, or at η = 0 a quadrature of its law."""
+    if eta == 0:
+        nodes, weights = np.polynomial.laguerre.laggauss(_QUADRATURE_NODES)
+        return mean * nodes, weights
+    return np.array([-math.log1p(-eta * mean) / eta if eta * mean < 1 else math.inf]), np.ones(1)
+
+
+def lattice(task: Task, eta: float) -> Lattice:
+    """The draw has a row for arriving safely in each cell, and a last one for entering the post."""
+    params, cells = task.params(), np.arange(len(CELLS))
+    check_chance(task, "guard_prob")
+    fines, weights = _fines(params.guard_cost, eta)
+    chances = np.append(1 - params.guard_prob, params.guard_prob * weights)
+    costs = np.zeros((len(cells) + 1, len(chances)))
+    costs[-1, 1:] = fines
+    draw = Draw(np.broadcast_to(np.append(cells, GUARD)[:, None], costs.shape), chances, costs)
+
+    leads = np.where((NEXT == GUARD) & (cells[:, None] != GUARD), len(cells), NEXT)
+    step_costs = 1.0 - params.goal_reward * (NEXT == GOAL)
+    leads[GOAL], step_costs[GOAL] = GOAL, 0.0
+    stage = Stage(leads, step_costs, (draw,))
+    problem = FiniteProblem(task.horizon, lambda time: stage, one_hot(START, len(cells)))
+    return Lattice(problem, (cells,), np.arange(len(MOVES)), lambda points, time: points == cells)
+
+
+TASK = BuiltIn(
+    lambda: Task("maze", Maze(), non_negative=("guard_prob", "guard_cost")),
+    episodic=True,
+    telling_eta=0.02,
+    model=OnLattice(lattice),
+)

@@ -1,0 +1,151 @@
+"""A point that crosses the unit square, past a disc where a step is sometimes very costly.
+
+The task is that of Ma, Jayaraman and Bastani's CODAC (github.com/JasonMa2016/CODAC). At its numbers the
+risk-neutral policy already goes round the disc, and a risk-seeking one cuts through.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from scipy import ndimage
+
+from rcai.deferred import jax, jnp
+from rcai.envs.protocol import Step
+from rcai.envs.spaces import Box
+from rcai.envs.task import Task
+from rcai.exact.finite import risk
+from rcai.tasks.lattice import check_chance
+from rcai.tasks.spec import BatchPolicy, BuiltIn
+
+STRIDE = 0.1
+START = (0.8, 0.85)
+"""Each coordinate of the evaluation start is uniform between these."""
+GOAL, GOAL_RADIUS = 0.1, 0.05
+CENTRE = 0.5
+_FINE_CELLS = 1000
+_SCORED_STARTS = 64
+_TRAINING_DRAWS = 16
+
+
+@dataclass(frozen=True)
+class Params:
+    """A step costs its start's distance from the goal plus `step_cost`; from the disc, also `penalty` at a chance."""
+
+    step_cost: float = 0.1
+    penalty: float = 50.0
+    penalty_prob: float = 0.1
+    radius: float = 0.3
+    max_steps_in_episode: int = 25
+
+
+def distance(position: Any, to: float) -> Any:
+    """From positions [..., 2] to the point (to, to)."""
+    return ((position - to) ** 2).sum(-1) ** 0.5
+
+
+class PointMass:
+    """The state and the observation are the position. The step that is taken from within the goal is the last."""
+
+    default_params = Params()
+
+    def reset(self, key: Any, params: Params, training: bool) -> tuple[Any, Any]:
+        """As in CODAC, training starts anywhere in [0.1, 0.9]² outside the disc."""
+        if training:
+            drawn = jax.random.uniform(key, (_TRAINING_DRAWS, 2), minval=0.1, maxval=0.9)
+            position = drawn[jnp.argmax(distance(drawn, CENTRE) > params.radius)]
+        else:
+            position = jax.random.uniform(key, (2,), minval=START[0], maxval=START[1])
+        return position, position
+
+    def step(self, key: Any, state: Any, action: Any, params: Params) -> Step:
+        unlucky = (distance(state, CENTRE) <= params.radius) & jax.random.bernoulli(key, params.penalty_prob)
+        cost = distance(state, GOAL) + params.step_cost + params.penalty * unlucky
+        position = jnp.clip(state + jnp.clip(action, -STRIDE, STRIDE), 0.0, 1.0)
+        return Step(position, position, cost, distance(state, GOAL) < GOAL_RADIUS)
+
+    def actions(self, params: Params) -> Box:
+        return Box.between(-STRIDE, STRIDE, (2,))
+
+
+def _certain_costs(task: Task, positions: np.ndarray, eta: float, margin: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+    """ρ_η of a step's cost from each position, and whether that step is the last.
+
+    Moves are certain and penalties independent, so a path's ρ_η is the sum of its steps'. With a `margin`, a
+    position that close to an edge counts as being on its worse side.
+    """
+    params = task.params()
+    check_chance(task, "penalty_prob")
+    penalty = risk(np.array([0.0, params.penalty]), eta, [1 - params.penalty_prob, params.penalty_prob])
+    in_disc = distance(positions, CENTRE) <= params.radius + margin
+    left = distance(positions, GOAL)
+    return left + params.step_cost + penalty * in_disc, left < GOAL_RADIUS - margin
+
+
+def _square(axis: np.ndarray) -> Float[np.ndarray, "n n 2"]:
+    return np.stack(np.meshgrid(axis, axis, indexing="ij"), -1)
+
+
+def values(task: Task, eta: float, cells: int) -> list[Float[np.ndarray, "points points"]]:
+    """V with 0, 1, 2, … steps left, on a lattice of `cells` a side. The list stops where V no longer changes."""
+    costs, last = _certain_costs(task, _square(np.linspace(0, 1, cells + 1)), eta, margin=1e-6)
+    layers = [np.zeros(costs.shape, np.float32)]
+    while len(layers) <= task.horizon:
+        best = ndimage.minimum_filter(layers[-1], 2 * round(STRIDE * cells) + 1, mode="nearest")
+        layer = (costs + np.where(last, 0.0, best)).astype(np.float32)
+        if np.array_equal(layer, layers[-1]):
+            break
+        layers.append(layer)
+    return layers
+
+
+def _start_values(task: Task, eta: float) -> tuple[np.ndarray, np.ndarray]:
+    """The optimal V at each start on a fine lattice, and the starts' weights under the trapezoid rule."""
+    first, last = (round(edge * _FINE_CELLS) for edge in START)
+    weights = np.concatenate([[0.5], np.ones(last - first - 1), [0.5]]) / (last - first)
+    at_start = values(task, eta, _FINE_CELLS)[-1][first : last + 1, first : last + 1]
+    return at_start.ravel().astype(np.float64), np.outer(weights, weights).ravel()
+
+
+class ShortestPath:
+    """The task's `Model`."""
+
+    def optimum(self, task: Task, eta: float) -> float:
+        at_start, weights = _start_values(task, eta)
+        return float(risk(at_start, eta, weights))
+
+    def score(self, task: Task, act: BatchPolicy, eta: float) -> float:
+        """Follow the policy from each of a square of starts."""
+        middles = START[0] + (START[1] - START[0]) * (np.arange(_SCORED_STARTS) + 0.5) / _SCORED_STARTS
+        positions = _square(middles).reshape(-1, 2).astype(np.float32)
+        totals, going = np.zeros(len(positions)), np.ones(len(positions), bool)
+        for time in range(task.horizon):
+            costs, last = _certain_costs(task, positions, eta)
+            totals += going * costs
+            going &= ~last
+            moves = np.clip(np.asarray(act(positions, time), np.float32), -STRIDE, STRIDE)
+            positions = np.clip(positions + moves, 0, 1)
+        return float(risk(totals, eta, 1 / len(totals)))
+
+    def random_score(self, task: Task, eta: float) -> float:
+        """On a coarse lattice. The two coordinates move independently, so their risks nest."""
+        cells, reach = 200, 20
+        costs, last = _certain_costs(task, _square((np.arange(cells) + 0.5) / cells), eta)
+        reached = np.clip(np.arange(cells)[:, None] + np.arange(-reach, reach + 1), 0, cells - 1)
+        chances = np.concatenate([[0.5], np.ones(2 * reach - 1), [0.5]]) / (2 * reach)
+        later = np.zeros_like(costs)
+        for _ in range(task.horizon):
+            for _axis in range(2):
+                later = risk(later[:, reached], eta, chances).T
+            later = costs + np.where(last, 0.0, later)
+        starts = slice(*(round(edge * cells) for edge in START))
+        return float(risk(later[starts, starts].ravel(), eta, 1 / later[starts, starts].size))
+
+
+TASK = BuiltIn(
+    lambda: Task("point-mass", PointMass(), non_negative=("step_cost", "penalty", "penalty_prob", "radius")),
+    episodic=True,
+    telling_eta=-0.5,
+    model=ShortestPath(),
+)

@@ -1,12 +1,16 @@
 """List options and numbers, as people type and paste them."""
 
+import ast
 import re
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from rcai.errors import InputError
 
 _DASHES = str.maketrans(dict.fromkeys("−–‐‑", "-"))
 _STARTS_AS_NUMBER = re.compile(r"[-+]?(\d|\.\d|inf\b|nan\b)", re.IGNORECASE)
+_MAY_BE_DECIMAL = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?[,;]?", re.IGNORECASE)
+_CONSTANTS = {"true": True, "false": False, "none": None}
 
 
 def repeat_list_flags(arguments: Sequence[str], flags: Collection[str], takes_file: bool) -> list[str]:
@@ -48,10 +52,21 @@ def numbers(words: Sequence[str] | None, option: str) -> list[float] | None:
     """Numbers apart by commas or spaces; None if the option was not given."""
     if not words:
         return None
-    for word in words:
-        if re.search(r"\d,0\d", word):
-            raise InputError(f"{option} {word} looks like a decimal comma. Commas separate values: write a point.")
-    return [number(item, option) for item in " ".join(words).replace(",", " ").split()]
+    text = " ".join(words)
+    _refuse_decimal_commas(text, option)
+    return [number(item, option) for item in text.replace(",", " ").split()]
+
+
+def _refuse_decimal_commas(text: str, option: str) -> None:
+    items = text.translate(_DASHES).split()
+    for item in items:
+        if re.search(r"\d,0\d", item):
+            raise InputError(f"{option} {item} looks like a decimal comma. Commas separate values: write a point.")
+    if len(items) > 1 and "." not in text and any(_MAY_BE_DECIMAL.fullmatch(item) for item in items):
+        raise InputError(
+            f"{option} {text} is ambiguous: a comma may be a decimal point, or separate two values. "
+            "Write decimals with a point, and separate values by spaces alone or by commas alone."
+        )
 
 
 def assignments(words: Sequence[str] | None, option: str, form: str) -> dict[str, list[float]]:
@@ -77,5 +92,38 @@ def fixed_assignments(words: Sequence[str] | None, option: str, form: str) -> di
     return found
 
 
-def env_params(words: Sequence[str] | None) -> dict[str, float] | None:
-    return {name: value for name, (value,) in fixed_assignments(words, "--env-param", "NAME=VALUE").items()} or None
+def env_params(words: Sequence[str] | None) -> dict[str, Any] | None:
+    """Each NAME=VALUE, or NAME=V1,V2 for an array. The task checks how many values each name takes."""
+    found = assignments(words, "--env-param", "NAME=VALUE")
+    return {name: values[0] if len(values) == 1 else values for name, values in found.items()} or None
+
+
+def env_args(words: Sequence[str] | None) -> dict[str, Any] | None:
+    """Each NAME=VALUE. A value is a Python literal, true, false or none; anything else is text."""
+    found = {}
+    for word in words or []:
+        name, equals, text = word.partition("=")
+        name = name.strip().replace("-", "_")
+        if not (equals and name.isidentifier()):
+            raise InputError(f"--env-arg takes NAME=VALUE, not '{word}'.")
+        if name in found:
+            raise InputError(f"--env-arg gives {name} twice. Give it once.")
+        found[name] = _literal(text.strip(), f"--env-arg {name}")
+    return found or None
+
+
+def _literal(text: str, option: str) -> Any:
+    if text.lower() in _CONSTANTS:
+        return _CONSTANTS[text.lower()]
+    if _STARTS_AS_NUMBER.match(typed := text.translate(_DASHES)):
+        if _MAY_BE_DECIMAL.fullmatch(typed):
+            raise InputError(f"{option}={text} is ambiguous. Write a decimal with a point, or a list as [{text}].")
+        return _parsed(typed, otherwise=text)
+    return _parsed(text, otherwise=text)
+
+
+def _parsed(text: str, otherwise: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError):
+        return otherwise

@@ -48,11 +48,11 @@ def check_interface(task: Task) -> None:
 
 
 @cache
-def check_dynamics(task: Task) -> Any:
+def check_dynamics(task: Task, also_traced: tuple[str, ...] = ()) -> Any:
     """Trace one reset and one step, without running them. Returns the observation's shapes."""
     with blame(task.name, "action_space"):
         actions = task.actions
-    traced = {name: value for name, value in task.parameters.items() if task.is_traced(name)}
+    traced = task.physics | {name: task.parameters[name] for name in also_traced}
     key = jax.eval_shape(jax.random.key, 0)
 
     with blame(task.name, "reset_env"):
@@ -74,6 +74,19 @@ def check_dynamics(task: Task) -> Any:
         if getattr(value, "size", None) != 1:
             raise InputError(f"{task.name}: step_env must return one number as {what}, not {value}.")
     return obs
+
+
+def raw_obs_size(task: Task) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(check_dynamics(task, ())))
+
+
+@cache
+def categories_of(task: Task) -> int:
+    """How many values a discrete observation can take; 0 for any other kind."""
+    if not hasattr(task.env, "categories") or raw_obs_size(task) != 1:
+        return 0
+    with blame(task.name, "observation_space"), jax.ensure_compile_time_eval():
+        return int(task.env.categories(task.params()))
 
 
 def _check_alike(task_name: str, what: str, from_reset: Any, from_step: Any) -> None:

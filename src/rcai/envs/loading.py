@@ -1,5 +1,6 @@
 """Turn what `--env` takes into a task, where that is a gymnax id or a user's class."""
 
+import dataclasses
 import hashlib
 import importlib.util
 import sys
@@ -14,6 +15,7 @@ from gymnax.environments.environment import Environment
 
 from rcai.envs.check import blame, check_interface
 from rcai.envs.gymnax_adapter import Gymnax
+from rcai.envs.horizon import with_horizon
 from rcai.envs.simulator import PERTURBATIONS
 from rcai.envs.task import Task
 from rcai.errors import InputError, unknown
@@ -55,6 +57,16 @@ def _module_file(module: str) -> Path:
 def load(settings: Mapping[str, Any], source: Source | None) -> Task:
     """The task that `locate` found. With a `source`, this runs the user's code."""
     return _load(settings["env"], source)
+
+
+def configure(task: Task, settings: Mapping[str, Any]) -> Task:
+    """Apply the settings that every task takes, and refuse those that this one does not."""
+    if settings.get("env_args") and not getattr(task.env, "takes_arguments", False):
+        raise InputError(f"{task.name} has no constructor to take --env-arg. Set its parameters with --env-param.")
+    if settings.get("hazard") and not hasattr(task.env, "hazard"):
+        raise InputError("--hazard is for Playground's tasks, such as playground:CheetahRun. Leave it out.")
+    task = with_horizon(task, settings.get("horizon"), settings.get("env_params") or {})
+    return dataclasses.replace(task, truncate_at_limit=True) if settings.get("truncate_at_limit") else task
 
 
 @cache

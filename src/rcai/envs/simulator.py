@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rcai.deferred import jax, jnp
-from rcai.envs.check import check_dynamics
-from rcai.envs.spaces import Discrete
-from rcai.envs.task import Task
+from rcai.envs.check import blame, categories_of, check_dynamics, raw_obs_size
+from rcai.envs.probing import end_reads_limit
+from rcai.envs.spaces import Actions, Box, Discrete, flatten_observation
+from rcai.envs.task import HORIZON, Task
 from rcai.errors import InputError
 
 PERTURBATIONS = ("action_noise", "obs_noise", "action_delay")
@@ -50,10 +52,24 @@ class Simulator:
     """(parameter, low, high), drawn uniformly at each reset."""
     redraw_every: int = 0
     """If not 0, also draw them every so many steps."""
+    confined: bool = False
+    """Whether actions are clipped to the task's box, because the policy may have been made for another."""
+
+    def __post_init__(self) -> None:
+        _box_is_drawn(self.task, self.randomize)
+
+    @property
+    def _categories(self) -> int:
+        return categories_of(self.task) if self.task.one_hot else 0
 
     @property
     def obs_size(self) -> int:
-        return sum(leaf.size for leaf in jax.tree.leaves(check_dynamics(self.task)))
+        """The length of `features`."""
+        return self._categories or raw_obs_size(self.task)
+
+    def features(self, obs: Any) -> jax.Array:
+        """One observation as the vector that networks read."""
+        return flatten_observation(obs, self._categories)
 
     def reset(self, key: jax.Array, physics: Physics) -> Episode:
         drawn = self._draw(key)
@@ -68,16 +84,27 @@ class Simulator:
         env, actions = self.task.env, self.task.actions
         queue = jnp.concatenate([episode.pending, actions.conform(action)[None]])
         action = queue[0]
+        values = physics | episode.drawn
+        params = self.task.params(values)
+        if self.confined and isinstance(actions, Box):
+            action = actions.clip(action)
         if "action_noise" in physics:
             action = actions.disturb(_stream(key, "action_noise"), action, physics["action_noise"])
-        params = self.task.params(physics | episode.drawn)
+        if _box_is_drawn(self.task, self.randomize):
+            action = _within(env, action, params)
         obs, state, cost, terminated, truncated = env.step(key, episode.state, action, params)
 
         time, drawn = episode.time + 1, episode.drawn
         if self.redraw_every:
             drawn = choose(time % self.redraw_every == 0, self._draw(key), drawn)
         terminated = jnp.asarray(terminated, bool).reshape(())
-        done = terminated | truncated | (time >= self.task.horizon)
+        done = terminated | jnp.asarray(truncated, bool).reshape(()) | (time >= self.task.horizon)
+        if self.task.truncate_at_limit and end_reads_limit(self.task):
+            # An end is real if the same step ends the task under a later limit too.
+            later = self.task.params(values | {HORIZON: 2 * self.task.horizon + 1})
+            terminated &= jnp.asarray(env.step(key, episode.state, action, later).terminated, bool).reshape(())
+        elif self.task.truncate_at_limit:
+            terminated &= time < self.task.horizon
         successor = Episode(state, _sense(key, obs, physics), time, drawn, queue[1:])
         successor = jax.tree.map(lambda a, b: jnp.asarray(a, b.dtype).reshape(b.shape), successor, episode)
         return successor, Outcome(jnp.asarray(cost, jnp.float32).reshape(()), terminated, done)
@@ -106,9 +133,40 @@ def _sense(key: jax.Array, obs: Any, physics: Physics) -> Any:
     return jax.tree.unflatten(structure, leaves)
 
 
-def prepare(task: Task, setting: Mapping[str, float]) -> tuple[Simulator, Physics]:
-    """Check a setting of parameters and perturbations, and split it into what is fixed and traced."""
-    values = {task.canonical(name, also=PERTURBATIONS): float(value) for name, value in setting.items()}
+def actions_at(task: Task, values: Mapping[str, float]) -> Actions | None:
+    """The action space at other parameters; None if the task has none there."""
+    try:
+        with blame(task.name, "action_space"):
+            return task.with_parameters(values).actions
+    except InputError:
+        return None
+
+
+def _within(env: Any, action: jax.Array, params: Any) -> jax.Array:
+    """Clip to the box at traced parameters. An environment without `bounds` clips its actions itself."""
+    return jnp.clip(action, *env.bounds(params)).astype(action.dtype) if hasattr(env, "bounds") else action
+
+
+@cache
+def _box_is_drawn(task: Task, randomize: tuple[tuple[str, float, float], ...]) -> bool:
+    """Whether a randomised parameter moves the action space. Refuses one that actions cannot follow."""
+    moving = [name for name, *ends in randomize if any(actions_at(task, {name: end}) != task.actions for end in ends)]
+    if not moving:
+        return False
+    if not isinstance(task.actions, Box):
+        raise InputError(f"{moving[0]} changes the number of actions, so it cannot be randomised.")
+    drawn = {name: task.parameters[name] for name, _, _ in randomize}
+    with blame(task.name, f"action_space, with {moving[0]} randomised,"):
+        jax.eval_shape(lambda traced: _within(task.env, task.actions.idle(), task.params(traced)), drawn)
+    return True
+
+
+def prepare(task: Task, setting: Mapping[str, Any]) -> tuple[Simulator, Physics]:
+    """Check a setting of parameters and perturbations, and split it into what is fixed and traced.
+
+    The simulator's `task.actions` are those at this setting.
+    """
+    values = task.named(setting, also=PERTURBATIONS)
     levels = {name: values.pop(name, 0.0) for name in PERTURBATIONS}
     for name, level in levels.items():
         if not 0 <= level < math.inf:
@@ -118,13 +176,22 @@ def prepare(task: Task, setting: Mapping[str, float]) -> tuple[Simulator, Physic
         raise InputError(f"action_delay is a whole number of steps up to {MAX_DELAY}, not {delay:g}.")
 
     changed = task.with_parameters(values)
-    physics = {name: value for name, value in changed.parameters.items() if task.is_traced(name)}
-    physics |= {name: level for name, level in levels.items() if level > 0}
-    fixed = task.with_parameters({name: value for name, value in values.items() if name not in physics})
-    check_dynamics(fixed)
-    if "action_noise" in physics:
-        if isinstance(fixed.actions, Discrete) and physics["action_noise"] > 1:
-            raise InputError("With discrete actions action_noise is a probability, so at most 1.")
-        if changed.actions != fixed.actions:
-            fixed = changed  # noisy actions are clipped to the bounds of this setting
-    return Simulator(fixed, int(delay)), {name: np.float32(value) for name, value in physics.items()}
+    with blame(task.name, "action_space"):
+        actions = changed.actions
+    fixed = task.with_parameters(_needed_when_compiling(task, values, actions))
+    check_dynamics(fixed, tuple(name for name in changed.physics if name not in fixed.physics))
+    if isinstance(actions, Discrete) and levels["action_noise"] > 1:
+        raise InputError("With discrete actions action_noise is a probability, so at most 1.")
+
+    physics = changed.physics | {name: level for name, level in levels.items() if level > 0}
+    simulator = Simulator(fixed, int(delay), confined=actions != actions_at(task, {}))
+    return simulator, {name: np.float32(value) for name, value in physics.items()}
+
+
+def _needed_when_compiling(task: Task, values: dict[str, float], actions: Actions) -> dict[str, float]:
+    """Those of `values` that are not traced, and those without which the action space would be another."""
+    for name in [name for name in values if task.is_traced(name)]:
+        others = {other: value for other, value in values.items() if other != name}
+        if actions_at(task, others) == actions:
+            values = others
+    return values

@@ -53,8 +53,23 @@ class Box:
 
     def disturb(self, key: jax.Array, action: jax.Array, level: jax.Array) -> jax.Array:
         """Add Gaussian noise of standard deviation `level`, and clip to the bounds."""
-        noisy = action + level * jax.random.normal(key, self.shape)
-        return jnp.clip(noisy, self.conform(self.low), self.conform(self.high))
+        return self.clip(action + level * jax.random.normal(key, self.shape))
+
+    def clip(self, action: jax.Array) -> jax.Array:
+        return jnp.clip(self.conform(action), self.conform(self.low), self.conform(self.high))
+
+
+@dataclass(frozen=True)
+class WholeBox(Box):
+    """A box of whole numbers. A learner treats it as any box, and its actions are rounded."""
+
+    whole: bool = True
+
+    def decode(self, encoded: jax.Array) -> jax.Array:
+        return jnp.round(super().decode(encoded))
+
+    def conform(self, action: Any) -> jax.Array:
+        return jnp.round(super().conform(action))
 
 
 @dataclass(frozen=True)
@@ -86,9 +101,18 @@ Actions = Box | Discrete
 
 def actions_from(record: Mapping[str, Any]) -> Actions:
     """The space whose fields variant.json holds."""
-    return Discrete(**record) if "size" in record else Box(**{key: tuple(value) for key, value in record.items()})
+    if "size" in record:
+        return Discrete(**record)
+    kind = WholeBox if record.get("whole") else Box
+    return kind(tuple(record["shape"]), tuple(record["low"]), tuple(record["high"]))
 
 
-def flatten_observation(obs: Any) -> jax.Array:
-    """One observation, of any shape or a dict of such, as the float32 vector that networks read."""
-    return jnp.concatenate([jnp.ravel(jnp.asarray(leaf, jnp.float32)) for leaf in jax.tree.leaves(obs)])
+def flatten_observation(obs: Any, categories: int = 0) -> jax.Array:
+    """One observation, of any shape or a dict of such, as the float32 vector that networks read.
+
+    With `categories` it is one of that many whole numbers, and becomes one-hot. A noisy one counts as the nearest.
+    """
+    flat = jnp.concatenate([jnp.ravel(jnp.asarray(leaf, jnp.float32)) for leaf in jax.tree.leaves(obs)])
+    if not categories:
+        return flat
+    return jax.nn.one_hot(jnp.clip(jnp.round(flat[0]), 0, categories - 1).astype(jnp.int32), categories)

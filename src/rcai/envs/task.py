@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rcai.deferred import jax
+from rcai.envs.parameters import Slot, replaced, slots
 from rcai.envs.protocol import Environment
 from rcai.envs.spaces import LARGEST_VALUE, Actions
 from rcai.errors import InputError, unknown
@@ -28,45 +29,74 @@ class Task:
     positive: tuple[str, ...] = ()
     non_negative: tuple[str, ...] = ()
     overrides: tuple[tuple[str, float], ...] = ()
+    chances: tuple[str, ...] = ()
+    """The parameters that lie between 0 and 1."""
+    truncate_at_limit: bool = False
+    """Whether the environment reports its time limit as terminal, though the task would go on."""
+    one_hot: bool = False
+    """Whether networks read a discrete observation as a one-hot vector."""
+    horizon_is_measured: bool = False
+    """Whether the environment states no length, so that the horizon is where its episodes were seen to end."""
+    remarks: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    """What loading it found that its user should know."""
 
     @cached_property
     def _defaults(self) -> Any:
         return self.env.default_params
 
     @cached_property
-    def _fields(self) -> dict[str, dataclasses.Field[Any]]:
-        """The scalar numeric fields of the environment's params, by their names in rcai."""
-        names = dict(self.renamed)
-        return {
-            names.get(field.name, field.name): field
-            for field in dataclasses.fields(self._defaults)
-            if isinstance(value := getattr(self._defaults, field.name), int | float | np.generic | jax.Array)
-            and np.ndim(value) == 0
-            and np.asarray(value).dtype.kind in "iuf"
-        }
+    def _slots(self) -> dict[str, Slot]:
+        return slots(self._defaults, dict(self.renamed))
 
     @cached_property
     def parameters(self) -> dict[str, float]:
-        """Every numeric parameter's value."""
-        defaults = {name: float(getattr(self._defaults, field.name)) for name, field in self._fields.items()}
-        return defaults | dict(self.overrides)
+        """Every numeric parameter's value. An array's elements are named as in `goal[0]`."""
+        return {name: slot.default for name, slot in self._slots.items()} | dict(self.overrides)
+
+    @property
+    def physics(self) -> dict[str, float]:
+        """The parameters that a compiled program takes as inputs. An array is one only once it is changed."""
+        changed = dict(self.overrides)
+        return {
+            name: value
+            for name, value in self.parameters.items()
+            if self.is_traced(name) and (name in changed or not self._slots[name].index)
+        }
 
     def is_whole(self, name: str) -> bool:
-        field = self._fields[name]
-        holds_integer = np.asarray(getattr(self._defaults, field.name)).dtype.kind in "iu"
-        return name == HORIZON or (holds_integer and field.type not in (float, "float"))
+        return name == HORIZON or self._slots[name].whole
 
     def is_traced(self, name: str) -> bool:
         """Whether a new value needs no new compilation. Whole numbers may set shapes, so they do."""
-        return not self.is_whole(name) and self._fields[name].metadata.get("pytree_node", True)
+        return name != HORIZON and self._slots[name].traced
 
     def canonical(self, name: str, also: tuple[str, ...] = ()) -> str:
         """A parameter's name in rcai, given that or its name in gymnax, or one of `also`."""
-        if name in also or name in self._fields:
+        if name in also or name in self._slots or name == HORIZON:
             return name
-        if (renamed := dict(self.renamed).get(name)) in self._fields:
+        if (renamed := dict(self.renamed).get(name)) in self._slots:
             return str(renamed)
-        raise unknown(f"parameter of {self.name}", name, [*self._fields, *also])
+        if elements := self._elements(name):
+            raise InputError(f"{name} is an array. Name one of its elements, such as '{elements[0]}'.")
+        raise unknown(f"parameter of {self.name}", name, [*self.parameters, *also])
+
+    def _elements(self, array: str) -> list[str]:
+        return [name for name, slot in self._slots.items() if slot.index and slot.field == array]
+
+    def named(self, values: Mapping[str, Any], also: tuple[str, ...] = ()) -> dict[str, float]:
+        """`values` under their names in rcai, with each array spread over its elements."""
+        found: dict[str, float] = {}
+        for given, value in values.items():
+            names = self._elements(given) or [self.canonical(given, also)]
+            try:
+                numbers = [float(number) for number in np.ravel(value)]
+            except (TypeError, ValueError) as error:
+                raise InputError(f"{given} must be a number or an array of numbers, not {value!r}.") from error
+            if len(numbers) != len(names):
+                need = "one number, with a point for decimals" if len(names) == 1 else f"{len(names)} numbers"
+                raise InputError(f"{given} takes {need}, but has {len(numbers)} values.")
+            found |= zip(names, numbers, strict=True)
+        return found
 
     def check(self, name: str, value: float) -> None:
         """Refuse a value that the parameter cannot take."""
@@ -80,23 +110,23 @@ class Task:
             need = "greater than 0"
         elif name in self.non_negative and value < 0:
             need = "at least 0"
+        elif name in self.chances and not 0 <= value <= 1:
+            need = "between 0 and 1"
         else:
             return
         raise InputError(f"{name} must be {need}, not {value:g}.")
 
-    def with_parameters(self, values: Mapping[str, float]) -> "Task":
-        overrides = dict(self.overrides)
-        for given, value in values.items():
-            name = self.canonical(given)
+    def with_parameters(self, values: Mapping[str, Any]) -> "Task":
+        named = self.named(values)
+        for name, value in named.items():
             self.check(name, value)
-            overrides[name] = float(value)
-        return dataclasses.replace(self, overrides=tuple(sorted(overrides.items())))
+        return dataclasses.replace(self, overrides=tuple(sorted((dict(self.overrides) | named).items())))
 
     def params(self, traced: Mapping[str, Any] | None = None) -> Any:
         """The environment's params object, with `traced` values in place of the task's own."""
         values = {name: int(value) if self.is_whole(name) else value for name, value in self.overrides}
-        values |= {name: value for name, value in (traced or {}).items() if name in self._fields}
-        return dataclasses.replace(self._defaults, **{self._fields[n].name: v for n, v in values.items()})
+        values |= traced or {}
+        return replaced(self._defaults, {self._slots[n]: value for n, value in values.items() if n in self._slots})
 
     @property
     def horizon(self) -> int:

@@ -1,0 +1,53 @@
+"""How long a task's episodes are, where it does not say."""
+
+import dataclasses
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from rcai.envs.simulator import prepare
+from rcai.envs.survey import Survey, survey
+from rcai.envs.task import HORIZON, Task
+from rcai.errors import InputError
+
+LONGEST_MEASURED = 10_000
+
+
+def with_horizon(task: Task, horizon: int | None, env_params: Mapping[str, Any]) -> Task:
+    """`task` with the length that its user gave, that it states, or that it is seen to have at `env_params`."""
+    given = env_params.get(HORIZON)
+    if horizon is not None:
+        if given not in (None, horizon):
+            raise InputError(f"--horizon is {horizon}, but {HORIZON} is {given}. They are one number: give it once.")
+        return task.with_parameters({HORIZON: horizon})
+    if getattr(task.env, "states_length", True):
+        task.check(HORIZON, task.parameters[HORIZON])
+        return task
+    if given is not None:  # the default differs from what is given, so that the variant records the latter
+        return task.with_parameters({HORIZON: 2 if given == 1 else 1})
+    return _measured(task, tuple(task.named(env_params).items()))
+
+
+def own_ends(task: Task, setting: Mapping[str, float]) -> Survey:
+    """Random episodes that only the task itself ends, or else `LONGEST_MEASURED` steps."""
+    return survey(*prepare(task, {**setting, HORIZON: LONGEST_MEASURED}))
+
+
+@cache
+def _measured(task: Task, setting: tuple[tuple[str, float], ...]) -> Task:
+    seen = own_ends(task, dict(setting))
+    shortest, longest = int(seen.steps.min()), int(seen.steps.max())
+    if shortest == longest < LONGEST_MEASURED and seen.done.all():
+        remark = f"{task.name} states no length, and ended itself after {longest} steps in every random episode."
+        remarks = () if longest == 1 else (f"{remark} That is its horizon, unless you give --horizon.",)
+        task = dataclasses.replace(task, horizon_is_measured=True, remarks=task.remarks + remarks)
+        return task.with_parameters({HORIZON: longest})
+    if shortest == LONGEST_MEASURED and HORIZON in task.parameters:
+        remark = f"{task.name} has episodes of one step, which is gymnax's default. For longer ones give --horizon."
+        return dataclasses.replace(task, remarks=(*task.remarks, remark))
+    most = f"over {longest:,}" if longest == LONGEST_MEASURED else f"{longest:,}"
+    lengths = most if shortest == longest else f"from {shortest:,} to {most}"
+    raise InputError(
+        f"{task.name} sets no {HORIZON}, and its random episodes ran {lengths} steps. "
+        "Give the most that an episode may have, as --horizon N."
+    )

@@ -1,0 +1,59 @@
+"""What a saved policy records of its task's spaces, and whether it fits the task at another setting."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from rcai.envs.check import categories_of, check_dynamics, raw_obs_size
+from rcai.envs.simulator import Simulator
+from rcai.envs.spaces import Actions, Box, Discrete
+from rcai.envs.task import Task
+from rcai.errors import InputError
+
+
+def policy_record(task: Task) -> dict[str, Any]:
+    """The spaces of a new policy of `task`. `obs_size` and `obs_shape` are those of the raw observation.
+
+    A discrete observation adds `categories`, which a network passes to `flatten_observation`.
+    """
+    shape = getattr(check_dynamics(task), "shape", None)
+    record = {
+        "obs_size": raw_obs_size(task),
+        "obs_shape": None if shape is None else list(shape),
+        "actions": dataclasses.asdict(task.actions),
+    }
+    categories = categories_of(task)
+    return record | {"categories": categories} if categories else record
+
+
+def as_recorded(task: Task, record: Mapping[str, Any]) -> Task:
+    """`task` as the networks of a variant with this policy record read it, so that its agents stay alike."""
+    return dataclasses.replace(task, one_hot=bool(record.get("categories")))
+
+
+def fit(simulator: Simulator, actions: Actions, obs_size: int, categories: int = 0) -> Simulator:
+    """The simulator for a policy with these recorded spaces, or a refusal.
+
+    The policy keeps its own scale. Where its box is not the task's, its actions are clipped to the task's.
+    """
+    task = simulator.task
+    pairs = [
+        (f"observations of {obs_size} numbers", f"observations of {raw_obs_size(task)} numbers"),
+        (_kind_of(actions), _kind_of(task.actions)),
+    ]
+    if categories:
+        pairs.append((f"{categories} possible observations", f"{categories_of(task)} possible observations"))
+    for had, has in pairs:
+        if had != has:
+            raise InputError(
+                f"The policy was made for {had}, but at this setting {task.name} has {has}. "
+                "Train at this setting, with --env-param."
+            )
+    own = task.actions
+    if isinstance(actions, Box) and isinstance(own, Box) and (actions.low, actions.high) != (own.low, own.high):
+        return dataclasses.replace(simulator, confined=True)
+    return simulator
+
+
+def _kind_of(actions: Actions) -> str:
+    return f"{actions.size} discrete actions" if isinstance(actions, Discrete) else f"actions of shape {actions.shape}"

@@ -4,7 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from rcai.analysis.statistics import compare, cvar, effective_episodes, interquartile_mean, mean_interval
+from rcai.analysis.statistics import (
+    corrected,
+    cvar,
+    effective_episodes,
+    episode_error,
+    far_from_the_rest,
+    interquartile_mean,
+    mean_interval,
+)
 
 rng = np.random.default_rng(0)
 
@@ -30,45 +38,32 @@ def test_effective_episodes():
     assert effective_episodes(np.array([[1.0] * 4, [0, 0, 0, 1e4]]), 0.1).tolist() == [4, 1]
 
 
-@pytest.mark.parametrize(("n", "m"), [(4, 4), (5, 9), (20, 20), (80, 70)])
-def test_a_verdict_is_scipys_mann_whitney_test(n, m):
-    for shift in np.linspace(-8, 8, 61) / np.sqrt(n):
-        x, y = rng.normal(shift, size=n), rng.normal(size=m)
-        p = stats.mannwhitneyu(x, y, method="exact" if n < 50 else "asymptotic").pvalue
-        result = compare(x, y, 0.05)
-        assert result.verdict == ("not resolved" if p > 0.05 else "better" if result.difference < 0 else "worse")
-        assert result.difference == pytest.approx(np.median(np.subtract.outer(x, y)), abs=1e-5)
+@pytest.mark.parametrize(
+    ("draw", "truth"),
+    [
+        (lambda rng, size: rng.exponential(size=size), 1 + np.log(20)),
+        (lambda rng, size: 1.0 * (rng.random(size) < 0.05), 1.0),
+    ],
+    ids=["smooth", "the tail ends at a jump"],
+)
+def test_a_sampled_cvar_is_too_low_and_the_corrected_one_is_not(draw, truth):
+    costs = draw(np.random.default_rng(1), (20_000, 100))
+    assert cvar(costs, 0.05).mean() < truth - 0.05
+    assert truth - 0.02 < corrected(lambda part: cvar(part, 0.05), costs).mean() < truth + 0.25
 
 
-@pytest.mark.parametrize("draw", [rng.normal, lambda size: rng.lognormal(0, 1.5, size)], ids=["normal", "skewed"])
-def test_equal_populations_rarely_differ_and_a_planted_difference_is_found(draw):
-    results = [compare(draw(size=10), draw(size=10), 0.05) for _ in range(4000)]
-    assert 0.02 < np.mean([result.verdict != "not resolved" for result in results]) <= 0.05
-    assert np.mean([compare(draw(size=20) - 3, draw(size=20), 0.05).verdict == "better" for _ in range(200)]) > 0.9
+def test_the_error_is_the_standard_one_and_rare_episodes_are_counted():
+    normal = rng.normal(size=30_000)
+    rare = np.where(np.arange(30_000) < 7, 1e6, normal)
+    errors, carriers = episode_error(np.stack([normal, rare, np.full(30_000, 0.1)]))
+    np.testing.assert_allclose(errors, [stats.sem(normal), stats.sem(rare), 0])
+    np.testing.assert_allclose(carriers, [10_000, 7, 30_000], rtol=0.05)
 
 
-def test_losing_bad_seeds_never_wins():
-    seeds = np.arange(20.0)
-    assert compare(seeds[:8], seeds, 0.05).verdict == "better"  # as it would be if they were dropped
-    assert compare(np.where(seeds < 8, seeds, np.nan), seeds, 0.05).verdict != "better"
-    assert compare(np.full(20, np.nan), seeds, 0.05)[:2] == ("worse", np.inf)
-    assert compare(np.full(20, np.nan), np.full(20, np.nan), 0.05).verdict == "not resolved"
-
-
-def test_too_few_seeds_give_no_verdict():
-    result = compare(np.arange(3.0), np.arange(3.0) + 100, 0.05)
-    assert (result.verdict, result.seeds_needed) == ("too few seeds", 4)
-
-
-def test_the_seeds_said_to_be_needed_mostly_resolve_it():
-    population = stats.norm.ppf(np.linspace(0.03, 0.97, 12))
-    needed = compare(population + 0.5, population, 0.05).seeds_needed
-    found = [
-        compare(rng.normal(0.5, size=needed), rng.normal(size=needed), 0.05).verdict == "worse" for _ in range(500)
-    ]
-    assert 0.7 < np.mean(found) < 0.92
-
-
-def test_an_exact_baseline_takes_the_sign_test():
-    assert compare(np.arange(1.0, 7), np.zeros(1), 0.05, exact_baseline=True)[:4] == ("worse", 3.5, 1, 6)
-    assert compare(np.arange(1.0, 6), np.zeros(1), 0.05, exact_baseline=True).verdict == "too few seeds"
+@pytest.mark.parametrize("seeds", [3, 5, 10, 40])
+def test_normal_seeds_are_seldom_called_far_and_a_stuck_one_is(seeds):
+    samples, no_error = rng.normal(150, 3, (1000, seeds)), np.zeros(seeds)
+    assert np.mean([far_from_the_rest(sample, no_error).any() for sample in samples]) < 0.025
+    stuck = np.append(np.linspace(147, 153, seeds - 1), 1143)
+    assert np.flatnonzero(far_from_the_rest(stuck, no_error)).tolist() == [seeds - 1]
+    assert not far_from_the_rest(stuck, no_error + 900).any()  # one unlucky episode explains it

@@ -1,16 +1,17 @@
-"""Estimates, intervals and comparisons. The unit of each is the training seed."""
+"""Estimates from a seed's episodes, and intervals over seeds.
+
+`train`, `robustness` and `plot` import this, so it does without scipy.stats, which is slow to load.
+"""
 
 import math
-from functools import cache
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
 
 ALPHA = 0.05
-POWER = 0.8
-_EXACT_PAIRS = 2500
-_WORST = np.float32(1e37)  # stands for a diverged seed; unlike infinity, it ties with itself
+_MAD_TO_DEVIATION = 1.4826
+_MAD_EFFICIENCY = 0.4
 
 
 def mean_interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -47,55 +48,42 @@ def effective_episodes(costs: np.ndarray, eta: float) -> np.ndarray:
     return 1 / (special.softmax(eta * costs, axis=-1) ** 2).sum(-1)
 
 
-class Comparison(NamedTuple):
-    verdict: str
-    """"better", "worse", "not resolved" or "too few seeds"."""
-    difference: float
-    """The median over pairs of seeds of candidate − baseline (Hodges–Lehmann)."""
-    low: float
-    high: float
-    seeds_needed: float
-    """About how many seeds on each side would give a verdict; NaN if there is one."""
+def corrected(risk: Callable[[np.ndarray], np.ndarray], costs: np.ndarray) -> np.ndarray:
+    """`risk` of costs [..., episodes], moved by the most that its small-sample bias is likely to be.
 
-
-def compare(candidate: np.ndarray, baseline: np.ndarray, alpha: float, exact_baseline: bool = False) -> Comparison:
-    """Mann–Whitney's test of per-seed costs, and the interval that inverts it. NaN ranks worst.
-
-    On equal populations of any shape it finds a difference with probability at most `alpha`.
-    Against an exact baseline, which is one number without seed noise, it is the sign test.
+    A sampled CVaR or ρ_η is too mild. Its bias shrinks as 1/n, or as 1/√n where the tail ends just at
+    a jump in cost. The gap between all episodes and their two halves is then (√2 − 1) times the bias.
     """
-    x, y = (np.where(np.isfinite(v), v, _WORST).astype(np.float32) for v in (candidate, baseline))
-    pairs = np.subtract.outer(x, y).ravel()
-    losing = (np.count_nonzero(pairs > 0) + np.count_nonzero(pairs == 0) / 2) / pairs.size
-    cut = _cut(len(x), 0 if exact_baseline else len(y), alpha)
-    ranks = [max(cut - 1, 0), (pairs.size - 1) // 2, pairs.size // 2, pairs.size - max(cut, 1)]
-    pairs.partition(ranks)
-    low, below, above, high = (math.copysign(math.inf, d) if abs(d) > _WORST / 2 else d for d in pairs[ranks].tolist())
-    difference = (below + above) / 2
-
-    fewest = next(n for n in range(2, 100) if _cut(n, 0 if exact_baseline else n, alpha))
-    if cut == 0:
-        return Comparison("too few seeds", difference, math.nan, math.nan, fewest)
-    if high < 0 or low > 0:
-        return Comparison("better" if high < 0 else "worse", difference, low, high, math.nan)
-    # Noether's sample size, if the share of pairs that the candidate loses stays as observed
-    z = special.ndtri(1 - alpha / 2) + special.ndtri(POWER)
-    needed = math.inf if losing == 0.5 else math.ceil(z**2 / ((4 if exact_baseline else 6) * (losing - 0.5) ** 2))
-    return Comparison("not resolved", difference, low, high, max(needed, min(len(x), len(y)) + 1))
+    whole = risk(costs)
+    if costs.shape[-1] < 2:
+        return whole
+    first, second = np.array_split(costs, 2, axis=-1)
+    halves = (risk(first) + risk(second)) / 2
+    return whole + (whole - halves) / (math.sqrt(2) - 1)
 
 
-@cache
-def _cut(n: int, m: int, alpha: float) -> int:
-    """The greatest k with P(U < k) ≤ α/2, where U counts the pairs that one side loses; m = 0: the sign test."""
-    if m == 0:
-        return int(np.count_nonzero(special.bdtr(np.arange(n), n, 0.5) <= alpha / 2))
-    if n * m > _EXACT_PAIRS:
-        return max(0, int(n * m / 2 + 0.5 + special.ndtri(alpha / 2) * math.sqrt(n * m * (n + m + 1) / 12)))
-    # The number of orderings with each U is a coefficient of Π (1 − q^(m+i))/(1 − q^i).
-    counts = [1] + [0] * (n * m)
-    for i in range(1, min(n, m) + 1):
-        for u in range(n * m, max(n, m) + i - 1, -1):
-            counts[u] -= counts[u - max(n, m) - i]
-        for u in range(i, n * m + 1):
-            counts[u] += counts[u - i]
-    return int(np.count_nonzero(np.cumsum(np.array(counts, float)) <= alpha / 2 * math.comb(n + m, n)))
+def episode_error(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The standard error of the mean of terms [..., episodes], and how many episodes carry it.
+
+    That number is (Σd²)²/Σd⁴ for deviations d: a third of the episodes if they are normal, and about
+    k if k rare ones stand out.
+    """
+    count = terms.shape[-1]
+    squares = (terms - terms.mean(-1, keepdims=True)) ** 2
+    total = squares.sum(-1)
+    varies = np.ptp(terms, axis=-1) > 0
+    shares = np.divide(squares, total[..., None], out=np.full(terms.shape, 1 / count), where=varies[..., None])
+    return np.sqrt(total * varies / (count * max(count - 1, 1))), 1 / (shares**2).sum(-1)
+
+
+def far_from_the_rest(values: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """Which of values [seeds] neither the spread of seeds nor their own standard `errors` explain."""
+    count = len(values)
+    if count < 3:
+        return np.zeros(count, bool)
+    median = np.median(values)
+    gaps = np.abs(values - median)
+    spread = max(_MAD_TO_DEVIATION * np.median(gaps), 0.002 * abs(median))
+    # Few seeds tell their spread poorly. With this limit, about one normal sample in 100 has a far value.
+    limit = max(5.0, special.stdtrit(_MAD_EFFICIENCY * count, 1 - 0.005 / count))
+    return (gaps > limit * spread) & (gaps > 5 * errors)

@@ -1,17 +1,31 @@
-"""Tables of text, and their Markdown and LaTeX. Users' words are escaped, so they stay words."""
+"""Numbers, tables and notes as text, and their Markdown. Users' words are escaped, so they stay words."""
 
 import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rcai.progress import counted
 from rcai.store.episodes import Way
+
+WORD_COLUMNS = ("variant", "setting", "verdict", "metric", "test", "name", "value")
+"""Columns of these names are set to the left, and others to the right."""
+METRIC_NAMES = {"mean": "mean", "cvar": "CVaR", "entropic": "entropic risk"}
 
 
 class TextTable(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
+
+
+class Note(NamedTuple):
+    fact: str
+    cure: str = ""
+    """What to type about it. A paper's tables leave this out."""
+
+    def __str__(self) -> str:
+        return f"{self.fact} {self.cure}".strip()
 
 
 def amount(value: float, like: float | None = None, sign: str = "") -> str:
@@ -24,45 +38,38 @@ def amount(value: float, like: float | None = None, sign: str = "") -> str:
     return f"{value:{sign}.{max(0, 3 - math.floor(math.log10(size or 1)))}f}"
 
 
-def estimate(centre: float, high: float) -> str:
-    return amount(centre) if math.isnan(high) else f"{amount(centre)} ± {amount(high - centre, centre)}"
+def estimate(centre: float, high: float, low: float | None = None) -> str:
+    """The centre ± the longer side of its interval, which is never rounded to 0."""
+    if math.isnan(high):
+        return amount(centre)
+    half = high - centre if low is None else max(high - centre, centre - low)
+    scale = max(abs(centre), half)
+    rounded = amount(half, scale)
+    if math.isfinite(half) and half > 1e-9 * scale and float(rounded) == 0:
+        rounded = f"{half:.1g}"
+    return f"{amount(centre, scale)} ± {rounded}"
 
 
-def markdown(title: str, tables: Sequence[TextTable], notes: Sequence[str]) -> str:
+def heading(what: str, variant: str, eval_seed: int, deterministic: bool, episodes: int | None = None) -> str:
+    count = "" if episodes is None else f"{counted(episodes, 'episode')} a seed, "
+    return f"{what} {variant} ({count}{Way(eval_seed, deterministic)})"
+
+
+def listed(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
+    """The first few of `items`, and a count of the others."""
+    rest = [f"and {len(items) - most} more"] if len(items) > most else []
+    return separator.join([*items[:most], *rest])
+
+
+def markdown(title: str, conclusion: Sequence[str], tables: Sequence[TextTable], notes: Sequence[Note]) -> str:
     def text(words: str) -> str:
         return re.sub(r"([\\`*_\[\]<>|$&~#])", r"\\\1", words)
 
     lines = [f"# {title}", ""]
+    for sentence in conclusion:
+        lines += [text(sentence), ""]
     for table in tables:
         rows = [[text(cell) for cell in row] for row in (table.header, *table.rows)]
         rows.insert(1, ["---"] * len(table.header))
         lines += [f"## {text(table.title)}", "", *(f"| {' | '.join(row)} |" for row in rows), ""]
-    return "\n".join([*lines, "## Notes", "", *(f"- {text(note)}" for note in notes), ""])
-
-
-_LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-    | {"η": r"$\eta$", "δ": r"$\delta$", "ε": r"$\varepsilon$", "±": r"$\pm$", "∞": r"$\infty$"}
-    | {"†": r"$\dagger$", "−": "$-$", "×": r"$\times$"}
-)
-
-
-def latex(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
-    def text(words: str) -> str:
-        return re.sub(r"(?<![\w-])-(?=[\d∞])", "−", words).translate(_LATEX)
-
-    lines = [r"% For \input, with \usepackage{booktabs,longtable}."]
-    for table in tables:
-        header, *rows = (" & ".join(map(text, row)) + r" \\" for row in (table.header, *table.rows))
-        lines += [
-            rf"{{\footnotesize\begin{{longtable}}{{l{'r' * (len(table.header) - 1)}}}",
-            rf"\caption{{{text(table.title)}}} \\",
-            *(r"\toprule", header, r"\midrule\endhead", *rows, r"\bottomrule", r"\end{longtable}}", ""),
-        ]
-    return "\n".join([*lines, r"\begin{itemize}", *(rf"\item {text(note)}" for note in notes), r"\end{itemize}", ""])
-
-
-def heading(what: str, variant: str, eval_seed: int, deterministic: bool) -> str:
-    return f"{what} {variant} ({Way(eval_seed, deterministic)})"
+    return "\n".join([*lines, "## Notes", "", *(f"- {text(str(note))}" for note in notes), ""])

@@ -1,36 +1,25 @@
 """`report`: did η make a difference beyond the luck of seeds? docs/statistics.md gives the method."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
-from rcai.analysis import statistics
+from rcai.analysis.comparisons import Pair, Unmatched, judge, match
 from rcai.analysis.diagnostics import training_warnings
-from rcai.analysis.summary import METRICS, RISK_ETA, TAIL, Cell, cells_of, number, summarise, with_setting
+from rcai.analysis.summary import METRICS, RISK_ETA, TAIL, Cell, cells_of, far_seeds, summarise, unevaluated
 from rcai.errors import InputError, unknown
 from rcai.hints import command
-from rcai.render import documents
-from rcai.render.documents import TextTable, amount, estimate
+from rcai.render import documents, latex, notes
+from rcai.render.documents import Note, TextTable
+from rcai.render.tables import result_tables
+from rcai.reporting import extras, outputs
 from rcai.store import files
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder, Variant
 from rcai.store.tables import read_table
-
-FEW_EPISODES = 10
-_COMPARISON_COLUMNS = (
-    "variant",
-    "setting",
-    "eta",
-    "metric",
-    "baseline",
-    "baseline_eta",
-    *statistics.Comparison._fields,
-)
 
 
 @dataclass(frozen=True)
@@ -40,6 +29,8 @@ class Report:
     tables: list[TextTable]
     notes: list[str]
     paths: list[Path]
+    conclusion: list[str] = field(default_factory=list)
+    """The sentences with which the report begins."""
 
 
 def check_report_options(metric: Sequence[str], tail: float, risk_eta: float, baseline_eta: float) -> None:
@@ -61,151 +52,87 @@ def report(
     metric: str | Sequence[str] = ("mean", "cvar"),
     tail: float = TAIL,
     risk_eta: float = RISK_ETA,
+    figures: bool = True,
+    conclusion: str | None = None,
+    extra_tables: Mapping[str, pd.DataFrame] | None = None,
 ) -> Report:
     """Summarise every evaluation, compare it with its baseline, and write `dir`/report/.
 
-    The baseline is `baseline_eta` of the variant `baseline`, or else of each variant itself.
+    The baseline is `baseline_eta` of the variant `baseline`, or else of each variant itself. Without
+    `figures` the page has none, which saves most of the time. A `conclusion` goes before rcai's own.
+    Each of `extra_tables` becomes report/NAME.parquet, and later reports keep it, with that
+    conclusion, until the rows of its variants change.
     """
     metrics = list(dict.fromkeys([metric] if isinstance(metric, str) else metric))
     check_report_options(metrics, tail, risk_eta, baseline_eta)
+    further = extras.named(extra_tables)
     folder = Folder.open(dir)
-    variants = folder.select(variant)
-    if baseline is not None and baseline not in (known := folder.variants()):
-        raise unknown("baseline variant", baseline, known)
-    extra = [v for v in folder.select(baseline) if v not in variants] if baseline else []
-    cells = cells_of(list_evaluations(folder, variants + extra), tail, risk_eta)
-    if not any(cell.evaluation.variant in variants for cell in cells):
+    chosen, reference = folder.select(variant), _reference(folder, baseline)
+    variants = chosen + ([reference] if reference and reference not in chosen else [])
+    cells = cells_of(list_evaluations(folder, variants), tail, risk_eta)
+    if not any(cell.variant in chosen for cell in cells):
         raise InputError(f"Nothing has been evaluated yet. Run `{command(dir, 'robustness')}` first.")
 
-    pairs, lacking = _pair(cells, baseline, baseline_eta)
-    count = len(pairs) * len(metrics)
-    rows = [_compare(*pair, name, statistics.ALPHA / count) for pair in pairs for name in metrics]
-    comparisons = pd.DataFrame(rows, columns=None if rows else _COMPARISON_COLUMNS)
+    pairs, unmatched = match(cells, reference, baseline_eta)
+    comparisons = judge(pairs, metrics)
     summary = summarise(cells).assign(cvar_tail=tail, risk_eta=risk_eta)
-    summary["dominated"] = summary.effective_episodes < summary.episodes.clip(upper=2 * FEW_EPISODES) / 2
+    summary["dominated"] = [cell.is_thin("entropic") for cell in cells]
 
-    tables = _tables(summary, comparisons)
-    notes = _method_notes(summary, comparisons) + _advice(folder, variants, cells, lacking, baseline_eta)
-    paths = [
-        folder.path / "report" / name for name in ("report.md", "report.tex", "summary.parquet", "comparisons.parquet")
+    tables = result_tables(summary, comparisons, variants)
+    method = notes.method(summary, comparisons, [v.name for v in variants if not v.is_trained])
+    warnings = _warnings(folder, variants, cells, pairs, unmatched, baseline_eta)
+    controllers = [v.name for v in variants if not (v.is_trained or v.is_exact)]
+
+    with folder.locked("report"):
+        kept = extras.plan(folder, further, variants, conclusion)
+        earlier = [f"Found earlier, on rows that have not changed: {sentence}" for sentence in kept.conclusions]
+        own = notes.conclusion(summary, comparisons, controllers)
+        sentences = [conclusion, *own] if conclusion else [*own, *earlier]
+        warnings += notes.removed(kept.stale)
+        contents = {
+            "report.md": documents.markdown("rcai report", sentences, tables, method + warnings).encode(),
+            "report.tex": latex.document(tables, method + warnings).encode(),
+            "summary.parquet": summary.to_parquet(compression="zstd"),
+            "comparisons.parquet": comparisons.to_parquet(compression="zstd"),
+            **{name: table.to_parquet(compression="zstd") for name, table in further.items()},
+        }
+        outputs.replace(folder.path / "report", contents, kept.stale, kept.record)
+    paths = [folder.path / "report" / name for name in contents]
+    return Report(summary, comparisons, tables, [str(note) for note in method + warnings], paths, sentences)
+
+
+def _reference(folder: Folder, baseline: str | None) -> Variant | None:
+    if baseline is None:
+        return None
+    if baseline not in (known := folder.variants()):
+        raise unknown("baseline variant", baseline, known)
+    return known[baseline]
+
+
+def _warnings(
+    folder: Folder,
+    variants: list[Variant],
+    cells: list[Cell],
+    pairs: list[Pair],
+    unmatched: list[Unmatched],
+    baseline_eta: float,
+) -> list[Note]:
+    """What is doubtful or absent, with the command that mends it; and what the training log warns of."""
+    agents = read_table(folder, "agents", variants).reindex(columns=["variant", "eta", "seed"])
+    considered = {cell.variant.name for pair in pairs for cell in pair} | {row.cell.variant.name for row in unmatched}
+    considered |= {row.baseline.name for row in unmatched}
+    idle = [cell.variant.name for cell in cells if not cell.variant.is_exact and cell.variant.name not in considered]
+    found = [
+        *notes.few_episodes(cells),
+        *notes.shared_episodes(folder.path, cells),
+        *notes.unmatched(folder.path, unmatched, baseline_eta, agents),
+        *notes.not_compared(list(dict.fromkeys(idle))),
+        *notes.far_seeds(far_seeds(cells)),
     ]
-    files.write_bytes(paths[0], documents.markdown("rcai report", tables, notes).encode())
-    files.write_bytes(paths[1], documents.latex(tables, notes).encode())
-    for path, frame in zip(paths[2:], (summary, comparisons), strict=True):
-        files.write_table(path, pa.Table.from_pandas(frame))
-    return Report(summary, comparisons, tables, notes, paths)
-
-
-def _pair(cells: list[Cell], baseline: str | None, eta: float) -> tuple[list[tuple[Cell, Cell]], list[str]]:
-    """Each trained cell with its baseline under the same conditions; and the variants that lack one."""
-
-    def key(cell: Cell, name: str, eta: float) -> tuple[Any, ...]:
-        conditions = cell.evaluation.variant.parameters | cell.evaluation.varied
-        return name, eta, cell.evaluation.variant.env, cell.evaluation.way, *sorted(conditions.items())
-
-    index = {key(cell, cell.evaluation.variant.name, cell.eta): cell for cell in cells}
-    pairs, lacking = [], []
-    for cell in cells:
-        if not cell.evaluation.variant.is_exact:
-            name = baseline or cell.evaluation.variant.name
-            other = index.get(key(cell, name, eta))
-            if other is None:
-                lacking.append(name)
-            elif other is not cell:
-                pairs.append((cell, other))
-    return pairs, list(dict.fromkeys(lacking))
-
-
-def _compare(cell: Cell, other: Cell, metric: str, alpha: float) -> dict[str, Any]:
-    variant = other.evaluation.variant
-    result = statistics.compare(cell.metrics[metric], other.metrics[metric], alpha, variant.is_exact)
-    row = cell.identity() | {"metric": metric, "baseline": variant.name, "baseline_eta": other.eta}
-    return with_setting(row | result._asdict() | {"confidence": 1 - alpha}, cell)
-
-
-def _tables(summary: pd.DataFrame, comparisons: pd.DataFrame) -> list[TextTable]:
-    tables, by = [], ["variant", "eval_seed", "deterministic"]
-    compared = dict(list(comparisons.groupby(by))) if len(comparisons) else {}
-    for key, group in summary.groupby(by, sort=False):
-        header = ["setting", "η", "seeds", "diverged", "mean", "IQM", "CVaR", "entropic risk"]
-        rows = [
-            [row["setting"], number(row["eta"]), str(row["seeds"]), str(row["diverged"])]
-            + [estimate(row[name], row[f"{name}_high"]) for name in ("mean", "iqm", "cvar")]
-            + [estimate(row["entropic"], row["entropic_high"]) + " †" * row["dominated"]]
-            for row in group.to_dict("records")
-        ]
-        tables.append(TextTable(documents.heading("Cost of", *key), header, rows))
-        if key in compared:
-            first = compared[key].iloc[0]
-            whose = "its own" if first.baseline == key[0] else f"{first.baseline} at"
-            title = f"{key[0]} against {whose} η = {number(first.baseline_eta)}"
-            header = ["setting", "η", "metric", "difference", "interval", "verdict"]
-            tables.append(TextTable(title, header, [_verdict_row(row) for row in compared[key].to_dict("records")]))
-    return tables
-
-
-def _verdict_row(row: dict[str, Any]) -> list[str]:
-    words, needed = row["verdict"], row["seeds_needed"]
-    if words == "too few seeds":
-        words += f": no verdict below {needed:.0f} each"
-    elif words == "not resolved":
-        words += f": needs {'over 1,000' if needed > 1000 else f'about {needed:.0f}'} seeds"
-    size = max((abs(row[k]) for k in ("difference", "low", "high") if math.isfinite(row[k])), default=1) * 10
-    difference, low, high = (amount(row[k], size, "+") for k in ("difference", "low", "high"))
-    interval = "n/a" if math.isnan(row["low"]) else f"{low} to {high}"
-    return [
-        row["setting"],
-        number(row["eta"]),
-        row["metric"].replace("cvar", "CVaR"),
-        difference,
-        interval,
-        words,
-    ]
-
-
-def _method_notes(summary: pd.DataFrame, comparisons: pd.DataFrame) -> list[str]:
-    notes = [
-        "Lower is better. Each figure is over the seeds that did not diverge, ± its 95% interval over seeds. "
-        f"CVaR is the mean of the worst {100 * summary.cvar_tail[0]:g}% of a seed's episodes, and entropic risk "
-        f"is taken at η = {number(summary.risk_eta[0])} in every row."
-    ]
-    if summary.dominated.any():
-        notes.append(
-            f"† Fewer than {FEW_EPISODES} episodes dominate this entropic risk, so the true value is likely more "
-            "extreme. Evaluate more episodes, or use a --risk-eta nearer to 0."
-        )
-    if len(comparisons):
-        notes.append(
-            "Verdicts compare ranks of seeds, and diverged seeds rank worst. The difference is the median over "
-            f"pairs of seeds. Its interval is widened for the {len(comparisons)} comparisons made (Bonferroni), "
-            "so the chance of any false verdict is at most 5%."
-        )
-    return notes
-
-
-def _advice(folder: Folder, variants: list[Variant], cells: list[Cell], lacking: list[str], eta: float) -> list[str]:
-    """What is absent from the report, with the command that adds it; and what the training log warns of."""
-    notes, known = [], folder.variants()
-    agents = read_table(folder, "agents", list(known.values()))
-    for name in lacking:
-        own = agents[agents.variant == name]
-        if (own.eta == eta).any() or known[name].is_exact:
-            cure = f"Evaluate it on the same task and settings with {command(folder.path, 'robustness')}"
-        else:
-            seeds = ("--seeds", max(2, own.seed.nunique()))
-            train = command(folder.path, "train", "--like", name, "--eta", number(eta), *seeds)
-            cure = f"Train one with {train} and then repeat rcai robustness"
-        notes.append(f"Some rows have no verdict, for want of the baseline η = {number(eta)} of {name}. {cure}.")
     for variant in variants:
-        own = agents[agents.variant == variant.name]
-        counts: dict[Path, int] = {}
-        for cell in cells:
-            if cell.evaluation.variant == variant:
-                counts[cell.evaluation.path] = counts.get(cell.evaluation.path, 0) + len(cell.seeds)
-        if absent := len(own) - min(counts.values(), default=0):
-            notes.append(
-                f"{absent} of the {len(own)} agents of {variant.name} are unfinished or not yet evaluated at every "
-                "setting, and are left out there. Finish training, then repeat rcai robustness."
-            )
-        notes += training_warnings(variant, read_table(folder, "training", [variant]))
-    return notes
+        total = int((agents.variant == variant.name).sum())
+        if missing := unevaluated(cells, variant, total):
+            found.append(notes.absent(variant.name, missing, total))
+        if variant.is_trained:
+            found += map(notes.from_warning, training_warnings(variant, read_table(folder, "training", [variant])))
+    return found

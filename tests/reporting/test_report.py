@@ -3,18 +3,13 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
-from invented import invent
+from invented import costs, invent
 from scipy import special, stats
 from support import invoke
 
 import rcai
 
 AWKWARD = r"a/../b, 50% $x_1$ [red]|\&"
-
-
-def costs(level, seeds=12, seed=0):
-    rng = np.random.default_rng(seed)
-    return level + rng.normal(0, 2, (seeds, 1)) + rng.exponential(5, (seeds, 200))
 
 
 def test_figures_are_per_seed_and_verdicts_are_in_words(tmp_path):
@@ -29,7 +24,7 @@ def test_figures_are_per_seed_and_verdicts_are_in_words(tmp_path):
     assert row.cvar == pytest.approx(np.sort(alive)[:, -10:].mean())
     assert row.entropic == pytest.approx(special.logsumexp(0.05 * alive, 1, b=1 / 200).mean() / 0.05)
     assert report.comparisons.verdict.tolist() == ["better", "worse", "not resolved"]
-    np.testing.assert_allclose(report.comparisons.confidence, 1 - 0.05 / 3)
+    np.testing.assert_allclose(sorted(report.comparisons.confidence), 1 - 0.05 / np.array([1, 2, 3]))
     assert "not resolved: needs" in report.paths[0].read_text()
     pd.testing.assert_frame_equal(pd.read_parquet(report.paths[2]), report.summary)
 

@@ -1,0 +1,164 @@
+"""Which rows may be compared, and the verdict on each."""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from rcai.analysis import significance
+from rcai.analysis.significance import Outcome
+from rcai.analysis.statistics import ALPHA
+from rcai.analysis.summary import Cell, with_setting
+from rcai.store.folder import Variant
+
+RARE_MARGIN = 10
+"""A difference of this many standard errors stands, even if a few rare episodes make up that error."""
+COLUMNS = (
+    *("variant", "env", "eval_seed", "deterministic", "setting", "eta", "metric", "baseline", "baseline_eta"),
+    *("verdict", "difference", "low", "high", "seeds_needed", "confidence"),
+    *("test", "p_value", "seeds", "baseline_seeds", "episodes"),
+)
+
+
+class Pair(NamedTuple):
+    candidate: Cell
+    baseline: Cell
+
+
+class Unmatched(NamedTuple):
+    """A row without a baseline."""
+
+    cell: Cell
+    baseline: Variant
+    reason: str
+    """"task", "eta", "conditions" or "episodes": the first thing in which the baseline's rows differ."""
+    baseline_episodes: int = 0
+
+
+def conditions(cell: Cell) -> Hashable:
+    """Where and how a cell was evaluated, apart from the number of episodes."""
+    parameters = cell.variant.parameters | cell.evaluation.varied
+    return cell.variant.task_key, cell.evaluation.way, tuple(sorted(parameters.items()))
+
+
+def match(cells: Sequence[Cell], baseline: Variant | None, eta: float) -> tuple[list[Pair], list[Unmatched]]:
+    """Each cell with the one at `eta` of `baseline`, or else of its own variant.
+
+    An exact policy is never judged, and a controller only against a named baseline.
+    """
+    references = {(c.variant.name, conditions(c)): c for c in cells if c.eta == eta}
+    evaluated = {name for name, _ in references}
+    pairs, unmatched = [], []
+    for cell in cells:
+        if cell.variant.is_exact or not (baseline or cell.variant.is_trained):
+            continue
+        variant = baseline or cell.variant
+        other = references.get((variant.name, conditions(cell)))
+        if variant.task_key != cell.variant.task_key:
+            unmatched.append(Unmatched(cell, variant, "task"))
+        elif other is None:
+            unmatched.append(Unmatched(cell, variant, "conditions" if variant.name in evaluated else "eta"))
+        elif other.evaluation.episodes != cell.evaluation.episodes:
+            unmatched.append(Unmatched(cell, variant, "episodes", other.evaluation.episodes))
+        elif other is not cell:
+            pairs.append(Pair(cell, other))
+    return pairs, unmatched
+
+
+def judge(pairs: Sequence[Pair], metrics: Sequence[str]) -> pd.DataFrame:
+    """A row for each pair and metric. The chance that any of their verdicts is false is at most ALPHA."""
+    trials = [_try(pair, metric) for pair in pairs for metric in metrics]
+    levels = significance.holm(np.array([trial.p_value for trial in trials]), ALPHA)
+    rows = [_row(trial, level) for trial, level in zip(trials, levels, strict=True)]
+    return pd.DataFrame(rows, columns=None if rows else COLUMNS)
+
+
+class _Trial(NamedTuple):
+    pair: Pair
+    metric: str
+    outcome: Outcome
+    seeds: tuple[int, int]
+    withheld: str | None
+
+    @property
+    def p_value(self) -> float:
+        return 1.0 if self.withheld else self.outcome.p_value
+
+
+def _try(pair: Pair, metric: str) -> _Trial:
+    plain = _samples(pair, [cell.metrics[metric] for cell in pair])
+    outcome = significance.compare(*plain)
+    if metric != "mean":
+        # Two policies' figures can be biased by different amounts.
+        corrected = _samples(pair, [cell.corrected(metric) for cell in pair])
+        outcome = significance.both(outcome, significance.compare(*corrected))
+
+    seeds = len(plain[0]), len(plain[1])
+    rare_error = math.hypot(*(cell.rare_error(metric) for cell in pair))
+    withheld = None
+    if not all(cell.evaluation.own_episodes for cell in pair):
+        withheld = "shared episodes"
+    elif min(seeds) < significance.MIN_SEEDS:
+        withheld = "too few seeds"
+    elif any(cell.is_thin(metric) for cell in pair) or abs(outcome.difference) < RARE_MARGIN * rare_error:
+        withheld = "too few episodes"
+    return _Trial(pair, metric, outcome, seeds, withheld)
+
+
+def _samples(pair: Pair, values: list[np.ndarray]) -> tuple[pd.Series, pd.Series]:
+    """Each side's figures by seed. A policy that was not trained is taken on the other side's episodes alone."""
+    x, y = (pd.Series(own, cell.seeds) for cell, own in zip(pair, values, strict=True))
+    if not pair.baseline.variant.is_trained and not y.hasnans and x.index.isin(y.index).all():
+        return x, y[x.index]
+    if not pair.candidate.variant.is_trained and not x.hasnans and y.index.isin(x.index).all():
+        return x[y.index], y
+    return x, y
+
+
+def _row(trial: _Trial, level: float) -> dict[str, Any]:
+    (cell, other), outcome = trial.pair, trial.outcome
+    fewest = outcome.fewest_seeds(level)
+    low = high = needed = math.nan
+    if trial.withheld:
+        verdict = trial.withheld
+    elif outcome.p_value <= level:
+        verdict = "better" if outcome.lower else "worse"
+    elif min(trial.seeds) < fewest and outcome.difference != 0:
+        verdict = "too few seeds"
+    else:
+        verdict = "not resolved"
+
+    if verdict == "too few seeds":
+        needed = max(fewest if min(trial.seeds) > 1 else 0, significance.MIN_SEEDS)
+    elif not trial.withheld:
+        low, high = _agreeing(outcome.interval(level), verdict)
+    if verdict == "not resolved":
+        needed = significance.seeds_needed(outcome.p_value, min(trial.seeds), level)
+
+    row = cell.identity() | {
+        "metric": trial.metric,
+        "baseline": other.variant.name,
+        "baseline_eta": other.eta,
+        "verdict": verdict,
+        "difference": outcome.difference,
+        "low": low,
+        "high": high,
+        "seeds_needed": float(needed),
+        "confidence": 1 - level,
+        "test": outcome.test,
+        "p_value": math.nan if trial.withheld else float(outcome.p_value),
+        "seeds": trial.seeds[0],
+        "baseline_seeds": trial.seeds[1],
+        "episodes": cell.evaluation.episodes,
+    }
+    return with_setting(row, cell)
+
+
+def _agreeing(interval: tuple[float, float], verdict: str) -> tuple[float, float]:
+    """Under ties a rank test's interval is only approximate, so it is made to say what the test says."""
+    low, high = map(float, interval)
+    if verdict == "not resolved":
+        return min(low, 0.0), max(high, 0.0)
+    return (min(low, 0.0), min(high, 0.0)) if verdict == "better" else (max(low, 0.0), max(high, 0.0))

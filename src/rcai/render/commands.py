@@ -1,0 +1,43 @@
+"""The commands that would make a folder's rows again."""
+
+import itertools
+from collections.abc import Sequence
+
+from rcai.analysis.summary import number
+from rcai.hints import command
+from rcai.store.episodes import Evaluation, Way
+from rcai.store.files import StrPath
+
+Words = tuple[str, ...]
+
+
+def flag(name: str, value: str) -> Words:
+    """A value that begins with a dash is joined to its flag, or it would be read as another."""
+    return (f"--{name}={value}",) if value.startswith("-") else (f"--{name}", value)
+
+
+def robustness_commands(dir: StrPath, evaluations: Sequence[Evaluation]) -> list[str]:
+    """One command for each grid of settings, naming all the variants that met it in the same way."""
+    points: dict[tuple[str, Way, int, Words], list[tuple[float, ...]]] = {}
+    for part in evaluations:
+        names = tuple(sorted(part.varied))
+        key = part.variant.name, part.way, part.episodes, names
+        points.setdefault(key, []).append(tuple(part.varied[name] for name in names))
+
+    variants: dict[Words, list[str]] = {}
+    for (variant, way, episodes, names), own in points.items():
+        manner = ("--episodes", str(episodes))
+        manner += ("--eval-seed", str(way.eval_seed)) if way.eval_seed else ()
+        manner += ("--deterministic",) if way.deterministic else ()
+        for grid in _grids(names, own):
+            variants.setdefault(grid + manner, []).extend(flag("variant", variant))
+    return [command(dir, "robustness", *words, *chosen) for words, chosen in variants.items()]
+
+
+def _grids(names: Words, points: list[tuple[float, ...]]) -> list[Words]:
+    """The `--vary` flags of one grid if the points fill it, and else those of each point."""
+    axes = [sorted(set(values)) for values in zip(*points, strict=True)]
+    if any(point not in points for point in itertools.product(*axes)):
+        return [words for point in points for words in _grids(names, [point])]
+    varied = [f"{name}={','.join(map(number, values))}" for name, values in zip(names, axes, strict=True)]
+    return [tuple(word for axis in varied for word in ("--vary", axis))]

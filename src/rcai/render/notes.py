@@ -1,0 +1,227 @@
+"""The report's sentences: what it found, how, and what to beware of."""
+
+import math
+import re
+from collections.abc import Collection, Sequence
+
+import pandas as pd
+
+from rcai.analysis.comparisons import Unmatched
+from rcai.analysis.summary import FEW_EFFECTIVE, FEW_IN_TAIL, FEW_RARE, METRICS, Cell, number
+from rcai.hints import command
+from rcai.progress import counted
+from rcai.render.commands import flag, robustness_commands
+from rcai.render.documents import METRIC_NAMES, Note, amount, listed
+from rcai.render.tables import baseline_name, difference
+from rcai.store.episodes import Way
+from rcai.store.files import StrPath
+
+_MOST_FINDINGS = 8
+_RESOLVED = ("better", "worse")
+_OUTCOMES = {
+    "better": "better than the baseline",
+    "worse": "worse than the baseline",
+    "not resolved": "not resolved",
+    "too few seeds": "without a verdict, for too few seeds",
+    "too few episodes": "without a verdict, for too few episodes",
+    "shared episodes": "without a verdict, since the seeds shared their episodes",
+}
+
+
+def conclusion(summary: pd.DataFrame, comparisons: pd.DataFrame, controllers: Collection[str]) -> list[str]:
+    worst = summary[summary.diverged > 0].sort_values("diverged").drop_duplicates(["variant", "eta"], keep="last")
+    lost = [
+        f"{row.diverged} of {row.seeds} of {row.variant} at η = {number(row.eta)}"
+        for row in worst.sort_index().itertuples()
+    ]
+    return _verdicts(comparisons, controllers) + ([f"Seeds diverged: {listed(lost, 5, '; ')}."] if lost else [])
+
+
+def _verdicts(comparisons: pd.DataFrame, controllers: Collection[str]) -> list[str]:
+    """A count of the verdicts, and then a sentence for each row that has one."""
+    if comparisons.empty:
+        return ["Nothing was compared, so there is no verdict."]
+    counts = comparisons.verdict.value_counts()
+    tally = "; ".join(f"{counts[verdict]} {words}" for verdict, words in _OUTCOMES.items() if verdict in counts)
+    sentences = [f"Of {counted(len(comparisons), 'comparison')}: {tally}."]
+    if not comparisons.verdict.isin(_RESOLVED).any():
+        return [*sentences, "No difference was shown, which is no evidence that there is none."]
+
+    several_ways = len(comparisons.groupby(["eval_seed", "deterministic"])) > 1
+    groups = comparisons.groupby(["variant", "eval_seed", "deterministic", "setting", "eta"], sort=False)
+    found = [rows for _, rows in groups if rows.verdict.isin(_RESOLVED).any()]
+    found.sort(key=lambda rows: -(rows.verdict == "better").sum())
+    sentences += [_finding(rows, controllers, several_ways) for rows in found[:_MOST_FINDINGS]]
+    if len(found) > _MOST_FINDINGS:
+        sentences.append(f"The tables have {len(found) - _MOST_FINDINGS} more rows with a verdict.")
+    return sentences
+
+
+def _finding(rows: pd.DataFrame, controllers: Collection[str], name_the_way: bool) -> str:
+    first = rows.iloc[0]
+    subject = first.variant if first.variant in controllers else f"{first.variant} at η = {number(first.eta)}"
+    against = baseline_name(first.variant, first.baseline, first.baseline_eta, first.baseline in controllers)
+    where = "" if first.setting == "nominal" else f", at {first.setting}"
+    where += f", with {Way(first.eval_seed, first.deterministic)}" if name_the_way else ""
+    clauses = []
+    for row in rows.to_dict("records"):
+        centre, interval = difference(row)
+        size = f" ({centre}; {interval})" if interval != "n/a" else ""
+        verb = "has" if row["verdict"].endswith(("seeds", "episodes")) else "is"
+        clauses.append(f"its {METRIC_NAMES[row['metric']]} {verb} {row['verdict']}{size}")
+    return f"{subject} against {against}{where}: {', and '.join(clauses)}."
+
+
+def method(summary: pd.DataFrame, comparisons: pd.DataFrame, untrained: Sequence[str]) -> list[Note]:
+    notes = [
+        "Lower is better. Each figure is over the seeds that did not diverge, ± its 95% interval over seeds. "
+        f"CVaR is the mean of the worst {100 * summary.cvar_tail[0]:g}% of a seed's episodes, and entropic risk "
+        f"is taken at η = {number(summary.risk_eta[0])} in every row."
+    ]
+    if untrained:
+        notes.append(f"For a policy that was not trained ({listed(untrained)}), a seed is one seed's set of episodes.")
+    if len(comparisons):
+        notes.append(
+            "A difference is the row's figure minus its baseline's. Equal seeds met the same episodes, and are "
+            f"compared in pairs. Holm's correction for {counted(len(comparisons), 'comparison')} "
+            "widens the intervals, and holds the chance of any false verdict to 5%."
+        )
+    if comparisons.test.str.contains("rank").any():
+        notes.append(
+            "Ranks are compared where seeds diverged, which rank worst, or where the seeds do not vary. "
+            "The difference is then a median over seeds."
+        )
+    return [Note(note) for note in notes]
+
+
+def few_episodes(cells: Sequence[Cell]) -> list[Note]:
+    """What each † stands for."""
+    notes, tail = [], cells[0].tail
+    if thin := [cell.evaluation.episodes for cell in cells if cell.is_thin("cvar")]:
+        fact = (
+            f"† A CVaR of {min(thin):,} episodes a seed averages only the worst {tail * min(thin):g}. "
+            f"With fewer than {FEW_IN_TAIL}, that is too few episodes for a verdict."
+        )
+        enough = math.ceil(round(FEW_IN_TAIL / tail, 6))
+        notes.append(Note(fact, f"Evaluate with --episodes {enough} or more, or raise --tail."))
+    if any(cell.is_thin("entropic") for cell in cells):
+        fact = (
+            f"† Fewer than {FEW_EFFECTIVE} episodes a seed dominate this entropic risk, so the true value is likely "
+            "more extreme, and it gets no verdict."
+        )
+        notes.append(Note(fact, "Evaluate more episodes, or use a --risk-eta nearer to 0."))
+    rare = [
+        f"the {METRIC_NAMES[metric]} of {_row_name(cell.variant.name, cell.eta, cell.label)}"
+        for metric in METRICS
+        for cell in cells
+        if cell.rare_error(metric) and not cell.is_thin(metric)
+    ]
+    if rare:
+        fact = (
+            f"† Fewer than {FEW_RARE} rare episodes, over all seeds, dominate the error of {listed(rare, 3, '; ')}. "
+            "Such an interval is unreliable, and a verdict is withheld unless the difference dwarfs that error."
+        )
+        notes.append(Note(fact, "Raise --episodes."))
+    return notes
+
+
+def _row_name(subject: str, eta: float, setting: str) -> str:
+    return f"{subject} at η = {number(eta)}" + ("" if setting == "nominal" else f" ({setting})")
+
+
+def shared_episodes(dir: StrPath, cells: Sequence[Cell]) -> list[Note]:
+    old = {cell.evaluation.path: cell.evaluation for cell in cells if not cell.evaluation.own_episodes}
+    if not old:
+        return []
+    names = list(dict.fromkeys(part.variant.name for part in old.values()))
+    fact = (
+        f"An earlier release evaluated all seeds of {listed(names)} on one shared set of episodes. Those rows' "
+        "intervals are widened for the luck of that set, and they get no verdict."
+    )
+    commands = robustness_commands(dir, list(old.values()))
+    return [Note(fact, f"Renew them, without training, with {listed(commands, 5, ' && ')}")]
+
+
+def far_seeds(table: pd.DataFrame) -> list[Note]:
+    """One note for each variant. A seed is named once for each η, where it is furthest."""
+    notes = []
+    furthest = table.iloc[(table["median"] - table["mean"]).abs().argsort()[::-1]]
+    for variant, rows in furthest.drop_duplicates(["variant", "eta", "seed"]).groupby("variant"):
+        seeds = [
+            f"{_row_name('seed ' + str(row['seed']), row['eta'], row['setting'])} costs {amount(row['mean'])}, "
+            f"where the median seed costs {amount(row['median'])}"
+            for row in rows.to_dict("records")
+        ]
+        fact = f"Far from the other seeds of {variant}: {listed(seeds, 5, '; ')}. Such a seed counts like any other."
+        notes.append(Note(fact, "See the training curves from rcai plot."))
+    return notes
+
+
+def unmatched(dir: StrPath, rows: Sequence[Unmatched], eta: float, agents: pd.DataFrame) -> list[Note]:
+    """Why rows have no verdict. `agents` holds those of the baselines."""
+    groups: dict[tuple[str, str], list[Unmatched]] = {}
+    for row in rows:
+        groups.setdefault((row.baseline.name, row.reason), []).append(row)
+    return [_unmatched(dir, group, eta, agents[agents.variant == name]) for (name, _), group in groups.items()]
+
+
+def _unmatched(dir: StrPath, rows: Sequence[Unmatched], eta: float, agents: pd.DataFrame) -> Note:
+    cell, baseline, reason, episodes = rows[0]
+    names = listed(list(dict.fromkeys(row.cell.variant.name for row in rows)))
+    if reason == "task":
+        other = "another version of the task" if cell.variant.env == baseline.env else "another task"
+        return Note(f"No verdict for {names}: the baseline {baseline.name} is for {other} ({baseline.env}).")
+    if reason == "episodes":
+        fact = (
+            f"No verdict for rows of {names} that have another number of episodes than the baseline {baseline.name}, "
+            f"such as {cell.evaluation.episodes:,} against {episodes:,}."
+        )
+        most = max(max(row.cell.evaluation.episodes, row.baseline_episodes) for row in rows)
+        return Note(fact, f"Repeat rcai robustness for both with --episodes {most}.")
+
+    fact = f"Some rows of {names} have no verdict, for want of the baseline η = {number(eta)} of {baseline.name}"
+    if reason == "conditions":
+        differing = [name for name, value in cell.variant.parameters.items() if baseline.parameters.get(name) != value]
+        fact += f" at the same parameters, evaluated in the same way, such as {cell.label} with {cell.evaluation.way}."
+        fact += f" Their tasks differ in {listed(differing)}." if differing else ""
+        return Note(fact, "Evaluate both with one rcai robustness, and give --vary for any parameter that differs.")
+    if (agents.eta == eta).any():
+        return Note(f"{fact}.", f"Evaluate it with {command(dir, 'robustness')}")
+    if not baseline.is_trained:
+        return Note(f"{fact}.", f"Give --baseline-eta one of {listed([number(own) for own in agents.eta.unique()])}.")
+    seeds = max(2, agents.seed.nunique())
+    train = command(dir, "train", *flag("like", baseline.name), "--eta", number(eta), "--seeds", seeds)
+    return Note(f"{fact}.", f"Train one with {train} and then repeat rcai robustness.")
+
+
+def not_compared(names: Sequence[str]) -> list[Note]:
+    """For variants that have only the baseline's η, so that nothing of their own can be set against it."""
+    if not names:
+        return []
+    return [
+        Note(
+            f"No verdict for {listed(names)}: there is no other η to compare.",
+            "Train another η, or name another variant as --baseline.",
+        )
+    ]
+
+
+def absent(variant: str, missing: int, total: int) -> Note:
+    fact = (
+        f"{missing} of the {total} agents of {variant} are unfinished or not yet evaluated at every setting, "
+        "and are left out there."
+    )
+    return Note(fact, "Finish training, then repeat rcai robustness.")
+
+
+def removed(names: Sequence[str]) -> list[Note]:
+    cure = "Repeat the command that made it."
+    return [Note(f"The table {name} was deleted, since the rows behind it have changed.", cure) for name in names]
+
+
+def from_warning(warning: str) -> Note:
+    """A warning's cure begins with its first sentence that names a flag or a command."""
+    sentences = re.split(r"(?<=\.) ", warning)
+    advising = [i for i, sentence in enumerate(sentences) if i and re.search(r"--[a-z]|\brcai [a-z]", sentence)]
+    cut = min(advising, default=len(sentences))
+    return Note(" ".join(sentences[:cut]), " ".join(sentences[cut:]))

@@ -1,0 +1,138 @@
+"""Who is compared with whom, and when a verdict is withheld."""
+
+import shlex
+import shutil
+from functools import partial
+
+import numpy as np
+import pytest
+from invented import costs, invent
+from scipy import stats
+from support import ROOT, invoke
+
+import rcai
+
+report = partial(rcai.report, figures=False)
+
+
+def verdicts(result):
+    return result.comparisons.verdict.tolist()
+
+
+def noted(result, *words):
+    return any(all(word in note for word in words) for note in result.notes)
+
+
+def test_a_verdict_on_the_mean_is_the_paired_t_test(tmp_path):
+    x, y = costs(97, seed=1), costs(100)
+    invent(tmp_path, "v", {0: y, 1: x})
+    (row,) = report(tmp_path, metric="mean").comparisons.itertuples()
+    expected = stats.ttest_rel(x.mean(1), y.mean(1))
+    assert (row.verdict, row.test, row.seeds, row.episodes) == ("better", "paired t", 12, 200)
+    np.testing.assert_allclose((row.low, row.high, row.p_value), (*expected.confidence_interval(), expected.pvalue))
+
+
+def test_an_interval_excludes_zero_just_where_there_is_a_verdict(tmp_path):
+    given = {eta: costs(100 - eta / 2, seed=eta) for eta in range(12)}
+    for eta in range(1, 12, 2):
+        given[eta][: eta // 2] = np.nan
+    invent(tmp_path, "v", given)
+    rows = report(tmp_path).comparisons
+    assert {"better", "not resolved"} <= set(rows.verdict) and set(rows.test) == {"paired t", "signed rank"}
+    assert ((rows.high < 0) == (rows.verdict == "better")).all()
+
+
+@pytest.mark.parametrize(
+    ("unlike", "reason"),
+    [
+        ({"env_hash": "edited"}, "another version of the task"),
+        ({"env": "cliff"}, "another task"),
+        ({"parameters": {"m": 2.0}}, "differ in m"),
+        ({"setting": {"length": 2.0}}, "length=2"),
+        ({"way": (0, True)}, "deterministic"),
+        ({"costs": {0: costs(50, episodes=100)}}, "100 against 200"),
+    ],
+)
+def test_unlike_rows_get_no_verdict_and_a_note_says_why(tmp_path, unlike, reason):
+    invent(tmp_path, "base", {0: costs(100)})
+    invent(tmp_path, "like", {0: costs(50, seed=1)}, lr=0.5)
+    invent(tmp_path, "unlike", **{"costs": {0: costs(50, seed=1)}} | unlike)
+    result = report(tmp_path, baseline="base", metric="mean")
+    assert result.comparisons[["variant", "verdict"]].values.tolist() == [["like", "better"]]
+    assert noted(result, "unlike", "verdict", reason)
+
+
+def test_variants_trained_at_other_parameters_meet_where_both_were_evaluated(tmp_path):
+    invent(tmp_path, "base", {0: costs(100)}, {"m": 2.0})
+    invent(tmp_path, "heavy", {0: costs(50, seed=1)}, parameters={"m": 2.0})
+    assert verdicts(report(tmp_path, baseline="base")) == ["better", "better"]
+
+
+def test_a_cvar_of_three_episodes_gets_no_verdict(tmp_path):
+    invent(tmp_path, "v", {0: costs(100, episodes=60), 1: costs(50, seed=1, episodes=60)})
+    result = report(tmp_path)
+    assert verdicts(result) == ["better", "too few episodes"] and noted(result, "worst 3", "--episodes 100")
+    assert "60 episodes a seed" in result.tables[0].title and result.tables[0].rows[0][-2].endswith("†")
+    assert verdicts(report(tmp_path, tail=0.1)) == ["better", "better"]
+
+
+@pytest.mark.parametrize(
+    ("losses", "premium", "verdict"), [(3, 1.5, "too few episodes"), (60, 15, "worse"), (3, 90, "worse")]
+)
+def test_a_mean_that_rare_episodes_dominate_gets_no_verdict_unless_they_cannot_matter(
+    tmp_path, losses, premium, verdict
+):
+    risky = np.zeros((10, 1000))
+    risky[np.arange(losses) % 10, np.arange(losses)] = 1000
+    invent(tmp_path, "v", {0: risky, 1: premium + np.random.default_rng(0).normal(0, 0.1, risky.shape)})
+    result = report(tmp_path, metric="mean")
+    assert verdicts(result) == [verdict]
+    assert noted(result, "rare episodes", "the mean of v at η = 0") == (losses == 3)
+
+
+@pytest.mark.parametrize(("seeds", "verdict"), [(3, "too few seeds"), (5, "too few seeds"), (6, "better")])
+def test_a_deterministic_task_needs_as_many_seeds_as_a_sign_test(tmp_path, seeds, verdict):
+    invent(tmp_path, "v", {0: np.full((seeds, 10), 2.0), 1: np.full((seeds, 10), 1.0)})
+    (row,) = report(tmp_path, metric="mean").comparisons.itertuples()
+    assert (row.verdict, row.difference) == (verdict, -1)
+    assert row.seeds_needed == 6 or verdict == "better"
+
+
+def test_a_seed_far_from_its_fellows_is_named(tmp_path):
+    stuck = costs(150, seed=1)
+    stuck[7] += 1000
+    invent(tmp_path, "v", {0: costs(150), 1: stuck})
+    (note,) = [note for note in report(tmp_path).notes if "Far from" in note]
+    assert "seed 7 at η = 1" in note and "η = 0" not in note
+
+
+@pytest.mark.parametrize("algo", ["controller", "exact"])
+def test_a_policy_that_was_not_trained_is_a_baseline_on_the_same_episodes(tmp_path, algo):
+    luck = 10 * costs(0, seeds=12)
+    invent(tmp_path, "fixed", {0: luck}, algo=algo)
+    invent(tmp_path, "v", {0.5: luck[4:] + costs(0, seeds=8, seed=1) / 10}, first_seed=4)
+    rows = report(tmp_path, baseline="fixed").comparisons
+    assert rows[["variant", "verdict", "test", "baseline_seeds"]].values.tolist() == [["v", "worse", "paired t", 8]] * 2
+    judged = report(tmp_path, baseline="v", baseline_eta=0.5)
+    assert verdicts(judged) == (["better"] * 2 if algo == "controller" else [])
+    assert report(tmp_path).comparisons.empty
+
+
+def test_the_luck_of_shared_episodes_widens_intervals_and_withholds_verdicts(tmp_path):
+    rng = np.random.default_rng(0)
+    luck, stakes = rng.normal(0, 1, 1000), rng.normal(1, 0.01, (2, 10, 1))
+    invent(tmp_path, "v", {0: stakes[0] * luck, 1: stakes[1] * luck / 2}, own_episodes=False)
+    result = report(tmp_path)
+    assert verdicts(result) == ["shared episodes"] * 2
+    row = result.summary.iloc[0]
+    assert row.mean_high - row["mean"] == pytest.approx(1.96 * stats.sem(luck), rel=0.02)
+
+
+def test_the_command_named_for_shared_episodes_renews_them(tmp_path):
+    old = shutil.copytree(ROOT / "tests" / "data" / "format-1", tmp_path / "old")
+    before = report(old, variant="rsac")
+    (note,) = [note for note in before.notes if "Renew them" in note]
+    assert invoke(*shlex.split(note.split("with rcai ")[1])).exit_code == 0
+    after = report(old, variant="rsac")
+    assert after.summary.own_episodes.all() and not before.summary.own_episodes.any()
+    assert after.summary[["setting", "eta", "episodes"]].equals(before.summary[["setting", "eta", "episodes"]])

@@ -1,11 +1,17 @@
 """Helpers that tests share."""
 
+import errno
+import itertools
+import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
+import filelock
 import numpy as np
 import pandas as pd
+import pytest
 from typer.testing import CliRunner
 
 from rcai.cli.main import app
@@ -22,9 +28,9 @@ TINY = {"steps": 400, "hidden": [8], "batch_size": 8, "buffer_size": 300}
 TINY_FLAGS = ["--steps", "400", "--hidden", "8", "--batch-size", "8", "--buffer-size", "300"]
 
 
-def invoke(*words):
+def invoke(*words, input=None):
     """Run a command in this process."""
-    return CliRunner().invoke(app, [str(word) for word in words])
+    return CliRunner().invoke(app, [str(word) for word in words], input=input)
 
 
 def installed(*words, **options):
@@ -62,6 +68,40 @@ def assert_same_agents(one, other):
 
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@contextmanager
+def crashing(survives):
+    """Let so many files be committed. Then nothing can be written or cleaned up, as if the process were killed."""
+    commits, is_dead = itertools.count(), False
+
+    def mortal(action, commits_a_file):
+        def act(*arguments, **options):
+            nonlocal is_dead
+            is_dead = is_dead or (commits_a_file and next(commits) >= survives)
+            if is_dead:
+                raise OSError(errno.ENOSPC, "full")
+            return action(*arguments, **options)
+
+        return act
+
+    with pytest.MonkeyPatch.context() as patch:
+        for owner, name in ((Path, "replace"), (Path, "rename"), (Path, "unlink"), (shutil, "rmtree")):
+            patch.setattr(owner, name, mortal(getattr(owner, name), name in ("replace", "rename")))
+        yield
+
+
+@contextmanager
+def read_only():
+    """No folder can be made or written to. Permissions would not stop a test that runs as root."""
+
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, "read-only")
+
+    with pytest.MonkeyPatch.context() as patch:
+        for owner, name in ((Path, "mkdir"), (Path, "replace"), (Path, "unlink"), (filelock.FileLock, "acquire")):
+            patch.setattr(owner, name, refuse)
+        yield
 
 
 def task_named(spec, **settings):

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rcai.solving.problem_file import solve_file
     from rcai.solving.solve import solve
     from rcai.studies.study import run
+    from rcai.studies.variants import list_variants, merge, remove, rename
     from rcai.training.cluster import Slurm
     from rcai.training.status import status
     from rcai.training.train import train
@@ -33,8 +34,12 @@ __all__ = [
     "entropic_risk",
     "evaluate",
     "export",
+    "list_variants",
     "load_policy",
+    "merge",
     "plot",
+    "remove",
+    "rename",
     "renyi_divergence",
     "renyi_entropy",
     "report",
@@ -60,6 +65,7 @@ _EXPORTS = {
     "solving.solve": ("solve",),
     "training.status": ("status",),
     "studies.study": ("run",),
+    "studies.variants": ("list_variants", "merge", "remove", "rename"),
     "training.train": ("train",),
 }
 

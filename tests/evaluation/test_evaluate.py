@@ -1,3 +1,4 @@
+import dataclasses
 import re
 
 import gymnax
@@ -9,6 +10,10 @@ from PIL import Image
 from support import ROOT, TINY, table, task_named
 
 import rcai
+from rcai.evaluation import grids
+from rcai.evaluation.costs import agent_costs
+from rcai.store.batches import Batch, BatchStore
+from rcai.store.folder import Folder
 from rcai.training import program
 from rcai.training.settings import resolve
 
@@ -51,7 +56,8 @@ def test_copies_of_a_policy_cost_the_same_and_as_evaluate_says(trained):
     copy, original = rows.cost.to_numpy().reshape(2, 5)
     np.testing.assert_array_equal(copy, original)
     policy = rcai.load_policy(trained, eta=0.01, seed=1, variant="tiny")
-    np.testing.assert_allclose(rcai.evaluate(policy, "pendulum", {"length": 1.25}, 5, seed=3), original, rtol=1e-3)
+    costs = rcai.evaluate(policy, "pendulum", {"length": 1.25}, 5, seed=3, training_seed=1)
+    np.testing.assert_allclose(costs, original, rtol=1e-3)
 
 
 def test_a_saved_policy_acts_as_the_learner_did(trained):
@@ -67,19 +73,48 @@ def test_a_saved_policy_acts_as_the_learner_did(trained):
     assert policy(obs[0]).shape == (1,) and policy(obs[0], jax.random.key(1)) != policy(obs[0], jax.random.PRNGKey(2))
 
 
-def test_settings_accumulate_repeats_replace_and_ways_stay_apart(trained):
+def test_settings_accumulate_never_shrink_and_ways_stay_apart(trained):
     rcai.robustness(trained, episodes=5)
-    rcai.robustness(trained, lengths=[1.5, 1.1], episodes=3)
+    (note,) = rcai.robustness(trained, lengths=[1.5, 1.1], episodes=3).notes
+    assert "keeps that many there, not 3" in note
     rcai.robustness(trained, vary={"m": [1, 2]}, episodes=5)
     rcai.robustness(trained, lengths=[1], episodes=5, deterministic=True)
     sizes = table(trained, "robustness").groupby(["deterministic", "length", "m"]).size() // 6
     assert sizes.to_dict() == {
-        (False, 1, 1): 5, (False, 1, 2): 5, (False, 1.1, 1): 3, (False, 1.25, 1): 5, (False, 1.5, 1): 3,
+        (False, 1, 1): 5, (False, 1, 2): 5, (False, 1.1, 1): 3, (False, 1.25, 1): 5, (False, 1.5, 1): 5,
         (True, 1, 1): 5,
     }  # fmt: skip
     summary = rcai.report(trained).summary
     assert len(summary) == 12 and set(summary.seeds) == {3}
     assert summary.query("setting == 'length=1, m=1' and eta == 0")["mean"].nunique() == 2
+
+
+def test_only_new_agents_are_evaluated_and_on_as_many_episodes_as_the_others(trained, monkeypatch):
+    rcai.robustness(trained, lengths=[1], episodes=5)
+    before, asked = table(trained, "robustness"), []
+    rcai.train(trained, like="tiny", eta=0, seeds=4)
+    monkeypatch.setattr(grids, "agent_costs", lambda *given: asked.append(given[1]) or agent_costs(*given))
+    rcai.robustness(trained, lengths=[1], episodes=2)
+    after = table(trained, "robustness")
+    assert asked == [[(0, 3)]] and len(after) == 7 * 5
+    assert after.query("seed < 3").cost.tolist() == before.cost.tolist()
+    rcai.robustness(trained, lengths=[1], episodes=6)
+    assert len(asked[1]) == 7 and len(table(trained, "robustness")) == 7 * 6
+
+
+def test_an_exact_policy_meets_the_episodes_of_every_seed_trained_on_its_task(trained):
+    rcai.solve(trained, env="lqg", eta=0)
+    rcai.robustness(trained, variant="lqg-exact", episodes=5)
+    assert set(table(trained, "robustness").seed) == {0}
+    folder = Folder(trained)
+    exact = folder.variants()["lqg-exact"]
+    folder.register(learned := dataclasses.replace(exact, name="learned", settings=exact.settings | {"algo": "rsac"}))
+    BatchStore(folder, learned).save(Batch("learned", ((0.0, 4), (0.1, 7)), 1, 1, "cpu", finished=True))
+    rcai.robustness(trained, variant="lqg-exact", episodes=5)
+    costs = table(trained, "robustness").groupby("seed").cost.apply(list)
+    assert list(costs.index) == [4, 7] and costs[4] != costs[7]
+    policy = rcai.load_policy(trained, variant="lqg-exact")
+    np.testing.assert_allclose(rcai.evaluate(policy, "lqg", episodes=5, training_seed=7), costs[7], rtol=1e-4)
 
 
 def test_a_grid_of_perturbations_gives_curves_and_a_heat_map(trained):

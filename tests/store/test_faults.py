@@ -1,6 +1,7 @@
 """Signals, kills, full disks, damaged files and rival processes."""
 
 import errno
+import fcntl
 import os
 import signal
 import subprocess
@@ -9,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import RCAI, TINY, TINY_FLAGS, assert_same_agents, batches, invoke, table
+from support import TINY, TINY_FLAGS, assert_same_agents, batches, invoke, table
 
 import rcai
 from rcai.store import files
@@ -74,10 +75,8 @@ def truncate(path):
 
 
 @pytest.mark.parametrize("name", ["agents", "training"])
-def test_a_truncated_table_is_named_and_then_rebuilt_without_training(trained, _trained, name):
-    part = truncate(next((trained / f"{name}.parquet").iterdir()))
-    result = invoke("plot", "--dir", trained)
-    assert result.exit_code == 1 and str(part) in result.stderr and "Repeat the `rcai train`" in result.stderr
+def test_a_truncated_table_is_rebuilt_without_training(trained, _trained, name):
+    truncate(next((trained / f"{name}.parquet").iterdir()))
     assert rcai.train(trained, **REQUEST).trained == 0
     assert_same_agents(trained, _trained)
 
@@ -100,11 +99,52 @@ def test_a_truncated_evaluation_is_named(trained):
         rcai.report(trained)
 
 
+RIVAL = """
+import sys, time
+from pathlib import Path
+from rcai.cli.main import main
+from rcai.store.batches import BatchStore
+
+record, other = map(Path, (sys.argv.pop(), sys.argv.pop()))
+save = BatchStore.save
+
+def recording(store, batch, **groups):
+    if batch.finished:  # it holds its first batch until its rival has one too
+        with record.open("a") as file:
+            file.writelines(f"{agent}\\n" for agent in batch.agents)
+        while not other.exists():
+            time.sleep(0.05)
+    save(store, batch, **groups)
+
+BatchStore.save = recording
+main()
+"""
+
+
 def test_two_commands_on_one_folder_share_the_work(trained, tmp_path):
-    words = [RCAI, "train", "--eta", "0", "0.01", "--seeds", "3", "--name", "tiny", "--agents-per-batch", "2"]
-    rivals = [subprocess.Popen([*words, "--dir", tmp_path / "shared", *TINY_FLAGS]) for _ in range(2)]
-    assert [rival.wait(timeout=300) for rival in rivals] == [0, 0]
+    words = ["train", "--eta", "0", "0.01", "--seeds", "3", "--name", "tiny", "--agents-per-batch", "2", *TINY_FLAGS]
+    records = [tmp_path / "one", tmp_path / "two"]
+    command = [sys.executable, "-c", RIVAL, *words, "--dir", tmp_path / "shared"]
+    rivals = [subprocess.Popen([*command, *pair]) for pair in (records, records[::-1])]
+    try:
+        assert [rival.wait(timeout=300) for rival in rivals] == [0, 0]
+    finally:
+        for rival in rivals:
+            rival.kill()
+    one, two = (record.read_text().splitlines() for record in records)
+    assert one and two and len(one + two) == len(set(one + two)) == 6
     assert_same_agents(trained, tmp_path / "shared")
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
+def test_a_file_system_without_flock_is_refused_by_name(tmp_path, monkeypatch, code):
+    def flock(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    result = invoke("train", "--dir", tmp_path / "results", *TINY_FLAGS)
+    assert result.exit_code == 2 and "no file locks (flock" in result.stderr and "space" not in result.stderr
+    assert not (tmp_path / "results" / "rcai.json").exists()
 
 
 def test_a_failed_write_leaves_the_old_file_whole(tmp_path):
@@ -113,3 +153,35 @@ def test_a_failed_write_leaves_the_old_file_whole(tmp_path):
         temporary.write_bytes(b"ne")
         raise KeyboardInterrupt
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def replace_set(folder, *names):
+    with files.replacing_folder(folder) as temporary:
+        for name in names:
+            (temporary / name).write_text(name)
+
+
+def test_a_set_of_outputs_is_replaced_whole_or_not_at_all(tmp_path):
+    replace_set(tmp_path / "set", "a", "b")
+    with pytest.raises(rcai.RunError, match="Cannot write"):
+        replace_set(tmp_path / "set", "c", "no/such")
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["a", "b", "set"]
+    replace_set(tmp_path / "set", "c")
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["c", "set"]
+
+
+@pytest.mark.parametrize(("renames", "left"), [(1, "old"), (2, "new")])
+def test_a_kill_while_a_set_is_swapped_is_healed_by_the_next_call(tmp_path, renames, left):
+    replace_set(tmp_path / "set", "old")
+    script = f"""if True:
+        import os, pathlib, sys
+        from rcai.store import files
+        done = []
+        pathlib.Path.rename = lambda *paths: done.append(os.rename(*paths)) or len(done) < {renames} or os._exit(9)
+        with files.replacing_folder(pathlib.Path(sys.argv[1])) as temporary:
+            (temporary / "new").touch()
+    """
+    assert subprocess.run([sys.executable, "-c", script, tmp_path / "set"], check=False).returncode == 9
+    with pytest.raises(KeyboardInterrupt), files.replacing_folder(tmp_path / "set"):
+        raise KeyboardInterrupt
+    assert sorted(path.name for path in tmp_path.rglob("*")) == [left, "set"]

@@ -1,5 +1,6 @@
 """The `rcai` program: its commands, exit statuses and signals."""
 
+import io
 import os
 import signal
 import sys
@@ -12,17 +13,19 @@ import typer
 from typer.core import TyperCommand
 
 import rcai
-from rcai.cli import analysis, solve, training
+from rcai.cli import analysis, folder, solve, training
 from rcai.cli.output import say, warn
 from rcai.errors import InputError, RunError
 from rcai.parsing import repeat_list_flags
 
 INTERRUPTED = 130
+_SAVE_AS_THEY_GO = ("train", "run", "frontier", "robustness", "merge")
+_NEED_NO_ACCELERATOR = ("plot", "report", "solve", "status", "export", "list", "remove", "rename", "merge")
 _signalled = threading.Event()
 
 
 @contextmanager
-def _reported() -> Iterator[None]:
+def _reported(command: str | None) -> Iterator[None]:
     """Turn any failure into one message and its exit status."""
     try:
         yield
@@ -30,7 +33,10 @@ def _reported() -> Iterator[None]:
         raise
     except (KeyboardInterrupt, Exception) as error:
         if isinstance(error, KeyboardInterrupt) or _signalled.is_set():  # an import may disguise it
-            warn("Work so far is saved. Repeat the command to continue.", "Interrupted")
+            if command in _SAVE_AS_THEY_GO:
+                warn("Work so far is saved. Repeat the command to continue.", "Interrupted")
+            else:
+                warn("The command did not finish. Repeat it to start again.", "Interrupted")
             raise typer.Exit(INTERRUPTED) from None
         if os.environ.get("RCAI_DEBUG"):
             raise
@@ -48,12 +54,12 @@ class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         flags = {flag for parameter in self.params if parameter.multiple for flag in parameter.opts}
         takes_file = any(parameter.param_type_name == "argument" for parameter in self.params)
-        with _reported():
+        with _reported(self.name):
             args = repeat_list_flags(args, flags, takes_file)
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
-        with _reported():
+        with _reported(self.name):
             return super().invoke(ctx)
 
 
@@ -98,8 +104,12 @@ for _function in (
     training.status,
     analysis.export,
     analysis.animate,
+    folder.list_variants,
+    folder.remove,
+    folder.rename,
+    folder.merge,
 ):
-    app.command(cls=Command)(_function)
+    app.command("list" if _function is folder.list_variants else None, cls=Command)(_function)
 
 
 def _interrupt(number: int, frame: Any) -> NoReturn:
@@ -116,6 +126,11 @@ def _unraisable(event: Any) -> None:
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    if sys.argv[1:] and sys.argv[1] in _NEED_NO_ACCELERATOR:
+        os.environ.setdefault("JAX_PLATFORMS", "cpu")  # on starting, JAX would take most of a GPU's memory
     signal.signal(signal.SIGINT, _interrupt)
     signal.signal(signal.SIGTERM, _interrupt)
     sys.unraisablehook = _unraisable

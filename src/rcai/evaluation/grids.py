@@ -4,10 +4,12 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 
 import numpy as np
 import pandas as pd
 
+import rcai
 from rcai.analysis.summary import cells_of, summarise
 from rcai.envs.simulator import PERTURBATIONS, prepare
 from rcai.envs.task import Task
@@ -15,11 +17,12 @@ from rcai.errors import InputError
 from rcai.evaluation.behaviour import record_behaviour
 from rcai.evaluation.costs import agent_costs
 from rcai.evaluation.rollouts import check_episodes
+from rcai.evaluation.saved import actor_of
 from rcai.inputs import distinct
 from rcai.progress import OnProgress, Progress, counted, silent
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
-from rcai.store.episodes import Way, save_evaluation
+from rcai.store.episodes import Evaluation, Way, evaluation_path, evaluations_of, save_evaluation
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source
 from rcai.tasks import built_in, load_task
@@ -38,6 +41,16 @@ class Evaluated:
     notes: list[str]
 
 
+@dataclass(frozen=True)
+class _Point:
+    """One setting of a variant's grid."""
+
+    setting: Setting
+    earlier: Evaluation | None
+    episodes: int
+    """As many as were asked for, or as the earlier evaluation has if that is more."""
+
+
 def robustness(
     dir: files.StrPath = "results",
     *,
@@ -52,12 +65,13 @@ def robustness(
     """Evaluate the agents that have ended on the grid of `lengths` and `vary`, into robustness.parquet.
 
     With neither, the pendulum gets the paper's three lengths, and another task its own parameters.
+    Rows that the folder has are not computed again, and a setting never loses episodes.
     A variant of a user's task runs the copy of that code in the folder.
     """
     check_episodes(episodes, eval_seed)
-    folder = Folder.open(dir)
+    folder, way = Folder.open(dir), Way(eval_seed, deterministic)
     stores = {v.name: BatchStore(folder, v) for v in folder.select(variant)}
-    agents = {name: _ended(store) for name, store in stores.items()}
+    agents = {name: _to_evaluate(store) for name, store in stores.items()}
     notes = [
         f"{name} has unfinished agents, which are left out. Repeat its `rcai train` to finish them."
         for name, store in stores.items()
@@ -68,23 +82,15 @@ def robustness(
         raise InputError(f"No agent in {folder.path} has finished. Repeat `rcai train`, which continues them.")
     grids = plan_grids(tasks, {name: len(agents[name]) for name in tasks}, lengths, vary, episodes)
     notes += [f"{name} is left out: its task lacks a varied parameter." for name in tasks if name not in grids]
+    points = {name: _points(stores[name], grid, way, episodes, len(agents[name])) for name, grid in grids.items()}
+    for name in grids:
+        notes += _notes(stores[name].variant, tasks[name], points[name], episodes)
 
     folder.create()
-    way, written = Way(eval_seed, deterministic), []
-    for name, grid in grids.items():
-        store, task, count = stores[name], tasks[name], len(agents[name])
-        title = f"Evaluating {counted(count, 'agent')} of {name} at {counted(len(grid), 'setting')}"
-        for i, setting in enumerate(grid):
-            progress(Progress(title, i / len(grid)))
-            costs: dict[Agent, np.ndarray] = {}
-            for wave in agent_costs(store, agents[name], task, setting, way, episodes):
-                costs |= wave
-                progress(Progress(title, (i + len(costs) / count) / len(grid)))
-            rows = np.stack([costs.get(agent, np.full(episodes, np.nan)) for agent in agents[name]])
-            written.append(save_evaluation(folder, store.variant, way, setting, agents[name], rows))
-        record_behaviour(store, task, way)
-        progress(Progress(title, 1.0))
-    return Evaluated(summarise(cells_of(written)), notes)
+    written = []
+    for name in grids:
+        written += _evaluate(stores[name], agents[name], tasks[name], points[name], way, progress)
+    return Evaluated(summarise(cells_of(written)), list(dict.fromkeys(notes)))
 
 
 def task_of(variant: Variant, source: Source | None) -> Task:
@@ -92,8 +98,78 @@ def task_of(variant: Variant, source: Source | None) -> Task:
     return load_task(variant.settings, source).with_parameters(variant.settings["env_params"])
 
 
-def _ended(store: BatchStore) -> tuple[Agent, ...]:
-    return tuple(sorted(agent for batch in store.all() if batch.finished for agent in batch.agents))
+def _to_evaluate(store: BatchStore) -> tuple[Agent, ...]:
+    """A policy that was not trained meets the episodes of every seed that was, so that it can be paired with each."""
+    folder, variant = store.folder, store.variant
+    if variant.is_trained:
+        return store.ended()
+    learned = [other for other in folder.variants().values() if other.is_trained and other.task_key == variant.task_key]
+    seeds = sorted({seed for other in learned for _, seed in BatchStore(folder, other).ended()}) or [0]
+    return tuple((eta, seed) for eta, _ in store.ended() for seed in seeds)
+
+
+def _points(store: BatchStore, grid: Sequence[Setting], way: Way, episodes: int, agents: int) -> list[_Point]:
+    existing = {evaluation.path: evaluation for evaluation in evaluations_of(store)}
+    points = []
+    for setting in grid:
+        earlier = existing.get(evaluation_path(store.folder, store.variant, way, setting))
+        points.append(_Point(setting, earlier, max(episodes, earlier.episodes if earlier else 0)))
+    if (most := max(point.episodes for point in points)) * agents > MAX_ROWS_PER_SETTING:
+        raise InputError(
+            f"{store.variant.name} has {most:,} episodes an agent, and as many for all its {agents:,} agents are over "
+            f"the limit of {MAX_ROWS_PER_SETTING:,} rows at one setting. Use another --eval-seed."
+        )
+    return points
+
+
+def _notes(variant: Variant, task: Task, points: Sequence[_Point], episodes: int) -> list[str]:
+    notes = []
+    if larger := [point.episodes for point in points if point.episodes > episodes]:
+        notes.append(
+            f"{variant.name} already had up to {max(larger):,} episodes an agent at {counted(len(larger), 'setting')}, "
+            f"and keeps that many there, not {episodes:,}. For a smaller evaluation, use another --eval-seed."
+        )
+    horizons = sorted({prepare(task, point.setting)[0].task.horizon for point in points} - {task.horizon})
+    if horizons and "time" in actor_of(variant).needs:
+        notes.append(
+            f"{variant.name} acts on the time, and expects episodes of {task.horizon} steps. "
+            f"It is not told that they now last {' or '.join(map(str, horizons))}."
+        )
+    return notes
+
+
+def _evaluate(
+    store: BatchStore, agents: tuple[Agent, ...], task: Task, points: Sequence[_Point], way: Way, progress: OnProgress
+) -> list[Evaluation]:
+    folder, variant = store.folder, store.variant
+    packages = {"rcai": rcai.__version__} | {name: version(name) for name in ("jax", "gymnax")}
+    title = f"Evaluating {counted(len(agents), 'agent')} of {variant.name} at {counted(len(points), 'setting')}"
+    written = []
+    for i, point in enumerate(points):
+        progress(Progress(title, i / len(points)))
+        costs = _reusable(point, packages)
+        lacking = [agent for agent in agents if agent not in costs]
+        for wave in agent_costs(store, lacking, task, point.setting, way, point.episodes) if lacking else ():
+            costs |= wave
+            progress(Progress(title, (i + min(1, len(costs) / len(agents))) / len(points)))
+        rows = np.stack([costs.get(agent, np.full(point.episodes, np.nan)) for agent in agents])
+        written.append(save_evaluation(folder, variant, way, point.setting, agents, rows, packages=packages))
+    record_behaviour(store, task, way)
+    progress(Progress(title, 1.0))
+    return written
+
+
+def _reusable(point: _Point, packages: Mapping[str, str]) -> dict[Agent, np.ndarray]:
+    """The earlier costs [episodes] that this evaluation would only repeat."""
+    earlier = point.earlier
+    if (
+        earlier is None
+        or not earlier.own_episodes
+        or (earlier.episodes, earlier.packages) != (point.episodes, packages)
+    ):
+        return {}
+    etas, seeds, costs = earlier.load()
+    return dict(zip(zip(etas.tolist(), seeds.tolist(), strict=True), costs, strict=True))
 
 
 def plan_grids(

@@ -1,54 +1,29 @@
 """Batches: the agents that train together, saved as one file.
 
 That file is the record. It holds the whole training state while the batch runs, and then just the
-policies and the log. Replacing it is the only commit, so a kill at any moment leaves it consistent.
-The batch's parts of agents.parquet and training.parquet are derived from it, and can be rebuilt.
+networks and the log. Replacing it is the only commit, so a kill at any moment leaves it consistent.
 """
 
 import dataclasses
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 from filelock import BaseFileLock
 from safetensors import safe_open
 from safetensors.numpy import save
 
-from rcai.store import files, parts
+from rcai.errors import RunError
+from rcai.store import derived, files, parts
+from rcai.store.agents import Agent, Arrays, Batch, fingerprints, identify
+from rcai.store.derived import LOG_COLUMNS
 from rcai.store.folder import Folder, Variant
+from rcai.store.owners import Owners
 
-Agent = tuple[float, int]
-"""(η, seed)"""
-Arrays = dict[str, np.ndarray]
+__all__ = ["LOG_COLUMNS", "Agent", "Arrays", "Batch", "BatchStore", "identify"]
 
-LOG_COLUMNS = ("cost", "cap_rate", "cap_bias")
 _RETRAIN = "Delete it and repeat the command that made it: only the agents in this file are trained again."
-
-
-@dataclass(frozen=True)
-class Batch:
-    variant: str
-    agents: tuple[Agent, ...]
-    width: int
-    """How many agents share a vmap. Other widths round differently, so a batch keeps its own."""
-    log_every: int
-    device: str
-    steps: int = 0
-    finished: bool = False
-    diverged_at: tuple[int, ...] = field(default=())
-    """Per agent, the logged step at which it was found non-finite, or 0. Empty before training."""
-
-    @property
-    def key(self) -> str:
-        return f"{files.slug(self.variant)}-{files.digest(self.agents)}"
-
-    def statuses(self) -> list[str]:
-        running = "done" if self.finished else "partial"
-        return ["diverged" if step else running for step in self.diverged_at or [0] * len(self.agents)]
 
 
 class BatchStore:
@@ -56,108 +31,146 @@ class BatchStore:
 
     def __init__(self, folder: Folder, variant: Variant) -> None:
         self.folder, self.variant = folder, variant
-        self._directory = folder.home(variant.name) / "batches"
+        self._home = folder.home(variant.name)
+        self._record = folder.recorded(self._home)
         self._finished: dict[Path, Batch] = {}
 
+    @property
+    def record(self) -> Variant:
+        """The variant as the folder records it. A later release may spell the same settings otherwise."""
+        self._record = self._record or self.folder.recorded(self._home)
+        return self._record or self.variant
+
     def path(self, batch: Batch) -> Path:
-        return self._directory / f"{files.digest(batch.agents)}.safetensors"
+        return self._home / "batches" / f"{batch.id}.safetensors"
 
     def lock(self, batch: Batch) -> BaseFileLock:
         """Held by the process that trains or repairs the batch."""
         return files.lock_at(self.folder.lock_path(batch.key))
 
+    def stored(self) -> list[Batch]:
+        """Every batch file. They overlap where folders were copied together."""
+        paths = files.listing(self._home / "batches", ".safetensors")
+        return [self._finished.get(path) or self._header(path) for path in paths]
+
     def all(self) -> list[Batch]:
-        paths = files.listing(self._directory, ".safetensors")
-        batches = [self._finished.get(path) or self._header(path) for path in paths]
+        """The batches, with each agent in just one: a finished one if there is one, and of those the largest."""
+        claimed: set[Agent] = set()
+        batches = []
+        for whole in sorted(self.stored(), key=lambda batch: (not batch.finished, -len(batch.agents))):
+            if (batch := whole.without(claimed)).agents:
+                batches.append(batch)
+                claimed.update(batch.agents)
         return sorted(batches, key=lambda batch: batch.agents[0][::-1])
 
+    def ended(self) -> tuple[Agent, ...]:
+        return tuple(sorted(agent for batch in self.all() if batch.finished for agent in batch.agents))
+
     def unfinished(self, agents: Sequence[Agent]) -> list[Agent]:
-        ended = {agent for batch in self.all() if batch.finished for agent in batch.agents}
+        ended = set(self.ended())
         return [agent for agent in agents if agent not in ended]
 
+    def owners(self) -> Owners:
+        present = {a: f for batch in self.all() if batch.finished for a, f in self._fingerprints(batch).items()}
+        old = [pair for b in self.stored() if b.finished and not b.identity for pair in self._fingerprints(b).items()]
+        disputed = {agent for agent, fingerprint in old if fingerprint != present.get(agent)}
+        return Owners(present, frozenset({agent for agent, _ in old} - disputed), self.variant.is_trained)
+
+    def _fingerprints(self, batch: Batch) -> dict[Agent, str]:
+        each = batch.fingerprints or fingerprints(self.record.identity, batch.agents, self.load(batch, "policy"))
+        return dict(zip(batch.agents, each, strict=True))
+
     def current(self, batch: Batch) -> Batch:
+        """The whole of the batch's file, as it is now."""
         return self._header(self.path(batch))
 
     def _header(self, path: Path) -> Batch:
         with files.reading(path, _RETRAIN), safe_open(path, "numpy") as file:
-            record = json.loads(file.metadata()["batch"])
-            record["agents"] = tuple((float(eta), int(seed)) for eta, seed in record["agents"])
-            batch = Batch(**record | {"diverged_at": tuple(record["diverged_at"])})
+            header = json.loads(file.metadata()["batch"]) | {"variant": self.variant.name}
+            header["agents"] = tuple((float(eta), int(seed)) for eta, seed in header["agents"])
+            batch = Batch(**header | {key: tuple(header.get(key, ())) for key in ("diverged_at", "fingerprints")})
+        if path != self.path(batch):
+            raise files.stray(path)
+        self._check_settings(batch)
         if batch.finished:
             self._finished[path] = batch
         return batch
 
+    def _check_settings(self, batch: Batch) -> None:
+        path, record = self.path(batch), self._home / "variant.json"
+        if batch.identity is None and self.record.format > 1:
+            raise RunError(
+                f"{path} was written by rcai 0.1.0 and {record} was not, so they may have different settings. Move "
+                'the batch out of the folder. If you know that the settings are the same, set "format" to 1 instead.'
+            )
+        # Format 1 has no identity. Of the settings, its batches show only how long they trained.
+        ran_its_course = batch.identity is None and "done" in batch.statuses()
+        other_length = ran_its_course and batch.steps != self.record.settings.get("steps", 0)
+        if other_length or batch.identity not in (None, self.record.identity):
+            raise RunError(
+                f"{path} was trained with other settings than those in {record}, as when two folders are copied "
+                "together. Move it out of the folder. To join folders, use `rcai rename` and `rcai merge`."
+            )
+
+    def groups(self, batch: Batch) -> dict[str, Arrays]:
+        """All of the batch's arrays, as `save` takes them."""
+        with files.reading(self.path(batch), _RETRAIN), safe_open(self.path(batch), "numpy") as file:
+            names = {name.partition("/")[0] for name in file.keys()}  # noqa: SIM118 - not a dict
+        return {group: self.load(batch, group) for group in sorted(names)}
+
     def load(self, batch: Batch, group: str) -> Arrays:
-        """One group of the batch's arrays: "state", "policy" or "log"."""
+        """One group of the batch's arrays, such as "state", "policy" or "log"."""
         path, prefix = self.path(batch), f"{group}/"
         with files.reading(path, _RETRAIN), safe_open(path, "numpy") as file:
-            names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118 - not a dict
-            return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
+            arrays = {name: file.get_tensor(name) for name in file.keys() if name.startswith(prefix)}  # noqa: SIM118
+        if batch.in_file:
+            place = {agent: i for i, agent in enumerate(batch.in_file)}
+            rows = [place[agent] for agent in batch.agents]
+            arrays = {name: array if name == "log/step" else array[rows] for name, array in arrays.items()}
+        return {name.removeprefix(prefix): array for name, array in arrays.items()}
 
     def save(self, batch: Batch, **groups: Arrays) -> None:
+        """Every array has the agents on its first axis, except the `step` of the group `log`."""
+        now, identity = self.folder.recorded(self._home), self.record.identity
+        if now is None or now.identity != identity:
+            raise RunError(f"The variant '{self.variant.name}' was removed or renamed meanwhile. Repeat the command.")
+        agents = tuple((float(eta), int(seed)) for eta, seed in batch.agents)
+        each = fingerprints(identity, agents, groups.get("policy", {})) if batch.finished else ()
+        batch = dataclasses.replace(
+            batch, variant=self.variant.name, agents=agents, identity=identity, fingerprints=each, in_file=()
+        )
         arrays = {
             f"{group}/{name}": np.ascontiguousarray(array)
             for group, members in groups.items()
             for name, array in members.items()
         }
+        header = {key: value for key, value in dataclasses.asdict(batch).items() if key != "in_file"}
+        self._finished.pop(self.path(batch), None)
         files.sweep(self.path(batch))
-        files.write_bytes(self.path(batch), save(arrays, {"batch": json.dumps(dataclasses.asdict(batch))}))
-        self._publish(batch, groups.get("log", {}))
+        files.write_bytes(self.path(batch), save(arrays, {"batch": json.dumps(header)}))
+        derived.publish(self.folder, self.variant, batch, groups.get("log", {}))
 
     def repair(self) -> None:
-        """Bring the variant's parts of the tables in line with its batch files. Hold the folder's lock."""
+        """Bring all the variant's rows in line with its batch files. Hold the folder's lock."""
+        self.republish()
+        self.owners().prune(self.folder, self.variant.name)
+
+    def is_published(self) -> bool:
         batches = self.all()
-        kept = {path for batch in batches for path in self._parts(batch)}
-        pattern = f"{files.slug(self.variant.name)}.{'?' * len(files.digest(0))}.parquet"
-        for table in ("agents.parquet", "training.parquet"):
-            for path in set(self.folder.table(table).glob(pattern)) - kept:
-                with files.writing(path):
-                    path.unlink()
+        return not self._surplus(batches) and all(derived.is_published(self.folder, batch) for batch in batches)
+
+    def republish(self) -> None:
+        """Rebuild its parts of agents.parquet and training.parquet where needed. Hold the folder's lock."""
+        batches = self.all()
+        parts.delete(self.folder, self._surplus(batches))
         for batch in batches:
-            if not self._is_published(batch) and files.try_lock(lock := self.lock(batch)):
+            if not derived.is_published(self.folder, batch) and files.try_lock(lock := self.lock(batch)):
                 try:
-                    self._publish(self.current(batch), self.load(batch, "log"))
+                    now = self.current(batch).without(set(batch.in_file) - set(batch.agents))
+                    derived.publish(self.folder, self.variant, now, self.load(now, "log"))
                 finally:
                     lock.release()
 
-    def _parts(self, batch: Batch) -> tuple[Path, Path]:
-        name = f"{files.slug(batch.variant)}.{files.digest(batch.agents)}.parquet"
-        return self.folder.table("agents.parquet") / name, self.folder.table("training.parquet") / name
-
-    def _is_published(self, batch: Batch) -> bool:
-        agents, training = self._parts(batch)
-        try:
-            pq.read_metadata(training)
-            return bool(pq.ParquetFile(agents).read().equals(self._agents_table(batch)))
-        except (OSError, ValueError):
-            return False
-
-    def _publish(self, batch: Batch, log: Arrays) -> None:
-        agents, training = self._parts(batch)
-        steps = log.get("step", np.zeros(0, np.int64))
-        table = identify(batch.variant, batch.agents, len(steps)) | {"step": np.tile(steps, len(batch.agents))}
-        table |= {name: np.full(len(table["step"]), np.nan) for name in LOG_COLUMNS}
-        table |= {name: log[name].astype(np.float64).ravel() for name in sorted(log) if name != "step"}
-        parts.write(self.folder, training, pa.table(table), {})
-        parts.write(self.folder, agents, self._agents_table(batch), {})  # last, since `_is_published` trusts it
-
-    def _agents_table(self, batch: Batch) -> pa.Table:
-        count = len(batch.agents)
-        constant = {
-            "algo": self.variant.settings["algo"],
-            "env": self.variant.env,
-            "width": batch.width,
-            "device": batch.device,
-        }
-        steps = [step or batch.steps for step in batch.diverged_at or [0] * count]
-        columns = identify(batch.variant, batch.agents, 1) | {"steps": steps, "status": batch.statuses()}
-        return pa.table(columns | {name: [value] * count for name, value in constant.items()})
-
-
-def identify(variant: str, agents: tuple[Agent, ...], rows_each: int) -> dict[str, pa.Array]:
-    """The variant, eta and seed columns of a table with `rows_each` rows per agent."""
-    return {
-        "variant": pa.repeat(variant, len(agents) * rows_each),
-        "eta": pa.array(np.repeat([eta for eta, _ in agents], rows_each), pa.float64()),
-        "seed": pa.array(np.repeat([seed for _, seed in agents], rows_each), pa.int64()),
-    }
+    def _surplus(self, batches: list[Batch]) -> set[Path]:
+        found = {path for table in parts.DERIVED for path in parts.listing(self.folder, table, self.variant.name)}
+        return found - {path for batch in batches for path in derived.paths(self.folder, batch)}

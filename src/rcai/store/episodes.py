@@ -1,23 +1,19 @@
-"""robustness.parquet: one part for each variant, way of evaluating and setting.
+"""robustness.parquet: one part for each variant, way of evaluating and setting. Readers hold one at a time."""
 
-A repeated setting replaces its part, and readers hold one part at a time.
-"""
-
-import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from rcai.store import files
-from rcai.store.batches import Agent, identify
+from rcai.errors import RunError
+from rcai.store import files, parts
+from rcai.store.batches import Agent, BatchStore, identify
 from rcai.store.folder import Folder, Variant
-
-_CURE = "Delete it and repeat `rcai robustness`; the trained agents are intact."
+from rcai.store.owners import Owners
 
 
 class Way(NamedTuple):
@@ -41,33 +37,67 @@ class Evaluation:
     episodes: int
     own_episodes: bool = True
     """Whether each training seed met episodes of its own. In format 1 all shared one set."""
+    packages: dict[str, str] = field(default_factory=dict)
+    """The versions of what simulated the episodes, where they were recorded."""
+    owners: Owners | None = field(default=None, compare=False, repr=False)
 
     def value(self, name: str) -> float:
         """A parameter's value here: as varied, else nominal, and NaN if the task has no such one."""
         return self.varied.get(name, self.variant.parameters.get(name, np.nan))
 
     def load(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """η [agents], seed [agents] and cost [agents, episodes]."""
-        with files.reading(self.path, _CURE):
-            table = pq.ParquetFile(self.path).read(["eta", "seed", "cost"])
-            eta, seed, cost = (column.to_numpy().reshape(-1, self.episodes) for column in table.columns)
+        """η [agents], seed [agents] and cost [agents, episodes], without the rows of agents that are gone."""
+        rows = parts.read(self.path, ["eta", "seed", "cost"])
+        if self.owners is not None:
+            rows = self.owners.rows_of(self.owners.of(parts.header_in(rows.schema)), rows)
+        with files.reading(self.path, parts.REEVALUATE):
+            eta, seed, cost = (column.to_numpy().reshape(-1, self.episodes) for column in rows.columns)
         return eta[:, 0].copy(), seed[:, 0].copy(), cost
 
 
+def evaluation_path(folder: Folder, variant: Variant, way: Way, varied: dict[str, float]) -> Path:
+    # A parameter at its nominal value is not varied: length=1 and m=1 are the same pendulum.
+    departures = {name: value for name, value in varied.items() if value != variant.parameters.get(name)}
+    return parts.path_of(folder, parts.EPISODES, variant.name, files.digest([way, departures]))
+
+
 def list_evaluations(folder: Folder, variants: Sequence[Variant]) -> list[Evaluation]:
-    found = []
-    for variant in variants:
-        for path in folder.table("robustness.parquet").glob(f"{files.slug(variant.name)}.*.parquet"):
-            with files.reading(path, _CURE):
-                header = json.loads(pq.read_schema(path).metadata[b"rcai"])
-                way, own = Way(*header["way"]), header.get("own_episodes", False)
-                found.append(Evaluation(path, variant, way, header["varied"], header["episodes"], own))
+    """The parts that hold rows of these variants' present agents."""
+    found = [evaluation for variant in variants for evaluation in evaluations_of(BatchStore(folder, variant))]
+    with suppress(RunError):  # a read-only folder stays as it is
+        parts.align(folder, parts.EPISODES)
     names = varied_names(found)
     return sorted(found, key=lambda e: (variants.index(e.variant), e.way, [e.value(name) for name in names]))
 
 
+def evaluations_of(store: BatchStore) -> list[Evaluation]:
+    """The same for one variant, in no order. It never writes."""
+    folder, variant, owners = store.folder, store.variant, store.owners()
+    found = []
+    for path in parts.listing(folder, parts.EPISODES, variant.name):
+        header = parts.header(path)
+        with files.reading(path, parts.REEVALUATE):
+            way, varied, episodes = Way(*header["way"]), header["varied"], header["episodes"]
+        if not owners.of(header):
+            continue
+        if path != evaluation_path(folder, variant, way, varied):
+            raise files.stray(path)
+        own, packages = header.get("own_episodes", False), header.get("packages", {})
+        evaluation = Evaluation(path, variant, way, varied, episodes, own, packages, owners)
+        if "agents" in header or len(evaluation.load()[0]):
+            found.append(evaluation)
+    return found
+
+
 def varied_names(evaluations: Sequence[Evaluation]) -> list[str]:
     return sorted({name for evaluation in evaluations for name in evaluation.varied})
+
+
+def with_parameters(rows: pa.Table, values: dict[str, float]) -> pa.Table:
+    """Every parameter gets a column, so that folders which varied different ones can be copied together."""
+    for name in sorted(values.keys() - set(rows.schema.names)):
+        rows = rows.append_column(name, parts.constant(float(values[name]), len(rows)))
+    return rows
 
 
 def save_evaluation(
@@ -79,51 +109,18 @@ def save_evaluation(
     costs: np.ndarray,
     *,
     own_episodes: bool = True,
+    packages: dict[str, str] | None = None,
 ) -> Evaluation:
-    """Store costs [agents, episodes]."""
-    # A parameter at its nominal value is not varied: length=1 and m=1 are the same pendulum.
-    departures = {name: value for name, value in varied.items() if value != variant.parameters[name]}
-    name = f"{files.slug(variant.name)}.{files.digest([way, departures])}.parquet"
-    part = Evaluation(folder.table("robustness.parquet") / name, variant, way, varied, costs.shape[1], own_episodes)
+    """Store costs [agents, episodes] of agents that have ended, in place of the setting's earlier rows."""
+    path, owners = evaluation_path(folder, variant, way, varied), BatchStore(folder, variant).owners()
+    part = Evaluation(path, variant, way, varied, costs.shape[1], own_episodes, packages or {}, owners)
     columns = identify(variant.name, agents, part.episodes) | {
         "episode": np.tile(np.arange(part.episodes), len(agents)),
         "cost": costs.astype(np.float64).ravel(),
-        "eval_seed": pa.repeat(way.eval_seed, costs.size),
-        "deterministic": pa.repeat(way.deterministic, costs.size),
+        "eval_seed": parts.constant(way.eval_seed, costs.size),
+        "deterministic": parts.constant(way.deterministic, costs.size),
     }
-    header = {
-        "rcai": json.dumps({"way": way, "varied": varied, "episodes": part.episodes, "own_episodes": own_episodes})
-    }
-    with folder.locked("robustness"):
-        first = files.listing(part.path.parent, ".parquet")[:1]
-        shared = _parameter_columns(first[0]) if first else []
-        if not set(varied) <= set(shared):
-            _add_columns(folder, [*shared, *varied])
-        _write(part, pa.table(columns, metadata=header), [*shared, *varied])
+    rows = with_parameters(pa.table(columns), variant.parameters | varied)
+    header = {"way": way, "varied": varied, "episodes": part.episodes, "own_episodes": own_episodes}
+    parts.write(folder, path, rows, header | {"packages": part.packages} | owners.stamp(agents))
     return part
-
-
-def _add_columns(folder: Folder, names: list[str]) -> None:
-    """Give every part these parameter columns, since pandas takes a folder's columns from its first part.
-
-    That part goes last, so an interrupted call is made again.
-    """
-    parts = list_evaluations(folder, list(folder.variants().values()))
-    for part in sorted(parts, key=lambda part: part.path, reverse=True):
-        has = _parameter_columns(part.path)
-        with files.reading(part.path, _CURE):
-            table = pq.ParquetFile(part.path).read()
-        _write(part, table.drop_columns(has), names)
-
-
-def _parameter_columns(path: Path) -> list[str]:
-    with files.reading(path, _CURE):
-        names = pq.read_schema(path).names
-        return list(names[names.index("deterministic") + 1 :])
-
-
-def _write(part: Evaluation, table: pa.Table, parameters: list[str]) -> None:
-    for name in sorted(set(parameters)):
-        table = table.append_column(name, pa.repeat(float(part.value(name)), table.num_rows))
-    files.sweep(part.path)
-    files.write_table(part.path, table)

@@ -24,6 +24,10 @@ from rcai.errors import InputError, RunError
 StrPath = str | os.PathLike[str]
 
 
+class NoLocks(RunError):
+    """The file system cannot lock a file."""
+
+
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
 
@@ -142,15 +146,23 @@ def reading(path: Path, cure: str) -> Iterator[None]:
 
 def lock_at(path: Path) -> BaseFileLock:
     """A lock held by the operating system, which frees it when its process dies."""
-    return FileLock(path, thread_local=False)
+    return FileLock(path, thread_local=False, fallback_to_soft=False)
 
 
-def try_lock(lock: BaseFileLock) -> bool:
-    with writing(Path(lock.lock_file)):
+def try_lock(lock: BaseFileLock, wait: bool = False) -> bool:
+    path = Path(lock.lock_file)
+    with writing(path):
         try:
-            lock.acquire(blocking=False)
+            lock.acquire(blocking=wait)
         except Timeout:
             return False
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            raise NoLocks(
+                f"The file system of {path.parent.parent} has no file locks (flock: {os.strerror(error.errno)}), "
+                "which rcai needs to keep writers apart. Use a --dir on another one, or have it mounted with flock."
+            ) from error
     return True
 
 

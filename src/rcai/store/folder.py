@@ -13,7 +13,7 @@ from rcai.errors import InputError, unknown
 from rcai.store import files
 from rcai.store.sources import Source, load_source, save_source
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_NAME_LENGTH = 120
 _TASK_SETTINGS = ("env", "env_hash", "env_args", "env_version", "hazard")
 _RESTORE = "Restore it from a backup, or use another --dir."
@@ -35,6 +35,13 @@ class Variant:
     """Each distinct request so far, as {"eta": [...], "first_seed": ..., "seeds": ...}."""
     chosen: dict[str, Any] = field(default_factory=dict)
     """What rcai measured on the task before training, and chose from that. It is no part of the identity."""
+    format: int = field(default=FORMAT_VERSION, compare=False)
+    """1 until its batches and rows are tied to it."""
+
+    @property
+    def identity(self) -> str:
+        """A digest of its settings, which its batches and rows carry."""
+        return _digest(self.settings)
 
     @property
     def env(self) -> str:
@@ -76,14 +83,14 @@ class Folder:
             self.exists = self._marker.exists()
         except OSError as error:
             raise InputError(f"Cannot open {self.path}: {error.strerror}. Choose another --dir.") from error
-        if self.exists:
-            with files.reading(self._marker, 'Restore it; in format 1 it holds {"format_version": 1}.'):
-                version = int(json.loads(self._marker.read_bytes())["format_version"])
-            if version > FORMAT_VERSION:
-                raise InputError(
-                    f"{self.path} has results format {version}, and this rcai reads up to {FORMAT_VERSION}. "
-                    "Upgrade rcai."
-                )
+        if self.exists and (version := self._version()) > FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has results format {version}, and this rcai reads up to {FORMAT_VERSION}. Upgrade rcai."
+            )
+
+    def _version(self) -> int:
+        with files.reading(self._marker, f'Restore it; it holds {{"format_version": {FORMAT_VERSION}}}.'):
+            return int(json.loads(self._marker.read_bytes())["format_version"])
 
     @classmethod
     def open(cls, path: files.StrPath) -> "Folder":
@@ -94,7 +101,9 @@ class Folder:
         return folder
 
     def create(self) -> None:
-        """Make the folder if need be, and refuse one that cannot be written to."""
+        """Get ready to write: make the folder or upgrade its format, and refuse one that cannot be written to."""
+        from rcai.store.upgrade import upgrade  # which builds on this module
+
         tables = ("agents.parquet", "training.parquet", "robustness.parquet")
         if any(self.table(name).exists() for name in tables) and not self._marker.exists():
             raise InputError(f"{self.path} holds tables but no rcai.json. Restore it, or use another --dir.")
@@ -105,16 +114,20 @@ class Folder:
             raise InputError(
                 f"Cannot write to {self.path}: {error.strerror}. Make it a writable folder, or use another --dir."
             ) from error
-        if not self._marker.exists():
-            files.write_json(self._marker, {"format_version": FORMAT_VERSION})
+        try:
+            with self.locked():
+                # First, so that an earlier release refuses the folder before it holds anything new.
+                if not self._marker.exists() or self._version() < FORMAT_VERSION:
+                    files.write_json(self._marker, {"format_version": FORMAT_VERSION})
+                upgrade(self)
+        except files.NoLocks as error:
+            raise InputError(str(error)) from error
         self.exists = True
 
     @contextmanager
     def locked(self, name: str = "folder") -> Iterator[None]:
         """Wait for, and hold, one of the folder's short-lived locks."""
-        lock = files.lock_at(self.lock_path(name))
-        with files.writing(self.lock_path(name)):
-            lock.acquire()
+        files.try_lock(lock := files.lock_at(self.lock_path(name)), wait=True)
         try:
             yield
         finally:
@@ -134,15 +147,17 @@ class Folder:
         path = home / "variant.json"
         with files.reading(path, _RESTORE):
             try:
-                return Variant(**json.loads(path.read_bytes()))
-            except FileNotFoundError:
+                return Variant(**{"format": 1} | json.loads(path.read_bytes()))
+            except (FileNotFoundError, NotADirectoryError):
                 return None
 
     def variants(self) -> dict[str, Variant]:
         found = []
-        for path in self.path.glob("variants/*/variant.json"):
-            with files.reading(path, _RESTORE):
-                found.append(Variant(**json.loads(path.read_bytes())))
+        for home in files.listing(self.path / "variants", ""):
+            if (variant := self.recorded(home)) is not None:
+                if home != self.home(variant.name):
+                    raise files.stray(home)
+                found.append(variant)
         return {variant.name: variant for variant in sorted(found, key=lambda v: (v.is_exact, v.name))}
 
     def select(self, names: str | Sequence[str] | None) -> list[Variant]:
@@ -168,6 +183,9 @@ class Folder:
             if not new:
                 return
             variant = dataclasses.replace(known, requested=known.requested + new)
+        self.write_record(variant)
+
+    def write_record(self, variant: Variant) -> None:
         path = self.home(variant.name) / "variant.json"
         files.sweep(path)
         files.write_json(path, dataclasses.asdict(variant))

@@ -19,15 +19,15 @@ Header = dict[str, Any]
 DERIVED = ("agents", "training")
 """The tables that are copies of what the batch files hold."""
 EPISODES = "robustness"
+_UNMARKED = (EPISODES, "gains", "paths")  # in format 1
 _PART_NAME = re.compile(r"[a-z0-9_-]+(\.[0-9a-f]{10})?\.parquet")
-_CURE = "Delete it and repeat `rcai robustness`; the trained agents are intact."
+REEVALUATE = "Delete it and repeat `rcai robustness`; the trained agents are intact."
 
 
-def table_names(folder: Folder) -> list[str]:
-    """The tables of agents' rows that the folder has. Other files of the user's are not among them."""
-    known = (*DERIVED, EPISODES, "gains", "paths", "policy")
-    found = [path for path in files.listing(folder.path, ".parquet") if path.is_dir()]
-    return [path.stem for path in found if path.stem in known or any(map(_is_ours, files.listing(path, ".parquet")))]
+def evaluated_tables(folder: Folder) -> list[str]:
+    """The folder's tables of episodes and of behaviour. A table that the user put there is not among them."""
+    found = [path for path in files.listing(folder.path, ".parquet") if path.is_dir() and path.stem not in DERIVED]
+    return [path.stem for path in found if path.stem in _UNMARKED or any(map(_is_ours, path.glob("*.parquet")))]
 
 
 def _is_ours(path: Path) -> bool:
@@ -67,12 +67,12 @@ def header_in(schema: pa.Schema) -> Header:
 
 
 def header(path: Path) -> Header:
-    with files.reading(path, _CURE):
+    with files.reading(path, REEVALUATE):
         return header_in(pq.read_schema(path))
 
 
 def read(path: Path, columns: list[str] | None = None) -> pa.Table:
-    with files.reading(path, _CURE):
+    with files.reading(path, REEVALUATE):
         return pq.ParquetFile(path).read(columns)
 
 
@@ -111,9 +111,10 @@ def delete(folder: Folder, paths: Iterable[Path]) -> None:
 def align(folder: Folder, table: str) -> None:
     """Give every part all the table's columns, as after two folders were copied together."""
     schemas = [schema for path in listing(folder, table) if (schema := schema_of(path)) is not None]
-    if schemas and any(_lacks(schema, shared) for shared in [_union(schemas)] for schema in schemas):
+    shared = _union([pa.schema([]), *schemas])
+    if any(_lacks(schema, shared) for schema in schemas):
         with folder.locked(table):
-            _widen(folder, listing(folder, table), _union(schemas))
+            _widen(folder, listing(folder, table), shared)
 
 
 def _union(schemas: list[pa.Schema]) -> pa.Schema:
@@ -121,7 +122,7 @@ def _union(schemas: list[pa.Schema]) -> pa.Schema:
 
 
 def _lacks(schema: pa.Schema, shared: pa.Schema) -> bool:
-    return not set(shared) <= set(schema)
+    return any(column.name not in schema.names or schema.field(column.name).type != column.type for column in shared)
 
 
 def _widen(folder: Folder, paths: list[Path], shared: pa.Schema) -> None:

@@ -1,0 +1,80 @@
+"""Agents, and the header of a batch of them."""
+
+import dataclasses
+import hashlib
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from rcai.store import files
+
+Agent = tuple[float, int]
+"""(η, seed)"""
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Batch:
+    variant: str
+    agents: tuple[Agent, ...]
+    width: int
+    """How many agents share a vmap."""
+    log_every: int
+    device: str
+    steps: int = 0
+    finished: bool = False
+    diverged_at: tuple[int, ...] = field(default=())
+    """Per agent, the logged step at which it was found non-finite, or 0. Empty before training."""
+    identity: str | None = field(default=None, compare=False)
+    """That of the variant it was saved for. Format 1 has none."""
+    fingerprints: tuple[str, ...] = field(default=(), compare=False)
+    """Per agent, once it is saved as finished. Format 1 has none."""
+    in_file: tuple[Agent, ...] = field(default=(), compare=False)
+    """All the agents of its file, if another batch stands for some of them."""
+
+    @property
+    def id(self) -> str:
+        """The name of its file."""
+        return files.digest(self.in_file or self.agents)
+
+    @property
+    def key(self) -> str:
+        return f"{files.slug(self.variant)}-{self.id}"
+
+    def statuses(self) -> list[str]:
+        running = "done" if self.finished else "partial"
+        return ["diverged" if step else running for step in self.diverged_at or [0] * len(self.agents)]
+
+    def without(self, others: Collection[Agent]) -> "Batch":
+        kept = [i for i, agent in enumerate(self.agents) if agent not in others]
+        if len(kept) == len(self.agents):
+            return self
+        return dataclasses.replace(
+            self,
+            agents=tuple(self.agents[i] for i in kept),
+            diverged_at=self.diverged_at and tuple(self.diverged_at[i] for i in kept),
+            fingerprints=self.fingerprints and tuple(self.fingerprints[i] for i in kept),
+            in_file=self.in_file or self.agents,
+        )
+
+
+def fingerprints(identity: str, agents: tuple[Agent, ...], policy: Arrays) -> tuple[str, ...]:
+    """A digest of each agent's settings, η, seed and weights. `policy` has the agents on its first axis."""
+    found = []
+    for i, (eta, seed) in enumerate(agents):
+        digest = hashlib.sha256(f"{identity} {float(eta)} {int(seed)}".encode())
+        for name in sorted(policy):
+            digest.update(np.asarray(policy[name][i]).tobytes())
+        found.append(digest.hexdigest()[:12])
+    return tuple(found)
+
+
+def identify(variant: str, agents: tuple[Agent, ...], rows_each: int) -> dict[str, pa.Array]:
+    """The variant, eta and seed columns of a table with `rows_each` rows per agent."""
+    return {
+        "variant": pa.repeat(variant, len(agents) * rows_each),
+        "eta": pa.array(np.repeat([eta for eta, _ in agents], rows_each), pa.float64()),
+        "seed": pa.array(np.repeat([seed for _, seed in agents], rows_each), pa.int64()),
+    }

@@ -1,0 +1,164 @@
+"""Remove, rename and copy whole variants. Callers hold the folder's lock, and have seen that none is training."""
+
+import dataclasses
+import shutil
+from pathlib import Path
+
+import pyarrow as pa
+
+from rcai.errors import RunError
+from rcai.store import files, parts
+from rcai.store.batches import BatchStore
+from rcai.store.episodes import evaluations_of, with_parameters
+from rcai.store.folder import FORMAT_VERSION, Folder, Variant
+from rcai.store.owners import Owners, runs_of
+
+_RECORD = ("variant.json", "batches")
+
+
+def is_training(folder: Folder, name: str) -> bool:
+    """Whether a process holds one of the variant's batches. It reads no batch, since one may be damaged."""
+    for path in (folder.path / "locks").glob(f"{files.slug(name)}-{'?' * len(files.digest(0))}.lock"):
+        if not (folder.home(name) / "batches" / f"{path.stem.rpartition('-')[2]}.safetensors").exists():
+            continue
+        lock = files.lock_at(path)
+        try:
+            if not files.try_lock(lock):
+                return True
+        except RunError:  # in a folder that we may only read, the lock cannot be tried
+            continue
+        lock.release()
+    return False
+
+
+def parts_of(folder: Folder, name: str) -> list[Path]:
+    tables = [*parts.DERIVED, *parts.evaluated_tables(folder)]
+    return [path for table in tables for path in parts.listing(folder, table, name)]
+
+
+def belongings(folder: Folder, name: str) -> list[Path]:
+    """The variant's home and its parts of the tables, as far as they exist."""
+    homes = [home for home in (folder.home(name), _bin(folder, name)) if home.exists()]
+    return homes + parts_of(folder, name)
+
+
+def _bin(folder: Folder, name: str) -> Path:
+    return folder.home(name).with_name(f".{files.slug(name)}.removed")
+
+
+def remove_variant(folder: Folder, name: str) -> None:
+    """One rename takes the variant away. A kill after it leaves only what nobody owns, for a second call."""
+    home, bin = folder.home(name), _bin(folder, name)
+    found = parts_of(folder, name)
+    with files.writing(home):
+        if home.exists():
+            shutil.rmtree(bin, ignore_errors=True)
+            home.rename(bin)
+        parts.delete(folder, found)
+        if bin.exists():
+            shutil.rmtree(bin)
+
+
+def rename_variant(folder: Folder, variant: Variant, name: str) -> None:
+    """The variant is whole under its new name before the old one goes."""
+    BatchStore(folder, variant).repair()
+    renamed = dataclasses.replace(variant, name=name)
+    parts.delete(folder, parts_of(folder, name))
+    try:
+        for path in parts_of(folder, variant.name):
+            if path.parent.stem not in parts.DERIVED:
+                rows = parts.read(path)
+                column = parts.constant(name, len(rows), rows["variant"].type)
+                rows = rows.set_column(rows.schema.names.index("variant"), "variant", column)
+                target = path.with_name(files.slug(name) + path.name.removeprefix(parts.slug_of(path)))
+                parts.write(folder, target, rows, parts.header(path))
+        with files.replacing_folder(folder.home(name)) as home:
+            _copy_files(folder.home(variant.name), home)
+            files.write_json(home / "variant.json", dataclasses.asdict(renamed))
+    except BaseException:
+        if folder.recorded(folder.home(name)) is None:
+            parts.delete(folder, parts_of(folder, name))
+        raise
+    remove_variant(folder, variant.name)
+    BatchStore(folder, renamed).republish()
+
+
+def _copy_files(source: Path, target: Path, leave_out: tuple[str, ...] = ()) -> None:
+    """Copy what `target` lacks, but not what a killed writer left."""
+    for path in sorted(source.rglob("*")):
+        relative = path.relative_to(source)
+        is_leftover = path.name.startswith(".") and path.suffix == ".tmp"
+        if path.is_file() and not (is_leftover or relative.parts[0] in leave_out or (target / relative).exists()):
+            with files.replacing(target / relative) as temporary:
+                shutil.copyfile(path, temporary)
+
+
+def check_readable(store: BatchStore) -> None:
+    """Name any damaged or stray file of the variant."""
+    evaluations_of(store)
+    for path in parts_of(store.folder, store.variant.name):
+        if path.parent.stem not in parts.DERIVED:
+            parts.header(path)
+
+
+def copy_variant(theirs: BatchStore, folder: Folder) -> tuple[int, int]:
+    """Add a variant's agents and rows to `folder`, which keeps what it has. Every step leaves it consistent.
+
+    Returns how many agents were added, and how many parts had rows that could not join those here.
+    """
+    name = theirs.variant.name
+    if folder.recorded(folder.home(name)) is None:
+        remove_variant(folder, name)
+    _copy_files(theirs.folder.home(name), folder.home(name), leave_out=_RECORD)
+    folder.register(dataclasses.replace(theirs.variant, format=FORMAT_VERSION))
+    ours = BatchStore(folder, folder.variants()[name])
+    ours.repair()
+
+    ended = set(ours.ended())
+    begun = {agent for batch in ours.all() for agent in batch.agents}
+    added = 0
+    for whole in theirs.all():
+        if (batch := whole.without(ended if whole.finished else begun)).agents:
+            ours.save(batch, **theirs.groups(batch))
+            added += len(batch.agents)
+    ours.republish()
+
+    owners, their_owners, left_behind = ours.owners(), theirs.owners(), 0
+    for path in parts_of(theirs.folder, name):
+        if path.parent.stem not in parts.DERIVED:
+            header = parts.header(path)
+            agents = owners.of(their_owners.stamp(their_owners.of(header)))
+            rows = owners.rows_of(agents, parts.read(path))
+            if path.parent.stem == parts.EPISODES:
+                rows = with_parameters(rows, theirs.variant.parameters)
+            left_behind += not _join(folder, folder.table(path.parent.name) / path.name, rows, header, owners)
+    return added, left_behind
+
+
+def _join(folder: Folder, path: Path, rows: pa.Table, header: parts.Header, owners: Owners) -> bool:
+    """Add rows to the part at `path`. False if they are unlike its own, and cannot stand in for all of those."""
+    if not len(rows):
+        return True
+    if path.exists():
+        our_header = parts.header(path)
+        our_rows = owners.rows_of(owners.of(our_header), parts.read(path))
+        ours, theirs = set(runs_of(our_rows)[0]), set(runs_of(rows)[0])
+        if _extent(header) == _extent(our_header):
+            by_row = dataclasses.replace(owners, is_trained=True)
+            rows = parts.join([our_rows, by_row.rows_of(theirs - ours, rows)])
+            rows = rows.sort_by([("eta", "ascending"), ("seed", "ascending")])
+            header = (
+                our_header if our_header.get("packages") == header.get("packages") else our_header | {"packages": {}}
+            )
+        elif not (theirs >= ours and _covers(header, our_header)):
+            return ours >= theirs and _covers(our_header, header)
+    parts.write(folder, path, rows, header | owners.stamp(runs_of(rows)[0]))
+    return True
+
+
+def _extent(header: parts.Header) -> tuple[int, bool]:
+    return header.get("episodes", 0), header.get("own_episodes", False)
+
+
+def _covers(one: parts.Header, other: parts.Header) -> bool:
+    return all(a >= b for a, b in zip(_extent(one), _extent(other), strict=True))

@@ -1,0 +1,59 @@
+"""From format 1 to format 2, a variant at a time. No weight and no cost changes.
+
+Rows are tied to their agents first, then batches to their variant, and variant.json is written last.
+Readers take any mixture of the two formats, so a kill does no harm, and the next writer goes on.
+"""
+
+import dataclasses
+from contextlib import suppress
+
+from rcai.errors import RunError
+from rcai.store import files, parts
+from rcai.store.batches import BatchStore
+from rcai.store.episodes import with_parameters
+from rcai.store.folder import FORMAT_VERSION, Folder
+from rcai.store.owners import runs_of
+
+
+def upgrade(folder: Folder) -> None:
+    """Hold the folder's lock."""
+    for variant in folder.variants().values():
+        if variant.format < FORMAT_VERSION and _is_sound(store := BatchStore(folder, variant)):
+            _tie_rows(store)
+            if _tie_batches(store):
+                folder.write_record(dataclasses.replace(variant, format=FORMAT_VERSION))
+
+
+def _is_sound(store: BatchStore) -> bool:
+    """A variant with a damaged file waits, and the command that needs it names the file."""
+    with suppress(RunError):
+        store.owners()
+        return True
+    return False
+
+
+def _tie_rows(store: BatchStore) -> None:
+    folder, owners = store.folder, store.owners()
+    for table in parts.evaluated_tables(folder):
+        for path in parts.listing(folder, table, store.variant.name):
+            schema = parts.schema_of(path)
+            if schema is None or "agents" in (header := parts.header_in(schema)):
+                continue
+            rows = owners.rows_of(owners.from_format_1, parts.read(path))
+            if table == parts.EPISODES:
+                rows = with_parameters(rows, store.variant.parameters)
+            parts.write(folder, path, rows, header | owners.stamp(runs_of(rows)[0]))
+
+
+def _tie_batches(store: BatchStore) -> bool:
+    """False if an earlier release is still training one."""
+    for batch in store.stored():
+        if batch.identity is None:
+            if not files.try_lock(lock := store.lock(batch)):
+                return False
+            try:
+                store.save(store.current(batch), **store.groups(batch))
+            finally:
+                lock.release()
+    store.repair()
+    return True

@@ -3,11 +3,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from rcai.envs.registry import load_task, locate
 
 import rcai
 from experiments.measure import ROOT, save
 from experiments.probes import gamble_optimum, lottery_value
-from rcai.envs.registry import load_task, locate
 from rcai.store.folder import Folder
 from rcai.training import program
 from rcai.training.settings import resolve

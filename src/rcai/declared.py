@@ -12,7 +12,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
+
+from rcai.inputs import Checked
 
 Role = Literal["static", "traced", "shared"]
 
@@ -28,6 +30,8 @@ class Declaration:
     """By default the setting's name, with dashes."""
     parse: Callable[[Sequence[str]], Any] | None = None
     """For an option that takes several words: their value."""
+    several: bool = False
+    """Whether its option takes several values, as a sweep of it."""
     added: bool = False
     """Whether it came after format 1. Its default is then the behaviour from before, and is not recorded."""
 
@@ -43,7 +47,7 @@ def _declare(role: Role, help: str | None, default: Any = ..., **more: Any) -> A
 static, traced, shared = (partial(_declare, role) for role in ("static", "traced", "shared"))
 
 
-class Declared(BaseModel):
+class Declared(Checked):
     """Settings whose every field is `static`, `traced` or `shared`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)

@@ -8,6 +8,8 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -18,6 +20,10 @@ from rcai.backend import configure
 
 T = TypeVar("T")
 Item = TypeVar("Item")
+
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
+"""By controller, for versions 2 and 1 of cgroups."""
 
 configure()
 
@@ -42,8 +48,23 @@ def is_cpu(devices: Sequence[jax.Device]) -> bool:
 
 def memory(devices: Sequence[jax.Device]) -> int:
     """The bytes that one agent may take at most: the host's free memory, or one accelerator's."""
-    limit = (devices[0].memory_stats() or {}).get("bytes_limit")
-    return int(limit or psutil.virtual_memory().available)
+    stats = devices[0].memory_stats() or {}
+    return int(stats["bytes_limit"] - stats.get("bytes_in_use", 0)) if "bytes_limit" in stats else host_memory()
+
+
+def host_memory() -> int:
+    """The free bytes, within the limits that a container or a Slurm job sets on this process's cgroups."""
+    free = int(psutil.virtual_memory().available)
+    with suppress(OSError):  # cgroups are Linux's
+        for line in OWN_CGROUPS.read_text().splitlines():
+            _, controller, path = line.split(":", 2)
+            if controller in _LIMIT_FILES:
+                group = Path(path.lstrip("/"))
+                limits = [CGROUPS / controller / level / _LIMIT_FILES[controller] for level in (group, *group.parents)]
+                for limit in (file.read_text().strip() for file in limits if file.exists()):
+                    if limit.isdigit():
+                        free = min(free, int(limit) - psutil.Process().memory_info().rss)
+    return free
 
 
 def for_wave(function: Callable[..., Any], width: int, own: int, shared: int) -> Callable[..., Any]:
@@ -59,14 +80,21 @@ def for_wave(function: Callable[..., Any], width: int, own: int, shared: int) ->
 
 
 def compile_for_wave(
-    function: Callable[..., Any], device: jax.Device, width: int, own: tuple[Any, ...], shared: tuple[Any, ...]
+    function: Callable[..., Any],
+    device: jax.Device,
+    width: int,
+    own: tuple[Any, ...],
+    shared: tuple[Any, ...],
+    donate: bool = False,
 ) -> Any:
-    """Compile `for_wave` of `function`. `own` gives the shapes of one agent's arguments."""
+    """Compile `for_wave` of `function`. `own` gives the shapes of one agent's arguments.
+
+    With `donate`, the result is written over the first of them.
+    """
     place = SingleDeviceSharding(device)
     wave = jax.tree.map(lambda x: jax.ShapeDtypeStruct((width, *x.shape), x.dtype, sharding=place), own)
-    return (
-        jax.jit(for_wave(function, width, len(own), len(shared)), out_shardings=place).lower(*wave, *shared).compile()
-    )
+    program = for_wave(function, width, len(own), len(shared))
+    return jax.jit(program, out_shardings=place, donate_argnums=(0,) * donate).lower(*wave, *shared).compile()
 
 
 def in_lanes(work: Callable[[Item], T], items: Iterable[Item], count: int) -> list[T]:

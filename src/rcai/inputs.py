@@ -4,9 +4,10 @@ import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from pydantic import ValidationError
+import numpy as np
+from pydantic import BaseModel, ValidationError, ValidationInfo, field_validator
 
 from rcai.errors import InputError, unknown
 
@@ -36,12 +37,39 @@ def distinct(name: str, given: float | Iterable[float]) -> tuple[float, ...]:
     """A number or several, each once and in order; −0 counts as 0."""
     try:
         listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        values = tuple(dict.fromkeys(float(value) + 0.0 for value in listed))
+        values = tuple(dict.fromkeys(_real(value) + 0.0 for value in listed))
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a number or a list of numbers, not {given!r}.") from error
     if not values:
         raise InputError(f"Give at least one value of {name}.")
     return values
+
+
+def _real(value: Any) -> float:
+    if _holds_boolean(value):
+        raise TypeError(value)
+    return float(value)
+
+
+def _holds_boolean(value: Any) -> bool:
+    if isinstance(value, Mapping | list | tuple):
+        return any(map(_holds_boolean, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, bool | np.bool_)
+
+
+def _takes_boolean(kind: Any) -> bool:
+    return kind in (bool, Any) or any(map(_takes_boolean, get_args(kind)))
+
+
+class Checked(BaseModel):
+    """A model that does not read `true` as the number 1."""
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_boolean_for_a_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if _holds_boolean(value) and not _takes_boolean(cls.model_fields[str(info.field_name)].annotation):
+            raise ValueError("true and false do not belong here")
+        return value
 
 
 def distinct_etas(eta: float | Iterable[float]) -> tuple[float, ...]:
@@ -62,5 +90,5 @@ def explained(where: str = "") -> Iterator[None]:
         name = ".".join(str(part) for part in finding["loc"] if not isinstance(part, int))
         if finding["type"] == "missing":
             raise InputError(f"{where}{name} is missing or incomplete.") from error
-        problem = finding["msg"].removeprefix("Input ")
+        problem = finding["msg"].removeprefix("Input ").removeprefix("Value error, ")
         raise InputError(f"{where}{name} is {finding['input']!r}: {problem[0].lower()}{problem[1:]}.") from error

@@ -5,12 +5,12 @@ v' = γ(1 − terminated)(Q̄(x',u') + ε log π(u'|x')); for a value network V(
 a = Q(x,u) + ε log π(u|x). An actor loss is a function of that a. At η = 0 all are SAC's.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-
+from rcai.deferred import jax, jnp
 from rcai.risk import exp_transform, linex
 
 
@@ -49,14 +49,19 @@ def cap_at(progress: jax.Array) -> jax.Array:
     return 1 + 4 * jnp.minimum(progress / 0.75, 1.0)
 
 
-def eta_at(progress: jax.Array, eta: Any) -> jax.Array:
-    """A positive η is 0 for the first 40% of the run and whole from 80%. A negative η is always whole.
+def eased_in(progress: jax.Array, start: float = 0.1, end: float = 0.4) -> jax.Array:
+    """0 until the share `start` of the run, and 1 from `end`. The defaults are those of the preset `auto`."""
+    return jnp.clip((progress - start) / (end - start), 0.0, 1.0)
+
+
+def eta_at(progress: jax.Array, eta: Any, start: float = 0.4, end: float = 0.8) -> jax.Array:
+    """A positive η is eased in. A negative η is always whole.
 
     A risk-averse critic takes its own errors for risk. While they are large that inflates Q, which
     enlarges them further; so the critic first becomes accurate without risk. A risk-seeking critic
     is the reverse: it is stable from the start, and can collapse if η arrives once Q has grown.
     """
-    return eta * jnp.where(eta > 0, jnp.clip((progress - 0.4) / 0.4, 0.0, 1.0), 1.0)
+    return eta * jnp.where(eta > 0, eased_in(progress, start, end), 1.0)
 
 
 def exponential_actor(soft_q: jax.Array, eta: Any) -> jax.Array:
@@ -73,13 +78,13 @@ class Loss(NamedTuple):
     critic: Callable[..., jax.Array]
     actor: Callable[..., jax.Array]
     combine: Callable[..., jax.Array]
-    """How the two critics' values become one."""
+    """How the two critics' values [2, ...] become one."""
     is_guarded: bool = False
     """Whether a positive η is eased in by `eta_at`, and the cap's effect is offset and logged."""
 
 
 LOSSES = {
-    "stable": Loss(stable_critic, sac_actor, jnp.mean, is_guarded=True),
-    "paper": Loss(paper_critic, exponential_actor, jnp.max),
-    "released": Loss(released_critic, exponential_actor, jnp.max),
+    "stable": Loss(stable_critic, sac_actor, lambda q: q.mean(0), is_guarded=True),
+    "paper": Loss(paper_critic, exponential_actor, lambda q: q.max(0)),
+    "released": Loss(released_critic, exponential_actor, lambda q: q.max(0)),
 }

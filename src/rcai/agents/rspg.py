@@ -4,25 +4,61 @@ Arrays are [time, episode], and g = c + ε log π(u|x) is zero once an episode h
 gives every step a coefficient, and the actor descends Σ coefficient · ∇log π(u|x).
 """
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-import jax
-import jax.numpy as jnp
-import optax
+from collections.abc import Mapping, Sequence, Set
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from rcai.agents.learner import Design, Hyper, State, Tally, Trainable
+from rcai.agents import metrics
+from rcai.agents.learner import Hyper, Learned, Learner, State, Trainable
 from rcai.agents.losses import cap_at, capped, stable_critic
+from rcai.agents.metrics import Tally
+from rcai.agents.scaling import Scales, epsilon_at
+from rcai.agents.settings import Settings, Values
+from rcai.declared import static
+from rcai.deferred import jax, jnp, optax
 from rcai.envs.simulator import Episode, Outcome, choose
-from rcai.envs.spaces import flatten_observation
+from rcai.errors import InputError
+from rcai.policies.distributions import SquashedGaussian
 from rcai.policies.networks import Weights
 from rcai.risk import entropic_risk, exp_transform
 
+if TYPE_CHECKING:
+    from jaxtyping import Array, Bool, Float
+
 TRACE_DECAY = 0.9
 MAX_GRADIENT_NORM = 1.0
+_AUTO_UPDATES = 1500
+_USUAL = {"steps": 4_800_000, "activation": "tanh", "batch_size": 16, "lr_decay": 0.1, "gamma": 0.97}
 
 
-def costs_to_go(g: jax.Array) -> jax.Array:
+class RSPGSettings(Settings):
+    presets: ClassVar[Mapping[str, Values]] = {"auto": _USUAL, "fast": _USUAL | {"epsilon": 0.1}}
+    unused: ClassVar[Values] = {"tau": 0.02, "warmup": 100, "buffer_size": 1_000_000, "value_network": False}
+    named = ("loss",)
+
+    loss: str = static("stable (the default) or paper.", "stable", metavar="LOSS")
+
+    @classmethod
+    def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
+        """Under `auto`, short episodes come in larger batches."""
+        return (
+            {"batch_size": min(max(values["steps"] // _AUTO_UPDATES // horizon, 16), 256)} if preset == "auto" else {}
+        )
+
+    @classmethod
+    def forced(cls, values: Values) -> Mapping[str, tuple[Any, str]]:
+        if values.get("loss") == "paper":
+            return {"gamma": (1.0, "rspg with --loss paper minimises the undiscounted objective")}
+        return super().forced(values)
+
+    def check(self, etas: Sequence[float]) -> None:
+        super().check(etas)
+        if self.loss not in ("stable", "paper"):
+            raise InputError(f"rspg has no loss '{self.loss}'. With rspg, use --loss stable or paper.")
+
+
+def costs_to_go(g: Float[Array, "time episode"]) -> Float[Array, "time episode"]:
     """C_≥t."""
     return jnp.cumsum(g[::-1], axis=0)[::-1]
 
@@ -62,102 +98,127 @@ def stable_coefficients(advantage: jax.Array, alive: jax.Array, eta: Any, cap: A
     return (transformed - transformed.mean(where=alive)) / (transformed.std(where=alive) + 1e-8)
 
 
-class Learned(NamedTuple):
-    actor: Trainable
-    value: Trainable
-
-
 class Rollout(NamedTuple):
-    obs: jax.Array
-    """One step longer than the rest."""
-    noise: jax.Array
-    log_pi: jax.Array
+    obs: Float[Array, "time+1 episode inputs"]
+    noise: Float[Array, "time episode action"]
+    action: Float[Array, "time episode action"]
+    log_pi: Float[Array, "time episode"]
     outcome: Outcome
-    alive: jax.Array
+    alive: Bool[Array, "time episode"]
 
 
-@dataclass(frozen=True)
-class RSPG:
-    design: Design
+class RSPG(Learner):
+    Settings = RSPGSettings
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        bound = ("at_bound",) if isinstance(self.distribution, SquashedGaussian) else ()
+        cap = ("cap_rate", "cap_excess") if self.fixed.loss == "stable" else ()
+        return "critic_loss", "q", "entropy", "epsilon", *bound, *cap
 
     @property
     def stride(self) -> int:
-        return self.design.batch_size * self.design.simulator.task.horizon
+        return int(self.fixed.batch_size * self.simulator.task.horizon)
 
     @property
     def samples(self) -> int:
         return self.stride
 
     def init(self, key: jax.Array, hyper: Hyper) -> State:
-        obs_size, (actor_key, value_key) = self.design.simulator.obs_size, jax.random.split(key)
-        actor = self.design.actor.initial(actor_key, obs_size)
-        value = self.design.network(1).initial(value_key, obs_size)
-        return State(Learned(Trainable.of(actor), Trainable.of(value)))
+        actor_key, value_key = jax.random.split(key)
+        learned: Learned = {
+            "actor": Trainable.of(self.actor.initial(actor_key, self.input_size)),
+            "value": Trainable.of(self.network(1).initial(value_key, self.input_size)),
+        }
+        return State(learned | ({"scales": Scales.empty(self.input_size)} if self.fixed.auto else {}), {})
 
     def advance(
         self, key: jax.Array, hyper: Hyper, state: State, tally: Tally, start: jax.Array, stop: jax.Array
     ) -> tuple[State, Tally]:
-        def iterate(i: jax.Array, carry: tuple[State, Tally]) -> tuple[State, Tally]:
-            learned, tally = carry[0].learned, carry[1]
-            rollout = self._collect(jax.random.fold_in(key, i), hyper, learned.actor.weights)
-            cost = rollout.outcome.cost.sum(where=rollout.alive)
-            tally = tally._replace(cost=tally.cost + cost, episodes=tally.episodes + self.design.batch_size)
-            learned, tally = self._update(hyper, learned, tally, rollout, i)
-            return State(learned), tally
+        def iterate(i: jax.Array, carry: tuple[Learned, Tally]) -> tuple[Learned, Tally]:
+            learned, tally = carry
+            rollout = self._collect(jax.random.fold_in(key, i), hyper, learned)
+            costs = rollout.outcome.cost.sum(0, where=rollout.alive)
+            tally = metrics.with_episodes(tally, costs, jnp.ones(len(costs), bool))
+            learned, seen = self._learn(hyper, learned, rollout, i)
+            return learned, metrics.with_values(tally, seen)
 
-        return jax.lax.fori_loop(start, stop, iterate, (state, tally))
+        learned, tally = jax.lax.fori_loop(start, stop, iterate, (state.learned, tally))
+        return State(learned, {}), tally
 
-    def _collect(self, key: jax.Array, hyper: Hyper, actor: Weights) -> Rollout:
+    def _seen(self, learned: Learned, obs: jax.Array) -> jax.Array:
+        return learned["scales"].inputs.standardised(obs) if self.fixed.auto else obs
+
+    def _collect(self, key: jax.Array, hyper: Hyper, learned: Learned) -> Rollout:
         """`batch_size` whole episodes. One that ends early stands still until the time limit."""
-        design, simulator = self.design, self.design.simulator
-        shape = (simulator.task.horizon, design.batch_size)
+        shape = (self.simulator.task.horizon, self.fixed.batch_size)
         reset_key, noise_key, step_key = jax.random.split(key, 3)
-        noise = design.distribution.noise(noise_key, shape)
+        noise = self.distribution.noise(noise_key, shape)
 
         def step(carry: tuple[Episode, jax.Array], inputs: Any) -> tuple[Any, Any]:
             (episode, alive), (key, noise) = carry, inputs
-            obs = flatten_observation(episode.obs)
-            action, log_pi = design.distribution.sample(design.actor.at(actor, obs), noise)
-            after, outcome = simulator.step(key, episode, simulator.task.actions.decode(action), hyper.physics)
-            return (choose(alive, after, episode), alive & ~outcome.done), (obs, log_pi, outcome, alive)
+            obs = self.inputs(episode)
+            outputs = self.actor.at(learned["actor"].weights, self._seen(learned, obs))
+            action, log_pi = self.distribution.sample(outputs, noise)
+            after, outcome = self.step(key, hyper, episode, action)
+            return (choose(alive, after, episode), alive & ~outcome.done), (obs, action, log_pi, outcome, alive)
 
-        starts = jax.vmap(simulator.reset, (0, None))(jax.random.split(reset_key, shape[1]), hyper.physics)
-        (last, _), (obs, log_pi, outcome, alive) = jax.lax.scan(
+        starts = jax.vmap(self.simulator.reset, (0, None))(jax.random.split(reset_key, shape[1]), hyper.physics)
+        (last, _), (obs, *rest) = jax.lax.scan(
             jax.vmap(step), (starts, jnp.ones(shape[1], bool)), (jax.random.split(step_key, shape), noise)
         )
-        obs = jnp.concatenate([obs, jax.vmap(flatten_observation)(last.obs)[None]])
-        return Rollout(obs, noise, log_pi, outcome, alive)
+        return Rollout(jnp.concatenate([obs, jax.vmap(self.inputs)(last)[None]]), noise, *rest)
 
-    def _update(
-        self, hyper: Hyper, learned: Learned, tally: Tally, rollout: Rollout, i: jax.Array
-    ) -> tuple[Learned, Tally]:
-        design, (obs, noise, log_pi, (cost, terminated, done), alive) = self.design, rollout
-        eta, rate, cap = hyper.eta, hyper.learning_rate(i), cap_at(i / hyper.iterations)
+    def _learn(self, hyper: Hyper, learned: Learned, rollout: Rollout, i: jax.Array) -> tuple[Learned, dict[str, Any]]:
+        """Update in the networks' units, and report in the task's."""
+        hyper = hyper.but(rate=hyper.learning_rate(i), maturity=self.maturity(hyper, i))
+        raw, outcome, alive = rollout.obs[:-1], rollout.outcome, rollout.alive
+        rollout = rollout._replace(obs=self._seen(learned, rollout.obs))  # as the actor saw them when it acted
+        unit, offset = 1.0, 0.0
+        if self.fixed.auto:
+            early = outcome.terminated.at[-1].set(False).ravel()
+            scales = learned["scales"].including(jnp.concatenate(raw), outcome.cost.ravel(), early, alive.ravel())
+            learned, unit, offset = learned | {"scales": scales}, scales.cost_unit, scales.cost_offset
+            epsilon = epsilon_at(hyper.maturity, unit, hyper.eta, hyper.epsilon)
+            hyper = hyper.but(eta=hyper.eta * unit, epsilon=epsilon / unit)
+            rollout = rollout._replace(outcome=outcome._replace(cost=(outcome.cost - offset) / unit))
+        learned, seen = self._update(hyper, learned, rollout)
+        if isinstance(self.distribution, SquashedGaussian):
+            seen["at_bound"] = self.distribution.at_bound(rollout.action).mean(-1).mean(where=alive)
+        seen["entropy"] = -rollout.log_pi.mean(where=alive)
+        return learned, self.in_task_units(hyper, seen, unit, offset)
+
+    def _update(self, hyper: Hyper, learned: Learned, rollout: Rollout) -> tuple[Learned, dict[str, Any]]:
+        obs, noise, _, log_pi, (cost, terminated, done), alive = rollout
+        eta, cap, seen = hyper.eta, cap_at(hyper.maturity), {}
         g = jnp.where(alive, cost + hyper.epsilon * log_pi, 0.0)
 
-        # The network gives a cost per step, so that few updates reach the scale of a whole return.
-        steps_ahead = 1 / jnp.maximum(1 - hyper.gamma, 1 / design.simulator.task.horizon)
-        values, value_pullback = jax.vjp(
-            lambda weights: steps_ahead * design.network(1).at(weights, obs)[..., 0], learned.value.weights
-        )
-        if design.loss == "paper":
+        def values_of(weights: Weights) -> Float[Array, "time+1 episode"]:
+            """The network gives a cost per step, so that few updates reach the scale of a whole return."""
+            return self.steps_ahead(hyper.gamma) * self.network(1).at(weights, obs)[..., 0]
+
+        values, value_pullback = jax.vjp(values_of, learned["value"].weights)
+        if self.fixed.loss == "paper":
             returns = costs_to_go(g)
             coefficients = paper_coefficients(g, values[:-1], eta, hyper.epsilon, entropic_risk(returns[0], eta))
         else:
             returns = lambda_returns(g, values[1:], terminated, done, hyper.gamma)
             coefficients = stable_coefficients(returns - values[:-1], alive, eta, cap)
-            tally = tally.with_residuals(eta * (returns - values[:-1]), cap, alive)
+            seen = metrics.of_cap(eta * (returns - values[:-1]), cap, alive)
 
         def actor_loss(weights: Weights) -> jax.Array:
-            score = design.distribution.score(design.actor.at(weights, obs[:-1]), noise)
+            score = self.distribution.score(self.actor.at(weights, obs[:-1]), noise)
             return (jnp.where(alive, coefficients, 0.0) * score).mean()
 
         def value_loss(values: jax.Array) -> jax.Array:
             return stable_critic(values[:-1], 0.0, returns, eta, cap).mean(where=alive)
 
-        (value_gradient,) = value_pullback(jax.grad(value_loss)(values))
-        actor = learned.actor.descend(_clipped(jax.grad(actor_loss)(learned.actor.weights)), rate)
-        return Learned(actor, learned.value.descend(_clipped(value_gradient), rate)), tally
+        loss, slope = jax.value_and_grad(value_loss)(values)
+        new = {
+            "actor": learned["actor"].descend(_clipped(jax.grad(actor_loss)(learned["actor"].weights)), hyper.rate),
+            "value": learned["value"].descend(_clipped(*value_pullback(slope)), hyper.rate),
+        }
+        return learned | new, seen | {"critic_loss": loss, "q": values[:-1].mean(where=alive)}
 
 
 def _clipped(gradient: Weights) -> Weights:

@@ -8,6 +8,8 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
+from rcai.tasks import BUILT_IN
+
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
@@ -23,6 +25,10 @@ def flag(name: str, help: str, panel: str | None = None) -> Any:
 RESULTS = Path("results")
 Dir = Annotated[Path, option("The results folder.", "DIR", None, "--dir")]
 Variants = Annotated[list[str] | None, option("Only these variants. By default, all.", "NAME...")]
+Env = Annotated[
+    str | None,
+    option(f"{', '.join(BUILT_IN)} (by default the first), a gymnax id, playground:NAME or file.py:Class.", "TASK"),
+]
 EnvParams = Annotated[list[str] | None, option("Change a parameter of the task.", "NAME=VALUE...")]
 Name = Annotated[str | None, option("The variant's name. By default, derived from its settings.", "TEXT")]
 EvalSeed = Annotated[int, option("Sets the starts and noise of every training seed's episodes.", "N")]

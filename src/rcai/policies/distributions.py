@@ -31,6 +31,10 @@ class SquashedGaussian:
         """A uniformly random action."""
         return jax.lax.erf(noise / math.sqrt(2))
 
+    def at_bound(self, action: jax.Array) -> jax.Array:
+        """Whether each component lies in the outer hundredth of its range, at either end."""
+        return jnp.abs(action) > 0.98
+
     def mode(self, outputs: jax.Array) -> jax.Array:
         return jnp.tanh(outputs[..., : self.size])
 

@@ -16,8 +16,8 @@ from rcai.store.batches import Batch, BatchStore
 from rcai.store.folder import Folder, Variant
 from rcai.tasks import load_task
 from rcai.tasks.solutions import SOLVERS, lqg_matrices
-from rcai.training.plan import changed_parameters, new_variant, place
-from rcai.training.settings import Settings, defaults, describe
+from rcai.training.settings import describe, resolve
+from rcai.training.variants import changed_parameters, new_variant, place
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ def plan_exact(
     if env not in SOLVERS:
         raise unknown("task with an exact solution", env, SOLVERS)
     usual = {
-        "gamma": defaults("fast", "rsac", env, "stable")["gamma"],
-        "epsilon": Settings.model_fields["epsilon"].default,
+        "gamma": resolve({"env": env, "preset": "fast"})[0].gamma,
+        "epsilon": 0.1,
     }
     chosen = {
         "gamma": gamma,

@@ -20,8 +20,8 @@ from rcai.store import files
 from rcai.store.batches import BatchStore
 from rcai.store.folder import Folder
 from rcai.training.cluster import Slurm
-from rcai.training.plan import plan_training
-from rcai.training.train import KEYWORDS, Trained, carry_out
+from rcai.training.plan import keywords, plan_all
+from rcai.training.train import Trained, carry_out
 
 _SECTIONS = ("variant", "solve", "robustness", "plot", "report", "slurm")
 Section = TypeVar("Section", bound=BaseModel)
@@ -84,13 +84,13 @@ def run(
     study = read_toml(path)
     if not study:
         raise InputError(f"{path} is empty. A study needs at least a line such as eta = [0, 0.01].")
-    check_keys(study, [*KEYWORDS, *_SECTIONS], str(path))
+    check_keys(study, [*keywords(), *_SECTIONS], str(path))
     shared = {key: value for key, value in study.items() if key not in _SECTIONS}
     plans = []
-    for options in _tables(study, "variant", KEYWORDS, path) or (
+    for options in _tables(study, "variant", keywords(), path) or (
         [{}] if "seeds" in shared or "solve" not in study else []
     ):
-        plans.append(plan_training(folder, _located(shared | options, path)))
+        plans += plan_all(folder, _located(shared | options, path))
     inherited: dict[str, Any] = {
         key: shared[key] for key in ("env", "eta", "env_params", "gamma", "epsilon") if key in shared
     }

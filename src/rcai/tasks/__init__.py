@@ -43,4 +43,4 @@ def load_task(settings: Mapping[str, Any], source: Source | None = None) -> Task
     from rcai.envs import loading
 
     known = built_in(settings["env"])
-    return known.task if known else loading.load(settings, source)
+    return loading.configure(known.task if known else loading.load(settings, source), settings)

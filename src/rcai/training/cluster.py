@@ -16,7 +16,7 @@ from rcai.store.folder import Folder
 from rcai.store.jobs import jobs_folder, read_jobs, record_job
 
 if TYPE_CHECKING:
-    from rcai.training.plan import Request
+    from rcai.training.layout import Request
 
 MAX_ARRAY = 1000
 """Slurm's default limit on the jobs in an array."""

@@ -1,5 +1,6 @@
-"""Compile one agent's learner for a wave of agents: sharded over devices, vmapped within each."""
+"""Compile one agent's learner for a wave: as many agents as share a vmap on one device."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,103 +12,118 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rcai.agents.learner import Design, Hyper, Learner, State, Tally
-from rcai.agents.rsac import RSAC
-from rcai.agents.rspg import RSPG
-from rcai.devices import compile_for_wave, interruptibly
-from rcai.envs.simulator import Simulator, prepare
+from rcai import devices
+from rcai.agents import learner_class, metrics
+from rcai.agents.learner import Hyper, Learner, State
+from rcai.agents.settings import Settings
+from rcai.envs.simulator import prepare
 from rcai.envs.task import Task
-from rcai.training.settings import Settings
 
-LEARNERS: dict[str, Callable[[Design], Learner]] = {"rsac": RSAC, "rspg": RSPG}
+_FINISHING = 2**31  # sets the episodes on which a learner tunes its policy apart from those that it trains on
 
 
-def build(settings: Settings, task: Task) -> tuple[Learner, Hyper]:
-    """Split a variant's settings into those that shape the program and those that are traced."""
+class Inputs(NamedTuple):
+    """What a compiled program is given, so that a new value of any of it compiles nothing."""
+
+    own: dict[str, Any]
+    """Each agent has its own: `seed`, `eta`, `physics` and the traced settings."""
+    shared: dict[str, Any]
+    """`iterations` and the shared settings."""
+
+    def of(self, eta: float, seed: int) -> "Inputs":
+        return self._replace(own=self.own | {"eta": np.float32(eta), "seed": np.uint32(seed)})
+
+
+def build(settings: Settings, task: Task) -> tuple[Learner, Inputs]:
+    """Split a variant's settings into those that shape the program and those that are its inputs."""
     simulator, physics = prepare(task, settings.env_params | {"action_noise": settings.action_noise})
     ranges = tuple((name, low, high) for name, (low, high) in settings.randomize.items())
-    simulator = Simulator(simulator.task, training=True, randomize=ranges, redraw_every=settings.redraw_every)
-    design = Design(
-        simulator,
-        settings.loss,
-        settings.hidden,
-        settings.activation,
-        settings.precision,
-        settings.batch_size,
-        capacity=min(settings.buffer_size, settings.steps),
-        value_network=settings.value_network,
-    )
-    learner = LEARNERS[settings.algo](design)
-    real = {name: np.float32(getattr(settings, name)) for name in ("lr", "lr_decay", "gamma", "epsilon", "tau")}
-    iterations = np.int32(math.ceil(settings.steps / learner.stride))
-    return learner, Hyper(np.float32(0), iterations, np.int32(settings.warmup), physics=physics, **real)
+    simulator = dataclasses.replace(simulator, training=True, randomize=ranges, redraw_every=settings.redraw_every)
+    learner = learner_class(settings.algo)(simulator, tuple(settings.fixed().items()))
+    roles = {name: declaration.role for name, declaration in settings.declarations().items()}
+    own = {name: np.float32(value or 0) for name, value in settings if roles[name] == "traced"}
+    shared = {name: np.int32(value) for name, value in settings if roles[name] == "shared"}
+    shared["iterations"] = np.int32(math.ceil(settings.steps / learner.stride))
+    return learner, Inputs(own | {"physics": physics}, shared).of(0.0, 0)
 
 
 class Carry(NamedTuple):
     """One agent between two chunks. In a wave every array has the agents on its first axis."""
 
-    seed: Any
-    eta: Any
     state: State
-    tally: Tally
+    tally: metrics.Tally
     finite: Any
 
 
-def _keys(seed: jax.Array) -> jax.Array:
-    """Keys for initialisation and for training. They depend on the seed alone."""
-    return jax.random.split(jax.random.key(seed))
+def _keys(learner: Learner, seed: jax.Array) -> jax.Array:
+    """Keys for initialisation and for training. Agents that go on from a variant do not repeat its numbers."""
+    key, parent = jax.random.key(seed), learner.fixed.started_from
+    return jax.random.split(jax.random.fold_in(key, int(parent[:7], 16)) if parent else key)
 
 
-def start_agent(learner: Learner, seed: jax.Array, eta: jax.Array, hyper: Hyper) -> Carry:
-    state = learner.init(_keys(seed)[0], hyper._replace(eta=eta))
-    return Carry(seed, eta, state, jax.tree.map(jnp.float32, Tally()), jnp.array(True))
+def start_agent(learner: Learner, own: dict[str, Any], shared: dict[str, Any]) -> Carry:
+    state = learner.init(_keys(learner, own["seed"])[0], Hyper(**own, **shared))
+    return Carry(state, jax.tree.map(jnp.asarray, metrics.empty(learner.metrics)), jnp.array(True))
 
 
-def advance_agent(learner: Learner, carry: Carry, hyper: Hyper, start: jax.Array, stop: jax.Array) -> Carry:
-    key, hyper = _keys(carry.seed)[1], hyper._replace(eta=carry.eta)
+def advance_agent(
+    learner: Learner, carry: Carry, own: dict[str, Any], shared: dict[str, Any], start: Any, stop: Any
+) -> Carry:
+    key, hyper = _keys(learner, own["seed"])[1], Hyper(**own, **shared)
     state, tally = learner.advance(key, hyper, carry.state, carry.tally, start, stop)
-    numbers = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves((state.learned, tally.cost))])
-    return carry._replace(state=state, tally=tally, finite=carry.finite & jnp.isfinite(numbers).all())
+    numbers = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves((state.learned, tally["cost"]))])
+    return Carry(state, tally, carry.finite & jnp.isfinite(numbers).all())
+
+
+def finish_agent(learner: Learner, learned: Any, own: dict[str, Any], shared: dict[str, Any]) -> dict[str, jax.Array]:
+    key = jax.random.fold_in(_keys(learner, own["seed"])[0], _FINISHING)
+    return learner.policy(key, Hyper(**own, **shared), learned)
+
+
+class Signature(NamedTuple):
+    """All that a compilation depends on, but for the device and the width."""
+
+    learner: Learner
+    structure: Any
+    arrays: tuple[jax.ShapeDtypeStruct, ...]
+
+    @classmethod
+    def of(cls, learner: Learner, inputs: Inputs) -> "Signature":
+        leaves, structure = jax.tree.flatten(inputs)
+        return cls(learner, structure, tuple(jax.ShapeDtypeStruct(np.shape(x), x.dtype) for x in leaves))
+
+    @property
+    def inputs(self) -> Inputs:
+        return jax.tree.unflatten(self.structure, self.arrays)
 
 
 @cache
-def agent_shapes(learner: Learner, physics: tuple[str, ...]) -> Carry:
+def agent_shapes(signature: Signature) -> Carry:
     """The shapes of one agent's arrays, found without computing or allocating anything."""
-    return jax.eval_shape(lambda hyper: start_agent(learner, jnp.uint32(0), hyper.eta, hyper), _blank(physics))
-
-
-def _blank(physics: tuple[str, ...]) -> Hyper:
-    real, whole = np.float32(0), np.int32(0)
-    return Hyper(real, whole, whole, real, real, real, real, real, dict.fromkeys(physics, real))
-
-
-def bytes_per_agent(learner: Learner, hyper: Hyper) -> int:
-    """An estimate: the state before and after a chunk and as saved, and an update's activations."""
-    design = learner.design
-    state = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(agent_shapes(learner, tuple(hyper.physics))))
-    per_sample = 8 * sum(design.hidden) + 4 * design.simulator.obs_size + 200 * design.distribution.size
-    return int(4 * state + 4 * learner.samples * per_sample)
+    return jax.eval_shape(partial(start_agent, signature.learner), *signature.inputs)
 
 
 @dataclass(frozen=True)
 class Program:
-    """Compiled functions of one wave: `width` agents on each device."""
+    """`start_agent`, `advance_agent` and `finish_agent` of a wave. `advance` consumes the wave that it is given."""
 
     start: Callable[..., Carry]
-    """(seeds, etas, hyper)"""
-    advance: Callable[..., Carry]
-    """(wave, hyper, first iteration, end)"""
+    advance: Any
+    finish: Callable[..., dict[str, jax.Array]]
 
 
 @cache
-def compile_program(learner: Learner, physics: tuple[str, ...], device: jax.Device, width: int) -> Program:
-    agent, hyper, step = agent_shapes(learner, physics), _blank(physics), np.int32(0)
+def compile_program(signature: Signature, device: jax.Device, width: int) -> Program:
+    (own, shared), agent, step = signature.inputs, agent_shapes(signature), np.int32(0)
 
-    def both() -> tuple[Any, Any]:
+    def compiled(function: Callable[..., Any], own: Any, shared: Any, donate: bool = False) -> Any:
+        return devices.compile_for_wave(partial(function, signature.learner), device, width, own, shared, donate)
+
+    def together() -> Program:
         with ThreadPoolExecutor(1) as pool:
-            own = agent.seed, agent.eta
-            start = pool.submit(compile_for_wave, partial(start_agent, learner), device, width, own, (hyper,))
-            advance = compile_for_wave(partial(advance_agent, learner), device, width, (agent,), (hyper, step, step))
-            return start.result(), advance
+            start = pool.submit(compiled, start_agent, (own,), (shared,))
+            finish = pool.submit(compiled, finish_agent, (agent.state.learned, own), (shared,))
+            advance = compiled(advance_agent, (agent, own), (shared, step, step), donate=True)
+            return Program(start.result(), advance, finish.result())
 
-    return Program(*interruptibly(both))
+    return devices.interruptibly(together)

@@ -1,33 +1,39 @@
 """`train`: bring every requested agent to an end, here or on a cluster."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
-from rcai.analysis.diagnostics import training_warnings
-from rcai.errors import unknown
+from rcai.analysis.diagnostics import late_costs, training_warnings
+from rcai.envs.notes import first_non_finite, task_notes
+from rcai.evaluation.grids import task_of
 from rcai.progress import OnProgress, silent
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
-from rcai.store.folder import Folder, Variant
+from rcai.store.folder import Folder
 from rcai.store.tables import read_table
+from rcai.tasks import load_task
+from rcai.training.calibration import calibrate
 from rcai.training.cluster import Slurm, submit, wait_for
-from rcai.training.plan import Plan, Request, place, plan_training
-from rcai.training.settings import OPTIONS
-from rcai.training.worker import train_agents
-
-KEYWORDS = ("name", "like", *Request.model_fields, *OPTIONS)
+from rcai.training.layout import Request
+from rcai.training.plan import Plan, plan_all
+from rcai.training.program import build
+from rcai.training.settings import recorded
+from rcai.training.variants import place
+from rcai.training.worker import train_variants
 
 
 @dataclass(frozen=True)
 class Trained:
-    """What `train` did."""
+    """What `train` did. For a sweep, the fields cover all its points."""
 
     variant: str
+    """For a sweep, the first point's."""
     agents: pd.DataFrame
-    """The requested agents' rows of agents.parquet, with `cost` from their last row of training.parquet."""
+    """The requested agents' rows of agents.parquet, with the mean `cost` of their last training `episodes`."""
     trained: int
     """How many of them this call brought to an end."""
     diverged: list[Agent]
@@ -35,6 +41,14 @@ class Trained:
     warnings: list[str]
     jobs: list[str] = field(default_factory=list)
     """Slurm jobs that hold the rest."""
+    cause: str = ""
+    """If any diverged, the likely cause and its cure."""
+    points: list["Trained"] = field(default_factory=list)
+    """For a sweep, each point on its own."""
+
+    @property
+    def variants(self) -> list[str]:
+        return [point.variant for point in self.points or [self]]
 
 
 def train(
@@ -48,34 +62,37 @@ def train(
 ) -> Trained:
     """Train every η × seed that the folder lacks, and continue those that were interrupted.
 
-    `options` are those of `rcai train`, with underscores: `steps=5000`, `hidden=[32, 32]`,
-    `env_params={"length": 1.2}`, `randomize={"m": (0.8, 1.2)}`, `name="short"`.
+    `options` are those of `rcai train`, with underscores: `steps=5000`, `hidden=[32, 32]`, `name="short"`,
+    `env_params={"length": 1.2}`, `sweep={"lr": [0.001, 0.003]}`, and `from_variant` for `--from`.
     """
-    for key in options.keys() - set(KEYWORDS):
-        raise unknown("setting", key, KEYWORDS)
     folder = Folder(dir)
-    plan = plan_training(folder, options | {"eta": eta, "seeds": seeds})
-    return carry_out(folder, [plan], slurm, progress)[0]
+    points = carry_out(folder, plan_all(folder, options | {"eta": eta, "seeds": seeds}), slurm, progress)
+    if len(points) == 1:
+        return points[0]
+    return Trained(
+        points[0].variant,
+        pd.concat([point.agents for point in points], ignore_index=True),
+        sum(point.trained for point in points),
+        [agent for point in points for agent in point.diverged],
+        list(dict.fromkeys(warning for point in points for warning in point.warnings)),
+        [job for point in points for job in point.jobs],
+        next((point.cause for point in points if point.cause), ""),
+        points,
+    )
 
 
 def carry_out(folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progress: OnProgress) -> list[Trained]:
     if slurm is not None:
         slurm.check(folder)
     folder.create()
-    stores, open_agents = [], []
-    for plan in plans:
-        with folder.locked():
-            variant = place(folder, plan.variant, plan.name_is_derived)
-            folder.register(variant, plan.source)
-            stores.append(store := BatchStore(folder, variant))
-            store.repair()
-        open_agents.append(store.unfinished(plan.request.agents))
-
-    work = list(zip(stores, open_agents, (plan.request for plan in plans), strict=True))
+    stores = [_register(folder, plan) for plan in plans]
+    work = [
+        (store, store.unfinished(plan.request.agents), plan.request) for store, plan in zip(stores, plans, strict=True)
+    ]
     jobs: list[list[str]] = [[] for _ in plans]
     if slurm is None:
-        for store, agents, request in work:
-            train_agents(store, agents, request, progress)
+        for request in dict.fromkeys(plan.request for plan in plans):
+            train_variants([(store, agents) for store, agents, own in work if own == request], request, progress)
     else:
         jobs = [submit(store, agents, request, slurm) for store, agents, request in work]
         if slurm.wait:
@@ -84,16 +101,43 @@ def carry_out(folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progre
     return [_summary(*item, ids) for item, ids in zip(work, jobs, strict=True)]
 
 
+def _register(folder: Folder, plan: Plan) -> BatchStore:
+    variant = plan.variant
+    if variant.name not in folder.variants():
+        built = build(recorded(variant.settings), load_task(variant.settings, plan.source))
+        variant = dataclasses.replace(variant, chosen=calibrate(*built))
+    with folder.locked():
+        variant = place(folder, variant, plan.name_is_derived)
+        folder.register(variant, plan.source)
+        store = BatchStore(folder, folder.variants()[variant.name])
+        store.repair()
+    return store
+
+
 def _summary(store: BatchStore, was_open: Sequence[Agent], request: Request, jobs: list[str]) -> Trained:
-    variant: Variant = store.variant
+    variant = store.variant
+    notes = task_notes(task_of(variant, store.folder.source(variant)), variant.settings)
     agents, training = (read_table(store.folder, name, [variant]) for name in ("agents", "training"))
     if agents.empty:
-        return Trained(variant.name, agents, 0, [], [], jobs)
+        return Trained(variant.name, agents, 0, [], notes, jobs)
     wanted = pd.DataFrame(request.agents, columns=["eta", "seed"])
     training = training.merge(wanted)
-    last = training.drop_duplicates(["eta", "seed"], keep="last")[["eta", "seed", "cost"]]
-    agents = agents.merge(wanted).merge(last, how="left").sort_values(["eta", "seed"], ignore_index=True)
+    late = late_costs(training)[["eta", "seed", "cost", "episodes"]]
+    agents = agents.merge(wanted).merge(late, how="left").sort_values(["eta", "seed"], ignore_index=True)
     status = dict(zip(zip(agents.eta, agents.seed, strict=True), agents.status, strict=True))
     ended = [agent for agent in was_open if status.get(agent) in ("done", "diverged")]
     diverged = [agent for agent in ended if status[agent] == "diverged"]
-    return Trained(variant.name, agents, len(ended), diverged, training_warnings(variant, training), jobs)
+    warnings = notes + training_warnings(variant, training)
+    return Trained(variant.name, agents, len(ended), diverged, warnings, jobs, _cause(store) if diverged else "")
+
+
+def _cause(store: BatchStore) -> str:
+    """Why numbers went non-finite: the task's doing if it can be caught at it, and else the learner's."""
+    settings = store.variant.settings
+    learner, inputs = build(recorded(settings), load_task(settings, store.folder.source(store.variant)))
+    if fault := first_non_finite(learner.simulator, inputs.own["physics"]):
+        return fault
+    if settings.get("loss", "stable") != "stable":
+        return f"The loss '{settings['loss']}' overflows unless |η| is small. Try --loss stable, or a smaller |η|."
+    cures = ["--preset auto"] * (not settings.get("auto")) + ["a lower --lr", "a smaller |η|"]
+    return f"Try {', or '.join(cures)}. The task stayed finite under random actions; check that it does under any."

@@ -1,63 +1,106 @@
 """Take batches and train them, sharing the work with any other process on the same folder."""
 
+import dataclasses
 import time
 from collections.abc import Sequence
-
-from filelock import BaseFileLock
+from contextlib import ExitStack
+from typing import NamedTuple
 
 from rcai import devices
+from rcai.agents.learner import Learner
 from rcai.progress import OnProgress, Progress, counted
 from rcai.store import files
 from rcai.store.batches import Agent, Batch, BatchStore
 from rcai.tasks import load_task
-from rcai.training.loop import BatchRun
-from rcai.training.plan import Layout, Request, lay_out
-from rcai.training.program import build
-from rcai.training.settings import Settings
+from rcai.training import tensorboard
+from rcai.training.layout import Layout, Request, lay_out
+from rcai.training.loop import Member, Run
+from rcai.training.program import Inputs, Signature, build
+from rcai.training.settings import recorded
+
+
+class _Job(NamedTuple):
+    store: BatchStore
+    agents: Sequence[Agent]
+    inputs: Inputs
 
 
 def train_agents(store: BatchStore, agents: Sequence[Agent], request: Request, progress: OnProgress) -> None:
     """Take batches until all of `agents` have ended. One that another process holds is waited for."""
-    if not agents:
-        return
-    machine = devices.lanes()
-    task = load_task(store.variant.settings, store.folder.source(store.variant))
-    learner, hyper = build(Settings(**store.variant.settings), task)
-    layout, device = lay_out(learner, hyper, request, machine, len(agents)), devices.describe(machine)
-    title = f"Training {counted(len(agents), 'agent')} of {store.variant.name} on {device}"
-
-    while left := store.unfinished(agents):
-        before = 1 - len(left) / len(agents)
-        with store.folder.locked():
-            taken = _take(store, left, layout, device)
-        if taken is None:
-            progress(Progress(f"Waiting for another process that trains {store.variant.name}", before))
-            time.sleep(1)
-            continue
-        batch, lock = taken
-        share = len(set(batch.agents) & set(left)) / len(agents)
-
-        def report(done: float, cost: float, before: float = before, share: float = share) -> None:
-            progress(Progress(title, min(1.0, before + share * done), cost))
-
-        try:
-            if not batch.finished:
-                report(batch.steps / store.variant.settings["steps"], float("nan"))
-                BatchRun(store, batch, learner, hyper, machine).run(report)
-        finally:
-            lock.release()
+    train_variants([(store, agents)], request, progress)
 
 
-def _take(store: BatchStore, agents: Sequence[Agent], layout: Layout, device: str) -> tuple[Batch, BaseFileLock] | None:
-    """Lock an interrupted batch that holds any of `agents`, or else claim a new one."""
-    batches, wanted = store.all(), set(agents)
-    for batch in batches:
-        if not batch.finished and wanted.intersection(batch.agents) and files.try_lock(lock := store.lock(batch)):
-            return store.current(batch), lock
-    claimed = {agent for batch in batches for agent in batch.agents}
-    free = tuple(agent for agent in agents if agent not in claimed)[: layout.agents_per_batch]
-    batch = Batch(store.variant.name, free, layout.width, layout.log_every, device)
-    if not free or not files.try_lock(lock := store.lock(batch)):
-        return None
-    store.save(batch)
-    return batch, lock
+def train_variants(work: Sequence[tuple[BatchStore, Sequence[Agent]]], request: Request, progress: OnProgress) -> None:
+    """`train_agents` for each variant. Those that differ only in traced settings train side by side."""
+    groups: dict[tuple[Signature, tuple[int, ...]], list[_Job]] = {}
+    for store, agents in work:
+        if agents:
+            settings = store.variant.settings
+            learner, inputs = build(recorded(settings), load_task(settings, store.folder.source(store.variant)))
+            key = Signature.of(learner, inputs), tuple(inputs.shared.values())
+            groups.setdefault(key, []).append(_Job(store, agents, inputs))
+    for (signature, _), jobs in groups.items():
+        _train_side_by_side(signature.learner, jobs, request, progress)
+
+
+def _train_side_by_side(learner: Learner, jobs: list[_Job], request: Request, progress: OnProgress) -> None:
+    lanes, total = devices.lanes(), sum(len(job.agents) for job in jobs)
+    layout, device = lay_out(learner, jobs[0].inputs, request, lanes, total), devices.describe(lanes)
+    whose = jobs[0].store.variant.name if len(jobs) == 1 else counted(len(jobs), "variant")
+    title = f"Training {counted(total, 'agent')} of {whose} on {device}"
+
+    while any(left := [job.store.unfinished(job.agents) for job in jobs]):
+        before = 1 - sum(map(len, left)) / total
+        with ExitStack() as held:
+            with jobs[0].store.folder.locked():
+                members = _take(jobs, left, layout, request.width, device, held)
+            if not members:
+                progress(Progress(f"Waiting for another process that trains {whose}", before))
+                time.sleep(1)
+                continue
+            share = min(sum(len(member.batch.agents) for member in members) / total, 1 - before)
+
+            def report(done: float, cost: float, before: float = before, share: float = share) -> None:
+                progress(Progress(title, min(1.0, before + share * done), cost))
+
+            report(members[0].batch.steps / int(members[0].inputs.shared["steps"]), float("nan"))
+            on_row = held.enter_context(tensorboard.writing(members if request.tensorboard else []))
+            Run(members, learner, lanes).run(report, on_row)
+
+
+def _take(
+    jobs: list[_Job], left: list[list[Agent]], layout: Layout, widest: int | None, device: str, held: ExitStack
+) -> list[Member]:
+    """Lock batches that can train side by side, until `held` closes: interrupted ones first, and then new ones."""
+    members: list[Member] = []
+
+    def room() -> int:
+        return layout.agents_per_batch - sum(len(member.batch.agents) for member in members)
+
+    def join(job: _Job, batch: Batch, is_new: bool) -> None:
+        if not files.try_lock(lock := job.store.lock(batch)):
+            return
+        with ExitStack() as attempt:
+            attempt.callback(lock.release)
+            batch = batch if is_new else job.store.current(batch)
+            batch = dataclasses.replace(batch, width=min(batch.width, widest or batch.width))
+            if not batch.finished and all(_pace(batch) == _pace(member.batch) for member in members[:1]):
+                if is_new:
+                    job.store.save(batch)
+                members.append(Member(job.store, batch, job.inputs))
+                held.push(attempt.pop_all())
+
+    for job, agents in zip(jobs, left, strict=True):
+        batches = job.store.all()
+        for batch in batches:
+            fits = not members or len(batch.agents) <= room()
+            if fits and not batch.finished and not set(agents).isdisjoint(batch.agents):
+                join(job, batch, is_new=False)
+        claimed = {agent for batch in batches for agent in batch.agents}
+        if free := tuple(agent for agent in agents if agent not in claimed)[: max(room(), 0)]:
+            join(job, Batch(job.store.variant.name, free, layout.width, layout.log_every, device), is_new=True)
+    return members
+
+
+def _pace(batch: Batch) -> tuple[int, int, int]:
+    return batch.steps, batch.width, batch.log_every

@@ -1,0 +1,63 @@
+"""Named numbers that a learner reports, averaged between two rows of the log. No learning depends on them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rcai.deferred import jax, jnp
+
+if TYPE_CHECKING:
+    from jaxtyping import Array, Bool, Float
+
+EPISODES = ("cost", "cost_variance")
+"""Every learner reports these, through `with_episodes`."""
+
+Tally = dict[str, dict[str, Any]]
+"""For each name, a `total` and a `count`."""
+
+
+def empty(names: Iterable[str], shape: tuple[int, ...] = ()) -> Tally:
+    zero = np.zeros(shape, np.float32)
+    return {name: {"total": zero, "count": zero} for name in (*EPISODES, *names)}
+
+
+def with_values(tally: Tally, values: Mapping[str, Any], count: Any = 1) -> Tally:
+    """Add `values`, each a sum over `count` things."""
+    return tally | {
+        name: {"total": tally[name]["total"] + value, "count": tally[name]["count"] + count}
+        for name, value in values.items()
+    }
+
+
+def with_episodes(tally: Tally, costs: Float[Array, " n"], ended: Bool[Array, " n"]) -> Tally:
+    """Add the episodes that have `ended`. Squares are taken about the mean, so large costs do not cancel."""
+    before, count, total = tally["cost"], ended.sum(), jnp.where(ended, costs, 0.0).sum()
+    new_mean = (before["total"] + total) / jnp.maximum(before["count"] + count, 1)
+    old_mean = jnp.where(before["count"] > 0, before["total"] / jnp.maximum(before["count"], 1), new_mean)
+    squares = jnp.where(ended, (costs - old_mean) * (costs - new_mean), 0.0).sum()  # Welford's update
+    return with_values(tally, {"cost": total, "cost_variance": squares}, count)
+
+
+def of_cap(z: jax.Array, cap: jax.Array, where: Any = None) -> dict[str, jax.Array]:
+    """For samples with ηδ = `z`: the share above the cap, and the mean of what the cap cuts from exp(ηδ)."""
+    cut = jnp.exp(jnp.clip(z, cap, 60.0)) - jnp.exp(cap)  # 60 keeps the sum within float32
+    return {
+        "cap_rate": jnp.mean(z > cap, where=where),
+        "cap_excess": jnp.mean(jnp.where(z > cap, cut, 0.0), where=where),
+    }
+
+
+def log_row(tally: Tally, etas: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns of the log, from tallies with an entry per agent. A mean of nothing is NaN."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        row = {name: entry["total"] / entry["count"] for name, entry in tally.items()}
+        row["episodes"] = count = tally["cost"]["count"]
+        row["cost_std"] = np.sqrt(np.maximum(row.pop("cost_variance"), 0) * count / (count - 1))
+        row["cost_std"][count < 2] = np.nan
+        # At the capped fixed point the capped weights average 1, so ρ_η(δ) = log(1 + excess)/η.
+        uncapped = np.full(len(etas), np.nan)
+        row["cap_bias"] = np.log1p(row.pop("cap_excess", uncapped)) / np.where(etas == 0, 1, np.abs(etas))
+    return {"cap_rate": uncapped} | row

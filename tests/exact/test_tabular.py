@@ -130,7 +130,14 @@ def test_large_costs_and_a_small_epsilon_do_not_underflow():
         ({"eta": -1.1}, "at least −1/ε"),
         ({"eta": 1, "regularizer": "renyi"}, "undefined"),
         ({"regularizer": "reny"}, "Did you mean 'renyi'"),
-        ({"horizon": None}, "Give a horizon"),
+        ({"horizon": None}, "do not converge.*Give a horizon"),
+        ({"costs": [[0, 1], [np.inf, np.inf], [3, 4]]}, "Every action of state 1 can cost inf"),
+        ({"costs": [[0, 1], [2, -np.inf], [3, 4]]}, r"costs\[1, 1\] is -inf"),
+        ({"transition_costs": np.zeros((S, A, S))}, "not both"),
+        ({"epsilon": -0.1}, "0 or above"),
+        ({"eta": True}, "eta must be a number"),
+        ({"gamma": True}, "gamma must be a number"),
+        ({"horizon": True}, "horizon must be a whole number"),
     ],
 )
 def test_bad_problems_name_the_entry(change, message):

@@ -8,6 +8,8 @@ import numpy as np
 from rcai.errors import InputError
 
 _MAX_SWEEPS = 200_000
+_PATIENCE = 2048
+"""Undiscounted values may grow steadily for this many sweeps, and still come to rest."""
 _TIE = 1e-10
 """Values of Q that agree to this share of their size are equal but for rounding."""
 
@@ -59,3 +61,35 @@ def fixed_point(
             return new + ahead * (low + high) / 2
         values = new
     raise InputError(f"No convergence in {_MAX_SWEEPS:,} sweeps. Lower gamma, or give a horizon.")
+
+
+def undiscounted_limit(backup: Callable[[np.ndarray], np.ndarray], states: int, largest_cost: float) -> np.ndarray:
+    """The limit of the values as the horizon grows, at γ = 1.
+
+    No sweep moves the values further than the one before. If the moves stop shrinking, once every state
+    has been reached and the dearest way out has become worth its cost, there is taken to be no limit.
+    """
+    values, earlier_move = np.zeros(states), math.inf
+    for sweep in range(1, _MAX_SWEEPS + 1):
+        new = backup(values)
+        move = np.abs(new - values).max()
+        if move <= 1e-14 * np.abs(new).max():
+            return new
+        values = new
+        if sweep.bit_count() == 1:
+            waited = sweep >= max(_PATIENCE, 2 * states) and sweep * move > 10 * largest_cost
+            if waited and move > 0.99 * earlier_move:
+                break
+            earlier_move = move
+
+    change = backup(backup(values)) - values
+    if change.max() > max(-change.min(), move / 100):
+        cause = "Some state reaches an end never or very slowly, or eta is so large that the risk is infinite."
+    elif change.min() < -move / 100:
+        cause = "Some loop gains for ever, by a negative cost, or by its entropy unless epsilon is 0."
+    else:
+        cause = "They swing back and forth."
+    raise InputError(
+        f"Without a discount the values do not converge: after {sweep:,} steps they still move by {move:.3g} a step. "
+        f"{cause} Give a horizon, or a gamma below 1."
+    )

@@ -17,7 +17,14 @@ def entry(name: str, index: Any) -> str:
     return name + (f"[{', '.join(str(int(i)) for i in index)}]" if len(index) else "")
 
 
-def numbers(name: str, value: Any) -> np.ndarray:
+def number(name: str, value: Any) -> None:
+    array = np.asarray(value)
+    if array.ndim or array.dtype.kind not in "iuf":
+        raise InputError(f"{name} must be a number, not {value!r}.")
+
+
+def numbers(name: str, value: Any, may_forbid: bool = False) -> np.ndarray:
+    """`value` in float64. Costs that `may_forbid` an action can be +∞."""
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -25,8 +32,9 @@ def numbers(name: str, value: Any) -> np.ndarray:
     if array.dtype.kind not in "iufb" or not array.size:
         raise InputError(f"{name} must be an array of real numbers, without quotes, and not empty.")
     array = array.astype(np.float64)
-    for index in np.argwhere(~np.isfinite(array))[:1]:
-        raise InputError(f"{entry(name, index)} is {array[tuple(index)]}. Every entry must be finite.")
+    for index in np.argwhere(~(np.isfinite(array) | (may_forbid & (array == np.inf))))[:1]:
+        rule = "finite, or inf to forbid an action" if may_forbid else "finite"
+        raise InputError(f"{entry(name, index)} is {array[tuple(index)]}. Every entry must be {rule}.")
     return array
 
 
@@ -58,36 +66,35 @@ def probabilities(name: str, array: np.ndarray) -> np.ndarray:
     return array / sums[..., None]
 
 
-def check_definite(name: str, matrices: np.ndarray, semi: bool = False) -> None:
+def check_semidefinite(name: str, matrices: np.ndarray) -> None:
     scale = np.abs(matrices).max((-2, -1))
     for index in np.argwhere(np.abs(matrices - matrices.mT) > _ROUNDING * scale[..., None, None])[:1]:
         mirror = (*index[:-2], index[-1], index[-2])
         raise InputError(f"{name} is not symmetric: {entry(name, index)} differs from {entry(name, mirror)}.")
-    lowest = np.linalg.eigvalsh(matrices)[..., 0]
-    for index in np.argwhere(lowest < -1e-12 * scale if semi else lowest <= 1e-14 * scale)[:1]:
-        raise InputError(
-            f"{entry(name, index)} is not positive {'semidefinite' if semi else 'definite'}: "
-            f"its lowest eigenvalue is {lowest[tuple(index)]:.4g}."
-        )
+    eased = matrices + _ROUNDING * np.abs(matrices) * np.eye(matrices.shape[-1])
+    for index in np.argwhere(np.linalg.eigvalsh(eased)[..., 0] < -1e-12 * scale)[:1]:
+        lowest = np.linalg.eigvalsh(matrices[tuple(index)])[0]
+        raise InputError(f"{entry(name, index)} is not positive semidefinite: its lowest eigenvalue is {lowest:.4g}.")
 
 
 def check_horizon(horizon: int | None, gamma: float, terminal_cost: Any, entries_per_step: int) -> None:
+    number("gamma", gamma)
     if not 0 <= gamma <= 1:
         raise InputError(f"gamma must lie between 0 and 1, not {gamma:g}.")
     if horizon is None:
-        if gamma == 1:
-            raise InputError("Give a horizon, or a gamma below 1 for the stationary solution.")
         if terminal_cost is not None:
             raise InputError("A stationary problem has no terminal_cost. Leave it out, or give a horizon.")
-    elif not isinstance(horizon, int | np.integer) or not 1 <= horizon <= MAX_HORIZON:
+    elif isinstance(horizon, bool) or not isinstance(horizon, int | np.integer) or not 1 <= horizon <= MAX_HORIZON:
         raise InputError(f"horizon must be a whole number from 1 to {MAX_HORIZON:,}, not {horizon}.")
-    elif horizon * entries_per_step > MAX_ENTRIES:
+    elif int(horizon) * entries_per_step > MAX_ENTRIES:
         raise InputError(f"The solution would have over {MAX_ENTRIES:,} entries. Shorten the horizon.")
 
 
 def check_risk(eta: float, epsilon: float, regularizer: str) -> None:
     if regularizer not in REGULARIZERS:
         raise unknown("regularizer", regularizer, REGULARIZERS)
+    number("eta", eta)
+    number("epsilon", epsilon)
     if not 0 <= epsilon < math.inf:
         raise InputError(f"epsilon must be a finite number, 0 or above, not {epsilon:g}.")
     if not math.isfinite(eta):

@@ -52,6 +52,8 @@ def solve_grid(problem: GridProblem, eta: float, gamma: float, epsilon: float, t
     """
     checks.check_risk(eta, epsilon, "log-prob")
     checks.check_horizon(None, gamma, None, 0)
+    if gamma == 1:
+        raise InputError("A problem on a grid needs a gamma below 1.")
     shape = tuple(len(axis) for axis in problem.axes)
     if len(shape) > 2 or min(shape) < 2:
         raise InputError(f"A grid has one or two axes of at least two points each, not {shape}.")

@@ -1,21 +1,19 @@
 """Linear dynamics, quadratic cost and Gaussian noise (Theorem 9).
 
-x' = Ax + Bu + w with w ∼ N(0, Σ), at cost (xᵀQx + uᵀRu)/2 and finally xᵀQ_T x/2. A number stands for
-a 1 × 1 matrix. With a horizon, any of A, B, Q, R and Σ may have a leading time axis.
+x' = Ax + Bu + w with w ∼ N(0, Σ), at cost (xᵀQx + 2xᵀNu + uᵀRu)/2 and finally xᵀQ_T x/2. A number stands
+for a 1 × 1 matrix. With a horizon, any of A, B, Q, R, N and Σ may have a leading time axis.
 """
 
 import math
 from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Context
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rcai.errors import InputError
 from rcai.exact import checks
-
-_MAX_DOUBLINGS = 64
+from rcai.exact.riccati import Breakdown, Riccati
 
 
 @dataclass(frozen=True)
@@ -30,112 +28,45 @@ class LQGSolution:
     """Π: [T + 1, nx, nx]"""
 
 
-class _Breakdown(Exception):
-    """The risk is infinite."""
-
-
-class _Problem(NamedTuple):
-    """Checked matrices, each with a time axis; it has length 1 in a stationary problem."""
-
-    A: np.ndarray
-    B: np.ndarray
-    Q: np.ndarray
-    R: np.ndarray
-    Sigma: np.ndarray
-    terminal_cost: np.ndarray
-    horizon: int | None
-    gamma: float
-
-    def step(self, t: int, later: np.ndarray, eta: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """K_t, S_t and Π_t from Π_{t+1}."""
-        A, B, later = self.A[t], self.B[t], self.gamma * later
-        margin = np.eye(len(A)) - eta * self.Sigma[t] @ later
-        # Its eigenvalues are real, and positive just where Σ⁻¹ − ηΠ is positive definite.
-        if not np.isfinite(margin).all() or np.linalg.eigvals(margin).real.min() <= 0:
-            raise _Breakdown
-        P = np.linalg.solve(margin.T, later).T
-        S = self.R[t] + B.T @ P @ B
-        K = np.linalg.solve(S, B.T @ P @ A)
-        Pi = self.Q[t] + A.T @ P @ (A - B @ K)
-        return K, S, (Pi + Pi.T) / 2
-
-    def solve(self, eta: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        with np.errstate(over="ignore", invalid="ignore"):
-            if self.horizon is None:
-                return self.step(0, self._stationary(eta), eta)
-            steps, later = [], self.terminal_cost
-            for t in reversed(range(self.horizon)):
-                steps.append(self.step(t, later, eta))
-                later = steps[-1][2]
-        K, S, Pi = (np.stack(part[::-1]) for part in zip(*steps, strict=True))
-        return K, S, np.concatenate([Pi, self.terminal_cost[None]])
-
-    def _stationary(self, eta: float) -> np.ndarray:
-        """The limit of the recursion from Π = 0, by doubling the horizon.
-
-        The recursion is Π ← Q + FᵀΠ(I + GΠ)⁻¹F, with F = √γ A and G = γ(BR⁻¹Bᵀ − ηΣ), and two steps of
-        that form are again one. Π rises with the horizon until breakdown, so a fall reveals one.
-        """
-        A, B, Pi = self.A[0], self.B[0], self.Q[0]
-        F, G = (
-            math.sqrt(self.gamma) * A,
-            self.gamma * (B @ np.linalg.solve(self.R[0], B.T) - eta * self.Sigma[0]),
-        )
-        for _ in range(_MAX_DOUBLINGS):
-            self.step(0, Pi, eta)
-            W = np.eye(len(A)) + G @ Pi
-            if not np.isfinite(W).all() or np.linalg.eigvals(W).real.min() <= 0:
-                break
-            solved = np.linalg.solve(W, F)
-            rise = F.T @ Pi @ solved
-            F, G, Pi = F @ solved, G + F @ np.linalg.solve(W, G) @ F.T, Pi + (rise + rise.T) / 2
-            if np.abs(rise).max() <= 1e-15 * np.abs(Pi).max():
-                return Pi
-        raise _Breakdown
-
-    def works(self, eta: float) -> bool:
-        try:
-            self.solve(eta)
-        except (_Breakdown, np.linalg.LinAlgError):
-            return False
-        return True
-
-    def breakdown(self) -> float:
-        """Bisect, since the risk rises with η. −∞ if it is infinite at every η."""
-        unit = 1 / (np.abs(self.Sigma).max() * np.abs(self.Q).max())
-        sign = 1 if self.works(0.0) else -1
-        near, far = 0.0, sign * unit
-        while self.works(far) == (sign > 0):
-            if abs(far) > 1e15 * unit:
-                return sign * math.inf
-            near, far = far, 4 * far
-        low, high = sorted((near, far))
-        while high - low > 1e-9 * max(abs(low), abs(high), 1e-30 * unit):
-            middle = (low + high) / 2
-            low, high = (middle, high) if self.works(middle) else (low, middle)
-        return float(low)
-
-
-def _checked(
-    given: dict[str, ArrayLike], terminal_cost: ArrayLike | None, horizon: int | None, gamma: float
-) -> _Problem:
-    def matrix(name: str, value: ArrayLike) -> np.ndarray:
-        array = checks.numbers(name, value)
-        return array.reshape(1, 1) if array.shape in ((), (1,)) else array
-
-    arrays = {name: matrix(name, value) for name, value in given.items()}
-    nx, nu = arrays["A"].shape[-1], arrays["B"].shape[-1] if arrays["B"].ndim > 1 else 1
+def checked(
+    A: ArrayLike,
+    B: ArrayLike,
+    Q: ArrayLike,
+    R: ArrayLike,
+    Sigma: ArrayLike,
+    N: ArrayLike | None,
+    terminal_cost: ArrayLike | None,
+    horizon: int | None,
+    gamma: float,
+) -> Riccati:
+    given = {"A": A, "B": B, "Q": Q, "R": R, "Sigma": Sigma}
+    arrays = {name: _matrix(name, value) for name, value in given.items()}
+    nx = arrays["A"].shape[-1]
+    nu = arrays["B"].shape[-1] if arrays["B"].ndim > 1 else 1
+    arrays["N"] = np.zeros((nx, nu)) if N is None else _matrix("N", N)
     checks.check_horizon(horizon, gamma, terminal_cost, (nx + nu) ** 2)
-    shapes = {"B": ((nx, nu), "states, inputs"), "R": ((nu, nu), "inputs, inputs")}
+    mixed = (nx, nu), "states, inputs"
+    shapes = {"B": mixed, "N": mixed, "R": ((nu, nu), "inputs, inputs")}
     for name, array in arrays.items():
         checks.check_shape(name, array, *shapes.get(name, ((nx, nx), "states, states")), horizon)
-        if name not in ("A", "B"):
-            checks.check_definite(name, array)
-    final = np.zeros((nx, nx)) if terminal_cost is None else matrix("terminal_cost", terminal_cost)
+    for name in ("Q", "R", "Sigma"):
+        checks.check_semidefinite(name, arrays[name])
+    if N is not None:
+        steps = np.broadcast_shapes(*(arrays[name].shape[:-2] for name in "QRN"))
+        q, r, n = (np.broadcast_to(arrays[name], (*steps, *arrays[name].shape[-2:])) for name in "QRN")
+        checks.check_semidefinite("N is too large: [[Q, N], [N', R]]", np.block([[q, n], [n.mT, r]]))
+
+    final = np.zeros((nx, nx)) if terminal_cost is None else _matrix("terminal_cost", terminal_cost)
     checks.check_shape("terminal_cost", final, (nx, nx), "states, states", None)
-    checks.check_definite("terminal_cost", final, semi=True)
+    checks.check_semidefinite("terminal_cost", final)
+    varies = any(array.ndim == 3 for array in arrays.values())
     timed = {name: np.broadcast_to(array, (horizon or 1, *array.shape[-2:])) for name, array in arrays.items()}
-    return _Problem(**timed, terminal_cost=final, horizon=horizon, gamma=gamma)
+    return Riccati(**timed, terminal_cost=final, horizon=horizon, gamma=gamma, varies=varies)
+
+
+def _matrix(name: str, value: ArrayLike) -> np.ndarray:
+    array = checks.numbers(name, value)
+    return array.reshape(1, 1) if array.shape in ((), (1,)) else array
 
 
 def solve_lqg(
@@ -150,8 +81,10 @@ def solve_lqg(
     epsilon: float = 1.0,
     gamma: float = 1.0,
     regularizer: str = "log-prob",
+    *,
+    N: ArrayLike | None = None,
 ) -> LQGSolution:
-    """The risk-sensitive Riccati recursion; with `horizon=None` and `gamma` below 1, its fixed point.
+    """The risk-sensitive Riccati recursion; with `horizon=None`, its limit for long horizons.
 
     Both regularisers give the same policy, for η ≥ −1/ε and η < 1/ε respectively. Past breakdown
     this raises a ValueError that names the largest η that works.
@@ -159,16 +92,23 @@ def solve_lqg(
     checks.check_risk(eta, epsilon, regularizer)
     if regularizer == "renyi" and eta * epsilon > 1:
         raise InputError(f"With Rényi entropy eta must be below 1/ε = {1 / epsilon:g}, not {eta:g}.")
-    problem = _checked({"A": A, "B": B, "Q": Q, "R": R, "Sigma": Sigma}, terminal_cost, horizon, gamma)
+    problem = checked(A, B, Q, R, Sigma, N, terminal_cost, horizon, gamma)
     try:
         K, S, Pi = problem.solve(eta)
-    except (_Breakdown, np.linalg.LinAlgError):
-        limit = problem.breakdown()
-        cause = "" if limit > 0 else " B cannot steady an unstable mode of A, so the expected cost is infinite too."
-        raise InputError(
-            f"The risk is infinite at eta = {eta:g} (breakdown).{cause} The largest eta that works is {floored(limit)}."
-        ) from None
+    except Breakdown:
+        raise _infinite(eta, problem.breakdown()) from None
     return LQGSolution(K, epsilon * np.linalg.inv(S), Pi)
+
+
+def _infinite(eta: float, limit: float) -> InputError:
+    message = f"The risk is infinite at eta = {eta:g} (breakdown)."
+    if limit <= 0:
+        message += " B cannot steady an unstable mode of A, so the expected cost is infinite too."
+    if limit == -math.inf:
+        return InputError(f"{message} No eta works: give a horizon, or lower gamma.")
+    if -1e-25 < limit <= 0:
+        return InputError(f"{message} Only a negative eta works.")
+    return InputError(f"{message} The largest eta that works is {floored(limit)}.")
 
 
 def breakdown_eta(
@@ -180,9 +120,11 @@ def breakdown_eta(
     horizon: int | None = None,
     terminal_cost: ArrayLike | None = None,
     gamma: float = 1.0,
+    *,
+    N: ArrayLike | None = None,
 ) -> float:
     """The largest η at which the risk is finite; infinity if it always is."""
-    return _checked({"A": A, "B": B, "Q": Q, "R": R, "Sigma": Sigma}, terminal_cost, horizon, gamma).breakdown()
+    return checked(A, B, Q, R, Sigma, N, terminal_cost, horizon, gamma).breakdown()
 
 
 def floored(limit: float) -> str:

@@ -1,7 +1,8 @@
 """Finitely many states and actions.
 
-`transitions` is [S, A, S] and `costs` [S, A]; with a horizon, either may have a leading time axis.
-`horizon=None` with `gamma` below 1 gives the stationary solution, without a time axis.
+`transitions` is [S, A, S], and `costs` [S, A] or [S, A, S]; with a horizon, either may have a leading time
+axis. Where [T, S, A] and [S, A, S] are one shape, `costs` means the first and `transition_costs` the second.
+`horizon=None` gives the stationary solution, without a time axis.
 """
 
 from collections.abc import Callable
@@ -14,7 +15,8 @@ from scipy.special import logsumexp
 
 from rcai.errors import InputError
 from rcai.exact import checks
-from rcai.exact.bellman import fixed_point, gibbs, sharpness, soft_minimum
+from rcai.exact.bellman import fixed_point, gibbs, sharpness, soft_minimum, undiscounted_limit
+from rcai.exact.outcomes import Outcomes, from_arrays
 from rcai.risk import entropic_risk, renyi_entropy
 
 
@@ -29,77 +31,98 @@ class TabularSolution:
 
 
 class _Problem(NamedTuple):
-    """Checked arrays, each with a time axis; it has length 1 in a stationary problem."""
-
-    transitions: np.ndarray
-    costs: np.ndarray
+    outcomes: Outcomes
     terminal_cost: np.ndarray
     horizon: int | None
     gamma: float
 
     def backward(self, eta: float, value_of: Callable[[int, np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """V and Q, where Q_t = c_t + ρ_η(γ V_{t+1}(x')) and V_t = value_of(t, Q_t)."""
+        """V and Q, where Q_t = ρ_η(c_t + γ V_{t+1}(x')) and V_t = value_of(t, Q_t)."""
 
         def q_at(t: int, later: np.ndarray) -> np.ndarray:
-            return self.costs[t] + entropic_risk(self.gamma * later, eta, self.transitions[t])
+            return self.outcomes.q_values(t, self.gamma * later, eta)
 
         if self.horizon is None:
-            values = fixed_point(lambda v: value_of(0, q_at(0, v)), self.terminal_cost, self.gamma, 1e-12)
+            values = self._stationary(lambda v: value_of(0, q_at(0, v)))
             return values, q_at(0, values)
-        values, q = np.tile(self.terminal_cost, (self.horizon + 1, 1)), np.empty(self.costs.shape)
+        values = np.tile(self.terminal_cost, (self.horizon + 1, 1))
+        q = np.empty((self.horizon, *self.outcomes.shape))
         for t in reversed(range(self.horizon)):
             q[t] = q_at(t, values[t + 1])
             values[t] = value_of(t, q[t])
         return values, q
 
+    def _stationary(self, backup: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        if self.gamma < 1:
+            return fixed_point(backup, self.terminal_cost, self.gamma, 1e-12)
+        # An episode is over at an end, so the entropy of its idle actions is not earned for ever.
+        ends, costs = self.outcomes.ends(), self.outcomes.costs
+        largest = np.abs(costs).max(where=np.isfinite(costs), initial=0.0)
+        return undiscounted_limit(lambda v: np.where(ends, 0.0, backup(v)), len(ends), largest)
 
-def _checked(
-    transitions: ArrayLike,
-    costs: ArrayLike,
-    terminal_cost: ArrayLike | None,
-    horizon: int | None,
-    gamma: float,
-) -> _Problem:
-    p, c = checks.numbers("transitions", transitions), checks.numbers("costs", costs)
-    if p.ndim < 3:
-        raise InputError(f"transitions has shape {p.shape}. It must have the axes [state, action, next state].")
-    states, actions = p.shape[-3:-1]
+
+def _checked(outcomes: Outcomes, terminal_cost: ArrayLike | None, horizon: int | None, gamma: float) -> _Problem:
+    states, actions = outcomes.shape
     checks.check_horizon(horizon, gamma, terminal_cost, states * actions)
-    checks.check_shape("transitions", p, (states, actions, states), "state, action, next state", horizon)
-    checks.check_shape("costs", c, (states, actions), "state, action", horizon)
     final = np.zeros(states) if terminal_cost is None else checks.numbers("terminal_cost", terminal_cost)
     checks.check_shape("terminal_cost", final, (states,), "state", None)
-    shape = (horizon or 1, states, actions)
-    p = np.broadcast_to(checks.probabilities("transitions", p), (*shape, states))
-    return _Problem(p, np.broadcast_to(c, shape), final, horizon, gamma)
+    return _Problem(outcomes, final, horizon, gamma)
 
 
 def solve_tabular(
     transitions: ArrayLike,
-    costs: ArrayLike,
+    costs: ArrayLike | None = None,
     eta: float = 0.0,
     horizon: int | None = None,
     terminal_cost: ArrayLike | None = None,
     epsilon: float = 1.0,
     regularizer: str = "log-prob",
     gamma: float = 1.0,
+    *,
+    transition_costs: ArrayLike | None = None,
 ) -> TabularSolution:
     """The optimal policy by the soft Bellman equation: Theorem 3, or Theorem 6 for "renyi".
 
     With `gamma` below 1 this solves the recursion Q = ρ_η(c + γV), which is not ρ_η of the discounted sum.
     """
+    outcomes = from_arrays(transitions, costs, transition_costs, horizon)
+    return solve_outcomes(outcomes, eta, horizon, terminal_cost, epsilon, regularizer, gamma)
+
+
+def solve_outcomes(
+    outcomes: Outcomes,
+    eta: float,
+    horizon: int | None,
+    terminal_cost: ArrayLike | None,
+    epsilon: float,
+    regularizer: str,
+    gamma: float,
+) -> TabularSolution:
     checks.check_risk(eta, epsilon, regularizer)
-    problem, kappa = (
-        _checked(transitions, costs, terminal_cost, horizon, gamma),
-        sharpness(eta, epsilon, regularizer),
-    )
+    problem = _checked(outcomes, terminal_cost, horizon, gamma)
+    kappa = sharpness(eta, epsilon, regularizer)
     values, q = problem.backward(eta, lambda _, q: soft_minimum(q, kappa))
-    return TabularSolution(values, q, gibbs(q, epsilon))
+    policy = np.empty(q.shape)
+    for t in np.ndindex(q.shape[:-2]):  # a step at a time, to need no more memory than the result
+        policy[t] = gibbs(q[t], epsilon)
+    if horizon is None and gamma == 1 and epsilon == 0:
+        _check_attained(problem, eta, policy, values)
+    return TabularSolution(values, q, policy)
+
+
+def _check_attained(problem: _Problem, eta: float, policy: np.ndarray, values: np.ndarray) -> None:
+    """Every horizon may idle until its last step and then take a gain, which no stationary policy can."""
+    attained, _ = problem.backward(eta, lambda _, q: (policy * np.where(policy > 0, q, 0.0)).sum(-1))
+    if np.abs(attained - values).max() > 1e-6 * np.abs(values).max():
+        raise InputError(
+            "Without a discount this problem has no stationary solution: it pays to idle for free, and to take a "
+            "gain just before the horizon. Give a horizon, or a gamma below 1."
+        )
 
 
 def evaluate_policy(
     transitions: ArrayLike,
-    costs: ArrayLike,
+    costs: ArrayLike | None,
     policy: ArrayLike,
     eta: float = 0.0,
     horizon: int | None = None,
@@ -107,20 +130,22 @@ def evaluate_policy(
     epsilon: float = 1.0,
     regularizer: str = "log-prob",
     gamma: float = 1.0,
+    *,
+    transition_costs: ArrayLike | None = None,
 ) -> TabularSolution:
     """V^π and Q^π of a `policy` [S, A] or [T, S, A] (Proposition 8).
 
     V^π is ρ_η over u ∼ π of Q^π + ε log π; under "renyi", ρ_η of Q^π, less ε H_{1−εη}(π).
     """
     checks.check_risk(eta, epsilon, regularizer)
-    problem, pi = (
-        _checked(transitions, costs, terminal_cost, horizon, gamma),
-        checks.numbers("policy", policy),
-    )
-    checks.check_shape("policy", pi, problem.costs.shape[1:], "state, action", horizon)
-    pi = np.broadcast_to(checks.probabilities("policy", pi), problem.costs.shape)
+    problem = _checked(from_arrays(transitions, costs, transition_costs, horizon), terminal_cost, horizon, gamma)
+    pi = checks.numbers("policy", policy)
+    checks.check_shape("policy", pi, problem.outcomes.shape, "state, action", horizon)
+    pi = np.broadcast_to(checks.probabilities("policy", pi), (horizon or 1, *problem.outcomes.shape))
 
     def value_of(t: int, q: np.ndarray) -> np.ndarray:
+        for state, action in np.argwhere((q == np.inf) & (pi[t] > 0))[:1]:
+            raise InputError(f"The policy takes action {action} in state {state}, which a cost of inf forbids.")
         if regularizer == "renyi":
             return entropic_risk(q, eta, pi[t]) - epsilon * renyi_entropy(pi[t], 1 - epsilon * eta)
         return entropic_risk(q + epsilon * np.log(np.where(pi[t] > 0, pi[t], 1.0)), eta, pi[t])
@@ -160,17 +185,21 @@ def solve_linear(
     checks.check_risk(eta, epsilon, regularizer)
     if horizon is None:
         raise InputError("The linearly solvable form needs a horizon.")
-    problem, kappa = (
-        _checked(transitions, costs, terminal_cost, horizon, 1.0),
-        sharpness(eta, epsilon, regularizer),
-    )
+    if epsilon == 0:
+        raise InputError("The linearly solvable form needs an epsilon above 0. Use solve_tabular.")
+    problem = _checked(from_arrays(transitions, costs, None, horizon), terminal_cost, horizon, 1.0)
+    kappa = sharpness(eta, epsilon, regularizer)
     for index in np.argwhere(np.count_nonzero(np.asarray(transitions), axis=-1) > 1)[:1]:
         raise InputError(f"{checks.entry('transitions', index)} is not deterministic. Use solve_tabular.")
-    log_z, terms = np.tile(-kappa * problem.terminal_cost, (horizon + 1, 1)), np.empty(problem.costs.shape)
+    log_z = np.tile(-kappa * problem.terminal_cost, (horizon + 1, 1))
+    q = np.empty((horizon, *problem.outcomes.shape))
     for t in reversed(range(horizon)):
-        terms[t] = -kappa * problem.costs[t] + log_z[t + 1][problem.transitions[t].argmax(-1)]
-        log_z[t] = logsumexp(terms[t], axis=-1)
-    return TabularSolution(-log_z / kappa, -terms / kappa, gibbs(-terms / kappa, epsilon))
+        moves, step_costs = problem.outcomes.at(t)
+        cost = np.where(moves > 0, step_costs, 0.0).sum(-1)
+        terms = -kappa * cost + log_z[t + 1][moves.argmax(-1)]
+        log_z[t] = logsumexp(np.where(cost < np.inf, terms, -np.inf), axis=-1)
+        q[t] = -terms / kappa
+    return TabularSolution(-log_z / kappa, q, gibbs(q, epsilon))
 
 
 def posterior_policy(

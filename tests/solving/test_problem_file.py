@@ -1,9 +1,14 @@
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
+import pytest
 from support import invoke
 
 import rcai
 from rcai.exact import solve_lqg, solve_tabular
+from rcai.solving import problem_file
 
 
 def test_an_lqg_file_as_toml_or_npz(tmp_path):
@@ -33,3 +38,65 @@ def test_a_tabular_file_and_its_faults(tmp_path):
         file.write_text(text.replace(old, new))
         result = invoke("solve", file, "--dir", tmp_path / "bad")
         assert (result.exit_code, (tmp_path / "bad").exists()) == (2, False) and message in result.stderr
+
+
+def solved(tmp_path, text, name="p.toml", **options):
+    (file := tmp_path / name).parent.mkdir(exist_ok=True)
+    file.write_text(text)
+    return rcai.solve_file(file, tmp_path / "r", **options)
+
+
+SCALAR = "A = 1\nB = 1\nQ = 1\nR = 1\nSigma = 1\n"
+MOVES = "transitions = [[[0.9, 0.1], [1, 0]], [[0, 1], [0, 1]]]\n"
+GAMBLE = "[[[0, 10], [2, 2]], [[0, 0], [0, 0]]]\neta = 1\nepsilon = 0\n"
+
+
+def test_files_with_a_cross_term_a_forbidden_action_and_no_discount(tmp_path):
+    assert solved(tmp_path, SCALAR).tables["gains"].gain.item() == pytest.approx(0.618034)
+    assert solved(tmp_path, SCALAR + "N = 0.5", horizon=1).tables["gains"].gain.item() == 0.5
+    text = "transitions = [[[1, 0], [0, 1]], [[0, 1], [0, 1]]]\ncosts = [[2, 5], [3, inf]]\ngamma = 0.5"
+    tables = solved(tmp_path, text, epsilon=0).tables
+    assert tables["values"].value.tolist() == pytest.approx([4, 6])
+    assert tables["policy"].probability.tolist() == [1, 0, 1, 0]
+
+
+def test_costs_of_the_next_state_need_their_own_key_only_where_the_shape_is_ambiguous(tmp_path):
+    once = solved(tmp_path, f"{MOVES}costs = {GAMBLE}", horizon=1)
+    assert (once.tables["values"].value[0], once.notes) == (2, [])
+    timed = solved(tmp_path, f"{MOVES}costs = {GAMBLE}", horizon=2)
+    assert timed.tables["values"].value[0] == 0 and "name it transition_costs" in timed.notes[0]
+    named = solved(tmp_path, f"{MOVES}transition_costs = {GAMBLE}", horizon=2)
+    assert (named.tables["values"].value[0], named.notes) == (4, [])
+
+
+@pytest.mark.parametrize(
+    "line", ["eta = true", "eta = [0, true]", "horizon = true", "gamma = false", "epsilon = true", "N = [[true]]"]
+)
+def test_a_boolean_is_no_number(tmp_path, line):
+    with pytest.raises(rcai.InputError, match=f"{line.split()[0]}.* is true or false"):
+        solved(tmp_path, SCALAR + line)
+
+
+def test_a_solution_replaces_the_one_of_its_name_whole(tmp_path):
+    solved(tmp_path, SCALAR, "one/lqg.toml")
+    directory = solved(tmp_path, f"{MOVES}costs = {GAMBLE}", "two/lqg.toml", horizon=1).directory
+    assert sorted(path.name for path in directory.iterdir()) == ["policy.parquet", "values.parquet"]
+    assert list(pd.read_parquet(directory / "values.parquet")) == ["eta", "t", "state", "value"]
+
+
+def test_tables_that_would_be_too_large_are_refused_before_any_work(tmp_path, monkeypatch):
+    monkeypatch.setattr(problem_file.LQGProblem, "solve", None)
+    monkeypatch.setattr(problem_file.TabularProblem, "solve", None)
+    np.savez(tmp_path / "lqg.npz", A=np.eye(60), B=np.ones((60, 1)), Q=np.eye(60), R=1, Sigma=np.eye(60))
+    np.savez(tmp_path / "mdp.npz", transitions=np.full((50, 2, 50), 0.02), costs=np.ones((50, 2)))
+    for name, horizon, etas in (("lqg", 53_000, 1), ("lqg", 1000, 6), ("mdp", 1_000_000, 1), ("mdp", 10_000, 14)):
+        with pytest.raises(rcai.InputError, match="rows, and the limit is 20,000,000"):
+            rcai.solve_file(tmp_path / f"{name}.npz", tmp_path / "r", horizon=horizon, eta=range(etas))
+    assert not (tmp_path / "r").exists()
+
+
+def test_solving_a_file_imports_no_jax(tmp_path):
+    (file := tmp_path / "p.toml").write_text(SCALAR)
+    script = "import sys; from rcai.cli.main import app; app(standalone_mode=False); sys.exit('jax' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script, "solve", file, "--dir", tmp_path / "r"], check=True)
+    assert (tmp_path / "r" / "solutions" / "p" / "gains.parquet").exists()

@@ -1,7 +1,7 @@
 """The command `solve`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -9,60 +9,88 @@ import rcai
 from rcai import parsing
 from rcai.cli import options as shared
 from rcai.cli.options import RESULTS, option
-from rcai.cli.output import say, show_table, showing_progress
+from rcai.cli.output import say, show_table, showing_progress, warn
 from rcai.errors import InputError
 from rcai.hints import command
+from rcai.tasks import BUILT_IN, DEFAULT
+
+if TYPE_CHECKING:
+    from rcai.solving.problem_file import SolvedFile
+    from rcai.solving.solve import Solved
 
 _MAX_ROWS = 20
+_FILE = "Only for a problem file"
 
 
 def solve(
-    file: Annotated[Path | None, typer.Argument(help="Your own tabular or LQG problem, as .toml or .npz.")] = None,
-    env: Annotated[str | None, option("pendulum (the default), lqg or cliff.", "TASK")] = None,
+    file: Annotated[Path | None, typer.Argument(help="Your tabular or LQG problem: .toml, .npz or .csv.")] = None,
+    env: Annotated[str | None, option(f"One of {', '.join(BUILT_IN)}. Default {DEFAULT}.", "TASK")] = None,
     eta: Annotated[list[str] | None, option("Risk sensitivities. By default the file's, or 0.", "ETA...")] = None,
     env_param: shared.EnvParams = None,
     gamma: Annotated[str | None, option("The discount. By default the file's or the task's.", "X")] = None,
-    epsilon: Annotated[str | None, option("ε. By default the file's or the task's.", "X")] = None,
+    epsilon: Annotated[str | None, option("ε, or 0 for no entropy. By default the file's or the task's.", "X")] = None,
+    horizon: Annotated[int | None, option("Steps. By default the file's, or no limit.", "N", _FILE)] = None,
+    regularizer: Annotated[str | None, option("log-prob (the default) or renyi.", "NAME", _FILE)] = None,
+    terminal: Annotated[list[str] | None, option("A CSV's states that end an episode.", "STATE...", _FILE)] = None,
     name: shared.Name = None,
     dir: shared.Dir = RESULTS,
 ) -> None:
     """Find exact policies, to set beside the learned ones.
 
     \b
-    rcai solve --env lqg --eta -1 0 0.6
+    rcai solve --eta -1 0 0.6
     rcai solve problem.toml --eta 0 0.3
+    rcai solve transitions.csv --horizon 20 --epsilon 0
     """
-    etas, params = parsing.numbers(eta, "--eta"), parsing.env_params(env_param)
-    discount, weight = (
-        parsing.optional_number(gamma, "--gamma"),
-        parsing.optional_number(epsilon, "--epsilon"),
+    common = _given(
+        eta=parsing.numbers(eta, "--eta"),
+        gamma=parsing.optional_number(gamma, "--gamma"),
+        epsilon=parsing.optional_number(epsilon, "--epsilon"),
+        name=name,
     )
+    for_task = _given(env=env, env_params=parsing.env_params(env_param))
+    for_file = _given(horizon=horizon, regularizer=regularizer, terminal=terminal or None)
     if file is not None:
-        if env or params:
+        if for_task:
             raise InputError("Give either a problem file, or --env and its parameters; not both.")
-        result = rcai.solve_file(file, dir, eta=etas, gamma=discount, epsilon=weight, name=name)
-        table = "gains" if "gains" in result.tables else "values"
-        rows = result.tables[table]
-        rows, when = (rows[rows.t == 0].drop(columns="t"), " at t = 0") if "t" in rows else (rows, "")
-        more = f" (the first {_MAX_ROWS} rows)" * (len(rows) > _MAX_ROWS)
-        show_table(
-            table.capitalize() + when + more,
-            list(rows),
-            [[f"{x:.6g}" for x in row] for row in rows.values[:_MAX_ROWS]],
-        )
-        _show_breakdown(result.breakdown)
-        say(f"Wrote {', '.join(f'{name}.parquet' for name in result.tables)} in {result.directory}")
+        _show_file(rcai.solve_file(file, dir, **common, **for_file))
         return
+    if for_file:
+        raise InputError(f"--{next(iter(for_file))} is for a problem file. Put one after `solve`, or leave it out.")
     with showing_progress() as progress:
-        solved = rcai.solve(
-            dir, env=env or "pendulum", eta=0.0 if etas is None else etas, env_params=params, gamma=discount,
-            epsilon=weight, name=name, progress=progress,
-        )  # fmt: skip
+        solved = rcai.solve(dir, **common, **for_task, progress=progress)
+    _show_task(solved)
+    say(f"Next: {command(dir, 'robustness')}")
+
+
+def _given(**arguments: Any) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _show_file(result: "SolvedFile") -> None:
+    name = "gains" if "gains" in result.tables else "values"
+    rows, title = result.tables[name], name.capitalize()
+    if "t" in rows:
+        rows, title = rows[rows.t == 0].drop(columns="t"), f"{title} at t = 0"
+    if len(rows) > _MAX_ROWS:
+        title += f" (the first {_MAX_ROWS} rows)"
+    cells = [[_cell(x) for x in row] for row in rows.head(_MAX_ROWS).itertuples(index=False)]
+    show_table(title, list(rows), cells)
+    _show_breakdown(result.breakdown)
+    for note in result.notes:
+        warn(note, "Note")
+    say(f"Wrote {', '.join(f'{table}.parquet' for table in result.tables)} in {result.directory}")
+
+
+def _cell(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _show_task(solved: "Solved") -> None:
     if solved.gains:
         show_table("Exact gains", ["η", "K"], [[f"{eta:g}", f"{gain:.4f}"] for eta, gain in solved.gains.items()])
     _show_breakdown(solved.breakdown)
     say(f"{solved.variant} holds the exact policy at η = {', '.join(f'{eta:g}' for eta in solved.etas)}.")
-    say(f"Next: {command(dir, 'robustness')}")
 
 
 def _show_breakdown(limit: float | None) -> None:

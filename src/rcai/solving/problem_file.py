@@ -1,30 +1,18 @@
-"""`solve FILE`: a user's own tabular or LQG problem, from TOML or NPZ, solved into tables."""
+"""`solve FILE`: a user's own tabular or LQG problem, from TOML, NPZ or CSV, solved into tables."""
 
-import zipfile
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pydantic import BaseModel
 
-from rcai.errors import InputError
-from rcai.exact import breakdown_eta, solve_lqg, solve_tabular
-from rcai.inputs import check_keys, distinct_etas, explained, read_toml
+from rcai.solving.long_tables import check_size
+from rcai.solving.problems import LQGProblem, TabularProblem, read_problem
+from rcai.solving.transition_csv import Label
 from rcai.store import files
 from rcai.store.folder import Folder, check_name
-
-_ARRAYS = {"tabular": ("transitions", "costs"), "lqg": ("A", "B", "Q", "R", "Sigma")}
-
-
-class _Options(BaseModel):
-    horizon: int | None = None
-    gamma: float = 1.0
-    epsilon: float = 1.0
-    regularizer: str = "log-prob"
 
 
 @dataclass(frozen=True)
@@ -33,6 +21,8 @@ class SolvedFile:
     """"values" and "policy" for a tabular problem; "gains", "covariances" and "values" for LQG."""
     directory: Path
     breakdown: float | None
+    notes: list[str] = field(default_factory=list)
+    """How the file was read, where that may not be what its author meant."""
 
 
 def solve_file(
@@ -42,67 +32,44 @@ def solve_file(
     eta: float | Iterable[float] | None = None,
     gamma: float | None = None,
     epsilon: float | None = None,
+    horizon: int | None = None,
+    regularizer: str | None = None,
+    terminal: Label | Iterable[Label] = (),
     name: str | None = None,
 ) -> SolvedFile:
-    """Solve the problem in `file` at each η into `dir`/solutions/`name`/. Arguments override the file's."""
+    """Solve the problem in `file` at each η. Its tables replace `dir`/solutions/`name`/.
+
+    Arguments override the file's. `terminal` names the states of a CSV file at which an episode ends.
+    """
     path, folder = Path(file).expanduser(), Folder(dir)
     check_name(name := path.stem if name is None else name)
-    given = _read(path)
-    kind = "tabular" if given.keys() & _ARRAYS["tabular"] else "lqg"
-    settings = ("terminal_cost", "eta", *_Options.model_fields)
-    check_keys(given, [*_ARRAYS[kind], *settings], str(path))
-    if missing := [key for key in _ARRAYS[kind] if key not in given]:
-        raise InputError(
-            f"{path} lacks {', '.join(missing)}. A tabular problem has transitions and costs; "
-            "an LQG problem has A, B, Q, R and Sigma."
-        )
-    given |= {key: value for key, value in (("eta", eta), ("gamma", gamma), ("epsilon", epsilon)) if value is not None}
-    with explained(f"{path}: "):
-        options = _Options(**given)
-    arrays = {key: given.get(key) for key in (*_ARRAYS[kind], "terminal_cost")}
+    chosen = {"eta": eta, "gamma": gamma, "epsilon": epsilon, "horizon": horizon, "regularizer": regularizer}
+    overrides = {key: value for key, value in chosen.items() if value is not None}
+    problem, etas = read_problem(path, overrides, _listed(terminal))
 
-    parts: dict[str, list[pd.DataFrame]] = {}
-    for value in distinct_etas(given.get("eta", 0.0)):
-        for table, (array, axes, column) in _solve(kind, arrays | options.model_dump(), value).items():
-            index = pd.MultiIndex.from_product(map(range, array.shape), names=("t", *axes)[-array.ndim :])
-            rows = pd.DataFrame({column: array.ravel()}, index).reset_index()
-            rows.insert(0, "eta", value)
-            parts.setdefault(table, []).append(rows)
-    tables = {table: pd.concat(frames, ignore_index=True) for table, frames in parts.items()}
-    breakdown = breakdown_eta(**arrays, horizon=options.horizon, gamma=options.gamma) if kind == "lqg" else None  # type: ignore[arg-type]
+    tables = _solve_each(problem, etas)
+    breakdown = problem.breakdown() if isinstance(problem, LQGProblem) else None
+    notes = list(problem.notes)
+    if isinstance(problem, TabularProblem) and "epsilon" not in problem.options.model_fields_set:
+        notes.append("ε is 1 by default, so the values include the policy's entropy. Give --epsilon 0 for none.")
 
     folder.create()
     directory = folder.path / "solutions" / files.slug(name)
-    for table, rows in tables.items():
-        files.write_table(directory / f"{table}.parquet", pa.Table.from_pandas(rows))
-    return SolvedFile(tables, directory, breakdown)
+    with folder.locked("solutions"), files.replacing_folder(directory) as fresh:
+        for table, rows in tables.items():
+            files.write_table(fresh / f"{table}.parquet", pa.Table.from_pandas(rows))
+    return SolvedFile(tables, directory, breakdown, notes)
 
 
-def _solve(kind: str, problem: dict[str, Any], eta: float) -> dict[str, tuple[np.ndarray, tuple[str, ...], str]]:
-    """Each table's array, the names of its axes after time, and the name of its values."""
-    if kind == "tabular":
-        mdp = solve_tabular(**problem, eta=eta)
-        return {
-            "values": (mdp.values, ("state",), "value"),
-            "policy": (mdp.policy, ("state", "action"), "probability"),
-        }
-    lqg, axes = solve_lqg(**problem, eta=eta), ("row", "column")
-    return {
-        "gains": (lqg.gains, axes, "gain"),
-        "covariances": (lqg.covariances, axes, "covariance"),
-        "values": (lqg.value_matrices, axes, "value"),
-    }
+def _listed(labels: Label | Iterable[Label]) -> list[Label]:
+    return list(labels) if isinstance(labels, Iterable) and not isinstance(labels, str) else [labels]
 
 
-def _read(path: Path) -> dict[str, Any]:
-    if path.suffix.lower() == ".toml":
-        return read_toml(path)
-    if path.suffix.lower() != ".npz":
-        raise InputError(f"{path} must be a .toml or .npz file. For a built-in task, use --env {path}.")
-    try:
-        with np.load(path) as arrays:
-            return {key: array.item() if array.ndim == 0 else array for key, array in arrays.items()}
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path} is not an NPZ file of plain arrays. Write it with numpy.savez.") from error
+def _solve_each(problem: TabularProblem | LQGProblem, etas: Sequence[float]) -> dict[str, pd.DataFrame]:
+    layouts = {table: layout.led_by("eta", etas) for table, layout in problem.layouts().items()}
+    check_size(layouts.values())
+    arrays = {table: np.empty(layout.shape) for table, layout in layouts.items()}
+    for i, eta in enumerate(etas):
+        for table, array in problem.solve(eta).items():
+            arrays[table][i] = array
+    return {table: layout.table(arrays[table]) for table, layout in layouts.items()}

@@ -1,0 +1,158 @@
+"""Columns and numbers from a CSV file, as spreadsheets save it."""
+
+import csv
+import io
+import math
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rcai.errors import InputError
+
+MAX_BYTES = 100_000_000
+_DELIMITERS = ",;\t|"
+_MAX_TITLE_LINES = 50
+_PLAIN = str.maketrans(dict.fromkeys("−–‐‑", "-") | dict.fromkeys("$€£¥₹"))
+_SPELLINGS = {
+    point: re.compile(rf"[-+]?([1-9]\d{{0,2}}([{group} '’]\d{{3}})+|\d*)([{point}]\d*)?([eE][-+]?\d+)?")
+    for point, group in (".,", ",.")
+}
+
+
+@dataclass(frozen=True)
+class Sheet:
+    path: Path
+    delimiter: str
+    lines: list[int]
+    """Each row's line in the file."""
+    columns: dict[str, list[str]]
+    ignored: list[str]
+    """The headings of the other columns."""
+
+    def fault(self, row: int, problem: str) -> InputError:
+        return InputError(f"{self.path}, line {self.lines[row]}: {problem}")
+
+    def numbers(self, names: Sequence[str]) -> list[list[float]]:
+        """These columns as numbers. They share one decimal mark, a point or a comma."""
+        cells = [(name, row, text) for name in names for row, text in enumerate(self.columns[name])]
+        texts = {text for _, _, text in cells}
+        point, comma = ({text: _number(text, mark) for text in texts} for mark in ".,")
+        for name, row, text in cells:
+            if point[text] is None and comma[text] is None:
+                raise self.fault(row, f"the {name} '{text}' is not a number. Write it as 0.25, 25% or 1/4.")
+
+        point_fits, comma_fits = None not in point.values(), None not in comma.values()
+        if not point_fits and not comma_fits:
+            row, text = next((row, text) for _, row, text in cells if point[text] is None)
+            other = next(text for _, _, text in cells if comma[text] is None)
+            raise self.fault(row, f"'{text}' has a decimal comma, but '{other}' has a point. Use one of them.")
+        is_ordinary = self.delimiter == "," and not any("," in text for text in texts)
+        if point_fits and comma_fits and point != comma and not is_ordinary:
+            row, text = next((row, text) for _, row, text in cells if point[text] != comma[text])
+            raise self.fault(
+                row,
+                f"'{text}' could be {point[text]:g} or {comma[text]:g}. "
+                "Leave out thousands separators, or add a fourth decimal.",
+            )
+        values = point if point_fits else comma
+        return [[values[text] or 0.0 for text in self.columns[name]] for name in names]
+
+
+def _number(text: str, point: str) -> float | None:
+    """`text` with `point` as its decimal mark, or None if it is no such number."""
+    text = text.translate(_PLAIN).strip().removeprefix("'")
+    if text.lower().lstrip("+-") in ("inf", "infinity", "∞"):
+        return -math.inf if text.startswith("-") else math.inf
+    if "/" in text:
+        fraction = re.fullmatch(r"(-?\d{1,15}) ?/ ?([1-9]\d{0,14})", text)
+        return int(fraction[1]) / int(fraction[2]) if fraction else None
+    divisor = 1
+    if text.endswith("%"):
+        text, divisor = text[:-1].strip(), 100
+    if text.startswith("(") and text.endswith(")"):  # an accountant's minus
+        text = "-" + text[1:-1].strip()
+    text = re.sub(r"^- ", "-", text)
+    if not _SPELLINGS[point].fullmatch(text):
+        return None
+    try:
+        return float(re.sub(rf"[^-+\deE{point}]", "", text).replace(",", ".")) / divisor
+    except ValueError:
+        return None
+
+
+def read_sheet(path: Path, headings: Mapping[str, Sequence[str]], required: Sequence[str]) -> Sheet:
+    """The columns of `headings`, each under any of its spellings. The header is the first row with all `required`."""
+    text = _read_text(path)
+    names = {_bare(spelling): name for name, spellings in headings.items() for spelling in (name, *spellings)}
+    try:
+        delimiter, header_line, header = _find_header(path, text, names, required)
+        rows = [(line, cells) for line, cells in _rows(text, delimiter) if line > header_line]
+    except csv.Error as error:
+        raise InputError(f"{path} is not a CSV file: {error}. Check its quotes.") from error
+
+    places: dict[str, int] = {}
+    for place, heading in enumerate(header):
+        if (name := names.get(_bare(heading))) and places.setdefault(name, place) != place:
+            raise InputError(f"{path} has two columns for the {name}: '{header[places[name]]}' and '{heading}'.")
+    width = max(place for place, heading in enumerate(header) if heading) + 1
+    lines, columns = [], {name: list[str]() for name in places}
+    for line, cells in rows:
+        if any(cells[width:]):
+            raise InputError(
+                f"{path}, line {line}: there are more cells than headings. Put a cell that holds '{delimiter}' in quotes."
+            )
+        if cells[:width] != header[:width]:  # files that were joined repeat their header
+            lines.append(line)
+            for name, place in places.items():
+                columns[name].append(cells[place] if place < len(cells) else "")
+    if not lines:
+        raise InputError(f"{path} has no rows below its header.")
+    ignored = [heading for heading in header if heading and _bare(heading) not in names]
+    return Sheet(path, delimiter, lines, columns, ignored)
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is larger than {MAX_BYTES // 10**6} MB, the limit for a CSV file.")
+        return unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
+
+
+def _rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
+    """Each row's line and cells, without empty rows and lines that are only a comment."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    rows = []
+    for row in reader:
+        cells = [" ".join(cell.split()) for cell in row]
+        is_comment = cells and cells[0].startswith("# ") and not any(cells[3:])
+        if any(cells) and not is_comment:
+            rows.append((reader.line_num, cells))
+    return rows
+
+
+def _find_header(
+    path: Path, text: str, names: Mapping[str, str], required: Sequence[str]
+) -> tuple[str, int, list[str]]:
+    """The delimiter that gives a row of the required headings, and that row's line and cells."""
+    top = "\n".join(text.split("\n", _MAX_TITLE_LINES)[:_MAX_TITLE_LINES])
+    fewest = list(required)
+    for delimiter in _DELIMITERS:
+        for line, cells in _rows(top, delimiter):
+            found = {names.get(_bare(cell)) for cell in cells}
+            missing = [name for name in required if name not in found]
+            if not missing:
+                return delimiter, line, cells
+            fewest = min(fewest, missing, key=len)
+    raise InputError(f"{path} has no column headed {', '.join(fewest)}. Its header must name {', '.join(required)}.")
+
+
+def _bare(heading: str) -> str:
+    """A heading without its case, spacing and units: "Next_State (id)" is "nextstate"."""
+    primed = re.sub("[’′]", "'", heading.lower())
+    return re.sub(r"\(.*\)|\[.*\]|[^a-z0-9']", "", primed)

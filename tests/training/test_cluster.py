@@ -1,6 +1,8 @@
 """Jobs through submitit's local executor. `make slurm-test` uses a real Slurm."""
 
 import os
+import signal
+import subprocess
 import sys
 
 import pytest
@@ -8,8 +10,10 @@ import submitit
 from support import TINY, assert_same_agents, invoke
 
 import rcai
+from rcai.store.batches import BatchStore
+from rcai.store.folder import Folder
 from rcai.store.jobs import jobs_folder
-from rcai.training import cluster
+from rcai.training import cluster, node
 
 REQUEST = {"eta": [0, 0.01], "seeds": 3, "name": "tiny", **TINY}
 
@@ -19,11 +23,18 @@ def slurm_commands(tmp_path, monkeypatch):
     """An sbatch that accepts any script as array 7, and an squeue that prints the file `queue`."""
     bin = tmp_path / "bin"
     bin.mkdir()
-    scripts = {"sbatch": f'cp "$1" {bin}/script; echo Submitted batch job 7', "squeue": f"cat {bin}/queue", "srun": ""}
+    scripts = {
+        "sbatch": f'cp "$1" {bin}/script; env >{bin}/env; . {bin}/sbatch-first; echo Submitted batch job 7',
+        "squeue": f'echo "$@" $SQUEUE_PARTITION >>{bin}/asked; . {bin}/squeue-first; cat {bin}/queue',
+        "srun": "",
+    }
     for name, body in scripts.items():
         (bin / name).write_text(f"#!/bin/sh\n{body}\n")
         (bin / name).chmod(0o755)
-    (bin / "queue").write_text("")
+    for name in ("queue", "sbatch-first", "squeue-first"):
+        (bin / name).write_text("")
+    monkeypatch.setattr(cluster, "RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr(cluster, "POLL_SECONDS", 0)
     monkeypatch.setenv("PATH", f"{bin}{os.pathsep}{os.environ['PATH']}")
     return bin
 
@@ -34,7 +45,7 @@ def test_an_array_is_submitted_once_and_status_follows_the_queue(tmp_path, slurm
     script = (slurm_commands / "script").read_text()
     for line in ("--array=0-1", "--partition=gpu", "--time=30", "--gpus-per-node=1", "--requeue", sys.executable):
         assert line in script
-    assert (tmp_path / "store.jobs").is_dir()
+    assert (tmp_path / "results.jobs").is_dir()
 
     (slurm_commands / "script").unlink()
     (slurm_commands / "queue").write_text("7_0\n7_1\n")
@@ -54,7 +65,7 @@ def test_jobs_that_end_without_their_agents_are_an_error(tmp_path, slurm_command
 def test_jobs_give_the_tables_of_a_local_run(trained, tmp_path, slurm_commands, monkeypatch):
     jobs, submit = [], submitit.LocalExecutor.submit
 
-    def make_executor(folder, slurm):
+    def make_executor(folder, slurm, default_memory):
         executor = submitit.LocalExecutor(jobs_folder(folder))
         executor.update_parameters(timeout_min=10)
         return executor
@@ -66,6 +77,137 @@ def test_jobs_give_the_tables_of_a_local_run(trained, tmp_path, slurm_commands, 
     assert_same_agents(trained, tmp_path / "jobs")
 
 
-def test_a_pre_empted_job_is_submitted_again_as_it_was():
-    again = cluster.Job().checkpoint("path", "variant", [(0.0, 1)], None)
-    assert isinstance(again.function, cluster.Job) and again.args == ("path", "variant", [(0.0, 1)], None)
+def test_the_script_has_what_a_site_needs(tmp_path, slurm_commands, monkeypatch):
+    monkeypatch.setenv("SBATCH_ACCOUNT", "other")
+    monkeypatch.setenv("SBATCH_PARTITION", "usual")
+    site = ["--account", "lab", "--qos", "long", "--constraint", "a100|h100", "--cpus", "4", "--gpus", "1"]
+    more = ["--sbatch", "gres=gpu:a100:1", "exclusive", "--sbatch=--comment=$(two words)"]
+    result = invoke("train", "--seeds", "300", "--agents-per-job", "1", *site, *more, "--dir", tmp_path / "results")
+    assert result.exit_code == 0, result.stderr
+    script = (slurm_commands / "script").read_text()
+    asked = {line.removeprefix("#SBATCH --") for line in script.splitlines()}
+    assert {"account=lab", "qos=long", "constraint='a100|h100'", "mem=23G", "array=0-299%300"} <= asked
+    assert {"gres=gpu:a100:1", "exclusive", "comment='$(two words)'"} <= asked
+    assert "wckey" not in script and "gpus-per-node" not in script
+    assert "--cpus-per-task=4" in next(line for line in asked if line.startswith("srun"))
+    seen = (slurm_commands / "env").read_text().splitlines()
+    assert "SBATCH_PARTITION=usual" in seen and "SBATCH_ACCOUNT=other" not in seen
+    assert os.environ["SBATCH_ACCOUNT"] == "other"
+
+
+def test_only_the_default_memory_is_dropped_where_a_site_refuses_it(tmp_path, slurm_commands):
+    refusal = 'if grep -q -e --mem= "$1"; then echo Memory specification can not be satisfied >&2; exit 1; fi'
+    (slurm_commands / "sbatch-first").write_text(refusal)
+    with pytest.raises(rcai.RunError, match="Slurm refused the jobs: Memory specification"):
+        rcai.train(tmp_path / "results", slurm=rcai.Slurm(memory=8), **REQUEST)
+    assert rcai.train(tmp_path / "results", slurm=rcai.Slurm(), **REQUEST).jobs == ["7"]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"sbatch": ["job-name=mine"]}, "cannot follow"),
+        ({"sbatch": "time=5"}, "Give --time-limit"),
+        ({"sbatch": ["-p gpu"]}, "long options"),
+        ({"sbatch": ["comment=two\nlines"]}, "long options"),
+        ({"sbatch": ["gres=gpu:1"]}, "with --gpus too"),
+        ({"account": "two\nlines"}, "one line"),
+        ({"gpus": True}, "whole number"),
+    ],
+)
+def test_bad_options_are_refused(tmp_path, given, message):
+    with pytest.raises(rcai.InputError, match=message):
+        rcai.Slurm(**given).check(Folder(tmp_path))
+
+
+def test_squeue_shows_hidden_jobs_and_may_fail_for_a_while(tmp_path, slurm_commands, monkeypatch):
+    folder, asked = tmp_path / "results", slurm_commands / "asked"
+    monkeypatch.setenv("SQUEUE_PARTITION", "mine")
+    rcai.train(folder, slurm=rcai.Slurm(), **REQUEST)
+    (slurm_commands / "queue").write_text("7\n")
+
+    def fail(times):
+        asked.write_text("")
+        down = f'if [ "$(wc -l <{asked})" -le {times} ]; then echo Socket timed out >&2; exit 1; fi'
+        (slurm_commands / "squeue-first").write_text(down)
+
+    fail(2)
+    assert rcai.status(folder).queued.sum() == 6
+    assert "--all" in asked.read_text() and "mine" not in asked.read_text()
+    fail(3)
+    with pytest.raises(rcai.RunError, match="squeue failed: Socket timed out"):
+        rcai.train(folder, slurm=rcai.Slurm(), **REQUEST)
+
+    work = [(BatchStore(Folder(folder), Folder(folder).variants()["tiny"]), [(0.0, 0)])]
+    (slurm_commands / "queue").write_text("")
+    fail(10)
+    with pytest.raises(rcai.RunError, match="ended with 1 agent unfinished"):
+        cluster.wait_for(Folder(folder), work, lambda _: None)
+    assert len(asked.read_text().splitlines()) == 11
+    fail(10)
+    monkeypatch.setattr(cluster, "OUTAGE_SECONDS", 0)
+    with pytest.raises(rcai.RunError, match="squeue failed"):
+        cluster.wait_for(Folder(folder), work, lambda _: None)
+
+
+@pytest.fixture
+def submitted(slurm_commands, monkeypatch):
+    """The function and arguments of each job, to run in this process. Its signal handlers are put back."""
+    calls, submit = [], submitit.SlurmExecutor.submit
+    monkeypatch.setattr(submitit.SlurmExecutor, "submit", lambda self, *call: calls.append(call) or submit(self, *call))
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGUSR2)}
+    yield calls
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+
+
+def test_a_gpu_job_without_a_gpu_fails_at_once_and_the_wait_says_why(tmp_path, submitted, monkeypatch):
+    monkeypatch.setattr("jax.default_backend", lambda: "cpu")
+    folder = Folder(tmp_path / "results")
+    rcai.train(folder.path, slurm=rcai.Slurm(gpus=1), **REQUEST)
+    job, *arguments = submitted[0]
+    with pytest.raises(rcai.RunError, match="JAX found only the CPU"):
+        job(*arguments)
+    store = BatchStore(folder, folder.variants()["tiny"])
+    assert store.all() == []
+    with pytest.raises(rcai.RunError, match=r"1 agent unfinished.*extra `cuda`"):
+        cluster.wait_for(folder, [(store, [(0.0, 0)])], lambda _: None)
+
+
+@pytest.mark.parametrize("first", [signal.SIGTERM, signal.SIGUSR2])
+def test_a_signalled_job_saves_whatever_follows_and_resumes(trained, tmp_path, submitted, monkeypatch, first):
+    folder, requeued = Folder(tmp_path / "jobs"), []
+    rcai.train(folder.path, slurm=rcai.Slurm(), **REQUEST)
+    job, *arguments = submitted[0]
+
+    def failing_requeue(number, frame):
+        requeued.append(number)
+        raise subprocess.CalledProcessError(1, "scontrol")
+
+    def watch_and_signal(watch=node._watch_signals, save=BatchStore.save):
+        stop_if_asked = watch()
+
+        def signalled_save(*arguments, **keywords):
+            for number in (signal.SIGTERM, signal.SIGUSR2):
+                signal.raise_signal(number)
+            return save(*arguments, **keywords)
+
+        def progress(now):
+            if now.done > 0:
+                patch.setattr(BatchStore, "save", signalled_save)
+                signal.raise_signal(first)
+            stop_if_asked(now)
+
+        return progress
+
+    signal.signal(signal.SIGUSR2, failing_requeue)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(node, "_watch_signals", watch_and_signal)
+        job(*arguments)
+    stopped = [batch for batch in BatchStore(folder, folder.variants()["tiny"]).all() if not batch.finished]
+    assert len(stopped) == 1 and stopped[0].steps > 0
+    assert len(requeued) == (first == signal.SIGUSR2)
+
+    again = job.checkpoint(*arguments)
+    again.function(*again.args)
+    assert_same_agents(trained, folder.path)

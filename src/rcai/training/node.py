@@ -1,0 +1,83 @@
+"""What a Slurm job runs on its node, and how it stops."""
+
+import signal
+import threading
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from rcai.errors import InputError, RunError
+from rcai.progress import OnProgress, Progress, counted
+from rcai.store.batches import Agent, BatchStore
+from rcai.store.folder import Folder
+from rcai.store.jobs import record_failure
+
+if TYPE_CHECKING:
+    from rcai.training.plan import Request
+
+TERMINATED = 128 + signal.SIGTERM
+
+
+@dataclass(frozen=True)
+class Job:
+    """The folder holds all progress, so a requeued job just starts over."""
+
+    gpus: int = 0
+
+    def __call__(self, path: str, variant: str, agents: list[Agent], request: "Request") -> None:
+        stop_if_asked = _watch_signals()
+        from rcai.training.worker import train_agents  # imports JAX, which `status` must not
+
+        folder = Folder(path)
+        try:
+            self._check_gpus()
+            train_agents(BatchStore(folder, folder.variants()[variant]), agents, request, stop_if_asked)
+        except (InputError, RunError) as error:
+            record_failure(folder, variant, str(error))
+            raise
+
+    def checkpoint(self, *arguments: Any) -> Any:
+        """What submitit requeues when the time limit is near."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self, *arguments)
+
+    def _check_gpus(self) -> None:
+        """Without its plugin JAX falls back to the CPU, where a GPU's share of agents would take days."""
+        import jax
+
+        if self.gpus and (backend := jax.default_backend()) != "gpu":
+            raise RunError(
+                f"The job asked for {counted(self.gpus, 'GPU')}, but JAX found only the {backend.upper()}. "
+                "Install rcai with its extra `cuda` and leave JAX_PLATFORMS unset, or leave --gpus out."
+            )
+
+
+def _watch_signals() -> OnProgress:
+    """Make Slurm's two signals end in one SystemExit, on which training saves. Neither can interrupt that save.
+
+    SIGTERM is pre-emption or `scancel`, and Slurm decides whether to requeue. It takes effect at the next report
+    of progress, through the function returned. SIGUSR2 warns of the time limit, and submitit requeues.
+    """
+    terminated = threading.Event()
+    requeue = signal.getsignal(signal.SIGUSR2)
+
+    def on_termination(number: int, frame: Any) -> None:
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+        terminated.set()
+
+    def on_warning(number: int, frame: Any) -> None:
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+        terminated.set()
+        try:
+            if callable(requeue):
+                requeue(number, frame)
+        finally:  # save even if `scontrol` fails
+            raise SystemExit(TERMINATED)
+
+    def stop_if_asked(progress: Progress) -> None:
+        if terminated.is_set():
+            raise SystemExit(TERMINATED)
+
+    signal.signal(signal.SIGTERM, on_termination)
+    signal.signal(signal.SIGUSR2, on_warning)
+    return stop_if_asked

@@ -46,8 +46,12 @@ MpiDefault=none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_interval=2,batch_sched_delay=1
-NodeName=$node NodeAddr=127.0.0.1 CPUs=$(nproc)
-PartitionName=test Nodes=ALL Default=YES
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+SlurmdParameters=config_overrides
+NodeName=$node NodeAddr=127.0.0.1 CPUs=2 RealMemory=16000
+PartitionName=test Nodes=ALL Default=YES PriorityTier=1 GraceTime=20
+PartitionName=urgent Nodes=ALL PriorityTier=2 Hidden=YES
 EOF
 
 mungekey --create --keyfile "$home/munge.key"
@@ -61,7 +65,7 @@ slurmd -D -N "$node" 2>"$home/slurmd.log" &
 daemons+=($!)
 
 for _ in $(seq 30); do
-    if [ "$(sinfo --noheader --format %t 2>/dev/null)" = idle ]; then
+    if [ "$(sinfo --partition test --noheader --format %t 2>/dev/null)" = idle ]; then
         "$@"
         exit
     fi

@@ -1,4 +1,7 @@
-"""A study on Slurm with one job requeued mid-run, against the same study run locally. See `make slurm-test`."""
+"""A study on Slurm whose two jobs are stopped mid-run, against the same study run locally. See `make slurm-test`.
+
+Slurm pre-empts one job, which sends it SIGTERM. The other gets the signal that warns of its time limit.
+"""
 
 import subprocess
 import tempfile
@@ -13,11 +16,21 @@ from rcai.store.folder import Folder
 from rcai.training.cluster import live_jobs
 
 STUDY = ROOT / "experiments" / "studies" / "slurm.toml"
+STEPS = tomllib.loads(STUDY.read_text(encoding="utf-8"))["steps"]
 
 
-def steps_saved(folder, agent):
-    stores = [BatchStore(Folder(folder), variant) for variant in Folder(folder).variants().values()]
-    return max((b.steps for store in stores for b in store.all() if agent in b.agents), default=0)
+def slurm(*words):
+    return subprocess.run(words, capture_output=True, text=True, check=True).stdout
+
+
+def record_has(job, text):
+    return text in slurm("scontrol", "show", "job", job)
+
+
+def steps_saved(folder, job):
+    variant, agents = live_jobs(folder)[job]
+    batches = BatchStore(folder, folder.variants()[variant]).all()
+    return max((batch.steps for batch in batches if agents[0] in batch.agents), default=0)
 
 
 def wait_until(condition, study):
@@ -26,23 +39,35 @@ def wait_until(condition, study):
         time.sleep(0.5)
 
 
+def stop_both_jobs(folder, study):
+    """A row for each job: how it was stopped, and the steps that were saved before and after."""
+    wait_until(lambda: len(live_jobs(folder)) == 2, study)
+    jobs = list(live_jobs(folder))
+    wait_until(lambda: all(steps_saved(folder, job) for job in jobs), study)
+    before = {job: steps_saved(folder, job) for job in jobs}
+    print(rcai.status(folder.path).to_string(index=False))
+
+    slurm("sbatch", "--partition=urgent", "--mem=1", "--output=/dev/null", "--wrap=sleep 1")
+    wait_until(lambda: any(record_has(job, " PreemptTime=2") for job in jobs), study)
+    pre_empted, warned = sorted(jobs, key=lambda job: not record_has(job, " PreemptTime=2"))
+    slurm("scancel", "--signal=USR2", warned)
+
+    rows = []
+    for job, signal in ((pre_empted, "SIGTERM"), (warned, "SIGUSR2")):
+        wait_until(lambda job=job: record_has(job, "Restarts=1") and not record_has(job, "COMPLETING"), study)
+        rows.append({"signal": signal, "saved_before": before[job], "resumed_at": steps_saved(folder, job)})
+    return rows
+
+
 with tempfile.TemporaryDirectory() as scratch:
-    cluster, local, first = Path(scratch, "cluster"), Path(scratch, "local"), (0.0, 0)
-    study = subprocess.Popen([RCAI, "run", STUDY, "--dir", cluster, "--partition", "test", "--agents-per-job", "2"])
-    wait_until(lambda: steps_saved(cluster, first) > 0, study)
-    print(rcai.status(cluster).to_string(index=False))
-    jobs, requeued_at = live_jobs(Folder(cluster)), steps_saved(cluster, first)
-    job = next(job for job, (_, agents) in jobs.items() if first in agents)
-    subprocess.run(["scontrol", "requeue", job], check=True)
-
-    def restarted():
-        record = subprocess.run(["scontrol", "show", "job", job], capture_output=True, text=True, check=True).stdout
-        return "Restarts=1" in record and "JobState=RUNNING" in record
-
-    wait_until(restarted, study)
-    resumed_at = steps_saved(cluster, first)
-    assert study.wait() == 0
+    cluster, local = Path(scratch, "cluster"), Path(scratch, "local")
+    study = subprocess.Popen([RCAI, "run", STUDY, "--dir", cluster, "--partition", "test", "--agents-per-job", "1"])
+    try:
+        rows = stop_both_jobs(Folder(cluster), study)
+        assert study.wait() == 0
+    finally:
+        study.terminate()
     rcai_command("run", STUDY, "--dir", local)
     identical = same_results(cluster, local, ("agents", "training", "robustness"))
-save("slurm", [{"jobs": len(jobs), "saved_at_requeue": requeued_at, "resumed_at": resumed_at, "identical": identical}])
-assert identical and requeued_at <= resumed_at < tomllib.loads(STUDY.read_text(encoding="utf-8"))["steps"]
+save("slurm", [row | {"identical": identical} for row in rows])
+assert identical and all(row["saved_before"] < row["resumed_at"] < STEPS for row in rows)

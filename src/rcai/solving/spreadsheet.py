@@ -101,7 +101,7 @@ def read_sheet(path: Path, headings: Mapping[str, Sequence[str]], required: Sequ
     for line, cells in rows:
         if any(cells[width:]):
             raise InputError(
-                f"{path}, line {line}: there are more cells than headings. Put a cell that holds '{delimiter}' in quotes."
+                f"{path}, line {line}: there are more cells than headings. Quote a cell that holds '{delimiter}'."
             )
         if cells[:width] != header[:width]:  # files that were joined repeat their header
             lines.append(line)

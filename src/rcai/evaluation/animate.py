@@ -12,11 +12,12 @@ from rcai.evaluation.grids import task_of
 from rcai.evaluation.rollouts import EpisodeSet, Rollout, check_episodes, traces
 from rcai.evaluation.saved import find_policy
 from rcai.inputs import distinct_etas
-from rcai.render.animation import SCENES, Clip, gif
+from rcai.render.animation import Clip, gif
 from rcai.store import files
 from rcai.store.batches import BatchStore
-from rcai.store.folder import Folder
-from rcai.tasks import cliff
+from rcai.store.folder import Folder, Variant
+from rcai.tasks import BUILT_IN, built_in
+from rcai.tasks.spec import Scene
 
 MAX_PANELS = 12
 
@@ -34,17 +35,15 @@ def animate(
 ) -> Path:
     """Write a GIF with a panel for each variant and η, and return its path.
 
-    Each panel shows the training seed `seed`, by default the lowest, in episode 0 of `eval_seed`.
+    Each panel shows the training seed `seed`, by default the lowest. All meet one episode: the first that
+    `robustness` gives the lowest of those training seeds, at this `eval_seed`.
     """
     check_episodes(1, eval_seed)
     folder = Folder.open(dir)
-    variants = folder.select(variant)
-    envs = sorted({v.env for v in variants})
-    if len(envs) > 1 or envs[0] not in SCENES:
-        raise InputError(
-            f"One GIF shows one of the tasks {', '.join(SCENES)}, not {' and '.join(envs)}. Use --variant."
-        )
-    path = folder.path / "figures" / f"{envs[0]}.gif" if output is None else files.output_path(output, ".gif")
+    variants = [each for each in folder.select(variant) if variant or each.is_trained or each.is_exact]
+    scene = _scene(variants)
+    default = folder.path / "figures" / f"{variants[0].env}.gif"
+    path = default if output is None else files.output_path(output, ".gif")
 
     chosen = []
     for each in variants:
@@ -54,14 +53,28 @@ def animate(
             chosen.append((value, lowest if seed is None or each.is_exact else seed, each.name))
     if not 0 < len(chosen) <= MAX_PANELS:
         raise InputError(f"A GIF has 1 to {MAX_PANELS} panels, not {len(chosen)}. Choose with --eta and --variant.")
+    found = [find_policy(folder, *choice) for choice in chosen]
+    shared_seed = min((agent[1] for each, agent, _ in found if each.is_trained), default=0)
+    episodes = EpisodeSet(np.uint32(eval_seed), np.uint32(shared_seed))
 
     clips = []
-    for each, (value, trained_seed), policy in [find_policy(folder, *choice) for choice in chosen]:
+    for each, (value, trained_seed), policy in found:
         simulator, physics = prepare(task_of(each, None), env_params or {})
         rollout = Rollout(simulator, policy.actor, not deterministic)
-        obs = traces(rollout, policy.weights, EpisodeSet(np.uint32(eval_seed)), physics, 1).obs[0]
-        states = np.asarray(cliff.locate(obs) if each.env == "cliff" else obs)
-        clips.append(Clip(each.name if each.is_exact else f"{each.name}, seed {trained_seed}", value, states, physics))
-    caption = f"{setting_label(dict(env_params or {}))}; evaluation seed {eval_seed}"
-    files.write_bytes(path, gif(envs[0], clips, caption))
+        obs = np.asarray(traces(rollout, policy.weights, episodes, physics, 1).obs[0])
+        clips.append(Clip(each.name if each.is_exact else f"{each.name}, seed {trained_seed}", value, obs, physics))
+    setting = setting_label(dict(env_params or {}))
+    label = f"{setting}; episode 0 of training seed {shared_seed}, evaluation seed {eval_seed}"
+    files.write_bytes(path, gif(*scene, clips, label))
     return path
+
+
+def _scene(variants: Sequence[Variant]) -> Scene:
+    if not variants or not all(each.is_trained or each.is_exact for each in variants):
+        raise InputError("A GIF shows trained and exact policies, and no controller. Choose those with --variant.")
+    envs = sorted({each.env for each in variants})
+    if len(envs) == 1 and (known := built_in(envs[0])) and known.scene:
+        return known.scene
+    drawn = [name for name in BUILT_IN if (known := built_in(name)) and known.scene]
+    cure = "Use --variant." if {*envs} & {*drawn} else "`rcai plot` draws figures of any task."
+    raise InputError(f"One GIF shows one of the tasks {', '.join(drawn)}, not {' and '.join(envs)}. {cure}")

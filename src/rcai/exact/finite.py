@@ -69,7 +69,7 @@ def risk(costs: np.ndarray, eta: float, probabilities: ArrayLike) -> np.ndarray:
         return (top + np.log(np.exp(exponents - top[..., None]).sum(-1))) / eta
 
 
-def _risk_of_draws(stage: Stage, values: Float[np.ndarray, " S"], eta: float) -> Float[np.ndarray, " rows"]:
+def risk_of_draws(stage: Stage, values: Float[np.ndarray, " S"], eta: float) -> Float[np.ndarray, " rows"]:
     """ρ_η of all that follows a choice. ρ_η nests as an expectation does."""
     for draw in reversed(stage.draws):
         values = risk(values[draw.successors] + draw.costs, eta, draw.probabilities)
@@ -81,7 +81,7 @@ def backups(problem: FiniteProblem, eta: float, epsilon: float = 0.0) -> Iterato
     values = problem.final_values()
     for time in reversed(range(problem.horizon)):
         stage = problem.stage(time)
-        q = _risk_of_draws(stage, values, eta)[stage.leads] + stage.costs
+        q = risk_of_draws(stage, values, eta)[stage.leads] + stage.costs
         values = q.min(-1)
         if epsilon:
             values = values - epsilon * np.log(np.exp((values[:, None] - q) / epsilon).sum(-1))
@@ -100,7 +100,7 @@ def policy_risk(problem: FiniteProblem, policy: Callable[[int], np.ndarray], eta
     values, states = problem.final_values(), np.arange(len(problem.start))
     for time in reversed(range(problem.horizon)):
         stage, chosen = problem.stage(time), policy(time)
-        later, costs = _risk_of_draws(stage, values, eta), np.broadcast_to(stage.costs, stage.leads.shape)
+        later, costs = risk_of_draws(stage, values, eta), np.broadcast_to(stage.costs, stage.leads.shape)
         if chosen.ndim == 1:
             values = later[stage.leads[states, chosen]] + costs[states, chosen]
         else:

@@ -1,6 +1,7 @@
 """A GIF of several agents in the same episode of a built-in task."""
 
 import io
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,6 @@ from matplotlib.lines import Line2D
 from PIL import Image
 
 from rcai.render import style
-from rcai.render.tasks import draw_cliff
 
 MAX_FRAMES = 300
 Pose = Callable[[int], tuple[np.ndarray, np.ndarray]]
@@ -23,53 +23,27 @@ Pose = Callable[[int], tuple[np.ndarray, np.ndarray]]
 class Clip(NamedTuple):
     variant: str
     eta: float
-    states: np.ndarray
-    """[steps, ...]: the pendulum's observations, the walker's positions, or x."""
+    obs: np.ndarray
+    """[steps, ...]"""
     parameters: Mapping[str, float]
 
 
-def _pendulum(ax: Axes, clip: Clip) -> Pose:
-    length = clip.parameters["length"]
-    reach = 1.15 * max(1.5, length)
-    ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
-    ax.plot(0, 0, "k+")
-    ax.set_axis_off()
-    return lambda t: (np.array([0, -length * clip.states[t, 1]]), np.array([0, length * clip.states[t, 0]]))
-
-
-def _cliff(ax: Axes, clip: Clip) -> Pose:
-    draw_cliff(ax)
-    return lambda t: (clip.states[: t + 1, 0], clip.states[: t + 1, 1])
-
-
-def _lqg(ax: Axes, clip: Clip) -> Pose:
-    limit = clip.parameters["limit"]
-    ax.axhline(0, color="0.8", linewidth=0.8)
-    ax.set(xlim=(0, len(clip.states) - 1), ylim=(-limit / 2, limit / 2), xlabel="step", ylabel="x")
-    return lambda t: (np.arange(t + 1), clip.states[: t + 1, 0])
-
-
-SCENES: dict[str, tuple[Callable[[Axes, Clip], Pose], int]] = {
-    "pendulum": (_pendulum, 50),
-    "cliff": (_cliff, 200),
-    "lqg": (_lqg, 200),
-}
-"""How to draw each task, and the milliseconds that a step lasts."""
-
-
-def gif(env: str, clips: Sequence[Clip], caption: str) -> bytes:
-    scene, duration = SCENES[env]
-    colours, steps = style.palette(clip.eta for clip in clips), max(len(clip.states) for clip in clips)
+def gif(
+    stage: Callable[[Axes, np.ndarray, Mapping[str, float]], Pose], milliseconds: int, clips: Sequence[Clip], label: str
+) -> bytes:
+    """`stage` draws a clip's backdrop, and a step lasts `milliseconds`. The `label` says which episode it is."""
+    colours, steps = style.palette(clip.eta for clip in clips), max(len(clip.obs) for clip in clips)
     with matplotlib.rc_context(style.RC):
-        figure, axes = style.wrapped(len(clips), caption)
+        figure, axes = style.wrapped(len(clips), "")
+        figure.supxlabel(textwrap.fill(label, int(15 * figure.get_figwidth())), color="0.35")
         moving = []
         for ax, clip in zip(axes, clips, strict=True):
             style.title(ax, clip.variant, f"η = {style.signed(clip.eta)}")
             line = Line2D([], [], color=colours[clip.eta], lw=2.5, marker="o", markevery=[-1], animated=True)
-            moving.append((ax.add_line(line), scene(ax, clip), len(clip.states) - 1))
+            moving.append((ax.add_line(line), stage(ax, clip.obs, clip.parameters), len(clip.obs) - 1))
         every = -(-steps // MAX_FRAMES)
         first, *rest = _frames(figure, moving, range(0, steps, every))
-    first.save(buffer := io.BytesIO(), "GIF", save_all=True, append_images=rest, duration=duration * every, loop=0)
+    first.save(buffer := io.BytesIO(), "GIF", save_all=True, append_images=rest, duration=milliseconds * every, loop=0)
     return buffer.getvalue()
 
 

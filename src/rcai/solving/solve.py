@@ -1,22 +1,23 @@
 """`solve --env`: store a built-in task's exact policies as a variant, to be evaluated like any other."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from rcai.envs.task import Task
 from rcai.errors import InputError, unknown
 from rcai.exact import checks
-from rcai.exact.lqg import breakdown_eta
+from rcai.exact.budgets import check_tail
 from rcai.inputs import distinct_etas
 from rcai.progress import OnProgress, Progress, silent
 from rcai.store import files
 from rcai.store.batches import Batch, BatchStore
 from rcai.store.folder import Folder, Variant
-from rcai.tasks import load_task
-from rcai.tasks.solutions import SOLVERS, lqg_matrices
-from rcai.training.settings import describe, resolve
+from rcai.tasks import BUILT_IN, DEFAULT, built_in
+from rcai.tasks.spec import BuiltIn, Weights
 from rcai.training.variants import changed_parameters, new_variant, place
 
 
@@ -24,10 +25,12 @@ from rcai.training.variants import changed_parameters, new_variant, place
 class Solved:
     variant: str
     etas: tuple[float, ...]
-    gains: dict[float, float]
-    """For `lqg`, the gain K at each η."""
-    breakdown: float | None
-    """For `lqg`, the largest η at which the risk is finite."""
+    gains: dict[float, float] = field(default_factory=dict)
+    """For a linear policy, the gain K at each η."""
+    breakdown: float | None = None
+    """For a linear policy, the largest η at which the risk is finite."""
+    optima: dict[float, float] = field(default_factory=dict)
+    """For a whole episode, the least ρ_η at each η (with ε log π, if ε is not 0), or the least CVaR."""
 
 
 @dataclass(frozen=True)
@@ -40,57 +43,97 @@ class ExactPlan:
 def solve(
     dir: files.StrPath = "results",
     *,
-    env: str = "pendulum",
+    env: str = DEFAULT,
     eta: float | Iterable[float] = 0.0,
     env_params: Mapping[str, float] | None = None,
     gamma: float | None = None,
     epsilon: float | None = None,
     name: str | None = None,
+    tail: float | None = None,
     progress: OnProgress = silent,
 ) -> Solved:
-    """Solve `lqg`, `cliff` or `pendulum` at each η. γ and ε default to those that RSAC trains with."""
+    """Solve a built-in task at each η, or for the CVaR of the worst share `tail` of its episodes.
+
+    An episodic task has γ = 1, and ε = 0 by default. On the others, γ and ε default to those that RSAC trains with.
+    """
     folder = Folder(dir)
-    return store_exact(folder, plan_exact(folder, env, eta, env_params, gamma, epsilon, name), progress)
+    return store_exact(folder, plan_exact(folder, env, eta, env_params, gamma, epsilon, name, tail), progress)
 
 
 def plan_exact(
     folder: Folder,
-    env: str = "pendulum",
+    env: str = DEFAULT,
     eta: float | Iterable[float] = 0.0,
     env_params: Mapping[str, float] | None = None,
     gamma: float | None = None,
     epsilon: float | None = None,
     name: str | None = None,
+    tail: float | None = None,
 ) -> ExactPlan:
     """Check the request without writing anything."""
-    if env not in SOLVERS:
-        raise unknown("task with an exact solution", env, SOLVERS)
-    usual = {
-        "gamma": resolve({"env": env, "preset": "fast"})[0].gamma,
-        "epsilon": 0.1,
+    known, etas = _solvable(env), distinct_etas(eta)
+    parameters = changed_parameters(known.task, env_params or {})
+    task = known.task.with_parameters(parameters)
+    stationary = None if known.model and (gamma == 1 or tail is not None) else known.stationary
+    usual = {"gamma": stationary.gamma, "epsilon": stationary.epsilon} if stationary else {"gamma": 1.0, "epsilon": 0.0}
+    given = {
+        key: value for key, value in {"gamma": gamma, "epsilon": epsilon, "tail": tail}.items() if value is not None
     }
-    chosen = {
-        "gamma": gamma,
-        "epsilon": epsilon,
-        "env_params": changed_parameters(load_task({"env": env}), env_params or {}),
-    }
-    changed = {key: value for key, value in chosen.items() if value not in (None, {}, usual.get(key))}
-    settings: dict[str, Any] = {"algo": "exact", "env": env, "env_params": {}} | usual | changed
-    etas, gamma, epsilon = distinct_etas(eta), float(settings["gamma"]), float(settings["epsilon"])
-    if not 0 <= gamma < 1:
-        raise InputError(f"gamma must be at least 0 and below 1, not {gamma:g}.")
-    checks.check_risk(min(etas), epsilon, "log-prob")
+    for key, value in given.items():
+        checks.number(key, value)
+    changed = {key: float(value) for key, value in given.items() if value != usual.get(key)}
+    chosen = usual | changed
+    checks.check_risk(min(etas), chosen["epsilon"], "log-prob")
 
-    task, gains, breakdown = load_task({"env": env}).with_parameters(settings["env_params"]), {}, None
-    if env == "lqg":
-        solutions = SOLVERS[env].solve(task, etas, gamma, epsilon)
-        gains = {eta: weights["gain"].item() for eta, weights in zip(etas, solutions, strict=True)}
-        breakdown = breakdown_eta(**lqg_matrices(task), gamma=gamma)
-    derived = "-".join([env, "exact", *(describe(key, value) for key, value in changed.items())])
+    settings: dict[str, Any] = {"algo": "exact", "env": env, "env_params": parameters} | chosen
+    findings: dict[str, Any] = {}
+    if stationary:
+        _check_stationary(known, chosen)
+        policy: dict[str, Any] = {"kind": stationary.kind}
+        if stationary.findings:
+            findings = stationary.findings(task, etas, chosen["gamma"], chosen["epsilon"])
+    else:
+        _check_episodic(known, task, etas, chosen)
+        policy = {"kind": known.exact_model().kind, "needs": ["time"] if tail is None else ["time", "spent"]}
+        settings |= {"episodic": True, "tail": chosen.get("tail")}
+
+    words = [env, "exact", *(["episodic"] if known.stationary and not stationary and tail is None else [])]
+    words += [f"{key}{value:.10g}" for key, value in changed.items()]
+    words += [f"{key}{value:g}" for key, value in parameters.items()]
     requested = {"eta": list(etas), "first_seed": 0, "seeds": 1}
-    variant = new_variant(derived if name is None else name, settings, task, {"kind": SOLVERS[env].kind}, requested)
+    variant = new_variant("-".join(words) if name is None else name, settings, task, policy, requested)
     variant = place(folder, variant, name is None)
-    return ExactPlan(variant, name is None, Solved(variant.name, etas, gains, breakdown))
+    return ExactPlan(variant, name is None, Solved(variant.name, etas, **findings))
+
+
+def _solvable(env: str) -> BuiltIn:
+    def solver(name: str) -> BuiltIn | None:
+        known = built_in(name)
+        return known if known and (known.stationary or known.model) else None
+
+    if (known := solver(env)) is None:
+        raise unknown("task with an exact solution", env, filter(solver, BUILT_IN))
+    return known
+
+
+def _check_stationary(known: BuiltIn, chosen: Mapping[str, float]) -> None:
+    if "tail" in chosen:
+        raise InputError(f"{known.task.name} has no exact solution for a tail. Solve it for an eta instead.")
+    if not 0 <= chosen["gamma"] < 1:
+        top = "at most 1" if known.model else "below 1"
+        raise InputError(f"gamma must be at least 0 and {top}, not {chosen['gamma']:g}.")
+
+
+def _check_episodic(known: BuiltIn, task: Task, etas: Sequence[float], chosen: Mapping[str, float]) -> None:
+    tail = chosen.get("tail")
+    if chosen["gamma"] != 1:
+        raise InputError(f"This solves {task.name} for a whole episode's undiscounted cost. Leave gamma at 1.")
+    if tail is not None:
+        check_tail(tail)
+        if any(etas) or chosen["epsilon"]:
+            raise InputError("A tail asks for the least CVaR, which has no eta and no epsilon. Leave those at 0.")
+    for eta in etas:
+        known.exact_model().check(task, eta, chosen["epsilon"], tail)
 
 
 def store_exact(folder: Folder, plan: ExactPlan, progress: OnProgress) -> Solved:
@@ -100,16 +143,36 @@ def store_exact(folder: Folder, plan: ExactPlan, progress: OnProgress) -> Solved
         folder.register(variant)
         store = BatchStore(folder, variant)
         store.repair()
-    settings, title = variant.settings, f"Solving {variant.name}"
     solved = {eta for batch in store.all() for eta, _ in batch.agents}
-    etas = [eta for eta in plan.result.etas if eta not in solved]
+    etas, title = [eta for eta in plan.result.etas if eta not in solved], f"Solving {variant.name}"
     if etas:
         progress(Progress(title, 0.0))
-        task = load_task(settings).with_parameters(settings["env_params"])
-        solutions = SOLVERS[variant.env].solve(task, etas, settings["gamma"], settings["epsilon"])
-        for i, (eta, weights) in enumerate(zip(etas, solutions, strict=True)):
+        for i, (eta, weights) in enumerate(zip(etas, _policies(variant.settings, etas), strict=True)):
             batch = Batch(variant.name, ((eta, 0),), width=1, log_every=0, device="cpu", finished=True)
             with folder.locked():
-                store.save(batch, policy={key: np.asarray(value, np.float32)[None] for key, value in weights.items()})
+                store.save(batch, policy={key: _compact(value)[None] for key, value in weights.items()})
             progress(Progress(title, (i + 1) / len(etas)))
-    return Solved(variant.name, plan.result.etas, plan.result.gains, plan.result.breakdown)
+    optima = _optima(store, plan.result.etas) if variant.settings.get("episodic") else {}
+    return dataclasses.replace(plan.result, variant=variant.name, optima=optima)
+
+
+def _policies(settings: Mapping[str, Any], etas: Sequence[float]) -> Iterator[Weights]:
+    known = _solvable(settings["env"])
+    task, tail = known.task.with_parameters(settings["env_params"]), settings.get("tail")
+    if known.stationary and not settings.get("episodic"):
+        yield from known.stationary.solve(task, etas, settings["gamma"], settings["epsilon"])
+        return
+    model = known.exact_model()
+    for eta in etas:
+        optimum, arrays = model.cvar_policy(task, tail) if tail else model.policy(task, eta, settings["epsilon"])
+        yield arrays | {"optimum": np.array(optimum)}
+
+
+def _compact(array: np.ndarray) -> np.ndarray:
+    """Tables of choices stay small whole numbers, and all else is single precision."""
+    return array if array.dtype.kind == "u" else np.asarray(array, np.float32)
+
+
+def _optima(store: BatchStore, etas: Sequence[float]) -> dict[float, float]:
+    batches = {batch.agents[0][0]: batch for batch in store.all()}
+    return {eta: store.load(batches[eta], "policy")["optimum"].item() for eta in etas}

@@ -4,18 +4,30 @@ from collections.abc import Iterator, Sequence
 
 from matplotlib.figure import Figure
 
-from rcai.render import style, tasks
+from rcai.render import style
+from rcai.render.tasks import Recorded
 from rcai.store.folder import Folder, Variant
 from rcai.store.tables import read_table
+from rcai.tasks import built_in
+
+TABLES = ("gains", "paths", "policy")
 
 
 def behaviour_figures(
     folder: Folder, variants: Sequence[Variant], exact: Sequence[Variant], colours: style.Colours
 ) -> Iterator[tuple[str, Figure]]:
-    """Each figure with its name. `variants` and the `exact` policies to set beside them share one task."""
+    """Each figure with its name. `variants` and the `exact` policies to set beside them share one task.
+
+    The task's module is imported only if there are rows to draw.
+    """
     both = [*variants, *exact]
-    gains, paths = read_table(folder, "gains", variants), read_table(folder, "paths", both)
-    if len(gains):
-        yield "gains", tasks.gains(gains, colours)
-    if len(paths):
-        yield "paths", tasks.paths(paths, read_table(folder, "agents", both), colours)
+    for table in TABLES:
+        rows = read_table(folder, table, both)
+        known = built_in(both[0].env) if len(rows) else None
+        if known is None or known.behaviour is None:
+            continue
+        shown = {v.name: v.parameters for v in (both if known.behaviour.beside_exact else variants)}
+        rows = rows[rows.variant.isin(shown)]
+        if len(rows):
+            own = style.palette(rows.eta.unique().tolist()) | colours
+            yield table, known.behaviour.draw(Recorded(rows, read_table(folder, "agents", both), shown, own))

@@ -17,8 +17,11 @@ from rcai.envs.spaces import Box
 from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.exact.finite import Draw, FiniteProblem, Stage
+from rcai.policies.actor import Actor, View
+from rcai.policies.exact import in_table
+from rcai.tasks import drawing
 from rcai.tasks.lattice import Lattice, OnLattice, normal_moves, one_hot
-from rcai.tasks.spec import BuiltIn
+from rcai.tasks.spec import Behaviour, BuiltIn, Columns, Subject
 
 SHARES = 100
 STRIKE = 100.0
@@ -26,6 +29,7 @@ STRIKE = 100.0
 MARKED_VOL = 0.2
 DAYS_A_YEAR = 252
 _POINTS_PER_DEVIATION = 3
+_DRAWN_PRICES = np.arange(91.0, 110.0, 2.0)
 _LARGEST_TILT = {"averse": 16.0, "seeking": 3.0}
 
 
@@ -125,9 +129,27 @@ def _tilt(eta: float, daily: float) -> float:
     return abs(eta) * stake
 
 
+def _table_policy(actor: Actor, arrays: Any, view: View, key: Any) -> Any:
+    price, _, held = view.obs
+    return in_table(arrays, jnp.stack([jnp.log(price / STRIKE), held]), view, key, smooth=True)
+
+
+def _shares_by_price(subject: Subject) -> Columns:
+    """The mean holding in the middle third of the days, for each band of prices that the episodes reach."""
+    episodes, days = subject.episodes(drawing.EPISODES_FOR_A_MEAN), subject.task.horizon
+    middle = slice(days // 3, days - days // 3)
+    prices, shares = episodes.obs[:, middle, 0], np.clip(episodes.actions[:, middle, 0], 0, SHARES)
+    bands = [shares[np.abs(prices - price) <= 1] for price in _DRAWN_PRICES]
+    return {"price": _DRAWN_PRICES, "shares": [float(band.mean()) if band.size else np.nan for band in bands]}
+
+
 TASK = BuiltIn(
     lambda: Task("hedge", Hedge(), positive=("vol",), non_negative=("fee",)),
     episodic=True,
     telling_eta=0.02,
-    model=OnLattice(lattice),
+    model=OnLattice("hedge-table", lattice),
+    policies={"hedge-table": _table_policy},
+    behaviour=Behaviour(
+        "policy", _shares_by_price, drawing.curves("price", "shares", "price", "mean shares held, middle days")
+    ),
 )

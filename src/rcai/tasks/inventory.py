@@ -14,8 +14,10 @@ from rcai.envs.spaces import Box
 from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.exact.finite import Draw, FiniteProblem, Stage
+from rcai.policies.exact import in_table
+from rcai.tasks import drawing
 from rcai.tasks.lattice import Lattice, OnLattice, check_chance, one_hot
-from rcai.tasks.spec import BuiltIn
+from rcai.tasks.spec import Behaviour, BuiltIn, Columns, Subject
 
 SHELF = 200
 LARGEST_ORDER = 120
@@ -84,12 +86,27 @@ def lattice(task: Task, eta: float) -> Lattice:
     shelved = np.minimum(stocks[:, None] + orders, SHELF)
     stage = Stage(shelved, params.unit_cost * (shelved - stocks[:, None]), (week,))
     problem = FiniteProblem(task.horizon, lambda time: stage, one_hot(FIRST_STOCK, SHELF + 1), params.disposal * stocks)
-    return Lattice(problem, (stocks,), orders[:, None], lambda stock, time: np.insert(stock, 1, task.horizon - time, 1))
+
+    def observe(points: np.ndarray, time: int) -> np.ndarray:
+        return np.insert(points, 1, task.horizon - time, 1)
+
+    return Lattice(problem, (stocks,), orders[:, None], observe, budget_spacing=1.0)
+
+
+def _stock_by_week(subject: Subject) -> Columns:
+    episodes = subject.episodes(drawing.EPISODES_FOR_A_MEAN)
+    orders = np.round(np.clip(episodes.actions[..., 0], 0, LARGEST_ORDER))
+    shelved = np.minimum(episodes.obs[:, :-1, 0] + orders, SHELF)
+    return {"step": np.arange(subject.task.horizon), "stock": shelved.mean(0, np.float64)}
 
 
 TASK = BuiltIn(
     lambda: Task("inventory", Inventory(), non_negative=("bulk_prob", "bulk_size")),
     episodic=True,
     telling_eta=0.005,
-    model=OnLattice(lattice),
+    model=OnLattice("inventory-table", lattice),
+    policies={"inventory-table": lambda actor, arrays, view, key: in_table(arrays, view.obs[:1], view, key)},
+    behaviour=Behaviour(
+        "policy", _stock_by_week, drawing.curves("step", "stock", "weeks gone", "mean stock after ordering")
+    ),
 )

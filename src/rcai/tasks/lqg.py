@@ -1,15 +1,23 @@
 """A scalar linear system with quadratic cost and Gaussian noise, whose optimal gain rises with η."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 
+from rcai.deferred import jax, jnp
 from rcai.envs.protocol import Step
 from rcai.envs.spaces import Box
 from rcai.envs.task import Task
-from rcai.tasks.spec import BuiltIn
+from rcai.errors import InputError
+from rcai.tasks import drawing
+from rcai.tasks.spec import Behaviour, BuiltIn, Columns, Pose, Scene, Stationary, Subject, Weights
+
+GAMMA = 0.9
 
 
 class State(NamedTuple):
@@ -47,11 +55,73 @@ class LQG:
         return Box.between(-params.limit, params.limit, (1,))
 
 
+def _matrices(task: Task) -> dict[str, Any]:
+    return {name: task.parameters[name] for name in ("A", "B", "Q", "R", "Sigma")}
+
+
+def _solve(task: Task, etas: Sequence[float], gamma: float, epsilon: float) -> Iterator[Weights]:
+    from rcai.exact import solve_lqg
+
+    for eta in etas:
+        solution = solve_lqg(**_matrices(task), eta=eta, gamma=gamma, epsilon=epsilon)
+        yield {"gain": solution.gains, "scale": np.sqrt(solution.covariances)}
+
+
+def _findings(task: Task, etas: Sequence[float], gamma: float, epsilon: float) -> dict[str, Any]:
+    from rcai.exact import breakdown_eta
+
+    gains = [weights["gain"].item() for weights in _solve(task, etas, gamma, epsilon)]
+    return {"gains": dict(zip(etas, gains, strict=True)), "breakdown": breakdown_eta(**_matrices(task), gamma=gamma)}
+
+
+@cache
+def _exact_gain(task: Task, eta: float, gamma: float) -> float:
+    """At γ = 1, the gain of an episode's first step. It does not depend on ε."""
+    from rcai.exact import solve_lqg
+
+    horizon = task.horizon if gamma == 1 else None
+    try:
+        return float(solve_lqg(**_matrices(task), eta=eta, horizon=horizon, gamma=gamma, epsilon=0.0).gains.flat[0])
+    except InputError:  # past breakdown there is no exact gain
+        return np.nan
+
+
+def _no_gain(subject: Subject) -> Columns:
+    """No exact gain is known for a learner of CVaR."""
+    is_entropic = subject.settings.get("tail") is None
+    exact = _exact_gain(subject.task, subject.eta, subject.settings["gamma"]) if is_entropic else np.nan
+    return {"gain": [np.nan], "exact_gain": [exact]}
+
+
+def _gain(subject: Subject) -> Columns:
+    """Minus the least-squares slope of the first step's deterministic action over x in [−1, 1]."""
+    x = np.linspace(-1, 1, 41)
+    return _no_gain(subject) | {"gain": [float(-x @ subject.act(x[:, None], 0)[:, 0] / (x @ x))]}
+
+
+def _stage(ax: Any, obs: np.ndarray, parameters: Mapping[str, float]) -> Pose:
+    limit = parameters["limit"]
+    ax.axhline(0, color="0.8", linewidth=0.8)
+    ax.set(xlim=(0, len(obs) - 1), ylim=(-limit / 2, limit / 2), xlabel="step", ylabel="x")
+    return lambda t: (np.arange(t + 1), obs[: t + 1, 0])
+
+
 TASK = BuiltIn(
     lambda: Task("lqg", LQG(), positive=("Q", "R", "limit"), non_negative=("Sigma",)),
     preset="fast",
     defaults={
-        "rsac": {"gamma": 0.9, "steps": 40_000, "batch_size": 64},
-        "rspg": {"gamma": 0.9, "steps": 1_280_000, "batch_size": 64},
+        "rsac": {"gamma": GAMMA, "steps": 40_000, "batch_size": 64},
+        "rspg": {"gamma": GAMMA, "steps": 1_280_000, "batch_size": 64},
     },
+    telling_eta=0.6,
+    stationary=Stationary("linear", _solve, GAMMA, findings=_findings),
+    behaviour=Behaviour(
+        "gains",
+        _gain,
+        drawing.against_exact("gain", "exact_gain", "gain K in u = −Kx"),
+        seeds=None,
+        if_diverged=_no_gain,
+        beside_exact=False,
+    ),
+    scene=Scene(_stage, 200),
 )

@@ -5,6 +5,7 @@ cell, as in Mead and others' discrete form (github.com/HarryMJMead/cvar-return-c
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +16,11 @@ from rcai.envs.protocol import Step
 from rcai.envs.spaces import Discrete
 from rcai.envs.task import Task
 from rcai.exact.finite import Draw, FiniteProblem, Stage
+from rcai.policies.actor import Actor, View
+from rcai.policies.exact import in_table
+from rcai.tasks import drawing
 from rcai.tasks.lattice import Lattice, OnLattice, check_chance, one_hot
-from rcai.tasks.spec import BuiltIn
+from rcai.tasks.spec import Behaviour, BuiltIn
 
 MAP = (
     "......",
@@ -96,12 +100,33 @@ def lattice(task: Task, eta: float) -> Lattice:
     leads[GOAL], step_costs[GOAL] = GOAL, 0.0
     stage = Stage(leads, step_costs, (draw,))
     problem = FiniteProblem(task.horizon, lambda time: stage, one_hot(START, len(cells)))
-    return Lattice(problem, (cells,), np.arange(len(MOVES)), lambda points, time: points == cells)
+    return Lattice(problem, (cells,), np.arange(len(MOVES)), lambda points, time: points == cells, 1.0)
+
+
+def _table_policy(actor: Actor, arrays: Any, view: View, key: Any) -> Any:
+    return in_table(arrays, jnp.argmax(view.obs)[None], view, key)
+
+
+def locate(obs: np.ndarray) -> np.ndarray:
+    """The (x, y) that each observation stands for."""
+    return np.array(CELLS)[obs.argmax(-1)]
+
+
+def _backdrop(ax: Any, parameters: Mapping[str, float]) -> None:
+    ax.set(facecolor="0.35", xlim=(-0.5, len(MAP[0]) - 0.5), ylim=(-0.5, len(MAP) - 0.5), aspect="equal")
+    ax.set(xticks=[], yticks=[])
+    marks = {"S": ("start", "0.96"), "G": ("goal", drawing.GOAL), "?": ("guard", drawing.DANGER)}
+    for (x, y), sign in _SIGNS.items():
+        label, colour = marks.get(sign, ("", "0.96"))
+        ax.fill_between([x - 0.5, x + 0.5], y - 0.5, y + 0.5, color=colour, linewidth=0.4)
+        ax.text(x, y - 0.3, label, ha="center", va="center", color="0.35", size=7)
 
 
 TASK = BuiltIn(
     lambda: Task("maze", Maze(), non_negative=("guard_prob", "guard_cost")),
     episodic=True,
     telling_eta=0.02,
-    model=OnLattice(lattice),
+    model=OnLattice("maze-table", lattice),
+    policies={"maze-table": _table_policy},
+    behaviour=Behaviour("paths", drawing.positions(locate), drawing.paths(_backdrop)),
 )

@@ -4,27 +4,31 @@ The task is that of Ma, Jayaraman and Bastani's CODAC (github.com/JasonMa2016/CO
 risk-neutral policy already goes round the disc, and a risk-seeking one cuts through.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from scipy import ndimage
 
 from rcai.deferred import jax, jnp
 from rcai.envs.protocol import Step
 from rcai.envs.spaces import Box
 from rcai.envs.task import Task
+from rcai.errors import InputError
+from rcai.exact.budgets import best_budget, check_tail
 from rcai.exact.finite import risk
-from rcai.tasks.lattice import check_chance
-from rcai.tasks.spec import BatchPolicy, BuiltIn
+from rcai.policies.actor import Actor, View
+from rcai.tasks import drawing
+from rcai.tasks.lattice import check_chance, check_horizon
+from rcai.tasks.spec import BatchPolicy, Behaviour, BuiltIn, Weights
 
 STRIDE = 0.1
 START = (0.8, 0.85)
 """Each coordinate of the evaluation start is uniform between these."""
 GOAL, GOAL_RADIUS = 0.1, 0.05
 CENTRE = 0.5
-_FINE_CELLS = 1000
+_FINE_CELLS, _STORED_CELLS = 1000, 200
 _SCORED_STARTS = 64
 _TRAINING_DRAWS = 16
 
@@ -89,7 +93,10 @@ def _square(axis: np.ndarray) -> Float[np.ndarray, "n n 2"]:
 
 def values(task: Task, eta: float, cells: int) -> list[Float[np.ndarray, "points points"]]:
     """V with 0, 1, 2, … steps left, on a lattice of `cells` a side. The list stops where V no longer changes."""
-    costs, last = _certain_costs(task, _square(np.linspace(0, 1, cells + 1)), eta, margin=1e-6)
+    from scipy import ndimage
+
+    check_horizon(task)
+    costs, last = _certain_costs(task, _square(np.linspace(0, 1, cells + 1)), eta, margin=1e-5)
     layers = [np.zeros(costs.shape, np.float32)]
     while len(layers) <= task.horizon:
         best = ndimage.minimum_filter(layers[-1], 2 * round(STRIDE * cells) + 1, mode="nearest")
@@ -110,6 +117,8 @@ def _start_values(task: Task, eta: float) -> tuple[np.ndarray, np.ndarray]:
 
 class ShortestPath:
     """The task's `Model`."""
+
+    kind = "point-mass-values"
 
     def optimum(self, task: Task, eta: float) -> float:
         at_start, weights = _start_values(task, eta)
@@ -142,10 +151,58 @@ class ShortestPath:
         starts = slice(*(round(edge * cells) for edge in START))
         return float(risk(later[starts, starts].ravel(), eta, 1 / later[starts, starts].size))
 
+    def check(self, task: Task, eta: float, epsilon: float, tail: float | None) -> None:
+        check_horizon(task)
+        check_chance(task, "penalty_prob")
+        if epsilon:
+            raise InputError(f"{task.name} is solved without regularisation. Leave epsilon at 0.")
+        if tail is None:
+            return
+        check_tail(tail)
+        neutral, fearful = (_start_values(task, eta)[0] for eta in (0.0, 1e9))
+        if not np.allclose(neutral, fearful, rtol=1e-6):
+            raise InputError(
+                f"The CVaR of {task.name} is solved only where the risk-neutral policy avoids the disc, "
+                "and at these parameters it does not. Solve it for an eta instead."
+            )
+
+    def policy(self, task: Task, eta: float, epsilon: float) -> tuple[float, Weights]:
+        arrays = {"values": np.stack(values(task, eta, _STORED_CELLS)), "horizon": np.array(task.horizon)}
+        return self.optimum(task, eta), arrays
+
+    def cvar_policy(self, task: Task, tail: float) -> tuple[float, Weights]:
+        """From each start the risk-neutral policy's cost is certain, so by Jensen's inequality it is optimal."""
+        at_start, weights = _start_values(task, 0.0)
+        optimum, _ = best_budget(at_start, np.maximum(at_start - at_start[:, None], 0.0) @ weights, tail)
+        return float(optimum), self.policy(task, 0.0, 0.0)[1]
+
+
+def _greedy_policy(actor: Actor, arrays: Any, view: View, key: Any) -> Any:
+    """Move to the point of the lattice, among those within reach, whose value is least."""
+    layers, cells = arrays["values"], arrays["values"].shape[-1] - 1
+    layer = jnp.clip(arrays["horizon"] - view.time - 1, 0, len(layers) - 1).astype(jnp.int32)
+    here, reach = jnp.clip(view.obs, 0, 1) * cells, round(STRIDE * cells)
+    width = 2 * reach + 1
+    corner = jnp.clip(jnp.round(here).astype(jnp.int32) - reach, 0, cells + 1 - width)
+    window = jax.lax.dynamic_slice(layers, (layer, *corner), (1, width, width))[0]
+    moves = (corner - here)[:, None] + jnp.arange(width)[None]
+    possible = jnp.abs(moves) <= reach + 1e-4
+    best = jnp.argmin(jnp.where(possible[0][:, None] & possible[1][None], window, jnp.inf))
+    return jnp.clip(jnp.stack([moves[0, best // width], moves[1, best % width]]) / cells, -STRIDE, STRIDE)
+
+
+def _backdrop(ax: Any, parameters: Mapping[str, float]) -> None:
+    drawing.disc(ax, (CENTRE, CENTRE), parameters["radius"], drawing.DANGER)
+    drawing.disc(ax, (GOAL, GOAL), GOAL_RADIUS, drawing.GOAL)
+    ax.text(GOAL + 0.07, GOAL - 0.04, "goal", color="0.35", size=7)
+    ax.set(xlim=(0, 1), ylim=(0, 1), aspect="equal", xlabel="x", ylabel="y")
+
 
 TASK = BuiltIn(
     lambda: Task("point-mass", PointMass(), non_negative=("step_cost", "penalty", "penalty_prob", "radius")),
     episodic=True,
     telling_eta=-0.5,
     model=ShortestPath(),
+    policies={ShortestPath.kind: _greedy_policy},
+    behaviour=Behaviour("paths", drawing.positions(np.asarray, with_last=False), drawing.paths(_backdrop)),
 )

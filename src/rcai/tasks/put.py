@@ -13,14 +13,20 @@ from rcai.deferred import jax, jnp
 from rcai.envs.protocol import Step
 from rcai.envs.spaces import Discrete
 from rcai.envs.task import Task
+from rcai.errors import InputError
 from rcai.exact.finite import Draw, FiniteProblem, Stage
+from rcai.policies.actor import Actor, View
+from rcai.policies.exact import in_table
+from rcai.tasks import drawing
 from rcai.tasks.lattice import Lattice, OnLattice, normal_moves, one_hot
-from rcai.tasks.spec import BuiltIn
+from rcai.tasks.spec import Behaviour, BuiltIn, Columns, Subject
 
 HOLD, EXERCISE = 0, 1
 FIRST_PRICE = 1.0
 _POINTS_PER_DEVIATION = 24
 _REACH = 7
+_MAX_POINTS = 20_000
+_BUDGETS = 500
 
 
 class State(NamedTuple):
@@ -71,6 +77,8 @@ def lattice(task: Task, eta: float) -> Lattice:
     spacing = deviation / _POINTS_PER_DEVIATION
     reach = _REACH * deviation * math.sqrt(steps)
     below, above = (math.ceil((reach + max(0, side * mean * steps)) / spacing) for side in (-1, 1))
+    if below + above > _MAX_POINTS:
+        raise InputError("put's drift is too strong beside its vol to be solved on a lattice. Raise vol.")
     logs = spacing * np.arange(-below, above + 1)
     points, ended = np.arange(len(logs)), len(logs)
 
@@ -86,12 +94,32 @@ def lattice(task: Task, eta: float) -> Lattice:
         return np.insert(FIRST_PRICE * np.exp(points), 1, steps - time, 1)
 
     problem = FiniteProblem(steps, lambda time: choice if time < steps - 1 else expiry, one_hot(below, ended + 1))
-    return Lattice(problem, (logs,), np.array([HOLD, EXERCISE]), observe)
+    return Lattice(problem, (logs,), np.array([HOLD, EXERCISE]), observe, params.strike / _BUDGETS)
+
+
+def _table_policy(actor: Actor, arrays: Any, view: View, key: Any) -> Any:
+    return in_table(arrays, jnp.log(jnp.maximum(view.obs[:1], 0.0) / FIRST_PRICE), view, key)
+
+
+def _exercise_region(subject: Subject) -> Columns:
+    """Nothing is spent before the end, so this is the whole of a deterministic policy, whatever it needs."""
+    steps, prices = subject.task.horizon, subject.task.parameters["strike"] * np.linspace(0.4, 1.2, 41)
+    times = np.arange(max(steps - 1, 1))
+    taken = [subject.act(np.stack([prices, np.full(len(prices), steps - time)], -1), time) for time in times]
+    return {
+        "step": np.repeat(times, len(prices)),
+        "price": np.tile(prices, len(times)),
+        "exercise": (np.concatenate(taken) == EXERCISE).astype(float),
+    }
 
 
 TASK = BuiltIn(
     lambda: Task("put", Put(), positive=("vol", "strike", "dt")),
     episodic=True,
     telling_eta=20.0,
-    model=OnLattice(lattice),
+    model=OnLattice("put-table", lattice),
+    policies={"put-table": _table_policy},
+    behaviour=Behaviour(
+        "policy", _exercise_region, drawing.region("step", "price", "exercise", "share of seeds that exercise")
+    ),
 )

@@ -1,0 +1,169 @@
+"""The recursion behind static CVaR: the least expected overdraft from each state and remaining budget.
+
+CVaR_α(C) = min over b of b + E[(C − b)₊]/α (Rockafellar and Uryasev). With W_t(x, b) the least E[(C_≥t − b)₊],
+
+    W_T(x, b) = (c_T(x) − b)₊        W_t(x, b) = min over u of E[ W_{t+1}(x', b − c) ]
+
+(Bäuerle and Ott). Below, B counts evenly spaced budgets. W is taken as linear between them, which is exact
+where every cost is a multiple of their spacing.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import sparse
+
+from rcai.errors import InputError
+from rcai.exact.finite import Draw, FiniteProblem, Stage, backups, risk_of_draws
+
+MAX_WORK = 3e10
+"""Look-ups of W, each of a few nanoseconds."""
+MAX_ENTRIES = 100_000_000
+
+
+class Overdrafts(NamedTuple):
+    budgets: Float[np.ndarray, " B"]
+    expected: Float[np.ndarray, "S B"]
+    """W_0"""
+    choices: Int[np.ndarray, "T S B"]
+    """The best action. Of several that are as good, it is the one that a risk-neutral agent prefers."""
+
+
+def check_tail(tail: float) -> None:
+    if isinstance(tail, bool) or not isinstance(tail, int | float | np.floating) or not 0 < tail <= 1:
+        raise InputError(f"tail is a share of the episodes, above 0 and at most 1, not {tail!r}. Try 0.05.")
+
+
+def budget_range(problem: FiniteProblem, tail: float) -> tuple[float, float]:
+    """Below this range an overdraft is sure, so W is linear. Above it W is 0, or no optimal episode gets there."""
+    least = safest = problem.final_values()
+    low, high = least.min(), safest.max()
+    for time in reversed(range(problem.horizon)):
+        stage = problem.stage(time)
+        for draw in reversed(stage.draws):
+            possible = np.asarray(draw.probabilities) > 0
+            least = (least[draw.successors] + draw.costs).min(-1, where=possible, initial=np.inf)
+            safest = (safest[draw.successors] + draw.costs).max(-1, where=possible, initial=-np.inf)
+            low, high = min(low, least.min()), max(high, safest.max())
+        least, safest = ((values[stage.leads] + stage.costs).min(-1) for values in (least, safest))
+        low, high = min(low, least.min()), max(high, safest.max())
+    if high > low:
+        high = min(high, _cvar_bound(problem, tail, high - low) - _least_spent(problem))
+    return float(low), float(high)
+
+
+def _cvar_bound(problem: FiniteProblem, tail: float, scale: float) -> float:
+    """At every η > 0, CVaR_α ≤ ρ_η − log(α)/η. The best first budget is at most the best CVaR."""
+
+    def bound(eta: float) -> float:
+        for backup in backups(problem, eta):
+            values = backup.values
+        return values[problem.start > 0].max() - math.log(tail) / eta
+
+    return min(bound(eta) for eta in 4.0 ** np.arange(1, 7) / scale)
+
+
+def _least_spent(problem: FiniteProblem) -> float:
+    """The lowest that the cost so far can be. Below 0, it raises the remaining budget above the first."""
+    spent, lowest = np.where(problem.start > 0, 0.0, np.inf), 0.0
+    for time in range(problem.horizon):
+        stage = problem.stage(time)
+        moves = [(stage.leads, stage.costs)]
+        moves += [(d.successors, np.where(np.asarray(d.probabilities) > 0, d.costs, np.inf)) for d in stage.draws]
+        sizes = [len(draw.successors) for draw in stage.draws] + [len(problem.start)]
+        for (targets, costs), size in zip(moves, sizes, strict=True):
+            after = np.broadcast_to(spent[:, None] + costs, targets.shape)
+            spent = np.full(size, np.inf)
+            np.minimum.at(spent, targets.ravel(), after.ravel())
+            lowest = min(lowest, spent.min())
+    return lowest
+
+
+def evenly_spaced(low: float, high: float, spacing: float) -> Float[np.ndarray, " B"]:
+    """At least two multiples of `spacing`, which cover the range."""
+    return spacing * np.arange(math.floor(low / spacing + 1e-9), math.ceil(high / spacing - 1e-9) + 2)
+
+
+def check_size(problem: FiniteProblem, budgets: float, cure: str) -> None:
+    stage = problem.stage(0)
+    look_ups = stage.leads.size + sum(draw.successors.size for draw in stage.draws)
+    entries = len(problem.start) * problem.horizon + 4 * max(len(draw.successors) for draw in stage.draws)
+    if problem.horizon * look_ups * budgets > MAX_WORK or entries * budgets > MAX_ENTRIES:
+        raise InputError(
+            f"{len(problem.start):,} states, {budgets:,.0f} budgets and {problem.horizon:,} steps "
+            f"are too many for an exact CVaR. {cure}"
+        )
+
+
+def least_overdrafts(problem: FiniteProblem, budgets: Float[np.ndarray, " B"]) -> Overdrafts:
+    """`budgets` must cover `budget_range`."""
+    spacing, means = budgets[1] - budgets[0], problem.final_values()
+    expected = np.maximum(means[:, None] - budgets, 0.0)
+    choices = []
+    for time in reversed(range(problem.horizon)):
+        stage = problem.stage(time)
+        for draw in reversed(stage.draws):
+            expected = _average(expected, draw, spacing)
+        neutral = risk_of_draws(stage, means, 0.0)[stage.leads] + stage.costs
+        expected, chosen = _choose(expected, stage, np.argsort(neutral, kind="stable"), spacing)
+        means = neutral.min(-1)
+        choices.append(chosen)
+    return Overdrafts(budgets, expected, np.stack(choices[::-1]))
+
+
+class _Spending:
+    """Gives W(row, b − cost) at every budget b. A shift of a row is a window of that row, padded."""
+
+    def __init__(self, expected: Float[np.ndarray, "rows B"], costs: np.ndarray, spacing: float) -> None:
+        count, self._spacing = expected.shape[1], spacing
+        shifts = np.clip(costs / spacing, -count, count)
+        self._below, self._above = math.ceil(max(shifts.max(), 0)) + 1, math.ceil(max(-shifts.min(), 0))
+        linear = expected[:, :1] + spacing * np.arange(self._below, 0, -1)
+        padded = np.hstack([linear, expected, np.repeat(expected[:, -1:], self._above, 1)])
+        self._windows, self._count = sliding_window_view(padded, count, axis=1), count
+
+    def __call__(self, rows: Int[np.ndarray, " n"], costs: Float[np.ndarray, " n"]) -> Float[np.ndarray, "n B"]:
+        shifts = np.clip(np.round(costs / self._spacing, 9), -self._count, self._count)
+        whole = np.floor(shifts).astype(int)
+        result = self._windows[rows, self._below - whole]
+        if (part := shifts - whole).any():
+            result += part[:, None] * (self._windows[rows, self._below - whole - 1] - result)
+        if (beyond := np.maximum(costs - self._count * self._spacing, 0.0)).any():
+            result += beyond[:, None]
+        return result
+
+
+def _average(expected: Float[np.ndarray, "later B"], draw: Draw, spacing: float) -> Float[np.ndarray, "rows B"]:
+    successors, chances, costs = np.broadcast_arrays(draw.successors, draw.probabilities, draw.costs)
+    if not costs.any():
+        rows = np.repeat(np.arange(len(successors)), successors.shape[1])
+        matrix = sparse.csr_array((chances.ravel(), (rows, successors.ravel())), (len(successors), len(expected)))
+        return matrix @ expected
+    spend, total = _Spending(expected, costs, spacing), np.zeros((len(successors), expected.shape[1]))
+    for outcome in range(successors.shape[1]):
+        total += chances[:, outcome, None] * spend(successors[:, outcome], costs[:, outcome])
+    return total
+
+
+def _choose(
+    expected: Float[np.ndarray, "rows B"], stage: Stage, order: Int[np.ndarray, "S A"], spacing: float
+) -> tuple[Float[np.ndarray, "S B"], Int[np.ndarray, "S B"]]:
+    """Try each state's actions in `order`, and keep the first of the best."""
+    costs, states = np.broadcast_to(stage.costs, stage.leads.shape), np.arange(len(order))
+    spend = _Spending(expected, costs, spacing)
+    best = np.full((len(states), expected.shape[1]), np.inf)
+    chosen = np.zeros(best.shape, np.min_scalar_type(order.shape[1]))
+    for actions in order.T.astype(chosen.dtype):
+        trial = spend(stage.leads[states, actions], costs[states, actions])
+        np.copyto(chosen, actions[:, None], where=trial < best)
+        np.minimum(best, trial, out=best)
+    return best, chosen
+
+
+def best_budget(budgets: np.ndarray, expected: Float[np.ndarray, "*starts B"], tail: float) -> tuple[np.ndarray, ...]:
+    """The least b + W(b)/α, and the index of that b."""
+    totals = budgets + expected / tail
+    return totals.min(-1), totals.argmin(-1)

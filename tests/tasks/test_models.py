@@ -1,0 +1,133 @@
+"""Each task's exact answers against something that shares no code with its solver."""
+
+import math
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from scipy import integrate, optimize, stats
+
+import rcai
+from rcai.exact import entropic_risk
+from rcai.tasks import BUILT_IN, built_in, hedge, maze, put
+
+
+def at(name, **parameters):
+    known = built_in(name)
+    return known, known.task.with_parameters(parameters)
+
+
+def test_importing_the_tasks_needs_no_gymnax_matplotlib_or_jax():
+    code = (
+        "import sys; from rcai.tasks import *; [built_in(name) for name in BUILT_IN];"
+        "print(*{'gymnax', 'matplotlib', 'jax'} & set(sys.modules))"
+    )
+    assert len(BUILT_IN) >= 8 and not subprocess.check_output([sys.executable, "-c", code], text=True).strip()
+
+
+def test_inventory_has_a_separate_solvers_optima():
+    known, task = at("inventory")
+    assert [known.optimum(task, eta) for eta in (0, 0.005)] == pytest.approx([1657.5, 2474.1], abs=0.05)
+
+
+def test_one_week_of_inventory_is_the_newsvendor():
+    """Order up to the quantile (12 − 4)/(12 + 1 + 2) of demand, which is 21."""
+    known, task = at("inventory", max_steps_in_episode=1, bulk_prob=0)
+    demand = np.arange(10, 31)
+    expected = 4 * 1 + 3 * np.maximum(21 - demand, 0).mean() + 12 * np.maximum(demand - 21, 0).mean()
+    assert known.optimum(task, 0) == pytest.approx(expected)
+
+
+def test_one_day_of_hedging_against_quadrature():
+    known, task = at("hedge", max_steps_in_episode=1)
+    daily = 0.2 / math.sqrt(252)
+    premium = 100 * (2 * stats.norm.cdf(daily / 2) - 1)
+
+    def risk(shares):
+        def weighted(z):
+            gain = 100 * math.exp(daily * z - daily**2 / 2) - 100
+            cost = 100 * (max(gain, 0) - premium) - shares * gain + 0.1 * shares
+            return math.exp(0.02 * cost - z**2 / 2) / math.sqrt(2 * math.pi)
+
+        return math.log(integrate.quad(weighted, -12, 12, points=[daily / 2])[0]) / 0.02
+
+    assert known.optimum(task, 0.02) == pytest.approx(optimize.minimize_scalar(risk, bounds=(0, 100)).fun, rel=0.01)
+
+
+def test_the_delta_hedges_score_is_what_the_simulator_gives():
+    def policy(obs, key):
+        return 100 * hedge.black_scholes(obs[0], obs[1], jax.numpy, jax.scipy.special.ndtr)[1]
+
+    known, task = at("hedge")
+    costs = rcai.evaluate(policy, "hedge", episodes=50_000)
+    assert known.score(task, hedge.delta_hedge, 0.0) == pytest.approx(costs.mean(), abs=0.6)
+    assert known.score(task, hedge.delta_hedge, 0.02) == pytest.approx(entropic_risk(costs, 0.02), abs=1.5)
+
+
+@pytest.mark.parametrize(("drift", "eta"), [(-0.3, 0), (0.3, 0), (-0.3, 20), (0.3, -5)])
+def test_the_put_against_a_binomial_tree(drift, eta):
+    """200 coin flips between two chances to exercise."""
+    flips, step = 200, 0.1 / 200
+    for n in range(9 * flips, -1, -1):
+        prices = np.exp((drift - 0.045) * n * step + 0.3 * math.sqrt(step) * (2 * np.arange(n + 1) - n))
+        exercised = np.minimum(prices - 1, 0)
+        if n == 9 * flips:
+            values = exercised
+            continue
+        up, down = values[1:], values[:-1]
+        values = (np.logaddexp(eta * up, eta * down) - math.log(2)) / eta if eta else (up + down) / 2
+        values = values if n % flips else np.minimum(values, exercised)
+    known, task = at("put", drift=drift)
+    assert known.optimum(task, eta) == pytest.approx(values.item(), abs=1e-4)
+
+
+def shortcut(obs, time):
+    return np.where(maze.locate(obs)[:, 0] < 5, 1, 3)
+
+
+@pytest.mark.parametrize("eta", [-0.1, 0, 0.003, 0.02, 1 / 32, 1])
+def test_the_maze_in_closed_form(eta):
+    """The shortcut is 6 steps and the way round is 14. The guard's generating function is 1/(1 − 32η)."""
+    guard = 6.4 if eta == 0 else math.inf if 32 * eta >= 1 else math.log(0.8 + 0.2 / (1 - 32 * eta)) / eta
+    known, task = at("maze")
+    assert known.score(task, shortcut, eta) == pytest.approx(6 - 16 + guard)
+    assert known.optimum(task, eta) == pytest.approx(min(6 - 16 + guard, 14 - 16))
+
+
+def test_the_mazes_cvar_in_closed_form():
+    """The worst share α ≥ 0.2 of shortcuts holds every guard, so the shortcut wins above α = 0.8."""
+    known, task = at("maze")
+    assert [known.cvar_optimum(task, tail) for tail in (0.05, 0.7, 0.9)] == pytest.approx([-2, -2, -10 + 6.4 / 0.9])
+
+
+@pytest.mark.parametrize("eta", [0, -0.5])
+def test_without_a_penalty_the_point_mass_goes_straight(eta):
+    known, task = at("point-mass", penalty=0)
+    gaps = 0.7 + 0.05 * np.random.default_rng(0).random((40_000, 1, 2)) - 0.1 * np.arange(9)[:, None]
+    distances = np.linalg.norm(np.maximum(gaps, 0), axis=-1)
+    last = (distances < 0.05).argmax(1)
+    exact = entropic_risk(((distances + 0.1) * (np.arange(9) <= last[:, None])).sum(1), eta)
+    assert known.optimum(task, eta) == pytest.approx(exact, rel=1e-3)
+    assert known.score(task, lambda obs, time: 0.1 - obs, eta) == pytest.approx(exact, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["inventory", "put", "point-mass", "maze", "cliff"])
+def test_the_random_policys_score_is_what_the_simulator_gives(name):
+    known, task = at(name)
+    size, is_box = task.actions.size, bool(task.actions.shape)
+
+    def policy(obs, key):
+        return task.actions.decode(jax.random.uniform(key, (size,), minval=-1 if is_box else 0))
+
+    costs = rcai.evaluate(policy, name, episodes=20_000)
+    slack = 0.02 * costs.mean() if name == "cliff" else 0  # its lattice has no states on the lower wall
+    assert known.random_score(task, 0) == pytest.approx(costs.mean(), abs=4 * stats.sem(costs) + slack)
+
+
+def test_a_put_that_is_never_exercised_early_is_european():
+    known, task = at("put")
+    mean, deviation = -0.345 * 0.9, 0.3 * math.sqrt(0.9)
+    european = stats.norm.cdf(-mean / deviation) - math.exp(-0.27) * stats.norm.cdf(-mean / deviation - deviation)
+    assert known.score(task, lambda obs, time: np.full(len(obs), put.HOLD), 0) == pytest.approx(-european, abs=1e-5)

@@ -1,10 +1,11 @@
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import invoke
+from support import ROOT, invoke
 
 import rcai
 from rcai.exact import solve_lqg, solve_tabular
@@ -100,3 +101,15 @@ def test_solving_a_file_imports_no_jax(tmp_path):
     script = "import sys; from rcai.cli.main import app; app(standalone_mode=False); sys.exit('jax' in sys.modules)"
     subprocess.run([sys.executable, "-c", script, "solve", file, "--dir", tmp_path / "r"], check=True)
     assert (tmp_path / "r" / "solutions" / "p" / "gains.parquet").exists()
+
+
+def test_the_manual_names_every_function_and_its_examples_run(tmp_path):
+    page = (ROOT / "docs" / "exact.md").read_text(encoding="utf-8")
+    assert [name for name in rcai.exact.__all__ if f"`{name}`" not in page] == []
+    csv, lqg, tabular, python = re.findall(r"```(?:csv|toml|python)\n(.*?)```", page, re.DOTALL)
+    parcel = solved(tmp_path, csv, "parcel.csv", terminal="home", epsilon=0, eta=[0, 0.001])
+    assert parcel.tables["values"].query("state == 'port'").value.tolist() == [500, 600]
+    assert solved(tmp_path, lqg).breakdown > 0.3
+    assert solved(tmp_path, tabular).tables["values"].value.tolist() == pytest.approx([3.7 / 0.19, 30])
+    exec(python, scope := {})
+    assert scope["lqg"].gains.item() == pytest.approx(0.578, abs=5e-4) and scope["mdp"].policy.shape == (10, 2, 2)

@@ -26,6 +26,7 @@ def solve(
     file: Annotated[Path | None, typer.Argument(help="Your tabular or LQG problem: .toml, .npz or .csv.")] = None,
     env: Annotated[str | None, option(f"One of {', '.join(BUILT_IN)}. Default {DEFAULT}.", "TASK")] = None,
     eta: Annotated[list[str] | None, option("Risk sensitivities. By default the file's, or 0.", "ETA...")] = None,
+    tail: Annotated[str | None, option("Minimise the CVaR of this worst share of episodes instead.", "SHARE")] = None,
     env_param: shared.EnvParams = None,
     gamma: Annotated[str | None, option("The discount. By default the file's or the task's.", "X")] = None,
     epsilon: Annotated[str | None, option("ε, or 0 for no entropy. By default the file's or the task's.", "X")] = None,
@@ -46,6 +47,7 @@ def solve(
         eta=parsing.numbers(eta, "--eta"),
         gamma=parsing.optional_number(gamma, "--gamma"),
         epsilon=parsing.optional_number(epsilon, "--epsilon"),
+        tail=parsing.optional_number(tail, "--tail"),
         name=name,
     )
     for_task = _given(env=env, env_params=parsing.env_params(env_param))
@@ -59,7 +61,7 @@ def solve(
         raise InputError(f"--{next(iter(for_file))} is for a problem file. Put one after `solve`, or leave it out.")
     with showing_progress() as progress:
         solved = rcai.solve(dir, **common, **for_task, progress=progress)
-    _show_task(solved)
+    _show_task(solved, common.get("tail"))
     say(f"Next: {command(dir, 'robustness')}")
 
 
@@ -86,9 +88,15 @@ def _cell(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
-def _show_task(solved: "Solved") -> None:
+def _show_task(solved: "Solved", tail: float | None) -> None:
+    if tail is not None:
+        say(f"The least CVaR of the worst {100 * tail:g}% of episodes is {solved.optima[0.0]:.6g}.")
+        say(f"{solved.variant} holds the exact policy.")
+        return
     if solved.gains:
         show_table("Exact gains", ["η", "K"], [[f"{eta:g}", f"{gain:.4f}"] for eta, gain in solved.gains.items()])
+    if solved.optima:
+        show_table("Exact optima", ["η", "risk"], [[f"{eta:g}", _cell(risk)] for eta, risk in solved.optima.items()])
     _show_breakdown(solved.breakdown)
     say(f"{solved.variant} holds the exact policy at η = {', '.join(f'{eta:g}' for eta in solved.etas)}.")
 

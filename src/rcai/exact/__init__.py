@@ -1,5 +1,6 @@
 """Exact solutions of the paper's control problems, in float64. They share no code with the learners."""
 
+from rcai.exact.cvar import CVaRSolution, solve_cvar
 from rcai.exact.grid import GridProblem, GridSolution, solve_grid
 from rcai.exact.lqg import LQGSolution, breakdown_eta, solve_lqg
 from rcai.exact.tabular import (
@@ -13,6 +14,7 @@ from rcai.exact.tabular import (
 from rcai.risk import entropic_risk, renyi_divergence, renyi_entropy
 
 __all__ = [
+    "CVaRSolution",
     "GridProblem",
     "GridSolution",
     "LQGSolution",
@@ -24,6 +26,7 @@ __all__ = [
     "posterior_policy",
     "renyi_divergence",
     "renyi_entropy",
+    "solve_cvar",
     "solve_grid",
     "solve_linear",
     "solve_lqg",

@@ -31,11 +31,15 @@ class Layout(NamedTuple):
         for axis, (name, labels) in enumerate(self.axes.items()):
             outer, inner = math.prod(self.shape[:axis]), math.prod(self.shape[axis + 1 :])
             positions = np.tile(np.arange(len(labels), dtype=np.int32).repeat(inner), outer)
-            if isinstance(labels[0], str):  # each label is held once, however long it is
-                columns[name] = pd.Categorical.from_codes(positions, labels)
-            else:
-                columns[name] = np.asarray(labels)[positions]
+            columns[name] = labelled(positions, labels)
         return pd.DataFrame(columns | {self.column: array.ravel()}, copy=False)
+
+
+def labelled(positions: np.ndarray, labels: Sequence[Any]) -> Any:
+    """The column of `labels` at these positions. A text is held once, however many rows have it."""
+    if isinstance(labels[0], str):
+        return pd.Categorical.from_codes(positions, labels)
+    return np.asarray(labels)[positions]
 
 
 def check_size(layouts: Iterable[Layout]) -> None:

@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from rcai.errors import InputError
 from rcai.solving.long_tables import check_size
 from rcai.solving.problems import LQGProblem, TabularProblem, read_problem
+from rcai.solving.tail_tables import solve_tail
 from rcai.solving.transition_csv import Label
 from rcai.store import files
 from rcai.store.folder import Folder, check_name
@@ -35,11 +37,13 @@ def solve_file(
     horizon: int | None = None,
     regularizer: str | None = None,
     terminal: Label | Iterable[Label] = (),
+    tail: float | None = None,
     name: str | None = None,
 ) -> SolvedFile:
     """Solve the problem in `file` at each η. Its tables replace `dir`/solutions/`name`/.
 
     Arguments override the file's. `terminal` names the states of a CSV file at which an episode ends.
+    With a `tail`, a tabular problem is solved for the least CVaR of that worst share of episodes instead.
     """
     path, folder = Path(file).expanduser(), Folder(dir)
     check_name(name := path.stem if name is None else name)
@@ -47,18 +51,25 @@ def solve_file(
     overrides = {key: value for key, value in chosen.items() if value is not None}
     problem, etas = read_problem(path, overrides, _listed(terminal))
 
-    tables = _solve_each(problem, etas)
+    states_epsilon = "epsilon" in problem.options.model_fields_set
+    if tail is None:
+        tables, notes = _solve_each(problem, etas), []
+        if isinstance(problem, TabularProblem) and not states_epsilon:
+            notes.append("ε is 1 by default, so the values include the policy's entropy. Give --epsilon 0 for none.")
+    else:
+        if (eta is not None and any(etas)) or epsilon:
+            raise InputError("A tail asks for the least CVaR, which has no eta and no epsilon. Leave those out.")
+        tables, notes = solve_tail(problem, tail)
+        if any(etas) or (states_epsilon and problem.options.epsilon):
+            notes.append("CVaR has no η and no ε, so the file's were not used.")
     breakdown = problem.breakdown() if isinstance(problem, LQGProblem) else None
-    notes = list(problem.notes)
-    if isinstance(problem, TabularProblem) and "epsilon" not in problem.options.model_fields_set:
-        notes.append("ε is 1 by default, so the values include the policy's entropy. Give --epsilon 0 for none.")
 
     folder.create()
     directory = folder.path / "solutions" / files.slug(name)
     with folder.locked("solutions"), files.replacing_folder(directory) as fresh:
         for table, rows in tables.items():
             files.write_table(fresh / f"{table}.parquet", pa.Table.from_pandas(rows))
-    return SolvedFile(tables, directory, breakdown, notes)
+    return SolvedFile(tables, directory, breakdown, problem.notes + notes)
 
 
 def _listed(labels: Label | Iterable[Label]) -> list[Label]:

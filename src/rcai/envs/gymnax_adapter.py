@@ -1,40 +1,195 @@
 """A gymnax environment as an `Environment`. This is where reward becomes cost."""
 
+import dataclasses
+import inspect
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import environment, spaces
+from gymnax.environments import spaces
+from gymnax.environments.classic_control.cartpole import CartPole
+from gymnax.environments.environment import Environment, EnvParams
 
+from rcai.envs.gymnax_base import NOT_RESTARTED, layers
+from rcai.envs.parameters import with_fields
 from rcai.envs.protocol import Step
-from rcai.envs.spaces import Actions, Box, Discrete
+from rcai.envs.spaces import Actions, Box, Discrete, WholeBox
+from rcai.envs.task import HORIZON
 from rcai.errors import InputError
 
+MAX_CATEGORIES = 10_000
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Gymnax:
+    """Calls `reset_env` and `step_env`, which is all that gymnax's own `step` adds a restart to."""
+
     inner: Any
+    own_params: Any = None
+    """In place of the environment's defaults."""
+    as_arrays: bool = False
+    """Whether whole numbers reach the task as JAX arrays, as under `jit`. Otherwise they may set shapes."""
+    takes_arguments: bool = False
+    """Whether it was built with the user's `env_args`."""
+
+    uses_step_env = True
+
+    @cached_property
+    def default_params(self) -> Any:
+        return self.inner.default_params if self.own_params is None else self.own_params
 
     @property
-    def default_params(self) -> Any:
-        return self.inner.default_params
+    def states_length(self) -> bool:
+        """False too for the limit of one step that a params class inherits from gymnax's."""
+        params = self.default_params
+        field = getattr(params, "__dataclass_fields__", {}).get(HORIZON)
+        inherited = field is EnvParams.__dataclass_fields__[HORIZON] and getattr(params, HORIZON) == field.default
+        return isinstance(getattr(params, HORIZON, None), int | float | np.generic | jax.Array) and not inherited
+
+    @property
+    def starts_elsewhere(self) -> bool:
+        return hasattr(self.inner, "reset_for_training")
+
+    @property
+    def own_length(self) -> int | None:
+        """The length, where the environment holds it itself and its params do not."""
+        length = getattr(self.inner, HORIZON, None)
+        return length if isinstance(length, int) else None
 
     def reset(self, key: jax.Array, params: Any, training: bool) -> tuple[Any, Any]:
         reset = getattr(self.inner, "reset_for_training", self.inner.reset_env) if training else self.inner.reset_env
-        return reset(key, params)
+        return _values(reset(key, self._given(params)), (2,), "reset_env must return two values: (obs, state).")
 
     def step(self, key: jax.Array, state: Any, action: Any, params: Any) -> Step:
-        obs, state, reward, terminated, _ = self.inner.step_env(key, state, action, params)
-        has_own_limit = type(self.inner).is_truncated is not environment.Environment.is_truncated
+        params = self._given(params)
+        result = self.inner.step_env(key, state, self._typed(action), params)
+        form = "step_env must return (obs, state, reward, terminated, info)."
+        obs, state, reward, terminated, _ = _values(result, (5,), form)
+        has_own_limit = type(self.inner).is_truncated is not Environment.is_truncated
         truncated = has_own_limit and self.inner.is_truncated(state, params)
         return Step(obs, state, -jnp.asarray(reward, jnp.float32), terminated, truncated)
 
+    def _given(self, params: Any) -> Any:
+        """`params` as the task would meet them under gymnax."""
+        if any(isinstance(layer, CartPole) for layer in layers(self.inner)):
+            params = _consistent_cartpole(params, self.default_params)
+        if self.as_arrays:
+            return jax.tree.map(lambda x: jnp.asarray(x) if isinstance(x, int | float | np.ndarray) else x, params)
+        if any(isinstance(leaf, bool) for leaf in jax.tree.leaves(params)):  # Python's ~True is −2, and so true
+            return jax.tree.map(lambda x: np.bool_(x) if isinstance(x, bool) else x, params)
+        return params
+
+    def _typed(self, action: jax.Array) -> jax.Array:
+        return action if self._whole_type is None else action.astype(self._whole_type)
+
+    @cached_property
+    def _whole_type(self) -> Any:
+        with jax.ensure_compile_time_eval():
+            space = self._space("action_space", self.default_params)
+        is_whole = isinstance(space, spaces.Box) and np.dtype(space.dtype).kind in "iub"
+        return jax.dtypes.canonicalize_dtype(space.dtype) if is_whole else None
+
+    def _space(self, name: str, params: Any) -> Any:
+        method = getattr(self.inner, name)
+        if not callable(method):
+            return method
+        return method(params) if inspect.signature(method).parameters else method()
+
     def actions(self, params: Any) -> Actions:
-        space = self.inner.action_space(params)
+        space = self._space("action_space", params)
         if isinstance(space, spaces.Discrete):
+            if space.n < 1:
+                raise InputError(f"action_space has {space.n} actions. Give it at least one.")
             return Discrete(int(space.n))
         if not isinstance(space, spaces.Box):
             raise InputError(f"action_space returned {type(space).__name__}. Return a gymnax Box or Discrete.")
-        return Box.between(space.low, space.high, tuple(int(n) for n in np.atleast_1d(space.shape)))
+        shape = tuple(int(n) for n in np.atleast_1d(space.shape))
+        if self._whole_type is None:
+            return Box.between(space.low, space.high, shape)
+        return WholeBox.between(np.ceil(np.asarray(space.low, float)), np.floor(np.asarray(space.high, float)), shape)
+
+    def bounds(self, params: Any) -> tuple[Any, Any]:
+        space = self._space("action_space", params)
+        return (space.low, space.high) if self._whole_type is None else (jnp.ceil(space.low), jnp.floor(space.high))
+
+    def _observations(self, params: Any) -> Any:
+        """None for a task that declares none, which gymnax runs all the same."""
+        try:
+            return self._space("observation_space", params) if hasattr(self.inner, "observation_space") else None
+        except NotImplementedError:
+            return None
+
+    def declared_size(self, params: Any) -> tuple[int, Any] | None:
+        """The size and shape of a box of observations."""
+        space = self._observations(params)
+        return (math.prod(jax.tree.leaves(space.shape)), space.shape) if isinstance(space, spaces.Box) else None
+
+    def categories(self, params: Any) -> int:
+        space = self._observations(params)
+        if not isinstance(space, spaces.Discrete):
+            return 0
+        if space.n > MAX_CATEGORIES:
+            raise InputError(
+                f"observation_space has {space.n:,} values, and a one-hot vector has at most {MAX_CATEGORIES:,}. "
+                "Observe the numbers that make up the state, as a Box."
+            )
+        return int(space.n)
+
+
+@dataclass(frozen=True, eq=False)
+class Stepped(Gymnax):
+    """Calls `reset` and `step`, for a wrapper or a class that overrides them. See gymnax_base.py."""
+
+    for_training: Any = None
+
+    uses_step_env = False
+
+    def reset(self, key: jax.Array, params: Any, training: bool) -> tuple[Any, Any]:
+        env = self.for_training if training else self.inner
+        return _values(env.reset(key, self._given(params)), (2,), "reset must return two values: (obs, state).")
+
+    def step(self, key: jax.Array, state: Any, action: Any, params: Any) -> Step:
+        result = self.inner.step(key, state, self._typed(action), self._given(params))
+        form = (
+            "step must return (obs, state, reward, terminated, truncated, info), or (obs, state, reward, done, info)."
+        )
+        obs, state, reward, *flags, info = _values(result, (5, 6), form)
+        info = info if isinstance(info, dict) else {}
+        if len(flags) == 2:
+            terminated, truncated = flags
+        else:
+            only_the_limit = jnp.logical_and(
+                info.get("truncated", False), jnp.logical_not(info.get("terminated", True))
+            )
+            terminated, truncated = jnp.logical_and(flags[0], ~only_the_limit), flags[0]
+        if "final_observation" in info and NOT_RESTARTED not in info:
+            done = jnp.logical_or(terminated, truncated)
+            obs = jax.tree.map(lambda last, new: jnp.where(done, last, new), info["final_observation"], obs)
+        return Step(obs, state, -jnp.asarray(reward, jnp.float32), terminated, truncated)
+
+
+def _values(result: Any, counts: tuple[int, ...], refusal: str) -> Any:
+    if not isinstance(result, tuple | list) or len(result) not in counts:
+        raise InputError(refusal)
+    return tuple(result)
+
+
+def _consistent_cartpole(params: Any, defaults: Any) -> Any:
+    """gymnax leaves these two for its user to derive. One that the user has changed stays as it is."""
+    derived = {"total_mass": (jnp.add, "masscart", "masspole"), "polemass_length": (jnp.multiply, "masspole", "length")}
+    if not dataclasses.is_dataclass(params) or not all(hasattr(params, name) for name in (*derived, "masscart")):
+        return params
+
+    def is_default(name: str) -> jax.Array:
+        return jnp.float32(getattr(params, name)) == jnp.float32(getattr(defaults, name))
+
+    fields = {}
+    for name, (combine, first, second) in derived.items():
+        is_stale = is_default(name) & ~(is_default(first) & is_default(second))
+        fresh = combine(getattr(params, first), getattr(params, second))
+        fields[name] = jnp.where(is_stale, fresh, getattr(params, name))
+    return with_fields(params, **fields)

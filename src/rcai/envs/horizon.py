@@ -23,6 +23,8 @@ def with_horizon(task: Task, horizon: int | None, env_params: Mapping[str, Any])
     if getattr(task.env, "states_length", True):
         task.check(HORIZON, task.parameters[HORIZON])
         return task
+    if length := getattr(task.env, "own_length", None):
+        return task.with_parameters({HORIZON: length})
     if given is not None:  # the default differs from what is given, so that the variant records the latter
         return task.with_parameters({HORIZON: 2 if given == 1 else 1})
     return _measured(task, tuple(task.named(env_params).items()))

@@ -1,62 +1,135 @@
-"""Turn what `--env` takes into a task, where that is a gymnax id or a user's class."""
+"""Turn what `--env` takes into a task, where that is a gymnax id, a Playground task or a user's code."""
 
 import dataclasses
-import hashlib
 import importlib.util
+import json
 import sys
-import types
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import gymnax
-from gymnax.environments.environment import Environment
-
-from rcai.envs.check import blame, check_interface
-from rcai.envs.gymnax_adapter import Gymnax
+from rcai.envs.finding import find_source
+from rcai.envs.foreign import refuse_name
+from rcai.envs.hazards import PLACES
 from rcai.envs.horizon import with_horizon
-from rcai.envs.simulator import PERTURBATIONS
+from rcai.envs.origins import is_installed
+from rcai.envs.running import Code, run_source
 from rcai.envs.task import Task
 from rcai.errors import InputError, unknown
-from rcai.store.sources import Source, source_hash
+from rcai.store.sources import Bundle, Source, source_hash
 
-# The tables use these as columns, so a parameter of the same name is called `env_<name>`.
-_COLUMNS = ("variant", "eta", "seed", "episode", "cost", "eval_seed", "deterministic")
-_RENAMED = tuple((name, f"env_{name}") for name in _COLUMNS + PERTURBATIONS)
+PLAYGROUND = "playground"
 
 
-def locate(spec: str, also: Iterable[str]) -> tuple[dict[str, Any], Source | None]:
-    """The settings that identify `spec`, and its source if it is a user's class. `also` are other valid names."""
+def locate(
+    spec: str, also: Iterable[str], env_args: Mapping[str, Any] | None = None
+) -> tuple[dict[str, Any], Source | None]:
+    """The settings that identify `spec`, and its source if it is a user's. `also` are other valid names.
+
+    A user's task is built once here, with `env_args`, to see which files it needs.
+    """
+    where, colon, wanted = spec.rpartition(":")
+    if where == PLAYGROUND and (wanted in PLACES or not Path(f"{PLAYGROUND}.py").exists()):
+        return _locate_playground(wanted), None
+
+    import gymnax
+
     if spec in gymnax.registered_envs:
         return {"env": spec, "env_hash": None}, None
-    where, colon, class_name = spec.rpartition(":")
     if spec.endswith(".py"):
         raise InputError(f"Name the class too: {spec}:ClassName.")
+    refuse_name(spec)
     if not colon:
         raise unknown("task", spec, [*also, *gymnax.registered_envs])
-    path = Path(where).expanduser() if where.endswith(".py") else _module_file(where)
-    try:
-        source = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read the task's file {path}: {error.strerror}. Check the path.") from error
-    name = f"{path.name if where.endswith('.py') else where}:{class_name}"
-    return {"env": name, "env_hash": source_hash(source)}, source
+    return _locate_own(spec, env_args or {})
 
 
-def _module_file(module: str) -> Path:
-    if "" not in sys.path:
-        sys.path.append("")  # as under `python -m`, a module in the current folder is found
-    with blame(module, "importing it"):
-        found = importlib.util.find_spec(module)
-    if found is None or not (found.origin or "").endswith(".py"):
-        raise InputError(f"No Python module '{module}'. Install it, or give its file as file.py:Class.")
-    return Path(str(found.origin))
+def _locate_playground(wanted: str) -> dict[str, Any]:
+    if wanted not in PLACES:
+        raise unknown("task of Playground's dm_control suite", wanted, PLACES)
+    _need_playground()
+    return {"env": f"{PLAYGROUND}:{wanted}", "env_hash": None, "env_version": _versions([PLAYGROUND])}
+
+
+def _need_playground() -> None:
+    if importlib.util.find_spec("mujoco_playground") is None:
+        raise InputError("MuJoCo Playground is not installed. Install it: pip install 'rcai[playground]'.")
+
+
+def _locate_own(spec: str, env_args: Mapping[str, Any]) -> tuple[dict[str, Any], Source]:
+    from rcai.envs.gymnax_base import layers
+    from rcai.envs.gymnax_tasks import own_task
+
+    modules: set[str] = set()
+
+    def exercise(code: Code) -> None:
+        task: Any = own_task(code, env_args)
+        modules.update(kind.__module__ for layer in layers(task.env.inner) for kind in type(layer).__mro__)
+
+    name, source = find_source(spec, exercise)
+    if not modules and not (where := name.rpartition(":")[0]).endswith(".py"):  # installed, and so not yet run
+        with suppress(InputError):
+            exercise(run_source(name, source))
+        modules.add(where)
+    identity = {"env": name, "env_hash": source_hash(source)}
+    versions = _versions(_distributions(modules))
+    return identity | {"env_version": versions} if versions else identity, source
+
+
+def _distributions(modules: Iterable[str]) -> set[str]:
+    """The installed packages that define these modules, other than those that every task rests on."""
+    tops = {module.partition(".")[0] for module in modules} - {"gymnax", "rcai", "_rcai_code", *sys.stdlib_module_names}
+    installed = [top for top in tops if is_installed(getattr(sys.modules.get(top), "__file__", None) or "own.py")]
+    providers = metadata.packages_distributions() if installed else {}
+    return {distribution for top in installed for distribution in providers.get(top, ())}
+
+
+def _versions(distributions: Iterable[str]) -> str:
+    return " ".join(f"{name}=={metadata.version(name)}" for name in sorted(distributions))
+
+
+def _check_versions(name: str, recorded: str) -> None:
+    for requirement in recorded.split():
+        distribution, _, version = requirement.partition("==")
+        found = next((each.version for each in metadata.distributions(name=distribution)), "none")
+        if found != version:
+            raise InputError(
+                f"{name} was trained with {distribution} {version}, but {found} is installed, so it may be another "
+                f"task now. Run pip install {requirement}, or train again without --like."
+            )
 
 
 def load(settings: Mapping[str, Any], source: Source | None) -> Task:
     """The task that `locate` found. With a `source`, this runs the user's code."""
-    return _load(settings["env"], source)
+    name = settings["env"]
+    if source is None and name.startswith(f"{PLAYGROUND}:"):
+        _need_playground()
+    _check_versions(name, settings.get("env_version") or "")
+    env_args = json.dumps(settings.get("env_args") or {}, sort_keys=True)
+    return _load(name, source, env_args, settings.get("hazard"))
+
+
+@cache
+def _load(name: str, source: Source | None, env_args: str, hazard: str | None) -> Task:
+    if source is None and name.startswith(f"{PLAYGROUND}:"):
+        from rcai.envs.playground import playground_task
+
+        return playground_task(name, hazard)
+
+    from rcai.envs.gymnax_tasks import own_task, registered_task
+
+    if source is None:
+        return registered_task(name, json.loads(env_args))
+    task = own_task(run_source(name, source), json.loads(env_args))
+    remarks = tuple(
+        f"{name} reads {path}, of which the folder keeps no copy, so that file must stay as it is. "
+        "To have it kept, open it as Path(__file__).parent / NAME."
+        for path, _ in (source.outside if isinstance(source, Bundle) else ())
+    )
+    return dataclasses.replace(task, remarks=remarks)
 
 
 def configure(task: Task, settings: Mapping[str, Any]) -> Task:
@@ -67,41 +140,3 @@ def configure(task: Task, settings: Mapping[str, Any]) -> Task:
         raise InputError("--hazard is for Playground's tasks, such as playground:CheetahRun. Leave it out.")
     task = with_horizon(task, settings.get("horizon"), settings.get("env_params") or {})
     return dataclasses.replace(task, truncate_at_limit=True) if settings.get("truncate_at_limit") else task
-
-
-@cache
-def _load(name: str, source: Source | None) -> Task:
-    if source is None:
-        with blame(name, "gymnax.make"):
-            env = gymnax.make(name)[0]
-    else:
-        env = _instantiate(name, source)
-    task = Task(name, Gymnax(env), renamed=_RENAMED, positive=("length",))
-    check_interface(task)
-    return task
-
-
-def _instantiate(name: str, source: bytes) -> Environment:
-    where, _, class_name = name.rpartition(":")
-    module = types.ModuleType(f"_rcai_task_{hashlib.sha256(source).hexdigest()[:16]}")
-    module.__file__ = where
-    if not where.endswith(".py"):
-        with blame(name, "importing its package"):
-            found = importlib.util.find_spec(where)
-        module.__package__ = found.parent if found else ""  # so that its relative imports resolve
-    sys.modules[module.__name__] = module  # dataclasses look their module up by name
-    with blame(name, "running the file"):
-        exec(compile(source, where, "exec"), vars(module))
-    classes = {
-        key: value
-        for key, value in vars(module).items()
-        if isinstance(value, type) and issubclass(value, Environment) and value is not Environment
-    }
-    if class_name in classes:
-        with blame(name, f"{class_name}()"):
-            return classes[class_name]()
-    if hasattr(module, class_name) or not classes:
-        raise InputError(
-            f"{where} defines no subclass of gymnax.environments.environment.Environment named {class_name}."
-        )
-    raise unknown(f"class in {where}", class_name, classes)

@@ -19,7 +19,7 @@ def task_notes(task: Task, settings: Mapping[str, Any]) -> list[str]:
     notes = [*task.remarks, *_unread(task, chosen | task.named(drawn))]
     if settings.get("env_hash") is not None:  # rcai and gymnax know how their own tasks end
         notes += _endings(task.with_parameters(chosen), bool(settings.get("episodic")))
-    return notes
+    return list(dict.fromkeys(notes))
 
 
 def setting_notes(task: Task, setting: Mapping[str, Any]) -> list[str]:
@@ -66,6 +66,11 @@ def _endings(task: Task, episodic: bool) -> list[str]:
                 f"{task.name} returns `terminated` at its time limit, so rcai takes that as a real end. If it is "
                 "one, --episodic lets agents see the time. If the task would go on, give --truncate-at-limit."
             )
+    if task.truncate_at_limit and seen.steps.min() == seen.steps.max() < task.horizon:
+        notes.append(
+            f"{task.name} ends itself after {seen.steps[0]} steps, before its limit of {task.horizon}, so that end "
+            f"stays terminal. If it is a time limit, give --horizon {seen.steps[0]}."
+        )
     counts_otherwise = (seen.clock != seen.steps) & (seen.clock != 0) & ~seen.terminated
     if counts_otherwise.any() and getattr(task.env, "uses_step_env", False):
         notes.append(

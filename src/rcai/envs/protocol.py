@@ -22,7 +22,15 @@ class Step(NamedTuple):
 
 
 class Environment(Protocol):
-    """Pure functions that JAX traces. `params` is `default_params` with some fields replaced."""
+    """Pure functions that JAX traces. `params` is `default_params` with some fields replaced.
+
+    An adapter may offer more, which rcai asks for only where it is there:
+
+    - `bounds(params)`: the box's (low, high) at traced parameters, if the environment does not clip to it itself.
+    - `declared_size(params)` and `categories(params)`: what it says of its observations.
+    - `states_length`, `own_length`: false if `max_steps_in_episode` is not its length; that length, if it is known.
+    - `starts_elsewhere`, `takes_arguments`, `uses_step_env`, `hazard`: which checks and settings apply to it.
+    """
 
     @property
     def default_params(self) -> Any:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rcai.deferred import jax, jnp
-from rcai.envs.check import blame, categories_of, check_dynamics, raw_obs_size
+from rcai.envs.check import categories_of, check_dynamics, raw_obs_size
+from rcai.envs.origins import blame
 from rcai.envs.probing import end_reads_limit
 from rcai.envs.spaces import Actions, Box, Discrete, flatten_observation
 from rcai.envs.task import HORIZON, Task

@@ -1,0 +1,62 @@
+"""Tasks of other libraries, which rcai cannot run: say what to use in their place."""
+
+import re
+from collections.abc import Iterable
+
+from rcai.envs.hazards import PLACES
+from rcai.errors import InputError
+
+_LIBRARIES = {"gymnasium": "Gymnasium", "gym": "Gymnasium", "brax": "Brax"}
+_NEAREST = {
+    "halfcheetah": "playground:CheetahRun",
+    "hopper": "playground:HopperHop",
+    "walker2d": "playground:WalkerWalk",
+    "humanoid": "playground:HumanoidWalk",
+    "humanoidstandup": "playground:HumanoidStand",
+    "swimmer": "playground:SwimmerSwimmer6",
+    "reacher": "playground:ReacherEasy",
+    "invertedpendulum": "playground:CartpoleBalance",
+    "inverteddoublependulum": "playground:CartpoleBalance",
+    "ant": "playground:WalkerWalk",
+    "pusher": "playground:ReacherHard",
+    "frozenlake": "FrozenLake-misc",
+}
+_CURE = "Use a gymnax id, a task of MuJoCo Playground as playground:NAME, or your own gymnax class."
+_EXTRA = " (pip install 'rcai[playground]')"
+
+
+def refuse_name(spec: str) -> None:
+    """Refuse what looks like a name from Gymnasium, Brax or Playground. Return for any other."""
+    if spec in PLACES:
+        raise InputError(f"{spec} is a task of MuJoCo Playground. Write playground:{spec}{_EXTRA}.")
+    prefix, _, name = spec.replace("/", ":").rpartition(":")
+    stem = re.sub(r"-v\d+$|[_-]", "", name.lower())
+    if prefix and prefix.lower() not in _LIBRARIES:
+        return
+    if stem in _NEAREST:
+        nearest = _NEAREST[stem] + (_EXTRA if _NEAREST[stem].startswith("playground") else "")
+        raise InputError(f"{spec} is a name from Gymnasium or Brax, which rcai cannot run. The nearest is {nearest}.")
+    if prefix or _in_gymnasium_alone(name):
+        raise InputError(f"{spec} is a name from Gymnasium or Brax, which rcai cannot run. {_CURE}")
+
+
+def _in_gymnasium_alone(name: str) -> bool:
+    import gymnasium
+    import gymnax
+
+    def stems(ids: Iterable[str]) -> set[str]:
+        return {each.partition("-")[0] for each in ids}
+
+    return name.partition("-")[0] in stems(gymnasium.registry) - stems(gymnax.registered_envs)
+
+
+def refuse_class(name: str, kind: type) -> None:
+    """Refuse a class of Gymnasium, Brax or Playground."""
+    for package in (base.__module__.partition(".")[0] for base in kind.__mro__):
+        if package == "mujoco_playground":
+            raise InputError(f"{name} is a class of MuJoCo Playground. rcai takes its tasks by name: playground:NAME.")
+        if package in _LIBRARIES:
+            raise InputError(
+                f"{name} is a {_LIBRARIES[package]} environment, which rcai cannot run: it needs gymnax's "
+                f"reset_env and step_env, written in JAX. {_CURE}"
+            )

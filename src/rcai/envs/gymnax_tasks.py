@@ -1,0 +1,143 @@
+"""Make a task of a gymnax environment, in whichever way its author wrote it."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from gymnax.environments.environment import Environment
+
+from rcai.envs.check import check_dynamics
+from rcai.envs.foreign import refuse_class
+from rcai.envs.gymnax_adapter import Gymnax, Stepped
+from rcai.envs.gymnax_base import Current, Legacy, has_plain_step, is_environment, rebased
+from rcai.envs.origins import blame
+from rcai.envs.running import Code
+from rcai.envs.simulator import PERTURBATIONS
+from rcai.envs.task import Task
+from rcai.errors import InputError, unknown
+
+# The tables use these as columns, so a parameter of the same name is called `env_<name>`.
+_COLUMNS = ("variant", "eta", "seed", "episode", "cost", "eval_seed", "deterministic")
+_RENAMED = tuple((name, f"env_{name}") for name in _COLUMNS + PERTURBATIONS)
+
+
+def registered_task(name: str, env_args: Mapping[str, Any]) -> Task:
+    import gymnax
+
+    with blame(name, "gymnax.make"):
+        env, _ = gymnax.make(name, **_arguments(env_args))
+    return _adapted(name, env, None, Code(name))
+
+
+def own_task(code: Code, env_args: Mapping[str, Any]) -> Task:
+    """The task of a user's class, of a function that returns an environment or (env, params), or of an instance."""
+    name = code.name
+    where, _, wanted = name.rpartition(":")
+    named = code.get("class", _may_make_a_task)
+    refuse_class(name, named if isinstance(named, type) else type(named))
+    made, arguments = named, _arguments(env_args)
+    if callable(named) and not is_environment(named):
+        _check_arguments(name, named, arguments)
+        with blame(name, f"{wanted}()"), code.starting():
+            made = named(**arguments)
+    elif arguments:
+        raise InputError(f"{name} is already built, so it takes no --env-arg. Name its class, or a function.")
+    env, params = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
+    refuse_class(name, type(env))
+    with blame(name, "action_space"), code.active():
+        found = is_environment(env)
+    if not found:
+        raise InputError(
+            f"In {where}, {wanted} is no subclass of gymnax.environments.environment.Environment, "
+            "and no function that returns one. Name one of those."
+        )
+    return _adapted(name, env, params, code)
+
+
+def _may_make_a_task(value: Any) -> bool:
+    if isinstance(value, type):
+        return issubclass(value, Environment) and value is not Environment
+    return inspect.isfunction(value) and value.__module__.startswith("_rcai_code")
+
+
+def _arguments(env_args: Mapping[str, Any]) -> dict[str, Any]:
+    """A list becomes a tuple, which can be a shape, and a static argument of `jit`."""
+
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    return {name: frozen(value) for name, value in env_args.items()}
+
+
+def _check_arguments(name: str, make: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
+    try:
+        declared = inspect.signature(make).parameters.values()
+    except ValueError:  # a class with no constructor written in Python
+        return
+    named = [each for each in declared if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in declared)
+    for given in arguments:
+        if not takes_any and given not in [each.name for each in named]:
+            if not named:
+                raise InputError(f"{name} takes no arguments. Leave --env-arg out, or use --env-param.")
+            raise unknown(f"argument of {name}", given, [each.name for each in named])
+    if missing := [each.name for each in named if each.default is each.empty and each.name not in arguments]:
+        raise InputError(
+            f"{name} needs the argument {missing[0]}. Give --env-arg {missing[0]}=VALUE, "
+            "or name a function that builds the task, as in file.py:make."
+        )
+
+
+def _adapted(name: str, env: Any, params: Any, code: Code) -> Task:
+    """The first reading of `env` that JAX can trace; if there is none, the one whose fault is worth telling."""
+
+    def read(base: type, as_arrays: bool) -> Task:
+        if has_plain_step(env):
+            adapter = Gymnax(rebased(env, base), params, as_arrays, takes_arguments=True)
+        else:
+            for_training = rebased(env, base, training=True)
+            adapter = Stepped(rebased(env, base), params, as_arrays, takes_arguments=True, for_training=for_training)
+        scoped: Any = adapter if code.imports is None else _Scoped(adapter, code)
+        return Task(name, scoped, renamed=_RENAMED, positive=("length",))
+
+    task = read(Current, as_arrays=False)
+    _check_interface(name, env, task)
+    base = Legacy if "too many values to unpack" in (_fault(task) or "") else Current
+    if base is Legacy:
+        task = read(Legacy, as_arrays=False)
+    if _fault(task) and not _fault(other := read(base, as_arrays=True)):
+        return other
+    return task
+
+
+def _fault(task: Task) -> str | None:
+    try:
+        check_dynamics(task, ())
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def _check_interface(name: str, env: Any, task: Task) -> None:
+    required = ("step_env", "reset_env", "action_space") if has_plain_step(env) else ("action_space",)
+    if missing := [each for each in required if getattr(type(env), each, None) is getattr(Environment, each)]:
+        raise InputError(f"{name} does not define {', '.join(missing)}. Add each to the class.")
+    with blame(name, "default_params"):
+        params = task.env.default_params
+    is_record = dataclasses.is_dataclass(params) or hasattr(params, "_fields") or params is None
+    if not is_record or isinstance(params, type):
+        raise InputError(f"{name}: default_params must be a property that returns a dataclass.")
+
+
+class _Scoped:
+    """An environment whose every member is reached with its own modules active."""
+
+    def __init__(self, env: Any, code: Code) -> None:
+        self._env, self._code = env, code
+
+    def __getattr__(self, name: str) -> Any:
+        if inspect.isfunction(getattr(type(self._env), name, None)):
+            return self._code.bound(getattr(self._env, name))
+        with self._code.active():
+            return getattr(self._env, name)

@@ -1,0 +1,77 @@
+"""Tell a user's own code from what is installed, and blame the former for its errors."""
+
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from rcai.deferred import jax
+from rcai.errors import InputError
+
+_RCAI = Path(__file__).resolve().parent.parent
+_STANDARD = Path(sysconfig.get_path("stdlib")).resolve()
+# A checkout of one of these is still no part of a task. The last two are a script, and a task's main file.
+_NEVER_OWN = ("rcai", "jax", "jaxlib", "flax", "optax", "chex", "gymnax", "numpy", "__main__", "_rcai_code")
+
+
+@cache
+def is_installed(file: str) -> bool:
+    """Whether a file is Python's, rcai's or an installed package's. An editable install is its user's own."""
+    if file.startswith("<"):
+        return True
+    path = Path(file).resolve()
+    if {"site-packages", "dist-packages"} & set(path.parts) or {_RCAI, _STANDARD} & set(path.parents):
+        return True
+    return any(_lists(folder, path) for folder in path.parents if str(folder) in sys.path)
+
+
+def _lists(folder: Path, path: Path) -> bool:
+    """Whether `pip install --target folder` put the file there."""
+    line = f"{path.relative_to(folder).as_posix()},".encode()
+    return any(line in record.read_bytes() for record in folder.glob("*.dist-info/RECORD"))
+
+
+def own_modules() -> dict[str, str]:
+    """The file of each imported module that is a user's own."""
+    found = {}
+    for name, module in sys.modules.copy().items():
+        file = getattr(module, "__dict__", {}).get("__file__") if name.partition(".")[0] not in _NEVER_OWN else None
+        if isinstance(file, str) and file.endswith(".py") and Path(file).is_absolute() and not is_installed(file):
+            found[name] = file
+    return found
+
+
+@contextmanager
+def blame(name: str, action: str) -> Iterator[None]:
+    """Turn an exception in a user's code into one message, with the line that raised it."""
+    try:
+        yield
+    except InputError as error:
+        if name in str(error):
+            raise
+        raise InputError(f"{name}: {error}") from error
+    except (Exception, SystemExit) as error:
+        reason = str(error).partition("\n")[0].rstrip(".")
+        failure = f"{action} failed{_place(name, error)} with {type(error).__name__}: {reason}"
+        raise InputError(f"{name}: {failure}.{_cure(error)}") from error
+
+
+def _place(name: str, error: BaseException) -> str:
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_installed(frame.filename)]
+    if not own:
+        return ""
+    file = Path(own[-1].filename).name
+    return f" at line {own[-1].lineno}" + ("" if file == name.rpartition(":")[0] else f" of {file}")
+
+
+def _cure(error: BaseException) -> str:
+    if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+        return " The task is traced by JAX: use jax.numpy and jnp.where, not NumPy and `if`."
+    if isinstance(error, SystemExit):
+        return ' Put the script\'s own work under `if __name__ == "__main__":`.'
+    if isinstance(error, FileNotFoundError):
+        return " rcai runs a copy of the task, with the files that Python's `open` was seen to read."
+    return ""

@@ -1,0 +1,210 @@
+"""Run the copy of a user's code, apart from any other version of its modules."""
+
+import contextlib
+import functools
+import hashlib
+import importlib
+import importlib.util
+import sys
+import tempfile
+import threading
+import types
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import Any
+
+from rcai.envs.origins import blame, is_installed
+from rcai.errors import InputError, unknown
+from rcai.store import files
+from rcai.store.sources import Bundle, Source, source_hash
+
+_IMPORTING = threading.RLock()
+
+
+class Imports:
+    """A private table of modules, which takes the place of its namesakes in `sys.modules` while it is active."""
+
+    def __init__(self) -> None:
+        self.modules: dict[str, types.ModuleType] = {}
+
+    def private_names(self) -> list[str]:
+        """Those names in `sys.modules` that this table stands in for."""
+        raise NotImplementedError
+
+    def searching(self) -> AbstractContextManager[None]:
+        """Within this, an import finds the table's modules."""
+        raise NotImplementedError
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with _IMPORTING:
+            put_aside = {name: sys.modules.pop(name) for name in self.private_names()}
+            path, no_bytecode = list(sys.path), sys.dont_write_bytecode
+            sys.modules.update(self.modules)
+            sys.dont_write_bytecode = True
+            try:
+                with self.searching():
+                    yield
+            finally:
+                self.modules = {name: sys.modules.pop(name) for name in self.private_names()}
+                sys.modules.update(put_aside)
+                sys.path[:], sys.dont_write_bytecode = path, no_bytecode
+
+
+class _Kept(Imports):
+    """The modules of a bundle, unpacked into a temporary folder that lasts as long as this does."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        super().__init__()
+        self._temporary = tempfile.TemporaryDirectory(prefix="rcai-task-")
+        self.folder = Path(self._temporary.name).resolve()
+        for path, content in ((bundle.main_path, bundle.main), *bundle.others):
+            with files.writing(file := self._within(path)):
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(content)
+        self._within(bundle.start_in or ".").mkdir(parents=True, exist_ok=True)
+        self._files = {name: self._within(path) for name, path in bundle.modules}
+        self._tops = {name.partition(".")[0] for name in self._files}
+
+    def _within(self, path: str) -> Path:
+        if not (file := (self.folder / path).resolve()).is_relative_to(self.folder):
+            raise InputError(f"The task's copy lists {path}, which lies outside it. Train the variant again.")
+        return file
+
+    def private_names(self) -> list[str]:
+        return [name for name in list(sys.modules) if name.partition(".")[0] in self._tops]
+
+    @contextmanager
+    def searching(self) -> Iterator[None]:
+        sys.meta_path.insert(0, self)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(self)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name in self._files:
+            return importlib.util.spec_from_file_location(name, self._files[name])
+        is_folder = any(other.startswith(f"{name}.") for other in self._files)
+        return ModuleSpec(name, None, is_package=True) if is_folder else None
+
+
+class Code:
+    """A user's main file, once it has run. `name` is FILE.py:OBJECT or MODULE:OBJECT."""
+
+    def __init__(self, name: str, imports: Imports | None = None, start_in: Path | None = None) -> None:
+        self.name, self.imports, self._start_in = name, imports, start_in
+        self.namespace: Mapping[str, Any] = {}
+
+    def run(self, main: bytes, file: str, package: str) -> "Code":
+        module = types.ModuleType(f"_rcai_code.m{hashlib.sha256(main + file.encode()).hexdigest()[:16]}")
+        module.__file__, module.__package__ = file, package
+        sys.modules[module.__name__] = module  # dataclasses look their module up by name
+        with blame(self.name, "running the file"), self.starting():
+            exec(compile(main, file, "exec"), vars(module))
+        self.namespace = vars(module)
+        return self
+
+    def active(self) -> AbstractContextManager[None]:
+        """Call into the code within this, since a function may import when it is called."""
+        return self.imports.active() if self.imports else nullcontext()
+
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """`active`, in the folder where the code first ran. That is the whole process's, so keep it brief."""
+        with self.active(), _registering_again(), contextlib.chdir(self._start_in) if self._start_in else nullcontext():
+            yield
+
+    def get(self, kind: str, is_candidate: Callable[[Any], bool] = callable) -> Any:
+        """The object that `name` names. A refusal lists the candidates, and calls each a `kind`."""
+        where, _, wanted = self.name.rpartition(":")
+        if wanted in self.namespace:
+            return self.namespace[wanted]
+        candidates = [key for key, value in self.namespace.items() if key[0] != "_" and is_candidate(value)]
+        if not candidates:
+            raise InputError(f"{where} defines no {kind} named {wanted}.")
+        raise unknown(f"{kind} in {where}", wanted, candidates)
+
+    def bound(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function`, with the code's own modules active whenever it is called."""
+
+        @functools.wraps(function, updated=())
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            with self.active():
+                return function(*arguments, **keywords)
+
+        return call
+
+
+@contextmanager
+def _registering_again() -> Iterator[None]:
+    """gymnax refuses an id twice, but rcai runs a file that registers one more than once."""
+    if (registration := sys.modules.get("gymnax.registration")) is None:
+        yield
+        return
+    holders, register = (sys.modules["gymnax"], registration), registration.register
+
+    def replace(env_id: str, factory: Any) -> None:
+        if env_id in registration.registered_envs:
+            registration.registered_envs.remove(env_id)
+            del registration._registry[env_id]
+        register(env_id, factory)
+
+    for holder in holders:
+        vars(holder)["register"] = replace
+    try:
+        yield
+    finally:
+        for holder in holders:
+            vars(holder)["register"] = register
+
+
+def file_hash(path: str | Path) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@functools.cache
+def run_source(name: str, source: Source) -> Code:
+    """Run a `Source`, once in this process."""
+    if isinstance(source, bytes):
+        return _run_file(name, source)
+    for path, digest in source.outside:
+        if not Path(path).is_file() or file_hash(path) != digest:
+            raise InputError(f"{name} reads {path}, which is missing or has changed. Put it back as it was.")
+    return run_bundle(name, source)
+
+
+def run_bundle(name: str, bundle: Bundle) -> Code:
+    kept = _Kept(bundle)
+    code = Code(name, kept, None if bundle.start_in is None else kept.folder / bundle.start_in)
+    return code.run(bundle.main, str(kept.folder / bundle.main_path), bundle.package)
+
+
+def _run_file(name: str, source: bytes) -> Code:
+    where = name.rpartition(":")[0]
+    if where.endswith(".py"):
+        return Code(name).run(source, where, "")
+    if "" not in sys.path:
+        sys.path.append("")  # a variant of format 1 kept its main file alone, and imports the rest from here
+    found = None
+    with suppress(ImportError):
+        found = importlib.util.find_spec(where)
+    origin = Path(found.origin) if found and found.origin else None
+    if origin and is_installed(str(origin)) and source_hash(origin.read_bytes()) == source_hash(source):
+        code = Code(name)
+        with blame(name, "importing it"):
+            code.namespace = vars(importlib.import_module(where))
+        return code
+    return Code(name).run(source, where, found.parent if found else "")
+
+
+def load_function(name: str, source: Source) -> Callable[..., Any]:
+    """The function that `name`, FILE.py:FUNCTION, names in `source`. This runs the user's code."""
+    code = run_source(name, source)
+    function = code.get("function", lambda value: isinstance(value, types.FunctionType))
+    if not callable(function):
+        raise InputError(f"{name} is a {type(function).__name__}. Name a function.")
+    return code.bound(function)

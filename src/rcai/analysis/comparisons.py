@@ -1,13 +1,14 @@
 """Which rows may be compared, and the verdict on each."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from rcai.analysis import significance
+from rcai.analysis.likeness import conditions, task_of
 from rcai.analysis.significance import Outcome
 from rcai.analysis.statistics import ALPHA
 from rcai.analysis.summary import Cell, with_setting
@@ -37,12 +38,6 @@ class Unmatched(NamedTuple):
     baseline_episodes: int = 0
 
 
-def conditions(cell: Cell) -> Hashable:
-    """Where and how a cell was evaluated, apart from the number of episodes."""
-    parameters = cell.variant.parameters | cell.evaluation.varied
-    return cell.variant.task_key, cell.evaluation.way, tuple(sorted(parameters.items()))
-
-
 def match(cells: Sequence[Cell], baseline: Variant | None, eta: float) -> tuple[list[Pair], list[Unmatched]]:
     """Each cell with the one at `eta` of `baseline`, or else of its own variant.
 
@@ -56,7 +51,7 @@ def match(cells: Sequence[Cell], baseline: Variant | None, eta: float) -> tuple[
             continue
         variant = baseline or cell.variant
         other = references.get((variant.name, conditions(cell)))
-        if variant.task_key != cell.variant.task_key:
+        if task_of(variant) != task_of(cell.variant):
             unmatched.append(Unmatched(cell, variant, "task"))
         elif other is None:
             unmatched.append(Unmatched(cell, variant, "conditions" if variant.name in evaluated else "eta"))

@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import special
 
 from rcai.analysis import statistics
+from rcai.errors import InputError, unknown
 from rcai.risk import entropic_risk
 from rcai.store.episodes import Evaluation, varied_names
 from rcai.store.folder import Variant
@@ -48,6 +49,7 @@ class Cell:
     metrics: dict[str, np.ndarray]
     """What `_per_seed` gives, each [seeds]. NaN where the seed diverged."""
     tail: float = TAIL
+    risk_eta: float = RISK_ETA
 
     @property
     def variant(self) -> Variant:
@@ -117,6 +119,16 @@ class Cell:
         return self.is_thin(metric) or self.rare_error(metric) > 0
 
 
+def check_figures(metrics: Sequence[str], tail: float, risk_eta: float) -> None:
+    for name in metrics:
+        if name not in METRICS:
+            raise unknown("metric", name, METRICS)
+    if not 0 < tail <= 1:
+        raise InputError(f"tail is the share of episodes that CVaR averages: above 0 and at most 1, not {tail:g}.")
+    if not math.isfinite(risk_eta):
+        raise InputError("risk_eta must be finite.")
+
+
 def number(value: float) -> str:
     """η or a parameter, as it was typed."""
     return f"{value:.12g}"
@@ -139,7 +151,7 @@ def cells_of(evaluations: Sequence[Evaluation], tail: float = TAIL, risk_eta: fl
         for eta in np.unique(etas).tolist():
             chosen = etas == eta
             own = {name: values[chosen] for name, values in metrics.items()}
-            cells.append(Cell(evaluation, setting, eta, seeds[chosen], own, tail))
+            cells.append(Cell(evaluation, setting, eta, seeds[chosen], own, tail, risk_eta))
     return cells
 
 

@@ -6,11 +6,14 @@ import rcai
 from rcai import parsing
 from rcai.cli import options as shared
 from rcai.cli.options import RESULTS, option
-from rcai.cli.output import say, show_table, showing_progress, warn
+from rcai.cli.output import paragraph, say, show_table, showing_progress, warn
 from rcai.hints import command
 
 if TYPE_CHECKING:
     from rcai.reporting.report import Report
+
+Tail = Annotated[str, option("The share of worst episodes that CVaR averages.", "X")]
+RiskEta = Annotated[str, option("The η at which entropic risk is taken, for every agent.", "ETA")]
 
 
 def robustness(
@@ -37,7 +40,8 @@ def robustness(
     rcai robustness --vary m=0.8,1,1.2 --vary action_delay=0,1,2
     """
     from rcai.analysis.summary import number
-    from rcai.render.documents import estimate, heading
+    from rcai.render.documents import heading
+    from rcai.render.tables import figure
 
     given, grid = parsing.numbers(lengths, "--lengths"), parsing.assignments(vary, "--vary", "NAME=V1,V2")
     with showing_progress() as progress:
@@ -52,12 +56,14 @@ def robustness(
                 number(row["eta"]),
                 str(row["seeds"]),
                 str(row["diverged"]),
-                estimate(row["mean"], row["mean_high"]),
+                figure(row, "mean"),
             ]
             for row in group.to_dict("records")
         ]
         header = ["setting", "η", "seeds", "diverged", "mean cost ± 95% over seeds"]
-        show_table(heading("Cost of", name, eval_seed, deterministic), header, rows)
+        show_table(heading("Cost of", name, eval_seed, deterministic, episodes), header, rows)
+    if result.summary.mean_few_episodes.any():
+        warn("† A few rare episodes dominate this mean, so its interval is unreliable. Raise --episodes.")
     for note in result.notes:
         warn(note)
     say(f"Next: {command(dir, 'plot')}, or {command(dir, 'report')}")
@@ -65,31 +71,47 @@ def robustness(
 
 def plot(
     format: Annotated[str, option("png, pdf or svg.", "FORMAT")] = "png",
+    metric: Annotated[str, option("What to draw against η and parameters: mean, cvar or entropic.", "NAME")] = "mean",
+    overlay: Annotated[bool, shared.flag("--overlay", "Put the variants on shared axes.")] = False,
+    tail: Tail = "0.05",
+    risk_eta: RiskEta = "0.01",
     variant: shared.Variants = None,
     dir: shared.Dir = RESULTS,
 ) -> None:
-    """Draw every figure that the folder's tables allow, into DIR/figures/.
+    """Draw every figure that the folder's tables allow, into DIR/figures/, with captions beside them.
 
     \b
     rcai plot
+    rcai plot --metric cvar --overlay
     rcai plot --format pdf --variant pendulum-rsac-stable
     """
-    for path in rcai.plot(dir, format=format.lower(), variant=variant):
+    paths = rcai.plot(
+        dir,
+        format=format.lower(),
+        variant=variant,
+        metric=metric.lower(),
+        overlay=overlay,
+        tail=parsing.number(tail, "--tail"),
+        risk_eta=parsing.number(risk_eta, "--risk-eta"),
+    )
+    for path in paths:
         say(f"Wrote {path}")
     say(f"Next: {command(dir, 'report' if (dir / 'robustness.parquet').exists() else 'robustness')}")
 
 
 def report(
     baseline: Annotated[
-        str | None, option("Compare with this variant. By default, each with itself.", "VARIANT")
+        str | None,
+        option("Compare with this variant, controller or exact policy. By default, each with itself.", "VARIANT"),
     ] = None,
     baseline_eta: Annotated[str, option("The baseline's η.", "ETA")] = "0",
     metric: Annotated[
         list[str] | None,
         option("What to give verdicts on: mean, cvar, entropic. Default mean cvar.", "NAME..."),
     ] = None,
-    tail: Annotated[str, option("The share of worst episodes that CVaR averages.", "X")] = "0.05",
-    risk_eta: Annotated[str, option("The η at which entropic risk is taken, in every row.", "ETA")] = "0.01",
+    tail: Tail = "0.05",
+    risk_eta: RiskEta = "0.01",
+    no_figures: Annotated[bool, shared.flag("--no-figures", "Leave the figures out of report.html.")] = False,
     variant: shared.Variants = None,
     dir: shared.Dir = RESULTS,
 ) -> None:
@@ -107,6 +129,7 @@ def report(
         metric=" ".join(metric or ["mean", "cvar"]).lower().replace(",", " ").split(),
         tail=parsing.number(tail, "--tail"),
         risk_eta=parsing.number(risk_eta, "--risk-eta"),
+        figures=not no_figures,
     )
     show_report(result)
 
@@ -116,6 +139,8 @@ def show_report(result: "Report") -> None:
         show_table(*table)
     for note in result.notes:
         say(f"{note}\n")
+    for sentence in result.conclusion:
+        paragraph(f"{sentence}\n")
     say(f"Wrote {', '.join(path.name for path in result.paths)} in {result.paths[0].parent}")
 
 

@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
     import rich.progress
 
 _LINE_SECONDS = 10.0
-_LEFT_ALIGNED = ("variant", "setting", "verdict", "metric")
+_LEFT_ALIGNED = ("variant", "setting", "verdict", "metric", "test")
+_GAP = 2
 
 
 def _console(stderr: bool = False) -> Console:
@@ -37,15 +39,40 @@ def warn(message: str, label: str = "Warning") -> None:
     _console(stderr=True).print(Text.assemble((f"{label}: ", f"bold {colour}"), message), soft_wrap=True)
 
 
+def paragraph(text: str) -> None:
+    """Like `say`, but broken between words, for text with numbers to read and no command to copy."""
+    _console().print(text)
+
+
 def show_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for name in header:
-        table.add_column(name, justify="left" if name in _LEFT_ALIGNED else "right", overflow="fold")
+    """Cells break only between words. Where even that is too wide, each row becomes a block of lines."""
+    console = _console()
+    console.print(Text(f"\n{title}", "bold"))
+    widths = _widths([header, *rows], console.width - _GAP * (len(header) - 1))
+    if widths is None:
+        for row in rows:
+            console.print("".join(f"{name}: {cell}\n" for name, cell in zip(header, row, strict=True)))
+        return
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, _GAP - 1, 0, 0))
+    for name, width in zip(header, widths, strict=True):
+        table.add_column(name, justify="left" if name in _LEFT_ALIGNED else "right", width=width)
     for row in rows:
         table.add_row(*row)
-    _console().print(Text(f"\n{title}", "bold"), soft_wrap=True)
-    _console().print(table)
+    console.print(table)
     say("")
+
+
+def _widths(rows: Sequence[Sequence[str]], room: int) -> list[int] | None:
+    """Widths of columns that fit in `room` and hold every word whole, if there are any."""
+    columns = list(zip(*rows, strict=True))
+    widths = [max(map(cell_len, column)) for column in columns]
+    least = [max((cell_len(word) for cell in column for word in cell.split()), default=0) for column in columns]
+    if sum(least) > room:
+        return None
+    while sum(widths) > room:
+        loosest = max(range(len(widths)), key=lambda i: widths[i] - least[i])
+        widths[loosest] -= 1
+    return widths
 
 
 class _Clock:

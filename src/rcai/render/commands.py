@@ -3,17 +3,41 @@
 import itertools
 from collections.abc import Sequence
 
-from rcai.analysis.summary import number
+from rcai.analysis.summary import RISK_ETA, TAIL, number
 from rcai.hints import command
 from rcai.store.episodes import Evaluation, Way
 from rcai.store.files import StrPath
+from rcai.store.folder import Variant
 
 Words = tuple[str, ...]
+_DEFAULT_DIR = "results"
 
 
 def flag(name: str, value: str) -> Words:
     """A value that begins with a dash is joined to its flag, or it would be read as another."""
     return (f"--{name}={value}",) if value.startswith("-") else (f"--{name}", value)
+
+
+def repeating(variants: Sequence[Variant], evaluations: Sequence[Evaluation]) -> list[str]:
+    """What makes these variants and evaluates them, in a new folder of the default name."""
+    return robustness_commands(_DEFAULT_DIR, evaluations)
+
+
+def report_command(
+    variants: Sequence[Variant],
+    baseline: str | None,
+    baseline_eta: float,
+    metrics: Sequence[str],
+    tail: float,
+    risk_eta: float,
+) -> str:
+    words = [word for variant in variants for word in flag("variant", variant.name)]
+    words += flag("baseline", baseline) if baseline else ()
+    words += flag("baseline-eta", number(baseline_eta)) if baseline_eta else ()
+    words += ["--metric", *metrics] if list(metrics) != ["mean", "cvar"] else ()
+    words += flag("tail", number(tail)) if tail != TAIL else ()
+    words += flag("risk-eta", number(risk_eta)) if risk_eta != RISK_ETA else ()
+    return command(_DEFAULT_DIR, "report", *words)
 
 
 def robustness_commands(dir: StrPath, evaluations: Sequence[Evaluation]) -> list[str]:

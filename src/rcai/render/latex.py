@@ -53,7 +53,7 @@ def document(tables: Sequence[TextTable], notes: Sequence[Note]) -> str:
         if i % _FLOATS_AT_ONCE == 0:
             floats.append("\\clearpage\n")
     items = [rf"\item {_text(note.fact)}" for note in notes]
-    return "\n".join([_PREAMBLE, *floats, r"\begin{itemize}", *items, r"\end{itemize}", ""])
+    return "\n".join([_PREAMBLE, *floats, r"\begin{itemize}\raggedright", *items, r"\end{itemize}", ""])
 
 
 def _labelled(tables: Sequence[TextTable]) -> Iterator[tuple[TextTable, str]]:

@@ -1,5 +1,6 @@
 """The report's sentences: what it found, how, and what to beware of."""
 
+import itertools
 import math
 import re
 from collections.abc import Collection, Sequence
@@ -50,8 +51,11 @@ def _verdicts(comparisons: pd.DataFrame, controllers: Collection[str]) -> list[s
     several_ways = len(comparisons.groupby(["eval_seed", "deterministic"])) > 1
     groups = comparisons.groupby(["variant", "eval_seed", "deterministic", "setting", "eta"], sort=False)
     found = [rows for _, rows in groups if rows.verdict.isin(_RESOLVED).any()]
-    found.sort(key=lambda rows: -(rows.verdict == "better").sum())
-    sentences += [_finding(rows, controllers, several_ways) for rows in found[:_MOST_FINDINGS]]
+    # Where not all fit, good news and bad get equal room.
+    bad = [i for i, rows in enumerate(found) if (rows.verdict == "worse").any()]
+    good = [i for i in range(len(found)) if i not in bad]
+    in_turn = [i for pair in itertools.zip_longest(good, bad) for i in pair if i is not None]
+    sentences += [_finding(found[i], controllers, several_ways) for i in sorted(in_turn[:_MOST_FINDINGS])]
     if len(found) > _MOST_FINDINGS:
         sentences.append(f"The tables have {len(found) - _MOST_FINDINGS} more rows with a verdict.")
     return sentences
@@ -66,7 +70,7 @@ def _finding(rows: pd.DataFrame, controllers: Collection[str], name_the_way: boo
     clauses = []
     for row in rows.to_dict("records"):
         centre, interval = difference(row)
-        size = f" ({centre}; {interval})" if interval != "n/a" else ""
+        size = f" ({centre}, interval {interval})" if interval != "n/a" else ""
         verb = "has" if row["verdict"].endswith(("seeds", "episodes")) else "is"
         clauses.append(f"its {METRIC_NAMES[row['metric']]} {verb} {row['verdict']}{size}")
     return f"{subject} against {against}{where}: {', and '.join(clauses)}."
@@ -169,7 +173,11 @@ def _unmatched(dir: StrPath, rows: Sequence[Unmatched], eta: float, agents: pd.D
     cell, baseline, reason, episodes = rows[0]
     names = listed(list(dict.fromkeys(row.cell.variant.name for row in rows)))
     if reason == "task":
-        other = "another version of the task" if cell.variant.env == baseline.env else "another task"
+        other = (
+            "another version of the task, or other arguments of it"
+            if cell.variant.env == baseline.env
+            else "another task"
+        )
         return Note(f"No verdict for {names}: the baseline {baseline.name} is for {other} ({baseline.env}).")
     if reason == "episodes":
         fact = (

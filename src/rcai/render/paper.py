@@ -1,107 +1,132 @@
-"""The paper's three figures, with every seed shown."""
+"""The paper's Figures 3 and 4, with every seed shown: a row for each variant and a column for each setting."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter
 
+from rcai.analysis import likeness
 from rcai.analysis.summary import Cell
+from rcai.render import cells as shared
 from rcai.render import style
+from rcai.render.documents import listed
 
-MAX_SETTINGS = 6
+SHARES = (0.0, 1.0)
 
 
-def _grid(
-    cells: Sequence[Cell], exact: Sequence[Cell], caption: str, **sharing: str
-) -> tuple[Figure, Iterator[tuple[Axes, list[Cell], list[Cell]]]]:
-    """A row for each variant and a column for each setting; each panel with its cells and the exact ones."""
-    names = list(dict.fromkeys(cell.evaluation.variant.name for cell in cells))
-    labels = list(dict.fromkeys(cell.label for cell in sorted(cells, key=lambda cell: list(cell.setting.values()))))
-    if len(labels) > MAX_SETTINGS:
-        caption += f" {MAX_SETTINGS} of the {len(labels)} settings are shown."
-        labels = [labels[i] for i in np.linspace(0, len(labels) - 1, MAX_SETTINGS).round().astype(int)]
-    figure, axes = style.panels(len(names), len(labels), f"{caption} With {cells[0].evaluation.way}.", **sharing)
+class _Panel(NamedTuple):
+    ax: Axes
+    cells: list[Cell]
+    optimum: list[Cell]
+    controllers: list[Cell]
 
-    def each() -> Iterator[tuple[Axes, list[Cell], list[Cell]]]:
-        for (row, column), ax in np.ndenumerate(axes):
-            name, label = names[row], labels[column]
-            style.title(ax, name, label.replace("=", " = "))
-            if here := [cell for cell in cells if (cell.evaluation.variant.name, cell.label) == (name, label)]:
-                yield ax, here, optimum_for(here[0], exact)
+
+def _grid(cells: Sequence[Cell], beside: Sequence[Cell], caption: str, **sharing: str) -> tuple[Figure, list[_Panel]]:
+    variants, (labels, omitted) = shared.by_variant(cells), shared.shown_settings(cells)
+    figure, axes = style.panels(len(variants), len(labels), "", **sharing)
+    panels = []
+    for (name, own), row in zip(variants.items(), axes, strict=True):
+        for label, ax in zip(labels, row, strict=True):
+            style.title(ax, name, shared.spaced(label))
+            if here := [cell for cell in own if cell.label == label]:
+                panels.append(
+                    _Panel(ax, here, likeness.optimum(here[0], beside), likeness.controllers(here[0], beside))
+                )
             else:
                 ax.text(0.5, 0.5, "not evaluated", transform=ax.transAxes, ha="center", color="0.5")
                 ax.set_axis_off()
-
-    return figure, each()
-
-
-def optimum_for(cell: Cell, exact: Sequence[Cell]) -> list[Cell]:
-    """The exact policies solved for the same parameters as `cell`'s variant, at the same setting."""
-    parameters = cell.evaluation.variant.parameters
-    fitting = [c for c in exact if c.label == cell.label and c.evaluation.variant.parameters == parameters]
-    return [c for c in fitting if c.evaluation is fitting[0].evaluation]
+    if exact := list(shared.by_variant(cell for panel in panels for cell in panel.optimum)):
+        caption += f" Dashed: the exact optimum of the same problem ({listed(exact)})."
+    figure.set_label(caption + omitted)
+    return figure, panels
 
 
-def cost_against_eta(cells: Sequence[Cell], exact: Sequence[Cell], colours: style.Colours) -> Figure:
-    """Figure 3."""
-    figure, each = _grid(cells, exact, "Dots: seeds. Bars: mean and 95% interval over seeds.", sharey="col")
-    for ax, here, optimum in each:
-        places, gap = style.eta_axis(ax, sorted({cell.eta for cell in (*here, *optimum)}))
-        style.strips(ax, places, gap, {cell.eta: cell.metrics["mean"] for cell in here}, colours)
+def _controller_looks(panels: Sequence[_Panel]) -> dict[str, shared.Look]:
+    found = shared.looks(cell.variant for panel in panels for cell in panel.controllers)
+    return {name: look | {"marker": ""} for name, look in found.items()}
+
+
+def cost_against_eta(
+    cells: Sequence[Cell], beside: Sequence[Cell], colours: style.Colours, metric: str = "mean"
+) -> Figure:
+    """Figure 3. Exact policies and controllers among `beside` are drawn where they fit."""
+    caption = "Cost against risk sensitivity. Dots: seeds. Bars: mean and 95% interval over seeds."
+    figure, panels = _grid(cells, beside, caption + shared.provenance(cells, metric), sharey="col")
+    looks, limits = _controller_looks(panels), shared.limits([*cells, *beside])
+    for ax, here, optimum, controllers in panels:
+        places, gap = style.eta_axis(ax, sorted({cell.eta for cell in here + optimum}))
+        per_seed = {cell.eta: cell.metrics[metric] for cell in here}
+        estimates = {cell.eta: cell.estimate(metric) for cell in here}
+        style.strips(ax, places, gap, per_seed, colours, estimates, limits)
         if optimum:
-            x, y = [places[cell.eta] for cell in optimum], [cell.metrics["mean"][0] for cell in optimum]
+            x, y = [places[cell.eta] for cell in optimum], [cell.estimate(metric).centre for cell in optimum]
             ax.plot(x, y, marker="x", label="exact", **style.EXACT)
-        ax.set_ylabel("mean episode cost")
-    if exact:
-        style.legend(figure, {}, style.EXACT["color"])
+        for cell in controllers:
+            level(ax, cell, metric, looks[cell.variant.name], limits)
+        ax.set_ylabel(shared.axis_label(here[0], metric))
+    exact = any(panel.optimum for panel in panels)
+    style.legend(figure, {}, style.EXACT["color"] if exact else None, shared.handles(looks))
     return figure
 
 
-def cost_distribution(cells: Sequence[Cell], exact: Sequence[Cell], colours: style.Colours) -> Figure:
+def level(ax: Axes, controller: Cell, metric: str, look: shared.Look, limits: style.Limits) -> None:
+    """A controller has no η, so it spans the panel."""
+    estimate = np.tile(controller.estimate(metric), (2, 1)).T
+    name = controller.variant.name
+    style.band(
+        ax, ax.get_xlim(), estimate, look["color"], limits, linestyle=look["linestyle"], linewidth=1.1, label=name
+    )
+    if controller.diverged:
+        ax.text(0.01, 0.01, f"{name}: {controller.diverged} diverged", transform=ax.transAxes, size=7, in_layout=False)
+
+
+def cost_distribution(cells: Sequence[Cell], beside: Sequence[Cell], colours: style.Colours) -> Figure:
     """Figure 4, as the share of episodes that exceed each cost, which shows the tail."""
-    figure, each = _grid(cells, exact, "Thin: seeds. Bands: mean and 95% interval over seeds.", sharex="col")
-    for ax, here, optimum in each:
-        etas, _, costs = here[0].evaluation.load()
-        alive = np.isfinite(costs).all(1)
-        if alive.any():
-            x = np.linspace(costs[alive].min(), costs[alive].max(), 150)
-            for cell in here:
-                style.curves(ax, x, _exceeding(costs[alive & (etas == cell.eta)], x), colours[cell.eta])
-            for cell in optimum:
-                exact_etas, _, exact_costs = cell.evaluation.load()
-                dashed = style.EXACT | {"color": colours[cell.eta]}
-                ax.plot(x, _exceeding(exact_costs[exact_etas == cell.eta], x)[0], **dashed)
+    caption = "The share of episodes above each cost. Thin: seeds. Bands: mean and 95% interval over seeds."
+    figure, panels = _grid(cells, beside, caption + shared.provenance(cells), sharex="col")
+    looks = _controller_looks(panels)
+    for ax, here, optimum, controllers in panels:
+        x = cost_range(here + optimum + controllers)
+        shares = exceeding(here + optimum + controllers, x)
+        for cell in filter(shares.__contains__, here):
+            style.curves(ax, x, shares[cell], colours[cell.eta], SHARES)
+        for cell in filter(shares.__contains__, optimum):
+            ax.plot(x, shares[cell].mean(0), **style.EXACT | {"color": colours[cell.eta]})
+        for cell in filter(shares.__contains__, controllers):
+            ax.plot(x, shares[cell].mean(0), linewidth=1.2, **looks[cell.variant.name])
         style.note_diverged(ax, {cell.eta: cell.diverged for cell in here})
-        ax.set_ylim(min(0.1, 1 / costs.shape[1]), 1.2)  # first, or a panel without curves has no log scale
-        ax.set(yscale="log", xlabel="episode cost", ylabel="share of episodes above")
-        ax.yaxis.set(major_formatter=FuncFormatter(lambda share, _: f"{share:g}"), minor_formatter=NullFormatter())
-    style.legend(figure, colours, "#4d4d4d" if exact else None)
+        share_axis(ax, here[0].evaluation.episodes)
+    drawn = {cell.eta for panel in panels for cell in panel.cells + panel.optimum}
+    exact = "#4d4d4d" if any(panel.optimum for panel in panels) else None
+    style.legend(figure, {eta: colours[eta] for eta in sorted(drawn)}, exact, shared.handles(looks))
     return figure
 
 
-def _exceeding(costs: np.ndarray, x: np.ndarray) -> np.ndarray:
-    below = [np.searchsorted(row, x, "right") for row in np.sort(costs, axis=1)]
-    return 1 - np.reshape(below, (-1, len(x))) / costs.shape[1]
+def cost_range(cells: Sequence[Cell]) -> np.ndarray:
+    ends = np.concatenate([cell.metrics[end][cell.alive] for cell in cells for end in ("lowest", "highest")])
+    low, high = (ends.min(), ends.max()) if len(ends) else (0.0, 1.0)
+    return np.linspace(low - 0.01 * ((high - low) or abs(low) or 1), high, 150)
 
 
-def training_curves(training: pd.DataFrame, agents: pd.DataFrame, colours: style.Colours) -> Figure:
-    """Figure 5."""
-    groups = training.groupby("variant")
-    figure, axes = style.wrapped(len(groups), "Thin: seeds. Bands: mean and 95% interval over seeds.", sharey=True)
-    for ax, (name, rows) in zip(axes, groups, strict=True):
-        for eta, at_eta in rows.groupby("eta"):
-            wide = at_eta.pivot(index="seed", columns="step", values="cost").dropna(axis=1, how="all")
-            # Seeds may have logged at different steps; join each one's points rather than leave gaps.
-            wide = wide.T.interpolate("index", limit_area="inside").T if wide.isna().any(axis=None) else wide
-            marker = "o" if wide.shape[1] < 3 else ""
-            style.curves(ax, wide.columns.to_numpy(float), wide.to_numpy(float), colours[eta], marker=marker)
-        lost = agents[(agents.variant == name) & (agents.status == "diverged")]
-        style.note_diverged(ax, lost.groupby("eta").size().to_dict())
-        style.title(ax, name)
-        ax.set(xlabel="environment steps", ylabel="episode cost in training", xlim=(0, None))
-        ax.xaxis.set(major_locator=MaxNLocator(4, integer=True), major_formatter="{x:,.0f}")
-    style.legend(figure, colours)
-    return figure
+def exceeding(cells: Sequence[Cell], x: np.ndarray) -> dict[Cell, np.ndarray]:
+    """For each cell with a surviving seed, the share [those seeds, x] of its episodes above each cost."""
+    shares = {}
+    for path, evaluation in {cell.evaluation.path: cell.evaluation for cell in cells}.items():
+        etas, _, costs = evaluation.load()
+        for cell in cells:
+            if cell.evaluation.path == path and cell.alive.any():
+                ordered = np.sort(costs[etas == cell.eta][cell.alive], axis=1)
+                below = np.array([np.searchsorted(row, x, "right") for row in ordered])
+                shares[cell] = 1 - below / evaluation.episodes
+    return shares
+
+
+def share_axis(ax: Axes, episodes: int) -> None:
+    ax.set_ylim(min(0.1, 1 / episodes), 1.2)  # first, or a panel without curves has no log scale
+    ax.set(yscale="log", xlabel="episode cost", ylabel="share of episodes above")
+    ax.yaxis.set(major_formatter=FuncFormatter(lambda share, _: f"{share:g}"))
+    ax.yaxis.set_ticks([], minor=True)
+    ax.locator_params("x", nbins=4)

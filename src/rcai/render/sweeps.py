@@ -1,84 +1,152 @@
-"""Cost against the varied parameters: curves for one, heat maps for two."""
+"""Cost against the varied parameters (curves for one, heat maps for two), and against a training setting."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 
-from rcai.analysis.statistics import mean_interval
+from rcai.analysis import likeness
+from rcai.analysis.slices import Slice
 from rcai.analysis.summary import Cell, setting_label
-from rcai.render import style
+from rcai.analysis.swept import Line
+from rcai.render import cells as shared
+from rcai.render import paper, style
 from rcai.render.documents import amount
+from rcai.render.tables import as_typed
 
-Slices = dict[str, tuple[str, list[Cell]]]
-"""For each variant, the values at which the other parameters are held, and the cells."""
-
-
-def slices(cells: Sequence[Cell], free: Sequence[str]) -> Slices:
-    """Per variant, the fullest grid over `free`; among equals, that with the rest nearest to nominal."""
-    found: Slices = {}
-    for name in dict.fromkeys(cell.evaluation.variant.name for cell in cells):
-        groups: dict[tuple[tuple[str, float], ...], list[Cell]] = {}
-        for cell in cells:
-            if cell.evaluation.variant.name == name:
-                groups.setdefault(tuple((k, v) for k, v in cell.setting.items() if k not in free), []).append(cell)
-        ranked = []
-        for held, group in groups.items():
-            sizes = [len({cell.setting[key] for cell in group}) for key in free]
-            points, nominal = len({cell.label for cell in group}), group[0].evaluation.variant.parameters
-            if min(sizes) > 1 and points > sum(sizes) - len(free) + 1 - (len(free) == 1):  # more than a cross
-                ranked.append((-points, sum(abs(v - nominal.get(k, v)) for k, v in held), held))
-        if ranked:
-            held = min(ranked)[2]
-            found[name] = setting_label(dict(held)) if held else "", groups[held]
-    return found
+_MOST_NUMBERED = 6
 
 
-def sweep(found: Slices, exact: Slices, parameter: str, colours: style.Colours) -> Figure:
-    way = next(iter(found.values()))[1][0].evaluation.way
-    caption = f"Thin: seeds. Bands: mean and 95% interval over seeds. With {way}."
-    figure, axes = style.wrapped(len(found | exact), caption, sharey=True)
-    for ax, (name, (held, cells)) in zip(axes, (found | exact).items(), strict=True):
+def _held(own: Slice) -> str:
+    return shared.spaced(setting_label(own.held)) if own.held else ""
+
+
+def _by_eta(cells: Sequence[Cell]) -> dict[float, list[Cell]]:
+    return {eta: [cell for cell in cells if cell.eta == eta] for eta in sorted({cell.eta for cell in cells})}
+
+
+def sweep(
+    found: Mapping[str, Slice], beside: Sequence[Cell], parameter: str, colours: style.Colours, metric: str
+) -> Figure:
+    """A panel for each variant, with the controllers among `beside` that met the same settings."""
+    cells = [cell for own in found.values() for cell in own.cells]
+    caption = f"Cost against {parameter}, without retraining. Thin: seeds. Bands: mean and 95% interval over seeds."
+    figure, axes = style.wrapped(len(found), caption + shared.provenance(cells, metric), sharey=True)
+    limits = shared.limits([*cells, *beside])
+    looks = shared.looks(cell.variant for cell in beside if likeness.is_controller(cell.variant))
+    for ax, (name, own) in zip(axes, found.items(), strict=True):
         lost = {}
-        for eta in sorted({cell.eta for cell in cells}):
-            own = [cell for cell in cells if cell.eta == eta]
-            wide = pd.DataFrame({c.setting[parameter]: pd.Series(c.metrics["mean"], c.seeds) for c in own}).sort_index(
-                axis=1
-            )
-            style.curves(ax, wide.columns.to_numpy(), wide.to_numpy(), colours[eta], marker="o", markersize=3)
-            lost[eta] = max(cell.diverged for cell in own)
+        for eta, line in _by_eta(own.cells).items():
+            x, per_seed, estimates = _along(line, parameter, metric)
+            style.faint_lines(ax, x, per_seed, colours[eta])
+            style.band(ax, x, estimates, colours[eta], limits, marker="o", markersize=3)
+            lost[eta] = max(cell.diverged for cell in line)
+        controllers = dict.fromkeys(other for cell in own.cells for other in likeness.controllers(cell, beside))
+        for controller, line in shared.by_variant(controllers).items():
+            x, _, estimates = _along(line, parameter, metric)
+            ax.plot(x, estimates[0], linewidth=1.1, **looks[controller])
         style.note_diverged(ax, lost)
-        style.title(ax, name, held)
-        ax.set(xlabel=parameter, ylabel="mean episode cost")
-    style.legend(figure, colours)
+        style.title(ax, name, _held(own))
+        ax.set(xlabel=parameter, ylabel=shared.axis_label(cells[0], metric))
+    style.legend(figure, {eta: colours[eta] for eta in _by_eta(cells)}, also=shared.handles(looks))
     return figure
 
 
-def heat_maps(found: Slices, first: str, second: str) -> Figure:
-    cells = [cell for _, own in found.values() for cell in own]
-    groups = [(name, held, eta) for name, (held, own) in found.items() for eta in sorted({c.eta for c in own})]
-    means = {cell: float(mean_interval(cell.metrics["mean"])[0]) for cell in cells}
-    finite = [mean for mean in means.values() if math.isfinite(mean)] or [0.0]
-    low, high = min(finite), max(finite)
-    figure, axes = style.wrapped(len(groups), f"Mean over seeds, with {cells[0].evaluation.way}.")
-    for ax, (name, held, eta) in zip(axes, groups, strict=True):
-        own = [cell for cell in found[name][1] if cell.eta == eta]
-        xs, ys = (sorted({cell.setting[key] for cell in own}) for key in (first, second))
-        grid = np.full((len(ys), len(xs)), np.nan)
-        for cell in own:
-            x, y = xs.index(cell.setting[first]), ys.index(cell.setting[second])
-            grid[y, x] = means[cell]
-            if max(grid.shape) <= 6:
-                shade = "white" if means[cell] < (low + high) / 2 else "black"
-                ax.text(x, y, amount(means[cell]), ha="center", va="center", size=7, color=shade)
-        image = ax.imshow(grid, origin="lower", aspect="auto", cmap="cividis", vmin=low, vmax=high)
-        for axis, key, values in ((ax.xaxis, first, xs), (ax.yaxis, second, ys)):
-            shown = range(0, len(values), 1 + len(values) // 8)
-            axis.set_ticks(shown, [style.signed(values[i]) for i in shown])
-            axis.set_label_text(key)
-        lost = max(cell.diverged for cell in own)
-        style.title(ax, name, held, f"η = {style.signed(eta)}" + (f", {lost} diverged" if lost else ""))
-    figure.colorbar(image, ax=axes, label="mean episode cost")
+def _along(cells: Sequence[Cell], parameter: str, metric: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The parameter's values [x], each seed's figures [seeds, x], and their estimates [3, x]."""
+    ordered = sorted(cells, key=lambda cell: cell.setting[parameter])
+    x = np.array([cell.setting[parameter] for cell in ordered])
+    per_seed = pd.concat([pd.Series(cell.metrics[metric], cell.seeds) for cell in ordered], axis=1)
+    return x, per_seed.to_numpy(), np.array([cell.estimate(metric) for cell in ordered]).T
+
+
+def heat_maps(found: Mapping[str, Slice], first: str, second: str, metric: str) -> Figure:
+    """A panel for each variant and η, all on one scale of colour."""
+    cells = [cell for own in found.values() for cell in own.cells]
+    values = {cell: cell.estimate(metric).centre for cell in cells}
+    finite = [value for value in values.values() if math.isfinite(value)] or [0.0]
+    groups = [(name, eta, grid) for name, own in found.items() for eta, grid in _by_eta(own.cells).items()]
+    caption = f"Cost against {first} and {second}, as a mean over seeds.{shared.provenance(cells, metric)}"
+    figure, axes = style.wrapped(len(groups), caption)
+    for ax, (name, eta, grid) in zip(axes, groups, strict=True):
+        points = {(cell.setting[first], cell.setting[second]): values[cell] for cell in grid}
+        image = _heat_map(ax, points, min(finite), max(finite))
+        ax.set(xlabel=first, ylabel=second)
+        lost = max(cell.diverged for cell in grid)
+        style.title(ax, name, _held(found[name]), f"η = {style.signed(eta)}" + (f", {lost} diverged" if lost else ""))
+    figure.colorbar(image, ax=axes, label=shared.axis_label(cells[0], metric))
+    figure.set_figwidth(figure.get_figwidth() + 0.8)
     return figure
+
+
+def _heat_map(ax: Axes, points: Mapping[tuple[float, float], float], low: float, high: float) -> AxesImage:
+    xs, ys = sorted({x for x, _ in points}), sorted({y for _, y in points})
+    grid = np.full((len(ys), len(xs)), np.nan)
+    for (x, y), value in points.items():
+        column, row = xs.index(x), ys.index(y)
+        grid[row, column] = value
+        if max(grid.shape) <= _MOST_NUMBERED:
+            shade = "white" if value < (low + high) / 2 else "black"
+            ax.text(column, row, amount(value), ha="center", va="center", size=7, color=shade)
+    for axis, values in ((ax.xaxis, xs), (ax.yaxis, ys)):
+        shown = range(0, len(values), 1 + len(values) // 7)
+        axis.set_ticks(shown, [style.signed(values[i]) for i in shown])
+    return ax.imshow(grid, origin="lower", aspect="auto", cmap="cividis", vmin=low, vmax=high)
+
+
+def comparable(line: Line, cells: Sequence[Cell]) -> list[Cell]:
+    """The cells of a line's variants, at the settings that at least two of them met."""
+    own = [cell for cell in cells if cell.variant.name in line.values]
+    met: dict[str, set[str]] = {}
+    for cell in own:
+        met.setdefault(cell.label, set()).add(cell.variant.name)
+    return [cell for cell in own if len(met[cell.label]) > 1]
+
+
+def cost_against_setting(
+    name: str, lines: Sequence[Line], cells: Sequence[Cell], colours: style.Colours, metric: str
+) -> Figure:
+    """A row for each line of variants, and a column for each setting of the evaluation."""
+    rows = [comparable(line, cells) for line in lines]
+    drawn = [cell for row in rows for cell in row]
+    labels, omitted = shared.shown_settings(drawn)
+    caption = f"Cost against the {name} of training. Bars: mean and 95% interval over seeds."
+    figure, axes = style.panels(
+        len(lines), len(labels), caption + shared.provenance(drawn, metric) + omitted, sharey="col"
+    )
+    limits = shared.limits(cells)
+    controllers = {label: likeness.controllers(next(c for c in drawn if c.label == label), cells) for label in labels}
+    looks = shared.looks(cell.variant for own in controllers.values() for cell in own)
+    for line, row, row_axes in zip(lines, rows, axes, strict=True):
+        for label, ax in zip(labels, row_axes, strict=True):
+            _setting_panel(ax, line, [cell for cell in row if cell.label == label], colours, metric, limits)
+            for cell in controllers[label]:
+                paper.level(ax, cell, metric, looks[cell.variant.name], limits)
+            held = ", ".join(f"{other} = {as_typed(value)}" for other, value in line.held.items())
+            style.title(ax, held, shared.spaced(label))
+            following = f" (and {', '.join(line.following)} with it)" if line.following else ""
+            ax.set(xlabel=f"{name} in training{following}", ylabel=shared.axis_label(drawn[0], metric))
+    style.legend(figure, {eta: colours[eta] for eta in _by_eta(drawn)}, also=shared.handles(looks, marker=""))
+    return figure
+
+
+def _setting_panel(
+    ax: Axes, line: Line, cells: Sequence[Cell], colours: style.Colours, metric: str, limits: style.Limits
+) -> None:
+    names = sorted(line.values, key=lambda name: (line.values[name] is not None, line.values[name]))
+    values = [line.values[name] for name in names]
+    labels = ["default" if value is None else style.signed(value) for value in values]
+    positions = [math.nan if value is None else value for value in values]
+    places, gap = style.value_axis(ax, positions, labels)
+    series = _by_eta(cells)
+    for i, (eta, own) in enumerate(series.items()):
+        own.sort(key=lambda cell: names.index(cell.variant.name))
+        shift = 0.2 * gap * ((i + 0.5) / len(series) - 0.5)
+        x = [places[names.index(cell.variant.name)] + shift for cell in own]
+        estimates = np.array([cell.estimate(metric) for cell in own])
+        ax.errorbar(x, estimates[:, 0], style.bars(estimates, limits), color=colours[eta], marker="o", ms=4, lw=1.1)
+    style.note_diverged(ax, {f"{c.variant.name}, η = {style.signed(c.eta)}": c.diverged for c in cells})

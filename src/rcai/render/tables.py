@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from rcai.analysis.likeness import is_controller
 from rcai.analysis.summary import number
 from rcai.render.documents import METRIC_NAMES, TextTable, amount, estimate, heading
 from rcai.store.folder import Variant
@@ -17,7 +18,7 @@ _MANY_SEEDS = 1000
 
 def result_tables(summary: pd.DataFrame, comparisons: pd.DataFrame, variants: Sequence[Variant]) -> list[TextTable]:
     """For each variant and way of evaluating: its costs, and then its verdicts."""
-    controllers = {v.name for v in variants if not (v.is_trained or v.is_exact)}
+    controllers = {v.name for v in variants if is_controller(v)}
     compared = dict(list(comparisons.groupby(_GROUP)))
     tables = []
     for key, rows in summary.groupby(_GROUP, sort=False):
@@ -58,8 +59,8 @@ def _verdicts(title: str, comparisons: pd.DataFrame) -> TextTable:
     rows = []
     for row in comparisons.to_dict("records"):
         metric = METRIC_NAMES[row["metric"]]
-        rows.append([row["setting"], number(row["eta"]), metric, *difference(row), row["test"], _verdict(row)])
-    return TextTable(title, ["setting", "η", "metric", "difference", "interval", "test", "verdict"], rows)
+        rows.append([row["setting"], number(row["eta"]), metric, *difference(row), _verdict(row), row["test"]])
+    return TextTable(title, ["setting", "η", "metric", "difference", "interval", "verdict", "test"], rows)
 
 
 def difference(row: dict[str, Any]) -> tuple[str, str]:
@@ -86,13 +87,13 @@ def settings_table(variant: Variant) -> TextTable:
         | {f"chosen {name}": value for name, value in variant.chosen.items() if isinstance(value, int | float | str)}
         | {"task parameters": variant.parameters, "device": variant.device, "packages": variant.packages}
     )
-    rows = [[name, _value(value)] for name, value in recorded.items() if value not in (None, {}, [])]
+    rows = [[name, as_typed(value)] for name, value in recorded.items() if value not in (None, {}, [])]
     return TextTable(variant.name, ["name", "value"], rows)
 
 
-def _value(value: Any) -> str:
+def as_typed(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{name}={_value(own)}" for name, own in value.items())
+        return ", ".join(f"{name}={as_typed(own)}" for name, own in value.items())
     if isinstance(value, float):
         return number(value)
     return value if isinstance(value, str) else json.dumps(value)

@@ -1,22 +1,26 @@
 """`plot`: draw every figure that the folder's tables allow."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+import re
+from collections.abc import Collection, Hashable, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 import matplotlib
-from matplotlib.figure import Figure
+import pandas as pd
 
-from rcai.analysis.summary import Cell, cells_of
+from rcai.analysis.likeness import solves, task_of
+from rcai.analysis.summary import RISK_ETA, TAIL, Cell, cells_of, check_figures
 from rcai.errors import InputError, unknown
-from rcai.render import paper, style, sweeps, tasks
+from rcai.render import gallery, style, training
+from rcai.reporting import outputs
 from rcai.store import files
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder, Variant
 from rcai.store.tables import read_table
+from rcai.tasks.figures import behaviour_figures
 
 FORMATS = ("png", "pdf", "svg")
-VARIANTS_PER_FIGURE = 6
 
 
 def check_format(format: str) -> None:
@@ -25,64 +29,122 @@ def check_format(format: str) -> None:
 
 
 def plot(
-    dir: files.StrPath = "results", *, format: str = "png", variant: str | Sequence[str] | None = None
+    dir: files.StrPath = "results",
+    *,
+    format: str = "png",
+    variant: str | Sequence[str] | None = None,
+    metric: str = "mean",
+    overlay: bool = False,
+    tail: float = TAIL,
+    risk_eta: float = RISK_ETA,
 ) -> list[Path]:
-    """Write the figures into `dir`/figures/ and return their paths."""
+    """Write the figures into `dir`/figures/, each with its caption in a text file, and return their paths.
+
+    `metric` is the figure of cost that is drawn against η, parameters and settings. With `overlay`,
+    variants share axes. Earlier figures of these tasks in this format go, if their data has changed.
+    """
     check_format(format)
+    check_figures([metric], tail, risk_eta)
     folder = Folder.open(dir)
-    variants, paths = folder.select(variant), []
+    chosen, prefixes = folder.select(variant), _prefixes(list(folder.variants().values()))
+    contents: dict[str, bytes] = {}
+    written: dict[str, dict[str, str]] = {}
+    data: dict[str, str] = {}
     with matplotlib.rc_context(style.RC):
-        for env in dict.fromkeys(v.env for v in variants):
-            exact = [v for v in variants if v.env == env and v.is_exact]
-            learned = [v for v in variants if v.env == env and not v.is_exact]
-            if not learned:
-                learned, exact = exact, []
-            for page, first in enumerate(range(0, len(learned), VARIANTS_PER_FIGURE), 1):
-                for name, figure in _figures(folder, learned[first : first + VARIANTS_PER_FIGURE], exact):
-                    stem = f"{files.slug(env.lower())}-{name}{f'-{page}' if page > 1 else ''}"
-                    paths.append(path := folder.path / "figures" / f"{stem}.{format}")
-                    with files.replacing(path) as temporary:
-                        figure.savefig(temporary, format=format)
-    if not paths:
+        for task in dict.fromkeys(map(task_of, chosen)):
+            variants, prefix = [v for v in chosen if task_of(v) == task], prefixes[task]
+            cells = cells_of(list_evaluations(folder, variants), tail, risk_eta)
+            agents = read_table(folder, "agents", variants)
+            data[prefix] = _fingerprint(cells, agents)
+            for name, figure in _figures(folder, variants, cells, agents, metric, overlay):
+                stem = _unused(f"{prefix}-{name}", {Path(file).stem for file in written})
+                contents[f"{stem}.{format}"] = style.encode(figure, format)
+                contents[f"{stem}.txt"] = f"{figure.get_label()}\n".encode()
+                written[f"{stem}.{format}"] = {"task": prefix, "data": data[prefix]}
+    if not written:
         raise InputError(f"Nothing in {folder.path} can be drawn yet. Finish `rcai train`, or run `rcai robustness`.")
-    return paths
+
+    with folder.locked("figures"):
+        before = _drawn_before(folder, prefixes)
+        stale = {
+            name
+            for name, entry in before.items()
+            if name.endswith(f".{format}") and _is_stale(entry, data, prefixes.values(), everything=not variant)
+        }
+        record = {name: entry for name, entry in before.items() if name not in stale} | written
+        captions = {f"{Path(name).stem}.txt" for name in stale if before[name].get("data")}
+        captions -= {f"{Path(name).stem}.txt" for name in record}
+        outputs.replace(folder.path / "figures", contents, stale | captions, record)
+    return [folder.path / "figures" / name for name in written]
 
 
-def _figures(folder: Folder, variants: list[Variant], exact: list[Variant]) -> Iterator[tuple[str, Figure]]:
-    agents = read_table(folder, "agents", variants + exact)
-    training, gains = (read_table(folder, name, variants) for name in ("training", "gains"))
-    paths = read_table(folder, "paths", variants + exact)
-    cells = cells_of(list_evaluations(folder, variants + exact))
-    etas = [table.eta.unique().tolist() for table in (agents, training, gains, paths) if len(table)]
-    colours = style.palette(itertools.chain((cell.eta for cell in cells), *etas))
+def _figures(
+    folder: Folder, variants: list[Variant], cells: list[Cell], agents: pd.DataFrame, metric: str, overlay: bool
+) -> gallery.Named:
+    """Those of one task."""
+    colours = style.palette([*agents.get("eta", ()), *(cell.eta for cell in cells)])
+    yield from gallery.evaluation_figures(cells, colours, metric, overlay)
 
-    for way in sorted({cell.evaluation.way for cell in cells if cell.evaluation.variant in variants}):
-        suffix = "-deterministic" * way.deterministic + (f"-seed{way.eval_seed}" if way.eval_seed else "")
-        own, optimum = (
-            [c for c in cells if c.evaluation.way == way and c.evaluation.variant in group]
-            for group in (variants, exact)
-        )
-        for name, figure in _evaluation_figures(own, optimum, colours):
-            yield name + suffix, figure
-    if len(training):
-        trained = {eta: colour for eta, colour in colours.items() if (training.eta == eta).any()}
-        yield "training", paper.training_curves(training, agents, trained)
-    if len(gains):
-        yield "gains", tasks.gains(gains, colours)
-    if len(paths):
-        yield "paths", tasks.paths(paths, agents, colours)
+    trained = [variant for variant in variants if variant.is_trained]
+    for page in gallery.pages(trained, gallery.VARIANTS_PER_OVERLAY if overlay else gallery.VARIANTS_PER_FIGURE):
+        log = read_table(folder, "training", page)
+        if log.empty:
+            continue
+        if "cost" in log and overlay:
+            yield "training-overlay", training.training_overlay(log, agents, page)
+        elif "cost" in log:
+            yield "training", training.training_curves(log, agents, colours)
+        for name, rows in log.groupby("variant"):
+            if training.logged_metrics(rows):
+                ending = f"-{gallery.readable(name)}" if len(trained) > 1 else ""
+                yield f"diagnostics{ending}", training.diagnostics(rows, agents, colours)
+
+    exact = [variant for variant in variants if variant.is_exact]
+    fitting = [variant for variant in exact if any(solves(variant, learner) for learner in trained)]
+    for page in gallery.pages([variant for variant in variants if variant not in fitting]):
+        beside = [variant for variant in fitting if any(solves(variant, learner) for learner in page)]
+        yield from behaviour_figures(folder, page, beside, colours)
 
 
-def _evaluation_figures(cells: list[Cell], exact: list[Cell], colours: style.Colours) -> Iterator[tuple[str, Figure]]:
-    colours = {eta: colours[eta] for eta in sorted({cell.eta for cell in cells + exact})}
-    yield "cost-vs-eta", paper.cost_against_eta(cells, exact, colours)
-    yield "cost-distribution", paper.cost_distribution(cells, exact, colours)
-    for name in cells[0].setting:
-        if found := sweeps.slices(cells, [name]):
-            yield (
-                f"sweep-{files.slug(name)}",
-                sweeps.sweep(found, sweeps.slices(exact, [name]), name, colours),
-            )
-    for pair in itertools.combinations(cells[0].setting, 2):
-        if found := sweeps.slices(cells + exact, pair):
-            yield f"heatmap-{'-'.join(map(files.slug, pair))}", sweeps.heat_maps(found, *pair)
+def _prefixes(variants: Sequence[Variant]) -> dict[Hashable, str]:
+    """How each task's files begin: "cliff", or "shop-store" for shop.py:Store. A built-in task chooses first."""
+    prefixes: dict[Hashable, str] = {}
+    for variant in sorted(variants, key=lambda variant: ":" in variant.env):
+        if task_of(variant) not in prefixes:
+            words = [gallery.readable(PurePosixPath(word).name.removesuffix(".py")) for word in variant.env.split(":")]
+            prefixes[task_of(variant)] = _unused("-".join(dict.fromkeys(words[-2:])), prefixes.values())
+    return prefixes
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    numbered = (f"{name}-{number}" for number in itertools.count(2))
+    return next(candidate for candidate in itertools.chain([name], numbered) if candidate not in taken)
+
+
+def _fingerprint(cells: Sequence[Cell], agents: pd.DataFrame) -> str:
+    """Changes with the agents, their progress or their evaluations."""
+    evaluated = [[cell.identity(), cell.metrics["mean"].tolist()] for cell in cells]
+    return files.digest([evaluated, agents.to_csv()])
+
+
+def _is_stale(entry: dict[str, Any], data: dict[str, str], tasks: Collection[str], everything: bool) -> bool:
+    """Whether a figure shows other data than its task is now drawn from, or a task that has been removed."""
+    task = entry.get("task")
+    if task in data:
+        return bool(entry.get("data") != data[task])
+    return everything and task not in tasks
+
+
+def _drawn_before(folder: Folder, prefixes: dict[Hashable, str]) -> dict[str, dict[str, Any]]:
+    """The figures that rcai wrote. Release 0.1.0 kept no record of them, so they are known by their names."""
+    directory = folder.path / "figures"
+    if (record := outputs.read_record(directory)) is not None:
+        return {name: entry for name, entry in record.items() if (directory / name).exists()}
+    found = {}
+    for variant in folder.variants().values():
+        parameter = f"({'|'.join(map(files.slug, variant.parameters))})"
+        kind = f"(cost-vs-eta|cost-distribution|training|gains|paths|sweep-{parameter}|heatmap-{parameter}-{parameter})"
+        pattern = rf"{files.slug(variant.env.lower())}-{kind}(-deterministic)?(-seed\d+)?(-\d{{1,2}})?\.(png|pdf|svg)"
+        names = [path.name for path in directory.glob("*") if re.fullmatch(pattern, path.name)]
+        found |= {name: {"task": prefixes[task_of(variant)]} for name in names}
+    return found

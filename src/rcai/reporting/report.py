@@ -9,10 +9,11 @@ import pandas as pd
 
 from rcai.analysis.comparisons import Pair, Unmatched, judge, match
 from rcai.analysis.diagnostics import training_warnings
-from rcai.analysis.summary import METRICS, RISK_ETA, TAIL, Cell, cells_of, far_seeds, summarise, unevaluated
+from rcai.analysis.likeness import is_controller
+from rcai.analysis.summary import RISK_ETA, TAIL, Cell, cells_of, check_figures, far_seeds, summarise, unevaluated
 from rcai.errors import InputError, unknown
 from rcai.hints import command
-from rcai.render import documents, latex, notes
+from rcai.render import commands, documents, latex, notes, page
 from rcai.render.documents import Note, TextTable
 from rcai.render.tables import result_tables
 from rcai.reporting import extras, outputs
@@ -34,13 +35,9 @@ class Report:
 
 
 def check_report_options(metric: Sequence[str], tail: float, risk_eta: float, baseline_eta: float) -> None:
-    for name in metric:
-        if name not in METRICS:
-            raise unknown("metric", name, METRICS)
-    if not 0 < tail <= 1:
-        raise InputError(f"tail is the share of episodes that CVaR averages: above 0 and at most 1, not {tail:g}.")
-    if not (math.isfinite(risk_eta) and math.isfinite(baseline_eta)):
-        raise InputError("risk_eta and baseline_eta must be finite.")
+    check_figures(metric, tail, risk_eta)
+    if not math.isfinite(baseline_eta):
+        raise InputError("baseline_eta must be finite.")
 
 
 def report(
@@ -69,7 +66,8 @@ def report(
     folder = Folder.open(dir)
     chosen, reference = folder.select(variant), _reference(folder, baseline)
     variants = chosen + ([reference] if reference and reference not in chosen else [])
-    cells = cells_of(list_evaluations(folder, variants), tail, risk_eta)
+    evaluations = list_evaluations(folder, variants)
+    cells = cells_of(evaluations, tail, risk_eta)
     if not any(cell.variant in chosen for cell in cells):
         raise InputError(f"Nothing has been evaluated yet. Run `{command(dir, 'robustness')}` first.")
 
@@ -81,7 +79,12 @@ def report(
     tables = result_tables(summary, comparisons, variants)
     method = notes.method(summary, comparisons, [v.name for v in variants if not v.is_trained])
     warnings = _warnings(folder, variants, cells, pairs, unmatched, baseline_eta)
-    controllers = [v.name for v in variants if not (v.is_trained or v.is_exact)]
+    controllers = [v.name for v in variants if is_controller(v)]
+    drawn = page.figures(cells) if figures else []
+    repeating = commands.repeating(variants, evaluations)
+    repeating.append(
+        commands.report_command(chosen if variant else [], baseline, baseline_eta, metrics, tail, risk_eta)
+    )
 
     with folder.locked("report"):
         kept = extras.plan(folder, further, variants, conclusion)
@@ -94,6 +97,7 @@ def report(
             "report.tex": latex.document(tables, method + warnings).encode(),
             "summary.parquet": summary.to_parquet(compression="zstd"),
             "comparisons.parquet": comparisons.to_parquet(compression="zstd"),
+            "report.html": page.html(sentences, drawn, tables, method, warnings, variants, repeating).encode(),
             **{name: table.to_parquet(compression="zstd") for name, table in further.items()},
         }
         outputs.replace(folder.path / "report", contents, kept.stale, kept.record)

@@ -1,0 +1,88 @@
+"""Find the variants that differ in one numeric training setting, as the points of a sweep do."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from rcai.store.folder import Variant
+
+_NOT_DRAWN = ("env_hash", "env_version")
+
+
+class Line(NamedTuple):
+    """Variants that differ in one setting, and perhaps in others that follow from it."""
+
+    values: dict[str, float | None]
+    """Each variant's value. None stands for a default that was not recorded."""
+    held: dict[str, Any]
+    """The settings that tell this line from the others of its kind."""
+    following: list[str]
+
+
+def swept_lines(variants: Sequence[Variant]) -> dict[str, list[Line]]:
+    """For each numeric setting that the trained `variants` of one task vary, their lines."""
+    trained = [variant for variant in variants if variant.is_trained]
+    settings = {variant.name: _flat(variant) for variant in trained}
+    names = list(dict.fromkeys(name for own in settings.values() for name in own))
+    numeric = [name for name in names if all(_is_number(own.get(name)) for own in settings.values())]
+
+    lines: dict[str, list[Line]] = {}
+    for family in _alike(settings, [name for name in names if name not in numeric]):
+        swept = {name for v in trained if v.name in family for r in v.requested for name in r.get("swept", ())}
+        followers: set[str] = set()
+        for name in sorted(numeric, key=lambda name: name not in swept):
+            if name not in followers:
+                for line in _lines(family, name, numeric, swept):
+                    lines.setdefault(name, []).append(line)
+                    followers.update(line.following)
+    return {name: _told_apart(own, name, settings) for name, own in lines.items()}
+
+
+Settings = dict[str, dict[str, Any]]
+"""Each variant's settings, by its name."""
+
+
+def _flat(variant: Variant) -> dict[str, Any]:
+    """The settings, with the parameters that the variant trained at among them."""
+    settings = {name: value for name, value in variant.settings.items() if name not in _NOT_DRAWN}
+    given = settings.pop("env_params", None) or {}
+    return given | variant.parameters | settings
+
+
+def _is_number(value: Any) -> bool:
+    return value is None or (isinstance(value, int | float) and not isinstance(value, bool))
+
+
+def _alike(settings: Settings, names: Sequence[str]) -> list[Settings]:
+    """The groups of variants that agree in `names`."""
+    groups: dict[str, Settings] = {}
+    for variant, own in settings.items():
+        key = json.dumps([own.get(name) for name in names], sort_keys=True)
+        groups.setdefault(key, {})[variant] = own
+    return list(groups.values())
+
+
+def _lines(family: Settings, name: str, numeric: Sequence[str], swept: set[str]) -> Iterator[Line]:
+    def count(*names: str) -> int:
+        return len(_alike(family, names))
+
+    # A default such as the warm-up can follow from a swept setting such as the steps.
+    others = [other for other in numeric if other != name and count(other) > 1]
+    following = [other for other in others if other not in swept and count(name, other) == count(name)]
+    if name not in swept and len(following) > 1:
+        following = []
+    for group in _alike(family, [other for other in others if other not in following]):
+        values = {variant: own.get(name) for variant, own in group.items()}
+        if len(set(values.values())) == len(values) > 1:
+            yield Line(values, {}, [other for other in following if len(_alike(group, [other])) > 1])
+
+
+def _told_apart(lines: list[Line], name: str, settings: Settings) -> list[Line]:
+    firsts = {first: settings[first] for first in (next(iter(line.values)) for line in lines)}
+    moving = {name, *(other for line in lines for other in line.following)}
+    names = dict.fromkeys(other for own in firsts.values() for other in own if other not in moving)
+    telling = [other for other in names if len(_alike(firsts, [other])) > 1]
+    return [
+        line._replace(held={other: own[other] for other in telling if own.get(other) is not None})
+        for line, own in zip(lines, firsts.values(), strict=True)
+    ]

@@ -1,0 +1,115 @@
+"""What the figures of evaluated costs share: labels, limits, and a look for each variant."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_rgb
+from matplotlib.lines import Line2D
+
+from rcai.analysis.likeness import is_controller
+from rcai.analysis.summary import Cell, number
+from rcai.render import style
+from rcai.render.documents import listed
+from rcai.store.folder import Variant
+
+MAX_SETTINGS = 6
+_HUES = ("#D55E00", "#0072B2", "#AA4499", "#E69F00", "#56B4E9", "#882255", "#999933", "#332288")
+_CONTROLLER_HUES = ("#000000", "#7B3294", "#8C510A", "#666666")
+_MARKERS = "os^DvPX"
+_OTHER_PROBLEM = ":"
+
+Look = dict[str, Any]
+
+
+def axis_label(cell: Cell, metric: str) -> str:
+    return {
+        "mean": "mean episode cost",
+        "cvar": f"CVaR of the worst {100 * cell.tail:g}%",
+        "entropic": f"entropic risk at η = {style.signed(cell.risk_eta)}",
+    }[metric]
+
+
+def limits(cells: Sequence[Cell]) -> style.Limits:
+    return style.sign_limits(np.concatenate([cell.metrics[end] for cell in cells for end in ("lowest", "highest")]))
+
+
+def by_variant(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
+    groups: dict[str, list[Cell]] = {}
+    for cell in cells:
+        groups.setdefault(cell.variant.name, []).append(cell)
+    return groups
+
+
+def shown_settings(cells: Sequence[Cell]) -> tuple[list[str], str]:
+    """The labels of the settings that get a panel, and a sentence if those are not all."""
+    labels = list(dict.fromkeys(cell.label for cell in sorted(cells, key=lambda cell: list(cell.setting.values()))))
+    if len(labels) <= MAX_SETTINGS:
+        return labels, ""
+    chosen = np.linspace(0, len(labels) - 1, MAX_SETTINGS).round().astype(int)
+    return [labels[i] for i in chosen], f" {MAX_SETTINGS} of the {len(labels)} settings are shown."
+
+
+def spaced(label: str) -> str:
+    return label.replace("=", " = ")
+
+
+def provenance(cells: Sequence[Cell], *metrics: str) -> str:
+    """The end of a caption: what the figure rests on, and where that is little."""
+    seeds = _span([len(cell.seeds) for cell in cells if cell.variant.is_trained] or [len(cells[0].seeds)], "seed")
+    episodes = _span([cell.evaluation.episodes for cell in cells], "episode")
+    words = f" Each η has {seeds} of {episodes}, with {cells[0].evaluation.way}."
+    if any(cell.diverged for cell in cells):
+        words += " Diverged seeds are counted in the panels, and are in no mean."
+    doubtful = [cell for cell in cells if any(cell.rests_on_few(metric) for metric in metrics)]
+    if names := list(dict.fromkeys(f"{cell.variant.name} at η = {number(cell.eta)}" for cell in doubtful)):
+        words += f" Too few episodes carry the figures of {listed(names)}."
+    if not all(cell.evaluation.own_episodes for cell in cells):
+        words += " Some seeds shared one set of episodes, whose luck their spread does not show."
+    return words
+
+
+def _span(counts: Sequence[int], noun: str) -> str:
+    low, high = min(counts), max(counts)
+    return f"{low:,} {noun}{'s' * (low != 1)}" if low == high else f"{low:,} to {high:,} {noun}s"
+
+
+def looks(variants: Iterable[Variant], optimal: Sequence[str] = ()) -> dict[str, Look]:
+    """A colour, line and marker for each variant on shared axes.
+
+    Of the exact policies only those named `optimal` are green, since the others solve another problem.
+    """
+    unique = {variant.name: variant for variant in variants}.values()
+    found: dict[str, Look] = {}
+    for i, variant in enumerate(v for v in unique if v.is_trained):
+        found[variant.name] = {"color": _HUES[i % len(_HUES)], "linestyle": "-", "marker": _MARKERS[i % len(_MARKERS)]}
+    for i, variant in enumerate(v for v in unique if v.is_exact):
+        green = variant.name in optimal
+        line = "--" if green else _OTHER_PROBLEM
+        colour = style.EXACT["color"] if green else colormaps["Greys"](0.5 + 0.12 * (i % 3))
+        found[variant.name] = {"color": colour, "linestyle": line, "marker": "x+1234"[i % 6]}
+    for i, variant in enumerate(v for v in unique if is_controller(v)):
+        colour = _CONTROLLER_HUES[i % len(_CONTROLLER_HUES)]
+        found[variant.name] = {"color": colour, "linestyle": "-.", "marker": "*hp"[i % 3]}
+    return found
+
+
+def shaded(look: Look, eta: float, etas: Sequence[float]) -> Look:
+    """A variant's line for one of its `etas`. A greater η is darker."""
+    whiteness = 0.65 * (1 - (etas.index(eta) + 1) / len(etas))
+    colour = tuple((1 - whiteness) * np.array(to_rgb(look["color"])) + whiteness)
+    return {"color": colour, "linestyle": look["linestyle"]}
+
+
+def handles(styles: dict[str, Look], **changes: Any) -> list[Line2D]:
+    found = []
+    for name, look in styles.items():
+        label = f"{name} (for another problem)" if look["linestyle"] == _OTHER_PROBLEM else name
+        found.append(Line2D([], [], label=label, **{"markersize": 4} | look | changes))
+    return found
+
+
+def series_name(variant: Variant, eta: float) -> str:
+    unbroken = f"η = {style.signed(eta)}".replace(" ", "\N{NO-BREAK SPACE}")
+    return variant.name if is_controller(variant) else f"{variant.name}, {unbroken}"

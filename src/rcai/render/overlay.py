@@ -1,0 +1,147 @@
+"""Variants on shared axes, with a panel for each setting."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rcai.analysis import likeness
+from rcai.analysis.statistics import mean_interval
+from rcai.analysis.summary import Cell
+from rcai.render import cells as shared
+from rcai.render import paper, style
+from rcai.render.documents import listed
+
+_BARS = "Bars: mean and 95% interval over seeds."
+
+
+def _looks(cells: Sequence[Cell]) -> tuple[dict[str, shared.Look], str]:
+    """Each variant's look, and a caption's sentences about the exact policies."""
+    variants = [own[0].variant for own in shared.by_variant(cells).values()]
+    learners = [variant for variant in variants if variant.is_trained]
+    exact = [variant for variant in variants if variant.is_exact]
+    optimal = [v.name for v in exact if not learners or any(likeness.solves(v, learner) for learner in learners)]
+    words = ""
+    for variant in exact:
+        solved = [learner.name for learner in learners if likeness.solves(variant, learner)]
+        if solved:
+            words += f" {variant.name} (dashed) is the exact optimum of the problem of {listed(solved)}."
+        elif learners:
+            words += f" {variant.name} (dotted) is exact for other parameters or another objective than any learner's."
+    return shared.looks(variants, optimal), words
+
+
+def _panels(cells: Sequence[Cell], caption: str) -> tuple[Figure, list[tuple[Axes, list[Cell]]]]:
+    labels, omitted = shared.shown_settings(cells)
+    figure, axes = style.wrapped(len(labels), caption + omitted)
+    panels = []
+    for ax, label in zip(axes, labels, strict=True):
+        here = [cell for cell in cells if cell.label == label]
+        style.title(ax, shared.spaced(label))
+        style.note_diverged(ax, {shared.series_name(cell.variant, cell.eta): cell.diverged for cell in here})
+        panels.append((ax, here))
+    return figure, panels
+
+
+def mean_against_cvar(cells: Sequence[Cell]) -> Figure:
+    """What each variant and η pays in the mean for what it saves in the tail."""
+    looks, exact = _looks(cells)
+    caption = (
+        f"The tail against the mean; lower left is best. A line joins each variant's values of η. {_BARS}"
+    )
+    figure, panels = _panels(cells, caption + exact + shared.provenance(cells, "mean", "cvar"))
+    figure.set_size_inches(figure.get_size_inches() * 1.2)
+    limits = shared.limits(cells)
+    for ax, here in panels:
+        points = []
+        for name, own in shared.by_variant(here).items():
+            means, tails = (np.array([cell.estimate(metric) for cell in own]) for metric in ("mean", "cvar"))
+            errors = style.bars(tails, limits), style.bars(means, limits)
+            ax.errorbar(means[:, 0], tails[:, 0], *errors, fmt="none", color=looks[name]["color"], lw=0.8, alpha=0.5)
+            ax.plot(means[:, 0], tails[:, 0], label=name, markersize=4.5, linewidth=1.1, **looks[name])
+            if len(own) > 1 or own[0].eta:
+                points += [(x, y, c.eta, looks[name]) for x, y, c in zip(means[:, 0], tails[:, 0], own, strict=True)]
+        ax.set(xlabel=shared.axis_label(here[0], "mean"), ylabel=shared.axis_label(here[0], "cvar"))
+        ax.locator_params(nbins=5)
+        ax.margins(0.1)
+        _label_points(ax, points)
+    style.legend(figure, {}, also=shared.handles(looks))
+    return figure
+
+
+def _label_points(ax: Axes, points: Sequence[tuple[float, float, float, shared.Look]]) -> None:
+    """Write each point's η beside it, unless another label is there. Those of η = 0 go first."""
+    width, height = np.ptp(ax.get_xlim()), np.ptp(ax.get_ylim())
+    taken: list[tuple[float, float, float]] = []
+    for x, y, eta, look in sorted(points, key=lambda point: point[2] != 0):
+        text = f"{eta:.3g}".replace("-", "−") if eta else "η = 0"
+        end = x + width * 0.028 * (len(text) + 1)
+        clash = any(x < right and left < end and abs(y - level) < 0.055 * height for left, right, level in taken)
+        if np.isfinite([x, y]).all() and not clash:
+            taken.append((x, end, y))
+            label = ax.annotate(text, (x, y), (4, 4), textcoords="offset points", size=7, color=look["color"])
+            label.set(in_layout=False, bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5})
+
+
+def cost_against_eta(cells: Sequence[Cell], metric: str) -> Figure:
+    looks, exact = _looks(cells)
+    figure, panels = _panels(cells, f"Cost against risk sensitivity. {_BARS}{exact}{shared.provenance(cells, metric)}")
+    limits = shared.limits(cells)
+    for ax, here in panels:
+        places, gap = style.eta_axis(ax, sorted({cell.eta for cell in here}))
+        lines = shared.by_variant(cell for cell in here if not likeness.is_controller(cell.variant))
+        for i, (name, own) in enumerate(lines.items()):
+            shift = 0.4 * gap * ((i + 0.5) / len(lines) - 0.5)  # so that bars do not hide each other
+            x, estimates = [places[cell.eta] + shift for cell in own], np.array([c.estimate(metric) for c in own])
+            ax.errorbar(x, estimates[:, 0], style.bars(estimates, limits), label=name, ms=4.5, lw=1.1, **looks[name])
+        for cell in here:
+            if likeness.is_controller(cell.variant):
+                paper.level(ax, cell, metric, looks[cell.variant.name], limits)
+        ax.set_ylabel(shared.axis_label(here[0], metric))
+    style.legend(figure, {}, also=shared.handles(looks))
+    return figure
+
+
+def _series(cells: Sequence[Cell], looks: dict[str, shared.Look]) -> Iterator[tuple[str, shared.Look, list[Cell]]]:
+    """The name, look and cells of each variant and η."""
+    for name, own in shared.by_variant(cells).items():
+        etas = sorted({cell.eta for cell in own})
+        for eta in etas:
+            at_eta = [cell for cell in own if cell.eta == eta]
+            yield shared.series_name(own[0].variant, eta), shared.shaded(looks[name], eta, etas), at_eta
+
+
+def cost_distribution(cells: Sequence[Cell]) -> Figure:
+    looks, exact = _looks(cells)
+    caption = "The share of episodes above each cost. Bands: mean and 95% interval over seeds."
+    figure, panels = _panels(cells, caption + exact + shared.provenance(cells))
+    series = list(_series(cells, looks))
+    for ax, here in panels:
+        x = paper.cost_range(here)
+        shares = paper.exceeding(here, x)
+        for _, look, own in series:
+            for cell in filter(shares.__contains__, own):
+                mean, half = mean_interval(shares[cell])
+                estimates = np.stack([mean, mean - half, mean + half])
+                style.band(ax, x, estimates, look["color"], paper.SHARES, linestyle=look["linestyle"])
+        paper.share_axis(ax, max(cell.evaluation.episodes for cell in here))
+    style.legend(figure, {}, also=shared.handles({name: look for name, look, _ in series}))
+    return figure
+
+
+def sweep(cells: Sequence[Cell], parameter: str, metric: str) -> Figure:
+    """`cells` differ in no other parameter."""
+    looks, exact = _looks(cells)
+    caption = f"Cost against {parameter}, without retraining. Bands: mean and 95% interval over seeds."
+    figure, (ax,) = style.wrapped(1, caption + exact + shared.provenance(cells, metric))
+    series, limits = list(_series(cells, looks)), shared.limits(cells)
+    for _, look, own in series:
+        own.sort(key=lambda cell: cell.setting[parameter])
+        x, estimates = [cell.setting[parameter] for cell in own], np.array([cell.estimate(metric) for cell in own])
+        style.band(ax, x, estimates.T, look["color"], limits, linestyle=look["linestyle"], marker="o", markersize=3)
+    style.note_diverged(ax, {name: max(cell.diverged for cell in own) for name, _, own in series})
+    style.title(ax, ", ".join(f"{k} = {style.signed(v)}" for k, v in cells[0].setting.items() if k != parameter))
+    ax.set(xlabel=parameter, ylabel=shared.axis_label(cells[0], metric))
+    style.legend(figure, {}, also=shared.handles({name: look for name, look, _ in series}))
+    return figure

@@ -1,0 +1,145 @@
+"""The training log: the paper's Figure 5, and the learner's other metrics."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
+
+from rcai.analysis.statistics import mean_interval
+from rcai.render import cells as shared
+from rcai.render import style
+from rcai.store.folder import Variant
+
+_BANDS = "Thin: seeds. Bands: mean and 95% interval over seeds."
+_KEYS = ("variant", "eta", "seed", "step")
+_POSITIVE = (0.0, np.inf)
+_COST = "episode cost in training"
+
+
+class Metric(NamedTuple):
+    label: str
+    limits: style.Limits = style.UNLIMITED
+    logarithmic: bool = False
+    """If its values span over two decades."""
+    only_if_not_zero: bool = False
+
+
+METRICS = {
+    "cost_std": Metric("spread of episode cost", _POSITIVE),
+    "critic_loss": Metric("critic's loss", logarithmic=True),
+    "q": Metric("mean Q"),
+    "entropy": Metric("policy's entropy"),
+    "at_bound": Metric("share of actions at a bound", (0.0, 1.0)),
+    "epsilon": Metric("ε", _POSITIVE, logarithmic=True),
+    "cap_rate": Metric("share of samples capped", (0.0, 1.0), only_if_not_zero=True),
+    "cap_bias": Metric("cost a step hidden by the cap", only_if_not_zero=True),
+}
+"""A metric that is not listed is drawn under its own name."""
+
+
+def _by_seed(rows: pd.DataFrame, metrics: Sequence[str]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """For each metric, the steps [steps] at which it was logged and its values [seeds, steps]."""
+    table = rows.pivot(index="step", columns="seed", values=list(metrics)).astype(float)
+    found = {}
+    for metric in metrics:
+        wide = table[metric].where(np.isfinite).dropna(how="all")
+        if wide.isna().any(axis=None):  # seeds logged at different steps: join each one's points
+            wide = wide.interpolate("index", limit_area="inside")
+        found[metric] = wide.index.to_numpy(float), wide.to_numpy().T
+    return found
+
+
+def _step_axis(ax: Axes) -> None:
+    ax.set(xlabel="environment steps", xlim=(0, None))
+    ax.xaxis.set(major_locator=MaxNLocator(4, integer=True), major_formatter=EngFormatter(sep=""))
+
+
+def _lost(agents: pd.DataFrame, variant: str) -> dict[float, int]:
+    if agents.empty:
+        return {}
+    return dict(agents[(agents.variant == variant) & (agents.status == "diverged")].groupby("eta").size())
+
+
+def _marker(steps: np.ndarray) -> str:
+    return "o" if len(steps) < 3 else ""
+
+
+def training_curves(training: pd.DataFrame, agents: pd.DataFrame, colours: style.Colours) -> Figure:
+    """Figure 5."""
+    groups = training.groupby("variant")
+    figure, axes = style.wrapped(len(groups), f"Episode cost during training. {_BANDS}", sharey=True)
+    limits = style.sign_limits([training.cost.min(), training.cost.max()])
+    for ax, (name, rows) in zip(axes, groups, strict=True):
+        for eta, at_eta in rows.groupby("eta"):
+            steps, costs = _by_seed(at_eta, ["cost"])["cost"]
+            style.curves(ax, steps, costs, colours[eta], limits, marker=_marker(steps))
+        style.note_diverged(ax, _lost(agents, name))
+        style.title(ax, name)
+        ax.set_ylabel(_COST)
+        _step_axis(ax)
+    style.legend(figure, {eta: colours[eta] for eta in sorted(training.eta.unique())})
+    return figure
+
+
+def training_overlay(training: pd.DataFrame, agents: pd.DataFrame, variants: Sequence[Variant]) -> Figure:
+    caption = "Episode cost during training, each variant on its own training task. Bands: 95% interval over seeds."
+    figure, (ax,) = style.wrapped(1, caption)
+    limits = style.sign_limits([training.cost.min(), training.cost.max()])
+    looks, lines, lost = shared.looks(variants), {}, {}
+    for variant in variants:
+        groups = dict(list(training[training.variant == variant.name].groupby("eta")))
+        for eta, rows in groups.items():
+            name = shared.series_name(variant, eta)
+            lines[name] = look = shared.shaded(looks[variant.name], eta, list(groups))
+            steps, costs = _by_seed(rows, ["cost"])["cost"]
+            mean, half = mean_interval(costs)
+            style.band(
+                ax, steps, np.stack([mean, mean - half, mean + half]), look["color"], limits, marker=_marker(steps)
+            )
+            lost[name] = _lost(agents, variant.name).get(eta, 0)
+    style.note_diverged(ax, lost)
+    ax.set_ylabel(_COST)
+    _step_axis(ax)
+    style.legend(figure, {}, also=shared.handles(lines))
+    return figure
+
+
+def logged_metrics(rows: pd.DataFrame) -> dict[str, Metric]:
+    """The metrics other than the cost that these rows have something to show of."""
+    numeric = rows.select_dtypes("number").drop(columns=[*_KEYS, "cost"], errors="ignore")
+    found = {}
+    for name in dict.fromkeys([*METRICS, *numeric]):
+        metric = METRICS.get(name, Metric(name))
+        values = numeric[name][np.isfinite(numeric[name])] if name in numeric else ()
+        if len(values) and (np.any(values) or not metric.only_if_not_zero):
+            found[name] = metric
+    return found
+
+
+def diagnostics(rows: pd.DataFrame, agents: pd.DataFrame, colours: style.Colours) -> Figure:
+    """A panel for each of the `logged_metrics` in one variant's rows."""
+    variant, metrics = rows.variant.iloc[0], logged_metrics(rows)
+    figure, axes = style.wrapped(len(metrics), f"What the learner logged while {variant} trained. {_BANDS}")
+    series = {eta: _by_seed(at_eta, list(metrics)) for eta, at_eta in rows.groupby("eta")}
+    for ax, (name, metric) in zip(axes, metrics.items(), strict=True):
+        finite = rows[name][np.isfinite(rows[name])]
+        limits = metric.limits
+        if metric.logarithmic and finite.max() > 100 * finite.min() > 0:
+            limits = (finite.min(), np.inf)
+            ax.set_yscale("log")
+            ax.yaxis.set(major_formatter="{x:g}", minor_locator=NullLocator())
+        else:
+            ax.locator_params("y", nbins=4)
+        for eta, own in series.items():
+            steps, values = own[name]
+            style.curves(ax, steps, values, colours[eta], limits, marker=_marker(steps))
+        ax.set_ylabel(metric.label)
+        _step_axis(ax)
+    style.title(axes[0], variant)
+    style.note_diverged(axes[0], _lost(agents, variant))
+    style.legend(figure, {eta: colours[eta] for eta in series})
+    return figure

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rcai.risk import entropic_risk, renyi_divergence, renyi_entropy
     from rcai.solving.problem_file import solve_file
     from rcai.solving.solve import solve
+    from rcai.studies.frontier import frontier
     from rcai.studies.study import run
     from rcai.studies.variants import list_variants, merge, remove, rename
     from rcai.training.cluster import Slurm
@@ -34,6 +35,7 @@ __all__ = [
     "entropic_risk",
     "evaluate",
     "export",
+    "frontier",
     "list_variants",
     "load_policy",
     "merge",
@@ -64,6 +66,7 @@ _EXPORTS = {
     "evaluation.grids": ("robustness",),
     "solving.solve": ("solve",),
     "training.status": ("status",),
+    "studies.frontier": ("frontier",),
     "studies.study": ("run",),
     "studies.variants": ("list_variants", "merge", "remove", "rename"),
     "training.train": ("train",),

@@ -13,7 +13,7 @@ import typer
 from typer.core import TyperCommand
 
 import rcai
-from rcai.cli import analysis, folder, solve, training
+from rcai.cli import analysis, folder, frontier, solve, training
 from rcai.cli.output import say, warn
 from rcai.errors import InputError, RunError
 from rcai.parsing import repeat_list_flags
@@ -99,6 +99,7 @@ for _function in (
     analysis.robustness,
     analysis.plot,
     analysis.report,
+    frontier.frontier,
     solve.solve,
     training.run,
     training.status,

@@ -11,6 +11,7 @@ import pandas as pd
 
 import rcai
 from rcai.analysis.summary import cells_of, summarise
+from rcai.envs.notes import setting_notes
 from rcai.envs.simulator import PERTURBATIONS, prepare
 from rcai.envs.task import Task
 from rcai.errors import InputError
@@ -123,7 +124,7 @@ def _points(store: BatchStore, grid: Sequence[Setting], way: Way, episodes: int,
 
 
 def _notes(variant: Variant, task: Task, points: Sequence[_Point], episodes: int) -> list[str]:
-    notes = []
+    notes = [note for point in points for note in setting_notes(task, point.setting)]
     if larger := [point.episodes for point in points if point.episodes > episodes]:
         notes.append(
             f"{variant.name} already had up to {max(larger):,} episodes an agent at {counted(len(larger), 'setting')}, "

@@ -1,0 +1,72 @@
+"""The command `frontier`."""
+
+from typing import Annotated, Any
+
+import rcai
+from rcai import parsing
+from rcai.cli import options as shared
+from rcai.cli import settings, slurm
+from rcai.cli.options import RESULTS, flag, option
+from rcai.cli.output import say, show_table, showing_progress, warn
+from rcai.progress import counted
+from rcai.training.settings import options
+
+_TRAINING = ("steps", "envs", "hidden", "batch_size", "buffer_size", "lr")
+_SETTINGS = {**settings.of_the_task(), **{name: options()[name] for name in _TRAINING}}
+
+
+@shared.taking(settings.annotations(_SETTINGS) | slurm.OPTIONS)
+def frontier(
+    env: shared.Env = None,
+    tail: Annotated[str, option("The share of worst episodes that CVaR averages.", "X")] = "0.05",
+    seeds: Annotated[int, option("Seeds that choose a setting. As many fresh ones confirm it.", "N")] = 8,
+    algo: Annotated[list[str] | None, option("Also try these learners. rsac always runs.", "rsac|dsac|cvar...")] = None,
+    episodic: Annotated[
+        bool | None, flag("--episodic/--no-episodic", "As in train. By default, on up to 100 steps an episode.")
+    ] = None,
+    episodes: Annotated[int | None, option("Evaluation episodes an agent. By default, enough for the tail.", "N")] = None,
+    dry_run: Annotated[bool, flag("--dry-run", "Print the plan as a study file; change nothing.")] = False,
+    dir: shared.Dir = RESULTS,
+    **more: Any,
+) -> None:
+    """Find the η that cuts a task's tail most, and confirm it on fresh seeds.
+
+    Repeating the command continues where it stopped.
+
+    \b
+    rcai frontier --env inventory
+    rcai frontier --env my_task.py:MyTask --tail 0.1 --algo rsac dsac cvar
+    """
+    from rcai.analysis.summary import number
+    from rcai.render.documents import estimate
+
+    cluster, share = slurm.arguments(more), parsing.number(tail, "--tail")
+    with showing_progress() as progress:
+        found = rcai.frontier(
+            dir,
+            env=env or "pendulum",
+            tail=share,
+            seeds=seeds,
+            algo=" ".join(algo or ["rsac"]).lower().replace(",", " ").split(),
+            episodic=episodic,
+            episodes=episodes,
+            dry_run=dry_run,
+            slurm=None if cluster is None else rcai.Slurm(**cluster),
+            progress=progress,
+            **settings.values(_SETTINGS, more),
+        )
+    if found.table is None or found.report is None:
+        say(found.study.rstrip())
+        return
+    rows = [
+        [row["variant"], number(row["eta"]), str(row["diverged"])]
+        + [estimate(row[name], row[f"{name}_high"], row[f"{name}_low"]) for name in ("mean", "cvar")]
+        + ["best" * row["chosen"]]
+        for row in found.table.to_dict("records")
+    ]
+    title = f"Cost over the {counted(seeds, 'seed')} that chose, ± 95%"
+    show_table(title, ["variant", "η", "diverged", "mean", f"CVaR {100 * share:g}%", ""], rows)
+    for note in found.notes:
+        warn(note)
+    say(f"Wrote {counted(len(found.figures), 'figure')} in {dir / 'figures'}, and the report in {dir / 'report'}\n")
+    say(str(found.conclusion))

@@ -1,0 +1,161 @@
+"""`frontier`: from a task to the setting that cuts its tail most, confirmed on fresh seeds.
+
+It is a study that grows. Each stage adds variants, which the evaluations so far decide.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rcai.analysis.summary import RISK_ETA, TAIL, Cell, summarise
+from rcai.errors import RunError
+from rcai.evaluation.grids import robustness
+from rcai.progress import OnProgress, silent
+from rcai.reporting.plot import plot
+from rcai.reporting.report import Report, report
+from rcai.solving.solve import store_exact
+from rcai.store import files
+from rcai.store.folder import Folder
+from rcai.studies import choice
+from rcai.studies.search import Search, Stage
+from rcai.training.cluster import Slurm
+from rcai.training.train import carry_out
+
+SEEDS = 8
+_COLUMNS = (
+    *("variant", "algo", "eta", "mean", "mean_low", "mean_high", "cvar", "cvar_low", "cvar_high"),
+    *("seeds", "diverged", "episodes", "chosen", "confirmed"),
+)
+
+
+@dataclass(frozen=True)
+class Frontier:
+    """What `frontier` found. After a dry run only `study` is filled."""
+
+    study: str
+    """The work as a study file, as far as the folder's results decide it."""
+    conclusion: str | None = None
+    table: pd.DataFrame | None = None
+    """What report/frontier.parquet holds."""
+    confirmation: pd.DataFrame | None = None
+    """The chosen setting against η = 0 on fresh seeds, in rows "cvar" and "mean". None if η = 0 was chosen."""
+    notes: list[str] = field(default_factory=list)
+    figures: list[Path] = field(default_factory=list)
+    report: Report | None = None
+
+
+def frontier(
+    dir: files.StrPath = "results",
+    *,
+    env: str = "pendulum",
+    tail: float = TAIL,
+    seeds: int = SEEDS,
+    algo: str | Iterable[str] = "rsac",
+    episodic: bool | None = None,
+    episodes: int | None = None,
+    dry_run: bool = False,
+    slurm: Slurm | None = None,
+    progress: OnProgress = silent,
+    **options: Any,
+) -> Frontier:
+    """Find the η, or the other `algo`, with the lowest CVaR at `tail`, and confirm it against η = 0.
+
+    `seeds` seeds of each setting choose, and as many fresh ones confirm. `options` are those of
+    `train`, such as `env_params` or `steps`. A repeated call continues. docs/frontier.md has the method.
+    """
+    folder = Folder(dir)
+    search = Search(folder, tail, seeds, algo, episodic, episodes, options | {"env": env})
+    if dry_run:
+        return Frontier(_planned(search))
+
+    notes: list[str] = []
+
+    def carry_on(stages: list[Stage]) -> None:
+        plans = [stage.plan for stage in stages]
+        for trained in carry_out(folder, plans, slurm and replace(slurm, wait=True), progress):
+            notes.extend(trained.warnings)
+        notes.extend(_evaluate(search, [plan.variant.name for plan in plans], progress))
+
+    carry_on([search.neutral])
+    etas = _ladder(search)
+    if not etas:
+        notes.append("Every episode of a risk-neutral agent costs the same, so there is no tail for η to cut.")
+    candidates = search.candidates(etas)
+    carry_on(candidates)
+    best = choice.choose(search.cells(candidates), search.seeds)
+    confirming = search.confirming(best)
+    if confirming:
+        carry_on(confirming)
+
+    solves, unsolved = search.exact(etas)
+    solved = [store_exact(folder, plan, progress).variant for _, plan in solves]
+    names = list(dict.fromkeys([stage.plan.variant.name for stage in candidates] + solved))
+    notes += unsolved + _evaluate(search, names, progress)
+
+    cells = search.cells(candidates)
+    best = next(cell for cell in cells if (cell.variant.name, cell.eta) == (best.variant.name, best.eta))
+    confirmation = choice.confirm(best, cells[0], search.fresh) if confirming else None
+    sentence = choice.conclusion(best, confirmation, search.seeds)
+    exact = [cell for name in solved for cell in search.cells_at(name, (0.0, *etas))]
+    table = _table(cells + exact, best, search.seeds, choice.is_benefit(confirmation))
+    figures = plot(dir, variant=names, tail=tail)
+    written = report(
+        dir,
+        variant=names,
+        baseline=cells[0].variant.name,
+        tail=tail,
+        risk_eta=min(etas, default=RISK_ETA),
+        conclusion=sentence,
+        extra_tables={"frontier": table},
+    )
+    return Frontier(_planned(search), sentence, table, confirmation, list(dict.fromkeys(notes)), figures, written)
+
+
+def _evaluate(search: Search, names: list[str], progress: OnProgress) -> list[str]:
+    """All variants get the same number of episodes, also where one of them already had more."""
+    earlier = [search.evaluation(name) for name in (*names, search.neutral.plan.variant.name)]
+    episodes = max([search.episodes, *(evaluation.episodes for evaluation in earlier if evaluation)])
+    grid = search.grid | {"episodes": episodes}
+    return robustness(search.folder.path, variant=names, progress=progress, **grid).notes
+
+
+def _ladder(search: Search) -> tuple[float, ...]:
+    evaluation = search.evaluation(search.neutral.plan.variant.name)
+    assert evaluation is not None
+    etas, seeds, costs = evaluation.load()
+    costs = costs[(etas == 0) & np.isin(seeds, search.seeds), : search.episodes]
+    finite = np.isfinite(costs).all(1)
+    if not finite.any():
+        raise RunError(
+            "Every risk-neutral agent diverged, so there is no spread of costs to take η from. "
+            "Get `rcai train` to learn this task first."
+        )
+    return choice.ladder(costs[finite])
+
+
+def _planned(search: Search) -> str:
+    """The study file of every stage that the folder's evaluations already decide."""
+    has_ladder = search.is_evaluated([search.neutral])
+    etas = _ladder(search) if has_ladder else ()
+    stages, remarks = search.candidates(etas), []
+    if not has_ladder:
+        rungs = ", ".join(map(str, choice.RUNGS))
+        remarks.append(f"After this, frontier adds η = {rungs} over the spread of the episode costs at η = 0.")
+    if has_ladder and search.is_evaluated(stages):
+        stages += search.confirming(choice.choose(search.cells(stages), search.seeds))
+    else:
+        remarks.append("It will confirm the best setting on fresh seeds. A dry run shows each stage once it is known.")
+    return search.study(stages, [table for table, _ in search.exact(etas)[0]], remarks)
+
+
+def _table(cells: list[Cell], best: Cell, seeds: range, is_confirmed: bool) -> pd.DataFrame:
+    """Every row is over the seeds that chose, so that all rest on the same episodes."""
+    table = summarise([choice.on_seeds(cell, seeds) for cell in cells])
+    table["algo"] = [cell.variant.settings["algo"] for cell in cells]
+    table["chosen"] = [cell is best for cell in cells]
+    table["confirmed"] = table.chosen & is_confirmed
+    return table[list(_COLUMNS)]

@@ -1,0 +1,171 @@
+"""The stages of `frontier`: which agents each one trains, and the study file that says the same."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, Field
+
+from rcai.analysis.summary import Cell, cells_of
+from rcai.errors import InputError, unknown
+from rcai.evaluation.grids import plan_grids, task_of
+from rcai.evaluation.rollouts import check_episodes
+from rcai.inputs import explained
+from rcai.solving.solve import ExactPlan, plan_exact
+from rcai.store.batches import BatchStore
+from rcai.store.episodes import Evaluation, Way, evaluation_path, evaluations_of
+from rcai.store.folder import Folder
+from rcai.tasks import built_in
+from rcai.tasks.solutions import SOLVERS
+from rcai.training.plan import Plan, plan_all
+
+ALGORITHMS = ("rsac", "dsac", "cvar")
+MAX_EPISODIC_HORIZON = 100
+MIN_EPISODES = 2000
+EPISODES_IN_TAIL = 100
+_WAY = Way(eval_seed=0, deterministic=True)
+_DECIDED_HERE = ("eta", "first_seed", "name", "like", "from_variant", "sweep")
+
+Table = dict[str, Any]
+"""The keys of one section of a study file."""
+
+
+class Stage(NamedTuple):
+    options: Table
+    plan: Plan
+
+
+class _Size(BaseModel):
+    tail: float = Field(gt=0, lt=1, strict=True)
+    seeds: int = Field(ge=1, strict=True)
+    episodes: int | None = Field(strict=True)
+
+
+class Search:
+    """A checked request. Making one trains nothing and writes nothing."""
+
+    def __init__(
+        self,
+        folder: Folder,
+        tail: float,
+        seeds: int,
+        algo: str | Iterable[str],
+        episodic: bool | None,
+        episodes: int | None,
+        options: Mapping[str, Any],
+    ) -> None:
+        with explained():
+            _Size(tail=tail, seeds=seeds, episodes=episodes)
+        algos = dict.fromkeys([algo] if isinstance(algo, str) else algo)
+        for name in algos:
+            if name not in ALGORITHMS:
+                raise unknown("algorithm for frontier", str(name), ALGORITHMS)
+        self.shared = {key: value for key, value in options.items() if value is not None} | {"seeds": seeds}
+        for key in self.shared.keys() & _DECIDED_HERE:
+            raise InputError(f"frontier sets {key} itself. Leave it out, or use `rcai train`.")
+        self.folder, self.tail = folder, float(tail)
+        self.seeds, self.fresh = range(seeds), range(seeds, 2 * seeds)
+        self.episodes = max(MIN_EPISODES, math.ceil(EPISODES_IN_TAIL / tail)) if episodes is None else episodes
+        check_episodes(self.episodes, _WAY.eval_seed)
+
+        usual = self._stage({}).plan
+        task = task_of(usual.variant, usual.source)
+        episodic = task.horizon <= MAX_EPISODIC_HORIZON if episodic is None else episodic
+        self.neutral = self._stage({"algo": "rsac", "episodic": episodic, "eta": [0.0]})
+        # `cvar` minimises the CVaR of the whole episode by its nature.
+        own = {"dsac": {"episodic": episodic}, "cvar": {}}
+        self.others = [self._stage({"algo": name, "tail": self.tail} | own[name]) for name in algos if name in own]
+
+        known = built_in(usual.variant.env)
+        self.setting = {name: usual.variant.parameters[name] for name in (known.varied if known else ())}
+        vary = {name: [value] for name, value in self.setting.items()}
+        self.grid: Table = {"vary": vary, "episodes": self.episodes, **_WAY._asdict()}
+        plan_grids({"": task}, {"": 7 * seeds}, None, vary, self.episodes)  # five η, and two of them twice
+
+    def _stage(self, options: Table) -> Stage:
+        (plan,) = plan_all(self.folder, self.shared | options)
+        return Stage(options, plan)
+
+    def candidates(self, etas: Sequence[float]) -> list[Stage]:
+        """RSAC at η = 0 and at `etas`, and the other learners."""
+        return [self._stage(self.neutral.options | {"eta": [0.0, *etas]}), *self.others]
+
+    def confirming(self, best: Cell) -> list[Stage]:
+        """η = 0 and `best` on fresh seeds; nothing if they are the same."""
+        fresh = {"first_seed": self.fresh.start}
+        for other in self.others:
+            if other.plan.variant.name == best.variant.name:
+                return [self._stage(self.neutral.options | fresh), self._stage(other.options | fresh)]
+        return [self._stage(self.neutral.options | fresh | {"eta": [0.0, best.eta]})] if best.eta else []
+
+    def exact(self, etas: Sequence[float]) -> tuple[list[tuple[Table, ExactPlan]], list[str]]:
+        """The exact policies that the task's solver can give, and a note on each that it cannot."""
+        variant = self.neutral.plan.variant
+        if variant.env not in SOLVERS:
+            return [], []
+        task = {"env": variant.env, "env_params": variant.settings["env_params"]}
+        solvable, notes = [], []
+        for eta in (0.0, *etas):
+            try:
+                plan = plan_exact(self.folder, **task, eta=eta)
+            except InputError as error:
+                notes.append(f"There is no exact policy at η = {eta:g}. {error}")
+                continue
+            if plan.variant.task_key == variant.task_key:
+                solvable.append(eta)
+        tables: list[Table] = [{"eta": solvable}] if solvable else []
+        return [(table, plan_exact(self.folder, **task, **table)) for table in tables], notes
+
+    def evaluation(self, name: str) -> Evaluation | None:
+        """A variant's evaluation at the task's own parameters."""
+        if (variant := self.folder.variants().get(name)) is None:
+            return None
+        path = evaluation_path(self.folder, variant, _WAY, self.setting)
+        return next((each for each in evaluations_of(BatchStore(self.folder, variant)) if each.path == path), None)
+
+    def is_evaluated(self, stages: Sequence[Stage]) -> bool:
+        for _, plan in stages:
+            evaluation = self.evaluation(plan.variant.name)
+            if evaluation is None or not evaluation.own_episodes or evaluation.episodes < self.episodes:
+                return False
+            etas, seeds, _ = evaluation.load()
+            if not set(plan.request.agents) <= set(zip(etas.tolist(), seeds.tolist(), strict=True)):
+                return False
+        return True
+
+    def cells(self, stages: Sequence[Stage]) -> list[Cell]:
+        """Those of the stages' variants and η, with η = 0 of the first stage first."""
+        return [cell for _, plan in stages for cell in self.cells_at(plan.variant.name, plan.request.eta)]
+
+    def cells_at(self, name: str, etas: Sequence[float]) -> list[Cell]:
+        evaluation = self.evaluation(name)
+        return [cell for cell in cells_of([evaluation] if evaluation else [], self.tail) if cell.eta in etas]
+
+    def study(self, stages: Sequence[Stage], solves: Sequence[Table], remarks: Sequence[str]) -> str:
+        where, colon, name = str(self.shared["env"]).rpartition(":")
+        # A study finds a task's file from its own folder, which is not known here.
+        env = f"{Path(where).expanduser().resolve()}{colon}{name}" if where.endswith(".py") else self.shared["env"]
+        sections = [
+            ("", self.shared | {"env": env}),
+            *(("[[variant]]", stage.options) for stage in stages),
+            *(("[[solve]]", table) for table in solves),
+            ("[robustness]", self.grid),
+            ("[plot]", {"tail": self.tail}),
+            ("[report]", {"baseline": self.neutral.plan.variant.name, "tail": self.tail}),
+        ]
+        lines = [f"# {remark}" for remark in remarks]
+        for title, table in sections:
+            lines += ["", title] if title else []
+            lines += [f"{key} = {_toml(value)}" for key, value in table.items() if value != {}]
+        return "\n".join(lines) + "\n"
+
+
+def _toml(value: Any) -> str:
+    """JSON's numbers, truth values and strings are also TOML's."""
+    if isinstance(value, Mapping):
+        return "{ " + ", ".join(f"{_toml(key)} = {_toml(each)}" for key, each in value.items()) + " }"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_toml, value))}]"
+    return json.dumps(value, ensure_ascii=False, default=lambda array: array.tolist())

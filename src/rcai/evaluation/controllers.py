@@ -1,0 +1,59 @@
+"""A user's function (obs, key) → action, as something that a rollout can run."""
+
+from collections.abc import Callable
+from functools import cache
+from inspect import Parameter, signature
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from rcai.envs.origins import blame
+from rcai.envs.running import run_source
+from rcai.envs.task import Task
+from rcai.errors import InputError
+from rcai.policies.actor import View
+from rcai.store.folder import Folder, Variant
+from rcai.store.sources import Source, load_source
+
+ViewAct = Callable[[Any, View, Any], Any]
+
+
+def as_act(policy: Callable[..., Any], task: Task) -> ViewAct:
+    """`policy` also gets `time` and `spent`, if it takes them as keyword-only arguments or without a default."""
+    later = list(signature(policy).parameters.values())[2:]
+    asks = [p.name for p in later if p.kind is Parameter.KEYWORD_ONLY or p.default is Parameter.empty]
+    wanted = [name for name in ("time", "spent") if name in asks]
+
+    def act(_: Any, view: View, key: jax.Array | None) -> Any:
+        action = jnp.asarray(policy(view.obs, key, **{name: getattr(view, name) for name in wanted}))
+        if action.size != task.actions.idle().size:
+            raise InputError(f"{task.name} takes actions of shape {task.actions.shape}, not {action.shape}.")
+        return action
+
+    return act
+
+
+@cache
+def controller_act(name: str, source: Source, task: Task) -> ViewAct:
+    """The function FILE.py:FUNCTION of `source`, which this runs."""
+    code = run_source(name, source)
+    if not callable(function := code.get("function")):
+        raise InputError(f"{name} is not a function. A controller is a function (obs, key) → action.")
+    act = as_act(code.bound(function), task)
+
+    def blamed(arrays: Any, view: View, key: jax.Array | None) -> Any:
+        with blame(name, "calling it with (obs, key)", "controller"):
+            return act(arrays, view, key)
+
+    return blamed
+
+
+def controller_home(folder: Folder, variant: Variant) -> Path:
+    return folder.home(variant.name) / "controller"
+
+
+def stored_controller(folder: Folder, variant: Variant, task: Task) -> ViewAct:
+    source = load_source(controller_home(folder, variant), variant.settings["controller_hash"])
+    return controller_act(variant.settings["controller"], source, task)

@@ -1,0 +1,98 @@
+"""`add`: store a user's own controller as a variant, to be evaluated beside the agents."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from rcai import tasks
+from rcai.envs.finding import find_source
+from rcai.envs.origins import blame
+from rcai.envs.running import Code
+from rcai.envs.settings import TaskSettings
+from rcai.envs.simulator import prepare
+from rcai.envs.task import Task
+from rcai.errors import InputError, unknown
+from rcai.evaluation.controllers import ViewAct, as_act, controller_act, controller_home
+from rcai.evaluation.rollouts import Rollout
+from rcai.inputs import explained
+from rcai.store import files
+from rcai.store.batches import Batch, BatchStore
+from rcai.store.folder import Folder, Variant
+from rcai.store.sources import Source, save_source, source_hash
+from rcai.training.variants import changed_parameters, new_variant, place
+
+
+@dataclass(frozen=True)
+class ControllerPlan:
+    variant: Variant
+    source: Source | None
+    """The task's code."""
+    controller: Source
+    name_is_derived: bool
+
+
+def add(
+    controller: str,
+    dir: files.StrPath = "results",
+    *,
+    env: str = tasks.DEFAULT,
+    name: str | None = None,
+    **task_settings: Any,
+) -> str:
+    """Keep a copy of the JAX function `controller`, given as FILE.py:FUNCTION, and return its variant's name.
+
+    It takes (obs, key), and may take `time` and `spent` as `evaluate` gives them. `task_settings` are
+    those of `train` that describe the task, such as `env_params`.
+    """
+    folder = Folder(dir)
+    return store_controller(folder, plan_controller(folder, controller, env, name, task_settings))
+
+
+def plan_controller(
+    folder: Folder, controller: str, env: str, name: str | None, task_settings: Mapping[str, Any]
+) -> ControllerPlan:
+    """Check the request by tracing one episode, without writing anything."""
+    if ":" not in str(controller).removeprefix(Path(controller).drive):
+        raise InputError(f"Name the function too: {controller}:act.")
+    for key in sorted(task_settings.keys() - TaskSettings.model_fields.keys()):
+        raise unknown("setting of a task", key, TaskSettings.model_fields)
+    given = {key: value for key, value in task_settings.items() if value is not None}
+    identity, source = tasks.locate(env, given.get("env_args"))
+    with explained():
+        settings = TaskSettings(**given | identity).record()
+    task = tasks.load_task(settings, source)
+    settings["env_params"] = changed_parameters(task, settings["env_params"])
+    task = task.with_parameters(settings["env_params"])
+
+    def exercise(code: Code) -> None:
+        with blame(code.name, "calling it"):
+            _trace(task, as_act(code.bound(code.get("function")), task))
+
+    recorded, code = find_source(controller, exercise)
+    _trace(task, controller_act(recorded, code, task))
+    settings |= {"algo": "controller", "controller": recorded, "controller_hash": source_hash(code)}
+    derived = "-".join(part.rpartition(":")[2] for part in (settings["env"], recorded))
+    requested = {"eta": [0.0], "first_seed": 0, "seeds": 1}
+    variant = new_variant(derived if name is None else name, settings, task, {"kind": "controller"}, requested)
+    return ControllerPlan(place(folder, variant, name is None), source, code, name is None)
+
+
+def _trace(task: Task, act: ViewAct) -> None:
+    simulator, physics = prepare(task, {})
+    jax.eval_shape(lambda: Rollout(simulator, act, sampled=True).run({}, physics, jax.random.key(0)))
+
+
+def store_controller(folder: Folder, plan: ControllerPlan) -> str:
+    folder.create()
+    with folder.locked():
+        variant = place(folder, plan.variant, plan.name_is_derived)
+        folder.register(variant, plan.source)
+        save_source(controller_home(folder, variant), plan.controller)
+        store = BatchStore(folder, variant)
+        store.repair()
+        if not store.all():
+            store.save(Batch(variant.name, ((0.0, 0),), width=1, log_every=0, device="cpu", finished=True))
+    return variant.name

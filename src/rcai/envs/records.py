@@ -14,7 +14,7 @@ from rcai.errors import InputError
 def policy_record(task: Task) -> dict[str, Any]:
     """The spaces of a new policy of `task`. `obs_size` and `obs_shape` are those of the raw observation.
 
-    A discrete observation adds `categories`, which a network passes to `flatten_observation`.
+    A discrete observation adds `categories`, the length of the one-hot vector that networks read.
     """
     shape = getattr(check_dynamics(task), "shape", None)
     record = {

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from rcai.envs.origins import blame
-from rcai.envs.running import run_source
+from rcai.envs.running import load_function
 from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.policies.actor import View
@@ -22,7 +22,12 @@ ViewAct = Callable[[Any, View, Any], Any]
 
 def as_act(policy: Callable[..., Any], task: Task) -> ViewAct:
     """`policy` also gets `time` and `spent`, if it takes them as keyword-only arguments or without a default."""
-    later = list(signature(policy).parameters.values())[2:]
+    try:
+        later = list(signature(policy).parameters.values())[2:]
+    except (TypeError, ValueError):
+        if not callable(policy):
+            raise InputError(f"A policy is a function (obs, key) → action, not a {type(policy).__name__}.") from None
+        later = []
     asks = [p.name for p in later if p.kind is Parameter.KEYWORD_ONLY or p.default is Parameter.empty]
     wanted = [name for name in ("time", "spent") if name in asks]
 
@@ -38,16 +43,17 @@ def as_act(policy: Callable[..., Any], task: Task) -> ViewAct:
 @cache
 def controller_act(name: str, source: Source, task: Task) -> ViewAct:
     """The function FILE.py:FUNCTION of `source`, which this runs."""
-    code = run_source(name, source)
-    if not callable(function := code.get("function")):
-        raise InputError(f"{name} is not a function. A controller is a function (obs, key) → action.")
-    act = as_act(code.bound(function), task)
+    act = as_act(load_function(name, source), task)
 
     def blamed(arrays: Any, view: View, key: jax.Array | None) -> Any:
-        with blame(name, "calling it with (obs, key)", "controller"):
+        with blame(name, "calling it with (obs, key)"):
             return act(arrays, view, key)
 
     return blamed
+
+
+def is_controller(variant: Variant) -> bool:
+    return bool(variant.policy["kind"] == "controller")
 
 
 def controller_home(folder: Folder, variant: Variant) -> Path:

@@ -1,5 +1,6 @@
 """The episode costs of a variant's agents at one setting, spread over the devices."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,8 +11,10 @@ import jax
 import numpy as np
 
 from rcai import devices
-from rcai.envs.simulator import prepare
+from rcai.envs.records import fit
+from rcai.envs.simulator import Simulator, prepare
 from rcai.envs.task import Task
+from rcai.evaluation.controllers import is_controller, stored_controller
 from rcai.evaluation.rollouts import CPU_BLOCK, EpisodeSet, Rollout, episode_blocks
 from rcai.evaluation.saved import actor_of, ended_agents
 from rcai.store.batches import Agent, Arrays, BatchStore
@@ -35,7 +38,7 @@ def agent_costs(
         return
     entries = itertools.chain([first], entries)
     simulator, physics = prepare(task, setting)
-    rollout = Rollout(simulator, actor_of(store.variant), not way.deterministic)
+    rollout = rollout_of(store, simulator, way)
     lanes = devices.lanes()
     blocks = episode_blocks(episodes, CPU_BLOCK if devices.is_cpu(lanes) else _ACCELERATOR_BLOCK)
     width = _width(first[1], blocks.shape[1], len(agents), lanes)
@@ -56,6 +59,15 @@ def agent_costs(
         yield {
             agent: row for wave in devices.in_lanes(run, enumerate(group), len(lanes)) for agent, row in wave.items()
         }
+
+
+def rollout_of(store: BatchStore, simulator: Simulator, way: Way) -> Rollout:
+    """How a variant's policies act at one setting; a refusal if they cannot."""
+    if is_controller(store.variant):  # it has no mode to take, and nothing else keeps it within the box
+        act = stored_controller(store.folder, store.variant, simulator.task)
+        return Rollout(dataclasses.replace(simulator, confined=True), act, sampled=True)
+    actor = actor_of(store.variant)
+    return Rollout(fit(simulator, actor.actions, actor.obs_size, actor.categories), actor, not way.deterministic)
 
 
 def _entries(store: BatchStore, agents: Sequence[Agent]) -> Iterator[Entry]:

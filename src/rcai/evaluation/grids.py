@@ -16,9 +16,8 @@ from rcai.envs.simulator import PERTURBATIONS, prepare
 from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.evaluation.behaviour import record_behaviour
-from rcai.evaluation.costs import agent_costs
+from rcai.evaluation.costs import agent_costs, rollout_of
 from rcai.evaluation.rollouts import check_episodes
-from rcai.evaluation.saved import actor_of
 from rcai.inputs import distinct
 from rcai.progress import OnProgress, Progress, counted, silent
 from rcai.store import files
@@ -84,7 +83,9 @@ def robustness(
     grids = plan_grids(tasks, {name: len(agents[name]) for name in tasks}, lengths, vary, episodes)
     notes += [f"{name} is left out: its task lacks a varied parameter." for name in tasks if name not in grids]
     points = {name: _points(stores[name], grid, way, episodes, len(agents[name])) for name, grid in grids.items()}
-    for name in grids:
+    for name, grid in grids.items():
+        for setting in grid:
+            rollout_of(stores[name], prepare(tasks[name], setting)[0], way)  # refuse before anything is written
         notes += _notes(stores[name].variant, tasks[name], points[name], episodes)
 
     folder.create()
@@ -131,7 +132,7 @@ def _notes(variant: Variant, task: Task, points: Sequence[_Point], episodes: int
             f"and keeps that many there, not {episodes:,}. For a smaller evaluation, use another --eval-seed."
         )
     horizons = sorted({prepare(task, point.setting)[0].task.horizon for point in points} - {task.horizon})
-    if horizons and "time" in actor_of(variant).needs:
+    if horizons and "time" in variant.policy.get("needs", ()):
         notes.append(
             f"{variant.name} acts on the time, and expects episodes of {task.horizon} steps. "
             f"It is not told that they now last {' or '.join(map(str, horizons))}."

@@ -1,10 +1,9 @@
 """Run a policy for whole episodes. An episode's starts and noise depend on its set and its number alone."""
 
-import inspect
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from inspect import Parameter
 from typing import Any, NamedTuple
 
 import jax
@@ -13,13 +12,15 @@ import numpy as np
 from jaxtyping import Array, Float, UInt32
 
 from rcai import devices
-from rcai.envs.settings import TaskSettings
-from rcai.envs.simulator import Episode, Physics, Simulator, choose, prepare
-from rcai.envs.task import Task
+from rcai.envs.notes import setting_notes
+from rcai.envs.records import fit
+from rcai.envs.simulator import PERTURBATIONS, Episode, Physics, Simulator, choose, prepare
 from rcai.errors import InputError
-from rcai.inputs import explained
+from rcai.evaluation.choosing import chosen_task
+from rcai.evaluation.controllers import as_act
+from rcai.evaluation.saved import Policy
 from rcai.policies.actor import View
-from rcai.tasks import DEFAULT, load_task, locate
+from rcai.tasks import DEFAULT
 
 MAX_EPISODES = 1_000_000
 CPU_BLOCK = 250
@@ -127,38 +128,22 @@ def evaluate(
     A policy with a keyword-only argument `time` or `spent` gets the steps taken, or the cost so far.
     `env_params` may also hold `action_noise`, `obs_noise` and `action_delay`. With a `training_seed`, the
     episodes are those that `rcai robustness --eval-seed <seed>` gives the agents of that training seed.
+    `task_settings` are those of `train` that describe the task: `env_args`, `horizon` and `hazard`.
     """
     check_episodes(episodes, seed)
     if training_seed is not None:
         _check_seed("training", training_seed)
-    identity, source = locate(env)
-    with explained():
-        settings = TaskSettings(**identity, **task_settings).record()
-    simulator, physics = prepare(load_task(settings, source), env_params or {})
+    setting = dict(env_params or {})
+    own = {name: value for name, value in setting.items() if name not in PERTURBATIONS}
+    task = chosen_task(env, task_settings | {"env_params": own}).task
+    simulator, physics = prepare(task, setting)
+    if isinstance(policy, Policy):
+        simulator = fit(simulator, policy.actor.actions, policy.actor.obs_size, policy.actor.categories)
+    for note in (*task.remarks, *setting_notes(task, setting)):
+        warnings.warn(note, stacklevel=2)
     rollout = Rollout(simulator, as_act(policy, simulator.task), sampled=True)
     chosen = EpisodeSet(np.uint32(seed), None if training_seed is None else np.uint32(training_seed))
     blocks = episode_blocks(episodes)
     program = jax.jit(partial(rollout.costs, None, chosen)).lower(physics, blocks[0]).compile()
     costs = devices.in_lanes(partial(program, physics), blocks, len(devices.lanes()))
     return np.concatenate(costs, dtype=np.float64)[:episodes]
-
-
-def as_act(policy: Callable[..., Any], task: Task) -> Callable[[Any, View, Any], Any]:
-    """A user's function (obs, key) → action, in the form that a `Rollout` calls."""
-    declared = inspect.signature(policy).parameters
-    # An argument with a default in a user's own function is theirs, unless it is keyword-only.
-    wanted = [
-        name
-        for name in ("time", "spent")
-        if name in declared
-        and (declared[name].kind is Parameter.KEYWORD_ONLY or declared[name].default is Parameter.empty)
-        and list(declared).index(name) > 1
-    ]
-
-    def act(_: None, view: View, key: jax.Array | None) -> Any:
-        action = jnp.asarray(policy(view.obs, key, **{name: getattr(view, name) for name in wanted}))
-        if action.size != task.actions.idle().size:
-            raise InputError(f"{task.name} takes actions of shape {task.actions.shape}, not {action.shape}.")
-        return action
-
-    return act

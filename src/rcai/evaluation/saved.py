@@ -13,6 +13,7 @@ import numpy as np
 
 from rcai.envs.spaces import Box
 from rcai.errors import InputError
+from rcai.evaluation.controllers import is_controller
 from rcai.policies.actor import Actor, View
 from rcai.store import files
 from rcai.store.batches import Agent, Arrays, BatchStore
@@ -73,7 +74,11 @@ def find_policy(
     folder: Folder, eta: float | None, seed: int | None, variant: str | None
 ) -> tuple[Variant, Agent, Policy]:
     """The one agent that fits. What is None may be anything, provided that leaves only one."""
-    stores = [BatchStore(folder, chosen) for chosen in folder.select(variant)]
+    named = folder.select(variant)
+    stores = [BatchStore(folder, chosen) for chosen in named if not is_controller(chosen)]
+    if not stores:
+        name, function = named[0].name, named[0].settings["controller"]
+        raise InputError(f"{name} is a controller, which has code and no weights. Use {function} itself.")
     held = [(store, batch, i) for store in stores for batch in store.all() for i in range(len(batch.agents))]
     fits = [(s, b, i) for s, b, i in held if eta in (None, b.agents[i][0]) and seed in (None, b.agents[i][1])]
     if len(fits) != 1:

@@ -40,6 +40,8 @@ class Actor:
     precision: str = ""
     needs: tuple[str, ...] = ()
     """Which of `time` and `spent` it reads."""
+    categories: int = 0
+    """If not 0, the observation is one of so many whole numbers, and `act` gets it as a one-hot vector."""
 
     @classmethod
     def of(cls, record: Mapping[str, Any], own_kinds: Mapping[str, Act]) -> Actor:
@@ -56,8 +58,9 @@ class Actor:
             record.get("activation", ""),
             record.get("precision", ""),
             tuple(record.get("needs", ())),
+            record.get("categories", 0),
         )
 
     def __call__(self, arrays: Any, view: View, key: jax.Array | None) -> jax.Array:
-        flat = view._replace(obs=flatten_observation(view.obs))
+        flat = view._replace(obs=flatten_observation(view.obs, self.categories))
         return self.actions.conform(self.act(self, arrays, flat, key))

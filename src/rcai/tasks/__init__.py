@@ -30,12 +30,12 @@ def built_in(name: str) -> BuiltIn | None:
     return import_module(BUILT_IN[name]).TASK if name in BUILT_IN else None
 
 
-def locate(spec: str) -> tuple[dict[str, Any], Source | None]:
+def locate(spec: str, env_args: Mapping[str, Any] | None = None) -> tuple[dict[str, Any], Source | None]:
     """What `--env` names: the settings that identify it, which hold no directory, and any code of the user's."""
     from rcai.envs import loading
 
     spec = _ALIASES.get(spec, spec)
-    return ({"env": spec, "env_hash": None}, None) if spec in BUILT_IN else loading.locate(spec, also=BUILT_IN)
+    return ({"env": spec, "env_hash": None}, None) if spec in BUILT_IN else loading.locate(spec, BUILT_IN, env_args)
 
 
 def load_task(settings: Mapping[str, Any], source: Source | None = None) -> Task:

@@ -1,5 +1,6 @@
 """`add`: store a user's own controller as a variant, to be evaluated beside the agents."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,15 +10,15 @@ import jax
 
 from rcai import tasks
 from rcai.envs.finding import find_source
+from rcai.envs.notes import setting_notes
 from rcai.envs.origins import blame
 from rcai.envs.running import Code
-from rcai.envs.settings import TaskSettings
 from rcai.envs.simulator import prepare
 from rcai.envs.task import Task
-from rcai.errors import InputError, unknown
+from rcai.errors import InputError
+from rcai.evaluation.choosing import chosen_task
 from rcai.evaluation.controllers import ViewAct, as_act, controller_act, controller_home
 from rcai.evaluation.rollouts import Rollout
-from rcai.inputs import explained
 from rcai.store import files
 from rcai.store.batches import Batch, BatchStore
 from rcai.store.folder import Folder, Variant
@@ -32,6 +33,7 @@ class ControllerPlan:
     """The task's code."""
     controller: Source
     name_is_derived: bool
+    notes: list[str]
 
 
 def add(
@@ -48,7 +50,10 @@ def add(
     those of `train` that describe the task, such as `env_params`.
     """
     folder = Folder(dir)
-    return store_controller(folder, plan_controller(folder, controller, env, name, task_settings))
+    plan = plan_controller(folder, controller, env, name, task_settings)
+    for note in plan.notes:
+        warnings.warn(note, stacklevel=2)
+    return store_controller(folder, plan)
 
 
 def plan_controller(
@@ -57,14 +62,9 @@ def plan_controller(
     """Check the request by tracing one episode, without writing anything."""
     if ":" not in str(controller).removeprefix(Path(controller).drive):
         raise InputError(f"Name the function too: {controller}:act.")
-    for key in sorted(task_settings.keys() - TaskSettings.model_fields.keys()):
-        raise unknown("setting of a task", key, TaskSettings.model_fields)
-    given = {key: value for key, value in task_settings.items() if value is not None}
-    identity, source = tasks.locate(env, given.get("env_args"))
-    with explained():
-        settings = TaskSettings(**given | identity).record()
-    task = tasks.load_task(settings, source)
+    settings, source, task = chosen_task(env, task_settings)
     settings["env_params"] = changed_parameters(task, settings["env_params"])
+    notes = [*task.remarks, *setting_notes(task, settings["env_params"])]
     task = task.with_parameters(settings["env_params"])
 
     def exercise(code: Code) -> None:
@@ -77,7 +77,7 @@ def plan_controller(
     derived = "-".join(part.rpartition(":")[2] for part in (settings["env"], recorded))
     requested = {"eta": [0.0], "first_seed": 0, "seeds": 1}
     variant = new_variant(derived if name is None else name, settings, task, {"kind": "controller"}, requested)
-    return ControllerPlan(place(folder, variant, name is None), source, code, name is None)
+    return ControllerPlan(place(folder, variant, name is None), source, code, name is None, notes)
 
 
 def _trace(task: Task, act: ViewAct) -> None:

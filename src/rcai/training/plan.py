@@ -9,6 +9,7 @@ from typing import Any
 
 from rcai import devices, tasks
 from rcai.agents.settings import Settings
+from rcai.envs.records import as_recorded, policy_record
 from rcai.envs.settings import TaskSettings
 from rcai.envs.task import Task
 from rcai.errors import InputError, unknown
@@ -105,7 +106,7 @@ def _plan(folder: Folder, given: dict[str, Any], point: dict[str, Any], name: An
         settings = _from_before_auto(folder, given, name) or settings
     settings.check(request.eta)
 
-    learner, inputs = build(settings, task)
+    learner, inputs = build(settings, as_recorded(task, policy_record(task.with_parameters(settings.env_params))))
     lay_out(learner, inputs, request, devices.lanes(), len(request.agents))
     requested = request.model_dump(mode="json", include={"eta", "first_seed", "seeds"})
     if parent is not None:
@@ -148,8 +149,11 @@ def _origin(
             inherited["started_from"] = parent.identity
         if "env" not in given:
             return inherited, folder.source(model)
-    identity, source = tasks.locate(str(given.get("env", tasks.DEFAULT)))
-    given |= identity
+    env = str(given.get("env", tasks.DEFAULT))
+    with explained():
+        env_args = TaskSettings(env=env, env_args=(inherited | given).get("env_args", {})).env_args
+    identity, source = tasks.locate(env, env_args)
+    given |= {"env_version": None} | identity
     return inherited, source
 
 

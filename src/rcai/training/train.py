@@ -15,15 +15,12 @@ from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.folder import Folder
 from rcai.store.tables import read_table
-from rcai.tasks import load_task
 from rcai.training.calibration import calibrate
 from rcai.training.cluster import Slurm, submit, wait_for
 from rcai.training.layout import Request
 from rcai.training.plan import Plan, plan_all
-from rcai.training.program import build
-from rcai.training.settings import recorded
 from rcai.training.variants import place
-from rcai.training.worker import train_variants
+from rcai.training.worker import learner_of, train_variants
 
 
 @dataclass(frozen=True)
@@ -104,8 +101,7 @@ def carry_out(folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progre
 def _register(folder: Folder, plan: Plan) -> BatchStore:
     variant = plan.variant
     if variant.name not in folder.variants():
-        built = build(recorded(variant.settings), load_task(variant.settings, plan.source))
-        variant = dataclasses.replace(variant, chosen=calibrate(*built))
+        variant = dataclasses.replace(variant, chosen=calibrate(*learner_of(variant, plan.source)))
     with folder.locked():
         variant = place(folder, variant, plan.name_is_derived)
         folder.register(variant, plan.source)
@@ -134,7 +130,7 @@ def _summary(store: BatchStore, was_open: Sequence[Agent], request: Request, job
 def _cause(store: BatchStore) -> str:
     """Why numbers went non-finite: the task's doing if it can be caught at it, and else the learner's."""
     settings = store.variant.settings
-    learner, inputs = build(recorded(settings), load_task(settings, store.folder.source(store.variant)))
+    learner, inputs = learner_of(store.variant, store.folder.source(store.variant))
     if fault := first_non_finite(learner.simulator, inputs.own["physics"]):
         return fault
     if settings.get("loss", "stable") != "stable":

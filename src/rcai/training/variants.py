@@ -5,12 +5,10 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
-import jax
-
 import rcai
 from rcai import devices
-from rcai.envs.check import check_dynamics
-from rcai.envs.simulator import PERTURBATIONS, prepare
+from rcai.envs.records import policy_record
+from rcai.envs.simulator import PERTURBATIONS
 from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.store import files
@@ -27,12 +25,7 @@ def new_variant(
     name: str, settings: dict[str, Any], task: Task, policy: dict[str, Any], requested: dict[str, Any]
 ) -> Variant:
     """The record of a variant of `task`, which is at the variant's own parameters."""
-    obs = check_dynamics(task)
-    policy = policy | {
-        "obs_size": prepare(task, {})[0].obs_size,
-        "obs_shape": list(obs.shape) if isinstance(obs, jax.ShapeDtypeStruct) else None,
-        "actions": dataclasses.asdict(task.actions),
-    }
+    policy = policy | policy_record(task)
     libraries = ("jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
     packages = {"rcai": rcai.__version__} | {library: version(library) for library in libraries}
     parameters = task.parameters | dict.fromkeys(PERTURBATIONS, 0.0)

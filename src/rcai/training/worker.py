@@ -8,9 +8,12 @@ from typing import NamedTuple
 
 from rcai import devices
 from rcai.agents.learner import Learner
+from rcai.envs.records import as_recorded
 from rcai.progress import OnProgress, Progress, counted
 from rcai.store import files
 from rcai.store.batches import Agent, Batch, BatchStore
+from rcai.store.folder import Variant
+from rcai.store.sources import Source
 from rcai.tasks import load_task
 from rcai.training import tensorboard
 from rcai.training.layout import Layout, Request, lay_out
@@ -25,6 +28,11 @@ class _Job(NamedTuple):
     inputs: Inputs
 
 
+def learner_of(variant: Variant, source: Source | None) -> tuple[Learner, Inputs]:
+    """The learner of a variant, which reads observations as its earlier agents did."""
+    return build(recorded(variant.settings), as_recorded(load_task(variant.settings, source), variant.policy))
+
+
 def train_agents(store: BatchStore, agents: Sequence[Agent], request: Request, progress: OnProgress) -> None:
     """Take batches until all of `agents` have ended. One that another process holds is waited for."""
     train_variants([(store, agents)], request, progress)
@@ -35,8 +43,7 @@ def train_variants(work: Sequence[tuple[BatchStore, Sequence[Agent]]], request: 
     groups: dict[tuple[Signature, tuple[int, ...]], list[_Job]] = {}
     for store, agents in work:
         if agents:
-            settings = store.variant.settings
-            learner, inputs = build(recorded(settings), load_task(settings, store.folder.source(store.variant)))
+            learner, inputs = learner_of(store.variant, store.folder.source(store.variant))
             key = Signature.of(learner, inputs), tuple(inputs.shared.values())
             groups.setdefault(key, []).append(_Job(store, agents, inputs))
     for (signature, _), jobs in groups.items():

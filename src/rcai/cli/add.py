@@ -1,0 +1,36 @@
+"""The command that stores a user's controller."""
+
+from typing import Annotated, Any
+
+import typer
+
+from rcai.cli import options as shared
+from rcai.cli import settings
+from rcai.cli.output import say, warn
+from rcai.hints import command
+from rcai.tasks import DEFAULT
+
+_SETTINGS = settings.of_the_task()
+
+
+@shared.taking(settings.annotations(_SETTINGS))
+def add(
+    controller: Annotated[str, typer.Argument(help="A JAX function (obs, key) → action.", metavar="FILE.py:FUNCTION")],
+    env: shared.Env = None,
+    name: shared.Name = None,
+    dir: shared.Dir = shared.RESULTS,
+    **more: Any,
+) -> None:
+    """Keep a controller of your own as a variant, to evaluate beside the agents.
+
+    \b
+    rcai add pid.py:act --env drone.py:Drone --name pid
+    """
+    from rcai.store.folder import Folder
+    from rcai.training.add import plan_controller, store_controller
+
+    folder = Folder(dir)
+    plan = plan_controller(folder, controller, env or DEFAULT, name, settings.values(_SETTINGS, more))
+    say(f"Added {store_controller(folder, plan)}. Next: {command(dir, 'robustness')}")
+    for note in plan.notes:
+        warn(note)

@@ -17,7 +17,7 @@ from rcai.store.batches import Batch, BatchStore
 from rcai.store.episodes import Way, save_evaluation
 from rcai.store.folder import Folder, Variant
 from rcai.studies import choice
-from rcai.studies.frontier import SEEDS
+from rcai.studies.search import SEEDS
 
 ETAS = (0.0, 1.0, 2.0, 4.0, 8.0)
 SUMMARY = Path(__file__).parent / "summaries" / "frontier-claims.csv"

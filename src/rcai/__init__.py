@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from rcai.studies.frontier import frontier
     from rcai.studies.study import run
     from rcai.studies.variants import list_variants, merge, remove, rename
+    from rcai.training.add import add
     from rcai.training.cluster import Slurm
     from rcai.training.status import status
     from rcai.training.train import train
@@ -31,6 +32,7 @@ __all__ = [
     "InputError",
     "RunError",
     "Slurm",
+    "add",
     "animate",
     "entropic_risk",
     "evaluate",
@@ -59,6 +61,7 @@ _EXPORTS = {
     "reporting.report": ("report",),
     "risk": ("entropic_risk", "renyi_divergence", "renyi_entropy"),
     "evaluation.animate": ("animate",),
+    "training.add": ("add",),
     "training.cluster": ("Slurm",),
     "evaluation.rollouts": ("evaluate",),
     "evaluation.saved": ("export", "load_policy"),

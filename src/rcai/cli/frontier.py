@@ -9,9 +9,10 @@ from rcai.cli import settings, slurm
 from rcai.cli.options import RESULTS, flag, option
 from rcai.cli.output import say, show_table, showing_progress, warn
 from rcai.progress import counted
+from rcai.tasks import DEFAULT
 from rcai.training.settings import options
 
-_TRAINING = ("steps", "envs", "hidden", "batch_size", "buffer_size", "lr")
+_TRAINING = ("steps", "envs", "hidden", "batch_size", "buffer_size", "lr", "gamma", "epsilon")
 _SETTINGS = {**settings.of_the_task(), **{name: options()[name] for name in _TRAINING}}
 
 
@@ -24,7 +25,8 @@ def frontier(
     episodic: Annotated[
         bool | None, flag("--episodic/--no-episodic", "As in train. By default, on up to 100 steps an episode.")
     ] = None,
-    episodes: Annotated[int | None, option("Evaluation episodes an agent. By default, enough for the tail.", "N")] = None,
+    episodes: Annotated[int | None, option("Per agent. By default, enough for the tail.", "N")] = None,
+    preset: Annotated[str | None, option("As in train.", "auto|fast|paper")] = None,
     dry_run: Annotated[bool, flag("--dry-run", "Print the plan as a study file; change nothing.")] = False,
     dir: shared.Dir = RESULTS,
     **more: Any,
@@ -44,12 +46,13 @@ def frontier(
     with showing_progress() as progress:
         found = rcai.frontier(
             dir,
-            env=env or "pendulum",
+            env=env or DEFAULT,
             tail=share,
             seeds=seeds,
             algo=" ".join(algo or ["rsac"]).lower().replace(",", " ").split(),
             episodic=episodic,
             episodes=episodes,
+            preset=preset,
             dry_run=dry_run,
             slurm=None if cluster is None else rcai.Slurm(**cluster),
             progress=progress,

@@ -13,14 +13,14 @@ import typer
 from typer.core import TyperCommand
 
 import rcai
-from rcai.cli import analysis, folder, frontier, solve, training
+from rcai.cli import add, analysis, folder, frontier, solve, training
 from rcai.cli.output import say, warn
 from rcai.errors import InputError, RunError
 from rcai.parsing import repeat_list_flags
 
 INTERRUPTED = 130
 _SAVE_AS_THEY_GO = ("train", "run", "frontier", "robustness", "merge")
-_NEED_NO_ACCELERATOR = ("plot", "report", "solve", "status", "export", "list", "remove", "rename", "merge")
+_NEED_NO_ACCELERATOR = ("plot", "report", "solve", "add", "status", "export", "list", "remove", "rename", "merge")
 _signalled = threading.Event()
 
 
@@ -101,6 +101,7 @@ for _function in (
     analysis.report,
     frontier.frontier,
     solve.solve,
+    add.add,
     training.run,
     training.status,
     analysis.export,

@@ -14,18 +14,18 @@ import pandas as pd
 from rcai.analysis.summary import RISK_ETA, TAIL, Cell, summarise
 from rcai.errors import RunError
 from rcai.evaluation.grids import robustness
-from rcai.progress import OnProgress, silent
+from rcai.progress import OnProgress, counted, silent
 from rcai.reporting.plot import plot
 from rcai.reporting.report import Report, report
 from rcai.solving.solve import store_exact
 from rcai.store import files
 from rcai.store.folder import Folder
 from rcai.studies import choice
-from rcai.studies.search import Search, Stage
+from rcai.studies.search import SEEDS, Search, Stage
+from rcai.tasks import DEFAULT
 from rcai.training.cluster import Slurm
 from rcai.training.train import carry_out
 
-SEEDS = 8
 _COLUMNS = (
     *("variant", "algo", "eta", "mean", "mean_low", "mean_high", "cvar", "cvar_low", "cvar_high"),
     *("seeds", "diverged", "episodes", "chosen", "confirmed"),
@@ -51,7 +51,7 @@ class Frontier:
 def frontier(
     dir: files.StrPath = "results",
     *,
-    env: str = "pendulum",
+    env: str = DEFAULT,
     tail: float = TAIL,
     seeds: int = SEEDS,
     algo: str | Iterable[str] = "rsac",
@@ -67,17 +67,21 @@ def frontier(
     `seeds` seeds of each setting choose, and as many fresh ones confirm. `options` are those of
     `train`, such as `env_params` or `steps`. A repeated call continues. docs/frontier.md has the method.
     """
-    folder = Folder(dir)
-    search = Search(folder, tail, seeds, algo, episodic, episodes, options | {"env": env})
-    if dry_run:
-        return Frontier(_planned(search))
+    search = Search(Folder(dir), tail, seeds, algo, episodic, episodes, env=env, **options)
+    return Frontier(_planned(search)) if dry_run else carry_out_search(search, slurm, progress)
 
+
+def carry_out_search(search: Search, slurm: Slurm | None, progress: OnProgress) -> Frontier:
+    folder = search.folder
     notes: list[str] = []
 
     def carry_on(stages: list[Stage]) -> None:
         plans = [stage.plan for stage in stages]
         for trained in carry_out(folder, plans, slurm and replace(slurm, wait=True), progress):
             notes.extend(trained.warnings)
+            if trained.diverged:
+                lost = counted(len(trained.diverged), "agent")
+                notes.append(f"{lost} of {trained.variant} diverged. {trained.cause}")
         notes.extend(_evaluate(search, [plan.variant.name for plan in plans], progress))
 
     carry_on([search.neutral])
@@ -100,14 +104,16 @@ def frontier(
     best = next(cell for cell in cells if (cell.variant.name, cell.eta) == (best.variant.name, best.eta))
     confirmation = choice.confirm(best, cells[0], search.fresh) if confirming else None
     sentence = choice.conclusion(best, confirmation, search.seeds)
+    if choice.is_benefit(confirmation) and etas and best.eta == etas[-1]:
+        notes.append(f"η = {best.eta:g} is the largest that was tried. Larger ones, with `rcai train`, may do better.")
     exact = [cell for name in solved for cell in search.cells_at(name, (0.0, *etas))]
     table = _table(cells + exact, best, search.seeds, choice.is_benefit(confirmation))
-    figures = plot(dir, variant=names, tail=tail)
+    figures = plot(folder.path, variant=names, metric="cvar", tail=search.tail)
     written = report(
-        dir,
+        folder.path,
         variant=names,
         baseline=cells[0].variant.name,
-        tail=tail,
+        tail=search.tail,
         risk_eta=min(etas, default=RISK_ETA),
         conclusion=sentence,
         extra_tables={"frontier": table},
@@ -137,11 +143,10 @@ def _ladder(search: Search) -> tuple[float, ...]:
     return choice.ladder(costs[finite])
 
 
-def _planned(search: Search) -> str:
-    """The study file of every stage that the folder's evaluations already decide."""
+def known_stages(search: Search) -> tuple[list[Stage], list[str]]:
+    """Every stage that the folder's evaluations already decide, and remarks on those still to come."""
     has_ladder = search.is_evaluated([search.neutral])
-    etas = _ladder(search) if has_ladder else ()
-    stages, remarks = search.candidates(etas), []
+    stages, remarks = search.candidates(_ladder(search) if has_ladder else ()), []
     if not has_ladder:
         rungs = ", ".join(map(str, choice.RUNGS))
         remarks.append(f"After this, frontier adds η = {rungs} over the spread of the episode costs at η = 0.")
@@ -149,7 +154,13 @@ def _planned(search: Search) -> str:
         stages += search.confirming(choice.choose(search.cells(stages), search.seeds))
     else:
         remarks.append("It will confirm the best setting on fresh seeds. A dry run shows each stage once it is known.")
-    return search.study(stages, [table for table, _ in search.exact(etas)[0]], remarks)
+    return stages, remarks
+
+
+def _planned(search: Search) -> str:
+    stages, remarks = known_stages(search)
+    solves, _ = search.exact(stages[0].plan.request.eta[1:])
+    return search.study(stages, [table for table, _ in solves], remarks)
 
 
 def _table(cells: list[Cell], best: Cell, seeds: range, is_confirmed: bool) -> pd.DataFrame:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from rcai.analysis.summary import Cell, cells_of
+from rcai.analysis.likeness import task_of as task_key
+from rcai.analysis.summary import TAIL, Cell, cells_of
 from rcai.errors import InputError, unknown
 from rcai.evaluation.grids import plan_grids, task_of
 from rcai.evaluation.rollouts import check_episodes
@@ -17,19 +18,18 @@ from rcai.solving.solve import ExactPlan, plan_exact
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import Evaluation, Way, evaluation_path, evaluations_of
 from rcai.store.folder import Folder
-from rcai.tasks import built_in
-from rcai.tasks.solutions import SOLVERS
+from rcai.studies.sections import Table
+from rcai.tasks import DEFAULT, built_in
 from rcai.training.plan import Plan, plan_all
 
+OPTIONS = ("tail", "seeds", "algo", "episodic", "episodes")
+SEEDS = 8
 ALGORITHMS = ("rsac", "dsac", "cvar")
 MAX_EPISODIC_HORIZON = 100
 MIN_EPISODES = 2000
 EPISODES_IN_TAIL = 100
 _WAY = Way(eval_seed=0, deterministic=True)
 _DECIDED_HERE = ("eta", "first_seed", "name", "like", "from_variant", "sweep")
-
-Table = dict[str, Any]
-"""The keys of one section of a study file."""
 
 
 class Stage(NamedTuple):
@@ -41,6 +41,7 @@ class _Size(BaseModel):
     tail: float = Field(gt=0, lt=1, strict=True)
     seeds: int = Field(ge=1, strict=True)
     episodes: int | None = Field(strict=True)
+    algo: list[str] | str
 
 
 class Search:
@@ -49,20 +50,21 @@ class Search:
     def __init__(
         self,
         folder: Folder,
-        tail: float,
-        seeds: int,
-        algo: str | Iterable[str],
-        episodic: bool | None,
-        episodes: int | None,
-        options: Mapping[str, Any],
+        tail: float = TAIL,
+        seeds: int = SEEDS,
+        algo: str | Iterable[str] = "rsac",
+        episodic: bool | None = None,
+        episodes: int | None = None,
+        **options: Any,
     ) -> None:
         with explained():
-            _Size(tail=tail, seeds=seeds, episodes=episodes)
+            algo = _Size.model_validate({"tail": tail, "seeds": seeds, "episodes": episodes, "algo": algo}).algo
         algos = dict.fromkeys([algo] if isinstance(algo, str) else algo)
         for name in algos:
             if name not in ALGORITHMS:
                 raise unknown("algorithm for frontier", str(name), ALGORITHMS)
-        self.shared = {key: value for key, value in options.items() if value is not None} | {"seeds": seeds}
+        given = {key: value for key, value in options.items() if value is not None}
+        self.shared: Table = {"env": DEFAULT, "seeds": seeds} | given
         for key in self.shared.keys() & _DECIDED_HERE:
             raise InputError(f"frontier sets {key} itself. Leave it out, or use `rcai train`.")
         self.folder, self.tail = folder, float(tail)
@@ -70,9 +72,10 @@ class Search:
         self.episodes = max(MIN_EPISODES, math.ceil(EPISODES_IN_TAIL / tail)) if episodes is None else episodes
         check_episodes(self.episodes, _WAY.eval_seed)
 
-        usual = self._stage({}).plan
+        usual = self._stage({"episodic": False}).plan
         task = task_of(usual.variant, usual.source)
-        episodic = task.horizon <= MAX_EPISODIC_HORIZON if episodic is None else episodic
+        if episodic is None:
+            episodic = task.horizon <= MAX_EPISODIC_HORIZON and given.get("gamma", 1) == 1
         self.neutral = self._stage({"algo": "rsac", "episodic": episodic, "eta": [0.0]})
         # `cvar` minimises the CVaR of the whole episode by its nature.
         own = {"dsac": {"episodic": episodic}, "cvar": {}}
@@ -101,21 +104,27 @@ class Search:
         return [self._stage(self.neutral.options | fresh | {"eta": [0.0, best.eta]})] if best.eta else []
 
     def exact(self, etas: Sequence[float]) -> tuple[list[tuple[Table, ExactPlan]], list[str]]:
-        """The exact policies that the task's solver can give, and a note on each that it cannot."""
+        """The exact policies at each η and for the tail, as far as the task has them; and a note on any refusal."""
         variant = self.neutral.plan.variant
-        if variant.env not in SOLVERS:
+        known = built_in(variant.env)
+        if known is None or not (known.model or known.stationary):
             return [], []
-        task = {"env": variant.env, "env_params": variant.settings["env_params"]}
-        solvable, notes = [], []
-        for eta in (0.0, *etas):
+        # What is evaluated is the whole episode's cost, however the agents trained.
+        task: Table = {"env": variant.env, "env_params": variant.settings["env_params"]}
+        whole: Table = {"gamma": 1.0, "epsilon": 0.0} if known.model else {}
+        notes = []
+
+        def is_solvable(table: Table, what: str) -> bool:
             try:
-                plan = plan_exact(self.folder, **task, eta=eta)
+                return task_key(plan_exact(self.folder, **task, **table).variant) == task_key(variant)
             except InputError as error:
-                notes.append(f"There is no exact policy at η = {eta:g}. {error}")
-                continue
-            if plan.variant.task_key == variant.task_key:
-                solvable.append(eta)
-        tables: list[Table] = [{"eta": solvable}] if solvable else []
+                notes.append(f"There is no exact policy {what}. {error}")
+                return False
+
+        solvable = [eta for eta in (0.0, *etas) if is_solvable(whole | {"eta": eta}, f"at η = {eta:g}")]
+        tables = [whole | {"eta": solvable}] if solvable else []
+        if known.model and is_solvable({"tail": self.tail}, "for the CVaR"):
+            tables.append({"tail": self.tail})
         return [(table, plan_exact(self.folder, **task, **table)) for table in tables], notes
 
     def evaluation(self, name: str) -> Evaluation | None:
@@ -147,12 +156,13 @@ class Search:
         where, colon, name = str(self.shared["env"]).rpartition(":")
         # A study finds a task's file from its own folder, which is not known here.
         env = f"{Path(where).expanduser().resolve()}{colon}{name}" if where.endswith(".py") else self.shared["env"]
+        hidden = {"hidden": self.neutral.plan.variant.settings["hidden"]} if "hidden" in self.shared else {}
         sections = [
-            ("", self.shared | {"env": env}),
+            ("", self.shared | {"env": env} | hidden),
             *(("[[variant]]", stage.options) for stage in stages),
             *(("[[solve]]", table) for table in solves),
             ("[robustness]", self.grid),
-            ("[plot]", {"tail": self.tail}),
+            ("[plot]", {"metric": "cvar", "tail": self.tail}),
             ("[report]", {"baseline": self.neutral.plan.variant.name, "tail": self.tail}),
         ]
         lines = [f"# {remark}" for remark in remarks]

@@ -1,59 +1,32 @@
 """`run`: a whole study from one TOML file. All of it is checked before any of it starts."""
 
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
-from pydantic import BaseModel
 
-from rcai.analysis.summary import RISK_ETA, TAIL
 from rcai.errors import InputError, unknown
+from rcai.evaluation.animate import animate
 from rcai.evaluation.grids import plan_grids, robustness, task_of
 from rcai.evaluation.rollouts import check_episodes
-from rcai.inputs import check_keys, explained, read_toml
+from rcai.evaluation.saved import export
 from rcai.progress import OnProgress, silent
 from rcai.reporting.plot import check_format, plot
 from rcai.reporting.report import Report, check_report_options, report
-from rcai.solving.solve import plan_exact, store_exact
 from rcai.store import files
 from rcai.store.batches import BatchStore
 from rcai.store.folder import Folder
+from rcai.studies import sections
+from rcai.studies.frontier import carry_out_search, known_stages
+from rcai.studies.making import Making, Wanted
+from rcai.studies.search import OPTIONS, Search
+from rcai.studies.sections import StudyFile
+from rcai.studies.tidying import Tidying
 from rcai.training.cluster import Slurm
-from rcai.training.plan import keywords, plan_all
-from rcai.training.train import Trained, carry_out
-
-_SECTIONS = ("variant", "solve", "robustness", "plot", "report", "slurm")
-Section = TypeVar("Section", bound=BaseModel)
-
-
-class _Solve(BaseModel):
-    env: str = "pendulum"
-    eta: list[float] | float = 0.0
-    env_params: dict[str, float] = {}
-    gamma: float | None = None
-    epsilon: float | None = None
-    name: str | None = None
-
-
-class _Robustness(BaseModel):
-    lengths: list[float] | None = None
-    vary: dict[str, list[float]] = {}
-    episodes: int = 1000
-    eval_seed: int = 0
-    deterministic: bool = False
-
-
-class _Plot(BaseModel):
-    format: str = "png"
-
-
-class _Report(BaseModel):
-    baseline: str | None = None
-    baseline_eta: float = 0.0
-    metric: list[str] = ["mean", "cvar"]
-    tail: float = TAIL
-    risk_eta: float = RISK_ETA
+from rcai.training.train import Trained
 
 
 @dataclass(frozen=True)
@@ -80,96 +53,116 @@ def run(
     `slurm` holds arguments of `Slurm`, over those of the file's [slurm]; with either, training goes
     to the cluster, and the rest runs here once it is done.
     """
-    path, folder = Path(file).expanduser(), Folder(dir)
-    study = read_toml(path)
-    if not study:
-        raise InputError(f"{path} is empty. A study needs at least a line such as eta = [0, 0.01].")
-    check_keys(study, [*keywords(), *_SECTIONS], str(path))
-    shared = {key: value for key, value in study.items() if key not in _SECTIONS}
-    plans = []
-    for options in _tables(study, "variant", keywords(), path) or (
-        [{}] if "seeds" in shared or "solve" not in study else []
-    ):
-        plans += plan_all(folder, _located(shared | options, path))
-    inherited: dict[str, Any] = {
-        key: shared[key] for key in ("env", "eta", "env_params", "gamma", "epsilon") if key in shared
-    }
-    solves = [plan_exact(folder, **dict(s)) for s in _sections(_Solve, study, "solve", path, inherited)]
-    evaluations = _sections(_Robustness, study, "robustness", path) or [_Robustness()]
-    drawing = (_sections(_Plot, study, "plot", path) or [_Plot()])[-1]
-    reporting = (_sections(_Report, study, "report", path) or [_Report()])[-1]
+    study, folder = StudyFile(Path(file).expanduser()), Folder(dir)
     cluster = None
-    if (in_file := _tables(study, "slurm", Slurm.__dataclass_fields__, path)) or slurm is not None:
+    if (in_file := study.tables("slurm", Slurm.__dataclass_fields__)) or slurm is not None:
         cluster = replace(Slurm(**(in_file or [{}])[-1] | (slurm or {})), wait=True)
+    if "frontier" in study:
+        return _run_frontier(study, folder, dry_run, cluster, progress)
 
-    variants = [plan.variant for plan in plans] + [plan.variant for plan in solves]
-    names = [variant.name for variant in variants]
-    if len(set(names)) < len(names):
-        raise InputError(f"{path} has the variant '{max(names, key=names.count)}' twice. Give each its own name.")
-    check_format(drawing.format)
-    check_report_options(reporting.metric, reporting.tail, reporting.risk_eta, reporting.baseline_eta)
-    if reporting.baseline not in (None, *names, *folder.variants()):
-        raise unknown("baseline variant", str(reporting.baseline), names)
-    agents = [plan.request.agents for plan in plans] + [[(eta, 0) for eta in plan.result.etas] for plan in solves]
-    sources = [plan.source for plan in plans] + [None] * len(solves)
-    tasks = {variant.name: task_of(variant, source) for variant, source in zip(variants, sources, strict=True)}
-    grids = []
-    for each in evaluations:
-        check_episodes(each.episodes, each.eval_seed)
-        grids.append(
-            plan_grids(tasks, dict(zip(names, map(len, agents), strict=True)), each.lengths, each.vary, each.episodes)
-        )
+    tidying, making = Tidying(study, folder), Making(study, folder)
+    made = [each.variant.name for each in making.wanted]
+    if not (made or tidying.merged):
+        raise InputError(f"{study.path} makes no variant. Add a [[variant]], a [[solve]] of a task, or an [[add]].")
+    tidying.check_apart(made)
+    evaluations = study.sections(sections.Robustness) or [sections.Robustness()]
+    drawings = study.sections(sections.Plot) or [sections.Plot()]
+    reporting = (study.sections(sections.Report) or [sections.Report()])[-1]
+    exports, animations = study.sections(sections.Export), study.sections(sections.Animate)
 
-    work = pd.DataFrame(
-        {
-            "variant": variant.name,
-            "eta": variant.requested[0]["eta"],
-            "seeds": variant.requested[0]["seeds"],
-            "steps": variant.settings.get("steps", 0),
-            "to_do": len(BatchStore(folder, variant).unfinished(wanted)),
-            "settings": sum(len(grid.get(variant.name, [])) for grid in grids),
-        }
-        for variant, wanted in zip(variants, agents, strict=True)
-    )
+    known = [*made, *tidying.merged, *(each.new for each in tidying.renames), *folder.variants()]
+    _check_outputs(drawings, reporting, exports, animations)
+    for name in _named([*evaluations, *drawings, reporting, *exports, *animations]):
+        if name not in known:
+            raise unknown("variant", name, known)
+    if reporting.baseline not in (None, *known):
+        raise unknown("baseline variant", str(reporting.baseline), known)
+    work = _work(folder, making.wanted, _count_settings(making.wanted, evaluations))
     if dry_run:
         return Study(work)
-    trained = carry_out(folder, plans, cluster, progress)
-    names = [each.variant for each in trained] + [store_exact(folder, plan, progress).variant for plan in solves]
+
+    if cluster is not None:
+        cluster.check(folder)
+    notes = tidying.carry_out()
+    trained, names, remarks = (Making(study, folder) if tidying else making).carry_out(cluster, progress)
+    names = list(dict.fromkeys(names + tidying.merged))
+
+    def options(section: sections.OfVariants) -> dict[str, Any]:
+        return dict(section) | {"variant": section.variant or names}
+
+    for evaluation in evaluations:
+        remarks += robustness(dir, progress=progress, **options(evaluation)).notes
+    figures = list(dict.fromkeys(path for drawing in drawings for path in plot(dir, **options(drawing))))
+    written = report(dir, **options(reporting))
+    notes += [f"Wrote {export(dir, **dict(each))}" for each in exports]
+    notes += [f"Wrote {animate(dir, **options(each))}" for each in animations]
+    return Study(work, trained, figures, _with_notes(written, remarks + notes))
+
+
+def _run_frontier(study: StudyFile, folder: Folder, dry_run: bool, slurm: Slurm | None, progress: OnProgress) -> Study:
+    tables = study.tables("frontier", OPTIONS)
+    if len(tables) != 1 or any(name in study for name in sections.NAMES if name not in ("frontier", "slurm")):
+        raise InputError(f"{study.path}: one [frontier] is a whole study, and takes no other section but [slurm].")
+    search = Search(folder, **study.top | tables[0])
+    wanted = [Wanted.of(stage.plan) for stage in known_stages(search)[0]]
+    work = _work(folder, wanted, {each.variant.name: 1 for each in wanted})
+    if dry_run:
+        return Study(work)
+    found = carry_out_search(search, slurm, progress)
+    assert found.report is not None
+    return Study(work, [], found.figures, _with_notes(found.report, found.notes))
+
+
+def _named(parts: Iterable[sections.OfVariants]) -> list[str]:
+    given = [part.variant or [] for part in parts]
+    return [name for each in given for name in ([each] if isinstance(each, str) else each)]
+
+
+def _check_outputs(
+    drawings: Sequence[sections.Plot],
+    reporting: sections.Report,
+    exports: Sequence[sections.Export],
+    animations: Sequence[sections.Animate],
+) -> None:
+    for drawing in drawings:
+        check_format(drawing.format)
+        check_report_options([drawing.metric], drawing.tail, drawing.risk_eta, 0.0)
+    metrics = [reporting.metric] if isinstance(reporting.metric, str) else reporting.metric
+    check_report_options(metrics, reporting.tail, reporting.risk_eta, reporting.baseline_eta)
+    for output, suffix in [(each.output, ".npz") for each in exports] + [(each.output, ".gif") for each in animations]:
+        if output is not None:
+            files.output_path(output, suffix)
+
+
+def _count_settings(wanted: Sequence[Wanted], evaluations: Sequence[sections.Robustness]) -> Counter[str]:
+    """Check each grid, and count the settings at which each variant will be evaluated."""
+    tasks = {variant.name: task_of(variant, source) for variant, source, _ in wanted}
+    agents = {name: sum(len(each.agents) for each in wanted if each.variant.name == name) for name in tasks}
+    counts: Counter[str] = Counter()
     for each in evaluations:
-        robustness(dir, variant=names, progress=progress, **dict(each))
-    return Study(
-        work,
-        trained,
-        plot(dir, variant=names, **dict(drawing)),
-        report(dir, variant=names, **dict(reporting)),
-    )
+        check_episodes(each.episodes, each.eval_seed)
+        if own := {name: tasks[name] for name in _named([each]) or tasks if name in tasks}:
+            grids = plan_grids(own, agents, each.lengths, each.vary, each.episodes)
+            counts.update({name: len(grid) for name, grid in grids.items()})
+    return counts
 
 
-def _tables(study: dict[str, Any], name: str, keys: Any, path: Path) -> list[dict[str, Any]]:
-    """The file's [name], or each of its [[name]], with the keys checked."""
-    found = study.get(name, [])
-    tables = found if isinstance(found, list) else [found]
-    for table in tables:
-        if not isinstance(table, dict):
-            raise InputError(f"{path}: {name} must be a section. Start it with a line [[{name}]].")
-        check_keys(table, keys, f"[{name}] of {path}")
-    return tables
+def _work(folder: Folder, wanted: Sequence[Wanted], settings: Mapping[str, int]) -> pd.DataFrame:
+    rows = [
+        (
+            variant.name,
+            variant.requested[0]["eta"],
+            variant.requested[0]["seeds"],
+            variant.settings.get("steps", 0),
+            len(BatchStore(folder, variant).unfinished(agents)),
+            settings[variant.name],
+        )
+        for variant, _, agents in wanted
+    ]
+    return pd.DataFrame(rows, columns=["variant", "eta", "seeds", "steps", "to_do", "settings"])
 
 
-def _sections(
-    model: type[Section],
-    study: dict[str, Any],
-    name: str,
-    path: Path,
-    inherited: dict[str, Any] | None = None,
-) -> list[Section]:
-    with explained(f"{path}, [{name}]: "):
-        return [model(**(inherited or {}) | table) for table in _tables(study, name, model.model_fields, path)]
-
-
-def _located(options: dict[str, Any], study: Path) -> dict[str, Any]:
-    """A task's file is found from the study file, wherever the command is run."""
-    where, _, class_name = str(options.get("env", "")).rpartition(":")
-    if not where.endswith(".py"):
-        return options
-    return options | {"env": f"{study.parent / Path(where).expanduser()}:{class_name}"}
+def _with_notes(written: Report, notes: Iterable[str]) -> Report:
+    """The report also hands on what the steps before it had to say, unless it says that itself."""
+    new = [note for note in dict.fromkeys(notes) if not any(note in own for own in written.notes)]
+    return replace(written, notes=written.notes + new)

@@ -76,6 +76,15 @@ def episode_error(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.sqrt(total * varies / (count * max(count - 1, 1))), 1 / (shares**2).sum(-1)
 
 
+def count_margin(error: float, events: float) -> float:
+    """The 95% margin of a figure whose standard `error` comes from a few rare `events`.
+
+    A sample that met fewer than its share also understates its error, so Student's interval misses too often.
+    This is the longer side of the exact interval of a Poisson count.
+    """
+    return float(error * (special.gammaincinv(events + 1, 1 - ALPHA / 2) - events) / math.sqrt(events))
+
+
 def far_from_the_rest(values: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """Which of values [seeds] neither the spread of seeds nor their own standard `errors` explain."""
     count = len(values)

@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -76,10 +76,15 @@ class Cell:
             "eta": self.eta,
         }
 
+    def on(self, seeds: Collection[int]) -> "Cell":
+        """The same, of these seeds alone."""
+        kept = np.isin(self.seeds, list(seeds))
+        return replace(self, seeds=self.seeds[kept], metrics={name: own[kept] for name, own in self.metrics.items()})
+
     def estimate(self, metric: str) -> Estimate:
         """The mean over surviving seeds. Its 95% interval holds those of the plain and the corrected figure."""
         centres, halves = statistics.mean_interval(np.stack([self.metrics[metric], self.corrected(metric)], 1))
-        halves = np.hypot(halves, self.shared_margin(metric))
+        halves = np.maximum(np.hypot(halves, self.shared_margin(metric)), statistics.count_margin(*self._rare(metric)))
         return Estimate(float(centres[0]), float((centres - halves).min()), float((centres + halves).max()))
 
     def shared_margin(self, metric: str) -> float:
@@ -105,15 +110,19 @@ class Cell:
 
     def rare_error(self, metric: str) -> float:
         """The figure's standard error, if a few rare episodes account for most of it; else 0."""
+        return self._rare(metric)[0]
+
+    def _rare(self, metric: str) -> tuple[float, float]:
+        """`rare_error`, and how many episodes of all seeds carry it."""
         variances = self.metrics[f"{metric}_error"][self.alive] ** 2
         if not variances.any():
-            return 0.0
+            return 0.0, 1.0
         shares = variances / variances.sum()
         carriers = 1 / (shares**2 / self.metrics[f"{metric}_carriers"][self.alive]).sum()
         averaged = len(variances) * self.evaluation.episodes * (self.tail if metric == "cvar" else 1)
         rare = carriers < min(FEW_RARE, _RARE_SHARE * averaged)
         dominant = variances.mean() > self.metrics[metric][self.alive].var() / 4
-        return math.sqrt(variances.sum()) / len(variances) if rare and dominant else 0.0
+        return math.sqrt(variances.sum()) / len(variances) if rare and dominant else 0.0, carriers
 
     def rests_on_few(self, metric: str) -> bool:
         return self.is_thin(metric) or self.rare_error(metric) > 0

@@ -76,6 +76,11 @@ def is_controller(variant: Variant) -> bool:
     return not (variant.is_trained or variant.is_exact)
 
 
+def has_eta(variant: Variant) -> bool:
+    """False for a controller, and for a policy that minds a tail. Both are stored at η = 0, and are not neutral."""
+    return not is_controller(variant) and variant.settings.get("tail") is None
+
+
 def controllers(cell: Cell, others: Sequence[Cell]) -> list[Cell]:
     """The controllers that met the same conditions as a trained `cell`."""
     return [

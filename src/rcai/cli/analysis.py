@@ -39,9 +39,10 @@ def robustness(
     rcai robustness --lengths 1.0 1.25 1.5
     rcai robustness --vary m=0.8,1,1.2 --vary action_delay=0,1,2
     """
-    from rcai.analysis.summary import number
     from rcai.render.documents import heading
+    from rcai.render.names import eta_cell, variant_name
     from rcai.render.tables import figure
+    from rcai.store.folder import Folder
 
     given, grid = parsing.numbers(lengths, "--lengths"), parsing.assignments(vary, "--vary", "NAME=V1,V2")
     with showing_progress() as progress:
@@ -49,19 +50,16 @@ def robustness(
             dir, lengths=given, vary=grid, episodes=episodes, eval_seed=eval_seed, deterministic=deterministic,
             variant=variant, progress=progress,
         )  # fmt: skip
+    variants = Folder(dir).variants()
     for name, group in result.summary.groupby("variant", sort=False):
+        own = variants[name]
         rows = [
-            [
-                row["setting"],
-                number(row["eta"]),
-                str(row["seeds"]),
-                str(row["diverged"]),
-                figure(row, "mean"),
-            ]
+            [row["setting"], eta_cell(own, row["eta"]), str(row["seeds"]), str(row["diverged"]), figure(row, "mean")]
             for row in group.to_dict("records")
         ]
+        met = group.episodes.iloc[0] if group.episodes.nunique() == 1 else None  # a setting never loses episodes
         header = ["setting", "η", "seeds", "diverged", "mean cost ± 95% over seeds"]
-        show_table(heading("Cost of", name, eval_seed, deterministic, episodes), header, rows)
+        show_table(heading("Cost of", variant_name(own), eval_seed, deterministic, met), header, rows)
     if result.summary.mean_few_episodes.any():
         warn("† A few rare episodes dominate this mean, so its interval is unreliable. Raise --episodes.")
     for note in result.notes:

@@ -8,17 +8,19 @@ from matplotlib import colormaps
 from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
 
-from rcai.analysis.likeness import is_controller
-from rcai.analysis.summary import Cell, number
+from rcai.analysis.likeness import has_eta, is_controller
+from rcai.analysis.summary import Cell
 from rcai.render import style
 from rcai.render.documents import listed
+from rcai.render.names import policy_name, variant_name
 from rcai.store.folder import Variant
 
 MAX_SETTINGS = 6
 _HUES = ("#D55E00", "#0072B2", "#AA4499", "#E69F00", "#56B4E9", "#882255", "#999933", "#332288")
-_CONTROLLER_HUES = ("#000000", "#7B3294", "#8C510A", "#666666")
+_CONTROLLER_HUES = ("#000000", "#C51B7D", "#8C510A", "#666666")
 _MARKERS = "os^DvPX"
 _OTHER_PROBLEM = ":"
+_WITHOUT_ETA = "#7B3294"
 
 Look = dict[str, Any]
 
@@ -59,11 +61,11 @@ def provenance(cells: Sequence[Cell], *metrics: str) -> str:
     """The end of a caption: what the figure rests on, and where that is little."""
     seeds = _span([len(cell.seeds) for cell in cells if cell.variant.is_trained] or [len(cells[0].seeds)], "seed")
     episodes = _span([cell.evaluation.episodes for cell in cells], "episode")
-    words = f" Each η has {seeds} of {episodes}, with {cells[0].evaluation.way}."
+    words = f" Each policy has {seeds} of {episodes}, with {cells[0].evaluation.way}."
     if any(cell.diverged for cell in cells):
         words += " Diverged seeds are counted in the panels, and are in no mean."
     doubtful = [cell for cell in cells if any(cell.rests_on_few(metric) for metric in metrics)]
-    if names := list(dict.fromkeys(f"{cell.variant.name} at η = {number(cell.eta)}" for cell in doubtful)):
+    if names := list(dict.fromkeys(policy_name(cell.variant, cell.eta) for cell in doubtful)):
         words += f" Too few episodes carry the figures of {listed(names)}."
     if not all(cell.evaluation.own_episodes for cell in cells):
         words += " Some seeds shared one set of episodes, whose luck their spread does not show."
@@ -102,14 +104,35 @@ def shaded(look: Look, eta: float, etas: Sequence[float]) -> Look:
     return {"color": colour, "linestyle": look["linestyle"]}
 
 
-def handles(styles: dict[str, Look], **changes: Any) -> list[Line2D]:
+def handles(styles: dict[str, Look], variants: Iterable[Variant] = (), **changes: Any) -> list[Line2D]:
+    """A legend's entries. Those that bear the name of one of `variants` also show its tail."""
+    labels = {variant.name: variant_name(variant) for variant in variants}
     found = []
     for name, look in styles.items():
-        label = f"{name} (for another problem)" if look["linestyle"] == _OTHER_PROBLEM else name
+        label = labels.get(name, name) + " (for another problem)" * (look["linestyle"] == _OTHER_PROBLEM)
         found.append(Line2D([], [], label=label, **{"markersize": 4} | look | changes))
     return found
 
 
 def series_name(variant: Variant, eta: float) -> str:
     unbroken = f"η = {style.signed(eta)}".replace(" ", "\N{NO-BREAK SPACE}")
-    return variant.name if is_controller(variant) else f"{variant.name}, {unbroken}"
+    return f"{variant.name}, {unbroken}" if has_eta(variant) else variant_name(variant)
+
+
+def own_colours(variant: Variant, colours: style.Colours) -> style.Colours:
+    """Grey means risk-neutral, so a policy without η gets another colour."""
+    return colours if has_eta(variant) else {0.0: _WITHOUT_ETA}
+
+
+def eta_colours(cells: Iterable[Cell], colours: style.Colours) -> style.Colours:
+    """For a legend: the colours of the η that these cells have."""
+    return {eta: colours[eta] for eta in sorted({cell.eta for cell in cells if has_eta(cell.variant)})}
+
+
+def diverged(cells: Iterable[Cell]) -> dict[Any, int]:
+    """For `style.note_diverged`, in a panel of one variant: the most seeds that an η lost at any setting."""
+    lost: dict[Any, int] = {}
+    for cell in cells:
+        key = cell.eta if has_eta(cell.variant) else cell.variant.name
+        lost[key] = max(lost.get(key, 0), cell.diverged)
+    return lost

@@ -3,19 +3,22 @@
 import itertools
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
 from rcai.analysis.comparisons import Unmatched
+from rcai.analysis.likeness import has_eta
 from rcai.analysis.summary import FEW_EFFECTIVE, FEW_IN_TAIL, FEW_RARE, METRICS, Cell, number
 from rcai.hints import command
 from rcai.progress import counted
 from rcai.render.commands import flag, robustness_commands
 from rcai.render.documents import METRIC_NAMES, Note, amount, listed
-from rcai.render.tables import baseline_name, difference
+from rcai.render.names import baseline_name, policy_name
+from rcai.render.tables import difference
 from rcai.store.episodes import Way
 from rcai.store.files import StrPath
+from rcai.store.folder import Variant
 
 _MOST_FINDINGS = 8
 _RESOLVED = ("better", "worse")
@@ -29,16 +32,16 @@ _OUTCOMES = {
 }
 
 
-def conclusion(summary: pd.DataFrame, comparisons: pd.DataFrame, controllers: Collection[str]) -> list[str]:
+def conclusion(summary: pd.DataFrame, comparisons: pd.DataFrame, variants: Mapping[str, Variant]) -> list[str]:
     worst = summary[summary.diverged > 0].sort_values("diverged").drop_duplicates(["variant", "eta"], keep="last")
     lost = [
-        f"{row.diverged} of {row.seeds} of {row.variant} at η = {number(row.eta)}"
+        f"{row.diverged} of {row.seeds} of {policy_name(variants[row.variant], row.eta)}"
         for row in worst.sort_index().itertuples()
     ]
-    return _verdicts(comparisons, controllers) + ([f"Seeds diverged: {listed(lost, 5, '; ')}."] if lost else [])
+    return _verdicts(comparisons, variants) + ([f"Seeds diverged: {listed(lost, 5, '; ')}."] if lost else [])
 
 
-def _verdicts(comparisons: pd.DataFrame, controllers: Collection[str]) -> list[str]:
+def _verdicts(comparisons: pd.DataFrame, variants: Mapping[str, Variant]) -> list[str]:
     """A count of the verdicts, and then a sentence for each row that has one."""
     if comparisons.empty:
         return ["Nothing was compared, so there is no verdict."]
@@ -55,16 +58,16 @@ def _verdicts(comparisons: pd.DataFrame, controllers: Collection[str]) -> list[s
     bad = [i for i, rows in enumerate(found) if (rows.verdict == "worse").any()]
     good = [i for i in range(len(found)) if i not in bad]
     in_turn = [i for pair in itertools.zip_longest(good, bad) for i in pair if i is not None]
-    sentences += [_finding(found[i], controllers, several_ways) for i in sorted(in_turn[:_MOST_FINDINGS])]
+    sentences += [_finding(found[i], variants, several_ways) for i in sorted(in_turn[:_MOST_FINDINGS])]
     if len(found) > _MOST_FINDINGS:
         sentences.append(f"The tables have {len(found) - _MOST_FINDINGS} more rows with a verdict.")
     return sentences
 
 
-def _finding(rows: pd.DataFrame, controllers: Collection[str], name_the_way: bool) -> str:
+def _finding(rows: pd.DataFrame, variants: Mapping[str, Variant], name_the_way: bool) -> str:
     first = rows.iloc[0]
-    subject = first.variant if first.variant in controllers else f"{first.variant} at η = {number(first.eta)}"
-    against = baseline_name(first.variant, first.baseline, first.baseline_eta, first.baseline in controllers)
+    subject = policy_name(variants[first.variant], first.eta)
+    against = baseline_name(variants[first.variant], variants[first.baseline], first.baseline_eta)
     where = "" if first.setting == "nominal" else f", at {first.setting}"
     where += f", with {Way(first.eval_seed, first.deterministic)}" if name_the_way else ""
     clauses = []
@@ -115,7 +118,7 @@ def few_episodes(cells: Sequence[Cell]) -> list[Note]:
         )
         notes.append(Note(fact, "Evaluate more episodes, or use a --risk-eta nearer to 0."))
     rare = [
-        f"the {METRIC_NAMES[metric]} of {_row_name(cell.variant.name, cell.eta, cell.label)}"
+        f"the {METRIC_NAMES[metric]} of {policy_name(cell.variant, cell.eta)}{_where(cell.label)}"
         for metric in METRICS
         for cell in cells
         if cell.rare_error(metric) and not cell.is_thin(metric)
@@ -129,8 +132,8 @@ def few_episodes(cells: Sequence[Cell]) -> list[Note]:
     return notes
 
 
-def _row_name(subject: str, eta: float, setting: str) -> str:
-    return f"{subject} at η = {number(eta)}" + ("" if setting == "nominal" else f" ({setting})")
+def _where(setting: str) -> str:
+    return "" if setting == "nominal" else f" ({setting})"
 
 
 def shared_episodes(dir: StrPath, cells: Sequence[Cell]) -> list[Note]:
@@ -146,13 +149,14 @@ def shared_episodes(dir: StrPath, cells: Sequence[Cell]) -> list[Note]:
     return [Note(fact, f"Renew them, without training, with {listed(commands, 5, ' && ')}")]
 
 
-def far_seeds(table: pd.DataFrame) -> list[Note]:
+def far_seeds(table: pd.DataFrame, variants: Mapping[str, Variant]) -> list[Note]:
     """One note for each variant. A seed is named once for each η, where it is furthest."""
     notes = []
     furthest = table.iloc[(table["median"] - table["mean"]).abs().argsort()[::-1]]
     for variant, rows in furthest.drop_duplicates(["variant", "eta", "seed"]).groupby("variant"):
+        at_eta = " at η = {}" if has_eta(variants[variant]) else ""
         seeds = [
-            f"{_row_name('seed ' + str(row['seed']), row['eta'], row['setting'])} costs {amount(row['mean'])}, "
+            f"seed {row['seed']}{at_eta.format(number(row['eta']))}{_where(row['setting'])} costs {amount(row['mean'])}, "
             f"where the median seed costs {amount(row['median'])}"
             for row in rows.to_dict("records")
         ]
@@ -195,6 +199,8 @@ def _unmatched(dir: StrPath, rows: Sequence[Unmatched], eta: float, agents: pd.D
         return Note(fact, "Evaluate both with one rcai robustness, and give --vary for any parameter that differs.")
     if (agents.eta == eta).any():
         return Note(f"{fact}.", f"Evaluate it with {command(dir, 'robustness')}")
+    if eta and not has_eta(baseline):
+        return Note(f"{fact}, which has no η.", "Leave --baseline-eta out.")
     if not baseline.is_trained:
         return Note(f"{fact}.", f"Give --baseline-eta one of {listed([number(own) for own in agents.eta.unique()])}.")
     seeds = max(2, agents.seed.nunique())
@@ -202,16 +208,13 @@ def _unmatched(dir: StrPath, rows: Sequence[Unmatched], eta: float, agents: pd.D
     return Note(f"{fact}.", f"Train one with {train} and then repeat rcai robustness.")
 
 
-def not_compared(names: Sequence[str]) -> list[Note]:
-    """For variants that have only the baseline's η, so that nothing of their own can be set against it."""
-    if not names:
+def not_compared(variants: Sequence[Variant]) -> list[Note]:
+    """For variants that have only the baseline's η, or none, so that nothing of their own can be set against it."""
+    if not variants:
         return []
-    return [
-        Note(
-            f"No verdict for {listed(names)}: there is no other η to compare.",
-            "Train another η, or name another variant as --baseline.",
-        )
-    ]
+    fact = f"No verdict for {listed([variant.name for variant in variants])}: there is no other η to compare."
+    cure = "Train another η, or name" if all(map(has_eta, variants)) else "Name"
+    return [Note(fact, f"{cure} another variant as --baseline.")]
 
 
 def absent(variant: str, missing: int, total: int) -> Note:

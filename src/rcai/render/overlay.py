@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from rcai.analysis import likeness
 from rcai.analysis.statistics import mean_interval
@@ -12,8 +13,10 @@ from rcai.analysis.summary import Cell
 from rcai.render import cells as shared
 from rcai.render import paper, style
 from rcai.render.documents import listed
+from rcai.render.names import tail_of
 
 _BARS = "Bars: mean and 95% interval over seeds."
+_BEHIND_LABELS = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}
 
 
 def _looks(cells: Sequence[Cell]) -> tuple[dict[str, shared.Look], str]:
@@ -21,14 +24,16 @@ def _looks(cells: Sequence[Cell]) -> tuple[dict[str, shared.Look], str]:
     variants = [own[0].variant for own in shared.by_variant(cells).values()]
     learners = [variant for variant in variants if variant.is_trained]
     exact = [variant for variant in variants if variant.is_exact]
-    optimal = [v.name for v in exact if not learners or any(likeness.solves(v, learner) for learner in learners)]
-    words = ""
+    optimal, words = [], ""
     for variant in exact:
-        solved = [learner.name for learner in learners if likeness.solves(variant, learner)]
-        if solved:
-            words += f" {variant.name} (dashed) is the exact optimum of the problem of {listed(solved)}."
+        if solved := [learner.name for learner in learners if likeness.solves(variant, learner)]:
+            words += f" {variant.name} (green) is the exact optimum of the problem of {listed(solved)}."
+        elif tail_of(variant) and all(variant.parameters == learner.parameters for learner in learners):
+            words += f" {variant.name} (green) has the least CVaR at {tail_of(variant)}, exactly."
         elif learners:
-            words += f" {variant.name} (dotted) is exact for other parameters or another objective than any learner's."
+            words += f" {variant.name} (grey) is exact for other parameters or another objective than any learner's."
+            continue
+        optimal.append(variant.name)
     return shared.looks(variants, optimal), words
 
 
@@ -47,9 +52,7 @@ def _panels(cells: Sequence[Cell], caption: str) -> tuple[Figure, list[tuple[Axe
 def mean_against_cvar(cells: Sequence[Cell]) -> Figure:
     """What each variant and η pays in the mean for what it saves in the tail."""
     looks, exact = _looks(cells)
-    caption = (
-        f"The tail against the mean; lower left is best. A line joins each variant's values of η. {_BARS}"
-    )
+    caption = f"The tail against the mean; lower left is best. A line joins each variant's values of η. {_BARS}"
     figure, panels = _panels(cells, caption + exact + shared.provenance(cells, "mean", "cvar"))
     figure.set_size_inches(figure.get_size_inches() * 1.2)
     limits = shared.limits(cells)
@@ -60,46 +63,56 @@ def mean_against_cvar(cells: Sequence[Cell]) -> Figure:
             errors = style.bars(tails, limits), style.bars(means, limits)
             ax.errorbar(means[:, 0], tails[:, 0], *errors, fmt="none", color=looks[name]["color"], lw=0.8, alpha=0.5)
             ax.plot(means[:, 0], tails[:, 0], label=name, markersize=4.5, linewidth=1.1, **looks[name])
-            if len(own) > 1 or own[0].eta:
-                points += [(x, y, c.eta, looks[name]) for x, y, c in zip(means[:, 0], tails[:, 0], own, strict=True)]
+            points += [(x, y, c, looks[name]) for x, y, c in zip(means[:, 0], tails[:, 0], own, strict=True)]
         ax.set(xlabel=shared.axis_label(here[0], "mean"), ylabel=shared.axis_label(here[0], "cvar"))
         ax.locator_params(nbins=5)
         ax.margins(0.1)
         _label_points(ax, points)
-    style.legend(figure, {}, also=shared.handles(looks))
+    style.legend(figure, {}, also=shared.handles(looks, (cell.variant for cell in cells)))
     return figure
 
 
-def _label_points(ax: Axes, points: Sequence[tuple[float, float, float, shared.Look]]) -> None:
-    """Write each point's η beside it, unless another label is there. Those of η = 0 go first."""
+def _label_points(ax: Axes, points: Sequence[tuple[float, float, Cell, shared.Look]]) -> None:
+    """Write each point's η or tail at a corner that no other label takes. Learners go first, and η = 0 among them."""
     width, height = np.ptp(ax.get_xlim()), np.ptp(ax.get_ylim())
-    taken: list[tuple[float, float, float]] = []
-    for x, y, eta, look in sorted(points, key=lambda point: point[2] != 0):
-        text = f"{eta:.3g}".replace("-", "−") if eta else "η = 0"
-        end = x + width * 0.028 * (len(text) + 1)
-        clash = any(x < right and left < end and abs(y - level) < 0.055 * height for left, right, level in taken)
-        if np.isfinite([x, y]).all() and not clash:
-            taken.append((x, end, y))
-            label = ax.annotate(text, (x, y), (4, 4), textcoords="offset points", size=7, color=look["color"])
-            label.set(in_layout=False, bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5})
+    taken: list[Bbox] = []
+    for x, y, cell, look in sorted(points, key=lambda point: (not point[2].variant.is_trained, point[2].eta != 0)):
+        eta = f"{cell.eta:.3g}".replace("-", "−") if cell.eta else "η = 0"
+        text = eta if likeness.has_eta(cell.variant) else tail_of(cell.variant)
+        if not text or not np.isfinite([x, y]).all():
+            continue
+        for side in (1, -1):  # above right, or else below left
+            box = Bbox.from_bounds(x, y, side * width * 0.024 * (len(text) + 1), side * height * 0.06)
+            if not any(box.overlaps(other) for other in taken):
+                taken.append(box)
+                corner = {"ha": "left", "va": "bottom"} if side > 0 else {"ha": "right", "va": "top"}
+                label = ax.annotate(text, (x, y), (3 * side, 3 * side), textcoords="offset points", size=7)
+                label.set(color=look["color"], in_layout=False, bbox=_BEHIND_LABELS, **corner)
+                break
 
 
 def cost_against_eta(cells: Sequence[Cell], metric: str) -> Figure:
     looks, exact = _looks(cells)
-    figure, panels = _panels(cells, f"Cost against risk sensitivity. {_BARS}{exact}{shared.provenance(cells, metric)}")
+    levels = "" if all(likeness.has_eta(cell.variant) for cell in cells) else " A policy without η is a level line."
+    caption = f"Cost against risk sensitivity. {_BARS}{levels}{exact}{shared.provenance(cells, metric)}"
+    figure, panels = _panels(cells, caption)
     limits = shared.limits(cells)
     for ax, here in panels:
-        places, gap = style.eta_axis(ax, sorted({cell.eta for cell in here}))
-        lines = shared.by_variant(cell for cell in here if not likeness.is_controller(cell.variant))
+        lines = shared.by_variant(cell for cell in here if likeness.has_eta(cell.variant))
+        places, gap = style.eta_axis(ax, sorted({cell.eta for own in lines.values() for cell in own}) or [0.0])
+        if not lines:
+            ax.set(xlabel="", xticks=[])
         for i, (name, own) in enumerate(lines.items()):
             shift = 0.4 * gap * ((i + 0.5) / len(lines) - 0.5)  # so that bars do not hide each other
             x, estimates = [places[cell.eta] + shift for cell in own], np.array([c.estimate(metric) for c in own])
             ax.errorbar(x, estimates[:, 0], style.bars(estimates, limits), label=name, ms=4.5, lw=1.1, **looks[name])
         for cell in here:
-            if likeness.is_controller(cell.variant):
+            if not likeness.has_eta(cell.variant):
                 paper.level(ax, cell, metric, looks[cell.variant.name], limits)
         ax.set_ylabel(shared.axis_label(here[0], metric))
-    style.legend(figure, {}, also=shared.handles(looks))
+    levelled = {cell.variant.name for cell in cells if not likeness.has_eta(cell.variant)}
+    looks = {name: look | {"marker": ""} if name in levelled else look for name, look in looks.items()}
+    style.legend(figure, {}, also=shared.handles(looks, (cell.variant for cell in cells)))
     return figure
 
 

@@ -13,6 +13,7 @@ from rcai.analysis.summary import Cell
 from rcai.render import cells as shared
 from rcai.render import style
 from rcai.render.documents import listed
+from rcai.render.names import tail_of, variant_name
 
 SHARES = (0.0, 1.0)
 
@@ -28,9 +29,9 @@ def _grid(cells: Sequence[Cell], beside: Sequence[Cell], caption: str, **sharing
     variants, (labels, omitted) = shared.by_variant(cells), shared.shown_settings(cells)
     figure, axes = style.panels(len(variants), len(labels), "", **sharing)
     panels = []
-    for (name, own), row in zip(variants.items(), axes, strict=True):
+    for own, row in zip(variants.values(), axes, strict=True):
         for label, ax in zip(labels, row, strict=True):
-            style.title(ax, name, shared.spaced(label))
+            style.title(ax, variant_name(own[0].variant), shared.spaced(label))
             if here := [cell for cell in own if cell.label == label]:
                 panels.append(
                     _Panel(ax, here, likeness.optimum(here[0], beside), likeness.controllers(here[0], beside))
@@ -58,29 +59,30 @@ def cost_against_eta(
     looks, limits = _controller_looks(panels), shared.limits([*cells, *beside])
     for ax, here, optimum, controllers in panels:
         places, gap = style.eta_axis(ax, sorted({cell.eta for cell in here + optimum}))
+        if not likeness.has_eta(here[0].variant):
+            ax.set(xlabel="", xticklabels=[tail_of(here[0].variant)])
         per_seed = {cell.eta: cell.metrics[metric] for cell in here}
         estimates = {cell.eta: cell.estimate(metric) for cell in here}
-        style.strips(ax, places, gap, per_seed, colours, estimates, limits)
+        style.strips(ax, places, gap, per_seed, shared.own_colours(here[0].variant, colours), estimates, limits)
         if optimum:
             x, y = [places[cell.eta] for cell in optimum], [cell.estimate(metric).centre for cell in optimum]
             ax.plot(x, y, marker="x", label="exact", **style.EXACT)
         for cell in controllers:
             level(ax, cell, metric, looks[cell.variant.name], limits)
+        style.note_diverged(ax, shared.diverged(controllers))
         ax.set_ylabel(shared.axis_label(here[0], metric))
     exact = any(panel.optimum for panel in panels)
     style.legend(figure, {}, style.EXACT["color"] if exact else None, shared.handles(looks))
     return figure
 
 
-def level(ax: Axes, controller: Cell, metric: str, look: shared.Look, limits: style.Limits) -> None:
-    """A controller has no η, so it spans the panel."""
-    estimate = np.tile(controller.estimate(metric), (2, 1)).T
-    name = controller.variant.name
+def level(ax: Axes, cell: Cell, metric: str, look: shared.Look, limits: style.Limits) -> None:
+    """A policy that has no place on the horizontal axis spans the panel."""
+    estimate = np.tile(cell.estimate(metric), (2, 1)).T
+    name = cell.variant.name
     style.band(
         ax, ax.get_xlim(), estimate, look["color"], limits, linestyle=look["linestyle"], linewidth=1.1, label=name
     )
-    if controller.diverged:
-        ax.text(0.01, 0.01, f"{name}: {controller.diverged} diverged", transform=ax.transAxes, size=7, in_layout=False)
 
 
 def cost_distribution(cells: Sequence[Cell], beside: Sequence[Cell], colours: style.Colours) -> Figure:
@@ -91,17 +93,18 @@ def cost_distribution(cells: Sequence[Cell], beside: Sequence[Cell], colours: st
     for ax, here, optimum, controllers in panels:
         x = cost_range(here + optimum + controllers)
         shares = exceeding(here + optimum + controllers, x)
+        own = shared.own_colours(here[0].variant, colours)
         for cell in filter(shares.__contains__, here):
-            style.curves(ax, x, shares[cell], colours[cell.eta], SHARES)
+            style.curves(ax, x, shares[cell], own[cell.eta], SHARES)
         for cell in filter(shares.__contains__, optimum):
-            ax.plot(x, shares[cell].mean(0), **style.EXACT | {"color": colours[cell.eta]})
+            ax.plot(x, shares[cell].mean(0), **style.EXACT | {"color": own[cell.eta]})
         for cell in filter(shares.__contains__, controllers):
             ax.plot(x, shares[cell].mean(0), linewidth=1.2, **looks[cell.variant.name])
-        style.note_diverged(ax, {cell.eta: cell.diverged for cell in here})
+        style.note_diverged(ax, shared.diverged(here + controllers))
         share_axis(ax, here[0].evaluation.episodes)
-    drawn = {cell.eta for panel in panels for cell in panel.cells + panel.optimum}
+    drawn = [cell for panel in panels for cell in panel.cells + panel.optimum]
     exact = "#4d4d4d" if any(panel.optimum for panel in panels) else None
-    style.legend(figure, {eta: colours[eta] for eta in sorted(drawn)}, exact, shared.handles(looks))
+    style.legend(figure, shared.eta_colours(drawn, colours), exact, shared.handles(looks))
     return figure
 
 

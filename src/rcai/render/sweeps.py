@@ -16,6 +16,7 @@ from rcai.analysis.swept import Line
 from rcai.render import cells as shared
 from rcai.render import paper, style
 from rcai.render.documents import amount
+from rcai.render.names import variant_name
 from rcai.render.tables import as_typed
 
 _MOST_NUMBERED = 6
@@ -38,21 +39,20 @@ def sweep(
     figure, axes = style.wrapped(len(found), caption + shared.provenance(cells, metric), sharey=True)
     limits = shared.limits([*cells, *beside])
     looks = shared.looks(cell.variant for cell in beside if likeness.is_controller(cell.variant))
-    for ax, (name, own) in zip(axes, found.items(), strict=True):
-        lost = {}
+    for ax, own in zip(axes, found.values(), strict=True):
         for eta, line in _by_eta(own.cells).items():
             x, per_seed, estimates = _along(line, parameter, metric)
-            style.faint_lines(ax, x, per_seed, colours[eta])
-            style.band(ax, x, estimates, colours[eta], limits, marker="o", markersize=3)
-            lost[eta] = max(cell.diverged for cell in line)
+            colour = shared.own_colours(line[0].variant, colours)[eta]
+            style.faint_lines(ax, x, per_seed, colour)
+            style.band(ax, x, estimates, colour, limits, marker="o", markersize=3)
         controllers = dict.fromkeys(other for cell in own.cells for other in likeness.controllers(cell, beside))
         for controller, line in shared.by_variant(controllers).items():
             x, _, estimates = _along(line, parameter, metric)
             ax.plot(x, estimates[0], linewidth=1.1, **looks[controller])
-        style.note_diverged(ax, lost)
-        style.title(ax, name, _held(own))
+        style.note_diverged(ax, shared.diverged([*own.cells, *controllers]))
+        style.title(ax, variant_name(own.cells[0].variant), _held(own))
         ax.set(xlabel=parameter, ylabel=shared.axis_label(cells[0], metric))
-    style.legend(figure, {eta: colours[eta] for eta in _by_eta(cells)}, also=shared.handles(looks))
+    style.legend(figure, shared.eta_colours(cells, colours), also=shared.handles(looks))
     return figure
 
 
@@ -77,7 +77,7 @@ def heat_maps(found: Mapping[str, Slice], first: str, second: str, metric: str) 
         image = _heat_map(ax, points, min(finite), max(finite))
         ax.set(xlabel=first, ylabel=second)
         lost = max(cell.diverged for cell in grid)
-        style.title(ax, name, _held(found[name]), f"η = {style.signed(eta)}" + (f", {lost} diverged" if lost else ""))
+        style.title(ax, shared.series_name(grid[0].variant, eta), _held(found[name]), f"{lost} diverged" * (lost > 0))
     figure.colorbar(image, ax=axes, label=shared.axis_label(cells[0], metric))
     figure.set_figwidth(figure.get_figwidth() + 0.8)
     return figure
@@ -130,7 +130,7 @@ def cost_against_setting(
             style.title(ax, held, shared.spaced(label))
             following = f" (and {', '.join(line.following)} with it)" if line.following else ""
             ax.set(xlabel=f"{name} in training{following}", ylabel=shared.axis_label(drawn[0], metric))
-    style.legend(figure, {eta: colours[eta] for eta in _by_eta(drawn)}, also=shared.handles(looks, marker=""))
+    style.legend(figure, shared.eta_colours(drawn, colours), also=shared.handles(looks, marker=""))
     return figure
 
 
@@ -148,5 +148,6 @@ def _setting_panel(
         shift = 0.2 * gap * ((i + 0.5) / len(series) - 0.5)
         x = [places[names.index(cell.variant.name)] + shift for cell in own]
         estimates = np.array([cell.estimate(metric) for cell in own])
-        ax.errorbar(x, estimates[:, 0], style.bars(estimates, limits), color=colours[eta], marker="o", ms=4, lw=1.1)
-    style.note_diverged(ax, {f"{c.variant.name}, η = {style.signed(c.eta)}": c.diverged for c in cells})
+        colour = shared.own_colours(own[0].variant, colours)[eta]
+        ax.errorbar(x, estimates[:, 0], style.bars(estimates, limits), color=colour, marker="o", ms=4, lw=1.1)
+    style.note_diverged(ax, {shared.series_name(cell.variant, cell.eta): cell.diverged for cell in cells})

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from rcai.analysis.likeness import is_controller
 from rcai.analysis.summary import number
 from rcai.render.documents import METRIC_NAMES, TextTable, amount, estimate, heading
+from rcai.render.names import baseline_name, eta_cell, variant_name
 from rcai.store.folder import Variant
 
 _GROUP = ["variant", "eval_seed", "deterministic"]
@@ -18,34 +18,30 @@ _MANY_SEEDS = 1000
 
 def result_tables(summary: pd.DataFrame, comparisons: pd.DataFrame, variants: Sequence[Variant]) -> list[TextTable]:
     """For each variant and way of evaluating: its costs, and then its verdicts."""
-    controllers = {v.name for v in variants if is_controller(v)}
+    named = {variant.name: variant for variant in variants}
     compared = dict(list(comparisons.groupby(_GROUP)))
     tables = []
     for key, rows in summary.groupby(_GROUP, sort=False):
-        tables.append(_costs(rows))
+        variant = named[key[0]]
+        tables.append(_costs(variant, rows))
         if key in compared:
             first = compared[key].iloc[0]
-            against = baseline_name(first.variant, first.baseline, first.baseline_eta, first.baseline in controllers)
-            tables.append(_verdicts(f"{first.variant} against {against}", compared[key]))
+            against = baseline_name(variant, named[first.baseline], first.baseline_eta)
+            tables.append(_verdicts(variant, against, compared[key]))
     return tables
 
 
-def baseline_name(variant: str, baseline: str, eta: float, is_controller: bool) -> str:
-    if is_controller:
-        return baseline
-    return f"{'its own' if baseline == variant else f'{baseline} at'} η = {number(eta)}"
-
-
-def _costs(summary: pd.DataFrame) -> TextTable:
+def _costs(variant: Variant, summary: pd.DataFrame) -> TextTable:
     """The number of episodes goes in the title, or in a column if the rows differ in it."""
     first, mixed = summary.iloc[0], summary.episodes.nunique() > 1
-    title = heading("Cost of", first.variant, first.eval_seed, first.deterministic, None if mixed else first.episodes)
+    episodes = None if mixed else first.episodes
+    title = heading("Cost of", variant_name(variant), first.eval_seed, first.deterministic, episodes)
     header = ["setting", "η", "seeds", "diverged", *["episodes"] * mixed, "mean", "IQM", "CVaR", "entropic risk"]
     rows = []
     for row in summary.to_dict("records"):
         counts = [row["seeds"], row["diverged"], *[row["episodes"]] * mixed]
         figures = [figure(row, name) for name in ("mean", "iqm", "cvar", "entropic")]
-        rows.append([row["setting"], number(row["eta"]), *(f"{count:,}" for count in counts), *figures])
+        rows.append([row["setting"], eta_cell(variant, row["eta"]), *(f"{count:,}" for count in counts), *figures])
     return TextTable(title, header, rows)
 
 
@@ -55,12 +51,13 @@ def figure(row: dict[str, Any], name: str) -> str:
     return estimate(row[name], row[f"{name}_high"], row[f"{name}_low"]) + mark
 
 
-def _verdicts(title: str, comparisons: pd.DataFrame) -> TextTable:
+def _verdicts(variant: Variant, against: str, comparisons: pd.DataFrame) -> TextTable:
     rows = []
     for row in comparisons.to_dict("records"):
-        metric = METRIC_NAMES[row["metric"]]
-        rows.append([row["setting"], number(row["eta"]), metric, *difference(row), _verdict(row), row["test"]])
-    return TextTable(title, ["setting", "η", "metric", "difference", "interval", "verdict", "test"], rows)
+        eta, metric = eta_cell(variant, row["eta"]), METRIC_NAMES[row["metric"]]
+        rows.append([row["setting"], eta, metric, *difference(row), _verdict(row), row["test"]])
+    header = ["setting", "η", "metric", "difference", "interval", "verdict", "test"]
+    return TextTable(f"{variant_name(variant)} against {against}", header, rows)
 
 
 def difference(row: dict[str, Any]) -> tuple[str, str]:

@@ -1,7 +1,7 @@
 """The training log: the paper's Figure 5, and the learner's other metrics."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
+from rcai.analysis.likeness import has_eta
 from rcai.analysis.statistics import mean_interval
 from rcai.render import cells as shared
 from rcai.render import style
+from rcai.render.names import variant_name
 from rcai.store.folder import Variant
 
 _BANDS = "Thin: seeds. Bands: mean and 95% interval over seeds."
@@ -58,30 +60,35 @@ def _step_axis(ax: Axes) -> None:
     ax.xaxis.set(major_locator=MaxNLocator(4, integer=True), major_formatter=EngFormatter(sep=""))
 
 
-def _lost(agents: pd.DataFrame, variant: str) -> dict[float, int]:
+def _lost(agents: pd.DataFrame, variant: Variant) -> dict[Any, int]:
+    """How many seeds diverged at each η, or under the variant's name if it has none."""
     if agents.empty:
         return {}
-    return dict(agents[(agents.variant == variant) & (agents.status == "diverged")].groupby("eta").size())
+    counts = agents[(agents.variant == variant.name) & (agents.status == "diverged")].groupby("eta").size()
+    return {eta if has_eta(variant) else variant.name: count for eta, count in counts.items()}
 
 
 def _marker(steps: np.ndarray) -> str:
     return "o" if len(steps) < 3 else ""
 
 
-def training_curves(training: pd.DataFrame, agents: pd.DataFrame, colours: style.Colours) -> Figure:
+def training_curves(
+    training: pd.DataFrame, agents: pd.DataFrame, variants: Sequence[Variant], colours: style.Colours
+) -> Figure:
     """Figure 5."""
-    groups = training.groupby("variant")
+    groups, named = training.groupby("variant"), {variant.name: variant for variant in variants}
     figure, axes = style.wrapped(len(groups), f"Episode cost during training. {_BANDS}", sharey=True)
     limits = style.sign_limits([training.cost.min(), training.cost.max()])
     for ax, (name, rows) in zip(axes, groups, strict=True):
         for eta, at_eta in rows.groupby("eta"):
             steps, costs = _by_seed(at_eta, ["cost"])["cost"]
-            style.curves(ax, steps, costs, colours[eta], limits, marker=_marker(steps))
-        style.note_diverged(ax, _lost(agents, name))
-        style.title(ax, name)
+            style.curves(ax, steps, costs, shared.own_colours(named[name], colours)[eta], limits, marker=_marker(steps))
+        style.note_diverged(ax, _lost(agents, named[name]))
+        style.title(ax, variant_name(named[name]))
         ax.set_ylabel(_COST)
         _step_axis(ax)
-    style.legend(figure, {eta: colours[eta] for eta in sorted(training.eta.unique())})
+    etas = training.eta[training.variant.isin([variant.name for variant in variants if has_eta(variant)])]
+    style.legend(figure, {eta: colours[eta] for eta in sorted(etas.unique())})
     return figure
 
 
@@ -100,7 +107,7 @@ def training_overlay(training: pd.DataFrame, agents: pd.DataFrame, variants: Seq
             style.band(
                 ax, steps, np.stack([mean, mean - half, mean + half]), look["color"], limits, marker=_marker(steps)
             )
-            lost[name] = _lost(agents, variant.name).get(eta, 0)
+            lost[name] = _lost(agents, variant).get(eta if has_eta(variant) else variant.name, 0)
     style.note_diverged(ax, lost)
     ax.set_ylabel(_COST)
     _step_axis(ax)
@@ -110,7 +117,7 @@ def training_overlay(training: pd.DataFrame, agents: pd.DataFrame, variants: Seq
 
 def logged_metrics(rows: pd.DataFrame) -> dict[str, Metric]:
     """The metrics other than the cost that these rows have something to show of."""
-    numeric = rows.select_dtypes("number").drop(columns=[*_KEYS, "cost"], errors="ignore")
+    numeric = rows.select_dtypes("number").drop(columns=[*_KEYS, "cost", "episodes"], errors="ignore")
     found = {}
     for name in dict.fromkeys([*METRICS, *numeric]):
         metric = METRICS.get(name, Metric(name))
@@ -120,10 +127,10 @@ def logged_metrics(rows: pd.DataFrame) -> dict[str, Metric]:
     return found
 
 
-def diagnostics(rows: pd.DataFrame, agents: pd.DataFrame, colours: style.Colours) -> Figure:
+def diagnostics(rows: pd.DataFrame, agents: pd.DataFrame, variant: Variant, colours: style.Colours) -> Figure:
     """A panel for each of the `logged_metrics` in one variant's rows."""
-    variant, metrics = rows.variant.iloc[0], logged_metrics(rows)
-    figure, axes = style.wrapped(len(metrics), f"What the learner logged while {variant} trained. {_BANDS}")
+    title, metrics = variant_name(variant), logged_metrics(rows)
+    figure, axes = style.wrapped(len(metrics), f"What the learner logged while {title} trained. {_BANDS}")
     series = {eta: _by_seed(at_eta, list(metrics)) for eta, at_eta in rows.groupby("eta")}
     for ax, (name, metric) in zip(axes, metrics.items(), strict=True):
         finite = rows[name][np.isfinite(rows[name])]
@@ -136,10 +143,10 @@ def diagnostics(rows: pd.DataFrame, agents: pd.DataFrame, colours: style.Colours
             ax.locator_params("y", nbins=4)
         for eta, own in series.items():
             steps, values = own[name]
-            style.curves(ax, steps, values, colours[eta], limits, marker=_marker(steps))
+            style.curves(ax, steps, values, shared.own_colours(variant, colours)[eta], limits, marker=_marker(steps))
         ax.set_ylabel(metric.label)
         _step_axis(ax)
-    style.title(axes[0], variant)
+    style.title(axes[0], title)
     style.note_diverged(axes[0], _lost(agents, variant))
-    style.legend(figure, {eta: colours[eta] for eta in series})
+    style.legend(figure, {eta: colours[eta] for eta in series if has_eta(variant)})
     return figure

@@ -41,7 +41,7 @@ def plot(
     """Write the figures into `dir`/figures/, each with its caption in a text file, and return their paths.
 
     `metric` is the figure of cost that is drawn against η, parameters and settings. With `overlay`,
-    variants share axes. Earlier figures of these tasks in this format go, if their data has changed.
+    variants share axes. Earlier figures of these tasks go, unless they were drawn from the same rows.
     """
     check_format(format)
     check_figures([metric], tail, risk_eta)
@@ -66,10 +66,12 @@ def plot(
 
     with folder.locked("figures"):
         before = _drawn_before(folder, prefixes)
+        # A figure that release 0.1.0 drew may still be true, so only its own format replaces it.
         stale = {
             name
             for name, entry in before.items()
-            if name.endswith(f".{format}") and _is_stale(entry, data, prefixes.values(), everything=not variant)
+            if (name.endswith(f".{format}") or "data" in entry)
+            and _is_stale(entry, data, prefixes.values(), everything=not variant)
         }
         record = {name: entry for name, entry in before.items() if name not in stale} | written
         captions = {f"{Path(name).stem}.txt" for name in stale if before[name].get("data")}
@@ -93,11 +95,11 @@ def _figures(
         if "cost" in log and overlay:
             yield "training-overlay", training.training_overlay(log, agents, page)
         elif "cost" in log:
-            yield "training", training.training_curves(log, agents, colours)
-        for name, rows in log.groupby("variant"):
-            if training.logged_metrics(rows):
-                ending = f"-{gallery.readable(name)}" if len(trained) > 1 else ""
-                yield f"diagnostics{ending}", training.diagnostics(rows, agents, colours)
+            yield "training", training.training_curves(log, agents, page, colours)
+        for variant in page:
+            if training.logged_metrics(rows := log[log.variant == variant.name]):
+                ending = f"-{gallery.readable(variant.name)}" if len(trained) > 1 else ""
+                yield f"diagnostics{ending}", training.diagnostics(rows, agents, variant, colours)
 
     exact = [variant for variant in variants if variant.is_exact]
     fitting = [variant for variant in exact if any(solves(variant, learner) for learner in trained)]

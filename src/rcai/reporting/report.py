@@ -9,7 +9,6 @@ import pandas as pd
 
 from rcai.analysis.comparisons import Pair, Unmatched, judge, match
 from rcai.analysis.diagnostics import training_warnings
-from rcai.analysis.likeness import is_controller
 from rcai.analysis.summary import RISK_ETA, TAIL, Cell, cells_of, check_figures, far_seeds, summarise, unevaluated
 from rcai.errors import InputError, unknown
 from rcai.hints import command
@@ -79,9 +78,8 @@ def report(
     tables = result_tables(summary, comparisons, variants)
     method = notes.method(summary, comparisons, [v.name for v in variants if not v.is_trained])
     warnings = _warnings(folder, variants, cells, pairs, unmatched, baseline_eta)
-    controllers = [v.name for v in variants if is_controller(v)]
     drawn = page.figures(cells) if figures else []
-    repeating = commands.repeating(variants, evaluations)
+    repeating = commands.repeating(variants, evaluations, folder.variants())
     repeating.append(
         commands.report_command(chosen if variant else [], baseline, baseline_eta, metrics, tail, risk_eta)
     )
@@ -89,7 +87,7 @@ def report(
     with folder.locked("report"):
         kept = extras.plan(folder, further, variants, conclusion)
         earlier = [f"Found earlier, on rows that have not changed: {sentence}" for sentence in kept.conclusions]
-        own = notes.conclusion(summary, comparisons, controllers)
+        own = notes.conclusion(summary, comparisons, {v.name: v for v in variants})
         sentences = [conclusion, *own] if conclusion else [*own, *earlier]
         warnings += notes.removed(kept.stale)
         contents = {
@@ -125,13 +123,13 @@ def _warnings(
     agents = read_table(folder, "agents", variants).reindex(columns=["variant", "eta", "seed"])
     considered = {cell.variant.name for pair in pairs for cell in pair} | {row.cell.variant.name for row in unmatched}
     considered |= {row.baseline.name for row in unmatched}
-    idle = [cell.variant.name for cell in cells if not cell.variant.is_exact and cell.variant.name not in considered]
+    evaluated = {cell.variant.name: cell.variant for cell in cells}
     found = [
         *notes.few_episodes(cells),
         *notes.shared_episodes(folder.path, cells),
         *notes.unmatched(folder.path, unmatched, baseline_eta, agents),
-        *notes.not_compared(list(dict.fromkeys(idle))),
-        *notes.far_seeds(far_seeds(cells)),
+        *notes.not_compared([v for v in evaluated.values() if not v.is_exact and v.name not in considered]),
+        *notes.far_seeds(far_seeds(cells), evaluated),
     ]
     for variant in variants:
         total = int((agents.variant == variant.name).sum())

@@ -1,6 +1,12 @@
 """Folders whose costs are given, for tests that need no training."""
 
+import errno
+import itertools
+import os
+from contextlib import contextmanager
+
 import numpy as np
+import pytest
 
 from rcai.store.batches import Batch, BatchStore
 from rcai.store.episodes import Way, save_evaluation
@@ -32,7 +38,8 @@ def invent(
     """
     folder = Folder(path)
     folder.create()
-    settings = {"algo": algo, "env": "pendulum", "steps": 100, "warmup": 10} | settings
+    own = {"controller": {"controller": "pid.py:act"}, "exact": {}}.get(algo, {"steps": 100, "warmup": 10})
+    settings = {"algo": algo, "env": "pendulum"} | own | settings
     request = {"eta": [float(eta) for eta in costs], "first_seed": first_seed, "seeds": max(map(len, costs.values()))}
     request |= {"swept": list(swept)} if swept else {}
     parameters = PARAMETERS | (parameters or {})
@@ -59,3 +66,17 @@ def costs(level, seeds=12, seed=0, episodes=200):
     """[seeds, episodes]: seeds spread by 2 around `level`, and each episode adds an exponential cost of mean 5."""
     rng = np.random.default_rng(seed)
     return level + rng.normal(0, 2, (seeds, 1)) + rng.exponential(5, (seeds, episodes))
+
+
+@contextmanager
+def full_disk(after):
+    """So many files reach the disk, and no more."""
+    written = itertools.count()
+
+    def fsync(_):
+        if next(written) >= after:
+            raise OSError(errno.ENOSPC, "full")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        yield

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from invented import costs, invent
 from scipy import stats
-from support import ROOT, invoke
+from support import ROOT, TINY, invoke
 
 import rcai
 
@@ -96,6 +96,36 @@ def test_a_deterministic_task_needs_as_many_seeds_as_a_sign_test(tmp_path, seeds
     (row,) = report(tmp_path, metric="mean").comparisons.itertuples()
     assert (row.verdict, row.difference) == (verdict, -1)
     assert row.seeds_needed == 6 or verdict == "better"
+
+
+def test_a_difference_on_half_the_seeds_is_resolved_though_the_others_tie(tmp_path):
+    best, half = np.full((100, 5), -500.0), np.repeat([[-500.0], [-200.0]] * 50, 5, 1)
+    invent(tmp_path, "v", {0: half, 1: best})
+    assert verdicts(report(tmp_path, metric="mean")) == ["better"]
+
+
+def test_the_interval_of_a_few_rare_losses_is_that_of_a_count(tmp_path):
+    """Student's interval of one loss among 20 seeds ends at 3.1 losses, though 4 give one or none in 9% of samples."""
+    losses = np.zeros((20, 100))
+    losses[0, 0] = losses.size
+    invent(tmp_path, "v", {0: losses})
+    row = report(tmp_path).summary.iloc[0]
+    assert row.mean_few_episodes and stats.poisson.cdf(1, row.mean_high) == pytest.approx(0.025, rel=0.05)
+
+
+def test_a_smaller_evaluation_of_a_twin_wins_nothing_and_loses_no_rows(trained):
+    rcai.train(trained, eta=[0], seeds=3, name="twin", **TINY)
+    rcai.robustness(trained, lengths=[1], episodes=20, variant="tiny")
+    rcai.robustness(trained, lengths=[1], episodes=5)
+    result = report(trained, variant="twin", baseline="tiny")
+    assert result.summary.groupby("variant").episodes.max().to_dict() == {"tiny": 20, "twin": 5}
+    assert "twin" not in set(result.comparisons.variant) and noted(result, "twin", "5 against 20")
+
+
+def test_a_baseline_without_eta_says_so(tmp_path):
+    invent(tmp_path, "mine", {0: costs(100)}, algo="cvar", tail=0.1)
+    invent(tmp_path, "v", {1: costs(90)})
+    assert noted(report(tmp_path, baseline="mine", baseline_eta=1), "has no η", "Leave --baseline-eta out")
 
 
 def test_a_seed_far_from_its_fellows_is_named(tmp_path):

@@ -54,7 +54,8 @@ def shown_settings(cells: Sequence[Cell]) -> tuple[list[str], str]:
 
 
 def spaced(label: str) -> str:
-    return label.replace("=", " = ")
+    """A setting as a panel's title. Where nothing was varied there is nothing to say."""
+    return "" if label == "nominal" else label.replace("=", " = ")
 
 
 def provenance(cells: Sequence[Cell], *metrics: str) -> str:

@@ -1,18 +1,16 @@
 """The commands that would make a folder's rows again."""
 
-import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from rcai.analysis.summary import RISK_ETA, TAIL, number
-from rcai.hints import command, train_command
+from rcai.hints import command
 from rcai.store.episodes import Evaluation, Way
 from rcai.store.files import StrPath
 from rcai.store.folder import Variant
 
 Words = tuple[str, ...]
-_DEFAULT_DIR = "results"
+DEFAULT_DIR = "results"
 
 
 def flag(name: str, value: str) -> Words:
@@ -20,33 +18,7 @@ def flag(name: str, value: str) -> Words:
     return (f"--{name}={value}",) if value.startswith("-") else (f"--{name}", value)
 
 
-def repeating(
-    variants: Sequence[Variant], evaluations: Sequence[Evaluation], known: Mapping[str, Variant]
-) -> list[str]:
-    """What makes these variants and evaluates them, in a new folder of the default name."""
-    making = [line for variant in variants for line in _making(variant, known)]
-    return [*dict.fromkeys(making), *robustness_commands(_DEFAULT_DIR, evaluations)]
-
-
-def _making(variant: Variant, known: Mapping[str, Variant]) -> Iterator[str]:
-    """First the variant that this one started from, and then a command for each request that no other holds."""
-    if variant.is_exact:
-        yield _solve_command(variant)
-        return
-    parent = next((v for v in known.values() if v.identity == variant.settings.get("started_from")), None)
-    if parent is not None:
-        yield from _making(parent, known)
-    start = parent.name if parent else variant.requested[0].get("from")  # it may have been renamed, or removed
-    for request in variant.requested:
-        if not any(_agents(request) < _agents(other) for other in variant.requested):
-            yield train_command(_DEFAULT_DIR, dataclasses.replace(variant, requested=[request | {"from": start}]))
-
-
-def _agents(request: Mapping[str, Any]) -> set[tuple[float, int]]:
-    return set(itertools.product(request["eta"], range(first := request["first_seed"], first + request["seeds"])))
-
-
-def _solve_command(variant: Variant) -> str:
+def solve_command(variant: Variant) -> str:
     settings = variant.settings
     etas = sorted({eta for request in variant.requested for eta in request["eta"]})
     words = ["--env", variant.env, "--eta", *map(number, etas)]
@@ -54,7 +26,7 @@ def _solve_command(variant: Variant) -> str:
         words += () if settings.get(name) is None else flag(name, number(settings[name]))
     for name, value in (settings.get("env_params") or {}).items():
         words += flag("env-param", f"{name}={value}")
-    return command(_DEFAULT_DIR, "solve", *words, *flag("name", variant.name))
+    return command(DEFAULT_DIR, "solve", *words, *flag("name", variant.name))
 
 
 def report_command(
@@ -71,7 +43,7 @@ def report_command(
     words += ["--metric", *metrics] if list(metrics) != ["mean", "cvar"] else ()
     words += flag("tail", number(tail)) if tail != TAIL else ()
     words += flag("risk-eta", number(risk_eta)) if risk_eta != RISK_ETA else ()
-    return command(_DEFAULT_DIR, "report", *words)
+    return command(DEFAULT_DIR, "report", *words)
 
 
 def robustness_commands(dir: StrPath, evaluations: Sequence[Evaluation]) -> list[str]:

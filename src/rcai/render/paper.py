@@ -25,9 +25,13 @@ class _Panel(NamedTuple):
     controllers: list[Cell]
 
 
-def _grid(cells: Sequence[Cell], beside: Sequence[Cell], caption: str, **sharing: str) -> tuple[Figure, list[_Panel]]:
+def _grid(cells: Sequence[Cell], beside: Sequence[Cell], caption: str, share: str) -> tuple[Figure, list[_Panel]]:
     variants, (labels, omitted) = shared.by_variant(cells), shared.shown_settings(cells)
-    figure, axes = style.panels(len(variants), len(labels), "", **sharing)
+    if len(labels) > 1:
+        figure, axes = style.panels(len(variants), len(labels), "", **{share: "col"})
+    else:  # one tall column would not fit a page
+        figure, flat = style.wrapped(len(variants), "", **{share: True})
+        axes = np.array(flat)[:, None]
     panels = []
     for own, row in zip(variants.values(), axes, strict=True):
         for label, ax in zip(labels, row, strict=True):
@@ -55,7 +59,7 @@ def cost_against_eta(
 ) -> Figure:
     """Figure 3. Exact policies and controllers among `beside` are drawn where they fit."""
     caption = "Cost against risk sensitivity. Dots: seeds. Bars: mean and 95% interval over seeds."
-    figure, panels = _grid(cells, beside, caption + shared.provenance(cells, metric), sharey="col")
+    figure, panels = _grid(cells, beside, caption + shared.provenance(cells, metric), "sharey")
     looks, limits = _controller_looks(panels), shared.limits([*cells, *beside])
     for ax, here, optimum, controllers in panels:
         places, gap = style.eta_axis(ax, sorted({cell.eta for cell in here + optimum}))
@@ -88,7 +92,7 @@ def level(ax: Axes, cell: Cell, metric: str, look: shared.Look, limits: style.Li
 def cost_distribution(cells: Sequence[Cell], beside: Sequence[Cell], colours: style.Colours) -> Figure:
     """Figure 4, as the share of episodes that exceed each cost, which shows the tail."""
     caption = "The share of episodes above each cost. Thin: seeds. Bands: mean and 95% interval over seeds."
-    figure, panels = _grid(cells, beside, caption + shared.provenance(cells), sharex="col")
+    figure, panels = _grid(cells, beside, caption + shared.provenance(cells), "sharex")
     looks = _controller_looks(panels)
     for ax, here, optimum, controllers in panels:
         x = cost_range(here + optimum + controllers)

@@ -76,6 +76,8 @@ def wrapped(count: int, caption: str, **sharing: Any) -> tuple[Figure, list[Axes
     figure, axes = panels(-(-count // 3), min(count, 3), caption, **sharing)
     for spare in axes.flat[count:]:
         spare.remove()
+    for lowest in axes.flat[max(0, count - 3) : count]:  # a shared axis is otherwise numbered in the last row alone
+        lowest.tick_params(labelbottom=True)
     return figure, list(axes.flat[:count])
 
 

@@ -23,7 +23,7 @@ _MOST_NUMBERED = 6
 
 
 def _held(own: Slice) -> str:
-    return shared.spaced(setting_label(own.held)) if own.held else ""
+    return shared.spaced(setting_label(own.held))
 
 
 def _by_eta(cells: Sequence[Cell]) -> dict[float, list[Cell]]:

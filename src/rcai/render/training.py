@@ -24,7 +24,8 @@ _COST = "episode cost in training"
 
 class Metric(NamedTuple):
     label: str
-    limits: style.Limits = style.UNLIMITED
+    limits: style.Limits | None = None
+    """By default, those of its sign."""
     logarithmic: bool = False
     """If its values span over two decades."""
     only_if_not_zero: bool = False
@@ -33,8 +34,8 @@ class Metric(NamedTuple):
 METRICS = {
     "cost_std": Metric("spread of episode cost", _POSITIVE),
     "critic_loss": Metric("critic's loss", logarithmic=True),
-    "q": Metric("mean Q"),
-    "entropy": Metric("policy's entropy"),
+    "q": Metric("mean Q", style.UNLIMITED),
+    "entropy": Metric("policy's entropy", style.UNLIMITED),
     "at_bound": Metric("share of actions at a bound", (0.0, 1.0)),
     "epsilon": Metric("ε", _POSITIVE, logarithmic=True),
     "cap_rate": Metric("share of samples capped", (0.0, 1.0), only_if_not_zero=True),
@@ -134,7 +135,7 @@ def diagnostics(rows: pd.DataFrame, agents: pd.DataFrame, variant: Variant, colo
     series = {eta: _by_seed(at_eta, list(metrics)) for eta, at_eta in rows.groupby("eta")}
     for ax, (name, metric) in zip(axes, metrics.items(), strict=True):
         finite = rows[name][np.isfinite(rows[name])]
-        limits = metric.limits
+        limits = metric.limits or style.sign_limits([finite.min(), finite.max()])
         if metric.logarithmic and finite.max() > 100 * finite.min() > 0:
             limits = (finite.min(), np.inf)
             ax.set_yscale("log")

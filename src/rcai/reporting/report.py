@@ -16,6 +16,7 @@ from rcai.render import commands, documents, latex, notes, page
 from rcai.render.documents import Note, TextTable
 from rcai.render.tables import result_tables
 from rcai.reporting import extras, outputs
+from rcai.reporting.repeating import repeating
 from rcai.store import files
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder, Variant
@@ -79,10 +80,8 @@ def report(
     method = notes.method(summary, comparisons, [v.name for v in variants if not v.is_trained])
     warnings = _warnings(folder, variants, cells, pairs, unmatched, baseline_eta)
     drawn = page.figures(cells) if figures else []
-    repeating = commands.repeating(variants, evaluations, folder.variants())
-    repeating.append(
-        commands.report_command(chosen if variant else [], baseline, baseline_eta, metrics, tail, risk_eta)
-    )
+    again = repeating(variants, evaluations, folder.variants().values())
+    again.append(commands.report_command(chosen if variant else [], baseline, baseline_eta, metrics, tail, risk_eta))
 
     with folder.locked("report"):
         kept = extras.plan(folder, further, variants, conclusion)
@@ -95,7 +94,7 @@ def report(
             "report.tex": latex.document(tables, method + warnings).encode(),
             "summary.parquet": summary.to_parquet(compression="zstd"),
             "comparisons.parquet": comparisons.to_parquet(compression="zstd"),
-            "report.html": page.html(sentences, drawn, tables, method, warnings, variants, repeating).encode(),
+            "report.html": page.html(sentences, drawn, tables, method, warnings, variants, again).encode(),
             **{name: table.to_parquet(compression="zstd") for name, table in further.items()},
         }
         outputs.replace(folder.path / "report", contents, kept.stale, kept.record)

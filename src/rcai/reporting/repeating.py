@@ -1,0 +1,46 @@
+"""The commands that make a folder's variants and rows again, in a new folder of the default name."""
+
+import dataclasses
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from rcai import agents
+from rcai.hints import train_command
+from rcai.render.commands import DEFAULT_DIR, robustness_commands, solve_command
+from rcai.store.episodes import Evaluation
+from rcai.store.folder import Variant
+
+
+def repeating(variants: Sequence[Variant], evaluations: Sequence[Evaluation], known: Collection[Variant]) -> list[str]:
+    making = [line for variant in variants for line in _making(variant, known)]
+    return [*dict.fromkeys(making), *robustness_commands(DEFAULT_DIR, evaluations)]
+
+
+def _making(variant: Variant, known: Collection[Variant]) -> Iterator[str]:
+    """First the variant that this one started from, and then a command for each request that no other holds."""
+    if variant.is_exact:
+        yield solve_command(variant)
+        return
+    parent = next((other for other in known if other.identity == variant.settings.get("started_from")), None)
+    if parent is not None:
+        yield from _making(parent, known)
+    start = parent.name if parent else variant.requested[0].get("from")  # it may have been renamed, or removed
+    for request in variant.requested:
+        if not any(_agents(request) < _agents(other) for other in variant.requested):
+            own = dataclasses.replace(variant, settings=_in_full(variant), requested=[request | {"from": start}])
+            yield train_command(DEFAULT_DIR, own)
+
+
+def _agents(request: Mapping[str, Any]) -> set[tuple[float, int]]:
+    first = request["first_seed"]
+    return set(itertools.product(request["eta"], range(first, first + request["seeds"])))
+
+
+def _in_full(variant: Variant) -> dict[str, Any]:
+    """A record leaves some settings out at their defaults, which a preset would then choose anew."""
+    if (algo := variant.settings["algo"]) not in agents.LEARNERS:
+        return variant.settings
+    model = agents.learner_class(algo).Settings
+    left_out = [name for name, declaration in model.declarations().items() if declaration.added]
+    return variant.settings | {n: model.model_fields[n].default for n in left_out if n not in variant.settings}

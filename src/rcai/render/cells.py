@@ -91,7 +91,7 @@ def looks(variants: Iterable[Variant], optimal: Sequence[str] = ()) -> dict[str,
         green = variant.name in optimal
         line = "--" if green else _OTHER_PROBLEM
         colour = style.EXACT["color"] if green else colormaps["Greys"](0.5 + 0.12 * (i % 3))
-        found[variant.name] = {"color": colour, "linestyle": line, "marker": "x+1234"[i % 6]}
+        found[variant.name] = {"color": colour, "linestyle": line, "marker": "xdos^v"[i % 6], "fillstyle": "none"}
     for i, variant in enumerate(v for v in unique if is_controller(v)):
         colour = _CONTROLLER_HUES[i % len(_CONTROLLER_HUES)]
         found[variant.name] = {"color": colour, "linestyle": "-.", "marker": "*hp"[i % 3]}
@@ -111,7 +111,7 @@ def handles(styles: dict[str, Look], variants: Iterable[Variant] = (), **changes
     found = []
     for name, look in styles.items():
         label = labels.get(name, name) + " (for another problem)" * (look["linestyle"] == _OTHER_PROBLEM)
-        found.append(Line2D([], [], label=label, **{"markersize": 4} | look | changes))
+        found.append(Line2D([], [], label=label, markersize=4, **look | changes))
     return found
 
 

@@ -56,7 +56,7 @@ def robustness_commands(dir: StrPath, evaluations: Sequence[Evaluation]) -> list
 
     variants: dict[Words, list[str]] = {}
     for (variant, way, episodes, names), own in points.items():
-        manner = ("--episodes", str(episodes))
+        manner: Words = ("--episodes", str(episodes))
         manner += ("--eval-seed", str(way.eval_seed)) if way.eval_seed else ()
         manner += ("--deterministic",) if way.deterministic else ()
         for grid in _grids(names, own):

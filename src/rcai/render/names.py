@@ -12,9 +12,10 @@ def tail_of(variant: Variant) -> str:
 
 
 def variant_name(variant: Variant) -> str:
-    """With its tail, unless the name already ends in that."""
+    """With its tail, unless the name already says that."""
     tail = tail_of(variant)
-    return variant.name if variant.name.endswith(tail.replace(" ", "")) else f"{variant.name} at {tail}"
+    said = not tail or tail.replace(" ", "") in variant.name.split("-")
+    return variant.name if said else f"{variant.name} at {tail}"
 
 
 def policy_name(variant: Variant, eta: float) -> str:

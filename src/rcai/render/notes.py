@@ -156,8 +156,8 @@ def far_seeds(table: pd.DataFrame, variants: Mapping[str, Variant]) -> list[Note
     for variant, rows in furthest.drop_duplicates(["variant", "eta", "seed"]).groupby("variant"):
         at_eta = " at η = {}" if has_eta(variants[variant]) else ""
         seeds = [
-            f"seed {row['seed']}{at_eta.format(number(row['eta']))}{_where(row['setting'])} costs {amount(row['mean'])}, "
-            f"where the median seed costs {amount(row['median'])}"
+            f"seed {row['seed']}{at_eta.format(number(row['eta']))}{_where(row['setting'])} "
+            f"costs {amount(row['mean'])}, where the median seed costs {amount(row['median'])}"
             for row in rows.to_dict("records")
         ]
         fact = f"Far from the other seeds of {variant}: {listed(seeds, 5, '; ')}. Such a seed counts like any other."

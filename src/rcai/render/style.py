@@ -124,11 +124,12 @@ def faint_lines(ax: Axes, x: np.ndarray, per_seed: np.ndarray, colour: Any) -> N
         ax.add_collection(LineCollection(segments, color=colour, lw=0.5, alpha=alpha, rasterized=seeds > _MANY_SEEDS))
 
 
-def band(ax: Axes, x: Any, estimates: np.ndarray, colour: Any, limits: Limits = UNLIMITED, **line: Any) -> Line2D:
+def band(ax: Axes, x: Any, estimates: np.ndarray, colour: Any, limits: Limits = UNLIMITED, **line: Any) -> None:
     """A line with its interval, from estimates [3, x]: the centre, the low end and the high end."""
     low, high = np.clip(estimates[1:], *limits)
     ax.fill_between(x, low, high, color=colour, alpha=0.22, linewidth=0)
-    return ax.plot(x, estimates[0], color=colour, **{"linewidth": 1.6} | line)[0]
+    line.setdefault("linewidth", 1.6)
+    ax.plot(x, estimates[0], color=colour, **line)
 
 
 def bars(estimates: Any, limits: Limits = UNLIMITED) -> np.ndarray:

@@ -98,7 +98,8 @@ def _figures(
             yield "training", training.training_curves(log, agents, page, colours)
         for variant in page:
             if training.logged_metrics(rows := log[log.variant == variant.name]):
-                ending = f"-{gallery.readable(variant.name)}" if len(trained) > 1 else ""
+                short = variant.name.removeprefix(f"{variant.env.rpartition(':')[2]}-")  # the file names the task
+                ending = f"-{gallery.readable(short)}" if len(trained) > 1 else ""
                 yield f"diagnostics{ending}", training.diagnostics(rows, agents, variant, colours)
 
     exact = [variant for variant in variants if variant.is_exact]
@@ -142,7 +143,7 @@ def _drawn_before(folder: Folder, prefixes: dict[Hashable, str]) -> dict[str, di
     directory = folder.path / "figures"
     if (record := outputs.read_record(directory)) is not None:
         return {name: entry for name, entry in record.items() if (directory / name).exists()}
-    found = {}
+    found: dict[str, dict[str, Any]] = {}
     for variant in folder.variants().values():
         parameter = f"({'|'.join(map(files.slug, variant.parameters))})"
         kind = f"(cost-vs-eta|cost-distribution|training|gains|paths|sweep-{parameter}|heatmap-{parameter}-{parameter})"

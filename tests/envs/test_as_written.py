@@ -75,14 +75,17 @@ def test_the_simulator_gives_what_the_tasks_own_step_gives(name, seed, actions):
         # gymnax keeps half of the key for a restart, which rcai never draws.
         episode, outcome = step(key if name in ("Restarting", "sticky") else jax.random.split(key)[0], episode, action)
         np.testing.assert_allclose(episode.obs, info["final_observation"], atol=1e-5)
-        assert outcome == (pytest.approx(-reward, abs=1e-5), terminated, terminated | truncated)
+        assert float(outcome.cost) == pytest.approx(-float(reward), abs=1e-5)
+        assert (outcome.terminated, outcome.done) == (terminated, terminated | truncated)
         if outcome.done:
             return
     pytest.fail("the episode outlasted its limit")
 
 
 def test_a_wrapper_for_the_old_api_runs_and_its_time_limit_is_not_terminal():
-    (plain, plain_end), (old, old_end) = (play(task_of(name), [0, 1, 0, 1]) for name in ("Walk", "old_wrapped"))
+    (plain, plain_end), (old, old_end) = (
+        play(task_of(name), [0] * 4, {"drift": 1}) for name in ("Walk", "old_wrapped")
+    )
     np.testing.assert_allclose(old.cost, 3 * plain.cost, rtol=1e-6)
     np.testing.assert_allclose(old_end.obs, 2 * plain_end.obs, rtol=1e-6)
     assert (old.done.tolist(), old.terminated.any()) == ([False, False, False, True], False)

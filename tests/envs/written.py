@@ -181,6 +181,31 @@ class Pallets(Walk):
         return spaces.Box(0, 3, (1,), jnp.int32)
 
 
+@struct.dataclass
+class BayParams:
+    bays: int = 6
+    max_steps_in_episode: int = 2
+
+
+class Bays(Walk):
+    """Observes the number of a bay, and orders whole crates for it. Odd bays need 30, and even ones none."""
+
+    default_params = property(lambda self: BayParams())
+
+    def reset_env(self, key, params):
+        bay = jax.random.randint(key, (), 0, params.bays)
+        return bay, State(0, bay)
+
+    def step_env(self, key, state, action, params):
+        return *self.reset_env(key, params), -jnp.abs(action[0] - 30 * (state.x % 2)), False, {}
+
+    def action_space(self, params):
+        return spaces.Box(0, 30, (1,), jnp.int32)
+
+    def observation_space(self, params):
+        return spaces.Discrete(params.bays)
+
+
 class Broken(Walk):
     def __init__(self, what):
         self.what = what

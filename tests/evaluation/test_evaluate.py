@@ -1,5 +1,4 @@
 import dataclasses
-import re
 
 import gymnax
 import jax
@@ -7,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from PIL import Image
-from support import ROOT, TINY, table, task_named
+from support import TINY, table, task_named
 
 import rcai
 from rcai.evaluation import grids
@@ -61,15 +60,13 @@ def test_copies_of_a_policy_cost_the_same_and_as_evaluate_says(trained):
 
 
 def test_a_saved_policy_acts_as_the_learner_did(trained):
-    learner, hyper = program.build(resolve(TINY)[0], task_named("pendulum"))
-    compiled = program.compile_program(learner, tuple(hyper.physics), tuple(jax.local_devices()), 1)
-    wave = compiled.start(np.array([1, 1], np.uint32), np.zeros(2, np.float32), hyper)
-    actor = jax.tree.map(
-        lambda x: np.asarray(x)[0],
-        compiled.advance(wave, hyper, np.int32(0), np.int32(400)).state.learned.actor.weights,
-    )
+    learner, inputs = program.build(resolve(TINY)[0], task_named("pendulum"))
+    compiled = program.compile_program(program.Signature.of(learner, inputs), jax.local_devices()[0], 1)
+    own, shared = jax.tree.map(lambda x: x[None], inputs.of(0, 1).own), inputs.shared
+    wave = compiled.advance(compiled.start(own, shared), own, shared, np.int32(0), np.int32(400))
+    actor = jax.tree.map(lambda x: np.asarray(x)[0], wave.state.learned["actor"].weights)
     obs, policy = jax.random.normal(jax.random.key(0), (5, 3)), rcai.load_policy(trained, eta=0, seed=1)
-    np.testing.assert_allclose(policy(obs), 2 * jnp.tanh(learner.design.actor.at(actor, obs)[:, :1]), atol=1e-6)
+    np.testing.assert_allclose(policy(obs), 2 * jnp.tanh(learner.actor.at(actor, obs)[:, :1]), atol=1e-6)
     assert policy(obs[0]).shape == (1,) and policy(obs[0], jax.random.key(1)) != policy(obs[0], jax.random.PRNGKey(2))
 
 
@@ -136,15 +133,6 @@ def test_lengths_leave_out_a_task_that_has_none(trained):
     assert set(rcai.robustness(trained, variant="lqg-exact", episodes=5).summary.setting) == {"nominal"}
     assert table(trained, "robustness").query("variant == 'lqg-exact'").length.isna().all()
     np.testing.assert_allclose(table(trained, "gains").gain, [0.465, 0.514], atol=5e-4)
-
-
-def test_the_documented_numpy_lines_run_an_exported_policy(trained, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    rcai.export(trained, eta=0.01, seed=2, output="policy.npz")
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
-    exec(next(block for block in blocks if "policy.npz" in block), scope := {})
-    obs = np.array([0.6, -0.8, 2.0])
-    np.testing.assert_allclose(scope["act"](obs), rcai.load_policy(trained, 0.01, 2)(obs), atol=1e-5)
 
 
 def test_a_gif_has_moving_frames(trained):

@@ -54,6 +54,12 @@ class Gymnax:
     def starts_elsewhere(self) -> bool:
         return hasattr(self.inner, "reset_for_training")
 
+    @cached_property
+    def derived_from(self) -> tuple[str, ...]:
+        """The parameters from which rcai derives others."""
+        is_cartpole = any(isinstance(layer, CartPole) for layer in layers(self.inner))
+        return ("masscart", "masspole", "length") if is_cartpole else ()
+
     @property
     def own_length(self) -> int | None:
         """The length, where the environment holds it itself and its params do not."""
@@ -75,7 +81,7 @@ class Gymnax:
 
     def _given(self, params: Any) -> Any:
         """`params` as the task would meet them under gymnax."""
-        if any(isinstance(layer, CartPole) for layer in layers(self.inner)):
+        if self.derived_from:
             params = _consistent_cartpole(params, self.default_params)
         if self.as_arrays:
             return jax.tree.map(lambda x: jnp.asarray(x) if isinstance(x, int | float | np.ndarray) else x, params)

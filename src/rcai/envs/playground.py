@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 from mujoco import mjx
 from mujoco_playground import State as PlaygroundState
@@ -125,7 +126,13 @@ class Playground:
 
 @cache
 def _raw_task(name: str) -> Any:
-    return dm_control_suite.load(name, config_overrides={"impl": "jax"})
+    """MuJoCo would print its remarks on Playground's own files, and log them in the current folder."""
+    handler = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda message: None)
+    try:
+        return dm_control_suite.load(name, config_overrides={"impl": "jax"})
+    finally:
+        mujoco.set_mju_user_warning(handler)
 
 
 def playground_task(name: str, hazard: str | None) -> Task:

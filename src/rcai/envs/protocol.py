@@ -29,7 +29,7 @@ class Environment(Protocol):
     - `bounds(params)`: the box's (low, high) at traced parameters, if the environment does not clip to it itself.
     - `declared_size(params)` and `categories(params)`: what it says of its observations.
     - `states_length`, `own_length`: false if `max_steps_in_episode` is not its length; that length, if it is known.
-    - `starts_elsewhere`, `takes_arguments`, `uses_step_env`, `hazard`: which checks and settings apply to it.
+    - `starts_elsewhere`, `takes_arguments`, `uses_step_env`, `derived_from`, `hazard`: which checks apply to it.
     """
 
     @property

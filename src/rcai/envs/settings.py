@@ -15,6 +15,8 @@ class TaskSettings(Declared):
     env: str = static(None)
     env_hash: str | None = static(None, None)
     env_version: str | None = static(None, None, added=True)
+    reread: bool = static(None, False, added=True)
+    """Sets a variant apart from one of the same settings under release 0.1.0, which misread its task."""
     env_params: dict[str, Any] = static(
         "Change a parameter of the task.", {}, metavar="NAME=VALUE...", flag="--env-param", parse=parsing.env_params
     )

@@ -11,6 +11,7 @@ import pandas as pd
 
 import rcai
 from rcai.analysis.summary import cells_of, summarise
+from rcai.envs.misread import misread_notes
 from rcai.envs.notes import setting_notes
 from rcai.envs.simulator import PERTURBATIONS, prepare
 from rcai.envs.task import Task
@@ -86,7 +87,8 @@ def robustness(
     for name, grid in grids.items():
         for setting in grid:
             rollout_of(stores[name], prepare(tasks[name], setting)[0], way)  # refuse before anything is written
-        notes += _notes(stores[name].variant, tasks[name], points[name], episodes)
+        notes += misread_notes(own := stores[name].variant, load_task(own.settings, folder.source(own)))
+        notes += _notes(own, tasks[name], points[name], episodes)
 
     folder.create()
     written = []

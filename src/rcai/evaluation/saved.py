@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rcai.envs.spaces import Box
+from rcai.envs.spaces import Box, WholeBox
 from rcai.errors import InputError
 from rcai.evaluation.controllers import is_controller
+from rcai.evaluation.one_hot import with_one_hot_layer
 from rcai.policies.actor import Actor, View
 from rcai.store import files
 from rcai.store.batches import Agent, Arrays, BatchStore
@@ -125,6 +126,10 @@ def export(
         "activation": policy.actor.activation,
         **policy.weights,
     }
+    if policy.actor.categories:
+        arrays |= with_one_hot_layer(policy.weights, policy.actor.categories, policy.actor.activation)
+    if isinstance(policy.actor.actions, WholeBox):
+        arrays["integer"] = True  # only a layer's name may start with w
     if policy.actor.needs:
         arrays["needs"] = policy.actor.needs
     if isinstance(box := policy.actor.actions, Box):

@@ -3,12 +3,12 @@
 import itertools
 import math
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from rcai import devices, tasks
 from rcai.agents.settings import Settings
+from rcai.envs.misread import misreading
 from rcai.envs.records import as_recorded, policy_record
 from rcai.envs.settings import TaskSettings
 from rcai.envs.task import Task
@@ -17,9 +17,10 @@ from rcai.inputs import distinct_etas, explained
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source
 from rcai.training import checkpoint, lineage, tensorboard
+from rcai.training.earlier import earlier_notes, made_earlier
 from rcai.training.layout import Request, lay_out
 from rcai.training.program import Signature, agent_shapes, build
-from rcai.training.settings import describe, options, resolve
+from rcai.training.settings import describe, options, recorded, resolve
 from rcai.training.variants import changed_parameters, new_variant, place
 
 MAX_AGENTS = 200_000
@@ -33,6 +34,7 @@ class Plan:
     source: Source | None
     request: Request
     name_is_derived: bool
+    notes: tuple[str, ...] = ()
 
 
 def keywords() -> tuple[str, ...]:
@@ -102,8 +104,12 @@ def _plan(folder: Folder, given: dict[str, Any], point: dict[str, Any], name: An
     settings, _ = resolve(given, horizon, inherited)
     given |= {"env_params": changed_parameters(task, settings.env_params), "randomize": _ranges(task, settings)}
     settings, derived = resolve(given, horizon, inherited)
-    if not inherited and "preset" not in given:
-        settings = _from_before_auto(folder, given, name) or settings
+    old = None if inherited else made_earlier(folder, given, name, source)
+    fault = misreading(task, dict(settings))
+    notes = earlier_notes(like if like is not None and like.name == name else old, fault, name, source)
+    if old is not None and not fault:
+        settings, source = recorded(old.settings), folder.source(old)
+    settings = settings.model_copy(update={"reread": bool(fault) and not settings.auto})
     settings.check(request.eta)
 
     learner, inputs = build(settings, as_recorded(task, policy_record(task.with_parameters(settings.env_params))))
@@ -121,7 +127,7 @@ def _plan(folder: Folder, given: dict[str, Any], point: dict[str, Any], name: An
     task = task.with_parameters(settings.env_params)
     policy = dict(learner.policy_record())
     variant = new_variant(derived if name is None else name, settings.record(), task, policy, requested)
-    return Plan(place(folder, variant, name is None), source, request, name is None)
+    return Plan(place(folder, variant, name is None), source, request, name is None, notes)
 
 
 def _trained(folder: Folder, name: Any) -> Variant | None:
@@ -141,7 +147,7 @@ def _origin(
         raise InputError("--like sets the algorithm, the task, the preset and the start. Leave those options out.")
     inherited: dict[str, Any] = {}
     if (model := like or parent) is not None:
-        inherited = dict(model.settings)
+        inherited = {key: value for key, value in model.settings.items() if key != "reread"}
         preset = "auto" if inherited.get("auto") else "fast"
         if given.get("algo", inherited["algo"]) != inherited["algo"] or given.get("preset", preset) != preset:
             raise InputError("--from sets the algorithm and the preset. Leave those options out.")
@@ -155,15 +161,6 @@ def _origin(
     identity, source = tasks.locate(env, env_args)
     given |= {"env_version": None} | identity
     return inherited, source
-
-
-def _from_before_auto(folder: Folder, given: Mapping[str, Any], name: Any) -> Settings | None:
-    """The variant that this command made when the default preset was `fast`, if the folder holds one."""
-    old = [v for v in folder.variants().values() if v.is_trained and not v.chosen and name in (None, v.name)]
-    with suppress(InputError):  # a command that was not valid then
-        if old and (settings := resolve({**given, "preset": "fast"})[0]).record() in [v.settings for v in old]:
-            return settings
-    return None
 
 
 def _swept_parameter(task: Task, key: str) -> str:

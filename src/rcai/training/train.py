@@ -17,7 +17,6 @@ from rcai.store.folder import Folder
 from rcai.store.tables import read_table
 from rcai.training.calibration import calibrate
 from rcai.training.cluster import Slurm, submit, wait_for
-from rcai.training.layout import Request
 from rcai.training.plan import Plan, plan_all
 from rcai.training.variants import place
 from rcai.training.worker import learner_of, train_variants
@@ -95,7 +94,7 @@ def carry_out(folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progre
         if slurm.wait:
             wait_for(folder, [(store, agents) for store, agents, _ in work], progress)
             jobs = [[] for _ in plans]
-    return [_summary(*item, ids) for item, ids in zip(work, jobs, strict=True)]
+    return [_summary(store, agents, plan, ids) for (store, agents, _), plan, ids in zip(work, plans, jobs, strict=True)]
 
 
 def _register(folder: Folder, plan: Plan) -> BatchStore:
@@ -110,13 +109,13 @@ def _register(folder: Folder, plan: Plan) -> BatchStore:
     return store
 
 
-def _summary(store: BatchStore, was_open: Sequence[Agent], request: Request, jobs: list[str]) -> Trained:
+def _summary(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: list[str]) -> Trained:
     variant = store.variant
-    notes = task_notes(task_of(variant, store.folder.source(variant)), variant.settings)
+    notes = [*plan.notes, *task_notes(task_of(variant, store.folder.source(variant)), variant.settings)]
     agents, training = (read_table(store.folder, name, [variant]) for name in ("agents", "training"))
     if agents.empty:
         return Trained(variant.name, agents, 0, [], notes, jobs)
-    wanted = pd.DataFrame(request.agents, columns=["eta", "seed"])
+    wanted = pd.DataFrame(plan.request.agents, columns=["eta", "seed"])
     training = training.merge(wanted)
     late = late_costs(training)[["eta", "seed", "cost", "episodes"]]
     agents = agents.merge(wanted).merge(late, how="left").sort_values(["eta", "seed"], ignore_index=True)

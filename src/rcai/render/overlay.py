@@ -77,16 +77,16 @@ def _label_points(ax: Axes, points: Sequence[tuple[float, float, Cell, shared.Lo
     width, height = np.ptp(ax.get_xlim()), np.ptp(ax.get_ylim())
     taken: list[Bbox] = []
     for x, y, cell, look in sorted(points, key=lambda point: (not point[2].variant.is_trained, point[2].eta != 0)):
-        eta = f"{cell.eta:.3g}".replace("-", "−") if cell.eta else "η = 0"
+        eta = f"η = {cell.eta:.3g}".replace("-", "−")  # a bare number would take a bar beside it for its sign
         text = eta if likeness.has_eta(cell.variant) else tail_of(cell.variant)
         if not text or not np.isfinite([x, y]).all():
             continue
-        for side in (1, -1):  # above right, or else below left
-            box = Bbox.from_bounds(x, y, side * width * 0.024 * (len(text) + 1), side * height * 0.06)
+        for right, up in ((1, 1), (-1, -1), (1, -1), (-1, 1)):
+            box = Bbox.from_bounds(x, y, right * width * 0.019 * (len(text) + 1), up * height * 0.06)
             if not any(box.overlaps(other) for other in taken):
                 taken.append(box)
-                corner = {"ha": "left", "va": "bottom"} if side > 0 else {"ha": "right", "va": "top"}
-                label = ax.annotate(text, (x, y), (3 * side, 3 * side), textcoords="offset points", size=7)
+                corner = {"ha": "left" if right > 0 else "right", "va": "bottom" if up > 0 else "top"}
+                label = ax.annotate(text, (x, y), (3 * right, 3 * up), textcoords="offset points", size=7)
                 label.set(color=look["color"], in_layout=False, bbox=_BEHIND_LABELS, **corner)
                 break
 

@@ -1,5 +1,7 @@
 """A gymnax task runs as gymnax would run it, however it was written."""
 
+import re
+import shutil
 from functools import cache
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import ROOT
 
 import rcai
 from rcai import InputError
@@ -168,6 +171,41 @@ def test_an_array_parameter_reaches_the_task():
 def test_nan_from_the_task_is_traced_to_its_step(what, found):
     sentence = first_non_finite(*prepare(task_of("Broken", env_args={"what": what}), {}))
     assert sentence is None if found is None else f"{found} that is NaN or infinite, at step 3" in sentence
+
+
+def test_a_learner_leaves_the_queue_once_its_limit_is_not_an_end(tmp_path):
+    """Waiting for ever costs 10 at γ = 0.9, so leaving for 6 is right. Up to the limit it would cost under 4."""
+    options = {"gamma": 0.9, "steps": 2000, "seeds": 1, "hidden": [8], "batch_size": 32}
+    trained = rcai.train(tmp_path, env=f"{FILE}:Queue", truncate_at_limit=True, **options)
+    assert rcai.load_policy(tmp_path)([1.0]) == 1
+    assert not [warning for warning in trained.warnings if "time limit" in warning]
+
+
+@pytest.mark.parametrize(("what", "status"), [("end", "done"), ("reward", "diverged")])
+def test_nan_harms_a_learner_only_if_it_is_used_and_then_the_task_is_blamed(tmp_path, what, status):
+    options = {"steps": 200, "seeds": 1, "hidden": [8], "batch_size": 8}
+    trained = rcai.train(tmp_path, env=f"{FILE}:Broken", env_args={"what": what}, **options)
+    assert trained.agents.status.tolist() == [status]
+    assert ("Mend the task" in trained.cause) == (status == "diverged")
+
+
+def test_evaluate_warns_of_a_parameter_that_is_never_read():
+    with pytest.warns(UserWarning, match="never reads drift"):
+        costs = rcai.evaluate(lambda obs, key: 0, f"{FILE}:BareShift", {"drift": 2}, episodes=2, horizon=5)
+    assert costs.tolist() == [5, 5]
+
+
+def test_the_examples_in_the_docs_run_and_outlive_their_files(tmp_path):
+    (code := tmp_path / "code").mkdir()
+    for name, text in re.findall(
+        r"```python\n# (\w+\.py)(.*?)```", (ROOT / "docs" / "tasks.md").read_text(), re.DOTALL
+    ):
+        (code / name).write_text(f"#{text}")
+    (code / "leak.txt").write_text("0.1")
+    rcai.add(f"{code}/valve.py:act", tmp_path / "r", env=f"{code}/leaky.py:make", env_args={"steps": 1})
+    shutil.rmtree(code)
+    summary = rcai.robustness((tmp_path / "r").rename(tmp_path / "moved"), episodes=1000).summary
+    assert summary["mean"].item() == pytest.approx(0.5**2 + 0.1**2, abs=0.015)  # one step, with the valve at its bound
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,8 @@ import pytest
 from support import contents, table
 
 import rcai
-from rcai import InputError
+from rcai import InputError, add
 from rcai.store.folder import Folder
-from rcai.training.add import add
 
 CONTROL = """
 import jax

@@ -62,12 +62,13 @@ def test_the_layer_that_stands_for_one_hot_is_exact(categories, extra, activatio
     assert plain["w2"] is weights["w1"]
 
 
-def test_loading_and_exporting_start_no_backend(trained):
+def test_solving_loading_and_exporting_start_no_backend(trained):
     program = f"""
 import jax, rcai
 from jax._src.xla_bridge import backends_are_initialized
-rcai.export({str(trained)!r}, eta=0, seed=0)
-policy = rcai.load_policy({str(trained)!r}, eta=0, seed=0)
+rcai.solve({str(trained)!r}, env="lqg")
+rcai.export({str(trained)!r}, eta=0.01, seed=0)
+policy = rcai.load_policy({str(trained)!r}, eta=0.01, seed=0)
 assert not backends_are_initialized()
 policy([1.0, 0.0, 0.0])
 assert backends_are_initialized()

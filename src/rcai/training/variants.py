@@ -29,7 +29,9 @@ def new_variant(
     libraries = ("jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
     packages = {"rcai": rcai.__version__} | {library: version(library) for library in libraries}
     parameters = task.parameters | dict.fromkeys(PERTURBATIONS, 0.0)
-    return Variant(name, settings, parameters, policy, packages, devices.describe(devices.lanes()), [requested])
+    variant = Variant(name, settings, parameters, policy, packages, "cpu", [requested])
+    # Asking for the devices starts an accelerator, which only training needs.
+    return dataclasses.replace(variant, device=devices.describe(devices.lanes())) if variant.is_trained else variant
 
 
 def place(folder: Folder, variant: Variant, name_is_derived: bool) -> Variant:

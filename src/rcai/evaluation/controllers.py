@@ -52,10 +52,6 @@ def controller_act(name: str, source: Source, task: Task) -> ViewAct:
     return blamed
 
 
-def is_controller(variant: Variant) -> bool:
-    return bool(variant.policy["kind"] == "controller")
-
-
 def controller_home(folder: Folder, variant: Variant) -> Path:
     return folder.home(variant.name) / "controller"
 

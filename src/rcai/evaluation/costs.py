@@ -11,10 +11,11 @@ import jax
 import numpy as np
 
 from rcai import devices
+from rcai.analysis.likeness import is_controller
 from rcai.envs.records import fit
 from rcai.envs.simulator import Simulator, prepare
 from rcai.envs.task import Task
-from rcai.evaluation.controllers import is_controller, stored_controller
+from rcai.evaluation.controllers import stored_controller
 from rcai.evaluation.rollouts import CPU_BLOCK, EpisodeSet, Rollout, episode_blocks
 from rcai.evaluation.saved import actor_of, ended_agents
 from rcai.store.batches import Agent, Arrays, BatchStore

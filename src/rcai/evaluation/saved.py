@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rcai.analysis.likeness import is_controller
 from rcai.envs.spaces import Box, WholeBox
 from rcai.errors import InputError
-from rcai.evaluation.controllers import is_controller
 from rcai.evaluation.one_hot import with_one_hot_layer
 from rcai.policies.actor import Actor, View
 from rcai.store import files

@@ -79,7 +79,7 @@ def _place_of_module(module: str) -> tuple[Path, str, tuple[list[str], list[str]
         found = importlib.util.find_spec(module)
     if found is None or not (found.origin or "").endswith(".py"):
         raise InputError(f"No Python module '{module}'. Install it, or give its file as file.py:Class.")
-    return _real(found.origin), found.parent, search
+    return _real(found.origin), found.parent or "", search
 
 
 class _Originals(Imports):
@@ -141,7 +141,8 @@ def _check_size(name: str, paths: Iterable[Path]) -> None:
 def _files_read(run: Callable[[], Code], exercise: Exercise) -> dict[str, Path]:
     """The files that the code reads and does not write, each under the path by which it opened them."""
     _start_watching()
-    _watch.opened = opened = []
+    opened: list[tuple[str, Path, bool]] = []
+    _watch.opened = opened
     try:
         code = run()
         with suppress(InputError):

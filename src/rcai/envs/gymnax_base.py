@@ -70,7 +70,8 @@ def rebased(env: Any, base: type, training: bool = False) -> Any:
     """A copy of `env`, and of what it wraps, with `base` directly above gymnax's `Environment`."""
     if not hasattr(env, "__dict__"):
         return env
-    copy: Any = object.__new__(_with_base(type(env), base) if isinstance(env, Environment) else type(env))
+    kind: Any = type(env)
+    copy = object.__new__(_with_base(kind, base) if isinstance(env, Environment) else kind)
     inner = {name: rebased(value, base, training) for name, value in _wrapped(env).items() if is_environment(value)}
     vars(copy).update(vars(env) | inner)
     if training and hasattr(type(env), "reset_for_training"):

@@ -71,7 +71,7 @@ def replaced(params: Any, values: Mapping[Slot, Any]) -> Any:
 def with_fields(params: Any, /, **fields: Any) -> Any:
     if not fields:
         return params
-    return dataclasses.replace(params, **fields) if dataclasses.is_dataclass(params) else params._replace(**fields)
+    return params._replace(**fields) if hasattr(params, "_fields") else dataclasses.replace(params, **fields)
 
 
 def _with_element(array: Any, index: tuple[int, ...], value: Any) -> Any:

@@ -198,7 +198,7 @@ def _run_file(name: str, source: bytes) -> Code:
         with blame(name, "importing it"):
             code.namespace = vars(importlib.import_module(where))
         return code
-    return Code(name).run(source, where, found.parent if found else "")
+    return Code(name).run(source, where, (found.parent or "") if found else "")
 
 
 def load_function(name: str, source: Source) -> Callable[..., Any]:

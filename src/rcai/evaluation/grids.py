@@ -190,7 +190,8 @@ def plan_grids(
         raise InputError(f"That grid has {size:,} settings, over the limit of {MAX_SETTINGS:,}. Use fewer values.")
     grids, refusals = {}, []
     for variant, task in tasks.items():
-        own = axes or list(known.varied.items() if (known := built_in(task.name)) else ())
+        usual = known.varied if (known := built_in(task.name)) else {}
+        own = axes or [(name, tuple(values)) for name, values in usual.items()]
         try:
             names = [task.canonical(name, also=PERTURBATIONS) for name, _ in own]
         except InputError as error:

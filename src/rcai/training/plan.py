@@ -50,7 +50,7 @@ def plan_all(folder: Folder, given: Mapping[str, Any]) -> list[Plan]:
     name, axes = given.pop("name", None), _axes(given)
     with explained():
         layout = {key: given.pop(key) for key in Request.model_fields if key in given}
-        request = Request(**layout | {"eta": distinct_etas(layout.get("eta", 0.0))})
+        request = Request.model_validate(layout | {"eta": distinct_etas(layout.get("eta", 0.0))})
     if (count := request.seeds * len(request.eta) * math.prod(map(len, axes.values()))) > MAX_AGENTS:
         raise InputError(f"{count:,} agents are over the limit of {MAX_AGENTS:,} a command.")
     if request.tensorboard:

@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import os
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from rcai.cli.main import app
 from rcai.store.batches import BatchStore
 from rcai.store.folder import Folder
 from rcai.tasks import load_task, locate
+from rcai.training import cluster
 
 ROOT = Path(__file__).parent.parent
 PROBES = ROOT / "experiments" / "probes.py"
@@ -102,6 +104,26 @@ def read_only():
         for owner, name in ((Path, "mkdir"), (Path, "replace"), (Path, "unlink"), (filelock.FileLock, "acquire")):
             patch.setattr(owner, name, refuse)
         yield
+
+
+def stand_in_for_slurm(tmp_path, monkeypatch):
+    """An sbatch that accepts any script as array 7, and an squeue that prints the file `queue`."""
+    bin = tmp_path / "bin"
+    bin.mkdir()
+    scripts = {
+        "sbatch": f'cp "$1" {bin}/script; env >{bin}/env; . {bin}/sbatch-first; echo Submitted batch job 7',
+        "squeue": f'echo "$@" $SQUEUE_PARTITION >>{bin}/asked; . {bin}/squeue-first; cat {bin}/queue',
+        "srun": "",
+    }
+    for name, body in scripts.items():
+        (bin / name).write_text(f"#!/bin/sh\n{body}\n")
+        (bin / name).chmod(0o755)
+    for name in ("queue", "sbatch-first", "squeue-first"):
+        (bin / name).write_text("")
+    monkeypatch.setattr(cluster, "RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr(cluster, "POLL_SECONDS", 0)
+    monkeypatch.setenv("PATH", f"{bin}{os.pathsep}{os.environ['PATH']}")
+    return bin
 
 
 def task_named(spec, **settings):

@@ -1,5 +1,6 @@
 import pandas as pd
 import pytest
+from invented import costs, invent
 from support import ROOT, invoke, table
 
 import rcai
@@ -41,6 +42,85 @@ def test_a_study_runs_from_training_to_report(tmp_path):
     assert rcai.run(tmp_path / "study.toml", tmp_path / "r", dry_run=True).work.to_do.tolist() == [0, 0]
 
 
+def work_of(tmp_path, text):
+    (tmp_path / "study.toml").write_text(text)
+    work = rcai.run(tmp_path / "study.toml", tmp_path / "r", dry_run=True).work
+    return dict(zip(work.variant, work.to_do, strict=True))
+
+
+def test_without_a_variant_section_the_top_is_the_variant_also_beside_a_solve(tmp_path):
+    text = 'env = "maze"\nname = "top"\neta = [0, 0.02]\n{}\n[[solve]]\n[[solve]]\ntail = [0.1, 0.2]'
+    exact = {"maze-exact": 2, "maze-exact-tail0.1": 1, "maze-exact-tail0.2": 1}
+    assert work_of(tmp_path, text.format("")) == {"top": 20} | exact
+    assert work_of(tmp_path, text.format("variant = []")) == exact
+
+
+def test_a_solve_follows_the_top_s_objective(tmp_path):
+    assert "cliff-exact-episodic" in work_of(tmp_path, 'env = "cliff"\nepisodic = true\n[[solve]]')
+    assert "maze-exact-tail0.1" in work_of(tmp_path, 'env = "maze"\nalgo = "cvar"\ntail = 0.1\n[[solve]]')
+
+
+EVERY_SECTION = """\
+seeds = 2
+steps = 400
+hidden = [8]
+batch_size = 8
+buffer_size = 300
+
+[[merge]]
+other = "theirs"
+[[rename]]
+old = "first try"
+new = "kept"
+[[remove]]
+name = "junk"
+yes = true
+
+[[variant]]
+name = "parent"
+[[variant]]
+name = "child"
+from_variant = "parent"
+[[add]]
+controller = "rule.py:act"
+name = "still"
+[[solve]]
+file = "chain.toml"
+epsilon = 0
+
+[robustness]
+lengths = [1.0]
+episodes = 5
+variant = ["parent", "child", "still"]
+[plot]
+variant = "still"
+metric = "cvar"
+[report]
+baseline = "still"
+figures = false
+[[export]]
+variant = "child"
+seed = 1
+output = "child.npz"
+"""
+
+
+def test_every_command_has_a_section_and_the_study_can_be_repeated(tmp_path):
+    folder = tmp_path / "r"
+    for path, name in ((folder, "first try"), (folder, "junk"), (tmp_path / "theirs", "guest")):
+        invent(path, name, {0: costs(100, seeds=2)})
+    (tmp_path / "rule.py").write_text("def act(obs, key):\n    return 0 * obs[:1]\n")
+    (tmp_path / "chain.toml").write_text("transitions = [[[1.0]]]\ncosts = [[3.0]]\ngamma = 0.5")
+    assert work_of(tmp_path, EVERY_SECTION) == {"parent": 2, "child": 2, "still": 1}
+    for trained in (4, 0):
+        study = rcai.run(tmp_path / "study.toml", folder)
+        assert sum(each.trained for each in study.trained) == trained
+        assert rcai.list_variants(folder).variant.tolist() == ["child", "guest", "kept", "parent", "still"]
+    assert rcai.list_variants(folder).differs[0]["started_from"] and (tmp_path / "child.npz").exists()
+    assert set(study.report.comparisons.variant) == {"parent", "child"}
+    assert pd.read_parquet(folder / "solutions" / "chain" / "values.parquet").value.tolist() == [pytest.approx(6)]
+
+
 def test_a_dry_run_changes_nothing_and_reads_a_windows_file_alike(tmp_path):
     (tmp_path / "clean.toml").write_text(STUDY)
     (tmp_path / "windows.toml").write_text(STUDY, encoding="utf-8-sig", newline="\r\n")
@@ -63,6 +143,18 @@ def test_a_dry_run_changes_nothing_and_reads_a_windows_file_alike(tmp_path):
         ("[0, 0.01]", "[−0.01, 0]", "typographic minus"),
         ("seeds = 2", 'seeds = "two"', "seeds is 'two'"),
         ('name = "plain"', "name = 5", "name"),
+        ("eta = 0\n", "eta = true\n", "eta must be a number"),
+        ("episodes = 5", "episodes = true", "true and false do not belong"),
+        ("[plot]", "[[solve]]\neta = true\n[plot]", "true and false do not belong"),
+        ("[plot]", "[[solve]]\nhorizon = 5\n[plot]", "for a problem file"),
+        ("[plot]", '[[solve]]\nfile = "none.toml"\n[plot]', "Cannot read"),
+        ("[plot]", '[[add]]\nname = "pid"\n[plot]', "name the function"),
+        ("[plot]", '[plot]\nmetric = "cvr"', "Did you mean 'cvar'"),
+        ("[plot]", '[plot]\nvariant = "plane"', "Did you mean 'plain'"),
+        ("[plot]", '[[export]]\noutput = "a.txt"\n[plot]', "must end in .npz"),
+        ("[plot]", '[[remove]]\nname = "old"\n[plot]', "yes = true"),
+        ("[plot]", '[[remove]]\nname = "plain"\nyes = true\n[plot]', "both makes"),
+        ("[plot]", "[frontier]\n[plot]", "no other section"),
     ],
 )
 def test_a_fault_anywhere_in_a_study_is_refused_before_training(tmp_path, old, new, message):

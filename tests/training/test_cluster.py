@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import submitit
-from support import TINY, assert_same_agents, invoke
+from support import TINY, assert_same_agents, invoke, stand_in_for_slurm
 
 import rcai
 from rcai.store.batches import BatchStore
@@ -20,23 +20,7 @@ REQUEST = {"eta": [0, 0.01], "seeds": 3, "name": "tiny", **TINY}
 
 @pytest.fixture
 def slurm_commands(tmp_path, monkeypatch):
-    """An sbatch that accepts any script as array 7, and an squeue that prints the file `queue`."""
-    bin = tmp_path / "bin"
-    bin.mkdir()
-    scripts = {
-        "sbatch": f'cp "$1" {bin}/script; env >{bin}/env; . {bin}/sbatch-first; echo Submitted batch job 7',
-        "squeue": f'echo "$@" $SQUEUE_PARTITION >>{bin}/asked; . {bin}/squeue-first; cat {bin}/queue',
-        "srun": "",
-    }
-    for name, body in scripts.items():
-        (bin / name).write_text(f"#!/bin/sh\n{body}\n")
-        (bin / name).chmod(0o755)
-    for name in ("queue", "sbatch-first", "squeue-first"):
-        (bin / name).write_text("")
-    monkeypatch.setattr(cluster, "RETRY_SECONDS", (0, 0))
-    monkeypatch.setattr(cluster, "POLL_SECONDS", 0)
-    monkeypatch.setenv("PATH", f"{bin}{os.pathsep}{os.environ['PATH']}")
-    return bin
+    return stand_in_for_slurm(tmp_path, monkeypatch)
 
 
 def test_an_array_is_submitted_once_and_status_follows_the_queue(tmp_path, slurm_commands):

@@ -1,0 +1,171 @@
+"""`frontier`: its decisions on invented costs, and one whole search on a task that is not built in."""
+
+import runpy
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from invented import invent
+from support import PROBES, ROOT, contents, invoke, stand_in_for_slurm, table, weights
+
+import rcai
+from rcai.analysis.summary import cells_of
+from rcai.store.episodes import list_evaluations
+from rcai.store.folder import Folder
+from rcai.studies import choice
+from rcai.studies.search import Search
+from rcai.training import cluster
+from rcai.training.worker import train_agents
+
+SMALL = {"steps": 300, "hidden": [8], "batch_size": 8}
+REQUEST = {"env": f"{PROBES}:Lottery", "seeds": 4, "episodes": 200, **SMALL}
+CHOOSING, FRESH = range(8), range(8, 16)
+
+
+@given(st.floats(1e-3, 1e6), st.floats(-100, 100))
+def test_the_ladder_is_in_the_task_s_units(scale, shift):
+    signs = np.tile([-1.0, 1.0], (3, 50)) * [[1], [1], [30]]  # one wild seed does not move it
+    assert choice.ladder(scale * (signs + shift)) == pytest.approx(np.array(choice.RUNGS) / scale, rel=0.05)
+    assert choice.ladder(np.full((3, 100), scale * shift)) == ()
+
+
+def decide(path, costs):
+    invent(path, "a", costs)
+    cells = cells_of(list_evaluations(Folder(path), Folder(path).select(None)))
+    best = choice.choose(cells, CHOOSING)
+    confirmation = None if best is cells[0] else choice.confirm(best, cells[0], FRESH)
+    return best.eta, choice.conclusion(best, confirmation, CHOOSING)
+
+
+def normal(mean, spread):
+    return mean + spread * np.random.default_rng(int(spread)).normal(size=(16, 2000))
+
+
+def test_a_real_benefit_is_named_with_its_size_and_its_price(tmp_path):
+    """The CVaR at 5% of a normal cost is its mean plus 2.063 deviations: 1206 against 1112, at a price of 50."""
+    eta, sentence = decide(tmp_path, {0: normal(1000, 100), 0.01: normal(1050, 30), 0.02: normal(1200, 10)})
+    assert eta == 0.01 and sentence.startswith("Use rsac at η = 0.01: on 8 fresh seeds it lowers the CVaR")
+    saved, price = (float(part.split()[0]) for part in sentence.split(" by ")[1:])
+    assert (saved, price) == pytest.approx((94.4, 50), abs=4) and "raises the mean cost" in sentence
+
+
+def test_a_winner_that_was_only_lucky_is_not_confirmed(tmp_path):
+    lucky = normal(1000, 101)
+    lucky[:8] -= 100
+    eta, sentence = decide(tmp_path, {0: normal(1000, 100), 0.01: lucky})
+    assert eta == 0.01 and sentence.startswith("Risk aversion buys nothing here") and "keep η = 0" in sentence
+
+
+def test_a_setting_with_a_diverged_seed_loses(tmp_path):
+    fragile = normal(0, 1)
+    fragile[3] = np.nan
+    eta, sentence = decide(tmp_path, {0: normal(1000, 100), 0.01: fragile})
+    assert eta == 0 and "nothing beat it" in sentence
+
+
+def test_where_eta_cannot_help_a_benefit_is_seldom_claimed():
+    """A quick form of experiments/frontier_claims.py."""
+    script = runpy.run_path(str(ROOT / "experiments" / "frontier_claims.py"))
+    assert script["claims"](script["normal"], 20, episodes=200)[0] <= 0.1
+    assert script["claims"](script["true_benefit"], 3, episodes=200)[0] == 1
+
+
+@pytest.fixture(scope="module")
+def searched(tmp_path_factory):
+    """A search that was interrupted in its second stage and then repeated."""
+    folder = tmp_path_factory.mktemp("searched") / "results"
+
+    def interrupt(progress):
+        if progress.title.startswith("Training 16 agents") and progress.done > 0:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        rcai.frontier(folder, progress=interrupt, **REQUEST)
+    return folder, rcai.frontier(folder, **REQUEST)
+
+
+def test_on_a_lottery_risk_aversion_buys_nothing(searched):
+    """No action changes the cost, whose deviation is 3 and whose worst twentieth costs 10."""
+    folder, found = searched
+    rows = pd.read_parquet(folder / "report" / "frontier.parquet")
+    assert rows.eta.tolist() == pytest.approx([0, 1 / 3, 2 / 3, 4 / 3, 8 / 3], rel=0.15)
+    assert rows.cvar.tolist() == [10] * 5 and (rows.mean_low < 1).all() and (rows.mean_high > 1).all()
+    assert rows.chosen.tolist() == [True, False, False, False, False] and not rows.confirmed.any()
+    assert found.conclusion.startswith("Risk aversion buys nothing here")
+    assert "Risk aversion buys nothing here" in (folder / "report" / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_search_on_slurm_gives_the_same_agents_and_confirms_on_fresh_seeds(searched, tmp_path, monkeypatch):
+    stand_in_for_slurm(tmp_path, monkeypatch)
+    folder, submitted = Folder(tmp_path / "results"), []
+
+    def run_at_once(folder, slurm, calls):
+        submitted.append(sum(len(agents) for _, _, agents, _ in calls))
+        for _, name, agents, request in calls:
+            train_agents(cluster.BatchStore(folder, folder.variants()[name]), agents, request, lambda _: None)
+        return [f"{len(submitted)}_{i}" for i in range(len(calls))]
+
+    monkeypatch.setattr(cluster, "_sbatch", run_at_once)
+    monkeypatch.setattr(choice, "choose", lambda cells, seeds: cells[2])
+    found = rcai.frontier(folder.path, slurm=rcai.Slurm(), **REQUEST)
+    assert submitted == [4, 16, 8] and found.table.chosen.tolist() == [False, False, True, False, False]
+    assert found.conclusion.startswith("Risk aversion buys nothing here") and "4 fresh seeds" in found.conclusion
+    here, there = weights(searched[0]), weights(folder.path)
+    np.testing.assert_equal({agent: there[agent] for agent in here}, here)
+    assert there.keys() - here.keys() == {(eta, seed) for eta in found.table.eta[[0, 2]] for seed in range(4, 8)}
+
+    (study := tmp_path / "plan.toml").write_text(found.study, encoding="utf-8")
+    assert rcai.run(study, folder.path, dry_run=True).work.to_do.tolist() == [0, 0]
+    assert rcai.run(study, tmp_path / "new", dry_run=True).work.to_do.tolist() == [20, 8]
+
+
+def test_a_study_s_frontier_section_continues_the_same_search(searched, tmp_path):
+    folder = shutil.copytree(searched[0], tmp_path / "results")
+    shutil.copy(PROBES, tmp_path)
+    text = 'env = "probes.py:Lottery"\nsteps = 300\nhidden = [8]\nbatch_size = 8\n[frontier]\nseeds = 4\nepisodes = 200\n'
+    (tmp_path / "study.toml").write_text(text)
+    study = rcai.run(tmp_path / "study.toml", folder)
+    assert study.work.to_do.tolist() == [0] and study.report.conclusion[0] == searched[1].conclusion
+    pd.testing.assert_frame_equal(table(folder, "agents"), table(searched[0], "agents"))
+
+
+def test_a_dry_run_prints_a_study_with_every_learner_and_the_exact_policies(tmp_path):
+    result = invoke("frontier", "--env", "put", "--algo", "dsac", "cvar", "--dry-run", "--dir", tmp_path / "r")
+    assert result.exit_code == 0 and contents(tmp_path) == {}
+    (tmp_path / "plan.toml").write_text(result.stdout, encoding="utf-8")
+    work = rcai.run(tmp_path / "plan.toml", tmp_path / "r", dry_run=True).work
+    assert [name.split("-")[1] for name in work.variant] == ["rsac", "dsac", "cvar", "exact", "exact"]
+    assert work.to_do.tolist() == [8, 8, 8, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("options", "episodic"),
+    [
+        ({"env": "cliff"}, True),
+        ({"env": "cliff", "episodic": False}, False),
+        ({"env": "cliff", "gamma": 0.9}, False),
+        ({"env": "inventory", "env_params": {"max_steps_in_episode": 101}}, False),
+    ],
+)
+def test_it_is_episodic_up_to_100_steps(tmp_path, options, episodic):
+    assert Search(Folder(tmp_path), **options).neutral.plan.variant.settings.get("episodic", False) == episodic
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"tail": 1}, "less than 1"),
+        ({"seeds": True}, "seeds"),
+        ({"algo": ["rspg"]}, "algorithm for frontier"),
+        ({"eta": 0.1}, "sets eta itself"),
+        ({"episodes": 0}, "episodes"),
+        ({"stepz": 5}, "Did you mean 'steps'"),
+    ],
+)
+def test_a_refusal_writes_nothing(tmp_path, options, words):
+    with pytest.raises(rcai.InputError, match=words):
+        rcai.frontier(tmp_path / "r", env="put", **options)
+    assert not (tmp_path / "r").exists()

@@ -125,7 +125,9 @@ def test_a_search_on_slurm_gives_the_same_agents_and_confirms_on_fresh_seeds(sea
 def test_a_study_s_frontier_section_continues_the_same_search(searched, tmp_path):
     folder = shutil.copytree(searched[0], tmp_path / "results")
     shutil.copy(PROBES, tmp_path)
-    text = 'env = "probes.py:Lottery"\nsteps = 300\nhidden = [8]\nbatch_size = 8\n[frontier]\nseeds = 4\nepisodes = 200\n'
+    text = (
+        'env = "probes.py:Lottery"\nsteps = 300\nhidden = [8]\nbatch_size = 8\n[frontier]\nseeds = 4\nepisodes = 200\n'
+    )
     (tmp_path / "study.toml").write_text(text)
     study = rcai.run(tmp_path / "study.toml", folder)
     assert study.work.to_do.tolist() == [0] and study.report.conclusion[0] == searched[1].conclusion

@@ -67,7 +67,7 @@ def test_each_task_has_a_figure_and_small_policies(solved, name):
     folder = Folder.open(solved(name)[0])
     (variant,) = folder.select(None)
     assert (variant.settings["episodic"], variant.settings["gamma"], variant.policy["needs"]) == (True, 1, ["time"])
-    assert sum(map(len, contents(folder.home(variant.name)).values())) < 5e6
+    assert sum(map(len, contents(folder.home(variant.name)).values())) < 2 * 5e6  # two values of η
     ((_, figure),) = behaviour_figures(folder, [variant], [], {})
     figure.draw_without_rendering()
     assert all(ax.collections for ax in figure.axes)

@@ -45,7 +45,7 @@ def against_exact(recorded: Recorded, learned: str, exact: str, label: str) -> F
     return figure
 
 
-def curves(recorded: Recorded, x: str, y: str, xlabel: str, ylabel: str) -> Figure:
+def curves(recorded: Recorded, x: str, y: str, xlabel: str, ylabel: str, limits: style.Limits) -> Figure:
     """A panel for each variant, with a curve for each η."""
     groups = recorded.by_variant()
     caption = "Thin: each training seed, over episodes of its own. Thick: their mean, with its 95% interval."
@@ -53,7 +53,7 @@ def curves(recorded: Recorded, x: str, y: str, xlabel: str, ylabel: str) -> Figu
     for ax, (name, rows) in zip(axes, groups.items(), strict=True):
         for eta, of_eta in rows.groupby("eta"):
             per_seed = of_eta.pivot(index="seed", columns=x, values=y).dropna(axis="columns")
-            style.curves(ax, per_seed.columns.to_numpy(), per_seed.to_numpy(), recorded.colours[eta])
+            style.curves(ax, per_seed.columns.to_numpy(), per_seed.to_numpy(), recorded.colours[eta], limits)
         ax.set_xlabel(xlabel)
         if ax in axes[::3]:
             ax.set_ylabel(ylabel)

@@ -70,7 +70,9 @@ def conclusion(chosen: Cell, confirmation: pd.DataFrame | None, seeds: Collectio
         return f"No verdict: {setting} did best on {tail}, but with only {count}, and a verdict needs {MIN_SEEDS}."
     if confirmation is None:
         value = amount(on_seeds(chosen, seeds).estimate("cvar").centre)
-        return f"Risk aversion buys nothing here: keep η = 0, where {tail} is {value} and, over {count}, nothing beat it."
+        return (
+            f"Risk aversion buys nothing here: keep η = 0, where {tail} is {value} and, over {count}, nothing beat it."
+        )
 
     risk, mean = (confirmation.loc[metric] for metric in ("cvar", "mean"))
     fresh = counted(len(seeds), "fresh seed")

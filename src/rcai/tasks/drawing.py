@@ -34,8 +34,9 @@ def paths(backdrop: Callable[[Any, Mapping[str, float]], None], with_mean: bool 
     return lambda recorded: _render.paths(recorded, backdrop, with_mean)
 
 
-def curves(x: str, y: str, xlabel: str, ylabel: str) -> Draw:
-    return lambda recorded: _render.curves(recorded, x, y, xlabel, ylabel)
+def curves(x: str, y: str, xlabel: str, ylabel: str, limits: tuple[float, float]) -> Draw:
+    """`limits` bound what `y` can be."""
+    return lambda recorded: _render.curves(recorded, x, y, xlabel, ylabel, limits)
 
 
 def region(x: str, y: str, value: str, label: str) -> Draw:

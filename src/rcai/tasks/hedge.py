@@ -150,6 +150,8 @@ TASK = BuiltIn(
     model=OnLattice("hedge-table", lattice),
     policies={"hedge-table": _table_policy},
     behaviour=Behaviour(
-        "policy", _shares_by_price, drawing.curves("price", "shares", "price", "mean shares held, middle days")
+        "policy",
+        _shares_by_price,
+        drawing.curves("price", "shares", "price", "mean shares held, middle days", (0, SHARES)),
     ),
 )

@@ -107,6 +107,6 @@ TASK = BuiltIn(
     model=OnLattice("inventory-table", lattice),
     policies={"inventory-table": lambda actor, arrays, view, key: in_table(arrays, view.obs[:1], view, key)},
     behaviour=Behaviour(
-        "policy", _stock_by_week, drawing.curves("step", "stock", "weeks gone", "mean stock after ordering")
+        "policy", _stock_by_week, drawing.curves("step", "stock", "weeks gone", "mean stock after ordering", (0, SHELF))
     ),
 )

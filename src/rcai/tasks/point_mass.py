@@ -167,8 +167,10 @@ class ShortestPath:
             )
 
     def policy(self, task: Task, eta: float, epsilon: float) -> tuple[float, Weights]:
-        arrays = {"values": np.stack(values(task, eta, _STORED_CELLS)), "horizon": np.array(task.horizon)}
-        return self.optimum(task, eta), arrays
+        """Every η gets a layer for each step, since one compiled program evaluates them all."""
+        layers = values(task, eta, _STORED_CELLS)
+        layers += layers[-1:] * (task.horizon - len(layers))
+        return self.optimum(task, eta), {"values": np.stack(layers[: task.horizon]), "horizon": np.array(task.horizon)}
 
     def cvar_policy(self, task: Task, tail: float) -> tuple[float, Weights]:
         """From each start the risk-neutral policy's cost is certain, so by Jensen's inequality it is optimal."""

@@ -65,6 +65,9 @@ with tempfile.TemporaryDirectory() as scratch:
     try:
         rows = stop_both_jobs(Folder(cluster), study)
         assert study.wait() == 0
+    except AssertionError:
+        print(slurm("scontrol", "show", "job"), *(log.read_text() for log in Path(f"{cluster}.jobs").glob("*log.*")))
+        raise
     finally:
         study.terminate()
     rcai_command("run", STUDY, "--dir", local)

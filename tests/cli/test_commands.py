@@ -8,6 +8,8 @@ from support import PROBES, TINY_FLAGS, contents, installed, invoke, table
 
 import rcai
 from rcai import parsing
+from rcai.store.folder import Folder
+from rcai.training.plan import plan_all
 
 
 def test_the_three_commands_in_an_empty_folder(tmp_path):
@@ -19,7 +21,7 @@ def test_the_three_commands_in_an_empty_folder(tmp_path):
     rows = table(tmp_path / "results", "robustness")
     assert rows.length.unique().tolist() == [1, 1.25, 1.5] and len(rows[rows.eta == 0.01]) == 3 * 3 * 2
     assert installed("plot", cwd=tmp_path).returncode == 0
-    assert len(list(tmp_path.glob("results/figures/*.png"))) == 4
+    assert len(list(tmp_path.glob("results/figures/*.png"))) == 5
 
 
 def test_help_plot_report_and_status_never_import_jax(trained):
@@ -33,6 +35,15 @@ for words in (["--help"], ["train", "--help"], *readers):
     assert "jax" not in sys.modules, words
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=False).returncode == 0
+
+
+def test_like_an_rspg_variant_takes_another_loss(tmp_path):
+    folder = Folder(tmp_path)
+    folder.create()
+    (first,) = plan_all(folder, {"algo": "rspg", "name": "first"})
+    folder.register(first.variant)
+    (second,) = plan_all(folder, {"like": "first", "loss": "paper"})
+    assert (second.variant.settings["algo"], second.variant.settings["loss"]) == ("rspg", "paper")
 
 
 def test_version():
@@ -78,7 +89,7 @@ def test_assignments_take_spaces_and_repeats():
         ("train --hidden 60000 60000 60000", "One agent needs about"),
         ("train --env pendulm", "Did you mean 'pendulum'"),
         ("train --env cartpole", "Did you mean 'CartPole-v1'"),
-        ("train --env missing.py:Task", "Cannot read the task's file"),
+        ("train --env missing.py:Task", "Cannot read the file missing.py"),
         ("train --env-param lenght=2", "Did you mean 'length'"),
         ("train --env-param length=0", "length must be greater than 0"),
         ("train --env-param length", "takes NAME=VALUE"),

@@ -4,6 +4,8 @@ from invented import costs, invent
 from support import ROOT, invoke, table
 
 import rcai
+from rcai.studies.sections import Robustness, StudyFile
+from rcai.training.plan import keywords
 
 STUDY = """\
 eta = [0, 0.01]  # η
@@ -163,6 +165,11 @@ def test_a_fault_anywhere_in_a_study_is_refused_before_training(tmp_path, old, n
     assert (result.exit_code, (tmp_path / "r").exists()) == (2, False) and message in result.stderr
 
 
+# Planning a Playground task traces MuJoCo, for minutes. Of those studies only the keys are checked.
 @pytest.mark.parametrize("study", sorted((ROOT / "experiments" / "studies").glob("*.toml")), ids=lambda path: path.stem)
 def test_every_shipped_study_is_valid(tmp_path, study):
-    assert rcai.run(study, tmp_path, dry_run=True).work.to_do.min() > 0
+    if (file := StudyFile(study)).top.get("env", "").startswith("playground:"):
+        assert file.tables("variant", keywords()) or file.top["seeds"]
+        assert all(each.episodes > 0 for each in file.sections(Robustness))
+    else:
+        assert rcai.run(study, tmp_path, dry_run=True).work.to_do.min() > 0

@@ -195,3 +195,22 @@ def test_a_signalled_job_saves_whatever_follows_and_resumes(trained, tmp_path, s
     again = job.checkpoint(*arguments)
     again.function(*again.args)
     assert_same_agents(trained, folder.path)
+
+
+@pytest.mark.parametrize(("pre_empted", "asked"), [("2026-01-01T00:00:00", 3), ("None", 1)])
+def test_a_pre_empted_job_stays_until_slurm_ends_it(
+    tmp_path, slurm_commands, submitted, monkeypatch, pre_empted, asked
+):
+    """One that left within its grace time would count as failed, and not be requeued."""
+    log, scontrol = slurm_commands / "log", slurm_commands / "scontrol"
+    state = f'$([ "$(wc -l <{log})" -lt 3 ] && echo RUNNING || echo COMPLETING)'
+    scontrol.write_text(f"#!/bin/sh\necho >>{log}\necho JobId=7 JobState={state} PreemptTime={pre_empted}\n")
+    scontrol.chmod(0o755)
+    rcai.train(tmp_path / "results", slurm=rcai.Slurm(), **REQUEST)
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    monkeypatch.setattr(node, "GRACE_POLL_SECONDS", 0)
+    monkeypatch.setattr("rcai.training.worker.train_agents", lambda *_: sys.exit(node.TERMINATED))
+    job, *arguments = submitted[0]
+    with pytest.raises(SystemExit):
+        job(*arguments)
+    assert len(log.read_text()) == asked

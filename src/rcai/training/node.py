@@ -1,7 +1,11 @@
 """What a Slurm job runs on its node, and how it stops."""
 
+import os
+import re
 import signal
+import subprocess
 import threading
+import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +19,7 @@ if TYPE_CHECKING:
     from rcai.training.plan import Request
 
 TERMINATED = 128 + signal.SIGTERM
+GRACE_POLL_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,10 @@ class Job:
         except (InputError, RunError) as error:
             record_failure(folder, variant, str(error))
             raise
+        except SystemExit:
+            while _is_being_pre_empted():  # Slurm does not requeue a job that ends within its grace time
+                time.sleep(GRACE_POLL_SECONDS)
+            raise
 
     def checkpoint(self, *arguments: Any) -> Any:
         """What submitit requeues when the time limit is near."""
@@ -50,6 +59,17 @@ class Job:
                 f"The job asked for {counted(self.gpus, 'GPU')}, but JAX found only the {backend.upper()}. "
                 "Install rcai with its extra `cuda` and leave JAX_PLATFORMS unset, or leave --gpus out."
             )
+
+
+def _is_being_pre_empted() -> bool:
+    try:
+        words = ["scontrol", "show", "job", os.environ["SLURM_JOB_ID"]]
+        record = subprocess.run(words, capture_output=True, text=True, timeout=60).stdout
+    except (KeyError, OSError, subprocess.TimeoutExpired):
+        return False
+    # An array's last job has the id of the whole array, which shows all of them.
+    own = next((job for job in record.split("\n\n") if job.startswith(f"JobId={words[-1]} ")), "")
+    return "JobState=RUNNING" in own and re.search(r"\bPreemptTime=\d", own) is not None
 
 
 def _watch_signals() -> OnProgress:

@@ -97,7 +97,7 @@ class OnLattice:
 
     def policy(self, task: Task, eta: float, epsilon: float) -> tuple[float, Weights]:
         lattice, table = self._lattice(task, eta), []
-        for _, q, values in finite.backups(lattice.problem, eta, epsilon):  # noqa: B007 - the last values are V_0
+        for _, q, values in finite.backups(lattice.problem, eta, epsilon):
             if epsilon:
                 table.append((values[:, None] - q) / epsilon)
             else:

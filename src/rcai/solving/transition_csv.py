@@ -69,9 +69,9 @@ def read_transitions(path: Path, terminal: Sequence[Label]) -> Transitions:
     states = acting + [state for state in every if state not in listed or state in ends]
 
     rows_of: dict[tuple[Label, Label], list[int]] = {}
-    for row, (origin, action) in enumerate(zip(origins, sheet.columns["action"], strict=True)):
+    for row, (origin, written) in enumerate(zip(origins, sheet.columns["action"], strict=True)):
         if origin not in ends:
-            rows_of.setdefault((origin, action_of[action]), []).append(row)
+            rows_of.setdefault((origin, action_of[written]), []).append(row)
     shape = (len(states) + 1, len(actions), max(map(len, rows_of.values())))
     if math.prod(shape) > MAX_OUTCOMES:
         raise InputError(f"{path} is too large: states × actions × most rows of one action is over {MAX_OUTCOMES:,}.")

@@ -125,7 +125,7 @@ def _evaluate(search: Search, names: list[str], progress: OnProgress) -> list[st
     """All variants get the same number of episodes, also where one of them already had more."""
     earlier = [search.evaluation(name) for name in (*names, search.neutral.plan.variant.name)]
     episodes = max([search.episodes, *(evaluation.episodes for evaluation in earlier if evaluation)])
-    grid = search.grid | {"episodes": episodes}
+    grid: dict[str, Any] = search.grid | {"episodes": episodes}
     return robustness(search.folder.path, variant=names, progress=progress, **grid).notes
 
 

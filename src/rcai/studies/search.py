@@ -122,7 +122,7 @@ class Search:
                 return False
 
         solvable = [eta for eta in (0.0, *etas) if is_solvable(whole | {"eta": eta}, f"at η = {eta:g}")]
-        tables = [whole | {"eta": solvable}] if solvable else []
+        tables: list[Table] = [whole | {"eta": solvable}] if solvable else []
         if known.model and is_solvable({"tail": self.tail}, "for the CVaR"):
             tables.append({"tail": self.tail})
         return [(table, plan_exact(self.folder, **task, **table)) for table in tables], notes

@@ -80,7 +80,7 @@ class OnLattice:
 
     def random_score(self, task: Task, eta: float) -> float:
         lattice = self._lattice(task, eta)
-        counts = np.ones(len(lattice.actions))
+        counts: np.ndarray = np.ones(len(lattice.actions))
         if isinstance(box := task.actions, Box):
             count = round(_RANDOM_ACTIONS ** (1 / box.size))
             shares = product(*[(np.arange(count) + 0.5) / count] * box.size)

@@ -104,7 +104,7 @@ def _table_policy(actor: Actor, arrays: Any, view: View, key: Any) -> Any:
 def _exercise_region(subject: Subject) -> Columns:
     """Nothing is spent before the end, so this is the whole of a deterministic policy, whatever it needs."""
     steps, prices = subject.task.horizon, subject.task.parameters["strike"] * np.linspace(0.4, 1.2, 41)
-    times = np.arange(max(steps - 1, 1))
+    times = range(max(steps - 1, 1))
     taken = [subject.act(np.stack([prices, np.full(len(prices), steps - time)], -1), time) for time in times]
     return {
         "step": np.repeat(times, len(prices)),

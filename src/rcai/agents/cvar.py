@@ -31,7 +31,6 @@ _TRIAL_STEPS = 150_000
 """Each candidate budget is tried for about this many steps."""
 _MEMORY = 0.02
 """The recent episodes' costs are averaged over about this share of the run."""
-EPSPOW = 0.5
 
 
 class CVaRSettings(TailSettings):
@@ -109,7 +108,7 @@ class StaticCVaR(RSAC):
 
     def entropy_unit(self, hyper: Hyper, cost_unit: jax.Array) -> jax.Array:
         """Only a share α of episodes overdraws, so an action matters less than it does to the mean."""
-        return cost_unit * hyper.tail ** (EPSPOW * eased_in(hyper.maturity))
+        return cost_unit * hyper.tail ** (eased_in(hyper.maturity) / 2)
 
     def policy(self, key: jax.Array, hyper: Hyper, learned: Learned) -> dict[str, jax.Array]:
         """Try budgets on episodes of the agent's own, which evaluation never uses, and build in the best."""

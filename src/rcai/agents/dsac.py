@@ -49,8 +49,11 @@ def quantile_loss(
 
 class DSAC(OffPolicy):
     Settings = TailSettings
-    critic_outputs = BODY + TAIL
     loss_power = 1
+
+    @property
+    def critic_outputs(self) -> int:
+        return BODY + TAIL
 
     def update(
         self, hyper: Hyper, learned: Learned, batch: Transitions, noise: Float[Array, "2 batch action"]

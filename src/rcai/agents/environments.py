@@ -11,6 +11,8 @@ from rcai.envs.simulator import Episode, Physics, Simulator, choose
 if TYPE_CHECKING:
     from jaxtyping import Array, Bool
 
+_CHEAP_OPERATIONS = 200
+
 
 @dataclass(frozen=True)
 class Environments:
@@ -22,6 +24,8 @@ class Environments:
 
     simulator: Simulator
     count: int
+    lockstep: bool = False
+    """Whether to draw a cheap reset at every step all the same, and so avoid a branch."""
 
     def keys(self, key: jax.Array) -> jax.Array:
         return key[None] if self.count == 1 else jax.random.split(key, self.count)
@@ -35,17 +39,28 @@ class Environments:
         self, key: jax.Array, physics: Physics, state: dict[str, Any], ended: Bool[Array, " count"]
     ) -> dict[str, Any]:
         state = state | {"episode_cost": jnp.where(ended, 0.0, state["episode_cost"])}
+        if self.count == 1 and self.lockstep:
+            return state | {"episode": choose(ended[0], self._fresh(key, physics), state["episode"])}
         if self.count == 1:
             episode = jax.lax.cond(ended[0], lambda: self._fresh(key, physics), lambda: state["episode"])
             return state | {"episode": episode}
-        # This loop runs once or not at all. Unlike a branch, it is skipped under a vmap too.
-        spare, spent = jax.lax.while_loop(
-            lambda held: (ended & held[1]).any(),
-            lambda held: (self._fresh(key, physics), jnp.zeros_like(held[1])),
-            (state["spare"], state["spare_spent"]),
-        )
+        held = state["spare"], state["spare_spent"]
+
+        def is_needed(held: Any) -> jax.Array:
+            return (ended & held[1]).any()
+
+        def drawn(held: Any) -> Any:
+            return self._fresh(key, physics), jnp.zeros_like(held[1])
+
+        if self.lockstep and self._reset_is_cheap(key, physics):
+            spare, spent = choose(is_needed(held), drawn(held), held)
+        else:  # This loop runs once or not at all. Unlike a branch, it is skipped under a vmap too.
+            spare, spent = jax.lax.while_loop(is_needed, drawn, held)
         episodes = jax.vmap(choose)(ended, spare, state["episode"])
         return state | {"episode": episodes, "spare": spare, "spare_spent": spent | ended}
+
+    def _reset_is_cheap(self, key: jax.Array, physics: Physics) -> bool:
+        return len(jax.make_jaxpr(self.simulator.reset)(key, physics).eqns) <= _CHEAP_OPERATIONS
 
     def _fresh(self, key: jax.Array, physics: Physics) -> Episode:
         return jax.vmap(self.simulator.reset, (0, None))(self.keys(key), physics)

@@ -72,9 +72,14 @@ class Learner(ABC):
     Settings: ClassVar[type[Settings]]
     loss_power: ClassVar[int] = 2
     """The critic's loss has the units of a cost to this power."""
+    block: ClassVar[int] = 1
+    """The iterations of one program in `lockstep`."""
     simulator: Simulator
     static: tuple[tuple[str, Any], ...]
     """The items of `Settings.fixed`."""
+    lockstep: bool = False
+    """For accelerators, which wait for the host at every branch and every loop of unknown length: `advance` is
+    then given a part of one `block` at most, and should hold neither."""
 
     @property
     @abstractmethod

@@ -13,6 +13,11 @@ from typing import Any, NamedTuple
 from rcai.deferred import jax, jnp
 from rcai.risk import exp_transform, linex
 
+ETA_RAMP = (0.4, 0.8)
+"""The shares of a run between which a positive η rises from 0 to its value."""
+LEAST_SPREAD = 0.02
+"""In units of a step's scale. It bounds the weight of a state that the critic already fits well."""
+
 
 def paper_critic(prediction: jax.Array, cost: Any, future: jax.Array, eta: Any, cap: Any) -> jax.Array:
     """½ (T_η(Q − c) − T_η(v'))², the paper's (34) and (35). It weighs a sample by exp(2ηQ)."""
@@ -40,6 +45,19 @@ def capped(residual: jax.Array, eta: Any, cap: Any) -> jax.Array:
     return jnp.where(over, cap / jnp.where(over, eta, 1.0), residual)
 
 
+def weighed_by_spread(losses: jax.Array, log_spread: jax.Array) -> jax.Array:
+    """Each sample's loss over σ^1.5, plus a term that fits the critic's guess log σ(x,u) to its residuals.
+
+    Unweighted, a few noisy states drown what the quiet ones teach. A weight that depends on x and u alone
+    leaves each state's minimiser where it was. This is the β-NLL of Seitzer et al. (2022), at β = ¼.
+    """
+    spread = jax.lax.stop_gradient(jnp.exp(jnp.clip(log_spread, -10, 10)))
+    weight = spread**-1.5
+    weight /= (weight * spread).mean()
+    surprise = jnp.minimum((2 * jax.lax.stop_gradient(losses) + LEAST_SPREAD**2) / spread**2, 20.0)
+    return weight * losses + 0.1 * (1 - surprise) * log_spread
+
+
 def cap_at(progress: jax.Array) -> jax.Array:
     """1 at the start, rising to 5 at three quarters of the run.
 
@@ -50,18 +68,18 @@ def cap_at(progress: jax.Array) -> jax.Array:
 
 
 def eased_in(progress: jax.Array, start: float = 0.1, end: float = 0.4) -> jax.Array:
-    """0 until the share `start` of the run, and 1 from `end`. The defaults are those of the preset `auto`."""
+    """0 until the share `start` of the run, and 1 from `end`."""
     return jnp.clip((progress - start) / (end - start), 0.0, 1.0)
 
 
-def eta_at(progress: jax.Array, eta: Any, start: float = 0.4, end: float = 0.8) -> jax.Array:
+def eta_at(progress: jax.Array, eta: Any) -> jax.Array:
     """A positive η is eased in. A negative η is always whole.
 
     A risk-averse critic takes its own errors for risk. While they are large that inflates Q, which
     enlarges them further; so the critic first becomes accurate without risk. A risk-seeking critic
     is the reverse: it is stable from the start, and can collapse if η arrives once Q has grown.
     """
-    return eta * jnp.where(eta > 0, eased_in(progress, start, end), 1.0)
+    return eta * jnp.where(eta > 0, eased_in(progress, *ETA_RAMP), 1.0)
 
 
 def exponential_actor(soft_q: jax.Array, eta: Any) -> jax.Array:

@@ -8,32 +8,42 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from rcai.agents import metrics
 from rcai.agents.environments import Environments
 from rcai.agents.learner import Hyper, Learned, Learner, State, Trainable
 from rcai.agents.metrics import Tally
 from rcai.agents.replay import Replay, Transitions
 from rcai.agents.scaling import Scales, epsilon_at
-from rcai.agents.settings import MAX_STEPS, Settings, Values
+from rcai.agents.settings import AUTO, MAX_STEPS, Settings, Values
 from rcai.declared import shared, static, traced
 from rcai.deferred import jax, jnp
+from rcai.envs.simulator import choose
 from rcai.errors import InputError
 from rcai.policies.distributions import Categorical
 from rcai.policies.networks import MLP, Weights
 
 if TYPE_CHECKING:
-    from jaxtyping import Array, Float, UInt32
+    from jaxtyping import Array, Bool, Float, UInt32
 
 BLOCK = 50
 """Random numbers are drawn for this many iterations at once. Changing it changes every agent."""
 AUTO_ENVS = 32
 AUTO_UPDATES = 20_000
 _LEAST_ROWS = 2**16
-GAIN = 0.5
+HOLDS = (1, 2, 5, 25)
+"""For how many steps each explorer in turn keeps to a random action. They divide `BLOCK`."""
+DETOUR_CHANCE = 0.25
+_AUTO = {**AUTO, "envs": AUTO_ENVS, "steps": AUTO_ENVS * AUTO_UPDATES, "buffer_size": 2**17}
+"""A buffer that forgets lets the critics spend themselves on the states that the policy now visits."""
 
 
 class OffPolicySettings(Settings):
-    presets: ClassVar[Mapping[str, Values]] = {"auto": {"envs": AUTO_ENVS, "steps": AUTO_ENVS * AUTO_UPDATES}}
+    presets: ClassVar[Mapping[str, Values]] = {
+        "auto": _AUTO,
+        "quick": _AUTO | {"envs": 16, "steps": 64_000, "lr": 6e-3, "tau": 0.03, "gamma": 0.98},
+    }
 
     envs: int = static("Environments an agent. Each takes a step for one update.", 1, added=True, ge=1, le=65_536)
     tau: float = traced("The targets' Polyak step.", 0.02, gt=0, le=1)
@@ -43,13 +53,13 @@ class OffPolicySettings(Settings):
     @classmethod
     def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
         steps, envs = values["steps"], values["envs"]
-        if preset == "auto" and "steps" in given:
+        if values["auto"] and "steps" in given:
             envs = min(max(steps // AUTO_UPDATES, 1), AUTO_ENVS, values["buffer_size"])
-        elif preset == "auto":
-            steps = envs * AUTO_UPDATES
+        elif values["auto"]:
+            steps = envs * (cls.presets[preset]["steps"] // cls.presets[preset]["envs"])
         # With fewer random steps, a few seeds in a hundred settle on a poor policy.
         warmup = min(max(steps // 10, 100), 1000)
-        if preset == "auto":
+        if values["auto"]:
             return {"steps": steps, "envs": envs, "warmup": max(warmup, steps // 50)}
         return {"warmup": warmup} if preset == "fast" else {}
 
@@ -82,13 +92,19 @@ class Draw(NamedTuple):
     replay_bits: UInt32[Array, " batch"]
     update_noise: Float[Array, "2 batch action"]
     """For u' at x', and for u at x."""
+    detour: Float[Array, "explorers action"]
+    on_detour: Bool[Array, " explorers"]
 
 
 class OffPolicy(Learner):
     """An actor, two critics with Polyak targets, and a replay buffer."""
 
-    critic_outputs: ClassVar[int] = 1
-    """How many numbers a critic gives for one action."""
+    block = BLOCK
+
+    @property
+    def critic_outputs(self) -> int:
+        """How many numbers a critic gives for one action."""
+        return 1
 
     @abstractmethod
     def update(
@@ -108,8 +124,16 @@ class OffPolicy(Learner):
         return int(self.fixed.envs)
 
     @property
+    def explorers(self) -> int:
+        """The last so many environments take random detours, so that the critics keep seeing other actions.
+
+        Their episodes are not the policy's, and count in no figure.
+        """
+        return int(self.fixed.envs) // 4 if self.fixed.auto else 0
+
+    @property
     def environments(self) -> Environments:
-        return Environments(self.simulator, self.fixed.envs)
+        return Environments(self.simulator, self.fixed.envs, self.lockstep)
 
     @property
     def replay(self) -> Replay:
@@ -147,22 +171,45 @@ class OffPolicy(Learner):
             first, last = jnp.maximum(start, block * BLOCK), jnp.minimum(stop, (block + 1) * BLOCK)
             return jax.lax.fori_loop(first, last, iterate, carry)
 
+        def run_in_lockstep(carry: tuple[State, Tally]) -> tuple[State, Tally]:
+            """The same block without a branch: compute every iteration, and keep those that were asked for."""
+            block = start // BLOCK
+
+            def iterate(carry: tuple[State, Tally], inputs: tuple[jax.Array, Draw]) -> tuple[Any, None]:
+                t, draw = inputs
+                asked = (start <= t) & (t < stop)
+                state, tally = self._act(hyper, *carry, draw, t, warming=t < warmup, only_if=asked)
+                batch = self.replay.sample(state.experience["buffer"], (t + 1) * self.stride, draw.replay_bits)
+                updated = self._learn(hyper, batch, draw, t, state.learned, tally)
+                learned, tally = choose(asked & (t >= warmup), updated, (state.learned, tally))
+                return (state._replace(learned=learned), tally), None
+
+            inputs = block * BLOCK + jnp.arange(BLOCK), self._draw_block(jax.random.fold_in(key, block))
+            return jax.lax.scan(iterate, carry, inputs)[0]
+
+        if self.lockstep:
+            return run_in_lockstep((state, tally))
         return jax.lax.fori_loop(start // BLOCK, (stop + BLOCK - 1) // BLOCK, run_block, (state, tally))
 
     def _draw_block(self, key: jax.Array) -> Draw:
-        batch, envs = self.fixed.batch_size, self.fixed.envs
+        batch, envs, explorers = self.fixed.batch_size, self.fixed.envs, self.explorers
         keys = jax.random.split(key, 2 + 2 * BLOCK)
-        noise = self.distribution.noise(keys[0], (BLOCK, envs + 2 * batch))
+        noise = self.distribution.noise(keys[0], (BLOCK, envs + 2 * batch + explorers))
+        bits = jax.random.bits(keys[1], (BLOCK, batch + explorers), jnp.uint32)
+        holds, each = np.resize(HOLDS, explorers), np.arange(explorers)
+        began = np.arange(BLOCK)[:, None] // holds[None] * holds[None]
         return Draw(
             action_noise=noise[:, :envs],
             step_key=keys[2 : 2 + BLOCK],
             reset_key=keys[2 + BLOCK :],
-            replay_bits=jax.random.bits(keys[1], (BLOCK, batch), jnp.uint32),
-            update_noise=noise[:, envs:].reshape(BLOCK, 2, batch, -1),
+            replay_bits=bits[:, :batch],
+            update_noise=noise[:, envs : envs + 2 * batch].reshape(BLOCK, 2, batch, -1),
+            detour=self.distribution.uniform(noise[:, envs + 2 * batch :][began, each]),
+            on_detour=bits[:, batch:][began, each] < np.uint32(DETOUR_CHANCE * 2**32),
         )
 
     def _act(
-        self, hyper: Hyper, state: State, tally: Tally, draw: Draw, t: jax.Array, warming: jax.Array
+        self, hyper: Hyper, state: State, tally: Tally, draw: Draw, t: jax.Array, warming: Any, only_if: Any = None
     ) -> tuple[State, Tally]:
         """One step of every environment, stored. While `warming`, an untrained agent acts uniformly."""
         learned, experience = state
@@ -170,21 +217,31 @@ class OffPolicy(Learner):
         action, _ = self.sample(learned["actor"].weights, self.seen(hyper, learned, obs), draw.action_noise)
         if not self.fixed.started_from:
             action = jnp.where(warming, self.distribution.uniform(draw.action_noise), action)
+        own = self.stride - self.explorers
+        if self.explorers:
+            action = jnp.concatenate([action[:own], jnp.where(draw.on_detour[:, None], draw.detour, action[own:])])
         keys = self.environments.keys(draw.step_key)
         episodes, (cost, terminated, done) = jax.vmap(lambda k, e, a: self.step(k, hyper, e, a))(
             keys, experience["episode"], action
         )
         spent = experience["episode_cost"] + cost
         new = Transitions(obs, action, cost, jax.vmap(self.inputs)(episodes, spent), terminated)
-        buffer = self.replay.add(experience["buffer"], t * self.stride, new)
+        buffer = self.replay.add(experience["buffer"], t * self.stride, new, only_if)
 
         early = terminated & (episodes.time < self.simulator.task.horizon)
-        learned = self.noticing(hyper, learned, new, done, early)
-        tally = metrics.with_episodes(tally, spent, done)
+        counted = done & (np.arange(self.stride) < own)
+        seen = metrics.with_episodes(tally, spent, counted)
         if not self.discrete:
-            tally = metrics.with_values(tally, {"at_bound": self.distribution.at_bound(action).mean()})
-        experience = experience | {"buffer": buffer, "episode": episodes, "episode_cost": spent}
-        return State(learned, self.environments.restart(draw.reset_key, hyper.physics, experience, done)), tally
+            seen = metrics.with_values(seen, {"at_bound": self.distribution.at_bound(action[:own]).mean()})
+        before = {name: part for name, part in experience.items() if name != "buffer"}
+        stepped = before | {"episode": episodes, "episode_cost": spent}
+        after = (
+            self.noticing(hyper, learned, new, counted, early),
+            self.environments.restart(draw.reset_key, hyper.physics, stepped, done),
+            seen,
+        )
+        learned, experience, tally = after if only_if is None else choose(only_if, after, (learned, before, tally))
+        return State(learned, experience | {"buffer": buffer}), tally
 
     def _learn(
         self, hyper: Hyper, batch: Transitions, draw: Draw, t: jax.Array, learned: Learned, tally: Tally
@@ -255,9 +312,9 @@ class OffPolicy(Learner):
         # A copy of the inputs for each critic spares XLA a transpose of every layer's output.
         return self.as_value(hyper, jax.vmap(self.critic.at)(critics, jnp.stack([inputs, inputs])))
 
-    def as_value(self, hyper: Hyper, outputs: jax.Array) -> jax.Array:
+    def as_value(self, hyper: Hyper, outputs: Any) -> jax.Array:
         """A network's outputs as values. Under `auto`, they are stretched to the spread of a sum of steps."""
-        return outputs * self.steps_ahead(hyper.gamma) ** GAIN if self.fixed.auto else outputs
+        return outputs * jnp.sqrt(self.steps_ahead(hyper.gamma)) if self.fixed.auto else outputs
 
     def actor_loss(
         self,

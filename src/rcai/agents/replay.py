@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -35,9 +35,11 @@ class Replay:
     def empty(self) -> Float[Array, "capacity row"]:
         return jnp.zeros((self.capacity, sum(self._widths)), jnp.float32)
 
-    def add(self, buffer: jax.Array, added: jax.Array, new: Transitions) -> jax.Array:
+    def add(self, buffer: jax.Array, added: jax.Array, new: Transitions, only_if: Any = None) -> jax.Array:
         """Store `new` after the `added` that came before, over the oldest once the buffer is full."""
         rows = jnp.concatenate([part.reshape(len(new.cost), -1).astype(jnp.float32) for part in new], axis=1)
+        if only_if is not None:
+            rows = jnp.where(only_if, rows, jax.lax.dynamic_slice_in_dim(buffer, added % self.capacity, len(rows)))
         return jax.lax.dynamic_update_slice_in_dim(buffer, rows, added % self.capacity, 0)
 
     def sample(self, buffer: jax.Array, added: jax.Array, bits: UInt32[Array, " n"]) -> Transitions:

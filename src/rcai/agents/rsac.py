@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from rcai.agents import metrics
 from rcai.agents.learner import Hyper, Learned, State, Trainable
-from rcai.agents.losses import LOSSES, Loss, cap_at, eta_at
+from rcai.agents.losses import LOSSES, Loss, cap_at, eta_at, weighed_by_spread
 from rcai.agents.off_policy import OffPolicy, OffPolicySettings
 from rcai.agents.replay import Transitions
 from rcai.agents.settings import Values
@@ -19,8 +19,6 @@ from rcai.policies.networks import Weights
 
 if TYPE_CHECKING:
     from jaxtyping import Array, Float
-
-RAMP = (0.1, 0.4)
 
 
 class RSACSettings(OffPolicySettings):
@@ -56,6 +54,11 @@ class RSAC(OffPolicy):
         return LOSSES[self.fixed.loss]
 
     @property
+    def critic_outputs(self) -> int:
+        """Q; and under `auto`, the log of its residual's spread."""
+        return 2 if self.fixed.auto and self.loss.is_guarded else 1
+
+    @property
     def metrics(self) -> tuple[str, ...]:
         return *super().metrics, *(("cap_rate", "cap_excess") if self.loss.is_guarded else ())
 
@@ -73,17 +76,19 @@ class RSAC(OffPolicy):
     ) -> tuple[Learned, dict[str, jax.Array]]:
         """One gradient step each for the critics, the actor and any value network; then the target."""
         cap = cap_at(hyper.maturity)
-        eta = hyper.eta
-        if self.loss.is_guarded:
-            eta = eta_at(hyper.maturity, eta, *(RAMP if self.fixed.auto else ()))
+        eta = eta_at(hyper.maturity, hyper.eta) if self.loss.is_guarded else hyper.eta
         future = hyper.gamma * (1 - batch.terminated) * self._next_value(hyper, learned, batch.next_obs, noise[0])
 
         def critic_loss(weights: Weights) -> tuple[jax.Array, tuple[jax.Array, Float[Array, "2 batch"]]]:
-            q = self.critique(hyper, weights, batch.obs, batch.action)[..., 0]
-            loss = self.loss.critic(q, batch.cost[None], future[None], eta, cap).mean(1).sum()
+            outputs = self.critique(hyper, weights, batch.obs, batch.action)
+            q = outputs[..., 0]
+            each = self.loss.critic(q, batch.cost[None], future[None], eta, cap)
+            loss = descended = each.mean(1).sum()
+            if self.critic_outputs == 2:
+                descended = weighed_by_spread(each, outputs[..., 1] / self.as_value(hyper, 1.0)).mean(1).sum()
             # Scaling by past batches calms a spell of large weights. This batch's own mean weight
             # would shrink exactly the batches that hold a rare cost, and bias the value low.
-            return loss / jnp.maximum(1.0, learned["recent_weight"]), (loss, q)
+            return descended / jnp.maximum(1.0, learned["recent_weight"]), (loss, q)
 
         gradient, (loss, q) = jax.grad(critic_loss, has_aux=True)(learned["critics"].weights)
         new = {"critics": learned["critics"].descend(gradient, hyper.rate)}
@@ -119,7 +124,7 @@ class RSAC(OffPolicy):
         action, log_pi = self.sample(learned["actor"].weights, obs, noise)
         return self._one_q(self.critique(hyper, learned["target"], obs, action)) + hyper.epsilon * log_pi
 
-    def _one_q(self, both: Float[Array, "2 *batch 1"]) -> Float[Array, "*batch"]:
+    def _one_q(self, both: Float[Array, "2 *batch outputs"]) -> Float[Array, "*batch"]:
         return self.loss.combine(both[..., 0])
 
     def _value(self, hyper: Hyper, weights: Weights, obs: jax.Array) -> Float[Array, " batch"]:

@@ -14,7 +14,7 @@ from rcai.agents.learner import Hyper, Learned, Learner, State, Trainable
 from rcai.agents.losses import cap_at, capped, stable_critic
 from rcai.agents.metrics import Tally
 from rcai.agents.scaling import Scales, epsilon_at
-from rcai.agents.settings import Settings, Values
+from rcai.agents.settings import AUTO, Settings, Values
 from rcai.declared import static
 from rcai.deferred import jax, jnp, optax
 from rcai.envs.simulator import Episode, Outcome, choose
@@ -33,7 +33,7 @@ _USUAL = {"steps": 4_800_000, "activation": "tanh", "batch_size": 16, "lr_decay"
 
 
 class RSPGSettings(Settings):
-    presets: ClassVar[Mapping[str, Values]] = {"auto": _USUAL, "fast": _USUAL | {"epsilon": 0.1}}
+    presets: ClassVar[Mapping[str, Values]] = {"auto": {**AUTO, **_USUAL}, "fast": _USUAL | {"epsilon": 0.1}}
     unused: ClassVar[Values] = {"tau": 0.02, "warmup": 100, "buffer_size": 1_000_000, "value_network": False}
     named = ("loss",)
 
@@ -143,7 +143,8 @@ class RSPG(Learner):
             learned, seen = self._learn(hyper, learned, rollout, i)
             return learned, metrics.with_values(tally, seen)
 
-        learned, tally = jax.lax.fori_loop(start, stop, iterate, (state.learned, tally))
+        carry = state.learned, tally
+        learned, tally = iterate(start, carry) if self.lockstep else jax.lax.fori_loop(start, stop, iterate, carry)
         return State(learned, {}), tally
 
     def _seen(self, learned: Learned, obs: jax.Array) -> jax.Array:

@@ -15,6 +15,8 @@ MAX_STEPS = 1_000_000_000
 _CONTROLS = "Controls: other ways to be robust"
 
 Values = Mapping[str, Any]
+AUTO: Values = {"auto": True, "precision": "tensorfloat32"}
+"""What a learner's preset `auto` starts from."""
 _sizes = partial(parsing.numbers, option="--hidden")
 _ranges = partial(parsing.fixed_assignments, option="--randomize", form="NAME=LOW,HIGH")
 
@@ -22,8 +24,8 @@ _ranges = partial(parsing.fixed_assignments, option="--randomize", form="NAME=LO
 class Settings(TaskSettings):
     """Everything that defines a variant."""
 
-    presets: ClassVar[Mapping[str, Values]] = {"auto": {}}
-    """Each preset's values. A task that prefers a preset which the learner lacks gets `auto`."""
+    presets: ClassVar[Mapping[str, Values]] = {"auto": AUTO}
+    """Each preset's values. A task that prefers presets which the learner lacks gets `auto`."""
     unused: ClassVar[Values] = {}
     """Other learners' settings that this one's records hold, at these values, though they do nothing."""
     takes_eta: ClassVar[bool] = True

@@ -116,7 +116,7 @@ class Simulator:
 
 
 def choose(condition: jax.Array, if_true: Any, if_false: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+    return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false)
 
 
 def _stream(key: jax.Array, purpose: str) -> jax.Array:

@@ -46,9 +46,9 @@ class MLP:
         for i in range(last + 1):
             # The first and last layers are cheap, and carry observations and values: they stay exact.
             product = _multiply()(x, weights[f"w{i}"], self.precision if 0 < i < last else "float32")
-            x = product + jnp.broadcast_to(weights[f"b{i}"], product.shape)
+            x = product + jnp.broadcast_to(weights[f"b{i}"].astype(product.dtype), product.shape)
             if i < last:
-                x = activation(x)
+                x = activation(x.astype(jnp.bfloat16) if self.precision == "bfloat16" and last > 1 else x)
         return x
 
 
@@ -68,9 +68,9 @@ def _uniform(bound: float) -> Callable[..., jax.Array]:
     return lambda key, shape: jax.random.uniform(key, shape, jnp.float32, -bound, bound)
 
 
-def _dot(a: jax.Array, b: jax.Array, precision: str) -> jax.Array:
+def _dot(a: jax.Array, b: jax.Array, precision: str, result: Any = None) -> jax.Array:
     if precision == "bfloat16":
-        return jnp.dot(a.astype(jnp.bfloat16), b.astype(jnp.bfloat16), preferred_element_type=jnp.float32)
+        return jnp.dot(a.astype(jnp.bfloat16), b.astype(jnp.bfloat16), preferred_element_type=result)
     return jnp.dot(a, b, precision=precision)
 
 
@@ -81,15 +81,16 @@ def _dot_gradients(precision: str, inputs: tuple[jax.Array, jax.Array], g: jax.A
     transpose, of whichever operand is narrower, back into a slower multiply.
     """
     x, w = inputs
-    dx = _dot(g, w.T, precision)
+    dx = _dot(g, w.T, precision).astype(x.dtype)
     x, g = x.reshape(-1, w.shape[0]), g.reshape(-1, w.shape[1])
-    if w.shape[0] <= w.shape[1]:
-        return dx, _dot(jax.lax.optimization_barrier(x.T), g, precision)
-    return dx, _dot(jax.lax.optimization_barrier(g.T), x, precision).T
+    narrow, wide = (x, g) if w.shape[0] <= w.shape[1] else (g, x)
+    transposed = jax.lax.platform_dependent(narrow.T, cpu=jax.lax.optimization_barrier, default=lambda same: same)
+    dw = _dot(transposed, wide, precision, w.dtype)
+    return dx, dw if narrow is x else dw.T
 
 
 @cache
 def _multiply() -> Any:
-    multiply = jax.custom_vjp(_dot, nondiff_argnums=(2,))
+    multiply = jax.custom_vjp(lambda x, w, precision: _dot(x, w, precision), nondiff_argnums=(2,))
     multiply.defvjp(lambda x, w, precision: (_dot(x, w, precision), (x, w)), _dot_gradients)
     return multiply

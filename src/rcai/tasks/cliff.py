@@ -171,7 +171,7 @@ def _stage(ax: Any, obs: np.ndarray, parameters: Mapping[str, float]) -> Pose:
 
 TASK = BuiltIn(
     lambda: Task("cliff", Cliff(), non_negative=("noise",)),
-    preset="fast",
+    presets=("fast",),
     defaults={
         "rsac": {"gamma": GAMMA, "steps": 100_000, "batch_size": 64},
         "rspg": {"gamma": GAMMA, "steps": 2_880_000, "batch_size": 64},

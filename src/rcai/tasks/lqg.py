@@ -108,7 +108,7 @@ def _stage(ax: Any, obs: np.ndarray, parameters: Mapping[str, float]) -> Pose:
 
 TASK = BuiltIn(
     lambda: Task("lqg", LQG(), positive=("Q", "R", "limit"), non_negative=("Sigma",)),
-    preset="fast",
+    presets=("fast",),
     defaults={
         "rsac": {"gamma": GAMMA, "steps": 40_000, "batch_size": 64},
         "rspg": {"gamma": GAMMA, "steps": 1_280_000, "batch_size": 64},

@@ -74,7 +74,7 @@ def _stage(ax: Any, obs: np.ndarray, parameters: Mapping[str, float]) -> Pose:
 
 TASK = BuiltIn(
     _make,
-    preset="fast",
+    presets=("quick", "fast"),
     varied={"length": (1.0, 1.25, 1.5)},
     stationary=Stationary("pendulum-grid", _solve, gamma=0.98),
     policies={"pendulum-grid": _grid_policy},

@@ -25,12 +25,11 @@ from rcai.tasks.spec import BatchPolicy, Behaviour, BuiltIn, Weights
 
 STRIDE = 0.1
 START = (0.8, 0.85)
-"""Each coordinate of the evaluation start is uniform between these."""
+"""Each coordinate of the start is uniform between these."""
 GOAL, GOAL_RADIUS = 0.1, 0.05
 CENTRE = 0.5
 _FINE_CELLS, _STORED_CELLS = 1000, 200
 _SCORED_STARTS = 64
-_TRAINING_DRAWS = 16
 
 
 @dataclass(frozen=True)
@@ -55,12 +54,7 @@ class PointMass:
     default_params = Params()
 
     def reset(self, key: Any, params: Params, training: bool) -> tuple[Any, Any]:
-        """As in CODAC, training starts anywhere in [0.1, 0.9]² outside the disc."""
-        if training:
-            drawn = jax.random.uniform(key, (_TRAINING_DRAWS, 2), minval=0.1, maxval=0.9)
-            position = drawn[jnp.argmax(distance(drawn, CENTRE) > params.radius)]
-        else:
-            position = jax.random.uniform(key, (2,), minval=START[0], maxval=START[1])
+        position = jax.random.uniform(key, (2,), minval=START[0], maxval=START[1])
         return position, position
 
     def step(self, key: Any, state: Any, action: Any, params: Params) -> Step:

@@ -102,8 +102,8 @@ class Scene(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class BuiltIn:
     make: Callable[[], Task]
-    preset: str = "auto"
-    """The preset that it trains with by default."""
+    presets: tuple[str, ...] = ()
+    """By default it trains with the first of these that the learner has, and else with `auto`."""
     episodic: bool = False
     """Whether it trains with `--episodic` by default."""
     defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)

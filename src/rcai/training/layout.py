@@ -83,7 +83,9 @@ def lay_out(learner: Learner, inputs: Inputs, request: Request, lanes: list[jax.
             size = request.agents_per_batch or width * len(lanes)
 
     steps, episode = int(inputs.shared["iterations"]) * learner.stride, learner.simulator.task.horizon
-    log_every = request.log_every or math.ceil(steps / LOG_ROWS / episode) * episode
+    # A block that a row of the log cuts in two is computed twice.
+    unit = learner.block * learner.stride if devices.runs_in_lockstep(lanes[0]) else episode
+    log_every = request.log_every or math.ceil(steps / LOG_ROWS / unit) * unit
     if steps / max(log_every, learner.stride) > MAX_LOG_ROWS:
         raise InputError(f"That logs over {MAX_LOG_ROWS:,} rows an agent. Raise --log-every.")
     return Layout(int(width), int(size), log_every)

@@ -67,12 +67,13 @@ class Run:
     def run(self, report: Callable[[float, float], None], on_row: OnRow) -> None:
         """Train to the end. `report` gets the share done and the latest mean cost."""
         log_every = math.ceil(self.first.log_every / self.learner.stride)
+        block = self.programs[0].block or 1
         chunk, checkpoint_due = 1, time.monotonic() + CHECKPOINT_SECONDS
         try:
             while (start := self.now.iteration) < self.iterations and not self.now.diverged_at.all():
                 report(start / self.iterations, self._latest_cost())
                 next_row = min((start // log_every + 1) * log_every, self.iterations)
-                stop, began = min(start + chunk, next_row), time.monotonic()
+                stop, began = min(math.ceil((start + chunk) / block) * block, next_row), time.monotonic()
                 devices.interruptibly(partial(self._advance, stop, logs=stop == next_row))
                 pace = (stop - start) / (time.monotonic() - began)
                 # Growth is limited because warm-up steps are far quicker than those that follow.
@@ -101,8 +102,8 @@ class Run:
     def _advance(self, stop: int, logs: bool) -> None:
         with self._advancing:
             if not self._stopped:
-                now, span = self.now, (np.int32(self.now.iteration), np.int32(stop))
-                waves = self._each(lambda program, i: program.advance(now.waves[i], self.own[i], self.shared, *span))
+                now, span = self.now, (self.now.iteration, stop)
+                waves = self._each(lambda program, i: program.run(now.waves[i], self.own[i], self.shared, *span))
                 after = now._replace(iteration=stop, waves=waves)
                 self.now = self._logged(after) if logs else after
 

@@ -1,6 +1,7 @@
 """Compile one agent's learner for a wave: as many agents as share a vmap on one device."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -109,21 +110,31 @@ class Program:
 
     start: Callable[..., Carry]
     advance: Any
+    block: int | None
+    """If set, one call of `advance` may not cross a multiple of this many iterations."""
     finish: Callable[..., dict[str, jax.Array]]
+
+    def run(self, wave: Carry, own: Any, shared: Any, start: int, stop: int) -> Carry:
+        """Iterations `start` to `stop`. The calls queue up on the device, and the host waits for none of them."""
+        inner = range((start // self.block + 1) * self.block, stop, self.block) if self.block else ()
+        for first, last in itertools.pairwise((start, *inner, stop)):
+            wave = self.advance(wave, own, shared, np.int32(first), np.int32(last))
+        return wave
 
 
 @cache
 def compile_program(signature: Signature, device: jax.Device, width: int) -> Program:
     (own, shared), agent, step = signature.inputs, agent_shapes(signature), np.int32(0)
+    learner = dataclasses.replace(signature.learner, lockstep=devices.runs_in_lockstep(device))
 
-    def compiled(function: Callable[..., Any], own: Any, shared: Any, donate: bool = False) -> Any:
-        return devices.compile_for_wave(partial(function, signature.learner), device, width, own, shared, donate)
+    def compiled(function: Callable[..., Any], own: Any, shared: Any, **how: bool) -> Any:
+        return devices.compile_for_wave(partial(function, learner), device, width, own, shared, **how)
 
     def together() -> Program:
         with ThreadPoolExecutor(1) as pool:
-            start = pool.submit(compiled, start_agent, (own,), (shared,))
+            start = pool.submit(compiled, start_agent, (own,), (shared,), brief=True)
             finish = pool.submit(compiled, finish_agent, (agent.state.learned, own), (shared,))
             advance = compiled(advance_agent, (agent, own), (shared, step, step), donate=True)
-            return Program(start.result(), advance, finish.result())
+            return Program(start.result(), advance, learner.block if learner.lockstep else None, finish.result())
 
     return devices.interruptibly(together)

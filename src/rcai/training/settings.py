@@ -41,7 +41,7 @@ def resolve(
     given, inherited = dict(given), dict(inherited or {})
     algo, env = (str((inherited | given).get(k, d)) for k, d in (("algo", agents.DEFAULT), ("env", tasks.DEFAULT)))
     model, task = agents.learner_class(algo).Settings, tasks.built_in(env)
-    usual_preset = task.preset if task and task.preset in model.presets else "auto"
+    usual_preset = next((name for name in (task.presets if task else ()) if name in model.presets), "auto")
     if inherited:
         usual_preset = "auto" if inherited.get("auto") else "fast"
     preset = str(given.pop("preset", usual_preset))
@@ -49,13 +49,13 @@ def resolve(
     given = _own(given, algo, model)
     inherited = {key: value for key, value in inherited.items() if key not in model.unused}
 
-    usual = {"algo": algo, "env": env, "auto": preset == "auto", **model.presets[preset]}
+    usual = {"algo": algo, "env": env, "auto": False, **model.presets[preset]}
     if task is not None:
-        usual |= {"episodic": task.episodic, **({} if preset == "auto" else task.defaults.get(algo, {}))}
+        usual |= {"episodic": task.episodic, **({} if usual["auto"] else task.defaults.get(algo, {}))}
     with explained():
         values = dict(model(**usual | inherited | given))
         usual |= (dependent := model.dependent(preset, values, given.keys(), horizon))
-        if preset == "auto" and "steps" in given:
+        if usual["auto"] and "steps" in given:
             inherited = {key: value for key, value in inherited.items() if key not in dependent}
         if inherited.get("episodic") and not values["episodic"]:
             inherited.pop("gamma")

@@ -45,14 +45,15 @@ def capped(residual: jax.Array, eta: Any, cap: Any) -> jax.Array:
     return jnp.where(over, cap / jnp.where(over, eta, 1.0), residual)
 
 
-def weighed_by_spread(losses: jax.Array, log_spread: jax.Array) -> jax.Array:
+def weighed_by_spread(losses: jax.Array, log_spread: jax.Array, eta: Any) -> jax.Array:
     """Each sample's loss over σ^1.5, plus a term that fits the critic's guess log σ(x,u) to its residuals.
 
     Unweighted, a few noisy states drown what the quiet ones teach. A weight that depends on x and u alone
     leaves each state's minimiser where it was. This is the β-NLL of Seitzer et al. (2022), at β = ¼.
+    A risk-averse critic takes its errors for risk, so no state is let off beyond ησ = 0.1.
     """
     spread = jax.lax.stop_gradient(jnp.exp(jnp.clip(log_spread, -10, 10)))
-    weight = spread**-1.5
+    weight = jnp.minimum(spread, jnp.maximum(0.1 / jnp.maximum(eta, 1e-6), LEAST_SPREAD)) ** -1.5
     weight /= (weight * spread).mean()
     surprise = jnp.minimum((2 * jax.lax.stop_gradient(losses) + LEAST_SPREAD**2) / spread**2, 20.0)
     return weight * losses + 0.1 * (1 - surprise) * log_spread

@@ -85,7 +85,8 @@ class RSAC(OffPolicy):
             each = self.loss.critic(q, batch.cost[None], future[None], eta, cap)
             loss = descended = each.mean(1).sum()
             if self.critic_outputs == 2:
-                descended = weighed_by_spread(each, outputs[..., 1] / self.as_value(hyper, 1.0)).mean(1).sum()
+                log_spread = outputs[..., 1] / self.as_value(hyper, 1.0)
+                descended = weighed_by_spread(each, log_spread, hyper.eta).mean(1).sum()
             # Scaling by past batches calms a spell of large weights. This batch's own mean weight
             # would shrink exactly the batches that hold a rare cost, and bias the value low.
             return descended / jnp.maximum(1.0, learned["recent_weight"]), (loss, q)

@@ -46,6 +46,15 @@ def save(name, rows):
     print(frame.to_string(index=False, float_format="{:.4g}".format))
 
 
+def save_part(name, rows, key):
+    """Replace the summary's rows that share a value of `key` with `rows`, so that a study can run in pieces."""
+    frame, path = pd.DataFrame(rows), SUMMARIES / f"{name}.csv"
+    if path.exists():
+        kept = pd.read_csv(path)
+        frame = pd.concat([kept[~kept[key].isin(frame[key])], frame]).sort_values(key, kind="stable")
+    save(name, frame)
+
+
 def same_results(one, other, tables=("agents", "training")):
     """Whether two folders hold identical tables and bit-identical policies."""
     from rcai.evaluation.saved import ended_agents

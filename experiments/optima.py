@@ -1,6 +1,6 @@
 """Every learner beside the exact optima, on the built-in tasks that have one for a whole episode.
 
-python -m experiments.optima [TASK ...] trains what runs/optima lacks, and summarises every task that is there.
+python -m experiments.optima [TASK ...] trains what runs/optima lacks, and renews those tasks' summaries.
 See docs/validation.md and docs/learners.md.
 """
 
@@ -12,7 +12,7 @@ import pandas as pd
 
 import rcai
 from experiments import optima_chart
-from experiments.measure import ROOT, SUMMARIES, save
+from experiments.measure import ROOT, SUMMARIES, save_part
 from rcai.analysis.statistics import cvar, mean_interval
 from rcai.errors import InputError
 from rcai.tasks import built_in
@@ -92,9 +92,9 @@ def main():
     for task in sys.argv[1:] or TASKS:
         if not (scores := FOLDER / f"{task}.parquet").exists():
             pd.concat([seeds_of(task), pd.DataFrame(exact_rows(task))]).to_parquet(scores)
-    done = {task: pd.read_parquet(path) for task in TASKS if (path := FOLDER / f"{task}.parquet").exists()}
-    save("optima", [row for task, seeds in done.items() for row in gaps(task, seeds)])
-    save("learners", [row for task, seeds in done.items() for row in comparison(task, seeds)])
+        seeds = pd.read_parquet(scores)
+        save_part("optima", gaps(task, seeds), "task")
+        save_part("learners", comparison(task, seeds), "task")
     optima_chart.draw(pd.read_csv(SUMMARIES / "learners.csv"), ROOT / "docs" / "figures" / "learners.png")
 
 

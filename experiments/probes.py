@@ -1,6 +1,7 @@
 """Tiny tasks whose right answers are known in closed form. The tests use them too."""
 
 import math
+from statistics import NormalDist
 
 import jax
 import jax.numpy as jnp
@@ -59,6 +60,11 @@ class GambleState(environment.EnvState):
     stake: jax.Array
 
 
+@struct.dataclass
+class SteeringState(environment.EnvState):
+    x: jax.Array
+
+
 class Gamble(Probe):
     """Stake u at a cost of 2(u − 1)²; a step later, pay u·w with w ∼ N(0, 1).
 
@@ -88,3 +94,48 @@ class Gamble(Probe):
 
 def gamble_optimum(eta, gamma):
     return 4 / (4 + gamma**2 * eta)
+
+
+class Wager(Probe):
+    """One step: stake u at a cost of 2(u − 1)², and pay u·w with w ∼ N(0, 1)."""
+
+    def step_env(self, key, state, action, params):
+        cost = 2 * (action[0] - 1) ** 2 + action[0] * jax.random.normal(key)
+        return jnp.ones(1), state.replace(time=1), -cost, True, {}
+
+    def action_space(self, params):
+        return spaces.Box(-1.0, 2.0, (1,))
+
+
+def wager_optimum(tail):
+    """The stake of least CVaR. That of a standard normal is φ(z)/α, where z is its quantile at 1 − α."""
+    normal = NormalDist()
+    return 1 - normal.pdf(normal.inv_cdf(1 - tail)) / tail / 4
+
+
+@struct.dataclass
+class UnitsParams(environment.EnvParams):
+    gain: float = 1.0
+    offset: float = 0.0
+    price: float = 1.0
+    max_steps_in_episode: int = 5
+
+
+class Steering(Probe):
+    """Steer x to 0 through noise. It is observed as gain·x + offset, and x² + u²/10 is charged at `price`."""
+
+    @property
+    def default_params(self):
+        return UnitsParams()
+
+    def reset_env(self, key, params):
+        x = jax.random.uniform(key, minval=-1, maxval=1)
+        return params.gain * x[None] + params.offset, SteeringState(time=0, x=x)
+
+    def step_env(self, key, state, action, params):
+        x = state.x + action[0] + 0.2 * jax.random.normal(key)
+        cost = params.price * (x**2 + action[0] ** 2 / 10)
+        return params.gain * x[None] + params.offset, SteeringState(time=state.time + 1, x=x), -cost, False, {}
+
+    def observation_space(self, params):
+        return spaces.Box(-jnp.inf, jnp.inf, (1,))

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,7 +20,7 @@ from rcai.cli.main import app
 from rcai.store.batches import BatchStore
 from rcai.store.folder import Folder
 from rcai.tasks import load_task, locate
-from rcai.training import cluster
+from rcai.training import cluster, program
 
 ROOT = Path(__file__).parent.parent
 PROBES = ROOT / "experiments" / "probes.py"
@@ -124,6 +125,14 @@ def stand_in_for_slurm(tmp_path, monkeypatch):
     monkeypatch.setattr(cluster, "POLL_SECONDS", 0)
     monkeypatch.setenv("PATH", f"{bin}{os.pathsep}{os.environ['PATH']}")
     return bin
+
+
+def trained_state(learner, inputs):
+    """One agent's state at the end of its run, with its critics and its buffer."""
+    compiled = program.compile_program(program.Signature.of(learner, inputs), jax.local_devices()[0], 1)
+    own = jax.tree.map(lambda x: np.asarray(x)[None], inputs.own)
+    wave = compiled.run(compiled.start(own, inputs.shared), own, inputs.shared, 0, int(inputs.shared["iterations"]))
+    return jax.tree.map(lambda x: x[0], wave.state)
 
 
 def task_named(spec, **settings):

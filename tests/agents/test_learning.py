@@ -1,39 +1,32 @@
 """Short runs on tasks whose answers are known."""
 
-from functools import cache, partial
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import PROBES, TINY, table, task_named
+from support import PROBES, TINY, table, task_named, trained_state
 
 import rcai
 from rcai.agents import losses
+from rcai.agents.learner import Hyper, Trainable
 from rcai.training import program
 from rcai.training.settings import resolve
 
 
-@cache
-def runner(learner):
-    def run(eta, hyper):
-        carry = program.start_agent(learner, jnp.uint32(0), eta, hyper)
-        return program.advance_agent(learner, carry, hyper, jnp.int32(0), hyper.iterations).state
-
-    return jax.jit(run)
-
-
 def learn(env, eta=0.0, **options):
-    task = task_named(env)
-    learner, hyper = program.build(resolve({"env": task.name, "hidden": [16], "steps": 4000} | options)[0], task)
-    return learner, runner(learner)(np.float32(eta), hyper)
+    task, usual = task_named(env), {"preset": "fast", "hidden": [16], "steps": 4000}
+    learner, inputs = program.build(resolve({"env": task.name} | usual | options)[0], task)
+    own, shared = inputs.of(eta, 0)
+    return learner, Hyper(**own, **shared), trained_state(learner, inputs.of(eta, 0))
 
 
 def learned_q(env, eta=0.0, **options):
     """The critics' mean over the replay buffer."""
-    learner, state = learn(env, eta, **options)
-    batch = learner.replay.sample(state.experience.buffer, 4000, jnp.arange(4000, dtype=jnp.uint32))
-    return float(learner.q_values(state.learned.critics.weights, batch.obs, batch.action).mean())
+    learner, hyper, state = learn(env, eta, **options)
+    batch = learner.replay.sample(state.experience["buffer"], 4000, jnp.arange(4000, dtype=jnp.uint32))
+    return float(learner.critique(hyper, state.learned["critics"].weights, batch.obs, batch.action).mean())
 
 
 @pytest.mark.parametrize(("loss", "value"), [("stable", 6.2), ("paper", 1.9), ("released", 8.1)])
@@ -53,8 +46,8 @@ def test_a_time_limit_is_not_a_terminal_state(value_network):
 
 
 def test_the_last_transition_holds_the_physical_successor_and_a_full_buffer_wraps():
-    learner, state = learn(f"{PROBES}:Lottery", steps=150, buffer_size=100, batch_size=4)
-    stored = learner.replay.sample(state.experience.buffer, 150, jnp.arange(100, dtype=jnp.uint32))
+    learner, _, state = learn(f"{PROBES}:Lottery", steps=150, buffer_size=100, batch_size=4)
+    stored = learner.replay.sample(state.experience["buffer"], 150, jnp.arange(100, dtype=jnp.uint32))
     assert (stored.obs == 0).all() and (stored.next_obs == 1).all() and stored.terminated.all()
 
 
@@ -85,9 +78,29 @@ def test_the_learned_gain_rises_with_eta_and_falls_if_the_sign_is_flipped(tmp_pa
     ids=["rspg", "value network"],
 )
 def test_the_stake_falls_with_eta_as_the_closed_form_says(tmp_path, options):
-    rcai.train(tmp_path, env=f"{PROBES}:Gamble", eta=[-0.8, 1], seeds=1, hidden=[32, 32], **options)
+    rcai.train(tmp_path, env=f"{PROBES}:Gamble", preset="fast", eta=[-0.8, 1], seeds=1, hidden=[32, 32], **options)
     stakes = [rcai.load_policy(tmp_path, eta)(np.zeros(2)).item() for eta in (-0.8, 1)]
     np.testing.assert_allclose(stakes, [4 / 3.2, 4 / 5], rtol=0.12)
+
+
+def test_by_default_rspg_stakes_less_as_eta_rises(tmp_path):
+    rcai.train(tmp_path, env=f"{PROBES}:Wager", algo="rspg", eta=[-1, 0, 2], seeds=1, steps=100_000, hidden=[16])
+    seeking, neutral, averse = (rcai.load_policy(tmp_path, eta)(np.zeros(1)).item() for eta in (-1, 0, 2))
+    assert seeking > neutral + 0.1 > averse + 0.2 and neutral == pytest.approx(1, abs=0.1)
+
+
+def test_the_recent_weight_follows_the_capped_weights_and_calms_the_critics_step():
+    learner, hyper, state = learn(f"{PROBES}:Lottery", 0.5, steps=150, buffer_size=100, batch_size=4)
+    batch = learner.replay.sample(state.experience["buffer"], 150, jnp.arange(4, dtype=jnp.uint32))
+    batch, hyper = batch._replace(cost=jnp.full(4, 100.0)), hyper.but(rate=0.0, maturity=1.0)
+    fresh = state.learned | {"critics": Trainable.of(state.learned["critics"].weights)}
+    update = jax.jit(
+        lambda weight: learner.update(hyper, fresh | {"recent_weight": weight}, batch, jnp.zeros((2, 4, 1)))
+    )
+    after = {weight: update(weight)[0] for weight in (0.5, 1.0, 8.0)}
+    assert after[1]["recent_weight"] == pytest.approx(0.9 + 0.1 * np.exp(5), rel=1e-5)
+    gradients = [own["critics"].moments.mu["b1"] for own in after.values()]
+    np.testing.assert_allclose(gradients, np.multiply.outer([1, 1, 1 / 8], gradients[1]), rtol=1e-5)
 
 
 @pytest.mark.parametrize(("algo", "steps"), [("rsac", 6000), ("rspg", 400_000)])
@@ -99,7 +112,8 @@ def test_both_learners_take_discrete_actions(tmp_path, algo, steps):
 
 def test_a_cap_that_hides_a_rare_cost_is_logged_and_warned_of(tmp_path):
     options = {"env": f"{PROBES}:Lottery", "env_params": {"chance": 0.003, "loss": 20}, "seeds": 1, "hidden": [16]}
-    (warning,) = rcai.train(tmp_path, eta=[0.05, 1], steps=4000, **options).warnings
+    warnings = rcai.train(tmp_path, preset="fast", eta=[0.05, 1], steps=4000, **options).warnings
+    (warning,) = [words for words in warnings if "the cap" in words]
     assert "η = 1:" in warning
     last = table(tmp_path, "training").groupby("eta").last()
     assert last.cap_rate[0.05] == 0 and last.cap_rate[1] == pytest.approx(0.003, abs=0.002) and last.cap_bias[1] > 5

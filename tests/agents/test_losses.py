@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize, special
 
-from rcai.agents.losses import LOSSES, stable_critic
+from rcai.agents.losses import LOSSES, cap_at, eta_at, stable_critic, weighed_by_spread
 
 rng = np.random.default_rng(0)
 Q, COST, FUTURE = rng.normal(0, 2, (3, 16))
@@ -84,3 +84,24 @@ def test_every_actor_loss_is_least_at_the_gibbs_policy(name, eta):
 
     found = special.softmax(optimize.minimize(loss, np.zeros(3), tol=1e-9).x)
     np.testing.assert_allclose(found, special.softmax(-q / epsilon), atol=1e-4)
+
+
+def test_the_cap_rises_and_only_a_positive_eta_is_eased_in():
+    progress = jnp.array([0, 0.375, 0.6, 0.75, 0.8, 1])
+    np.testing.assert_allclose(cap_at(progress), [1, 3, 4.2, 5, 5, 5], rtol=1e-6)
+    np.testing.assert_allclose(eta_at(progress, 2.0), [0, 0, 1, 1.75, 2, 2], rtol=1e-6)
+    np.testing.assert_array_equal(eta_at(progress, -2.0), -2)
+
+
+def test_weighing_by_spread_finds_each_states_spread_and_leaves_its_value_alone():
+    costs = jnp.array([[0.0, 0.2], [0.0, 4.0]])  # two states, with two equally likely costs each
+
+    def loss(q, log_spread):
+        each = stable_critic(q[:, None], costs, 0.0, 0.5, NO_CAP)
+        return weighed_by_spread(each, jnp.broadcast_to(log_spread[:, None], (2, 2)), 0.0).sum()
+
+    risk = jnp.log(jnp.exp(0.5 * costs).mean(1)) / 0.5
+    np.testing.assert_allclose(jax.grad(loss)(risk, jnp.array([-1.0, 2.0])), 0, atol=1e-5)
+    assert (jax.grad(loss)(risk + 0.1, jnp.array([-1.0, 2.0])) > 0).all()
+    spread = jnp.log(jnp.array([0.1, 2.0]))
+    assert (jax.grad(loss, 1)(risk, spread - 0.3) < 0).all() and (jax.grad(loss, 1)(risk, spread + 0.3) > 0).all()

@@ -74,5 +74,4 @@ def test_the_shipped_cliff_policy_meets_the_bellman_equation_of_the_simulator(tm
             policies = softmax(-q / 0.1), softmax(stored["logits"][cell])
             return abs(-0.1 * logsumexp(-q / 0.1) - values[cell]), np.abs(np.subtract(*policies)).sum() / 2
 
-        print(residuals(eta), residuals(-eta))
         assert max(residuals(eta)) < 0.08 < residuals(-eta)[0]

@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import re
@@ -13,7 +14,7 @@ from support import PROBES, TINY, assert_same_agents, batches, contents, table, 
 import rcai
 from rcai import devices
 from rcai.training import program
-from rcai.training.plan import Request, lay_out
+from rcai.training.layout import Request, bytes_per_agent, lay_out
 from rcai.training.settings import resolve
 
 
@@ -39,7 +40,7 @@ def test_other_settings_make_another_variant_and_a_taken_name_is_refused(trained
 
 
 def test_a_run_that_ends_within_its_warm_up_is_called_untrained(trained):
-    assert rcai.train(trained, seeds=1, **TINY).warnings == []
+    assert "untrained" not in str(rcai.train(trained, seeds=1, **TINY).warnings)
     (warning,) = rcai.train(trained, seeds=1, **TINY | {"warmup": 400}).warnings
     assert "untrained" in warning
 
@@ -49,11 +50,12 @@ def test_settings_apply_in_order():
     assert (paper.steps, paper.hidden, paper.batch_size, paper.warmup) == (50_000, (256, 256), 256, 100)
     assert (paper.lr, paper.lr_decay, paper.gamma, paper.tau, paper.epsilon) == (1e-3, 1, 0.99, 0.005, 0.1)
     assert (paper.loss, paper.activation, paper.precision) == ("stable", "relu", "float32")
+    assert [resolve({"env": env})[0].auto for env in ("pendulum", "lqg", "hedge", "CartPole-v1")] == [1, 0, 1, 1]
     lqg = resolve({"preset": "paper", "env": "lqg", "steps": 5})[0]
     assert (lqg.hidden, lqg.gamma, lqg.steps) == ((256, 256), 0.9, 5)
     rspg = resolve({"algo": "rspg", "env": "cliff"})[0]
     assert (rspg.activation, rspg.gamma) == ("tanh", 0.95)
-    assert [resolve({"steps": steps})[0].warmup for steps in (200, 3000, 50_000)] == [100, 300, 1000]
+    assert [resolve({"preset": "fast", "steps": steps})[0].warmup for steps in (200, 3000, 50_000)] == [100, 300, 1000]
     assert resolve({"warmup": 7})[0].warmup == 7 and resolve({"steps": 3000})[1].endswith("-steps3000")
 
 
@@ -61,13 +63,19 @@ def test_an_agent_depends_on_its_seed_and_not_on_its_neighbours(trained, tmp_pat
     rcai.train(tmp_path / "alone", eta=0.01, seeds=1, first_seed=2, **TINY)
     rcai.train(tmp_path / "wide", eta=[0, 0.01, 1e-8], seeds=3, width=4, **TINY)
     together, wide = weights(trained), weights(tmp_path / "wide")
-    np.testing.assert_allclose(weights(tmp_path / "alone")[0.01, 2], together[0.01, 2], atol=1e-4)
+    np.testing.assert_array_equal(weights(tmp_path / "alone")[0.01, 2], together[0.01, 2])
     for agent in together:
         np.testing.assert_allclose(wide[agent], together[agent], atol=1e-4)
     np.testing.assert_allclose(wide[1e-8, 1], wide[0, 1], atol=1e-4)
     assert np.abs(together[0, 1] - together[0, 2]).max() > 0.1
     assert np.abs(together[0, 1] - together[0.01, 1]).max() > 1e-4
     assert set(table(tmp_path / "wide", "agents").width) == {4}
+
+
+def test_a_seed_has_the_same_bits_alone_and_among_2_3_and_7(trained, tmp_path):
+    for seeds in (1, 2, 7):
+        rcai.train(tmp_path / str(seeds), eta=0.01, seeds=seeds, **TINY)
+        np.testing.assert_array_equal(weights(tmp_path / str(seeds))[0.01, 0], weights(trained)[0.01, 0])
 
 
 def test_the_width_is_never_more_than_the_agents(tmp_path):
@@ -93,8 +101,12 @@ def stop_at(share):
 
 @pytest.mark.parametrize(
     "options",
-    [TINY | {"log_every": 70}, {"algo": "rspg", "steps": 4100, "batch_size": 2, "hidden": [8]}],
-    ids=["rsac", "rspg"],
+    [
+        TINY | {"log_every": 70},
+        TINY | {"env": "inventory", "envs": 4, "steps": 2400},
+        {"algo": "rspg", "steps": 4100, "batch_size": 2, "hidden": [8]},
+    ],
+    ids=["rsac", "explorers", "rspg"],
 )
 def test_an_interrupted_run_continues_to_the_same_bits(tmp_path, options):
     options = {"eta": [0.01], "seeds": 3} | options
@@ -114,12 +126,13 @@ def test_an_interrupted_run_continues_to_the_same_bits(tmp_path, options):
     assert not store.load(batch, "state")
 
 
-def test_new_etas_rates_and_a_thousand_times_the_steps_compile_nothing(trained):
-    rcai.train(trained, eta=0.02, seeds=2, **TINY)
-    before = program.compile_program.cache_info().misses
-    with pytest.raises(KeyboardInterrupt):
-        rcai.train(trained, eta=[-1, 0.3, 2], seeds=5, lr=0.01, progress=stop_at(1e-4), **TINY | {"steps": 400_000})
-    assert program.compile_program.cache_info().misses == before
+def test_at_the_default_buffer_new_etas_rates_and_steps_compile_nothing(tmp_path):
+    def begin(**options):
+        with pytest.raises(KeyboardInterrupt):
+            rcai.train(tmp_path, progress=stop_at(1e-6), **options)
+        return program.compile_program.cache_info().misses
+
+    assert begin(seeds=1) == begin(eta=[-1, 0.3], seeds=2, lr=0.01, envs=16, steps=5_000_000)
 
 
 def test_a_second_process_finds_the_compiled_program_in_the_cache(tmp_path):
@@ -141,24 +154,23 @@ print(events.count("/jax/compilation_cache/cache_misses"))
 def test_four_devices_train_the_same_agents(trained, tmp_path):
     script = f"import rcai; rcai.train({str(tmp_path / 'four')!r}, eta=0.01, seeds=7, **{TINY})"
     env = {key: value for key, value in os.environ.items() if key != "JAX_NUM_CPU_DEVICES"}
-    env["XLA_FLAGS"] += " --xla_force_host_platform_device_count=4"
+    env["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
     subprocess.run([sys.executable, "-c", script], env=env, check=True)
     four = weights(tmp_path / "four")
     assert len(four) == 7 and set(table(tmp_path / "four", "agents").device) == {"4 × cpu"}
     for seed in range(3):
-        np.testing.assert_allclose(four[0.01, seed], weights(trained)[0.01, seed], atol=1e-4)
+        np.testing.assert_array_equal(four[0.01, seed], weights(trained)[0.01, seed])
 
 
 def test_the_compiled_loop_never_copies_the_replay_buffer():
-    learner, hyper = program.build(resolve(TINY)[0], task_named("pendulum"))
-    hlo = program.compile_program(learner, tuple(hyper.physics), tuple(jax.local_devices()), 1).advance.as_text()
-    loops, entry = hlo.split("\nENTRY ")
-    copies = re.compile(r"= f32\[(1,)?300,9\]\S* copy\(")
-    assert copies.search(entry) and not copies.search(loops)
+    signature = program.Signature.of(*program.build(resolve(TINY)[0], task_named("pendulum")))
+    hlo = program.compile_program(signature, jax.local_devices()[0], 1).advance.as_text()
+    assert "f32[300,9]" in hlo and not re.search(r"= f32\[(1,)?300,9\]\S* copy\(", hlo)
 
 
 def test_a_diverged_agent_is_marked_and_the_others_finish(tmp_path):
     options = {"env": f"{PROBES}:Lottery", "env_params": {"loss": 1000}, "loss": "paper", "seeds": 2, **TINY}
+    options["preset"] = "fast"
     result = rcai.train(tmp_path, eta=[0, -1], **options)
     assert result.diverged == [(-1, 0), (-1, 1)]
     assert table(tmp_path, "agents").status.tolist() == ["diverged"] * 2 + ["done"] * 2
@@ -174,15 +186,19 @@ def test_a_diverged_agent_is_marked_and_the_others_finish(tmp_path):
 def test_ten_thousand_seeds_go_in_batches_that_fit(monkeypatch, is_cpu):
     monkeypatch.setattr(devices, "memory", lambda _: 4 * 2**30)
     monkeypatch.setattr(devices, "is_cpu", lambda _: is_cpu)
-    learner, hyper = program.build(resolve({"preset": "paper"})[0], task_named("pendulum"))
-    layout = lay_out(learner, hyper, Request(eta=(0,), seeds=10_000), jax.local_devices()[:1], 10_000)
-    assert 10 < layout.agents_per_batch < 4 * 2**30 / program.bytes_per_agent(learner, hyper)
+    learner, inputs = program.build(resolve({"preset": "paper"})[0], task_named("pendulum"))
+    layout = lay_out(learner, inputs, Request(eta=(0,), seeds=10_000), jax.local_devices()[:1], 10_000)
+    assert 10 < layout.agents_per_batch < 4 * 2**30 / bytes_per_agent(learner, inputs, is_cpu)
     assert layout.width == (1 if is_cpu else layout.agents_per_batch)
 
 
-def test_the_controls_change_training_and_belong_to_the_variant(trained):
-    result = rcai.train(trained, seeds=1, action_noise=0.5, randomize={"l": (0.8, 1.2)}, redraw_every=5, **TINY)
-    assert np.abs(weights(trained, result.variant)[0, 0] - weights(trained, "tiny")[0, 0]).max() > 1e-3
-    record = json.loads(next(trained.glob("variants/pendulum*/variant.json")).read_text())
+def test_each_control_changes_training_and_belongs_to_the_variant(trained):
+    drawn = {"randomize": {"l": (0.8, 1.2)}}
+    controls = {"noise": {"action_noise": 0.5}, "drawn": drawn, "redrawn": drawn | {"redraw_every": 5}}
+    for name, control in controls.items():
+        rcai.train(trained, seeds=1, name=name, **TINY | control)
+    for one, other in itertools.combinations(["tiny", *controls], 2):
+        assert np.abs(weights(trained, one)[0, 0] - weights(trained, other)[0, 0]).max() > 1e-3
+    record = json.loads((trained / "variants" / "drawn" / "variant.json").read_text())
     assert record["settings"]["randomize"] == {"length": [0.8, 1.2]} and record["packages"]["jax"] == jax.__version__
-    assert pd.read_parquet(trained / "agents.parquet").variant.nunique() == 2
+    assert pd.read_parquet(trained / "agents.parquet").variant.nunique() == 4

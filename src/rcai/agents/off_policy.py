@@ -149,7 +149,7 @@ class OffPolicy(Learner):
             "target": critics,
         }
         if self.fixed.auto:
-            learned["scales"] = Scales.empty(self.input_size)  # type: ignore[assignment]
+            learned["scales"] = Scales.empty(self.input_size)
         return State(learned, {"buffer": self.replay.empty(), **self.environments.start(reset_key, hyper.physics)})
 
     def advance(
@@ -231,7 +231,7 @@ class OffPolicy(Learner):
         early = terminated & (episodes.time < self.simulator.task.horizon)
         counted = done & (np.arange(self.stride) < own)
         seen = metrics.with_episodes(tally, spent, counted)
-        if not self.discrete:
+        if not isinstance(self.distribution, Categorical):
             seen = metrics.with_values(seen, {"at_bound": self.distribution.at_bound(action[:own]).mean()})
         before = {name: part for name, part in experience.items() if name != "buffer"}
         stepped = before | {"episode": episodes, "episode_cost": spent}

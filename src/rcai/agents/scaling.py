@@ -37,7 +37,7 @@ class Moments(NamedTuple):
         zeros = jnp.zeros(shape, jnp.float32)
         return cls(jnp.float32(0), zeros, zeros, zeros, zeros)
 
-    def including(self, x: Float[Array, "n *columns"], counts: Bool[Array, " n"] | None = None) -> Moments:
+    def including(self, x: Float[Array, " n *columns"], counts: Bool[Array, " n"] | None = None) -> Moments:
         """With the rows of `x`, or those for which `counts` is true, of which there is at least one."""
         where = None if counts is None else counts.reshape(-1, *[1] * (x.ndim - 1))
         rows = self.rows + (len(x) if counts is None else counts.sum())

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from rcai.analysis.likeness import has_eta
 from rcai.store.folder import Variant
 
 HIDDEN_WEIGHT = 0.1
@@ -60,8 +61,12 @@ def training_warnings(variant: Variant, training: pd.DataFrame) -> list[str]:
     warnings = [f"{variant.name}: {words}" for words in absurd.values()]
     for eta, agents in late.groupby("eta"):
         findings = _failures(variant, eta, agents, blame_eta=eta in absurd)
-        warnings += [f"{variant.name} at η = {eta:g}: {words}" for words in findings]
+        warnings += [f"{_whose(variant, eta)}: {words}" for words in findings]
     return warnings + _cap_warnings(variant, finished[~finished.eta.isin(absurd)])
+
+
+def _whose(variant: Variant, eta: float) -> str:
+    return f"{variant.name} at η = {eta:g}" if has_eta(variant) else variant.name
 
 
 def _absurd_etas(variant: Variant, etas: list[float], late: pd.DataFrame) -> Iterator[tuple[float, str]]:
@@ -85,10 +90,8 @@ def _failures(variant: Variant, eta: float, agents: pd.DataFrame, blame_eta: boo
     """What went wrong with the seeds of one η. Each seed is named for its gravest fault alone."""
     if "random_cost" not in variant.chosen or "random_cost_std" not in variant.chosen:
         return
-    settings, random_cost, random_spread = (
-        variant.settings,
-        *map(variant.chosen.get, ("random_cost", "random_cost_std")),
-    )
+    settings = variant.settings
+    random_cost, random_spread = variant.chosen["random_cost"], variant.chosen["random_cost_std"]
     error = agents.spread.fillna(random_spread) / np.sqrt(agents.episodes)
     gain = random_cost - agents.cost
     learned = gain > 2 * np.hypot(error, random_spread / math.sqrt(variant.chosen["random_episodes"]))

@@ -31,7 +31,7 @@ def train(
     first_seed: Annotated[int, option("The first of them.", "N")] = 0,
     env: shared.Env = None,
     algo: Annotated[str | None, option(f"Default {agents.DEFAULT}.", "|".join(agents.LEARNERS))] = None,
-    preset: Annotated[str | None, option("Default auto, unless the task has its own.", "auto|fast|paper")] = None,
+    preset: Annotated[str | None, option("Default auto, unless the task has its own.", "auto|quick|fast|paper")] = None,
     sweep: Annotated[
         list[str] | None, option("A variant for each value of a setting. Repeat for a grid.", "NAME=V1,V2")
     ] = None,

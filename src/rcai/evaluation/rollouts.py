@@ -144,6 +144,7 @@ def evaluate(
     rollout = Rollout(simulator, as_act(policy, simulator.task), sampled=True)
     chosen = EpisodeSet(np.uint32(seed), None if training_seed is None else np.uint32(training_seed))
     blocks = episode_blocks(episodes)
-    program = jax.jit(partial(rollout.costs, None, chosen)).lower(physics, blocks[0]).compile()
-    costs = devices.in_lanes(partial(program, physics), blocks, len(devices.lanes()))
+    lanes, lowered = devices.lanes(), jax.jit(partial(rollout.costs, None, chosen)).lower(physics, blocks[0])
+    program = lowered.compile(devices.compiler_options(lanes[0]))
+    costs = devices.in_lanes(partial(program, physics), blocks, len(lanes))
     return np.concatenate(costs, dtype=np.float64)[:episodes]

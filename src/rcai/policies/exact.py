@@ -63,4 +63,4 @@ def _interpolate(weights: Any, state: jax.Array, shape: tuple[int, int], value_a
     corner = jnp.minimum(position.astype(jnp.int32), jnp.array(shape) - 2)
     share = jnp.stack([1 - (position - corner), position - corner])
     corners = itertools.product((0, 1), repeat=2)
-    return sum(share[i, 0] * share[j, 1] * value_at((corner[0] + i, corner[1] + j)) for i, j in corners)
+    return jnp.asarray(sum(share[i, 0] * share[j, 1] * value_at((corner[0] + i, corner[1] + j)) for i, j in corners))

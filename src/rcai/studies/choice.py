@@ -1,6 +1,5 @@
 """What `frontier` decides: the ladder of η, the best setting, and whether fresh seeds bear it out."""
 
-import dataclasses
 import math
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -30,17 +29,11 @@ def ladder(costs: np.ndarray) -> tuple[float, ...]:
     return tuple(dict.fromkeys(min(float(f"{rung / sigma:.2g}"), MAX_ETA) for rung in RUNGS))
 
 
-def on_seeds(cell: Cell, seeds: Collection[int]) -> Cell:
-    kept = np.isin(cell.seeds, list(seeds))
-    metrics = {name: values[kept] for name, values in cell.metrics.items()}
-    return dataclasses.replace(cell, seeds=cell.seeds[kept], metrics=metrics)
-
-
 def choose(cells: Sequence[Cell], seeds: Collection[int]) -> Cell:
     """The cell whose `seeds` have the lowest CVaR. A diverged seed is worse than any cost; a tie goes to the first."""
 
     def rank(cell: Cell) -> tuple[int, float]:
-        own = on_seeds(cell, seeds)
+        own = cell.on(seeds)
         return own.diverged, own.metrics["cvar"][own.alive].sum()
 
     return min(cells, key=rank)
@@ -51,7 +44,7 @@ def confirm(chosen: Cell, neutral: Cell, fresh: Collection[int]) -> pd.DataFrame
 
     Only CVaR decides, so there is one test and no correction.
     """
-    pair = Pair(on_seeds(chosen, fresh), on_seeds(neutral, fresh))
+    pair = Pair(chosen.on(fresh), neutral.on(fresh))
     rows = pd.concat([judge([pair], [metric]) for metric in ("cvar", "mean")], ignore_index=True)
     rows["baseline_value"] = [pair.baseline.estimate(metric).centre for metric in rows.metric]
     rows["diverged"], rows["baseline_diverged"] = pair.candidate.diverged, pair.baseline.diverged
@@ -69,7 +62,7 @@ def conclusion(chosen: Cell, confirmation: pd.DataFrame | None, seeds: Collectio
     if len(seeds) < MIN_SEEDS:
         return f"No verdict: {setting} did best on {tail}, but with only {count}, and a verdict needs {MIN_SEEDS}."
     if confirmation is None:
-        value = amount(on_seeds(chosen, seeds).estimate("cvar").centre)
+        value = amount(chosen.on(seeds).estimate("cvar").centre)
         return (
             f"Risk aversion buys nothing here: keep η = 0, where {tail} is {value} and, over {count}, nothing beat it."
         )

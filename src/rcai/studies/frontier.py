@@ -165,7 +165,7 @@ def _planned(search: Search) -> str:
 
 def _table(cells: list[Cell], best: Cell, seeds: range, is_confirmed: bool) -> pd.DataFrame:
     """Every row is over the seeds that chose, so that all rest on the same episodes."""
-    table = summarise([choice.on_seeds(cell, seeds) for cell in cells])
+    table = summarise([cell.on(seeds) for cell in cells])
     table["algo"] = [cell.variant.settings["algo"] for cell in cells]
     table["chosen"] = [cell is best for cell in cells]
     table["confirmed"] = table.chosen & is_confirmed

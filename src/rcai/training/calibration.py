@@ -1,7 +1,7 @@
 """What a random policy meets on a variant's task: the yardstick for its agents, and for η."""
 
 import math
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -26,7 +26,8 @@ def calibrate(learner: Learner, inputs: Inputs) -> dict[str, Any]:
     """A variant's `chosen`. A figure that is not finite is left out."""
     simulator = learner.simulator
     episodes = min(max(_STEPS // simulator.task.horizon, _FEWEST_EPISODES), _MOST_EPISODES)
-    costs, unit = devices.interruptibly(lambda: jax.device_get(_at_random(simulator, episodes, inputs.own["physics"])))
+    program, physics = _compiled(simulator, episodes), inputs.own["physics"]
+    costs, unit = devices.interruptibly(lambda: jax.device_get(program(physics)))
     with np.errstate(invalid="ignore"):
         figures = {
             "random_cost": costs.mean(dtype=float),
@@ -43,7 +44,12 @@ def _uniformly(actions: Actions, _: None, view: View, key: jax.Array) -> jax.Arr
     return actions.decode(distribution.uniform(distribution.noise(key)))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@cache
+def _compiled(simulator: Simulator, episodes: int) -> Any:
+    options = devices.compiler_options(devices.lanes()[0])
+    return jax.jit(partial(_at_random, simulator, episodes), compiler_options=options)
+
+
 def _at_random(simulator: Simulator, episodes: int, physics: Physics) -> tuple[jax.Array, jax.Array]:
     """The episodes' costs, and the scale of a step's."""
     rollout = Rollout(simulator, partial(_uniformly, simulator.task.actions), sampled=True)

@@ -59,7 +59,7 @@ def restored(shapes: Carry, saved: Arrays) -> Carry:
         if name.startswith("tally."):  # a metric that the checkpoint lacks starts afresh
             return saved.get(name, saved.get(_FORMAT_1.get(name, ""), np.zeros(count, like.dtype)))
         if is_key(like):
-            return jax.random.wrap_key_data(saved[name].reshape(count, *like.shape, -1))
+            return jax.random.wrap_key_data(jax.numpy.reshape(saved[name], (count, *like.shape, -1)))
         array = saved[name]
         if name == "state.experience.buffer":  # format 1 allocated only the rows that a run could fill
             array = np.pad(array, ((0, 0), (0, like.shape[0] - array.shape[1]), (0, 0)))

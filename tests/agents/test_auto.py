@@ -1,0 +1,86 @@
+"""The preset `auto`, several environments, and episodic learning."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import PROBES, table
+
+import rcai
+from rcai.agents.scaling import Moments, epsilon_at
+from rcai.analysis.statistics import mean_interval
+from rcai.store.folder import Folder
+from rcai.training.settings import resolve
+
+SMALL = {"hidden": [16], "batch_size": 32, "envs": 8, "steps": 16_000, "episodic": True}
+
+
+def costs_in_units(folder, gain=1.0, offset=0.0, price=1.0, **options):
+    """Each seed's mean cost, at a price of 1."""
+    units = {"gain": gain, "offset": offset, "price": price}
+    rcai.train(folder, env=f"{PROBES}:Steering", env_params=units, eta=1 / price, seeds=4, **SMALL | options)
+    rcai.robustness(folder, deterministic=True)
+    return table(folder, "robustness").groupby("seed").cost.mean().to_numpy() / price
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    return costs_in_units(tmp_path_factory.mktemp("plain") / "results")
+
+
+@pytest.mark.parametrize("units", [(1000, 5000, 1e4), (-0.001, 0.02, 1e-5), (1, -300, 1e6)])
+def test_a_task_in_other_units_is_learned_as_well(tmp_path, plain, units):
+    mean, half = mean_interval(plain)
+    assert mean < 0.28  # the optimum is 0.245, and doing nothing costs 2.3
+    assert costs_in_units(tmp_path, *units).mean() == pytest.approx(mean, abs=half)
+
+    (variant,) = Folder(tmp_path).variants().values()
+    last, price = table(tmp_path, "training").groupby("step").mean(numeric_only=True).iloc[-1], units[-1]
+    assert 0.1 < last.q / price < 0.5 and 0.2 < last.cost / price < 0.4
+    assert 1 < variant.chosen["random_cost"] / price < 10 and 1e-3 < last.epsilon / price < 1e-2
+
+
+def test_without_the_scaling_it_is_not(tmp_path, plain):
+    assert not costs_in_units(tmp_path, 1000, 5000, 1e4, preset="fast").mean() < 2 * plain.mean()
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 1000), st.floats(-1e3, 1e3), st.floats(0.1, 100))
+def test_running_moments_are_numpys_and_fold_into_the_first_layer(seed, centre, spread):
+    rng = np.random.default_rng(seed)
+    rows = np.c_[rng.normal(centre, spread, 24), np.full(24, centre)].astype("f4")
+    moments = Moments.empty((2,))
+    for part in np.split(rows, 3):
+        moments = moments.including(jnp.asarray(part))
+    np.testing.assert_allclose(moments.mean, rows.mean(0), atol=1e-3)
+    np.testing.assert_allclose(moments.gain, [1 / rows[:, 0].std(dtype=float), 0], rtol=1e-2)
+    layer = {"w0": rng.normal(size=(2, 3)), "b0": rng.normal(size=3)}
+    folded = {name: np.asarray(array) for name, array in moments.folded_into(layer).items()}
+    expected = np.asarray(moments.standardised(rows)) @ layer["w0"] + layer["b0"]
+    np.testing.assert_allclose(rows @ folded["w0"] + folded["b0"], expected, atol=1e-2)
+
+
+@given(st.floats(0, 1), st.floats(1e-3, 1e6), st.floats(-1e3, -1e-3))
+def test_a_chosen_epsilon_never_breaks_a_negative_eta_and_a_given_one_is_reached(maturity, unit, eta):
+    assert 0 < epsilon_at(maturity, unit, eta, 0.0) < 1 / -eta
+    assert epsilon_at(0.8, unit, 0.0, 0.07) == pytest.approx(0.07)
+
+
+@given(st.integers(1, 10**8))
+def test_given_steps_buy_as_many_updates_as_they_can_up_to_20_000(steps):
+    chosen = resolve({"env": "hedge", "steps": steps})[0]
+    assert chosen.steps // chosen.envs >= min(steps, 20_000)
+    assert resolve({"env": "hedge", "steps": steps, "preset": "fast"})[0].envs == 1
+
+
+@pytest.mark.parametrize(("options", "value"), [({"episodic": True}, 2), ({"gamma": 0.9}, 10)], ids=["episodic", "not"])
+def test_only_an_episodic_learner_ends_its_sum_at_the_time_limit(tmp_path, options, value):
+    """Each of three steps costs 1, so 3, 2 and 1 are left."""
+    rcai.train(tmp_path, env=f"{PROBES}:Treadmill", seeds=1, **SMALL | {"episodic": False} | options)
+    log = table(tmp_path, "training")
+    assert log.q.iloc[-1] == pytest.approx(value, rel=0.03) and set(log.cost) == {3}
+    assert log.episodes.sum() == 6 * (2000 // 3)  # two of the eight environments explore
+    if "episodic" in options:
+        with pytest.raises(rcai.InputError, match="time="):
+            rcai.load_policy(tmp_path)(np.zeros(1))

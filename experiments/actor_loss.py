@@ -1,4 +1,4 @@
-"""Should `stable` train its actor on SAC's loss, or on T_η(a − b(x))? Default settings, 10 seeds each."""
+"""Should `stable` train its actor on SAC's loss, or on T_η(a − b(x))? The preset `fast`, 10 seeds each."""
 
 import tempfile
 import time
@@ -11,28 +11,28 @@ import pandas as pd
 
 import rcai
 from experiments.measure import save
+from rcai.agents import LEARNERS
 from rcai.agents.losses import capped
 from rcai.agents.rsac import RSAC
 from rcai.analysis.statistics import mean_interval
 from rcai.risk import exp_transform
-from rcai.training.program import LEARNERS
 
 
 class ExponentialActor(RSAC):
-    def _actor_loss(self, actor, critics, obs, noise, hyper):
+    def actor_loss(self, actor, hyper, critics, obs, noise, value, loss):
         """b(x) is a at a second sample. The loss follows its tangent above the critic's last cap."""
-        a = self._soft_q(actor, critics, obs, noise, hyper)
-        baseline = self._soft_q(actor, critics, obs, jnp.roll(noise, 1, 0), hyper)
+        a, log_pi = super().actor_loss(actor, hyper, critics, obs, noise, value)[1]
+        baseline = super().actor_loss(actor, hyper, critics, obs, jnp.roll(noise, 1, 0), value)[1][0]
         slope = 1 + hyper.eta * exp_transform(capped(a - baseline, hyper.eta, 5.0), hyper.eta)
-        return (jax.lax.stop_gradient(slope) * a).mean(), a
+        return (jax.lax.stop_gradient(slope) * a).mean(), (a, log_pi)
 
 
 rows = []
 for env, eta, table, column in (("pendulum", 1, "robustness", "cost"), ("lqg", 0.6, "gains", "gain")):
-    for name, learner in (("SAC's", RSAC), ("exponential", ExponentialActor)):
+    for name, learner in (("SAC's", LEARNERS["rsac"]), ("exponential", f"{__name__}:ExponentialActor")):
         with tempfile.TemporaryDirectory() as folder, mock.patch.dict(LEARNERS, rsac=learner):
             began = time.perf_counter()
-            rcai.train(folder, env=env, eta=eta, seeds=10)
+            rcai.train(folder, env=env, preset="fast", eta=eta, seeds=10)
             seconds = time.perf_counter() - began
             rcai.robustness(folder, lengths=[1.0] if env == "pendulum" else None, episodes=10_000)
             seeds = pd.read_parquet(Path(folder, f"{table}.parquet")).groupby("seed")[column].mean()

@@ -1,19 +1,17 @@
-"""Do the learners reach the closed forms of the probes? 10 seeds each."""
+"""Do the learners reach the closed forms of the probes? python -m experiments.closed_forms [PROBE ...]"""
 
-import jax
-import jax.numpy as jnp
+import sys
+
 import numpy as np
-from rcai.envs.registry import load_task, locate
+import pandas as pd
 
 import rcai
-from experiments.measure import ROOT, save
-from experiments.probes import gamble_optimum, lottery_value
+from experiments.measure import ROOT, save_part
+from experiments.probes import gamble_optimum, lottery_value, wager_optimum
 from rcai.store.folder import Folder
-from rcai.training import program
-from rcai.training.settings import resolve
 
 PROBES, FOLDER, SEEDS = ROOT / "experiments" / "probes.py", ROOT / "runs" / "closed-forms", 10
-ETAS = (-1.0, 0.0, 1.0)
+ETAS, TAILS = (-1.0, 0.0, 1.0), (0.05, 0.2, 0.5)
 
 
 def row(task, learner, eta, exact, learned):
@@ -23,31 +21,37 @@ def row(task, learner, eta, exact, learned):
 
 
 def lottery(eta=0.5):
-    """A finished agent keeps no critic, so this drives the learner itself."""
-    task = load_task(*locate(f"{PROBES}:Lottery"))
-    learner, hyper = program.build(resolve({"env": task.name})[0], task)
-
-    @jax.jit
-    def value(seed):
-        carry = program.start_agent(learner, seed, jnp.float32(eta), hyper)
-        state = program.advance_agent(learner, carry, hyper, jnp.int32(0), hyper.iterations).state
-        batch = learner.replay.sample(state.experience.buffer, hyper.iterations, jnp.arange(5000, dtype=jnp.uint32))
-        return learner.q_values(state.learned.critics.weights, batch.obs, batch.action).mean()
-
-    learned = [float(value(np.uint32(seed))) for seed in range(SEEDS)]
-    return row("lottery value", "rsac stable", eta, lottery_value(0.1, 10, eta), learned)
+    """The critics' mean Q, from the log."""
+    rcai.train(FOLDER, env=f"{PROBES}:Lottery", preset="fast", eta=eta, seeds=SEEDS, name="lottery")
+    log = pd.read_parquet(FOLDER / "training.parquet").query("variant == 'lottery'")
+    learned = log[log.step > 0.9 * log.step.max()].groupby("seed").q.mean()
+    yield row("lottery value", "rsac stable", eta, lottery_value(0.1, 10, eta), learned)
 
 
-def gamble(name, **options):
-    rcai.train(FOLDER, env=f"{PROBES}:Gamble", eta=ETAS, seeds=SEEDS, name=name, **options)
+def wager(seeds=5):
+    for algo in ("cvar", "dsac"):
+        trained = rcai.train(FOLDER, env=f"{PROBES}:Wager", algo=algo, tail=TAILS, seeds=seeds)
+        for tail, name in zip(TAILS, trained.variants, strict=True):
+            policies = [rcai.load_policy(FOLDER, 0, seed, name) for seed in range(seeds)]
+            stakes = [policy(np.zeros(1), time=0, spent=0.0).item() for policy in policies]
+            yield row("wager stake", f"{algo}, tail {tail}", 0.0, wager_optimum(tail), stakes)
+
+
+def stakes_of(name, **options):
+    rcai.train(FOLDER, env=f"{PROBES}:Gamble", preset="fast", eta=ETAS, seeds=SEEDS, name=name, **options)
     gamma = Folder(FOLDER).variants()[name].settings["gamma"]
     for eta in ETAS:
         stakes = [rcai.load_policy(FOLDER, eta, seed, name)(np.zeros(2)).item() for seed in range(SEEDS)]
         yield row("gamble stake", name, eta, gamble_optimum(eta, gamma), stakes)
 
 
-rows = [lottery(), *gamble("rsac stable, value network", value_network=True)]
-# Episodes of two steps: the default of 16 an update suits the pendulum's 200.
-for lr in (0.003, 0.001):
-    rows += gamble(f"rspg paper, lr {lr}", algo="rspg", loss="paper", batch_size=256, steps=1_000_000, lr=lr)
-save("closed-forms", rows)
+def gamble():
+    yield from stakes_of("rsac stable, value network", value_network=True)
+    # Episodes of two steps: the default of 16 an update suits the pendulum's 200.
+    for lr in (0.003, 0.001):
+        yield from stakes_of(f"rspg paper, lr {lr}", algo="rspg", loss="paper", batch_size=256, steps=10**6, lr=lr)
+
+
+CHECKS = {check.__name__: check for check in (lottery, gamble, wager)}
+for name in sys.argv[1:] or CHECKS:
+    save_part("closed-forms", CHECKS[name](), "task")

@@ -17,7 +17,7 @@ from rcai.store.folder import Folder
 
 KILLS_EACH = 25
 COMMON = "train --eta 0 0.1 --seeds 3 --agents-per-batch 4 --hidden 16 16"
-WORK = {"rsac": "--steps 10000 --batch-size 32", "rspg": "--algo rspg --steps 400000 --batch-size 4"}
+WORK = {"rsac": "--envs 4 --steps 40000 --batch-size 32", "rspg": "--algo rspg --steps 400000 --batch-size 4"}
 # The real program, but with a checkpoint after every short chunk, so that a few seconds hold many.
 EAGER = """
 from rcai.training import loop
@@ -75,7 +75,8 @@ def ordeal(algo):
     return {"algo": algo, **counts, **figures}
 
 
-with ThreadPoolExecutor(2) as pool:
-    rows = list(pool.map(ordeal, WORK))
-save("kills", rows)
-assert all(row["identical"] == row["runs"] and not row["lost"] for row in rows)
+if __name__ == "__main__":
+    with ThreadPoolExecutor(2) as pool:
+        rows = list(pool.map(ordeal, WORK))
+    save("kills", rows)
+    assert all(row["identical"] == row["runs"] and not row["lost"] for row in rows)

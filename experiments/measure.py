@@ -3,14 +3,17 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
 ROOT = Path(__file__).parent.parent
-RCAI = Path(sys.executable).with_name("rcai")
+RCAI = (sys.executable, "-m", "rcai")
+FIRST_RELEASE = "482ad9b"
 SUMMARIES = ROOT / "experiments" / "summaries"
 
 
@@ -26,11 +29,21 @@ def peak_gb(process):
     return usage.ru_maxrss * 1024 / 1e9  # Linux counts in KiB
 
 
-def rcai_command(*words, cache=None):
-    """Time one real command from outside. `cache` is a folder for JAX's compilation cache."""
+@contextmanager
+def first_release():
+    """Yields the source folder of release 0.1.0, from this repository's history."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "src"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        yield Path(folder, "src")
+
+
+def rcai_command(*words, cache=None, source=None):
+    """Time one real command from outside. `cache` is a folder for JAX's compilation cache; `source`, another rcai."""
     env = os.environ | ({"JAX_COMPILATION_CACHE_DIR": str(cache), **_AS_BY_DEFAULT} if cache else {})
+    env |= {"PYTHONPATH": str(source)} if source else {}
     began = time.perf_counter()
-    process = subprocess.Popen([RCAI, *map(str, words)], env=env, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen([*RCAI, *map(str, words)], env=env, stdout=subprocess.DEVNULL)
     peak = peak_gb(process)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, process.args)

@@ -1,18 +1,15 @@
-"""Many seeds, many rows, many devices, and what a checkpoint costs. Run it on an idle machine."""
+"""Many seeds, many rows, and what a checkpoint costs. Run it on an idle machine."""
 
-import os
 import tempfile
 import time
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
-
 import rcai
 from experiments.measure import rcai_command, save
 from rcai.training import loop
 
-SHORT = ("--steps", 150)  # the default networks and batch: 100 random steps, then 50 updates
+SHORT = ("--preset", "fast", "--steps", 150)  # the default networks and batch: 100 random steps, then 50 updates
 
 
 def many_seeds(scratch):
@@ -34,33 +31,18 @@ def many_rows(scratch):
         yield f"{words[0]} of 6,000,000 rows: peak GB", usage.peak_gb
 
 
-def many_devices(scratch):
-    def weights(count, updates):
-        folder, steps = scratch / f"{updates}-on-{count}", ("--steps", 400, "--warmup", 400 - updates)
-        with mock.patch.dict(os.environ, JAX_NUM_CPU_DEVICES=str(count)):
-            rcai_command("train", "--eta", 0.1, "--seeds", 7, *steps, "--dir", folder)
-        policies = [rcai.load_policy(folder, seed=seed) for seed in range(7)]
-        return np.concatenate([w.ravel() for policy in policies for w in policy.weights.values()])
-
-    for updates in (10, 300):
-        one = weights(1, updates)
-        for count in (2, 4):
-            difference = abs(weights(count, updates) - one).max()
-            yield f"7 agents on {count} devices after {updates} updates: largest difference from 1", difference
-
-
 def checkpoints(scratch):
     """The first checkpoint of as many agents as a batch holds."""
-    seconds, checkpoint = [], loop.BatchRun._checkpoint
+    seconds, checkpoint = [], loop.Run._checkpoint
 
-    def timed(run, snapshot):
+    def timed(run):
         began = time.perf_counter()
-        checkpoint(run, snapshot)
+        checkpoint(run)
         seconds.append(time.perf_counter() - began)
         raise StopIteration
 
     for preset in ("fast", "paper"):
-        with mock.patch.object(loop.BatchRun, "_checkpoint", timed), mock.patch.object(loop, "CHECKPOINT_SECONDS", 1):
+        with mock.patch.object(loop.Run, "_checkpoint", timed), mock.patch.object(loop, "CHECKPOINT_SECONDS", 1):
             try:
                 rcai.train(scratch / preset, preset=preset, seeds=64)
             except StopIteration:
@@ -68,5 +50,5 @@ def checkpoints(scratch):
 
 
 with tempfile.TemporaryDirectory() as directory:
-    rows = [row for part in (many_seeds, many_rows, many_devices, checkpoints) for row in part(Path(directory))]
+    rows = [row for part in (many_seeds, many_rows, checkpoints) for row in part(Path(directory))]
 save("scale", [{"figure": figure, "value": value} for figure, value in rows])

@@ -61,7 +61,7 @@ def stop_both_jobs(folder, study):
 
 with tempfile.TemporaryDirectory() as scratch:
     cluster, local = Path(scratch, "cluster"), Path(scratch, "local")
-    study = subprocess.Popen([RCAI, "run", STUDY, "--dir", cluster, "--partition", "test", "--agents-per-job", "1"])
+    study = subprocess.Popen([*RCAI, "run", STUDY, "--dir", cluster, "--partition", "test", "--agents-per-job", "1"])
     try:
         rows = stop_both_jobs(Folder(cluster), study)
         assert study.wait() == 0

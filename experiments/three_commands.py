@@ -1,26 +1,39 @@
-"""The README's three commands from an empty compilation cache: their time, memory and final cost."""
+"""The README's three commands from an empty compilation cache, beside release 0.1.0: time, memory and final cost."""
 
+import shutil
 import tempfile
 from pathlib import Path
 
 import pandas as pd
 
-from experiments.measure import rcai_command, save
+from experiments.measure import ROOT, first_release, rcai_command, save
 
 COMMANDS = ("train --eta 0.01 --seeds 20", "robustness --lengths 1.0 1.25 1.5", "plot")
 
-with tempfile.TemporaryDirectory() as scratch:
-    folder, cache = Path(scratch, "results"), Path(scratch, "cache")
-    usage = [rcai_command(*command.split(), "--dir", folder, cache=cache) for command in COMMANDS]
-    figures = {f"seconds, {command.split()[0]}": u.seconds for command, u in zip(COMMANDS, usage, strict=True)}
-    figures |= {"seconds, all three": sum(u.seconds for u in usage), "peak GB": max(u.peak_gb for u in usage)}
 
-    compiled = set(cache.glob("*-cache"))
-    rcai_command("train", "--eta", -0.3, "--seeds", 2, "--dir", Path(scratch, "again"), cache=cache)
-    figures |= {"programs cached": len(compiled), "more for another η": len(set(cache.glob("*-cache")) - compiled)}
-    figures["seconds, --help (median of 9)"] = sorted(rcai_command("--help").seconds for _ in range(9))[4]
+def measure(more="", source=None, figure=None):
+    """`more` are further options of `train`. The figure of cost against η is kept as `figure`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "results")
 
-    rcai_command("robustness", "--lengths", 1, "--episodes", 10_000, "--dir", folder, cache=cache)
-    costs = pd.read_parquet(folder / "robustness.parquet").query("length == 1").groupby("seed").cost.mean()
-    figures |= {"cost, mean of seeds": costs.mean(), "cost, worst seed": costs.max()}
-save("three-commands", {"figure": list(figures), "value": list(figures.values())})
+        def run(command):
+            return rcai_command(*command.split(), "--dir", folder, cache=Path(scratch, "cache"), source=source)
+
+        usage = {command.split()[0]: run(command) for command in (f"{COMMANDS[0]} {more}", *COMMANDS[1:])}
+        figures = {f"{name}_seconds": own.seconds for name, own in usage.items()}
+        figures |= {"seconds": sum(figures.values()), "peak_gb": max(own.peak_gb for own in usage.values())}
+        if figure:
+            shutil.copyfile(folder / "figures" / "pendulum-cost-vs-eta.png", figure)
+        run("robustness --lengths 1 --episodes 10000")
+        costs = pd.read_parquet(folder / "robustness.parquet").query("length == 1").groupby("seed").cost.mean()
+    return figures | {"cost": costs.mean(), "worst_seed": costs.max()}
+
+
+if __name__ == "__main__":
+    with first_release() as old:
+        runs = {
+            "rcai": measure(figure=ROOT / "docs" / "figures" / "three-commands.png"),
+            "rcai 0.1.0": measure(source=old),
+            "rcai --preset fast": measure("--preset fast"),
+        }
+    save("three-commands", [{"runner": name} | figures for name, figures in runs.items()])

@@ -38,7 +38,7 @@ class Dial:
         return Step(jnp.zeros(1), state, (action[0] - params.goal) ** 2)
 
     def actions(self, params):
-        return Box((-1.0,), (1.0,), (1,))
+        return Box.between(-1, 1, (1,))
 
 
 TASK = BuiltIn(make=lambda: Task("dial", Dial()))

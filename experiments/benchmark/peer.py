@@ -121,18 +121,25 @@ def gym_agents(job):
     return train, policies
 
 
+def steps_within(seconds, train):
+    began = time.perf_counter()
+    train(2 * FIRST_UPDATES)
+    return FIRST_UPDATES * max(2, round(2 * seconds / (time.perf_counter() - began)))
+
+
 def main():
     job = SimpleNamespace(**json.loads(sys.argv[1]))
-    rounds = [job.warmup + FIRST_UPDATES, *[job.steps] * job.rounds]
-    job.buffer_size = sum(rounds)
     train, policies = (rejax_agents if job.peer == "rejax" else gym_agents)(job)
-    evaluating = 0.0
-    for steps in rounds:
+    steps, off_the_clock = job.warmup + FIRST_UPDATES, 0.0
+    for done in range(1 + job.rounds):
         train(steps)
         now = time.perf_counter()
-        cost = np.mean([mean_cost(act) for act in policies()]) if job.evaluate and steps == job.steps else None
-        print(json.dumps({"seconds": now - BEGAN - evaluating, "cost": cost}), flush=True)
-        evaluating += time.perf_counter() - now
+        cost = np.mean([mean_cost(act) for act in policies()]) if job.evaluate and done else None
+        line = {"seconds": now - BEGAN - off_the_clock, "updates": steps * len(job.seeds), "cost": cost}
+        print(json.dumps(line), flush=True)
+        if not done:
+            steps = job.steps or steps_within(job.seconds, train)
+        off_the_clock += time.perf_counter() - now
 
 
 main()

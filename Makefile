@@ -1,11 +1,15 @@
-# Every target sets up what it needs, in .venv. PYTHON must be 3.11 or later.
+# Every target sets up what it needs, in .venv. PYTHON must be 3.11 to 3.14.
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 PEERS := $(foreach peer,rejax sbx sb3,.venv-$(peer)/.ready)
-STUDIES := lqg cliff large-eta paper-fast paper-few-seeds robust-search robust-longer robust-confirm other-tasks bfloat16
+STUDIES := lqg lqg-auto cliff large-eta under-auto paper-fast paper-few-seeds robust-search robust-longer robust-confirm \
+	other-tasks bfloat16 playground-cartpole playground-cheetah playground-mass
+CHECKS := three_commands sweep_time jax_versions optima unseen closed_forms actor_loss false_verdicts coverage \
+	cliff_seeds frontier_claims frontier_time hazards gymnax_tasks kills scale
+NEWEST ?= 3.14
 
-.PHONY: run test lint studies checks bench bench-gpu slurm-test lock
+.PHONY: run test test-newest lint studies checks bench bench-gpu h100-counts slurm-test lock
 
 run: $(READY)  ## The three commands, into results/
 	$(BIN)/rcai train --eta 0.01 --seeds 20
@@ -14,6 +18,12 @@ run: $(READY)  ## The three commands, into results/
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-newest:  ## Needs uv: the tests, and the time of an update, on the newest Python and JAX that resolve
+	uv venv --quiet --clear --python $(NEWEST) .venv-newest
+	uv pip install --quiet --python .venv-newest --editable ".[dev]"
+	.venv-newest/bin/pytest --numprocesses 2 --dist loadfile
+	.venv-newest/bin/python -m experiments.jax_versions
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -28,19 +38,19 @@ study-%: $(READY)
 	$(BIN)/rcai run experiments/studies/$*.toml --dir runs/$* || [ $$? = 1 ]
 	$(BIN)/python -m experiments.summarise $*
 
-checks: $(addprefix check-,three_commands closed_forms actor_loss false_verdicts gymnax_tasks kills scale)
+checks: $(addprefix check-,$(CHECKS))
 
 check-%: $(READY)
 	$(BIN)/python -m experiments.$*
 
 bench: $(READY) $(PEERS)  ## rcai beside rejax, SBX and Stable-Baselines3; run it on an idle machine
-	JAX_PLATFORMS=cpu $(BIN)/python -m experiments.benchmark cpu
+	JAX_PLATFORMS=cpu $(BIN)/python -m experiments.benchmark
 
-bench-gpu: $(READY) $(PEERS)  ## The same on an NVIDIA GPU
-	for venv in .venv .venv-rejax .venv-sbx; do \
-		$$venv/bin/pip install --quiet "jax[cuda12]==$$($$venv/bin/python -c 'import jax; print(jax.__version__)')" || exit; \
-	done
-	$(BIN)/python -m experiments.benchmark gpu
+bench-gpu:  ## Offline, with the packages of PYTHON: every check on a GPU or TPU. ARGS=--rehearse tries it on a CPU.
+	PYTHONPATH=src:$$PYTHONPATH $(PYTHON) -m experiments.accelerator $(ARGS)
+
+h100-counts: .venv-h100/.ready  ## Compile the loop for an H100, with no GPU, and count its kernels and bytes
+	.venv-h100/bin/python -m experiments.h100_counts
 
 slurm-test: $(READY)  ## Needs root on Debian: a study on a private one-node Slurm, with a job requeued
 	bash experiments/slurm_cluster.sh $(BIN)/python -m experiments.slurm_requeue

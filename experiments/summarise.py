@@ -54,7 +54,7 @@ def gains(folder):
 
 def main(name):
     folder = ROOT / "runs" / name
-    if name == "lqg":
+    if name.startswith("lqg"):
         save(name, gains(folder))
     else:
         save(name, costs(folder))

@@ -109,15 +109,17 @@ def compiler_options(device: jax.Device, brief: bool = False) -> dict[str, Any]:
 
     A `brief` program runs for so short a time that optimising it does not pay. XLA_FLAGS has the last word.
     """
-    if device.platform != "cpu":
-        return {}
-    options = {
-        "xla_backend_optimization_level": 0 if brief else 1,
-        "xla_llvm_disable_expensive_passes": True,
-        "xla_cpu_parallel_codegen_split_count": 1,
-    }
-    if jax.__version_info__ < (0, 11):  # later versions have no other emitters
-        options["xla_cpu_use_fusion_emitters"] = False
+    options: dict[str, Any] = {}
+    if device.platform == "gpu":  # merging the actor's two passes into one product keeps their activations in float32
+        options = {"xla_gpu_dot_merger_threshold_mb": 0}
+    elif device.platform == "cpu":
+        options = {
+            "xla_backend_optimization_level": 0 if brief else 1,
+            "xla_llvm_disable_expensive_passes": True,
+            "xla_cpu_parallel_codegen_split_count": 1,
+        }
+        if jax.__version_info__ < (0, 11):  # later versions have no other emitters
+            options["xla_cpu_use_fusion_emitters"] = False
     return {name: value for name, value in options.items() if name not in os.getenv("XLA_FLAGS", "")}
 
 

@@ -173,19 +173,24 @@ class OffPolicy(Learner):
 
         def run_in_lockstep(carry: tuple[State, Tally]) -> tuple[State, Tally]:
             """The same block without a branch: compute every iteration, and keep those that were asked for."""
-            block = start // BLOCK
+            from jax.flatten_util import ravel_pytree
 
-            def iterate(carry: tuple[State, Tally], inputs: tuple[jax.Array, Draw]) -> tuple[Any, None]:
+            block = start // BLOCK
+            # In one vector, the tally takes one kernel and not one for each of its numbers.
+            packed, unpack = ravel_pytree(carry[1])
+
+            def iterate(carry: tuple[State, jax.Array], inputs: tuple[jax.Array, Draw]) -> tuple[Any, None]:
                 t, draw = inputs
                 asked = (start <= t) & (t < stop)
-                state, tally = self._act(hyper, *carry, draw, t, warming=t < warmup, only_if=asked)
+                state, tally = self._act(hyper, carry[0], unpack(carry[1]), draw, t, warming=t < warmup, only_if=asked)
                 batch = self.replay.sample(state.experience["buffer"], (t + 1) * self.stride, draw.replay_bits)
                 updated = self._learn(hyper, batch, draw, t, state.learned, tally)
                 learned, tally = choose(asked & (t >= warmup), updated, (state.learned, tally))
-                return (state._replace(learned=learned), tally), None
+                return (state._replace(learned=learned), ravel_pytree(tally)[0]), None
 
             inputs = block * BLOCK + jnp.arange(BLOCK), self._draw_block(jax.random.fold_in(key, block))
-            return jax.lax.scan(iterate, carry, inputs)[0]
+            state, packed = jax.lax.scan(iterate, (carry[0], packed), inputs)[0]
+            return state, unpack(packed)
 
         if self.lockstep:
             return run_in_lockstep((state, tally))

@@ -1,4 +1,4 @@
-"""`rcai frontier --env inventory` from an empty cache: its time, its choice and its figure. Run it on an idle machine."""
+"""`rcai frontier --env inventory` from an empty cache: its time, choice and figure. Run it on an idle machine."""
 
 import shutil
 import tempfile

@@ -6,8 +6,6 @@ import re
 import pytest
 from support import ROOT
 
-import rcai
-
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -15,6 +13,13 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def test_every_link_leads_to_a_file(page):
     targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_to_a_section_finds_it(page):
+    for file, section in re.findall(r"\]\((?!https:)([^)#]*)#([^)]+)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (file or page.name)).read_text(), re.MULTILINE)
+        assert section in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 def test_the_map_of_the_paper_names_real_functions_and_tests():
@@ -25,8 +30,12 @@ def test_the_map_of_the_paper_names_real_functions_and_tests():
         assert pkgutil.resolve_name(f"rcai.{function}") and f"def {test}(" in tests
 
 
-def test_every_public_name_is_documented_and_the_exact_example_runs():
-    page = (ROOT / "docs" / "python.md").read_text()
-    assert [name for name in (*rcai.__all__, *pkgutil.resolve_name("rcai.exact").__all__) if name not in page] == []
-    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], scope := {})
+@pytest.mark.parametrize(("module", "page"), [("rcai", "python.md"), ("rcai.exact", "exact.md")])
+def test_every_public_name_is_documented(module, page):
+    text = (ROOT / "docs" / page).read_text()
+    assert [name for name in pkgutil.resolve_name(module).__all__ if name not in text] == []
+
+
+def test_the_exact_example_runs():
+    exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "exact.md").read_text(), re.DOTALL)[0], scope := {})
     assert scope["lqg"].gains.item() == pytest.approx(0.578, abs=5e-4) and scope["mdp"].policy.shape == (10, 2, 2)

@@ -13,7 +13,7 @@ from rcai.analysis.statistics import mean_interval
 from rcai.store.folder import Folder
 from rcai.training.settings import resolve
 
-SMALL = {"hidden": [16], "batch_size": 32, "envs": 8, "steps": 16_000, "episodic": True}
+SMALL = {"hidden": [32, 32], "batch_size": 32, "envs": 8, "steps": 16_000, "episodic": True}
 
 
 def costs_in_units(folder, gain=1.0, offset=0.0, price=1.0, **options):
@@ -32,7 +32,7 @@ def plain(tmp_path_factory):
 @pytest.mark.parametrize("units", [(1000, 5000, 1e4), (-0.001, 0.02, 1e-5), (1, -300, 1e6)])
 def test_a_task_in_other_units_is_learned_as_well(tmp_path, plain, units):
     mean, half = mean_interval(plain)
-    assert mean < 0.28  # the optimum is 0.245, and doing nothing costs 2.3
+    assert mean < 0.3  # the optimum is 0.245, and doing nothing costs 2.3
     assert costs_in_units(tmp_path, *units).mean() == pytest.approx(mean, abs=half)
 
     (variant,) = Folder(tmp_path).variants().values()

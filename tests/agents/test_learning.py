@@ -52,7 +52,7 @@ def test_the_last_transition_holds_the_physical_successor_and_a_full_buffer_wrap
 
 
 def gains(folder):
-    rcai.train(folder, env="lqg", eta=[-1, 0, 0.6], seeds=4, steps=15_000, hidden=[32, 32], batch_size=32)
+    rcai.train(folder, env="lqg", eta=[-2, 0, 0.6], seeds=4, steps=15_000, hidden=[32, 32], batch_size=32)
     rcai.robustness(folder, episodes=2)
     return table(folder, "gains").groupby("eta").gain.mean().to_numpy()
 

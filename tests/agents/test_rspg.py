@@ -44,6 +44,6 @@ def test_the_papers_estimate_stays_finite_where_exp_of_the_cost_overflows():
 
 def test_returns_bootstrap_at_a_time_limit_and_not_at_a_terminal_state():
     done = jnp.array([[False, False], [True, True]])
-    returns = lambda_returns(jnp.ones((2, 2)), jnp.full((2, 2), 10.0), done & jnp.array([True, False]), done, 0.5)
+    returns = lambda_returns(jnp.ones((2, 2)), jnp.full((2, 2), 10.0), done & jnp.array([[True, False]]), done, 0.5)
     last = np.array([1, 1 + 0.5 * 10])
     np.testing.assert_allclose(returns, [1 + 0.5 * (TRACE_DECAY * last + (1 - TRACE_DECAY) * 10), last], rtol=1e-6)

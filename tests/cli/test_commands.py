@@ -77,7 +77,7 @@ def test_assignments_take_spaces_and_repeats():
     [
         ("train --eta nan", "eta must be a finite number"),
         ("train --eta -inf", "eta must be a finite number"),
-        ("train --eta -10", "above −1/ε = -10"),
+        ("train --eta -10 --epsilon 0.1", "above −1/ε = -10"),
         ("train --eta -2 --epsilon 0.5", "above −1/ε = -2"),
         ("train --eta 0,01", "decimal comma"),
         ("train --eta high", "takes numbers"),

@@ -77,7 +77,9 @@ def test_agents_trained_on_the_wrong_action_scale_are_not_joined_by_right_ones(t
     for options in (TINY | {"env_params": strong, "name": "rsac"}, {"like": "rsac"}):
         with pytest.raises(InputError, match="new --name"):
             plan_all(old, options)
-    assert plan_all(old, {"like": "rsac", "name": "again"})[0].variant.identity == plan.variant.identity
+    again = plan_all(old, {"like": "rsac", "name": "again"})[0].variant
+    assert again.identity == planned(old, env_params=strong, preset="fast").variant.identity
+    assert again.identity != old.variants()["rsac"].identity
     notes = rcai.robustness(old.path, variant="rsac", lengths=[1], episodes=5).notes
     assert sum("misread pendulum" in note for note in notes) == 1
 

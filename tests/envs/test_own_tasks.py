@@ -102,7 +102,7 @@ def test_a_faulty_task_is_named_before_anything_is_written(tmp_path, old, new, m
 
 # MNISTBandit downloads its images. experiments/gymnax_tasks.py trains on each of these in full.
 @pytest.mark.parametrize("name", [name for name in gymnax.registered_envs if "MNIST" not in name])
-def test_every_gymnax_task_can_be_stepped_and_learned_from(name):
+def test_every_gymnax_task_can_be_stepped_and_learned_from(name, rank_promotion):
     task = task_named(name)
     learner, inputs = build(resolve({"env": task.name, **TINY})[0], as_recorded(task, policy_record(task)))
     before = agent_shapes(Signature.of(learner, inputs))

@@ -16,6 +16,7 @@ from rcai.envs.simulator import prepare
 mujoco = pytest.importorskip("mujoco")
 suite = pytest.importorskip("mujoco_playground").dm_control_suite
 
+pytestmark = pytest.mark.usefixtures("rank_promotion")
 ENV = "playground:PendulumSwingup"
 KEY = jax.random.key(0)
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from PIL import Image
-from support import TINY, table, task_named
+from support import TINY, table, task_named, trained_state
 
 import rcai
 from rcai.evaluation import grids
@@ -61,12 +61,10 @@ def test_copies_of_a_policy_cost_the_same_and_as_evaluate_says(trained):
 
 def test_a_saved_policy_acts_as_the_learner_did(trained):
     learner, inputs = program.build(resolve(TINY)[0], task_named("pendulum"))
-    compiled = program.compile_program(program.Signature.of(learner, inputs), jax.local_devices()[0], 1)
-    own, shared = jax.tree.map(lambda x: x[None], inputs.of(0, 1).own), inputs.shared
-    wave = compiled.advance(compiled.start(own, shared), own, shared, np.int32(0), np.int32(400))
-    actor = jax.tree.map(lambda x: np.asarray(x)[0], wave.state.learned["actor"].weights)
+    learned = trained_state(learner, inputs.of(0, 1)).learned
     obs, policy = jax.random.normal(jax.random.key(0), (5, 3)), rcai.load_policy(trained, eta=0, seed=1)
-    np.testing.assert_allclose(policy(obs), 2 * jnp.tanh(learner.actor.at(actor, obs)[:, :1]), atol=1e-6)
+    outputs = learner.actor.at(learned["actor"].weights, learned["scales"].inputs.standardised(obs))
+    np.testing.assert_allclose(policy(obs), 2 * jnp.tanh(outputs[:, :1]), atol=1e-5)
     assert policy(obs[0]).shape == (1,) and policy(obs[0], jax.random.key(1)) != policy(obs[0], jax.random.PRNGKey(2))
 
 

@@ -38,6 +38,6 @@ def test_warm_up_actions_are_uniform():
 
 def test_choices_follow_the_softmax():
     choice, logits = Categorical(3), np.array([0.0, 1.0, -1.0])
-    actions, log_pi = choice.sample(jnp.asarray(logits), choice.noise(KEY, (20_000,)))
+    actions, log_pi = choice.sample(jnp.tile(logits, (20_000, 1)), choice.noise(KEY, (20_000,)))
     np.testing.assert_allclose(actions.mean(0), special.softmax(logits), atol=0.01)
     np.testing.assert_allclose(log_pi, special.log_softmax(logits)[actions.argmax(1)], rtol=1e-5)

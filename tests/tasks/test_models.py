@@ -61,7 +61,7 @@ def test_the_delta_hedges_score_is_what_the_simulator_gives():
         return 100 * hedge.black_scholes(obs[0], obs[1], jax.numpy, jax.scipy.special.ndtr)[1]
 
     known, task = at("hedge")
-    costs = rcai.evaluate(policy, "hedge", episodes=50_000)
+    costs = rcai.evaluate(policy, "hedge", episodes=500_000)
     assert known.score(task, hedge.delta_hedge, 0.0) == pytest.approx(costs.mean(), abs=0.6)
     assert known.score(task, hedge.delta_hedge, 0.02) == pytest.approx(entropic_risk(costs, 0.02), abs=1.5)
 

@@ -17,6 +17,7 @@ from rcai.tasks.figures import behaviour_figures
 # The share by which a stored policy or its lattice may miss the optimum.
 SLACK = {"inventory": 0, "hedge": 0.01, "put": 0.001, "point-mass": 0.01, "maze": 0, "cliff": 0.005}
 EPISODES = 4000
+RARE_FALLS = 100_000  # a few walks that fall three times carry much of the cliff's ρ
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +29,7 @@ def solved(tmp_path_factory):
         if name not in made:
             folder = tmp_path_factory.mktemp(name)
             made[name] = folder, rcai.solve(folder, env=name, eta=[0, built_in(name).telling_eta], gamma=1)
-            rcai.robustness(folder, episodes=EPISODES)
+            rcai.robustness(folder, episodes=RARE_FALLS if name == "cliff" else EPISODES)
         return made[name]
 
     return of

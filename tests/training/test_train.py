@@ -13,8 +13,10 @@ from support import PROBES, TINY, assert_same_agents, batches, contents, table, 
 
 import rcai
 from rcai import devices
+from rcai.store.folder import Folder
 from rcai.training import program
 from rcai.training.layout import Request, bytes_per_agent, lay_out
+from rcai.training.plan import plan_all
 from rcai.training.settings import resolve
 
 
@@ -43,6 +45,15 @@ def test_a_run_that_ends_within_its_warm_up_is_called_untrained(trained):
     assert "untrained" not in str(rcai.train(trained, seeds=1, **TINY).warnings)
     (warning,) = rcai.train(trained, seeds=1, **TINY | {"warmup": 400}).warnings
     assert "untrained" in warning
+
+
+@pytest.mark.parametrize("options", [{"episodic": False, "envs": 1}, {"preset": "fast"}, {"algo": "cvar", "tail": 1}])
+def test_like_keeps_the_settings_that_a_record_leaves_out(tmp_path, options):
+    folder = Folder(tmp_path)
+    (plan,) = plan_all(folder, {"env": "inventory", "name": "first", **options})
+    folder.create()
+    folder.register(plan.variant, None)
+    assert plan_all(folder, {"like": "first"})[0].variant.identity == plan.variant.identity
 
 
 def test_settings_apply_in_order():
@@ -144,6 +155,7 @@ rcai.train(sys.argv[1], eta=float(sys.argv[2]), seeds=int(sys.argv[3]), **{TINY}
 print(events.count("/jax/compilation_cache/cache_misses"))
 """
     env = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
+    env["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     misses = [
         int(subprocess.check_output([sys.executable, "-c", script, tmp_path / "r", eta, seeds], env=env))
         for eta, seeds in (("0.01", "2"), ("-0.3", "5"))

@@ -42,7 +42,7 @@ _AUTO = {**AUTO, "envs": AUTO_ENVS, "steps": AUTO_ENVS * AUTO_UPDATES, "buffer_s
 class OffPolicySettings(Settings):
     presets: ClassVar[Mapping[str, Values]] = {
         "auto": _AUTO,
-        "quick": _AUTO | {"envs": 16, "steps": 64_000, "lr": 6e-3, "tau": 0.03, "gamma": 0.98},
+        "quick": _AUTO | {"envs": 16, "steps": 64_000, "buffer_size": 2**16, "lr": 6e-3, "tau": 0.03, "gamma": 0.98},
     }
 
     envs: int = static("Environments an agent. Each takes a step for one update.", 1, added=True, ge=1, le=65_536)

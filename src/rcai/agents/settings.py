@@ -33,7 +33,7 @@ class Settings(TaskSettings):
     """Settings that a derived name shows even at their defaults."""
 
     algo: str = static(None)
-    steps: int = shared("Environment steps an agent, over all its environments.", ge=1, le=MAX_STEPS)
+    steps: int = shared("Environment steps an agent, over all its environments.", 10_000, ge=1, le=MAX_STEPS)
     hidden: tuple[Annotated[int, Field(ge=1, le=65_536)], ...] = static(
         "Sizes of the hidden layers.", (64, 64), metavar="N...", parse=_sizes, min_length=1, max_length=16
     )

@@ -147,7 +147,7 @@ def _origin(
         raise InputError("--like sets the algorithm, the task, the preset and the start. Leave those options out.")
     inherited: dict[str, Any] = {}
     if (model := like or parent) is not None:
-        inherited = {key: value for key, value in model.settings.items() if key != "reread"}
+        inherited = recorded(model.settings).model_dump(mode="json", exclude={"reread"})
         preset = "auto" if inherited.get("auto") else "fast"
         if given.get("algo", inherited["algo"]) != inherited["algo"] or given.get("preset", preset) != preset:
             raise InputError("--from sets the algorithm and the preset. Leave those options out.")

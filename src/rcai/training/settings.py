@@ -54,7 +54,8 @@ def resolve(
         usual |= {"episodic": task.episodic, **({} if usual["auto"] else task.defaults.get(algo, {}))}
     with explained():
         values = dict(model(**usual | inherited | given))
-        usual |= (dependent := model.dependent(preset, values, given.keys(), horizon))
+        dependent = model.dependent(preset, values, given.keys(), horizon)
+        usual |= {key: value for key, value in dependent.items() if key not in given}
         if usual["auto"] and "steps" in given:
             inherited = {key: value for key, value in inherited.items() if key not in dependent}
         if inherited.get("episodic") and not values["episodic"]:

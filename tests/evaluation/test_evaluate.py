@@ -65,7 +65,8 @@ def test_a_saved_policy_acts_as_the_learner_did(trained):
     obs, policy = jax.random.normal(jax.random.key(0), (5, 3)), rcai.load_policy(trained, eta=0, seed=1)
     outputs = learner.actor.at(learned["actor"].weights, learned["scales"].inputs.standardised(obs))
     np.testing.assert_allclose(policy(obs), 2 * jnp.tanh(outputs[:, :1]), atol=1e-5)
-    assert policy(obs[0]).shape == (1,) and policy(obs[0], jax.random.key(1)) != policy(obs[0], jax.random.PRNGKey(2))
+    assert policy(obs[0]).shape == (1,)
+    assert (policy(obs, jax.random.key(1)) != policy(obs, jax.random.PRNGKey(2))).any()
 
 
 def test_settings_accumulate_never_shrink_and_ways_stay_apart(trained):

@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 PEERS := $(foreach peer,rejax sbx sb3,.venv-$(peer)/.ready)
-STUDIES := lqg lqg-auto cliff large-eta under-auto paper-fast paper-few-seeds robust-search robust-longer robust-confirm \
+STUDIES := lqg lqg-auto cliff large-eta under-auto paper-fast paper-few-seeds robust-confirm \
 	other-tasks bfloat16 playground-cartpole playground-cheetah playground-mass
 CHECKS := three_commands sweep_time jax_versions optima unseen closed_forms actor_loss false_verdicts coverage \
 	cliff_seeds frontier_claims frontier_time hazards gymnax_tasks kills scale

@@ -28,7 +28,7 @@ def lottery(eta=0.5):
     yield row("lottery value", "rsac stable", eta, lottery_value(0.1, 10, eta), learned)
 
 
-def wager(seeds=5):
+def wager(seeds=3):
     for algo in ("cvar", "dsac"):
         trained = rcai.train(FOLDER, env=f"{PROBES}:Wager", algo=algo, tail=TAILS, seeds=seeds)
         for tail, name in zip(TAILS, trained.variants, strict=True):

@@ -75,7 +75,7 @@ def gaps(task, seeds):
         mean, worst = (np.inf if np.isinf(own.risk).any() else mean), own.risk.max()
         row |= {"optimum": least, "random": at_random, "risk": mean, "risk_95": half, "worst": worst}
         for column, unit in (("percent", abs(least)), ("way_percent", at_random - least)):
-            if unit > 1e-6:
+            if unit > 1e-4 * (at_random - least):
                 row |= {column: 100 * (mean - least) / unit, f"worst_{column}": 100 * (worst - least) / unit}
         yield row | {"seconds": own.seconds.mean()}
 

@@ -74,6 +74,13 @@ def test_given_steps_buy_as_many_updates_as_they_can_up_to_20_000(steps):
     assert resolve({"env": "hedge", "steps": steps, "preset": "fast"})[0].envs == 1
 
 
+def test_long_episodes_get_a_longer_run_unless_steps_are_given():
+    runs = [resolve({"env": "hedge"}, horizon)[0] for horizon in (30, 200, 500, 1000, 50_000)]
+    assert [run.steps // run.envs for run in runs] == [20_000, 20_000, 40_000, 80_000, 80_000]
+    assert (runs[3].buffer_size, runs[3].lr) == (4 * runs[0].buffer_size, runs[0].lr / 2)
+    assert resolve({"env": "hedge", "steps": 640_000}, 1000)[0] == runs[0]
+
+
 @pytest.mark.parametrize(("options", "value"), [({"episodic": True}, 2), ({"gamma": 0.9}, 10)], ids=["episodic", "not"])
 def test_only_an_episodic_learner_ends_its_sum_at_the_time_limit(tmp_path, options, value):
     """Each of three steps costs 1, so 3, 2 and 1 are left."""

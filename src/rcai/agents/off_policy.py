@@ -31,11 +31,13 @@ BLOCK = 50
 """Random numbers are drawn for this many iterations at once. Changing it changes every agent."""
 AUTO_ENVS = 32
 AUTO_UPDATES = 20_000
+_SHORT_EPISODE, _MOST_STRETCH = 250, 4
+"""`auto` stretches a run by its episodes' length over 250 steps, so that it still holds many of them."""
 _LEAST_ROWS = 2**16
 HOLDS = (1, 2, 5, 25)
 """For how many steps each explorer in turn keeps to a random action. They divide `BLOCK`."""
 DETOUR_CHANCE = 0.25
-_AUTO = {**AUTO, "envs": AUTO_ENVS, "steps": AUTO_ENVS * AUTO_UPDATES, "buffer_size": 2**17}
+_AUTO = {**AUTO, "envs": AUTO_ENVS, "steps": AUTO_ENVS * AUTO_UPDATES, "buffer_size": 2**17, "lr": 3e-3}
 """A buffer that forgets lets the critics spend themselves on the states that the policy now visits."""
 
 
@@ -52,15 +54,19 @@ class OffPolicySettings(Settings):
 
     @classmethod
     def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
-        steps, envs = values["steps"], values["envs"]
+        steps, envs, longer = values["steps"], values["envs"], {}
         if values["auto"] and "steps" in given:
             envs = min(max(steps // AUTO_UPDATES, 1), AUTO_ENVS, values["buffer_size"])
         elif values["auto"]:
-            steps = envs * (cls.presets[preset]["steps"] // cls.presets[preset]["envs"])
+            usual = cls.presets[preset]
+            stretch = min(max(round(horizon / _SHORT_EPISODE), 1), _MOST_STRETCH) if preset == "auto" else 1
+            steps = envs * stretch * (usual["steps"] // usual["envs"])
+            if stretch > 1:
+                longer = {"buffer_size": stretch * usual["buffer_size"], "lr": round(_AUTO["lr"] / stretch**0.5, 4)}
         # With fewer random steps, a few seeds in a hundred settle on a poor policy.
         warmup = min(max(steps // 10, 100), 1000)
         if values["auto"]:
-            return {"steps": steps, "envs": envs, "warmup": max(warmup, steps // 50)}
+            return {"steps": steps, "envs": envs, "warmup": max(warmup, steps // 50), **longer}
         return {"warmup": warmup} if preset == "fast" else {}
 
     def check(self, etas: Sequence[float]) -> None:

@@ -45,13 +45,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dir", default=ROOT / "runs" / "hazards")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--steps", type=int, default=1_280_000, help="Half of the default run.")
+    parser.add_argument("--steps", type=int)
     parser.add_argument("--episodes", type=int, default=50)
     given = parser.parse_args()
 
     rows = []
     for name, (hazard, etas, sizes) in VARIANTS.items():
-        options = {"env": ENV, "hazard": hazard, "env_params": sizes, "steps": given.steps, "buffer_size": 2**19}
+        options = {"env": ENV, "hazard": hazard, "env_params": sizes, "steps": given.steps}
+        if hazard == "speed":  # half of the default run is enough where there is no oracle to match
+            options |= {"steps": given.steps or 1_280_000, "buffer_size": 2**19}
         rcai.train(given.dir, name=name, eta=etas, seeds=given.seeds, **options)
         rows += measure(given.dir, name, given.episodes)
     oracle = next(row["cost"] for row in rows if row["variant"] == "oracle")

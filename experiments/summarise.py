@@ -16,6 +16,7 @@ FIGURES = {
     "lqg": "lqg-gains.png",
     "cliff": "cliff-paths.png",
     "paper-fast": "pendulum-cost-vs-eta.png",
+    "playground-mass": "playground-cartpoleswingup-sweep-mass-deterministic.png",
 }
 
 

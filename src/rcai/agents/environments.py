@@ -44,18 +44,19 @@ class Environments:
         if self.count == 1:
             episode = jax.lax.cond(ended[0], lambda: self._fresh(key, physics), lambda: state["episode"])
             return state | {"episode": episode}
-        held = state["spare"], state["spare_spent"]
+        held = state["spare"], state["spare_spent"], key
 
         def is_needed(held: Any) -> jax.Array:
             return (ended & held[1]).any()
 
         def drawn(held: Any) -> Any:
-            return self._fresh(key, physics), jnp.zeros_like(held[1])
+            # The key must change in the loop, or XLA moves the reset out of it, and so runs it at every step.
+            return self._fresh(held[2], physics), jnp.zeros_like(held[1]), jax.random.fold_in(held[2], 0)
 
         if self.lockstep and self._reset_is_cheap(key, physics):
-            spare, spent = choose(is_needed(held), drawn(held), held)
+            spare, spent = choose(is_needed(held), drawn(held)[:2], held[:2])
         else:  # This loop runs once or not at all. Unlike a branch, it is skipped under a vmap too.
-            spare, spent = jax.lax.while_loop(is_needed, drawn, held)
+            spare, spent, _ = jax.lax.while_loop(is_needed, drawn, held)
         episodes = jax.vmap(choose)(ended, spare, state["episode"])
         return state | {"episode": episodes, "spare": spare, "spare_spent": spent | ended}
 

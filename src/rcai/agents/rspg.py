@@ -29,11 +29,14 @@ if TYPE_CHECKING:
 TRACE_DECAY = 0.9
 MAX_GRADIENT_NORM = 1.0
 _AUTO_UPDATES = 1500
-_USUAL = {"steps": 4_800_000, "activation": "tanh", "batch_size": 16, "lr_decay": 0.1, "gamma": 0.97}
+_USUAL = {"steps": 4_800_000, "activation": "tanh", "batch_size": 16, "lr_decay": 0.1}
 
 
 class RSPGSettings(Settings):
-    presets: ClassVar[Mapping[str, Values]] = {"auto": {**AUTO, **_USUAL}, "fast": _USUAL | {"epsilon": 0.1}}
+    presets: ClassVar[Mapping[str, Values]] = {
+        "auto": {**AUTO, **_USUAL},
+        "fast": _USUAL | {"epsilon": 0.1, "gamma": 0.97},
+    }
     unused: ClassVar[Values] = {"tau": 0.02, "warmup": 100, "buffer_size": 1_000_000, "value_network": False}
     named = ("loss",)
 

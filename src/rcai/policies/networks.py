@@ -42,7 +42,7 @@ class MLP:
         return dict(Layers().init(key)["params"])
 
     def at(self, weights: Mapping[str, Any], x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        activation, last = jnp.tanh if self.activation == "tanh" else jax.nn.relu, len(self.hidden)
+        activation, last = jnp.tanh if self.activation == "tanh" else _relu, len(self.hidden)
         for i in range(last + 1):
             # The first and last layers are cheap, and carry observations and values: they stay exact.
             product = _multiply()(x, weights[f"w{i}"], self.precision if 0 < i < last else "float32")
@@ -74,19 +74,24 @@ def _dot(a: jax.Array, b: jax.Array, precision: str, result: Any = None) -> jax.
     return jnp.dot(a, b, precision=precision)
 
 
-def _dot_gradients(precision: str, inputs: tuple[jax.Array, jax.Array], g: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The usual g wᵀ and xᵀ g, written out so that they too run at `precision`.
+def _relu(x: jax.Array) -> jax.Array:
+    """The passing axis keeps XLA from working in place, which on a CPU it does one number at a time."""
+    return jax.nn.relu(x[None])[0]
 
-    XLA's CPU multiply is fastest on row-major operands. The barrier keeps it from folding the
-    transpose, of whichever operand is narrower, back into a slower multiply.
-    """
+
+def _dot_gradients(precision: str, inputs: tuple[jax.Array, jax.Array], g: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The usual g wᵀ and xᵀ g, written out so that they too run at `precision`. The narrower operand is transposed."""
     x, w = inputs
     dx = _dot(g, w.T, precision).astype(x.dtype)
     x, g = x.reshape(-1, w.shape[0]), g.reshape(-1, w.shape[1])
-    narrow, wide = (x, g) if w.shape[0] <= w.shape[1] else (g, x)
-    transposed = jax.lax.platform_dependent(narrow.T, cpu=jax.lax.optimization_barrier, default=lambda same: same)
-    dw = _dot(transposed, wide, precision, w.dtype)
-    return dx, dw if narrow is x else dw.T
+    if w.shape[0] <= w.shape[1]:
+        return dx, _dot(_unfolded(x.T), g, precision, w.dtype)
+    return dx, _unfolded(_dot(_unfolded(g.T), x, precision, w.dtype)).T
+
+
+def _unfolded(x: jax.Array) -> jax.Array:
+    """XLA's CPU multiply is fastest on row-major operands. This keeps a transpose from being folded into it."""
+    return jax.lax.platform_dependent(x, cpu=jax.lax.optimization_barrier, default=lambda same: same)
 
 
 @cache

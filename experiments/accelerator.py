@@ -22,9 +22,6 @@ from experiments.benchmark.runners import Peer, Work, peer_speed
 from experiments.measure import ROOT, SUMMARIES, rcai_command, same_results
 from rcai.agents import LEARNERS
 
-# The real program, with a checkpoint after every chunk.
-EAGER = "from rcai.training import loop; loop.CHECKPOINT_SECONDS, loop.CHECKPOINT_SHARE = 0, 10; import rcai.__main__"
-
 
 def learners(given, scratch):
     import rcai
@@ -46,7 +43,7 @@ def commands(given, scratch):
 
 
 def resuming(given, scratch):
-    from experiments.kills import saved_steps
+    from experiments.kills import EAGER, saved_steps
 
     words = ["train", "--seeds", "4", "--steps", "64000" if given.rehearse else "640000", "--envs", "16", "--dir"]
     process = subprocess.Popen([sys.executable, "-c", EAGER, *words, scratch / "cut"], stdout=subprocess.DEVNULL)

@@ -3,12 +3,10 @@
 The work is the benchmark's: 100 agents at the preset `paper`. Nothing is autotuned, and nothing is timed.
 """
 
-import dataclasses
 import math
 import os
 import re
 from collections import Counter
-from functools import partial
 from importlib.util import find_spec
 
 (TOOLKIT,) = find_spec("nvidia.cuda_nvcc").submodule_search_locations
@@ -16,7 +14,6 @@ os.environ |= {"JAX_PLATFORMS": "cpu", "JAX_ENABLE_COMPILATION_CACHE": "false"}
 os.environ["XLA_FLAGS"] = f"--xla_gpu_autotune_level=0 --xla_gpu_cuda_data_dir={TOOLKIT} {os.getenv('XLA_FLAGS', '')}"
 
 import jax  # noqa: E402
-import numpy as np  # noqa: E402
 from jax.experimental.topologies import get_topology_desc  # noqa: E402
 
 from experiments.measure import save  # noqa: E402
@@ -85,6 +82,8 @@ def tally(module, name, buffer_rows):
             inner = [called for called in re.findall(r"%([\w.-]+)", each["rest"]) if called in module]
             total += max((tally(module, called, buffer_rows) for called in inner), key=lambda own: own["bytes"])
             total["waits"] += "known_trip_count" not in each["rest"]
+        elif each["operation"] == "copy":  # of the buffer too, it moves every row
+            total += Counter(kernels=1, bytes=2 * bytes_of(each["type"], None))
         elif each["operation"] not in NO_KERNEL:
             arrays = [each["name"], *re.findall(r"%([\w.-]+)", each["operands"])]
             total += Counter(kernels=1, bytes=sum(size[array] for array in arrays))
@@ -94,10 +93,8 @@ def tally(module, name, buffer_rows):
 def compiled_loop(device, **options):
     settings, _ = resolve({"preset": "paper"} | options)
     learner, inputs = program.build(settings, load_task(settings.record()))
-    own = program.agent_shapes(program.Signature.of(learner, inputs)), inputs.own
-    advance = partial(program.advance_agent, dataclasses.replace(learner, lockstep=True))
-    shared = inputs.shared, np.int32(0), np.int32(0)
-    return devices.compile_for_wave(advance, device, 100, own, shared, donate=True).as_text(), learner.fixed.buffer_size
+    lowered = program.lower_advance(program.Signature.of(learner, inputs), device, 100)
+    return lowered.compile(devices.compiler_options(device)).as_text(), learner.fixed.buffer_size
 
 
 def counts(hlo, buffer_rows):

@@ -1,5 +1,6 @@
 """What the measuring scripts share. Run each from the repository's root: python -m experiments.NAME"""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -35,6 +36,7 @@ def first_release():
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "src"], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        compileall.compile_dir(folder, quiet=1)  # as an installed package is
         yield Path(folder, "src")
 
 

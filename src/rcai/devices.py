@@ -84,24 +84,33 @@ def for_wave(function: Callable[..., Any], width: int, own: int, shared: int) ->
     return alone
 
 
-def compile_for_wave(
+def lower_for_wave(
     function: Callable[..., Any],
     device: jax.Device,
     width: int,
     own: tuple[Any, ...],
     shared: tuple[Any, ...],
     donate: bool = False,
-    brief: bool = False,
-) -> Any:
-    """Compile `for_wave` of `function`. `own` gives the shapes of one agent's arguments.
+) -> jax.stages.Lowered:
+    """Trace `for_wave` of `function`. `own` gives the shapes of one agent's arguments.
 
     With `donate`, the result is written over the first of them.
     """
     place = SingleDeviceSharding(device)
     wave = jax.tree.map(lambda x: jax.ShapeDtypeStruct((width, *x.shape), x.dtype, sharding=place), own)
     program = for_wave(function, width, len(own), len(shared))
-    lowered = jax.jit(program, out_shardings=place, donate_argnums=(0,) * donate).lower(*wave, *shared)
-    return lowered.compile(compiler_options(device, brief))
+    return jax.jit(program, out_shardings=place, donate_argnums=(0,) * donate).lower(*wave, *shared)
+
+
+def compile_for_wave(
+    function: Callable[..., Any],
+    device: jax.Device,
+    width: int,
+    own: tuple[Any, ...],
+    shared: tuple[Any, ...],
+    brief: bool = False,
+) -> Any:
+    return lower_for_wave(function, device, width, own, shared).compile(compiler_options(device, brief))
 
 
 def compiler_options(device: jax.Device, brief: bool = False) -> dict[str, Any]:

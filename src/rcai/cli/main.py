@@ -1,5 +1,6 @@
 """The `rcai` program: its commands, exit statuses and signals."""
 
+import gc
 import io
 import os
 import signal
@@ -136,9 +137,11 @@ def main() -> None:
     signal.signal(signal.SIGINT, _interrupt)
     signal.signal(signal.SIGTERM, _interrupt)
     sys.unraisablehook = _unraisable
+    gc.set_threshold(100_000)  # imports and tracing make millions of objects, and little garbage
     try:
         app(prog_name="rcai")
     finally:
+        gc.freeze()  # searching them once more would add a second to the exit
         if _signalled.is_set():  # a thread may still be inside XLA, which a normal exit would wait for
             sys.stdout.flush()
             os._exit(INTERRUPTED)

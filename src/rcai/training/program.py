@@ -122,19 +122,26 @@ class Program:
         return wave
 
 
+def lower_advance(signature: Signature, device: jax.Device, width: int) -> jax.stages.Lowered:
+    """`advance_agent` of a wave, in the loop that suits the device."""
+    (own, shared), step = signature.inputs, np.int32(0)
+    advance = partial(advance_agent, dataclasses.replace(signature.learner, lockstep=devices.runs_in_lockstep(device)))
+    return devices.lower_for_wave(advance, device, width, (agent_shapes(signature), own), (shared, step, step), True)
+
+
 @cache
 def compile_program(signature: Signature, device: jax.Device, width: int) -> Program:
-    (own, shared), agent, step = signature.inputs, agent_shapes(signature), np.int32(0)
-    learner = dataclasses.replace(signature.learner, lockstep=devices.runs_in_lockstep(device))
+    learner, (own, shared) = signature.learner, signature.inputs
 
-    def compiled(function: Callable[..., Any], own: Any, shared: Any, **how: bool) -> Any:
-        return devices.compile_for_wave(partial(function, learner), device, width, own, shared, **how)
+    def compiled(function: Callable[..., Any], *own: Any, brief: bool = False) -> Any:
+        return devices.compile_for_wave(partial(function, learner), device, width, own, (shared,), brief)
 
     def together() -> Program:
+        """Tracing holds Python's lock and compiling does not, so the small programs follow while the loop compiles."""
         with ThreadPoolExecutor(1) as pool:
-            start = pool.submit(compiled, start_agent, (own,), (shared,), brief=True)
-            finish = pool.submit(compiled, finish_agent, (agent.state.learned, own), (shared,))
-            advance = compiled(advance_agent, (agent, own), (shared, step, step), donate=True)
-            return Program(start.result(), advance, learner.block if learner.lockstep else None, finish.result())
+            advance = pool.submit(lower_advance(signature, device, width).compile, devices.compiler_options(device))
+            start = compiled(start_agent, own, brief=True)
+            finish = compiled(finish_agent, agent_shapes(signature).state.learned, own)
+            return Program(start, advance.result(), learner.block if devices.runs_in_lockstep(device) else None, finish)
 
     return devices.interruptibly(together)

@@ -16,7 +16,7 @@ def measure(more="", source=None, figure=None):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "results")
 
-        def run(command):
+        def run(command, source=source):
             return rcai_command(*command.split(), "--dir", folder, cache=Path(scratch, "cache"), source=source)
 
         usage = {command.split()[0]: run(command) for command in (f"{COMMANDS[0]} {more}", *COMMANDS[1:])}
@@ -24,7 +24,7 @@ def measure(more="", source=None, figure=None):
         figures |= {"seconds": sum(figures.values()), "peak_gb": max(own.peak_gb for own in usage.values())}
         if figure:
             shutil.copyfile(folder / "figures" / "pendulum-cost-vs-eta.png", figure)
-        run("robustness --lengths 1 --episodes 10000")
+        run("robustness --lengths 1 --episodes 10000", None)  # one evaluator, so that all runners meet like episodes
         costs = pd.read_parquet(folder / "robustness.parquet").query("length == 1").groupby("seed").cost.mean()
     return figures | {"cost": costs.mean(), "worst_seed": costs.max()}
 

@@ -165,3 +165,9 @@ def test_divergence_finishes_the_work_and_exits_with_1(tmp_path):
     result = invoke("train", *task, "--eta", "0", "-1", "--seeds", "2", "--dir", tmp_path, *TINY_FLAGS)
     assert result.exit_code == 1 and "2 agents of" in result.stderr and "diverged" in result.stderr
     assert (table(tmp_path, "agents").status == "done").sum() == 2
+
+
+def test_a_learner_without_eta_is_never_shown_at_zero(tmp_path):
+    trained = invoke("train", "--env", "put", "--algo", "dsac", "--seeds", 1, *TINY_FLAGS, "--dir", tmp_path)
+    for result in (trained, invoke("status", "--dir", tmp_path), invoke("list", "--dir", tmp_path)):
+        assert "none" in result.stdout.split()

@@ -84,6 +84,14 @@ def test_agents_trained_on_the_wrong_action_scale_are_not_joined_by_right_ones(t
     assert sum("misread pendulum" in note for note in notes) == 1
 
 
+def test_a_report_says_which_variants_may_have_been_misread(old):
+    def doubts(variant):
+        return [note for note in rcai.report(old.path, variant=variant, figures=False).notes if "misread" in note]
+
+    assert not doubts("rsac")
+    assert "Release 0.1.0 trained drone." in doubts("drone")[0]
+
+
 @pytest.mark.parametrize(
     ("env", "settings", "fault"),
     [

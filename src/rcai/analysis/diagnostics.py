@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from rcai.analysis.likeness import has_eta
+from rcai.analysis.names import policy_name
 from rcai.store.folder import Variant
 
 HIDDEN_WEIGHT = 0.1
@@ -61,12 +61,8 @@ def training_warnings(variant: Variant, training: pd.DataFrame) -> list[str]:
     warnings = [f"{variant.name}: {words}" for words in absurd.values()]
     for eta, agents in late.groupby("eta"):
         findings = _failures(variant, eta, agents, blame_eta=eta in absurd)
-        warnings += [f"{_whose(variant, eta)}: {words}" for words in findings]
+        warnings += [f"{policy_name(variant, eta)}: {words}" for words in findings]
     return warnings + _cap_warnings(variant, finished[~finished.eta.isin(absurd)])
-
-
-def _whose(variant: Variant, eta: float) -> str:
-    return f"{variant.name} at η = {eta:g}" if has_eta(variant) else variant.name
 
 
 def _absurd_etas(variant: Variant, etas: list[float], late: pd.DataFrame) -> Iterator[tuple[float, str]]:

@@ -39,8 +39,8 @@ def robustness(
     rcai robustness --lengths 1.0 1.25 1.5
     rcai robustness --vary m=0.8,1,1.2 --vary action_delay=0,1,2
     """
+    from rcai.analysis.names import eta_cell, variant_name
     from rcai.render.documents import heading
-    from rcai.render.names import eta_cell, variant_name
     from rcai.render.tables import figure
     from rcai.store.folder import Folder
 

@@ -1,6 +1,7 @@
 """The commands that keep a results folder in order: list, remove, rename and merge."""
 
 import json
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,12 +16,21 @@ from rcai.hints import command
 from rcai.progress import counted
 
 
+def eta_cells(dir: Path) -> Callable[[str, Iterable[float]], str]:
+    """How a table shows the η of a variant, given its name. Some policies have none."""
+    from rcai.analysis.names import eta_cell
+    from rcai.store.folder import Folder
+
+    variants = Folder.open(dir).variants()
+    return lambda name, etas: ", ".join(eta_cell(variants[name], eta) for eta in etas)
+
+
 def list_variants(dir: shared.Dir = RESULTS) -> None:
     """Show the variants, and how their settings differ."""
-    listed = rcai.list_variants(dir).to_dict("records")
+    listed, etas = rcai.list_variants(dir).to_dict("records"), eta_cells(dir)
     counts = ["seeds", "agents", "unfinished", "evaluations"]
     rows = [
-        [row["variant"], row["algo"], row["env"], ", ".join(f"{eta:.12g}" for eta in row["eta"])]
+        [row["variant"], row["algo"], row["env"], etas(row["variant"], row["eta"])]
         + [f"{row[name]:,}" for name in counts]
         for row in listed
     ]

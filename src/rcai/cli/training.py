@@ -11,6 +11,7 @@ from rcai import agents, parsing
 from rcai.cli import options as shared
 from rcai.cli import settings, slurm
 from rcai.cli.analysis import show_report
+from rcai.cli.folder import eta_cells
 from rcai.cli.options import RESULTS, flag, option
 from rcai.cli.output import say, show_table, showing_progress, warn
 from rcai.hints import command
@@ -71,23 +72,23 @@ def train(
         if point.jobs:
             say(f"{counted(len(point.jobs), 'Slurm job')} will train {point.variant}: {', '.join(point.jobs)}")
         else:
-            _show_trained(point)
+            _show_trained(dir, point)
     for warning in trained.warnings:
         warn(warning)
     say(f"Next: {command(dir, 'status' if trained.jobs else 'robustness')}")
     _fail_if_diverged(points)
 
 
-def _show_trained(trained: "Trained") -> None:
+def _show_trained(dir: Path, trained: "Trained") -> None:
     from rcai.analysis.statistics import mean_interval
-    from rcai.analysis.summary import number
     from rcai.render.documents import estimate
 
-    rows = []
+    rows, etas = [], eta_cells(dir)
     for eta, seeds in trained.agents.groupby("eta"):
         mean, half = mean_interval(seeds.cost.to_numpy(float))
         counts = [str((seeds.status == status).sum()) for status in ("done", "diverged")]
-        rows.append([number(eta), *counts, estimate(float(mean), float(mean + half)), f"{seeds.episodes.sum():,.0f}"])
+        cost = estimate(float(mean), float(mean + half))
+        rows.append([etas(trained.variant, [eta]), *counts, cost, f"{seeds.episodes.sum():,.0f}"])
     earlier = len(trained.agents) - trained.trained
     title = f"{trained.variant}: trained {counted(trained.trained, 'agent')}"
     header = ["η", "done", "diverged", "last training cost ± 95%", "over episodes"]
@@ -139,8 +140,8 @@ def run(
 
 def status(dir: shared.Dir = RESULTS) -> None:
     """Show what is done, running, diverged and missing."""
-    table = rcai.status(dir)
-    rows = [[row.variant, f"{row.eta:g}", *map(str, row[2:])] for row in table.itertuples(index=False)]
+    table, etas = rcai.status(dir), eta_cells(dir)
+    rows = [[row.variant, etas(row.variant, [row.eta]), *map(str, row[2:])] for row in table.itertuples(index=False)]
     show_table(f"Agents in {dir}", ["variant", "η", *table.columns[2:]], rows)
     if idle := int(table.interrupted.sum() + table.missing.sum()):
         say(f"Nothing is working on {counted(idle, 'agent')} now. Unless its command still runs, repeat that command.")

@@ -9,11 +9,6 @@ from rcai.envs.task import HORIZON, Task
 from rcai.store.folder import Variant
 
 
-def is_from_first_release(variant: Variant) -> bool:
-    """Every later variant is measured before it trains."""
-    return variant.is_trained and not variant.chosen
-
-
 def misreading(task: Task, settings: Mapping[str, Any]) -> str | None:
     """What 0.1.0 got wrong when it trained `task` with these settings, if anything."""
     changed = task.named(settings["env_params"])
@@ -33,7 +28,7 @@ def misreading(task: Task, settings: Mapping[str, Any]) -> str | None:
 
 def misread_notes(variant: Variant, task: Task) -> list[str]:
     """`task` is the variant's, at its default parameters."""
-    if not is_from_first_release(variant) or not (fault := misreading(task, variant.settings)):
+    if not variant.is_from_first_release or not (fault := misreading(task, variant.settings)):
         return []
     return [
         f"{variant.name} is from release 0.1.0, which misread {task.name}: it {fault}. Its agents learned another "

@@ -9,10 +9,10 @@ from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
 
 from rcai.analysis.likeness import has_eta, is_controller
+from rcai.analysis.names import policy_name, variant_name
 from rcai.analysis.summary import Cell
 from rcai.render import style
 from rcai.render.documents import listed
-from rcai.render.names import policy_name, variant_name
 from rcai.store.folder import Variant
 
 MAX_SETTINGS = 6

@@ -9,12 +9,12 @@ import pandas as pd
 
 from rcai.analysis.comparisons import Unmatched
 from rcai.analysis.likeness import has_eta
+from rcai.analysis.names import baseline_name, policy_name
 from rcai.analysis.summary import FEW_EFFECTIVE, FEW_IN_TAIL, FEW_RARE, METRICS, Cell, number
 from rcai.hints import command
 from rcai.progress import counted
 from rcai.render.commands import flag, robustness_commands
 from rcai.render.documents import METRIC_NAMES, Note, amount, listed
-from rcai.render.names import baseline_name, policy_name
 from rcai.render.tables import difference
 from rcai.store.episodes import Way
 from rcai.store.files import StrPath
@@ -134,6 +134,17 @@ def few_episodes(cells: Sequence[Cell]) -> list[Note]:
 
 def _where(setting: str) -> str:
     return "" if setting == "nominal" else f" ({setting})"
+
+
+def perhaps_misread(dir: StrPath, variants: Sequence[Variant]) -> list[Note]:
+    """Only a task's own code can tell whether release 0.1.0 misread it, and a report runs none."""
+    if not variants:
+        return []
+    fact = (
+        f"Release 0.1.0 trained {listed([variant.name for variant in variants])}. It misread some users' tasks and "
+        "changed parameters, and its agents then learned another task."
+    )
+    return [Note(fact, f"`{command(dir, 'robustness')}` says whether it did so here.")]
 
 
 def shared_episodes(dir: StrPath, cells: Sequence[Cell]) -> list[Note]:

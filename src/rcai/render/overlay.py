@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
 from rcai.analysis import likeness
+from rcai.analysis.names import tail_of
 from rcai.analysis.statistics import mean_interval
 from rcai.analysis.summary import Cell
 from rcai.render import cells as shared
 from rcai.render import paper, style
 from rcai.render.documents import listed
-from rcai.render.names import tail_of
 
 _BARS = "Bars: mean and 95% interval over seeds."
 _BEHIND_LABELS = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}

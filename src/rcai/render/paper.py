@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from rcai.analysis import likeness
+from rcai.analysis.names import tail_of, variant_name
 from rcai.analysis.summary import Cell
 from rcai.render import cells as shared
 from rcai.render import style
 from rcai.render.documents import listed
-from rcai.render.names import tail_of, variant_name
 
 SHARES = (0.0, 1.0)
 

@@ -10,13 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 from rcai.analysis import likeness
+from rcai.analysis.names import variant_name
 from rcai.analysis.slices import Slice
 from rcai.analysis.summary import Cell, setting_label
 from rcai.analysis.swept import Line
 from rcai.render import cells as shared
 from rcai.render import paper, style
 from rcai.render.documents import amount
-from rcai.render.names import variant_name
 from rcai.render.tables import as_typed
 
 _MOST_NUMBERED = 6

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from rcai.analysis.names import baseline_name, eta_cell, variant_name
 from rcai.analysis.summary import number
 from rcai.render.documents import METRIC_NAMES, TextTable, amount, estimate, heading
-from rcai.render.names import baseline_name, eta_cell, variant_name
 from rcai.store.folder import Variant
 
 _GROUP = ["variant", "eval_seed", "deterministic"]

@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
 from rcai.analysis.likeness import has_eta
+from rcai.analysis.names import variant_name
 from rcai.analysis.statistics import mean_interval
 from rcai.render import cells as shared
 from rcai.render import style
-from rcai.render.names import variant_name
 from rcai.store.folder import Variant
 
 _BANDS = "Thin: seeds. Bands: mean and 95% interval over seeds."

@@ -21,6 +21,7 @@ from rcai.store import files
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder, Variant
 from rcai.store.tables import read_table
+from rcai.tasks import built_in
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,9 @@ def _warnings(
     considered = {cell.variant.name for pair in pairs for cell in pair} | {row.cell.variant.name for row in unmatched}
     considered |= {row.baseline.name for row in unmatched}
     evaluated = {cell.variant.name: cell.variant for cell in cells}
+    old = [v for v in variants if v.is_from_first_release and (v.settings["env_params"] or not built_in(v.env))]
     found = [
+        *notes.perhaps_misread(folder.path, old),
         *notes.few_episodes(cells),
         *notes.shared_episodes(folder.path, cells),
         *notes.unmatched(folder.path, unmatched, baseline_eta, agents),

@@ -61,6 +61,11 @@ class Variant:
         """False for an exact policy or a user's controller, which has no training seed."""
         return self.settings["algo"] not in ("exact", "controller")
 
+    @property
+    def is_from_first_release(self) -> bool:
+        """Every later variant is measured before it trains."""
+        return self.is_trained and not self.chosen
+
 
 def _digest(settings: dict[str, Any]) -> str:
     """A setting that is absent, None or empty is the same, and so are 1 and 1.0."""

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from rcai.envs.misread import is_from_first_release
 from rcai.errors import InputError
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Bundle, Source, source_hash
@@ -13,7 +12,7 @@ from rcai.training.settings import resolve
 
 def made_earlier(folder: Folder, given: Mapping[str, Any], name: Any, source: Source | None) -> Variant | None:
     """That release's default preset was `fast`, and it knew a user's task by its main file alone."""
-    old = [v for v in folder.variants().values() if is_from_first_release(v) and name in (None, v.name)]
+    old = [v for v in folder.variants().values() if v.is_from_first_release and name in (None, v.name)]
     then = {"preset": "fast", **given, "env_version": None}
     if isinstance(source, Bundle):
         then["env_hash"] = source_hash(source.main)
@@ -24,7 +23,7 @@ def made_earlier(folder: Folder, given: Mapping[str, Any], name: Any, source: So
 
 def earlier_notes(old: Variant | None, fault: str | None, name: Any, source: Source | None) -> tuple[str, ...]:
     """What to tell of the variant that a command would continue. `fault` is how 0.1.0 misread its task."""
-    if old is None or not is_from_first_release(old):
+    if old is None or not old.is_from_first_release:
         return ()
     if fault:
         reason = f"{old.name} cannot be continued: release 0.1.0 misread {old.env}, and {fault}."

@@ -45,10 +45,12 @@ def rcai_command(*words, cache=None, source=None):
     env = os.environ | ({"JAX_COMPILATION_CACHE_DIR": str(cache), **_AS_BY_DEFAULT} if cache else {})
     env |= {"PYTHONPATH": str(source)} if source else {}
     began = time.perf_counter()
-    process = subprocess.Popen([*RCAI, *map(str, words)], env=env, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen([*RCAI, *map(str, words)], env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    with process.stderr:
+        said = process.stderr.read().decode()
     peak = peak_gb(process)
     if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, process.args)
+        raise RuntimeError(f"{process.args} exited with {process.returncode}:\n{said}")
     return Usage(time.perf_counter() - began, peak)
 
 

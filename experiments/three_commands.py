@@ -9,9 +9,11 @@ import pandas as pd
 from experiments.measure import ROOT, first_release, rcai_command, save
 
 COMMANDS = ("train --eta 0.01 --seeds 20", "robustness --lengths 1.0 1.25 1.5", "plot")
+ROUNDS = 3
+"""The runners take turns, since a shared machine's speed drifts."""
 
 
-def measure(more="", source=None, figure=None):
+def measure(more="", source=None, figure=None, scored=True):
     """`more` are further options of `train`. The figure of cost against η is kept as `figure`."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "results")
@@ -24,6 +26,8 @@ def measure(more="", source=None, figure=None):
         figures |= {"seconds": sum(figures.values()), "peak_gb": max(own.peak_gb for own in usage.values())}
         if figure:
             shutil.copyfile(folder / "figures" / "pendulum-cost-vs-eta.png", figure)
+        if not scored:
+            return figures
         run("robustness --lengths 1 --episodes 10000", None)  # one evaluator, so that all runners meet like episodes
         costs = pd.read_parquet(folder / "robustness.parquet").query("length == 1").groupby("seed").cost.mean()
     return figures | {"cost": costs.mean(), "worst_seed": costs.max()}
@@ -31,9 +35,16 @@ def measure(more="", source=None, figure=None):
 
 if __name__ == "__main__":
     with first_release() as old:
-        runs = {
-            "rcai": measure(figure=ROOT / "docs" / "figures" / "three-commands.png"),
-            "rcai 0.1.0": measure(source=old),
-            "rcai --preset fast": measure("--preset fast"),
+        runners = {
+            "rcai": {"figure": ROOT / "docs" / "figures" / "three-commands.png"},
+            "rcai 0.1.0": {"source": old},
+            "rcai --preset fast": {"more": "--preset fast"},
         }
-    save("three-commands", [{"runner": name} | figures for name, figures in runs.items()])
+        runs = [
+            {"runner": name} | measure(**how, scored=turn == 0)
+            for turn in range(ROUNDS)
+            for name, how in runners.items()
+        ]
+    each = pd.DataFrame(runs).groupby("runner", sort=False)
+    spread = {"seconds_low": each.seconds.min(), "seconds_high": each.seconds.max()}
+    save("three-commands", each.median().assign(**spread).reset_index())

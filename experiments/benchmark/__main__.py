@@ -45,7 +45,7 @@ def speed(given):
 
 
 def goal(given):
-    yield {"runner": "rcai", **runners.rcai_to_goal(TO_GOAL, 2000, envs=16)}
+    yield {"runner": "rcai", **runners.rcai_to_goal(TO_GOAL, runners.ROUND, envs=16)}
     with first_release() as source:
         yield {"runner": "rcai 0.1.0", **runners.rcai_to_goal(TO_GOAL, 4000, envs=1, source=source)}
     for peer in PEERS:

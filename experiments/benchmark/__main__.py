@@ -55,11 +55,9 @@ def goal(given):
 
 def bounds(_):
     for work in CASES:
-        rate = limits.multiply_rate(work.batch_size, work.hidden, 1)
-        yield {"figure": f"{case_name(work)}: GFLOP/s of its own multiply", "value": rate / 1e9}
-        ratios = limits.stable_over_plain(work, 1)
-        for name, share in (("lower quartile", 0.25), ("median", 0.5), ("upper quartile", 0.75)):
-            yield {"figure": f"{case_name(work)}: stable over plain SAC, {name}", "value": np.quantile(ratios, share)}
+        for name, values in pd.DataFrame(limits.in_turns(work)).items():
+            low, median, high = values.quantile([0.25, 0.5, 0.75])
+            yield {"case": case_name(work), "figure": name, "value": median, "quartile_1": low, "quartile_3": high}
 
 
 def main():

@@ -25,36 +25,36 @@ def _seconds(function, *arguments):
     return time.perf_counter() - began
 
 
-def multiply_rate(rows, size, width, precision="float32"):
-    """FLOP/s of a chain of [rows, size] × [size, size] products, `width` at once on the first device's lanes."""
-    lanes, count = devices.lanes(), max(8, int(2e10 / rows / size**2))
+def multiplier(rows, size):
+    """A function that times a chain of [rows, size] × [size, size] products in each lane, and returns FLOP/s."""
+    lanes, count = devices.lanes(), max(8, int(5e9 / rows / size**2))
     x, w = np.ones((rows, size), np.float32), np.eye(size, dtype=np.float32)
 
     def chain(x, w):
-        return jax.lax.fori_loop(0, count, lambda _, x: jnp.dot(x, w, precision=precision), x)
+        return jax.lax.fori_loop(0, count, lambda _, x: jnp.dot(x, w, precision="float32"), x)
 
-    compiled = devices.compile_for_wave(chain, lanes[0], width, (x, w), ())
-    inputs = jax.device_put([np.stack([a] * width) for a in (x, w)], lanes[0])
-    at_once = lanes.count(lanes[0])
-    seconds = min(_seconds(devices.in_lanes, lambda _: compiled(*inputs), range(at_once), at_once) for _ in range(5))
-    return 2 * rows * size**2 * count * width * at_once / seconds
+    compiled = devices.compile_for_wave(chain, lanes[0], 1, (x, w), ())
+    inputs, at_once = jax.device_put([x[None], w[None]], lanes[0]), lanes.count(lanes[0])
+    flops = 2 * rows * size**2 * count * at_once
+    return lambda: flops / _seconds(devices.in_lanes, lambda _: compiled(*inputs), range(at_once), at_once)
 
 
 def updater(work, width, **options):
-    """A function that runs so many updates of `width` agents in one lane, and returns ms per agent-update."""
+    """A function from a number of updates to ms per agent-update, with `width` agents in each lane of one device."""
     shape = {"hidden": [work.hidden] * 2, "batch_size": work.batch_size}
     settings, _ = resolve({"preset": "fast", "warmup": WARMUP} | shape | options)
     learner, inputs = program.build(settings, load_task(settings.record()))
-    compiled = program.compile_program(program.Signature.of(learner, inputs), devices.lanes()[0], width)
+    lanes = devices.lanes()
+    compiled = program.compile_program(program.Signature.of(learner, inputs), lanes[0], width)
     own = jax.tree.map(lambda *each: jnp.stack(each), *(inputs.of(0.01, seed).own for seed in range(width)))
-    shared = inputs.shared
-    wave = jax.block_until_ready(compiled.run(compiled.start(own, shared), own, shared, 0, 2 * WARMUP))
+    shared, at_once = inputs.shared, lanes.count(lanes[0])
+    waves = [compiled.run(compiled.start(own, shared), own, shared, 0, 2 * WARMUP) for _ in range(at_once)]
+    jax.block_until_ready(waves)
 
     def run(updates):
-        nonlocal wave
-        began = time.perf_counter()
-        wave = jax.block_until_ready(compiled.run(wave, own, shared, 2 * WARMUP, 2 * WARMUP + updates))
-        return 1000 * (time.perf_counter() - began) / updates / width
+        began, span = time.perf_counter(), (2 * WARMUP, 2 * WARMUP + updates)
+        waves[:] = devices.in_lanes(lambda wave: compiled.run(wave, own, shared, *span), waves, at_once)
+        return 1000 * (time.perf_counter() - began) / updates / width / at_once
 
     return run
 
@@ -66,10 +66,19 @@ def update_ms(work, width, seconds, **options):
     return [run(updates) for _ in range(3)]
 
 
-def stable_over_plain(work, width, rounds=40):
-    """The time of `stable` over that of SAC compiled without a risk term, in each of many alternating rounds."""
+def in_turns(work, rounds=40):
+    """A row a round: the machine's multiply rate, and the updates of `stable` and of SAC without a risk term."""
     LOSSES["plain"] = Loss(
         lambda q, cost, future, eta, cap: (cost + future - q) ** 2 / 2, sac_actor, LOSSES["stable"].combine
     )
-    stable, plain = (updater(work, width, loss=loss) for loss in ("stable", "plain"))
-    return [stable(50) / plain(50) for _ in range(rounds)]
+    stable, plain = (updater(work, 1, loss=loss) for loss in ("stable", "plain"))
+    multiply, updates = multiplier(work.batch_size, work.hidden), 50 * max(1, round(4 / plain(50)))
+    for _ in range(rounds):
+        limit, ms = multiply(), stable(updates)
+        rate = 1000 * flops_per_update(work) / ms
+        yield {
+            "the machine's GFLOP/s": limit / 1e9,
+            "rcai's GFLOP/s": rate / 1e9,
+            "share of the limit": rate / limit,
+            "stable over plain SAC": ms / plain(updates),
+        }

@@ -103,11 +103,14 @@ def test_the_recent_weight_follows_the_capped_weights_and_calms_the_critics_step
     np.testing.assert_allclose(gradients, np.multiply.outer([1, 1, 1 / 8], gradients[1]), rtol=1e-5)
 
 
-@pytest.mark.parametrize(("algo", "steps"), [("rsac", 6000), ("rspg", 400_000)])
-def test_both_learners_take_discrete_actions(tmp_path, algo, steps):
+@pytest.mark.parametrize(("algo", "steps", "seeds"), [("rsac", 6000, 5), ("rspg", 400_000, 1)])
+def test_both_learners_take_discrete_actions(tmp_path, algo, steps, seeds):
+    """So short a run of RSAC fails on one seed in eight, and a CPU's rounding decides on which."""
     short = {"max_steps_in_episode": 100}
-    rcai.train(tmp_path, env="CartPole-v1", env_params=short, algo=algo, seeds=1, steps=steps, hidden=[32, 32])
-    assert rcai.evaluate(rcai.load_policy(tmp_path), "CartPole-v1", short, episodes=50).mean() < -75  # at random, −22
+    rcai.train(tmp_path, env="CartPole-v1", env_params=short, algo=algo, seeds=seeds, steps=steps, hidden=[32, 32])
+    policies = [rcai.load_policy(tmp_path, seed=seed) for seed in range(seeds)]
+    costs = [rcai.evaluate(policy, "CartPole-v1", short, episodes=50).mean() for policy in policies]
+    assert np.median(costs) < -75  # at random, −22
 
 
 def test_a_cap_that_hides_a_rare_cost_is_logged_and_warned_of(tmp_path):

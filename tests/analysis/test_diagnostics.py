@@ -43,7 +43,7 @@ def test_a_sound_run_gets_no_warning(warnings):
         (600, {}, ["seed 3", "far behind the median seed, which costs 100"]),
         (SETTLED, {"eta": 5}, ["far too large", "from 0.01 to 0.16"]),
         (SETTLED, {"eta": 1e-5}, ["too small to change anything", "from 0.01 to 0.16"]),
-        (1000, {"tail": 0.05}, ["tiny: seed 3"]),
+        (1000, {"tail": 0.05}, ["tiny at tail 0.05: seed 3"]),
     ],
 )
 def test_a_failure_is_named_with_its_cure(warnings, last, options, words):

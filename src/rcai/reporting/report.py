@@ -124,7 +124,7 @@ def _warnings(
     considered = {cell.variant.name for pair in pairs for cell in pair} | {row.cell.variant.name for row in unmatched}
     considered |= {row.baseline.name for row in unmatched}
     evaluated = {cell.variant.name: cell.variant for cell in cells}
-    old = [v for v in variants if v.is_from_first_release and (v.settings["env_params"] or not built_in(v.env))]
+    old = [v for v in variants if v.is_from_first_release and (v.settings.get("env_params") or not built_in(v.env))]
     found = [
         *notes.perhaps_misread(folder.path, old),
         *notes.few_episodes(cells),

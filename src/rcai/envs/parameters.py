@@ -1,6 +1,8 @@
 """The numbers in an environment's params object: find them, name them and replace them."""
 
 import dataclasses
+import inspect
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -45,8 +47,9 @@ def _fields(params: Any) -> Iterator[tuple[str, bool, bool]]:
         for field in dataclasses.fields(params):
             yield field.name, field.type in (float, "float"), field.metadata.get("pytree_node", True)
     else:
+        declared = ChainMap(*map(inspect.get_annotations, type(params).__mro__))
         for name in getattr(params, "_fields", ()):
-            yield name, params.__annotations__.get(name) is float, True
+            yield name, declared.get(name) is float, True
 
 
 def _holds_numbers(value: Any) -> bool:

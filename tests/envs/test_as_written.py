@@ -15,14 +15,14 @@ from support import ROOT
 
 import rcai
 from rcai import InputError
-from rcai.envs import loading
+from rcai.adapters import loading
 from rcai.envs.notes import first_non_finite, setting_notes, task_notes
 from rcai.envs.records import as_recorded, policy_record
-from rcai.envs.running import run_source
 from rcai.envs.simulator import prepare
 from rcai.envs.spaces import actions_from
 from rcai.envs.survey import survey
 from rcai.tasks import built_in
+from rcai.usercode.running import run_source
 
 FILE = Path(__file__).with_name("written.py")
 KEY = jax.random.key(0)
@@ -198,7 +198,9 @@ def test_evaluate_warns_of_a_parameter_that_is_never_read():
 def test_the_examples_in_the_docs_run_and_outlive_their_files(tmp_path):
     (code := tmp_path / "code").mkdir()
     for name, text in re.findall(
-        r"```python\n# (\w+\.py)(.*?)```", (ROOT / "docs" / "tasks.md").read_text(), re.DOTALL
+        r"```python\n# (\w+\.py)(.*?)```",
+        "".join((ROOT / "docs" / page).read_text() for page in ("tasks.md", "your-files.md")),
+        re.DOTALL,
     ):
         (code / name).write_text(f"#{text}")
     (code / "leak.txt").write_text("0.1")

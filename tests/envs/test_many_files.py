@@ -9,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rcai import InputError, RunError
-from rcai.envs import finding, loading
-from rcai.envs.running import load_function
+from rcai.adapters import loading
 from rcai.envs.simulator import prepare
 from rcai.store.sources import Bundle, load_source, save_source, source_hash
+from rcai.usercode import finding
+from rcai.usercode.running import load_function
 
 TOLL = """
 from pathlib import Path

@@ -10,7 +10,7 @@ import pytest
 from support import table, task_named
 
 import rcai
-from rcai.envs.hazards import PLACES, Region, Speed
+from rcai.adapters.hazards import PLACES, Region, Speed
 from rcai.envs.simulator import prepare
 
 mujoco = pytest.importorskip("mujoco")

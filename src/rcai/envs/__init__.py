@@ -1,1 +1,1 @@
-"""What a task is to rcai, the adapters that make one, and the simulator that steps it."""
+"""What a task is to rcai, the checks on one, and the simulator that steps it."""

@@ -4,9 +4,9 @@ from functools import cache
 from typing import Any
 
 from rcai.deferred import jax, jnp
-from rcai.envs.origins import blame
 from rcai.envs.task import Task
 from rcai.errors import InputError
+from rcai.usercode.origins import blame
 
 
 @cache

@@ -12,11 +12,11 @@ import numpy as np
 
 from rcai.deferred import jax, jnp
 from rcai.envs.check import categories_of, check_dynamics, raw_obs_size
-from rcai.envs.origins import blame
 from rcai.envs.probing import end_reads_limit
 from rcai.envs.spaces import Actions, Box, Discrete, flatten_observation
 from rcai.envs.task import HORIZON, Task
 from rcai.errors import InputError
+from rcai.usercode.origins import blame
 
 PERTURBATIONS = ("action_noise", "obs_noise", "action_delay")
 MAX_DELAY = 1000

@@ -9,13 +9,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from rcai.envs.origins import blame
-from rcai.envs.running import load_function
 from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.policies.actor import View
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, load_source
+from rcai.usercode.origins import blame
+from rcai.usercode.running import load_function
 
 ViewAct = Callable[[Any, View, Any], Any]
 

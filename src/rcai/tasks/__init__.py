@@ -32,7 +32,7 @@ def built_in(name: str) -> BuiltIn | None:
 
 def locate(spec: str, env_args: Mapping[str, Any] | None = None) -> tuple[dict[str, Any], Source | None]:
     """What `--env` names: the settings that identify it, which hold no directory, and any code of the user's."""
-    from rcai.envs import loading
+    from rcai.adapters import loading
 
     spec = _ALIASES.get(spec, spec)
     return ({"env": spec, "env_hash": None}, None) if spec in BUILT_IN else loading.locate(spec, BUILT_IN, env_args)
@@ -40,7 +40,7 @@ def locate(spec: str, env_args: Mapping[str, Any] | None = None) -> tuple[dict[s
 
 def load_task(settings: Mapping[str, Any], source: Source | None = None) -> Task:
     """The task that a variant's `settings` name, at its own default parameters. A `source` is run."""
-    from rcai.envs import loading
+    from rcai.adapters import loading
 
     known = built_in(settings["env"])
     return loading.configure(known.task if known else loading.load(settings, source), settings)

@@ -23,7 +23,7 @@ TORQUES = 41
 def _make() -> Task:
     from gymnax.environments.classic_control.pendulum import Pendulum  # importing gymnax starts JAX's backend
 
-    from rcai.envs.gymnax_adapter import Gymnax
+    from rcai.adapters.gymnax_adapter import Gymnax
 
     positive = ("length", "m", "dt", "max_speed", "max_torque")
     return Task("pendulum", Gymnax(Pendulum()), renamed=(("l", "length"),), positive=positive)

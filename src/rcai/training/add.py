@@ -9,10 +9,7 @@ from typing import Any
 import jax
 
 from rcai import tasks
-from rcai.envs.finding import find_source
 from rcai.envs.notes import setting_notes
-from rcai.envs.origins import blame
-from rcai.envs.running import Code
 from rcai.envs.simulator import prepare
 from rcai.envs.task import Task
 from rcai.errors import InputError
@@ -24,6 +21,9 @@ from rcai.store.batches import Batch, BatchStore
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, save_source, source_hash
 from rcai.training.variants import changed_parameters, new_variant, place
+from rcai.usercode.finding import find_source
+from rcai.usercode.origins import blame
+from rcai.usercode.running import Code
 
 
 @dataclass(frozen=True)

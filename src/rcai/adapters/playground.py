@@ -13,7 +13,7 @@ from mujoco import mjx
 from mujoco_playground import State as PlaygroundState
 from mujoco_playground import dm_control_suite
 
-from rcai.envs.hazards import PLACES, Region, Speed
+from rcai.adapters.hazards import PLACES, Region, Speed
 from rcai.envs.protocol import Step
 from rcai.envs.spaces import Box
 from rcai.envs.task import Task

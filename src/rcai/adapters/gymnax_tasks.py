@@ -7,15 +7,15 @@ from typing import Any
 
 from gymnax.environments.environment import Environment
 
+from rcai.adapters.foreign import refuse_class
+from rcai.adapters.gymnax_adapter import Gymnax, Stepped
+from rcai.adapters.gymnax_base import Current, Legacy, has_plain_step, is_environment, rebased
 from rcai.envs.check import check_dynamics
-from rcai.envs.foreign import refuse_class
-from rcai.envs.gymnax_adapter import Gymnax, Stepped
-from rcai.envs.gymnax_base import Current, Legacy, has_plain_step, is_environment, rebased
-from rcai.envs.origins import blame
-from rcai.envs.running import Code
 from rcai.envs.simulator import PERTURBATIONS
 from rcai.envs.task import Task
 from rcai.errors import InputError, unknown
+from rcai.usercode.origins import blame
+from rcai.usercode.running import Code
 
 # The tables use these as columns, so a parameter of the same name is called `env_<name>`.
 _COLUMNS = ("variant", "eta", "seed", "episode", "cost", "eval_seed", "deterministic")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from rcai.envs.hazards import PLACES
+from rcai.adapters.hazards import PLACES
 from rcai.errors import InputError
 
 _LIBRARIES = {"gymnasium": "Gymnasium", "gym": "Gymnasium", "brax": "Brax"}

@@ -14,7 +14,7 @@ from gymnax.environments import spaces
 from gymnax.environments.classic_control.cartpole import CartPole
 from gymnax.environments.environment import Environment, EnvParams
 
-from rcai.envs.gymnax_base import NOT_RESTARTED, layers
+from rcai.adapters.gymnax_base import NOT_RESTARTED, layers
 from rcai.envs.parameters import with_fields
 from rcai.envs.protocol import Step
 from rcai.envs.spaces import Actions, Box, Discrete, WholeBox

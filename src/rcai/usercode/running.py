@@ -15,10 +15,10 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
-from rcai.envs.origins import blame, is_installed
 from rcai.errors import InputError, unknown
 from rcai.store import files
 from rcai.store.sources import Bundle, Source, source_hash
+from rcai.usercode.origins import blame, is_installed
 
 _IMPORTING = threading.RLock()
 

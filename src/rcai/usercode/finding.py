@@ -13,10 +13,10 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from rcai.envs.origins import blame, is_installed, own_modules
-from rcai.envs.running import Code, Imports, file_hash, run_bundle
 from rcai.errors import InputError
 from rcai.store.sources import Bundle, Source
+from rcai.usercode.origins import blame, is_installed, own_modules
+from rcai.usercode.running import Code, Imports, file_hash, run_bundle
 
 MAX_BYTES = 50_000_000
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/")

@@ -11,15 +11,15 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from rcai.envs.finding import find_source
-from rcai.envs.foreign import refuse_name
-from rcai.envs.hazards import PLACES
+from rcai.adapters.foreign import refuse_name
+from rcai.adapters.hazards import PLACES
 from rcai.envs.horizon import with_horizon
-from rcai.envs.origins import is_installed
-from rcai.envs.running import Code, run_source
 from rcai.envs.task import Task
 from rcai.errors import InputError, unknown
 from rcai.store.sources import Bundle, Source, source_hash
+from rcai.usercode.finding import find_source
+from rcai.usercode.origins import is_installed
+from rcai.usercode.running import Code, run_source
 
 PLAYGROUND = "playground"
 
@@ -60,8 +60,8 @@ def _need_playground() -> None:
 
 
 def _locate_own(spec: str, env_args: Mapping[str, Any]) -> tuple[dict[str, Any], Source]:
-    from rcai.envs.gymnax_base import layers
-    from rcai.envs.gymnax_tasks import own_task
+    from rcai.adapters.gymnax_base import layers
+    from rcai.adapters.gymnax_tasks import own_task
 
     modules: set[str] = set()
 
@@ -115,11 +115,11 @@ def load(settings: Mapping[str, Any], source: Source | None) -> Task:
 @cache
 def _load(name: str, source: Source | None, env_args: str, hazard: str | None) -> Task:
     if source is None and name.startswith(f"{PLAYGROUND}:"):
-        from rcai.envs.playground import playground_task
+        from rcai.adapters.playground import playground_task
 
         return playground_task(name, hazard)
 
-    from rcai.envs.gymnax_tasks import own_task, registered_task
+    from rcai.adapters.gymnax_tasks import own_task, registered_task
 
     if source is None:
         return registered_task(name, json.loads(env_args))

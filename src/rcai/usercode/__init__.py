@@ -1,0 +1,1 @@
+"""Find, keep and run the code that a user brings: a task, a controller or a learner."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rcai.errors import InputError, RunError
     from rcai.evaluation.animate import animate
-    from rcai.evaluation.grids import robustness
+    from rcai.evaluation.robustness import robustness
     from rcai.evaluation.rollouts import evaluate
     from rcai.evaluation.saved import export, load_policy
     from rcai.reporting.plot import plot
@@ -66,7 +66,7 @@ _EXPORTS = {
     "evaluation.rollouts": ("evaluate",),
     "evaluation.saved": ("export", "load_policy"),
     "solving.problem_file": ("solve_file",),
-    "evaluation.grids": ("robustness",),
+    "evaluation.robustness": ("robustness",),
     "solving.solve": ("solve",),
     "training.status": ("status",),
     "studies.frontier": ("frontier",),

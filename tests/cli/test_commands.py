@@ -141,7 +141,7 @@ def test_bad_input_leaves_a_folder_as_it_was(trained, words, message):
 
 @pytest.mark.parametrize("command", ["train", "robustness", "plot", "report", "status", "solve"])
 def test_a_newer_format_is_refused(trained, command):
-    (trained / "rcai.json").write_text('{"format_version": 3}')
+    (trained / "rcai.json").write_text('{"format_version": 4}')
     result = invoke(command, "--dir", trained)
     assert result.exit_code == 2 and "Upgrade rcai" in result.stderr
 

@@ -9,7 +9,7 @@ from support import ROOT, TINY, task_named
 
 import rcai
 from rcai import InputError
-from rcai.envs.misread import misreading
+from rcai.compat.misread import misreading
 from rcai.store.folder import Folder
 from rcai.store.sources import save_source, source_hash
 from rcai.training.plan import plan_all

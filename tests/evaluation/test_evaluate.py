@@ -9,7 +9,7 @@ from PIL import Image
 from support import TINY, table, task_named, trained_state
 
 import rcai
-from rcai.evaluation import grids
+from rcai.evaluation import robustness
 from rcai.evaluation.costs import agent_costs
 from rcai.store.batches import Batch, BatchStore
 from rcai.store.folder import Folder
@@ -89,7 +89,7 @@ def test_only_new_agents_are_evaluated_and_on_as_many_episodes_as_the_others(tra
     rcai.robustness(trained, lengths=[1], episodes=5)
     before, asked = table(trained, "robustness"), []
     rcai.train(trained, like="tiny", eta=0, seeds=4)
-    monkeypatch.setattr(grids, "agent_costs", lambda *given: asked.append(given[1]) or agent_costs(*given))
+    monkeypatch.setattr(robustness, "agent_costs", lambda *given: asked.append(given[1]) or agent_costs(*given))
     rcai.robustness(trained, lengths=[1], episodes=2)
     after = table(trained, "robustness")
     assert asked == [[(0, 3)]] and len(after) == 7 * 5

@@ -9,6 +9,7 @@ import pytest
 from support import ROOT, contents, crashing, read_only, table, weights
 
 import rcai
+from rcai.compat.upgrade import upgrade
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder
 from rcai.store.tables import read_table
@@ -82,9 +83,9 @@ def test_it_opens_whole_where_it_is_read_only_and_lacks_its_derived_tables(old):
 
 def test_the_first_write_upgrades_it_and_changes_no_number(old):
     expected, tables = everything(old), {name: table(old, name) for name in EXPECTED["rows"]}
-    Folder(old).create()
-    assert json.loads((old / "rcai.json").read_text()) == {"format_version": 2}
-    assert {variant.format for variant in Folder(old).variants().values()} == {2}
+    upgrade(Folder(old))
+    assert json.loads((old / "rcai.json").read_text()) == {"format_version": 3}
+    assert {variant.format for variant in Folder(old).variants().values()} == {3}
     np.testing.assert_equal(everything(old), expected)
     for name, rows in tables.items():
         pd.testing.assert_frame_equal(table(old, name)[rows.columns], rows, check_exact=True)
@@ -95,14 +96,14 @@ def test_the_first_write_upgrades_it_and_changes_no_number(old):
 def test_a_crash_in_the_upgrade_loses_nothing_and_the_next_writer_finishes_it(old, survives):
     expected = everything(old)
     with crashing(survives), pytest.raises(rcai.RunError):
-        Folder(old).create()
+        upgrade(Folder(old))
     # Release 0.1.0 refuses any version but 1.
-    assert json.loads((old / "rcai.json").read_text())["format_version"] == (2 if survives else 1)
+    assert json.loads((old / "rcai.json").read_text())["format_version"] == (3 if survives else 1)
     with read_only():
         np.testing.assert_equal(everything(old), expected)
-    Folder(old).create()
+    upgrade(Folder(old))
     np.testing.assert_equal(everything(old), expected)
-    assert {variant.format for variant in Folder(old).variants().values()} == {2}
+    assert {variant.format for variant in Folder(old).variants().values()} == {3}
 
 
 def test_it_can_be_merged_into_a_new_folder_and_is_left_as_it_was(old, tmp_path):
@@ -114,6 +115,6 @@ def test_it_can_be_merged_into_a_new_folder_and_is_left_as_it_was(old, tmp_path)
 
 
 def test_a_later_format_is_refused(old):
-    (old / "rcai.json").write_text('{"format_version": 3}')
+    (old / "rcai.json").write_text('{"format_version": 4}')
     with pytest.raises(rcai.InputError, match="Upgrade rcai"):
         rcai.list_variants(old)

@@ -8,7 +8,7 @@ import numpy as np
 from rcai.analysis.summary import setting_label
 from rcai.envs.simulator import prepare
 from rcai.errors import InputError
-from rcai.evaluation.grids import task_of
+from rcai.evaluation.robustness import task_of
 from rcai.evaluation.rollouts import EpisodeSet, Rollout, check_episodes, traces
 from rcai.evaluation.saved import find_policy
 from rcai.inputs import distinct_etas

@@ -33,6 +33,8 @@ class Batch:
     """Per agent, once it is saved as finished. Format 1 has none."""
     in_file: tuple[Agent, ...] = field(default=(), compare=False)
     """All the agents of its file, if another batch stands for some of them."""
+    code: tuple[str, ...] = field(default=(), compare=False)
+    """Each distinct "VERSION:DIGEST" of the learner's code that trained it. Formats 1 and 2 have none."""
 
     @property
     def id(self) -> str:

@@ -88,7 +88,8 @@ class BatchStore:
         with files.reading(path, _RETRAIN), safe_open(path, "numpy") as file:
             header = json.loads(file.metadata()["batch"]) | {"variant": self.variant.name}
             header["agents"] = tuple((float(eta), int(seed)) for eta, seed in header["agents"])
-            batch = Batch(**header | {key: tuple(header.get(key, ())) for key in ("diverged_at", "fingerprints")})
+            header |= {key: tuple(header.get(key, ())) for key in ("diverged_at", "fingerprints", "code")}
+            batch = Batch(**header)
         if path != self.path(batch):
             raise files.stray(path)
         self._check_settings(batch)

@@ -48,4 +48,6 @@ def is_published(folder: Folder, batch: Batch) -> bool:
 
 def _header(batch: Batch) -> parts.Header:
     as_in_format_1 = batch.identity is None and not batch.in_file
-    return {} if as_in_format_1 else {"batch": files.digest(dataclasses.astuple(batch))}
+    # The digest is that of format 2 where there is no `code`, so that reading such a folder rewrites nothing.
+    described = [value for name, value in dataclasses.asdict(batch).items() if name != "code" or value]
+    return {} if as_in_format_1 else {"batch": files.digest(described)}

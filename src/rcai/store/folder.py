@@ -13,7 +13,7 @@ from rcai.errors import InputError, unknown
 from rcai.store import files
 from rcai.store.sources import Source, load_source, save_source
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_NAME_LENGTH = 120
 _TASK_SETTINGS = ("env", "env_hash", "env_args", "env_version", "hazard")
 _RESTORE = "Restore it from a backup, or use another --dir."
@@ -106,9 +106,7 @@ class Folder:
         return folder
 
     def create(self) -> None:
-        """Get ready to write: make the folder or upgrade its format, and refuse one that cannot be written to."""
-        from rcai.store.upgrade import upgrade  # which builds on this module
-
+        """Get ready to write: make the folder or raise its format, and refuse one that cannot be written to."""
         tables = ("agents.parquet", "training.parquet", "robustness.parquet")
         if any(self.table(name).exists() for name in tables) and not self._marker.exists():
             raise InputError(f"{self.path} holds tables but no rcai.json. Restore it, or use another --dir.")
@@ -124,7 +122,6 @@ class Folder:
                 # First, so that an earlier release refuses the folder before it holds anything new.
                 if not self._marker.exists() or self._version() < FORMAT_VERSION:
                     files.write_json(self._marker, {"format_version": FORMAT_VERSION})
-                upgrade(self)
         except files.NoLocks as error:
             raise InputError(str(error)) from error
         self.exists = True

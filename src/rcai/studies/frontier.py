@@ -13,7 +13,7 @@ import pandas as pd
 
 from rcai.analysis.summary import RISK_ETA, TAIL, Cell, summarise
 from rcai.errors import RunError
-from rcai.evaluation.grids import robustness
+from rcai.evaluation.robustness import robustness
 from rcai.progress import OnProgress, counted, silent
 from rcai.reporting.plot import plot
 from rcai.reporting.report import Report, report

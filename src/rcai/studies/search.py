@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from rcai.analysis.likeness import task_of as task_key
 from rcai.analysis.summary import TAIL, Cell, cells_of
 from rcai.errors import InputError, unknown
-from rcai.evaluation.grids import plan_grids, task_of
+from rcai.evaluation.robustness import plan_grids, task_of
 from rcai.evaluation.rollouts import check_episodes
 from rcai.inputs import explained
 from rcai.solving.solve import ExactPlan, plan_exact

@@ -10,7 +10,7 @@ import pandas as pd
 
 from rcai.errors import InputError, unknown
 from rcai.evaluation.animate import animate
-from rcai.evaluation.grids import plan_grids, robustness, task_of
+from rcai.evaluation.robustness import plan_grids, robustness, task_of
 from rcai.evaluation.rollouts import check_episodes
 from rcai.evaluation.saved import export
 from rcai.progress import OnProgress, silent

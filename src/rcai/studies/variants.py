@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from rcai.compat.upgrade import upgrade
 from rcai.errors import InputError, unknown
 from rcai.store import files, moving
 from rcai.store.batches import BatchStore
@@ -71,7 +72,7 @@ def remove(dir: files.StrPath = "results", name: str = "", *, dry_run: bool = Fa
         raise unknown("variant", name, Folder.open(dir).variants())
     _check_idle(folder, [name])
     if not dry_run:
-        folder.create()
+        upgrade(folder)
         with folder.locked():
             _check_idle(folder, [name])
             moving.remove_variant(folder, name)
@@ -83,7 +84,7 @@ def rename(dir: files.StrPath = "results", old: str = "", new: str = "") -> None
     folder = Folder.open(dir)
     check_name(new)
     _check_rename(folder, old, new)
-    folder.create()
+    upgrade(folder)
     with folder.locked():
         _check_rename(folder, old, new)
         moving.rename_variant(folder, folder.variants()[old], new)
@@ -113,7 +114,7 @@ def merge(dir: files.StrPath = "results", other: files.StrPath = "") -> Merged:
     for store in stores:
         moving.check_readable(store)
     _check_merge(folder, source)
-    folder.create()
+    upgrade(folder)
     agents, notes = {}, []
     with folder.locked():
         _check_merge(folder, source)

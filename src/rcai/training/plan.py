@@ -8,7 +8,8 @@ from typing import Any
 
 from rcai import devices, tasks
 from rcai.agents.settings import Settings
-from rcai.envs.misread import misreading
+from rcai.compat.earlier import earlier_notes, made_earlier
+from rcai.compat.misread import misreading
 from rcai.envs.records import as_recorded, policy_record
 from rcai.envs.settings import TaskSettings
 from rcai.envs.task import Task
@@ -17,7 +18,6 @@ from rcai.inputs import distinct_etas, explained
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source
 from rcai.training import checkpoint, lineage, tensorboard
-from rcai.training.earlier import earlier_notes, made_earlier
 from rcai.training.layout import Request, lay_out
 from rcai.training.program import Signature, agent_shapes, build
 from rcai.training.settings import describe, options, recorded, resolve
@@ -104,7 +104,7 @@ def _plan(folder: Folder, given: dict[str, Any], point: dict[str, Any], name: An
     settings, _ = resolve(given, horizon, inherited)
     given |= {"env_params": changed_parameters(task, settings.env_params), "randomize": _ranges(task, settings)}
     settings, derived = resolve(given, horizon, inherited)
-    old = None if inherited else made_earlier(folder, given, name, source)
+    old = None if inherited else made_earlier(folder, given, name, source, lambda then: resolve(then)[0].record())
     fault = misreading(task, dict(settings))
     notes = earlier_notes(like if like is not None and like.name == name else old, fault, name, source)
     if old is not None and not fault:

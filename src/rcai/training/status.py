@@ -1,5 +1,7 @@
 """`status`: what became of every agent that was asked for, from the folder and `squeue`."""
 
+from pathlib import Path
+
 import pandas as pd
 
 from rcai.errors import RunError
@@ -39,8 +41,11 @@ def status(dir: files.StrPath = "results") -> pd.DataFrame:
 
 
 def _is_held(store: BatchStore, batch: Batch) -> bool:
+    lock = store.lock(batch)
+    if not Path(lock.lock_file).exists():  # trying it would make the file
+        return False
     try:
-        free = files.try_lock(lock := store.lock(batch))
+        free = files.try_lock(lock)
     except RunError:  # a reader without write access cannot probe the lock
         return False
     lock.release()

@@ -8,8 +8,9 @@ from typing import Any
 import pandas as pd
 
 from rcai.analysis.diagnostics import late_costs, training_warnings
+from rcai.compat.upgrade import upgrade
 from rcai.envs.notes import first_non_finite, task_notes
-from rcai.evaluation.grids import task_of
+from rcai.evaluation.robustness import task_of
 from rcai.progress import OnProgress, silent
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
@@ -80,7 +81,7 @@ def train(
 def carry_out(folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progress: OnProgress) -> list[Trained]:
     if slurm is not None:
         slurm.check(folder)
-    folder.create()
+    upgrade(folder)
     stores = [_register(folder, plan) for plan in plans]
     work = [
         (store, store.unfinished(plan.request.agents), plan.request) for store, plan in zip(stores, plans, strict=True)

@@ -11,7 +11,8 @@ import pandas as pd
 
 import rcai
 from rcai.analysis.summary import cells_of, summarise
-from rcai.envs.misread import misread_notes
+from rcai.compat.misread import misread_notes
+from rcai.compat.upgrade import upgrade
 from rcai.envs.notes import setting_notes
 from rcai.envs.simulator import PERTURBATIONS, prepare
 from rcai.envs.task import Task
@@ -90,7 +91,7 @@ def robustness(
         notes += misread_notes(own := stores[name].variant, load_task(own.settings, folder.source(own)))
         notes += _notes(own, tasks[name], points[name], episodes)
 
-    folder.create()
+    upgrade(folder)
     written = []
     for name in grids:
         written += _evaluate(stores[name], agents[name], tasks[name], points[name], way, progress)

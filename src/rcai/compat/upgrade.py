@@ -1,7 +1,7 @@
-"""From format 1 to format 2, a variant at a time. No weight and no cost changes.
+"""From format 1, a variant at a time. No weight and no cost changes. A variant of format 2 needs nothing.
 
 Rows are tied to their agents first, then batches to their variant, and variant.json is written last.
-Readers take any mixture of the two formats, so a kill does no harm, and the next writer goes on.
+Readers take any mixture of formats, so a kill does no harm, and the next writer goes on.
 """
 
 import dataclasses
@@ -16,12 +16,14 @@ from rcai.store.owners import runs_of
 
 
 def upgrade(folder: Folder) -> None:
-    """Hold the folder's lock."""
-    for variant in folder.variants().values():
-        if variant.format < FORMAT_VERSION and _is_sound(store := BatchStore(folder, variant)):
-            _tie_rows(store)
-            if _tie_batches(store):
-                folder.write_record(dataclasses.replace(variant, format=FORMAT_VERSION))
+    """`folder.create()`, for a writer that adds to the variants which the folder has."""
+    folder.create()
+    with folder.locked():
+        for variant in folder.variants().values():
+            if variant.format == 1 and _is_sound(store := BatchStore(folder, variant)):
+                _tie_rows(store)
+                if _tie_batches(store):
+                    folder.write_record(dataclasses.replace(variant, format=FORMAT_VERSION))
 
 
 def _is_sound(store: BatchStore) -> bool:

@@ -1,0 +1,1 @@
+"""What only the folders and commands of earlier releases need."""

@@ -1,8 +1,9 @@
-"""A gymnax environment as an `Environment`. This is where reward becomes cost."""
+"""A gymnax environment as an `Environment`."""
 
 import dataclasses
 import inspect
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,8 @@ from gymnax.environments import spaces
 from gymnax.environments.classic_control.cartpole import CartPole
 from gymnax.environments.environment import Environment, EnvParams
 
-from rcai.adapters.gymnax_base import NOT_RESTARTED, layers
+from rcai.adapters.gymnax_base import layers
+from rcai.adapters.returns import read_step, signals_in
 from rcai.envs.parameters import with_fields
 from rcai.envs.protocol import Step
 from rcai.envs.spaces import Actions, Box, Discrete, WholeBox
@@ -74,10 +76,11 @@ class Gymnax:
         params = self._given(params)
         result = self.inner.step_env(key, state, self._typed(action), params)
         form = "step_env must return (obs, state, reward, terminated, info)."
-        obs, state, reward, terminated, _ = _values(result, (5,), form)
+        obs, state, reward, terminated, info = _values(result, (5,), form)
         has_own_limit = type(self.inner).is_truncated is not Environment.is_truncated
         truncated = has_own_limit and self.inner.is_truncated(state, params)
-        return Step(obs, state, -jnp.asarray(reward, jnp.float32), terminated, truncated)
+        signals = signals_in(info, "info") if isinstance(info, Mapping) else {}
+        return Step(obs, state, -jnp.asarray(reward, jnp.float32), terminated, truncated, signals)
 
     def _given(self, params: Any) -> Any:
         """`params` as the task would meet them under gymnax."""
@@ -163,19 +166,7 @@ class Stepped(Gymnax):
         form = (
             "step must return (obs, state, reward, terminated, truncated, info), or (obs, state, reward, done, info)."
         )
-        obs, state, reward, *flags, info = _values(result, (5, 6), form)
-        info = info if isinstance(info, dict) else {}
-        if len(flags) == 2:
-            terminated, truncated = flags
-        else:
-            only_the_limit = jnp.logical_and(
-                info.get("truncated", False), jnp.logical_not(info.get("terminated", True))
-            )
-            terminated, truncated = jnp.logical_and(flags[0], ~only_the_limit), flags[0]
-        if "final_observation" in info and NOT_RESTARTED not in info:
-            done = jnp.logical_or(terminated, truncated)
-            obs = jax.tree.map(lambda last, new: jnp.where(done, last, new), info["final_observation"], obs)
-        return Step(obs, state, -jnp.asarray(reward, jnp.float32), terminated, truncated)
+        return read_step(*_values(result, (5, 6), form))
 
 
 def _values(result: Any, counts: tuple[int, ...], refusal: str) -> Any:

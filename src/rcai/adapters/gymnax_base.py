@@ -13,10 +13,8 @@ from typing import Any
 import jax.numpy as jnp
 from gymnax.environments.environment import Environment
 
+from rcai.adapters.returns import NOT_RESTARTED
 from rcai.envs.task import HORIZON
-
-NOT_RESTARTED = "not_restarted"
-"""A key of `info`. Without it, a step may have begun a new episode by itself."""
 
 
 class Current(Environment):

@@ -52,8 +52,11 @@ class Region:
     hazard_noise: float = 1.0
     hazard_cost: float = 0.0
 
+    def is_inside(self, position: jax.Array, speed: jax.Array) -> jax.Array:
+        return position > self.hazard_position
+
     def extra_cost(self, key: jax.Array, position: jax.Array, speed: jax.Array) -> jax.Array:
-        inside = position > self.hazard_position
+        inside = self.is_inside(position, speed)
         return jnp.where(inside, self.hazard_cost + self.hazard_noise * jax.random.normal(key), 0.0)
 
 
@@ -66,7 +69,10 @@ class Speed:
     hazard_chance: float = 0.01
     hazard_cost: float = 0.0
 
+    def is_inside(self, position: jax.Array, speed: jax.Array) -> jax.Array:
+        return jnp.abs(speed) > self.hazard_speed
+
     def extra_cost(self, key: jax.Array, position: jax.Array, speed: jax.Array) -> jax.Array:
-        inside = jnp.abs(speed) > self.hazard_speed
+        inside = self.is_inside(position, speed)
         struck = jax.random.bernoulli(key, self.hazard_chance)
         return jnp.where(inside, self.hazard_cost + self.hazard_penalty * struck, 0.0)

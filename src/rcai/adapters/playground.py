@@ -14,7 +14,7 @@ from mujoco_playground import State as PlaygroundState
 from mujoco_playground import dm_control_suite
 
 from rcai.adapters.hazards import PLACES, Region, Speed
-from rcai.envs.protocol import Step
+from rcai.envs.protocol import COST_SIGNAL, Step
 from rcai.envs.spaces import Box
 from rcai.envs.task import Task
 
@@ -103,9 +103,11 @@ class Playground:
         after = self._at(params).step(PlaygroundState(data, None, None, None, {}, {"rng": key}), action)
         obs, state = self._seen(after)
         cost = -after.reward
+        signals = {}
         if isinstance(params, Region | Speed):
             cost += params.extra_cost(key, *self._motion(state))
-        return Step(obs, state, cost, terminated=after.done > 0)
+            signals[COST_SIGNAL] = params.is_inside(*self._motion(state))
+        return Step(obs, state, cost, terminated=after.done > 0, signals=signals)
 
     def _seen(self, full: Any) -> tuple[jax.Array, State]:
         """A hazard adds what it depends on to the observation, since some tasks leave that out."""

@@ -232,7 +232,7 @@ class OffPolicy(Learner):
         if self.explorers:
             action = jnp.concatenate([action[:own], jnp.where(draw.on_detour[:, None], draw.detour, action[own:])])
         keys = self.environments.keys(draw.step_key)
-        episodes, (cost, terminated, done) = jax.vmap(lambda k, e, a: self.step(k, hyper, e, a))(
+        episodes, (cost, terminated, done, _) = jax.vmap(lambda k, e, a: self.step(k, hyper, e, a))(
             keys, experience["episode"], action
         )
         spent = experience["episode_cost"] + cost

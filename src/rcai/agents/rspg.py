@@ -193,7 +193,7 @@ class RSPG(Learner):
         return learned, self.in_task_units(hyper, seen, unit, offset)
 
     def _update(self, hyper: Hyper, learned: Learned, rollout: Rollout) -> tuple[Learned, dict[str, Any]]:
-        obs, noise, _, log_pi, (cost, terminated, done), alive = rollout
+        obs, noise, _, log_pi, (cost, terminated, done, _), alive = rollout
         eta, cap, seen = hyper.eta, cap_at(hyper.maturity), {}
         g = jnp.where(alive, cost + hyper.epsilon * log_pi, 0.0)
 

@@ -1,6 +1,6 @@
 """Find what is wrong with a task before anything compiles, and say it in the task's own terms."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from rcai.deferred import jax, jnp
@@ -18,13 +18,13 @@ def check_dynamics(task: Task, also_traced: tuple[str, ...] = ()) -> Any:
     key = jax.eval_shape(jax.random.key, 0)
 
     with blame(task.name, "reset_env"):
-        obs, state = jax.eval_shape(lambda k, p: task.env.reset(k, task.params(p), False), key, traced)
+        obs, state = jax.eval_shape(task.reset, key, traced)
     if getattr(task.env, "starts_elsewhere", False):
         with blame(task.name, "reset_for_training"):
-            jax.eval_shape(lambda k, p: task.env.reset(k, task.params(p), True), key, traced)
+            jax.eval_shape(partial(task.reset, training=True), key, traced)
 
     def step(key: jax.Array, state: Any, traced: Any) -> Any:
-        return task.env.step(key, state, actions.idle(), task.params(traced))
+        return task.step(key, state, actions.idle(), traced)
 
     with blame(task.name, "step_env"):
         result = jax.eval_shape(step, key, state, traced)

@@ -11,10 +11,9 @@ from rcai.envs.task import HORIZON, Task
 
 def _first_steps(task: Task, key: Any, traced: dict[str, Any]) -> tuple[Any, ...]:
     """Both resets and a step: all of a task's code that rcai runs."""
-    params = task.params(traced)
-    start = task.env.reset(key, params, False)
+    start = task.reset(key, traced)
     state = jax.tree.map(jnp.asarray, start[1])
-    return start, task.env.reset(key, params, True), task.env.step(key, state, task.actions.idle(), params)
+    return start, task.reset(key, traced, training=True), task.step(key, state, task.actions.idle(), traced)
 
 
 def _inputs_used(function: Callable[[dict[str, Any]], Any], inputs: dict[str, Any]) -> frozenset[str]:

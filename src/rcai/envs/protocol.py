@@ -9,6 +9,11 @@ if TYPE_CHECKING:
 
     from rcai.envs.spaces import Actions
 
+Signals = dict[str, Any]
+"""Each single number in a step's `info`, under the name `info.KEY`."""
+COST_SIGNAL = "info.cost"
+"""A second cost, apart from the reward, as safe-RL suites report it."""
+
 
 class Step(NamedTuple):
     obs: Any
@@ -19,6 +24,7 @@ class Step(NamedTuple):
     """The task has really ended, so nothing more is owed."""
     truncated: Any = False
     """The episode stops, though the task would go on. The simulator adds the time limit."""
+    signals: Signals = {}  # noqa: RUF012 (never changed)
 
 
 class Environment(Protocol):

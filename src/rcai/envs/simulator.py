@@ -40,6 +40,8 @@ class Outcome(NamedTuple):
     terminated: jax.Array
     """The task itself ended the episode. A time limit is not a terminal state."""
     done: jax.Array
+    signals: dict[str, jax.Array]
+    """The step's `Signals`, as float32."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Simulator:
 
     def reset(self, key: jax.Array, physics: Physics) -> Episode:
         drawn = self._draw(key)
-        obs, state = self.task.env.reset(key, self.task.params(physics | drawn), self.training)
+        obs, state = self.task.reset(key, physics | drawn, self.training)
         idle = self.task.actions.idle()
         pending = jnp.broadcast_to(idle, (self.action_delay, *idle.shape))
         state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
@@ -86,14 +88,13 @@ class Simulator:
         queue = jnp.concatenate([episode.pending, actions.conform(action)[None]])
         action = queue[0]
         values = physics | episode.drawn
-        params = self.task.params(values)
         if self.confined and isinstance(actions, Box):
             action = actions.clip(action)
         if "action_noise" in physics:
             action = actions.disturb(_stream(key, "action_noise"), action, physics["action_noise"])
         if _box_is_drawn(self.task, self.randomize):
-            action = _within(env, action, params)
-        obs, state, cost, terminated, truncated = env.step(key, episode.state, action, params)
+            action = _within(env, action, self.task.params(values))
+        obs, state, cost, terminated, truncated, signals = self.task.step(key, episode.state, action, values)
 
         time, drawn = episode.time + 1, episode.drawn
         if self.redraw_every:
@@ -102,13 +103,13 @@ class Simulator:
         done = terminated | jnp.asarray(truncated, bool).reshape(()) | (time >= self.task.horizon)
         if self.task.truncate_at_limit and end_reads_limit(self.task):
             # An end is real if the same step ends the task under a later limit too.
-            later = self.task.params(values | {HORIZON: 2 * self.task.horizon + 1})
-            terminated &= jnp.asarray(env.step(key, episode.state, action, later).terminated, bool).reshape(())
+            later = self.task.step(key, episode.state, action, values | {HORIZON: 2 * self.task.horizon + 1})
+            terminated &= jnp.asarray(later.terminated, bool).reshape(())
         elif self.task.truncate_at_limit:
             terminated &= time < self.task.horizon
         successor = Episode(state, _sense(key, obs, physics), time, drawn, queue[1:])
         successor = jax.tree.map(lambda a, b: jnp.asarray(a, b.dtype).reshape(b.shape), successor, episode)
-        return successor, Outcome(jnp.asarray(cost, jnp.float32).reshape(()), terminated, done)
+        return successor, Outcome(_number(cost), terminated, done, jax.tree.map(_number, signals))
 
     def _draw(self, key: jax.Array) -> Physics:
         fractions = jax.random.uniform(_stream(key, "randomize"), (len(self.randomize),))
@@ -117,6 +118,10 @@ class Simulator:
 
 def choose(condition: jax.Array, if_true: Any, if_false: Any) -> Any:
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false)
+
+
+def _number(value: Any) -> jax.Array:
+    return jnp.asarray(value, jnp.float32).reshape(())
 
 
 def _stream(key: jax.Array, purpose: str) -> jax.Array:

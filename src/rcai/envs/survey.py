@@ -55,6 +55,6 @@ def _random_episode(simulator: Simulator, physics: Physics, key: jax.Array) -> S
         action_key, step_key = jax.random.split(jax.random.fold_in(key, episode.time))
         action = actions.decode(jax.random.uniform(action_key, (actions.size,), minval=-1.0, maxval=1.0))
         episode, outcome = simulator.step(step_key, episode, action, physics)
-        return look(episode, *outcome)
+        return look(episode, outcome.cost, outcome.terminated, outcome.done)
 
     return jax.lax.while_loop(goes_on, step, look(simulator.reset(reset_key, physics)))[1]

@@ -1,7 +1,8 @@
 """A task: an environment with named numeric parameters and a checked action space."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from rcai.deferred import jax
 from rcai.envs.parameters import Slot, replaced, slots
-from rcai.envs.protocol import Environment
+from rcai.envs.protocol import Environment, Step
 from rcai.envs.spaces import LARGEST_VALUE, Actions
 from rcai.errors import InputError, unknown
 
@@ -127,6 +128,21 @@ class Task:
         values = {name: int(value) if self.is_whole(name) else value for name, value in self.overrides}
         values |= traced or {}
         return replaced(self._defaults, {self._slots[n]: value for n, value in values.items() if n in self._slots})
+
+    def reset(self, key: Any, traced: Mapping[str, Any], training: bool = False) -> tuple[Any, Any]:
+        """The environment's (obs, state), with `traced` values in place of the task's own."""
+        with self._arithmetic():
+            return self.env.reset(key, self.params(traced), training)
+
+    def step(self, key: Any, state: Any, action: Any, traced: Mapping[str, Any]) -> Step:
+        with self._arithmetic():
+            return self.env.step(key, state, action, self.params(traced))
+
+    @contextmanager
+    def _arithmetic(self) -> Iterator[None]:
+        """By default an accelerator rounds the factors of a matrix product to three digits, which spoils physics."""
+        with jax.default_matmul_precision("float32"):
+            yield
 
     @property
     def horizon(self) -> int:

@@ -23,7 +23,15 @@ def rejax_agents(job):
     """Vmapped over seeds; with several devices, a share of the seeds on each."""
     import jax
     import jax.numpy as jnp
+    from gymnax.environments import Pendulum
     from rejax import SAC
+
+    class OneFlag(Pendulum):
+        """rejax expects the one end flag of gymnax 0.0.9, where gymnax 1.x has two."""
+
+        def step(self, *arguments):
+            obs, state, reward, *flags, info = super().step(*arguments)
+            return obs, state, reward, flags[0] | flags[-1], info
 
     class FixedEntropy(SAC):
         """The others' fixed entropy weight, for which rejax has no option."""
@@ -33,7 +41,7 @@ def rejax_agents(job):
             return ts.replace(alpha_ts=ts.alpha_ts.replace(params=params))
 
     algo = FixedEntropy.create(
-        env="Pendulum-v1",
+        env=OneFlag(),
         hidden_layer_sizes=(job.hidden, job.hidden),
         batch_size=job.batch_size,
         buffer_size=job.buffer_size,
@@ -121,6 +129,14 @@ def gym_agents(job):
     return train, policies
 
 
+def device_of(job):
+    if job.peer == "sb3":
+        return "cpu"
+    import jax
+
+    return jax.devices()[0].device_kind
+
+
 def steps_within(seconds, train):
     began = time.perf_counter()
     train(2 * FIRST_UPDATES)
@@ -136,7 +152,7 @@ def main():
         now = time.perf_counter()
         cost = np.mean([mean_cost(act) for act in policies()]) if job.evaluate and done else None
         line = {"seconds": now - BEGAN - off_the_clock, "updates": steps * len(job.seeds), "cost": cost}
-        print(json.dumps(line), flush=True)
+        print(json.dumps(line | {"device": device_of(job)}), flush=True)
         if not done:
             steps = job.steps or steps_within(job.seconds, train)
         off_the_clock += time.perf_counter() - now

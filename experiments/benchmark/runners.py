@@ -71,7 +71,7 @@ def peer_speed(peer, work, seconds, agents):
     with _workers(peer, job, range(agents)) as (rounds, peaks):
         rounds = list(rounds)
     ms = [1000 / (now.updates / (now.seconds - before.seconds)).sum() for before, now in itertools.pairwise(rounds)]
-    return {"ms": ms, "start_seconds": rounds[0].seconds.max(), "peak_gb": sum(peaks)}
+    return {"ms": ms, "start_seconds": rounds[0].seconds.max(), "peak_gb": sum(peaks), "device": rounds[0].device[0]}
 
 
 def peer_to_goal(peer, work, patience):

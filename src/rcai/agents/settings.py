@@ -8,7 +8,7 @@ from pydantic import Field
 
 from rcai import parsing
 from rcai.declared import shared, static, traced
-from rcai.envs.settings import TaskSettings
+from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError
 
 MAX_STEPS = 1_000_000_000

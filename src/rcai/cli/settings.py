@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from rcai import parsing
 from rcai.cli.options import option
 from rcai.declared import Declaration
-from rcai.envs.settings import TaskSettings
+from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError
 
 Declarations = Mapping[str, tuple[Declaration, Any]]

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from rcai.envs.settings import TaskSettings
 from rcai.envs.task import Task
+from rcai.envs.task_settings import TaskSettings
 from rcai.errors import unknown
 from rcai.inputs import explained
 from rcai.store.sources import Source

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from rcai.envs.settings import TaskSettings
+from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError
 from rcai.progress import OnProgress
 from rcai.solving.problem_file import solve_file

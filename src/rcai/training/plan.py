@@ -11,8 +11,8 @@ from rcai.agents.settings import Settings
 from rcai.compat.earlier import earlier_notes, made_earlier
 from rcai.compat.misread import misreading
 from rcai.envs.records import as_recorded, policy_record
-from rcai.envs.settings import TaskSettings
 from rcai.envs.task import Task
+from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError, unknown
 from rcai.inputs import distinct_etas, explained
 from rcai.store.folder import Folder, Variant

@@ -29,7 +29,7 @@ def train_command(dir: str | os.PathLike[str], variant: "Variant") -> str:
         words += ["--eta", *etas, "--seeds", end - first, *(["--first-seed", first] if first else [])]
         words += ["--preset", "auto" if variant.settings.get("auto") else "fast"]
         words += ["--episodic" if settings.pop("episodic", False) else "--no-episodic"]
-        settings["from"] = variant.requested[0].get("from")
+        settings["from"] = variant.parent.name if variant.parent else variant.requested[0].get("from")
     else:
         del settings["algo"]
     for key, value in settings.items():

@@ -85,7 +85,7 @@ def test_the_first_write_upgrades_it_and_changes_no_number(old):
     expected, tables = everything(old), {name: table(old, name) for name in EXPECTED["rows"]}
     upgrade(Folder(old))
     assert json.loads((old / "rcai.json").read_text()) == {"format_version": 3}
-    assert {variant.format for variant in Folder(old).variants().values()} == {3}
+    assert {variant.format for variant in Folder(old).variants().values()} == {2}
     np.testing.assert_equal(everything(old), expected)
     for name, rows in tables.items():
         pd.testing.assert_frame_equal(table(old, name)[rows.columns], rows, check_exact=True)
@@ -103,7 +103,7 @@ def test_a_crash_in_the_upgrade_loses_nothing_and_the_next_writer_finishes_it(ol
         np.testing.assert_equal(everything(old), expected)
     upgrade(Folder(old))
     np.testing.assert_equal(everything(old), expected)
-    assert {variant.format for variant in Folder(old).variants().values()} == {3}
+    assert {variant.format for variant in Folder(old).variants().values()} == {2}
 
 
 def test_it_can_be_merged_into_a_new_folder_and_is_left_as_it_was(old, tmp_path):

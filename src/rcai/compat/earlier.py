@@ -1,11 +1,11 @@
-"""Find the variant that a command made under release 0.1.0, which recorded it differently."""
+"""Find the variant that a command made under an earlier release, which read the command differently."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from rcai.errors import InputError
-from rcai.store.folder import Folder, Variant
+from rcai.store.folder import Folder, Variant, identity_of
 from rcai.store.sources import Bundle, Source, source_hash
 
 RecordOf = Callable[[Mapping[str, Any]], dict[str, Any]]
@@ -16,12 +16,13 @@ def made_earlier(
     folder: Folder, given: Mapping[str, Any], name: Any, source: Source | None, record_of: RecordOf
 ) -> Variant | None:
     """That release's default preset was `fast`, and it knew a user's task by its main file alone."""
-    old = [v for v in folder.variants().values() if v.is_from_first_release and name in (None, v.name)]
     then = {"preset": "fast", **given, "env_version": None}
     if isinstance(source, Bundle):
         then["env_hash"] = source_hash(source.main)
     with suppress(InputError):  # a command that was not valid then
-        return next((variant for variant in old if variant.settings == record_of(then)), None)
+        for variant in folder.with_identity(identity_of(record_of(then))):
+            if variant.is_from_first_release and name in (None, variant.name):
+                return variant
     return None
 
 
@@ -40,3 +41,20 @@ def earlier_notes(old: Variant | None, fault: str | None, name: Any, source: Sou
             "If its other files have changed since, train under a new --name.",
         )
     return ()
+
+
+def made_by_replacing(folder: Folder, name: str, replaced: Mapping[str, Any], merged: Mapping[str, Any]) -> str | None:
+    """Up to release 0.2.0, a table of settings replaced the inherited one, where now they merge by key.
+
+    `replaced` are a command's options read in the old way, which lead to the variant `name`.
+    Returns a note if such a release made it, so that the command should go on with it.
+    """
+    variant = folder.get(name)
+    if variant is None or variant.format > 2:
+        return None
+    tables = [table for table in merged if merged[table] != replaced[table]]
+    dropped = ", ".join(sorted(key for table in tables for key in merged[table] if key not in replaced[table]))
+    return (
+        f"{name} is from an earlier release, where a command like this one did not inherit {dropped}. "
+        "It goes on as it was made. To inherit that too, train under a new --name."
+    )

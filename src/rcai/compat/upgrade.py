@@ -1,29 +1,34 @@
-"""From format 1, a variant at a time. No weight and no cost changes. A variant of format 2 needs nothing.
+"""From formats 1 and 2, a variant at a time. No weight and no cost changes.
 
-Rows are tied to their agents first, then batches to their variant, and variant.json is written last.
+From format 2, a variant made with `--from` is tied to its parent.
+From format 1, rows are tied to their agents, then batches to their variant, and variant.json is written last.
 Readers take any mixture of formats, so a kill does no harm, and the next writer goes on.
 """
 
 import dataclasses
 from contextlib import suppress
 
+from rcai.compat.parents import with_parent
 from rcai.errors import RunError
 from rcai.store import files, parts
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import with_parameters
-from rcai.store.folder import FORMAT_VERSION, Folder
+from rcai.store.folder import Folder
 from rcai.store.owners import runs_of
 
 
 def upgrade(folder: Folder) -> None:
     """`folder.create()`, for a writer that adds to the variants which the folder has."""
     folder.create()
-    with folder.locked():
+    with folder.locked(), folder.remembering():
         for variant in folder.variants().values():
             if variant.format == 1 and _is_sound(store := BatchStore(folder, variant)):
                 _tie_rows(store)
                 if _tie_batches(store):
-                    folder.write_record(dataclasses.replace(variant, format=FORMAT_VERSION))
+                    folder.write_record(dataclasses.replace(variant, format=2))
+            with suppress(RunError):  # as for any damaged file
+                if (tied := with_parent(folder, variant)) is not variant:
+                    folder.write_record(tied)
 
 
 def _is_sound(store: BatchStore) -> bool:

@@ -66,6 +66,10 @@ class BatchStore:
     def ended(self) -> tuple[Agent, ...]:
         return tuple(sorted(agent for batch in self.all() if batch.finished for agent in batch.agents))
 
+    def begun(self) -> list[Agent]:
+        """The agents that have weights of their own."""
+        return [agent for batch in self.all() if batch.steps or batch.finished for agent in batch.agents]
+
     def unfinished(self, agents: Sequence[Agent]) -> list[Agent]:
         ended = set(self.ended())
         return [agent for agent in agents if agent not in ended]

@@ -3,11 +3,13 @@
 import dataclasses
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from rcai.errors import InputError, unknown
 from rcai.store import files
@@ -17,6 +19,25 @@ FORMAT_VERSION = 3
 MAX_NAME_LENGTH = 120
 _TASK_SETTINGS = ("env", "env_hash", "env_args", "env_version", "hazard")
 _RESTORE = "Restore it from a backup, or use another --dir."
+Found = TypeVar("Found")
+
+
+@dataclass(frozen=True)
+class Parent:
+    """The variant whose networks another one starts from. `store.parents` says how it is used."""
+
+    name: str | None
+    """None where release 0.2.0 left that in doubt."""
+    etas: tuple[tuple[float, float], ...] = ()
+    """(η of the child, η of the parent that it starts from)"""
+    agents: tuple[str, ...] = ()
+    """The fingerprints of the agents that it starts from."""
+
+    def joined(self, other: "Parent | None") -> "Parent":
+        if other is None:
+            return self
+        etas = dict(other.etas) | dict(self.etas)
+        return Parent(self.name, tuple(sorted(etas.items())), tuple(sorted({*self.agents, *other.agents})))
 
 
 @dataclass(frozen=True)
@@ -36,21 +57,23 @@ class Variant:
     chosen: dict[str, Any] = field(default_factory=dict)
     """What rcai measured on the task before training, and chose from that. It is no part of the identity."""
     format: int = field(default=FORMAT_VERSION, compare=False)
-    """1 until its batches and rows are tied to it."""
+    """That of the release which made it. Format 1 becomes 2 once its batches and rows are tied to it."""
+    parent: Parent | None = None
+    """If it was made with `--from`."""
 
-    @property
+    @cached_property
     def identity(self) -> str:
-        """A digest of its settings, which its batches and rows carry."""
-        return _digest(self.settings)
+        """A digest of its settings, which its batches and rows carry. Two variants may share one."""
+        return identity_of(self.settings)
 
     @property
     def env(self) -> str:
         return str(self.settings["env"])
 
-    @property
+    @cached_property
     def task_key(self) -> str:
         """Equal for the variants of one task, whatever its parameters and however they were trained."""
-        return _digest({key: self.settings.get(key) for key in _TASK_SETTINGS})
+        return identity_of({key: self.settings.get(key) for key in _TASK_SETTINGS})
 
     @property
     def is_exact(self) -> bool:
@@ -67,7 +90,7 @@ class Variant:
         return self.is_trained and not self.chosen
 
 
-def _digest(settings: dict[str, Any]) -> str:
+def identity_of(settings: dict[str, Any]) -> str:
     """A setting that is absent, None or empty is the same, and so are 1 and 1.0."""
     given = {key: value for key, value in settings.items() if value not in (None, {})}
     return files.digest(json.loads(json.dumps(given), parse_int=float))
@@ -78,12 +101,27 @@ def check_name(name: str) -> None:
         raise InputError(f"A variant's name is 1 to {MAX_NAME_LENGTH} printable characters, not {name!r}.")
 
 
+class _Variants:
+    """A folder's variants, by name and by identity."""
+
+    def __init__(self, variants: Iterable[Variant]) -> None:
+        self.by_name: dict[str, Variant] = {}
+        self.by_identity: dict[str, set[str]] = defaultdict(set)
+        for variant in variants:
+            self.add(variant)
+
+    def add(self, variant: Variant) -> None:
+        self.by_name[variant.name] = variant
+        self.by_identity[variant.identity].add(variant.name)
+
+
 class Folder:
     """A results folder, which need not exist until `create`."""
 
     def __init__(self, path: files.StrPath) -> None:
         self.path = Path(path).expanduser()
         self._marker = self.path / "rcai.json"
+        self._memory: dict[str, Any] | None = None
         try:
             self.exists = self._marker.exists()
         except OSError as error:
@@ -127,9 +165,40 @@ class Folder:
         self.exists = True
 
     @contextmanager
+    def remembering(self) -> Iterator[None]:
+        """List the variants and each table once, for work that asks about one variant after another.
+
+        Writes through this object keep the lists true. What others add meanwhile goes unseen,
+        except that taking the folder's lock reads the variants again.
+        """
+        outer = self._memory
+        self._memory = {} if outer is None else outer
+        try:
+            yield
+        finally:
+            self._memory = outer
+
+    def recall(self, key: str, find: Callable[[], Found]) -> Found:
+        """What `find` returns, which is called only once while `remembering`."""
+        if self._memory is None:
+            return find()
+        if key not in self._memory:
+            self._memory[key] = find()
+        return self._memory[key]
+
+    def remembered(self, key: str) -> Any:
+        """What `recall` holds, for a writer to bring up to date, or else None."""
+        return (self._memory or {}).get(key)
+
+    def forget(self, key: str) -> None:
+        (self._memory or {}).pop(key, None)
+
+    @contextmanager
     def locked(self, name: str = "folder") -> Iterator[None]:
         """Wait for, and hold, one of the folder's short-lived locks."""
         files.try_lock(lock := files.lock_at(self.lock_path(name)), wait=True)
+        if name == "folder":
+            self.forget("variants")
         try:
             yield
         finally:
@@ -149,18 +218,38 @@ class Folder:
         path = home / "variant.json"
         with files.reading(path, _RESTORE):
             try:
-                return Variant(**{"format": 1} | json.loads(path.read_bytes()))
+                record = {"format": 1} | json.loads(path.read_bytes())
             except (FileNotFoundError, NotADirectoryError):
                 return None
+            if parent := record.get("parent"):
+                record["parent"] = Parent(parent["name"], tuple(map(tuple, parent["etas"])), tuple(parent["agents"]))
+            return Variant(**record)
+
+    def _living_in(self, home: Path) -> Variant | None:
+        variant = self.recorded(home)
+        if variant is not None and home != self.home(variant.name):
+            raise files.stray(home)
+        return variant
+
+    def _variants(self) -> _Variants:
+        def read() -> _Variants:
+            return _Variants(filter(None, map(self._living_in, files.listing(self.path / "variants", ""))))
+
+        return self.recall("variants", read)
+
+    def get(self, name: str) -> Variant | None:
+        """One variant as it is now, without reading the others."""
+        variant = self._living_in(self.home(name))
+        return variant if variant is not None and variant.name == name else None
 
     def variants(self) -> dict[str, Variant]:
-        found = []
-        for home in files.listing(self.path / "variants", ""):
-            if (variant := self.recorded(home)) is not None:
-                if home != self.home(variant.name):
-                    raise files.stray(home)
-                found.append(variant)
-        return {variant.name: variant for variant in sorted(found, key=lambda v: (v.is_exact, v.name))}
+        found = sorted(self._variants().by_name.values(), key=lambda variant: (variant.is_exact, variant.name))
+        return {variant.name: variant for variant in found}
+
+    def with_identity(self, identity: str) -> list[Variant]:
+        """The variants that have these settings, by name."""
+        variants = self._variants()
+        return [variants.by_name[name] for name in sorted(variants.by_identity[identity])]
 
     def select(self, names: str | Sequence[str] | None) -> list[Variant]:
         """The named variants, or all. A name that is no variant's may be several, joined by commas."""
@@ -175,22 +264,25 @@ class Folder:
                 raise unknown("variant", name, variants)
         return [variants[name] for name in dict.fromkeys(wanted)]
 
-    def register(self, variant: Variant, source: Source | None = None) -> None:
+    def register(self, variant: Variant, source: Source | None = None) -> Variant:
         """Record a new variant, or add its requests to the one of that name. Hold `locked()` for this."""
-        known = self.variants().get(variant.name)
+        known = self.get(variant.name)
         if known is None and source is not None:
             save_source(self.home(variant.name), source)
         if known is not None:
             new = [request for request in variant.requested if request not in known.requested]
-            if not new:
-                return
-            variant = dataclasses.replace(known, requested=known.requested + new)
-        self.write_record(variant)
+            parent = known.parent.joined(variant.parent) if known.parent else variant.parent
+            variant = dataclasses.replace(known, requested=known.requested + new, parent=parent)
+        if variant != known:
+            self.write_record(variant)
+        return variant
 
     def write_record(self, variant: Variant) -> None:
         path = self.home(variant.name) / "variant.json"
         files.sweep(path)
         files.write_json(path, dataclasses.asdict(variant))
+        if (variants := self.remembered("variants")) is not None:
+            variants.add(variant)
 
     def source(self, variant: Variant) -> Source | None:
         """The copy of a user's task."""

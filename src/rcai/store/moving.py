@@ -10,7 +10,7 @@ from rcai.errors import RunError
 from rcai.store import files, parts
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import evaluations_of, with_parameters
-from rcai.store.folder import FORMAT_VERSION, Folder, Variant
+from rcai.store.folder import Folder, Variant
 from rcai.store.owners import Owners, runs_of
 
 _RECORD = ("variant.json", "batches")
@@ -79,6 +79,9 @@ def rename_variant(folder: Folder, variant: Variant, name: str) -> None:
         if folder.recorded(folder.home(name)) is None:
             parts.delete(folder, parts_of(folder, name))
         raise
+    for child in folder.variants().values():
+        if child.parent is not None and child.parent.name == variant.name:
+            folder.write_record(dataclasses.replace(child, parent=dataclasses.replace(child.parent, name=name)))
     remove_variant(folder, variant.name)
     BatchStore(folder, renamed).republish()
 
@@ -110,8 +113,8 @@ def copy_variant(theirs: BatchStore, folder: Folder) -> tuple[int, int]:
     if folder.recorded(folder.home(name)) is None:
         remove_variant(folder, name)
     _copy_files(theirs.folder.home(name), folder.home(name), leave_out=_RECORD)
-    folder.register(dataclasses.replace(theirs.variant, format=FORMAT_VERSION))
-    ours = BatchStore(folder, folder.variants()[name])
+    tied = dataclasses.replace(theirs.variant, format=max(theirs.variant.format, 2))
+    ours = BatchStore(folder, folder.register(tied))
     ours.repair()
 
     ended = set(ours.ended())

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from rcai.compat.parents import with_parent
 from rcai.compat.upgrade import upgrade
 from rcai.errors import InputError, unknown
 from rcai.store import files, moving
@@ -109,7 +110,7 @@ def merge(dir: files.StrPath = "results", other: files.StrPath = "") -> Merged:
     folder, source = Folder(dir), Folder.open(other)
     if folder.exists and folder.path.samefile(source.path):
         raise InputError(f"{source.path} is the results folder itself. Name the folder to copy from.")
-    stores = [BatchStore(source, variant) for variant in source.variants().values()]
+    stores = [BatchStore(source, with_parent(source, variant)) for variant in source.variants().values()]
     _check_idle(source, source.variants())
     for store in stores:
         moving.check_readable(store)
@@ -145,8 +146,26 @@ def _check_merge(folder: Folder, source: Folder) -> None:
                 f"'{name}' has other settings in {source.path} ({'; '.join(differences)}). "
                 "Give one of the two another name with `rcai rename`."
             )
+        _check_same_start(with_parent(folder, ours[name]), with_parent(source, theirs[name]), source)
         moving.check_readable(BatchStore(folder, ours[name]))
     _check_idle(folder, ours.keys() & theirs.keys())
+
+
+def _check_same_start(ours: Variant, theirs: Variant, source: Folder) -> None:
+    here, there = ours.parent, theirs.parent
+    if here is None or there is None:
+        return
+    starts = dict(here.etas)
+    other_etas = [eta for eta, start in there.etas if starts.get(eta, start) != start]
+    is_renamed = bool(there.agents) and set(there.agents) <= set(here.agents)
+    if here.name != there.name and not is_renamed:
+        names = [parent.name or "a variant that release 0.2.0 did not record" for parent in (here, there)]
+        difference = f"from {names[0]} here, and from {names[1]} in {source.path}"
+    elif other_etas:
+        difference = f"at η = {other_etas[0]:g} from another η of {here.name} here than in {source.path}"
+    else:
+        return
+    raise InputError(f"'{ours.name}' starts {difference}. Give one of the two another name with `rcai rename`.")
 
 
 def _check_no_remains(folder: Folder, name: str) -> None:

@@ -1,55 +1,118 @@
-"""`--from`: which finished agent a new one starts from."""
+"""`--from`: check that new agents have a parent to start from, and fetch its networks."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
+from rcai.compat.parents import with_parent
 from rcai.errors import InputError
-from rcai.store.batches import Agent, Arrays, Batch, BatchStore
-from rcai.store.folder import Folder, Variant
+from rcai.store.batches import Agent, Arrays, BatchStore
+from rcai.store.folder import Folder, Parent, Variant
+from rcai.store.parents import Start, parent_record, parent_store, starts
 
 
 def parent_networks(store: BatchStore, agents: Sequence[Agent]) -> Arrays:
     """The networks [agents, ...] that these agents of a variant start from."""
-    identity = store.variant.settings["started_from"]
-    parent = next((v for v in store.folder.variants().values() if v.identity == identity), None)
-    if parent is None:
-        raise InputError(f"The variant that {store.variant.name} starts from is no longer in {store.folder.path}.")
-    parents = BatchStore(store.folder, parent)
-    chosen = _parents(parents, agents)
-    loaded = {batch: parents.load(batch, "networks") for batch in {batch for batch, _ in chosen}}
-    return {name: np.stack([loaded[batch][name][i] for batch, i in chosen]) for name in loaded[chosen[0][0]]}
+    parents, found = _starts(store.folder, with_parent(store.folder, store.variant), agents)
+    loaded = {batch: parents.load(batch, "networks") for batch in {start.batch for start in found}}
+    names = loaded[found[0].batch]
+    return {name: np.stack([loaded[start.batch][name][start.row] for start in found]) for name in names}
 
 
-def check(folder: Folder, parent: Variant, agents: Sequence[Agent], shapes: Mapping[str, Any]) -> None:
-    """Refuse to start `agents`, whose networks have these `shapes`, unless each has a parent that fits."""
-    parents = BatchStore(folder, parent)
-    for batch in {batch for batch, _ in _parents(parents, agents)}:
+def with_starts(folder: Folder, child: Variant, agents: Sequence[Agent], shapes: Arrays) -> tuple[Variant, list[str]]:
+    """`child`, which has its place in the folder, with a record of where `agents` start; and notes.
+
+    It is refused unless each agent that has not begun has a parent whose networks have these `shapes`.
+    """
+    if (known := folder.get(child.name)) is not None:
+        child = dataclasses.replace(child, parent=with_parent(folder, known).parent)
+        begun = set(BatchStore(folder, known).begun())
+        agents = [agent for agent in agents if agent not in begun]
+    if not agents:
+        return child, []
+    parents, found = _starts(folder, child, agents)
+    _check_networks(parents, found, shapes)
+    name = parents.variant.name
+    if all(start.has_diverged for start in found):
+        raise InputError(f"{_diverged(name, found)} Start from other seeds or another variant.")
+    notes = [_diverged(name, found)] if any(start.has_diverged for start in found) else []
+
+    record = parent_record(name, agents, found)
+    held = {eta for eta, _ in parents.ended()}
+    notes += [
+        f"At η = {eta:g}, the new agents of {child.name} start from η = {start:g} of {name}, as its earlier ones did. "
+        "To start from a nearer η, train under a new --name."
+        for eta, start in record.etas
+        if any(abs(other - eta) < abs(start - eta) for other in held)
+    ]
+    return dataclasses.replace(child, parent=record.joined(child.parent)), notes
+
+
+def difference(folder: Folder, known: Variant, new: Variant) -> str | None:
+    """Why two variants of the same settings have different starts, if they do."""
+    known = with_parent(folder, known)
+    if known.parent is None or new.parent is None or known.parent == new.parent:
+        return None
+    if known.parent.name is None:
+        return "release 0.2.0 did not record which variant it starts from"
+    if known.parent.name != new.parent.name:
+        return f"it starts from {known.parent.name}, not {new.parent.name}"
+    if parent_store(folder, known) is None:
+        return f"{known.parent.name} no longer has the agents that it started from"
+    return None
+
+
+def passed_over(folder: Folder, child: Variant) -> list[str]:
+    """Notes on the variants that the command may have been meant to continue, though `child` is new."""
+    if child.parent is None or folder.get(child.name) is not None:
+        return []
+    return [
+        f"{twin.name} cannot be continued: {reason}. These agents are a new variant."
+        for twin in folder.with_identity(child.identity)
+        if (with_parent(folder, twin).parent or child.parent).name in (None, child.parent.name)
+        and (reason := difference(folder, twin, child))
+    ]
+
+
+def inherited_divergence(store: BatchStore, diverged: Sequence[Agent]) -> str | None:
+    """The cause, if some of these agents of a variant started from agents that had diverged."""
+    if parent_store(store.folder, store.variant) is None:
+        return None
+    parents, found = _starts(store.folder, store.variant, diverged)
+    return _diverged(parents.variant.name, found) if any(start.has_diverged for start in found) else None
+
+
+def _starts(folder: Folder, child: Variant, agents: Sequence[Agent]) -> tuple[BatchStore, list[Start]]:
+    record = child.parent or Parent(None)
+    if (parents := parent_store(folder, child)) is not None:
+        return parents, starts(parents, record, agents)
+    if record.name is None:
+        reason = "release 0.2.0 did not record which variant it starts from"
+    elif folder.get(record.name) is None:
+        reason = f"{record.name}, which it starts from, is no longer in {folder.path}"
+    else:
+        reason = f"{record.name} no longer has the agents that it started from"
+    raise InputError(f"{child.name} cannot have new agents: {reason}. Train with --from, under a new --name.")
+
+
+def _check_networks(parents: BatchStore, found: Sequence[Start], shapes: Arrays) -> None:
+    for batch in {start.batch for start in found}:
         held = {name: array.shape[1:] for name, array in parents.load(batch, "networks").items()}
         if not held:
             raise InputError(
-                f"{parent.name} was trained by release 0.1.0, which kept no critics. "
+                f"{parents.variant.name} was trained by release 0.1.0, which kept no critics. "
                 "Train it again under another --name, and go on from that."
             )
         if held != {name: like.shape for name, like in shapes.items()}:
             raise InputError(
-                f"These settings need other networks than those of {parent.name}. "
+                f"These settings need other networks than those of {parents.variant.name}. "
                 "Keep its layers, its observations and actions, and whether it is episodic."
             )
 
 
-def _parents(parents: BatchStore, agents: Sequence[Agent]) -> list[tuple[Batch, int]]:
-    """For each agent, where to find the parent's agent of its seed and of the nearest η."""
-    held = {agent: (batch, i) for batch in parents.all() for i, agent in enumerate(batch.agents)}
-    etas, chosen = sorted({eta for eta, _ in held}) or [0.0], []
-    for eta, seed in agents:
-        nearest = min(etas, key=lambda other: abs(other - eta))
-        batch, i = held.get((nearest, seed), (None, 0))
-        if batch is None or not batch.finished:
-            raise InputError(
-                f"{parents.variant.name} has no finished agent with η = {nearest:g} and seed {seed} to start from. "
-                "Train it first, or ask for the seeds that it has."
-            )
-        chosen.append((batch, i))
-    return chosen
+def _diverged(name: str, found: Sequence[Start]) -> str:
+    agents = sorted({start.batch.agents[start.row] for start in found if start.has_diverged})
+    eta, seed = agents[0]
+    more = f" and {len(agents) - 1:,} more" * (len(agents) > 1)
+    return f"{name} diverged at η = {eta:g}, seed {seed}{more}, and left no sound networks to start from there."

@@ -3,24 +3,26 @@
 import itertools
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rcai import devices, tasks
 from rcai.agents.settings import Settings
-from rcai.compat.earlier import earlier_notes, made_earlier
+from rcai.compat.earlier import earlier_notes, made_by_replacing, made_earlier
 from rcai.compat.misread import misreading
+from rcai.compat.parents import with_parent
 from rcai.envs.records import as_recorded, policy_record
 from rcai.envs.task import Task
 from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError, unknown
 from rcai.inputs import distinct_etas, explained
-from rcai.store.folder import Folder, Variant
+from rcai.store.folder import Folder, Parent, Variant, identity_of
 from rcai.store.sources import Source
 from rcai.training import checkpoint, lineage, tensorboard
 from rcai.training.layout import Request, lay_out
 from rcai.training.program import Signature, agent_shapes, build
-from rcai.training.settings import describe, options, recorded, resolve
+from rcai.training.settings import TABLES, describe, options, overlay, recorded, resolve
 from rcai.training.variants import changed_parameters, new_variant, place
 
 MAX_AGENTS = 200_000
@@ -42,9 +44,13 @@ def keywords() -> tuple[str, ...]:
     return "name", "like", "from_variant", "sweep", *_CHOICES, *Request.model_fields, *options()
 
 
-def plan_all(folder: Folder, given: Mapping[str, Any]) -> list[Plan]:
-    """A plan for each variant that `given` makes: one, or the points of a sweep. None stands for a default."""
-    given = {key: value for key, value in given.items() if value is not None}
+def plan_all(folder: Folder, given: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> list[Plan]:
+    """A plan for each variant that `given` makes: one, or the points of a sweep. None stands for a default.
+
+    `given` is laid over `defaults`, such as the top of a study file, and both over any variant that they name.
+    """
+    tables = {key: given[key] for key in TABLES if given.get(key) is not None}
+    given = {key: value for key, value in overlay(defaults or {}, given).items() if value is not None}
     for key in sorted(given.keys() - set(keywords())):
         raise unknown("setting", key, keywords())
     name, axes = given.pop("name", None), _axes(given)
@@ -56,11 +62,43 @@ def plan_all(folder: Folder, given: Mapping[str, Any]) -> list[Plan]:
     if request.tensorboard:
         tensorboard.check_installed()
 
+    replaced = given | tables
+    given, notes = _with_inherited_tables(folder, given)
     plans: dict[str, Plan] = {}
-    for values in itertools.product(*axes.values()):
-        plan = _plan(folder, given, dict(zip(axes, values, strict=True)), name, request)
-        plans.setdefault(plan.variant.identity, plan)
+    with folder.remembering():
+        may_be_old = given != replaced and any(variant.format <= 2 for variant in folder.variants().values())
+        for values in itertools.product(*axes.values()):
+            point = dict(zip(axes, values, strict=True))
+            plan = _plan_as_before(folder, replaced, given, point, name, request) if may_be_old else None
+            plan = plan or _plan(folder, given, point, name, request)
+            plans.setdefault(plan.variant.identity, replace(plan, notes=(*notes, *plan.notes)))
     return list(plans.values())
+
+
+def _with_inherited_tables(folder: Folder, given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """`given`, whose tables gain the other keys of the variant that it is like or starts from; and notes."""
+    model = _trained(folder, given.get("like", given.get("from_variant")))
+    if model is None:
+        return given, []
+    merged = overlay({key: model.settings[key] for key in TABLES if key in given and key in model.settings}, given)
+    if str(given.get("env", model.env)).rpartition(":")[2] == model.env.rpartition(":")[2]:
+        return merged, []
+    return given, [
+        f"This is another task than that of {model.name}, so none of its {key} are inherited."
+        for key in TABLES
+        if key in given and given[key] and len(merged[key]) > len(given[key])
+    ]
+
+
+def _plan_as_before(
+    folder: Folder, replaced: dict[str, Any], merged: dict[str, Any], point: dict[str, Any], name: Any, request: Request
+) -> Plan | None:
+    """The plan that continues what this command made while its tables replaced the inherited ones, if it did."""
+    with suppress(InputError):  # a command that was not valid then
+        plan = _plan(folder, replaced, point, name, request)
+        if note := made_by_replacing(folder, plan.variant.name, replaced, merged):
+            return replace(plan, notes=(*plan.notes, note))
+    return None
 
 
 def _axes(given: dict[str, Any]) -> dict[str, list[Any]]:
@@ -116,8 +154,6 @@ def _plan(folder: Folder, given: dict[str, Any], point: dict[str, Any], name: An
     lay_out(learner, inputs, request, devices.lanes(), len(request.agents))
     requested = request.model_dump(mode="json", include={"eta", "first_seed", "seeds"})
     if parent is not None:
-        networks = checkpoint.networks(agent_shapes(Signature.of(learner, inputs)).state.learned)
-        lineage.check(folder, parent, request.agents, networks)
         requested["from"] = parent.name
     if point:
         requested["swept"] = [*swept, *parameters]
@@ -126,17 +162,27 @@ def _plan(folder: Folder, given: dict[str, Any], point: dict[str, Any], name: An
         name = "-".join([name, *words, *(describe(key, float(value)) for key, value in parameters.items())])
     task = task.with_parameters(settings.env_params)
     policy = dict(learner.policy_record())
+    if name is None and like is not None and like.identity == identity_of(settings.record()):
+        name = like.name  # and not another variant of the same settings
     variant = new_variant(derived if name is None else name, settings.record(), task, policy, requested)
-    return Plan(place(folder, variant, name is None), source, request, name is None, notes)
+    start = Parent(parent.name) if parent else None
+    if like is not None:
+        start = with_parent(folder, like).parent
+    variant = place(folder, replace(variant, parent=start), name is None)
+    if start is not None:
+        networks = checkpoint.networks(agent_shapes(Signature.of(learner, inputs)).state.learned)
+        variant, remarks = lineage.with_starts(folder, variant, request.agents, networks)
+        notes += (*lineage.passed_over(folder, variant) * (name is None), *remarks)
+    return Plan(variant, source, request, name is None, notes)
 
 
 def _trained(folder: Folder, name: Any) -> Variant | None:
     if name is None:
         return None
-    trained = {variant.name: variant for variant in folder.variants().values() if variant.is_trained}
-    if name not in trained:
-        raise unknown("trained variant", str(name), trained)
-    return trained[name]
+    variant = folder.get(str(name))
+    if variant is None or not variant.is_trained:
+        raise unknown("trained variant", str(name), [v.name for v in folder.variants().values() if v.is_trained])
+    return variant
 
 
 def _origin(

@@ -10,6 +10,8 @@ from rcai.errors import InputError, unknown
 from rcai.inputs import explained
 
 _UNNAMED = ("env_hash", "env_version", "started_from")
+TABLES = ("env_params", "env_args", "randomize")
+"""The settings that hold several values by name."""
 
 
 def options() -> dict[str, tuple[Declaration, Any]]:
@@ -28,6 +30,17 @@ def recorded(record: Mapping[str, Any]) -> Settings:
     model = agents.learner_class(record["algo"]).Settings
     with explained("The variant's record does not fit this rcai: "):
         return model(**{key: value for key, value in record.items() if key not in model.unused})
+
+
+def overlay(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """`under | over`, except that `TABLES` merge by key. An empty table clears the one under it."""
+    merged = {**under, **over}
+    for table in TABLES:
+        lower, upper = under.get(table), over.get(table)
+        if upper and isinstance(lower, Mapping) and isinstance(upper, Mapping):
+            # The upper keys come last, so that they also win over another spelling of the same parameter.
+            merged[table] = {key: value for key, value in lower.items() if key not in upper} | dict(upper)
+    return merged
 
 
 def resolve(

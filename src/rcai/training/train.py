@@ -14,10 +14,11 @@ from rcai.evaluation.robustness import task_of
 from rcai.progress import OnProgress, silent
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
-from rcai.store.folder import Folder
+from rcai.store.folder import Folder, Variant
 from rcai.store.tables import read_table
 from rcai.training.calibration import calibrate
 from rcai.training.cluster import Slurm, submit, wait_for
+from rcai.training.lineage import inherited_divergence
 from rcai.training.plan import Plan, plan_all
 from rcai.training.variants import place
 from rcai.training.worker import learner_of, train_variants
@@ -82,7 +83,12 @@ def carry_out(folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progre
     if slurm is not None:
         slurm.check(folder)
     upgrade(folder)
-    stores = [_register(folder, plan) for plan in plans]
+    with folder.remembering():
+        return _carry_out(folder, plans, slurm, progress)
+
+
+def _carry_out(folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progress: OnProgress) -> list[Trained]:
+    stores = _register(folder, plans)
     work = [
         (store, store.unfinished(plan.request.agents), plan.request) for store, plan in zip(stores, plans, strict=True)
     ]
@@ -98,16 +104,22 @@ def carry_out(folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progre
     return [_summary(store, agents, plan, ids) for (store, agents, _), plan, ids in zip(work, plans, jobs, strict=True)]
 
 
-def _register(folder: Folder, plan: Plan) -> BatchStore:
-    variant = plan.variant
-    if variant.name not in folder.variants():
-        variant = dataclasses.replace(variant, chosen=calibrate(*learner_of(variant, plan.source)))
+def _register(folder: Folder, plans: Sequence[Plan]) -> list[BatchStore]:
+    measured = [_measured(folder, plan) for plan in plans]
+    stores = []
     with folder.locked():
-        variant = place(folder, variant, plan.name_is_derived)
-        folder.register(variant, plan.source)
-        store = BatchStore(folder, folder.variants()[variant.name])
-        store.repair()
-    return store
+        for plan, variant in zip(plans, measured, strict=True):
+            variant = folder.register(place(folder, variant, plan.name_is_derived), plan.source)
+            stores.append(BatchStore(folder, variant))
+            stores[-1].repair()
+    return stores
+
+
+def _measured(folder: Folder, plan: Plan) -> Variant:
+    known = folder.get(plan.variant.name)
+    if known is not None and known.identity == plan.variant.identity:
+        return dataclasses.replace(plan.variant, chosen=known.chosen)
+    return dataclasses.replace(plan.variant, chosen=calibrate(*learner_of(plan.variant, plan.source)))
 
 
 def _summary(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: list[str]) -> Trained:
@@ -124,7 +136,8 @@ def _summary(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: lis
     ended = [agent for agent in was_open if status.get(agent) in ("done", "diverged")]
     diverged = [agent for agent in ended if status[agent] == "diverged"]
     warnings = notes + training_warnings(variant, training)
-    return Trained(variant.name, agents, len(ended), diverged, warnings, jobs, _cause(store) if diverged else "")
+    cause = (inherited_divergence(store, diverged) or _cause(store)) if diverged else ""
+    return Trained(variant.name, agents, len(ended), diverged, warnings, jobs, cause)
 
 
 def _cause(store: BatchStore) -> str:

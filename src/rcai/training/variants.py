@@ -13,6 +13,7 @@ from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.store import files
 from rcai.store.folder import MAX_NAME_LENGTH, Folder, Variant, check_name
+from rcai.training import lineage
 
 
 def changed_parameters(task: Task, values: Mapping[str, float]) -> dict[str, float]:
@@ -37,23 +38,32 @@ def new_variant(
 def place(folder: Folder, variant: Variant, name_is_derived: bool) -> Variant:
     """Give `variant` the name under which it joins the folder, so that none is pooled or overwritten."""
     check_name(variant.name[:MAX_NAME_LENGTH] if name_is_derived else variant.name)
-    known = folder.variants()
-    same = [name for name, other in known.items() if not _differences(other, variant)]
-    name = variant.name
-    if name_is_derived and same and name not in same:
-        name = same[0]
-    elif name_is_derived and name not in same and (name in known or len(name) > MAX_NAME_LENGTH):
-        name = f"{name[: MAX_NAME_LENGTH - 11]}-{files.digest(variant.settings)}"
-    if name in known and name not in same:
+    name = _free_or_fitting_name(folder, variant) if name_is_derived else variant.name
+    known = folder.get(name)
+    if known is not None and (differences := _differences(folder, known, variant)):
         raise InputError(
-            f"The variant '{name}' exists with other settings ({', '.join(_differences(known[name], variant))}). "
+            f"The variant '{name}' exists with other settings ({', '.join(differences)}). "
             "Choose another name, or repeat its settings."
         )
     return dataclasses.replace(variant, name=name)
 
 
-def _differences(old: Variant, new: Variant) -> list[str]:
+def _free_or_fitting_name(folder: Folder, variant: Variant) -> str:
+    twins = folder.with_identity(variant.identity)
+    same = [twin.name for twin in twins if not _differences(folder, twin, variant)]
+    if same:
+        return variant.name if variant.name in same else same[0]
+    if len(variant.name) <= MAX_NAME_LENGTH and folder.get(variant.name) is None:
+        return variant.name
+    # Children of different parents can have the same settings.
+    marks = [variant.settings, variant.parent.name, len(twins)] if variant.parent and twins else variant.settings
+    return f"{variant.name[: MAX_NAME_LENGTH - 11]}-{files.digest(marks)}"
+
+
+def _differences(folder: Folder, old: Variant, new: Variant) -> list[str]:
     before, after = old.settings, new.settings
+    if old.identity == new.identity and (other_start := lineage.difference(folder, old, new)):
+        return [other_start]
     keys = ["algo"] if before["algo"] != after["algo"] else before | after
     return [
         f"the {_FILES[key]} was edited" if key in _FILES else f"{key} is {before.get(key)}, not {after.get(key)}"

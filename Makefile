@@ -6,10 +6,11 @@ PEERS := $(foreach peer,rejax sbx sb3,.venv-$(peer)/.ready)
 STUDIES := lqg lqg-auto cliff large-eta under-auto paper-fast paper-few-seeds robust-confirm \
 	other-tasks bfloat16 playground-cartpole playground-cheetah playground-mass
 CHECKS := three_commands sweep_time jax_versions optima unseen closed_forms actor_loss false_verdicts coverage \
-	cliff_seeds frontier_claims frontier_time hazards gymnax_tasks kills scale
+	cliff_seeds frontier_claims frontier_time hazards gymnax_tasks kills scale many_variants
 NEWEST ?= 3.14
+LOWEST := .venv-lowest
 
-.PHONY: run test test-newest lint studies checks bench bench-gpu h100-counts slurm-test lock
+.PHONY: run test test-quick test-lowest test-newest lint studies checks bench bench-gpu h100-counts slurm-test lock
 
 run: $(READY)  ## The three commands, into results/
 	$(BIN)/rcai train --eta 0.01 --seeds 20
@@ -18,6 +19,18 @@ run: $(READY)  ## The three commands, into results/
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-quick: $(READY)  ## For use while editing
+	$(BIN)/pytest -m "not slow" --numprocesses 2
+
+# ALSO="jax==0.11.2" PYTHON=python3.12 tries the other lower bounds against that JAX.
+test-lowest:  ## Needs uv: the three commands and a report, on the lowest versions that pyproject.toml allows
+	uv venv --quiet --clear --python $(PYTHON) $(LOWEST)
+	uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable ".[slurm,tensorboard]" $(ALSO)
+	$(LOWEST)/bin/rcai train --eta 0 0.01 --seeds 2 --steps 400 --hidden 8 --tensorboard --dir $(LOWEST)/results
+	$(LOWEST)/bin/rcai robustness --lengths 1.0 1.25 1.5 --episodes 20 --dir $(LOWEST)/results
+	$(LOWEST)/bin/rcai plot --dir $(LOWEST)/results
+	$(LOWEST)/bin/rcai report --dir $(LOWEST)/results
 
 test-newest:  ## Needs uv: the tests, and the time of an update, on the newest Python and JAX that resolve
 	uv venv --quiet --clear --python $(NEWEST) .venv-newest

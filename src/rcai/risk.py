@@ -61,18 +61,19 @@ def entropic_risk(costs: Any, eta: Any, weights: Any = None, axis: int = -1) -> 
     weights = weights / weights.sum(axis, keepdims=True)
     mean = (weights * xp.where(possible, costs, 0.0)).sum(axis, keepdims=True)
     centred = xp.where(possible, costs, mean) - mean
-    z = eta * centred
-    small = xp.abs(z).max(axis, keepdims=True) < _SERIES_RADIUS
+    small = xp.abs(eta * centred).max(axis, keepdims=True) < _SERIES_RADIUS
 
     # Near η = 0, E[exp(z)] = 1 + y with y = η² E[linex], and log(1 + y)/y has a series.
     spread = (weights * linex(xp.where(small, centred, 0.0), eta)).sum(axis, keepdims=True)
     y = eta**2 * spread
     near = eta * spread * sum((-y) ** k / (k + 1) for k in range(7))
 
-    top = z.max(axis, keepdims=True)
-    log_mean = top + xp.log((weights * xp.exp(z - top)).sum(axis, keepdims=True))
-    far = log_mean / xp.where(small, 1.0, eta)
-    return xp.squeeze(mean + xp.where(small, near, far), axis)[()]
+    # Elsewhere measure from the outcome that η weighs most. A huge cost that η ignores would swamp the mean.
+    sign = xp.where(eta < 0, -1.0, 1.0)
+    top = sign * xp.where(possible, sign * costs, -xp.inf).max(axis, keepdims=True)
+    exponents = eta * (xp.where(possible, costs, top) - top)
+    far = xp.log((weights * xp.exp(exponents)).sum(axis, keepdims=True)) / xp.where(small, 1.0, eta)
+    return xp.squeeze(xp.where(small, mean + near, top + far), axis)[()]
 
 
 def renyi_entropy(p: Any, alpha: Any, axis: int = -1) -> Any:

@@ -102,6 +102,7 @@ def test_a_cost_that_cannot_vary_is_its_own_cvar():
         ({"tail": np.nan}, "above 0"),
         ({"horizon": None}, "needs a horizon"),
         ({"horizon": 1_000_000}, "too many"),
+        ({"horizon": 90_000}, "budgets and 90,000 steps are too many"),
         ({"resolution": 0}, "at least 2"),
     ],
 )

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rcai.exact import entropic_risk, evaluate_policy, solve_tabular
-from rcai.exact.finite import Draw, FiniteProblem, Stage, optimal_risk, policy_risk, risk
+from rcai.exact.finite import Chance, FiniteProblem, Stage, optimal_risk, policy_risk, risk
 
 STATES, ACTIONS, HORIZON = 4, 3, 3
 
@@ -15,8 +15,8 @@ def both_forms(seed):
     """A choice and two draws, and the same problem as the matrices of `solve_tabular`."""
     rng = np.random.default_rng(seed)
     leads, costs = rng.integers(5, size=(STATES, ACTIONS)), rng.normal(size=(STATES, ACTIONS))
-    first = Draw(rng.integers(6, size=(5, 2)), rng.dirichlet([1, 1], 5))
-    second = Draw(rng.integers(STATES, size=(6, 3)), rng.dirichlet([1, 1, 1]))
+    first = Chance(rng.integers(6, size=(5, 2)), rng.dirichlet([1, 1], 5))
+    second = Chance(rng.integers(STATES, size=(6, 3)), rng.dirichlet([1, 1, 1]))
     start, final = rng.dirichlet(np.ones(STATES)), rng.normal(size=STATES)
     problem = FiniteProblem(HORIZON, lambda _: Stage(leads, costs, (first, second)), start, final)
     after_second = np.einsum("o,ros->rs", second.probabilities, np.eye(STATES)[second.successors])

@@ -57,6 +57,7 @@ def test_the_command_takes_a_tail_for_a_file_and_for_a_task(file, tmp_path):
         ({"gamma": 0.9}, "--gamma 1"),
         ({"horizon": None}, "needs a horizon"),
         ({"tail": 5}, "at most 1"),
+        ({"horizon": 150_000}, r"150,000 steps are too many.*Give a shorter --horizon\.$"),
     ],
 )
 def test_what_cvar_has_no_use_for_is_refused(file, tmp_path, change, message):

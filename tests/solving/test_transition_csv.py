@@ -68,6 +68,9 @@ SAVED = {
     "rewards": SHIPPING.replace("cost", "Reward (€)").replace("2000.5", "(2 000.5)").replace("600", "−600"),
     "joined": SHIPPING.replace("port,truck", "# by road\n" + SHIPPING.splitlines()[0] + "\nport,truck"),
     "accents": SHIPPING.replace("é", "e\u0301", 1),
+    "notes": SHIPPING.replace("cost", "cost,note").replace(
+        "600", '600,"by road, with tolls, fuel, food, and\nsleep, too"'
+    ),
     "index": "".join(f"{i or ''},{line}\n" for i, line in enumerate(SHIPPING.splitlines())),
 }
 
@@ -96,8 +99,18 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, form):
         (SHIPPING.replace("600", "inf").replace("2000.5", "inf"), "every action of state 'port' can cost inf"),
         (SHIPPING.replace("café", "cafés"), "Did you mean 'cafés'"),
         (SHIPPING.encode("cp1252"), "CSV UTF-8"),
+        (
+            SHIPPING.replace("cost", "cost,note").replace("2000.5", '2000.5,"').replace("600", '600,"'),
+            "line 3: a quote",
+        ),
+        (SHIPPING.replace("cost", "cost,note").replace("2000.5", '2000.5,"by sea'), "line 3: a quote"),
+        (
+            SHIPPING.replace("cost", "cost,note").replace("café,0.25", '",0.25').replace("café,1", '",1'),
+            "line 3: a quote",
+        ),
+        (SHIPPING.replace("port,truck", '"""",truck'), "line 4: the state is a ditto mark"),
     ],
-    ids=range(15),
+    ids=range(19),
 )
 def test_a_fault_names_its_line_and_writes_nothing(tmp_path, text, message):
     with pytest.raises(rcai.InputError, match=message):

@@ -10,8 +10,14 @@ from rcai.errors import InputError
 _MAX_SWEEPS = 200_000
 _PATIENCE = 2048
 """Undiscounted values may grow steadily for this many sweeps, and still come to rest."""
-_TIE = 1e-10
+_FIRST_LEAP = 64
+_ROUNDING = 1e-14
+"""A value that moves by this share of its size has come to rest."""
+_TIE = 1e-13
 """Values of Q that agree to this share of their size are equal but for rounding."""
+
+Sweep = Callable[[np.ndarray], np.ndarray]
+"""V ↦ the right side of the Bellman equation."""
 
 
 def sharpness(eta: float, epsilon: float, regularizer: str) -> float:
@@ -44,43 +50,59 @@ def gibbs(q: np.ndarray, epsilon: float) -> np.ndarray:
     return weights / weights.sum(-1, keepdims=True)
 
 
-def fixed_point(
-    backup: Callable[[np.ndarray], np.ndarray], start: np.ndarray, gamma: float, tolerance: float
-) -> np.ndarray:
-    """The V with backup(V) = V, to within `tolerance` relative to its size.
+def fixed_point(backup: Sweep, start: np.ndarray, gamma: float, tolerance: float, unit: float) -> np.ndarray:
+    """The V with backup(V) = V. Each state is held to `tolerance` of its own size, or of `unit` if that is larger.
 
-    A backup is monotone, and a constant k added to V adds γk to it. So the least and greatest change
-    of a sweep bracket the fixed point (MacQueen's bounds), usually long before V itself settles.
+    A constant k added to V adds γk to its backup. So once all states change alike, the sweeps to come are
+    a geometric series (MacQueen). That is usually long before V itself settles.
     """
-    values, ahead = start, gamma / (1 - gamma)
-    for _ in range(_MAX_SWEEPS):
+    ahead = gamma / (1 - gamma)
+    values = remembered = start
+    for sweep in range(1, _MAX_SWEEPS + 1):
         new = backup(values)
-        low, high = (new - values).min(), (new - values).max()
-        scale = max(1.0, np.abs(new).max())
-        if ahead * (high - low) <= tolerance * scale or high - low <= 1e-14 * scale:
-            return new + ahead * (low + high) / 2
+        change, size = new - values, np.maximum(np.abs(new), unit)
+        common = change.flat[size.argmin()]  # the smallest value has the least rounding
+        uneven, limit = np.abs(change - common), new + ahead * common
+        is_close = ahead * uneven <= tolerance * np.maximum(np.abs(limit), unit)
+        if np.all(is_close | (uneven <= _ROUNDING * size)):
+            return limit
+        if np.array_equal(new, remembered):  # only rounding can make a contraction go round in a circle
+            return new
         values = new
+        if sweep.bit_count() == 1:
+            remembered = new
+            if sweep >= _FIRST_LEAP:
+                # States that never meet change at rates of their own. Sum each one's series, if that comes nearer.
+                leap = new + ahead * change
+                if (np.abs(backup(leap) - leap) / size).max() < (np.abs(change) / size).max() / 2:
+                    values = leap
     raise InputError(f"No convergence in {_MAX_SWEEPS:,} sweeps. Lower gamma, or give a horizon.")
 
 
-def undiscounted_limit(backup: Callable[[np.ndarray], np.ndarray], states: int, largest_cost: float) -> np.ndarray:
-    """The limit of the values as the horizon grows, at γ = 1.
+def undiscounted_limit(backup: Sweep, states: int, unit: float, largest_cost: float) -> np.ndarray:
+    """The limit of the values as the horizon grows, at γ = 1. Each state is judged by its own size, or by `unit`.
 
     No sweep moves the values further than the one before. If the moves stop shrinking, once every state
     has been reached and the dearest way out has become worth its cost, there is taken to be no limit.
     """
-    values, earlier_move = np.zeros(states), math.inf
+    values = remembered = np.zeros(states)
+    earlier_move = math.inf
     for sweep in range(1, _MAX_SWEEPS + 1):
         new = backup(values)
-        move = np.abs(new - values).max()
-        if move <= 1e-14 * np.abs(new).max():
+        moves = np.abs(new - values)
+        relative_move = (moves / np.maximum(np.abs(new), unit)).max()
+        if relative_move <= _ROUNDING:
             return new
-        values = new
+        values, move = new, moves.max()
+        if np.array_equal(new, remembered):  # a circle, of rounding errors or of real costs
+            if relative_move <= 1e-9:
+                return new
+            break
         if sweep.bit_count() == 1:
             waited = sweep >= max(_PATIENCE, 2 * states) and sweep * move > 10 * largest_cost
             if waited and move > 0.99 * earlier_move:
                 break
-            earlier_move = move
+            remembered, earlier_move = new, move
 
     change = backup(backup(values)) - values
     if change.max() > max(-change.min(), move / 100):

@@ -4,11 +4,12 @@ CVaR_α(C) = min over b of b + E[(C − b)₊]/α (Rockafellar and Uryasev). Wit
 
     W_T(x, b) = (c_T(x) − b)₊        W_t(x, b) = min over u of E[ W_{t+1}(x', b − c) ]
 
-(Bäuerle and Ott). Below, B counts evenly spaced budgets. W is taken as linear between them, which is exact
-where every cost is a multiple of their spacing.
+(Bäuerle and Ott). Below, B counts the budgets. W is taken as linear between them, which is exact where they
+include every budget that can remain.
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +18,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 
 from rcai.errors import InputError
-from rcai.exact.finite import Draw, FiniteProblem, Stage, backups, risk_of_draws
+from rcai.exact.finite import Chance, FiniteProblem, Stage, backups, risk_of_draws
 
 MAX_WORK = 3e10
 """Look-ups of W, each of a few nanoseconds."""
 MAX_ENTRIES = 100_000_000
+_WORK_OF_A_STEP = 300_000
+"""However small the problem, a step takes as long as this many look-ups."""
 
 
 class Overdrafts(NamedTuple):
@@ -37,18 +40,35 @@ def check_tail(tail: float) -> None:
         raise InputError(f"tail is a share of the episodes, above 0 and at most 1, not {tail!r}. Try 0.05.")
 
 
-def budget_range(problem: FiniteProblem, tail: float) -> tuple[float, float]:
-    """Below this range an overdraft is sure, so W is linear. Above it W is 0, or no optimal episode gets there."""
+class Extremes(NamedTuple):
+    """Of the cost that is still to come, in each state or in each row of a draw."""
+
+    least: np.ndarray
+    """With the best luck."""
+    safest: np.ndarray
+    """The least that a policy can be sure of."""
+    of_states: bool
+
+
+def extremes(problem: FiniteProblem) -> Iterator[Extremes]:
+    """At the end, and then before each draw and each choice, the last first."""
     least = safest = problem.final_values()
-    low, high = least.min(), safest.max()
+    yield Extremes(least, safest, of_states=True)
     for time in reversed(range(problem.horizon)):
         stage = problem.stage(time)
         for draw in reversed(stage.draws):
             possible = np.asarray(draw.probabilities) > 0
             least = (least[draw.successors] + draw.costs).min(-1, where=possible, initial=np.inf)
             safest = (safest[draw.successors] + draw.costs).max(-1, where=possible, initial=-np.inf)
-            low, high = min(low, least.min()), max(high, safest.max())
+            yield Extremes(least, safest, of_states=False)
         least, safest = ((values[stage.leads] + stage.costs).min(-1) for values in (least, safest))
+        yield Extremes(least, safest, of_states=True)
+
+
+def budget_range(problem: FiniteProblem, tail: float) -> tuple[float, float]:
+    """Below this range an overdraft is sure, so W is linear. Above it W is 0, or no optimal episode gets there."""
+    low, high = math.inf, -math.inf
+    for least, safest, _ in extremes(problem):
         low, high = min(low, least.min()), max(high, safest.max())
     if high > low:
         high = min(high, _cvar_bound(problem, tail, high - low) - _least_spent(problem))
@@ -91,6 +111,8 @@ def check_size(problem: FiniteProblem, budgets: float, cure: str) -> None:
     stage = problem.stage(0)
     look_ups = stage.leads.size + sum(draw.successors.size for draw in stage.draws)
     entries = len(problem.start) * problem.horizon + 4 * max(len(draw.successors) for draw in stage.draws)
+    if problem.horizon * _WORK_OF_A_STEP > MAX_WORK:
+        raise InputError(f"{problem.horizon:,} steps are too many for an exact CVaR. {cure}")
     if problem.horizon * look_ups * budgets > MAX_WORK or entries * budgets > MAX_ENTRIES:
         raise InputError(
             f"{len(problem.start):,} states, {budgets:,.0f} budgets and {problem.horizon:,} steps "
@@ -99,23 +121,55 @@ def check_size(problem: FiniteProblem, budgets: float, cure: str) -> None:
 
 
 def least_overdrafts(problem: FiniteProblem, budgets: Float[np.ndarray, " B"]) -> Overdrafts:
-    """`budgets` must cover `budget_range`."""
-    spacing, means = budgets[1] - budgets[0], problem.final_values()
+    """`budgets` must rise, and cover `budget_range`."""
+    means = problem.final_values()
     expected = np.maximum(means[:, None] - budgets, 0.0)
     choices = []
     for time in reversed(range(problem.horizon)):
         stage = problem.stage(time)
         for draw in reversed(stage.draws):
-            expected = _average(expected, draw, spacing)
+            expected = _average(expected, draw, budgets)
         neutral = risk_of_draws(stage, means, 0.0)[stage.leads] + stage.costs
-        expected, chosen = _choose(expected, stage, np.argsort(neutral, kind="stable"), spacing)
+        expected, chosen = _choose(expected, stage, np.argsort(neutral, kind="stable"), budgets)
         means = neutral.min(-1)
         choices.append(chosen)
     return Overdrafts(budgets, expected, np.stack(choices[::-1]))
 
 
-class _Spending:
-    """Gives W(row, b − cost) at every budget b. A shift of a row is a window of that row, padded."""
+def _spending(
+    expected: Float[np.ndarray, "rows B"], costs: np.ndarray, budgets: Float[np.ndarray, " B"]
+) -> "_Shifting | _Interpolating":
+    """A function of (rows, costs) that gives W(row, b − cost) at every budget b."""
+    if spacing := even_spacing(budgets):
+        return _Shifting(expected, costs, spacing)
+    return _Interpolating(expected, budgets)
+
+
+def even_spacing(budgets: Float[np.ndarray, " B"]) -> float | None:
+    gaps = np.diff(budgets)
+    return float(gaps[0]) if np.ptp(gaps) <= 1e-9 * gaps[0] else None
+
+
+class _Interpolating(NamedTuple):
+    """At any budgets."""
+
+    expected: Float[np.ndarray, "rows B"]
+    budgets: Float[np.ndarray, " B"]
+
+    def __call__(self, rows: Int[np.ndarray, " n"], costs: Float[np.ndarray, " n"]) -> Float[np.ndarray, "n B"]:
+        distinct, which = np.unique(costs, return_inverse=True)
+        remaining = self.budgets - distinct[:, None]
+        inside = np.clip(remaining, self.budgets[0], self.budgets[-1])
+        right = np.maximum(np.searchsorted(self.budgets, inside), 1)
+        below, above = self.budgets[right - 1], self.budgets[right]
+        # Each side gets a weight of its own. A difference of the two would lose a small W beside a huge one.
+        result = ((above - inside) / (above - below))[which] * self.expected[rows[:, None], right[which] - 1]
+        result += ((inside - below) / (above - below))[which] * self.expected[rows[:, None], right[which]]
+        return result + np.maximum(inside - remaining, 0.0)[which]
+
+
+class _Shifting:
+    """At evenly spaced budgets, where it is far quicker: a shift of a row is a window of that row, padded."""
 
     def __init__(self, expected: Float[np.ndarray, "rows B"], costs: np.ndarray, spacing: float) -> None:
         count, self._spacing = expected.shape[1], spacing
@@ -136,24 +190,25 @@ class _Spending:
         return result
 
 
-def _average(expected: Float[np.ndarray, "later B"], draw: Draw, spacing: float) -> Float[np.ndarray, "rows B"]:
+def _average(expected: Float[np.ndarray, "later B"], draw: Chance, budgets: np.ndarray) -> Float[np.ndarray, "rows B"]:
     successors, chances, costs = np.broadcast_arrays(draw.successors, draw.probabilities, draw.costs)
     if not costs.any():
         rows = np.repeat(np.arange(len(successors)), successors.shape[1])
         matrix = sparse.csr_array((chances.ravel(), (rows, successors.ravel())), (len(successors), len(expected)))
         return matrix @ expected
-    spend, total = _Spending(expected, costs, spacing), np.zeros((len(successors), expected.shape[1]))
+    spend = _spending(expected, costs, budgets)
+    total = np.zeros((len(successors), len(budgets)))
     for outcome in range(successors.shape[1]):
         total += chances[:, outcome, None] * spend(successors[:, outcome], costs[:, outcome])
     return total
 
 
 def _choose(
-    expected: Float[np.ndarray, "rows B"], stage: Stage, order: Int[np.ndarray, "S A"], spacing: float
+    expected: Float[np.ndarray, "rows B"], stage: Stage, order: Int[np.ndarray, "S A"], budgets: np.ndarray
 ) -> tuple[Float[np.ndarray, "S B"], Int[np.ndarray, "S B"]]:
     """Try each state's actions in `order`, and keep the first of the best."""
     costs, states = np.broadcast_to(stage.costs, stage.leads.shape), np.arange(len(order))
-    spend = _Spending(expected, costs, spacing)
+    spend = _spending(expected, costs, budgets)
     best = np.full((len(states), expected.shape[1]), np.inf)
     chosen = np.zeros(best.shape, np.min_scalar_type(order.shape[1]))
     for actions in order.T.astype(chosen.dtype):

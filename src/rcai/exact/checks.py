@@ -67,12 +67,15 @@ def probabilities(name: str, array: np.ndarray) -> np.ndarray:
 
 
 def check_semidefinite(name: str, matrices: np.ndarray) -> None:
-    scale = np.abs(matrices).max((-2, -1))
-    for index in np.argwhere(np.abs(matrices - matrices.mT) > _ROUNDING * scale[..., None, None])[:1]:
+    """Each entry is judged beside the weights of its own row and column, so a huge weight hides no other's fault."""
+    noise = np.clip(1e-12 * np.abs(matrices).max((-2, -1)), np.finfo(float).tiny, _ROUNDING)
+    weights = np.abs(np.diagonal(matrices, axis1=-2, axis2=-1))
+    leeway = np.sqrt(_ROUNDING * weights + noise[..., None])
+    scaled = matrices / leeway[..., :, None] / leeway[..., None, :]
+    for index in np.argwhere(np.abs(scaled - scaled.mT) > 1 + _ROUNDING * np.abs(scaled))[:1]:
         mirror = (*index[:-2], index[-1], index[-2])
         raise InputError(f"{name} is not symmetric: {entry(name, index)} differs from {entry(name, mirror)}.")
-    eased = matrices + _ROUNDING * np.abs(matrices) * np.eye(matrices.shape[-1])
-    for index in np.argwhere(np.linalg.eigvalsh(eased)[..., 0] < -1e-12 * scale)[:1]:
+    for index in np.argwhere(np.linalg.eigvalsh(scaled)[..., 0] < -1)[:1]:
         lowest = np.linalg.eigvalsh(matrices[tuple(index)])[0]
         raise InputError(f"{entry(name, index)} is not positive semidefinite: its lowest eigenvalue is {lowest:.4g}.")
 

@@ -1,18 +1,17 @@
 """Static CVaR of a tabular problem: the least mean of the worst share α of episodes."""
 
-import math
-from dataclasses import dataclass
-from fractions import Fraction
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rcai.errors import InputError
-from rcai.exact import budgets, checks
-from rcai.exact.finite import Draw, FiniteProblem, Stage
+from rcai.exact import budget_grid, budgets, checks
+from rcai.exact.finite import Chance, FiniteProblem, Stage
 from rcai.exact.outcomes import Outcomes, from_arrays
 
 RESOLUTION = 10_000
+_CURE = "Shorten the horizon, or lower the resolution."
 
 
 @dataclass(frozen=True)
@@ -24,11 +23,11 @@ class CVaRSolution:
     first_budgets: np.ndarray
     """[S]: the budget to start with, which is then the value at risk."""
     budgets: np.ndarray
-    """[B]: evenly spaced remaining budgets."""
+    """[B]: remaining budgets, rising. They are evenly spaced unless the costs differ widely in size."""
     actions: np.ndarray
     """[T, S, B]: the best action at each step, state and remaining budget."""
     is_exact: bool
-    """Whether every cost is a multiple of the budgets' spacing. If not, the solution is interpolated."""
+    """Whether every budget that matters is among them. If not, the solution is interpolated."""
 
     def action(self, time: int, state: int, remaining: float) -> int:
         """The action at the budget nearest to `remaining`."""
@@ -48,15 +47,16 @@ def solve_cvar(
     """Minimise the mean of the worst share `tail` of the undiscounted episode costs.
 
     The arrays are those of `solve_tabular`. The budgets are the multiples of the costs' common unit, or
-    about `resolution` evenly spaced ones where those would be more.
+    about `resolution` others where those would be more.
     """
     outcomes = from_arrays(transitions, costs, transition_costs, horizon)
-    return solve_cvar_outcomes(outcomes, tail, horizon, terminal_cost, resolution)
+    return solve_cvar_outcomes(outcomes, tail, horizon, terminal_cost, resolution, _CURE)
 
 
 def solve_cvar_outcomes(
-    outcomes: Outcomes, tail: float, horizon: int | None, terminal_cost: ArrayLike | None, resolution: int = RESOLUTION
+    outcomes: Outcomes, tail: float, horizon: int | None, terminal_cost: ArrayLike | None, resolution: int, cure: str
 ) -> CVaRSolution:
+    """`cure` is what the caller's user can do about a problem that is too large."""
     budgets.check_tail(tail)
     if horizon is None:
         raise InputError("CVaR is that of a whole episode's cost, so it needs a horizon. Give one.")
@@ -68,16 +68,24 @@ def solve_cvar_outcomes(
     checks.check_shape("terminal_cost", final, (states,), "state", None)
 
     problem = FiniteProblem(horizon, lambda time: _stage(outcomes, time), np.full(states, 1 / states), final)
-    cure = "Shorten the horizon, or lower the resolution."
-    budgets.check_size(problem, min(resolution, 100), cure)  # finding the range costs as much as that many budgets
-    low, high = budgets.budget_range(problem, tail)
-    finest = (high - low) / resolution
-    unit = _common_unit(np.append(outcomes.costs[np.isfinite(outcomes.costs)], final), finest)
-    grid = budgets.evenly_spaced(low, high, unit or finest or 1.0)
-    budgets.check_size(problem, len(grid), cure)
-    solved = budgets.least_overdrafts(problem, grid)
-    values, best = budgets.best_budget(grid, solved.expected, tail)
-    return CVaRSolution(values, grid[best], grid, solved.choices, unit is not None)
+    budgets.check_size(problem, min(resolution, 100), cure)  # choosing the budgets costs as much as that many
+    possible = np.isfinite(outcomes.costs) & (outcomes.probabilities > 0)
+    costs = np.unique(np.broadcast_to(outcomes.costs, possible.shape)[possible])
+    for steps in _ever_longer(horizon):  # the last steps alone may need too many budgets, which is quick to find
+        grid = budget_grid.choose(_last_steps(problem, steps), costs, tail, resolution)
+        budgets.check_size(problem, len(grid.budgets), cure)
+
+    solved = budgets.least_overdrafts(problem, grid.budgets)
+    values, best = budgets.best_budget(grid.budgets, np.where(grid.may_start, solved.expected, np.inf), tail)
+    return CVaRSolution(values, grid.budgets[best], grid.budgets, solved.choices, grid.is_exact)
+
+
+def _ever_longer(horizon: int) -> list[int]:
+    return [*_ever_longer(horizon // 4), horizon] if horizon > 400 else [horizon]
+
+
+def _last_steps(problem: FiniteProblem, steps: int) -> FiniteProblem:
+    return replace(problem, horizon=steps, stage=lambda time: problem.stage(problem.horizon - steps + time))
 
 
 def _stage(outcomes: Outcomes, time: int) -> Stage:
@@ -86,20 +94,6 @@ def _stage(outcomes: Outcomes, time: int) -> Stage:
     finite = np.where(np.isfinite(costs), costs, 0.0)
     sure, drawn = (finite[..., 0], 0.0) if costs.shape[-1] == 1 else (0.0, finite)
     parts = np.broadcast_arrays(outcomes.successors, probabilities, drawn)
-    draw = Draw(*(part.reshape(-1, probabilities.shape[-1]) for part in parts))
+    draw = Chance(*(part.reshape(-1, probabilities.shape[-1]) for part in parts))
     leads = np.arange(len(draw.successors)).reshape(outcomes.shape)
     return Stage(leads, np.where(outcomes.allowed(time), sure, np.inf), (draw,))
-
-
-def _common_unit(costs: np.ndarray, finest: float) -> float | None:
-    """The largest number of which every cost is a multiple, unless that is below `finest`."""
-    sizes = np.unique(np.abs(costs[costs != 0]))
-    if not sizes.size:
-        return 1.0
-    parts = 1
-    for size in sizes:
-        ratio = Fraction(size / sizes[0]).limit_denominator(1_000_000)
-        parts = math.lcm(parts, ratio.denominator)
-        if not math.isclose(ratio, size / sizes[0], rel_tol=1e-13) or sizes[0] / parts < finest:
-            return None
-    return float(sizes[0] / parts)

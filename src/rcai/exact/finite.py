@@ -17,7 +17,7 @@ from rcai.risk import entropic_risk
 _NEARLY_NEUTRAL = 1e-6
 
 
-class Draw(NamedTuple):
+class Chance(NamedTuple):
     """From each row, chance leads to a row of the next draw; after the last draw, to a state."""
 
     successors: Int[np.ndarray, "rows O"]
@@ -33,7 +33,7 @@ class Stage(NamedTuple):
     """The row of the first draw that each action leads to."""
     costs: ArrayLike
     """Broadcasts to [S, A]."""
-    draws: tuple[Draw, ...]
+    draws: tuple[Chance, ...]
 
 
 @dataclass(frozen=True)

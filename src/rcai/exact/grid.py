@@ -10,7 +10,7 @@ from scipy.special import ndtr
 
 from rcai.errors import InputError
 from rcai.exact import checks
-from rcai.exact.bellman import fixed_point, gibbs, soft_minimum
+from rcai.exact.bellman import fixed_point, gibbs, sharpness, soft_minimum
 from rcai.risk import entropic_risk
 
 
@@ -48,7 +48,7 @@ def solve_grid(problem: GridProblem, eta: float, gamma: float, epsilon: float, t
     """The stationary solution of Q = ρ_η(c + γV(x')), with V linear between grid points.
 
     Noise is integrated exactly over the cell around each point. Interpolation is not treated as
-    chance, so without noise the solution does not depend on η.
+    chance, so without noise the solution does not depend on η. `tolerance` is a share of each point's value.
     """
     checks.check_risk(eta, epsilon, "log-prob")
     checks.check_horizon(None, gamma, None, 0)
@@ -77,9 +77,16 @@ def solve_grid(problem: GridProblem, eta: float, gamma: float, epsilon: float, t
             later = np.where(problem.frozen[..., None], arrived[..., None], later)
         return problem.costs + later
 
-    values = fixed_point(lambda v: soft_minimum(q_of(v), 1 / epsilon), np.zeros(shape), gamma, tolerance)
+    kappa = sharpness(eta, epsilon, "log-prob")
+    values = fixed_point(lambda v: soft_minimum(q_of(v), kappa), np.zeros(shape), gamma, tolerance, _unit(problem))
     q = q_of(values)
     return GridSolution(values, q, gibbs(q, epsilon))
+
+
+def _unit(problem: GridProblem) -> float:
+    """A usual cost, and at most 1. Values that cross 0 are held to the accuracy of one of this size."""
+    sizes = np.abs(np.append(problem.costs, [] if problem.arrival_costs is None else problem.arrival_costs))
+    return min(1.0, float(np.median(sizes[sizes > 0]))) if sizes.any() else 1.0
 
 
 def _extended(axis: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -38,6 +38,11 @@ class Outcomes:
             return costs[..., 0] + _risk(later[self.successors], eta, probabilities)
         return _risk(costs + later[self.successors], eta, probabilities)
 
+    def cost_sizes(self, later: Float[np.ndarray, " S"]) -> Float[np.ndarray, "S A"]:
+        """E[|c| + |later(x')|] at the first step: the size of the terms of Q, which may cancel in Q itself."""
+        probabilities, costs = self.at(0)
+        return _risk(np.abs(costs) + np.abs(later)[self.successors], 0.0, probabilities)
+
     def allowed(self, t: int) -> Bool[np.ndarray, "S A"]:
         """The actions whose cost is sure to be finite."""
         probabilities, costs = self.at(t)

@@ -19,7 +19,7 @@ class Breakdown(Exception):
     """The risk is infinite."""
 
 
-class Step(NamedTuple):
+class RiccatiStep(NamedTuple):
     K: Float[np.ndarray, "*T nu nx"]
     S: Float[np.ndarray, "*T nu nu"]
     Pi: Float[np.ndarray, "..."]
@@ -41,7 +41,7 @@ class Riccati:
     varies: bool
     """Whether any matrix varies with time."""
 
-    def step(self, t: int, later: np.ndarray, eta: float, undetermined_ok: bool = False) -> Step:
+    def step(self, t: int, later: np.ndarray, eta: float, undetermined_ok: bool = False) -> RiccatiStep:
         """K_t, S_t and Π_t from Π_{t+1}."""
         A, B, N = self.A[t], self.B[t], self.N[t]
         margin = self._margin(t, later, eta)
@@ -52,12 +52,14 @@ class Riccati:
             K = self._gain_with_free_inputs(t, P, S, cross, undetermined_ok)
         else:
             K = np.linalg.solve(S, cross)
-        Pi = self.Q[t] + A.T @ P @ (A - B @ K) - N @ K
+        # The cost of following K. The shorter Q + AᵀP(A − BK) − NK multiplies the rounding of K by a huge P.
+        closed = A - B @ K
+        Pi = self.Q[t] + K.T @ self.R[t] @ K - N @ K - K.T @ N.T + closed.T @ P @ closed
         if not np.isfinite(Pi).all():
             raise Breakdown
-        return Step(K, S, (Pi + Pi.T) / 2)
+        return RiccatiStep(K, S, (Pi + Pi.T) / 2)
 
-    def solve(self, eta: float) -> Step:
+    def solve(self, eta: float) -> RiccatiStep:
         """Every step's K, S and Π, with a time axis if there is a horizon."""
         with _overflow_is_breakdown():
             if self.horizon is None:
@@ -69,7 +71,7 @@ class Riccati:
             for t, step in self._backward(eta):
                 K[t], S[t], Pi[t] = step
         K[:t], S[:t], Pi[:t] = step
-        return Step(K, S, Pi)
+        return RiccatiStep(K, S, Pi)
 
     def works(self, eta: float) -> bool:
         try:
@@ -91,13 +93,13 @@ class Riccati:
         """The largest η that works, or −∞ if none does. The risk rises with η, so bisect."""
         sign = 1 if self.works(0.0) else -1
         distinct = slice(None if self.varies else 1)
-        weight = np.abs(self.Q[distinct]).max() or np.abs(self.terminal_cost).max()
-        size = np.abs(self.Sigma[distinct]).max() * weight
-        if size == 0:
+        weights, noises = _weights(self.Q[distinct], self.terminal_cost), _weights(self.Sigma[distinct])
+        if not weights.size or not noises.size:
             return sign * math.inf
+        size, least = weights.max() * noises.max(), weights.min() * noises.min()
         near, far = 0.0, sign / size
         while self.works(far) == (sign > 0):
-            if abs(far) * size > 1e15:
+            if abs(far) * least > 1e15:
                 return sign * math.inf
             near, far = far, 4 * far
         low, high = sorted((near, far))
@@ -136,14 +138,13 @@ class Riccati:
         basis = unit @ directions[:, matters]
         return (basis / weights[matters]) @ basis.T @ cross
 
-    def _backward(self, eta: float) -> Iterator[tuple[int, Step]]:
+    def _backward(self, eta: float) -> Iterator[tuple[int, RiccatiStep]]:
         """The steps, the last first. It stops where all earlier ones would be the same."""
         later = self.terminal_cost
         for t in reversed(range(self.horizon or 0)):
             step = self.step(t, later, eta)
             yield t, step
-            size = np.sqrt(np.abs(np.diag(later)))
-            if not self.varies and (np.abs(step.Pi - later) <= 1e-14 * np.outer(size, size)).all():
+            if not self.varies and _is_rounding(step.Pi - later, later):
                 return
             later = step.Pi
 
@@ -166,7 +167,7 @@ class Riccati:
         H = Pi - start
         F = math.sqrt(self.gamma) * M @ (A - B @ K)
         G = self.gamma * (M @ B @ np.linalg.solve(S, B.T @ M.T) - eta * M @ self.Sigma[0])
-        if np.abs(H).max() <= 1e-14 * max(np.abs(Pi).max(), np.abs(self.Q[0]).max()):
+        if _is_rounding(H, np.abs(Pi) + self.Q[0]):
             return Pi
         for _ in range(_MAX_DOUBLINGS):
             self._margin(0, start + H, eta)
@@ -178,11 +179,11 @@ class Riccati:
             G = G + F @ np.linalg.solve(W, G) @ F.T
             F = F @ solved
             H = H + (rise + rise.T) / 2
-            if np.abs(rise).max() <= 1e-14 * np.abs(start + H).max():
+            if _is_rounding(rise, np.abs(start + H) + self.Q[0]):
                 return start + H
         raise Breakdown
 
-    def _short_horizon(self, eta: float) -> Step:
+    def _short_horizon(self, eta: float) -> RiccatiStep:
         """The first step of a horizon that is just long enough to charge for every state that can cost."""
         step = self.step(0, np.zeros(self.terminal_cost.shape), eta, undetermined_ok=True)
         for _ in self.terminal_cost:
@@ -200,10 +201,23 @@ class Riccati:
         rates, modes = np.linalg.eig(self.A[0] - self.B[0] @ K)
         for rate, x in zip(np.abs(rates), modes.T, strict=True):
             motion = np.concatenate([x, -K @ x])
-            is_free = np.abs(cost @ motion).max() <= 1e-10 * np.abs(cost).max() * np.abs(motion).max()
+            motion[np.abs(motion) <= 1e-10 * np.abs(motion).max()] = 0.0
+            is_free = np.all(np.abs(cost @ motion) <= 1e-10 * np.abs(cost) @ np.abs(motion))
             if is_free and math.sqrt(self.gamma) * rate > 1 + 1e-4:
                 return float(rate)
         return None
+
+
+def _is_rounding(change: np.ndarray, Pi: np.ndarray) -> bool:
+    """Whether each entry of `change` is lost in rounding, beside the weights of its own row and column in Π."""
+    size = np.sqrt(np.abs(np.diag(Pi)))
+    return bool(np.all(np.abs(change) <= 1e-14 * np.outer(size, size)))
+
+
+def _weights(*matrices: np.ndarray) -> np.ndarray:
+    """The positive entries of their diagonals."""
+    weights = np.concatenate([np.diagonal(matrix, axis1=-2, axis2=-1).ravel() for matrix in matrices])
+    return weights[weights > 0]
 
 
 @contextmanager

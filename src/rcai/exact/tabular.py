@@ -35,6 +35,7 @@ class _Problem(NamedTuple):
     terminal_cost: np.ndarray
     horizon: int | None
     gamma: float
+    epsilon: float
 
     def backward(self, eta: float, value_of: Callable[[int, np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """V and Q, where Q_t = ρ_η(c_t + γ V_{t+1}(x')) and V_t = value_of(t, Q_t)."""
@@ -54,19 +55,26 @@ class _Problem(NamedTuple):
 
     def _stationary(self, backup: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         if self.gamma < 1:
-            return fixed_point(backup, self.terminal_cost, self.gamma, 1e-12)
+            return fixed_point(backup, self.terminal_cost, self.gamma, 1e-14, self.unit())
         # An episode is over at an end, so the entropy of its idle actions is not earned for ever.
         ends, costs = self.outcomes.ends(), self.outcomes.costs
         largest = np.abs(costs).max(where=np.isfinite(costs), initial=0.0)
-        return undiscounted_limit(lambda v: np.where(ends, 0.0, backup(v)), len(ends), largest)
+        return undiscounted_limit(lambda v: np.where(ends, 0.0, backup(v)), len(ends), self.unit(), largest)
+
+    def unit(self) -> float:
+        """The size below which a value's digits no longer matter: the least that a step costs, and at most 1."""
+        sizes = np.append(self.outcomes.cost_sizes(np.zeros(len(self.terminal_cost))), self.epsilon)
+        return float(sizes.min(where=sizes > 0, initial=1.0))
 
 
-def _checked(outcomes: Outcomes, terminal_cost: ArrayLike | None, horizon: int | None, gamma: float) -> _Problem:
+def _checked(
+    outcomes: Outcomes, terminal_cost: ArrayLike | None, horizon: int | None, gamma: float, epsilon: float
+) -> _Problem:
     states, actions = outcomes.shape
     checks.check_horizon(horizon, gamma, terminal_cost, states * actions)
     final = np.zeros(states) if terminal_cost is None else checks.numbers("terminal_cost", terminal_cost)
     checks.check_shape("terminal_cost", final, (states,), "state", None)
-    return _Problem(outcomes, final, horizon, gamma)
+    return _Problem(outcomes, final, horizon, gamma, epsilon)
 
 
 def solve_tabular(
@@ -99,7 +107,7 @@ def solve_outcomes(
     gamma: float,
 ) -> TabularSolution:
     checks.check_risk(eta, epsilon, regularizer)
-    problem = _checked(outcomes, terminal_cost, horizon, gamma)
+    problem = _checked(outcomes, terminal_cost, horizon, gamma, epsilon)
     kappa = sharpness(eta, epsilon, regularizer)
     values, q = problem.backward(eta, lambda _, q: soft_minimum(q, kappa))
     policy = np.empty(q.shape)
@@ -112,8 +120,13 @@ def solve_outcomes(
 
 def _check_attained(problem: _Problem, eta: float, policy: np.ndarray, values: np.ndarray) -> None:
     """Every horizon may idle until its last step and then take a gain, which no stationary policy can."""
-    attained, _ = problem.backward(eta, lambda _, q: (policy * np.where(policy > 0, q, 0.0)).sum(-1))
-    if np.abs(attained - values).max() > 1e-6 * np.abs(values).max():
+
+    def under_policy(q: np.ndarray) -> np.ndarray:
+        return (policy * np.where(policy > 0, q, 0.0)).sum(-1)
+
+    attained, _ = problem.backward(eta, lambda _, q: under_policy(q))
+    sizes = np.maximum(under_policy(problem.outcomes.cost_sizes(values)), problem.unit())
+    if np.any(np.abs(attained - values) > 1e-6 * sizes):
         raise InputError(
             "Without a discount this problem has no stationary solution: it pays to idle for free, and to take a "
             "gain just before the horizon. Give a horizon, or a gamma below 1."
@@ -138,7 +151,8 @@ def evaluate_policy(
     V^π is ρ_η over u ∼ π of Q^π + ε log π; under "renyi", ρ_η of Q^π, less ε H_{1−εη}(π).
     """
     checks.check_risk(eta, epsilon, regularizer)
-    problem = _checked(from_arrays(transitions, costs, transition_costs, horizon), terminal_cost, horizon, gamma)
+    outcomes = from_arrays(transitions, costs, transition_costs, horizon)
+    problem = _checked(outcomes, terminal_cost, horizon, gamma, epsilon)
     pi = checks.numbers("policy", policy)
     checks.check_shape("policy", pi, problem.outcomes.shape, "state, action", horizon)
     pi = np.broadcast_to(checks.probabilities("policy", pi), (horizon or 1, *problem.outcomes.shape))
@@ -187,7 +201,7 @@ def solve_linear(
         raise InputError("The linearly solvable form needs a horizon.")
     if epsilon == 0:
         raise InputError("The linearly solvable form needs an epsilon above 0. Use solve_tabular.")
-    problem = _checked(from_arrays(transitions, costs, None, horizon), terminal_cost, horizon, 1.0)
+    problem = _checked(from_arrays(transitions, costs, None, horizon), terminal_cost, horizon, 1.0, epsilon)
     kappa = sharpness(eta, epsilon, regularizer)
     for index in np.argwhere(np.count_nonzero(np.asarray(transitions), axis=-1) > 1)[:1]:
         raise InputError(f"{checks.entry('transitions', index)} is not deterministic. Use solve_tabular.")

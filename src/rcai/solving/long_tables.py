@@ -13,7 +13,7 @@ MAX_ROWS = 20_000_000
 """Over all tables and values of η. A row takes up to 40 bytes."""
 
 
-class Layout(NamedTuple):
+class LongTable(NamedTuple):
     axes: Mapping[str, Sequence[Any]]
     """The name and labels of each axis of the array."""
     column: str
@@ -23,8 +23,8 @@ class Layout(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         return tuple(len(labels) for labels in self.axes.values())
 
-    def led_by(self, name: str, labels: Sequence[Any]) -> "Layout":
-        return Layout({name: labels, **self.axes}, self.column)
+    def led_by(self, name: str, labels: Sequence[Any]) -> "LongTable":
+        return LongTable({name: labels, **self.axes}, self.column)
 
     def table(self, array: np.ndarray) -> pd.DataFrame:
         columns = {}
@@ -42,7 +42,7 @@ def labelled(positions: np.ndarray, labels: Sequence[Any]) -> Any:
     return np.asarray(labels)[positions]
 
 
-def check_size(layouts: Iterable[Layout]) -> None:
+def check_size(layouts: Iterable[LongTable]) -> None:
     rows = sum(math.prod(layout.shape) for layout in layouts)
     if rows > MAX_ROWS:
         raise InputError(

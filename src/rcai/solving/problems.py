@@ -14,7 +14,7 @@ from rcai.exact import checks, lqg
 from rcai.exact.outcomes import Outcomes, from_arrays
 from rcai.exact.tabular import solve_outcomes
 from rcai.inputs import check_keys, distinct_etas, explained, read_toml
-from rcai.solving.long_tables import Layout
+from rcai.solving.long_tables import LongTable
 from rcai.solving.transition_csv import Label, read_transitions
 
 _TABULAR = ("transitions", "costs", "transition_costs")
@@ -43,11 +43,11 @@ class TabularProblem:
     actions: Sequence[Label]
     notes: list[str] = field(default_factory=list)
 
-    def layouts(self) -> dict[str, Layout]:
+    def layouts(self) -> dict[str, LongTable]:
         choices = {"state": self.states[: self.acting], "action": self.actions}
         return {
-            "values": Layout(self.options.time(1) | {"state": self.states}, "value"),
-            "policy": Layout(self.options.time() | choices, "probability"),
+            "values": LongTable(self.options.time(1) | {"state": self.states}, "value"),
+            "policy": LongTable(self.options.time() | choices, "probability"),
         }
 
     def solve(self, eta: float) -> dict[str, np.ndarray]:
@@ -63,12 +63,12 @@ class LQGProblem:
     nu: int
     notes: list[str] = field(default_factory=list)
 
-    def layouts(self) -> dict[str, Layout]:
+    def layouts(self) -> dict[str, LongTable]:
         states, inputs = range(self.nx), range(self.nu)
         return {
-            "gains": Layout(self.options.time() | {"row": inputs, "column": states}, "gain"),
-            "covariances": Layout(self.options.time() | {"row": inputs, "column": inputs}, "covariance"),
-            "values": Layout(self.options.time(1) | {"row": states, "column": states}, "value"),
+            "gains": LongTable(self.options.time() | {"row": inputs, "column": states}, "gain"),
+            "covariances": LongTable(self.options.time() | {"row": inputs, "column": inputs}, "covariance"),
+            "values": LongTable(self.options.time(1) | {"row": states, "column": states}, "value"),
         }
 
     def solve(self, eta: float) -> dict[str, np.ndarray]:

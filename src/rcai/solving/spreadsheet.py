@@ -5,7 +5,7 @@ import io
 import math
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -88,6 +88,7 @@ def read_sheet(path: Path, headings: Mapping[str, Sequence[str]], required: Sequ
     names = {_bare(spelling): name for name, spellings in headings.items() for spelling in (name, *spellings)}
     try:
         delimiter, header_line, header = _find_header(path, text, names, required)
+        _check_quotes(path, text, delimiter, len(required))
         rows = [(line, cells) for line, cells in _rows(text, delimiter) if line > header_line]
     except csv.Error as error:
         raise InputError(f"{path} is not a CSV file: {error}. Check its quotes.") from error
@@ -124,15 +125,36 @@ def _read_text(path: Path) -> str:
         raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
 
 
+def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row's first line, and its cells as they are written."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    for cells in reader:
+        yield line, cells
+        line = reader.line_num + 1
+
+
+def _check_quotes(path: Path, text: str, delimiter: str, width: int) -> None:
+    """A quoted cell may be a note of several lines. One that holds a row's worth of cells has swallowed a row."""
+    for line, cells in _records(text, delimiter):
+        for cell in (cell for cell in cells if "\n" in cell):
+            pieces = cell.replace("\n", delimiter).split(delimiter)
+            has_number = any(_number(piece.strip('" '), mark) is not None for piece in pieces for mark in ".,")
+            if cell.count(delimiter) >= width and has_number:
+                raise InputError(
+                    f'{path}, line {line}: a quote (") opens a cell here that takes in the next line. '
+                    "Delete the quote, or put the cell on one line."
+                )
+
+
 def _rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
     """Each row's line and cells, without empty rows and lines that are only a comment."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     rows = []
-    for row in reader:
+    for line, row in _records(text, delimiter):
         cells = [" ".join(cell.split()) for cell in row]
         is_comment = cells and cells[0].startswith("# ") and not any(cells[3:])
         if any(cells) and not is_comment:
-            rows.append((reader.line_num, cells))
+            rows.append((line, cells))
     return rows
 
 

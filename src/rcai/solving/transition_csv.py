@@ -26,12 +26,13 @@ _HEADINGS = {
     "done": ("terminal", "terminated", "is terminal"),
 }
 _REQUIRED = ("state", "action", "next state", "probability")
+_DITTO_MARKS = frozenset(('"', "''", "“", "”", "„", "〃"))
 _TRUTHS = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y", "x"), True)
 _TRUTHS |= dict.fromkeys(("0", "0.0", "false", "f", "no", "n", ""), False)
 
 
 @dataclass(frozen=True)
-class Transitions:
+class TransitionTable:
     outcomes: Outcomes
     """It has one state more than `states`: the end, which costs nothing."""
     states: list[Label]
@@ -42,7 +43,7 @@ class Transitions:
     notes: list[str]
 
 
-def read_transitions(path: Path, terminal: Sequence[Label]) -> Transitions:
+def read_transitions(path: Path, terminal: Sequence[Label]) -> TransitionTable:
     """An episode ends on reaching a `terminal` state, or after a row that is marked done."""
     sheet = read_sheet(path, _HEADINGS, _REQUIRED)
     _check_filled(sheet)
@@ -99,7 +100,7 @@ def read_transitions(path: Path, terminal: Sequence[Label]) -> Transitions:
     outcomes = Outcomes(successors, p[None], c[None])
     if stuck := outcomes.stuck():
         raise InputError(f"{path}: every action of state '{states[stuck[1]]}' can cost inf. Allow at least one.")
-    return Transitions(outcomes, states, len(acting), actions, _notes(sheet))
+    return TransitionTable(outcomes, states, len(acting), actions, _notes(sheet))
 
 
 def find_state(given: Label, states: Sequence[Label], role: str) -> Label:
@@ -120,6 +121,8 @@ def _check_filled(sheet: Sheet) -> None:
             raise sheet.fault(
                 cells.index(""), f"the {name} is empty. Fill it in, or delete a row that is no transition."
             )
+        for mark in _DITTO_MARKS.intersection(cells):
+            raise sheet.fault(cells.index(mark), f"the {name} is a ditto mark. Write it out.")
 
 
 def _numbers(sheet: Sheet) -> tuple[np.ndarray, np.ndarray]:

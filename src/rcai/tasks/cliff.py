@@ -13,7 +13,7 @@ from rcai.envs.protocol import Step
 from rcai.envs.spaces import Box
 from rcai.envs.task import Task
 from rcai.errors import InputError
-from rcai.exact.finite import Draw, FiniteProblem, Stage
+from rcai.exact.finite import Chance, FiniteProblem, Stage
 from rcai.exact.grid import GridProblem
 from rcai.policies.actor import Actor, View
 from rcai.policies.exact import in_table, on_grid
@@ -129,16 +129,16 @@ def lattice(task: Task, eta: float) -> Lattice:
 
     aimed = product(np.arange(nx), np.arange(ny))[:, None] + strides + unit
     tall = ny + 2 * unit
-    along_x = Draw((reached(nx)[:, None] * tall + np.arange(tall)[:, None]).reshape(-1, len(moves)), chances)
-    along_y = Draw((np.arange(nx)[:, None, None] * ny + reached(ny)).reshape(-1, len(moves)), chances)
+    along_x = Chance((reached(nx)[:, None] * tall + np.arange(tall)[:, None]).reshape(-1, len(moves)), chances)
+    along_y = Chance((np.arange(nx)[:, None, None] * ny + reached(ny)).reshape(-1, len(moves)), chances)
     ended, costs = len(points), np.asarray(arrival_cost(points, params), float)
-    arrival = Draw(np.where(in_goal(points), ended, np.arange(ended))[:, None], 1.0, costs[:, None])
+    arrival = Chance(np.where(in_goal(points), ended, np.arange(ended))[:, None], 1.0, costs[:, None])
 
     # A last row of each draw, and a last state, stand for the goal.
     draws, following = [], ended
     for draw in (arrival, along_y, along_x):
         rows = np.pad(draw.successors, ((0, 1), (0, 0)), constant_values=following)
-        draws.append(Draw(rows, draw.probabilities, np.append(costs, 0.0)[:, None] if draw is arrival else 0.0))
+        draws.append(Chance(rows, draw.probabilities, np.append(costs, 0.0)[:, None] if draw is arrival else 0.0))
         following = len(draw.successors)
     leads = np.pad(aimed[..., 0] * tall + aimed[..., 1], ((0, 1), (0, 0)), constant_values=following)
     stage = Stage(leads, 0.0, tuple(reversed(draws)))

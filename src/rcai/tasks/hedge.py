@@ -16,7 +16,7 @@ from rcai.envs.protocol import Step
 from rcai.envs.spaces import Box
 from rcai.envs.task import Task
 from rcai.errors import InputError
-from rcai.exact.finite import Draw, FiniteProblem, Stage
+from rcai.exact.finite import Chance, FiniteProblem, Stage
 from rcai.policies.actor import Actor, View
 from rcai.policies.exact import in_table
 from rcai.tasks import drawing
@@ -103,7 +103,7 @@ def lattice(task: Task, eta: float) -> Lattice:
     gains = held[:, None] * (prices[reached] - prices[:, None])[:, None, :]
     fees = (params.fee * prices[:, None, None] * np.abs(held - held[:, None])).reshape(-1, len(held))
     leads = np.repeat(points[:, None] * len(held) + held, len(held), 0)
-    stage = Stage(leads, fees, (Draw(successors, chances, -gains.reshape(successors.shape)),))
+    stage = Stage(leads, fees, (Chance(successors, chances, -gains.reshape(successors.shape)),))
 
     # The daily marks cancel, which leaves the payoff less the premium.
     payoff = np.maximum(prices - STRIKE, 0.0)

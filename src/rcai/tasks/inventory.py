@@ -13,7 +13,7 @@ from rcai.envs.protocol import Step
 from rcai.envs.spaces import Box
 from rcai.envs.task import Task
 from rcai.errors import InputError
-from rcai.exact.finite import Draw, FiniteProblem, Stage
+from rcai.exact.finite import Chance, FiniteProblem, Stage
 from rcai.policies.exact import in_table
 from rcai.tasks import drawing
 from rcai.tasks.lattice import Lattice, OnLattice, check_chance, one_hot
@@ -82,7 +82,7 @@ def lattice(task: Task, eta: float) -> Lattice:
     chances = np.repeat([1 - params.bulk_prob, params.bulk_prob], len(usual)) / len(usual)
     left = np.maximum(stocks[:, None] - demands, 0)
     short = np.maximum(demands - stocks[:, None], 0)
-    week = Draw(left.astype(int), chances, params.holding * left + params.shortage * short)
+    week = Chance(left.astype(int), chances, params.holding * left + params.shortage * short)
     shelved = np.minimum(stocks[:, None] + orders, SHELF)
     stage = Stage(shelved, params.unit_cost * (shelved - stocks[:, None]), (week,))
     problem = FiniteProblem(task.horizon, lambda time: stage, one_hot(FIRST_STOCK, SHELF + 1), params.disposal * stocks)

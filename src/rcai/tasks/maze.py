@@ -15,7 +15,7 @@ from rcai.deferred import jax, jnp
 from rcai.envs.protocol import Step
 from rcai.envs.spaces import Discrete
 from rcai.envs.task import Task
-from rcai.exact.finite import Draw, FiniteProblem, Stage
+from rcai.exact.finite import Chance, FiniteProblem, Stage
 from rcai.policies.actor import Actor, View
 from rcai.policies.exact import in_table
 from rcai.tasks import drawing
@@ -93,7 +93,7 @@ def lattice(task: Task, eta: float) -> Lattice:
     chances = np.append(1 - params.guard_prob, params.guard_prob * weights)
     costs = np.zeros((len(cells) + 1, len(chances)))
     costs[-1, 1:] = fines
-    draw = Draw(np.broadcast_to(np.append(cells, GUARD)[:, None], costs.shape), chances, costs)
+    draw = Chance(np.broadcast_to(np.append(cells, GUARD)[:, None], costs.shape), chances, costs)
 
     leads = np.where((NEXT == GUARD) & (cells[:, None] != GUARD), len(cells), NEXT)
     step_costs = 1.0 - params.goal_reward * (NEXT == GOAL)

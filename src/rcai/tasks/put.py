@@ -14,7 +14,7 @@ from rcai.envs.protocol import Step
 from rcai.envs.spaces import Discrete
 from rcai.envs.task import Task
 from rcai.errors import InputError
-from rcai.exact.finite import Draw, FiniteProblem, Stage
+from rcai.exact.finite import Chance, FiniteProblem, Stage
 from rcai.policies.actor import Actor, View
 from rcai.policies.exact import in_table
 from rcai.tasks import drawing
@@ -84,7 +84,7 @@ def lattice(task: Task, eta: float) -> Lattice:
 
     moves, chances = normal_moves(mean / spacing, _POINTS_PER_DEVIATION, _REACH)
     reached = np.clip(points[:, None] + moves, 0, ended - 1)
-    draw = Draw(np.vstack([reached, np.full(len(moves), ended)]), chances)
+    draw = Chance(np.vstack([reached, np.full(len(moves), ended)]), chances)
     payoffs = np.append(np.maximum(params.strike - FIRST_PRICE * np.exp(logs), 0), 0)
     leads = np.stack([np.arange(ended + 1), np.full(ended + 1, ended)], -1)
     choice = Stage(leads, np.stack([np.zeros(ended + 1), -payoffs], -1), (draw,))

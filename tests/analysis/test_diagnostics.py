@@ -7,17 +7,18 @@ import pandas as pd
 import pytest
 
 from rcai.analysis.diagnostics import training_warnings
-from rcai.store.folder import Folder
+from rcai.store.folder import Variant
 
 SHARE = np.arange(1, 21) / 20
 SETTLED = 100 + 900 * np.exp(-20 * SHARE)
+SETTINGS = {"algo": "rsac", "env": "pendulum", "steps": 400, "warmup": 100, "auto": True, "epsilon": None}
 AT_RANDOM = {"random_cost": 1000, "random_cost_std": 50, "random_episodes": 100, "step_scale": 10}
 
 
 @pytest.fixture
-def warnings(_trained):
+def warnings():
     """Of four seeds with these learning curves."""
-    variant = dataclasses.replace(Folder(_trained).variants()["tiny"], chosen=AT_RANDOM)
+    variant = Variant("tiny", SETTINGS, {}, {}, {}, "cpu", [], AT_RANDOM)
 
     def of(curves, eta=0.0, at_bound=0.1, **settings):
         usual = {"variant": "tiny", "eta": eta, "step": 400 * SHARE, "cost_std": 50, "episodes": 100, "epsilon": 0.1}
@@ -49,3 +50,44 @@ def test_a_sound_run_gets_no_warning(warnings):
 def test_a_failure_is_named_with_its_cure(warnings, last, options, words):
     found = warnings([SETTLED] * 3 + [last], **options)
     assert [phrase for phrase in words if phrase not in found] == [], found
+
+
+def log_of(curves, **columns):
+    """Four seeds for each η of {η: learning curve}."""
+    usual = {"variant": "v", "step": 400 * SHARE, "cost_std": 50, "episodes": 100} | columns
+    rows = [usual | {"eta": eta, "seed": seed, "cost": cost} for eta, cost in curves.items() for seed in range(4)]
+    return pd.concat(map(pd.DataFrame, rows), ignore_index=True)
+
+
+def warned(log, chosen=AT_RANDOM):
+    variant = Variant("v", SETTINGS | {"algo": "rspg"}, {}, {}, {}, "cpu", [], chosen)
+    return " ".join(training_warnings(variant, log))
+
+
+@pytest.mark.parametrize(
+    ("curves", "said", "unsaid"),
+    [
+        ({0: 1000 - 900 * SHARE, 5: 1000}, "Raise --steps", "too large"),
+        ({5: 1000}, "train --eta 0 beside it", "far too large"),
+        ({0: SETTLED, 5: 1000}, "far too large", "beside it"),
+    ],
+)
+def test_eta_is_judged_only_by_the_spread_of_a_policy_that_has_learned(curves, said, unsaid):
+    found = warned(log_of(curves, cap_rate=0.9, cap_bias=9000))
+    assert said in found and unsaid not in found and "the cap" not in found
+
+
+@pytest.mark.parametrize(
+    ("rate", "bias", "words"), [(0.003, 500, "hid about 5e+02"), (0.2, 9000, "critic that still errs")]
+)
+def test_the_cap_is_said_to_hide_only_what_the_costs_could_hold(rate, bias, words):
+    found = warned(log_of({0.02: SETTLED}, cap_rate=rate, cap_bias=bias))
+    assert words in found and found.count("the cap") == 1 and "9e+03" not in found
+
+
+def test_a_constant_in_every_cost_hides_no_failure_and_invents_none():
+    shifted = AT_RANDOM | {"random_cost": 5_001_000}
+    assert "(0, 1, 2, 3; training cost 5001003) are no better" in warned(log_of({0: 5_001_003}), shifted)
+    rounded = log_of({0: 1e9}, cost_std=1)
+    rounded.loc[rounded.seed == 3, "cost"] += 64  # float32's next number
+    assert warned(rounded, AT_RANDOM | {"random_cost": 1e9 + 20}) == ""

@@ -1,6 +1,8 @@
 """report.html, report.tex and the terminal."""
 
 import base64
+import hashlib
+import json
 import re
 import shlex
 import shutil
@@ -20,6 +22,7 @@ from rcai.cli.output import show_table
 from rcai.errors import RunError
 from rcai.reporting.repeating import repeating
 from rcai.solving.solve import plan_exact
+from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder
 from rcai.training.plan import plan_all
 
@@ -125,6 +128,42 @@ def test_another_commands_table_and_conclusion_last_as_long_as_their_rows(tmp_pa
     after = rcai.report(tmp_path, figures=False)
     assert "Use v." not in " ".join(after.conclusion) and not path.exists()
     assert any("frontier.parquet was deleted" in note for note in after.notes)
+
+
+def search(folder, name, tail=0.05):
+    """Report as `frontier` does."""
+    table = pd.DataFrame({"variant": [name], "tail": tail})
+    conclusion = f"Use {name} for the worst {100 * tail:g}% of episodes."
+    rcai.report(folder, variant=name, tail=tail, figures=False, conclusion=conclusion, extra_tables={"frontier": table})
+
+
+def findings(folder, name):
+    """Each earlier conclusion in a report on this variant, with the tail in the table that it names."""
+    sentences = [each for each in rcai.report(folder, variant=name, figures=False).conclusion if "earlier" in each]
+    found = [re.search(r"for (\w+) .* (\S+\.parquet).*(Use \w+ for the worst \d+%)", each) for each in sentences]
+    return {(each[1], each[3], pd.read_parquet(folder / "report" / each[2])["tail"][0]) for each in found}
+
+
+@pytest.mark.parametrize("is_old", [False, True], ids=["this release", "release 0.2.0"])
+def test_each_search_keeps_its_own_conclusion_and_table(tmp_path, is_old):
+    invent(tmp_path, "v", {0: costs(100), 1: costs(90)})
+    invent(tmp_path, "w", {0: costs(10), 1: costs(9)}, env="cliff")
+    search(tmp_path, "v")
+    if is_old:
+        (evaluation,) = list_evaluations(Folder(tmp_path), Folder(tmp_path).select("v"))
+        digest = hashlib.sha256(b"".join(array.tobytes() for array in evaluation.load())).hexdigest()[:16]
+        entry = {"conclusion": "Use v for the worst 5% of episodes.", "rows": {"v": [digest]}}
+        (tmp_path / "report" / ".rcai.json").write_text(json.dumps({"frontier.parquet": entry}))
+    search(tmp_path, "v", tail=0.1)
+    search(tmp_path, "w")
+    on_v = {("pendulum", "Use v for the worst 5%", 0.05), ("pendulum", "Use v for the worst 10%", 0.1)}
+    assert findings(tmp_path, "v") == on_v and findings(tmp_path, "w") == {("cliff", "Use w for the worst 5%", 0.05)}
+    assert pd.read_parquet(tmp_path / "report" / "frontier.parquet").variant[0] == "w"
+
+    search(tmp_path, "v")
+    longer = {eta: np.hstack([costs(level), costs(level, seed=1)]) for eta, level in ((0, 100), (1, 90), (2, 80))}
+    invent(tmp_path, "v", longer)  # as a search of a smaller tail adds agents and episodes
+    assert findings(tmp_path, "v") == on_v and len(list(tmp_path.glob("report/frontier*"))) == 3
 
 
 def arguments_of(line, function, monkeypatch):

@@ -122,16 +122,59 @@ def test_a_smaller_evaluation_of_a_twin_wins_nothing_and_loses_no_rows(trained):
     assert "twin" not in set(result.comparisons.variant) and noted(result, "twin", "5 against 20")
 
 
+@pytest.mark.parametrize("seeds", [5, 20])
+def test_a_verdict_comes_with_the_share_of_bad_seeds_that_it_cannot_rule_out(tmp_path, seeds):
+    invent(tmp_path, "v", {0: costs(100, seeds), 1: costs(50, seeds, seed=1)})
+    result = report(tmp_path, metric="mean")
+    share = stats.binomtest(0, seeds, alternative="less").proportion_ci().high
+    assert result.comparisons.unseen_share.tolist() == pytest.approx([share])
+    assert f"up to {share:.0%} of seeds" in result.conclusion[-1]
+    assert f"up to {100 * share:.0f}\\% of seeds" in result.paths[1].read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("size", "options", "words"),
+    [
+        ({"seeds": 2}, {}, "Cannot tell from 2 seeds. Next: rcai train --like v --eta 0 1 --seeds 4"),
+        (
+            {"episodes": 3},
+            {},
+            "Cannot tell, for too few episodes. Next: rcai robustness --vary length=1 --episodes 1000",
+        ),
+        (
+            {},
+            {"warmup": 100, "log": {"epsilon": np.full((24, 2), np.nan)}},
+            "untrained. Train longer: rcai train --like v",
+        ),
+    ],
+)
+def test_without_a_verdict_the_conclusion_says_why_and_what_to_run(tmp_path, size, options, words):
+    invent(tmp_path, "v", {0: costs(100, **size), 1: costs(100, seed=1, **size)}, **options)
+    assert words in report(tmp_path, metric="cvar").conclusion[-1]
+
+
+@pytest.mark.parametrize("level", [0, 5e6, 1e9])
+def test_a_table_tells_costs_apart_at_any_level(tmp_path, level):
+    """Of seeds that vary, and of single controllers."""
+    invent(tmp_path, "v", {0: level + costs(0) / 100})
+    for name, cost in (("a", 0.25), ("b", 0.5)):
+        invent(tmp_path, name, {0: np.full((1, 10), level + cost)}, algo="controller")
+    result = report(tmp_path)
+    shown = [float(table.rows[0][4].split()[0]) - level for table in result.tables]
+    assert shown == pytest.approx([0.25, 0.5, costs(0).mean() / 100], abs=1e-3)
+
+
 def test_a_baseline_without_eta_says_so(tmp_path):
     invent(tmp_path, "mine", {0: costs(100)}, algo="cvar", tail=0.1)
     invent(tmp_path, "v", {1: costs(90)})
     assert noted(report(tmp_path, baseline="mine", baseline_eta=1), "has no η", "Leave --baseline-eta out")
 
 
-def test_a_seed_far_from_its_fellows_is_named(tmp_path):
-    stuck = costs(150, seed=1)
+@pytest.mark.parametrize("level", [150, 1e9])
+def test_a_seed_far_from_its_fellows_is_named(tmp_path, level):
+    stuck = costs(level, seed=1)
     stuck[7] += 1000
-    invent(tmp_path, "v", {0: costs(150), 1: stuck})
+    invent(tmp_path, "v", {0: costs(level), 1: stuck})
     (note,) = [note for note in report(tmp_path).notes if "Far from" in note]
     assert "seed 7 at η = 1" in note and "η = 0" not in note
 

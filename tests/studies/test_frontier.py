@@ -1,7 +1,11 @@
 """`frontier`: its decisions on invented costs, and one whole search on a task that is not built in."""
 
+import re
 import runpy
+import shlex
 import shutil
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,28 +20,36 @@ from rcai.analysis.summary import cells_of
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder
 from rcai.studies import choice
+from rcai.studies.doubts import Evidence
+from rcai.studies.frontier import conclude
 from rcai.studies.search import Search
 from rcai.training import cluster
 from rcai.training.worker import train_agents
 
 SMALL = {"steps": 300, "hidden": [8], "batch_size": 8}
 REQUEST = {"env": f"{PROBES}:Lottery", "seeds": 4, "episodes": 200, **SMALL}
-CHOOSING, FRESH = range(8), range(8, 16)
 
 
-@given(st.floats(1e-3, 1e6), st.floats(-100, 100))
+@given(st.floats(1e-3, 1e6), st.floats(-5e6, 5e6))
 def test_the_ladder_is_in_the_task_s_units(scale, shift):
     signs = np.tile([-1.0, 1.0], (3, 50)) * [[1], [1], [30]]  # one wild seed does not move it
     assert choice.ladder(scale * (signs + shift)) == pytest.approx(np.array(choice.RUNGS) / scale, rel=0.05)
     assert choice.ladder(np.full((3, 100), scale * shift)) == ()
 
 
-def decide(path, costs):
-    invent(path, "a", costs)
+AT_RANDOM = {"random_cost": 2000, "random_cost_std": 100, "random_episodes": 100}
+
+
+def decide(path, costs, faults=None, shift=0, at_random=AT_RANDOM, seeds=8):
+    """The η that is chosen, and the conclusion, which ends in the options to change if it cannot tell."""
+    at_random = at_random | {"random_cost": at_random["random_cost"] + shift}
+    invent(path, "a", {eta: rows + shift for eta, rows in costs.items()}, chosen=at_random, auto=True, lr=0.003)
     cells = cells_of(list_evaluations(Folder(path), Folder(path).select(None)))
-    best = choice.choose(cells, CHOOSING)
-    confirmation = None if best is cells[0] else choice.confirm(best, cells[0], FRESH)
-    return best.eta, choice.conclusion(best, confirmation, CHOOSING)
+    choosing, fresh = range(seeds), range(seeds, 2 * seeds)
+    best = choice.choose(cells, choosing)
+    confirmation = None if best is cells[0] else choice.confirm(best, cells[0], fresh)
+    evidence = Evidence(cells, best, choosing, fresh, faults or {}, horizon=50)
+    return best.eta, conclude(evidence, best, confirmation, str)
 
 
 def normal(mean, spread):
@@ -50,6 +62,51 @@ def test_a_real_benefit_is_named_with_its_size_and_its_price(tmp_path):
     assert eta == 0.01 and sentence.startswith("Use rsac at η = 0.01: on 8 fresh seeds it lowers the CVaR")
     saved, price = (float(part.split()[0]) for part in sentence.split(" by ")[1:])
     assert (saved, price) == pytest.approx((94.4, 50), abs=4) and "raises the mean cost" in sentence
+    assert "up to 31% of seeds" in sentence  # 0.69 ** 8 = 0.05
+
+
+@pytest.mark.parametrize("other", [(1050, 30), (1001, 100)], ids=["a benefit", "none"])
+def test_a_constant_in_every_cost_changes_only_the_level(tmp_path, other):
+    costs = {0: normal(1000, 100), 0.01: normal(*other)}
+    plain, shifted = (decide(tmp_path / str(shift), costs, shift=shift)[1] for shift in (0, 5e8))
+    numbers = [np.array(re.findall(r"\d+\.?\d*(?:e\+\d+)?", each), float) % 5e8 for each in (plain, shifted)]
+    assert plain[:20] == shifted[:20] and numbers[1] == pytest.approx(numbers[0], abs=0.5)
+
+
+def uneven(mean, spread):
+    """Every other seed is far better, and the rest far worse."""
+    return normal(mean, spread) + np.resize([[-200], [190]], (16, 1))
+
+
+@pytest.mark.parametrize(
+    ("costs", "options", "reason", "cure"),
+    [
+        ({0.01: normal(1000, 100)}, {"faults": {("a", 0): "untrained"}}, "η = 0 are untrained", "'steps': 20000"),
+        ({0.01: normal(1001, 100)}, {"faults": {("a", 0.01): "still improving"}}, "0.01 are still", "'steps'"),
+        ({0.01: normal(1001, 100), 0.02: normal(1500, 101)}, {}, "η = 0.02 failed to learn", "'steps'"),
+        ({0: normal(2000, 100), 0.01: normal(2001, 100)}, {}, "no better than a random policy", "'steps'"),
+        ({0: normal(1000, 100)[:, :3], 0.01: normal(1000, 300)[:, :3]}, {}, "3 episodes", "'episodes': 2000"),
+        ({0: np.ones((16, 200))}, {}, "200 episodes", "'episodes': 2000"),
+        ({0.01: uneven(1000, 100)}, {}, "neither show nor rule out", "'seeds': 16"),
+        ({0.01: normal(1000, 30)}, {"seeds": 3}, "needs 4 seeds", "'seeds': 8"),
+        ({0: np.full((16, 2000), 2000.0)}, {"at_random": AT_RANDOM | {"random_cost_std": 0}}, "float32", "'steps'"),
+    ],
+)
+def test_where_it_cannot_tell_it_says_why_and_what_to_change(tmp_path, costs, options, reason, cure):
+    _, sentence = decide(tmp_path, {0: normal(1000, 100)} | costs, **options)
+    assert sentence.startswith("Cannot tell") and reason in sentence and cure in sentence.split("Next: ")[1]
+
+
+def test_a_rung_that_gives_up_the_tail_for_a_safer_worst_case_has_not_failed(tmp_path):
+    risky = normal(1000, 100)
+    risky[:, :4] += 2000
+    _, sentence = decide(tmp_path, {0: risky, 0.01: normal(1200, 100)})
+    assert sentence.startswith("Risk aversion buys nothing here")
+
+
+def test_agents_that_learned_a_certain_cost_have_no_tail_to_cut(tmp_path):
+    _, sentence = decide(tmp_path, {0: np.full((16, 2000), 1000.0)})
+    assert sentence.startswith("Risk aversion buys nothing here") and "too rare to be met in 16,000" in sentence
 
 
 def test_a_winner_that_was_only_lucky_is_not_confirmed(tmp_path):
@@ -59,11 +116,11 @@ def test_a_winner_that_was_only_lucky_is_not_confirmed(tmp_path):
     assert eta == 0.01 and sentence.startswith("Risk aversion buys nothing here") and "keep η = 0" in sentence
 
 
-def test_a_setting_with_a_diverged_seed_loses(tmp_path):
+def test_a_setting_with_a_diverged_seed_loses_and_leaves_the_question_open(tmp_path):
     fragile = normal(0, 1)
     fragile[3] = np.nan
     eta, sentence = decide(tmp_path, {0: normal(1000, 100), 0.01: fragile})
-    assert eta == 0 and "nothing beat it" in sentence
+    assert eta == 0 and sentence.startswith("Cannot tell") and "0.01 diverged. Next: {'lr': 0.001}" in sentence
 
 
 def test_where_eta_cannot_help_a_benefit_is_seldom_claimed():
@@ -132,6 +189,25 @@ def test_a_study_s_frontier_section_continues_the_same_search(searched, tmp_path
     study = rcai.run(tmp_path / "study.toml", folder)
     assert study.work.to_do.tolist() == [0] and study.report.conclusion[0] == searched[1].conclusion
     pd.testing.assert_frame_equal(table(folder, "agents"), table(searched[0], "agents"))
+
+
+def test_a_search_ends_on_its_copy_of_an_edited_task_with_the_controllers_of_that_task(tmp_path):
+    """Its agents are untrained, so it cannot tell."""
+    task, folder = Path(shutil.copy(PROBES, tmp_path)), tmp_path / "results"
+    (tmp_path / "rule.py").write_text("def act(obs, key):\n    return 0 * obs\n")
+    request = REQUEST | {"env": f"{task}:Lottery", "steps": 50}
+    rcai.add(f"{tmp_path}/rule.py:act", folder, env=request["env"], name="idle")
+    rcai.add(f"{tmp_path}/rule.py:act", folder, env=request["env"], name="elsewhere", env_params={"loss": 3})
+    found = rcai.frontier(folder, progress=lambda _: task.write_text("half an edit ("), **request)
+    assert len(found.table) == 6 and found.table.iloc[-1][["variant", "cvar", "seeds"]].tolist() == ["idle", 10, 4]
+    assert "Cost of idle" in (folder / "report" / "report.html").read_text(encoding="utf-8")
+    assert any("elsewhere is left out" in note for note in found.notes)
+
+    assert found.conclusion.startswith("Cannot tell") and "untrained" in found.conclusion
+    shutil.copy(PROBES, task)
+    planned = invoke(*shlex.split(found.conclusion.split("Next: rcai ")[1]), "--dry-run").stdout
+    longer = rcai.frontier(folder, dry_run=True, **request | {"steps": 20_000}).study
+    assert tomllib.loads(planned) == tomllib.loads(longer)
 
 
 def test_a_dry_run_prints_a_study_with_every_learner_and_the_exact_policies(tmp_path):

@@ -19,7 +19,7 @@ RARE_MARGIN = 10
 COLUMNS = (
     *("variant", "env", "eval_seed", "deterministic", "setting", "eta", "metric", "baseline", "baseline_eta"),
     *("verdict", "difference", "low", "high", "seeds_needed", "confidence"),
-    *("test", "p_value", "seeds", "baseline_seeds", "episodes"),
+    *("test", "p_value", "seeds", "baseline_seeds", "episodes", "unseen_share"),
 )
 
 
@@ -147,8 +147,15 @@ def _row(trial: _Trial, level: float) -> dict[str, Any]:
         "seeds": trial.seeds[0],
         "baseline_seeds": trial.seeds[1],
         "episodes": cell.evaluation.episodes,
+        "unseen_share": _unseen_share(trial),
     }
     return with_setting(row, cell)
+
+
+def _unseen_share(trial: _Trial) -> float:
+    """What share of bad seeds either side could have, though none occurred. Only training makes a seed bad."""
+    counts = [len(cell.seeds) for cell in trial.pair if cell.variant.is_trained and len(cell.seeds)]
+    return significance.unseen_share(min(counts), ALPHA) if counts else math.nan
 
 
 def _agreeing(interval: tuple[float, float], verdict: str) -> tuple[float, float]:

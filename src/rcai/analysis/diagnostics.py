@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from rcai.analysis.amounts import amount, telling_apart
+from rcai.analysis.likeness import minded_tail
 from rcai.analysis.names import policy_name
 from rcai.store.folder import Variant
 
@@ -17,6 +20,14 @@ LATE = 0.8
 _STANDARD_ERRORS = 3
 _ALWAYS = 0.95
 _AGENT = ["eta", "seed"]
+
+UNTRAINED = "untrained"
+STUCK = "stuck at a bound of the actions"
+IMPROVING = "still improving when training ended"
+RANDOM = "no better than a random policy"
+BEHIND = "far behind the median seed"
+AT_BOUND = "at a bound of the actions on nearly every step"
+_UNLEARNED = (UNTRAINED, STUCK, IMPROVING, RANDOM, BEHIND)
 
 
 def late_costs(training: pd.DataFrame, until: float = 1.0) -> pd.DataFrame:
@@ -43,103 +54,203 @@ def late_costs(training: pd.DataFrame, until: float = 1.0) -> pd.DataFrame:
     return pooled.groupby(_AGENT)[["cost", "spread", "episodes", "at_bound"]].mean().reset_index()
 
 
+class Unlearned(NamedTuple):
+    """An η at which at least half the seeds failed to learn."""
+
+    eta: float
+    fault: str
+    """The most common one."""
+
+
+class Diagnosis:
+    """What one variant's training log shows of its agents that finished."""
+
+    def __init__(self, variant: Variant, training: pd.DataFrame) -> None:
+        self.variant = variant
+        self._etas: list[float] = []
+        self._is_untrained = False
+        self._log = self._agents = pd.DataFrame(columns=[*_AGENT, "step", "spread", "fault"])
+        if training.empty or not variant.is_trained:
+            return
+        training = training[training.variant == variant.name]
+        steps = _steps(variant)
+        never_updated = "epsilon" in training and training.epsilon.isna().all()
+        self._etas = sorted(training.eta.unique())
+        self._is_untrained = never_updated and 0 < steps <= (variant.settings.get("warmup") or 0)
+        self._log = training[training.groupby(_AGENT).step.transform("max") >= steps]
+        self._agents = late_costs(self._log).merge(
+            late_costs(self._log, LATE), "left", _AGENT, suffixes=("", "_before")
+        )
+        self._agents["fault"] = _faults(variant, self._agents)
+
+    def unlearned(self) -> list[Unlearned]:
+        if self._is_untrained:
+            return [Unlearned(eta, UNTRAINED) for eta in self._etas]
+        found = []
+        for eta, faults in self._agents.groupby("eta").fault:
+            failed = faults[faults.isin(_UNLEARNED)]
+            if 2 * len(failed) >= len(faults):
+                found.append(Unlearned(eta, failed.mode()[0]))
+        return found
+
+    def warnings(self) -> list[str]:
+        name, settings = self.variant.name, self.variant.settings
+        if self._is_untrained:
+            return [
+                f"{name} is untrained: its steps, {settings['steps']:,}, all fall within the warm-up of "
+                f"{settings['warmup']:,}. Raise --steps, or lower --warmup."
+            ]
+        unlearned = {each.eta for each in self.unlearned()}
+        ill_fitting = dict(self._ill_fitting_etas(unlearned))
+        warnings = [f"{name}: {words}" for words in ill_fitting.values()]
+        for eta, agents in self._agents.groupby("eta"):
+            findings = self._failures(agents, blame_eta=eta in ill_fitting)
+            warnings += [f"{policy_name(self.variant, eta)}: {words}" for words in findings]
+        # The cap binds on the errors of any critic that has yet to learn. That is η's doing only if η = 0 did learn.
+        neutral_learned = 0 in self._etas and 0 not in unlearned
+        excused = set() if neutral_learned else unlearned
+        return warnings + list(self._cap_warnings(but=excused | ill_fitting.keys()))
+
+    def _ill_fitting_etas(self, unlearned: set[float]) -> Iterator[tuple[float, str]]:
+        """η is a reciprocal cost. It changes a policy from about ησ = 0.5, and by 8 it minds only the worst case.
+
+        σ is the spread of a good policy's costs. A bad one's can be a hundred times that.
+        """
+        at_random = self.variant.chosen.get("random_cost_std")
+        step = self.variant.chosen.get("step_scale")
+        if not at_random or not step:
+            return
+        spreads = self._agents.groupby("eta").spread.median()
+        settled = {eta: spread for eta, spread in spreads.items() if spread > 0 and eta not in unlearned}
+        for eta in self._etas:
+            spread = settled.get(0.0, settled.get(eta, at_random))
+            fitting = f"|η| from {0.5 / spread:.2g} to {8 / spread:.2g}"
+            useful = f"An episode's cost has a spread of about {spread:.3g}, so try {fitting}."
+            if eta and abs(eta) * max(spread, at_random) < 0.01:
+                yield eta, f"η = {eta:g} is too small to change anything at the costs that were met. {useful}"
+            elif abs(eta) * spread <= 50 or abs(eta) * step <= 20:
+                continue
+            elif 0 in settled or eta in settled:
+                cause = "is far too large for this task's costs: no sample can estimate that risk"
+                yield eta, f"η = {eta:g} {cause}. {useful}"
+            elif 0 not in unlearned:  # if η = 0 failed as well, η is not the cause
+                doubt = f"A random policy's costs suit {fitting}, but a good policy's may vary far less."
+                test = "To tell, train --eta 0 beside it, and raise --steps until that learns."
+                yield eta, f"η = {eta:g} may be too large, or its agents may need more training. {doubt} {test}"
+
+    def _failures(self, agents: pd.DataFrame, blame_eta: bool) -> Iterator[str]:
+        """What went wrong with the seeds of one η."""
+        if (agents.fault == "").all():
+            return
+        settings, chosen = self.variant.settings, self.variant.chosen
+        has_epsilon = isinstance(settings.get("epsilon"), int | float)
+        above = f" above {settings['steps']:,}" if _steps(self.variant) else ""
+        longer = f"Raise --steps{above}, or go on from here with --from."
+        if blame_eta:
+            cure = "See the advice on η above first."
+        elif not settings.get("auto"):
+            cure = "This preset needs observations and costs near 1 in size: try --preset auto, or more --steps."
+        elif has_epsilon and settings["epsilon"] > chosen.get("step_scale", math.inf):
+            cure = "ε is larger than a step's costs vary, so it rewards acting at random. Leave --epsilon out."
+        else:
+            cure = (
+                "If actions can change the mean cost, raise --steps; and if a good outcome is hard to find, --epsilon."
+            )
+
+        median = agents.cost.median()
+        like = telling_apart(chosen["random_cost"], median, median + chosen["random_cost_std"])
+        endings = {
+            STUCK: ". Lower --lr, or raise --epsilon.",
+            IMPROVING: f". {longer}",
+            RANDOM: f", which costs {_cost(chosen['random_cost'], like)}. {cure}",
+            BEHIND: f", which costs {_cost(median, like)}. Learning is not yet reliable. {longer}",
+            AT_BOUND: ". Unless that is best, widen the action space.",
+        }
+        for fault, ending in endings.items():
+            if len(at_fault := agents[agents.fault == fault]):
+                yield f"{_seeds(at_fault, len(agents), like)} {fault}{ending}"
+
+    def _cap_warnings(self, but: set[float]) -> Iterator[str]:
+        """One for each η at which the median seed is biased, over the last fifth of the run."""
+        late = self._log[self._log.step > LATE * _steps(self.variant)]
+        per_agent = late.reindex(columns=[*_AGENT, "cap_rate", "cap_bias"]).groupby(_AGENT).mean()
+        for eta, rate, bias in per_agent.groupby("eta").median().itertuples():
+            if eta in but or not abs(eta) * bias > HIDDEN_WEIGHT:
+                continue
+            bound = f"{self.variant.name} at η = {eta:g}: the cap on ηδ bound on {100 * rate:.2g}% of samples"
+            # Events of this size and rate would give an episode's cost a spread of at least bias · √rate.
+            if bias * math.sqrt(rate) > 2 * self._agents.spread[self._agents.eta == eta].median():
+                yield (
+                    f"{bound} late in training, on errors larger than the episodes' costs vary. So it is the critic "
+                    "that still errs, and these agents do not yet mind risk as asked. Raise --steps, and if that does "
+                    "not help, use a smaller |η|."
+                )
+            else:
+                yield (
+                    f"{bound} late in training, and hid about {bias:.2g} of {'cost' if eta > 0 else 'gain'} a step. "
+                    "Either the task has events too rare for this η, and these agents are closer to risk-neutral "
+                    "than asked, or the critic still errs widely. Use a smaller |η|, or more steps."
+                )
+
+
 def training_warnings(variant: Variant, training: pd.DataFrame) -> list[str]:
-    settings = variant.settings
-    if not variant.is_trained:
-        return []
-    if settings["steps"] <= settings.get("warmup", 0) and "epsilon" in training and training.epsilon.isna().all():
-        return [
-            f"{variant.name} is untrained: its steps, {settings['steps']:,}, all fall within the warm-up of "
-            f"{settings['warmup']:,}. Raise --steps, or lower --warmup."
-        ]
-    if training.empty:
-        return []
-    training = training[training.variant == variant.name]
-    finished = training[training.groupby(_AGENT).step.transform("max") >= settings["steps"]]
-    late = late_costs(finished).merge(late_costs(finished, LATE), "left", _AGENT, suffixes=("", "_before"))
-    absurd = dict(_absurd_etas(variant, sorted(training.eta.unique()), late))
-    warnings = [f"{variant.name}: {words}" for words in absurd.values()]
-    for eta, agents in late.groupby("eta"):
-        findings = _failures(variant, eta, agents, blame_eta=eta in absurd)
-        warnings += [f"{policy_name(variant, eta)}: {words}" for words in findings]
-    return warnings + _cap_warnings(variant, finished[~finished.eta.isin(absurd)])
+    return Diagnosis(variant, training).warnings()
 
 
-def _absurd_etas(variant: Variant, etas: list[float], late: pd.DataFrame) -> Iterator[tuple[float, str]]:
-    """η is a reciprocal cost. It changes a policy from about ησ = 0.5, and by 8 it minds only the worst case."""
-    at_random, step = variant.chosen.get("random_cost_std"), variant.chosen.get("step_scale")
-    if not at_random or not step:
-        return
-    neutral = late.spread[late.eta == 0].median()
-    spread = neutral if neutral > 0 else at_random
-    useful = (
-        f"An episode's cost has a spread of about {spread:.3g}, so try |η| from {0.5 / spread:.2g} to {8 / spread:.2g}."
-    )
-    for eta in etas:
-        if abs(eta) * spread > 50 and abs(eta) * step > 20:
-            yield eta, f"η = {eta:g} is far too large for this task's costs: no sample can estimate that risk. {useful}"
-        elif eta and abs(eta) * max(spread, at_random) < 0.01:
-            yield eta, f"η = {eta:g} is too small to change anything at this task's costs. {useful}"
+def more_steps(variant: Variant) -> int:
+    """What to suggest for agents that have not learned. Few tasks are learned in under 20,000 steps."""
+    return max(4 * _steps(variant), 20_000)
 
 
-def _failures(variant: Variant, eta: float, agents: pd.DataFrame, blame_eta: bool) -> Iterator[str]:
-    """What went wrong with the seeds of one η. Each seed is named for its gravest fault alone."""
-    if "random_cost" not in variant.chosen or "random_cost_std" not in variant.chosen:
-        return
-    settings = variant.settings
-    random_cost, random_spread = variant.chosen["random_cost"], variant.chosen["random_cost_std"]
+def _steps(variant: Variant) -> int:
+    return int(variant.settings.get("steps") or 0)
+
+
+def _faults(variant: Variant, agents: pd.DataFrame) -> np.ndarray:
+    """Each agent's gravest fault, or ""."""
+    if not {"random_cost", "random_cost_std", "random_episodes"} <= variant.chosen.keys():
+        return np.full(len(agents), "")
+    random_cost = variant.chosen["random_cost"]
+    random_spread = variant.chosen["random_cost_std"]
+    random_error = random_spread / math.sqrt(variant.chosen["random_episodes"])
     error = agents.spread.fillna(random_spread) / np.sqrt(agents.episodes)
+    # The log sums in float32. A fault is named only if that rounding cannot account for it.
+    rounding = 4 * np.spacing(agents.cost.abs().to_numpy(np.float32))
+
     gain = random_cost - agents.cost
-    learned = gain > 2 * np.hypot(error, random_spread / math.sqrt(variant.chosen["random_episodes"]))
-    if eta or "tail" in settings:  # such an agent may rightly pay in the mean for another spread
-        learned |= (-1 if eta < 0 else 1) * (random_spread - agents.spread) > 0.2 * random_spread
-    stuck = agents.at_bound > _ALWAYS
-    progress = agents.cost_before - agents.cost
+    cheaper = gain > 2 * np.hypot(error, random_error)
+    unreadable = (rounding > error) & (gain.abs() < rounding) & (random_spread > 0)
+    # An agent that minds risk may rightly pay in the mean for another spread.
+    minds_risk = (agents.eta != 0) | (minded_tail(variant) is not None)
+    narrower = np.where(agents.eta < 0, -1, 1) * (random_spread - agents.spread) > 0.2 * random_spread
+    learned = cheaper | unreadable | (minds_risk & narrower)
+
+    progress = agents.cost_before - agents.cost - rounding
     noise = np.hypot(error, agents.spread_before / np.sqrt(agents.episodes_before))
     improving = (progress > 0.1 * gain.abs()) & (progress > _STANDARD_ERRORS * noise)
-    lag = agents.cost - (median := agents.cost.median())
+
+    median = agents.groupby("eta").cost.transform("median")
+    lag = agents.cost - median - rounding
     behind = (lag > 0.25 * (random_cost - median)) & (lag > _STANDARD_ERRORS * error) & (median < random_cost)
 
-    longer = f"Raise --steps above {settings['steps']:,}, or go on from here with --from."
-    if blame_eta:
-        cure = "Try the η above first."
-    elif not settings.get("auto"):
-        cure = "This preset needs observations and costs near 1 in size: try --preset auto, or more --steps."
-    elif settings["epsilon"] and settings["epsilon"] > variant.chosen.get("step_scale", math.inf):
-        cure = "ε is larger than a step's costs vary, so it rewards acting at random. Leave --epsilon out."
-    else:
-        cure = "If actions can change the mean cost, raise --steps; and if a good outcome is hard to find, --epsilon."
-    faults = (
-        (stuck & (~learned | behind), "stuck at a bound of the actions", "Lower --lr, or raise --epsilon."),
-        (improving, "still improving when training ended", longer),
-        (~learned, f"no better than a random policy, which costs {random_cost:.4g}", cure),
-        (behind, f"far behind the median seed, which costs {median:.4g}", f"Learning is not yet reliable. {longer}"),
-        (stuck, "at a bound of the actions on nearly every step", "Unless that is best, widen the action space."),
-    )
-    named = pd.Series(False, agents.index)
-    for found, what, advice in faults:
-        if len(at_fault := agents[found & ~named]):
-            yield f"{_seeds(at_fault, len(agents))} {what}. {advice}"
-        named |= found
+    at_bound = agents.at_bound > _ALWAYS
+    found = {
+        STUCK: at_bound & (~learned | behind),
+        IMPROVING: improving,
+        RANDOM: ~learned,
+        BEHIND: behind,
+        AT_BOUND: at_bound,
+    }
+    return np.select(list(found.values()), list(found), "")
 
 
-def _seeds(at_fault: pd.DataFrame, count: int) -> str:
+def _cost(value: float, like: float) -> str:
+    return amount(value, min(abs(value), like))
+
+
+def _seeds(at_fault: pd.DataFrame, count: int, like: float) -> str:
     seeds = ", ".join(map(str, at_fault.seed[:5])) + ", ..." * (len(at_fault) > 5)
-    cost = f"training cost {at_fault.cost.mean():.4g}"
-    return (
-        f"seed {seeds} ({cost}) is" if len(at_fault) == 1 else f"{len(at_fault)} of {count} seeds ({seeds}; {cost}) are"
-    )
-
-
-def _cap_warnings(variant: Variant, training: pd.DataFrame) -> list[str]:
-    """One sentence for each η at which the median seed is biased, over the last fifth of the run."""
-    late = training[training.step > LATE * variant.settings["steps"]].reindex(columns=[*_AGENT, "cap_rate", "cap_bias"])
-    medians = late.groupby(_AGENT).mean().groupby("eta").median()
-    return [
-        f"{variant.name} at η = {eta:g}: the cap on ηδ bound on {100 * rate:.2g}% of samples late in training, and "
-        f"hid about {bias:.2g} of {'cost' if eta > 0 else 'gain'} a step. Either the task has events too rare "
-        "for this η, and these agents are closer to risk-neutral than asked, or the critic still errs widely. "
-        "Use a smaller |η|, or more steps."
-        for eta, rate, bias in medians.itertuples()
-        if abs(eta) * bias > HIDDEN_WEIGHT
-    ]
+    cost = f"training cost {_cost(at_fault.cost.mean(), like)}"
+    if len(at_fault) == 1:
+        return f"seed {seeds} ({cost}) is"
+    return f"{len(at_fault)} of {count} seeds ({seeds}; {cost}) are"

@@ -44,11 +44,12 @@ def solves(exact: Variant, learner: Variant) -> bool:
     return (
         exact.is_exact
         and learner.is_trained
+        and not is_own_learner(learner)  # rcai does not know what it minimises
         and task_of(exact) == task_of(learner)
         and exact.parameters == learner.parameters
         and not (theirs.get("randomize") or theirs.get("action_noise"))
         and bool(ours.get("episodic")) == bool(theirs.get("episodic"))
-        and ours.get("tail") == theirs.get("tail")
+        and minded_tail(exact) == minded_tail(learner)
         and _setting(exact, "gamma") == _setting(learner, "gamma")
         and _same_epsilon(exact, learner)
     )
@@ -76,9 +77,31 @@ def is_controller(variant: Variant) -> bool:
     return not (variant.is_trained or variant.is_exact)
 
 
+def is_own_learner(variant: Variant) -> bool:
+    """Whether a user's learner trained it. Nothing is known of such a one's settings and metrics."""
+    return ":" in variant.settings["algo"]
+
+
+def minded_tail(variant: Variant) -> float | None:
+    """The tail that a policy minds in place of an η, if it does."""
+    tail = variant.settings.get("tail")
+    if is_own_learner(variant) and (_was_given_eta(variant) or not isinstance(tail, float)):
+        return None
+    return tail
+
+
+def _was_given_eta(variant: Variant) -> bool:
+    return any(eta for request in variant.requested for eta in request["eta"])
+
+
 def has_eta(variant: Variant) -> bool:
-    """False for a controller, and for a policy that minds a tail. Both are stored at η = 0, and are not neutral."""
-    return not is_controller(variant) and variant.settings.get("tail") is None
+    """False for a controller, a policy that minds a tail, and a user's learner that was given no η.
+
+    Those are stored at η = 0, and need not be neutral.
+    """
+    if is_own_learner(variant):
+        return _was_given_eta(variant)
+    return not is_controller(variant) and minded_tail(variant) is None
 
 
 def controllers(cell: Cell, others: Sequence[Cell]) -> list[Cell]:

@@ -1,13 +1,13 @@
 """What a policy is called in tables, sentences and figures. One that has no η is never said to be at η = 0."""
 
-from rcai.analysis.likeness import has_eta
+from rcai.analysis.likeness import has_eta, minded_tail
 from rcai.analysis.summary import number
 from rcai.store.folder import Variant
 
 
 def tail_of(variant: Variant) -> str:
     """Such as "tail 0.05", or nothing."""
-    tail = variant.settings.get("tail")
+    tail = minded_tail(variant)
     return "" if tail is None else f"tail {number(tail)}"
 
 

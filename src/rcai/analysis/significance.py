@@ -87,6 +87,11 @@ def seeds_needed(p_value: float, seeds: int, level: float) -> float:
     return max(seeds + 1, math.ceil(seeds * (wanted / observed) ** 2))
 
 
+def unseen_share(seeds: int, alpha: float) -> float:
+    """The largest share of bad seeds that would leave none among `seeds` with a chance of `alpha`."""
+    return float(1 - alpha ** (1 / seeds))
+
+
 def _t_test(x: pd.Series, y: pd.Series) -> Outcome | None:
     """None where the samples give no variance to go by."""
     if min(len(x), len(y)) < 2:

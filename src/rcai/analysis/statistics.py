@@ -85,14 +85,17 @@ def count_margin(error: float, events: float) -> float:
     return float(error * (special.gammaincinv(events + 1, 1 - ALPHA / 2) - events) / math.sqrt(events))
 
 
-def far_from_the_rest(values: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """Which of values [seeds] neither the spread of seeds nor their own standard `errors` explain."""
+def far_from_the_rest(values: np.ndarray, errors: np.ndarray, negligible: float = 0.0) -> np.ndarray:
+    """Which of values [seeds] neither the spread of seeds nor their own standard `errors` explain.
+
+    The spread of seeds is taken to be at least `negligible`.
+    """
     count = len(values)
     if count < 3:
         return np.zeros(count, bool)
     median = np.median(values)
     gaps = np.abs(values - median)
-    spread = max(_MAD_TO_DEVIATION * np.median(gaps), 0.002 * abs(median))
+    spread = max(_MAD_TO_DEVIATION * np.median(gaps), negligible)
     # Few seeds tell their spread poorly. With this limit, about one normal sample in 100 has a far value.
     limit = max(5.0, special.stdtrit(_MAD_EFFICIENCY * count, 1 - 0.005 / count))
     return (gaps > limit * spread) & (gaps > 5 * errors)

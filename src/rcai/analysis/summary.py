@@ -222,7 +222,9 @@ def far_seeds(cells: Sequence[Cell]) -> pd.DataFrame:
     for cell in cells:
         if cell.variant.is_trained:
             means, errors = cell.metrics["mean"][cell.alive], cell.metrics["mean_error"][cell.alive]
-            far = statistics.far_from_the_rest(means, errors)
+            # Where seeds agree almost exactly, a gap must also matter beside what random actions change.
+            negligible = 0.002 * cell.variant.chosen.get("random_cost_std", 0.0)
+            far = statistics.far_from_the_rest(means, errors, negligible)
             for seed, mean in zip(cell.seeds[cell.alive][far], means[far], strict=True):
                 rows.append(cell.identity() | {"seed": int(seed), "mean": mean, "median": np.median(means)})
     return pd.DataFrame(rows, columns=["variant", "setting", "eta", "seed", "mean", "median"])

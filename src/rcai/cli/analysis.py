@@ -41,7 +41,7 @@ def robustness(
     """
     from rcai.analysis.names import eta_cell, variant_name
     from rcai.render.documents import heading
-    from rcai.render.tables import figure
+    from rcai.render.tables import with_text
     from rcai.store.folder import Folder
 
     given, grid = parsing.numbers(lengths, "--lengths"), parsing.assignments(vary, "--vary", "NAME=V1,V2")
@@ -51,10 +51,10 @@ def robustness(
             variant=variant, progress=progress,
         )  # fmt: skip
     variants = Folder(dir).variants()
-    for name, group in result.summary.groupby("variant", sort=False):
+    for name, group in with_text(result.summary).groupby("variant", sort=False):
         own = variants[name]
         rows = [
-            [row["setting"], eta_cell(own, row["eta"]), str(row["seeds"]), str(row["diverged"]), figure(row, "mean")]
+            [row["setting"], eta_cell(own, row["eta"]), str(row["seeds"]), str(row["diverged"]), row["mean_text"]]
             for row in group.to_dict("records")
         ]
         met = group.episodes.iloc[0] if group.episodes.nunique() == 1 else None  # a setting never loses episodes

@@ -8,12 +8,12 @@ from rcai.cli import options as shared
 from rcai.cli import settings, slurm
 from rcai.cli.options import RESULTS, flag, option
 from rcai.cli.output import say, show_table, showing_progress, warn
+from rcai.hints import FRONTIER_SETTINGS
 from rcai.progress import counted
 from rcai.tasks import DEFAULT
 from rcai.training.settings import options
 
-_TRAINING = ("steps", "envs", "hidden", "batch_size", "buffer_size", "lr", "gamma", "epsilon")
-_SETTINGS = {**settings.of_the_task(), **{name: options()[name] for name in _TRAINING}}
+_SETTINGS = {**settings.of_the_task(), **{name: options()[name] for name in FRONTIER_SETTINGS}}
 
 
 @shared.taking(settings.annotations(_SETTINGS) | slurm.OPTIONS)
@@ -39,8 +39,9 @@ def frontier(
     rcai frontier --env inventory
     rcai frontier --env my_task.py:MyTask --tail 0.1 --algo rsac dsac cvar
     """
-    from rcai.analysis.summary import number
-    from rcai.render.documents import estimate
+    from rcai.analysis.names import eta_cell
+    from rcai.render.tables import with_text
+    from rcai.store.folder import Folder
 
     cluster, share = slurm.arguments(more), parsing.number(tail, "--tail")
     with showing_progress() as progress:
@@ -61,11 +62,17 @@ def frontier(
     if found.table is None or found.report is None:
         say(found.study.rstrip())
         return
+    variants = Folder(dir).variants()
     rows = [
-        [row["variant"], number(row["eta"]), str(row["diverged"])]
-        + [estimate(row[name], row[f"{name}_high"], row[f"{name}_low"]) for name in ("mean", "cvar")]
-        + ["best" * row["chosen"]]
-        for row in found.table.to_dict("records")
+        [
+            row.variant,
+            eta_cell(variants[row.variant], row.eta),
+            str(row.diverged),
+            row.mean_text,
+            row.cvar_text,
+            "best" * row.chosen,
+        ]
+        for row in with_text(found.table).itertuples()
     ]
     title = f"Cost over the {counted(seeds, 'seed')} that chose, ± 95%"
     show_table(title, ["variant", "η", "diverged", "mean", f"CVaR {100 * share:g}%", ""], rows)

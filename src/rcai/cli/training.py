@@ -80,8 +80,8 @@ def train(
 
 
 def _show_trained(dir: Path, trained: "Trained") -> None:
+    from rcai.analysis.amounts import estimate
     from rcai.analysis.statistics import mean_interval
-    from rcai.render.documents import estimate
 
     rows, etas = [], eta_cells(dir)
     for eta, seeds in trained.agents.groupby("eta"):

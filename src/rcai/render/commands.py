@@ -29,6 +29,16 @@ def solve_command(variant: Variant) -> str:
     return command(DEFAULT_DIR, "solve", *words, *flag("name", variant.name))
 
 
+def train_like_command(dir: StrPath, variant: Variant, seeds: int, steps: int | None = None) -> str:
+    """The command that trains a variant's values of η on so many seeds, and perhaps for other `steps`."""
+    etas = sorted({eta for request in variant.requested for eta in request["eta"]})
+    first = min(request["first_seed"] for request in variant.requested)
+    words = [*flag("like", variant.name), "--eta", *map(number, etas), "--seeds", str(seeds)]
+    words += ["--first-seed", str(first)] if first else []
+    words += ["--steps", str(steps)] if steps else []
+    return command(dir, "train", *words)
+
+
 def report_command(
     variants: Sequence[Variant],
     baseline: str | None,

@@ -1,6 +1,5 @@
 """Numbers, tables and notes as text, and their Markdown. Users' words are escaped, so they stay words."""
 
-import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -26,28 +25,6 @@ class Note(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.fact} {self.cure}".strip()
-
-
-def amount(value: float, like: float | None = None, sign: str = "") -> str:
-    """Four significant digits of `like`, which is the value itself by default."""
-    if not math.isfinite(value):
-        return "n/a" if math.isnan(value) else "+∞" if value > 0 else "-∞"
-    size = abs(value if like is None or not math.isfinite(like) else like)
-    if size >= 1e7 or 0 < size < 1e-4:
-        return f"{value:{sign}.3e}"
-    return f"{value:{sign}.{max(0, 3 - math.floor(math.log10(size or 1)))}f}"
-
-
-def estimate(centre: float, high: float, low: float | None = None) -> str:
-    """The centre ± the longer side of its interval, which is never rounded to 0."""
-    if math.isnan(high):
-        return amount(centre)
-    half = high - centre if low is None else max(high - centre, centre - low)
-    scale = max(abs(centre), half)
-    rounded = amount(half, scale)
-    if math.isfinite(half) and half > 1e-9 * scale and float(rounded) == 0:
-        rounded = f"{half:.1g}"
-    return f"{amount(centre, scale)} ± {rounded}"
 
 
 def heading(what: str, variant: str, eval_seed: int, deterministic: bool, episodes: int | None = None) -> str:

@@ -1,82 +1,22 @@
 """The report's sentences: what it found, how, and what to beware of."""
 
-import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
+from rcai.analysis.amounts import amount, telling_apart
 from rcai.analysis.comparisons import Unmatched
 from rcai.analysis.likeness import has_eta
-from rcai.analysis.names import baseline_name, policy_name
+from rcai.analysis.names import policy_name
 from rcai.analysis.summary import FEW_EFFECTIVE, FEW_IN_TAIL, FEW_RARE, METRICS, Cell, number
 from rcai.hints import command
 from rcai.progress import counted
 from rcai.render.commands import flag, robustness_commands
-from rcai.render.documents import METRIC_NAMES, Note, amount, listed
-from rcai.render.tables import difference
-from rcai.store.episodes import Way
+from rcai.render.documents import METRIC_NAMES, Note, listed
 from rcai.store.files import StrPath
 from rcai.store.folder import Variant
-
-_MOST_FINDINGS = 8
-_RESOLVED = ("better", "worse")
-_OUTCOMES = {
-    "better": "better than the baseline",
-    "worse": "worse than the baseline",
-    "not resolved": "not resolved",
-    "too few seeds": "without a verdict, for too few seeds",
-    "too few episodes": "without a verdict, for too few episodes",
-    "shared episodes": "without a verdict, since the seeds shared their episodes",
-}
-
-
-def conclusion(summary: pd.DataFrame, comparisons: pd.DataFrame, variants: Mapping[str, Variant]) -> list[str]:
-    worst = summary[summary.diverged > 0].sort_values("diverged").drop_duplicates(["variant", "eta"], keep="last")
-    lost = [
-        f"{row.diverged} of {row.seeds} of {policy_name(variants[row.variant], row.eta)}"
-        for row in worst.sort_index().itertuples()
-    ]
-    return _verdicts(comparisons, variants) + ([f"Seeds diverged: {listed(lost, 5, '; ')}."] if lost else [])
-
-
-def _verdicts(comparisons: pd.DataFrame, variants: Mapping[str, Variant]) -> list[str]:
-    """A count of the verdicts, and then a sentence for each row that has one."""
-    if comparisons.empty:
-        return ["Nothing was compared, so there is no verdict."]
-    counts = comparisons.verdict.value_counts()
-    tally = "; ".join(f"{counts[verdict]} {words}" for verdict, words in _OUTCOMES.items() if verdict in counts)
-    sentences = [f"Of {counted(len(comparisons), 'comparison')}: {tally}."]
-    if not comparisons.verdict.isin(_RESOLVED).any():
-        return [*sentences, "No difference was shown, which is no evidence that there is none."]
-
-    several_ways = len(comparisons.groupby(["eval_seed", "deterministic"])) > 1
-    groups = comparisons.groupby(["variant", "eval_seed", "deterministic", "setting", "eta"], sort=False)
-    found = [rows for _, rows in groups if rows.verdict.isin(_RESOLVED).any()]
-    # Where not all fit, good news and bad get equal room.
-    bad = [i for i, rows in enumerate(found) if (rows.verdict == "worse").any()]
-    good = [i for i in range(len(found)) if i not in bad]
-    in_turn = [i for pair in itertools.zip_longest(good, bad) for i in pair if i is not None]
-    sentences += [_finding(found[i], variants, several_ways) for i in sorted(in_turn[:_MOST_FINDINGS])]
-    if len(found) > _MOST_FINDINGS:
-        sentences.append(f"The tables have {len(found) - _MOST_FINDINGS} more rows with a verdict.")
-    return sentences
-
-
-def _finding(rows: pd.DataFrame, variants: Mapping[str, Variant], name_the_way: bool) -> str:
-    first = rows.iloc[0]
-    subject = policy_name(variants[first.variant], first.eta)
-    against = baseline_name(variants[first.variant], variants[first.baseline], first.baseline_eta)
-    where = "" if first.setting == "nominal" else f", at {first.setting}"
-    where += f", with {Way(first.eval_seed, first.deterministic)}" if name_the_way else ""
-    clauses = []
-    for row in rows.to_dict("records"):
-        centre, interval = difference(row)
-        size = f" ({centre}, interval {interval})" if interval != "n/a" else ""
-        verb = "has" if row["verdict"].endswith(("seeds", "episodes")) else "is"
-        clauses.append(f"its {METRIC_NAMES[row['metric']]} {verb} {row['verdict']}{size}")
-    return f"{subject} against {against}{where}: {', and '.join(clauses)}."
 
 
 def method(summary: pd.DataFrame, comparisons: pd.DataFrame, untrained: Sequence[str]) -> list[Note]:
@@ -91,7 +31,7 @@ def method(summary: pd.DataFrame, comparisons: pd.DataFrame, untrained: Sequence
         notes.append(
             "A difference is the row's figure minus its baseline's. Equal seeds met the same episodes, and are "
             f"compared in pairs. Holm's correction for {counted(len(comparisons), 'comparison')} "
-            "widens the intervals, and holds the chance of any false verdict to 5%."
+            "widens the intervals, and holds the chance of any false verdict to 5%, if every kind of seed occurred."
         )
     if comparisons.test.str.contains("rank").any():
         notes.append(
@@ -168,12 +108,25 @@ def far_seeds(table: pd.DataFrame, variants: Mapping[str, Variant]) -> list[Note
         at_eta = " at η = {}" if has_eta(variants[variant]) else ""
         seeds = [
             f"seed {row['seed']}{at_eta.format(number(row['eta']))}{_where(row['setting'])} "
-            f"costs {amount(row['mean'])}, where the median seed costs {amount(row['median'])}"
+            + _against_the_median(row["mean"], row["median"])
             for row in rows.to_dict("records")
         ]
         fact = f"Far from the other seeds of {variant}: {listed(seeds, 5, '; ')}. Such a seed counts like any other."
         notes.append(Note(fact, "See the training curves from rcai plot."))
     return notes
+
+
+def _against_the_median(mean: float, median: float) -> str:
+    like = telling_apart(mean, median)
+    own, usual = (amount(cost, min(abs(cost), like)) for cost in (mean, median))
+    return f"costs {own}, where the median seed costs {usual}"
+
+
+def edits(groups: Sequence[Sequence[Variant]]) -> list[Note]:
+    return [
+        Note(f"{listed([v.name for v in group])} differ only in an edit of the learner {group[0].settings['algo']}.")
+        for group in groups
+    ]
 
 
 def unmatched(dir: StrPath, rows: Sequence[Unmatched], eta: float, agents: pd.DataFrame) -> list[Note]:

@@ -10,13 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 from rcai.analysis import likeness
+from rcai.analysis.amounts import amount, telling_apart
 from rcai.analysis.names import variant_name
 from rcai.analysis.slices import Slice
 from rcai.analysis.summary import Cell, setting_label
 from rcai.analysis.swept import Line
 from rcai.render import cells as shared
 from rcai.render import paper, style
-from rcai.render.documents import amount
 from rcai.render.tables import as_typed
 
 _MOST_NUMBERED = 6
@@ -24,6 +24,10 @@ _MOST_NUMBERED = 6
 
 def _held(own: Slice) -> str:
     return shared.spaced(setting_label(own.held))
+
+
+def _held_setting(name: str, value: object) -> str:
+    return f"edit {str(value)[:8]}" if name == "algo_hash" else f"{name} = {as_typed(value)}"
 
 
 def _by_eta(cells: Sequence[Cell]) -> dict[float, list[Cell]]:
@@ -86,12 +90,13 @@ def heat_maps(found: Mapping[str, Slice], first: str, second: str, metric: str) 
 def _heat_map(ax: Axes, points: Mapping[tuple[float, float], float], low: float, high: float) -> AxesImage:
     xs, ys = sorted({x for x, _ in points}), sorted({y for _, y in points})
     grid = np.full((len(ys), len(xs)), np.nan)
+    like = telling_apart(low, high)
     for (x, y), value in points.items():
         column, row = xs.index(x), ys.index(y)
         grid[row, column] = value
         if max(grid.shape) <= _MOST_NUMBERED:
             shade = "white" if value < (low + high) / 2 else "black"
-            ax.text(column, row, amount(value), ha="center", va="center", size=7, color=shade)
+            ax.text(column, row, amount(value, min(abs(value), like)), ha="center", va="center", size=7, color=shade)
     for axis, values in ((ax.xaxis, xs), (ax.yaxis, ys)):
         shown = range(0, len(values), 1 + len(values) // 7)
         axis.set_ticks(shown, [style.signed(values[i]) for i in shown])
@@ -126,7 +131,7 @@ def cost_against_setting(
             _setting_panel(ax, line, [cell for cell in row if cell.label == label], colours, metric, limits)
             for cell in controllers[label]:
                 paper.level(ax, cell, metric, looks[cell.variant.name], limits)
-            held = ", ".join(f"{other} = {as_typed(value)}" for other, value in line.held.items())
+            held = ", ".join(_held_setting(other, value) for other, value in line.held.items())
             style.title(ax, held, shared.spaced(label))
             following = f" (and {', '.join(line.following)} with it)" if line.following else ""
             ax.set(xlabel=f"{name} in training{following}", ylabel=shared.axis_label(drawn[0], metric))

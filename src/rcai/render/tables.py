@@ -7,12 +7,14 @@ from typing import Any
 
 import pandas as pd
 
+from rcai.analysis.amounts import amount, estimate
 from rcai.analysis.names import baseline_name, eta_cell, variant_name
 from rcai.analysis.summary import number
-from rcai.render.documents import METRIC_NAMES, TextTable, amount, estimate, heading
+from rcai.render.documents import METRIC_NAMES, TextTable, heading
 from rcai.store.folder import Variant
 
 _GROUP = ["variant", "eval_seed", "deterministic"]
+_FIGURES = ("mean", "iqm", "cvar", "entropic")
 _MANY_SEEDS = 1000
 
 
@@ -21,7 +23,7 @@ def result_tables(summary: pd.DataFrame, comparisons: pd.DataFrame, variants: Se
     named = {variant.name: variant for variant in variants}
     compared = dict(list(comparisons.groupby(_GROUP)))
     tables = []
-    for key, rows in summary.groupby(_GROUP, sort=False):
+    for key, rows in with_text(summary).groupby(_GROUP, sort=False):
         variant = named[key[0]]
         tables.append(_costs(variant, rows))
         if key in compared:
@@ -40,15 +42,23 @@ def _costs(variant: Variant, summary: pd.DataFrame) -> TextTable:
     rows = []
     for row in summary.to_dict("records"):
         counts = [row["seeds"], row["diverged"], *[row["episodes"]] * mixed]
-        figures = [figure(row, name) for name in ("mean", "iqm", "cvar", "entropic")]
+        figures = [row[f"{name}_text"] for name in _FIGURES]
         rows.append([row["setting"], eta_cell(variant, row["eta"]), *(f"{count:,}" for count in counts), *figures])
     return TextTable(title, header, rows)
 
 
-def figure(row: dict[str, Any], name: str) -> str:
-    """One figure of a summary's row, with † if it rests on few episodes."""
-    mark = " †" if row.get(f"{name}_few_episodes") else ""
-    return estimate(row[name], row[f"{name}_high"], row[f"{name}_low"]) + mark
+def with_text(summary: pd.DataFrame) -> pd.DataFrame:
+    """With a column `<figure>_text` for each of its figures, marked † where that rests on few episodes."""
+    rows = summary.to_dict("records")
+    texts = {}
+    for name in filter(summary.columns.__contains__, _FIGURES):
+        ends = summary[name].min(), summary[name].max()
+        texts[f"{name}_text"] = [
+            estimate(row[name], row[f"{name}_high"], row[f"{name}_low"], among=ends)
+            + (" †" if row.get(f"{name}_few_episodes") else "")
+            for row in rows
+        ]
+    return summary.assign(**texts)
 
 
 def _verdicts(variant: Variant, against: str, comparisons: pd.DataFrame) -> TextTable:

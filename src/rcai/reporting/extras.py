@@ -1,24 +1,36 @@
-"""Tables that another command keeps in report/. They stay for as long as the rows behind them do."""
+"""Tables that another command keeps in report/, each with its conclusion, for as long as the rows behind it last."""
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from rcai.errors import InputError
+from rcai.render.conclusions import Finding
 from rcai.reporting import outputs
+from rcai.store import files
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder, Variant
 
+Entry = dict[str, Any]
+"""A file's record: its `conclusion`, the `tail` of that, the name of the `table`, and each variant's `rows`."""
+
 
 class Extras(NamedTuple):
-    record: dict[str, Any]
-    """For each file that stays or is new: the `conclusion` that came with it, and the `rows` it rests on."""
+    record: dict[str, Entry]
+    """For each file that stays or is new."""
+    moved: dict[str, bytes]
+    """Earlier tables that gave up their name to a new one, under the names that they now have."""
     stale: list[str]
-    conclusions: list[str]
-    """Those of earlier tables that still hold."""
+    """Those whose rows have changed."""
+    superseded: list[str]
+    """Those that a new table answers anew."""
+    findings: list[Finding]
+    """The conclusions of earlier tables that still hold, and that concern this report's variants."""
 
 
 def named(tables: Mapping[str, pd.DataFrame] | None) -> dict[str, pd.DataFrame]:
@@ -33,38 +45,83 @@ def named(tables: Mapping[str, pd.DataFrame] | None) -> dict[str, pd.DataFrame]:
 
 
 def plan(
-    folder: Folder, new: Mapping[str, pd.DataFrame], variants: Sequence[Variant], conclusion: str | None
+    folder: Folder, new: Mapping[str, pd.DataFrame], variants: Sequence[Variant], conclusion: str | None, tail: float
 ) -> Extras:
     """A new table rests on the rows of `variants`, and of any other that its column `variant` names."""
-    directory, known = folder.path / "report", folder.variants()
-    record, stale = {}, []
-    for name, entry in (outputs.read_record(directory) or {}).items():
-        if name not in new and (directory / name).exists():
-            if all(_still_there(folder, known.get(variant), rows) for variant, rows in entry.get("rows", {}).items()):
-                record[name] = entry
-            else:
-                stale.append(name)
-    conclusions = [entry["conclusion"] for entry in record.values() if entry.get("conclusion")]
-
+    directory = folder.path / "report"
+    known = folder.variants()
+    reported = {variant.name for variant in variants}
+    fresh: dict[str, Entry] = {}
     for name, table in new.items():
-        behind = {variant.name for variant in variants} | (set(table.get("variant", ())) & known.keys())
+        behind = reported | (set(table.get("variant", ())) & known.keys())
         rows = {variant: _fingerprints(folder, known[variant]) for variant in sorted(behind)}
-        record[name] = {"conclusion": conclusion, "rows": rows}
-    return Extras(record, stale, list(dict.fromkeys(conclusions)))
+        fresh[name] = {"conclusion": conclusion, "tail": tail, "table": name, "rows": rows}
+
+    kept = Extras(dict(fresh), {}, [], [], [])
+    for name, entry in (outputs.read_record(directory) or {}).items():
+        if not (directory / name).exists():
+            continue
+        table = entry.get("table", name)
+        subject = _subject(entry, known)
+        if table in fresh and (
+            not entry.get("conclusion") or _question(entry, known) == _question(fresh[table], known)
+        ):
+            kept.superseded.append(name)
+        elif not all(_still_there(folder, known.get(variant), rows) for variant, rows in entry.get("rows", {}).items()):
+            (kept.superseded if name in fresh else kept.stale).append(name)
+        else:
+            home = name
+            if name in fresh:
+                home = f"{Path(name).stem}-{files.digest(_question(entry, known))}.parquet"
+                kept.moved[home] = (directory / name).read_bytes()
+            kept.record[home] = entry | {"table": table}
+            if entry.get("conclusion") and reported.intersection(subject):
+                about = [known[variant] for variant in subject]
+                kept.findings.append(Finding(entry["conclusion"], about, home, is_checked="tail" in entry))
+    return kept
 
 
-def _still_there(folder: Folder, variant: Variant | None, fingerprints: list[str]) -> bool:
-    return variant is not None and set(fingerprints) <= set(_fingerprints(folder, variant))
+def _subject(entry: Entry, known: Mapping[str, Variant]) -> list[str]:
+    """The variants that a conclusion is about. Exact policies and controllers only stand beside trained ones."""
+    names = sorted(entry.get("rows", ()))
+    return [name for name in names if name in known and known[name].is_trained] or names
 
 
-def _fingerprints(folder: Folder, variant: Variant) -> list[str]:
-    """One for each evaluation. A policy that was not trained gains rows with every new seed, and stays itself."""
-    found = []
+def _question(entry: Entry, known: Mapping[str, Variant]) -> tuple[list[str], str]:
+    """Equal for the tables of one search, however many seeds and episodes each had."""
+    if "tail" in entry:
+        return _subject(entry, known), f"{100 * entry['tail']:g}"
+    percent = re.search(r"worst (\S+)% of", entry["conclusion"])  # release 0.2.0 recorded the tail only there
+    return _subject(entry, known), percent[1] if percent else ""
+
+
+def _still_there(folder: Folder, variant: Variant | None, fingerprints: Collection[str]) -> bool:
+    """More agents and more episodes may have joined them."""
+    if variant is None:
+        return False
+    lengths = {int(each.partition(":")[0]) for each in fingerprints if ":" in each}
+    present = {each for length in lengths for each in _fingerprints(folder, variant, length)}
+    if not lengths:  # release 0.2.0 had one for each whole evaluation
+        present = {_digest(*rows) for rows in _rows(folder, variant)}
+    return present.issuperset(fingerprints)
+
+
+def _fingerprints(folder: Folder, variant: Variant, episodes: int | None = None) -> list[str]:
+    """One for each agent of each evaluation, "EPISODES:DIGEST", of its first `episodes` or of all."""
+    return [
+        f"{len(own[:episodes])}:{_digest(eta, seed, own[:episodes])}"
+        for etas, seeds, costs in _rows(folder, variant)
+        for eta, seed, own in zip(etas, seeds, costs, strict=True)
+    ]
+
+
+def _rows(folder: Folder, variant: Variant) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Of each evaluation. A policy that was not trained gains and loses rows with the seeds of others."""
     for evaluation in list_evaluations(folder, [variant]):
         etas, seeds, costs = evaluation.load()
         kept = slice(None) if variant.is_trained else seeds == seeds.min()
-        digest = hashlib.sha256()
-        for array in (etas, seeds, costs):
-            digest.update(array[kept].tobytes())
-        found.append(digest.hexdigest()[:16])
-    return found
+        yield etas[kept], seeds[kept], costs[kept]
+
+
+def _digest(*arrays: np.ndarray) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]

@@ -8,16 +8,18 @@ from pathlib import Path
 import pandas as pd
 
 from rcai.analysis.comparisons import Pair, Unmatched, judge, match
-from rcai.analysis.diagnostics import training_warnings
+from rcai.analysis.diagnostics import Diagnosis
+from rcai.analysis.provenance import edits, mixed_code
 from rcai.analysis.summary import RISK_ETA, TAIL, Cell, cells_of, check_figures, far_seeds, summarise, unevaluated
 from rcai.errors import InputError, unknown
 from rcai.hints import command
-from rcai.render import commands, documents, latex, notes, page
+from rcai.render import commands, conclusions, documents, latex, notes, page
 from rcai.render.documents import Note, TextTable
 from rcai.render.tables import result_tables
 from rcai.reporting import extras, outputs
 from rcai.reporting.repeating import repeating
 from rcai.store import files
+from rcai.store.batches import BatchStore
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder, Variant
 from rcai.store.tables import read_table
@@ -59,7 +61,8 @@ def report(
     The baseline is `baseline_eta` of the variant `baseline`, or else of each variant itself. Without
     `figures` the page has none, which saves most of the time. A `conclusion` goes before rcai's own.
     Each of `extra_tables` becomes report/NAME.parquet, and later reports keep it, with that
-    conclusion, until the rows of its variants change.
+    conclusion, until the rows of its variants change. An earlier one of that name, whose conclusion is
+    about other variants or another tail, moves to report/NAME-DIGEST.parquet.
     """
     metrics = list(dict.fromkeys([metric] if isinstance(metric, str) else metric))
     check_report_options(metrics, tail, risk_eta, baseline_eta)
@@ -80,25 +83,35 @@ def report(
     tables = result_tables(summary, comparisons, variants)
     method = notes.method(summary, comparisons, [v.name for v in variants if not v.is_trained])
     warnings = _warnings(folder, variants, cells, pairs, unmatched, baseline_eta)
+    unlearned = {}
+    for trained in (v for v in variants if v.is_trained):
+        diagnosis = Diagnosis(trained, read_table(folder, "training", [trained]))
+        unlearned[trained.name] = diagnosis.unlearned()
+        warnings += map(notes.from_warning, diagnosis.warnings())
+        if mixed := mixed_code(trained, BatchStore(folder, trained).all()):
+            warnings.append(notes.from_warning(mixed))
+    own = conclusions.conclusion(summary, comparisons, {v.name: v for v in variants})
+    caveats = [Note(caveat) for caveat in conclusions.caveats(comparisons)]
     drawn = page.figures(cells) if figures else []
     again = repeating(variants, evaluations, folder.variants().values())
     again.append(commands.report_command(chosen if variant else [], baseline, baseline_eta, metrics, tail, risk_eta))
 
     with folder.locked("report"):
-        kept = extras.plan(folder, further, variants, conclusion)
-        earlier = [f"Found earlier, on rows that have not changed: {sentence}" for sentence in kept.conclusions]
-        own = notes.conclusion(summary, comparisons, {v.name: v for v in variants})
-        sentences = [conclusion, *own] if conclusion else [*own, *earlier]
+        kept = extras.plan(folder, further, variants, conclusion, tail)
+        if conclusion:
+            sentences = [conclusion, *own]
+        else:
+            sentences = [*own, *conclusions.cannot_tell(dir, pairs, comparisons, unlearned), *map(str, kept.findings)]
         warnings += notes.removed(kept.stale)
         contents = {
             "report.md": documents.markdown("rcai report", sentences, tables, method + warnings).encode(),
-            "report.tex": latex.document(tables, method + warnings).encode(),
+            "report.tex": latex.document(tables, method + caveats + warnings).encode(),
             "summary.parquet": summary.to_parquet(compression="zstd"),
             "comparisons.parquet": comparisons.to_parquet(compression="zstd"),
             "report.html": page.html(sentences, drawn, tables, method, warnings, variants, again).encode(),
             **{name: table.to_parquet(compression="zstd") for name, table in further.items()},
         }
-        outputs.replace(folder.path / "report", contents, kept.stale, kept.record)
+        outputs.replace(folder.path / "report", contents | kept.moved, kept.stale + kept.superseded, kept.record)
     paths = [folder.path / "report" / name for name in contents]
     return Report(summary, comparisons, tables, [str(note) for note in method + warnings], paths, sentences)
 
@@ -119,7 +132,7 @@ def _warnings(
     unmatched: list[Unmatched],
     baseline_eta: float,
 ) -> list[Note]:
-    """What is doubtful or absent, with the command that mends it; and what the training log warns of."""
+    """What is doubtful or absent, with the command that mends it."""
     agents = read_table(folder, "agents", variants).reindex(columns=["variant", "eta", "seed"])
     considered = {cell.variant.name for pair in pairs for cell in pair} | {row.cell.variant.name for row in unmatched}
     considered |= {row.baseline.name for row in unmatched}
@@ -132,11 +145,10 @@ def _warnings(
         *notes.unmatched(folder.path, unmatched, baseline_eta, agents),
         *notes.not_compared([v for v in evaluated.values() if not v.is_exact and v.name not in considered]),
         *notes.far_seeds(far_seeds(cells), evaluated),
+        *notes.edits(edits(variants)),
     ]
     for variant in variants:
         total = int((agents.variant == variant.name).sum())
         if missing := unevaluated(cells, variant, total):
             found.append(notes.absent(variant.name, missing, total))
-        if variant.is_trained:
-            found += map(notes.from_warning, training_warnings(variant, read_table(folder, "training", [variant])))
     return found

@@ -2,27 +2,32 @@
 
 import math
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rcai.analysis.amounts import amount, estimate
 from rcai.analysis.comparisons import Pair, judge
-from rcai.analysis.significance import MIN_SEEDS
+from rcai.analysis.likeness import has_eta
+from rcai.analysis.names import tail_of
 from rcai.analysis.summary import Cell, number
 from rcai.inputs import MAX_ETA
 from rcai.progress import counted
-from rcai.render.documents import amount
+from rcai.render.conclusions import unseen_seeds
 
 RUNGS = (1, 2, 4, 8)
 """Values of ησ, where σ is the spread of a risk-neutral agent's episode costs."""
-_ROUNDING = 1e-6
 
 
-def ladder(costs: np.ndarray) -> tuple[float, ...]:
+def rounding(cost: float, horizon: int) -> float:
+    """A bound on the spread that float32 alone gives an episode's `cost`, since it rounds each step's."""
+    return math.sqrt(horizon) * float(np.spacing(np.float32(abs(cost) / horizon))) / 2
+
+
+def ladder(costs: np.ndarray, horizon: int = 1) -> tuple[float, ...]:
     """The η to try, from risk-neutral agents' finite costs [seeds, episodes]. None if no cost varies."""
     spreads = costs.std(1)
-    spreads = spreads[spreads > _ROUNDING * np.abs(costs).mean(1)]
+    spreads = spreads[spreads > rounding(costs.mean(), horizon)]
     if not len(spreads):
         return ()
     sigma = np.median(spreads)
@@ -55,48 +60,56 @@ def is_benefit(confirmation: pd.DataFrame | None) -> bool:
     return confirmation is not None and confirmation.verdict["cvar"] == "better"
 
 
-def conclusion(chosen: Cell, confirmation: pd.DataFrame | None, seeds: Collection[int]) -> str:
-    """The closing sentence. Without a `confirmation`, the risk-neutral agents were themselves the best."""
-    tail = f"the CVaR of the worst {100 * chosen.tail:g}% of episodes"
-    count, setting = counted(len(seeds), "seed"), _setting(chosen)
-    if len(seeds) < MIN_SEEDS:
-        return f"No verdict: {setting} did best on {tail}, but with only {count}, and a verdict needs {MIN_SEEDS}."
-    if confirmation is None:
-        value = amount(chosen.on(seeds).estimate("cvar").centre)
-        return (
-            f"Risk aversion buys nothing here: keep η = 0, where {tail} is {value} and, over {count}, nothing beat it."
-        )
+def benefit(chosen: Cell, confirmation: pd.DataFrame) -> str:
+    """The conclusion where the fresh seeds bore the choice out."""
+    risk = confirmation.loc["cvar"]
+    return (
+        f"Use {setting_name(chosen)}: on {_fresh_seeds(risk)} it {_change(risk, _tail(chosen))}, and "
+        f"{_change(confirmation.loc['mean'], 'the mean cost')}. {unseen_seeds(risk.unseen_share)}"
+    )
 
-    risk, mean = (confirmation.loc[metric] for metric in ("cvar", "mean"))
-    fresh = counted(len(seeds), "fresh seed")
+
+def no_benefit(chosen: Cell, confirmation: pd.DataFrame | None, seeds: Collection[int]) -> str:
+    """Without a `confirmation`, the risk-neutral agents were themselves the best."""
+    if confirmation is None:
+        cvar = chosen.on(seeds).estimate("cvar")
+        value = estimate(cvar.centre, cvar.high, cvar.low)
+        reason = f"where {_tail(chosen)} is {value} and, over {counted(len(seeds), 'seed')}, nothing beat it"
+    else:
+        risk = confirmation.loc["cvar"]
+        best = f"the best other setting, {setting_name(chosen)},"
+        reason = f"since on {_fresh_seeds(risk)} {best} {_change(risk, _tail(chosen))}"
+    return f"Risk aversion buys nothing here: keep η = 0, {reason}."
+
+
+def setting_name(cell: Cell) -> str:
+    algo = cell.variant.settings["algo"]
+    own = f"η = {number(cell.eta)}" if has_eta(cell.variant) else tail_of(cell.variant)
+    return f"{algo} at {own}" if own else algo
+
+
+def _tail(cell: Cell) -> str:
+    return f"the CVaR of the worst {100 * cell.tail:g}% of episodes"
+
+
+def _fresh_seeds(risk: pd.Series) -> str:
+    fresh = counted(risk.seeds, "fresh seed")
     if risk.diverged or risk.baseline_diverged:
         fresh += f" (of which {risk.diverged} diverged, against {risk.baseline_diverged} at η = 0)"
-    if is_benefit(confirmation):
-        return f"Use {setting}: on {fresh} it {_change(risk, tail)}, and {_change(mean, 'the mean cost')}."
-    if risk.verdict in ("not resolved", "worse"):
-        shown = "" if risk.verdict == "worse" else " that these seeds can show"
-        return (
-            f"Risk aversion buys nothing here{shown}: keep η = 0, since on {fresh} the best other setting, "
-            f"{setting}, {_change(risk, tail)}."
-        )
-    cure = "--episodes" if risk.verdict == "too few episodes" else "--seeds"
-    return f"No verdict: on {fresh}, {setting} {_change(risk, tail)}, which rests on {risk.verdict}, so raise {cure}."
+    return fresh
 
 
-def _setting(cell: Cell) -> str:
-    settings = cell.variant.settings
-    own = f"tail {number(settings['tail'])}" if "tail" in settings else f"η = {number(cell.eta)}"
-    return f"{settings['algo']} at {own}"
-
-
-def _change(row: Any, what: str) -> str:
-    """Such as "lowers the mean cost by 12 from 340 (95% interval: -15 to -9)"."""
+def _change(row: pd.Series, what: str) -> str:
+    """Such as "lowers the mean cost by 12 from 340 (95% interval of the change: -15 to -9)"."""
+    changes = [abs(value) for value in (row.difference, row.low, row.high) if math.isfinite(value)]
+    largest = max(changes, default=0.0)
+    like = min(max(abs(row.baseline_value), largest), 100 * largest or math.inf)
+    before = amount(row.baseline_value, like)
     if row.difference == 0 or math.isnan(row.difference):
-        words = f"leaves {what} at {amount(row.baseline_value)}"
+        words = f"leaves {what} at {before}"
     else:
-        size = amount(abs(row.difference), max(abs(row.difference), abs(row.baseline_value)))
-        words = f"{'lowers' if row.difference < 0 else 'raises'} {what} by {size} from {amount(row.baseline_value)}"
+        verb = "lowers" if row.difference < 0 else "raises"
+        words = f"{verb} {what} by {amount(abs(row.difference), like)} from {before}"
     if math.isnan(row.low):
         return words
-    like = max(abs(value) for value in (row.baseline_value, row.low, row.high, 0) if math.isfinite(value))
     return f"{words} (95% interval of the change: {amount(row.low, like, '+')} to {amount(row.high, like, '+')})"

@@ -3,7 +3,7 @@
 It is a study that grows. Each stage adds variants, which the evaluations so far decide.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rcai.analysis.diagnostics import Diagnosis
 from rcai.analysis.summary import RISK_ETA, TAIL, Cell, summarise
 from rcai.errors import RunError
 from rcai.evaluation.robustness import robustness
@@ -20,8 +21,11 @@ from rcai.reporting.report import Report, report
 from rcai.solving.solve import store_exact
 from rcai.store import files
 from rcai.store.folder import Folder
+from rcai.store.tables import read_table
 from rcai.studies import choice
+from rcai.studies.doubts import Evidence
 from rcai.studies.search import SEEDS, Search, Stage
+from rcai.studies.sections import Table
 from rcai.tasks import DEFAULT
 from rcai.training.cluster import Slurm
 from rcai.training.train import carry_out
@@ -86,8 +90,6 @@ def carry_out_search(search: Search, slurm: Slurm | None, progress: OnProgress) 
 
     carry_on([search.neutral])
     etas = _ladder(search)
-    if not etas:
-        notes.append("Every episode of a risk-neutral agent costs the same, so there is no tail for η to cut.")
     candidates = search.candidates(etas)
     carry_on(candidates)
     best = choice.choose(search.cells(candidates), search.seeds)
@@ -97,17 +99,20 @@ def carry_out_search(search: Search, slurm: Slurm | None, progress: OnProgress) 
 
     solves, unsolved = search.exact(etas)
     solved = [store_exact(folder, plan, progress).variant for _, plan in solves]
-    names = list(dict.fromkeys([stage.plan.variant.name for stage in candidates] + solved))
-    notes += unsolved + _evaluate(search, names, progress)
+    controllers, left_out = search.controllers()
+    names = list(dict.fromkeys([stage.plan.variant.name for stage in candidates] + solved + controllers))
+    notes += unsolved + left_out + _evaluate(search, names, progress)
 
     cells = search.cells(candidates)
     best = next(cell for cell in cells if (cell.variant.name, cell.eta) == (best.variant.name, best.eta))
     confirmation = choice.confirm(best, cells[0], search.fresh) if confirming else None
-    sentence = choice.conclusion(best, confirmation, search.seeds)
+    sentence = conclude(_evidence(search, cells, best), best, confirmation, search.command)
     if choice.is_benefit(confirmation) and etas and best.eta == etas[-1]:
         notes.append(f"η = {best.eta:g} is the largest that was tried. Larger ones, with `rcai train`, may do better.")
-    exact = [cell for name in solved for cell in search.cells_at(name, (0.0, *etas))]
-    table = _table(cells + exact, best, search.seeds, choice.is_benefit(confirmation))
+    untrained = [cell for name in solved + controllers for cell in search.cells_at(name, (0.0, *etas))]
+    table = _table(cells + untrained, best, search.seeds, choice.is_benefit(confirmation))
+    lower = table.variant[table.variant.isin(controllers) & (table.cvar < table.cvar[table.chosen].item())]
+    notes += [f"On these episodes, the controller {name} has a lower CVaR than any learned setting." for name in lower]
     figures = plot(folder.path, variant=names, metric="cvar", tail=search.tail)
     written = report(
         folder.path,
@@ -119,6 +124,28 @@ def carry_out_search(search: Search, slurm: Slurm | None, progress: OnProgress) 
         extra_tables={"frontier": table},
     )
     return Frontier(_planned(search), sentence, table, confirmation, list(dict.fromkeys(notes)), figures, written)
+
+
+def _evidence(search: Search, cells: list[Cell], best: Cell) -> Evidence:
+    faults = {}
+    for variant in {cell.variant.name: cell.variant for cell in cells}.values():
+        log = read_table(search.folder, "training", [variant])
+        for eta, fault in Diagnosis(variant, log[log.seed < search.fresh.stop]).unlearned():
+            faults[variant.name, eta] = fault
+    return Evidence(cells, best, search.seeds, search.fresh, faults, search.horizon)
+
+
+def conclude(
+    evidence: Evidence, best: Cell, confirmation: pd.DataFrame | None, repeat_with: Callable[[Table], str]
+) -> str:
+    """One of three answers. `repeat_with` gives the command that repeats the search with other options."""
+    if confirmation is not None and choice.is_benefit(confirmation):
+        return choice.benefit(best, confirmation)
+    if doubts := evidence.doubts():
+        reasons = "; and ".join(doubt.reason for doubt in doubts)
+        cure = {option: value for doubt in doubts for option, value in doubt.cure.items()}
+        return f"Cannot tell whether risk aversion helps here: {reasons}. Next: {repeat_with(cure)}"
+    return f"{choice.no_benefit(best, confirmation, evidence.seeds)} {evidence.grounds()}"
 
 
 def _evaluate(search: Search, names: list[str], progress: OnProgress) -> list[str]:
@@ -140,7 +167,7 @@ def _ladder(search: Search) -> tuple[float, ...]:
             "Every risk-neutral agent diverged, so there is no spread of costs to take η from. "
             "Get `rcai train` to learn this task first."
         )
-    return choice.ladder(costs[finite])
+    return choice.ladder(costs[finite], search.horizon)
 
 
 def known_stages(search: Search) -> tuple[list[Stage], list[str]]:

@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from rcai import hints
+from rcai.analysis.likeness import is_controller
 from rcai.analysis.likeness import task_of as task_key
 from rcai.analysis.summary import TAIL, Cell, cells_of
+from rcai.envs.settings import TaskSettings
 from rcai.errors import InputError, unknown
 from rcai.evaluation.robustness import plan_grids, task_of
 from rcai.evaluation.rollouts import check_episodes
@@ -20,6 +23,7 @@ from rcai.store.episodes import Evaluation, Way, evaluation_path, evaluations_of
 from rcai.store.folder import Folder
 from rcai.studies.sections import Table
 from rcai.tasks import DEFAULT, built_in
+from rcai.training.copies import Copies
 from rcai.training.plan import Plan, plan_all
 
 OPTIONS = ("tail", "seeds", "algo", "episodic", "episodes")
@@ -42,6 +46,10 @@ class _Size(BaseModel):
     seeds: int = Field(ge=1, strict=True)
     episodes: int | None = Field(strict=True)
     algo: list[str] | str
+
+
+def usual_episodes(tail: float) -> int:
+    return max(MIN_EPISODES, math.ceil(EPISODES_IN_TAIL / tail))
 
 
 class Search:
@@ -67,13 +75,23 @@ class Search:
         self.shared: Table = {"env": DEFAULT, "seeds": seeds} | given
         for key in self.shared.keys() & _DECIDED_HERE:
             raise InputError(f"frontier sets {key} itself. Leave it out, or use `rcai train`.")
-        self.folder, self.tail = folder, float(tail)
-        self.seeds, self.fresh = range(seeds), range(seeds, 2 * seeds)
-        self.episodes = max(MIN_EPISODES, math.ceil(EPISODES_IN_TAIL / tail)) if episodes is None else episodes
+        self.folder = folder
+        self.tail = float(tail)
+        self.seeds = range(seeds)
+        self.fresh = range(seeds, 2 * seeds)
+        self._copies = Copies()
+        self._asked: Table = self.shared | {
+            "tail": None if tail == TAIL else self.tail,
+            "algo": [name for name in algos if name != "rsac"] or None,
+            "episodic": episodic,
+            "episodes": episodes,
+        }
+        self.episodes = usual_episodes(tail) if episodes is None else episodes
         check_episodes(self.episodes, _WAY.eval_seed)
 
         usual = self._stage({"episodic": False}).plan
         task = task_of(usual.variant, usual.source)
+        self.horizon = task.horizon
         if episodic is None:
             episodic = task.horizon <= MAX_EPISODIC_HORIZON and given.get("gamma", 1) == 1
         self.neutral = self._stage({"algo": "rsac", "episodic": episodic, "eta": [0.0]})
@@ -127,6 +145,33 @@ class Search:
             tables.append({"tail": self.tail})
         return [(table, plan_exact(self.folder, **task, **table)) for table in tables], notes
 
+    def controllers(self) -> tuple[list[str], list[str]]:
+        """The names of the folder's controllers for this task; and a note on each that is for another form of it."""
+        variant = self.neutral.plan.variant
+        names, notes = [], []
+        for other in self.folder.variants().values():
+            if not is_controller(other) or other.env != variant.env:
+                continue
+            if task_key(other) == task_key(variant) and other.parameters == variant.parameters:
+                names.append(other.name)
+            else:
+                notes.append(
+                    f"The controller {other.name} is left out: it was added for other parameters or another version of "
+                    f"{variant.env}. To see it here, `rcai add` it with this search's task and options."
+                )
+        return names, notes
+
+    def command(self, changes: Table) -> str:
+        """What repeats this search with these `changes` to its options."""
+        options = {key: value for key, value in (self._asked | changes).items() if value is not None}
+        if "hidden" in options:
+            options["hidden"] = self.neutral.plan.variant.settings["hidden"]
+        options = json.loads(_json(options | {"env": str(options["env"])}))
+        if options.keys() <= {"env", "preset", *OPTIONS, *hints.FRONTIER_SETTINGS, *TaskSettings.model_fields}:
+            return hints.command(self.folder.path, "frontier", *hints.option_words(options))
+        arguments = ", ".join(f"{key}={value!r}" for key, value in options.items())
+        return f"rcai.frontier({str(self.folder.path)!r}, {arguments})"
+
     def evaluation(self, name: str) -> Evaluation | None:
         """A variant's evaluation at the task's own parameters."""
         if (variant := self.folder.variants().get(name)) is None:
@@ -178,4 +223,8 @@ def _toml(value: Any) -> str:
         return "{ " + ", ".join(f"{_toml(key)} = {_toml(each)}" for key, each in value.items()) + " }"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_toml, value))}]"
+    return _json(value)
+
+
+def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=lambda array: array.tolist())

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from rcai.analysis.diagnostics import late_costs, training_warnings
+from rcai.analysis.provenance import mixed_code
 from rcai.compat.upgrade import upgrade
 from rcai.envs.notes import first_non_finite, task_notes
 from rcai.evaluation.robustness import task_of
@@ -136,6 +137,8 @@ def _summary(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: lis
     ended = [agent for agent in was_open if status.get(agent) in ("done", "diverged")]
     diverged = [agent for agent in ended if status[agent] == "diverged"]
     warnings = notes + training_warnings(variant, training)
+    if mixed := mixed_code(variant, store.all()):
+        warnings.append(mixed)
     cause = (inherited_divergence(store, diverged) or _cause(store)) if diverged else ""
     return Trained(variant.name, agents, len(ended), diverged, warnings, jobs, cause)
 

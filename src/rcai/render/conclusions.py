@@ -1,0 +1,156 @@
+"""The sentences with which a report begins: what it found, and where it cannot tell."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from rcai.analysis.comparisons import Pair
+from rcai.analysis.diagnostics import RANDOM, Unlearned, more_steps
+from rcai.analysis.names import baseline_name, policy_name
+from rcai.progress import counted
+from rcai.render.commands import robustness_commands, train_like_command
+from rcai.render.documents import METRIC_NAMES, listed
+from rcai.render.tables import difference
+from rcai.store.episodes import Way
+from rcai.store.files import StrPath
+from rcai.store.folder import Variant
+
+_MOST_FINDINGS = 8
+_RESOLVED = ("better", "worse")
+_OUTCOMES = {
+    "better": "better than the baseline",
+    "worse": "worse than the baseline",
+    "not resolved": "not resolved",
+    "too few seeds": "without a verdict, for too few seeds",
+    "too few episodes": "without a verdict, for too few episodes",
+    "shared episodes": "without a verdict, since the seeds shared their episodes",
+}
+
+
+def conclusion(summary: pd.DataFrame, comparisons: pd.DataFrame, variants: Mapping[str, Variant]) -> list[str]:
+    worst = summary[summary.diverged > 0].sort_values("diverged").drop_duplicates(["variant", "eta"], keep="last")
+    lost = [
+        f"{row.diverged} of {row.seeds} of {policy_name(variants[row.variant], row.eta)}"
+        for row in worst.sort_index().itertuples()
+    ]
+    return _verdicts(comparisons, variants) + ([f"Seeds diverged: {listed(lost, 5, '; ')}."] if lost else [])
+
+
+def _verdicts(comparisons: pd.DataFrame, variants: Mapping[str, Variant]) -> list[str]:
+    """A count of the verdicts, and then a sentence for each row that has one."""
+    if comparisons.empty:
+        return ["Nothing was compared, so there is no verdict."]
+    counts = comparisons.verdict.value_counts()
+    tally = "; ".join(f"{counts[verdict]} {words}" for verdict, words in _OUTCOMES.items() if verdict in counts)
+    sentences = [f"Of {counted(len(comparisons), 'comparison')}: {tally}."]
+    if not comparisons.verdict.isin(_RESOLVED).any():
+        return [*sentences, "No difference was shown, which is no evidence that there is none."]
+
+    several_ways = len(comparisons.groupby(["eval_seed", "deterministic"])) > 1
+    groups = comparisons.groupby(["variant", "eval_seed", "deterministic", "setting", "eta"], sort=False)
+    found = [rows for _, rows in groups if rows.verdict.isin(_RESOLVED).any()]
+    # Where not all fit, good news and bad get equal room.
+    bad = [i for i, rows in enumerate(found) if (rows.verdict == "worse").any()]
+    good = [i for i in range(len(found)) if i not in bad]
+    in_turn = [i for pair in itertools.zip_longest(good, bad) for i in pair if i is not None]
+    sentences += [_finding(found[i], variants, several_ways) for i in sorted(in_turn[:_MOST_FINDINGS])]
+    if len(found) > _MOST_FINDINGS:
+        sentences.append(f"The tables have {len(found) - _MOST_FINDINGS} more rows with a verdict.")
+    return sentences + caveats(comparisons)
+
+
+def caveats(comparisons: pd.DataFrame) -> list[str]:
+    """What goes with the verdicts, wherever they are shown."""
+    shares = comparisons.unseen_share[comparisons.verdict.isin(_RESOLVED)].dropna()
+    return [unseen_seeds(shares.max())] if len(shares) else []
+
+
+def _finding(rows: pd.DataFrame, variants: Mapping[str, Variant], name_the_way: bool) -> str:
+    first = rows.iloc[0]
+    subject = policy_name(variants[first.variant], first.eta)
+    against = baseline_name(variants[first.variant], variants[first.baseline], first.baseline_eta)
+    where = "" if first.setting == "nominal" else f", at {first.setting}"
+    where += f", with {Way(first.eval_seed, first.deterministic)}" if name_the_way else ""
+    clauses = []
+    for row in rows.to_dict("records"):
+        centre, interval = difference(row)
+        size = f" ({centre}, interval {interval})" if interval != "n/a" else ""
+        verb = "has" if row["verdict"].endswith(("seeds", "episodes")) else "is"
+        clauses.append(f"its {METRIC_NAMES[row['metric']]} {verb} {row['verdict']}{size}")
+    return f"{subject} against {against}{where}: {', and '.join(clauses)}."
+
+
+def unseen_seeds(share: float) -> str:
+    return (
+        f"No test can see a seed that did not occur: so few cannot rule out that up to "
+        f"{share:.{0 if share > 0.01 else 2}%} of seeds end far worse than any of these."
+    )
+
+
+def cannot_tell(
+    dir: StrPath, pairs: Sequence[Pair], comparisons: pd.DataFrame, unlearned: Mapping[str, Sequence[Unlearned]]
+) -> list[str]:
+    """Why no benefit was shown, where that is no evidence that there is none; and what to do next.
+
+    `comparisons` are those of `pairs`, in their order.
+    """
+    if comparisons.empty:
+        return []
+    gained = set(comparisons.variant[comparisons.verdict == "better"])
+    failed = {
+        cell.variant.name: (cell, each.fault)
+        for pair in pairs
+        if pair.candidate.variant.name not in gained
+        for cell in pair
+        for each in unlearned.get(cell.variant.name, ())
+        if each.eta == cell.eta
+    }
+    if failed:
+        cell, fault = next(iter(failed.values()))
+        unless = " Unless no action can change the cost, train longer" if fault == RANDOM else " Train longer"
+        return [
+            f"Cannot tell what {listed(list(failed), 3)} would do once trained: at least half the seeds of "
+            f"{policy_name(cell.variant, cell.eta)} are {fault}.{unless}: "
+            + train_like_command(dir, cell.variant, len(cell.seeds), more_steps(cell.variant))
+        ]
+    if comparisons.verdict.isin(_RESOLVED).any():
+        return []
+
+    # The comparison that is nearest to a verdict.
+    row = comparisons.sort_values("seeds_needed", kind="stable").iloc[0]
+    pair = pairs[row.name * len(pairs) // len(comparisons)]
+    if row.verdict == "shared episodes":
+        renewing = robustness_commands(dir, [cell.evaluation for cell in pair])
+        return [f"Cannot tell, since the seeds shared their episodes. Next: {' && '.join(renewing)}"]
+    if row.verdict == "too few episodes":
+        episodes = max(1000, 10 * row.episodes)
+        longer = robustness_commands(dir, [dataclasses.replace(cell.evaluation, episodes=episodes) for cell in pair])
+        return [f"Cannot tell, for too few episodes. Next: {' && '.join(longer)}"]
+    have = min(row.seeds, row.baseline_seeds)
+    seeds = math.ceil(min(row.seeds_needed, max(10, 4 * have)))
+    trained = {cell.variant.name: cell.variant for cell in pair if cell.variant.is_trained}
+    steps = [train_like_command(dir, variant, seeds) for variant in trained.values()]
+    steps += robustness_commands(dir, [cell.evaluation for cell in pair])
+    return [f"Cannot tell from {counted(have, 'seed')}. Next: {' && '.join(steps)}"] if trained else []
+
+
+class Finding(NamedTuple):
+    """The conclusion of an earlier command, such as `frontier`."""
+
+    conclusion: str
+    variants: list[Variant]
+    table: str
+    is_checked: bool
+    """False for one of release 0.2.0, which said "buys nothing" also of agents that had not learned."""
+
+    def __str__(self) -> str:
+        tasks = listed(list(dict.fromkeys(variant.env for variant in self.variants)))
+        names = listed([variant.name for variant in self.variants])
+        found = f"Found earlier for {tasks} ({names}; {self.table}), on rows that have not changed: {self.conclusion}"
+        if self.is_checked or "buys nothing" not in self.conclusion:
+            return found
+        return f"{found} Release 0.2.0 said that without checking that it could tell. Repeat rcai frontier to check."

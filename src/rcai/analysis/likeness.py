@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from rcai.analysis.summary import Cell
 from rcai.store.folder import Variant
@@ -17,6 +17,13 @@ def task_of(variant: Variant) -> Hashable:
     given = variant.settings.get("env_params") or {}
     arrays = {name: value for name, value in given.items() if name not in variant.parameters}
     return variant.task_key, variant.settings.get("horizon"), json.dumps(arrays, sort_keys=True)
+
+
+def by_task(variants: Iterable[Variant]) -> dict[Hashable, list[Variant]]:
+    groups: dict[Hashable, list[Variant]] = {}
+    for variant in variants:
+        groups.setdefault(task_of(variant), []).append(variant)
+    return groups
 
 
 def conditions(cell: Cell) -> Hashable:

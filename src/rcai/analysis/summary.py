@@ -235,10 +235,9 @@ def with_setting(row: dict[str, Any], cell: Cell) -> dict[str, Any]:
     return row | {f"env_{name}" if name in row else name: value for name, value in cell.setting.items()}
 
 
-def unevaluated(cells: Sequence[Cell], variant: Variant, agents: int) -> int:
-    """How many of a trained variant's `agents` its least complete evaluation lacks."""
-    counts: Counter[Path] = Counter()
+def fewest_evaluated(cells: Sequence[Cell]) -> dict[str, int]:
+    """For each variant, how many agents its least complete evaluation has."""
+    counts: dict[str, Counter[Path]] = {}
     for cell in cells:
-        if cell.variant.name == variant.name:
-            counts[cell.evaluation.path] += len(cell.seeds)
-    return max(0, agents - min(counts.values(), default=0))
+        counts.setdefault(cell.variant.name, Counter())[cell.evaluation.path] += len(cell.seeds)
+    return {name: min(own.values()) for name, own in counts.items()}

@@ -23,12 +23,13 @@ def swept_lines(variants: Sequence[Variant]) -> dict[str, list[Line]]:
     """For each numeric setting that the trained `variants` of one task vary, their lines."""
     trained = [variant for variant in variants if variant.is_trained]
     settings = {variant.name: _flat(variant) for variant in trained}
+    requests = {variant.name: variant.requested for variant in trained}
     names = list(dict.fromkeys(name for own in settings.values() for name in own))
     numeric = [name for name in names if all(_is_number(own.get(name)) for own in settings.values())]
 
     lines: dict[str, list[Line]] = {}
     for family in _alike(settings, [name for name in names if name not in numeric]):
-        swept = {name for v in trained if v.name in family for r in v.requested for name in r.get("swept", ())}
+        swept = {name for variant in family for request in requests[variant] for name in request.get("swept", ())}
         followers: set[str] = set()
         for name in sorted(numeric, key=lambda name: name not in swept):
             if name not in followers:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from rcai.analysis import likeness
 from rcai.analysis.slices import fullest, slices
 from rcai.analysis.summary import Cell
-from rcai.analysis.swept import swept_lines
+from rcai.analysis.swept import Line, swept_lines
 from rcai.render import cells as shared
 from rcai.render import overlay, paper, style, sweeps
 
@@ -97,10 +97,15 @@ def risk_figures(cells: Sequence[Cell]) -> Named:
 
 
 def _swept(cells: Sequence[Cell], colours: style.Colours, metric: str) -> Named:
-    variants = [own[0].variant for own in shared.by_variant(cells).values()]
-    for name, lines in swept_lines(variants).items():
-        for page in pages([line for line in lines if sweeps.comparable(line, cells)]):
-            figure = sweeps.cost_against_setting(name, page, cells, colours, metric)
+    groups = shared.by_variant(cells)
+    untrained = [cell for cell in cells if not cell.variant.is_trained]
+
+    def cells_on(lines: Sequence[Line]) -> list[Cell]:
+        return [cell for line in lines for variant in line.values for cell in groups[variant]]
+
+    for name, lines in swept_lines([own[0].variant for own in groups.values()]).items():
+        for page in pages([line for line in lines if sweeps.comparable(line, cells_on([line]))]):
+            figure = sweeps.cost_against_setting(name, page, cells_on(page) + untrained, colours, metric)
             yield f"{_cost(metric)}-vs-{readable(name)}", figure
 
 

@@ -2,7 +2,7 @@
 
 import base64
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -31,9 +31,10 @@ def figures(cells: Sequence[Cell]) -> list[Picture]:
 
     from rcai.render import gallery, style
 
-    tasks = dict.fromkeys(task_of(cell.variant) for cell in cells)
-    groups = [[cell for cell in cells if task_of(cell.variant) == task] for task in tasks]
-    drawn = ((own[0].variant.env, figure) for own in groups for figure in gallery.page_figures(own))
+    groups: dict[Hashable, list[Cell]] = {}
+    for cell in cells:
+        groups.setdefault(task_of(cell.variant), []).append(cell)
+    drawn = ((own[0].variant.env, figure) for own in groups.values() for figure in gallery.page_figures(own))
     pictures = []
     with matplotlib.rc_context(style.RC):
         for task, figure in itertools.islice(drawn, MAX_FIGURES):

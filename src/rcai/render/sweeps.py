@@ -147,11 +147,12 @@ def _setting_panel(
     labels = ["default" if value is None else style.signed(value) for value in values]
     positions = [math.nan if value is None else value for value in values]
     places, gap = style.value_axis(ax, positions, labels)
+    place = dict(zip(names, places, strict=True))
     series = _by_eta(cells)
     for i, (eta, own) in enumerate(series.items()):
-        own.sort(key=lambda cell: names.index(cell.variant.name))
+        own.sort(key=lambda cell: place[cell.variant.name])
         shift = 0.2 * gap * ((i + 0.5) / len(series) - 0.5)
-        x = [places[names.index(cell.variant.name)] + shift for cell in own]
+        x = [place[cell.variant.name] + shift for cell in own]
         estimates = np.array([cell.estimate(metric) for cell in own])
         colour = shared.own_colours(own[0].variant, colours)[eta]
         ax.errorbar(x, estimates[:, 0], style.bars(estimates, limits), color=colour, marker="o", ms=4, lw=1.1)

@@ -1,7 +1,7 @@
 """`plot`: draw every figure that the folder's tables allow."""
 
-import itertools
 import re
+from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib
 import pandas as pd
 
-from rcai.analysis.likeness import solves, task_of
+from rcai.analysis.likeness import by_task, solves, task_of
 from rcai.analysis.summary import RISK_ETA, TAIL, Cell, cells_of, check_figures
 from rcai.errors import InputError, unknown
 from rcai.render import gallery, style, training
@@ -50,14 +50,15 @@ def plot(
     contents: dict[str, bytes] = {}
     written: dict[str, dict[str, str]] = {}
     data: dict[str, str] = {}
+    stems = _Names()
     with matplotlib.rc_context(style.RC):
-        for task in dict.fromkeys(map(task_of, chosen)):
-            variants, prefix = [v for v in chosen if task_of(v) == task], prefixes[task]
+        for task, variants in by_task(chosen).items():
+            prefix = prefixes[task]
             cells = cells_of(list_evaluations(folder, variants), tail, risk_eta)
             agents = read_table(folder, "agents", variants)
             data[prefix] = _fingerprint(cells, agents)
             for name, figure in _figures(folder, variants, cells, agents, metric, overlay):
-                stem = _unused(f"{prefix}-{name}", {Path(file).stem for file in written})
+                stem = stems.unused(f"{prefix}-{name}")
                 contents[f"{stem}.{format}"] = style.encode(figure, format)
                 contents[f"{stem}.txt"] = f"{figure.get_label()}\n".encode()
                 written[f"{stem}.{format}"] = {"task": prefix, "data": data[prefix]}
@@ -66,12 +67,13 @@ def plot(
 
     with folder.locked("figures"):
         before = _drawn_before(folder, prefixes)
+        tasks = set(prefixes.values())
         # A figure that release 0.1.0 drew may still be true, so only its own format replaces it.
         stale = {
             name
             for name, entry in before.items()
             if (name.endswith(f".{format}") or "data" in entry)
-            and _is_stale(entry, data, prefixes.values(), everything=not variant)
+            and _is_stale(entry, data, tasks, everything=not variant)
         }
         record = {name: entry for name, entry in before.items() if name not in stale} | written
         captions = {f"{Path(name).stem}.txt" for name in stale if before[name].get("data")}
@@ -112,16 +114,28 @@ def _figures(
 def _prefixes(variants: Sequence[Variant]) -> dict[Hashable, str]:
     """How each task's files begin: "cliff", or "shop-store" for shop.py:Store. A built-in task chooses first."""
     prefixes: dict[Hashable, str] = {}
+    names = _Names()
     for variant in sorted(variants, key=lambda variant: ":" in variant.env):
         if task_of(variant) not in prefixes:
             words = [gallery.readable(PurePosixPath(word).name.removesuffix(".py")) for word in variant.env.split(":")]
-            prefixes[task_of(variant)] = _unused("-".join(dict.fromkeys(words[-2:])), prefixes.values())
+            prefixes[task_of(variant)] = names.unused("-".join(dict.fromkeys(words[-2:])))
     return prefixes
 
 
-def _unused(name: str, taken: Collection[str]) -> str:
-    numbered = (f"{name}-{number}" for number in itertools.count(2))
-    return next(candidate for candidate in itertools.chain([name], numbered) if candidate not in taken)
+class _Names:
+    """Numbers a name that comes again: "x", "x-2", "x-3"."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._uses: Counter[str] = Counter()
+
+    def unused(self, name: str) -> str:
+        candidate = name
+        while candidate in self._taken:
+            self._uses[name] += 1
+            candidate = f"{name}-{self._uses[name] + 1}"
+        self._taken.add(candidate)
+        return candidate
 
 
 def _fingerprint(cells: Sequence[Cell], agents: pd.DataFrame) -> str:
@@ -144,10 +158,11 @@ def _drawn_before(folder: Folder, prefixes: dict[Hashable, str]) -> dict[str, di
     if (record := outputs.read_record(directory)) is not None:
         return {name: entry for name, entry in record.items() if (directory / name).exists()}
     found: dict[str, dict[str, Any]] = {}
+    present = [path.name for path in directory.glob("*")]
     for variant in folder.variants().values():
         parameter = f"({'|'.join(map(files.slug, variant.parameters))})"
         kind = f"(cost-vs-eta|cost-distribution|training|gains|paths|sweep-{parameter}|heatmap-{parameter}-{parameter})"
         pattern = rf"{files.slug(variant.env.lower())}-{kind}(-deterministic)?(-seed\d+)?(-\d{{1,2}})?\.(png|pdf|svg)"
-        names = [path.name for path in directory.glob("*") if re.fullmatch(pattern, path.name)]
+        names = [name for name in present if re.fullmatch(pattern, name)]
         found |= {name: {"task": prefixes[task_of(variant)]} for name in names}
     return found

@@ -10,7 +10,7 @@ import pandas as pd
 from rcai.analysis.comparisons import Pair, Unmatched, judge, match
 from rcai.analysis.diagnostics import Diagnosis
 from rcai.analysis.provenance import edits, mixed_code
-from rcai.analysis.summary import RISK_ETA, TAIL, Cell, cells_of, check_figures, far_seeds, summarise, unevaluated
+from rcai.analysis.summary import RISK_ETA, TAIL, Cell, cells_of, check_figures, far_seeds, fewest_evaluated, summarise
 from rcai.errors import InputError, unknown
 from rcai.hints import command
 from rcai.render import commands, conclusions, documents, latex, notes, page
@@ -147,8 +147,8 @@ def _warnings(
         *notes.far_seeds(far_seeds(cells), evaluated),
         *notes.edits(edits(variants)),
     ]
-    for variant in variants:
-        total = int((agents.variant == variant.name).sum())
-        if missing := unevaluated(cells, variant, total):
-            found.append(notes.absent(variant.name, missing, total))
+    present = fewest_evaluated(cells)
+    for name, total in agents.groupby("variant", sort=False).size().items():
+        if (missing := total - present.get(name, 0)) > 0:
+            found.append(notes.absent(name, missing, total))
     return found

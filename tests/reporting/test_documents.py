@@ -191,7 +191,7 @@ def arguments_of(line, function, monkeypatch):
 )
 def test_the_pages_command_trains_the_same_agents(tmp_path, monkeypatch, given):
     (plan,) = plan_all(Folder(tmp_path), given | {"hidden": [4]})
-    (line,) = repeating([plan.variant], [], [])
+    (line,) = repeating([plan.variant], [], Folder(tmp_path))
     (again,) = plan_all(Folder(tmp_path), arguments_of(line, "train", monkeypatch))
     assert again.variant == plan.variant
 
@@ -199,7 +199,7 @@ def test_the_pages_command_trains_the_same_agents(tmp_path, monkeypatch, given):
 @pytest.mark.parametrize("given", [{"eta": [-0.1, 0], "env_params": {"noise": 0.1}, "gamma": 0.9}, {"tail": 0.1}])
 def test_the_pages_command_solves_the_same_problem(tmp_path, monkeypatch, given):
     variant = plan_exact(Folder(tmp_path), "cliff", **given).variant
-    (line,) = repeating([variant], [], [])
+    (line,) = repeating([variant], [], Folder(tmp_path))
     assert plan_exact(Folder(tmp_path), **arguments_of(line, "solve", monkeypatch)).variant == variant
 
 
@@ -210,6 +210,6 @@ def test_the_commands_train_what_was_asked_for_and_no_more(tmp_path):
     parent = Folder(tmp_path).variants()["parent"]
     invent(tmp_path, "child", {0: costs(0, 2)}, started_from=parent.identity)
     known = Folder(tmp_path).variants()
-    lines = repeating([known["child"]], [], known.values())
+    lines = repeating([known["child"]], [], Folder(tmp_path))
     asked = ["0.0 1.0 --seeds 3", "1.0 --seeds 3 --first-seed 3", "0.0 --seeds 2"]
     assert [re.search("--eta (.*) --preset", line)[1] for line in lines] == asked and "--from parent" in lines[-1]

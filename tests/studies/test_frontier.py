@@ -144,6 +144,14 @@ def searched(tmp_path_factory):
     return folder, rcai.frontier(folder, **REQUEST)
 
 
+@pytest.fixture
+def plotted(monkeypatch):
+    """The variants that a search would have drawn. Drawing them is slow."""
+    names = []
+    monkeypatch.setattr("rcai.studies.frontier.plot", lambda _, variant, **__: names.extend(variant) or [])
+    return names
+
+
 def test_on_a_lottery_risk_aversion_buys_nothing(searched):
     """No action changes the cost, whose deviation is 3 and whose worst twentieth costs 10."""
     folder, found = searched
@@ -155,7 +163,7 @@ def test_on_a_lottery_risk_aversion_buys_nothing(searched):
     assert "Risk aversion buys nothing here" in (folder / "report" / "report.html").read_text(encoding="utf-8")
 
 
-def test_a_search_on_slurm_gives_the_same_agents_and_confirms_on_fresh_seeds(searched, tmp_path, monkeypatch):
+def test_a_search_on_slurm_gives_the_same_agents_and_confirms_on_fresh_seeds(searched, plotted, tmp_path, monkeypatch):
     stand_in_for_slurm(tmp_path, monkeypatch)
     folder, submitted = Folder(tmp_path / "results"), []
 
@@ -179,7 +187,7 @@ def test_a_search_on_slurm_gives_the_same_agents_and_confirms_on_fresh_seeds(sea
     assert rcai.run(study, tmp_path / "new", dry_run=True).work.to_do.tolist() == [20, 8]
 
 
-def test_a_study_s_frontier_section_continues_the_same_search(searched, tmp_path):
+def test_a_study_s_frontier_section_continues_the_same_search(searched, plotted, tmp_path):
     folder = shutil.copytree(searched[0], tmp_path / "results")
     shutil.copy(PROBES, tmp_path)
     text = (
@@ -191,7 +199,7 @@ def test_a_study_s_frontier_section_continues_the_same_search(searched, tmp_path
     pd.testing.assert_frame_equal(table(folder, "agents"), table(searched[0], "agents"))
 
 
-def test_a_search_ends_on_its_copy_of_an_edited_task_with_the_controllers_of_that_task(tmp_path):
+def test_a_search_ends_on_its_copy_of_an_edited_task_with_the_controllers_of_that_task(plotted, tmp_path):
     """Its agents are untrained, so it cannot tell."""
     task, folder = Path(shutil.copy(PROBES, tmp_path)), tmp_path / "results"
     (tmp_path / "rule.py").write_text("def act(obs, key):\n    return 0 * obs\n")
@@ -200,7 +208,7 @@ def test_a_search_ends_on_its_copy_of_an_edited_task_with_the_controllers_of_tha
     rcai.add(f"{tmp_path}/rule.py:act", folder, env=request["env"], name="elsewhere", env_params={"loss": 3})
     found = rcai.frontier(folder, progress=lambda _: task.write_text("half an edit ("), **request)
     assert len(found.table) == 6 and found.table.iloc[-1][["variant", "cvar", "seeds"]].tolist() == ["idle", 10, 4]
-    assert "Cost of idle" in (folder / "report" / "report.html").read_text(encoding="utf-8")
+    assert "idle" in plotted and "Cost of idle" in (folder / "report" / "report.html").read_text(encoding="utf-8")
     assert any("elsewhere is left out" in note for note in found.notes)
 
     assert found.conclusion.startswith("Cannot tell") and "untrained" in found.conclusion

@@ -1,9 +1,16 @@
+import dataclasses
+import shutil
+from pathlib import Path
+
 import pandas as pd
 import pytest
 from invented import costs, invent
-from support import ROOT, invoke, table
+from support import PROBES, ROOT, invoke, table
 
 import rcai
+from rcai.progress import silent
+from rcai.store.folder import Folder
+from rcai.studies.making import Making
 from rcai.studies.sections import Robustness, StudyFile
 from rcai.training.plan import keywords
 
@@ -60,6 +67,82 @@ def test_without_a_variant_section_the_top_is_the_variant_also_beside_a_solve(tm
 def test_a_solve_follows_the_top_s_objective(tmp_path):
     assert "cliff-exact-episodic" in work_of(tmp_path, 'env = "cliff"\nepisodic = true\n[[solve]]')
     assert "maze-exact-tail0.1" in work_of(tmp_path, 'env = "maze"\nalgo = "cvar"\ntail = 0.1\n[[solve]]')
+
+
+TABLES = """\
+env = "lqg"
+seeds = 1
+env_params = { Sigma = 0.5 }
+randomize = { A = [0.9, 1.1] }
+sweep = { lr = [0.001, 0.002] }
+
+[[variant]]
+env_params = { B = 2 }
+randomize = { Q = [1, 2] }
+sweep = { tau = [0.5] }
+[[variant]]
+env = "pendulum"
+env_params = { length = 2 }
+randomize = {}
+sweep = {}
+[[solve]]
+env_params = { B = 2 }
+[[add]]
+controller = "rule.py:act"
+env_params = { B = 2 }
+"""
+
+
+def wanted(tmp_path, text):
+    (tmp_path / "rule.py").write_text("def act(obs, key):\n    return -obs\n")
+    (tmp_path / "study.toml").write_text(text)
+    return [each.variant for each in Making(StudyFile(tmp_path / "study.toml"), Folder(tmp_path / "r")).wanted]
+
+
+def test_a_section_s_tables_merge_with_the_top_s_by_key_on_the_same_task(tmp_path):
+    first, second, other, solve, add = (variant.settings for variant in wanted(tmp_path, TABLES))
+    assert [each["env_params"] for each in (first, second, solve, add)] == [{"Sigma": 0.5, "B": 2}] * 4
+    assert [(each["lr"], each["tau"], *each["randomize"]) for each in (first, second)] == [
+        (0.001, 0.5, "A", "Q"),
+        (0.002, 0.5, "A", "Q"),
+    ]
+    assert (other["env_params"], other["randomize"]) == ({"length": 2}, {})
+
+
+@pytest.mark.parametrize(("format", "is_found"), [(2, True), (3, False)])
+def test_a_study_finds_what_it_made_when_tables_replaced_each_other(tmp_path, format, is_found):
+    top, _, sections = TABLES.partition("env_params = { Sigma")
+    old = wanted(tmp_path, top + sections[sections.index("[[") :])
+    (folder := Folder(tmp_path / "r")).create()
+    for variant in old:
+        folder.register(dataclasses.replace(variant, format=format))
+    assert (wanted(tmp_path, TABLES) == old) == is_found
+
+
+def test_a_study_ends_on_its_copy_of_an_edited_task(tmp_path):
+    """The later variants are planned only when the first has been trained."""
+    task = Path(shutil.copy(PROBES, tmp_path))
+    (tmp_path / "study.toml").write_text("""
+        env = "probes.py:Lottery"
+        env_params = { chance = 0.5 }
+        seeds = 4
+        episodic = true
+        steps = 300
+        hidden = [8]
+        batch_size = 8
+        variant = [
+            { name = "first", env_params = { loss = 2 } },
+            { name = "second", from_variant = "first" },
+            { name = "third", like = "first", lr = 0.001 },
+        ]
+    """)
+    folder = Folder(tmp_path / "r")
+    making = Making(StudyFile(tmp_path / "study.toml"), folder)
+    task.unlink()
+    making.carry_out(None, silent)
+    variants = folder.variants().values()
+    assert [variant.settings["env_params"] for variant in variants] == [{"chance": 0.5, "loss": 2}] * 3
+    assert len({variant.task_key for variant in variants}) == 1
 
 
 EVERY_SECTION = """\

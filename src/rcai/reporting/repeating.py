@@ -2,33 +2,37 @@
 
 import dataclasses
 import itertools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rcai import agents
+from rcai.compat.parents import with_parent
 from rcai.hints import train_command
 from rcai.render.commands import DEFAULT_DIR, robustness_commands, solve_command
 from rcai.store.episodes import Evaluation
-from rcai.store.folder import Variant
+from rcai.store.folder import Folder, Variant
+from rcai.store.parents import parent_store
 
 
-def repeating(variants: Sequence[Variant], evaluations: Sequence[Evaluation], known: Collection[Variant]) -> list[str]:
-    making = [line for variant in variants for line in _making(variant, known)]
+def repeating(variants: Sequence[Variant], evaluations: Sequence[Evaluation], folder: Folder) -> list[str]:
+    making = [line for variant in variants for line in _making(variant, folder)]
     return [*dict.fromkeys(making), *robustness_commands(DEFAULT_DIR, evaluations)]
 
 
-def _making(variant: Variant, known: Collection[Variant]) -> Iterator[str]:
+def _making(variant: Variant, folder: Folder) -> Iterator[str]:
     """First the variant that this one started from, and then a command for each request that no other holds."""
     if variant.is_exact:
         yield solve_command(variant)
         return
-    parent = next((other for other in known if other.identity == variant.settings.get("started_from")), None)
-    if parent is not None:
-        yield from _making(parent, known)
-    start = parent.name if parent else variant.requested[0].get("from")  # it may have been renamed, or removed
+    variant = with_parent(folder, variant)
+    if (parent := parent_store(folder, variant)) is not None:
+        yield from _making(parent.variant, folder)
+    start = (variant.parent and variant.parent.name) or variant.requested[0].get("from")
     for request in variant.requested:
         if not any(_agents(request) < _agents(other) for other in variant.requested):
-            own = dataclasses.replace(variant, settings=_in_full(variant), requested=[request | {"from": start}])
+            own = dataclasses.replace(
+                variant, settings=_in_full(variant), requested=[request | {"from": start}], parent=None
+            )
             yield train_command(DEFAULT_DIR, own)
 
 

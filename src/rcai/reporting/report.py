@@ -93,7 +93,7 @@ def report(
     own = conclusions.conclusion(summary, comparisons, {v.name: v for v in variants})
     caveats = [Note(caveat) for caveat in conclusions.caveats(comparisons)]
     drawn = page.figures(cells) if figures else []
-    again = repeating(variants, evaluations, folder.variants().values())
+    again = repeating(variants, evaluations, folder)
     again.append(commands.report_command(chosen if variant else [], baseline, baseline_eta, metrics, tail, risk_eta))
 
     with folder.locked("report"):

@@ -1,10 +1,13 @@
 """The variants that a study makes, by [[variant]], [[solve]] and [[add]]."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from rcai.compat.earlier import made_by_replacing
 from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError
 from rcai.progress import OnProgress
@@ -18,12 +21,18 @@ from rcai.studies.sections import Solve, StudyFile, Table
 from rcai.tasks import DEFAULT, built_in
 from rcai.training.add import ControllerPlan, plan_controller, store_controller
 from rcai.training.cluster import Slurm
+from rcai.training.copies import Copies
 from rcai.training.plan import Plan, keywords, plan_all
+from rcai.training.settings import TABLES, overlay
 from rcai.training.train import Trained, carry_out
 
 _OF_THE_TASK = ("env", *(name for name, declared in TaskSettings.declarations().items() if declared.help))
+_OF_AN_ADD = ("controller", "name", *_OF_THE_TASK)
+_SET_BY_LIKE = ("env", "algo", "preset")
 _ORIGINS = ("like", "from_variant")
 _FOR_A_FILE = ("horizon", "regularizer", "terminal")
+
+Planned = TypeVar("Planned", Plan, ExactPlan, ControllerPlan)
 
 
 class Wanted(NamedTuple):
@@ -40,57 +49,98 @@ class Making:
     """Making one checks the sections, and writes nothing."""
 
     def __init__(self, study: StudyFile, folder: Folder) -> None:
-        self.study, self.folder = study, folder
+        self.study = study
+        self.folder = folder
+        self._copies = Copies()
+        self._notes: list[str] = []
+        self._controllers = [self._plan_controller(table) for table in study.tables("add", _OF_AN_ADD)]
+        self.plan()
+
+    def plan(self) -> None:
+        """Find each variant's place in the folder as it is now. Users' code stays as it was first read."""
+        study = self.study
         self.wanted: list[Wanted] = []
         self._plans: list[Plan] = []
         self._waiting: list[Table] = []
         self._solves: list[ExactPlan] = []
         self._files: list[Table] = []
-        self._controllers: list[ControllerPlan] = []
         self._options: dict[str, Table] = {}
-
-        for table in study.tables("variant", keywords()) if "variant" in study else [{}]:
-            self._plan_training(study.top | table)
-        for section in study.sections(Solve):
-            given = section.model_dump(exclude_none=True)
-            (self._plan_file if "file" in given else self._plan_exact)(given)
-        for table in study.tables("add", ["controller", "name", *_OF_THE_TASK]):
-            self._plan_controller(table)
+        with self.folder.remembering():
+            for table in study.tables("variant", keywords()) if "variant" in study else [{}]:
+                self._plan_training(table)
+            for section in study.sections(Solve):
+                given = section.model_dump(exclude_none=True)
+                (self._plan_file if "file" in given else self._plan_exact)(given)
+        self.wanted += [Wanted(plan.variant, plan.source, [(0.0, 0)]) for plan in self._controllers]
         self._check_distinct()
 
-    def _plan_training(self, options: Table) -> None:
+    def _top_for(self, table: Table) -> Table:
+        """What a section inherits. The keys of the top's tables belong to the top's task."""
+        top = self.study.top
+        left_out = set(_SET_BY_LIKE if "like" in table else ())
+        if "env" in table and table["env"] != top.get("env", DEFAULT):
+            left_out |= table.keys() & {*TABLES, "sweep"}
+        return {key: value for key, value in top.items() if key not in left_out}
+
+    def _merging(self, merged: Table, replaced: Table, plan: Callable[[Table], list[Planned]]) -> list[Planned]:
+        """The plans of the `merged` options, unless an earlier release made a variant of those that it read."""
+        if merged != replaced and any(variant.format <= 2 for variant in self.folder.variants().values()):
+            with suppress(InputError):  # a study that was not valid then
+                plans = plan(replaced)
+                notes = [made_by_replacing(self.folder, each.variant.name, replaced, merged) for each in plans]
+                if any(notes):
+                    self._notes += filter(None, notes)
+                    return plans
+        return plan(merged)
+
+    def _training_plans(self, table: Table) -> list[Plan]:
+        top = self._top_for(table)
+        plan = partial(plan_all, self.folder, defaults=top, copies=self._copies)
+        return self._merging(_with_sweep_of(top, table), table, plan)
+
+    def _plan_training(self, table: Table) -> None:
         """One that starts from an earlier variant of this study is checked on that variant's options, and waits."""
+        options = overlay(top := self._top_for(table), _with_sweep_of(top, table))
         origin = next((str(options[key]) for key in _ORIGINS if key in options), "")
         if any(each.variant.name == origin and self.to_do(each) for each in self.wanted):
-            self._waiting.append(options)
+            self._waiting.append(table)
             if not isinstance(name := options.get("name"), str):
                 raise InputError(f"{self.study.path}: give a name to the variant that starts from '{origin}'.")
             inherited = {key: value for key, value in self._options[origin].items() if key not in ("eta", "seeds")}
-            options = inherited | {key: value for key, value in options.items() if key not in _ORIGINS}
-            plans = plan_all(self.folder, options | {"name": None})
+            own = {key: value for key, value in options.items() if key not in _ORIGINS}
+            is_same_task = "env" not in own or own["env"] == inherited.get("env", DEFAULT)
+            options = overlay(inherited, own) if is_same_task else inherited | own
+            plans = plan_all(self.folder, options | {"name": None}, copies=self._copies)
             if len(plans) == 1:
                 plans = [replace(plans[0], variant=replace(plans[0].variant, name=name))]
         else:
-            self._plans += (plans := plan_all(self.folder, options))
+            plans = self._training_plans(table)
+            self._plans += plans
         self.wanted += map(Wanted.of, plans)
         self._options |= {plan.variant.name: options | {"sweep": None, "first_seed": None} for plan in plans}
 
-    def _plan_exact(self, given: Table) -> None:
+    def _plan_exact(self, table: Table) -> None:
         """A solve takes the top's task, and its objective unless it names another kind."""
-        for key in given.keys() & _FOR_A_FILE:
+        for key in table.keys() & _FOR_A_FILE:
             raise InputError(f"{self.study.path}, [solve]: {key} is for a problem file. Name one with `file`.")
-        top = self.study.top
-        is_tail = "tail" in given or ("tail" in top and "eta" not in given)
-        inherited = ("env", "env_params", *(("tail",) if is_tail else ("eta", "gamma", "epsilon")))
-        given = {key: top[key] for key in inherited if key in top} | given
-        known = built_in(str(given.get("env", DEFAULT)))
+        top = self._top_for(table)
+        is_tail = "tail" in table or ("tail" in top and "eta" not in table)
+        keys = ("env", "env_params", *(("tail",) if is_tail else ("eta", "gamma", "epsilon")))
+        inherited = {key: top[key] for key in keys if key in top}
+        known = built_in(str((inherited | table).get("env", DEFAULT)))
         if top.get("episodic") and known and known.model:
-            given.setdefault("gamma", 1.0)
-        given = self.study.checked(Solve, given).model_dump(exclude_none=True)
-        tails = given.pop("tail", None)
-        for tail in tails if isinstance(tails, list) else [tails]:
-            self._solves.append(plan := plan_exact(self.folder, tail=tail, **given))
-            self.wanted.append(Wanted(plan.variant, None, [(eta, 0) for eta in plan.result.etas]))
+            inherited.setdefault("gamma", 1.0)
+
+        def plan(options: Table) -> list[ExactPlan]:
+            given = self.study.checked(Solve, options).model_dump(exclude_none=True)
+            tails = given.pop("tail", None)
+            return [
+                plan_exact(self.folder, tail=tail, **given) for tail in (tails if isinstance(tails, list) else [tails])
+            ]
+
+        for solve in self._merging(overlay(inherited, table), inherited | table, plan):
+            self._solves.append(solve)
+            self.wanted.append(Wanted(solve.variant, None, [(eta, 0) for eta in solve.result.etas]))
 
     def _plan_file(self, given: Table) -> None:
         if given.keys() & {"env", "env_params"} or isinstance(given.get("tail"), list):
@@ -100,14 +150,18 @@ class Making:
         read_problem(Path(given["file"]), overrides, terminal if isinstance(terminal, list) else [terminal])
         self._files.append(given)
 
-    def _plan_controller(self, table: Table) -> None:
+    def _plan_controller(self, table: Table) -> ControllerPlan:
         if not isinstance(table.get("controller"), str):
             raise InputError(f'{self.study.path}, [add]: name the function, as in controller = "rule.py:act".')
         top = self.study.top if table.get("env", "") in ("", self.study.top.get("env")) else {}
-        given = {key: top[key] for key in _OF_THE_TASK if key in top} | table
-        controller, env, name = given.pop("controller"), str(given.pop("env", DEFAULT)), given.pop("name", None)
-        self._controllers.append(plan := plan_controller(self.folder, controller, env, name, given))
-        self.wanted.append(Wanted(plan.variant, plan.source, [(0.0, 0)]))
+        inherited = {key: top[key] for key in _OF_THE_TASK if key in top}
+
+        def plan(options: Table) -> list[ControllerPlan]:
+            env = str(options.get("env", DEFAULT))
+            task = {key: value for key, value in options.items() if key not in ("controller", "env", "name")}
+            return [plan_controller(self.folder, options["controller"], env, options.get("name"), task)]
+
+        return self._merging(overlay(inherited, table), inherited | table, plan)[0]
 
     def _check_distinct(self) -> None:
         """A variant may come again only for other agents of the same settings."""
@@ -127,9 +181,17 @@ class Making:
         notes = [note for given in self._files for note in solve_file(dir=folder.path, **given).notes]
         notes += [note for plan in self._controllers for note in plan.notes]
         trained = carry_out(folder, self._plans, slurm, progress)
-        for options in self._waiting:
-            trained += carry_out(folder, plan_all(folder, options), slurm, progress)
+        for table in self._waiting:
+            trained += carry_out(folder, self._training_plans(table), slurm, progress)
         names = [each.variant for each in trained]
         names += [store_exact(folder, plan, progress).variant for plan in self._solves]
         names += [store_controller(folder, plan) for plan in self._controllers]
-        return trained, names, notes + [warning for each in trained for warning in each.warnings]
+        return trained, names, notes + self._notes + [warning for each in trained for warning in each.warnings]
+
+
+def _with_sweep_of(top: Table, table: Table) -> Table:
+    """A variant's own sweep gains the top's axes, but for those that the variant sets."""
+    axes, own = top.get("sweep"), table.get("sweep")
+    if not (own and isinstance(axes, dict) and isinstance(own, dict)):
+        return table
+    return table | {"sweep": {key: values for key, values in axes.items() if key not in table} | own}

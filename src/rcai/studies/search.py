@@ -12,7 +12,7 @@ from rcai import hints
 from rcai.analysis.likeness import is_controller
 from rcai.analysis.likeness import task_of as task_key
 from rcai.analysis.summary import TAIL, Cell, cells_of
-from rcai.envs.settings import TaskSettings
+from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError, unknown
 from rcai.evaluation.robustness import plan_grids, task_of
 from rcai.evaluation.rollouts import check_episodes
@@ -106,7 +106,7 @@ class Search:
         plan_grids({"": task}, {"": 7 * seeds}, None, vary, self.episodes)  # five η, and two of them twice
 
     def _stage(self, options: Table) -> Stage:
-        (plan,) = plan_all(self.folder, self.shared | options)
+        (plan,) = plan_all(self.folder, self.shared | options, copies=self._copies)
         return Stage(options, plan)
 
     def candidates(self, etas: Sequence[float]) -> list[Stage]:

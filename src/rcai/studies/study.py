@@ -84,7 +84,9 @@ def run(
     if cluster is not None:
         cluster.check(folder)
     notes = tidying.carry_out()
-    trained, names, remarks = (Making(study, folder) if tidying else making).carry_out(cluster, progress)
+    if tidying:
+        making.plan()
+    trained, names, remarks = making.carry_out(cluster, progress)
     names = list(dict.fromkeys(names + tidying.merged))
 
     def options(section: sections.OfVariants) -> dict[str, Any]:

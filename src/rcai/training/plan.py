@@ -20,6 +20,7 @@ from rcai.inputs import distinct_etas, explained
 from rcai.store.folder import Folder, Parent, Variant, identity_of
 from rcai.store.sources import Source
 from rcai.training import checkpoint, lineage, tensorboard
+from rcai.training.copies import Copies
 from rcai.training.layout import Request, lay_out
 from rcai.training.program import Signature, agent_shapes, build
 from rcai.training.settings import TABLES, describe, options, overlay, recorded, resolve
@@ -44,11 +45,15 @@ def keywords() -> tuple[str, ...]:
     return "name", "like", "from_variant", "sweep", *_CHOICES, *Request.model_fields, *options()
 
 
-def plan_all(folder: Folder, given: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> list[Plan]:
+def plan_all(
+    folder: Folder, given: Mapping[str, Any], defaults: Mapping[str, Any] | None = None, copies: Copies | None = None
+) -> list[Plan]:
     """A plan for each variant that `given` makes: one, or the points of a sweep. None stands for a default.
 
     `given` is laid over `defaults`, such as the top of a study file, and both over any variant that they name.
+    Calls that share their `copies` read a user's files once.
     """
+    copies = copies or Copies()
     tables = {key: given[key] for key in TABLES if given.get(key) is not None}
     given = {key: value for key, value in overlay(defaults or {}, given).items() if value is not None}
     for key in sorted(given.keys() - set(keywords())):
@@ -69,8 +74,8 @@ def plan_all(folder: Folder, given: Mapping[str, Any], defaults: Mapping[str, An
         may_be_old = given != replaced and any(variant.format <= 2 for variant in folder.variants().values())
         for values in itertools.product(*axes.values()):
             point = dict(zip(axes, values, strict=True))
-            plan = _plan_as_before(folder, replaced, given, point, name, request) if may_be_old else None
-            plan = plan or _plan(folder, given, point, name, request)
+            plan = _plan_as_before(folder, replaced, given, point, name, request, copies) if may_be_old else None
+            plan = plan or _plan(folder, given, point, name, request, copies)
             plans.setdefault(plan.variant.identity, replace(plan, notes=(*notes, *plan.notes)))
     return list(plans.values())
 
@@ -91,11 +96,17 @@ def _with_inherited_tables(folder: Folder, given: dict[str, Any]) -> tuple[dict[
 
 
 def _plan_as_before(
-    folder: Folder, replaced: dict[str, Any], merged: dict[str, Any], point: dict[str, Any], name: Any, request: Request
+    folder: Folder,
+    replaced: dict[str, Any],
+    merged: dict[str, Any],
+    point: dict[str, Any],
+    name: Any,
+    request: Request,
+    copies: Copies,
 ) -> Plan | None:
     """The plan that continues what this command made while its tables replaced the inherited ones, if it did."""
     with suppress(InputError):  # a command that was not valid then
-        plan = _plan(folder, replaced, point, name, request)
+        plan = _plan(folder, replaced, point, name, request, copies)
         if note := made_by_replacing(folder, plan.variant.name, replaced, merged):
             return replace(plan, notes=(*plan.notes, note))
     return None
@@ -124,11 +135,13 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | Mapping)
 
 
-def _plan(folder: Folder, given: dict[str, Any], point: dict[str, Any], name: Any, request: Request) -> Plan:
+def _plan(
+    folder: Folder, given: dict[str, Any], point: dict[str, Any], name: Any, request: Request, copies: Copies
+) -> Plan:
     swept = {key: value for key, value in point.items() if key in options()}
     given = given | swept
     like, parent = (_trained(folder, given.pop(key, None)) for key in ("like", "from_variant"))
-    inherited, source = _origin(folder, given, like, parent)
+    inherited, source = _origin(folder, given, like, parent, copies)
     if like is not None and not point and name is None and not given.keys() & {*options()}:
         name = like.name
     with explained():
@@ -186,7 +199,7 @@ def _trained(folder: Folder, name: Any) -> Variant | None:
 
 
 def _origin(
-    folder: Folder, given: dict[str, Any], like: Variant | None, parent: Variant | None
+    folder: Folder, given: dict[str, Any], like: Variant | None, parent: Variant | None, copies: Copies
 ) -> tuple[dict[str, Any], Source | None]:
     """The settings inherited from another variant, and the task's code. Puts the task's identity into `given`."""
     if like is not None and (parent is not None or given.keys() & _CHOICES):
@@ -204,7 +217,7 @@ def _origin(
     env = str(given.get("env", tasks.DEFAULT))
     with explained():
         env_args = TaskSettings(env=env, env_args=(inherited | given).get("env_args", {})).env_args
-    identity, source = tasks.locate(env, env_args)
+    identity, source = copies.task(env, env_args)
     given |= {"env_version": None} | identity
     return inherited, source
 

@@ -74,8 +74,11 @@ def contents(folder):
 
 
 @contextmanager
-def crashing(survives):
-    """Let so many files be committed. Then nothing can be written or cleaned up, as if the process were killed."""
+def crashing(survives, steps=("replace", "rename")):
+    """Let so many files be committed. Then nothing can be written or cleaned up, as if the process were killed.
+
+    `steps` may also name "unlink" and "rmtree", so that deleting counts too.
+    """
     commits, is_dead = itertools.count(), False
 
     def mortal(action, commits_a_file):
@@ -90,7 +93,7 @@ def crashing(survives):
 
     with pytest.MonkeyPatch.context() as patch:
         for owner, name in ((Path, "replace"), (Path, "rename"), (Path, "unlink"), (shutil, "rmtree")):
-            patch.setattr(owner, name, mortal(getattr(owner, name), name in ("replace", "rename")))
+            patch.setattr(owner, name, mortal(getattr(owner, name), name in steps))
         yield
 
 

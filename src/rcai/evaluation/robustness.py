@@ -24,6 +24,7 @@ from rcai.inputs import distinct
 from rcai.progress import OnProgress, Progress, counted, silent
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
+from rcai.store.claims import claiming
 from rcai.store.episodes import Evaluation, Way, evaluation_path, evaluations_of, save_evaluation
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source
@@ -72,8 +73,22 @@ def robustness(
     """
     check_episodes(episodes, eval_seed)
     folder, way = Folder.open(dir), Way(eval_seed, deterministic)
-    stores = {v.name: BatchStore(folder, v) for v in folder.select(variant)}
-    agents = {name: _to_evaluate(store) for name, store in stores.items()}
+    with folder.remembering():
+        return _robustness(folder, folder.select(variant), lengths, vary, episodes, way, progress)
+
+
+def _robustness(
+    folder: Folder,
+    variants: Sequence[Variant],
+    lengths: Iterable[float] | None,
+    vary: Mapping[str, Iterable[float]] | None,
+    episodes: int,
+    way: Way,
+    progress: OnProgress,
+) -> Evaluated:
+    stores = {variant.name: BatchStore(folder, variant) for variant in variants}
+    seeds = _trained_seeds(folder, {variant.task_key for variant in variants if not variant.is_trained})
+    agents = {name: _to_evaluate(store, seeds) for name, store in stores.items()}
     notes = [
         f"{name} has unfinished agents, which are left out. Repeat its `rcai train` to finish them."
         for name, store in stores.items()
@@ -93,9 +108,10 @@ def robustness(
 
     upgrade(folder)
     written = []
-    for name in grids:
-        written += _evaluate(stores[name], agents[name], tasks[name], points[name], way, progress)
-    return Evaluated(summarise(cells_of(written)), list(dict.fromkeys(notes)))
+    with claiming(folder, [stores[name].variant for name in grids], "evaluating"):
+        for name in grids:
+            written += _evaluate(stores[name], agents[name], tasks[name], points[name], way, progress)
+        return Evaluated(summarise(cells_of(written)), list(dict.fromkeys(notes)))
 
 
 def task_of(variant: Variant, source: Source | None) -> Task:
@@ -103,13 +119,20 @@ def task_of(variant: Variant, source: Source | None) -> Task:
     return load_task(variant.settings, source).with_parameters(variant.settings["env_params"])
 
 
-def _to_evaluate(store: BatchStore) -> tuple[Agent, ...]:
+def _trained_seeds(folder: Folder, task_keys: set[str]) -> dict[str, set[int]]:
+    """For each of these tasks, the seeds that any variant has trained on it."""
+    seeds: dict[str, set[int]] = {key: set() for key in task_keys}
+    for variant in folder.variants().values() if task_keys else ():
+        if variant.is_trained and variant.task_key in seeds:
+            seeds[variant.task_key].update(seed for _, seed in BatchStore(folder, variant).ended())
+    return seeds
+
+
+def _to_evaluate(store: BatchStore, trained_seeds: Mapping[str, set[int]]) -> tuple[Agent, ...]:
     """A policy that was not trained meets the episodes of every seed that was, so that it can be paired with each."""
-    folder, variant = store.folder, store.variant
-    if variant.is_trained:
+    if store.variant.is_trained:
         return store.ended()
-    learned = [other for other in folder.variants().values() if other.is_trained and other.task_key == variant.task_key]
-    seeds = sorted({seed for other in learned for _, seed in BatchStore(folder, other).ended()}) or [0]
+    seeds = sorted(trained_seeds[store.variant.task_key]) or [0]
     return tuple((eta, seed) for eta, _ in store.ended() for seed in seeds)
 
 

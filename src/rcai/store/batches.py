@@ -136,9 +136,8 @@ class BatchStore:
 
     def save(self, batch: Batch, **groups: Arrays) -> None:
         """Every array has the agents on its first axis, except the `step` of the group `log`."""
-        now, identity = self.folder.recorded(self._home), self.record.identity
-        if now is None or now.identity != identity:
-            raise RunError(f"The variant '{self.variant.name}' was removed or renamed meanwhile. Repeat the command.")
+        self.folder.check_present(self.record)
+        identity = self.record.identity
         agents = tuple((float(eta), int(seed)) for eta, seed in batch.agents)
         each = fingerprints(identity, agents, groups.get("policy", {})) if batch.finished else ()
         batch = dataclasses.replace(

@@ -1,7 +1,6 @@
 """robustness.parquet: one part for each variant, way of evaluating and setting. Readers hold one at a time."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rcai.errors import RunError
 from rcai.store import files, parts
 from rcai.store.batches import Agent, BatchStore, identify
 from rcai.store.folder import Folder, Variant
@@ -63,11 +61,15 @@ def evaluation_path(folder: Folder, variant: Variant, way: Way, varied: dict[str
 
 def list_evaluations(folder: Folder, variants: Sequence[Variant]) -> list[Evaluation]:
     """The parts that hold rows of these variants' present agents."""
-    found = [evaluation for variant in variants for evaluation in evaluations_of(BatchStore(folder, variant))]
-    with suppress(RunError):  # a read-only folder stays as it is
+    with folder.remembering():
+        by_variant = [evaluations_of(BatchStore(folder, variant)) for variant in variants]
         parts.align(folder, parts.EPISODES)
-    names = varied_names(found)
-    return sorted(found, key=lambda e: (variants.index(e.variant), e.way, [e.value(name) for name in names]))
+    names = varied_names([evaluation for own in by_variant for evaluation in own])
+
+    def order(evaluation: Evaluation) -> tuple[Way, list[float]]:
+        return evaluation.way, [evaluation.value(name) for name in names]
+
+    return [evaluation for own in by_variant for evaluation in sorted(own, key=order)]
 
 
 def evaluations_of(store: BatchStore) -> list[Evaluation]:

@@ -120,6 +120,12 @@ def sweep(path: Path) -> None:
         leftover.unlink(missing_ok=True)
 
 
+def sweep_table(folder: Path) -> None:
+    """`sweep` for all the parts of a table, which share one lock."""
+    for leftover in folder.glob(".*.parquet.*.tmp"):
+        leftover.unlink(missing_ok=True)
+
+
 def listing(folder: Path, suffix: str) -> list[Path]:
     """The folder's files, without the hidden ones that writers and file managers leave."""
     return sorted(folder.glob(f"[!.]*{suffix}"))
@@ -164,6 +170,18 @@ def try_lock(lock: BaseFileLock, wait: bool = False) -> bool:
                 "which rcai needs to keep writers apart. Use a --dir on another one, or have it mounted with flock."
             ) from error
     return True
+
+
+def is_held(path: Path) -> bool:
+    """Whether a process holds the lock at `path`. It makes no file."""
+    if not path.exists():
+        return False
+    try:
+        is_free = try_lock(lock := lock_at(path))
+    except RunError:  # in a folder that we may only read, the lock cannot be tried
+        return False
+    lock.release()
+    return not is_free
 
 
 def output_path(given: StrPath, suffix: str) -> Path:

@@ -11,12 +11,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rcai.errors import InputError, unknown
+from rcai.errors import InputError, RunError, unknown
+from rcai.hints import command
 from rcai.store import files
 from rcai.store.sources import Source, load_source, save_source
 
 FORMAT_VERSION = 3
 MAX_NAME_LENGTH = 120
+RENAMING = "renaming.json"
+"""While a `rename` is under way, this file is in the folder. A second one comes with the variant's new home."""
 _TASK_SETTINGS = ("env", "env_hash", "env_args", "env_version", "hazard")
 _RESTORE = "Restore it from a backup, or use another --dir."
 Found = TypeVar("Found")
@@ -139,7 +142,7 @@ class Folder:
     def open(cls, path: files.StrPath) -> "Folder":
         """A folder that already holds a variant."""
         folder = cls(path)
-        if not folder.exists or not folder.variants():
+        if not folder.exists or not any(folder._read_variants()):
             raise InputError(f"No agents in {folder.path}. Run `rcai train` first, or name another --dir.")
         return folder
 
@@ -231,16 +234,52 @@ class Folder:
             raise files.stray(home)
         return variant
 
-    def _variants(self) -> _Variants:
-        def read() -> _Variants:
-            return _Variants(filter(None, map(self._living_in, files.listing(self.path / "variants", ""))))
+    def _read_variants(self) -> Iterator[Variant]:
+        given_up = self._name_given_up()
+        for home in files.listing(self.path / "variants", ""):
+            if (variant := self._living_in(home)) is not None and variant.name != given_up:
+                yield variant
 
-        return self.recall("variants", read)
+    def _variants(self) -> _Variants:
+        return self.recall("variants", lambda: _Variants(self._read_variants()))
+
+    def last_rename(self) -> tuple[str, str] | None:
+        """The old and the new name of a `rename` that began and has not ended."""
+        with files.reading(path := self.path / RENAMING, "Delete it."):
+            try:
+                names = json.loads(path.read_bytes())
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+            return names["old"], names["new"]
+
+    def renaming(self) -> tuple[str, str] | None:
+        """`last_rename`, once the variant is whole under its new name. From then on, the old name does not count."""
+        names = self.last_rename()
+        return names if names and (self.home(names[1]) / RENAMING).exists() else None
+
+    def _name_given_up(self) -> str | None:
+        return names[0] if (names := self.renaming()) else None
+
+    def check_not_renaming(self, name: str) -> None:
+        if (names := self.renaming()) and name in names:
+            again = command(self.path, "rename", *names)
+            raise InputError(
+                f"Renaming '{names[0]}' to '{names[1]}' has not finished. If it was stopped, repeat `{again}`."
+            )
+
+    def check_present(self, variant: Variant) -> None:
+        """For a writer that read the variant a while ago."""
+        self.check_not_renaming(variant.name)
+        now = self.recorded(self.home(variant.name))
+        if now is None or now.identity != variant.identity:
+            raise RunError(f"The variant '{variant.name}' was removed or renamed meanwhile. Repeat the command.")
 
     def get(self, name: str) -> Variant | None:
         """One variant as it is now, without reading the others."""
         variant = self._living_in(self.home(name))
-        return variant if variant is not None and variant.name == name else None
+        if variant is None or variant.name != name or name == self._name_given_up():
+            return None
+        return variant
 
     def variants(self) -> dict[str, Variant]:
         found = sorted(self._variants().by_name.values(), key=lambda variant: (variant.is_exact, variant.name))
@@ -253,19 +292,20 @@ class Folder:
 
     def select(self, names: str | Sequence[str] | None) -> list[Variant]:
         """The named variants, or all. A name that is no variant's may be several, joined by commas."""
-        variants = self.variants()
         if not names:
-            return list(variants.values())
-        given = [names] if isinstance(names, str) else names
-        wanted = [part for name in given for part in ([name] if name in variants else name.split(","))]
-        wanted = [name if name in variants else name.strip() for name in wanted]
-        for name in wanted:
-            if name not in variants:
-                raise unknown("variant", name, variants)
-        return [variants[name] for name in dict.fromkeys(wanted)]
+            return list(self.variants().values())
+        found = {}
+        for given in [names] if isinstance(names, str) else names:
+            for name in [given] if self.get(given) else given.split(","):
+                variant = self.get(name) or self.get(name.strip())
+                if variant is None:
+                    raise unknown("variant", name.strip(), self.variants())
+                found[variant.name] = variant
+        return list(found.values())
 
     def register(self, variant: Variant, source: Source | None = None) -> Variant:
         """Record a new variant, or add its requests to the one of that name. Hold `locked()` for this."""
+        self.check_not_renaming(variant.name)
         known = self.get(variant.name)
         if known is None and source is not None:
             save_source(self.home(variant.name), source)

@@ -1,16 +1,16 @@
-"""Remove, rename and copy whole variants. Callers hold the folder's lock, and have seen that none is training."""
+"""Remove, rename and copy whole variants. Callers hold the folder's lock, and have seen that none is in use."""
 
 import dataclasses
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
 
-from rcai.errors import RunError
 from rcai.store import files, parts
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import evaluations_of, with_parameters
-from rcai.store.folder import Folder, Variant
+from rcai.store.folder import RENAMING, Folder, Variant
 from rcai.store.owners import Owners, runs_of
 
 _RECORD = ("variant.json", "batches")
@@ -18,17 +18,8 @@ _RECORD = ("variant.json", "batches")
 
 def is_training(folder: Folder, name: str) -> bool:
     """Whether a process holds one of the variant's batches. It reads no batch, since one may be damaged."""
-    for path in (folder.path / "locks").glob(f"{files.slug(name)}-{'?' * len(files.digest(0))}.lock"):
-        if not (folder.home(name) / "batches" / f"{path.stem.rpartition('-')[2]}.safetensors").exists():
-            continue
-        lock = files.lock_at(path)
-        try:
-            if not files.try_lock(lock):
-                return True
-        except RunError:  # in a folder that we may only read, the lock cannot be tried
-            continue
-        lock.release()
-    return False
+    batches = files.listing(folder.home(name) / "batches", ".safetensors")
+    return any(files.is_held(folder.lock_path(f"{files.slug(name)}-{path.stem}")) for path in batches)
 
 
 def parts_of(folder: Folder, name: str) -> list[Path]:
@@ -59,31 +50,54 @@ def remove_variant(folder: Folder, name: str) -> None:
             shutil.rmtree(bin)
 
 
-def rename_variant(folder: Folder, variant: Variant, name: str) -> None:
-    """The variant is whole under its new name before the old one goes."""
-    BatchStore(folder, variant).repair()
-    renamed = dataclasses.replace(variant, name=name)
-    parts.delete(folder, parts_of(folder, name))
-    try:
-        for path in parts_of(folder, variant.name):
-            if path.parent.stem not in parts.DERIVED:
-                rows = parts.read(path)
-                column = parts.constant(name, len(rows), rows["variant"].type)
-                rows = rows.set_column(rows.schema.names.index("variant"), "variant", column)
-                target = path.with_name(files.slug(name) + path.name.removeprefix(parts.slug_of(path)))
-                parts.write(folder, target, rows, parts.header(path))
-        with files.replacing_folder(folder.home(name)) as home:
-            _copy_files(folder.home(variant.name), home)
-            files.write_json(home / "variant.json", dataclasses.asdict(renamed))
-    except BaseException:
-        if folder.recorded(folder.home(name)) is None:
-            parts.delete(folder, parts_of(folder, name))
-        raise
+def rename_variant(folder: Folder, old: str, new: str) -> None:
+    """The variant is whole under its new name before the old one goes. A second call finishes one that was killed."""
+    if (variant := folder.get(old)) is not None:
+        _give_up_rename(folder)
+        BatchStore(folder, variant).repair()
+        try:
+            _copy_under_name(folder, variant, new)
+        except BaseException:
+            if folder.renaming() is None:
+                _give_up_rename(folder)
+            raise
     for child in folder.variants().values():
-        if child.parent is not None and child.parent.name == variant.name:
-            folder.write_record(dataclasses.replace(child, parent=dataclasses.replace(child.parent, name=name)))
-    remove_variant(folder, variant.name)
-    BatchStore(folder, renamed).republish()
+        if child.parent is not None and child.parent.name == old:
+            folder.write_record(dataclasses.replace(child, parent=dataclasses.replace(child.parent, name=new)))
+    remove_variant(folder, old)
+    if (renamed := folder.get(new)) is not None:
+        BatchStore(folder, renamed).republish()
+    with files.writing(folder.home(new)):
+        (folder.home(new) / RENAMING).unlink()
+    with suppress(OSError):  # alone, it means nothing
+        (folder.path / RENAMING).unlink()
+
+
+def _copy_under_name(folder: Folder, variant: Variant, name: str) -> None:
+    names = {"old": variant.name, "new": name}
+    files.write_json(folder.path / RENAMING, names)
+    parts.delete(folder, parts_of(folder, name))
+    for path in parts_of(folder, variant.name):
+        if path.parent.stem not in parts.DERIVED:
+            rows = parts.read(path)
+            column = parts.constant(name, len(rows), rows["variant"].type)
+            rows = rows.set_column(rows.schema.names.index("variant"), "variant", column)
+            target = path.with_name(files.slug(name) + path.name.removeprefix(parts.slug_of(path)))
+            parts.write(folder, target, rows, parts.header(path))
+    with files.replacing_folder(folder.home(name)) as home:
+        _copy_files(folder.home(variant.name), home)
+        files.write_json(home / "variant.json", dataclasses.asdict(dataclasses.replace(variant, name=name)))
+        files.write_json(home / RENAMING, names)
+    folder.forget("variants")
+
+
+def _give_up_rename(folder: Folder) -> None:
+    """Delete the rows that a rename left if it ended before the variant had its new name."""
+    if (names := folder.last_rename()) and folder.get(names[1]) is None:
+        parts.delete(folder, parts_of(folder, names[1]))
+    with files.writing(path := folder.path / RENAMING):
+        files.sweep(path)
+        path.unlink(missing_ok=True)
 
 
 def _copy_files(source: Path, target: Path, leave_out: tuple[str, ...] = ()) -> None:

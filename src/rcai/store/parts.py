@@ -1,15 +1,17 @@
 """A table is a folder of Parquet parts. All have the same columns, since pandas takes them from the first."""
 
+import itertools
 import json
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rcai.errors import RunError
 from rcai.store import files
 from rcai.store.folder import Folder
 
@@ -26,8 +28,12 @@ REEVALUATE = "Delete it and repeat `rcai robustness`; the trained agents are int
 
 def evaluated_tables(folder: Folder) -> list[str]:
     """The folder's tables of episodes and of behaviour. A table that the user put there is not among them."""
-    found = [path for path in files.listing(folder.path, ".parquet") if path.is_dir() and path.stem not in DERIVED]
-    return [path.stem for path in found if path.stem in _UNMARKED or any(map(_is_ours, path.glob("*.parquet")))]
+
+    def find() -> list[str]:
+        found = [path for path in files.listing(folder.path, ".parquet") if path.is_dir() and path.stem not in DERIVED]
+        return [path.stem for path in found if path.stem in _UNMARKED or any(map(_is_ours, path.glob("*.parquet")))]
+
+    return folder.recall("tables", find)
 
 
 def _is_ours(path: Path) -> bool:
@@ -45,13 +51,23 @@ def slug_of(path: Path) -> str:
 
 
 def listing(folder: Folder, table: str, variant: str | None = None) -> list[Path]:
-    """The parts of a table, or those of one variant. A stray copy is refused, since pandas would count it."""
-    paths = files.listing(folder.table(f"{table}.parquet"), ".parquet")
-    for path in paths:
-        if not _PART_NAME.fullmatch(path.name):
-            raise files.stray(path)
-    slug = None if variant is None else files.slug(variant)
-    return [path for path in paths if slug in (None, slug_of(path))]
+    """The parts of a table, or those of one variant."""
+    index = _index(folder, table)
+    return sorted(itertools.chain(*index.values()) if variant is None else index.get(files.slug(variant), ()))
+
+
+def _index(folder: Folder, table: str) -> dict[str, list[Path]]:
+    """A table's parts, by their variant's slug. A stray copy is refused, since pandas would count it."""
+
+    def find() -> dict[str, list[Path]]:
+        index: dict[str, list[Path]] = {}
+        for path in files.listing(folder.table(f"{table}.parquet"), ".parquet"):
+            if not _PART_NAME.fullmatch(path.name):
+                raise files.stray(path)
+            index.setdefault(slug_of(path), []).append(path)
+        return index
+
+    return folder.recall(f"parts of {table}", find)
 
 
 def schema_of(path: Path) -> pa.Schema | None:
@@ -90,31 +106,64 @@ def write(folder: Folder, path: Path, rows: pa.Table, header: Header) -> None:
     """Replace a part. A column that is new to the table is added to the other parts too."""
     table = path.parent.stem
     rows = rows.replace_schema_metadata({"rcai": json.dumps(header)} if header else None)
-    with folder.locked(table):
-        others = [other for other in listing(folder, table) if other != path]
-        first = next((schema for other in others if (schema := schema_of(other)) is not None), None)
+    with _writing(folder, table):
+        first = _first_schema(folder, path)
+        if first is None or _lacks(first, _union([first, rows.schema])):
+            # The table gains columns, so the parts that other processes have added matter too.
+            folder.forget(f"parts of {table}")
+            folder.forget("tables")
+            first = _first_schema(folder, path)
         shared = _union([rows.schema] if first is None else [first, rows.schema])
         if first is not None and _lacks(first, shared):
-            _widen(folder, others, shared)
+            _widen(folder, [other for other in listing(folder, table) if other != path], shared)
         _write(folder, path, rows, shared)
+        if path not in (own := _remembered(folder, path)):
+            own.append(path)
 
 
 def delete(folder: Folder, paths: Iterable[Path]) -> None:
     for path in paths:
-        with folder.locked(path.parent.stem), files.writing(path):
-            files.sweep(path)
+        with _writing(folder, path.parent.stem), files.writing(path):
             path.unlink(missing_ok=True)
+            if path in (own := _remembered(folder, path)):
+                own.remove(path)
             with suppress(OSError):  # it has other parts
                 path.parent.rmdir()
 
 
 def align(folder: Folder, table: str) -> None:
     """Give every part all the table's columns, as after two folders were copied together."""
-    schemas = [schema for path in listing(folder, table) if (schema := schema_of(path)) is not None]
-    shared = _union([pa.schema([]), *schemas])
-    if any(_lacks(schema, shared) for schema in schemas):
-        with folder.locked(table):
-            _widen(folder, listing(folder, table), shared)
+
+    def widen() -> None:
+        with suppress(RunError):  # a read-only folder stays as it is
+            schemas = [schema for path in listing(folder, table) if (schema := schema_of(path)) is not None]
+            shared = _union([pa.schema([]), *schemas])
+            if any(_lacks(schema, shared) for schema in schemas):
+                with _writing(folder, table):
+                    _widen(folder, listing(folder, table), shared)
+
+    folder.recall(f"{table} is aligned", widen)
+
+
+@contextmanager
+def _writing(folder: Folder, table: str) -> Iterator[None]:
+    directory = folder.table(f"{table}.parquet")
+    with folder.locked(table):
+        with files.writing(directory):
+            folder.recall(f"{table} is swept", lambda: files.sweep_table(directory))
+        yield
+
+
+def _remembered(folder: Folder, path: Path) -> list[Path]:
+    """The list in which `folder` remembers the parts of this one's variant and table."""
+    index = folder.remembered(f"parts of {path.parent.stem}")
+    return [] if index is None else index.setdefault(slug_of(path), [])
+
+
+def _first_schema(folder: Folder, path: Path) -> pa.Schema | None:
+    """That of the first sound part in the table of `path`, other than itself."""
+    paths = itertools.chain.from_iterable(_index(folder, path.parent.stem).values())
+    return next((schema for other in paths if other != path and (schema := schema_of(other)) is not None), None)
 
 
 def _union(schemas: list[pa.Schema]) -> pa.Schema:
@@ -138,7 +187,6 @@ def _write(folder: Folder, path: Path, rows: pa.Table, shared: pa.Schema) -> Non
     nominal = _nominal(folder, path) if missing and path.parent.stem == EPISODES else {}
     for column in missing:
         rows = rows.append_column(column.name, constant(nominal.get(column.name), len(rows), column.type))
-    files.sweep(path)
     files.write_table(path, rows.select(shared.names).cast(pa.schema(shared, rows.schema.metadata or {})))
 
 

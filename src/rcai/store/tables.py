@@ -16,11 +16,11 @@ from rcai.store.owners import runs_of
 def read_table(folder: Folder, name: str, variants: Sequence[Variant]) -> pd.DataFrame:
     """The rows of these variants' present agents in `<name>.parquet`; a frame without columns if there are none."""
     stores = [BatchStore(folder, variant) for variant in variants]
-    found = [rows for store in stores for rows in _rows(store, name)]
-    is_stale = name in parts.DERIVED and not all([store.is_published() for store in stores])  # noqa: C419 - check all
-    with suppress(RunError):  # a read-only folder stays as it is
-        if is_stale:
-            _republish(folder, stores)
+    with folder.remembering():
+        found = [rows for store in stores for rows in _rows(store, name)]
+        if name in parts.DERIVED and (stale := [store for store in stores if not store.is_published()]):
+            with suppress(RunError):  # a read-only folder stays as it is
+                _republish(folder, stale)
         parts.align(folder, name)
     return parts.join(found).to_pandas() if found else pd.DataFrame()
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from rcai.errors import InputError, unknown
+from rcai.store import moving
 from rcai.store.folder import Folder, check_name
 from rcai.studies import variants
 from rcai.studies.sections import Merge, Remove, Rename, StudyFile
@@ -17,8 +18,8 @@ class Tidying:
         self.merged = [name for each in self.merges for name in Folder.open(each.other).variants()]
         for rename in self.renames:
             check_name(rename.new)
-            if (rename.old in folder.variants()) == (rename.new in folder.variants()):
-                if rename.old not in folder.variants():
+            if bool(folder.get(rename.old)) == bool(folder.get(rename.new)):
+                if not folder.get(rename.old):
                     raise unknown("variant to rename", rename.old, folder.variants())
                 raise InputError(f"The variant '{rename.new}' exists. Choose another name, or remove it first.")
         for removal in self.removals:
@@ -40,12 +41,12 @@ class Tidying:
         """Returns notes. Deleting comes last, so that a refusal before it loses nothing."""
         path, notes = self.folder.path, []
         for rename in self.renames:
-            if rename.old in self.folder.variants():
+            if self.folder.get(rename.old) or self.folder.renaming() == (rename.old, rename.new):
                 variants.rename(path, rename.old, rename.new)
         for each in self.merges:
             notes += variants.merge(path, each.other).notes
         for removal in self.removals:
-            if removal.name in self.folder.variants():
+            if moving.belongings(self.folder, removal.name):
                 variants.remove(path, removal.name)
                 notes.append(f"Removed '{removal.name}'.")
         return notes

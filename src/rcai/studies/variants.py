@@ -1,10 +1,10 @@
 """`list`, `remove`, `rename` and `merge`: keep a results folder in order. None of them starts JAX."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -13,6 +13,7 @@ from rcai.compat.upgrade import upgrade
 from rcai.errors import InputError, unknown
 from rcai.store import files, moving
 from rcai.store.batches import BatchStore
+from rcai.store.claims import claimed
 from rcai.store.episodes import evaluations_of
 from rcai.store.folder import Folder, Variant, check_name
 from rcai.training.cluster import live_jobs
@@ -31,50 +32,60 @@ def list_variants(dir: files.StrPath = "results") -> pd.DataFrame:
     `differs` maps each setting on which the variants of its task disagree to this variant's value.
     """
     folder = Folder.open(dir)
-    variants = list(folder.variants().values())
-    rows = []
+    with folder.remembering():
+        variants = [with_parent(folder, variant) for variant in folder.variants().values()]
+        disputed = _disputed(variants)
+        return pd.DataFrame([_row(BatchStore(folder, variant), disputed[variant.env]) for variant in variants])
+
+
+def _row(store: BatchStore, disputed: set[str]) -> dict[str, object]:
+    variant = store.variant
+    agents = [agent for batch in store.all() for agent in batch.agents]
+    return {
+        "variant": variant.name,
+        "algo": variant.settings["algo"],
+        "env": variant.env,
+        "eta": sorted({eta for eta, _ in agents}),
+        "seeds": len({seed for _, seed in agents}),
+        "agents": len(agents),
+        "unfinished": len(store.unfinished(agents)),
+        "evaluations": len(evaluations_of(store)),
+        "differs": {key: value for key, value in _settings(variant).items() if key in disputed},
+    }
+
+
+def _settings(variant: Variant) -> dict[str, object]:
+    """Children of two parents can be alike in all else."""
+    return variant.settings | ({"from": variant.parent.name} if variant.parent else {})
+
+
+def _disputed(variants: Sequence[Variant]) -> dict[str, set[str]]:
+    """For each task, the settings on which its variants disagree. An algorithm that lacks a setting does not."""
+    by_task = defaultdict(list)
     for variant in variants:
-        store = BatchStore(folder, variant)
-        agents = [agent for batch in store.all() for agent in batch.agents]
-        fellows = [other for other in variants if other.env == variant.env]
-        rows.append(
-            {
-                "variant": variant.name,
-                "algo": variant.settings["algo"],
-                "env": variant.env,
-                "eta": sorted({eta for eta, _ in agents}),
-                "seeds": len({seed for _, seed in agents}),
-                "agents": len(agents),
-                "unfinished": len(store.unfinished(agents)),
-                "evaluations": len(evaluations_of(store)),
-                "differs": _own_settings(variant, fellows),
-            }
-        )
-    return pd.DataFrame(rows)
-
-
-def _own_settings(variant: Variant, fellows: Sequence[Variant]) -> dict[str, Any]:
-    """Another algorithm that lacks a setting does not disagree about it."""
-
-    def is_disputed(key: str) -> bool:
-        algos = {other.settings["algo"] for other in fellows if key in other.settings}
-        values = [other.settings.get(key) for other in fellows if other.settings["algo"] in algos]
-        return any(value != variant.settings[key] for value in values)
-
-    return {key: value for key, value in variant.settings.items() if key != "algo" and is_disputed(key)}
+        by_task[variant.env].append(_settings(variant))
+    disputed: dict[str, set[str]] = {task: set() for task in by_task}
+    for task, fellows in by_task.items():
+        for key in set().union(*fellows) - {"algo"}:
+            algos = {settings["algo"] for settings in fellows if key in settings}
+            values = [settings.get(key) for settings in fellows if settings["algo"] in algos]
+            if any(value != values[0] for value in values):
+                disputed[task].add(key)
+    return disputed
 
 
 def remove(dir: files.StrPath = "results", name: str = "", *, dry_run: bool = False) -> list[Path]:
     """Delete a variant with its agents, code and rows, without asking. Returns what was, or would be, deleted."""
     folder = Folder(dir)
     check_name(name)
+    folder.check_not_renaming(name)
     doomed = moving.belongings(folder, name) if folder.exists else []
     if not doomed:
         raise unknown("variant", name, Folder.open(dir).variants())
     _check_idle(folder, [name])
     if not dry_run:
         upgrade(folder)
-        with folder.locked():
+        with folder.locked(), folder.remembering():
             _check_idle(folder, [name])
             moving.remove_variant(folder, name)
     return doomed
@@ -86,20 +97,23 @@ def rename(dir: files.StrPath = "results", old: str = "", new: str = "") -> None
     check_name(new)
     _check_rename(folder, old, new)
     upgrade(folder)
-    with folder.locked():
+    with folder.locked(), folder.remembering():
         _check_rename(folder, old, new)
-        moving.rename_variant(folder, folder.variants()[old], new)
+        moving.rename_variant(folder, old, new)
 
 
 def _check_rename(folder: Folder, old: str, new: str) -> None:
-    variants = folder.variants()
-    if old not in variants:
-        raise unknown("variant", old, variants)
-    if new in variants:
+    if (under_way := folder.renaming()) == (old, new):
+        return
+    if under_way is not None:
+        folder.check_not_renaming(under_way[0])
+    if (variant := folder.get(old)) is None:
+        raise unknown("variant", old, folder.variants())
+    if folder.get(new) is not None:
         raise InputError(f"The variant '{new}' exists. Choose another name, or remove it first.")
     _check_no_remains(folder, new)
     _check_idle(folder, [old])
-    moving.check_readable(BatchStore(folder, variants[old]))
+    moving.check_readable(BatchStore(folder, variant))
 
 
 def merge(dir: files.StrPath = "results", other: files.StrPath = "") -> Merged:
@@ -110,14 +124,20 @@ def merge(dir: files.StrPath = "results", other: files.StrPath = "") -> Merged:
     folder, source = Folder(dir), Folder.open(other)
     if folder.exists and folder.path.samefile(source.path):
         raise InputError(f"{source.path} is the results folder itself. Name the folder to copy from.")
+    with source.remembering():
+        return _merge(folder, source)
+
+
+def _merge(folder: Folder, source: Folder) -> Merged:
     stores = [BatchStore(source, with_parent(source, variant)) for variant in source.variants().values()]
     _check_idle(source, source.variants())
     for store in stores:
         moving.check_readable(store)
-    _check_merge(folder, source)
+    with folder.remembering():
+        _check_merge(folder, source)
     upgrade(folder)
     agents, notes = {}, []
-    with folder.locked():
+    with folder.locked(), folder.remembering():
         _check_merge(folder, source)
         for store in stores:
             name = store.variant.name
@@ -133,6 +153,7 @@ def merge(dir: files.StrPath = "results", other: files.StrPath = "") -> Merged:
 def _check_merge(folder: Folder, source: Folder) -> None:
     ours, theirs = folder.variants(), source.variants()
     for name in theirs.keys() - ours.keys():
+        folder.check_not_renaming(name)
         _check_no_remains(folder, name)
     for name in sorted(ours.keys() & theirs.keys()):
         if ours[name].identity != theirs[name].identity:
@@ -175,8 +196,15 @@ def _check_no_remains(folder: Folder, name: str) -> None:
 
 def _check_idle(folder: Folder, names: Iterable[str]) -> None:
     queued = {variant for variant, _ in live_jobs(folder).values()}
+    busy = claimed(folder)
+    training = [folder.get(name) for name in queued | {name for name in busy if busy[name] == "training"}]
+    needed = {child.parent.name: child.name for child in training if child and child.parent}
     for name in names:
+        folder.check_not_renaming(name)
         if name in queued:
             raise InputError(f"Slurm holds jobs that train '{name}' in {folder.path}. Wait for them, or cancel them.")
-        if moving.is_training(folder, name):
-            raise InputError(f"Another process is training '{name}' in {folder.path}. Wait for it, or stop it.")
+        # A Slurm job claims nothing, and this machine may have no squeue, but a running job holds its batches.
+        if doing := busy.get(name, "training" if moving.is_training(folder, name) else None):
+            raise InputError(f"Another process is {doing} '{name}' in {folder.path}. Wait for it, or stop it.")
+        if name in needed:
+            raise InputError(f"'{needed[name]}' starts from '{name}', and is being trained. Wait for that, or stop it.")

@@ -1,12 +1,9 @@
 """`status`: what became of every agent that was asked for, from the folder and `squeue`."""
 
-from pathlib import Path
-
 import pandas as pd
 
-from rcai.errors import RunError
 from rcai.store import files
-from rcai.store.batches import Agent, Batch, BatchStore
+from rcai.store.batches import Agent, BatchStore
 from rcai.store.folder import Folder
 from rcai.training.cluster import live_jobs
 
@@ -29,24 +26,12 @@ def status(dir: files.StrPath = "results") -> pd.DataFrame:
             for eta in request["eta"]
             for i in range(request["seeds"])
         }
-        store = BatchStore(folder, variant)
-        for batch in store.all():
-            partial = "running" if not batch.finished and _is_held(store, batch) else "interrupted"
+        for batch in BatchStore(folder, variant).all():
+            is_running = not batch.finished and files.is_held(folder.lock_path(batch.key))
+            partial = "running" if is_running else "interrupted"
             states |= {a: partial if s == "partial" else s for a, s in zip(batch.agents, batch.statuses(), strict=True)}
         for agent, state in states.items():
             waiting = state in ("missing", "interrupted") and (name, agent) in queued
             rows.append((name, agent[0], "queued" if waiting else state))
     counts = pd.DataFrame(rows, columns=["variant", "eta", "state"]).value_counts().unstack(fill_value=0)
     return counts.reindex(columns=list(STATES), fill_value=0).rename_axis(columns=None).sort_index().reset_index()
-
-
-def _is_held(store: BatchStore, batch: Batch) -> bool:
-    lock = store.lock(batch)
-    if not Path(lock.lock_file).exists():  # trying it would make the file
-        return False
-    try:
-        free = files.try_lock(lock)
-    except RunError:  # a reader without write access cannot probe the lock
-        return False
-    lock.release()
-    return not free

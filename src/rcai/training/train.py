@@ -15,6 +15,7 @@ from rcai.evaluation.robustness import task_of
 from rcai.progress import OnProgress, silent
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
+from rcai.store.claims import claiming
 from rcai.store.folder import Folder, Variant
 from rcai.store.tables import read_table
 from rcai.training.calibration import calibrate
@@ -85,11 +86,14 @@ def carry_out(folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progre
         slurm.check(folder)
     upgrade(folder)
     with folder.remembering():
-        return _carry_out(folder, plans, slurm, progress)
+        stores = _register(folder, plans)
+        with claiming(folder, [store.variant for store in stores], "training"):
+            return _carry_out(folder, stores, plans, slurm, progress)
 
 
-def _carry_out(folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progress: OnProgress) -> list[Trained]:
-    stores = _register(folder, plans)
+def _carry_out(
+    folder: Folder, stores: Sequence[BatchStore], plans: Sequence[Plan], slurm: Slurm | None, progress: OnProgress
+) -> list[Trained]:
     work = [
         (store, store.unfinished(plan.request.agents), plan.request) for store, plan in zip(stores, plans, strict=True)
     ]

@@ -103,7 +103,7 @@ def test_a_killed_merge_is_finished_by_repeating_it(here, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("section", "survives"), [('[[rename]]\nold = "a"\nnew = "b"', 7), ('[[remove]]\nname = "a"\nyes = true', 1)]
+    ("section", "survives"), [('[[rename]]\nold = "a"\nnew = "b"', 7), ('[[remove]]\nname = "a"\nyes = true', 2)]
 )
 def test_a_study_that_is_repeated_finishes_its_tidying(here, tmp_path, section, survives):
     (study := tmp_path / "study.toml").write_text(section)

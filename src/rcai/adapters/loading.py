@@ -5,7 +5,6 @@ import importlib.util
 import json
 import sys
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -16,20 +15,26 @@ from rcai.adapters.hazards import PLACES
 from rcai.envs.horizon import with_horizon
 from rcai.envs.task import Task
 from rcai.errors import InputError, unknown
-from rcai.store.sources import Bundle, Source, source_hash
+from rcai.store.fingerprints import Program
+from rcai.store.sources import Source, proof_of, source_hash
 from rcai.usercode.finding import find_source
 from rcai.usercode.origins import is_installed
+from rcai.usercode.proving import remarks_on
 from rcai.usercode.running import Code, run_source
 
 PLAYGROUND = "playground"
 
 
 def locate(
-    spec: str, also: Iterable[str], env_args: Mapping[str, Any] | None = None
+    spec: str,
+    also: Iterable[str],
+    env_args: Mapping[str, Any] | None = None,
+    env_params: Mapping[str, Any] | None = None,
 ) -> tuple[dict[str, Any], Source | None]:
     """The settings that identify `spec`, and its source if it is a user's. `also` are other valid names.
 
-    A user's task is built once here, with `env_args`, to see which files it needs.
+    A user's task is built here, with `env_args`, and traced at `env_params`. That shows which files it needs,
+    and proves that its copy is the same task.
     """
     where, colon, wanted = spec.rpartition(":")
     if where == PLAYGROUND and (wanted in PLACES or not Path(f"{PLAYGROUND}.py").exists()):
@@ -44,7 +49,7 @@ def locate(
     refuse_name(spec)
     if not colon:
         raise unknown("task", spec, [*also, *gymnax.registered_envs])
-    return _locate_own(spec, env_args or {})
+    return _locate_own(spec, _text(env_args), env_params or {})
 
 
 def _locate_playground(wanted: str) -> dict[str, Any]:
@@ -59,24 +64,36 @@ def _need_playground() -> None:
         raise InputError("MuJoCo Playground is not installed. Install it: pip install 'rcai[playground]'.")
 
 
-def _locate_own(spec: str, env_args: Mapping[str, Any]) -> tuple[dict[str, Any], Source]:
+def _text(values: Mapping[str, Any] | None) -> str:
+    return json.dumps(values or {}, sort_keys=True)
+
+
+def _locate_own(spec: str, env_args: str, env_params: Mapping[str, Any]) -> tuple[dict[str, Any], Source]:
     from rcai.adapters.gymnax_base import layers
-    from rcai.adapters.gymnax_tasks import own_task
+    from rcai.envs.fingerprinting import behaviour, fixed_part
 
-    modules: set[str] = set()
+    built: list[Any] = []
 
-    def exercise(code: Code) -> None:
-        task: Any = own_task(code, env_args)
-        modules.update(kind.__module__ for layer in layers(task.env.inner) for kind in type(layer).__mro__)
+    def exercise(code: Code) -> Program:
+        built.append(task := _own_task(code, env_args))
+        return behaviour(task.with_parameters(fixed_part(task, env_params)))
 
     name, source = find_source(spec, exercise)
-    if not modules and not (where := name.rpartition(":")[0]).endswith(".py"):  # installed, and so not yet run
-        with suppress(InputError):
-            exercise(run_source(name, source))
+    modules = {kind.__module__ for task in built for layer in layers(task.env.inner) for kind in type(layer).__mro__}
+    where = name.rpartition(":")[0]
+    if not where.endswith(".py") and (proof := proof_of(source)) and proof.in_place:
         modules.add(where)
     identity = {"env": name, "env_hash": source_hash(source)}
-    versions = _versions(_distributions(modules))
-    return identity | {"env_version": versions} if versions else identity, source
+    if versions := _versions(_distributions(modules)):
+        identity["env_version"] = versions
+    return identity, source
+
+
+@cache
+def _own_task(code: Code, env_args: str) -> Task:
+    from rcai.adapters.gymnax_tasks import own_task
+
+    return own_task(code, json.loads(env_args))
 
 
 def _distributions(modules: Iterable[str]) -> set[str]:
@@ -108,28 +125,33 @@ def load(settings: Mapping[str, Any], source: Source | None) -> Task:
     if source is None and name.startswith(f"{PLAYGROUND}:"):
         _need_playground()
     _check_versions(name, settings.get("env_version") or "")
-    env_args = json.dumps(settings.get("env_args") or {}, sort_keys=True)
-    return _load(name, source, env_args, settings.get("hazard"))
+    env_args = _text(settings.get("env_args"))
+    if source is None:
+        return _load(name, env_args, settings.get("hazard"))
+
+    code = run_source(name, source)
+    if (proof := proof_of(source)) and proof.fingerprint:
+        from rcai.envs.fingerprinting import check_fingerprint
+
+        check_fingerprint(name, proof.fingerprint, _own_task(code, _text(proof.fingerprint.env_args)))
+    return _with_remarks(_own_task(code, env_args), remarks_on(name, source))
 
 
 @cache
-def _load(name: str, source: Source | None, env_args: str, hazard: str | None) -> Task:
-    if source is None and name.startswith(f"{PLAYGROUND}:"):
+def _with_remarks(task: Task, remarks: tuple[str, ...]) -> Task:
+    return dataclasses.replace(task, remarks=task.remarks + remarks)
+
+
+@cache
+def _load(name: str, env_args: str, hazard: str | None) -> Task:
+    if name.startswith(f"{PLAYGROUND}:"):
         from rcai.adapters.playground import playground_task
 
         return playground_task(name, hazard)
 
-    from rcai.adapters.gymnax_tasks import own_task, registered_task
+    from rcai.adapters.gymnax_tasks import registered_task
 
-    if source is None:
-        return registered_task(name, json.loads(env_args))
-    task = own_task(run_source(name, source), json.loads(env_args))
-    remarks = tuple(
-        f"{name} reads {path}, of which the folder keeps no copy, so that file must stay as it is. "
-        "To have it kept, open it as Path(__file__).parent / NAME."
-        for path, _ in (source.outside if isinstance(source, Bundle) else ())
-    )
-    return dataclasses.replace(task, remarks=remarks)
+    return registered_task(name, json.loads(env_args))
 
 
 def configure(task: Task, settings: Mapping[str, Any]) -> Task:

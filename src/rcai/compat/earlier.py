@@ -35,7 +35,7 @@ def earlier_notes(old: Variant | None, fault: str | None, name: Any, source: Sou
         if name is not None:
             raise InputError(f"{reason} Train under a new --name.")
         return (f"{reason} These agents are a new variant.",)
-    if isinstance(source, Bundle):
+    if isinstance(source, Bundle) and not source.is_one_file:
         return (
             f"{old.name} is from release 0.1.0, which kept only the main file of {old.env}. "
             "If its other files have changed since, train under a new --name.",

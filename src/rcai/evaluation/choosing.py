@@ -26,6 +26,6 @@ def chosen_task(env: str, options: Mapping[str, Any]) -> Chosen:
         raise unknown("setting of a task", name, known)
     with explained():
         given = TaskSettings(env=env, **{name: value for name, value in options.items() if value is not None})
-    identity, source = locate(env, given.env_args)
+    identity, source = locate(env, given.env_args, given.env_params)
     settings = given.model_copy(update=identity).record()
     return Chosen(settings, source, load_task(settings, source))

@@ -30,12 +30,16 @@ def built_in(name: str) -> BuiltIn | None:
     return import_module(BUILT_IN[name]).TASK if name in BUILT_IN else None
 
 
-def locate(spec: str, env_args: Mapping[str, Any] | None = None) -> tuple[dict[str, Any], Source | None]:
+def locate(
+    spec: str, env_args: Mapping[str, Any] | None = None, env_params: Mapping[str, Any] | None = None
+) -> tuple[dict[str, Any], Source | None]:
     """What `--env` names: the settings that identify it, which hold no directory, and any code of the user's."""
     from rcai.adapters import loading
 
     spec = _ALIASES.get(spec, spec)
-    return ({"env": spec, "env_hash": None}, None) if spec in BUILT_IN else loading.locate(spec, BUILT_IN, env_args)
+    if spec in BUILT_IN:
+        return {"env": spec, "env_hash": None}, None
+    return loading.locate(spec, BUILT_IN, env_args, env_params)
 
 
 def load_task(settings: Mapping[str, Any], source: Source | None = None) -> Task:

@@ -9,21 +9,22 @@ from typing import Any
 import jax
 
 from rcai import tasks
+from rcai.envs.fingerprinting import behaviour
 from rcai.envs.notes import setting_notes
 from rcai.envs.simulator import prepare
 from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.evaluation.choosing import chosen_task
-from rcai.evaluation.controllers import ViewAct, as_act, controller_act, controller_home
+from rcai.evaluation.controllers import ViewAct, act_of, as_control, controller_act, controller_home
 from rcai.evaluation.rollouts import Rollout
 from rcai.store import files
 from rcai.store.batches import Batch, BatchStore
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, save_source, source_hash
+from rcai.training.placing import Placed, place_with_code
 from rcai.training.variants import changed_parameters, new_variant, place
 from rcai.usercode.finding import find_source
-from rcai.usercode.origins import blame
-from rcai.usercode.running import Code
+from rcai.usercode.proving import remarks_on
 
 
 @dataclass(frozen=True)
@@ -67,17 +68,17 @@ def plan_controller(
     notes = [*task.remarks, *setting_notes(task, settings["env_params"])]
     task = task.with_parameters(settings["env_params"])
 
-    def exercise(code: Code) -> None:
-        with blame(code.name, "calling it"):
-            _trace(task, as_act(code.bound(code.get("function")), task))
-
-    recorded, code = find_source(controller, exercise)
+    recorded, code = find_source(controller, lambda code: behaviour(task, as_control(act_of(code, task))))
+    notes += remarks_on(recorded, code)
     _trace(task, controller_act(recorded, code, task))
     settings |= {"algo": "controller", "controller": recorded, "controller_hash": source_hash(code)}
     derived = "-".join(part.rpartition(":")[2] for part in (settings["env"], recorded))
     requested = {"eta": [0.0], "first_seed": 0, "seeds": 1}
     variant = new_variant(derived if name is None else name, settings, task, {"kind": "controller"}, requested)
-    return ControllerPlan(place(folder, variant, name is None), source, code, name is None, notes)
+    placed = place_with_code(folder, Placed(variant, source, code), name is None)
+    return ControllerPlan(
+        placed.variant, placed.source, placed.controller or code, name is None, [*notes, *placed.notes]
+    )
 
 
 def _trace(task: Task, act: ViewAct) -> None:

@@ -5,16 +5,22 @@ from collections.abc import Mapping
 from typing import Any
 
 from rcai import tasks
+from rcai.adapters import loading
+from rcai.envs.fingerprinting import fixed_part
 from rcai.store.sources import Source
+
+Found = tuple[dict[str, Any], Source | None]
 
 
 class Copies:
     def __init__(self) -> None:
-        self._tasks: dict[tuple[str, str], tuple[dict[str, Any], Source | None]] = {}
+        self._tasks: dict[tuple[str, str], dict[str, Found]] = {}
 
-    def task(self, spec: str, env_args: Mapping[str, Any]) -> tuple[dict[str, Any], Source | None]:
-        """What `tasks.locate` gave the first time."""
-        key = spec, json.dumps(env_args, sort_keys=True)
-        if key not in self._tasks:
-            self._tasks[key] = tasks.locate(spec, env_args)
-        return self._tasks[key]
+    def task(self, spec: str, env_args: Mapping[str, Any], env_params: Mapping[str, Any]) -> Found:
+        """What `tasks.locate` gave the first time. Only a parameter that the code can branch on needs another look."""
+        found = self._tasks.setdefault((spec, json.dumps(env_args, sort_keys=True)), {})
+        identity, source = next(iter(found.values()), None) or tasks.locate(spec, env_args, env_params)
+        fixed = fixed_part(loading.load(identity | {"env_args": env_args}, source), env_params) if source else {}
+        if (key := json.dumps(fixed, sort_keys=True)) not in found:
+            found[key] = tasks.locate(spec, env_args, fixed) if found else (identity, source)
+        return found[key]

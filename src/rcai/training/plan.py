@@ -22,9 +22,10 @@ from rcai.store.sources import Source
 from rcai.training import checkpoint, lineage, tensorboard
 from rcai.training.copies import Copies
 from rcai.training.layout import Request, lay_out
+from rcai.training.placing import Placed, place_with_code
 from rcai.training.program import Signature, agent_shapes, build
 from rcai.training.settings import TABLES, describe, options, overlay, recorded, resolve
-from rcai.training.variants import changed_parameters, new_variant, place
+from rcai.training.variants import changed_parameters, new_variant
 
 MAX_AGENTS = 200_000
 MAX_POINTS = 1000
@@ -141,7 +142,7 @@ def _plan(
     swept = {key: value for key, value in point.items() if key in options()}
     given = given | swept
     like, parent = (_trained(folder, given.pop(key, None)) for key in ("like", "from_variant"))
-    inherited, source = _origin(folder, given, like, parent, copies)
+    inherited, source = _origin(folder, given, like, parent, point, copies)
     if like is not None and not point and name is None and not given.keys() & {*options()}:
         name = like.name
     with explained():
@@ -159,7 +160,7 @@ def _plan(
     fault = misreading(task, dict(settings))
     notes = earlier_notes(like if like is not None and like.name == name else old, fault, name, source)
     if old is not None and not fault:
-        settings, source = recorded(old.settings), folder.source(old)
+        settings = recorded(old.settings)
     settings = settings.model_copy(update={"reread": bool(fault) and not settings.auto})
     settings.check(request.eta)
 
@@ -181,12 +182,13 @@ def _plan(
     start = Parent(parent.name) if parent else None
     if like is not None:
         start = with_parent(folder, like).parent
-    variant = place(folder, replace(variant, parent=start), name is None)
+    placed = place_with_code(folder, Placed(replace(variant, parent=start), source), name is None)
+    variant = placed.variant
     if start is not None:
         networks = checkpoint.networks(agent_shapes(Signature.of(learner, inputs)).state.learned)
         variant, remarks = lineage.with_starts(folder, variant, request.agents, networks)
         notes += (*lineage.passed_over(folder, variant) * (name is None), *remarks)
-    return Plan(variant, source, request, name is None, notes)
+    return Plan(variant, placed.source, request, name is None, notes + placed.notes)
 
 
 def _trained(folder: Folder, name: Any) -> Variant | None:
@@ -199,7 +201,12 @@ def _trained(folder: Folder, name: Any) -> Variant | None:
 
 
 def _origin(
-    folder: Folder, given: dict[str, Any], like: Variant | None, parent: Variant | None, copies: Copies
+    folder: Folder,
+    given: dict[str, Any],
+    like: Variant | None,
+    parent: Variant | None,
+    point: dict[str, Any],
+    copies: Copies,
 ) -> tuple[dict[str, Any], Source | None]:
     """The settings inherited from another variant, and the task's code. Puts the task's identity into `given`."""
     if like is not None and (parent is not None or given.keys() & _CHOICES):
@@ -216,8 +223,8 @@ def _origin(
             return inherited, folder.source(model)
     env = str(given.get("env", tasks.DEFAULT))
     with explained():
-        env_args = TaskSettings(env=env, env_args=(inherited | given).get("env_args", {})).env_args
-    identity, source = copies.task(env, env_args)
+        chosen = TaskSettings(env=env, **{key: (inherited | given).get(key, {}) for key in ("env_args", "env_params")})
+    identity, source = copies.task(env, chosen.env_args, chosen.env_params | point)
     given |= {"env_version": None} | identity
     return inherited, source
 

@@ -1,93 +1,123 @@
-"""Find all of a user's code: run it where it lies, and see what it imports and reads."""
+"""Find all of a user's code: run it where it lies, and see what it imports and asks for."""
 
-import dataclasses
 import importlib
 import importlib.util
 import os
 import sys
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from types import FrameType
-from typing import Any
+from typing import NamedTuple
 
 from rcai.errors import InputError
-from rcai.store.sources import Bundle, Source
+from rcai.store.sources import Bundle, Proof, Source
+from rcai.usercode.bundling import Original, check_size, real
 from rcai.usercode.origins import blame, is_installed, own_modules
-from rcai.usercode.running import Code, Imports, file_hash, run_bundle
+from rcai.usercode.proving import Exercise, Trial, proven_copy, try_out
+from rcai.usercode.running import Code, Imports, run_afresh, run_source
 
-MAX_BYTES = 50_000_000
-_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/")
-_watch = threading.local()
 
-Exercise = Callable[[Code], object]
+class _Place(NamedTuple):
+    file: Path
+    package: str
+    root: Path | None
+    """Searched for modules before `sys.path`."""
+    also: tuple[Path, ...]
+    """Searched after it."""
 
 
 def find_source(spec: str, exercise: Exercise = lambda code: None) -> tuple[str, Source]:
-    """For FILE.py:OBJECT or MODULE:OBJECT: the name to record, which holds no directory, and the code.
+    """For FILE.py:OBJECT or MODULE:OBJECT: the name to record, which holds no directory, and a copy of the code.
 
     `exercise(code)` should use the object once, so that what it imports or reads only then is found too.
-    An InputError from it is left for whoever loads the code. An installed module is not run.
+    An InputError from it is left for whoever loads the code. If it returns the `Program` that the object
+    traces to, the copy is proved to give the same one, and holds only those listed files and environment
+    variables that this depends on.
     """
     where, _, wanted = spec.rpartition(":")
     is_file = where.endswith(".py")
     name = f"{Path(where).name if is_file else where}:{wanted}"
-    file, package, search = _place_of_file(where) if is_file else _place_of_module(where)
+    places = _places_of_file(where) if is_file else [_place_of_module(where)]
+    file = places[0].file
     try:
-        _check_size(name, [file])
+        check_size(name, [file])
         main = file.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read the file {where}: {error.strerror}. Check the path.") from error
     if not is_file and is_installed(str(file)):
-        return name, main
+        return name, _installed(name, Bundle(main, file.name, proof=Proof(in_place=True)), exercise)
 
-    originals = _Originals(search)
-    read = _files_read(lambda: Code(name, originals).run(main, str(file), package), exercise)
-    modules = {n: _real(module.__file__) for n, module in originals.modules.items() if vars(module).get("__file__")}
-    if not modules and not read:
-        return name, main
+    def run(place: _Place) -> tuple[Original, Trial]:
+        imports = _Originals(place.root, place.also)
+        variables = dict(os.environ)
+        trial = try_out(lambda: Code(name, imports).run(main, str(file), place.package), exercise)
+        files = {each: vars(module).get("__file__") for each, module in imports.modules.items()}
+        modules = {each: Path(path).absolute() for each, path in files.items() if path}
+        return Original(name, main, file, place.package, modules, trial.seen, variables), trial
 
-    def bundle(data: dict[str, Path]) -> Bundle:
-        return _bundle(name, main, file, package, modules, data)
+    failures = []
+    for place in places:
+        original, trial = run(place)
+        if trial.failure is None and not _is_shadowed(original, places):
+            break
+        failures.append((place, original, trial))
+    else:
+        # The run that came furthest has the fault that is worth telling.
+        place, original, trial = max(failures, key=lambda failure: failure[2].has_run)
+    if trial.failure is not None and not trial.has_run:
+        raise trial.failure
+    if set(trial.seen.written.values()) & set(trial.seen.looked_for.values()):
+        original, trial = run(place)  # it made a cache of its own, which every later run will find
+    return name, proven_copy(original, trial, lambda: run(place)[1], exercise)
 
-    # Only a trial of the copy shows which paths follow the code when it moves.
-    outside = {}
-    if read:
-        small = {opened: path for opened, path in read.items() if path.stat().st_size <= MAX_BYTES}
-        with suppress(InputError):
-            again = _files_read(lambda: run_bundle(name, bundle(small)), exercise)
-            outside = {opened: path for opened, path in again.items() if path in read.values()}
-    kept = {opened: path for opened, path in read.items() if opened not in outside}
-    digests = tuple(sorted((opened, file_hash(path)) for opened, path in outside.items()))
-    return name, dataclasses.replace(bundle(kept), outside=digests)
+
+def _installed(name: str, bundle: Bundle, exercise: Exercise) -> Bundle:
+    """An installed module is imported, and so is its own original."""
+    first = try_out(lambda: run_source(name, bundle), exercise)
+    if try_out(lambda: run_afresh(name, bundle), exercise).is_like(first):
+        return bundle
+    return Bundle(bundle.main, bundle.main_path, proof=Proof(in_place=True, repeatable=False))
 
 
-def _place_of_file(where: str) -> tuple[Path, str, tuple[list[str], list[str]]]:
-    """(file, its package, the folders to search before and after `sys.path`)"""
+def _places_of_file(where: str) -> list[_Place]:
+    """Each package that the file may belong to, the widest first. A repository's root may have a stray __init__.py."""
     file = Path(where).expanduser().resolve()
-    root = file.parent
-    while (root / "__init__.py").is_file() and root != root.parent:
-        root = root.parent
-    return file, ".".join(file.parent.relative_to(root).parts), ([str(root)], [str(file.parent), os.getcwd()])
+    roots = [file.parent]
+    while (roots[-1] / "__init__.py").is_file() and roots[-1] != roots[-1].parent:
+        roots.append(roots[-1].parent)
+    return [
+        _Place(file, ".".join(file.parent.relative_to(root).parts), root, (file.parent, Path.cwd()))
+        for root in reversed(roots[1:] or roots)
+    ]
 
 
-def _place_of_module(module: str) -> tuple[Path, str, tuple[list[str], list[str]]]:
-    search: tuple[list[str], list[str]] = [], [os.getcwd()]  # as under `python -m`, the current folder counts
-    with blame(module, "importing it"), _Originals(search).active():
+def _is_shadowed(original: Original, places: list[_Place]) -> bool:
+    """Whether too wide a package gave a module in place of the one that Python itself would import."""
+    searched = {Path(entry).resolve() for entry in sys.path}
+    return any(
+        (proper := place.root / f"{module.replace('.', '/')}.py").is_file() and real(proper) != real(path)
+        for place in places
+        if place.root in searched and len(place.package) < len(original.package)
+        for module, path in original.modules.items()
+    )
+
+
+def _place_of_module(module: str) -> _Place:
+    also = (Path.cwd(),)  # as under `python -m`, the current folder counts
+    with blame(module, "importing it"), _Originals(None, also).active():
         found = importlib.util.find_spec(module)
-    if found is None or not (found.origin or "").endswith(".py"):
+    if found is None or found.origin is None or not found.origin.endswith(".py"):
         raise InputError(f"No Python module '{module}'. Install it, or give its file as file.py:Class.")
-    return _real(found.origin), found.parent or "", search
+    return _Place(real(Path(found.origin)), found.parent or "", None, also)
 
 
 class _Originals(Imports):
     """The user's own modules, imported afresh from where they lie."""
 
-    def __init__(self, search: tuple[list[str], list[str]]) -> None:
+    def __init__(self, root: Path | None, also: tuple[Path, ...]) -> None:
         super().__init__()
-        self._before, self._after = search
+        self._before = [] if root is None else [str(root)]
+        self._after = [str(folder) for folder in also]
         importlib.invalidate_caches()
 
     def private_names(self) -> list[str]:
@@ -100,94 +130,3 @@ class _Originals(Imports):
     def searching(self) -> Iterator[None]:
         sys.path[:] = [*self._before, *sys.path, *self._after]
         yield
-
-
-def _real(path: Any) -> Path:
-    """An absolute path through no linked folder. A linked file keeps its name."""
-    absolute = Path(path).absolute()
-    return absolute.parent.resolve() / absolute.name
-
-
-def _bundle(
-    name: str, main: bytes, file: Path, package: str, modules: dict[str, Path], data: dict[str, Path]
-) -> Bundle:
-    others = sorted({*modules.values(), *data.values()} - {file})
-    _check_size(name, [file, *others])
-    current = [Path.cwd()] if any(not Path(opened).is_absolute() for opened in data) else []
-    base = Path(os.path.commonpath([file.parent, *(path.parent for path in others), *current]))
-
-    def relative(path: Path) -> str:
-        return path.relative_to(base).as_posix()
-
-    return Bundle(
-        main,
-        relative(file),
-        package if modules else "",
-        tuple(sorted((module, relative(path)) for module, path in modules.items())),
-        tuple(sorted((relative(path), path.read_bytes()) for path in others)),
-        start_in=relative(current[0]) if current else None,
-    )
-
-
-def _check_size(name: str, paths: Iterable[Path]) -> None:
-    sizes = {path: path.stat().st_size for path in paths}
-    if (total := sum(sizes.values())) > MAX_BYTES:
-        raise InputError(
-            f"{name} needs {total / 1e6:,.0f} MB of files, and a variant keeps at most {MAX_BYTES / 1e6:.0f} MB. "
-            f"Have it open {max(sizes, key=sizes.__getitem__).name} by an absolute path, which is not copied."
-        )
-
-
-def _files_read(run: Callable[[], Code], exercise: Exercise) -> dict[str, Path]:
-    """The files that the code reads and does not write, each under the path by which it opened them."""
-    _start_watching()
-    opened: list[tuple[str, Path, bool]] = []
-    _watch.opened = opened
-    try:
-        code = run()
-        with suppress(InputError):
-            exercise(code)
-    finally:
-        _watch.opened = None
-    written = {path for _, path, writes in opened if writes}
-    return {
-        given: path
-        for given, path, _ in opened
-        if path not in written and path.is_file() and not is_installed(str(path)) and not _is_system(path)
-    }
-
-
-def _is_system(path: Path) -> bool:
-    return path.as_posix().startswith(_SYSTEM) and not path.as_posix().startswith("/dev/shm/")
-
-
-@cache
-def _start_watching() -> None:
-    sys.addaudithook(_on_event)  # Python cannot remove a hook, so it idles unless `_watch.opened` is a list
-
-
-def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "open" or (opened := getattr(_watch, "opened", None)) is None or isinstance(arguments[0], int):
-        return
-    _watch.opened = None  # looking at the caller may itself open a file
-    try:
-        if _user_asked(sys._getframe(1)):
-            given = os.fsdecode(arguments[0])
-            opened.append((given, _real(given), bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))))
-    finally:
-        _watch.opened = opened
-
-
-def _user_asked(frame: FrameType | None) -> bool:
-    """Whether the user's code wants this file, and not an import, a traceback or JAX's compiler on its behalf."""
-    while frame is not None:
-        module = str(frame.f_globals.get("__name__"))
-        in_compiler = module.startswith("jax._src") and not module.startswith("jax._src.numpy")
-        if in_compiler or module == "linecache" or module.startswith("rcai."):
-            return False
-        if frame.f_code.co_name == "_find_and_load":
-            return False
-        if not is_installed(frame.f_code.co_filename):
-            return True
-        frame = frame.f_back
-    return False

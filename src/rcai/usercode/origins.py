@@ -15,6 +15,8 @@ _RCAI = Path(__file__).resolve().parent.parent
 _STANDARD = Path(sysconfig.get_path("stdlib")).resolve()
 # A checkout of one of these is still no part of a task. The last two are a script, and a task's main file.
 _NEVER_OWN = ("rcai", "jax", "jaxlib", "flax", "optax", "chex", "gymnax", "numpy", "__main__", "_rcai_code")
+_NOT_OWN: dict[str, object] = {}
+"""There are thousands of modules, and the question is asked at each call into a user's code."""
 
 
 @cache
@@ -34,14 +36,18 @@ def _lists(folder: Path, path: Path) -> bool:
     return any(line in record.read_bytes() for record in folder.glob("*.dist-info/RECORD"))
 
 
-def own_modules() -> dict[str, str]:
-    """The file of each imported module that is a user's own."""
-    found = {}
+def own_modules() -> list[str]:
+    """The imported modules that are a user's own."""
+    own = []
     for name, module in sys.modules.copy().items():
+        if _NOT_OWN.get(name) is module:
+            continue
         file = getattr(module, "__dict__", {}).get("__file__") if name.partition(".")[0] not in _NEVER_OWN else None
         if isinstance(file, str) and file.endswith(".py") and Path(file).is_absolute() and not is_installed(file):
-            found[name] = file
-    return found
+            own.append(name)
+        else:
+            _NOT_OWN[name] = module
+    return own
 
 
 @contextmanager
@@ -69,9 +75,9 @@ def _place(name: str, error: BaseException) -> str:
 
 def _cure(error: BaseException) -> str:
     if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
-        return " The task is traced by JAX: use jax.numpy and jnp.where, not NumPy and `if`."
+        return " The code is traced by JAX: use jax.numpy and jnp.where, not NumPy and `if`."
     if isinstance(error, SystemExit):
         return ' Put the script\'s own work under `if __name__ == "__main__":`.'
     if isinstance(error, FileNotFoundError):
-        return " rcai runs a copy of the task, with the files that Python's `open` was seen to read."
+        return " A relative path starts from the current folder. Path(__file__).parent is the file's own."
     return ""

@@ -5,22 +5,25 @@ import functools
 import hashlib
 import importlib
 import importlib.util
+import os
 import sys
 import tempfile
 import threading
 import types
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
 from rcai.errors import InputError, unknown
 from rcai.store import files
-from rcai.store.sources import Bundle, Source, source_hash
+from rcai.store.sources import Bundle, Proof, Source, source_hash
 from rcai.usercode.origins import blame, is_installed
+from rcai.usercode.watching import Seen, watching
 
 _IMPORTING = threading.RLock()
+_RUNS: dict[tuple[str, Source], "Code"] = {}
 
 
 class Imports:
@@ -54,35 +57,59 @@ class Imports:
 
 
 class _Kept(Imports):
-    """The modules of a bundle, unpacked into a temporary folder that lasts as long as this does."""
+    """The files of a bundle, unpacked into a temporary folder that lasts as long as this does."""
 
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, name: str, bundle: Bundle) -> None:
         super().__init__()
+        self._name = name
+        self._proof = bundle.proof or Proof()
         self._temporary = tempfile.TemporaryDirectory(prefix="rcai-task-")
-        self.folder = Path(self._temporary.name).resolve()
+        # It lies deep, so that code which looks above itself finds empty folders, and no stranger's files.
+        self.folder = Path(self._temporary.name).resolve().joinpath(*"____")
         for path, content in ((bundle.main_path, bundle.main), *bundle.others):
             with files.writing(file := self._within(path)):
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(content)
-        self._within(bundle.start_in or ".").mkdir(parents=True, exist_ok=True)
+        for path in bundle.folders:
+            self._within(path).mkdir(parents=True, exist_ok=True)
+        self.start_in: Path | None = None
+        if bundle.start_in is not None or self._proof.starts_apart:
+            self.start_in = self.folder.with_name("empty") if bundle.start_in is None else self._within(bundle.start_in)
+            self.start_in.mkdir(parents=True, exist_ok=True)
         self._files = {name: self._within(path) for name, path in bundle.modules}
         self._tops = {name.partition(".")[0] for name in self._files}
 
     def _within(self, path: str) -> Path:
         if not (file := (self.folder / path).resolve()).is_relative_to(self.folder):
-            raise InputError(f"The task's copy lists {path}, which lies outside it. Train the variant again.")
+            raise InputError(f"The copy of {self._name} lists {path}, which lies outside it. Make the variant again.")
         return file
 
     def private_names(self) -> list[str]:
-        return [name for name in list(sys.modules) if name.partition(".")[0] in self._tops]
+        return [name for name in list(sys.modules) if name.partition(".")[0] in self._tops] if self._tops else []
 
     @contextmanager
     def searching(self) -> Iterator[None]:
+        hidden = {name: os.environ.pop(name) for name in self._proof.unset if name in os.environ}
         sys.meta_path.insert(0, self)
+        seen = Seen()
         try:
-            yield
+            with watching() as seen:
+                yield
         finally:
             sys.meta_path.remove(self)
+            os.environ.update(hidden)
+            self._refuse_left_out(seen)
+
+    def _refuse_left_out(self, seen: Seen) -> None:
+        """At other parameters the code may look for a file that the original would have found."""
+        for path in (Path(os.path.normpath(path)) for path in seen.looked_for.values()):
+            if path.is_relative_to(self.folder) and not path.exists():
+                relative = path.relative_to(self.folder)
+                if any(files.digest(each.as_posix()) in self._proof.left_out for each in (relative, *relative.parents)):
+                    raise InputError(
+                        f"{self._name} looks for {relative}, which its copy lacks, since the code did not use it at "
+                        "the variant's own settings. Have the code read it at any setting, and make the variant again."
+                    )
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name in self._files:
@@ -127,6 +154,13 @@ class Code:
             raise InputError(f"{where} defines no {kind} named {wanted}.")
         raise unknown(f"{kind} in {where}", wanted, candidates)
 
+    def function(self) -> Callable[..., Any]:
+        """The function that `name` names, `bound` to the code."""
+        function = self.get("function", lambda value: isinstance(value, types.FunctionType))
+        if not callable(function):
+            raise InputError(f"{self.name} is a {type(function).__name__}. Name a function.")
+        return self.bound(function)
+
     def bound(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function`, with the code's own modules active whenever it is called."""
 
@@ -166,45 +200,66 @@ def file_hash(path: str | Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-@functools.cache
+def variable_hash(name: str) -> str | None:
+    return hashlib.sha256(os.fsencode(os.environ[name])).hexdigest() if name in os.environ else None
+
+
 def run_source(name: str, source: Source) -> Code:
     """Run a `Source`, once in this process."""
+    if isinstance(source, Bundle):
+        for variable, digest in source.variables:
+            if variable_hash(variable) != digest:
+                raise InputError(
+                    f"{name} depends on the environment variable {variable}, which is unset or has changed since "
+                    "the variant was made. Set it as it was. An argument or a parameter would be kept with the variant."
+                )
+    if (name, source) not in _RUNS:
+        for path, digest in source.outside if isinstance(source, Bundle) else ():
+            if not Path(path).is_file() or file_hash(path) != digest:
+                raise InputError(f"{name} reads {path}, which is missing or has changed. Put it back as it was.")
+        _RUNS[name, source] = run_afresh(name, source)
+    return _RUNS[name, source]
+
+
+def forget(name: str, source: Source) -> None:
+    """Have `run_source` run it again."""
+    _RUNS.pop((name, source), None)
+
+
+def run_afresh(name: str, source: Source) -> Code:
     if isinstance(source, bytes):
-        return _run_file(name, source)
-    for path, digest in source.outside:
-        if not Path(path).is_file() or file_hash(path) != digest:
-            raise InputError(f"{name} reads {path}, which is missing or has changed. Put it back as it was.")
-    return run_bundle(name, source)
+        return _run_in_place(name, source)
+    if source.proof and source.proof.in_place:
+        return _run_in_place(name, source.main)
+    kept = _Kept(name, source)
+    return Code(name, kept, kept.start_in).run(source.main, str(kept.folder / source.main_path), source.package)
 
 
-def run_bundle(name: str, bundle: Bundle) -> Code:
-    kept = _Kept(bundle)
-    code = Code(name, kept, None if bundle.start_in is None else kept.folder / bundle.start_in)
-    return code.run(bundle.main, str(kept.folder / bundle.main_path), bundle.package)
-
-
-def _run_file(name: str, source: bytes) -> Code:
+def _run_in_place(name: str, main: bytes) -> Code:
+    """Import an installed module. Any other file gets its bare name as `__file__`, and so the current folder."""
     where = name.rpartition(":")[0]
     if where.endswith(".py"):
-        return Code(name).run(source, where, "")
-    if "" not in sys.path:
-        sys.path.append("")  # a variant of format 1 kept its main file alone, and imports the rest from here
-    found = None
-    with suppress(ImportError):
-        found = importlib.util.find_spec(where)
+        return Code(name).run(main, where, "")
+    found = _find_module(where)
     origin = Path(found.origin) if found and found.origin else None
-    if origin and is_installed(str(origin)) and source_hash(origin.read_bytes()) == source_hash(source):
+    if origin and is_installed(str(origin)) and source_hash(origin.read_bytes()) == source_hash(main):
         code = Code(name)
         with blame(name, "importing it"):
             code.namespace = vars(importlib.import_module(where))
         return code
-    return Code(name).run(source, where, (found.parent or "") if found else "")
+    return Code(name).run(main, where, _package_as_in_first_release(where))
 
 
-def load_function(name: str, source: Source) -> Callable[..., Any]:
-    """The function that `name`, FILE.py:FUNCTION, names in `source`. This runs the user's code."""
-    code = run_source(name, source)
-    function = code.get("function", lambda value: isinstance(value, types.FunctionType))
-    if not callable(function):
-        raise InputError(f"{name} is a {type(function).__name__}. Name a function.")
-    return code.bound(function)
+def _find_module(module: str) -> ModuleSpec | None:
+    try:
+        return importlib.util.find_spec(module)
+    except ImportError:
+        return None
+
+
+def _package_as_in_first_release(module: str) -> str:
+    """Only release 0.1.0 needs this. It kept a module's own file alone, and imported the rest from where it lies."""
+    if "" not in sys.path:
+        sys.path.append("")
+    found = _find_module(module)
+    return (found.parent or "") if found else ""

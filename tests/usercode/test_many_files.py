@@ -3,50 +3,16 @@
 import shutil
 import sys
 
-import jax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from toll_files import rate, write
 
 from rcai import InputError, RunError
 from rcai.adapters import loading
-from rcai.envs.simulator import prepare
 from rcai.store.sources import Bundle, load_source, save_source, source_hash
-from rcai.usercode import finding
-from rcai.usercode.running import load_function
-
-TOLL = """
-from pathlib import Path
-import jax.numpy as jnp
-from gymnax.environments import environment, spaces
-{top}
-
-class Toll(environment.Environment):
-    default_params = property(lambda self: environment.EnvParams(5))
-    def __init__(self, table=None):
-        self.table = table and float(Path(table).read_text())
-    def reset_env(self, key, params):
-        return jnp.zeros(1), environment.EnvState(0)
-    def step_env(self, key, state, action, params):
-        {inside}
-        return jnp.zeros(1), state, -RATE, False, {{}}
-    def action_space(self, params):
-        return spaces.Discrete(2)
-"""
-
-
-def write(folder, top="", inside="pass", main="toll.py", **others):
-    for path, text in ({main: TOLL.format(top=top, inside=inside)} | others).items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_text(text)
-    return f"{folder / main}:Toll"
-
-
-def rate(identity, source):
-    simulator, physics = prepare(loading.load(identity, source), {})
-    key = jax.random.key(0)
-    return float(simulator.step(key, simulator.reset(key, physics), 0, physics)[1].cost)
-
+from rcai.usercode import bundling, finding
+from rcai.usercode.running import forget, run_source
 
 BESIDE = "RATE = float((Path(__file__).parent / '{}').read_text())"
 LAYOUTS = {
@@ -105,8 +71,8 @@ def test_a_single_file_is_its_own_source_whatever_lies_beside_it(tmp_path):
     spec = write(tmp_path, top, **{"unused.py": "", "__init__.py": ""})
     try:
         identity, source = loading.locate(spec, ())
-        assert source == (tmp_path / "toll.py").read_bytes() and rate(identity, source) == 1
-        assert identity == {"env": "toll.py:Toll", "env_hash": source_hash(source)}
+        assert source.is_one_file and rate(identity, source) == 1
+        assert identity == {"env": "toll.py:Toll", "env_hash": source_hash((tmp_path / "toll.py").read_bytes())}
     finally:
         sys.modules["gymnax"].registered_envs.remove("Toll-test")
 
@@ -114,13 +80,14 @@ def test_a_single_file_is_its_own_source_whatever_lies_beside_it(tmp_path):
 def test_a_file_at_an_absolute_path_is_not_copied_but_must_not_change(tmp_path, monkeypatch):
     spec = write(tmp_path / "code", inside="RATE = self.table")
     (table := tmp_path / "table.txt").write_text("4" + " " * 2000)
-    monkeypatch.setattr(finding, "MAX_BYTES", 1000)
+    monkeypatch.setattr(bundling, "MAX_BYTES", 1000)
     chosen = {"env_args": {"table": str(table)}}
     identity, source = loading.locate(spec, (), **chosen)
     assert source.others == () and "keeps no copy" in loading.load(identity | chosen, source).remarks[0]
     assert rate(identity | chosen, source) == 4
 
     _, unloaded = loading.locate(write(tmp_path / "code", "RATE = 1"), (), **chosen)
+    forget(identity["env"], unloaded)
     table.write_text("5")
     assert loading.locate(spec, (), **chosen)[1] != unloaded
     with pytest.raises(InputError, match="missing or has changed"):
@@ -128,7 +95,7 @@ def test_a_file_at_an_absolute_path_is_not_copied_but_must_not_change(tmp_path, 
 
 
 def test_too_much_data_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(finding, "MAX_BYTES", 1000)
+    monkeypatch.setattr(bundling, "MAX_BYTES", 1000)
     with pytest.raises(InputError, match=r"open rate\.txt by an absolute path"):
         loading.locate(write(tmp_path, BESIDE.format("rate.txt"), **{"rate.txt": "1" + " " * 2000}), ())
 
@@ -161,9 +128,9 @@ def test_a_function_is_kept_with_what_it_imports_when_called(tmp_path):
 
     name, source = finding.find_source(f"{tmp_path}/control.py:act", use)
     (tmp_path / "gains.py").unlink()
-    assert (name, load_function(name, source)(2, None)) == ("control.py:act", 6)
+    assert (name, run_source(name, source).function()(2, None)) == ("control.py:act", 6)
     with pytest.raises(InputError, match="Did you mean 'act'"):
-        load_function("control.py:acts", source)
+        run_source("control.py:acts", source).function()
 
 
 @given(st.lists(st.text("ab ", max_size=3), max_size=4), st.binary(max_size=4))

@@ -4,19 +4,27 @@ import os
 import subprocess
 import sys
 
-from rcai.backend import trim
+import jax
+import pytest
+
+from rcai.backend import configure, trim
+
+XLA_CACHES = "jax_persistent_cache_enable_xla_caches"
+TUNING = "xla_gpu_per_fusion_autotune_cache_dir"
 
 COMPILES = """
-import sys, warnings
+import warnings
 from pathlib import Path
 import jax
 from rcai import backend
 
-warnings.simplefilter("error")
+shown = []
+warnings.showwarning = lambda message, *_: shown.append(str(message))
 backend.MAX_CACHE_BYTES = 10
 backend.configure()
 folder = Path(jax.config.values["jax_compilation_cache_dir"])
 assert not (folder / "old-cache").exists()
+assert jax.config.values["jax_persistent_cache_enable_xla_caches"] == "none"
 
 def compile_afresh():
     jax.clear_caches()
@@ -30,6 +38,8 @@ entry.write_bytes(entry.read_bytes()[: size // 2])
 assert compile_afresh().stat().st_size > 0.9 * size
 jax.config.update("jax_raise_persistent_cache_errors", True)
 compile_afresh()
+warnings.warn("of something else")
+assert shown == ["of something else"], shown
 """
 
 
@@ -39,6 +49,21 @@ def test_the_cache_is_trimmed_and_a_truncated_entry_is_written_again(tmp_path):
     env = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     del env["JAX_COMPILATION_CACHE_DIR"]
     subprocess.run([sys.executable, "-c", COMPILES], env=env, check=True)
+
+
+@pytest.mark.parametrize(
+    ("configured", "in_environment", "expected"),
+    [(TUNING, False, "none"), (TUNING, True, TUNING), ("all", False, "all")],
+)
+def test_the_cache_of_gpu_tuning_is_off_unless_the_user_chose(monkeypatch, configured, in_environment, expected):
+    before = jax.config.values[XLA_CACHES]
+    jax.config.update(XLA_CACHES, configured)
+    if in_environment:
+        monkeypatch.setenv(XLA_CACHES.upper(), configured)
+    configure.__wrapped__()
+    after = jax.config.values[XLA_CACHES]
+    jax.config.update(XLA_CACHES, before)
+    assert after == expected
 
 
 def test_trimming_keeps_the_entries_used_last_and_other_files(tmp_path):

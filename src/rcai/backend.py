@@ -1,29 +1,44 @@
 """What rcai asks of JAX before it compiles. Whatever the user has set is left alone."""
 
 import functools
+import glob
 import os
-from collections.abc import Callable
+import re
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import jax
 import platformdirs
-from jax._src import compilation_cache
 
 MAX_CACHE_BYTES = 1_000_000_000
+_XLA_CACHES = "jax_persistent_cache_enable_xla_caches"
+_UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '([^']+)'")
 
 
 @functools.cache
 def configure() -> None:
     """Ask for a compilation cache that outlives the process, stays bounded, and drops damaged entries."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    values = jax.config.values
+    if values["jax_compilation_cache_dir"] is None:
         folder = platformdirs.user_cache_path("rcai")
         trim(folder, MAX_CACHE_BYTES)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
-    compilation_cache.get_executable_and_time = _healing(compilation_cache.get_executable_and_time)
+    # By default a cache folder also holds XLA's results of tuning for a GPU, on which jobs that share it race.
+    if _XLA_CACHES.upper() not in os.environ and values[_XLA_CACHES] == "xla_gpu_per_fusion_autotune_cache_dir":
+        jax.config.update(_XLA_CACHES, "none")
+    _drop_unreadable_entries()
+
+
+def keep_to_cpu() -> None:
+    """Let this process start no accelerator. If JAX has already started one, this changes nothing.
+
+    It is not set in the environment, which the processes that this one starts would inherit.
+    """
+    jax.config.update("jax_platforms", "cpu")
 
 
 def trim(folder: Path, limit: int) -> None:
@@ -36,7 +51,7 @@ def trim(folder: Path, limit: int) -> None:
     for path in folder.glob("*-cache"):
         with suppress(OSError):  # another process may be trimming too
             status = path.stat()
-            entries.append((status.st_mtime, status.st_size, path))
+            entries.append((max(status.st_atime, status.st_mtime), status.st_size, path))
     total = 0
     for _, size, path in sorted(entries, reverse=True):
         total += size
@@ -45,20 +60,22 @@ def trim(folder: Path, limit: int) -> None:
                 path.unlink()
 
 
-def _healing(read: Callable[..., Any]) -> Callable[..., Any]:
-    """JAX writes an entry in place and never replaces it, so one that a kill cut short would fail for ever."""
+def _drop_unreadable_entries() -> None:
+    """JAX writes an entry in place and never replaces it, so one that a kill cut short would fail for ever.
 
-    def read_or_drop(key: str, *arguments: Any, **keywords: Any) -> Any:
-        entry = Path(jax.config.values["jax_compilation_cache_dir"] or "", f"{key}-cache")
-        try:
-            found = read(key, *arguments, **keywords)
-        except Exception:
-            if jax.config.values["jax_raise_persistent_cache_errors"] or not entry.is_file():
-                raise
-            entry.unlink(missing_ok=True)
-            return None, None  # a miss, so JAX compiles and writes it again
-        with suppress(OSError):
-            os.utime(entry)  # for `trim`
-        return found
+    JAX warns of it, compiles, and then writes the entry if there is none. Its warning names only the function,
+    so all the entries of that name are dropped.
+    """
+    show = warnings.showwarning
 
-    return read_or_drop
+    def drop_or_show(message: Warning | str, *details: Any, **more: Any) -> None:
+        unreadable = _UNREADABLE.match(str(message))
+        if unreadable:
+            folder = Path(jax.config.values["jax_compilation_cache_dir"])
+            with suppress(OSError):
+                for entry in folder.glob(f"{glob.escape(unreadable[1])}-*-cache"):
+                    entry.unlink(missing_ok=True)
+                return
+        show(message, *details, **more)
+
+    warnings.showwarning = drop_or_show

@@ -18,3 +18,9 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     nearest = get_close_matches(name.lower(), by_lowercase, n=1, cutoff=0.55)
     hint = f" Did you mean '{by_lowercase[nearest[0]]}'?" if nearest else ""
     return InputError(f"Unknown {kind} '{name}'.{hint} Choose from: {', '.join(by_lowercase.values())}.")
+
+
+def exactly(number: float) -> str:
+    """A number for a message: short where that loses nothing, so that a refused value never reads as its bound."""
+    short = f"{number:g}"
+    return short if float(short) == number else repr(float(number))

@@ -9,7 +9,7 @@ from typing import Any, get_args
 import numpy as np
 from pydantic import BaseModel, ValidationError, ValidationInfo, field_validator
 
-from rcai.errors import InputError, unknown
+from rcai.errors import InputError, exactly, unknown
 
 MAX_ETA = 1e6
 
@@ -76,7 +76,7 @@ def distinct_etas(eta: float | Iterable[float]) -> tuple[float, ...]:
     etas = distinct("eta", eta)
     for value in etas:
         if not abs(value) <= MAX_ETA:
-            raise InputError(f"eta must be a finite number of size at most {MAX_ETA:g}, not {value:g}.")
+            raise InputError(f"eta must be a finite number of size at most {MAX_ETA:,.0f}, not {exactly(value)}.")
     return etas
 
 

@@ -59,6 +59,12 @@ def test_an_episode_that_has_ended_earns_no_entropy_and_pays_nothing(tmp_path):
     assert "ε is 1 by default" in going_on.notes[0]
 
 
+@pytest.mark.parametrize("spelling", ["Port", "port.", "#port"])
+def test_a_state_spelt_in_two_ways_gets_a_note(tmp_path, spelling):
+    (note,) = solved(tmp_path, SHIPPING.replace("port,truck", f"{spelling},truck"), **ENDS).notes
+    assert f"'port' and '{spelling}' were read as two states" in note
+
+
 SAVED = {
     "excel": "\ufeff" + SHIPPING.replace("\n", ",,\r\n") + ",,,,,,\r\n",
     "german": "sep=;\n" + SHIPPING.replace(",", ";").replace(".", ",").replace("2000", "2.000"),

@@ -79,6 +79,16 @@ def test_the_script_has_what_a_site_needs(tmp_path, slurm_commands, monkeypatch)
     assert os.environ["SBATCH_ACCOUNT"] == "other"
 
 
+def test_a_job_that_submits_passes_on_none_of_its_own_allocation(tmp_path, slurm_commands, monkeypatch):
+    allocation = {"SLURM_JOB_ID": "3", "SLURM_MEM_PER_CPU": "900", "SLURM_CPU_BIND": "mask_cpu:0x1"}
+    for name, value in (allocation | {"SLURM_CONF": "/site/slurm.conf"}).items():
+        monkeypatch.setenv(name, value)
+    rcai.train(tmp_path / "results", slurm=rcai.Slurm(), **REQUEST)
+    seen = (slurm_commands / "env").read_text().splitlines()
+    assert [line for line in seen if line.startswith("SLURM_")] == ["SLURM_CONF=/site/slurm.conf"]
+    assert allocation.items() <= os.environ.items()
+
+
 def test_only_the_default_memory_is_dropped_where_a_site_refuses_it(tmp_path, slurm_commands):
     refusal = 'if grep -q -e --mem= "$1"; then echo Memory specification can not be satisfied >&2; exit 1; fi'
     (slurm_commands / "sbatch-first").write_text(refusal)
@@ -159,38 +169,36 @@ def test_a_gpu_job_without_a_gpu_fails_at_once_and_the_wait_says_why(tmp_path, s
 
 
 @pytest.mark.parametrize("first", [signal.SIGTERM, signal.SIGUSR2])
-def test_a_signalled_job_saves_whatever_follows_and_resumes(trained, tmp_path, submitted, monkeypatch, first):
+def test_a_signalled_job_saves_before_it_requeues_and_resumes(trained, tmp_path, submitted, monkeypatch, first):
     folder, requeued = Folder(tmp_path / "jobs"), []
     rcai.train(folder.path, slurm=rcai.Slurm(), **REQUEST)
     job, *arguments = submitted[0]
 
+    def saved_steps():
+        return [batch.steps for batch in BatchStore(folder, folder.variants()["tiny"]).all() if not batch.finished]
+
     def failing_requeue(number, frame):
-        requeued.append(number)
+        requeued.append(saved_steps())
         raise subprocess.CalledProcessError(1, "scontrol")
 
-    def watch_and_signal(watch=node._watch_signals, save=BatchStore.save):
-        stop_if_asked = watch()
+    def signalled_save(*arguments, save=BatchStore.save, **keywords):
+        for number in (signal.SIGTERM, signal.SIGUSR2):
+            signal.raise_signal(number)
+        return save(*arguments, **keywords)
 
-        def signalled_save(*arguments, **keywords):
-            for number in (signal.SIGTERM, signal.SIGUSR2):
-                signal.raise_signal(number)
-            return save(*arguments, **keywords)
-
-        def progress(now):
-            if now.done > 0:
-                patch.setattr(BatchStore, "save", signalled_save)
-                signal.raise_signal(first)
-            stop_if_asked(now)
-
-        return progress
+    def signal_and_stop(signals, now, stop_if_asked=node._Signals.stop_if_asked):
+        if now.done > 0:
+            patch.setattr(BatchStore, "save", signalled_save)
+            signal.raise_signal(first)
+        stop_if_asked(signals, now)
 
     signal.signal(signal.SIGUSR2, failing_requeue)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(node, "_watch_signals", watch_and_signal)
+        patch.setattr(node._Signals, "stop_if_asked", signal_and_stop)
         job(*arguments)
-    stopped = [batch for batch in BatchStore(folder, folder.variants()["tiny"]).all() if not batch.finished]
-    assert len(stopped) == 1 and stopped[0].steps > 0
-    assert len(requeued) == (first == signal.SIGUSR2)
+    (steps,) = saved_steps()
+    assert steps > 0
+    assert requeued == ([[steps]] if first == signal.SIGUSR2 else [])
 
     again = job.checkpoint(*arguments)
     again.function(*again.args)

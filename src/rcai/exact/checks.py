@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rcai.errors import InputError, unknown
+from rcai.errors import InputError, exactly, unknown
 
 REGULARIZERS = ("log-prob", "renyi")
 MAX_HORIZON = 1_000_000
@@ -83,7 +83,7 @@ def check_semidefinite(name: str, matrices: np.ndarray) -> None:
 def check_horizon(horizon: int | None, gamma: float, terminal_cost: Any, entries_per_step: int) -> None:
     number("gamma", gamma)
     if not 0 <= gamma <= 1:
-        raise InputError(f"gamma must lie between 0 and 1, not {gamma:g}.")
+        raise InputError(f"gamma must lie between 0 and 1, not {exactly(gamma)}.")
     if horizon is None:
         if terminal_cost is not None:
             raise InputError("A stationary problem has no terminal_cost. Leave it out, or give a horizon.")
@@ -103,6 +103,7 @@ def check_risk(eta: float, epsilon: float, regularizer: str) -> None:
     if not math.isfinite(eta):
         raise InputError(f"eta must be finite, not {eta:g}.")
     if regularizer == "log-prob" and epsilon > 0 and eta < -1 / epsilon:
-        raise InputError(f"eta must be at least −1/ε = {-1 / epsilon:g}, not {eta:g}. Raise it, or lower epsilon.")
+        lowest = exactly(-1 / epsilon)
+        raise InputError(f"eta must be at least −1/ε = {lowest}, not {exactly(eta)}. Raise it, or lower epsilon.")
     if regularizer == "renyi" and math.isclose(eta * epsilon, 1):
         raise InputError(f"Rényi-entropy regularisation is undefined at eta = 1/ε = {eta:g}. Use another eta.")

@@ -11,7 +11,7 @@ from decimal import ROUND_FLOOR, Context
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rcai.errors import InputError
+from rcai.errors import InputError, exactly
 from rcai.exact import checks
 from rcai.exact.riccati import Breakdown, Riccati
 
@@ -91,7 +91,7 @@ def solve_lqg(
     """
     checks.check_risk(eta, epsilon, regularizer)
     if regularizer == "renyi" and eta * epsilon > 1:
-        raise InputError(f"With Rényi entropy eta must be below 1/ε = {1 / epsilon:g}, not {eta:g}.")
+        raise InputError(f"With Rényi entropy eta must be below 1/ε = {exactly(1 / epsilon)}, not {exactly(eta)}.")
     problem = checked(A, B, Q, R, Sigma, N, terminal_cost, horizon, gamma)
     try:
         K, S, Pi = problem.solve(eta)
@@ -101,7 +101,7 @@ def solve_lqg(
 
 
 def _infinite(eta: float, limit: float) -> InputError:
-    message = f"The risk is infinite at eta = {eta:g} (breakdown)."
+    message = f"The risk is infinite at eta = {exactly(eta)} (breakdown)."
     if limit <= 0:
         message += " B cannot steady an unstable mode of A, so the expected cost is infinite too."
     if limit == -math.inf:

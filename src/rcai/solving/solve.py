@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rcai.envs.task import Task
-from rcai.errors import InputError, unknown
+from rcai.errors import InputError, exactly, unknown
 from rcai.exact import checks
 from rcai.exact.budgets import check_tail
 from rcai.inputs import distinct_etas
@@ -121,7 +121,7 @@ def _check_stationary(known: BuiltIn, chosen: Mapping[str, float]) -> None:
         raise InputError(f"{known.task.name} has no exact solution for a tail. Solve it for an eta instead.")
     if not 0 <= chosen["gamma"] < 1:
         top = "at most 1" if known.model else "below 1"
-        raise InputError(f"gamma must be at least 0 and {top}, not {chosen['gamma']:g}.")
+        raise InputError(f"gamma must be at least 0 and {top}, not {exactly(chosen['gamma'])}.")
 
 
 def _check_episodic(known: BuiltIn, task: Task, etas: Sequence[float], chosen: Mapping[str, float]) -> None:

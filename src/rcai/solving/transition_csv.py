@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -100,7 +101,7 @@ def read_transitions(path: Path, terminal: Sequence[Label]) -> TransitionTable:
     outcomes = Outcomes(successors, p[None], c[None])
     if stuck := outcomes.stuck():
         raise InputError(f"{path}: every action of state '{states[stuck[1]]}' can cost inf. Allow at least one.")
-    return TransitionTable(outcomes, states, len(acting), actions, _notes(sheet))
+    return TransitionTable(outcomes, states, len(acting), actions, _notes(sheet, states))
 
 
 def find_state(given: Label, states: Sequence[Label], role: str) -> Label:
@@ -159,10 +160,15 @@ def _ordered(labels: Sequence[Label]) -> list[Label]:
     return sorted(distinct) if isinstance(distinct[0], int) else distinct
 
 
-def _notes(sheet: Sheet) -> list[str]:
+def _notes(sheet: Sheet, states: Sequence[Label]) -> list[str]:
     notes = []
     if "reward" in sheet.columns:
         notes.append("Rewards were negated: the values are costs, and lower is better.")
     if sheet.ignored:
         notes.append(f"These columns were not used: {', '.join(sheet.ignored)}.")
+    spellings: dict[str, Label] = {}
+    for state in states:
+        first = spellings.setdefault(unicodedata.normalize("NFKC", str(state)).casefold().strip("#. "), state)
+        if first != state:
+            return [*notes, f"'{first}' and '{state}' were read as two states. If they are one, spell them alike."]
     return notes

@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from rcai.errors import RunError
@@ -20,7 +21,7 @@ from rcai.training.sbatch import Slurm
 if TYPE_CHECKING:
     from rcai.training.layout import Request
 
-__all__ = ["Slurm", "live_jobs", "submit", "wait_for"]
+__all__ = ["Slurm", "destination", "live_jobs", "submit", "submitting", "wait_for"]
 
 POLL_SECONDS = 5.0
 RETRY_SECONDS = (1.0, 3.0)
@@ -28,10 +29,29 @@ RETRY_SECONDS = (1.0, 3.0)
 OUTAGE_SECONDS = 1800.0
 """How long a wait outlasts a Slurm that does not answer."""
 _SQUEUE_TIMEOUT = 60
+_USERS_VARIABLES = ("SBATCH_", "SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SUBMITIT_PREEMPT_SIGNAL")
+"""How the names begin of the variables that choose a cluster or a user's defaults, and describe no running job."""
+
+destination: ContextVar[Slurm | None] = ContextVar("destination", default=None)
+"""The cluster that will train what is being planned. None stands for this machine."""
 
 
 class _NoAnswer(RunError):
     """`squeue` failed, so nothing is known about the jobs."""
+
+
+@contextmanager
+def submitting(slurm: Slurm | None) -> Iterator[None]:
+    """Plan work for this cluster, if there is one. This machine's accelerator and memory then play no part."""
+    if slurm is not None:
+        from rcai.backend import keep_to_cpu  # imports JAX, which `status` must not
+
+        keep_to_cpu()
+    token = destination.set(slurm)
+    try:
+        yield
+    finally:
+        destination.reset(token)
 
 
 def _job_name(folder: Folder) -> str:
@@ -85,7 +105,7 @@ def submit(store: BatchStore, agents: Sequence[Agent], request: "Request", slurm
         size = slurm.share(len(free))
         shares = [free[i : i + size] for i in range(0, len(free), size)]
         clear_failure(folder, name)
-        with files.writing(jobs_folder(folder)), _without_variables(slurm.overriding_variables()):
+        with files.writing(jobs_folder(folder)), _clean_environment(slurm):
             jobs = _sbatch(folder, slurm, [(str(folder.path.resolve()), name, share, request) for share in shares])
         for job, share in zip(jobs, shares, strict=True):
             record_job(folder, job, name, share)
@@ -112,12 +132,16 @@ def _sbatch(folder: Folder, slurm: Slurm, calls: Sequence[tuple[Any, ...]], defa
 
 
 @contextmanager
-def _without_variables(names: Sequence[str]) -> Iterator[None]:
-    removed = {name: os.environ.pop(name) for name in set(names) & os.environ.keys()}
-    try:
+def _clean_environment(slurm: Slurm) -> Iterator[None]:
+    """Hide the variables of the job that submits, if any. In the new jobs, `srun` would abort on them."""
+    from submitit.helpers import clean_env
+
+    kept = {name: value for name, value in os.environ.items() if name.startswith(_USERS_VARIABLES)}
+    for name in slurm.overriding_variables():
+        kept.pop(name, None)
+    with clean_env():
+        os.environ.update(kept)
         yield
-    finally:
-        os.environ.update(removed)
 
 
 def wait_for(folder: Folder, work: Sequence[tuple[BatchStore, list[Agent]]], progress: OnProgress) -> None:

@@ -4,13 +4,14 @@ import os
 import re
 import signal
 import subprocess
-import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from rcai.errors import InputError, RunError
-from rcai.progress import OnProgress, Progress, counted
+from rcai.progress import Progress, counted
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.folder import Folder
 from rcai.store.jobs import record_failure
@@ -29,17 +30,18 @@ class Job:
     gpus: int = 0
 
     def __call__(self, path: str, variant: str, agents: list[Agent], request: "Request") -> None:
-        stop_if_asked = _watch_signals()
-        from rcai.training.worker import train_agents  # imports JAX, which `status` must not
-
-        folder = Folder(path)
+        folder, signals = Folder(path), _Signals()
         try:
+            signals.watch()
+            from rcai.training.worker import train_agents  # imports JAX, which `status` must not
+
             self._check_gpus()
-            train_agents(BatchStore(folder, folder.variants()[variant]), agents, request, stop_if_asked)
+            train_agents(BatchStore(folder, folder.variants()[variant]), agents, request, signals.stop_if_asked)
         except (InputError, RunError) as error:
             record_failure(folder, variant, str(error))
             raise
-        except SystemExit:
+        except SystemExit:  # training has saved by now
+            signals.requeue_if_warned()
             while _is_being_pre_empted():  # Slurm does not requeue a job that ends within its grace time
                 time.sleep(GRACE_POLL_SECONDS)
             raise
@@ -72,32 +74,33 @@ def _is_being_pre_empted() -> bool:
     return "JobState=RUNNING" in own and re.search(r"\bPreemptTime=\d", own) is not None
 
 
-def _watch_signals() -> OnProgress:
-    """Make Slurm's two signals end in one SystemExit, on which training saves. Neither can interrupt that save.
+class _Signals:
+    """Slurm's two signals end in one SystemExit, on which training saves. Neither can interrupt that save.
 
-    SIGTERM is pre-emption or `scancel`, and Slurm decides whether to requeue. It takes effect at the next report
-    of progress, through the function returned. SIGUSR2 warns of the time limit, and submitit requeues.
+    SIGTERM is pre-emption or `scancel`, and Slurm decides whether to requeue. SIGUSR2 warns of the time limit, or
+    at some sites of pre-emption, and the job requeues itself.
     """
-    terminated = threading.Event()
-    requeue = signal.getsignal(signal.SIGUSR2)
 
-    def on_termination(number: int, frame: Any) -> None:
-        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
-        terminated.set()
+    def __init__(self) -> None:
+        self._first: int | None = None
+        self._requeue = signal.getsignal(signal.SIGUSR2)  # submitit's handler
 
-    def on_warning(number: int, frame: Any) -> None:
-        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
-        terminated.set()
-        try:
-            if callable(requeue):
-                requeue(number, frame)
-        finally:  # save even if `scontrol` fails
+    def watch(self) -> None:
+        signal.signal(signal.SIGTERM, self._receive)
+        signal.signal(signal.SIGUSR2, self._receive)
+
+    def _receive(self, number: int, frame: FrameType | None) -> None:
+        if self._first is None:
+            self._first = number
+            if number == signal.SIGUSR2:  # at once, since a compilation may outlast the warning
+                raise SystemExit(TERMINATED)
+
+    def stop_if_asked(self, progress: Progress) -> None:
+        if self._first is not None:
             raise SystemExit(TERMINATED)
 
-    def stop_if_asked(progress: Progress) -> None:
-        if terminated.is_set():
-            raise SystemExit(TERMINATED)
-
-    signal.signal(signal.SIGTERM, on_termination)
-    signal.signal(signal.SIGUSR2, on_warning)
-    return stop_if_asked
+    def requeue_if_warned(self) -> None:
+        """Only after the save: Slurm kills a requeued job within its KillWait, 30 s by default."""
+        if self._first == signal.SIGUSR2 and callable(self._requeue):
+            with suppress(subprocess.SubprocessError):  # `scontrol` has said why in the job's log
+                self._requeue(signal.SIGUSR2, None)

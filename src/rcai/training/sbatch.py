@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rcai.errors import InputError
+from rcai.progress import counted
 from rcai.store.folder import Folder
 from rcai.store.jobs import jobs_folder
 
@@ -81,6 +82,11 @@ class Slurm:
                 raise InputError(f"rcai cannot follow a job whose --{name} is changed. Leave it out of --sbatch.")
             options[name] = found[2] or True
         return options
+
+    def device(self) -> str:
+        """What is known of the hardware before a job starts. Each batch records its own."""
+        each = counted(self.gpus, "GPU") if self.gpus else counted(self.cpus, "CPU")
+        return f"Slurm, {each} a job"
 
     def share(self, agents: int) -> int:
         """How many of so many agents go into one job."""

@@ -2,11 +2,46 @@
 
 import pkgutil
 import re
+import shlex
 
 import pytest
+import typer
 from support import ROOT
 
+from rcai.cli.main import app
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PROGRAM = typer.main.get_command(app)
+FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+SBATCH_OPTIONS = {"--gpus-per-node"}
+
+
+def spans(text):
+    """The code that sentences and tables name. A name that only passes by in an example is not explained."""
+    return [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", FENCED.sub("", text))]
+
+
+def flags(code):
+    return set(re.findall(r"(?<![\w-])--[a-z][\w-]*", code))
+
+
+def options_of(command):
+    return {flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")}
+
+
+def command_lines(text):
+    """Each `rcai ...` line of a shell example."""
+    return re.findall(r"^\s*(?:\$ )?(rcai .*)", text.replace("\\\n", " "), re.MULTILINE)
+
+
+def parse(line):
+    """Read a command line as the program does, without running it."""
+    _, name, *words = shlex.split(line, comments=True)
+    if name in ("COMMAND", "--help", "--version"):
+        return
+    command = PROGRAM.commands[name]
+    if words:  # a bare `rcai run` only names the command
+        command.make_context(name, words)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -32,8 +67,51 @@ def test_the_map_of_the_paper_names_real_functions_and_tests():
 
 @pytest.mark.parametrize(("module", "page"), [("rcai", "python.md"), ("rcai.exact", "exact.md")])
 def test_every_public_name_is_documented(module, page):
-    text = (ROOT / "docs" / page).read_text()
-    assert [name for name in pkgutil.resolve_name(module).__all__ if name not in text] == []
+    """By a call, as in `train(dir, ...)`, or by its whole name, alone or after the module's."""
+    code = spans((ROOT / "docs" / page).read_text())
+    named = {name for span in code for name in re.findall(r"(?<![\w.])(?:rcai\.)?(\w+)\(", span)}
+    named |= {span.removeprefix(f"{module}.") for span in code if span not in PROGRAM.commands}
+    assert set(pkgutil.resolve_name(module).__all__) - named == set()
+
+
+def test_the_table_of_commands_has_every_command_and_no_other():
+    table = (ROOT / "docs" / "commands.md").read_text().partition("| command |")[2].partition("\n\n")[0]
+    listed = [name for row in table.splitlines()[2:] for name in spans(row.split("|")[1])]
+    assert sorted(listed) == sorted(PROGRAM.commands)
+
+
+def test_every_option_is_explained_and_every_explained_option_exists():
+    code = [
+        span
+        for page in PAGES
+        for span in spans(page.read_text())
+        if span.startswith(("--", "rcai ", *PROGRAM.commands))
+    ]
+    explained = set().union(*map(flags, code))
+    existing = options_of(PROGRAM).union(*map(options_of, PROGRAM.commands.values()), ["--help"])
+    assert not existing - explained, sorted(existing - explained)
+    assert explained - existing - SBATCH_OPTIONS == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_line_of_a_page_parses(page):
+    text = page.read_text()
+    examples = "\n".join(code for language, code in FENCED.findall(text) if language in ("sh", "bash", ""))
+    for line in command_lines("\n".join([examples, *spans(text)])):
+        parse(line)
+
+
+def test_every_command_line_in_the_help_parses():
+    lines = command_lines("\n".join(command.help for command in (PROGRAM, *PROGRAM.commands.values())))
+    assert len(lines) > len(PROGRAM.commands)
+    for line in lines:
+        parse(line)
+
+
+@pytest.mark.parametrize("line", ["rcai train --seed 3", "rcai train --seeds many", "rcai status now", "rcai rename a"])
+def test_a_wrong_command_line_does_not_parse(line):
+    with pytest.raises(typer.TyperException):
+        parse(line)
 
 
 def test_the_exact_example_runs():

@@ -1,7 +1,7 @@
 """A maze whose shortcut is sometimes guarded. The risk-neutral walker takes it, and a risk-averse one goes round.
 
-The map and the costs are those of Greenberg and others' CeSoR (github.com/ido90/CeSoR). Moves are from cell to
-cell, as in Mead and others' discrete form (github.com/HarryMJMead/cvar-return-capping).
+The map is that of Greenberg and others' CeSoR (github.com/ido90/CeSoR). Moves are from cell to cell, as in Mead and
+others' discrete form (github.com/HarryMJMead/cvar-return-capping). docs/built-in-tasks.md says how the costs differ.
 """
 
 import math

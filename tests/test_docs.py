@@ -90,7 +90,10 @@ def test_every_option_is_explained_and_every_explained_option_exists():
     explained = set().union(*map(flags, code))
     existing = options_of(PROGRAM).union(*map(options_of, PROGRAM.commands.values()), ["--help"])
     assert not existing - explained, sorted(existing - explained)
-    assert explained - existing - SBATCH_OPTIONS == set()
+    negations = {
+        flag for command in PROGRAM.commands.values() for each in command.params for flag in each.secondary_opts
+    }
+    assert explained - existing - negations - SBATCH_OPTIONS == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import submitit
-from support import TINY, assert_same_agents, invoke, stand_in_for_slurm
+from support import TINY, TINY_FLAGS, assert_same_agents, installed, invoke, stand_in_for_slurm
 
 import rcai
 from rcai.store.batches import BatchStore
@@ -87,6 +87,32 @@ def test_a_job_that_submits_passes_on_none_of_its_own_allocation(tmp_path, slurm
     seen = (slurm_commands / "env").read_text().splitlines()
     assert [line for line in seen if line.startswith("SLURM_")] == ["SLURM_CONF=/site/slurm.conf"]
     assert allocation.items() <= os.environ.items()
+
+
+def test_submitting_starts_no_accelerator_and_leaves_the_jobs_their_own(tmp_path, slurm_commands, monkeypatch):
+    """Any try to start this platform would fail."""
+    monkeypatch.setenv("JAX_PLATFORMS", "absent")
+    result = installed("train", *TINY_FLAGS, "--name", "tiny", "--gpus", "1", "--dir", tmp_path / "results")
+    assert result.returncode == 0, result.stderr
+    assert "JAX_PLATFORMS=absent" in (slurm_commands / "env").read_text().splitlines()
+    assert Folder(tmp_path / "results").variants()["tiny"].device == "Slurm, 1 GPU a job"
+
+
+@pytest.mark.parametrize("command", ["train", "run", "frontier"])
+def test_the_login_nodes_memory_refuses_no_job(tmp_path, slurm_commands, monkeypatch, command):
+    study = tmp_path / "study.toml"
+    study.write_text("".join(f"{key} = {value}\n" for key, value in TINY.items()))
+    words = [
+        command,
+        *([study] if command == "run" else ["--steps", 400, "--hidden", 8]),
+        "--dir",
+        tmp_path / "results",
+    ]
+    monkeypatch.setattr("rcai.devices.memory", lambda lanes: 1000)
+    assert "GB are free" in invoke(*words).stderr
+    invoke(*words, "--gpus", 2)
+    assert "--gpus-per-node=2" in (slurm_commands / "script").read_text()
+    assert [variant.device for variant in Folder(tmp_path / "results").variants().values()] == ["Slurm, 2 GPUs a job"]
 
 
 def test_only_the_default_memory_is_dropped_where_a_site_refuses_it(tmp_path, slurm_commands):

@@ -27,7 +27,7 @@ from rcai.studies.doubts import Evidence
 from rcai.studies.search import SEEDS, Search, Stage
 from rcai.studies.sections import Table
 from rcai.tasks import DEFAULT
-from rcai.training.cluster import Slurm
+from rcai.training.cluster import Slurm, submitting
 from rcai.training.train import carry_out
 
 _COLUMNS = (
@@ -71,8 +71,9 @@ def frontier(
     `seeds` seeds of each setting choose, and as many fresh ones confirm. `options` are those of
     `train`, such as `env_params` or `steps`. A repeated call continues. docs/frontier.md has the method.
     """
-    search = Search(Folder(dir), tail, seeds, algo, episodic, episodes, env=env, **options)
-    return Frontier(_planned(search)) if dry_run else carry_out_search(search, slurm, progress)
+    with submitting(slurm):
+        search = Search(Folder(dir), tail, seeds, algo, episodic, episodes, env=env, **options)
+        return Frontier(_planned(search)) if dry_run else carry_out_search(search, slurm, progress)
 
 
 def carry_out_search(search: Search, slurm: Slurm | None, progress: OnProgress) -> Frontier:

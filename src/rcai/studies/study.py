@@ -25,7 +25,7 @@ from rcai.studies.making import Making, Wanted
 from rcai.studies.search import OPTIONS, Search
 from rcai.studies.sections import StudyFile
 from rcai.studies.tidying import Tidying
-from rcai.training.cluster import Slurm
+from rcai.training.cluster import Slurm, submitting
 from rcai.training.train import Trained
 
 
@@ -57,9 +57,14 @@ def run(
     cluster = None
     if (in_file := study.tables("slurm", Slurm.__dataclass_fields__)) or slurm is not None:
         cluster = replace(Slurm(**(in_file or [{}])[-1] | (slurm or {})), wait=True)
-    if "frontier" in study:
-        return _run_frontier(study, folder, dry_run, cluster, progress)
+    with submitting(cluster):
+        return (_run_frontier if "frontier" in study else _run_sections)(study, folder, dry_run, cluster, progress)
 
+
+def _run_sections(
+    study: StudyFile, folder: Folder, dry_run: bool, cluster: Slurm | None, progress: OnProgress
+) -> Study:
+    dir = folder.path
     tidying, making = Tidying(study, folder), Making(study, folder)
     made = [each.variant.name for each in making.wanted]
     if not (made or tidying.merged):

@@ -11,6 +11,7 @@ from rcai.agents.learner import Learner
 from rcai.errors import InputError
 from rcai.inputs import Checked
 from rcai.store.batches import Agent
+from rcai.training.cluster import destination
 from rcai.training.program import Inputs, Signature, agent_shapes
 
 MAX_SEEDS = 20_000
@@ -63,7 +64,7 @@ def lay_out(learner: Learner, inputs: Inputs, request: Request, lanes: list[jax.
     """Size vmaps and batches for `count` agents, and refuse work of which not even one agent fits."""
     need, have = bytes_per_agent(learner, inputs, devices.is_cpu(lanes)), devices.memory(lanes)
     width = min(request.width or 1, max(count, len(request.agents)), request.agents_per_batch or math.inf)
-    if need * width > have:
+    if need * width > have and destination.get() is None:  # a job checks its own node's memory
         what, cure = ("One agent", "") if need > have else (f"A width of {width}", "--width, ")
         raise InputError(
             f"{what} needs about {need * width / 1e9:,.1f} GB, and {have / 1e9:,.1f} GB are free. "

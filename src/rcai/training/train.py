@@ -19,7 +19,7 @@ from rcai.store.claims import claiming
 from rcai.store.folder import Folder, Variant
 from rcai.store.tables import read_table
 from rcai.training.calibration import calibrate
-from rcai.training.cluster import Slurm, submit, wait_for
+from rcai.training.cluster import Slurm, submit, submitting, wait_for
 from rcai.training.lineage import inherited_divergence
 from rcai.training.plan import Plan, plan_all
 from rcai.training.variants import place
@@ -66,7 +66,8 @@ def train(
     `env_params={"length": 1.2}`, `sweep={"lr": [0.001, 0.003]}`, and `from_variant` for `--from`.
     """
     folder = Folder(dir)
-    points = carry_out(folder, plan_all(folder, options | {"eta": eta, "seeds": seeds}), slurm, progress)
+    with submitting(slurm):
+        points = carry_out(folder, plan_all(folder, options | {"eta": eta, "seeds": seeds}), slurm, progress)
     if len(points) == 1:
         return points[0]
     return Trained(

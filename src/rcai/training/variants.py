@@ -14,6 +14,7 @@ from rcai.errors import InputError
 from rcai.store import files
 from rcai.store.folder import MAX_NAME_LENGTH, Folder, Variant, check_name
 from rcai.training import lineage
+from rcai.training.cluster import destination
 
 
 def changed_parameters(task: Task, values: Mapping[str, float]) -> dict[str, float]:
@@ -31,6 +32,8 @@ def new_variant(
     packages = {"rcai": rcai.__version__} | {library: version(library) for library in libraries}
     parameters = task.parameters | dict.fromkeys(PERTURBATIONS, 0.0)
     variant = Variant(name, settings, parameters, policy, packages, "cpu", [requested])
+    if variant.is_trained and (slurm := destination.get()):
+        return dataclasses.replace(variant, device=slurm.device())
     # Asking for the devices starts an accelerator, which only training needs.
     return dataclasses.replace(variant, device=devices.describe(devices.lanes())) if variant.is_trained else variant
 

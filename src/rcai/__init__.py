@@ -4,8 +4,12 @@ The public names are those below and those of `rcai.exact`. Each loads on first 
 `rcai --help`, `plot` and `report` never pay for importing JAX.
 """
 
+from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from rcai import floats
 
 if TYPE_CHECKING:
     from rcai.errors import InputError, RunError
@@ -74,13 +78,22 @@ _EXPORTS = {
     "studies.variants": ("list_variants", "merge", "remove", "rename"),
     "training.train": ("train",),
 }
+_RUN_TASKS = ("add", "animate", "evaluate", "frontier", "robustness", "run", "solve", "train")
 
 
 def __getattr__(name: str) -> Any:
     for module, names in _EXPORTS.items():
         if name in names:
-            return getattr(import_module(f"rcai.{module}"), name)
+            found = getattr(import_module(f"rcai.{module}"), name)
+            return _in_float32(found) if name in _RUN_TASKS else found
     raise AttributeError(f"module 'rcai' has no attribute {name!r}")
+
+
+@cache
+def _in_float32(function: Callable[..., Any]) -> Callable[..., Any]:
+    wrapped = floats.in_float32()(function)
+    wrapped.__module__ = __name__  # where pickle looks for it
+    return wrapped
 
 
 def __dir__() -> list[str]:

@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,10 +15,11 @@ from gymnax.environments.classic_control.cartpole import CartPole
 from gymnax.environments.environment import Environment, EnvParams
 
 from rcai.adapters.gymnax_base import layers
-from rcai.adapters.returns import read_step, signals_in
-from rcai.envs.parameters import with_fields
+from rcai.adapters.returns import by_meaning, read_step
+from rcai.adapters.spaces import actions_of, is_discrete, is_whole_box, starts_at_zero
+from rcai.envs.parameters import with_members
 from rcai.envs.protocol import Step
-from rcai.envs.spaces import Actions, Box, Discrete, WholeBox
+from rcai.envs.spaces import Actions
 from rcai.envs.task import HORIZON
 from rcai.errors import InputError
 
@@ -73,14 +73,19 @@ class Gymnax:
         return _values(reset(key, self._given(params)), (2,), "reset_env must return two values: (obs, state).")
 
     def step(self, key: jax.Array, state: Any, action: Any, params: Any) -> Step:
-        params = self._given(params)
-        result = self.inner.step_env(key, state, self._typed(action), params)
-        form = "step_env must return (obs, state, reward, terminated, info)."
-        obs, state, reward, terminated, info = _values(result, (5,), form)
+        obs, state, values = self.returned(key, state, action, params)
+        step = read_step(obs, state, values)
+        if "done" not in values:
+            return step
         has_own_limit = type(self.inner).is_truncated is not Environment.is_truncated
-        truncated = has_own_limit and self.inner.is_truncated(state, params)
-        signals = signals_in(info, "info") if isinstance(info, Mapping) else {}
-        return Step(obs, state, -jnp.asarray(reward, jnp.float32), terminated, truncated, signals)
+        truncated = has_own_limit and self.inner.is_truncated(state, self._given(params))
+        return step._replace(obs=obs, terminated=values["done"], truncated=truncated)
+
+    def returned(self, key: jax.Array, state: Any, action: Any, params: Any) -> tuple[Any, Any, dict[str, Any]]:
+        """The observation and the state after a step, and its other values as `by_meaning` names them."""
+        result = self.inner.step_env(key, state, self._typed(action), self._given(params))
+        obs, state, *rest = _values(result, (5, 6), "step_env must return (obs, state, reward, terminated, info).")
+        return obs, state, by_meaning(rest)
 
     def _given(self, params: Any) -> Any:
         """`params` as the task would meet them under gymnax."""
@@ -99,8 +104,7 @@ class Gymnax:
     def _whole_type(self) -> Any:
         with jax.ensure_compile_time_eval():
             space = self._space("action_space", self.default_params)
-        is_whole = isinstance(space, spaces.Box) and np.dtype(space.dtype).kind in "iub"
-        return jax.dtypes.canonicalize_dtype(space.dtype) if is_whole else None
+        return jax.dtypes.canonicalize_dtype(space.dtype) if is_whole_box(space) else None
 
     def _space(self, name: str, params: Any) -> Any:
         method = getattr(self.inner, name)
@@ -109,17 +113,7 @@ class Gymnax:
         return method(params) if inspect.signature(method).parameters else method()
 
     def actions(self, params: Any) -> Actions:
-        space = self._space("action_space", params)
-        if isinstance(space, spaces.Discrete):
-            if space.n < 1:
-                raise InputError(f"action_space has {space.n} actions. Give it at least one.")
-            return Discrete(int(space.n))
-        if not isinstance(space, spaces.Box):
-            raise InputError(f"action_space returned {type(space).__name__}. Return a gymnax Box or Discrete.")
-        shape = tuple(int(n) for n in np.atleast_1d(space.shape))
-        if self._whole_type is None:
-            return Box.between(space.low, space.high, shape)
-        return WholeBox.between(np.ceil(np.asarray(space.low, float)), np.floor(np.asarray(space.high, float)), shape)
+        return actions_of(self._space("action_space", params))
 
     def bounds(self, params: Any) -> tuple[Any, Any]:
         space = self._space("action_space", params)
@@ -139,9 +133,11 @@ class Gymnax:
 
     def categories(self, params: Any) -> int:
         space = self._observations(params)
-        if not isinstance(space, spaces.Discrete):
+        if not (is_discrete(space) and starts_at_zero(space)):
             return 0
         if space.n > MAX_CATEGORIES:
+            if not isinstance(space, spaces.Discrete):  # it ran before rcai knew such spaces, so it still does
+                return 0
             raise InputError(
                 f"observation_space has {space.n:,} values, and a one-hot vector has at most {MAX_CATEGORIES:,}. "
                 "Observe the numbers that make up the state, as a Box."
@@ -162,11 +158,15 @@ class Stepped(Gymnax):
         return _values(env.reset(key, self._given(params)), (2,), "reset must return two values: (obs, state).")
 
     def step(self, key: jax.Array, state: Any, action: Any, params: Any) -> Step:
+        return read_step(*self.returned(key, state, action, params))
+
+    def returned(self, key: jax.Array, state: Any, action: Any, params: Any) -> tuple[Any, Any, dict[str, Any]]:
         result = self.inner.step(key, state, self._typed(action), self._given(params))
         form = (
             "step must return (obs, state, reward, terminated, truncated, info), or (obs, state, reward, done, info)."
         )
-        return read_step(*_values(result, (5, 6), form))
+        obs, state, *rest = _values(result, (5, 6), form)
+        return obs, state, by_meaning(rest)
 
 
 def _values(result: Any, counts: tuple[int, ...], refusal: str) -> Any:
@@ -189,4 +189,4 @@ def _consistent_cartpole(params: Any, defaults: Any) -> Any:
         is_stale = is_default(name) & ~(is_default(first) & is_default(second))
         fresh = combine(getattr(params, first), getattr(params, second))
         fields[name] = jnp.where(is_stale, fresh, getattr(params, name))
-    return with_fields(params, **fields)
+    return with_members(params, fields)

@@ -21,6 +21,7 @@ class Current(Environment):
     def step(self, key: Any, state: Any, action: Any, params: Any = None) -> tuple[Any, ...]:
         params = self.default_params if params is None else params
         obs, state, reward, terminated, info = self.step_env(key, state, action, params)
+        terminated = jnp.asarray(terminated, bool)  # as the fourth of six values, a float would be a cost
         has_own_limit = type(self).is_truncated is not Environment.is_truncated
         has_limit = has_own_limit or (hasattr(state, "time") and hasattr(params, HORIZON))
         truncated = self.is_truncated(state, params) if has_limit else jnp.array(False)

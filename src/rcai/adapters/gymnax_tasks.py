@@ -5,12 +5,16 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 from gymnax.environments.environment import Environment
 
+from rcai import floats
 from rcai.adapters.foreign import refuse_class
 from rcai.adapters.gymnax_adapter import Gymnax, Stepped
 from rcai.adapters.gymnax_base import Current, Legacy, has_plain_step, is_environment, rebased
-from rcai.envs.check import check_dynamics
+from rcai.adapters.reading import with_reading
+from rcai.envs.check import check_dynamics, state_shapes
+from rcai.envs.sealed import is_wide
 from rcai.envs.simulator import PERTURBATIONS
 from rcai.envs.task import Task
 from rcai.errors import InputError, unknown
@@ -52,7 +56,10 @@ def own_task(code: Code, env_args: Mapping[str, Any]) -> Task:
             f"In {where}, {wanted} is no subclass of gymnax.environments.environment.Environment, "
             "and no function that returns one. Name one of those."
         )
-    return _adapted(name, env, params, code)
+    task = _adapted(name, env, params, code, floats.task_gets_float64() or jax.enable_x64.value)
+    if not (task.float64 or _fault(task)) and any(map(is_wide, jax.tree.leaves(state_shapes(task)))):
+        task = _adapted(name, env, params, code, float64=True)  # it switches float64 on around its own steps
+    return task if _fault(task) else with_reading(task)
 
 
 def _may_make_a_task(value: Any) -> bool:
@@ -89,7 +96,7 @@ def _check_arguments(name: str, make: Callable[..., Any], arguments: Mapping[str
         )
 
 
-def _adapted(name: str, env: Any, params: Any, code: Code) -> Task:
+def _adapted(name: str, env: Any, params: Any, code: Code, float64: bool = False) -> Task:
     """The first reading of `env` that JAX can trace; if there is none, the one whose fault is worth telling."""
 
     def read(base: type, as_arrays: bool) -> Task:
@@ -99,7 +106,7 @@ def _adapted(name: str, env: Any, params: Any, code: Code) -> Task:
             for_training = rebased(env, base, training=True)
             adapter = Stepped(rebased(env, base), params, as_arrays, takes_arguments=True, for_training=for_training)
         scoped: Any = adapter if code.imports is None else _Scoped(adapter, code)
-        return Task(name, scoped, renamed=_RENAMED, positive=("length",))
+        return Task(name, scoped, renamed=_RENAMED, positive=("length",), float64=float64)
 
     task = read(Current, as_arrays=False)
     _check_interface(name, env, task)
@@ -123,7 +130,7 @@ def _check_interface(name: str, env: Any, task: Task) -> None:
     required = ("step_env", "reset_env", "action_space") if has_plain_step(env) else ("action_space",)
     if missing := [each for each in required if getattr(type(env), each, None) is getattr(Environment, each)]:
         raise InputError(f"{name} does not define {', '.join(missing)}. Add each to the class.")
-    with blame(name, "default_params"):
+    with blame(name, "default_params"), task.arithmetic():
         params = task.env.default_params
     is_record = dataclasses.is_dataclass(params) or hasattr(params, "_fields") or params is None
     if not is_record or isinstance(params, type):

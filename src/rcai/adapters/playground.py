@@ -102,7 +102,9 @@ class Playground:
         data = self._blank.replace(**state._asdict())
         after = self._at(params).step(PlaygroundState(data, None, None, None, {}, {"rng": key}), action)
         obs, state = self._seen(after)
-        cost = -after.reward
+        # These tasks report NaN as `done`, with a reward that may be finite. It is a blow-up on the last step too.
+        is_finite = jnp.isfinite(state.qpos).all() & jnp.isfinite(state.qvel).all()
+        cost = jnp.where(is_finite, -after.reward, jnp.nan)
         signals = {}
         if isinstance(params, Region | Speed):
             cost += params.extra_cost(key, *self._motion(state))

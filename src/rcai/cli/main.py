@@ -14,6 +14,7 @@ import typer
 from typer.core import TyperCommand
 
 import rcai
+from rcai import floats
 from rcai.cli import add, analysis, folder, frontier, solve, training
 from rcai.cli.output import say, warn
 from rcai.errors import InputError, RunError
@@ -60,7 +61,7 @@ class Command(TyperCommand):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
-        with _reported(self.name):
+        with _reported(self.name), floats.in_float32():
             return super().invoke(ctx)
 
 

@@ -1,12 +1,17 @@
-"""The tasks that release 0.1.0 misread, whose agents must not be pooled with today's."""
+"""The tasks that an earlier release misread, whose agents must not be pooled with today's."""
 
+import ast
 from collections.abc import Mapping
 from typing import Any
 
 from rcai.envs.simulator import actions_at
 from rcai.envs.spaces import WholeBox
 from rcai.envs.task import HORIZON, Task
-from rcai.store.folder import Variant
+from rcai.errors import InputError
+from rcai.store.folder import Folder, Variant, identity_of
+from rcai.store.sources import Bundle
+
+_COST_AS_END = "took the cost that a step returns for the end of the episode"
 
 
 def misreading(task: Task, settings: Mapping[str, Any]) -> str | None:
@@ -26,11 +31,61 @@ def misreading(task: Task, settings: Mapping[str, Any]) -> str | None:
     return None
 
 
+def reread(task: Task, settings: Mapping[str, Any]) -> bool | str:
+    """The setting of that name for a new variant. It is False unless a misread one could have the same settings."""
+    if "cost" in task.reading.order:
+        return "0.2.0"
+    return bool(misreading(task, settings)) and not settings["auto"]  # 0.1.0 had no `auto`
+
+
+def set_apart_notes(folder: Folder, record: Mapping[str, Any], name: Any) -> tuple[str, ...]:
+    """What to tell of a variant that this command made under 0.2.0, and that it now leaves alone."""
+    if record.get("reread") != "0.2.0":
+        return ()
+    plain = {key: value for key, value in record.items() if key != "reread"}
+    found = [old for then in (plain, plain | {"reread": True}) for old in folder.with_identity(identity_of(then))]
+    notes = []
+    for old in found:
+        reason = f"{old.name} cannot be continued: release 0.2.0 misread {old.env}, and {_COST_AS_END}."
+        if name == old.name:
+            raise InputError(f"{reason} Train under a new --name.")
+        if name is None:
+            notes.append(f"{reason} These agents are a new variant.")
+    return tuple(notes)
+
+
 def misread_notes(variant: Variant, task: Task) -> list[str]:
     """`task` is the variant's, at its default parameters."""
-    if not variant.is_from_first_release or not (fault := misreading(task, variant.settings)):
+    if variant.is_from_first_release and (fault := misreading(task, variant.settings)):
+        release = "0.1.0"
+    elif variant.is_trained and "cost" in task.reading.order and variant.settings.get("reread") != "0.2.0":
+        release = "0.2.0"
+        fault = _COST_AS_END
+    else:
         return []
     return [
-        f"{variant.name} is from release 0.1.0, which misread {task.name}: it {fault}. Its agents learned another "
-        "task than the one they are evaluated on. Train again, and remove this variant."
+        f"{variant.name} is from release {release}, which misread {task.name}: it {fault}. Its agents learned "
+        "another task than the one they are evaluated on. Train again, and remove this variant."
     ]
+
+
+def may_have_ended_at_a_cost(folder: Folder, variant: Variant) -> bool:
+    """For a report, which runs no task: whether 0.2.0 made `variant` from code that seems to return such a cost."""
+    if variant.format != 2 or variant.is_from_first_release or (source := folder.source(variant)) is None:
+        return False
+    if isinstance(source, Bundle):
+        texts = [source.main, *(content for path, content in source.others if path.endswith(".py"))]
+    else:
+        texts = [source]
+    return any(map(_returns_a_sixth_value, texts))
+
+
+def _returns_a_sixth_value(code: bytes) -> bool:
+    """Six values are gymnax's own form where the fifth reads as `truncated`."""
+    try:
+        nodes = ast.walk(ast.parse(code))
+    except (SyntaxError, ValueError):
+        return False
+    returned = [node.value for node in nodes if isinstance(node, ast.Return)]
+    fifths = [each.elts[4] for each in returned if isinstance(each, ast.Tuple) and len(each.elts) == 6]
+    return any("trunc" not in ast.unparse(fifth) for fifth in fifths)

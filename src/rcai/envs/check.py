@@ -3,38 +3,53 @@
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
+
 from rcai.deferred import jax, jnp
 from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.usercode.origins import blame
 
 
-@cache
 def check_dynamics(task: Task, also_traced: tuple[str, ...] = ()) -> Any:
     """Trace one reset and one step, without running them. Returns the observation's shapes."""
+    return _checked(task, also_traced)[0]
+
+
+def state_shapes(task: Task) -> Any:
+    """Each part has a type that holds both what the reset and what a step puts there."""
+    return _checked(task, ())[1]
+
+
+@cache
+def _checked(task: Task, also_traced: tuple[str, ...]) -> tuple[Any, Any]:
     with blame(task.name, "action_space"):
         actions = task.actions
     traced = task.physics | {name: task.parameters[name] for name in also_traced}
     key = jax.eval_shape(jax.random.key, 0)
 
-    with blame(task.name, "reset_env"):
+    with blame(task.name, "reset_env"), task.arithmetic():
         obs, state = jax.eval_shape(task.reset, key, traced)
     if getattr(task.env, "starts_elsewhere", False):
-        with blame(task.name, "reset_for_training"):
+        with blame(task.name, "reset_for_training"), task.arithmetic():
             jax.eval_shape(partial(task.reset, training=True), key, traced)
+    with blame(task.name, "step_env"), task.arithmetic():
+        step = jax.eval_shape(task.step, key, state, jax.eval_shape(actions.idle), traced)
 
-    def step(key: jax.Array, state: Any, traced: Any) -> Any:
-        return task.step(key, state, actions.idle(), traced)
-
-    with blame(task.name, "step_env"):
-        result = jax.eval_shape(step, key, state, traced)
-    for what, before, after in (("observation", obs, result[0]), ("state", state, result[1])):
-        _check_alike(task.name, what, before, after)
-    for what, value in (("reward", result[2]), ("terminated", result[3])):
-        if getattr(value, "size", None) != 1:
-            raise InputError(f"{task.name}: step_env must return one number as {what}, not {value}.")
+    _check_alike(task.name, "observation", obs, step.obs)
+    _check_alike(task.name, "state", state, step.state)
+    if any(jnp.issubdtype(leaf.dtype, jnp.complexfloating) for leaf in jax.tree.leaves((obs, step.obs))):
+        raise InputError(f"{task.name}: the observation is complex. Return its real and imaginary parts.")
     _check_declared(task, sum(leaf.size for leaf in jax.tree.leaves(obs)))
-    return obs
+    with task.arithmetic():
+        return obs, jax.tree.map(_wider, state, step.state)
+
+
+def _wider(first: Any, later: Any) -> Any:
+    """A counter that starts as False, or a float32 that goes on in float64, must not be cut back at each step."""
+    if first.dtype == later.dtype or np.can_cast(later.dtype, first.dtype):
+        return first
+    return jax.ShapeDtypeStruct(first.shape, jnp.result_type(first.dtype, later))
 
 
 def _check_declared(task: Task, size: int) -> None:

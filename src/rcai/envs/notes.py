@@ -1,5 +1,6 @@
 """Warnings about a task, for what cannot be told from outside it. Each names its cure."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,7 +17,7 @@ def task_notes(task: Task, settings: Mapping[str, Any]) -> list[str]:
     """What `train` warns of. `task` may be at its own parameters, or at those of `settings`."""
     chosen = task.named(settings.get("env_params") or {})
     drawn = {name: bounds[-1] for name, bounds in (settings.get("randomize") or {}).items()}
-    notes = [*task.remarks, *_unread(task, chosen | task.named(drawn))]
+    notes = [*task.remarks, *_unused(task), *_unread(task, chosen | task.named(drawn))]
     if settings.get("env_hash") is not None:  # rcai and gymnax know how their own tasks end
         notes += _endings(task.with_parameters(chosen), bool(settings.get("episodic")))
     return list(dict.fromkeys(notes))
@@ -26,7 +27,7 @@ def setting_notes(task: Task, setting: Mapping[str, Any]) -> list[str]:
     """What an evaluation at `setting` warns of. Settings of one grid repeat a note word for word."""
     named = task.named(setting, also=PERTURBATIONS)
     values = {name: value for name, value in named.items() if name not in PERTURBATIONS}
-    notes = _unread(task, values)
+    notes = [*_unused(task), *_unread(task, values)]
     may_be_longer = task.horizon_is_measured and values and HORIZON not in values
     if may_be_longer and own_ends(task, values).steps.max() > task.horizon:
         notes.append(
@@ -36,21 +37,64 @@ def setting_notes(task: Task, setting: Mapping[str, Any]) -> list[str]:
     return notes
 
 
+def _unused(task: Task) -> list[str]:
+    """What the task returns that rcai does not count, does not obey, or may mistake."""
+    name, reading = task.name, task.reading
+    order = f"rcai reads a step of {name} as (obs, state, {', '.join(reading.order)})"
+    notes = []
+    if reading.costs:
+        found = " and ".join(map(_as_written, reading.costs))
+        source = f'{order}, and that cost as info["cost"]' if "cost" in reading.order else f"{name} returns {found}"
+        notes.append(
+            f"{source}, which is not counted: agents ignore it, and the cost in every table is the negated reward "
+            "alone. To count it, subtract it from the reward."
+        )
+    if reading.masks:
+        notes.append(
+            f"{name} has an action mask, {_as_written(reading.masks[0])}, which is not enforced: agents may take "
+            "any action. The step must itself ignore or penalise one that is not allowed."
+        )
+    if reading.numeric_flags:
+        notes.append(
+            f"{order}. There {' and '.join(reading.numeric_flags)} should be boolean: any number but 0 ends the "
+            'episode. Return each end flag as a boolean, and a second cost as info["cost"].'
+        )
+    if reading.info_is_a_number:
+        notes.append(
+            f"{order}, but info is a number, which is not counted. If it is a cost, subtract it from the reward."
+        )
+    return notes
+
+
+def _as_written(name: str) -> str:
+    """info.cost as info["cost"]"""
+    first, *keys = name.split(".")
+    return name if first == "state" else first + "".join(f'["{key}"]' for key in keys)
+
+
 def _unread(task: Task, values: Mapping[str, float]) -> list[str]:
-    own = Task(task.name, task.env, task.renamed).parameters
-    return [
-        f"{task.name} never reads {name}, so changing it has no effect. Change a parameter that its steps use."
-        for name, value in values.items()
-        if name != HORIZON and value != own[name] and not _matters(task, name, own[name], value)
-    ]
+    own = dataclasses.replace(task, overrides=()).parameters
+    notes = []
+    for name, value in values.items():
+        if name == HORIZON or value == own[name] or _matters(task, name, own[name], value, with_info=False):
+            continue
+        if _matters(task, name, own[name], value, with_info=True):
+            notes.append(f"In {task.name}, {name} changes only a step's info, which is not counted in the cost.")
+        elif any(mask.endswith("()") for mask in task.reading.masks):
+            notes.append(f"The steps of {task.name} do not depend on {name}, so changing it leaves the cost as it is.")
+        else:
+            notes.append(
+                f"{task.name} never reads {name}, so changing it has no effect. Change a parameter that its steps use."
+            )
+    return notes
 
 
-def _matters(task: Task, name: str, default: float, value: float) -> bool:
+def _matters(task: Task, name: str, default: float, value: float, with_info: bool) -> bool:
     if actions_at(task, {name: default}) != actions_at(task, {name: value}):
         return True
     if task.is_traced(name):
-        return reads(task, name)
-    return len({program_text(task.with_parameters({name: each})) for each in (default, value)}) > 1
+        return reads(task, name, with_info)
+    return len({program_text(task.with_parameters({name: each}), with_info) for each in (default, value)}) > 1
 
 
 def _endings(task: Task, episodic: bool) -> list[str]:
@@ -87,9 +131,14 @@ def first_non_finite(simulator: Simulator, physics: Physics) -> str | None:
     if not bad.size:
         return None
     first = bad[np.argmin(seen.steps[bad])]
-    what = "a reward" if seen.bad_cost[first] else "an observation"
+    if seen.bad_flag[first]:
+        what = "an end flag that is neither 0 nor 1"
+    elif seen.blew_up[first]:
+        what = "a state that is NaN or infinite"
+    else:
+        what = f"{'a reward' if seen.bad_cost[first] else 'an observation'} that is NaN or infinite"
     when = f"at step {seen.steps[first]}" if seen.steps[first] else "at the reset"
     return (
-        f"{simulator.task.name} itself gives {what} that is NaN or infinite, {when} of an episode with random "
-        "actions. Mend the task: no setting of the learner can."
+        f"{simulator.task.name} itself gives {what}, {when} of an episode with random actions. "
+        "Mend the task, or change its parameters: no setting of the learner can."
     )

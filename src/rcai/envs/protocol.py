@@ -25,6 +25,24 @@ class Step(NamedTuple):
     truncated: Any = False
     """The episode stops, though the task would go on. The simulator adds the time limit."""
     signals: Signals = {}  # noqa: RUF012 (never changed)
+    arrays: dict[str, Any] = {}  # noqa: RUF012
+    """The rest of `info`: its arrays of several numbers, named as signals are."""
+
+
+class Reading(NamedTuple):
+    """How rcai reads a user's task, and what it finds there that it does not use."""
+
+    order: tuple[str, ...] = ()
+    """The names of the values that a step returns after (obs, state)."""
+    numeric_flags: tuple[str, ...] = ()
+    """Those of them that end an episode, though they are no booleans."""
+    info_is_a_number: bool = False
+    costs: tuple[str, ...] = ()
+    """What `info` holds that is named as a cost."""
+    masks: tuple[str, ...] = ()
+    """Where the task says which actions it allows."""
+    markers: tuple[str, ...] = ()
+    """The parts of the state that start as NaN or infinity. There those mean "none yet", and no blow-up."""
 
 
 class Environment(Protocol):
@@ -36,6 +54,8 @@ class Environment(Protocol):
     - `declared_size(params)` and `categories(params)`: what it says of its observations.
     - `states_length`, `own_length`: false if `max_steps_in_episode` is not its length; that length, if it is known.
     - `starts_elsewhere`, `takes_arguments`, `uses_step_env`, `derived_from`, `hazard`: which checks apply to it.
+
+    Call `reset` and `step` through a `Task`, which sets their precision.
     """
 
     @property

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from rcai.deferred import jax, jnp
-from rcai.envs.check import categories_of, check_dynamics, raw_obs_size
+from rcai.envs.check import categories_of, check_dynamics, raw_obs_size, state_shapes
 from rcai.envs.probing import end_reads_limit
+from rcai.envs.protocol import Step
 from rcai.envs.spaces import Actions, Box, Discrete, flatten_observation
 from rcai.envs.task import HORIZON, Task
 from rcai.errors import InputError
@@ -21,8 +22,13 @@ from rcai.usercode.origins import blame
 PERTURBATIONS = ("action_noise", "obs_noise", "action_delay")
 MAX_DELAY = 1000
 
+T = TypeVar("T")
+
 Physics = dict[str, Any]
-"""The traced numbers: the task's real parameters, and the level of each noise that is on."""
+"""The traced numbers: the task's real parameters, and the level of each noise that is on.
+
+For a task in float64 each is a `sealed.Bits`, as are the 64-bit parts of an `Episode`. So treat both as pytrees.
+"""
 
 
 class Episode(NamedTuple):
@@ -37,11 +43,21 @@ class Episode(NamedTuple):
 
 class Outcome(NamedTuple):
     cost: jax.Array
+    """NaN if the step has a `Fault`, so that its episode can be no result."""
     terminated: jax.Array
     """The task itself ended the episode. A time limit is not a terminal state."""
     done: jax.Array
     signals: dict[str, jax.Array]
     """The step's `Signals`, as float32."""
+
+
+class Fault(NamedTuple):
+    """What is wrong with a step, even if its cost is finite."""
+
+    blew_up: jax.Array
+    """The state holds NaN or infinity, and the task ends on it or shows it in the observation."""
+    bad_flag: jax.Array
+    """A number that stands where an end flag should is none."""
 
 
 @dataclass(frozen=True)
@@ -75,15 +91,33 @@ class Simulator:
         return flatten_observation(obs, self._categories)
 
     def reset(self, key: jax.Array, physics: Physics) -> Episode:
+        return self._in_own_precision(self._reset, key, physics)
+
+    def step(self, key: jax.Array, episode: Episode, action: Any, physics: Physics) -> tuple[Episode, Outcome]:
+        """Apply `action`, in the environment's units. The new episode holds the physical successor."""
+        return self.inspected_step(key, episode, action, physics)[:2]
+
+    def inspected_step(
+        self, key: jax.Array, episode: Episode, action: Any, physics: Physics
+    ) -> tuple[Episode, Outcome, Fault]:
+        return self._in_own_precision(self._step, key, episode, action, physics)
+
+    def _in_own_precision(self, function: Callable[..., T], *arguments: Any) -> T:
+        if not self.task.float64:
+            return function(*arguments)
+        from rcai.envs.sealed import in_float64
+
+        return in_float64(function, *arguments)
+
+    def _reset(self, key: jax.Array, physics: Physics) -> Episode:
         drawn = self._draw(key)
         obs, state = self.task.reset(key, physics | drawn, self.training)
         idle = self.task.actions.idle()
         pending = jnp.broadcast_to(idle, (self.action_delay, *idle.shape))
-        state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)
+        state = jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), state, state_shapes(self.task))
         return Episode(state, _sense(key, obs, physics), jnp.int32(0), drawn, pending)
 
-    def step(self, key: jax.Array, episode: Episode, action: Any, physics: Physics) -> tuple[Episode, Outcome]:
-        """Apply `action`, in the environment's units. The new episode holds the physical successor."""
+    def _step(self, key: jax.Array, episode: Episode, action: Any, physics: Physics) -> tuple[Episode, Outcome, Fault]:
         env, actions = self.task.env, self.task.actions
         queue = jnp.concatenate([episode.pending, actions.conform(action)[None]])
         action = queue[0]
@@ -94,22 +128,45 @@ class Simulator:
             action = actions.disturb(_stream(key, "action_noise"), action, physics["action_noise"])
         if _box_is_drawn(self.task, self.randomize):
             action = _within(env, action, self.task.params(values))
-        obs, state, cost, terminated, truncated, signals = self.task.step(key, episode.state, action, values)
+        step = self.task.step(key, episode.state, action, values)
 
         time, drawn = episode.time + 1, episode.drawn
         if self.redraw_every:
             drawn = choose(time % self.redraw_every == 0, self._draw(key), drawn)
-        terminated = jnp.asarray(terminated, bool).reshape(())
-        done = terminated | jnp.asarray(truncated, bool).reshape(()) | (time >= self.task.horizon)
+        terminated = _flag(step.terminated)
+        done = terminated | _flag(step.truncated) | (time >= self.task.horizon)
         if self.task.truncate_at_limit and end_reads_limit(self.task):
             # An end is real if the same step ends the task under a later limit too.
             later = self.task.step(key, episode.state, action, values | {HORIZON: 2 * self.task.horizon + 1})
-            terminated &= jnp.asarray(later.terminated, bool).reshape(())
+            terminated &= _flag(later.terminated)
         elif self.task.truncate_at_limit:
             terminated &= time < self.task.horizon
-        successor = Episode(state, _sense(key, obs, physics), time, drawn, queue[1:])
+        successor = Episode(step.state, _sense(key, step.obs, physics), time, drawn, queue[1:])
         successor = jax.tree.map(lambda a, b: jnp.asarray(a, b.dtype).reshape(b.shape), successor, episode)
-        return successor, Outcome(_number(cost), terminated, done, jax.tree.map(_number, signals))
+
+        fault = Fault(self._blew_up(step, episode), self._has_bad_flag(step))
+        cost = jnp.where(fault.blew_up | fault.bad_flag, jnp.nan, _number(step.cost))
+        return successor, Outcome(cost, terminated, done, jax.tree.map(_number, step.signals)), fault
+
+    def _blew_up(self, step: Step, before: Episode) -> jax.Array:
+        """Many simulators report NaN as the end of the episode, which would then look short and cheap."""
+
+        def is_broken(state: Any) -> jax.Array:
+            markers = self.task.reading.markers
+            parts = jax.tree.leaves_with_path(state)
+            return _not_finite([leaf for path, leaf in parts if jax.tree_util.keystr(path) not in markers])
+
+        shows = _flag(step.terminated) | _flag(step.truncated) | _not_finite(step.obs)
+        # The state after the last step of a whole episode is never used. It may lie past the end of a task's data.
+        is_last = (before.time + 1 >= self.task.horizon) & (not self.task.horizon_is_measured)
+        return shows & jnp.where(is_last, is_broken(before.state), is_broken(step.state))
+
+    def _has_bad_flag(self, step: Step) -> jax.Array:
+        """A flag that is no boolean is 0 or 1. Where it is the only one, it may be a sum of such."""
+        most = 1 if "truncated" in self.task.reading.order else math.inf
+        flags = [jnp.asarray(flag) for flag in (step.terminated, step.truncated)]
+        numbers = [_number(flag) for flag in flags if flag.dtype != bool]
+        return jnp.array([(x < 0) | (x > most) | (x % 1 != 0) for x in numbers], bool).any()
 
     def _draw(self, key: jax.Array) -> Physics:
         fractions = jax.random.uniform(_stream(key, "randomize"), (len(self.randomize),))
@@ -124,6 +181,18 @@ def _number(value: Any) -> jax.Array:
     return jnp.asarray(value, jnp.float32).reshape(())
 
 
+def _flag(value: Any) -> jax.Array:
+    return jnp.asarray(value, bool).reshape(())
+
+
+def _not_finite(tree: Any) -> jax.Array:
+    found = jnp.array(False)
+    for leaf in map(jnp.asarray, jax.tree.leaves(tree)):
+        if jnp.issubdtype(leaf.dtype, jnp.inexact):
+            found |= ~jnp.isfinite(leaf).all()
+    return found
+
+
 def _stream(key: jax.Array, purpose: str) -> jax.Array:
     """A key apart from the task's, so that a perturbation leaves the task's own noise unchanged."""
     return jax.random.fold_in(key, 2**31 + ("action_noise", "obs_noise", "randomize").index(purpose))
@@ -134,8 +203,8 @@ def _sense(key: jax.Array, obs: Any, physics: Physics) -> Any:
     leaves = [jnp.asarray(leaf, jnp.float32) for leaf in leaves]
     if "obs_noise" in physics:
         keys = jax.random.split(_stream(key, "obs_noise"), len(leaves))
-        level = physics["obs_noise"]
-        leaves = [x + level * jax.random.normal(k, x.shape) for k, x in zip(keys, leaves, strict=True)]
+        level = _number(physics["obs_noise"])
+        leaves = [x + level * jax.random.normal(k, x.shape, x.dtype) for k, x in zip(keys, leaves, strict=True)]
     return jax.tree.unflatten(structure, leaves)
 
 
@@ -162,7 +231,7 @@ def _box_is_drawn(task: Task, randomize: tuple[tuple[str, float, float], ...]) -
     if not isinstance(task.actions, Box):
         raise InputError(f"{moving[0]} changes the number of actions, so it cannot be randomised.")
     drawn = {name: task.parameters[name] for name, _, _ in randomize}
-    with blame(task.name, f"action_space, with {moving[0]} randomised,"):
+    with blame(task.name, f"action_space, with {moving[0]} randomised,"), task.arithmetic():
         jax.eval_shape(lambda traced: _within(task.env, task.actions.idle(), task.params(traced)), drawn)
     return True
 
@@ -191,6 +260,10 @@ def prepare(task: Task, setting: Mapping[str, Any]) -> tuple[Simulator, Physics]
 
     physics = changed.physics | {name: level for name, level in levels.items() if level > 0}
     simulator = Simulator(fixed, int(delay), confined=actions != actions_at(task, {}))
+    if task.float64:
+        from rcai.envs.sealed import Bits
+
+        return simulator, {name: Bits.of_float(value) for name, value in physics.items()}
     return simulator, {name: np.float32(value) for name, value in physics.items()}
 
 

@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from rcai.deferred import jax, jnp
-from rcai.envs.simulator import Episode, Physics, Simulator
+from rcai.envs.simulator import Episode, Fault, Outcome, Physics, Simulator
 from rcai.envs.spaces import flatten_observation
 
 EPISODES = 64
@@ -21,6 +21,8 @@ class Survey(NamedTuple):
     bad_cost: Any
     bad_obs: Any
     """A terminal observation is never used, so it is not counted."""
+    blew_up: Any
+    bad_flag: Any
     clock: Any
     """The state's own `time`, or the steps where it has none."""
 
@@ -39,12 +41,12 @@ def _random_episode(simulator: Simulator, physics: Physics, key: jax.Array) -> S
     actions = simulator.task.actions
     reset_key, key = jax.random.split(key)
 
-    def look(episode: Episode, cost: Any = 0.0, terminated: Any = False, done: Any = False) -> tuple[Episode, Survey]:
-        terminated, done = jnp.asarray(terminated), jnp.asarray(done)
-        bad_obs = ~jnp.isfinite(flatten_observation(episode.obs)).all() & ~terminated
+    def look(episode: Episode, outcome: Outcome, fault: Fault) -> tuple[Episode, Survey]:
+        bad_cost = ~jnp.isfinite(outcome.cost)
+        bad_obs = ~jnp.isfinite(flatten_observation(episode.obs)).all() & ~outcome.terminated
         own = getattr(episode.state, "time", None)
         clock = own if getattr(own, "shape", None) == () else episode.time
-        return episode, Survey(episode.time, done, terminated, ~jnp.isfinite(cost), bad_obs, clock)
+        return episode, Survey(episode.time, outcome.done, outcome.terminated, bad_cost, bad_obs, *fault, clock)
 
     def goes_on(carry: tuple[Episode, Survey]) -> jax.Array:
         seen = carry[1]
@@ -54,7 +56,8 @@ def _random_episode(simulator: Simulator, physics: Physics, key: jax.Array) -> S
         episode = carry[0]
         action_key, step_key = jax.random.split(jax.random.fold_in(key, episode.time))
         action = actions.decode(jax.random.uniform(action_key, (actions.size,), minval=-1.0, maxval=1.0))
-        episode, outcome = simulator.step(step_key, episode, action, physics)
-        return look(episode, outcome.cost, outcome.terminated, outcome.done)
+        return look(*simulator.inspected_step(step_key, episode, action, physics))
 
-    return jax.lax.while_loop(goes_on, step, look(simulator.reset(reset_key, physics)))[1]
+    no = jnp.array(False)
+    start = look(simulator.reset(reset_key, physics), Outcome(jnp.float32(0), no, no, {}), Fault(no, no))
+    return jax.lax.while_loop(goes_on, step, start)[1]

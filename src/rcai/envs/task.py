@@ -1,6 +1,7 @@
 """A task: an environment with named numeric parameters and a checked action space."""
 
 import dataclasses
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from rcai.deferred import jax
-from rcai.envs.parameters import Slot, replaced, slots
-from rcai.envs.protocol import Environment, Step
+from rcai.envs.parameters import Slot, flattened, replaced, slots
+from rcai.envs.protocol import Environment, Reading, Step
 from rcai.envs.spaces import LARGEST_VALUE, Actions
 from rcai.errors import InputError, unknown
 
@@ -40,10 +41,14 @@ class Task:
     """Whether the environment states no length, so that the horizon is where its episodes were seen to end."""
     remarks: tuple[str, ...] = dataclasses.field(default=(), compare=False)
     """What loading it found that its user should know."""
+    reading: Reading = Reading()  # noqa: RUF009 (a tuple)
+    float64: bool = False
+    """Whether its reset and step run with JAX's 64-bit types on."""
 
     @cached_property
     def _defaults(self) -> Any:
-        return self.env.default_params
+        with self.arithmetic():
+            return self.env.default_params
 
     @cached_property
     def _slots(self) -> dict[str, Slot]:
@@ -51,17 +56,17 @@ class Task:
 
     @cached_property
     def parameters(self) -> dict[str, float]:
-        """Every numeric parameter's value. An array's elements are named as in `goal[0]`."""
+        """Every numeric parameter's value. Those in arrays and records are named as `goal[0]` and `market.loss` are."""
         return {name: slot.default for name, slot in self._slots.items()} | dict(self.overrides)
 
     @property
     def physics(self) -> dict[str, float]:
-        """The parameters that a compiled program takes as inputs. An array is one only once it is changed."""
+        """The parameters that a compiled program takes as inputs. A part of an array or record is one once changed."""
         changed = dict(self.overrides)
         return {
             name: value
             for name, value in self.parameters.items()
-            if self.is_traced(name) and (name in changed or not self._slots[name].index)
+            if self.is_traced(name) and (name in changed or self._slots[name].is_field)
         }
 
     def is_whole(self, name: str) -> bool:
@@ -77,17 +82,22 @@ class Task:
             return name
         if (renamed := dict(self.renamed).get(name)) in self._slots:
             return str(renamed)
+        if hyphenated := [own for own in self._slots if own.replace("-", "_") == name]:  # as the command line reads it
+            return hyphenated[0]
+        if inner := [own for own in self._slots if own.startswith(f"{name}.")]:
+            raise InputError(f"{name} is a record. Name one of its numbers, such as '{inner[0]}'.")
         if elements := self._elements(name):
             raise InputError(f"{name} is an array. Name one of its elements, such as '{elements[0]}'.")
         raise unknown(f"parameter of {self.name}", name, [*self.parameters, *also])
 
     def _elements(self, array: str) -> list[str]:
-        return [name for name, slot in self._slots.items() if slot.index and slot.field == array]
+        element = re.compile(rf"{re.escape(str(array))}(\[\d+\])+")
+        return [] if array in self._slots else list(filter(element.fullmatch, self._slots))
 
     def named(self, values: Mapping[str, Any], also: tuple[str, ...] = ()) -> dict[str, float]:
         """`values` under their names in rcai, with each array spread over its elements."""
         found: dict[str, float] = {}
-        for given, value in values.items():
+        for given, value in flattened(values).items():
             names = self._elements(given) or [self.canonical(given, also)]
             try:
                 numbers = [float(number) for number in np.ravel(value)]
@@ -127,21 +137,25 @@ class Task:
         """The environment's params object, with `traced` values in place of the task's own."""
         values = {name: int(value) if self.is_whole(name) else value for name, value in self.overrides}
         values |= traced or {}
-        return replaced(self._defaults, {self._slots[n]: value for n, value in values.items() if n in self._slots})
+        with self.arithmetic():
+            return replaced(self._defaults, {self._slots[n]: value for n, value in values.items() if n in self._slots})
 
     def reset(self, key: Any, traced: Mapping[str, Any], training: bool = False) -> tuple[Any, Any]:
         """The environment's (obs, state), with `traced` values in place of the task's own."""
-        with self._arithmetic():
+        with self.arithmetic():
             return self.env.reset(key, self.params(traced), training)
 
     def step(self, key: Any, state: Any, action: Any, traced: Mapping[str, Any]) -> Step:
-        with self._arithmetic():
+        with self.arithmetic():
             return self.env.step(key, state, action, self.params(traced))
 
     @contextmanager
-    def _arithmetic(self) -> Iterator[None]:
-        """By default an accelerator rounds the factors of a matrix product to three digits, which spoils physics."""
-        with jax.default_matmul_precision("float32"):
+    def arithmetic(self) -> Iterator[None]:
+        """The task's own code runs within this.
+
+        By default an accelerator rounds the factors of a matrix product to three digits, which spoils physics.
+        """
+        with jax.default_matmul_precision("float32"), jax.enable_x64(self.float64):
             yield
 
     @property
@@ -150,5 +164,5 @@ class Task:
 
     @cached_property
     def actions(self) -> Actions:
-        with jax.ensure_compile_time_eval():
+        with self.arithmetic(), jax.ensure_compile_time_eval():
             return self.env.actions(self.params())

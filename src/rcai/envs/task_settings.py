@@ -8,6 +8,7 @@ from pydantic import field_validator
 
 from rcai import parsing
 from rcai.declared import Declared, static
+from rcai.envs.parameters import flattened
 from rcai.envs.task import MAX_HORIZON
 
 
@@ -15,8 +16,10 @@ class TaskSettings(Declared):
     env: str = static(None)
     env_hash: str | None = static(None, None)
     env_version: str | None = static(None, None, added=True)
-    reread: bool = static(None, False, added=True)
-    """Sets a variant apart from one of the same settings under release 0.1.0, which misread its task."""
+    float64: bool = static(None, False, added=True)
+    """Whether a user's task runs with JAX's 64-bit types on."""
+    reread: bool | Literal["0.2.0"] = static(None, False, added=True)
+    """Sets a variant apart from one of the same settings under a release that misread its task. True is for 0.1.0."""
     env_params: dict[str, Any] = static(
         "Change a parameter of the task.", {}, metavar="NAME=VALUE...", flag="--env-param", parse=parsing.env_params
     )
@@ -46,7 +49,7 @@ class TaskSettings(Declared):
     def _numbers(cls, values: dict[str, Any]) -> dict[str, Any]:
         """Each as a float, or as nested lists of floats."""
         try:
-            arrays = {name: np.asarray(value) for name, value in values.items()}
+            arrays = {name: np.asarray(value) for name, value in flattened(values).items()}
             if all(array.dtype.kind not in "bO" for array in arrays.values()):
                 return {name: array.astype(float).tolist() for name, array in arrays.items()}
         except ValueError:

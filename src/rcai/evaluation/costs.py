@@ -44,7 +44,9 @@ def agent_costs(
     blocks = episode_blocks(episodes, CPU_BLOCK if devices.is_cpu(lanes) else _ACCELERATOR_BLOCK)
     width = _width(first[1], blocks.shape[1], len(agents), lanes)
     shapes = tuple((name, array.shape, array.dtype) for name, array in first[1].items())
-    programs = [_program(rollout, shapes, tuple(physics), device, width, blocks.shape[1]) for device in lanes]
+    numbers, structure = jax.tree.flatten(physics)
+    traced = structure, tuple(map(jax.typeof, numbers))
+    programs = [_program(rollout, shapes, traced, device, width, blocks.shape[1]) for device in lanes]
 
     def run(numbered: tuple[int, list[Entry]]) -> dict[Agent, np.ndarray]:
         lane, wave = numbered[0] % len(lanes), numbered[1]
@@ -92,9 +94,10 @@ def _width(arrays: Arrays, block: int, agents: int, lanes: list[jax.Device]) -> 
 
 @cache
 def _program(
-    rollout: Rollout, shapes: tuple[Any, ...], physics: tuple[str, ...], device: jax.Device, width: int, block: int
+    rollout: Rollout, shapes: tuple[Any, ...], physics: tuple[Any, Any], device: jax.Device, width: int, block: int
 ) -> Any:
     arrays = {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape, dtype in shapes}
     own = arrays, EpisodeSet(np.uint32(0), np.uint32(0))
-    shared = dict.fromkeys(physics, np.float32(0)), np.zeros(block, np.uint32)
+    structure, numbers = physics
+    shared = structure.unflatten(np.zeros(each.shape, each.dtype) for each in numbers), np.zeros(block, np.uint32)
     return devices.interruptibly(lambda: devices.compile_for_wave(rollout.costs, device, width, own, shared))

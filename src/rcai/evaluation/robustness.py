@@ -12,6 +12,7 @@ import pandas as pd
 import rcai
 from rcai.analysis.summary import cells_of, summarise
 from rcai.compat.misread import misread_notes
+from rcai.compat.nested import record_all_parameters, with_all_parameters
 from rcai.compat.upgrade import upgrade
 from rcai.envs.notes import setting_notes
 from rcai.envs.simulator import PERTURBATIONS, prepare
@@ -97,6 +98,7 @@ def _robustness(
     tasks = {name: task_of(s.variant, folder.source(s.variant)) for name, s in stores.items() if agents[name]}
     if not tasks:
         raise InputError(f"No agent in {folder.path} has finished. Repeat `rcai train`, which continues them.")
+    stores = {name: BatchStore(folder, with_all_parameters(stores[name].variant, tasks[name])) for name in tasks}
     grids = plan_grids(tasks, {name: len(agents[name]) for name in tasks}, lengths, vary, episodes)
     notes += [f"{name} is left out: its task lacks a varied parameter." for name in tasks if name not in grids]
     points = {name: _points(stores[name], grid, way, episodes, len(agents[name])) for name, grid in grids.items()}
@@ -110,6 +112,7 @@ def _robustness(
     written = []
     with claiming(folder, [stores[name].variant for name in grids], "evaluating"):
         for name in grids:
+            record_all_parameters(folder, stores[name].variant)
             written += _evaluate(stores[name], agents[name], tasks[name], points[name], way, progress)
         return Evaluated(summarise(cells_of(written)), list(dict.fromkeys(notes)))
 

@@ -63,7 +63,7 @@ def restored(shapes: Carry, saved: Arrays) -> Carry:
         array = saved[name]
         if name == "state.experience.buffer":  # format 1 allocated only the rows that a run could fill
             array = np.pad(array, ((0, 0), (0, like.shape[0] - array.shape[1]), (0, 0)))
-        return array.reshape(count, *like.shape)
+        return array.reshape(count, *like.shape).astype(like.dtype, copy=False)  # a task's state may now be wider
 
     return map_named(leaf, shapes)
 

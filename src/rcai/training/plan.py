@@ -10,7 +10,7 @@ from typing import Any
 from rcai import devices, tasks
 from rcai.agents.settings import Settings
 from rcai.compat.earlier import earlier_notes, made_by_replacing, made_earlier
-from rcai.compat.misread import misreading
+from rcai.compat.misread import misreading, reread, set_apart_notes
 from rcai.compat.parents import with_parent
 from rcai.envs.records import as_recorded, policy_record
 from rcai.envs.task import Task
@@ -161,7 +161,8 @@ def _plan(
     notes = earlier_notes(like if like is not None and like.name == name else old, fault, name, source)
     if old is not None and not fault:
         settings = recorded(old.settings)
-    settings = settings.model_copy(update={"reread": bool(fault) and not settings.auto})
+    settings = settings.model_copy(update={"reread": reread(task, dict(settings))})
+    notes += set_apart_notes(folder, settings.record(), name)
     settings.check(request.eta)
 
     learner, inputs = build(settings, as_recorded(task, policy_record(task.with_parameters(settings.env_params))))
@@ -225,7 +226,7 @@ def _origin(
     with explained():
         chosen = TaskSettings(env=env, **{key: (inherited | given).get(key, {}) for key in ("env_args", "env_params")})
     identity, source = copies.task(env, chosen.env_args, chosen.env_params | point)
-    given |= {"env_version": None} | identity
+    given |= {"env_version": None, "float64": False} | identity
     return inherited, source
 
 

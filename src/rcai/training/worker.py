@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from rcai import devices
+from rcai import devices, floats
 from rcai.agents.learner import Learner
 from rcai.envs.records import as_recorded
 from rcai.progress import OnProgress, Progress, counted
@@ -33,6 +33,7 @@ def learner_of(variant: Variant, source: Source | None) -> tuple[Learner, Inputs
     return build(recorded(variant.settings), as_recorded(load_task(variant.settings, source), variant.policy))
 
 
+@floats.in_float32()  # a Slurm job starts here
 def train_agents(store: BatchStore, agents: Sequence[Agent], request: Request, progress: OnProgress) -> None:
     """Take batches until all of `agents` have ended. One that another process holds is waited for."""
     train_variants([(store, agents)], request, progress)

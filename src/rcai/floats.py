@@ -6,23 +6,29 @@ its code sets the switch, or if the switch was on when rcai was called. `envs/se
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import TypeVar
 
 from rcai.deferred import jax
 
+T = TypeVar("T")
+
 
 @dataclass
-class Request:
-    float64: bool
+class _Switch:
+    was_on: bool
+    was_set: bool = False
+    """Whether a user's code has set it since."""
 
 
-_process = Request(False)
-"""What the user's process had switched on when it called rcai."""
-_loading: list[Request] = []
-"""What the task that is being loaded gets."""
-_asked_before: set[str] = set()
+_process = _Switch(False)
+"""As it stood when rcai was called."""
+_loading: list[_Switch] = []
+"""That of the task which is being loaded."""
+_set_by_a_package: set[str] = set()
+"""The files and modules that import an installed package which sets the switch. That happens once in a process."""
 
 
 @contextmanager
@@ -32,7 +38,7 @@ def in_float32() -> Iterator[None]:
     if not (may_be_on and (jax.enable_x64.value or jax.enable_x64.get_global())):
         yield
         return
-    _process.float64 = jax.enable_x64.value
+    _process.was_on = jax.enable_x64.value
     before = jax.enable_x64.get_global()
     jax.config.update("jax_enable_x64", False)
     try:
@@ -40,22 +46,25 @@ def in_float32() -> Iterator[None]:
             yield
     finally:
         jax.config.update("jax_enable_x64", before)
-        _process.float64 = False
+        _process.was_on = False
+
+
+def in_own_precision(where: str, find: Callable[[], T]) -> tuple[T, bool]:
+    """The result of `find`, which runs the task of the file or module `where`; and whether that needs float64."""
+    with loading_task(_process.was_on or where in _set_by_a_package) as first:
+        found = find()
+    if first.was_on or not first.was_set:
+        return found, first.was_on
+    with loading_task(True) as second:  # as every later command will run it: in float64 from its first line
+        found = find()
+    if not second.was_set:
+        _set_by_a_package.add(where)
+    return found, True
 
 
 @contextmanager
-def locating_task(spec: str) -> Iterator[Request]:
-    """Around the first runs of a user's task. Afterwards the request says whether the task needs float64."""
-    where = spec.rpartition(":")[0]
-    with loading_task(_process.float64 or where in _asked_before) as request:
-        yield request
-    if request.float64 and not _process.float64:
-        _asked_before.add(where)  # an installed package sets the switch at its first import only
-
-
-@contextmanager
-def loading_task(float64: bool) -> Iterator[Request]:
-    _loading.append(Request(float64))
+def loading_task(float64: bool) -> Iterator[_Switch]:
+    _loading.append(_Switch(float64))
     try:
         yield _loading[-1]
     finally:
@@ -63,7 +72,7 @@ def loading_task(float64: bool) -> Iterator[Request]:
 
 
 def task_gets_float64() -> bool:
-    return bool(_loading) and _loading[-1].float64
+    return any(switch.was_on or switch.was_set for switch in _loading[-1:])
 
 
 @contextmanager
@@ -75,5 +84,5 @@ def users_code() -> Iterator[None]:
             yield
     finally:
         if _loading and jax.enable_x64.get_global():
-            _loading[-1].float64 = True
+            _loading[-1].was_set = True
         jax.config.update("jax_enable_x64", before)

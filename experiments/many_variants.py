@@ -6,6 +6,7 @@ own, which first runs it on two variants, so that neither importing nor compilin
 """
 
 import dataclasses
+import gc
 import multiprocessing
 import shutil
 import sys
@@ -76,6 +77,7 @@ def measure(command, built, count):
     with tempfile.TemporaryDirectory() as scratch:
         small, full = (shutil.copytree(built / str(size), Path(scratch, str(size))) for size in (WARM_UP, count))
         COMMANDS[command](small, WARM_UP)
+        gc.collect()
         Path("/proc/self/clear_refs").write_text("5")  # Linux measures the peak afresh
         before = kilobytes("VmRSS")
         began = time.process_time()

@@ -140,6 +140,13 @@ def test_a_variant_is_left_alone_while_it_is_evaluated(trained, _trained):
     assert table(trained, "robustness").cost.notna().all() and not list((trained / "locks/claims").iterdir())
 
 
+def test_an_exact_policy_is_left_alone_while_it_is_solved(tmp_path):
+    rcai.solve(tmp_path / "other", env="lqg", name="exact")
+    meddle, told = refusals(tmp_path / "here", "exact", tmp_path / "other")
+    rcai.solve(tmp_path / "here", env="lqg", name="exact", progress=meddle)
+    assert told and all("Another process is solving 'exact'" in message for message in told)
+
+
 def test_a_parent_is_left_alone_while_its_child_trains(trained, _trained):
     meddle, told = refusals(trained, "tiny", _trained)
     rcai.train(trained, from_variant="tiny", name="child", seeds=2, progress=meddle)
@@ -163,6 +170,6 @@ def test_the_claim_of_a_killed_process_holds_nothing(here):
             print(claimed(folder), flush=True)
             os._exit(0)
     """
-    assert run([sys.executable, "-c", script, here], capture_output=True, text=True).stdout == "{'a': 'evaluating'}\n"
+    assert run([sys.executable, "-c", script, here], capture_output=True, text=True).stdout == "{'a': {'evaluating'}}\n"
     assert claimed(Folder(here)) == {}
     rcai.remove(here, "a")

@@ -187,6 +187,13 @@ def test_a_search_on_slurm_gives_the_same_agents_and_confirms_on_fresh_seeds(sea
     assert rcai.run(study, tmp_path / "new", dry_run=True).work.to_do.tolist() == [20, 8]
 
 
+def test_a_search_keeps_its_variants_from_being_removed_between_its_stages(searched, tmp_path, monkeypatch):
+    folder = shutil.copytree(searched[0], tmp_path / "results")
+    monkeypatch.setattr("rcai.studies.frontier._ladder", lambda _: rcai.remove(folder, searched[1].table.variant[0]))
+    with pytest.raises(rcai.InputError, match="Another process is searching with"):
+        rcai.frontier(folder, **REQUEST)
+
+
 def test_a_study_s_frontier_section_continues_the_same_search(searched, plotted, tmp_path):
     folder = shutil.copytree(searched[0], tmp_path / "results")
     shutil.copy(PROBES, tmp_path)

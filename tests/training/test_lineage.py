@@ -72,7 +72,7 @@ def test_children_of_twins_are_different_variants_even_if_the_twins_are_alike(pa
     parent("b", 0.0, other_mark)
     of_a, marks_a = child(tmp_path, from_variant="a")
     of_b, marks_b = child(tmp_path, from_variant="b")
-    assert of_a != of_b and (marks_a, marks_b) == ([1], [other_mark])
+    assert of_b == f"{of_a}-from-b" and (marks_a, marks_b) == ([1], [other_mark])
     assert child(tmp_path, from_variant="b", seeds=2) == (of_b, [other_mark])
     assert child(tmp_path, like=of_b, lr=0.5)[1] == [other_mark]
     with pytest.raises(rcai.InputError, match="it starts from a, not b"):

@@ -11,6 +11,8 @@ from rcai.store.batches import BatchStore
 from rcai.store.folder import Folder, Parent, Variant
 from rcai.store.parents import parent_record, starts
 
+IN_DOUBT = "release 0.2.0 did not record which variant it starts from"
+
 
 def with_parent(folder: Folder, variant: Variant) -> Variant:
     """`variant` as this release would have recorded it."""

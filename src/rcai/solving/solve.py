@@ -15,6 +15,7 @@ from rcai.inputs import distinct_etas
 from rcai.progress import OnProgress, Progress, silent
 from rcai.store import files
 from rcai.store.batches import Batch, BatchStore
+from rcai.store.claims import claiming
 from rcai.store.folder import Folder, Variant
 from rcai.tasks import BUILT_IN, DEFAULT, built_in
 from rcai.tasks.spec import BuiltIn, Weights
@@ -143,6 +144,13 @@ def store_exact(folder: Folder, plan: ExactPlan, progress: OnProgress) -> Solved
         folder.register(variant)
         store = BatchStore(folder, variant)
         store.repair()
+    with claiming(folder, [variant], "solving"):
+        return _solve_into(store, plan, progress)
+
+
+def _solve_into(store: BatchStore, plan: ExactPlan, progress: OnProgress) -> Solved:
+    folder = store.folder
+    variant = store.variant
     solved = {eta for batch in store.all() for eta, _ in batch.agents}
     etas, title = [eta for eta in plan.result.etas if eta not in solved], f"Solving {variant.name}"
     if etas:

@@ -14,6 +14,7 @@ from filelock import BaseFileLock
 from safetensors import safe_open
 from safetensors.numpy import save
 
+from rcai.compat import format_1
 from rcai.errors import RunError
 from rcai.store import derived, files, parts
 from rcai.store.agents import Agent, Arrays, Batch, fingerprints, identify
@@ -77,8 +78,7 @@ class BatchStore:
     def owners(self) -> Owners:
         present = {a: f for batch in self.all() if batch.finished for a, f in self._fingerprints(batch).items()}
         old = [pair for b in self.stored() if b.finished and not b.identity for pair in self._fingerprints(b).items()]
-        disputed = {agent for agent, fingerprint in old if fingerprint != present.get(agent)}
-        return Owners(present, frozenset({agent for agent, _ in old} - disputed), self.variant.is_trained)
+        return Owners(present, format_1.makers_of_rows(old, present), self.variant.is_trained)
 
     def _fingerprints(self, batch: Batch) -> dict[Agent, str]:
         each = batch.fingerprints or fingerprints(self.record.identity, batch.agents, self.load(batch, "policy"))
@@ -102,16 +102,10 @@ class BatchStore:
         return batch
 
     def _check_settings(self, batch: Batch) -> None:
-        path, record = self.path(batch), self._home / "variant.json"
-        if batch.identity is None and self.record.format > 1:
-            raise RunError(
-                f"{path} was written by rcai 0.1.0 and {record} was not, so they may have different settings. Move "
-                'the batch out of the folder. If you know that the settings are the same, set "format" to 1 instead.'
-            )
-        # Format 1 has no identity. Of the settings, its batches show only how long they trained.
-        ran_its_course = batch.identity is None and "done" in batch.statuses()
-        other_length = ran_its_course and batch.steps != self.record.settings.get("steps", 0)
-        if other_length or batch.identity not in (None, self.record.identity):
+        path = self.path(batch)
+        record = self._home / "variant.json"
+        fits = batch.identity == self.record.identity if batch.identity else format_1.fits(batch, path, self.record)
+        if not fits:
             raise RunError(
                 f"{path} was trained with other settings than those in {record}, as when two folders are copied "
                 "together. Move it out of the folder. To join folders, use `rcai rename` and `rcai merge`."

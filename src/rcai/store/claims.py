@@ -34,14 +34,15 @@ def claiming(folder: Folder, variants: Sequence[Variant], doing: str) -> Iterato
         _clear(path)
 
 
-def claimed(folder: Folder) -> dict[str, str]:
+def claimed(folder: Folder) -> dict[str, set[str]]:
     """What is being done to each variant that is claimed."""
-    found: dict[str, str] = {}
+    found: dict[str, set[str]] = {}
     for path in files.listing(_directory(folder), ".json"):
         if files.is_held(path.with_suffix(".lock")):
             with suppress(FileNotFoundError):  # it has just ended
                 claim = json.loads(path.read_bytes())
-                found |= dict.fromkeys(claim["variants"], claim["doing"])
+                for name in claim["variants"]:
+                    found.setdefault(name, set()).add(claim["doing"])
     return found
 
 

@@ -89,8 +89,7 @@ class Variant:
 
     @property
     def is_from_first_release(self) -> bool:
-        """Every later variant is measured before it trains."""
-        return self.is_trained and not self.chosen
+        return self.is_trained and self.packages.get("rcai") == "0.1.0"
 
 
 def identity_of(settings: dict[str, Any]) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rcai.compat import format_1
 from rcai.errors import RunError
 from rcai.store import files
 from rcai.store.folder import Folder
@@ -21,7 +22,6 @@ Header = dict[str, Any]
 DERIVED = ("agents", "training")
 """The tables that are copies of what the batch files hold."""
 EPISODES = "robustness"
-_UNMARKED = (EPISODES, "gains", "paths")  # in format 1
 _PART_NAME = re.compile(r"[a-z0-9_-]+(\.[0-9a-f]{10})?\.parquet")
 REEVALUATE = "Delete it and repeat `rcai robustness`; the trained agents are intact."
 
@@ -31,14 +31,14 @@ def evaluated_tables(folder: Folder) -> list[str]:
 
     def find() -> list[str]:
         found = [path for path in files.listing(folder.path, ".parquet") if path.is_dir() and path.stem not in DERIVED]
-        return [path.stem for path in found if path.stem in _UNMARKED or any(map(_is_ours, path.glob("*.parquet")))]
+        return [path.stem for path in found if path.stem in format_1.TABLES or _is_ours(path)]
 
     return folder.recall("tables", find)
 
 
-def _is_ours(path: Path) -> bool:
-    schema = schema_of(path)
-    return schema is not None and b"rcai" in (schema.metadata or {})
+def _is_ours(table: Path) -> bool:
+    schemas = map(schema_of, table.glob("*.parquet"))
+    return any(schema is not None and b"rcai" in (schema.metadata or {}) for schema in schemas)
 
 
 def path_of(folder: Folder, table: str, variant: str, key: str | None = None) -> Path:

@@ -4,6 +4,7 @@ It is a study that grows. Each stage adds variants, which the evaluations so far
 """
 
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from rcai.reporting.plot import plot
 from rcai.reporting.report import Report, report
 from rcai.solving.solve import store_exact
 from rcai.store import files
+from rcai.store.claims import claiming
 from rcai.store.folder import Folder
 from rcai.store.tables import read_table
 from rcai.studies import choice
@@ -77,6 +79,12 @@ def frontier(
 
 
 def carry_out_search(search: Search, slurm: Slurm | None, progress: OnProgress) -> Frontier:
+    with ExitStack() as claims:
+        return _search(search, slurm, progress, claims)
+
+
+def _search(search: Search, slurm: Slurm | None, progress: OnProgress, claims: ExitStack) -> Frontier:
+    """Its variants stay claimed between its stages, until `claims` closes."""
     folder = search.folder
     notes: list[str] = []
 
@@ -87,6 +95,7 @@ def carry_out_search(search: Search, slurm: Slurm | None, progress: OnProgress) 
             if trained.diverged:
                 lost = counted(len(trained.diverged), "agent")
                 notes.append(f"{lost} of {trained.variant} diverged. {trained.cause}")
+        claims.enter_context(claiming(folder, [plan.variant for plan in plans], "searching with"))
         notes.extend(_evaluate(search, [plan.variant.name for plan in plans], progress))
 
     carry_on([search.neutral])
@@ -102,6 +111,7 @@ def carry_out_search(search: Search, slurm: Slurm | None, progress: OnProgress) 
     solved = [store_exact(folder, plan, progress).variant for _, plan in solves]
     controllers, left_out = search.controllers()
     names = list(dict.fromkeys([stage.plan.variant.name for stage in candidates] + solved + controllers))
+    claims.enter_context(claiming(folder, folder.select(names), "searching with"))
     notes += unsolved + left_out + _evaluate(search, names, progress)
 
     cells = search.cells(candidates)

@@ -180,7 +180,7 @@ def _check_same_start(ours: Variant, theirs: Variant, source: Folder) -> None:
     other_etas = [eta for eta, start in there.etas if starts.get(eta, start) != start]
     is_renamed = bool(there.agents) and set(there.agents) <= set(here.agents)
     if here.name != there.name and not is_renamed:
-        names = [parent.name or "a variant that release 0.2.0 did not record" for parent in (here, there)]
+        names = [parent.name or "an unknown variant" for parent in (here, there)]
         difference = f"from {names[0]} here, and from {names[1]} in {source.path}"
     elif other_etas:
         difference = f"at η = {other_etas[0]:g} from another η of {here.name} here than in {source.path}"
@@ -197,14 +197,15 @@ def _check_no_remains(folder: Folder, name: str) -> None:
 def _check_idle(folder: Folder, names: Iterable[str]) -> None:
     queued = {variant for variant, _ in live_jobs(folder).values()}
     busy = claimed(folder)
-    training = [folder.get(name) for name in queued | {name for name in busy if busy[name] == "training"}]
+    training = [folder.get(name) for name in queued | {name for name in busy if "training" in busy[name]}]
     needed = {child.parent.name: child.name for child in training if child and child.parent}
     for name in names:
         folder.check_not_renaming(name)
         if name in queued:
             raise InputError(f"Slurm holds jobs that train '{name}' in {folder.path}. Wait for them, or cancel them.")
         # A Slurm job claims nothing, and this machine may have no squeue, but a running job holds its batches.
-        if doing := busy.get(name, "training" if moving.is_training(folder, name) else None):
+        if name in busy or moving.is_training(folder, name):
+            doing = min(busy.get(name, {"training"}))
             raise InputError(f"Another process is {doing} '{name}' in {folder.path}. Wait for it, or stop it.")
         if name in needed:
             raise InputError(f"'{needed[name]}' starts from '{name}', and is being trained. Wait for that, or stop it.")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rcai.compat.parents import with_parent
+from rcai.compat.parents import IN_DOUBT, with_parent
 from rcai.errors import InputError
 from rcai.store.batches import Agent, Arrays, BatchStore
 from rcai.store.folder import Folder, Parent, Variant
@@ -55,7 +55,7 @@ def difference(folder: Folder, known: Variant, new: Variant) -> str | None:
     if known.parent is None or new.parent is None or known.parent == new.parent:
         return None
     if known.parent.name is None:
-        return "release 0.2.0 did not record which variant it starts from"
+        return IN_DOUBT
     if known.parent.name != new.parent.name:
         return f"it starts from {known.parent.name}, not {new.parent.name}"
     if parent_store(folder, known) is None:
@@ -88,7 +88,7 @@ def _starts(folder: Folder, child: Variant, agents: Sequence[Agent]) -> tuple[Ba
     if (parents := parent_store(folder, child)) is not None:
         return parents, starts(parents, record, agents)
     if record.name is None:
-        reason = "release 0.2.0 did not record which variant it starts from"
+        reason = IN_DOUBT
     elif folder.get(record.name) is None:
         reason = f"{record.name}, which it starts from, is no longer in {folder.path}"
     else:

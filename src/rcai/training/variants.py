@@ -56,11 +56,13 @@ def _free_or_fitting_name(folder: Folder, variant: Variant) -> str:
     same = [twin.name for twin in twins if not _differences(folder, twin, variant)]
     if same:
         return variant.name if variant.name in same else same[0]
-    if len(variant.name) <= MAX_NAME_LENGTH and folder.get(variant.name) is None:
-        return variant.name
-    # Children of different parents can have the same settings.
-    marks = [variant.settings, variant.parent.name, len(twins)] if variant.parent and twins else variant.settings
-    return f"{variant.name[: MAX_NAME_LENGTH - 11]}-{files.digest(marks)}"
+    names = [variant.name]
+    marks: object = variant.settings
+    if variant.parent and twins:  # children of different parents can have the same settings
+        names.append(f"{variant.name}-from-{variant.parent.name}")
+        marks = [variant.settings, variant.parent.name, len(twins)]
+    free = (name for name in names if len(name) <= MAX_NAME_LENGTH and folder.get(name) is None)
+    return next(free, f"{variant.name[: MAX_NAME_LENGTH - 11]}-{files.digest(marks)}")
 
 
 def _differences(folder: Folder, old: Variant, new: Variant) -> list[str]:

@@ -18,6 +18,7 @@ from jax.experimental.topologies import get_topology_desc  # noqa: E402
 
 from experiments.measure import save  # noqa: E402
 from rcai import devices  # noqa: E402
+from rcai.agents.rsac import RSAC  # noqa: E402
 from rcai.tasks import load_task  # noqa: E402
 from rcai.training import program  # noqa: E402
 from rcai.training.settings import resolve  # noqa: E402
@@ -92,9 +93,9 @@ def tally(module, name, buffer_rows):
 
 def compiled_loop(device, **options):
     settings, _ = resolve({"preset": "paper"} | options)
-    learner, inputs = program.build(settings, load_task(settings.record()))
-    lowered = program.lower_advance(program.Signature.of(learner, inputs), device, 100)
-    return lowered.compile(devices.compiler_options(device)).as_text(), learner.fixed.buffer_size
+    trainer, inputs = program.build(RSAC, settings, load_task(settings.record()))
+    lowered = program.lower_advance(program.Signature.of(trainer, inputs), device, 100)
+    return lowered.compile(devices.compiler_options(device)).as_text(), trainer.learner.settings.buffer_size
 
 
 def counts(hlo, buffer_rows):

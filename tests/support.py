@@ -21,6 +21,8 @@ from rcai.store.batches import BatchStore
 from rcai.store.folder import Folder
 from rcai.tasks import load_task, locate
 from rcai.training import cluster, program
+from rcai.training.algorithms import learner_class
+from rcai.training.settings import resolve
 
 ROOT = Path(__file__).parent.parent
 PROBES = ROOT / "experiments" / "probes.py"
@@ -130,9 +132,16 @@ def stand_in_for_slurm(tmp_path, monkeypatch):
     return bin
 
 
-def trained_state(learner, inputs):
+def built(options, horizon=1):
+    """The trainer and inputs of a built-in learner, on any task."""
+    task = task_named(options.get("env", "pendulum"))
+    settings, _ = resolve(options | {"env": task.name}, horizon)
+    return program.build(learner_class(settings.algo), settings, task)
+
+
+def trained_state(trainer, inputs):
     """One agent's state at the end of its run, with its critics and its buffer."""
-    compiled = program.compile_program(program.Signature.of(learner, inputs), jax.local_devices()[0], 1)
+    compiled = program.compile_program(program.Signature.of(trainer, inputs), jax.local_devices()[0], 1)
     own = jax.tree.map(lambda x: np.asarray(x)[None], inputs.own)
     wave = compiled.run(compiled.start(own, inputs.shared), own, inputs.shared, 0, int(inputs.shared["iterations"]))
     return jax.tree.map(lambda x: x[0], wave.state)

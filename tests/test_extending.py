@@ -1,23 +1,22 @@
-"""A new learner, task or kind of policy is one module and one line. This module is a toy of each."""
+"""A new built-in learner or task is one module and one line. This module is a toy of each."""
 
 import sys
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import pytest
 from support import table
 
 import rcai
-from rcai import agents, policies, tasks
-from rcai.agents import metrics
-from rcai.agents.learner import Learner, State
-from rcai.agents.settings import Settings
+from rcai import agents, tasks
+from rcai.agents.learner import Learner
+from rcai.agents.settings import EpisodeSettings
 from rcai.declared import traced
 from rcai.envs.protocol import Step
 from rcai.envs.spaces import Box
 from rcai.envs.task import Task
+from rcai.policies.networks import outputs_of
 from rcai.tasks.spec import BuiltIn
 from rcai.training.settings import options
 
@@ -44,53 +43,39 @@ class Dial:
 TASK = BuiltIn(make=lambda: Task("dial", Dial()))
 
 
-def constant(actor, arrays, view, key):
-    return arrays["action"]
-
-
-class SearchSettings(Settings):
-    reach: float = traced("How far a guess lies from the best so far.", 0.3, gt=0)
+class SearchSettings(EpisodeSettings):
+    reach: float = traced("How far a step goes.", 0.3, gt=0)
 
 
 class Search(Learner):
-    """Keeps the best constant action that it has tried."""
+    """Moves the actor's mean towards the action of the batch's cheapest episode, and narrows its spread."""
 
     Settings = SearchSettings
     metrics = ("best",)
 
-    def init(self, key, hyper):
-        return State({"action": jnp.zeros(1), "cost": jnp.float32(1e9)}, {})
+    def update(self, hyper, learned, batch, draw):
+        actor, best = learned["actor"], batch.action[0, batch.cost[0].argmin()]
 
-    def advance(self, key, hyper, state, tally, start, stop):
-        def iterate(i, carry):
-            best, tally = carry
-            own = jax.random.fold_in(key, i)
-            action = best["action"] + hyper.reach * jax.random.normal(own, (1,))
-            cost = self.step(own, hyper, self.simulator.reset(own, hyper.physics), action)[1].cost
-            best = jax.lax.cond(cost < best["cost"], lambda: {"action": action, "cost": cost}, lambda: best)
-            tally = metrics.with_episodes(tally, cost[None], jnp.ones(1, bool))
-            return best, metrics.with_values(tally, {"best": best["cost"]})
+        def loss(weights):
+            mean, log_std = outputs_of(self.actor, weights, batch.obs[0, 0])
+            return (jnp.tanh(mean) - best[0]) ** 2 + (log_std + 4 * hyper.maturity) ** 2
 
-        learned, tally = jax.lax.fori_loop(start, stop, iterate, (state.learned, tally))
-        return State(learned, {}), tally
-
-    def policy(self, key, hyper, learned):
-        return {"action": learned["action"]}
-
-    def policy_record(self):
-        return {"kind": "constant"}
+        actor = actor.descend(jax.grad(loss)(actor.weights), self.settings.reach * (1 - hyper.maturity))
+        return {"actor": actor}, {"best": batch.cost.min()}
 
 
 def test_a_toy_of_each_runs_through_the_commands_beside_an_old_variant(trained, monkeypatch):
     monkeypatch.setitem(sys.modules, "toys", sys.modules[__name__])
-    monkeypatch.setitem(agents.LEARNERS, "search", "toys:Search")
+    monkeypatch.setitem(agents.LEARNERS, "search", agents.BuiltInLearner("toys:Search", SearchSettings))
     monkeypatch.setitem(tasks.BUILT_IN, "dial", "toys")
-    monkeypatch.setitem(policies.KINDS, "constant", "toys:constant")
 
-    swept = rcai.train(trained, env="dial", algo="search", steps=300, seeds=3, sweep={"reach": [1e-5, 0.3]})
+    swept = rcai.train(
+        trained, env="dial", algo="search", steps=4800, hidden=[4], seeds=3, sweep={"reach": [1e-9, 0.05]}
+    )
     rcai.robustness(trained, episodes=20)
     means = rcai.report(trained, figures=False).summary.set_index("variant")["mean"]
-    np.testing.assert_allclose(means[swept.variants], [0.25, 0], atol=2e-3)
+    stuck, moved = means[swept.variants]
+    assert stuck > 0.25 and moved == pytest.approx(0, abs=2e-3)
     assert any("vs-reach" in path.name for path in rcai.plot(trained, variant=swept.variants))
     logged = table(trained, "training").groupby("variant", observed=True).best.count()
     assert logged["tiny"] == 0 < logged[swept.variant]

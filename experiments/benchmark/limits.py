@@ -9,6 +9,7 @@ import numpy as np
 from experiments.benchmark.runners import WARMUP
 from rcai import devices
 from rcai.agents.losses import LOSSES, Loss, sac_actor
+from rcai.agents.rsac import RSAC
 from rcai.tasks import load_task
 from rcai.training import program
 from rcai.training.settings import resolve
@@ -43,9 +44,9 @@ def updater(work, width, **options):
     """A function from a number of updates to ms per agent-update, with `width` agents in each lane of one device."""
     shape = {"hidden": [work.hidden] * 2, "batch_size": work.batch_size}
     settings, _ = resolve({"preset": "fast", "warmup": WARMUP} | shape | options)
-    learner, inputs = program.build(settings, load_task(settings.record()))
+    trainer, inputs = program.build(RSAC, settings, load_task(settings.record()))
     lanes = devices.lanes()
-    compiled = program.compile_program(program.Signature.of(learner, inputs), lanes[0], width)
+    compiled = program.compile_program(program.Signature.of(trainer, inputs), lanes[0], width)
     own = jax.tree.map(lambda *each: jnp.stack(each), *(inputs.of(0.01, seed).own for seed in range(width)))
     shared, at_once = inputs.shared, lanes.count(lanes[0])
     waves = [compiled.run(compiled.start(own, shared), own, shared, 0, 2 * WARMUP) for _ in range(at_once)]

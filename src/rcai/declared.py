@@ -7,12 +7,13 @@ compiles nothing, and agents that differ in it train side by side. A shared one 
 a loop, so agents that train side by side must agree on it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field
+from pydantic.fields import FieldInfo
 
 from rcai.inputs import Checked
 
@@ -47,6 +48,12 @@ def _declare(role: Role, help: str | None, default: Any = ..., **more: Any) -> A
 static, traced, shared = (partial(_declare, role) for role in ("static", "traced", "shared"))
 
 
+def _declaration(field: FieldInfo) -> Declaration:
+    """A user's learner may have plain fields. Of those, a real number is traced."""
+    plain = Declaration("traced" if field.annotation is float else "static", field.description or "")
+    return next((item for item in field.metadata if isinstance(item, Declaration)), plain)
+
+
 class Declared(Checked):
     """Settings whose every field is `static`, `traced` or `shared`."""
 
@@ -54,10 +61,14 @@ class Declared(Checked):
 
     @classmethod
     def declarations(cls) -> dict[str, Declaration]:
-        return {
-            name: next(item for item in field.metadata if isinstance(item, Declaration))
-            for name, field in cls.model_fields.items()
-        }
+        return {name: _declaration(field) for name, field in cls.model_fields.items()}
+
+    @classmethod
+    def holding(cls, values: Mapping[str, object]) -> Self:
+        """Settings of just these values, unchecked, since they may be traced. Reading any other is an error."""
+        settings = cls.__new__(cls)
+        vars(settings).update({name: value for name, value in values.items() if name in cls.model_fields})
+        return settings
 
     def record(self) -> dict[str, Any]:
         """The settings as variant.json holds them. A later release that adds a setting leaves this as it is."""

@@ -1,7 +1,7 @@
 """Modules that are imported at their first use.
 
-A learner's file declares its options beside its update, and `rcai --help` reads those options. So such
-files take JAX from here, and use it only inside functions.
+`rcai --help` and `plot` read what a task declares, and must not wait for JAX. So a task's files take it from
+here, and use it only inside functions.
 """
 
 from importlib import import_module
@@ -19,8 +19,8 @@ class Deferred:
 if TYPE_CHECKING:
     import jax
     import jax.numpy as jnp
-    import optax
 else:
-    jax, jnp, optax = Deferred("jax"), Deferred("jax.numpy"), Deferred("optax")
+    jax = Deferred("jax")
+    jnp = Deferred("jax.numpy")
 
-__all__ = ["Deferred", "jax", "jnp", "optax"]
+__all__ = ["Deferred", "jax", "jnp"]

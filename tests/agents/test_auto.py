@@ -54,10 +54,10 @@ def test_running_moments_are_numpys_and_fold_into_the_first_layer(seed, centre, 
     for part in np.split(rows, 3):
         moments = moments.including(jnp.asarray(part))
     np.testing.assert_allclose(moments.mean, rows.mean(0), atol=1e-3)
-    np.testing.assert_allclose(moments.gain, [1 / rows[:, 0].std(dtype=float), 0], rtol=1e-2)
+    np.testing.assert_allclose(moments.standardiser.gain, [1 / rows[:, 0].std(dtype=float), 0], rtol=1e-2)
     layer = {"w0": rng.normal(size=(2, 3)), "b0": rng.normal(size=3)}
-    folded = {name: np.asarray(array) for name, array in moments.folded_into(layer).items()}
-    expected = np.asarray(moments.standardised(rows)) @ layer["w0"] + layer["b0"]
+    folded = {name: np.asarray(array) for name, array in moments.standardiser.folded_into(layer).items()}
+    expected = np.asarray(moments.standardiser(rows)) @ layer["w0"] + layer["b0"]
     np.testing.assert_allclose(rows @ folded["w0"] + folded["b0"], expected, atol=1e-2)
 
 

@@ -6,27 +6,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import PROBES, TINY, table, task_named, trained_state
+from support import PROBES, TINY, built, table, trained_state
 
 import rcai
 from rcai.agents import losses
 from rcai.agents.learner import Hyper, Trainable
-from rcai.training import program
-from rcai.training.settings import resolve
+from rcai.envs.acting import Draw
 
 
 def learn(env, eta=0.0, **options):
-    task, usual = task_named(env), {"preset": "fast", "hidden": [16], "steps": 4000}
-    learner, inputs = program.build(resolve({"env": task.name} | usual | options)[0], task)
-    own, shared = inputs.of(eta, 0)
-    return learner, Hyper(**own, **shared), trained_state(learner, inputs.of(eta, 0))
+    trainer, inputs = built({"env": env, "preset": "fast", "hidden": [16], "steps": 4000} | options)
+    inputs = inputs.of(eta, 0)
+    return trainer.given(*inputs), trained_state(trainer, inputs)
+
+
+def stored(trainer, state, added, rows):
+    return trainer.replay.sample(state.experience.buffer, added, jnp.arange(rows, dtype=jnp.uint32))
 
 
 def learned_q(env, eta=0.0, **options):
     """The critics' mean over the replay buffer."""
-    learner, hyper, state = learn(env, eta, **options)
-    batch = learner.replay.sample(state.experience["buffer"], 4000, jnp.arange(4000, dtype=jnp.uint32))
-    return float(learner.critique(hyper, state.learned["critics"].weights, batch.obs, batch.action).mean())
+    trainer, state = learn(env, eta, **options)
+    batch = stored(trainer, state, 4000, 4000)
+    return float(trainer.learner.critique(state.learned["critics"].weights, batch.obs, batch.action).mean())
 
 
 @pytest.mark.parametrize(("loss", "value"), [("stable", 6.2), ("paper", 1.9), ("released", 8.1)])
@@ -46,9 +48,8 @@ def test_a_time_limit_is_not_a_terminal_state(value_network):
 
 
 def test_the_last_transition_holds_the_physical_successor_and_a_full_buffer_wraps():
-    learner, _, state = learn(f"{PROBES}:Lottery", steps=150, buffer_size=100, batch_size=4)
-    stored = learner.replay.sample(state.experience["buffer"], 150, jnp.arange(100, dtype=jnp.uint32))
-    assert (stored.obs == 0).all() and (stored.next_obs == 1).all() and stored.terminated.all()
+    kept = stored(*learn(f"{PROBES}:Lottery", steps=150, buffer_size=100, batch_size=4), added=150, rows=100)
+    assert (kept.obs == 0).all() and (kept.next_obs == 1).all() and kept.terminated.all()
 
 
 def gains(folder):
@@ -90,15 +91,20 @@ def test_by_default_rspg_stakes_less_as_eta_rises(tmp_path):
 
 
 def test_the_recent_weight_follows_the_capped_weights_and_calms_the_critics_step():
-    learner, hyper, state = learn(f"{PROBES}:Lottery", 0.5, steps=150, buffer_size=100, batch_size=4)
-    batch = learner.replay.sample(state.experience["buffer"], 150, jnp.arange(4, dtype=jnp.uint32))
-    batch, hyper = batch._replace(cost=jnp.full(4, 100.0)), hyper.but(rate=0.0, maturity=1.0)
+    trainer, state = learn(f"{PROBES}:Lottery", 0.5, steps=150, buffer_size=100, batch_size=4)
+    batch = stored(trainer, state, 150, 4)._replace(costs={"cost": jnp.full(4, 100.0)})
+    hyper, draw = Hyper(eta=0.5, epsilon=0.1, gamma=0.98, rate=0.0, maturity=1.0), Draw(None, jnp.zeros((2, 4, 1)))
     fresh = state.learned | {"critics": Trainable.of(state.learned["critics"].weights)}
-    update = jax.jit(
-        lambda weight: learner.update(hyper, fresh | {"recent_weight": weight}, batch, jnp.zeros((2, 4, 1)))
-    )
-    after = {weight: update(weight)[0] for weight in (0.5, 1.0, 8.0)}
-    assert after[1]["recent_weight"] == pytest.approx(0.9 + 0.1 * np.exp(5), rel=1e-5)
+
+    @jax.jit
+    def update(recent):
+        return trainer.learner.update(hyper, fresh | {"recent_weight": recent}, batch, draw)[0]
+
+    # Every residual is past the cap, so whatever the rate, the running mean has that capped weight as its fixed point.
+    capped = float(np.exp(losses.cap_at(hyper.maturity)))
+    assert update(capped)["recent_weight"] == pytest.approx(capped, rel=1e-5)
+    after = {recent: update(recent) for recent in (0.5, 1.0, 8.0)}
+    assert all(recent < own["recent_weight"] < capped / 2 for recent, own in after.items())
     gradients = [own["critics"].moments.mu["b1"] for own in after.values()]
     np.testing.assert_allclose(gradients, np.multiply.outer([1, 1, 1 / 8], gradients[1]), rtol=1e-5)
 

@@ -6,15 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from PIL import Image
-from support import TINY, table, task_named, trained_state
+from support import TINY, built, table, trained_state
 
 import rcai
 from rcai.evaluation import robustness
 from rcai.evaluation.costs import agent_costs
+from rcai.policies.networks import outputs_of
 from rcai.store.batches import Batch, BatchStore
 from rcai.store.folder import Folder
-from rcai.training import program
-from rcai.training.settings import resolve
 
 
 def damper(obs, key):
@@ -60,10 +59,10 @@ def test_copies_of_a_policy_cost_the_same_and_as_evaluate_says(trained):
 
 
 def test_a_saved_policy_acts_as_the_learner_did(trained):
-    learner, inputs = program.build(resolve(TINY)[0], task_named("pendulum"))
-    learned = trained_state(learner, inputs.of(0, 1)).learned
+    trainer, inputs = built(TINY)
+    learned = trained_state(trainer, inputs.of(0, 1)).learned
     obs, policy = jax.random.normal(jax.random.key(0), (5, 3)), rcai.load_policy(trained, eta=0, seed=1)
-    outputs = learner.actor.at(learned["actor"].weights, learned["scales"].inputs.standardised(obs))
+    outputs = outputs_of(trainer.learner.actor, learned["actor"].weights, learned["scales"].inputs.standardiser(obs))
     np.testing.assert_allclose(policy(obs), 2 * jnp.tanh(outputs[:, :1]), atol=1e-5)
     assert policy(obs[0]).shape == (1,)
     assert (policy(obs, jax.random.key(1)) != policy(obs, jax.random.PRNGKey(2))).any()

@@ -4,38 +4,61 @@ import dataclasses
 from functools import cache, partial
 
 import jax
+import jax.extend
 import numpy as np
 import pytest
-from support import TINY, table, task_named, weights
+from support import TINY, built, table, weights
 
 import rcai
 from rcai import agents, devices
 from rcai.training import loop, program
-from rcai.training.settings import resolve
 
 
-def lowered(options):
-    settings = resolve(options, 12)[0]
-    learner, inputs = program.build(settings, task_named(settings.env))
-    own = program.agent_shapes(program.Signature.of(learner, inputs)), inputs.own
+def traced(options, lockstep):
+    """The loop of a wave of three agents, with the shapes of its arguments."""
+    trainer, inputs = built(options, 12)
+    own = program.agent_shapes(program.Signature.of(trainer, inputs)), inputs.own
     wave = jax.tree.map(lambda x: jax.ShapeDtypeStruct((3, *x.shape), x.dtype), own)
-    advance = partial(program.advance_agent, dataclasses.replace(learner, lockstep=True))
-    export = jax.export.export(jax.jit(devices.for_wave(advance, 3, 2, 3)), platforms=["cuda", "tpu"])
-    return export(*wave, inputs.shared, np.int32(0), np.int32(1))
+    advance = partial(program.advance_agent, dataclasses.replace(trainer, lockstep=lockstep))
+    return jax.jit(devices.for_wave(advance, 3, 2, 3)).trace(*wave, inputs.shared, np.int32(0), np.int32(1))
+
+
+def lowered(loop):
+    return loop.lower(lowering_platforms=("cuda", "tpu")).as_text()
+
+
+def waits_for_the_host(program):
+    """The branches and the loops of unknown length. A choice between platforms is made in compiling."""
+    own = sum(
+        each.primitive.name in ("while", "cond") and not each.params.get("branches_platforms") for each in program.eqns
+    )
+    return own + sum(map(waits_for_the_host, jax.extend.core.subjaxprs(program)))
 
 
 @pytest.mark.parametrize("algo", agents.LEARNERS)
 @pytest.mark.parametrize(("env", "precision"), [("inventory", "bfloat16"), ("maze", "tensorfloat32")])
-def test_every_learner_lowers_for_cuda_and_tpu_to_one_device_that_exchanges_nothing(algo, env, precision):
-    exported = lowered({"algo": algo, "env": env, "precision": precision})
-    text = exported.mlir_module()
-    assert exported.nr_devices == 1 and ("bf16" in text) == (precision == "bfloat16")
-    assert not [word for word in ("all_reduce", "all_gather", "collective", "callback") if word in text]
+def test_every_learner_lowers_for_cuda_and_tpu_with_nothing_that_waits_for_the_host(algo, env, precision):
+    loop = traced({"algo": algo, "env": env, "precision": precision}, lockstep=True)
+    text = lowered(loop)
+    assert ("bf16" in text) == (precision == "bfloat16")
+    assert "callback" not in text and waits_for_the_host(loop.jaxpr.jaxpr) == 0
+
+
+def test_the_usual_loop_would_wait():
+    assert waits_for_the_host(traced({"env": "inventory"}, lockstep=False).jaxpr.jaxpr) >= 3
+
+
+def test_agents_in_one_wave_exchange_nothing(tmp_path):
+    """Beside an agent whose numbers overflow, another learns just what it does beside a sound one."""
+    options = TINY | {"preset": "fast", "loss": "paper", "seeds": 1, "width": 2}
+    assert rcai.train(tmp_path / "one", eta=[0.001, 500], **options).diverged == [(500, 0)]
+    assert rcai.train(tmp_path / "other", eta=[0.001, 0.002], **options).diverged == []
+    np.testing.assert_array_equal(*(weights(tmp_path / name)[0.001, 0] for name in ("one", "other")))
 
 
 def test_the_preset_paper_keeps_float32_and_the_default_takes_tensor_cores():
-    assert "HIGH," not in lowered({"preset": "paper"}).mlir_module()
-    assert "HIGH," in lowered({}).mlir_module()
+    assert "HIGH," not in lowered(traced({"preset": "paper"}, lockstep=True))
+    assert "HIGH," in lowered(traced({}, lockstep=True))
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,12 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from support import PROBES, TINY, assert_same_agents, batches, contents, table, task_named, weights
+from support import PROBES, ROOT, TINY, assert_same_agents, batches, built, contents, table, weights
 
 import rcai
 from rcai import devices
 from rcai.store.folder import Folder
+from rcai.tasks import built_in
 from rcai.training import program
 from rcai.training.layout import Request, bytes_per_agent, lay_out
 from rcai.training.plan import plan_all
@@ -56,16 +57,28 @@ def test_like_keeps_the_settings_that_a_record_leaves_out(tmp_path, options):
     assert plan_all(folder, {"like": "first"})[0].variant.identity == plan.variant.identity
 
 
-def test_settings_apply_in_order():
-    paper = resolve({"preset": "paper"})[0]
-    assert (paper.steps, paper.hidden, paper.batch_size, paper.warmup) == (50_000, (256, 256), 256, 100)
-    assert (paper.lr, paper.lr_decay, paper.gamma, paper.tau, paper.epsilon) == (1e-3, 1, 0.99, 0.005, 0.1)
-    assert (paper.loss, paper.activation, paper.precision) == ("stable", "relu", "float32")
-    assert [resolve({"env": env})[0].auto for env in ("pendulum", "lqg", "hedge", "CartPole-v1")] == [1, 0, 1, 1]
+@pytest.mark.parametrize("preset", ["auto", "quick", "fast", "paper"])
+def test_a_preset_is_what_the_manuals_table_says(preset):
+    lines = (ROOT / "docs" / "training.md").read_text().splitlines()
+    header = next(line for line in lines if line.startswith("| | `auto`"))
+    column = [cell.strip(" `") for cell in header.split("|")].index(preset)
+    settings, compared = resolve({"preset": preset, "env": "CartPole-v1"})[0], set()
+    for cells in (line.split("|") for line in lines if line.startswith("| `--") and line.count("|") == 6):
+        (name,) = [flag.replace("-", "_") for flag in re.findall(r"`--([a-z-]+)`", cells[1])]
+        value = getattr(settings, name)
+        shown = " ".join(map(str, value)) if name == "hidden" else "annealed" if value is None else value
+        assert cells[column].strip().replace(",", "") == (f"{shown:.10g}" if isinstance(shown, float) else str(shown))
+        compared.add(name)
+    assert compared >= set(type(settings).presets[preset]) - {"auto"}
+
+
+def test_the_task_wins_over_the_preset_and_an_option_over_both():
+    preset, of_lqg = resolve({"preset": "paper"})[0], built_in("lqg").defaults["rsac"]
     lqg = resolve({"preset": "paper", "env": "lqg", "steps": 5})[0]
-    assert (lqg.hidden, lqg.gamma, lqg.steps) == ((256, 256), 0.9, 5)
-    rspg = resolve({"algo": "rspg", "env": "cliff"})[0]
-    assert (rspg.activation, rspg.gamma) == ("tanh", 0.95)
+    assert (lqg.hidden, lqg.gamma, lqg.steps) == (preset.hidden, of_lqg["gamma"], 5) and lqg.gamma != preset.gamma
+    assert resolve({"preset": "auto", "env": "lqg"})[0].gamma != lqg.gamma
+    assert resolve({"algo": "rspg", "env": "cliff"})[0].steps == built_in("cliff").defaults["rspg"]["steps"]
+    assert [resolve({"env": env})[0].auto for env in ("pendulum", "lqg", "hedge", "CartPole-v1")] == [1, 0, 1, 1]
     assert [resolve({"preset": "fast", "steps": steps})[0].warmup for steps in (200, 3000, 50_000)] == [100, 300, 1000]
     assert resolve({"warmup": 7})[0].warmup == 7 and resolve({"steps": 3000})[1].endswith("-steps3000")
 
@@ -176,7 +189,7 @@ def test_four_devices_train_the_same_agents(trained, tmp_path):
 
 
 def test_the_compiled_loop_never_copies_the_replay_buffer():
-    signature = program.Signature.of(*program.build(resolve(TINY)[0], task_named("pendulum")))
+    signature = program.Signature.of(*built(TINY))
     hlo = program.compile_program(signature, jax.local_devices()[0], 1).advance.as_text()
     assert "f32[300,9]" in hlo and not re.search(r"= f32\[(1,)?300,9\]\S* copy\(", hlo)
 
@@ -199,9 +212,9 @@ def test_a_diverged_agent_is_marked_and_the_others_finish(tmp_path):
 def test_ten_thousand_seeds_go_in_batches_that_fit(monkeypatch, is_cpu):
     monkeypatch.setattr(devices, "memory", lambda _: 4 * 2**30)
     monkeypatch.setattr(devices, "is_cpu", lambda _: is_cpu)
-    learner, inputs = program.build(resolve({"preset": "paper"})[0], task_named("pendulum"))
-    layout = lay_out(learner, inputs, Request(eta=(0,), seeds=10_000), jax.local_devices()[:1], 10_000)
-    assert 10 < layout.agents_per_batch < 4 * 2**30 / bytes_per_agent(learner, inputs, is_cpu)
+    trainer, inputs = built({"preset": "paper"})
+    layout = lay_out(trainer, inputs, Request(eta=(0,), seeds=10_000), jax.local_devices()[:1], 10_000)
+    assert 10 < layout.agents_per_batch < 4 * 2**30 / bytes_per_agent(trainer, inputs, is_cpu)
     assert layout.width == (1 if is_cpu else layout.agents_per_batch)
 
 

@@ -1,23 +1,20 @@
-"""The learners. Each is one module with a `Learner`, and one line in `LEARNERS`.
+"""The learners, and the trainers that join one to a task. A built-in learner is a module and a line in `LEARNERS`."""
 
-`--help` imports these modules for their options, so they take JAX from `rcai.deferred`.
-"""
+from typing import NamedTuple
 
-import pkgutil
+from rcai.agents import settings
 
-from rcai.agents.learner import Learner
-from rcai.errors import unknown
+
+class BuiltInLearner(NamedTuple):
+    where: str
+    """MODULE:CLASS. It is imported only to train, since it needs JAX."""
+    Settings: type[settings.Settings]
+
 
 LEARNERS = {
-    "rsac": "rcai.agents.rsac:RSAC",
-    "rspg": "rcai.agents.rspg:RSPG",
-    "dsac": "rcai.agents.dsac:DSAC",
-    "cvar": "rcai.agents.cvar:StaticCVaR",
+    "rsac": BuiltInLearner("rcai.agents.rsac:RSAC", settings.RSACSettings),
+    "rspg": BuiltInLearner("rcai.agents.rspg:RSPG", settings.RSPGSettings),
+    "dsac": BuiltInLearner("rcai.agents.dsac:DSAC", settings.TailSettings),
+    "cvar": BuiltInLearner("rcai.agents.cvar:StaticCVaR", settings.CVaRSettings),
 }
 DEFAULT = next(iter(LEARNERS))
-
-
-def learner_class(algo: str) -> type[Learner]:
-    if algo not in LEARNERS:
-        raise unknown("algorithm", algo, LEARNERS)
-    return pkgutil.resolve_name(LEARNERS[algo])

@@ -5,24 +5,21 @@ cost, once the state holds the overdraft: the cost so far, less b (Bäuerle and 
 actor-critic learns all budgets at once, and the best is chosen when it has finished.
 """
 
-from __future__ import annotations
-
-import dataclasses
 import math
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
 
-from rcai.agents.learner import Hyper, Learned, State
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Scalar
+
 from rcai.agents.losses import eased_in
-from rcai.agents.off_policy import Draw, TailSettings
-from rcai.agents.replay import Transitions
+from rcai.agents.off_policy import OffPolicyTrainer
+from rcai.agents.parts import Parts
 from rcai.agents.rsac import RSAC
-from rcai.agents.settings import Values
-from rcai.deferred import jax, jnp
-from rcai.envs.simulator import choose
-
-if TYPE_CHECKING:
-    from jaxtyping import Array, Float
+from rcai.agents.scaling import Learned, RunningScaler, epsilon_at, mapped
+from rcai.agents.settings import CVaRSettings
+from rcai.envs.acting import COST, Draw, Player, Transition
+from rcai.policies.networks import InputMap, Weights
 
 MEAN_WEIGHT = 0.02
 """The objective is CVaR plus this much of the mean. With none, an agent far within its budget would waste it."""
@@ -33,29 +30,110 @@ _MEMORY = 0.02
 """The recent episodes' costs are averaged over about this share of the run."""
 
 
-class CVaRSettings(TailSettings):
-    @classmethod
-    def forced(cls, values: Values) -> Mapping[str, tuple[Any, str]]:
-        reason = "cvar minimises the risk of the whole episode's cost"
-        return {"episodic": (True, reason), "gamma": (1.0, reason)}
-
-    def fixed(self) -> dict[str, Any]:
-        """At η = 0 RSAC is plain soft actor-critic."""
-        return super().fixed() | {"loss": "stable", "value_network": False}
-
-
-def overdraft_growth(before: jax.Array, cost: jax.Array) -> jax.Array:
+def overdraft_growth(before: Array, cost: Array) -> Array:
     """What a step adds to (cost so far − b)₊. Over an episode these sum to (C − b)₊, but for a constant."""
     return jnp.maximum(before + cost, 0.0) - jnp.maximum(before, 0.0)
 
 
-def sampled_cvar(costs: Float[Array, " episodes"], tail: Any) -> jax.Array:
-    weights = jnp.clip(tail * len(costs) - jnp.arange(len(costs)), 0, 1)
-    return jnp.sort(costs, descending=True) @ weights / weights.sum()
+def sampled_cvar(costs: Float[Array, " episodes"], tail: Array | float) -> Scalar:
+    weights = jnp.clip(tail * len(costs) - jnp.arange(len(costs), dtype=jnp.float32), 0, 1)
+    return jnp.dot(jnp.sort(costs, descending=True), weights, precision="float32") / weights.sum()
+
+
+class Budgets(RunningScaler):
+    """The last input is the cost so far. This shows it to the networks less a budget, and charges the overdraft."""
+
+    settings: CVaRSettings
+
+    def init(self) -> Learned:
+        return super().init() | {"recent_episodes": dict.fromkeys(("count", "mean", "variance"), jnp.float32(0))}
+
+    def budgets(self, learned: Learned, places: Float[Array, " n"]) -> Float[Array, " n"]:
+        """At `places` from 0 to 1 in the range where the best should lie: it is the costs' quantile at 1 − α."""
+        recent = learned["recent_episodes"]
+        spread = jnp.sqrt(recent["variance"] + (0.1 * self.units(learned).unit) ** 2)
+        quantile = jax.scipy.special.ndtri(1 - jnp.minimum(self.settings.tail, 0.99))
+        low = jnp.minimum(quantile - 1, -1.0)
+        high = jnp.maximum(quantile + 1, 1.0)
+        return recent["mean"] + spread * (low + (high - low) * places)
+
+    def with_budget(self, learned: Learned, budget: Scalar) -> InputMap:
+        shift, gain = self.input_map(learned)
+        return InputMap(shift.at[-1].add(budget), gain)
+
+    def including(self, learned: Learned, steps: Transition, ended: Bool[Array, " n"]) -> Learned:
+        learned = learned | {"recent_episodes": self._recent(learned, steps.next_view.spent, ended)}
+        overdrawn = steps.obs.at[:, -1].add(-self._of_environments(learned, len(ended)))
+        return super().including(learned, steps._replace(view=steps.view._replace(obs=overdrawn)), ended)
+
+    def acting_maps(self, learned: Learned, envs: int) -> InputMap:
+        return self._maps(learned, self._of_environments(learned, envs))
+
+    def with_inputs(self, learned: Learned, batch: Transition, key: Array) -> Transition:
+        return mapped(batch, self._maps(learned, self._of_replay(learned, batch, key)))
+
+    def with_costs(self, learned: Learned, batch: Transition, maturity: Scalar, key: Array) -> Transition:
+        """The mean gives way to the tail. An agent that minds only the tail from the start finds no rare success."""
+        overdraft = batch.obs[:, -1] - self._of_replay(learned, batch, key)
+        growth = overdraft_growth(overdraft, batch.cost) / self.units(learned).unit
+        plain = super().with_costs(learned, batch, maturity, key).cost
+        mean_weight = (MEAN_WEIGHT * self.settings.tail) ** eased_in(maturity)
+        return batch._replace(costs={COST: mean_weight * plain + (1 - mean_weight) * growth})
+
+    def epsilon(self, learned: Learned, maturity: Scalar, eta: Scalar, given: Scalar) -> Scalar:
+        """Only a share α of episodes overdraws, so an action matters less than it does to the mean."""
+        unit = self.units(learned).unit * self.settings.tail ** (eased_in(maturity) / 2)
+        return epsilon_at(maturity, unit, eta, given)
+
+    def _maps(self, learned: Learned, budgets: Float[Array, " n"]) -> InputMap:
+        return jax.vmap(lambda budget: self.with_budget(learned, budget))(budgets)
+
+    def _of_environments(self, learned: Learned, envs: int) -> Float[Array, " envs"]:
+        """Each environment acts at its own place in the range."""
+        return self.budgets(learned, (jnp.arange(envs, dtype=jnp.float32) + 0.5) / envs)
+
+    def _of_replay(self, learned: Learned, batch: Transition, key: Array) -> Float[Array, " batch"]:
+        """The task does not depend on the budget, so each stored step is replayed under a fresh one."""
+        return self.budgets(learned, jax.random.uniform(key, batch.cost.shape, jnp.float32))
+
+    def _recent(self, learned: Learned, costs: Float[Array, " n"], ended: Bool[Array, " n"]) -> dict[str, Scalar]:
+        """The mean and variance of episodes' costs, with older ones fading."""
+        recent = learned["recent_episodes"]
+        fading = 1 / jnp.maximum(_MEMORY * self.iterations, 50.0)
+        count = recent["count"] * (1 - fading) + ended.sum()
+        share = 1 / jnp.maximum(count, 1.0)
+        mean = recent["mean"] + share * jnp.where(ended, costs - recent["mean"], 0.0).sum()
+        squares = jnp.where(ended, (costs - recent["mean"]) * (costs - mean) - recent["variance"], 0.0).sum()
+        return {"count": count, "mean": mean, "variance": jnp.maximum(recent["variance"] + share * squares, 0.0)}
+
+
+class BudgetTrainer(OffPolicyTrainer):
+    scaler: Budgets
+
+    def policy(self, key: Array, learned: Learned) -> Weights:
+        """Try budgets on episodes of the agent's own, which evaluation never uses, and build in the best."""
+        weights = learned["actor"].weights
+        keys = jax.random.split(key, min(max(math.ceil(_TRIAL_STEPS / self.horizon), 200), 20_000))
+        player = Player(replace(self.simulator, training=False), self.acting)  # from the starts of evaluation
+
+        def episode_cost(input_map: InputMap, key: Array) -> Scalar:
+            reset_key, step_key = jax.random.split(key)
+            keys = jax.random.split(step_key, self.horizon)
+            play = player.start(reset_key, self.physics)
+            play, _ = player.collect((weights, input_map), self.physics, play, lambda t: Draw(keys[t], None))
+            return play.spent.rounded
+
+        def objective(budget: Scalar) -> Scalar:
+            costs = jax.vmap(episode_cost, (None, 0))(self.scaler.with_budget(learned, budget), keys)
+            return sampled_cvar(costs, self.scaler.settings.tail) + MEAN_WEIGHT * costs.mean()
+
+        candidates = self.scaler.budgets(learned, jnp.linspace(0, 1, CANDIDATES, dtype=jnp.float32))
+        best = candidates[jnp.nanargmin(jax.lax.map(objective, candidates))]
+        return self.scaler.with_budget(learned, best).folded_into(weights) | {"budget": best}
 
 
 class StaticCVaR(RSAC):
-    """The buffer's last input is the cost so far. The networks see it less a budget."""
+    """RSAC at η = 0, which is plain soft actor-critic, behind `Budgets`."""
 
     Settings = CVaRSettings
 
@@ -63,78 +141,6 @@ class StaticCVaR(RSAC):
     def needs(self) -> tuple[str, ...]:
         return "time", "spent"
 
-    def init(self, key: jax.Array, hyper: Hyper) -> State:
-        learned, experience = super().init(key, hyper)
-        recent = dict.fromkeys(("count", "mean", "variance"), jnp.float32(0))
-        return State(learned | {"recent_episodes": recent}, experience)
-
-    def budgets(self, hyper: Hyper, learned: Learned, shares: Float[Array, " n"]) -> Float[Array, " n"]:
-        """Budgets across the range in which the best should lie: it is the costs' quantile at 1 − α."""
-        recent = learned["recent_episodes"]
-        spread = jnp.sqrt(recent["variance"] + (0.1 * learned["scales"].cost_unit) ** 2)
-        quantile = jax.scipy.special.ndtri(1 - jnp.minimum(hyper.tail, 0.99))
-        low, high = jnp.minimum(quantile - 1, -1.0), jnp.maximum(quantile + 1, 1.0)
-        return recent["mean"] + spread * (low + (high - low) * shares)
-
-    def noticing(self, hyper: Hyper, learned: Learned, new: Transitions, done: jax.Array, early: jax.Array) -> Learned:
-        recent, costs, ended = learned["recent_episodes"], new.next_obs[:, -1], done.sum()
-        count = recent["count"] * (1 - 1 / jnp.maximum(_MEMORY * hyper.iterations, 50.0)) + ended
-        share = 1 / jnp.maximum(count, 1.0)
-        mean = recent["mean"] + share * jnp.where(done, costs - recent["mean"], 0.0).sum()
-        squares = jnp.where(done, (costs - recent["mean"]) * (costs - mean) - recent["variance"], 0.0).sum()
-        recent = {"count": count, "mean": mean, "variance": jnp.maximum(recent["variance"] + share * squares, 0.0)}
-        learned = learned | {"recent_episodes": recent}
-        return super().noticing(
-            hyper, learned, new._replace(obs=self._own_budgets(hyper, learned, new.obs)), done, early
-        )
-
-    def seen(self, hyper: Hyper, learned: Learned, obs: Float[Array, "envs inputs"]) -> Float[Array, "envs inputs"]:
-        return super().seen(hyper, learned, self._own_budgets(hyper, learned, obs))
-
-    def _own_budgets(self, hyper: Hyper, learned: Learned, obs: Float[Array, "envs inputs"]) -> jax.Array:
-        """Each environment acts at its own place in the range."""
-        return obs.at[:, -1].add(-self.budgets(hyper, learned, (jnp.arange(len(obs)) + 0.5) / len(obs)))
-
-    def rescaled(self, hyper: Hyper, learned: Learned, batch: Transitions, draw: Draw) -> Transitions:
-        """The task does not depend on the budget, so each stored step is replayed under a fresh one."""
-        shares = jax.random.uniform(jax.random.fold_in(draw.reset_key, 2**31 - 1), batch.cost.shape)
-        budgets = self.budgets(hyper, learned, shares)
-        obs, next_obs = (inputs.at[:, -1].add(-budgets) for inputs in (batch.obs, batch.next_obs))
-        scaled = super().rescaled(hyper, learned, batch._replace(obs=obs, next_obs=next_obs), draw)
-        # The mean gives way to the tail. An agent that minds only the tail from the start never finds a rare success.
-        mean_weight = (MEAN_WEIGHT * hyper.tail) ** eased_in(hyper.maturity)
-        growth = overdraft_growth(obs[:, -1], batch.cost) / learned["scales"].cost_unit
-        return scaled._replace(cost=mean_weight * scaled.cost + (1 - mean_weight) * growth)
-
-    def entropy_unit(self, hyper: Hyper, cost_unit: jax.Array) -> jax.Array:
-        """Only a share α of episodes overdraws, so an action matters less than it does to the mean."""
-        return cost_unit * hyper.tail ** (eased_in(hyper.maturity) / 2)
-
-    def policy(self, key: jax.Array, hyper: Hyper, learned: Learned) -> dict[str, jax.Array]:
-        """Try budgets on episodes of the agent's own, which evaluation never uses, and build in the best."""
-        weights = super().policy(key, hyper, learned)
-        keys = jax.random.split(key, min(max(math.ceil(_TRIAL_STEPS / self.simulator.task.horizon), 200), 20_000))
-
-        def with_budget(budget: jax.Array) -> dict[str, jax.Array]:
-            return weights | {"b0": weights["b0"] - budget * weights["w0"][-1], "budget": budget}
-
-        def objective(budget: jax.Array) -> jax.Array:
-            costs = jax.vmap(lambda key: self._episode_cost(key, hyper, with_budget(budget)))(keys)
-            return sampled_cvar(costs, hyper.tail) + MEAN_WEIGHT * costs.mean()
-
-        candidates = self.budgets(hyper, learned, jnp.linspace(0, 1, CANDIDATES))
-        return with_budget(candidates[jnp.nanargmin(jax.lax.map(objective, candidates))])
-
-    def _episode_cost(self, key: jax.Array, hyper: Hyper, weights: dict[str, jax.Array]) -> jax.Array:
-        """With deterministic actions, from the start that evaluation uses."""
-        simulator = dataclasses.replace(self.simulator, training=False)
-        reset_key, step_key = jax.random.split(key)
-
-        def step(carry: Any, key: jax.Array) -> tuple[Any, None]:
-            episode, spent, ended = carry
-            action = self.distribution.mode(self.actor.at(weights, self.inputs(episode, spent)))
-            after, outcome = self.step(key, hyper, episode, action)
-            return choose(ended, carry, (after, spent + outcome.cost, outcome.done)), None
-
-        start = simulator.reset(reset_key, hyper.physics), jnp.float32(0), jnp.array(False)
-        return jax.lax.scan(step, start, jax.random.split(step_key, simulator.task.horizon))[0][1]
+    @property
+    def parts(self) -> Parts:
+        return super().parts._replace(scaler=Budgets)

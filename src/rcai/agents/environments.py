@@ -1,67 +1,80 @@
-"""The environments of one agent, side by side: start them, and start again those that have ended."""
+"""The environments of one agent, side by side: start them, and start again those whose episodes are over."""
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple, TypeVar
 
-from rcai.deferred import jax, jnp
-from rcai.envs.simulator import Episode, Physics, Simulator, choose
+import jax
+import jax.numpy as jnp
+from jax.extend import core
+from jaxtyping import Array, Bool, Scalar
 
-if TYPE_CHECKING:
-    from jaxtyping import Array, Bool
+from rcai.envs.acting import Play, Player
+from rcai.envs.simulator import Episode, Physics, choose
 
-_CHEAP_OPERATIONS = 200
+T = TypeVar("T")
+_CHEAP_OPERATIONS = 400
+
+
+class Spares(NamedTuple):
+    """A start for each environment, drawn ahead of its need."""
+
+    episodes: Episode
+    used: Bool[Array, " count"]
 
 
 @dataclass(frozen=True)
 class Environments:
-    """Their state is a dictionary: `episode` and `episode_cost`, each with a first axis of `count`.
+    """A reset can cost as much as hundreds of steps, so none is drawn until it is needed.
 
-    A reset can cost as much as hundreds of steps, so none is drawn until it is needed. Several environments
-    each hold a `spare` start, and all spares are drawn afresh when one that is `spent` is needed again.
+    Several environments each hold a spare start, and all spares are drawn afresh when a used one is needed again.
     """
 
-    simulator: Simulator
+    player: Player
     count: int
     lockstep: bool = False
     """Whether to draw a cheap reset at every step all the same, and so avoid a branch."""
 
-    def keys(self, key: jax.Array) -> jax.Array:
+    def keys(self, key: Array) -> Array:
         return key[None] if self.count == 1 else jax.random.split(key, self.count)
 
-    def start(self, key: jax.Array, physics: Physics) -> dict[str, Any]:
-        episodes = self._fresh(key, physics)
-        state = {"episode": episodes, "episode_cost": jnp.zeros(self.count, jnp.float32)}
-        return state if self.count == 1 else state | {"spare": episodes, "spare_spent": jnp.ones(self.count, bool)}
+    def start(self, key: Array, physics: Physics) -> tuple[Play, Spares | None]:
+        plays = jax.vmap(self.player.start, (0, None))(self.keys(key), physics)
+        return plays, None if self.count == 1 else Spares(plays.episode, jnp.ones(self.count, bool))
 
-    def restart(
-        self, key: jax.Array, physics: Physics, state: dict[str, Any], ended: Bool[Array, " count"]
-    ) -> dict[str, Any]:
-        state = state | {"episode_cost": jnp.where(ended, 0.0, state["episode_cost"])}
-        if self.count == 1 and self.lockstep:
-            return state | {"episode": choose(ended[0], self._fresh(key, physics), state["episode"])}
-        if self.count == 1:
-            episode = jax.lax.cond(ended[0], lambda: self._fresh(key, physics), lambda: state["episode"])
-            return state | {"episode": episode}
-        held = state["spare"], state["spare_spent"], key
+    def restart(self, key: Array, physics: Physics, plays: Play, spares: Spares | None) -> tuple[Play, Spares | None]:
+        def fresh(key: Array) -> Episode:
+            return jax.vmap(self.player.simulator.reset, (0, None))(self.keys(key), physics)
 
-        def is_needed(held: Any) -> jax.Array:
-            return (ended & held[1]).any()
+        def fresh_spares(key: Array) -> Spares:
+            return Spares(fresh(key), jnp.zeros(self.count, bool))
 
-        def drawn(held: Any) -> Any:
+        if spares is None:
+            starts = self._drawn_if(plays.over[0], fresh, key, plays.episode)
+        else:
+            spares = self._drawn_if((plays.over & spares.used).any(), fresh_spares, key, spares)
+            starts = spares.episodes
+            spares = spares._replace(used=spares.used | plays.over)
+        return jax.vmap(choose)(plays.over, jax.vmap(self.player.start_from)(starts), plays), spares
+
+    def _drawn_if(self, needed: Scalar, draw: Callable[[Array], T], key: Array, otherwise: T) -> T:
+        if self.lockstep and _operations(jax.make_jaxpr(draw)(key).jaxpr) <= _CHEAP_OPERATIONS:
+            return choose(needed, draw(key), otherwise)
+
+        def once(carry: tuple[Scalar, Array, T]) -> tuple[Scalar, Array, T]:
             # The key must change in the loop, or XLA moves the reset out of it, and so runs it at every step.
-            return self._fresh(held[2], physics), jnp.zeros_like(held[1]), jax.random.fold_in(held[2], 0)
+            return jnp.array(False), jax.random.fold_in(carry[1], 0), draw(carry[1])
 
-        if self.lockstep and self._reset_is_cheap(key, physics):
-            spare, spent = choose(is_needed(held), drawn(held)[:2], held[:2])
-        else:  # This loop runs once or not at all. Unlike a branch, it is skipped under a vmap too.
-            spare, spent, _ = jax.lax.while_loop(is_needed, drawn, held)
-        episodes = jax.vmap(choose)(ended, spare, state["episode"])
-        return state | {"episode": episodes, "spare": spare, "spare_spent": spent | ended}
+        # This loop runs once or not at all. Unlike a branch, it is skipped under a vmap too.
+        return jax.lax.while_loop(lambda carry: carry[0], once, (needed, key, otherwise))[2]
 
-    def _reset_is_cheap(self, key: jax.Array, physics: Physics) -> bool:
-        return len(jax.make_jaxpr(self.simulator.reset)(key, physics).eqns) <= _CHEAP_OPERATIONS
 
-    def _fresh(self, key: jax.Array, physics: Physics) -> Episode:
-        return jax.vmap(self.simulator.reset, (0, None))(self.keys(key), physics)
+def _operations(program: core.Jaxpr) -> float:
+    """How many it runs, with those inside its calls and loops. A loop of unknown length may run any number."""
+    total = 0.0
+    for equation in program.eqns:
+        if equation.primitive is core.primitives.while_p:
+            return float("inf")
+        repeats = equation.params["length"] if equation.primitive is core.primitives.scan_p else 1
+        total += 1 + repeats * sum(map(_operations, core.jaxprs_in_params(equation.params)))
+    return total

@@ -5,12 +5,13 @@ v' = γ(1 − terminated)(Q̄(x',u') + ε log π(u'|x')); for a value network V(
 a = Q(x,u) + ε log π(u|x). An actor loss is a function of that a. At η = 0 all are SAC's.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from rcai.deferred import jax, jnp
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
 from rcai.risk import exp_transform, linex
 
 ETA_RAMP = (0.4, 0.8)
@@ -19,17 +20,17 @@ LEAST_SPREAD = 0.02
 """In units of a step's scale. It bounds the weight of a state that the critic already fits well."""
 
 
-def paper_critic(prediction: jax.Array, cost: Any, future: jax.Array, eta: Any, cap: Any) -> jax.Array:
+def paper_critic(prediction: Array, cost: ArrayLike, future: Array, eta: Array | float, cap: Array | float) -> Array:
     """½ (T_η(Q − c) − T_η(v'))², the paper's (34) and (35). It weighs a sample by exp(2ηQ)."""
     return (exp_transform(prediction - cost, eta) - exp_transform(future, eta)) ** 2 / 2
 
 
-def released_critic(prediction: jax.Array, cost: Any, future: jax.Array, eta: Any, cap: Any) -> jax.Array:
+def released_critic(prediction: Array, cost: ArrayLike, future: Array, eta: Array | float, cap: Array | float) -> Array:
     """`paper_critic` at −η: the authors' code exponentiates a reward-valued Q with +η."""
     return paper_critic(prediction, cost, future, -eta, cap)
 
 
-def stable_critic(prediction: jax.Array, cost: Any, future: jax.Array, eta: Any, cap: Any) -> jax.Array:
+def stable_critic(prediction: Array, cost: ArrayLike, future: Array, eta: Array | float, cap: Array | float) -> Array:
     """(exp(ηδ) − ηδ − 1)/η² with δ = c + v' − Q, continued along its tangent above ηδ = cap.
 
     It depends on the residual alone, and below the cap its minimiser is ρ_η(c + v').
@@ -39,27 +40,45 @@ def stable_critic(prediction: jax.Array, cost: Any, future: jax.Array, eta: Any,
     return linex(held, eta) + jax.lax.stop_gradient(exp_transform(held, eta)) * (residual - held)
 
 
-def capped(residual: jax.Array, eta: Any, cap: Any) -> jax.Array:
+def capped(residual: Array, eta: Array | float, cap: Array | float) -> Array:
     """δ, moved to where ηδ = cap if it lies beyond."""
     over = eta * residual > cap
     return jnp.where(over, cap / jnp.where(over, eta, 1.0), residual)
 
 
-def weighed_by_spread(losses: jax.Array, log_spread: jax.Array, eta: Any) -> jax.Array:
+def weighed_by_spread(losses: Array, log_spread: Array, eta: Array | float) -> Array:
     """Each sample's loss over σ^1.5, plus a term that fits the critic's guess log σ(x,u) to its residuals.
 
     Unweighted, a few noisy states drown what the quiet ones teach. A weight that depends on x and u alone
     leaves each state's minimiser where it was. This is the β-NLL of Seitzer et al. (2022), at β = ¼.
-    A risk-averse critic takes its errors for risk, so no state is let off beyond ησ = 0.1.
+    A risk-averse critic takes its own errors for risk, so it must fit noisy states well too: σ counts only
+    up to 0.1/η.
     """
     spread = jax.lax.stop_gradient(jnp.exp(jnp.clip(log_spread, -10, 10)))
-    weight = jnp.minimum(spread, jnp.maximum(0.1 / jnp.maximum(eta, 1e-6), LEAST_SPREAD)) ** -1.5
-    weight /= (weight * spread).mean()
-    surprise = jnp.minimum((2 * jax.lax.stop_gradient(losses) + LEAST_SPREAD**2) / spread**2, 20.0)
-    return weight * losses + 0.1 * (1 - surprise) * log_spread
+    widest = jnp.maximum(0.1 / jnp.maximum(eta, 1e-6), LEAST_SPREAD)
+    weight = jnp.minimum(spread, widest) ** -1.5
+    weight /= (weight * spread).mean()  # so that a typical gradient is near 1
+
+    # A normal's negative log-likelihood has the slope 1 − δ²/σ² in log σ.
+    squared_residual = 2 * jax.lax.stop_gradient(losses) + LEAST_SPREAD**2
+    slope = 1 - jnp.minimum(squared_residual / spread**2, 20.0)
+    return weight * losses + 0.1 * slope * log_spread
 
 
-def cap_at(progress: jax.Array) -> jax.Array:
+class Weighing(NamedTuple):
+    """How a critic's samples count in its loss."""
+
+    outputs: int
+    """How many outputs of the critic it takes, beside Q."""
+    weigh: Callable[[Array, Array, Array | float], Array]
+    """(each sample's loss, the critic's last output, η) → each sample's share of what the critic descends."""
+
+
+EQUALLY = Weighing(0, lambda losses, _, eta: losses)
+BY_SPREAD = Weighing(1, weighed_by_spread)
+
+
+def cap_at(progress: Array) -> Array:
     """1 at the start, rising to 5 at three quarters of the run.
 
     Early residuals are the critic's own errors, and a low cap keeps one of them from wrecking the
@@ -68,12 +87,12 @@ def cap_at(progress: jax.Array) -> jax.Array:
     return 1 + 4 * jnp.minimum(progress / 0.75, 1.0)
 
 
-def eased_in(progress: jax.Array, start: float = 0.1, end: float = 0.4) -> jax.Array:
+def eased_in(progress: Array, start: float = 0.1, end: float = 0.4) -> Array:
     """0 until the share `start` of the run, and 1 from `end`."""
     return jnp.clip((progress - start) / (end - start), 0.0, 1.0)
 
 
-def eta_at(progress: jax.Array, eta: Any) -> jax.Array:
+def eta_at(progress: Array, eta: Array | float) -> Array:
     """A positive η is eased in. A negative η is always whole.
 
     A risk-averse critic takes its own errors for risk. While they are large that inflates Q, which
@@ -83,20 +102,20 @@ def eta_at(progress: jax.Array, eta: Any) -> jax.Array:
     return eta * jnp.where(eta > 0, eased_in(progress, *ETA_RAMP), 1.0)
 
 
-def exponential_actor(soft_q: jax.Array, eta: Any) -> jax.Array:
+def exponential_actor(soft_q: Array, eta: Array | float) -> Array:
     """T_η(a), the paper's (36)."""
     return exp_transform(soft_q, eta)
 
 
-def sac_actor(soft_q: jax.Array, eta: Any) -> jax.Array:
+def sac_actor(soft_q: Array, eta: Array | float) -> Array:
     """a itself. For every η > −1/ε, T_η(a) has the same minimiser: the Gibbs policy of Q."""
     return soft_q
 
 
 class Loss(NamedTuple):
-    critic: Callable[..., jax.Array]
-    actor: Callable[..., jax.Array]
-    combine: Callable[..., jax.Array]
+    critic: Callable[..., Array]
+    actor: Callable[..., Array]
+    combine: Callable[..., Array]
     """How the two critics' values [2, ...] become one."""
     is_guarded: bool = False
     """Whether a positive η is eased in by `eta_at`, and the cap's effect is offset and logged."""

@@ -1,21 +1,16 @@
 """Named numbers that a learner reports, averaged between two rows of the log. No learning depends on them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
 
+import jax.numpy as jnp
 import numpy as np
-
-from rcai.deferred import jax, jnp
-
-if TYPE_CHECKING:
-    from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PyTree
 
 EPISODES = ("cost", "cost_variance")
 """Every learner reports these, through `with_episodes`."""
+OF_CAP = ("cap_rate", "cap_excess")
 
-Tally = dict[str, dict[str, Any]]
+Tally = dict[str, dict[str, PyTree]]
 """For each name, a `total` and a `count`."""
 
 
@@ -24,7 +19,7 @@ def empty(names: Iterable[str], shape: tuple[int, ...] = ()) -> Tally:
     return {name: {"total": zero, "count": zero} for name in (*EPISODES, *names)}
 
 
-def with_values(tally: Tally, values: Mapping[str, Any], count: Any = 1) -> Tally:
+def with_values(tally: Tally, values: Mapping[str, Array], count: Array | int = 1) -> Tally:
     """Add `values`, each a sum over `count` things."""
     return tally | {
         name: {"total": tally[name]["total"] + value, "count": tally[name]["count"] + count}
@@ -34,14 +29,16 @@ def with_values(tally: Tally, values: Mapping[str, Any], count: Any = 1) -> Tall
 
 def with_episodes(tally: Tally, costs: Float[Array, " n"], ended: Bool[Array, " n"]) -> Tally:
     """Add the episodes that have `ended`. Squares are taken about the mean, so large costs do not cancel."""
-    before, count, total = tally["cost"], ended.sum(), jnp.where(ended, costs, 0.0).sum()
+    before = tally["cost"]
+    count = ended.sum()
+    total = jnp.where(ended, costs, 0.0).sum()
     new_mean = (before["total"] + total) / jnp.maximum(before["count"] + count, 1)
     old_mean = jnp.where(before["count"] > 0, before["total"] / jnp.maximum(before["count"], 1), new_mean)
     squares = jnp.where(ended, (costs - old_mean) * (costs - new_mean), 0.0).sum()  # Welford's update
     return with_values(tally, {"cost": total, "cost_variance": squares}, count)
 
 
-def of_cap(z: jax.Array, cap: jax.Array, where: Any = None) -> dict[str, jax.Array]:
+def of_cap(z: Array, cap: Array, where: Array | None = None) -> dict[str, Array]:
     """For samples with ηδ = `z`: the share above the cap, and the mean of what the cap cuts from exp(ηδ)."""
     cut = jnp.exp(jnp.clip(z, cap, 60.0)) - jnp.exp(cap)  # 60 keeps the sum within float32
     return {

@@ -1,5 +1,6 @@
-"""The settings that every learner has. A learner's own class adds the rest, with its presets."""
+"""The learners' settings and presets. They need no JAX, so `rcai --help` can read them."""
 
+import math
 from collections.abc import Mapping, Sequence, Set
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
@@ -9,9 +10,16 @@ from pydantic import Field
 from rcai import parsing
 from rcai.declared import shared, static, traced
 from rcai.envs.task_settings import TaskSettings
-from rcai.errors import InputError
+from rcai.errors import InputError, unknown
 
 MAX_STEPS = 1_000_000_000
+AUTO_ENVS = 32
+AUTO_UPDATES = 20_000
+_SHORT_EPISODE = 250
+_MOST_STRETCH = 4
+_LEAST_ROWS = 2**16
+_EPISODE_UPDATES = 1500
+_ON_EPISODES = {"steps": 4_800_000, "activation": "tanh", "batch_size": 16, "lr_decay": 0.1}
 _CONTROLS = "Controls: other ways to be robust"
 
 Values = Mapping[str, Any]
@@ -31,8 +39,12 @@ class Settings(TaskSettings):
     takes_eta: ClassVar[bool] = True
     named: ClassVar[tuple[str, ...]] = ()
     """Settings that a derived name shows even at their defaults."""
+    family: ClassVar[str] = ""
+    """The learner whose defaults on a built-in task it takes."""
 
     algo: str = static(None)
+    algo_hash: str | None = static(None, None, added=True)
+    """That of the code of a user's learner."""
     steps: int = shared("Environment steps an agent, over all its environments.", 10_000, ge=1, le=MAX_STEPS)
     hidden: tuple[Annotated[int, Field(ge=1, le=65_536)], ...] = static(
         "Sizes of the hidden layers.", (64, 64), metavar="N...", parse=_sizes, min_length=1, max_length=16
@@ -58,7 +70,7 @@ class Settings(TaskSettings):
     )
     redraw_every: int = static("Also draw it every so many steps.", 0, panel=_CONTROLS, ge=0, le=MAX_STEPS)
     auto: bool = static(None, False, added=True)
-    """The preset `auto`: the learner finds the task's scales, and anneals ε."""
+    """Whether the preset chose `parts.AUTO`."""
     started_from: str | None = static(None, None, added=True)
     """The identity of the variant whose networks these agents start from."""
 
@@ -95,3 +107,141 @@ class Settings(TaskSettings):
             for name, declaration in self.declarations().items()
             if declaration.role == "static" and name not in in_simulator
         }
+
+
+class ReplaySettings(Settings):
+    """For a learner that takes batches from a replay buffer."""
+
+    # A buffer that forgets lets the critics spend themselves on the states that the policy now visits.
+    presets: ClassVar[Mapping[str, Values]] = {
+        "auto": {**AUTO, "envs": AUTO_ENVS, "steps": AUTO_ENVS * AUTO_UPDATES, "buffer_size": 2**17, "lr": 3e-3},
+        "quick": {**AUTO, "envs": 16, "steps": 64_000, "buffer_size": 2**16, "lr": 6e-3, "tau": 0.03, "gamma": 0.98},
+    }
+
+    envs: int = static("Environments an agent. Each takes a step for one update.", 1, added=True, ge=1, le=65_536)
+    tau: float = traced("The targets' Polyak step.", 0.02, gt=0, le=1)
+    warmup: int = shared("Random steps before the first update.", 100, ge=0, le=MAX_STEPS)
+    buffer_size: int = static("The most transitions kept.", 1_000_000, ge=1, le=MAX_STEPS)
+
+    @classmethod
+    def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
+        if not values["auto"]:
+            return {"warmup": _warmup(values["steps"])} if preset == "fast" else {}
+        if "steps" in given:
+            envs = min(max(values["steps"] // AUTO_UPDATES, 1), AUTO_ENVS, values["buffer_size"])
+            chosen = {"steps": values["steps"], "envs": envs}
+        else:
+            chosen = cls._length(preset, values["envs"], horizon)
+        return chosen | {"warmup": max(_warmup(chosen["steps"]), chosen["steps"] // 50)}
+
+    @classmethod
+    def _length(cls, preset: str, envs: int, horizon: int) -> dict[str, Any]:
+        """The preset's number of updates. `auto` stretches that where episodes are long, to hold many of them."""
+        usual = cls.presets[preset]
+        stretch = min(max(round(horizon / _SHORT_EPISODE), 1), _MOST_STRETCH) if preset == "auto" else 1
+        chosen = {"steps": envs * stretch * (usual["steps"] // usual["envs"]), "envs": envs}
+        if stretch > 1:
+            chosen |= {"buffer_size": stretch * usual["buffer_size"], "lr": round(usual["lr"] / stretch**0.5, 4)}
+        return chosen
+
+    def check(self, etas: Sequence[float]) -> None:
+        super().check(etas)
+        if self.buffer_size < self.envs:
+            raise InputError(f"A buffer of {self.buffer_size} cannot hold one step of {self.envs} environments.")
+
+    def fixed(self) -> dict[str, Any]:
+        """A buffer that never fills is allocated in few sizes, so that most new `steps` compile nothing."""
+        needed = self.steps + 2 * self.envs
+        rows = _LEAST_ROWS * 4 ** max(0, math.ceil(math.log(needed / _LEAST_ROWS, 4)))
+        return super().fixed() | {"buffer_size": min(self.buffer_size, rows) // self.envs * self.envs}
+
+
+def _warmup(steps: int) -> int:
+    """With fewer random steps, a few seeds in a hundred settle on a poor policy."""
+    return min(max(steps // 10, 100), 1000)
+
+
+class ActorCriticSettings(ReplaySettings):
+    """With all of RSAC's presets."""
+
+    presets: ClassVar[Mapping[str, Values]] = {
+        **ReplaySettings.presets,
+        "fast": {"steps": 10_000, "gamma": 0.98, "epsilon": 0.1},
+        "paper": {
+            "steps": 50_000,
+            "hidden": (256, 256),
+            "batch_size": 256,
+            "lr": 1e-3,
+            "lr_decay": 1.0,
+            "tau": 0.005,
+            "epsilon": 0.1,
+        },
+    }
+    family = "rsac"
+
+
+class RSACSettings(ActorCriticSettings):
+    named = ("loss",)
+
+    loss: str = static("stable (the default) or paper; for rsac also released.", "stable", metavar="LOSS")
+    value_network: bool = static("Add the paper's third network.", False)
+
+    def check(self, etas: Sequence[float]) -> None:
+        from rcai.agents.losses import LOSSES  # which needs JAX
+
+        super().check(etas)
+        if self.loss not in LOSSES:
+            raise unknown("loss", self.loss, LOSSES)
+
+
+class TailSettings(ReplaySettings):
+    """For a learner that minimises a CVaR, and so has no η."""
+
+    takes_eta = False
+    named = ("tail",)
+
+    tail: float = traced("For dsac and cvar: α, the share of worst cases to mind.", 0.05, several=True, gt=0, le=1)
+
+
+class CVaRSettings(TailSettings):
+    loss: ClassVar[str] = "stable"
+    value_network: ClassVar[bool] = False
+
+    @classmethod
+    def forced(cls, values: Values) -> Mapping[str, tuple[Any, str]]:
+        reason = "cvar minimises the risk of the whole episode's cost"
+        return {"episodic": (True, reason), "gamma": (1.0, reason)}
+
+
+class EpisodeSettings(Settings):
+    """For a learner that takes batches of whole episodes."""
+
+    presets: ClassVar[Mapping[str, Values]] = {
+        "auto": {**AUTO, **_ON_EPISODES},
+        "fast": _ON_EPISODES | {"epsilon": 0.1, "gamma": 0.97},
+    }
+    family = "rspg"
+
+    @classmethod
+    def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
+        """Under `auto`, short episodes come in larger batches."""
+        episodes = values["steps"] // _EPISODE_UPDATES // horizon
+        return {"batch_size": min(max(episodes, 16), 256)} if preset == "auto" else {}
+
+
+class RSPGSettings(EpisodeSettings):
+    unused: ClassVar[Values] = {"tau": 0.02, "warmup": 100, "buffer_size": 1_000_000, "value_network": False}
+    named = ("loss",)
+
+    loss: str = static("stable (the default) or paper.", "stable", metavar="LOSS")
+
+    @classmethod
+    def forced(cls, values: Values) -> Mapping[str, tuple[Any, str]]:
+        if values.get("loss") == "paper":
+            return {"gamma": (1.0, "rspg with --loss paper minimises the undiscounted objective")}
+        return super().forced(values)
+
+    def check(self, etas: Sequence[float]) -> None:
+        super().check(etas)
+        if self.loss not in ("stable", "paper"):
+            raise InputError(f"rspg has no loss '{self.loss}'. With rspg, use --loss stable or paper.")

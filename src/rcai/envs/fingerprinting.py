@@ -16,9 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from rcai import devices
+from rcai.envs.acting import COST, Decision, Draw, Play, Player, View
 from rcai.envs.check import check_dynamics
-from rcai.envs.simulator import Episode, Physics, Simulator, choose, prepare
-from rcai.envs.spaces import flatten_observation
+from rcai.envs.simulator import Physics, Simulator, prepare
+from rcai.envs.spaces import Actions, flatten_observation
 from rcai.envs.task import HORIZON, Task
 from rcai.errors import InputError
 from rcai.store.fingerprints import Episodes, Fingerprint, Program
@@ -27,8 +28,6 @@ from rcai.usercode.programs import program_of
 
 Control = Callable[[Any, jax.Array, jax.Array, jax.Array], Any]
 """(obs, key, time, spent) → action. Where there is none, actions are random."""
-_Carry = tuple[Episode, jax.Array, jax.Array]
-"""An episode, its cost so far, and whether it has ended."""
 
 _STEPS = 1000
 _FEWEST_EPISODES = 8
@@ -176,34 +175,42 @@ def _compiled(simulator: Simulator, control: Control | None) -> Callable[[Physic
     return partial(jax.jit(jax.vmap(partial(_twins, simulator, control), (0, None)), compiler_options=options), draws)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Steering:
+    """The policy of `control`, or else of the random actions that were drawn."""
+
+    actions: Actions
+    control: Control | None
+
+    def start(self) -> tuple[()]:
+        return ()
+
+    def act(self, params: None, memory: tuple[()], view: View, noise: _Draws) -> Decision:
+        if self.control is None:
+            return Decision(self.actions.decode(noise.actions))
+        return Decision(self.control(view.obs, jax.random.key(noise.seeds[0]), view.time, view.spent))
+
+
 def _twins(simulator: Simulator, control: Control | None, draws: _Draws, physics: Physics) -> Any:
     """An episode and its twin: their figures [step, twin], and whether their states have parted [step]."""
+    player = Player(simulator, _Steering(simulator.task.actions, control))
 
-    def step(now: _Draws, nudge: jax.Array, carry: _Carry) -> tuple[_Carry, dict[str, jax.Array]]:
-        episode, spent, ended = carry
-        if control is None:
-            action = simulator.task.actions.decode(now.actions)
-        else:
-            action = control(episode.obs, jax.random.key(now.seeds[0]), episode.time, spent)
-        after, outcome = simulator.step(jax.random.key(now.seeds[1]), episode, action, physics)
-        figures = {
-            "the cost": outcome.cost,
-            "the observation": _one_number(after.obs),
-            "the share of steps before the end": jnp.float32(1),
-            **outcome.signals,
-        }
+    def step(now: _Draws, nudge: jax.Array, play: Play) -> tuple[Play, dict[str, jax.Array]]:
+        play, taken = player.step(None, physics, play, Draw(jax.random.key(now.seeds[1]), now))
+        figures = {"the cost" if name == COST else name: cost for name, cost in taken.costs.items()}
+        figures["the observation"] = _one_number(taken.next_obs)
+        figures["the share of steps before the end"] = jnp.float32(1)
         if control is not None:
-            figures["the action"] = _one_number(action)
-        after = after._replace(state=jax.tree.map(partial(_nudged, nudge), after.state))
-        carry = choose(ended, carry, (after, spent + outcome.cost, outcome.done))
-        return carry, {name: jnp.where(ended, 0.0, value) for name, value in figures.items()}
+            figures["the action"] = _one_number(taken.action)
+        state = jax.tree.map(partial(_nudged, nudge * taken.alive), play.episode.state)
+        play = play._replace(episode=play.episode._replace(state=state))
+        return play, {name: jnp.where(taken.alive, value, 0.0) for name, value in figures.items()}
 
-    def both(carries: _Carry, now: _Draws) -> tuple[_Carry, Any]:
-        carries, figures = jax.vmap(partial(step, now))(jnp.arange(2) * now.nudges, carries)
-        return carries, (figures, _have_parted(carries[0].state))
+    def both(plays: Play, now: _Draws) -> tuple[Play, Any]:
+        plays, figures = jax.vmap(partial(step, now))(jnp.arange(2) * now.nudges, plays)
+        return plays, (figures, _have_parted(plays.episode.state))
 
-    start = simulator.reset(jax.random.key(draws.reset_seed), physics), jnp.float32(0), jnp.array(False)
-    pair = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), start)
+    pair = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), player.start(jax.random.key(draws.reset_seed), physics))
     return jax.lax.scan(both, pair, draws._replace(reset_seed=None))[1]
 
 

@@ -41,6 +41,15 @@ class Episode(NamedTuple):
     """Actions chosen but not yet applied, oldest first."""
 
 
+class Fault(NamedTuple):
+    """What is wrong with a step, even if its cost is finite."""
+
+    blew_up: jax.Array
+    """The state holds NaN or infinity, and the task ends on it or shows it in the observation."""
+    bad_flag: jax.Array
+    """A number that stands where an end flag should is none."""
+
+
 class Outcome(NamedTuple):
     cost: jax.Array
     """NaN if the step has a `Fault`, so that its episode can be no result."""
@@ -49,15 +58,7 @@ class Outcome(NamedTuple):
     done: jax.Array
     signals: dict[str, jax.Array]
     """The step's `Signals`, as float32."""
-
-
-class Fault(NamedTuple):
-    """What is wrong with a step, even if its cost is finite."""
-
-    blew_up: jax.Array
-    """The state holds NaN or infinity, and the task ends on it or shows it in the observation."""
-    bad_flag: jax.Array
-    """A number that stands where an end flag should is none."""
+    fault: Fault
 
 
 @dataclass(frozen=True)
@@ -95,11 +96,6 @@ class Simulator:
 
     def step(self, key: jax.Array, episode: Episode, action: Any, physics: Physics) -> tuple[Episode, Outcome]:
         """Apply `action`, in the environment's units. The new episode holds the physical successor."""
-        return self.inspected_step(key, episode, action, physics)[:2]
-
-    def inspected_step(
-        self, key: jax.Array, episode: Episode, action: Any, physics: Physics
-    ) -> tuple[Episode, Outcome, Fault]:
         return self._in_own_precision(self._step, key, episode, action, physics)
 
     def _in_own_precision(self, function: Callable[..., T], *arguments: Any) -> T:
@@ -117,7 +113,7 @@ class Simulator:
         state = jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), state, state_shapes(self.task))
         return Episode(state, _sense(key, obs, physics), jnp.int32(0), drawn, pending)
 
-    def _step(self, key: jax.Array, episode: Episode, action: Any, physics: Physics) -> tuple[Episode, Outcome, Fault]:
+    def _step(self, key: jax.Array, episode: Episode, action: Any, physics: Physics) -> tuple[Episode, Outcome]:
         env, actions = self.task.env, self.task.actions
         queue = jnp.concatenate([episode.pending, actions.conform(action)[None]])
         action = queue[0]
@@ -146,7 +142,7 @@ class Simulator:
 
         fault = Fault(self._blew_up(step, episode), self._has_bad_flag(step))
         cost = jnp.where(fault.blew_up | fault.bad_flag, jnp.nan, _number(step.cost))
-        return successor, Outcome(cost, terminated, done, jax.tree.map(_number, step.signals)), fault
+        return successor, Outcome(cost, terminated, done, jax.tree.map(_number, step.signals), fault)
 
     def _blew_up(self, step: Step, before: Episode) -> jax.Array:
         """Many simulators report NaN as the end of the episode, which would then look short and cheap."""

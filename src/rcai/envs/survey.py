@@ -6,7 +6,8 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from rcai.deferred import jax, jnp
-from rcai.envs.simulator import Episode, Fault, Outcome, Physics, Simulator
+from rcai.envs.acting import AtRandom, Draw, Play, Player
+from rcai.envs.simulator import Fault, Physics, Simulator
 from rcai.envs.spaces import flatten_observation
 
 EPISODES = 64
@@ -38,26 +39,26 @@ def _program(simulator: Simulator) -> Any:
 
 
 def _random_episode(simulator: Simulator, physics: Physics, key: jax.Array) -> Survey:
-    actions = simulator.task.actions
+    """It stops with the episode, whose limit may be far off or unknown."""
+    player = Player(simulator, AtRandom(simulator.task.actions))
     reset_key, key = jax.random.split(key)
 
-    def look(episode: Episode, outcome: Outcome, fault: Fault) -> tuple[Episode, Survey]:
-        bad_cost = ~jnp.isfinite(outcome.cost)
-        bad_obs = ~jnp.isfinite(flatten_observation(episode.obs)).all() & ~outcome.terminated
+    def look(play: Play, terminated: jax.Array, fault: Fault) -> tuple[Play, Survey]:
+        episode = play.episode
+        bad_cost = ~jnp.isfinite(play.spent.rounded)
+        bad_obs = ~jnp.isfinite(flatten_observation(episode.obs)).all() & ~terminated
         own = getattr(episode.state, "time", None)
         clock = own if getattr(own, "shape", None) == () else episode.time
-        return episode, Survey(episode.time, outcome.done, outcome.terminated, bad_cost, bad_obs, *fault, clock)
+        return play, Survey(episode.time, play.over, terminated, bad_cost, bad_obs, *fault, clock)
 
-    def goes_on(carry: tuple[Episode, Survey]) -> jax.Array:
+    def goes_on(carry: tuple[Play, Survey]) -> jax.Array:
         seen = carry[1]
         return ~(seen.done | seen.bad_cost | seen.bad_obs)
 
-    def step(carry: tuple[Episode, Survey]) -> tuple[Episode, Survey]:
-        episode = carry[0]
-        action_key, step_key = jax.random.split(jax.random.fold_in(key, episode.time))
-        action = actions.decode(jax.random.uniform(action_key, (actions.size,), minval=-1.0, maxval=1.0))
-        return look(*simulator.inspected_step(step_key, episode, action, physics))
+    def step(carry: tuple[Play, Survey]) -> tuple[Play, Survey]:
+        action_key, step_key = jax.random.split(jax.random.fold_in(key, carry[0].episode.time))
+        play, transition = player.step(None, physics, carry[0], Draw(step_key, action_key))
+        return look(play, transition.terminated, transition.fault)
 
     no = jnp.array(False)
-    start = look(simulator.reset(reset_key, physics), Outcome(jnp.float32(0), no, no, {}), Fault(no, no))
-    return jax.lax.while_loop(goes_on, step, start)[1]
+    return jax.lax.while_loop(goes_on, step, look(player.start(reset_key, physics), no, Fault(no, no)))[1]

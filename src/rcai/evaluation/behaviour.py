@@ -7,7 +7,7 @@ import pyarrow as pa
 from rcai.envs.simulator import prepare
 from rcai.envs.task import Task
 from rcai.evaluation.rollouts import EpisodeSet, Rollout, Trace, traces
-from rcai.evaluation.saved import Policy, actor_of, ended_agents
+from rcai.evaluation.saved import SavedPolicy, actor_of, ended_agents
 from rcai.store.batches import Agent, Arrays, BatchStore, identify
 from rcai.store.episodes import Way
 from rcai.store.tables import write_variant_part
@@ -26,7 +26,7 @@ def record_behaviour(store: BatchStore, task: Task, way: Way) -> None:
 
     def subject(agent: Agent, weights: Arrays) -> Subject:
         def act(obs: np.ndarray, time: int) -> np.ndarray:
-            return np.asarray(Policy(actor, weights)(obs, time=time, spent=0.0))
+            return np.asarray(SavedPolicy(actor, weights, variant.env)(obs, time=time, spent=0.0))
 
         def episodes(count: int) -> Trace:
             own = EpisodeSet(np.uint32(way.eval_seed), np.uint32(agent[1]))

@@ -1,62 +1,108 @@
-"""A user's function (obs, key) → action, as something that a rollout can run."""
+"""A user's function (obs, key) → action, as a policy."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from inspect import Parameter, signature
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Scalar
 
+from rcai.envs.acting import Decision, View
 from rcai.envs.fingerprinting import Control, check_fingerprint
+from rcai.envs.spaces import Discrete, flatten_observation
 from rcai.envs.task import Task
 from rcai.errors import InputError
-from rcai.policies.actor import View
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, load_source, proof_of
 from rcai.tasks import load_task
 from rcai.usercode.origins import blame
 from rcai.usercode.running import Code, run_source
 
-ViewAct = Callable[[Any, View, Any], Any]
+Function = Callable[..., ArrayLike]
 
 
-def as_act(policy: Callable[..., Any], task: Task) -> ViewAct:
-    """`policy` also gets `time` and `spent`, if it takes them as keyword-only arguments or without a default."""
-    try:
-        later = list(signature(policy).parameters.values())[2:]
-    except (TypeError, ValueError):
-        if not callable(policy):
-            raise InputError(f"A policy is a function (obs, key) → action, not a {type(policy).__name__}.") from None
-        later = []
-    asks = [p.name for p in later if p.kind is Parameter.KEYWORD_ONLY or p.default is Parameter.empty]
-    wanted = [name for name in ("time", "spent") if name in asks]
+class Misstep(NamedTuple):
+    """A controller's memory: the first value that it returned which is no action."""
 
-    def act(_: Any, view: View, key: jax.Array | None) -> Any:
-        action = jnp.asarray(policy(view.obs, key, **{name: getattr(view, name) for name in wanted}))
-        if action.size != task.actions.idle().size:
-            raise InputError(f"{task.name} takes actions of shape {task.actions.shape}, not {action.shape}.")
-        return action
-
-    return act
+    step: Scalar
+    """−1 while there is none."""
+    value: Scalar
 
 
-def controller_act(name: str, source: Source, task: Task) -> ViewAct:
-    """The function FILE.py:FUNCTION of `source`, which this runs."""
-    return act_of(run_source(name, source), task)
+@dataclass(frozen=True)
+class Controller:
+    """`function` also gets `time` and `spent`, if it takes them as keyword-only arguments or without a default."""
+
+    name: str
+    function: Function
+    task: Task
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise InputError(f"A policy is a function (obs, key) → action, not a {type(self.function).__name__}.")
+
+    def start(self) -> Misstep:
+        return Misstep(jnp.int32(-1), jnp.float32(0))
+
+    def act(self, params: object, memory: Misstep, view: View, noise: Array) -> Decision:
+        asked = {name: getattr(view, name) for name in self._asks_for()}
+        action = jnp.asarray(self.function(view.obs, noise, **asked))
+        actions = self.task.actions
+        if action.size != actions.idle().size:
+            raise InputError(f"{self.task.name} takes actions of shape {actions.shape}, not {action.shape}.")
+
+        values = action.astype(jnp.float32).ravel()
+        wrong = jnp.isnan(values)
+        if isinstance(actions, Discrete):
+            wrong |= (values != jnp.round(values)) | (values < 0) | (values >= actions.size)
+        is_to_blame = jnp.isfinite(flatten_observation(view.obs)).all()
+        is_first = wrong.any() & is_to_blame & (memory.step < 0)
+        step = jnp.where(is_first, view.time, memory.step)
+        return Decision(action, Misstep(step, jnp.where(is_first, values[wrong.argmax()], memory.value)))
+
+    def check(self, memory: Misstep) -> None:
+        """Refuse episodes whose final memories these are, if it returned anything that is no action."""
+        steps = np.ravel(memory.step)
+        if (steps < 0).all():
+            return
+        first = np.argmax(steps >= 0)
+        value = np.format_float_positional(np.ravel(memory.value)[first], trim="-").replace("nan", "NaN")
+        actions = self.task.actions
+        valid = f"the whole numbers from 0 to {actions.size - 1}" if isinstance(actions, Discrete) else "numbers"
+        raise InputError(
+            f"{self.name} returned {value} at step {steps[first]} of an episode, "
+            f"but the actions of {self.task.name} are {valid}."
+        )
+
+    def _asks_for(self) -> list[str]:
+        try:
+            later = list(signature(self.function).parameters.values())[2:]
+        except ValueError:  # compiled code may have no signature
+            return []
+        asked = [p.name for p in later if p.kind is Parameter.KEYWORD_ONLY or p.default is Parameter.empty]
+        return [name for name in ("time", "spent") if name in asked]
+
+
+class KeptController(Controller):
+    """One that a variant keeps. An exception in it is told with its file and line."""
+
+    def act(self, params: object, memory: Misstep, view: View, noise: Array) -> Decision:
+        with blame(self.name, "calling it with (obs, key)"):
+            return super().act(params, memory, view, noise)
 
 
 @cache
-def act_of(code: Code, task: Task) -> ViewAct:
-    name = code.name
-    act = as_act(code.function(), task)
+def controller_in(code: Code, task: Task) -> Controller:
+    return KeptController(code.name, code.function(), task)
 
-    def blamed(arrays: Any, view: View, key: jax.Array | None) -> Any:
-        with blame(name, "calling it with (obs, key)"):
-            return act(arrays, view, key)
 
-    return blamed
+def kept_controller(name: str, source: Source, task: Task) -> Controller:
+    """The function FILE.py:FUNCTION of `source`, which this runs."""
+    return controller_in(run_source(name, source), task)
 
 
 def controller_home(folder: Folder, variant: Variant) -> Path:
@@ -68,19 +114,19 @@ def controller_source(folder: Folder, variant: Variant) -> Source:
 
 
 @cache
-def as_control(act: ViewAct) -> Control:
-    return lambda obs, key, time, spent: act({}, View(obs, time, spent), key)
+def as_control(controller: Controller) -> Control:
+    """The controller, as its fingerprint is taken."""
+    return lambda obs, key, time, spent: controller.act(None, controller.start(), View(obs, time, spent), key).action
 
 
 def control_of(name: str, source: Source, task: Task) -> Control:
-    """The controller, as its fingerprint is taken."""
-    return as_control(controller_act(name, source, task))
+    return as_control(kept_controller(name, source, task))
 
 
-def stored_controller(folder: Folder, variant: Variant, task: Task) -> ViewAct:
+def stored_controller(folder: Folder, variant: Variant, task: Task) -> Controller:
     name = variant.settings["controller"]
     source = controller_source(folder, variant)
     if (proof := proof_of(source)) and proof.fingerprint:
         own = load_task(variant.settings, folder.source(variant)).with_parameters(variant.settings["env_params"])
         check_fingerprint(name, proof.fingerprint, own, control_of(name, source, own))
-    return controller_act(name, source, task)
+    return kept_controller(name, source, task)

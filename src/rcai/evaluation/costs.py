@@ -54,8 +54,8 @@ def agent_costs(
         arrays = jax.tree.map(lambda *each: np.stack(each), *(arrays for _, arrays in padded))
         sets = EpisodeSet(np.full(width, way.eval_seed, np.uint32), np.array([a[1] for a, _ in padded], np.uint32))
         own = jax.device_put((arrays, sets), lanes[lane])
-        costs = np.concatenate([programs[lane](*own, physics, block) for block in blocks], 1)
-        return {agent: costs[i, :episodes] for i, (agent, _) in enumerate(wave)}
+        costs = rollout.costs([programs[lane](*own, physics, block) for block in blocks], episodes)
+        return {agent: costs[i] for i, (agent, _) in enumerate(wave)}
 
     waves = iter(lambda: list(itertools.islice(entries, width)), [])
     while group := list(itertools.islice(waves, len(lanes) * (_WAVES_PER_REPORT if width == 1 else 1))):
@@ -67,8 +67,8 @@ def agent_costs(
 def rollout_of(store: BatchStore, simulator: Simulator, way: Way) -> Rollout:
     """How a variant's policies act at one setting; a refusal if they cannot."""
     if is_controller(store.variant):  # it has no mode to take, and nothing else keeps it within the box
-        act = stored_controller(store.folder, store.variant, simulator.task)
-        return Rollout(dataclasses.replace(simulator, confined=True), act, sampled=True)
+        controller = stored_controller(store.folder, store.variant, simulator.task)
+        return Rollout(dataclasses.replace(simulator, confined=True), controller, sampled=True)
     actor = actor_of(store.variant)
     return Rollout(fit(simulator, actor.actions, actor.obs_size, actor.categories), actor, not way.deterministic)
 
@@ -100,4 +100,4 @@ def _program(
     own = arrays, EpisodeSet(np.uint32(0), np.uint32(0))
     structure, numbers = physics
     shared = structure.unflatten(np.zeros(each.shape, each.dtype) for each in numbers), np.zeros(block, np.uint32)
-    return devices.interruptibly(lambda: devices.compile_for_wave(rollout.costs, device, width, own, shared))
+    return devices.interruptibly(lambda: devices.compile_for_wave(rollout.endings, device, width, own, shared))

@@ -1,7 +1,7 @@
 """Run a policy for whole episodes. An episode's starts and noise depend on its set and its number alone."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, Bool, PyTree, UInt32
 
 from rcai import devices
+from rcai.envs.acting import Play, Player, Policy, Total, Transition
 from rcai.envs.notes import setting_notes
 from rcai.envs.records import fit
-from rcai.envs.simulator import PERTURBATIONS, Episode, Physics, Simulator, choose, prepare
+from rcai.envs.simulator import PERTURBATIONS, Physics, Simulator, prepare
 from rcai.errors import InputError
 from rcai.evaluation.choosing import chosen_task
-from rcai.evaluation.controllers import as_act
-from rcai.evaluation.saved import Policy
-from rcai.policies.actor import View
+from rcai.evaluation.controllers import Controller
+from rcai.evaluation.saved import SavedPolicy
 from rcai.tasks import DEFAULT
 
 MAX_EPISODES = 1_000_000
@@ -54,58 +54,66 @@ class EpisodeSet(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """An episode step by step. After its end the observation stands still, and `alive` is false."""
+    """Episodes step by step. After an episode's end its observation stands still, and `alive` is false."""
 
-    obs: Any
-    """[horizon + 1, ...]"""
-    actions: Any
-    """[horizon, ...]"""
-    costs: Float[Array, " horizon"]
-    alive: Any
+    obs: PyTree
+    """[episodes, horizon + 1, ...]"""
+    actions: Array
+    """[episodes, horizon, ...]"""
+    alive: Bool[Array, "episodes horizon"]
+
+
+class Endings(NamedTuple):
+    """What is left of each episode in a block."""
+
+    spent: Total
+    memory: PyTree
 
 
 @dataclass(frozen=True)
 class Rollout:
-    """What is fixed when episodes compile."""
+    """What is fixed when a block of a set's episodes compiles."""
 
     simulator: Simulator
-    act: Callable[[Any, View, Any], Any]
-    """(arrays, view, key) → action, as an `Actor` is."""
+    policy: Policy
     sampled: bool
 
-    def run(self, arrays: Any, physics: Physics, key: jax.Array) -> tuple[jax.Array, Trace]:
-        """One episode's undiscounted cost, and its trace."""
-        reset_key, env_key, action_key = jax.random.split(key, 3)
-
-        def step(carry: tuple[Episode, jax.Array, jax.Array], t: jax.Array) -> tuple[Any, Trace]:
-            episode, spent, ended = carry
-            noise_key = jax.random.fold_in(action_key, t) if self.sampled else None
-            action = self.act(arrays, View(episode.obs, t, spent), noise_key)
-            after, outcome = self.simulator.step(jax.random.fold_in(env_key, t), episode, action, physics)
-            carry = choose(ended, carry, (after, spent + outcome.cost, outcome.done))
-            return carry, Trace(carry[0].obs, action, jnp.where(ended, 0.0, outcome.cost), ~ended)
-
-        first = self.simulator.reset(reset_key, physics)
-        start = first, jnp.float32(0), jnp.array(False)
-        (_, cost, _), trace = jax.lax.scan(step, start, jnp.arange(self.simulator.task.horizon))
-        obs = jax.tree.map(lambda head, rest: jnp.concatenate([head[None], rest]), first.obs, trace.obs)
-        return cost, trace._replace(obs=obs)
-
     def block(
-        self, arrays: Any, episodes: EpisodeSet, physics: Physics, numbers: UInt32[Array, " block"]
-    ) -> tuple[Float[Array, " block"], Trace]:
+        self, params: PyTree, episodes: EpisodeSet, physics: Physics, numbers: UInt32[Array, " block"]
+    ) -> tuple[Play, Transition]:
         keys = jax.vmap(partial(jax.random.fold_in, episodes.key()))(numbers)
-        return jax.vmap(partial(self.run, arrays, physics))(keys)
+        player = Player(self.simulator, self.policy)
+        return jax.vmap(partial(player.episode, params, physics, sampled=self.sampled))(keys)
 
-    def costs(self, *arguments: Any) -> Float[Array, " block"]:
-        """The costs of `block`. XLA then drops the traces."""
-        return self.block(*arguments)[0]
+    def endings(
+        self, params: PyTree, episodes: EpisodeSet, physics: Physics, numbers: UInt32[Array, " block"]
+    ) -> Endings:
+        """`block` without its transitions, which XLA then never stores."""
+        plays, _ = self.block(params, episodes, physics, numbers)
+        return Endings(plays.spent, plays.memory)
+
+    def costs(self, blocks: Sequence[Endings], count: int) -> np.ndarray:
+        """The undiscounted costs [..., count] of the first episodes in these blocks."""
+        endings = jax.tree.map(lambda *parts: np.concatenate(parts, -1)[..., :count], *blocks)
+        if isinstance(self.policy, Controller):
+            self.policy.check(endings.memory)
+        return endings.spent.in_float64()
+
+    def costs_of(self, episodes: EpisodeSet, physics: Physics, count: int) -> np.ndarray:
+        """The costs of a set's first episodes, for a policy without parameters."""
+        blocks = episode_blocks(count)
+        lanes = devices.lanes()
+        lowered = jax.jit(partial(self.endings, None, episodes)).lower(physics, blocks[0])
+        program = lowered.compile(devices.compiler_options(lanes[0]))
+        return self.costs(devices.in_lanes(partial(program, physics), blocks, len(lanes)), count)
 
 
 @partial(jax.jit, static_argnums=(0, 4))
-def traces(rollout: Rollout, arrays: Any, episodes: EpisodeSet, physics: Physics, count: int) -> Trace:
-    """The first `count` episodes of a set, each array with those on its first axis."""
-    return rollout.block(arrays, episodes, physics, jnp.arange(count, dtype=jnp.uint32))[1]
+def traces(rollout: Rollout, params: PyTree, episodes: EpisodeSet, physics: Physics, count: int) -> Trace:
+    """The first `count` episodes of a set."""
+    _, steps = rollout.block(params, episodes, physics, jnp.arange(count, dtype=jnp.uint32))
+    obs = jax.tree.map(lambda before, after: jnp.concatenate([before[:, :1], after], 1), steps.obs, steps.next_obs)
+    return Trace(obs, steps.action, steps.alive)
 
 
 def episode_blocks(episodes: int, block: int = CPU_BLOCK) -> np.ndarray:
@@ -116,7 +124,7 @@ def episode_blocks(episodes: int, block: int = CPU_BLOCK) -> np.ndarray:
 
 def evaluate(
     policy: Callable[..., Any],
-    env: str = DEFAULT,
+    env: str | None = None,
     env_params: Mapping[str, Any] | None = None,
     episodes: int = 1000,
     seed: int = 0,
@@ -125,7 +133,8 @@ def evaluate(
 ) -> np.ndarray:
     """One undiscounted cost per episode, for any JAX function (obs, key) → action of one observation.
 
-    A policy with a keyword-only argument `time` or `spent` gets the steps taken, or the cost so far.
+    `env` is the pendulum by default. A policy with a keyword-only argument `time` or `spent` gets the steps taken,
+    or the cost so far.
     `env_params` may also hold `action_noise`, `obs_noise` and `action_delay`. With a `training_seed`, the
     episodes are those that `rcai robustness --eval-seed <seed>` gives the agents of that training seed.
     `task_settings` are those of `train` that describe the task: `env_args`, `horizon` and `hazard`.
@@ -135,16 +144,28 @@ def evaluate(
         _check_seed("training", training_seed)
     setting = dict(env_params or {})
     own = {name: value for name, value in setting.items() if name not in PERTURBATIONS}
-    task = chosen_task(env, task_settings | {"env_params": own}).task
+    task = chosen_task(DEFAULT if env is None else env, task_settings | {"env_params": own}).task
     simulator, physics = prepare(task, setting)
-    if isinstance(policy, Policy):
-        simulator = fit(simulator, policy.actor.actions, policy.actor.obs_size, policy.actor.categories)
+    if isinstance(policy, SavedPolicy):
+        simulator = _fitted(simulator, policy, env)
     for note in (*task.remarks, *setting_notes(task, setting)):
         warnings.warn(note, stacklevel=2)
-    rollout = Rollout(simulator, as_act(policy, simulator.task), sampled=True)
+    controller = Controller(f"The policy {getattr(policy, '__name__', '')}".strip(), policy, simulator.task)
     chosen = EpisodeSet(np.uint32(seed), None if training_seed is None else np.uint32(training_seed))
-    blocks = episode_blocks(episodes)
-    lanes, lowered = devices.lanes(), jax.jit(partial(rollout.costs, None, chosen)).lower(physics, blocks[0])
-    program = lowered.compile(devices.compiler_options(lanes[0]))
-    costs = devices.in_lanes(partial(program, physics), blocks, len(lanes))
-    return np.concatenate(costs, dtype=np.float64)[:episodes]
+    return Rollout(simulator, controller, sampled=True).costs_of(chosen, physics, episodes)
+
+
+def _fitted(simulator: Simulator, policy: SavedPolicy, env: str | None) -> Simulator:
+    """The simulator for a loaded policy. One of another task is refused, unless the caller has named this one."""
+    actor = policy.actor
+    if env is None and policy.env != simulator.task.name:
+        raise InputError(
+            f"This policy was made for {policy.env}, and without env= the task is {DEFAULT}. "
+            f"Give env={policy.env!r}, with the path of its file if it has one."
+        )
+    try:
+        return fit(simulator, actor.actions, actor.obs_size, actor.categories)
+    except InputError as error:
+        if policy.env == simulator.task.name:
+            raise
+        raise InputError(f"This policy is for {policy.env}, and does not fit env={env!r}. Name its task.") from error

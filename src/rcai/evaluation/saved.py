@@ -12,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from rcai.analysis.likeness import is_controller
+from rcai.envs.acting import View
 from rcai.envs.spaces import Box, WholeBox
 from rcai.errors import InputError
 from rcai.evaluation.one_hot import with_one_hot_layer
-from rcai.policies.actor import Actor, View
+from rcai.policies.actor import Actor
 from rcai.store import files
 from rcai.store.batches import Agent, Arrays, BatchStore
 from rcai.store.folder import Folder, Variant
@@ -27,11 +28,12 @@ _NEEDS = {"time": "time= (the steps taken in this episode)", "spent": "spent= (t
 def actor_of(variant: Variant) -> Actor:
     """How a variant's arrays act. It needs nothing of a user's task, and so runs none of their code."""
     known = built_in(variant.env)
-    return Actor.of(variant.policy, known.policies if known else {})
+    record = variant.policy | {"hidden": variant.settings.get("hidden", ())}
+    return Actor.of(record, known.policies if known else {})
 
 
 @dataclass(frozen=True, eq=False)
-class Policy:
+class SavedPolicy:
     """`policy(obs)` is the deterministic action, and `policy(obs, key)` a sampled one.
 
     Observations may have leading batch axes. It is a JAX function, so it can be jitted and vmapped.
@@ -39,6 +41,8 @@ class Policy:
 
     actor: Actor
     weights: Arrays
+    env: str
+    """The task that it was made for."""
 
     def __call__(self, obs: Any, key: jax.Array | None = None, *, time: Any = None, spent: Any = None) -> jax.Array:
         given = {"time": time, "spent": spent}
@@ -59,7 +63,7 @@ class Policy:
 
 @partial(jax.jit, static_argnums=0)
 def _act(actor: Actor, weights: Arrays, view: View, key: jax.Array | None) -> jax.Array:
-    return actor(weights, view, key)
+    return actor.act(weights, actor.start(), view, key).action
 
 
 def ended_agents(store: BatchStore) -> Iterator[tuple[Agent, Arrays | None]]:
@@ -73,7 +77,7 @@ def ended_agents(store: BatchStore) -> Iterator[tuple[Agent, Arrays | None]]:
 
 def find_policy(
     folder: Folder, eta: float | None, seed: int | None, variant: str | None
-) -> tuple[Variant, Agent, Policy]:
+) -> tuple[Variant, Agent, SavedPolicy]:
     """The one agent that fits. What is None may be anything, provided that leaves only one."""
     named = folder.select(variant)
     stores = [BatchStore(folder, chosen) for chosen in named if not is_controller(chosen)]
@@ -97,7 +101,7 @@ def find_policy(
         state = "diverged, so it has no policy" if status == "diverged" else "is unfinished. Repeat its `rcai train`"
         raise InputError(f"The agent with eta={eta} and seed={seed} {state}.")
     weights = {name: array[i] for name, array in store.load(batch, "policy").items()}
-    return store.variant, (eta, seed), Policy(actor_of(store.variant), weights)
+    return store.variant, (eta, seed), SavedPolicy(actor_of(store.variant), weights, store.variant.env)
 
 
 def load_policy(
@@ -105,7 +109,7 @@ def load_policy(
     eta: float | None = None,
     seed: int | None = None,
     variant: str | None = None,
-) -> Policy:
+) -> SavedPolicy:
     """A trained or solved policy. `eta`, `seed` and `variant` are each needed only where there are several."""
     return find_policy(Folder.open(dir), eta, seed, variant)[2]
 

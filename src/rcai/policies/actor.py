@@ -1,66 +1,63 @@
-"""How a policy's arrays act, and what they may look at."""
+"""How a saved policy's arrays act."""
 
 from __future__ import annotations
 
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from rcai.deferred import jax
+from rcai.envs.acting import Decision, View
 from rcai.envs.spaces import Actions, actions_from, flatten_observation
 from rcai.errors import unknown
 from rcai.policies import KINDS
 
+if TYPE_CHECKING:
+    from jaxtyping import Array, PyTree
 
-class View(NamedTuple):
-    """What a policy sees at one step."""
-
-    obs: Any
-    time: Any = None
-    """Steps taken in this episode."""
-    spent: Any = None
-    """This episode's cost so far."""
-
-
-Act = Callable[["Actor", Any, View, Any], Any]
+Act = Callable[["Actor", "PyTree", View, "Array | None"], "Array"]
 """(actor, arrays, view with a flat observation, key) → action in the task's units. No key: the deterministic one."""
 
 
 @dataclass(frozen=True)
 class Actor:
-    """All of a policy but its arrays. It is hashable, so it can key a compilation."""
+    """All of a saved policy but its arrays, as an `acting.Policy`. It is hashable, so it can key a compilation."""
 
     kind: str
-    act: Act
+    rule: Act
     obs_size: int
     obs_shape: tuple[int, ...] | None
     actions: Actions
+    hidden: tuple[int, ...] = ()
     activation: str = ""
     precision: str = ""
     needs: tuple[str, ...] = ()
     """Which of `time` and `spent` it reads."""
     categories: int = 0
-    """If not 0, the observation is one of so many whole numbers, and `act` gets it as a one-hot vector."""
+    """If not 0, the observation is one of so many whole numbers, and `rule` gets it as a one-hot vector."""
 
     @classmethod
     def of(cls, record: Mapping[str, Any], own_kinds: Mapping[str, Act]) -> Actor:
-        """From a variant's record of its policy. `own_kinds` are those that its task defines."""
+        """From a variant's record of its policy. `own_kinds` are those that its task or its learner defines."""
         kind = record["kind"]
         if kind not in own_kinds and kind not in KINDS:
             raise unknown("kind of policy", kind, KINDS)
         return cls(
-            kind,
-            own_kinds.get(kind) or pkgutil.resolve_name(KINDS[kind]),
-            record["obs_size"],
-            None if record["obs_shape"] is None else tuple(record["obs_shape"]),
-            actions_from(record["actions"]),
-            record.get("activation", ""),
-            record.get("precision", ""),
-            tuple(record.get("needs", ())),
-            record.get("categories", 0),
+            kind=kind,
+            rule=own_kinds.get(kind) or pkgutil.resolve_name(KINDS[kind]),
+            obs_size=record["obs_size"],
+            obs_shape=None if record["obs_shape"] is None else tuple(record["obs_shape"]),
+            actions=actions_from(record["actions"]),
+            hidden=tuple(record.get("hidden", ())),
+            activation=record.get("activation", ""),
+            precision=record.get("precision", ""),
+            needs=tuple(record.get("needs", ())),
+            categories=record.get("categories", 0),
         )
 
-    def __call__(self, arrays: Any, view: View, key: jax.Array | None) -> jax.Array:
+    def start(self) -> PyTree:
+        return ()
+
+    def act(self, params: PyTree, memory: PyTree, view: View, noise: Array | None) -> Decision:
         flat = view._replace(obs=flatten_observation(view.obs, self.categories))
-        return self.actions.conform(self.act(self, arrays, flat, key))
+        return Decision(self.actions.conform(self.rule(self, params, flat, noise)))

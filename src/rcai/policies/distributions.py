@@ -3,15 +3,16 @@
 Sampling takes its noise as an argument, so that noise can be drawn for many steps at once.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 
-from rcai.deferred import jax, jnp
+import jax
+import jax.numpy as jnp
+
 from rcai.envs.spaces import Actions, Discrete
 
 LOG_STD_RANGE = (-20.0, 2.0)
+_BELOW_ONE = 1 - 2.0**-24
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class SquashedGaussian:
         return 2 * self.size
 
     def noise(self, key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
-        return jax.random.normal(key, (*shape, self.size))
+        return jax.random.normal(key, (*shape, self.size), jnp.float32)
 
     def uniform(self, noise: jax.Array) -> jax.Array:
         """A uniformly random action."""
@@ -42,10 +43,13 @@ class SquashedGaussian:
         """A reparameterised action and its log-density."""
         mean, log_std = self._split(outputs)
         z = mean + jnp.exp(log_std) * noise
-        # log(1 − tanh²z), in a form that stays finite where tanh rounds to ±1
-        log_slope = 2 * (math.log(2) - z - jax.nn.softplus(-2 * z))
-        log_density = -(noise**2) / 2 - log_std - math.log(2 * math.pi) / 2 - log_slope
-        return jnp.tanh(z), log_density.sum(-1)
+        return jnp.tanh(z), _log_density(z, noise, log_std)
+
+    def log_prob(self, outputs: jax.Array, action: jax.Array) -> jax.Array:
+        """log π(u|x) of a given action. One that has rounded to ±1 is read as the nearest number inside."""
+        mean, log_std = self._split(outputs)
+        z = jnp.arctanh(jnp.clip(action, -_BELOW_ONE, _BELOW_ONE))
+        return _log_density(z, (z - mean) * jnp.exp(-log_std), log_std)
 
     def score(self, outputs: jax.Array, noise: jax.Array) -> jax.Array:
         """A number whose gradient is ∇log π(u), with the action u that `noise` gave held fixed."""
@@ -59,6 +63,12 @@ class SquashedGaussian:
         return mean, jnp.clip(log_std, *LOG_STD_RANGE)
 
 
+def _log_density(z: jax.Array, noise: jax.Array, log_std: jax.Array) -> jax.Array:
+    """Of u = tanh z, where z lies `noise` standard deviations from its mean."""
+    log_slope = 2 * (math.log(2) - z - jax.nn.softplus(-2 * z))  # log(1 − u²), finite even where u rounds to ±1
+    return (-(noise**2) / 2 - log_std - math.log(2 * math.pi) / 2 - log_slope).sum(-1)
+
+
 @dataclass(frozen=True)
 class Categorical:
     """A one-hot action, from logits. The methods mean what `SquashedGaussian`'s do."""
@@ -70,7 +80,7 @@ class Categorical:
         return self.size
 
     def noise(self, key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
-        return jax.random.gumbel(key, (*shape, self.size))
+        return jax.random.gumbel(key, (*shape, self.size), jnp.float32)
 
     def uniform(self, noise: jax.Array) -> jax.Array:
         return self.mode(noise)
@@ -80,7 +90,10 @@ class Categorical:
 
     def sample(self, outputs: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
         action = self.mode(outputs + noise)
-        return action, (action * jax.nn.log_softmax(outputs)).sum(-1)
+        return action, self.log_prob(outputs, action)
+
+    def log_prob(self, outputs: jax.Array, action: jax.Array) -> jax.Array:
+        return (action * jax.nn.log_softmax(outputs)).sum(-1)
 
     def score(self, outputs: jax.Array, noise: jax.Array) -> jax.Array:
         return self.sample(outputs, noise)[1]

@@ -6,7 +6,8 @@ import itertools
 from typing import Any
 
 from rcai.deferred import jax, jnp
-from rcai.policies.actor import Actor, View
+from rcai.envs.acting import View
+from rcai.policies.actor import Actor
 
 
 def linear(actor: Actor, weights: Any, view: View, key: jax.Array | None) -> jax.Array:

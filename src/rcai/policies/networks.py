@@ -1,101 +1,90 @@
-"""The multilayer perceptron behind every actor, critic and value function."""
-
-from __future__ import annotations
+"""The multilayer perceptron behind every actor, and by default behind every critic and value function."""
 
 import itertools
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import NamedTuple
 
-from rcai.deferred import jax, jnp
-from rcai.policies.actor import Actor, View
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PyTree
+
+from rcai.envs.acting import View
+from rcai.policies import arithmetic
+from rcai.policies.actor import Actor
 from rcai.policies.distributions import distribution_for
 
-if TYPE_CHECKING:
-    from jaxtyping import Array, Float
-
-Weights = dict[str, "jax.Array"]
-"""Layer i has a matrix `w{i}` [inputs, outputs] and a bias `b{i}` [outputs]."""
+Weights = dict[str, PyTree]
+"""A Flax module's `params`."""
 
 
-@dataclass(frozen=True)
-class MLP:
+class MLP(nn.Module):
+    """Layer i has a matrix `w{i}` [inputs, outputs] and a bias `b{i}`. Saved policies keep these names."""
+
     hidden: tuple[int, ...]
     outputs: int
     activation: str = "relu"
     precision: str = "float32"
+    """Between hidden layers. The first and last are cheap, and carry observations and values, so they stay exact."""
+    multiply: Callable[[Array, Array, str], Array] = arithmetic.multiply
 
-    def initial(self, key: jax.Array, inputs: int) -> Weights:
-        """Weights and biases uniform in ±1/√fan_in."""
-        import flax.linen as nn
-
-        sizes = (inputs, *self.hidden, self.outputs)
-
-        class Layers(nn.Module):
-            @nn.compact
-            def __call__(self) -> None:
-                for i, (fan_in, size) in enumerate(itertools.pairwise(sizes)):
-                    self.param(f"w{i}", _uniform(fan_in**-0.5), (fan_in, size))
-                    self.param(f"b{i}", _uniform(fan_in**-0.5), (size,))
-
-        return dict(Layers().init(key)["params"])
-
-    def at(self, weights: Mapping[str, Any], x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        activation, last = jnp.tanh if self.activation == "tanh" else _relu, len(self.hidden)
-        for i in range(last + 1):
-            # The first and last layers are cheap, and carry observations and values: they stay exact.
-            product = _multiply()(x, weights[f"w{i}"], self.precision if 0 < i < last else "float32")
-            x = product + jnp.broadcast_to(weights[f"b{i}"].astype(product.dtype), product.shape)
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        activation = jnp.tanh if self.activation == "tanh" else arithmetic.relu
+        last = len(self.hidden)
+        halved = self.precision == "bfloat16" and last > 1
+        for i, (fan_in, size) in enumerate(itertools.pairwise((x.shape[-1], *self.hidden, self.outputs))):
+            weight = self.param(f"w{i}", _uniform, (fan_in, size), fan_in**-0.5)
+            bias = self.param(f"b{i}", _uniform, (size,), fan_in**-0.5)
+            x = self.multiply(x, weight, self.precision if 0 < i < last else "float32")
+            x = x + jnp.broadcast_to(bias.astype(x.dtype), x.shape)
             if i < last:
-                x = activation(x.astype(jnp.bfloat16) if self.precision == "bfloat16" and last > 1 else x)
+                x = activation(x.astype(jnp.bfloat16) if halved else x)
         return x
 
 
-def act(actor: Actor, weights: Weights, view: View, key: jax.Array | None) -> jax.Array:
-    """The kind `network`. Its input is the observation, followed by whatever else the actor needs."""
+def _uniform(key: Array, shape: tuple[int, ...], bound: float) -> Array:
+    return jax.random.uniform(key, shape, jnp.float32, -bound, bound)
+
+
+def first_weights(network: nn.Module, key: Array, inputs: int) -> Weights:
+    return network.init(key, jnp.zeros(inputs, jnp.float32))["params"]
+
+
+def outputs_of(network: nn.Module, weights: Weights, x: Array) -> Array:
+    return jnp.asarray(network.apply({"params": weights}, x))
+
+
+class InputMap(NamedTuple):
+    """x → (x − shift) · gain, in front of a network."""
+
+    shift: Float[Array, "*rows inputs"]
+    gain: Float[Array, " inputs"]
+
+    @classmethod
+    def identity(cls, inputs: int) -> "InputMap":
+        return cls(jnp.zeros(inputs, jnp.float32), jnp.ones(inputs, jnp.float32))
+
+    def __call__(self, x: Float[Array, "*rows inputs"]) -> Float[Array, "*rows inputs"]:
+        return (x - jnp.broadcast_to(self.shift, x.shape)) * jnp.broadcast_to(self.gain, x.shape)
+
+    def folded_into(self, weights: Weights) -> Weights:
+        """An `MLP` of mapped inputs, as one of raw inputs."""
+        first = weights["w0"] * self.gain[:, None]
+        return weights | {"w0": first, "b0": weights["b0"] - jnp.dot(self.shift, first, precision="float32")}
+
+
+def network_inputs(flat: View, needs: tuple[str, ...]) -> Float[Array, " inputs"]:
+    """The flat observation, followed by whatever else of the view a network `needs`."""
+    return jnp.concatenate([flat.obs, *(jnp.asarray(getattr(flat, name), jnp.float32)[None] for name in needs)])
+
+
+def act(actor: Actor, weights: Weights, view: View, key: Array | None) -> Array:
+    """The kind `network`."""
     distribution = distribution_for(actor.actions)
-    biases = [name for name in weights if name[0] == "b" and name[1:].isdigit()]
-    hidden = tuple(weights[f"b{i}"].size for i in range(len(biases) - 1))
-    x = jnp.concatenate([view.obs, *(jnp.asarray(getattr(view, name), jnp.float32)[None] for name in actor.needs)])
-    outputs = MLP(hidden, distribution.outputs, actor.activation, actor.precision).at(weights, x)
+    network = MLP(actor.hidden, distribution.outputs, actor.activation, actor.precision)
+    outputs = outputs_of(network, weights, network_inputs(view, actor.needs))
     if key is None:
         return actor.actions.decode(distribution.mode(outputs))
-    return actor.actions.decode(distribution.sample(outputs, distribution.noise(key))[0])
-
-
-def _uniform(bound: float) -> Callable[..., jax.Array]:
-    return lambda key, shape: jax.random.uniform(key, shape, jnp.float32, -bound, bound)
-
-
-def _dot(a: jax.Array, b: jax.Array, precision: str, result: Any = None) -> jax.Array:
-    if precision == "bfloat16":
-        return jnp.dot(a.astype(jnp.bfloat16), b.astype(jnp.bfloat16), preferred_element_type=result)
-    return jnp.dot(a, b, precision=precision)
-
-
-def _relu(x: jax.Array) -> jax.Array:
-    """The passing axis keeps XLA from working in place, which on a CPU it does one number at a time."""
-    return jax.nn.relu(x[None])[0]
-
-
-def _dot_gradients(precision: str, inputs: tuple[jax.Array, jax.Array], g: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The usual g wᵀ and xᵀ g, written out so that they too run at `precision`. The narrower operand is transposed."""
-    x, w = inputs
-    dx = _dot(g, w.T, precision).astype(x.dtype)
-    x, g = x.reshape(-1, w.shape[0]), g.reshape(-1, w.shape[1])
-    if w.shape[0] <= w.shape[1]:
-        return dx, _dot(_unfolded(x.T), g, precision, w.dtype)
-    return dx, _unfolded(_dot(_unfolded(g.T), x, precision, w.dtype)).T
-
-
-def _unfolded(x: jax.Array) -> jax.Array:
-    """XLA's CPU multiply is fastest on row-major operands. This keeps a transpose from being folded into it."""
-    return jax.lax.platform_dependent(x, cpu=jax.lax.optimization_barrier, default=lambda same: same)
-
-
-@cache
-def _multiply() -> Any:
-    multiply = jax.custom_vjp(lambda x, w, precision: _dot(x, w, precision), nondiff_argnums=(2,))
-    multiply.defvjp(lambda x, w, precision: (_dot(x, w, precision), (x, w)), _dot_gradients)
-    return multiply
+    action, _ = distribution.sample(outputs, distribution.noise(key))
+    return actor.actions.decode(action)

@@ -45,7 +45,7 @@ def _spelled_out(name: str, value: Any) -> Any:
     """A truth value of a user's learner has no flag of its own, and may be true by default."""
     if not isinstance(value, bool):
         return value
-    is_built_in = any(name in agents.learner_class(algo).Settings.model_fields for algo in agents.LEARNERS)
+    is_built_in = any(name in agents.LEARNERS[algo].Settings.model_fields for algo in agents.LEARNERS)
     return value if is_built_in else str(value).lower()
 
 
@@ -53,6 +53,6 @@ def _in_full(variant: Variant) -> dict[str, Any]:
     """A record leaves some settings out at their defaults, which a preset would then choose anew."""
     if (algo := variant.settings["algo"]) not in agents.LEARNERS:
         return {name: _spelled_out(name, value) for name, value in variant.settings.items()}
-    model = agents.learner_class(algo).Settings
+    model = agents.LEARNERS[algo].Settings
     left_out = [name for name, declaration in model.declarations().items() if declaration.added]
     return variant.settings | {n: model.model_fields[n].default for n in left_out if n not in variant.settings}

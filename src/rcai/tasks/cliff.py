@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rcai.deferred import jax, jnp
+from rcai.envs.acting import View
 from rcai.envs.protocol import Step
 from rcai.envs.spaces import Box
 from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.exact.finite import Chance, FiniteProblem, Stage
 from rcai.exact.grid import GridProblem
-from rcai.policies.actor import Actor, View
+from rcai.policies.actor import Actor
 from rcai.policies.exact import in_table, on_grid
 from rcai.tasks import drawing
 from rcai.tasks.grid import grid_policy

@@ -12,12 +12,13 @@ import numpy as np
 from scipy.special import ndtr
 
 from rcai.deferred import jax, jnp
+from rcai.envs.acting import View
 from rcai.envs.protocol import Step
 from rcai.envs.spaces import Box
 from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.exact.finite import Chance, FiniteProblem, Stage
-from rcai.policies.actor import Actor, View
+from rcai.policies.actor import Actor
 from rcai.policies.exact import in_table
 from rcai.tasks import drawing
 from rcai.tasks.lattice import Lattice, OnLattice, normal_moves, one_hot

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from rcai.deferred import jax, jnp
+from rcai.envs.acting import View
 from rcai.envs.protocol import Step
 from rcai.envs.spaces import Discrete
 from rcai.envs.task import Task
 from rcai.exact.finite import Chance, FiniteProblem, Stage
-from rcai.policies.actor import Actor, View
+from rcai.policies.actor import Actor
 from rcai.policies.exact import in_table
 from rcai.tasks import drawing
 from rcai.tasks.lattice import Lattice, OnLattice, check_chance, one_hot

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rcai.deferred import jax, jnp
+from rcai.envs.acting import View
 from rcai.envs.task import Task
-from rcai.policies.actor import Actor, View
+from rcai.policies.actor import Actor
 from rcai.policies.exact import on_grid
 from rcai.tasks.spec import BuiltIn, Pose, Scene, Stationary, Weights
 

@@ -12,13 +12,14 @@ import numpy as np
 from jaxtyping import Float
 
 from rcai.deferred import jax, jnp
+from rcai.envs.acting import View
 from rcai.envs.protocol import Step
 from rcai.envs.spaces import Box
 from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.exact.budgets import best_budget, check_tail
 from rcai.exact.finite import risk
-from rcai.policies.actor import Actor, View
+from rcai.policies.actor import Actor
 from rcai.tasks import drawing
 from rcai.tasks.lattice import check_chance, check_horizon
 from rcai.tasks.spec import BatchPolicy, Behaviour, BuiltIn, Weights

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from rcai import tasks
 from rcai.envs.fingerprinting import behaviour
 from rcai.envs.notes import setting_notes
@@ -15,8 +13,8 @@ from rcai.envs.simulator import prepare
 from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.evaluation.choosing import chosen_task
-from rcai.evaluation.controllers import ViewAct, act_of, as_control, controller_act, controller_home
-from rcai.evaluation.rollouts import Rollout
+from rcai.evaluation.controllers import Controller, as_control, controller_home, controller_in, kept_controller
+from rcai.evaluation.rollouts import EpisodeSet, Rollout
 from rcai.store import files
 from rcai.store.batches import Batch, BatchStore
 from rcai.store.folder import Folder, Variant
@@ -25,6 +23,8 @@ from rcai.training.placing import Placed, place_with_code
 from rcai.training.variants import changed_parameters, new_variant, place
 from rcai.usercode.finding import find_source
 from rcai.usercode.proving import remarks_on
+
+_TRIAL_EPISODES = 8
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def add(
 def plan_controller(
     folder: Folder, controller: str, env: str, name: str | None, task_settings: Mapping[str, Any]
 ) -> ControllerPlan:
-    """Check the request by tracing one episode, without writing anything."""
+    """Check the request on a few episodes, without writing anything."""
     if ":" not in str(controller).removeprefix(Path(controller).drive):
         raise InputError(f"Name the function too: {controller}:act.")
     settings, source, task = chosen_task(env, task_settings)
@@ -68,9 +68,9 @@ def plan_controller(
     notes = [*task.remarks, *setting_notes(task, settings["env_params"])]
     task = task.with_parameters(settings["env_params"])
 
-    recorded, code = find_source(controller, lambda code: behaviour(task, as_control(act_of(code, task))))
+    recorded, code = find_source(controller, lambda code: behaviour(task, as_control(controller_in(code, task))))
     notes += remarks_on(recorded, code)
-    _trace(task, controller_act(recorded, code, task))
+    _try(task, kept_controller(recorded, code, task))
     settings |= {"algo": "controller", "controller": recorded, "controller_hash": source_hash(code)}
     derived = "-".join(part.rpartition(":")[2] for part in (settings["env"], recorded))
     requested = {"eta": [0.0], "first_seed": 0, "seeds": 1}
@@ -81,9 +81,10 @@ def plan_controller(
     )
 
 
-def _trace(task: Task, act: ViewAct) -> None:
+def _try(task: Task, controller: Controller) -> None:
+    """Refuse now what would stop `robustness` later, such as an action that the task lacks."""
     simulator, physics = prepare(task, {})
-    jax.eval_shape(lambda: Rollout(simulator, act, sampled=True).run({}, physics, jax.random.key(0)))
+    Rollout(simulator, controller, sampled=True).costs_of(EpisodeSet(0), physics, _TRIAL_EPISODES)
 
 
 def store_controller(folder: Folder, plan: ControllerPlan) -> str:

@@ -1,13 +1,18 @@
 """An agent's state as named arrays, and back. The names are part of the storage format."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
-import numpy as np
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree
 
-from rcai.agents.learner import State, Trainable
-from rcai.agents.scaling import Moments, Scales
+from rcai.agents.environments import Spares
+from rcai.agents.learner import Trainable
+from rcai.agents.off_policy import Experience
+from rcai.agents.scaling import Learned, Moments, Scales
+from rcai.agents.trainer import State
+from rcai.compat.checkpoints import completed
+from rcai.envs.acting import Play, Total
 from rcai.envs.simulator import Episode
 from rcai.store.batches import Arrays
 from rcai.training.program import Carry
@@ -18,60 +23,53 @@ _NAMES: dict[type, tuple[str, ...]] = {
     Trainable: ("weights", "moments"),
     Scales: ("inputs", "costs", "ends_early"),
     Moments: ("rows", "mean", "variance", "low", "high"),
+    Experience: ("buffer", "", ""),
+    Play: ("episode", "memory", "", "over"),
+    Total: ("episode_cost", "episode_cost_rest"),
+    Spares: ("spare", "spare_spent"),
     Episode: ("state", "obs", "time", "drawn", "pending"),
 }
 """The stored names of rcai's tuples, by position, so that an attribute can be renamed. A dictionary's are its keys."""
 
-_FORMAT_1 = {
-    "tally.cost.total": "tally.cost",
-    "tally.cost.count": "tally.episodes",
-    "tally.cap_rate.total": "tally.capped",
-    "tally.cap_rate.count": "tally.updates",
-    "tally.cap_excess.total": "tally.excess",
-    "tally.cap_excess.count": "tally.updates",
-}
 
-
-def map_named(function: Callable[[str, Any], Any], tree: Any, *prefix: str) -> Any:
+def map_named(function: Callable[[str, PyTree], PyTree], tree: PyTree, *prefix: str) -> PyTree:
     """`tree`, with function(stored name, leaf) for each leaf."""
     if type(tree) in _NAMES:
         parts = zip(_NAMES[type(tree)], tree, strict=True)
         return type(tree)(*(map_named(function, part, *prefix, name) for name, part in parts))
 
-    def visit(path: Any, node: Any) -> Any:
+    def visit(path: jax.tree_util.KeyPath, node: PyTree) -> PyTree:
         names = (*prefix, *(jax.tree_util.keystr((key,), simple=True) for key in path))
-        return map_named(function, node, *names) if type(node) in _NAMES else function(".".join(names), node)
+        if type(node) in _NAMES:
+            return map_named(function, node, *names)
+        return function(".".join(filter(None, names)), node)
 
     return jax.tree.map_with_path(visit, tree, is_leaf=lambda node: type(node) in _NAMES)
 
 
-def named(tree: Any) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def named(tree: PyTree) -> Arrays:
+    found: Arrays = {}
     map_named(found.setdefault, tree)
     return found
 
 
 def restored(shapes: Carry, saved: Arrays) -> Carry:
     """Agents [count, ...] from their saved arrays. `shapes` are one agent's."""
+    saved = completed(saved, named(shapes))
     count = len(saved["finite"])
 
-    def leaf(name: str, like: Any) -> Any:
-        if name.startswith("tally."):  # a metric that the checkpoint lacks starts afresh
-            return saved.get(name, saved.get(_FORMAT_1.get(name, ""), np.zeros(count, like.dtype)))
+    def leaf(name: str, like: Array) -> PyTree:
         if is_key(like):
-            return jax.random.wrap_key_data(jax.numpy.reshape(saved[name], (count, *like.shape, -1)))
-        array = saved[name]
-        if name == "state.experience.buffer":  # format 1 allocated only the rows that a run could fill
-            array = np.pad(array, ((0, 0), (0, like.shape[0] - array.shape[1]), (0, 0)))
-        return array.reshape(count, *like.shape).astype(like.dtype, copy=False)  # a task's state may now be wider
+            return jax.random.wrap_key_data(jnp.reshape(saved[name], (count, *like.shape, -1)))
+        return saved[name].reshape(count, *like.shape).astype(like.dtype, copy=False)  # a task's state may now be wider
 
     return map_named(leaf, shapes)
 
 
-def networks(learned: Any) -> Arrays:
+def networks(learned: Learned) -> Arrays:
     """What a finished agent keeps for `--from`: all that it has learned, less the optimiser's moments."""
     return {name: array for name, array in named(learned).items() if ".moments." not in name}
 
 
-def is_key(array: Any) -> bool:
+def is_key(array: Array) -> bool:
     return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))

@@ -7,7 +7,7 @@ import jax
 from pydantic import ConfigDict, Field
 
 from rcai import devices
-from rcai.agents.learner import Learner
+from rcai.agents.trainer import Trainer
 from rcai.errors import InputError
 from rcai.inputs import Checked
 from rcai.store.batches import Agent
@@ -49,20 +49,22 @@ class Layout:
     log_every: int
 
 
-def state_bytes(learner: Learner, inputs: Inputs) -> int:
-    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(agent_shapes(Signature.of(learner, inputs))))
+def state_bytes(trainer: Trainer, inputs: Inputs) -> int:
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(agent_shapes(Signature.of(trainer, inputs))))
 
 
-def bytes_per_agent(learner: Learner, inputs: Inputs, on_host: bool) -> int:
+def bytes_per_agent(trainer: Trainer, inputs: Inputs, on_host: bool) -> int:
     """An estimate: the state, with its checkpoint if that shares the memory, and an update's activations."""
-    per_sample = 8 * sum(learner.fixed.hidden) + 4 * learner.input_size + 200 * learner.distribution.size
+    per_sample = (
+        8 * sum(trainer.learner.settings.hidden) + 4 * trainer.learner.input_size + 200 * trainer.distribution.size
+    )
     copies = 1 + (_CHECKPOINT_COPIES if on_host else 1)
-    return int(copies * state_bytes(learner, inputs) + 4 * learner.samples * per_sample)
+    return int(copies * state_bytes(trainer, inputs) + 4 * trainer.samples * per_sample)
 
 
-def lay_out(learner: Learner, inputs: Inputs, request: Request, lanes: list[jax.Device], count: int) -> Layout:
+def lay_out(trainer: Trainer, inputs: Inputs, request: Request, lanes: list[jax.Device], count: int) -> Layout:
     """Size vmaps and batches for `count` agents, and refuse work of which not even one agent fits."""
-    need, have = bytes_per_agent(learner, inputs, devices.is_cpu(lanes)), devices.memory(lanes)
+    need, have = bytes_per_agent(trainer, inputs, devices.is_cpu(lanes)), devices.memory(lanes)
     width = min(request.width or 1, max(count, len(request.agents)), request.agents_per_batch or math.inf)
     if need * width > have and destination.get() is None:  # a job checks its own node's memory
         what, cure = ("One agent", "") if need > have else (f"A width of {width}", "--width, ")
@@ -77,16 +79,16 @@ def lay_out(learner: Learner, inputs: Inputs, request: Request, lanes: list[jax.
         size = request.agents_per_batch or max(1, fit // at_once) * at_once
     else:
         on_devices = max(1, int(0.8 * have) // need) * len(lanes)
-        on_host = max(1, int(0.8 * devices.host_memory()) // (_CHECKPOINT_COPIES * state_bytes(learner, inputs)))
+        on_host = max(1, int(0.8 * devices.host_memory()) // (_CHECKPOINT_COPIES * state_bytes(trainer, inputs)))
         size = request.agents_per_batch or min(on_devices, on_host)
         if request.width is None:  # one wave a device, and batches of equal size
             width = math.ceil(count / math.ceil(count / size) / len(lanes))
             size = request.agents_per_batch or width * len(lanes)
 
-    steps, episode = int(inputs.shared["iterations"]) * learner.stride, learner.simulator.task.horizon
+    steps, episode = int(inputs.shared["iterations"]) * trainer.stride, trainer.simulator.task.horizon
     # A block that a row of the log cuts in two is computed twice.
-    unit = learner.block * learner.stride if devices.runs_in_lockstep(lanes[0]) else episode
+    unit = trainer.block * trainer.stride if devices.runs_in_lockstep(lanes[0]) else episode
     log_every = request.log_every or math.ceil(steps / LOG_ROWS / unit) * unit
-    if steps / max(log_every, learner.stride) > MAX_LOG_ROWS:
+    if steps / max(log_every, trainer.stride) > MAX_LOG_ROWS:
         raise InputError(f"That logs over {MAX_LOG_ROWS:,} rows an agent. Raise --log-every.")
     return Layout(int(width), int(size), log_every)

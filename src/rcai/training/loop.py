@@ -15,7 +15,7 @@ import numpy as np
 
 from rcai import devices
 from rcai.agents import metrics
-from rcai.agents.learner import Learner
+from rcai.agents.trainer import Trainer
 from rcai.store.batches import Arrays, Batch, BatchStore
 from rcai.training import checkpoint, lineage
 from rcai.training.program import Carry, Inputs, Program, Signature, agent_shapes, compile_program
@@ -50,14 +50,14 @@ OnRow = Callable[[int, Arrays], None]
 
 
 class Run:
-    def __init__(self, members: Sequence[Member], learner: Learner, lanes: list[jax.Device]) -> None:
-        self.members, self.learner, self.lanes = members, learner, lanes
+    def __init__(self, members: Sequence[Member], trainer: Trainer, lanes: list[jax.Device]) -> None:
+        self.members, self.trainer, self.lanes = members, trainer, lanes
         self.first, self.shared = members[0].batch, members[0].inputs.shared
         self.iterations = int(self.shared["iterations"])
         own = [member.inputs.of(*agent).own for member in members for agent in member.batch.agents]
         self.count, self.etas = len(own), np.array([each["eta"] for each in own], np.float64)
         self.own = self._scatter(jax.tree.map(lambda *each: np.stack(each), *own))
-        signature = Signature.of(learner, members[0].inputs)
+        signature = Signature.of(trainer, members[0].inputs)
         self.shapes = agent_shapes(signature)
         self.programs = [compile_program(signature, lane, self.first.width) for lane in lanes[: len(self.own)]]
         self.now = self._restored() if self.first.steps else self._started()
@@ -66,7 +66,7 @@ class Run:
 
     def run(self, report: Callable[[float, float], None], on_row: OnRow) -> None:
         """Train to the end. `report` gets the share done and the latest mean cost."""
-        log_every = math.ceil(self.first.log_every / self.learner.stride)
+        log_every = math.ceil(self.first.log_every / self.trainer.stride)
         block = self.programs[0].block or 1
         chunk, checkpoint_due = 1, time.monotonic() + CHECKPOINT_SECONDS
         try:
@@ -117,13 +117,13 @@ class Run:
             name: np.c_[now.log.get(name, unknown), np.where(diverged_at, np.nan, values)]
             for name, values in metrics.log_row(tally, self.etas).items()
         }
-        empty = metrics.empty(self.learner.metrics, (self.first.width,))
+        empty = metrics.empty(self.trainer.metrics, (self.first.width,))
         waves = [wave._replace(tally=empty) for wave in now.waves]
         return Snapshot(now.iteration, waves, (*now.steps, step), log, diverged_at)
 
     def _started(self) -> Snapshot:
         waves = self._each(lambda program, i: program.start(self.own[i], self.shared))
-        if self.learner.fixed.started_from:
+        if self.trainer.learner.settings.started_from:
             parents = _joined([lineage.parent_networks(store, batch.agents) for store, batch, _ in self.members])
             for i, given in enumerate(self._scatter(parents)):
                 learned = checkpoint.map_named(given.get, waves[i].state.learned)
@@ -135,7 +135,7 @@ class Run:
         logs = [store.load(batch, "log") for store, batch, _ in self.members]
         steps = [log.pop("step") for log in logs][0]  # noqa: RUF015 - every log must lose it
         return Snapshot(
-            math.ceil(self.first.steps / self.learner.stride),
+            math.ceil(self.first.steps / self.trainer.stride),
             self._scatter(checkpoint.restored(self.shapes, saved)),
             tuple(steps.tolist()),
             _joined(logs),
@@ -161,7 +161,7 @@ class Run:
         return itertools.starmap(slice, itertools.pairwise(ends))
 
     def _step(self, iteration: int) -> int:
-        return min(iteration * self.learner.stride, int(self.shared["steps"]))
+        return min(iteration * self.trainer.stride, int(self.shared["steps"]))
 
     def _latest_cost(self) -> float:
         """The mean over agents, in the last column that has a cost."""

@@ -20,6 +20,7 @@ from rcai.inputs import distinct_etas, explained
 from rcai.store.folder import Folder, Parent, Variant, identity_of
 from rcai.store.sources import Source
 from rcai.training import checkpoint, lineage, tensorboard
+from rcai.training.algorithms import learner_class
 from rcai.training.copies import Copies
 from rcai.training.layout import Request, lay_out
 from rcai.training.placing import Placed, place_with_code
@@ -165,8 +166,12 @@ def _plan(
     notes += set_apart_notes(folder, settings.record(), name)
     settings.check(request.eta)
 
-    learner, inputs = build(settings, as_recorded(task, policy_record(task.with_parameters(settings.env_params))))
-    lay_out(learner, inputs, request, devices.lanes(), len(request.agents))
+    trainer, inputs = build(
+        learner_class(settings.algo),
+        settings,
+        as_recorded(task, policy_record(task.with_parameters(settings.env_params))),
+    )
+    lay_out(trainer, inputs, request, devices.lanes(), len(request.agents))
     requested = request.model_dump(mode="json", include={"eta", "first_seed", "seeds"})
     if parent is not None:
         requested["from"] = parent.name
@@ -176,7 +181,7 @@ def _plan(
         words = [describe(key, getattr(settings, key)) for key in swept]
         name = "-".join([name, *words, *(describe(key, float(value)) for key, value in parameters.items())])
     task = task.with_parameters(settings.env_params)
-    policy = dict(learner.policy_record())
+    policy = dict(trainer.policy_record())
     if name is None and like is not None and like.identity == identity_of(settings.record()):
         name = like.name  # and not another variant of the same settings
     variant = new_variant(derived if name is None else name, settings.record(), task, policy, requested)
@@ -186,7 +191,7 @@ def _plan(
     placed = place_with_code(folder, Placed(replace(variant, parent=start), source), name is None)
     variant = placed.variant
     if start is not None:
-        networks = checkpoint.networks(agent_shapes(Signature.of(learner, inputs)).state.learned)
+        networks = checkpoint.networks(agent_shapes(Signature.of(trainer, inputs)).state.learned)
         variant, remarks = lineage.with_starts(folder, variant, request.agents, networks)
         notes += (*lineage.passed_over(folder, variant) * (name is None), *remarks)
     return Plan(variant, placed.source, request, name is None, notes + placed.notes)

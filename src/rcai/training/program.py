@@ -1,4 +1,4 @@
-"""Compile one agent's learner for a wave: as many agents as share a vmap on one device."""
+"""Compile one agent's trainer for a wave: as many agents as share a vmap on one device."""
 
 import dataclasses
 import itertools
@@ -7,45 +7,63 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, PyTree, PyTreeDef, Scalar
 
 from rcai import devices
-from rcai.agents import learner_class, metrics
-from rcai.agents.learner import Hyper, Learner, State
+from rcai.agents import metrics
+from rcai.agents.critics import CriticLearner
+from rcai.agents.cvar import BudgetTrainer, StaticCVaR
+from rcai.agents.learner import Learner
+from rcai.agents.off_policy import OffPolicyTrainer
+from rcai.agents.on_policy import OnPolicyTrainer
+from rcai.agents.scaling import Learned
 from rcai.agents.settings import Settings
+from rcai.agents.trainer import State, Trainer
 from rcai.envs.simulator import prepare
 from rcai.envs.task import Task
+from rcai.policies.networks import Weights
 
-_FINISHING = 2**31  # sets the episodes on which a learner tunes its policy apart from those that it trains on
+_FINISHING = 2**31  # sets the episodes on which a trainer tunes its policy apart from those that it trains on
+_TRAINERS: dict[type, type[Trainer]] = {
+    StaticCVaR: BudgetTrainer,
+    CriticLearner: OffPolicyTrainer,
+    Learner: OnPolicyTrainer,
+}
+"""A learner gets that of its nearest base class."""
+
+Numbers = dict[str, PyTree]
 
 
 class Inputs(NamedTuple):
     """What a compiled program is given, so that a new value of any of it compiles nothing."""
 
-    own: dict[str, Any]
+    own: Numbers
     """Each agent has its own: `seed`, `eta`, `physics` and the traced settings."""
-    shared: dict[str, Any]
+    shared: Numbers
     """`iterations` and the shared settings."""
 
     def of(self, eta: float, seed: int) -> "Inputs":
         return self._replace(own=self.own | {"eta": np.float32(eta), "seed": np.uint32(seed)})
 
 
-def build(settings: Settings, task: Task) -> tuple[Learner, Inputs]:
+def build(learner_class: type[Learner], settings: Settings, task: Task) -> tuple[Trainer, Inputs]:
     """Split a variant's settings into those that shape the program and those that are its inputs."""
     simulator, physics = prepare(task, settings.env_params | {"action_noise": settings.action_noise})
     ranges = tuple((name, low, high) for name, (low, high) in settings.randomize.items())
     simulator = dataclasses.replace(simulator, training=True, randomize=ranges, redraw_every=settings.redraw_every)
-    learner = learner_class(settings.algo)(simulator, tuple(settings.fixed().items()))
+    trainer_class = next(_TRAINERS[base] for base in learner_class.__mro__ if base in _TRAINERS)
+    trainer = trainer_class(learner_class, simulator, tuple(settings.fixed().items()))
+
     roles = {name: declaration.role for name, declaration in settings.declarations().items()}
-    own = {name: np.float32(value or 0) for name, value in settings if roles[name] == "traced"}
+    own: Numbers = {name: np.float32(value or 0) for name, value in settings if roles[name] == "traced"}
     shared = {name: np.int32(value) for name, value in settings if roles[name] == "shared"}
-    shared["iterations"] = np.int32(math.ceil(settings.steps / learner.stride))
-    return learner, Inputs(own | {"physics": physics}, shared).of(0.0, 0)
+    shared["iterations"] = np.int32(math.ceil(settings.steps / trainer.stride))
+    return trainer, Inputs(own | {"physics": physics}, shared).of(0.0, 0)
 
 
 class Carry(NamedTuple):
@@ -53,45 +71,46 @@ class Carry(NamedTuple):
 
     state: State
     tally: metrics.Tally
-    finite: Any
+    finite: Scalar
 
 
-def _keys(learner: Learner, seed: jax.Array) -> jax.Array:
+def _keys(trainer: Trainer, seed: Scalar) -> Array:
     """Keys for initialisation and for training. Agents that go on from a variant do not repeat its numbers."""
-    key, parent = jax.random.key(seed), learner.fixed.started_from
-    return jax.random.split(jax.random.fold_in(key, int(parent[:7], 16)) if parent else key)
+    key = jax.random.key(seed)
+    if parent := trainer.learner.settings.started_from:
+        key = jax.random.fold_in(key, int(parent[:7], 16))
+    return jax.random.split(key)
 
 
-def start_agent(learner: Learner, own: dict[str, Any], shared: dict[str, Any]) -> Carry:
-    state = learner.init(_keys(learner, own["seed"])[0], Hyper(**own, **shared))
-    return Carry(state, jax.tree.map(jnp.asarray, metrics.empty(learner.metrics)), jnp.array(True))
+def start_agent(trainer: Trainer, own: Numbers, shared: Numbers) -> Carry:
+    key, _ = _keys(trainer, own["seed"])
+    tally = jax.tree.map(jnp.asarray, metrics.empty(trainer.metrics))
+    return Carry(trainer.given(own, shared).init(key), tally, jnp.array(True))
 
 
-def advance_agent(
-    learner: Learner, carry: Carry, own: dict[str, Any], shared: dict[str, Any], start: Any, stop: Any
-) -> Carry:
-    key, hyper = _keys(learner, own["seed"])[1], Hyper(**own, **shared)
-    state, tally = learner.advance(key, hyper, carry.state, carry.tally, start, stop)
+def advance_agent(trainer: Trainer, carry: Carry, own: Numbers, shared: Numbers, start: Scalar, stop: Scalar) -> Carry:
+    _, key = _keys(trainer, own["seed"])
+    state, tally = trainer.given(own, shared).advance(key, carry.state, carry.tally, start, stop)
     numbers = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves((state.learned, tally["cost"]))])
     return Carry(state, tally, carry.finite & jnp.isfinite(numbers).all())
 
 
-def finish_agent(learner: Learner, learned: Any, own: dict[str, Any], shared: dict[str, Any]) -> dict[str, jax.Array]:
-    key = jax.random.fold_in(_keys(learner, own["seed"])[0], _FINISHING)
-    return learner.policy(key, Hyper(**own, **shared), learned)
+def finish_agent(trainer: Trainer, learned: Learned, own: Numbers, shared: Numbers) -> Weights:
+    key, _ = _keys(trainer, own["seed"])
+    return trainer.given(own, shared).policy(jax.random.fold_in(key, _FINISHING), learned)
 
 
 class Signature(NamedTuple):
     """All that a compilation depends on, but for the device and the width."""
 
-    learner: Learner
-    structure: Any
+    trainer: Trainer
+    structure: PyTreeDef
     arrays: tuple[jax.ShapeDtypeStruct, ...]
 
     @classmethod
-    def of(cls, learner: Learner, inputs: Inputs) -> "Signature":
+    def of(cls, trainer: Trainer, inputs: Inputs) -> "Signature":
         leaves, structure = jax.tree.flatten(inputs)
-        return cls(learner, structure, tuple(jax.ShapeDtypeStruct(np.shape(x), x.dtype) for x in leaves))
+        return cls(trainer, structure, tuple(jax.ShapeDtypeStruct(np.shape(x), x.dtype) for x in leaves))
 
     @property
     def inputs(self) -> Inputs:
@@ -101,20 +120,20 @@ class Signature(NamedTuple):
 @cache
 def agent_shapes(signature: Signature) -> Carry:
     """The shapes of one agent's arrays, found without computing or allocating anything."""
-    return jax.eval_shape(partial(start_agent, signature.learner), *signature.inputs)
+    return jax.eval_shape(partial(start_agent, signature.trainer), *signature.inputs)
 
 
 @dataclass(frozen=True)
 class Program:
     """`start_agent`, `advance_agent` and `finish_agent` of a wave. `advance` consumes the wave that it is given."""
 
-    start: Callable[..., Carry]
-    advance: Any
+    start: jax.stages.Compiled
+    advance: jax.stages.Compiled
+    finish: jax.stages.Compiled
     block: int | None
     """If set, one call of `advance` may not cross a multiple of this many iterations."""
-    finish: Callable[..., dict[str, jax.Array]]
 
-    def run(self, wave: Carry, own: Any, shared: Any, start: int, stop: int) -> Carry:
+    def run(self, wave: Carry, own: Numbers, shared: Numbers, start: int, stop: int) -> Carry:
         """Iterations `start` to `stop`. The calls queue up on the device, and the host waits for none of them."""
         inner = range((start // self.block + 1) * self.block, stop, self.block) if self.block else ()
         for first, last in itertools.pairwise((start, *inner, stop)):
@@ -124,17 +143,20 @@ class Program:
 
 def lower_advance(signature: Signature, device: jax.Device, width: int) -> jax.stages.Lowered:
     """`advance_agent` of a wave, in the loop that suits the device."""
-    (own, shared), step = signature.inputs, np.int32(0)
-    advance = partial(advance_agent, dataclasses.replace(signature.learner, lockstep=devices.runs_in_lockstep(device)))
-    return devices.lower_for_wave(advance, device, width, (agent_shapes(signature), own), (shared, step, step), True)
+    own, shared = signature.inputs
+    trainer = dataclasses.replace(signature.trainer, lockstep=devices.runs_in_lockstep(device))
+    of_each = agent_shapes(signature), own
+    of_all = shared, np.int32(0), np.int32(0)
+    return devices.lower_for_wave(partial(advance_agent, trainer), device, width, of_each, of_all, donate=True)
 
 
 @cache
 def compile_program(signature: Signature, device: jax.Device, width: int) -> Program:
-    learner, (own, shared) = signature.learner, signature.inputs
+    trainer = signature.trainer
+    own, shared = signature.inputs
 
-    def compiled(function: Callable[..., Any], *own: Any, brief: bool = False) -> Any:
-        return devices.compile_for_wave(partial(function, learner), device, width, own, (shared,), brief)
+    def compiled(function: Callable[..., PyTree], *own: PyTree, brief: bool = False) -> jax.stages.Compiled:
+        return devices.compile_for_wave(partial(function, trainer), device, width, own, (shared,), brief)
 
     def together() -> Program:
         """Tracing holds Python's lock and compiling does not, so the small programs follow while the loop compiles."""
@@ -142,6 +164,6 @@ def compile_program(signature: Signature, device: jax.Device, width: int) -> Pro
             advance = pool.submit(lower_advance(signature, device, width).compile, devices.compiler_options(device))
             start = compiled(start_agent, own, brief=True)
             finish = compiled(finish_agent, agent_shapes(signature).state.learned, own)
-            return Program(start, advance.result(), learner.block if devices.runs_in_lockstep(device) else None, finish)
+            return Program(start, advance.result(), finish, trainer.block if devices.runs_in_lockstep(device) else None)
 
     return devices.interruptibly(together)

@@ -18,7 +18,7 @@ def options() -> dict[str, tuple[Declaration, Any]]:
     """Each setting of any learner that a user can give, with its declaration and type."""
     found: dict[str, tuple[Declaration, Any]] = {}
     for algo in agents.LEARNERS:
-        model = agents.learner_class(algo).Settings
+        model = _model(algo)
         for name, declaration in model.declarations().items():
             if declaration.help is not None:
                 found.setdefault(name, (declaration, model.model_fields[name].annotation))
@@ -27,7 +27,7 @@ def options() -> dict[str, tuple[Declaration, Any]]:
 
 def recorded(record: Mapping[str, Any]) -> Settings:
     """The settings that variant.json holds."""
-    model = agents.learner_class(record["algo"]).Settings
+    model = _model(record["algo"])
     with explained("The variant's record does not fit this rcai: "):
         return model(**{key: value for key, value in record.items() if key not in model.unused})
 
@@ -53,7 +53,7 @@ def resolve(
     """
     given, inherited = dict(given), dict(inherited or {})
     algo, env = (str((inherited | given).get(k, d)) for k, d in (("algo", agents.DEFAULT), ("env", tasks.DEFAULT)))
-    model, task = agents.learner_class(algo).Settings, tasks.built_in(env)
+    model, task = _model(algo), tasks.built_in(env)
     usual_preset = next((name for name in (task.presets if task else ()) if name in model.presets), "auto")
     if inherited:
         usual_preset = "auto" if inherited.get("auto") else "fast"
@@ -91,7 +91,7 @@ def resolve(
 
 def _check_preset(preset: str, algo: str, model: type[Settings]) -> None:
     if preset not in model.presets:
-        every = {name: None for each in agents.LEARNERS for name in agents.learner_class(each).Settings.presets}
+        every = {name: None for each in agents.LEARNERS for name in _model(each).presets}
         if preset not in every:
             raise unknown("preset", preset, every)
         raise InputError(f"{algo} has no preset '{preset}', only {' and '.join(model.presets)}, so leave --preset out.")
@@ -102,7 +102,7 @@ def _own(given: dict[str, Any], algo: str, model: type[Settings]) -> dict[str, A
     for key in sorted(given.keys() - model.model_fields.keys()):
         if key in model.unused and given[key] == model.unused[key]:
             continue
-        owners = [name for name in agents.LEARNERS if key in agents.learner_class(name).Settings.model_fields]
+        owners = [name for name in agents.LEARNERS if key in _model(name).model_fields]
         if not owners:
             raise unknown("setting", key, options())
         raise InputError(f"{key} is a setting of {', '.join(owners)}. With {algo}, leave {_flag(key)} out.")
@@ -128,3 +128,9 @@ def _plain(value: Any) -> str:
     if isinstance(value, tuple | list):
         return ("to" if isinstance(value, tuple) and len(value) == 2 else "_").join(map(_plain, value))
     return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _model(algo: str) -> type[Settings]:
+    if algo not in agents.LEARNERS:
+        raise unknown("algorithm", algo, agents.LEARNERS)
+    return agents.LEARNERS[algo].Settings

@@ -23,7 +23,7 @@ from rcai.training.cluster import Slurm, submit, submitting, wait_for
 from rcai.training.lineage import inherited_divergence
 from rcai.training.plan import Plan, plan_all
 from rcai.training.variants import place
-from rcai.training.worker import learner_of, train_variants
+from rcai.training.worker import train_variants, trainer_of
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def _measured(folder: Folder, plan: Plan) -> Variant:
     known = folder.get(plan.variant.name)
     if known is not None and known.identity == plan.variant.identity:
         return dataclasses.replace(plan.variant, chosen=known.chosen)
-    return dataclasses.replace(plan.variant, chosen=calibrate(*learner_of(plan.variant, plan.source)))
+    return dataclasses.replace(plan.variant, chosen=calibrate(*trainer_of(plan.variant, plan.source)))
 
 
 def _summary(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: list[str]) -> Trained:
@@ -151,8 +151,8 @@ def _summary(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: lis
 def _cause(store: BatchStore) -> str:
     """Why numbers went non-finite: the task's doing if it can be caught at it, and else the learner's."""
     settings = store.variant.settings
-    learner, inputs = learner_of(store.variant, store.folder.source(store.variant))
-    if fault := first_non_finite(learner.simulator, inputs.own["physics"]):
+    trainer, inputs = trainer_of(store.variant, store.folder.source(store.variant))
+    if fault := first_non_finite(trainer.simulator, inputs.own["physics"]):
         return fault
     if settings.get("loss", "stable") != "stable":
         return f"The loss '{settings['loss']}' overflows unless |η| is small. Try --loss stable, or a smaller |η|."

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from rcai import devices, floats
-from rcai.agents.learner import Learner
+from rcai.agents.trainer import Trainer
 from rcai.envs.records import as_recorded
 from rcai.progress import OnProgress, Progress, counted
 from rcai.store import files
@@ -16,6 +16,7 @@ from rcai.store.folder import Variant
 from rcai.store.sources import Source
 from rcai.tasks import load_task
 from rcai.training import tensorboard
+from rcai.training.algorithms import learner_class
 from rcai.training.layout import Layout, Request, lay_out
 from rcai.training.loop import Member, Run
 from rcai.training.program import Inputs, Signature, build
@@ -28,9 +29,13 @@ class _Job(NamedTuple):
     inputs: Inputs
 
 
-def learner_of(variant: Variant, source: Source | None) -> tuple[Learner, Inputs]:
+def trainer_of(variant: Variant, source: Source | None) -> tuple[Trainer, Inputs]:
     """The learner of a variant, which reads observations as its earlier agents did."""
-    return build(recorded(variant.settings), as_recorded(load_task(variant.settings, source), variant.policy))
+    return build(
+        learner_class(variant.settings["algo"]),
+        recorded(variant.settings),
+        as_recorded(load_task(variant.settings, source), variant.policy),
+    )
 
 
 @floats.in_float32()  # a Slurm job starts here
@@ -44,16 +49,16 @@ def train_variants(work: Sequence[tuple[BatchStore, Sequence[Agent]]], request: 
     groups: dict[tuple[Signature, tuple[int, ...]], list[_Job]] = {}
     for store, agents in work:
         if agents:
-            learner, inputs = learner_of(store.variant, store.folder.source(store.variant))
-            key = Signature.of(learner, inputs), tuple(inputs.shared.values())
+            trainer, inputs = trainer_of(store.variant, store.folder.source(store.variant))
+            key = Signature.of(trainer, inputs), tuple(inputs.shared.values())
             groups.setdefault(key, []).append(_Job(store, agents, inputs))
     for (signature, _), jobs in groups.items():
-        _train_side_by_side(signature.learner, jobs, request, progress)
+        _train_side_by_side(signature.trainer, jobs, request, progress)
 
 
-def _train_side_by_side(learner: Learner, jobs: list[_Job], request: Request, progress: OnProgress) -> None:
+def _train_side_by_side(trainer: Trainer, jobs: list[_Job], request: Request, progress: OnProgress) -> None:
     lanes, total = devices.lanes(), sum(len(job.agents) for job in jobs)
-    layout, device = lay_out(learner, jobs[0].inputs, request, lanes, total), devices.describe(lanes)
+    layout, device = lay_out(trainer, jobs[0].inputs, request, lanes, total), devices.describe(lanes)
     whose = jobs[0].store.variant.name if len(jobs) == 1 else counted(len(jobs), "variant")
     title = f"Training {counted(total, 'agent')} of {whose} on {device}"
 
@@ -73,7 +78,7 @@ def _train_side_by_side(learner: Learner, jobs: list[_Job], request: Request, pr
 
             report(members[0].batch.steps / int(members[0].inputs.shared["steps"]), float("nan"))
             on_row = held.enter_context(tensorboard.writing(members if request.tensorboard else []))
-            Run(members, learner, lanes).run(report, on_row)
+            Run(members, trainer, lanes).run(report, on_row)
 
 
 def _take(

@@ -1,0 +1,79 @@
+"""Train from whole episodes: each iteration plays a batch of them with the present policy, and updates once."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Scalar
+
+from rcai.agents import metrics
+from rcai.agents.exploring import ActionNoise
+from rcai.agents.learner import Learner
+from rcai.agents.metrics import Tally
+from rcai.agents.scaling import Learned
+from rcai.agents.trainer import State, Trainer
+from rcai.envs.acting import Draw, Play, Transition
+from rcai.policies.networks import InputMap
+
+_UPDATING = 2**31 - 1  # sets an update's key apart from those of the episodes
+
+
+class OnPolicyTrainer(Trainer[Learner]):
+    @property
+    def envs(self) -> int:
+        return self.learner.settings.batch_size
+
+    @property
+    def stride(self) -> int:
+        return self.envs * self.horizon
+
+    @property
+    def samples(self) -> int:
+        return self.stride
+
+    def init(self, key: Array) -> State:
+        return State(self.learner.init(key) | self.scaler.init(), {})
+
+    def advance(self, key: Array, state: State, tally: Tally, start: Scalar, stop: Scalar) -> tuple[State, Tally]:
+        def iterate(iteration: Scalar, carry: tuple[Learned, Tally]) -> tuple[Learned, Tally]:
+            return self._iterate(jax.random.fold_in(key, iteration), iteration, *carry)
+
+        carry = state.learned, tally
+        learned, tally = iterate(start, carry) if self.lockstep else jax.lax.fori_loop(start, stop, iterate, carry)
+        return State(learned, {}), tally
+
+    def _iterate(self, key: Array, iteration: Scalar, learned: Learned, tally: Tally) -> tuple[Learned, Tally]:
+        shape = self.horizon, self.envs
+        reset_key, noise_key, step_key = jax.random.split(key, 3)
+        noise = self.distribution.noise(noise_key, shape)
+        draws = Draw(jax.random.split(step_key, shape), noise)
+        plays, episodes = self._play(learned, jax.random.split(reset_key, self.envs), draws)
+        steps = self.for_networks(jax.tree.map(jnp.concatenate, episodes))
+        tally = metrics.with_episodes(tally, plays.spent.rounded, plays.over)
+        tally = metrics.with_values(tally, self.at_bound(steps.action, steps.alive))
+
+        # The inputs are mapped as the actor saw them when it acted, and the costs by the new scales.
+        draw = Draw(jax.random.fold_in(key, _UPDATING), noise)
+        batch = self.scaler.with_inputs(learned, steps, draw.key)
+        learned = self.scaler.including(learned, steps, steps.alive & steps.done)
+        batch = self.scaler.with_costs(learned, batch, self.maturity(iteration), draw.key)
+
+        def by_episode(x: Array) -> Array:
+            """[time, episode, ...], and zero once an episode is over."""
+            alive = steps.alive.reshape(-1, *[1] * (x.ndim - 1))
+            return jnp.where(alive, x, jnp.zeros_like(x)).reshape(*shape, *x.shape[1:])
+
+        learned, reported = self.update(iteration, learned, jax.tree.map(by_episode, batch), draw)
+        return learned, metrics.with_values(tally, reported)
+
+    def _play(self, learned: Learned, reset_keys: Array, draws: Draw) -> tuple[Play, Transition]:
+        """The finished episodes, and their transitions [time, episode]."""
+
+        def episode(input_map: InputMap, reset_key: Array, draws: Draw) -> tuple[Play, Transition]:
+            def draw_at(t: Scalar) -> Draw:
+                return Draw(draws.key[t], ActionNoise(draws.noise[t]))
+
+            params = learned["actor"].weights, input_map
+            play = self.player.start(reset_key, self.physics)
+            return self.player.collect(params, self.physics, play, draw_at)
+
+        maps = self.scaler.acting_maps(learned, self.envs)
+        return jax.vmap(episode, in_axes=(0, 0, 1), out_axes=(0, 1))(maps, reset_keys, draws)

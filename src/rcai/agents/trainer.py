@@ -1,0 +1,194 @@
+"""A trainer joins a learner to a task: it acts, hands the transitions to the learner, and keeps the tally.
+
+It alone knows both the task's units and the networks'. `on_policy` and `off_policy` hold the two kinds.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree, Scalar
+
+from rcai.agents.exploring import ActionNoise
+from rcai.agents.learner import Hyper, Learner, Metrics
+from rcai.agents.metrics import Tally
+from rcai.agents.scaling import Learned, Scaler
+from rcai.envs.acting import Decision, Draw, Player, Transition, View
+from rcai.envs.simulator import Physics, Simulator
+from rcai.policies.distributions import Distribution, SquashedGaussian, distribution_for
+from rcai.policies.networks import InputMap, Weights, network_inputs, outputs_of
+
+L = TypeVar("L", bound=Learner)
+
+
+class State(NamedTuple):
+    """All that an agent carries. It holds no key: random numbers follow from the seed and the iteration."""
+
+    learned: Learned
+    experience: PyTree
+    """What is dropped when training ends, such as a replay buffer."""
+
+
+@dataclass(frozen=True)
+class LearningPolicy:
+    """A learner's actor as an `acting.Policy`. Its parameters are the weights and a map of the inputs."""
+
+    learner: Learner
+    simulator: Simulator
+
+    def inputs(self, view: View) -> Array:
+        return network_inputs(view._replace(obs=self.simulator.features(view.obs)), self.learner.needs)
+
+    def start(self) -> PyTree:
+        return ()
+
+    def act(self, params: tuple[Weights, InputMap], memory: PyTree, view: View, noise: ActionNoise | None) -> Decision:
+        weights, input_map = params
+        distribution = self.learner.distribution
+        outputs = outputs_of(self.learner.actor, weights, input_map(self.inputs(view)))
+        if noise is None:
+            return Decision(self.simulator.task.actions.decode(distribution.mode(outputs)))
+        action, log_pi = distribution.sample(outputs, noise.policy)
+        action = jnp.where(noise.strays, noise.instead, action)
+        log_pi = jnp.where(noise.strays, distribution.log_prob(outputs, action), log_pi)
+        return Decision(self.simulator.task.actions.decode(action), memory, action, log_pi)
+
+
+@dataclass(frozen=True)
+class Trainer(ABC, Generic[L]):
+    """Pure functions for one agent. Equal trainers share a compilation."""
+
+    block: ClassVar[int] = 1
+    """The iterations of one program in `lockstep`."""
+    learner_class: type[L]
+    simulator: Simulator
+    static: tuple[tuple[str, object], ...]
+    """The items of `Settings.fixed`."""
+    lockstep: bool = False
+    """For accelerators, which wait for the host at every branch and every loop of unknown length: `advance` is
+    then given a part of one `block` at most, and holds neither."""
+    traced: Mapping[str, PyTree] = field(default_factory=dict, compare=False)
+    """The program's inputs: `eta`, `physics`, `iterations`, and the settings that are not static."""
+
+    def given(self, *inputs: Mapping[str, PyTree]) -> Self:
+        """The trainer of one agent. Without this it knows only shapes."""
+        return replace(self, traced={name: value for each in inputs for name, value in each.items()})
+
+    @property
+    @abstractmethod
+    def stride(self) -> int:
+        """Environment steps an iteration."""
+
+    @property
+    @abstractmethod
+    def samples(self) -> int:
+        """Rows that pass through a network in an iteration, for the estimate of memory."""
+
+    @property
+    @abstractmethod
+    def envs(self) -> int:
+        """How many episodes are under way at once."""
+
+    @abstractmethod
+    def init(self, key: Array) -> State: ...
+
+    @abstractmethod
+    def advance(self, key: Array, state: State, tally: Tally, start: Scalar, stop: Scalar) -> tuple[State, Tally]:
+        """Run iterations `start` to `stop`. How a run is cut into such calls changes no bit of it."""
+
+    def policy(self, key: Array, learned: Learned) -> Weights:
+        """The arrays of the finished policy, which acts on raw observations."""
+        return self.scaler.input_map(learned).folded_into(learned["actor"].weights)
+
+    def policy_record(self) -> dict[str, object]:
+        """The kind of those arrays, and what else it takes to act with them."""
+        settings = self.learner.settings
+        record = {"kind": "network", "activation": settings.activation, "precision": settings.precision}
+        return record | ({"needs": list(self.learner.needs)} if self.learner.needs else {})
+
+    @cached_property
+    def learner(self) -> L:
+        """Its settings lack ε, which reaches it only through `Hyper`, in its own units."""
+        values = dict(self.static) | dict(self.traced)
+        values.pop("epsilon", None)
+        settings = self.learner_class.Settings.holding(values)
+        return self.learner_class(settings, self.simulator.obs_size, self.distribution, self.horizon)
+
+    @cached_property
+    def scaler(self) -> Scaler:
+        learner = self.learner
+        return learner.parts.scaler(learner.settings, learner.input_size, self.horizon, self.traced["iterations"])
+
+    @cached_property
+    def acting(self) -> LearningPolicy:
+        return LearningPolicy(self.learner, self.simulator)
+
+    @property
+    def player(self) -> Player:
+        return Player(self.simulator, self.acting)
+
+    @property
+    def distribution(self) -> Distribution:
+        return distribution_for(self.simulator.task.actions)
+
+    @property
+    def horizon(self) -> int:
+        return self.simulator.task.horizon
+
+    @property
+    def physics(self) -> Physics:
+        return self.traced["physics"]
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        """The names in its tally, beside those of `metrics.EPISODES`."""
+        bound = ("at_bound",) if isinstance(self.distribution, SquashedGaussian) else ()
+        return *self.learner.metrics, "epsilon", *bound
+
+    def for_networks(self, steps: Transition) -> Transition:
+        """Steps [n], with the networks' raw inputs as their observations, and the ends that the learner minds."""
+        if self.learner.settings.episodic:
+            steps = steps._replace(terminated=steps.done, truncated=jnp.zeros_like(steps.truncated))
+        inputs = jax.vmap(self.acting.inputs)(steps.view)
+        next_inputs = jax.vmap(self.acting.inputs)(steps.next_view)
+        # A terminal observation is never used, but 0 × NaN would still reach the gradient.
+        next_inputs = jnp.where(steps.terminated[:, None] & ~jnp.isfinite(next_inputs), 0, next_inputs)
+        return steps._replace(view=steps.view._replace(obs=inputs), next_view=steps.next_view._replace(obs=next_inputs))
+
+    def at_bound(self, actions: Array, counts: Array | None = None) -> Metrics:
+        if not isinstance(self.distribution, SquashedGaussian):
+            return {}
+        return {"at_bound": self.distribution.at_bound(actions).mean(-1).mean(where=counts)}
+
+    def maturity(self, iteration: Scalar) -> Scalar:
+        if self.learner.settings.started_from:
+            return jnp.float32(1)
+        return iteration / self.traced["iterations"]
+
+    def update(self, iteration: Scalar, learned: Learned, batch: Transition, draw: Draw) -> tuple[Learned, Metrics]:
+        """Update in the networks' units, and report in the task's. `batch` is in the networks' already."""
+        settings = self.learner.settings
+        unit, offset = self.scaler.units(learned)
+        maturity = self.maturity(iteration)
+        epsilon = self.scaler.epsilon(learned, maturity, self.traced["eta"], self.traced["epsilon"])
+        cosine = (1 + jnp.cos(jnp.pi * iteration / self.traced["iterations"])) / 2
+        hyper = Hyper(
+            eta=self.traced["eta"] * unit,
+            epsilon=epsilon / unit,
+            gamma=settings.gamma,
+            rate=settings.lr * (settings.lr_decay + (1 - settings.lr_decay) * cosine),
+            maturity=maturity,
+        )
+        updated, reported = self.learner.update(hyper, learned, batch, draw)
+
+        reported = reported | {"epsilon": epsilon}
+        if "q" in reported:
+            steps_left = (self.horizon + 1) / 2 if settings.episodic else self.learner.steps_ahead
+            reported["q"] = reported["q"] * unit + offset * steps_left
+        if "critic_loss" in reported:
+            reported["critic_loss"] *= unit**self.learner.loss_power
+        return learned | updated, reported

@@ -21,7 +21,7 @@ from rcai import devices  # noqa: E402
 from rcai.agents.rsac import RSAC  # noqa: E402
 from rcai.tasks import load_task  # noqa: E402
 from rcai.training import program  # noqa: E402
-from rcai.training.settings import resolve  # noqa: E402
+from rcai.training.defaults import resolve  # noqa: E402
 
 H100 = {
     "core_count": 132,

@@ -21,8 +21,8 @@ from rcai.store.batches import BatchStore
 from rcai.store.folder import Folder
 from rcai.tasks import load_task, locate
 from rcai.training import cluster, program
-from rcai.training.algorithms import learner_class
-from rcai.training.settings import resolve
+from rcai.training.algorithms import Algorithm
+from rcai.training.defaults import resolve
 
 ROOT = Path(__file__).parent.parent
 PROBES = ROOT / "experiments" / "probes.py"
@@ -136,7 +136,7 @@ def built(options, horizon=1):
     """The trainer and inputs of a built-in learner, on any task."""
     task = task_named(options.get("env", "pendulum"))
     settings, _ = resolve(options | {"env": task.name}, horizon)
-    return program.build(learner_class(settings.algo), settings, task)
+    return program.build(Algorithm(settings.algo).learner, settings, task)
 
 
 def trained_state(trainer, inputs):

@@ -18,7 +18,7 @@ from rcai.envs.spaces import Box
 from rcai.envs.task import Task
 from rcai.policies.networks import outputs_of
 from rcai.tasks.spec import BuiltIn
-from rcai.training.settings import options
+from rcai.training.defaults import options
 
 
 @dataclass(frozen=True)

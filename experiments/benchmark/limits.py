@@ -12,7 +12,7 @@ from rcai.agents.losses import LOSSES, Loss, sac_actor
 from rcai.agents.rsac import RSAC
 from rcai.tasks import load_task
 from rcai.training import program
-from rcai.training.settings import resolve
+from rcai.training.defaults import resolve
 
 
 def flops_per_update(work):

@@ -14,7 +14,7 @@ import pandas as pd
 
 from experiments.benchmark.yardstick import mean_cost
 from experiments.measure import ROOT, peak_gb, rcai_command
-from rcai.training.settings import resolve
+from rcai.training.defaults import resolve
 
 REPEATS, WARMUP, GOAL, ROUND = 3, 100, 160, 500
 MAX_ROUNDS, GOAL_WARMUP, BUFFER = 40, 1000, 1000

@@ -1,6 +1,6 @@
 """Risk-sensitive control as inference: learners, exact solvers and an experiment runner.
 
-The public names are those below and those of `rcai.exact`. Each loads on first use, so that
+The public names are those below and those of `rcai.exact` and `rcai.learners`. Each loads on first use, so that
 `rcai --help`, `plot` and `report` never pay for importing JAX.
 """
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from rcai.training.status import status
     from rcai.training.train import train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 
 __all__ = [
     "InputError",

@@ -108,11 +108,11 @@ def env_args(words: Sequence[str] | None) -> dict[str, Any] | None:
             raise InputError(f"--env-arg takes NAME=VALUE, not '{word}'.")
         if name in found:
             raise InputError(f"--env-arg gives {name} twice. Give it once.")
-        found[name] = _literal(text.strip(), f"--env-arg {name}")
+        found[name] = literal(text.strip(), f"--env-arg {name}")
     return found or None
 
 
-def _literal(text: str, option: str) -> Any:
+def literal(text: str, option: str) -> Any:
     if text.lower() in _CONSTANTS:
         return _CONSTANTS[text.lower()]
     if _STARTS_AS_NUMBER.match(typed := text.translate(_DASHES)):

@@ -11,7 +11,7 @@ import rcai
 from rcai.agents.scaling import Moments, epsilon_at
 from rcai.analysis.statistics import mean_interval
 from rcai.store.folder import Folder
-from rcai.training.settings import resolve
+from rcai.training.defaults import resolve
 
 SMALL = {"hidden": [32, 32], "batch_size": 32, "envs": 8, "steps": 16_000, "episodic": True}
 

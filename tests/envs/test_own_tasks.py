@@ -9,8 +9,8 @@ from support import ROOT, TINY, TINY_FLAGS, contents, invoke, table, task_named
 import rcai
 from rcai.envs.records import as_recorded, policy_record
 from rcai.store.folder import Folder
+from rcai.training.defaults import resolve
 from rcai.training.program import Signature, advance_agent, agent_shapes, build
-from rcai.training.settings import resolve
 
 DRONE = (ROOT / "experiments" / "drone.py").read_text()
 

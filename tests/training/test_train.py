@@ -16,9 +16,9 @@ from rcai import devices
 from rcai.store.folder import Folder
 from rcai.tasks import built_in
 from rcai.training import program
+from rcai.training.defaults import resolve
 from rcai.training.layout import Request, bytes_per_agent, lay_out
 from rcai.training.plan import plan_all
-from rcai.training.settings import resolve
 
 
 def test_the_folder_accumulates_and_a_repeat_trains_nothing(trained):

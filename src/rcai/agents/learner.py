@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
@@ -93,7 +94,8 @@ class Learner(ABC, Generic[S]):
         return MLP(own.hidden, outputs, own.activation, own.precision, arithmetic.multiply_in_training)
 
     @property
-    def actor(self) -> MLP:
+    def actor(self) -> nn.Module:
+        """Any Flax module from [..., inputs] to `distribution.outputs`. Only rcai's own acts without this code."""
         return self.mlp(self.distribution.outputs)
 
     def log_prob(

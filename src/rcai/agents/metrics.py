@@ -8,6 +8,8 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 EPISODES = ("cost", "cost_variance")
 """Every learner reports these, through `with_episodes`."""
+RESERVED = (*EPISODES, "variant", "eta", "seed", "step", "episodes", "cost_std", "cap_bias", "epsilon", "at_bound")
+"""The columns of the log that no learner reports."""
 OF_CAP = ("cap_rate", "cap_excess")
 
 Tally = dict[str, dict[str, PyTree]]

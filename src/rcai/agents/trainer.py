@@ -15,10 +15,12 @@ from jaxtyping import Array, PyTree, Scalar
 
 from rcai.agents.exploring import ActionNoise
 from rcai.agents.learner import Hyper, Learner, Metrics
-from rcai.agents.metrics import Tally
+from rcai.agents.metrics import RESERVED, Tally
 from rcai.agents.scaling import Learned, Scaler
 from rcai.envs.acting import Decision, Draw, Player, Transition, View
 from rcai.envs.simulator import Physics, Simulator
+from rcai.errors import InputError
+from rcai.policies import module
 from rcai.policies.distributions import Distribution, SquashedGaussian, distribution_for
 from rcai.policies.networks import InputMap, Weights, network_inputs, outputs_of
 
@@ -102,12 +104,20 @@ class Trainer(ABC, Generic[L]):
 
     def policy(self, key: Array, learned: Learned) -> Weights:
         """The arrays of the finished policy, which acts on raw observations."""
-        return self.scaler.input_map(learned).folded_into(learned["actor"].weights)
+        input_map = self.scaler.input_map(learned)
+        if self._has_its_own_actor:
+            return module.arrays_of(learned["actor"].weights, input_map)
+        return input_map.folded_into(learned["actor"].weights)
+
+    @property
+    def _has_its_own_actor(self) -> bool:
+        return self.learner_class.actor is not Learner.actor
 
     def policy_record(self) -> dict[str, object]:
         """The kind of those arrays, and what else it takes to act with them."""
         settings = self.learner.settings
-        record = {"kind": "network", "activation": settings.activation, "precision": settings.precision}
+        kind = module.KIND if self._has_its_own_actor else "network"
+        record = {"kind": kind, "activation": settings.activation, "precision": settings.precision}
         return record | ({"needs": list(self.learner.needs)} if self.learner.needs else {})
 
     @cached_property
@@ -184,6 +194,7 @@ class Trainer(ABC, Generic[L]):
             maturity=maturity,
         )
         updated, reported = self.learner.update(hyper, learned, batch, draw)
+        self._check(learned, updated, reported)
 
         reported = reported | {"epsilon": epsilon}
         if "q" in reported:
@@ -192,3 +203,16 @@ class Trainer(ABC, Generic[L]):
         if "critic_loss" in reported:
             reported["critic_loss"] *= unit**self.learner.loss_power
         return learned | updated, reported
+
+    def _check(self, learned: Learned, updated: Learned, reported: Metrics) -> None:
+        """A user's learner gets plain words for the slips that JAX would report from deep inside its loop."""
+        for name, value in updated.items():
+            if name not in learned or jax.tree.map(jnp.shape, value) != jax.tree.map(jnp.shape, learned[name]):
+                raise InputError(f"update must return '{name}' in the form that init gives it.")
+        if reported.keys() != set(self.learner.metrics):
+            raise InputError(f"update reports {sorted(reported)}, but metrics names {sorted(self.learner.metrics)}.")
+        for name, value in reported.items():
+            if jnp.shape(value) != ():
+                raise InputError(f"The metric {name} must be one number, not an array of shape {jnp.shape(value)}.")
+            if name in RESERVED:
+                raise InputError(f"rcai logs a column {name} itself. Give the metric another name.")

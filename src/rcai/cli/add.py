@@ -5,15 +5,15 @@ from typing import Annotated, Any
 import typer
 
 from rcai.cli import options as shared
-from rcai.cli import settings
+from rcai.cli import setting_options
 from rcai.cli.output import say, warn
 from rcai.hints import command
 from rcai.tasks import DEFAULT
 
-_SETTINGS = settings.of_the_task()
+_SETTINGS = setting_options.of_the_task()
 
 
-@shared.taking(settings.annotations(_SETTINGS))
+@shared.taking(setting_options.annotations(_SETTINGS))
 def add(
     controller: Annotated[str, typer.Argument(help="A JAX function (obs, key) → action.", metavar="FILE.py:FUNCTION")],
     env: shared.Env = None,
@@ -30,7 +30,7 @@ def add(
     from rcai.training.add import plan_controller, store_controller
 
     folder = Folder(dir)
-    plan = plan_controller(folder, controller, env or DEFAULT, name, settings.values(_SETTINGS, more))
+    plan = plan_controller(folder, controller, env or DEFAULT, name, setting_options.values(_SETTINGS, more))
     say(f"Added {store_controller(folder, plan)}. Next: {command(dir, 'robustness')}")
     for note in plan.notes:
         warn(note)

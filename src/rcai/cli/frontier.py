@@ -2,26 +2,33 @@
 
 from typing import Annotated, Any
 
+import typer
+
 import rcai
 from rcai import parsing
 from rcai.cli import options as shared
-from rcai.cli import settings, slurm
+from rcai.cli import setting_options, slurm
 from rcai.cli.options import RESULTS, flag, option
 from rcai.cli.output import say, show_table, showing_progress, warn
 from rcai.hints import FRONTIER_SETTINGS
 from rcai.progress import counted
 from rcai.tasks import DEFAULT
-from rcai.training.settings import options
+from rcai.training.defaults import options
 
-_SETTINGS = {**settings.of_the_task(), **{name: options()[name] for name in FRONTIER_SETTINGS}}
+_SETTINGS = {**setting_options.of_the_task(), **{name: options()[name] for name in FRONTIER_SETTINGS}}
 
 
-@shared.taking(settings.annotations(_SETTINGS) | slurm.OPTIONS)
+def _learners_in(word: str) -> list[str]:
+    return [word] if ":" in word else word.lower().replace(",", " ").split()
+
+
+@shared.taking(setting_options.annotations(_SETTINGS) | slurm.OPTIONS)
 def frontier(
+    context: typer.Context,
     env: shared.Env = None,
     tail: Annotated[str, option("The share of worst episodes that CVaR averages.", "X")] = "0.05",
     seeds: Annotated[int, option("Seeds that choose a setting. As many fresh ones confirm it.", "N")] = 8,
-    algo: Annotated[list[str] | None, option("Also try these learners. rsac always runs.", "rsac|dsac|cvar...")] = None,
+    algo: Annotated[list[str] | None, option("Beside rsac, try dsac, cvar or file.py:Class.", "LEARNER...")] = None,
     episodic: Annotated[
         bool | None, flag("--episodic/--no-episodic", "As in train. By default, on up to 100 steps an episode.")
     ] = None,
@@ -50,14 +57,14 @@ def frontier(
             env=env or DEFAULT,
             tail=share,
             seeds=seeds,
-            algo=" ".join(algo or ["rsac"]).lower().replace(",", " ").split(),
+            algo=[name for word in algo or ["rsac"] for name in _learners_in(word)],
             episodic=episodic,
             episodes=episodes,
             preset=preset,
             dry_run=dry_run,
             slurm=None if cluster is None else rcai.Slurm(**cluster),
             progress=progress,
-            **settings.values(_SETTINGS, more),
+            **setting_options.values(_SETTINGS, more) | setting_options.of_own_learner(context.args),
         )
     if found.table is None or found.report is None:
         say(found.study.rstrip())

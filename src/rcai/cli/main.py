@@ -2,6 +2,7 @@
 
 import gc
 import io
+import itertools
 import os
 import signal
 import sys
@@ -50,6 +51,12 @@ def _reported(command: str | None) -> Iterator[None]:
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
 
 
+def _may_use_own_learner(args: list[str]) -> bool:
+    words = [part for word in args for part in word.split("=", 1)]
+    names_a_file = any(flag == "--algo" and ":" in value for flag, value in itertools.pairwise(words))
+    return names_a_file or "--like" in words or "--from" in words
+
+
 class Command(TyperCommand):
     """A command whose list options take several values after one flag."""
 
@@ -58,6 +65,8 @@ class Command(TyperCommand):
         takes_file = any(parameter.param_type_name == "argument" for parameter in self.params)
         with _reported(self.name):
             args = repeat_list_flags(args, flags, takes_file)
+        if self.name in ("train", "frontier") and _may_use_own_learner(args):
+            ctx.ignore_unknown_options = ctx.allow_extra_args = True  # they are the learner's settings
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:

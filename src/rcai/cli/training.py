@@ -9,29 +9,31 @@ import typer
 import rcai
 from rcai import agents, parsing
 from rcai.cli import options as shared
-from rcai.cli import settings, slurm
+from rcai.cli import setting_options, slurm
 from rcai.cli.analysis import show_report
 from rcai.cli.folder import eta_cells
 from rcai.cli.options import RESULTS, flag, option
 from rcai.cli.output import say, show_table, showing_progress, warn
 from rcai.hints import command
 from rcai.progress import counted
-from rcai.training.settings import options
+from rcai.training.defaults import options
 
 if TYPE_CHECKING:
     from rcai.training.train import Trained
 
 _LAYOUT = "Layout and logging (not part of the variant)"
 _SETTINGS = options()
+_ALGO = f"{', '.join(agents.LEARNERS)} (by default the first), or file.py:Class with options of its own."
 
 
-@shared.taking(settings.annotations(_SETTINGS) | slurm.OPTIONS | slurm.WAIT)
+@shared.taking(setting_options.annotations(_SETTINGS) | slurm.OPTIONS | slurm.WAIT)
 def train(
+    context: typer.Context,
     eta: Annotated[list[str] | None, option("Risk sensitivities: above 0 is averse. Default 0.", "ETA...")] = None,
     seeds: Annotated[int, option("How many seeds at each η.", "N")] = 10,
     first_seed: Annotated[int, option("The first of them.", "N")] = 0,
     env: shared.Env = None,
-    algo: Annotated[str | None, option(f"Default {agents.DEFAULT}.", "|".join(agents.LEARNERS))] = None,
+    algo: Annotated[str | None, option(_ALGO, "LEARNER")] = None,
     preset: Annotated[str | None, option("Default auto, unless the task has its own.", "auto|quick|fast|paper")] = None,
     sweep: Annotated[
         list[str] | None, option("A variant for each value of a setting. Repeat for a grid.", "NAME=V1,V2")
@@ -58,8 +60,9 @@ def train(
     rcai train --env my_task.py:MyTask --episodic --eta 0 0.005
     rcai train --sweep lr=0.001,0.003 --sweep epsilon=0.03,0.1
     """
-    cluster, given = slurm.arguments(more), settings.values(_SETTINGS, more)
-    given |= {"eta": parsing.numbers(eta, "--eta"), "sweep": settings.sweep(sweep, _SETTINGS)}
+    cluster = slurm.arguments(more)
+    given = setting_options.values(_SETTINGS, more) | setting_options.of_own_learner(context.args)
+    given |= {"eta": parsing.numbers(eta, "--eta"), "sweep": setting_options.sweep(sweep, _SETTINGS)}
     with showing_progress() as progress:
         trained = rcai.train(
             dir, seeds=seeds, first_seed=first_seed, env=env, algo=algo, preset=preset, name=name, like=like,

@@ -8,6 +8,7 @@ import numpy as np
 from rcai.analysis.summary import setting_label
 from rcai.envs.simulator import prepare
 from rcai.errors import InputError
+from rcai.evaluation.actors import running_actor
 from rcai.evaluation.robustness import task_of
 from rcai.evaluation.rollouts import EpisodeSet, Rollout, check_episodes, traces
 from rcai.evaluation.saved import find_policy
@@ -60,7 +61,7 @@ def animate(
     clips = []
     for each, (value, trained_seed), policy in found:
         simulator, physics = prepare(task_of(each, None), env_params or {})
-        rollout = Rollout(simulator, policy.actor, not deterministic)
+        rollout = Rollout(simulator, running_actor(folder, each), not deterministic)
         obs = np.asarray(traces(rollout, policy.weights, episodes, physics, 1).obs[0])
         clips.append(Clip(each.name if each.is_exact else f"{each.name}, seed {trained_seed}", value, obs, physics))
     setting = setting_label(dict(env_params or {}))

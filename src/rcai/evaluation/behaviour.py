@@ -6,8 +6,9 @@ import pyarrow as pa
 
 from rcai.envs.simulator import prepare
 from rcai.envs.task import Task
+from rcai.evaluation.actors import running_actor
 from rcai.evaluation.rollouts import EpisodeSet, Rollout, Trace, traces
-from rcai.evaluation.saved import SavedPolicy, actor_of, ended_agents
+from rcai.evaluation.saved import SavedPolicy, ended_agents
 from rcai.store.batches import Agent, Arrays, BatchStore, identify
 from rcai.store.episodes import Way
 from rcai.store.tables import write_variant_part
@@ -20,7 +21,8 @@ def record_behaviour(store: BatchStore, task: Task, way: Way) -> None:
     variant, known = store.variant, built_in(store.variant.env)
     if known is None or known.behaviour is None or not (variant.is_trained or variant.is_exact):
         return
-    behaviour, actor = known.behaviour, actor_of(variant)
+    behaviour = known.behaviour
+    actor = running_actor(store.folder, variant)
     simulator, physics = prepare(task, {})
     rollout = Rollout(simulator, actor, not way.deterministic)
 

@@ -15,9 +15,10 @@ from rcai.analysis.likeness import is_controller
 from rcai.envs.records import fit
 from rcai.envs.simulator import Simulator, prepare
 from rcai.envs.task import Task
+from rcai.evaluation.actors import running_actor
 from rcai.evaluation.controllers import stored_controller
 from rcai.evaluation.rollouts import CPU_BLOCK, EpisodeSet, Rollout, episode_blocks
-from rcai.evaluation.saved import actor_of, ended_agents
+from rcai.evaluation.saved import ended_agents
 from rcai.store.batches import Agent, Arrays, BatchStore
 from rcai.store.episodes import Way
 
@@ -69,7 +70,7 @@ def rollout_of(store: BatchStore, simulator: Simulator, way: Way) -> Rollout:
     if is_controller(store.variant):  # it has no mode to take, and nothing else keeps it within the box
         controller = stored_controller(store.folder, store.variant, simulator.task)
         return Rollout(dataclasses.replace(simulator, confined=True), controller, sampled=True)
-    actor = actor_of(store.variant)
+    actor = running_actor(store.folder, store.variant)
     return Rollout(fit(simulator, actor.actions, actor.obs_size, actor.categories), actor, not way.deterministic)
 
 

@@ -130,7 +130,7 @@ def export(
         "activation": policy.actor.activation,
         **policy.weights,
     }
-    if policy.actor.categories:
+    if policy.actor.categories and policy.actor.kind == "network":
         arrays |= with_one_hot_layer(policy.weights, policy.actor.categories, policy.actor.activation)
     if isinstance(policy.actor.actions, WholeBox):
         arrays["integer"] = True  # only a layer's name may start with w

@@ -2,6 +2,7 @@
 
 KINDS = {
     "network": "rcai.policies.networks:act",
+    "module": "rcai.policies.module:refuse",
     "linear": "rcai.policies.exact:linear",
 }
 """Each kind's `Act`. A built-in task adds its own through `BuiltIn.policies`."""

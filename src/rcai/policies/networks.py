@@ -81,9 +81,13 @@ def network_inputs(flat: View, needs: tuple[str, ...]) -> Float[Array, " inputs"
 
 def act(actor: Actor, weights: Weights, view: View, key: Array | None) -> Array:
     """The kind `network`."""
+    network = MLP(actor.hidden, distribution_for(actor.actions).outputs, actor.activation, actor.precision)
+    return action_from(actor, outputs_of(network, weights, network_inputs(view, actor.needs)), key)
+
+
+def action_from(actor: Actor, outputs: Array, key: Array | None) -> Array:
+    """The action of a network's outputs, in the task's units."""
     distribution = distribution_for(actor.actions)
-    network = MLP(actor.hidden, distribution.outputs, actor.activation, actor.precision)
-    outputs = outputs_of(network, weights, network_inputs(view, actor.needs))
     if key is None:
         return actor.actions.decode(distribution.mode(outputs))
     action, _ = distribution.sample(outputs, distribution.noise(key))

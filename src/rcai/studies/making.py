@@ -22,8 +22,8 @@ from rcai.tasks import DEFAULT, built_in
 from rcai.training.add import ControllerPlan, plan_controller, store_controller
 from rcai.training.cluster import Slurm
 from rcai.training.copies import Copies
-from rcai.training.plan import Plan, keywords, plan_all
-from rcai.training.settings import TABLES, overlay
+from rcai.training.defaults import TABLES, overlay
+from rcai.training.plan import Plan, plan_all
 from rcai.training.train import Trained, carry_out
 
 _OF_THE_TASK = ("env", *(name for name, declared in TaskSettings.declarations().items() if declared.help))
@@ -66,7 +66,7 @@ class Making:
         self._files: list[Table] = []
         self._options: dict[str, Table] = {}
         with self.folder.remembering():
-            for table in study.tables("variant", keywords()) if "variant" in study else [{}]:
+            for table in study.tables("variant", study.of_a_variant()) if "variant" in study else [{}]:
                 self._plan_training(table)
             for section in study.sections(Solve):
                 given = section.model_dump(exclude_none=True)

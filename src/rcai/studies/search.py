@@ -24,7 +24,7 @@ from rcai.store.folder import Folder
 from rcai.studies.sections import Table
 from rcai.tasks import DEFAULT, built_in
 from rcai.training.copies import Copies
-from rcai.training.plan import Plan, plan_all
+from rcai.training.plan import Plan, keywords, plan_all
 
 OPTIONS = ("tail", "seeds", "algo", "episodic", "episodes")
 SEEDS = 8
@@ -69,9 +69,13 @@ class Search:
             algo = _Size.model_validate({"tail": tail, "seeds": seeds, "episodes": episodes, "algo": algo}).algo
         algos = dict.fromkeys([algo] if isinstance(algo, str) else algo)
         for name in algos:
-            if name not in ALGORITHMS:
+            if name not in ALGORITHMS and ":" not in name:
                 raise unknown("algorithm for frontier", str(name), ALGORITHMS)
         given = {key: value for key, value in options.items() if value is not None}
+        # What no built-in learner takes is for the user's own.
+        self._for_own = {key: given.pop(key) for key in sorted(given.keys() - set(keywords()))}
+        if not any(":" in name for name in algos):
+            given |= self._for_own
         self.shared: Table = {"env": DEFAULT, "seeds": seeds} | given
         for key in self.shared.keys() & _DECIDED_HERE:
             raise InputError(f"frontier sets {key} itself. Leave it out, or use `rcai train`.")
@@ -81,6 +85,7 @@ class Search:
         self.fresh = range(seeds, 2 * seeds)
         self._copies = Copies()
         self._asked: Table = self.shared | {
+            **self._for_own,
             "tail": None if tail == TAIL else self.tail,
             "algo": [name for name in algos if name != "rsac"] or None,
             "episodic": episodic,
@@ -95,9 +100,9 @@ class Search:
         if episodic is None:
             episodic = task.horizon <= MAX_EPISODIC_HORIZON and given.get("gamma", 1) == 1
         self.neutral = self._stage({"algo": "rsac", "episodic": episodic, "eta": [0.0]})
-        # `cvar` minimises the CVaR of the whole episode by its nature.
-        own = {"dsac": {"episodic": episodic}, "cvar": {}}
-        self.others = [self._stage({"algo": name, "tail": self.tail} | own[name]) for name in algos if name in own]
+        self.others = [self._stage(self._options_of(name, episodic)) for name in algos if name != "rsac"]
+        for key in sorted(self._for_own.keys() - {key for other in self.others for key in other.options}):
+            raise unknown("setting", key, [key for other in self.others for key in other.plan.variant.settings])
 
         known = built_in(usual.variant.env)
         self.setting = {name: usual.variant.parameters[name] for name in (known.varied if known else ())}
@@ -109,16 +114,30 @@ class Search:
         (plan,) = plan_all(self.folder, self.shared | options, copies=self._copies)
         return Stage(options, plan)
 
+    def _options_of(self, algo: str, episodic: bool) -> Table:
+        model = self._copies.learner(algo).model
+        options: Table = {"algo": algo}
+        if "tail" in model.model_fields:
+            options["tail"] = self.tail
+        if "episodic" not in model.forced({}):  # `cvar` minimises the CVaR of the whole episode by its nature
+            options["episodic"] = episodic
+        return options | {key: value for key, value in self._for_own.items() if key in model.model_fields}
+
     def candidates(self, etas: Sequence[float]) -> list[Stage]:
-        """RSAC at η = 0 and at `etas`, and the other learners."""
-        return [self._stage(self.neutral.options | {"eta": [0.0, *etas]}), *self.others]
+        """RSAC at η = 0 and at `etas`, and the other learners. Those that have an η climb the same ladder."""
+        others = [
+            self._stage(other.options | {"eta": list(etas)}) if etas and other.plan.algorithm.model.takes_eta else other
+            for other in self.others
+        ]
+        return [self._stage(self.neutral.options | {"eta": [0.0, *etas]}), *others]
 
     def confirming(self, best: Cell) -> list[Stage]:
         """η = 0 and `best` on fresh seeds; nothing if they are the same."""
         fresh = {"first_seed": self.fresh.start}
         for other in self.others:
             if other.plan.variant.name == best.variant.name:
-                return [self._stage(self.neutral.options | fresh), self._stage(other.options | fresh)]
+                eta = {"eta": [best.eta]} if best.eta else {}
+                return [self._stage(self.neutral.options | fresh), self._stage(other.options | fresh | eta)]
         return [self._stage(self.neutral.options | fresh | {"eta": [0.0, best.eta]})] if best.eta else []
 
     def exact(self, etas: Sequence[float]) -> tuple[list[tuple[Table, ExactPlan]], list[str]]:
@@ -167,7 +186,8 @@ class Search:
         if "hidden" in options:
             options["hidden"] = self.neutral.plan.variant.settings["hidden"]
         options = json.loads(_json(options | {"env": str(options["env"])}))
-        if options.keys() <= {"env", "preset", *OPTIONS, *hints.FRONTIER_SETTINGS, *TaskSettings.model_fields}:
+        typed = {"env", "preset", *OPTIONS, *hints.FRONTIER_SETTINGS, *TaskSettings.model_fields, *self._for_own}
+        if options.keys() <= typed and not any(value is False for value in self._for_own.values()):
             return hints.command(self.folder.path, "frontier", *hints.option_words(options))
         arguments = ", ".join(f"{key}={value!r}" for key, value in options.items())
         return f"rcai.frontier({str(self.folder.path)!r}, {arguments})"
@@ -198,13 +218,10 @@ class Search:
         return [cell for cell in cells_of([evaluation] if evaluation else [], self.tail) if cell.eta in etas]
 
     def study(self, stages: Sequence[Stage], solves: Sequence[Table], remarks: Sequence[str]) -> str:
-        where, colon, name = str(self.shared["env"]).rpartition(":")
-        # A study finds a task's file from its own folder, which is not known here.
-        env = f"{Path(where).expanduser().resolve()}{colon}{name}" if where.endswith(".py") else self.shared["env"]
         hidden = {"hidden": self.neutral.plan.variant.settings["hidden"]} if "hidden" in self.shared else {}
         sections = [
-            ("", self.shared | {"env": env} | hidden),
-            *(("[[variant]]", stage.options) for stage in stages),
+            ("", self.shared | {"env": _absolute(self.shared["env"])} | hidden),
+            *(("[[variant]]", stage.options | {"algo": _absolute(stage.options["algo"])}) for stage in stages),
             *(("[[solve]]", table) for table in solves),
             ("[robustness]", self.grid),
             ("[plot]", {"metric": "cvar", "tail": self.tail}),
@@ -215,6 +232,12 @@ class Search:
             lines += ["", title] if title else []
             lines += [f"{key} = {_toml(value)}" for key, value in table.items() if value != {}]
         return "\n".join(lines) + "\n"
+
+
+def _absolute(spec: str) -> str:
+    """A study finds a user's file from its own folder, which is not known here."""
+    where, colon, name = str(spec).rpartition(":")
+    return f"{Path(where).expanduser().resolve()}{colon}{name}" if where.endswith(".py") else spec
 
 
 def _toml(value: Any) -> str:

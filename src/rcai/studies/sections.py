@@ -98,11 +98,20 @@ class StudyFile:
         self.path, self._keys = path, read_toml(path)
         if not self._keys:
             raise InputError(f"{path} is empty. A study needs at least a line such as eta = [0, 0.01].")
-        check_keys(self._keys, [*keywords(), *NAMES], str(path))
+        check_keys(self._keys, [*self.of_a_variant(), *NAMES], str(path))
         self.top = self.located({key: value for key, value in self._keys.items() if key not in NAMES})
 
     def __contains__(self, name: str) -> bool:
         return name in self._keys
+
+    def of_a_variant(self) -> list[str]:
+        """The keys that it may have. Any may be a setting of a user's learner, which checks them itself."""
+        sections = self._keys.get("variant", [])
+        listed = [self._keys, *(sections if isinstance(sections, list) else [sections])]
+        tables = [table for table in listed if isinstance(table, dict)]
+        if not any(":" in str(table.get("algo")) or table.keys() & {"like", "from_variant"} for table in tables):
+            return list(keywords())
+        return [*keywords(), *(key for table in tables for key in table)]
 
     def tables(self, name: str, keys: Iterable[str]) -> list[Table]:
         """The file's [name], or each of its [[name]], with the keys checked."""
@@ -128,7 +137,7 @@ class StudyFile:
         for key, value in table.items():
             if isinstance(value, str):
                 where, _, name = value.rpartition(":")
-                if key in ("env", "controller") and where.endswith(".py"):
+                if key in ("env", "controller", "algo") and where.endswith(".py"):
                     found[key] = f"{self.path.parent / Path(where).expanduser()}:{name}"
                 elif key in ("file", "other", "output"):
                     found[key] = str(self.path.parent / Path(value).expanduser())

@@ -1,10 +1,82 @@
-"""The learner that `--algo` names."""
+"""The learner that `--algo` names: a built-in one, or FILE.py:CLASS with a copy of its code."""
 
 import pkgutil
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
 
-from rcai import agents
+import numpy as np
+
+from rcai import agents, tasks
 from rcai.agents.learner import Learner
+from rcai.agents.own import learner_in, learner_source
+from rcai.agents.settings import Settings
+from rcai.errors import InputError, unknown
+from rcai.store.fingerprints import Program
+from rcai.store.folder import Folder, Variant
+from rcai.store.sources import Source, source_hash
+from rcai.training.defaults import resolve
+from rcai.training.program import Signature, advance_agent, agent_shapes, build
+from rcai.usercode.finding import find_source
+from rcai.usercode.origins import blame
+from rcai.usercode.programs import program_of
+from rcai.usercode.running import Code, run_source
+
+_STAND_IN = "lqg"
+"""The task on which a learner's copy is compared with its original."""
 
 
-def learner_class(algo: str) -> type[Learner]:
-    return pkgutil.resolve_name(agents.LEARNERS[algo].where)
+@dataclass(frozen=True)
+class Algorithm:
+    name: str
+    """As a variant records it, without a directory."""
+    source: Source | None = None
+
+    @classmethod
+    def named(cls, spec: str) -> "Algorithm":
+        if spec in agents.LEARNERS:
+            return cls(spec)
+        if spec.endswith(".py"):
+            raise InputError(f"Name the class too: {spec}:ClassName.")
+        if ":" not in spec.removeprefix(Path(spec).drive):
+            raise unknown("algorithm", spec, agents.LEARNERS)
+        return cls(*find_source(spec, _on_a_stand_in))
+
+    @classmethod
+    def of(cls, folder: Folder, variant: Variant) -> "Algorithm":
+        name = variant.settings["algo"]
+        source = learner_source(folder, variant)
+        if source is None and name not in agents.LEARNERS:
+            raise unknown("algorithm", name, agents.LEARNERS)
+        return cls(name, source)
+
+    @property
+    def identity(self) -> dict[str, str | None]:
+        """The settings that say which learner it is."""
+        return {"algo": self.name, "algo_hash": None if self.source is None else source_hash(self.source)}
+
+    @property
+    def learner(self) -> type[Learner]:
+        """For a user's learner, this runs their code."""
+        if self.source is None:
+            return pkgutil.resolve_name(agents.LEARNERS[self.name].where)
+        return learner_in(run_source(self.name, self.source))
+
+    @property
+    def model(self) -> type[Settings]:
+        return self.learner.Settings
+
+
+@cache
+def traced_iteration(name: str, signature: Signature) -> Program:
+    """What a user's learner computes. Tracing it finds its faults before anything compiles or is written."""
+    with blame(name, "tracing it"):
+        carry = agent_shapes(signature)
+        return program_of(partial(advance_agent, signature.trainer), carry, *signature.inputs, np.int32(0), np.int32(1))
+
+
+def _on_a_stand_in(code: Code) -> Program:
+    learner = learner_in(code)
+    settings, _ = resolve({"algo": code.name, "env": _STAND_IN}, model=learner.Settings)
+    trainer, inputs = build(learner, settings, tasks.load_task(settings.record()))
+    return traced_iteration(code.name, Signature.of(trainer, inputs))

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from rcai import tasks
 from rcai.adapters import loading
 from rcai.envs.fingerprinting import fixed_part
 from rcai.store.sources import Source
+from rcai.training.algorithms import Algorithm
 
 Found = tuple[dict[str, Any], Source | None]
 
@@ -15,6 +17,7 @@ Found = tuple[dict[str, Any], Source | None]
 class Copies:
     def __init__(self) -> None:
         self._tasks: dict[tuple[str, str], dict[str, Found]] = {}
+        self.learner = cache(Algorithm.named)
 
     def task(self, spec: str, env_args: Mapping[str, Any], env_params: Mapping[str, Any]) -> Found:
         """What `tasks.locate` gave the first time. Only a parameter that the code can branch on needs another look."""

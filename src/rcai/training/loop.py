@@ -15,6 +15,7 @@ import numpy as np
 
 from rcai import devices
 from rcai.agents import metrics
+from rcai.agents.edition import edition
 from rcai.agents.trainer import Trainer
 from rcai.store.batches import Arrays, Batch, BatchStore
 from rcai.training import checkpoint, lineage
@@ -150,7 +151,11 @@ class Run:
         for (store, batch, _), rows in zip(self.members, self._rows(), strict=True):
             diverged_at = tuple(now.diverged_at[rows].tolist())
             record = dataclasses.replace(
-                batch, steps=self._step(now.iteration), finished=finished, diverged_at=diverged_at
+                batch,
+                steps=self._step(now.iteration),
+                finished=finished,
+                diverged_at=diverged_at,
+                code=tuple(dict.fromkeys([*batch.code, edition(self.trainer.learner_class)])),
             )
             own = jax.tree.map(operator.itemgetter(rows), groups | {"log": now.log})
             own["log"]["step"] = np.array(now.steps, np.int64)

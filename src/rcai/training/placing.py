@@ -13,6 +13,7 @@ from rcai.evaluation.controllers import control_of, controller_source
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Bundle, Source, proof_of, with_proof
 from rcai.tasks import load_task
+from rcai.training.algorithms import Algorithm
 from rcai.training.calibration import calibrate
 from rcai.training.variants import place
 from rcai.training.worker import trainer_of
@@ -120,7 +121,7 @@ def _change_of_random_cost(old: Variant, source: Source | None) -> str | None:
     if not {"random_cost", "random_cost_std"} <= old.chosen.keys():
         return None
     before = old.chosen["random_cost"]
-    now = calibrate(*trainer_of(old, source)).get("random_cost", math.nan)
+    now = calibrate(*trainer_of(old, source, Algorithm(old.settings["algo"]))).get("random_cost", math.nan)
     error = old.chosen["random_cost_std"] * math.sqrt(2 / old.chosen["random_episodes"])
     if abs(now - before) <= 4 * error + 1e-5 * abs(before):  # it was recorded to six digits
         return None

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from rcai.agents.own import learner_home
 from rcai.analysis.diagnostics import late_costs, training_warnings
 from rcai.analysis.provenance import mixed_code
 from rcai.compat.upgrade import upgrade
@@ -17,13 +18,14 @@ from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.claims import claiming
 from rcai.store.folder import Folder, Variant
+from rcai.store.sources import save_source
 from rcai.store.tables import read_table
 from rcai.training.calibration import calibrate
 from rcai.training.cluster import Slurm, submit, submitting, wait_for
 from rcai.training.lineage import inherited_divergence
 from rcai.training.plan import Plan, plan_all
 from rcai.training.variants import place
-from rcai.training.worker import train_variants, trainer_of
+from rcai.training.worker import stored_trainer, train_variants, trainer_of
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,10 @@ def _register(folder: Folder, plans: Sequence[Plan]) -> list[BatchStore]:
     stores = []
     with folder.locked():
         for plan, variant in zip(plans, measured, strict=True):
-            variant = folder.register(place(folder, variant, plan.name_is_derived), plan.source)
+            variant = place(folder, variant, plan.name_is_derived)
+            if plan.algorithm.source is not None and folder.get(variant.name) is None:
+                save_source(learner_home(folder, variant), plan.algorithm.source)
+            variant = folder.register(variant, plan.source)
             stores.append(BatchStore(folder, variant))
             stores[-1].repair()
     return stores
@@ -125,7 +130,7 @@ def _measured(folder: Folder, plan: Plan) -> Variant:
     known = folder.get(plan.variant.name)
     if known is not None and known.identity == plan.variant.identity:
         return dataclasses.replace(plan.variant, chosen=known.chosen)
-    return dataclasses.replace(plan.variant, chosen=calibrate(*trainer_of(plan.variant, plan.source)))
+    return dataclasses.replace(plan.variant, chosen=calibrate(*trainer_of(plan.variant, plan.source, plan.algorithm)))
 
 
 def _summary(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: list[str]) -> Trained:
@@ -151,9 +156,11 @@ def _summary(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: lis
 def _cause(store: BatchStore) -> str:
     """Why numbers went non-finite: the task's doing if it can be caught at it, and else the learner's."""
     settings = store.variant.settings
-    trainer, inputs = trainer_of(store.variant, store.folder.source(store.variant))
+    trainer, inputs = stored_trainer(store)
     if fault := first_non_finite(trainer.simulator, inputs.own["physics"]):
         return fault
+    if "algo_hash" in settings:
+        return f"The task stayed finite under random actions. Check the losses of {settings['algo']}, or lower --lr."
     if settings.get("loss", "stable") != "stable":
         return f"The loss '{settings['loss']}' overflows unless |η| is small. Try --loss stable, or a smaller |η|."
     cures = ["--preset auto"] * (not settings.get("auto")) + ["a lower --lr", "a smaller |η|"]

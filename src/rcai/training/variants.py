@@ -23,6 +23,19 @@ def changed_parameters(task: Task, values: Mapping[str, float]) -> dict[str, flo
     return {name: value for name, value in overrides if value != task.parameters[name]}
 
 
+def checked_ranges(task: Task, given: Mapping[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
+    """The ranges of `--randomize`, under their parameters' names in rcai."""
+    ranges = {task.canonical(name): bounds for name, bounds in given.items()}
+    for name, (low, high) in ranges.items():
+        if not task.is_traced(name):
+            raise InputError(f"{name} is fixed when the task compiles, so it cannot be randomised.")
+        if low > high:
+            raise InputError(f"The range of {name} runs from {low:g} down to {high:g}. Give LOW,HIGH.")
+        task.check(name, low)
+        task.check(name, high)
+    return dict(sorted(ranges.items()))
+
+
 def new_variant(
     name: str, settings: dict[str, Any], task: Task, policy: dict[str, Any], requested: dict[str, Any]
 ) -> Variant:
@@ -77,4 +90,4 @@ def _differences(folder: Folder, old: Variant, new: Variant) -> list[str]:
     ]
 
 
-_FILES = {"env_hash": "environment file", "controller_hash": "controller's file"}
+_FILES = {"env_hash": "environment file", "controller_hash": "controller's file", "algo_hash": "learner's file"}

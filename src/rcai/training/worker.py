@@ -16,11 +16,11 @@ from rcai.store.folder import Variant
 from rcai.store.sources import Source
 from rcai.tasks import load_task
 from rcai.training import tensorboard
-from rcai.training.algorithms import learner_class
+from rcai.training.algorithms import Algorithm
+from rcai.training.defaults import recorded
 from rcai.training.layout import Layout, Request, lay_out
 from rcai.training.loop import Member, Run
 from rcai.training.program import Inputs, Signature, build
-from rcai.training.settings import recorded
 
 
 class _Job(NamedTuple):
@@ -29,13 +29,15 @@ class _Job(NamedTuple):
     inputs: Inputs
 
 
-def trainer_of(variant: Variant, source: Source | None) -> tuple[Trainer, Inputs]:
-    """The learner of a variant, which reads observations as its earlier agents did."""
-    return build(
-        learner_class(variant.settings["algo"]),
-        recorded(variant.settings),
-        as_recorded(load_task(variant.settings, source), variant.policy),
-    )
+def trainer_of(variant: Variant, source: Source | None, algorithm: Algorithm) -> tuple[Trainer, Inputs]:
+    """The trainer of a variant, which reads observations as its earlier agents did."""
+    task = as_recorded(load_task(variant.settings, source), variant.policy)
+    return build(algorithm.learner, recorded(variant.settings, algorithm.model), task)
+
+
+def stored_trainer(store: BatchStore) -> tuple[Trainer, Inputs]:
+    """`trainer_of`, on the code that the folder keeps."""
+    return trainer_of(store.variant, store.folder.source(store.variant), Algorithm.of(store.folder, store.variant))
 
 
 @floats.in_float32()  # a Slurm job starts here
@@ -49,7 +51,7 @@ def train_variants(work: Sequence[tuple[BatchStore, Sequence[Agent]]], request: 
     groups: dict[tuple[Signature, tuple[int, ...]], list[_Job]] = {}
     for store, agents in work:
         if agents:
-            trainer, inputs = trainer_of(store.variant, store.folder.source(store.variant))
+            trainer, inputs = stored_trainer(store)
             key = Signature.of(trainer, inputs), tuple(inputs.shared.values())
             groups.setdefault(key, []).append(_Job(store, agents, inputs))
     for (signature, _), jobs in groups.items():

@@ -41,6 +41,27 @@ def values(declared: Declarations, given: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
+def of_own_learner(words: Sequence[str]) -> dict[str, Any]:
+    """The options that rcai does not know: --NAME VALUE..., --NAME or --no-NAME. The learner's settings check them."""
+    found: dict[str, list[str]] = {}
+    for word in words:
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            values = found[name.replace("-", "_")] = [value] if equals else []
+        elif found:
+            values.append(word)
+        else:
+            raise InputError(f"'{word}' belongs to no option.")
+    given: dict[str, Any] = {}
+    for name, values in found.items():
+        literals = [parsing.literal(value, f"--{name}") for value in values]
+        if not literals:
+            given[name.removeprefix("no_")] = not name.startswith("no_")
+        else:
+            given[name] = literals if len(literals) > 1 else literals[0]
+    return given
+
+
 def sweep(words: Sequence[str] | None, declared: Declarations) -> dict[str, list[Any]] | None:
     """Each NAME=V1,V2. Layers are written as 64x64, and a setting that is no number takes its words."""
     groups: list[list[str]] = []
@@ -54,7 +75,8 @@ def sweep(words: Sequence[str] | None, declared: Declarations) -> dict[str, list
     for group in groups:
         name, _, first = group[0].partition("=")
         name, listed = name.strip().replace("-", "_"), [first, *group[1:]]
-        kind = _plain(declared[name][1]) if name in declared else float
+        is_text = name not in declared and first[:1].isalpha()  # for a setting of a user's learner
+        kind = _plain(declared[name][1]) if name in declared else str if is_text else float
         if kind in (int, float):
             found: list[Any] = parsing.numbers(listed, f"--sweep {name}") or []
         else:

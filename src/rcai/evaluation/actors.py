@@ -1,0 +1,28 @@
+"""How a variant's arrays act, for the commands that may run its stored code."""
+
+import dataclasses
+from functools import partial
+
+from rcai.envs.task import HORIZON
+from rcai.evaluation.saved import actor_of
+from rcai.policies.actor import Actor
+from rcai.store.folder import Folder, Variant
+from rcai.usercode.running import run_source
+
+
+def running_actor(folder: Folder, variant: Variant) -> Actor:
+    """`actor_of`, but also for a learner that has an actor of its own."""
+    actor = actor_of(variant)
+    if actor.kind != "module":
+        return actor
+
+    # Importing the learners takes a while, and no other policy needs them.
+    from rcai.agents.own import learner_in, learner_source
+    from rcai.policies import module
+    from rcai.policies.distributions import distribution_for
+
+    learner_class = learner_in(run_source(variant.settings["algo"], learner_source(folder, variant) or b""))
+    settings = learner_class.Settings(**variant.settings)
+    horizon = int(variant.parameters[HORIZON])
+    learner = learner_class(settings, actor.categories or actor.obs_size, distribution_for(actor.actions), horizon)
+    return dataclasses.replace(actor, rule=partial(module.act, learner.actor))

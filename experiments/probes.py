@@ -44,6 +44,17 @@ def lottery_value(chance, loss, eta):
     return math.log1p(chance * math.expm1(eta * loss)) / eta
 
 
+class Fare(Probe):
+    """One choice: pay 3, or dodge that and pay 10 one time in five."""
+
+    def step_env(self, key, state, action, params):
+        cost = jnp.where(action == 0, 3.0, 10.0 * jax.random.bernoulli(key, 0.2))
+        return jnp.ones(1), state.replace(time=1), -cost, True, {}
+
+    def action_space(self, params):
+        return spaces.Discrete(2)
+
+
 class Treadmill(Probe):
     """Every step costs 1 and looks the same; the time limit is 3. Its value is 1/(1 − γ)."""
 

@@ -1,15 +1,19 @@
 """The preset `auto`, several environments, and episodic learning."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import PROBES, table
+from scipy import special
+from support import PROBES, built, table
 
 import rcai
-from rcai.agents.scaling import Moments, epsilon_at
+from rcai.agents.learner import Hyper
+from rcai.agents.scaling import Moments, Scales, epsilon_at
 from rcai.analysis.statistics import mean_interval
+from rcai.policies.networks import outputs_of
 from rcai.store.folder import Folder
 from rcai.training.defaults import resolve
 
@@ -91,3 +95,33 @@ def test_only_an_episodic_learner_ends_its_sum_at_the_time_limit(tmp_path, optio
     if "episodic" in options:
         with pytest.raises(rcai.InputError, match="time="):
             rcai.load_policy(tmp_path)(np.zeros(1))
+
+
+@pytest.mark.parametrize("constant", [0.0, 0.5, 1e4, -1e4])
+def test_the_offset_removes_a_constant_that_would_drown_the_costs_unless_episodes_can_end_early(constant):
+    costs = jnp.asarray(constant + 3 * np.resize([-1, 1], 100), jnp.float32)
+
+    def as_seen(ends_early):
+        unit, offset = Scales.empty(1).including(costs[:, None], costs, jnp.full(100, ends_early)).units
+        return (costs - offset) / unit, offset
+
+    seen, offset = as_seen(False)
+    assert seen.std() == pytest.approx(1, rel=1e-3) and abs(seen.mean()) < 2.01 and (offset == 0) == (abs(constant) < 6)
+    assert as_seen(True)[1] == 0  # there a constant is the price of going on
+
+
+@pytest.mark.parametrize("loss", ["stable", "paper"])
+def test_a_discrete_actor_descends_the_loss_that_was_asked_for(loss):
+    """Under `auto`, only SAC's own loss may give way to the cross-entropy."""
+    trainer, inputs = built({"env": "maze", "loss": loss, "hidden": [4]})
+    learner = trainer.given(*inputs).learner
+    learned, obs = jax.jit(learner.init)(jax.random.key(0)), jnp.ones((1, learner.input_size))
+    actor, critics = learned["actor"].weights, learned["critics"].weights
+    log_pi = special.log_softmax(outputs_of(learner.actor, actor, obs)[0])
+    both = np.stack([learner.critique(critics, obs, action[None])[:, 0, 0] for action in jnp.eye(len(log_pi))], 1)
+    expected = {
+        "paper": np.exp(log_pi) @ np.expm1(0.3 * (both.max(0) + 0.5 * log_pi)) / 0.3,
+        "stable": -special.softmax(-both.mean(0) / 0.5) @ log_pi,
+    }
+    found = learner.discrete_actor_loss(Hyper(0.3, 0.5, 1.0, 0.0, 1.0), actor, critics, obs)
+    assert found == pytest.approx(expected[loss], rel=1e-4)

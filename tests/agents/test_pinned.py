@@ -1,18 +1,20 @@
 """A few updates of every learner give the numbers that release 0.2.0 gave, so its variants go on under their own rule.
 
-tests/data/pinned.json holds what `numbers` returned under that release. A new rule needs a new setting, and never
-new numbers here.
+tests/data/pinned.json holds what `numbers` and `resumed` returned under that release. A new rule needs a new
+setting, and never new numbers here.
 """
 
 import json
+import shutil
 
 import numpy as np
 import pytest
-from support import ROOT, TINY, batches, table
+from support import ROOT, TINY, batches, table, weights
 
 import rcai
 
 pytestmark = pytest.mark.slow
+PINNED = ROOT / "tests" / "data" / "pinned.json"
 
 # These cross a block of random numbers, and then update a dozen times.
 SEVERAL = {"hidden": [4, 4], "batch_size": 8, "envs": 4, "steps": 240, "warmup": 192}
@@ -43,8 +45,21 @@ def numbers(folder, options):
 
 @pytest.mark.parametrize("run", RUNS)
 def test_a_few_updates_give_the_numbers_of_release_0_2_0(tmp_path, run):
-    expected = json.loads((ROOT / "tests" / "data" / "pinned.json").read_text())[run]
+    expected = json.loads(PINNED.read_text())[run]
     found = numbers(tmp_path, RUNS[run])
     assert found.keys() == expected.keys()
     for name, values in expected.items():
         np.testing.assert_allclose(found[name], values, rtol=2e-4, atol=2e-5, err_msg=name)
+
+
+def resumed(folder, name, eta):
+    """The policy of seed 0, once the interrupted batch in a released folder has run to its end."""
+    shutil.copytree(ROOT / "tests" / "data" / name, folder)
+    rcai.train(folder, like="interrupted", eta=eta, seeds=2)
+    return {"policy": weights(folder, "interrupted")[eta, 0].tolist()}
+
+
+@pytest.mark.parametrize(("name", "eta"), [("format-1", 0.01), ("format-2", 0.005)])
+def test_an_old_checkpoint_ends_where_release_0_2_0_takes_it(tmp_path, name, eta):
+    expected = json.loads(PINNED.read_text())[name]["policy"]
+    np.testing.assert_allclose(resumed(tmp_path / "old", name, eta)["policy"], expected, atol=1e-3)

@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
-from rcai.agents.rspg import TRACE_DECAY, lambda_returns, paper_coefficients
+from rcai.agents.rspg import TRACE_DECAY, lambda_returns, paper_coefficients, stable_coefficients
 
 S, A, T, EPSILON = 2, 2, 3, 0.5
 rng = np.random.default_rng(0)
@@ -47,3 +48,11 @@ def test_returns_bootstrap_at_a_time_limit_and_not_at_a_terminal_state():
     returns = lambda_returns(jnp.ones((2, 2)), jnp.full((2, 2), 10.0), done & jnp.array([[True, False]]), done, 0.5)
     last = np.array([1, 1 + 0.5 * 10])
     np.testing.assert_allclose(returns, [1 + 0.5 * (TRACE_DECAY * last + (1 - TRACE_DECAY) * 10), last], rtol=1e-6)
+
+
+@pytest.mark.parametrize("eta", [-0.5, 0.0, 0.5])
+def test_stable_coefficients_are_the_standardised_transform_of_the_capped_advantages_of_live_steps(eta):
+    advantage, alive = np.float32([[-9, -1, 0.5], [2, 9, 1000]]), np.array([[True] * 3, [True, True, False]])
+    transformed = np.expm1(np.minimum(eta * advantage[alive], 2)) / eta if eta else advantage[alive]
+    found = stable_coefficients(jnp.asarray(advantage), alive, eta, 2.0)
+    np.testing.assert_allclose(found[alive], stats.zscore(transformed), atol=1e-5)

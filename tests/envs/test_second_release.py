@@ -70,3 +70,18 @@ def test_a_record_that_lacks_a_nested_parameter_gains_it_when_that_is_varied(tmp
     assert table(folder.path, "robustness").set_index("tariff.peak").cost.to_dict() == {2: 6, 5: 15}
     assert Folder(folder.path).get(name) == new
     assert sum("not counted" in note for note in notes) == 1
+
+
+def test_discrete_agents_that_never_used_the_papers_actor_loss_are_not_joined_by_ones_that_do(tmp_path):
+    folder = Folder(tmp_path)
+    options = TINY | {"env": "maze", "loss": "paper"}
+    (plan,) = plan_all(folder, options)
+    settings = {key: value for key, value in plan.variant.settings.items() if key != "reread"}
+    old = dataclasses.replace(plan.variant, settings=settings, format=2, chosen={"random_episodes": 16})
+    folder.create()
+    with folder.locked():
+        folder.register(old)
+    (again,) = plan_all(folder, options)
+    assert again.variant.name != old.name and "not with that of --loss paper" in again.notes[0]
+    for unharmed in ({"loss": "stable"}, {"preset": "fast"}, {"env": "inventory"}):
+        assert "reread" not in plan_all(folder, options | unharmed)[0].variant.settings

@@ -41,3 +41,11 @@ def test_choices_follow_the_softmax():
     actions, log_pi = choice.sample(jnp.tile(logits, (20_000, 1)), choice.noise(KEY, (20_000,)))
     np.testing.assert_allclose(actions.mean(0), special.softmax(logits), atol=0.01)
     np.testing.assert_allclose(log_pi, special.log_softmax(logits)[actions.argmax(1)], rtol=1e-5)
+
+
+@pytest.mark.parametrize("distribution", [SquashedGaussian(2), Categorical(4)])
+def test_the_log_probability_of_a_given_action_is_that_with_which_it_was_sampled(distribution):
+    outputs = 0.5 * jax.random.normal(jax.random.key(1), (50, 4))
+    action, log_pi = distribution.sample(outputs, 0.5 * distribution.noise(KEY, (50,)))
+    np.testing.assert_allclose(distribution.log_prob(outputs, action), log_pi, atol=1e-3)
+    assert np.isfinite(distribution.log_prob(outputs, jnp.sign(action))).all()

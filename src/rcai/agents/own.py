@@ -60,8 +60,8 @@ def _check_settings(name: str, learner: type[Learner]) -> None:
         base = "ActorCritic" if issubclass(learner, CriticLearner) else "Learner"
         raise InputError(f"The Settings of {name} must derive from {base}.Settings.")
     built_in = {base for each in LEARNERS.values() for base in each.Settings.__mro__}
-    inherited = next(base for base in learner.Settings.__mro__ if base in built_in).model_fields
+    nearest: type[settings.Settings] = next(base for base in learner.Settings.__mro__ if base in built_in)
     for own in (base for base in learner.Settings.__mro__ if base not in built_in):
         # A preset would override its new default without a word.
-        for field in sorted(inspect.get_annotations(own).keys() & inherited.keys()):
+        for field in sorted(inspect.get_annotations(own).keys() & nearest.model_fields.keys()):
             raise InputError(f"{field} is a setting already. Leave it out of {name}, and give it as an option.")

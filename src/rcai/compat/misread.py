@@ -5,13 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from rcai.envs.simulator import actions_at
-from rcai.envs.spaces import WholeBox
+from rcai.envs.spaces import Discrete, WholeBox
 from rcai.envs.task import HORIZON, Task
 from rcai.errors import InputError
 from rcai.store.folder import Folder, Variant, identity_of
 from rcai.store.sources import Bundle
-
-_COST_AS_END = "took the cost that a step returns for the end of the episode"
 
 
 def misreading(task: Task, settings: Mapping[str, Any]) -> str | None:
@@ -31,22 +29,35 @@ def misreading(task: Task, settings: Mapping[str, Any]) -> str | None:
     return None
 
 
+def misreading_in_second_release(task: Task, settings: Mapping[str, Any]) -> str | None:
+    """What 0.2.0 got wrong when it trained `task` with these settings, if anything."""
+    if "cost" in task.reading.order:
+        return "took the cost that a step returns for the end of the episode"
+    if isinstance(task.actions, Discrete) and _skipped_its_actor_loss(settings):
+        return f"trained its discrete actor with SAC's loss, and not with that of --loss {settings['loss']}"
+    return None
+
+
+def _skipped_its_actor_loss(settings: Mapping[str, Any]) -> bool:
+    return bool(settings["algo"] == "rsac" and settings.get("auto") and settings["loss"] != "stable")
+
+
 def reread(task: Task, settings: Mapping[str, Any]) -> bool | str:
     """The setting of that name for a new variant. It is False unless a misread one could have the same settings."""
-    if "cost" in task.reading.order:
+    if misreading_in_second_release(task, settings):
         return "0.2.0"
     return bool(misreading(task, settings)) and not settings["auto"]  # 0.1.0 had no `auto`
 
 
-def set_apart_notes(folder: Folder, record: Mapping[str, Any], name: Any) -> tuple[str, ...]:
+def set_apart_notes(folder: Folder, task: Task, record: Mapping[str, Any], name: Any) -> tuple[str, ...]:
     """What to tell of a variant that this command made under 0.2.0, and that it now leaves alone."""
-    if record.get("reread") != "0.2.0":
+    if not (fault := misreading_in_second_release(task, record)):
         return ()
     plain = {key: value for key, value in record.items() if key != "reread"}
     found = [old for then in (plain, plain | {"reread": True}) for old in folder.with_identity(identity_of(then))]
     notes = []
     for old in found:
-        reason = f"{old.name} cannot be continued: release 0.2.0 misread {old.env}, and {_COST_AS_END}."
+        reason = f"{old.name} cannot be continued: release 0.2.0 misread {old.env}, and {fault}."
         if name == old.name:
             raise InputError(f"{reason} Train under a new --name.")
         if name is None:
@@ -54,18 +65,21 @@ def set_apart_notes(folder: Folder, record: Mapping[str, Any], name: Any) -> tup
     return tuple(notes)
 
 
+def _is_unmarked(variant: Variant) -> bool:
+    return variant.is_trained and variant.settings.get("reread") != "0.2.0"
+
+
 def misread_notes(variant: Variant, task: Task) -> list[str]:
     """`task` is the variant's, at its default parameters."""
     if variant.is_from_first_release and (fault := misreading(task, variant.settings)):
         release = "0.1.0"
-    elif variant.is_trained and "cost" in task.reading.order and variant.settings.get("reread") != "0.2.0":
+    elif _is_unmarked(variant) and (fault := misreading_in_second_release(task, variant.settings)):
         release = "0.2.0"
-        fault = _COST_AS_END
     else:
         return []
     return [
-        f"{variant.name} is from release {release}, which misread {task.name}: it {fault}. Its agents learned "
-        "another task than the one they are evaluated on. Train again, and remove this variant."
+        f"{variant.name} is from release {release}, which misread {task.name}: it {fault}. Its agents are not "
+        "what was asked for. Train again, and remove this variant."
     ]
 
 

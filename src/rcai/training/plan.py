@@ -184,14 +184,14 @@ class _Planner:
         """The settings that continue what this command made under an earlier release, or keep apart from it."""
         old = None
         if self.origin.variant is None and self.algorithm.source is None:
-            old = made_earlier(self.folder, given, name, source, lambda then: resolve(then)[0].record())
+            old = made_earlier(self.folder, given, name, source, lambda then: resolve(dict(then))[0].record())
         fault = misreading(task, dict(settings))
         like = self.origin.like
         notes = earlier_notes(like if like and like.name == name else old, fault, name, source)
         if old is not None and not fault:
             settings = recorded(old.settings, self.algorithm.model)
         settings = settings.model_copy(update={"reread": reread(task, dict(settings))})
-        return settings, notes + set_apart_notes(self.folder, settings.record(), name)
+        return settings, notes + set_apart_notes(self.folder, task, settings.record(), name)
 
     def _name_of_point(self, name: str | None, settings: Settings, swept: Options, parameters: Options) -> str | None:
         if isinstance(name, str):

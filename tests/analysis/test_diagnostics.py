@@ -78,11 +78,16 @@ def test_eta_is_judged_only_by_the_spread_of_a_policy_that_has_learned(curves, s
 
 
 @pytest.mark.parametrize(
-    ("rate", "bias", "words"), [(0.003, 500, "hid about 5e+02"), (0.2, 9000, "critic that still errs")]
+    ("rate", "bias", "words"),
+    [(0.003, 500, "hid about 5e+02"), (0.003, 9000, "critic still errs"), (0.5, 30, "critic still errs")],
 )
 def test_the_cap_is_said_to_hide_only_what_the_costs_could_hold(rate, bias, words):
     found = warned(log_of({0.02: SETTLED}, cap_rate=rate, cap_bias=bias))
     assert words in found and found.count("the cap") == 1 and "9e+03" not in found
+
+
+def test_eta_is_not_judged_by_a_spread_that_is_still_shrinking():
+    assert "far too large" not in warned(log_of({0: SETTLED, 5: SETTLED}, cost_std=300 * (1.05 - SHARE)))
 
 
 def test_a_constant_in_every_cost_hides_no_failure_and_invents_none():

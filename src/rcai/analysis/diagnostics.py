@@ -19,6 +19,8 @@ LATE = 0.8
 """Schedules have settled by this share of a run."""
 _STANDARD_ERRORS = 3
 _ALWAYS = 0.95
+_RARE = 0.05
+_STILL_SHRINKING = 1.2
 _AGENT = ["eta", "seed"]
 
 UNTRAINED = "untrained"
@@ -69,7 +71,7 @@ class Diagnosis:
         self.variant = variant
         self._etas: list[float] = []
         self._is_untrained = False
-        self._log = self._agents = pd.DataFrame(columns=[*_AGENT, "step", "spread", "fault"])
+        self._log = self._agents = pd.DataFrame(columns=[*_AGENT, "step", "spread", "spread_before", "fault"])
         if training.empty or not variant.is_trained:
             return
         training = training[training.variant == variant.name]
@@ -100,18 +102,20 @@ class Diagnosis:
                 f"{name} is untrained: its steps, {settings['steps']:,}, all fall within the warm-up of "
                 f"{settings['warmup']:,}. Raise --steps, or lower --warmup."
             ]
-        unlearned = {each.eta for each in self.unlearned()}
+        unlearned = dict(self.unlearned())
         ill_fitting = dict(self._ill_fitting_etas(unlearned))
         warnings = [f"{name}: {words}" for words in ill_fitting.values()]
         for eta, agents in self._agents.groupby("eta"):
             findings = self._failures(agents, blame_eta=eta in ill_fitting)
             warnings += [f"{policy_name(self.variant, eta)}: {words}" for words in findings]
         # The cap binds on the errors of any critic that has yet to learn. That is η's doing only if η = 0 did learn.
+        if unlearned.get(0.0) == IMPROVING:
+            return warnings
         neutral_learned = 0 in self._etas and 0 not in unlearned
-        excused = set() if neutral_learned else unlearned
-        return warnings + list(self._cap_warnings(but=excused | ill_fitting.keys()))
+        excused = ill_fitting.keys() | (() if neutral_learned else unlearned)
+        return warnings + list(self._cap_warnings(but=excused))
 
-    def _ill_fitting_etas(self, unlearned: set[float]) -> Iterator[tuple[float, str]]:
+    def _ill_fitting_etas(self, unlearned: dict[float, str]) -> Iterator[tuple[float, str]]:
         """η is a reciprocal cost. It changes a policy from about ησ = 0.5, and by 8 it minds only the worst case.
 
         σ is the spread of a good policy's costs. A bad one's can be a hundred times that.
@@ -120,8 +124,12 @@ class Diagnosis:
         step = self.variant.chosen.get("step_scale")
         if not at_random or not step:
             return
-        spreads = self._agents.groupby("eta").spread.median()
-        settled = {eta: spread for eta, spread in spreads.items() if spread > 0 and eta not in unlearned}
+        medians = self._agents.groupby("eta")[["spread", "spread_before"]].median()
+        settled = {
+            eta: spread
+            for eta, spread, before in medians.itertuples()
+            if spread > 0 and eta not in unlearned and not before > _STILL_SHRINKING * spread
+        }
         for eta in self._etas:
             spread = settled.get(0.0, settled.get(eta, at_random))
             fitting = f"|η| from {0.5 / spread:.2g} to {8 / spread:.2g}"
@@ -133,9 +141,9 @@ class Diagnosis:
             elif 0 in settled or eta in settled:
                 cause = "is far too large for this task's costs: no sample can estimate that risk"
                 yield eta, f"η = {eta:g} {cause}. {useful}"
-            elif 0 not in unlearned:  # if η = 0 failed as well, η is not the cause
+            elif unlearned.get(0.0) != IMPROVING:  # that warning has the cure
                 doubt = f"A random policy's costs suit {fitting}, but a good policy's may vary far less."
-                test = "To tell, train --eta 0 beside it, and raise --steps until that learns."
+                test = "To tell, train --eta 0 beside it, and raise --steps until its costs settle."
                 yield eta, f"η = {eta:g} may be too large, or its agents may need more training. {doubt} {test}"
 
     def _failures(self, agents: pd.DataFrame, blame_eta: bool) -> Iterator[str]:
@@ -177,12 +185,15 @@ class Diagnosis:
         for eta, rate, bias in per_agent.groupby("eta").median().itertuples():
             if eta in but or not abs(eta) * bias > HIDDEN_WEIGHT:
                 continue
-            bound = f"{self.variant.name} at η = {eta:g}: the cap on ηδ bound on {100 * rate:.2g}% of samples"
+            bound = (
+                f"{self.variant.name} at η = {eta:g}: the cap on ηδ bound on {float(f'{100 * rate:.2g}'):g}% of samples"
+            )
             # Events of this size and rate would give an episode's cost a spread of at least bias · √rate.
-            if bias * math.sqrt(rate) > 2 * self._agents.spread[self._agents.eta == eta].median():
+            spread = self._agents.spread[self._agents.eta == eta].median()
+            if rate > _RARE or bias * math.sqrt(rate) > 2 * spread:
                 yield (
-                    f"{bound} late in training, on errors larger than the episodes' costs vary. So it is the critic "
-                    "that still errs, and these agents do not yet mind risk as asked. Raise --steps, and if that does "
+                    f"{bound} late in training, which no rare event in these costs explains. So the critic still "
+                    "errs widely, and these agents do not yet mind risk as asked. Raise --steps, and if that does "
                     "not help, use a smaller |η|."
                 )
             else:

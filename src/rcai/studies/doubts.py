@@ -99,7 +99,7 @@ class Evidence:
         reason = (
             f"every episode costs {amount(self.neutral.estimate('mean').centre)}, under random actions too. Either no "
             "agent found what changes the cost, or the changes are lost in float32, which at this size rounds an "
-            f"episode's cost by about {self.rounding:.1g}. If the costs hold a large constant, take it out of the task"
+            f"episode's cost by about {amount(self.rounding, 100 * self.rounding)}. If the costs hold a large constant, take it out of the task"
         )
         return Doubt(reason, self._longer())
 
@@ -111,7 +111,7 @@ class Evidence:
                 failed.setdefault(fault, []).append(cell)
         if not failed and not self._beats_random(self.neutral) and not self._actions_change_nothing():
             failed[RANDOM] = [self.neutral]
-        reasons = [f"the agents of {_names(cells)} are {fault}" for fault, cells in failed.items()]
+        reasons = [f"half or more of the seeds of {_names(cells)} are {fault}" for fault, cells in failed.items()]
         return Doubt(", and ".join(reasons), self._longer()) if failed else None
 
     def _beaten(self) -> Doubt | None:

@@ -51,7 +51,7 @@ def plot(
     written: dict[str, dict[str, str]] = {}
     data: dict[str, str] = {}
     stems = _Names()
-    with matplotlib.rc_context(style.RC):
+    with matplotlib.rc_context(style.RC), folder.remembering():
         for task, variants in by_task(chosen).items():
             prefix = prefixes[task]
             cells = cells_of(list_evaluations(folder, variants), tail, risk_eta)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from rcai.analysis.comparisons import Pair, Unmatched, judge, match
-from rcai.analysis.diagnostics import Diagnosis
+from rcai.analysis.diagnostics import Diagnosis, Unlearned
 from rcai.analysis.provenance import edits, mixed_code
 from rcai.analysis.summary import RISK_ETA, TAIL, Cell, cells_of, check_figures, far_seeds, fewest_evaluated, summarise
 from rcai.errors import InputError, unknown
@@ -82,21 +82,17 @@ def report(
 
     tables = result_tables(summary, comparisons, variants)
     method = notes.method(summary, comparisons, [v.name for v in variants if not v.is_trained])
-    warnings = _warnings(folder, variants, cells, pairs, unmatched, baseline_eta)
-    unlearned = {}
-    for trained in (v for v in variants if v.is_trained):
-        diagnosis = Diagnosis(trained, read_table(folder, "training", [trained]))
-        unlearned[trained.name] = diagnosis.unlearned()
-        warnings += map(notes.from_warning, diagnosis.warnings())
-        if mixed := mixed_code(trained, BatchStore(folder, trained).all()):
-            warnings.append(notes.from_warning(mixed))
+    with folder.remembering():
+        warnings = _warnings(folder, variants, cells, pairs, unmatched, baseline_eta)
+        of_training, unlearned = _diagnosed(folder, variants)
+        again = repeating(variants, evaluations, folder)
+    warnings += of_training
+    again.append(commands.report_command(chosen if variant else [], baseline, baseline_eta, metrics, tail, risk_eta))
     own = conclusions.conclusion(summary, comparisons, {v.name: v for v in variants})
     caveats = [Note(caveat) for caveat in conclusions.caveats(comparisons)]
     drawn = page.figures(cells) if figures else []
-    again = repeating(variants, evaluations, folder)
-    again.append(commands.report_command(chosen if variant else [], baseline, baseline_eta, metrics, tail, risk_eta))
 
-    with folder.locked("report"):
+    with folder.locked("report"), folder.remembering():
         kept = extras.plan(folder, further, variants, conclusion, tail)
         if conclusion:
             sentences = [conclusion, *own]
@@ -122,6 +118,20 @@ def _reference(folder: Folder, baseline: str | None) -> Variant | None:
     if baseline not in (known := folder.variants()):
         raise unknown("baseline variant", baseline, known)
     return known[baseline]
+
+
+def _diagnosed(folder: Folder, variants: list[Variant]) -> tuple[list[Note], dict[str, list[Unlearned]]]:
+    """What the variants' training warns of, and where it failed. One log is held at a time."""
+    warnings: list[str] = []
+    unlearned = {}
+    for variant in variants:
+        if variant.is_trained:
+            diagnosis = Diagnosis(variant, read_table(folder, "training", [variant]))
+            unlearned[variant.name] = diagnosis.unlearned()
+            warnings += diagnosis.warnings()
+            if mixed := mixed_code(variant, BatchStore(folder, variant).all()):
+                warnings.append(mixed)
+    return [notes.from_warning(warning) for warning in warnings], unlearned
 
 
 def _warnings(

@@ -85,9 +85,10 @@ def _finding(rows: pd.DataFrame, variants: Mapping[str, Variant], name_the_way: 
 
 
 def unseen_seeds(share: float) -> str:
+    percent = f"{share:.0%}" if share > 0.01 else f"{share:.2%}"
     return (
-        f"No test can see a seed that did not occur: so few cannot rule out that up to "
-        f"{share:.{0 if share > 0.01 else 2}%} of seeds end far worse than any of these."
+        "No test can see a seed that did not occur: this many cannot rule out that up to "
+        f"{percent} of seeds end far worse than any of these."
     )
 
 

@@ -63,9 +63,7 @@ def plan(
             continue
         table = entry.get("table", name)
         subject = _subject(entry, known)
-        if table in fresh and (
-            not entry.get("conclusion") or _question(entry, known) == _question(fresh[table], known)
-        ):
+        if table in fresh and _is_answered_anew(entry, fresh[table], known):
             kept.superseded.append(name)
         elif not all(_still_there(folder, known.get(variant), rows) for variant, rows in entry.get("rows", {}).items()):
             (kept.superseded if name in fresh else kept.stale).append(name)
@@ -79,6 +77,10 @@ def plan(
                 about = [known[variant] for variant in subject]
                 kept.findings.append(Finding(entry["conclusion"], about, home, is_checked="tail" in entry))
     return kept
+
+
+def _is_answered_anew(old: Entry, new: Entry, known: Mapping[str, Variant]) -> bool:
+    return not old.get("conclusion") or _question(old, known) == _question(new, known)
 
 
 def _subject(entry: Entry, known: Mapping[str, Variant]) -> list[str]:

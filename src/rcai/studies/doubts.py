@@ -96,10 +96,11 @@ class Evidence:
         chosen = self.neutral.variant.chosen
         if self.has_tail or chosen.get("random_cost_std", math.inf) > self.rounding or self._beats_random(self.neutral):
             return None
+        cost = amount(self.neutral.estimate("mean").centre)
         reason = (
-            f"every episode costs {amount(self.neutral.estimate('mean').centre)}, under random actions too. Either no "
-            "agent found what changes the cost, or the changes are lost in float32, which at this size rounds an "
-            f"episode's cost by about {amount(self.rounding, 100 * self.rounding)}. If the costs hold a large constant, take it out of the task"
+            f"every episode costs {cost}, under random actions too. Either no agent found what changes the cost, "
+            f"or float32 loses the changes, since it rounds costs of this size by about {self.rounding:.2g}. "
+            "If the costs hold a large constant, take it out of the task"
         )
         return Doubt(reason, self._longer())
 

@@ -100,7 +100,8 @@ class Making:
 
     def _plan_training(self, table: Table) -> None:
         """One that starts from an earlier variant of this study is checked on that variant's options, and waits."""
-        options = overlay(top := self._top_for(table), _with_sweep_of(top, table))
+        top = self._top_for(table)
+        options = overlay(top, _with_sweep_of(top, table))
         origin = next((str(options[key]) for key in _ORIGINS if key in options), "")
         if any(each.variant.name == origin and self.to_do(each) for each in self.wanted):
             self._waiting.append(table)
@@ -134,9 +135,8 @@ class Making:
         def plan(options: Table) -> list[ExactPlan]:
             given = self.study.checked(Solve, options).model_dump(exclude_none=True)
             tails = given.pop("tail", None)
-            return [
-                plan_exact(self.folder, tail=tail, **given) for tail in (tails if isinstance(tails, list) else [tails])
-            ]
+            tails = tails if isinstance(tails, list) else [tails]
+            return [plan_exact(self.folder, tail=tail, **given) for tail in tails]
 
         for solve in self._merging(overlay(inherited, table), inherited | table, plan):
             self._solves.append(solve)

@@ -48,6 +48,9 @@ def test_it_is_playgrounds_task_and_its_factors_are_those_of_a_model_that_mujoco
     np.testing.assert_allclose([changed.qpos, changed.qvel], [data.qpos, data.qvel], atol=1e-3)
     assert abs(changed.qvel - last.state.qvel) > 0.1
 
+    blown_up = play(physics | {"mass": np.float32(np.nan)})[1]
+    assert blown_up.done.all() and np.isnan(blown_up.cost).all()
+
 
 def test_a_hazard_costs_what_it_says_and_only_inside():
     def drawn(hazard, position, speed):

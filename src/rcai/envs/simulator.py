@@ -146,6 +146,8 @@ class Simulator:
 
     def _blew_up(self, step: Step, before: Episode) -> jax.Array:
         """Many simulators report NaN as the end of the episode, which would then look short and cheap."""
+        if not self.task.may_blow_up:
+            return jnp.array(False)
 
         def is_broken(state: Any) -> jax.Array:
             markers = self.task.reading.markers

@@ -42,6 +42,8 @@ class Task:
     remarks: tuple[str, ...] = dataclasses.field(default=(), compare=False)
     """What loading it found that its user should know."""
     reading: Reading = Reading()  # noqa: RUF009 (a tuple)
+    may_blow_up: bool = True
+    """Whether its state can become NaN while its cost stays finite, so that each step must be checked."""
     float64: bool = False
     """Whether its reset and step run with JAX's 64-bit types on."""
 

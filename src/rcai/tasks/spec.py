@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -123,7 +123,8 @@ class BuiltIn:
 
     @cached_property
     def task(self) -> Task:
-        return self.make()
+        # Checking every state would add a tenth to the pendulum's evaluation, and here a NaN reaches the cost.
+        return replace(self.make(), may_blow_up=False)
 
     def optimum(self, task: Task, eta: float) -> float:
         """The least ρ_η of the episode's cost. `task` is this one, perhaps at other parameters."""

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from invented import costs, full_disk, invent
-from support import contents, invoke
+from support import ROOT, contents, invoke
 
 import rcai
 from rcai.cli.output import show_table
@@ -186,10 +186,12 @@ def arguments_of(line, function, monkeypatch):
         {"preset": "auto", "steps": 90_000, "envs": 1, "eta": [-0.01, 1e-7], "first_seed": 3, "name": "-a b"},
         {"preset": "paper", "loss": "released", "env_params": {"length": 2}, "randomize": {"m": (0.5, 2)}},
         {"env": "lqg", "algo": "rspg"},
+        {"env": "lqg", "algo": "learner.py:Example", "preset": "auto", "steps": 90_000, "envs": 1},
         {"env": "lqg", "algo": "cvar", "tail": 0.1},
     ],
 )
 def test_the_pages_command_trains_the_same_agents(tmp_path, monkeypatch, given):
+    monkeypatch.chdir(ROOT / "experiments" / "examples")
     (plan,) = plan_all(Folder(tmp_path), given | {"hidden": [4]})
     (line,) = repeating([plan.variant], [], Folder(tmp_path))
     (again,) = plan_all(Folder(tmp_path), arguments_of(line, "train", monkeypatch))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rcai import agents
+from rcai.agents.settings import ReplaySettings, Settings
 from rcai.compat.parents import with_parent
 from rcai.hints import train_command
 from rcai.render.commands import DEFAULT_DIR, robustness_commands, solve_command
@@ -51,8 +52,15 @@ def _spelled_out(name: str, value: Any) -> Any:
 
 def _in_full(variant: Variant) -> dict[str, Any]:
     """A record leaves some settings out at their defaults, which a preset would then choose anew."""
-    if (algo := variant.settings["algo"]) not in agents.LEARNERS:
-        return {name: _spelled_out(name, value) for name, value in variant.settings.items()}
-    model = agents.LEARNERS[algo].Settings
-    left_out = [name for name, declaration in model.declarations().items() if declaration.added]
-    return variant.settings | {n: model.model_fields[n].default for n in left_out if n not in variant.settings}
+    settings = variant.settings
+    if (algo := settings["algo"]) in agents.LEARNERS:
+        return _left_out(agents.LEARNERS[algo].Settings) | settings
+    # The class of a user's settings is not run here. It is known by its record to extend that of a replay buffer.
+    left_out = _left_out(ReplaySettings)
+    has_replay = ReplaySettings.model_fields.keys() <= settings.keys() | left_out.keys()
+    return (left_out if has_replay else {}) | {name: _spelled_out(name, value) for name, value in settings.items()}
+
+
+def _left_out(model: type[Settings]) -> dict[str, Any]:
+    added = [name for name, declaration in model.declarations().items() if declaration.added]
+    return {name: model.model_fields[name].default for name in added}

@@ -155,6 +155,8 @@ def conclude(
     if doubts := evidence.doubts():
         reasons = "; and ".join(doubt.reason for doubt in doubts)
         cure = {option: value for doubt in doubts for option, value in doubt.cure.items()}
+        if confirmation is not None:
+            reasons += f". The best setting was {choice.setting_name(best)}, which fresh seeds did not confirm"
         return f"Cannot tell whether risk aversion helps here: {reasons}. Next: {repeat_with(cure)}"
     return f"{choice.no_benefit(best, confirmation, evidence.seeds)} {evidence.grounds()}"
 

@@ -182,3 +182,7 @@ def test_a_variant_of_release_0_2_is_found_only_while_it_is_the_same_task(tmp_pa
     assert planned() == marked_then
     monkeypatch.chdir(tmp_path)
     assert not planned()
+    if marked_then:
+        with pytest.raises(InputError, match="old cannot be continued"):
+            plan_all(folder, {"like": "old"})
+    assert "looks in the current folder for HARD" in load_task(variant.settings, main).remarks[0]

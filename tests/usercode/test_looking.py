@@ -114,6 +114,11 @@ def test_a_cache_that_the_code_makes_does_not_change_its_identity(tmp_path):
     assert first[0] == loading.locate(spec, ())[0] and rate(*first) == 3
 
 
+def test_the_code_may_write_a_log_beside_itself(tmp_path):
+    spec = write(tmp_path, "RATE = (HERE / 'logs/run.txt').write_text('four')", **{"logs/old.txt": ""})
+    assert rate(*loading.locate(spec, ())) == 4
+
+
 def test_a_copy_that_differs_is_refused_though_only_a_rare_late_step_would_show_it(tmp_path):
     inside = "RATE = 1 + (state.time == 4) * (jax.random.uniform(key) < 1e-6) * len(HERE.name)"
     with pytest.raises(InputError, match=r"does not behave as the original does \(a constant of size 7 is now"):

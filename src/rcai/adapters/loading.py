@@ -19,7 +19,7 @@ from rcai.store.fingerprints import Program
 from rcai.store.sources import Source, proof_of, source_hash
 from rcai.usercode.finding import find_source
 from rcai.usercode.origins import is_installed
-from rcai.usercode.proving import remarks_on
+from rcai.usercode.proving import remarks_on, remarks_on_earlier
 from rcai.usercode.running import Code, run_source
 
 PLAYGROUND = "playground"
@@ -134,7 +134,19 @@ def load(settings: Mapping[str, Any], source: Source | None) -> Task:
         from rcai.envs.fingerprinting import check_fingerprint
 
         check_fingerprint(name, proof.fingerprint, _own_task(code, _text(proof.fingerprint.env_args)))
-    return _with_remarks(_own_task(code, env_args), remarks_on(name, source))
+    return _with_remarks(_own_task(code, env_args), remarks_on(name, source) + doubts(settings, source))
+
+
+def doubts(settings: Mapping[str, Any], source: Source | None) -> tuple[str, ...]:
+    """Why the copy of a task that an earlier release kept may be another task here."""
+    if source is None or proof_of(source):
+        return ()
+    return _remarks_on_earlier(settings["env"], source, _text(settings.get("env_args")), Path.cwd())
+
+
+@cache
+def _remarks_on_earlier(name: str, source: Source, env_args: str, current_folder: Path) -> tuple[str, ...]:
+    return remarks_on_earlier(name, source, lambda code: _own_task(code, env_args))
 
 
 @cache

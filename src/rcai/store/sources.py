@@ -32,7 +32,7 @@ class Proof:
     """A digest of each path that lay beside the kept files. The copy must not take one of these for absent."""
     fingerprint: Fingerprint | None = field(default=None, compare=False, repr=False)
     earlier_hash: str | None = field(default=None, compare=False)
-    """If the code looks for more than it reads: its hash under release 0.2.0, which kept only what was read."""
+    """Its hash under release 0.2.0, which kept only the files that were read, if those are not all that it needs."""
 
 
 @dataclass(frozen=True)

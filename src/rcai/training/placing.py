@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from rcai.adapters.loading import doubts
 from rcai.envs.fingerprinting import Control, behaviour, take_fingerprint
 from rcai.envs.task import Task
 from rcai.errors import InputError
@@ -46,12 +47,15 @@ class Placed:
 
 def place_with_code(folder: Folder, wanted: Placed, name_is_derived: bool) -> Placed:
     """`place`, for a variant whose code was just found or comes from another variant."""
-    if not any(map(proof_of, wanted.code.values())):
+    if not wanted.code:
         return dataclasses.replace(wanted, variant=place(folder, wanted.variant, name_is_derived))
 
     if known := _known(folder, wanted.variant, name_is_derived):
         if fault := _fault(folder, known, wanted):
-            raise InputError(f"{known.variant.name} cannot be continued: {fault}. Make it under a new --name.")
+            raise InputError(
+                f"{known.variant.name} cannot be continued: {fault}. Run the command from the folder and with the "
+                "files that it had then, or use a new --name."
+            )
         return _continued(known, wanted)
 
     earlier = _earlier_hashes(wanted)
@@ -88,7 +92,7 @@ def _fault(folder: Folder, known: Placed, wanted: Placed) -> str | None:
     if not all(proof.repeatable for proof in proofs if proof):
         return None
     try:
-        is_same = all(
+        is_same = known.code == wanted.code or all(
             behaviour(known.task(), kept) == behaviour(wanted.task(), named)
             for kept, named in {(None, None), (known.control(), wanted.control())}
         )
@@ -98,7 +102,7 @@ def _fault(folder: Folder, known: Placed, wanted: Placed) -> str | None:
         return f"its copy, which an earlier release kept, fails here ({error})"
     if not is_same:
         return "its copy of the code does not behave here as the original does, and may miss a file that it looks for"
-    if _is_old(known) and _earlier_hashes(wanted):
+    if _is_old(known) and (_earlier_hashes(wanted) or doubts(known.variant.settings, known.source)):
         return _change_of_random_cost(folder.select(known.variant.name)[0], wanted.source)
     return None
 
@@ -129,10 +133,11 @@ def _change_of_random_cost(old: Variant, source: Source | None) -> str | None:
 
 
 def _continued(known: Placed, wanted: Placed) -> Placed:
-    if not (_is_old(known) and _earlier_hashes(wanted)):
+    """A task's old copy makes its own remark when it loads."""
+    if proof_of(known.controller) or "controller_hash" not in _earlier_hashes(wanted):
         return known
     note = (
         f"{known.variant.name} is from an earlier release, which did not keep the files or environment variables that "
-        "its code looks for. Run each command from this folder, and if those have changed, use a new --name."
+        "its controller looks for. If those have changed, add it under a new --name."
     )
     return dataclasses.replace(known, notes=(note,))

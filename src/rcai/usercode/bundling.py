@@ -20,6 +20,10 @@ _MACHINE_PREFIXES = ("SLURM_", "JAX_", "XLA_", "CUDA_", "TPU_", "TF_", "OMP_", "
 _MACHINE_NAMES = ("HOME", "USER", "HOSTNAME", "PATH", "PYTHONPATH", "PWD", "TMPDIR", "DISPLAY")
 
 
+def of_the_machine(variable: str) -> bool:
+    return variable.startswith(_MACHINE_PREFIXES) or variable in _MACHINE_NAMES
+
+
 def real(path: Path) -> Path:
     """An absolute path through no linked folder. A linked file keeps its name."""
     absolute = path.absolute()
@@ -58,9 +62,10 @@ class Original:
 
     @cached_property
     def optional(self) -> Paths:
-        """What it only came across in the folders that it listed, the smallest first, as far as they fit."""
+        """What it came across in a listing, and the folders that it wrote to: the smallest, as far as they fit."""
         met = self._listed | self._entries | self._found(self.seen.probed)
-        if self._misses_a_relative_path:
+        met |= self._found({os.path.dirname(given) or ".": path.parent for given, path in self.seen.written.items()})
+        if self.misses_a_relative_path:
             met["."] = Path.cwd()
         room = MAX_BYTES - total_size(path for path in self.needed.values() if total_size([path]) <= MAX_BYTES)
         chosen = {}
@@ -75,14 +80,8 @@ class Original:
         return sorted(
             name
             for name in self.seen.variables
-            if not name.startswith(_MACHINE_PREFIXES) and name not in _MACHINE_NAMES
-            if os.environ.get(name) == self.environment.get(name)
+            if not of_the_machine(name) and os.environ.get(name) == self.environment.get(name)
         )
-
-    @property
-    def looks_around(self) -> bool:
-        """Whether it does more than read files that are there."""
-        return bool(self.variables or self.seen.looked_for.keys() - self.read.keys())
 
     @cached_property
     def _listed(self) -> Paths:
@@ -154,14 +153,15 @@ class Original:
             start_in=relative(current[0]) if current else None,
             folders=tuple(map(relative, folders)),
             proof=Proof(
-                starts_apart=self._misses_a_relative_path,
+                starts_apart=self.misses_a_relative_path,
                 unset=tuple(name for name in self.variables if name not in os.environ),
                 left_out=tuple(sorted(files.digest(relative(path)) for path in left_out)),
             ),
         )
 
     @property
-    def _misses_a_relative_path(self) -> bool:
+    def misses_a_relative_path(self) -> bool:
+        """Whether it looks in the current folder for anything that it does not read or write."""
         relative = (given for given in self.seen.looked_for if not Path(given).is_absolute())
         return any(given not in self.read and given not in self.seen.written for given in relative)
 

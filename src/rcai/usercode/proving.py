@@ -11,8 +11,9 @@ from rcai.errors import InputError
 from rcai.store.fingerprints import Program
 from rcai.store.sources import Bundle, Source, source_hash, with_proof
 from rcai.usercode import bundling
-from rcai.usercode.bundling import Original, real, total_size
-from rcai.usercode.running import Code, file_hash, forget, run_afresh, run_source, variable_hash
+from rcai.usercode.bundling import Original, of_the_machine, real, total_size
+from rcai.usercode.origins import is_installed
+from rcai.usercode.running import Code, file_hash, forget, is_in_a_copy, run_afresh, run_source, variable_hash
 from rcai.usercode.watching import Paths, Seen, watching
 
 Exercise = Callable[[Code], object]
@@ -62,7 +63,7 @@ def proven_copy(original: Original, first: Trial, run_again: Callable[[], Trial]
 
     if first.program is None and not copies.is_right(bundle, run_source):
         raise first.failure or copies.refusal(bundle)
-    return with_proof(bundle, earlier_hash=copies.earlier_hash() if original.looks_around else None)
+    return with_proof(bundle, earlier_hash=copies.earlier_hash(bundle))
 
 
 def remarks_on(name: str, source: Source) -> tuple[str, ...]:
@@ -89,6 +90,24 @@ def remarks_on(name: str, source: Source) -> tuple[str, ...]:
             "meets another version of it. Seed whatever it draws outside JAX."
         )
     return tuple(remarks)
+
+
+def remarks_on_earlier(name: str, source: Source, exercise: Exercise) -> tuple[str, ...]:
+    """For a copy that release 0.2.0 or an earlier one kept: what it takes from its surroundings unchecked."""
+    seen = try_out(lambda: run_afresh(name, source), exercise).seen
+    checked = dict(source.outside) if isinstance(source, Bundle) else {}
+    here = Path.cwd()
+    taken = [
+        f"looks in the current folder for {path.relative_to(here).as_posix() if path != here else 'files'}"
+        for given, path in seen.looked_for.items()
+        if path.is_relative_to(here) and given not in checked and not is_in_a_copy(path) and not is_installed(str(path))
+    ]
+    taken += [f"reads the environment variable {each}" for each in sorted(seen.variables) if not of_the_machine(each)]
+    return tuple(
+        f"An earlier release kept {name}, and that copy {what}, which rcai cannot check. "
+        "If that is not as it was in training, this is another task."
+        for what in taken[:1]
+    )
 
 
 class _Copies:
@@ -131,7 +150,7 @@ class _Copies:
         reached = trial.seen.looked_for
         if original.optional and not trial.is_like(self._first):
             reached |= trial_with(small | original.optional).seen.looked_for
-        same = {given for given, path in reached.items() if real(path) == real(Path(given))}
+        same = {given for given in reached if _stays(given, reached)}
         listed = {given for given in same if given in original.seen.listed}
         return {
             given: path
@@ -192,8 +211,19 @@ class _Copies:
         optional = {given: path for given, path in original.optional.items() if not _is_litter(path)}
         return _with_variables(self.bundle(original.needed | optional), [*filter(os.getenv, original.variables)])
 
-    def earlier_hash(self) -> str:
-        return source_hash(self.bundle(self._original.read))
+    def earlier_hash(self, bundle: Bundle) -> str | None:
+        """The hash of the copy that release 0.2.0 made, if that may have been other code than `bundle`."""
+        original = self._original
+        earlier = self.bundle(original.read)
+        if original.misses_a_relative_path and original.read:  # it stayed in the current folder, and so read more there
+            again = self._try(dataclasses.replace(earlier, proof=None)).seen.read
+            outside = {given: file_hash(path) for given, path in original.read.items() if _stays(given, again)}
+            kept = {given: path for given, path in original.read.items() if given not in outside}
+            earlier = dataclasses.replace(original.bundle(kept), outside=tuple(sorted(outside.items())))
+        looks_around = bool(original.seen.looked_for.keys() - original.read.keys())
+        # One file ran with a bare `__file__`, so whatever it looked for, it looked for in the current folder.
+        was_exposed = (earlier.is_one_file and looks_around) or original.misses_a_relative_path or original.variables
+        return source_hash(earlier) if was_exposed or source_hash(earlier) != source_hash(bundle) else None
 
     def refusal(self, bundle: Bundle) -> InputError:
         trial = self._try(bundle)
@@ -211,6 +241,11 @@ class _Copies:
         if self._original.seen.listed:
             cure = f"A copy lists its files in another order, so put sorted() around each listing. Or else: {cure}"
         return InputError(f"rcai runs a copy of {name}, and that {how}. {cure}")
+
+
+def _stays(given: str, reached: Paths) -> bool:
+    """Whether a copy that `reached` these paths meant by `given` what the original did."""
+    return given in reached and real(reached[given]) == real(Path(given))
 
 
 def _with_variables(bundle: Bundle, names: list[str]) -> Bundle:

@@ -22,6 +22,7 @@ from rcai.store.sources import Bundle, Proof, Source, source_hash
 from rcai.usercode.origins import blame, is_installed
 from rcai.usercode.watching import Seen, watching
 
+_PREFIX = "rcai-code-"
 _IMPORTING = threading.RLock()
 _RUNS: dict[tuple[str, Source], "Code"] = {}
 
@@ -63,7 +64,7 @@ class _Kept(Imports):
         super().__init__()
         self._name = name
         self._proof = bundle.proof or Proof()
-        self._temporary = tempfile.TemporaryDirectory(prefix="rcai-task-")
+        self._temporary = tempfile.TemporaryDirectory(prefix=_PREFIX)
         # It lies deep, so that code which looks above itself finds empty folders, and no stranger's files.
         self.folder = Path(self._temporary.name).resolve().joinpath(*"____")
         for path, content in ((bundle.main_path, bundle.main), *bundle.others):
@@ -116,6 +117,10 @@ class _Kept(Imports):
             return importlib.util.spec_from_file_location(name, self._files[name])
         is_folder = any(other.startswith(f"{name}.") for other in self._files)
         return ModuleSpec(name, None, is_package=True) if is_folder else None
+
+
+def is_in_a_copy(path: Path) -> bool:
+    return any(part.startswith(_PREFIX) for part in path.parts)
 
 
 class Code:

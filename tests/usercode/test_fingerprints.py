@@ -82,6 +82,15 @@ def test_rounding_is_allowed_for_and_a_change_is_not(case):
     assert "the cost was" in difference(kept, Task("map", Map(move, other_cost)))
 
 
+def test_chaos_is_allowed_for_in_float64_too():
+    def task(move):
+        return Task("map", Map(move, lambda x, t, z: x), float64=True)
+
+    kept = take_fingerprint(task(chaotic), {})
+    assert not kept.episodes.chaotic[1] and kept.episodes.chaotic[-1]
+    assert difference(kept, task(rounded_otherwise(chaotic))) is None
+
+
 def test_the_program_shows_what_no_episode_would_and_needs_none(monkeypatch):
     def rare(penalty):
         return Task("map", Map(calm, lambda x, t, z: x + penalty * (z > 6)))

@@ -18,6 +18,7 @@ import numpy as np
 from rcai import devices
 from rcai.envs.acting import COST, Decision, Draw, Play, Player, View
 from rcai.envs.check import check_dynamics
+from rcai.envs.sealed import in_float64
 from rcai.envs.simulator import Physics, Simulator, prepare
 from rcai.envs.spaces import Actions, flatten_observation
 from rcai.envs.task import HORIZON, Task
@@ -34,8 +35,8 @@ _FEWEST_EPISODES = 8
 _MOST_EPISODES = 16
 _MOST_STRETCHES = 16
 _EPSILON = float(np.finfo(np.float32).eps)
-_NUDGE = 8 * _EPSILON
-"""More than another processor's rounding changes a state in one step."""
+_NUDGE = 8
+"""In units of the last bit: more than another processor's rounding changes a state in one step."""
 
 
 def fixed_part(task: Task, values: Mapping[str, Any]) -> dict[str, float]:
@@ -194,24 +195,30 @@ class _Steering:
 def _twins(simulator: Simulator, control: Control | None, draws: _Draws, physics: Physics) -> Any:
     """An episode and its twin: their figures [step, twin], and whether their states have parted [step]."""
     player = Player(simulator, _Steering(simulator.task.actions, control))
+    nudged = partial(in_float64, _nudged) if simulator.task.float64 else _nudged
 
-    def step(now: _Draws, nudge: jax.Array, play: Play) -> tuple[Play, dict[str, jax.Array]]:
+    def step(now: _Draws, nudge: jax.Array, play: Play) -> tuple[Play, Any]:
         play, taken = player.step(None, physics, play, Draw(jax.random.key(now.seeds[1]), now))
         figures = {"the cost" if name == COST else name: cost for name, cost in taken.costs.items()}
         figures["the observation"] = _one_number(taken.next_obs)
         figures["the share of steps before the end"] = jnp.float32(1)
         if control is not None:
             figures["the action"] = _one_number(taken.action)
-        state = jax.tree.map(partial(_nudged, nudge * taken.alive), play.episode.state)
+        state, numbers = nudged(play.episode.state, nudge * taken.alive)
         play = play._replace(episode=play.episode._replace(state=state))
-        return play, {name: jnp.where(taken.alive, value, 0.0) for name, value in figures.items()}
+        return play, jax.tree.map(lambda value: jnp.where(taken.alive, value, 0.0), (figures, numbers))
 
     def both(plays: Play, now: _Draws) -> tuple[Play, Any]:
-        plays, figures = jax.vmap(partial(step, now))(jnp.arange(2) * now.nudges, plays)
-        return plays, (figures, _have_parted(plays.episode.state))
+        plays, (figures, numbers) = jax.vmap(partial(step, now))(jnp.arange(2) * now.nudges, plays)
+        gaps = [(jnp.abs(pair[1] - pair[0]).max(), jnp.abs(pair).max()) for pair in numbers]
+        return plays, (figures, gaps)
 
     pair = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), player.start(jax.random.key(draws.reset_seed), physics))
-    return jax.lax.scan(both, pair, draws._replace(reset_seed=None))[1]
+    figures, gaps = jax.lax.scan(both, pair, draws._replace(reset_seed=None))[1]
+    parted = jnp.zeros(simulator.task.horizon, bool)
+    for gap, size in gaps:
+        parted |= gap > 0.01 * jnp.nanmax(size)
+    return figures, parted
 
 
 def _one_number(values: Any) -> jax.Array:
@@ -220,17 +227,14 @@ def _one_number(values: Any) -> jax.Array:
     return jnp.mean(np.linspace(1, 2, flat.size, dtype=np.float32) * (jnp.abs(flat) + flat / 2))
 
 
-def _nudged(nudge: jax.Array, leaf: jax.Array) -> jax.Array:
-    """A whole number stays, since every processor counts alike."""
-    if not jnp.issubdtype(leaf.dtype, jnp.floating):
-        return leaf
-    return jnp.where(leaf == jnp.round(leaf), leaf, leaf + leaf * nudge).astype(leaf.dtype)
+def _nudged(state: Any, last_bits: jax.Array) -> tuple[Any, list[jax.Array]]:
+    """The state as rounding might have left it, and its arrays of numbers as float32."""
 
+    def nudged(leaf: jax.Array) -> jax.Array:
+        if not jnp.issubdtype(leaf.dtype, jnp.floating):
+            return leaf
+        moved = leaf + leaf * last_bits * jnp.finfo(leaf.dtype).eps
+        return jnp.where(leaf == jnp.round(leaf), leaf, moved).astype(leaf.dtype)  # every processor counts alike
 
-def _have_parted(states: Any) -> jax.Array:
-    parted = jnp.array(False)
-    for pair in jax.tree.leaves(states):
-        if pair.size and jnp.issubdtype(pair.dtype, jnp.number):
-            plain, nudged = pair.astype(jnp.float32)
-            parted |= jnp.abs(nudged - plain).max() > 0.01 * jnp.abs(pair).max()
-    return parted
+    numbers = [leaf for leaf in jax.tree.leaves(state) if leaf.size and jnp.issubdtype(leaf.dtype, jnp.number)]
+    return jax.tree.map(nudged, state), [jnp.real(leaf).astype(jnp.float32) for leaf in numbers]

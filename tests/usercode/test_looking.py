@@ -11,6 +11,7 @@ from rcai.adapters import loading
 from rcai.store.sources import load_source, save_source, source_hash
 from rcai.usercode.finding import find_source
 from rcai.usercode.running import forget, run_source
+from rcai.usercode.watching import watching
 
 OPTIONAL = "try:\n    RATE = float(open({}).read())\nexcept OSError:\n    RATE = 5"
 # How the task looks, and the file that raises its rate from 5 to 500.
@@ -105,6 +106,15 @@ def test_an_environment_variable_counts_only_where_it_matters(tmp_path, monkeypa
     monkeypatch.delenv("TOLL_RATE")
     with pytest.raises(InputError, match="environment variable TOLL_RATE, which is unset or has changed"):
         rate(*hard)
+
+
+def test_watching_does_not_wear_out_and_leaves_os_as_it_was():
+    stat = os.stat
+    for _ in range(1100):
+        with watching() as seen:
+            os.getenv("TOLL_RATE")
+        assert seen.variables == {"TOLL_RATE"}
+    assert os.stat is stat
 
 
 def test_a_cache_that_the_code_makes_does_not_change_its_identity(tmp_path):

@@ -92,7 +92,7 @@ def _fault(folder: Folder, known: Placed, wanted: Placed) -> str | None:
     if not all(proof.repeatable for proof in proofs if proof):
         return None
     try:
-        is_same = known.code == wanted.code or all(
+        is_same = all(
             behaviour(known.task(), kept) == behaviour(wanted.task(), named)
             for kept, named in {(None, None), (known.control(), wanted.control())}
         )

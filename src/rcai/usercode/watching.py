@@ -15,6 +15,7 @@ from rcai.usercode.origins import is_installed
 
 Paths = dict[str, Path]
 """Each absolute path, under the text by which the code named it."""
+_PASS_ON_VARIABLES = ("os", "collections.abc", "_collections_abc", "posixpath")
 
 
 @dataclass
@@ -46,7 +47,7 @@ _watchers = _Watchers()
 @contextmanager
 def watching() -> Iterator[Seen]:
     """Record what a user's code asks for in this thread."""
-    _hook_audit_events()
+    _hook_once()
     _watchers.seen.append(seen := Seen())
     try:
         with _wrappers.installed():
@@ -56,8 +57,14 @@ def watching() -> Iterator[Seen]:
 
 
 @functools.cache
-def _hook_audit_events() -> None:
-    sys.addaudithook(_on_event)  # Python cannot remove a hook, so it idles while nobody watches
+def _hook_once() -> None:
+    """These two stay, and idle while nobody watches.
+
+    Python cannot remove an audit hook, and Python 3.13 overlooks a new method once a class has changed 1,000 times.
+    """
+    sys.addaudithook(_on_event)
+    environment: Any = type(os.environ)
+    environment.__getitem__ = _recording(environment.__getitem__, "variables")
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
@@ -68,37 +75,29 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 class _Wrappers:
-    """Python raises no audit event for these calls, so they are wrapped while any thread watches."""
+    """Python raises no audit event for these functions of `os`, so they are wrapped while any thread watches."""
 
-    _CALLS = (
-        (os, "stat", "probed"),
-        (os, "lstat", "probed"),
-        (os, "access", "probed"),
-        (os, "readlink", "links"),
-        (type(os.environ), "__getitem__", "variables"),
-    )
+    _KINDS = (("stat", "probed"), ("lstat", "probed"), ("access", "probed"), ("readlink", "links"))
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users = 0
-        self._plain: list[tuple[Any, str, Callable[..., Any]]] = []
+        self._plain: dict[str, Callable[..., Any]] = {}
 
     @contextmanager
     def installed(self) -> Iterator[None]:
         with self._lock:
             self._users += 1
             if self._users == 1:
-                self._plain = [(owner, name, getattr(owner, name)) for owner, name, _ in self._CALLS]
-                for owner, name, kind in self._CALLS:
-                    setattr(owner, name, _recording(getattr(owner, name), kind))
+                self._plain = {name: getattr(os, name) for name, _ in self._KINDS}
+                vars(os).update({name: _recording(self._plain[name], kind) for name, kind in self._KINDS})
         try:
             yield
         finally:
             with self._lock:
                 self._users -= 1
                 if self._users == 0:
-                    for owner, name, plain in self._plain:
-                        setattr(owner, name, plain)
+                    vars(os).update(self._plain)
 
 
 _wrappers = _Wrappers()
@@ -147,6 +146,3 @@ def _user_asked(frame: FrameType | None, kind: str) -> bool:
             return False  # a library's own setting, or all variables at once
         frame = frame.f_back
     return False
-
-
-_PASS_ON_VARIABLES = ("os", "collections.abc", "_collections_abc", "posixpath")

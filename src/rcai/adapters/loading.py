@@ -10,6 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from rcai import floats
 from rcai.adapters.foreign import refuse_name
 from rcai.adapters.hazards import PLACES
 from rcai.envs.horizon import with_horizon
@@ -78,12 +79,14 @@ def _locate_own(spec: str, env_args: str, env_params: Mapping[str, Any]) -> tupl
         built.append(task := _own_task(code, env_args))
         return behaviour(task.with_parameters(fixed_part(task, env_params)))
 
-    name, source = find_source(spec, exercise)
+    (name, source), float64 = floats.in_own_precision(spec.rpartition(":")[0], lambda: find_source(spec, exercise))
     modules = {kind.__module__ for task in built for layer in layers(task.env.inner) for kind in type(layer).__mro__}
     where = name.rpartition(":")[0]
     if not where.endswith(".py") and (proof := proof_of(source)) and proof.in_place:
         modules.add(where)
-    identity = {"env": name, "env_hash": source_hash(source)}
+    identity: dict[str, Any] = {"env": name, "env_hash": source_hash(source)}
+    if float64:
+        identity["float64"] = True
     if versions := _versions(_distributions(modules)):
         identity["env_version"] = versions
     return identity, source
@@ -128,7 +131,11 @@ def load(settings: Mapping[str, Any], source: Source | None) -> Task:
     env_args = _text(settings.get("env_args"))
     if source is None:
         return _load(name, env_args, settings.get("hazard"))
+    with floats.loading_task(bool(settings.get("float64"))):
+        return _load_own(name, source, env_args)
 
+
+def _load_own(name: str, source: Source, env_args: str) -> Task:
     code = run_source(name, source)
     if (proof := proof_of(source)) and proof.fingerprint:
         from rcai.envs.fingerprinting import check_fingerprint

@@ -7,7 +7,7 @@ equal, as on another processor or release of JAX, are a few episodes run and com
 import dataclasses
 import hashlib
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -113,7 +113,7 @@ def _traced(task: Task, control: Control | None) -> Program:
 
     key = jax.eval_shape(jax.random.key, 0)
     action = jax.eval_shape(actions.idle)
-    with blame(task.name, "tracing it"):
+    with blame(task.name, "tracing it"), task.arithmetic() if task.float64 else nullcontext():
         return program_of(first_steps, key, task.physics, action, np.int32(0), np.float32(0))
 
 

@@ -87,6 +87,16 @@ def perhaps_misread(dir: StrPath, variants: Sequence[Variant]) -> list[Note]:
     return [Note(fact, f"`{command(dir, 'robustness')}` says whether it did so here.")]
 
 
+def perhaps_cut_short(dir: StrPath, variants: Sequence[Variant]) -> list[Note]:
+    if not variants:
+        return []
+    fact = (
+        f"Release 0.2.0 made {listed([variant.name for variant in variants])}, whose step seems to return a cost "
+        "before `done`. It misread such a cost as the end of the episode."
+    )
+    return [Note(fact, f"`{command(dir, 'robustness')}` says whether it did so here.")]
+
+
 def shared_episodes(dir: StrPath, cells: Sequence[Cell]) -> list[Note]:
     old = {cell.evaluation.path: cell.evaluation for cell in cells if not cell.evaluation.own_episodes}
     if not old:

@@ -11,6 +11,7 @@ from rcai.analysis.comparisons import Pair, Unmatched, judge, match
 from rcai.analysis.diagnostics import Diagnosis, Unlearned
 from rcai.analysis.provenance import edits, mixed_code
 from rcai.analysis.summary import RISK_ETA, TAIL, Cell, cells_of, check_figures, far_seeds, fewest_evaluated, summarise
+from rcai.compat.misread import may_have_ended_at_a_cost
 from rcai.errors import InputError, unknown
 from rcai.hints import command
 from rcai.render import commands, conclusions, documents, latex, notes, page
@@ -148,8 +149,10 @@ def _warnings(
     considered |= {row.baseline.name for row in unmatched}
     evaluated = {cell.variant.name: cell.variant for cell in cells}
     old = [v for v in variants if v.is_from_first_release and (v.settings.get("env_params") or not built_in(v.env))]
+    cut_short = [variant for variant in variants if may_have_ended_at_a_cost(folder, variant)]
     found = [
         *notes.perhaps_misread(folder.path, old),
+        *notes.perhaps_cut_short(folder.path, cut_short),
         *notes.few_episodes(cells),
         *notes.shared_episodes(folder.path, cells),
         *notes.unmatched(folder.path, unmatched, baseline_eta, agents),

@@ -16,6 +16,7 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
+from rcai import floats
 from rcai.errors import InputError, unknown
 from rcai.store import files
 from rcai.store.sources import Bundle, Proof, Source, source_hash
@@ -23,7 +24,7 @@ from rcai.usercode.origins import blame, is_installed
 from rcai.usercode.watching import Seen, watching
 
 _IMPORTING = threading.RLock()
-_RUNS: dict[tuple[str, Source], "Code"] = {}
+_RUNS: dict[tuple[str, Source, bool], "Code"] = {}
 
 
 class Imports:
@@ -141,7 +142,8 @@ class Code:
     @contextmanager
     def starting(self) -> Iterator[None]:
         """`active`, in the folder where the code first ran. That is the whole process's, so keep it brief."""
-        with self.active(), _registering_again(), contextlib.chdir(self._start_in) if self._start_in else nullcontext():
+        in_its_folder = contextlib.chdir(self._start_in) if self._start_in else nullcontext()
+        with self.active(), _registering_again(), floats.users_code(), in_its_folder:
             yield
 
     def get(self, kind: str, is_candidate: Callable[[Any], bool] = callable) -> Any:
@@ -213,17 +215,17 @@ def run_source(name: str, source: Source) -> Code:
                     f"{name} depends on the environment variable {variable}, which is unset or has changed since "
                     "the variant was made. Set it as it was. An argument or a parameter would be kept with the variant."
                 )
-    if (name, source) not in _RUNS:
+    if (key := (name, source, floats.task_gets_float64())) not in _RUNS:
         for path, digest in source.outside if isinstance(source, Bundle) else ():
             if not Path(path).is_file() or file_hash(path) != digest:
                 raise InputError(f"{name} reads {path}, which is missing or has changed. Put it back as it was.")
-        _RUNS[name, source] = run_afresh(name, source)
-    return _RUNS[name, source]
+        _RUNS[key] = run_afresh(name, source)
+    return _RUNS[key]
 
 
 def forget(name: str, source: Source) -> None:
     """Have `run_source` run it again."""
-    _RUNS.pop((name, source), None)
+    _RUNS.pop((name, source, floats.task_gets_float64()), None)
 
 
 def run_afresh(name: str, source: Source) -> Code:
@@ -244,7 +246,7 @@ def _run_in_place(name: str, main: bytes) -> Code:
     origin = Path(found.origin) if found and found.origin else None
     if origin and is_installed(str(origin)) and source_hash(origin.read_bytes()) == source_hash(main):
         code = Code(name)
-        with blame(name, "importing it"):
+        with blame(name, "importing it"), floats.users_code():
             code.namespace = vars(importlib.import_module(where))
         return code
     return Code(name).run(main, where, _package_as_in_first_release(where))

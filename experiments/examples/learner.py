@@ -21,24 +21,20 @@ class Example(ActorCritic):
 
     critic_outputs = 2
 
-    def moments(self, outputs):
-        mean, spread = outputs
-        return mean, spread**2
-
     def critic_loss(self, hyper, outputs, cost, discount, later):
-        mean, variance = self.moments(outputs)
-        later_mean, later_variance = self.moments(later)
+        mean, variance = outputs
+        later_mean, later_variance = later
 
         # The law of total variance gives v a Bellman equation of its own, with δ² as its cost.
         delta = cost + discount * later_mean - mean
         variance_target = jax.lax.stop_gradient(delta**2 + discount**2 * later_variance)
 
         # Dividing by the variance keeps this term of the size of δ², and leaves its minimiser alone.
-        size = jax.lax.stop_gradient(variance) + 1.0
+        size = 1 + jax.lax.stop_gradient(jnp.abs(variance))
         return delta**2 / 2 + (variance_target - variance) ** 2 / (8 * size)
 
     def value(self, hyper, outputs):
-        mean, variance = self.moments(outputs)
+        mean, variance = outputs
         # At first δ is mostly the critic's own error, which the actor should not take for risk.
         eta = hyper.eta * jnp.minimum(hyper.maturity / self.settings.ease_until, 1.0)
-        return mean + eta * variance / 2
+        return mean + eta * jnp.maximum(variance, 0.0) / 2

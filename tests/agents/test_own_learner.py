@@ -48,7 +48,7 @@ def test_it_is_kept_and_swept_and_an_edit_makes_a_new_variant(tmp_path):
     assert "less than or equal to 1" in invoke(*words, "--ease-until=2").output
     assert "Did you mean 'ease_until'" in invoke(*words, "--ease-untl", 1).output
 
-    file.write_text(EXAMPLE.read_text().replace("variance / 2", "variance"))
+    file.write_text(EXAMPLE.read_text().replace("0.0) / 2", "0.0)"))
     assert "learner's file was edited" in invoke(*words, "--name", "m-ease_until0.5").output
     (edited,) = plan_all(Folder(folder), {"algo": f"{file}:Example", **TINY})
     assert edited.variant.name not in Folder(folder).variants()

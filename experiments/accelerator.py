@@ -1,51 +1,101 @@
 """All that the docs want to know of an accelerator, offline: python -m experiments.accelerator [--rehearse]
 
 It uses the packages that are there. Each figure is written as it comes, and a part that fails does not stop
-the others. See docs/benchmark.md.
+the others. This process never starts JAX's backend, since only one process at a time can hold a TPU.
+See docs/benchmark.md.
 """
 
 import argparse
+import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 import traceback
+from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
+ROOT = Path(__file__).parent.parent
+EXAMPLE = f"{ROOT}/experiments/examples/learner.py:Example"
 
-from experiments import three_commands
-from experiments.benchmark.runners import Peer, Work, peer_speed
-from experiments.measure import ROOT, SUMMARIES, rcai_command, same_results
-from rcai.agents import LEARNERS
+
+def check_packages():
+    """Before any of them is imported, since an offline machine may have JAX and little else."""
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    lacking = [each for each in needed if not find_spec(re.split("[<>=]", each)[0].replace("pillow", "PIL"))]
+    if lacking:
+        names = " ".join(f"'{each}'" for each in lacking)
+        sys.exit(f"Packages are missing. Fetch them elsewhere with `pip download {names}`, and install them here.")
+
+
+check_packages()
+
+import numpy as np  # noqa: E402
+import pandas as pd  # noqa: E402
+
+from experiments import three_commands  # noqa: E402
+from experiments.benchmark.runners import Peer, Work, peer_speed  # noqa: E402
+from experiments.measure import SUMMARIES, rcai_command, same_results  # noqa: E402
+from rcai.agents import LEARNERS  # noqa: E402
+
+
+def device_of(folder):
+    """As the agents themselves recorded it."""
+    return ", ".join(sorted(set(pd.read_parquet(folder / "agents.parquet").device)))
+
+
+def in_a_process(expression):
+    script = f"import json, jax; from experiments.benchmark.limits import *; print(json.dumps({expression}))"
+    return json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT).splitlines()[-1])
+
+
+def trained_and_evaluated(name, folder, words, episodes):
+    seconds = rcai_command("train", *words, "--dir", folder).seconds
+    rcai_command("robustness", "--deterministic", "--episodes", episodes, "--dir", folder)
+    cost = pd.read_parquet(folder / "robustness.parquet").cost.mean(skipna=False)
+    if not np.isfinite(cost):
+        raise RuntimeError(f"{name} has a cost that is not finite")
+    yield f"{name}: seconds to train", seconds, device_of(folder)
+    yield f"{name}: mean cost", cost, device_of(folder)
 
 
 def learners(given, scratch):
-    import rcai
+    for algo in (*LEARNERS, EXAMPLE):
+        name = algo.rpartition(":")[2]
+        words = "--env", "inventory", "--algo", algo, *(("--seeds", 2, "--steps", 2000) if given.rehearse else ())
+        yield from trained_and_evaluated(f"{name} on inventory", scratch / name, words, 2000)
 
-    for algo in LEARNERS:
-        began, folder = time.perf_counter(), scratch / algo
-        agents = rcai.train(
-            folder, env="inventory", algo=algo, envs=None if algo == "rspg" else 16, seeds=2, steps=16_000
-        ).agents
-        cost = rcai.robustness(folder, episodes=200).summary["mean"].item()
-        if set(agents.status) != {"done"} or not np.isfinite(cost):
-            raise RuntimeError(f"{algo} diverged")
-        yield f"{algo} trains and is evaluated: seconds", time.perf_counter() - began
+
+def playground(given, scratch):
+    size = ("--seeds", 1, "--steps", 200, "--horizon", 20) if given.rehearse else ("--seeds", 10, "--steps", 320_000)
+    words = "--env", "playground:CartpoleSwingup", "--envs", 32, *size
+    yield from trained_and_evaluated("CartpoleSwingup", scratch / "cartpole", words, 20)
 
 
 def commands(given, scratch):
-    for name, value in three_commands.measure("--steps 400" if given.rehearse else "").items():
-        yield f"the three commands: {name}", value
+    figures = three_commands.measure("--steps 400" if given.rehearse else "")
+    device = figures.pop("device")
+    for name, value in figures.items():
+        yield f"the three commands: {name}", value, device
+
+
+def frontier(given, scratch):
+    size = ("--seeds", 2, "--steps", 400, "--hidden", 8) if given.rehearse else ()
+    usage = rcai_command("frontier", "--env", "inventory", *size, "--dir", scratch / "r", cache=scratch / "cache")
+    table = pd.read_parquet(scratch / "r" / "report" / "frontier.parquet")
+    device = device_of(scratch / "r")
+    yield "frontier on inventory: seconds", usage.seconds, device
+    yield "frontier on inventory: the chosen CVaR", table.cvar[table.chosen].item(), device
 
 
 def resuming(given, scratch):
     from experiments.kills import EAGER, saved_steps
 
-    words = ["train", "--seeds", "4", "--steps", "64000" if given.rehearse else "640000", "--envs", "16", "--dir"]
+    words = ["train", "--seeds", "4", "--steps", "64000" if given.rehearse else "160000", "--envs", "16", "--dir"]
     process = subprocess.Popen([sys.executable, "-c", EAGER, *words, scratch / "cut"], stdout=subprocess.DEVNULL)
     while process.poll() is None and not saved_steps(scratch / "cut"):
         time.sleep(0.02)
@@ -54,51 +104,50 @@ def resuming(given, scratch):
         raise RuntimeError("training ended before it could be killed")
     for name in ("cut", "whole"):
         rcai_command(*words, scratch / name)
-    yield "killed and resumed: identical to a whole run", same_results(scratch / "cut", scratch / "whole")
+    is_same = same_results(scratch / "cut", scratch / "whole")
+    yield "killed and resumed: identical to a whole run", is_same, device_of(scratch / "cut")
 
 
 def updates(given, scratch):
-    from experiments.benchmark.limits import update_ms
-
     work = Work(32, 4) if given.rehearse else Work(256, 100)
-    for precision in ("float32", "tensorfloat32", "bfloat16"):
-        yield f"rcai, {precision}: ms an agent-update", np.median(update_ms(work, work.agents, 2, precision=precision))
-    rejax = peer_speed(Peer("rejax", "rejax", python=given.rejax), work, 2, work.agents)
-    yield "rejax: ms an agent-update", np.median(rejax["ms"])
+    precisions = "float32", "tensorfloat32", "bfloat16"
+    device, times = in_a_process(f"(jax.devices()[0].device_kind, at_precisions({work}, {precisions}))")
+    for precision, ms in zip(precisions, times, strict=True):
+        yield f"rcai, {precision}: ms an agent-update", ms, device
+    rejax = peer_speed(Peer("rejax", "rejax", python=given.rejax), work, 1, work.agents)
+    if rejax["device"] != device:
+        raise RuntimeError(f"rejax ran on {rejax['device']}, and rcai on {device}. Give it a JAX for this device.")
+    yield "rejax: ms an agent-update", np.median(rejax["ms"]), rejax["device"]
 
 
-def study(given, scratch):
-    words = ["train", "--preset", "paper", "--eta", "-0.02", "-0.01", "0", "0.01", "0.02"]
-    size = ("--seeds", 1, "--steps", 150, "--hidden", 8) if given.rehearse else ("--seeds", 20)
-    yield "one loss of the paper's study: seconds", rcai_command(*words, *size, "--dir", scratch / "paper").seconds
+PARTS = {part.__name__: part for part in (updates, commands, frontier, learners, resuming, playground)}
 
 
 def main():
-    own = ROOT / ".venv-rejax" / "bin" / "python"
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", default=list(PARTS), choices=list(PARTS))
     parser.add_argument("--rehearse", action="store_true", help="Run the accelerators' loop on a CPU, at small sizes.")
-    parser.add_argument("--rejax", default=str(own) if own.exists() else sys.executable, help="A Python with rejax.")
+    parser.add_argument("--rejax", default=sys.executable, help="A Python with rejax, if not this one.")
     parser.add_argument("--output", type=Path, help="Default: experiments/summaries/accelerator.csv")
     given = parser.parse_args()
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # this process shares the GPU with those that it starts
     os.environ |= {"RCAI_LOCKSTEP": "1"} if given.rehearse else {}
 
-    import jax
-
-    if jax.default_backend() == "cpu" and not given.rehearse:
+    backend, version = in_a_process("(jax.default_backend(), jax.__version__)")
+    if backend == "cpu" and not given.rehearse:
         sys.exit("JAX finds no accelerator. Install rcai with its extra `cuda` or `tpu`, or give --rehearse.")
     output = given.output or (os.devnull if given.rehearse else SUMMARIES / "accelerator.csv")
-    rows, failed = [("device", jax.devices()[0].device_kind), ("jax", jax.__version__)], []
-    for part in (learners, updates, commands, resuming, study):
+    rows = []
+    failed = []
+    for name in given.parts:
         try:
             with tempfile.TemporaryDirectory() as scratch:
-                for row in part(given, Path(scratch)):
-                    print(*row, sep=" = ", flush=True)
-                    rows.append(row)
-                    pd.DataFrame(rows, columns=["figure", "value"]).to_csv(output, index=False)
+                for figure, value, device in PARTS[name](given, Path(scratch)):
+                    print(f"{figure} = {value} on {device}", flush=True)
+                    rows.append({"figure": figure, "value": value, "device": device, "jax": version})
+                    pd.DataFrame(rows).to_csv(output, index=False)
         except Exception:
             traceback.print_exc()
-            failed.append(part.__name__)
+            failed.append(name)
     sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
 
 

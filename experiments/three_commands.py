@@ -30,7 +30,8 @@ def measure(more="", source=None, figure=None, scored=True):
             return figures
         run("robustness --lengths 1 --episodes 10000", None)  # one evaluator, so that all runners meet like episodes
         costs = pd.read_parquet(folder / "robustness.parquet").query("length == 1").groupby("seed").cost.mean()
-    return figures | {"cost": costs.mean(), "worst_seed": costs.max()}
+        device = pd.read_parquet(folder / "agents.parquet").device[0]
+    return figures | {"cost": costs.mean(), "worst_seed": costs.max(), "device": device}
 
 
 if __name__ == "__main__":
@@ -47,4 +48,4 @@ if __name__ == "__main__":
         ]
     each = pd.DataFrame(runs).groupby("runner", sort=False)
     spread = {"seconds_low": each.seconds.min(), "seconds_high": each.seconds.max()}
-    save("three-commands", each.median().assign(**spread).reset_index())
+    save("three-commands", each.median(numeric_only=True).assign(**spread).reset_index())

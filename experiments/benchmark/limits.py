@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from experiments.benchmark.runners import WARMUP
+from experiments.benchmark.runners import WARMUP, Work
 from rcai import devices
 from rcai.agents.losses import LOSSES, Loss, sac_actor
 from rcai.agents.rsac import RSAC
@@ -65,6 +65,11 @@ def update_ms(work, width, seconds, **options):
     run = updater(work, width, **options)
     updates = 50 * max(1, round(1000 * seconds / (run(50) * width) / 50))
     return [run(updates) for _ in range(3)]
+
+
+def at_precisions(work: Work, precisions):
+    """The median ms per agent-update at each, with all the agents in one wave."""
+    return [np.median(update_ms(work, work.agents, 1, precision=precision)) for precision in precisions]
 
 
 def in_turns(work, rounds=40):

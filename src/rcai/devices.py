@@ -10,18 +10,20 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import psutil
 from jax.sharding import SingleDeviceSharding
+from jaxtyping import PyTree
 
 from rcai.backend import configure
 
 T = TypeVar("T")
 Item = TypeVar("Item")
 
-CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+CGROUPS = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
 _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 """By controller, for versions 2 and 1 of cgroups."""
 
@@ -52,9 +54,16 @@ def runs_in_lockstep(device: jax.Device) -> bool:
 
 
 def memory(devices: Sequence[jax.Device]) -> int:
-    """The bytes that one agent may take at most: the host's free memory, or one accelerator's."""
+    """The bytes that one agent may take at most: the host's free memory, or JAX's share of one accelerator's.
+
+    Another process may hold some of that share, so a caller must also mind `is_out_of_memory`.
+    """
     stats = devices[0].memory_stats() or {}
     return int(stats["bytes_limit"] - stats.get("bytes_in_use", 0)) if "bytes_limit" in stats else host_memory()
+
+
+def is_out_of_memory(error: jax.errors.JaxRuntimeError) -> bool:
+    return "RESOURCE_EXHAUSTED" in str(error)
 
 
 def host_memory() -> int:
@@ -72,12 +81,12 @@ def host_memory() -> int:
     return free
 
 
-def for_wave(function: Callable[..., Any], width: int, own: int, shared: int) -> Callable[..., Any]:
+def for_wave(function: Callable[..., PyTree], width: int, own: int, shared: int) -> Callable[..., PyTree]:
     """function(*own, *shared), written for one agent, for a wave: `width` agents on the first axis of `own`."""
     if width > 1:
         return jax.vmap(function, (0,) * own + (None,) * shared)
 
-    def alone(*arguments: Any) -> Any:  # without a vmap it compiles in half the time, and keeps its branches
+    def alone(*arguments: PyTree) -> PyTree:  # without a vmap it compiles in half the time, and keeps its branches
         result = function(*jax.tree.map(lambda x: x[0], arguments[:own]), *arguments[own:])
         return jax.tree.map(lambda x: x[None], result)
 
@@ -85,11 +94,11 @@ def for_wave(function: Callable[..., Any], width: int, own: int, shared: int) ->
 
 
 def lower_for_wave(
-    function: Callable[..., Any],
+    function: Callable[..., PyTree],
     device: jax.Device,
     width: int,
-    own: tuple[Any, ...],
-    shared: tuple[Any, ...],
+    own: tuple[PyTree, ...],
+    shared: tuple[PyTree, ...],
     donate: bool = False,
 ) -> jax.stages.Lowered:
     """Trace `for_wave` of `function`. `own` gives the shapes of one agent's arguments.
@@ -103,22 +112,22 @@ def lower_for_wave(
 
 
 def compile_for_wave(
-    function: Callable[..., Any],
+    function: Callable[..., PyTree],
     device: jax.Device,
     width: int,
-    own: tuple[Any, ...],
-    shared: tuple[Any, ...],
+    own: tuple[PyTree, ...],
+    shared: tuple[PyTree, ...],
     brief: bool = False,
-) -> Any:
+) -> jax.stages.Compiled:
     return lower_for_wave(function, device, width, own, shared).compile(compiler_options(device, brief))
 
 
-def compiler_options(device: jax.Device, brief: bool = False) -> dict[str, Any]:
+def compiler_options(device: jax.Device, brief: bool = False) -> dict[str, int | bool | str]:
     """On a CPU these compile three times as fast as XLA's defaults, and the programs run no slower.
 
     A `brief` program runs for so short a time that optimising it does not pay. XLA_FLAGS has the last word.
     """
-    options: dict[str, Any] = {}
+    options: dict[str, int | bool | str] = {}
     if device.platform == "gpu":  # merging the actor's two passes into one product keeps their activations in float32
         options = {"xla_gpu_dot_merger_threshold_mb": 0}
     elif device.platform == "cpu":

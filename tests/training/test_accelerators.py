@@ -1,17 +1,19 @@
 """The loop that GPUs and TPUs get, checked without one."""
 
 import dataclasses
+import shutil
 from functools import cache, partial
 
 import jax
 import jax.extend
 import numpy as np
 import pytest
-from support import TINY, built, table, weights
+from support import TINY, batches, built, table, weights
 
 import rcai
 from rcai import agents, devices
-from rcai.training import loop, program
+from rcai.evaluation import costs
+from rcai.training import layout, loop, program, worker
 
 
 def traced(options, lockstep):
@@ -82,3 +84,42 @@ def test_the_lockstep_loop_trains_the_same_agents_wherever_it_is_cut(tmp_path, m
     np.testing.assert_equal(weights(tmp_path / "cut"), weights(tmp_path / "lockstep"))
     np.testing.assert_allclose(*(weights(tmp_path / name)[0.001, 1] for name in ("usual", "lockstep")), atol=1e-3)
     np.testing.assert_allclose(*(table(tmp_path / name, "training").cost for name in ("usual", "lockstep")), rtol=1e-2)
+
+
+def short_of_memory(monkeypatch, owner, name, fits):
+    """`name` fails as a full device does, unless `fits` its arguments."""
+    usual = getattr(owner, name)
+
+    def tried(*arguments):
+        if not fits(*arguments):
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 3 GiB.")
+        return usual(*arguments)
+
+    monkeypatch.setattr(owner, name, tried)
+
+
+def test_training_that_does_not_fit_goes_on_in_smaller_batches(trained, tmp_path, monkeypatch):
+    short_of_memory(monkeypatch, worker, "Run", lambda members, *_: len(members[0].batch.agents) <= 2)
+    rcai.train(tmp_path / "small", eta=[0, 0.01], seeds=3, width=2, **TINY)
+    assert [len(batch.agents) for batch in batches(tmp_path / "small")[1]] == [2, 2, 2]
+    assert len(table(tmp_path / "small", "agents")) == 6
+    np.testing.assert_equal(weights(tmp_path / "small"), weights(trained))
+
+    short_of_memory(monkeypatch, worker, "Run", lambda *_: False)
+    with pytest.raises(rcai.RunError, match="ran out of memory on 1 agent"):
+        rcai.train(tmp_path / "none", seeds=3, **TINY)
+
+
+def test_evaluation_that_does_not_fit_goes_on_in_smaller_blocks(trained, tmp_path, monkeypatch):
+    whole = rcai.robustness(shutil.copytree(trained, tmp_path / "whole"), lengths=[1], episodes=5).summary
+    short_of_memory(monkeypatch, costs, "_costs", lambda *given: given[-1].block <= 2)
+    np.testing.assert_allclose(rcai.robustness(trained, lengths=[1], episodes=5).summary["mean"], whole["mean"], 1e-4)
+
+
+def test_a_batch_on_an_accelerator_leaves_the_host_room_for_the_copies_of_a_checkpoint(monkeypatch):
+    trainer, inputs = built({"preset": "paper"})
+    monkeypatch.setattr(devices, "is_cpu", lambda _: False)
+    monkeypatch.setattr(devices, "memory", lambda _: 2**40)
+    monkeypatch.setattr(devices, "host_memory", lambda: 400 * layout.state_bytes(trainer, inputs))
+    chosen = layout.lay_out(trainer, inputs, layout.Request(eta=(0,), seeds=1000), jax.local_devices()[:1], 1000)
+    assert 50 < chosen.agents_per_batch <= 80  # on the host, joined, as bytes, and as a file: four copies in 80%

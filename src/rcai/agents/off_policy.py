@@ -16,7 +16,7 @@ from rcai.agents.exploring import ActionNoise, Explorer
 from rcai.agents.metrics import Tally
 from rcai.agents.replay import Buffer, Replay
 from rcai.agents.scaling import Learned
-from rcai.agents.trainer import State, Trainer
+from rcai.agents.trainer import AgentState, Trainer
 from rcai.envs.acting import Draw, Play, Transition
 from rcai.envs.simulator import choose
 from rcai.policies.networks import InputMap
@@ -75,19 +75,21 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
         """The iterations before the first update."""
         return (self.traced["warmup"] + self.envs - 1) // self.envs
 
-    def init(self, key: Array) -> State:
+    def init(self, key: Array) -> AgentState:
         reset_key = jax.random.split(key, 5)[4]  # the learner takes the other four
         experience = Experience(self.replay.empty(), *self.environments.start(reset_key, self.physics))
-        return State(self.learner.init(key) | self.scaler.init(), experience)
+        return AgentState(self.learner.init(key) | self.scaler.init(), experience)
 
-    def advance(self, key: Array, state: State, tally: Tally, start: Scalar, stop: Scalar) -> tuple[State, Tally]:
+    def advance(
+        self, key: Array, state: AgentState, tally: Tally, start: Scalar, stop: Scalar
+    ) -> tuple[AgentState, Tally]:
         if self.lockstep:
             return self._advance_in_lockstep(key, state, tally, start, stop)
 
-        def run_block(block: Scalar, carry: tuple[State, Tally]) -> tuple[State, Tally]:
+        def run_block(block: Scalar, carry: tuple[AgentState, Tally]) -> tuple[AgentState, Tally]:
             all_draws = self._draw_block(key, block)
 
-            def iterate(t: Scalar, carry: tuple[State, Tally]) -> tuple[State, Tally]:
+            def iterate(t: Scalar, carry: tuple[AgentState, Tally]) -> tuple[AgentState, Tally]:
                 draws = jax.tree.map(lambda each: each[t % BLOCK], all_draws)
                 state, tally = self._act(t, draws, *carry)
                 batch = self._sample(t, draws, state)
@@ -96,7 +98,7 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
                     lambda: (state.learned, tally),
                     lambda: self._learn(t, draws, batch, state.learned, tally),
                 )
-                return State(learned, state.experience), tally
+                return AgentState(learned, state.experience), tally
 
             first = jnp.maximum(start, block * BLOCK)
             last = jnp.minimum(stop, (block + 1) * BLOCK)
@@ -105,18 +107,20 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
         return jax.lax.fori_loop(start // BLOCK, (stop + BLOCK - 1) // BLOCK, run_block, (state, tally))
 
     def _advance_in_lockstep(
-        self, key: Array, state: State, tally: Tally, start: Scalar, stop: Scalar
-    ) -> tuple[State, Tally]:
+        self, key: Array, state: AgentState, tally: Tally, start: Scalar, stop: Scalar
+    ) -> tuple[AgentState, Tally]:
         """One block without a branch: compute every iteration, and keep those that were asked for."""
         packed, unpack = ravel_pytree(tally)  # as one vector, it takes one kernel and not one for each number
 
-        def iterate(carry: tuple[State, Array], inputs: tuple[Scalar, Draws]) -> tuple[tuple[State, Array], None]:
+        def iterate(
+            carry: tuple[AgentState, Array], inputs: tuple[Scalar, Draws]
+        ) -> tuple[tuple[AgentState, Array], None]:
             t, draws = inputs
             asked = (start <= t) & (t < stop)
             state, tally = self._act(t, draws, carry[0], unpack(carry[1]), only_if=asked)
             updated = self._learn(t, draws, self._sample(t, draws, state), state.learned, tally)
             learned, tally = choose(asked & (t >= self._warmup), updated, (state.learned, tally))
-            return (State(learned, state.experience), ravel_pytree(tally)[0]), None
+            return (AgentState(learned, state.experience), ravel_pytree(tally)[0]), None
 
         block = start // BLOCK
         iterations = block * BLOCK + jnp.arange(BLOCK, dtype=jnp.int32)
@@ -145,8 +149,8 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
         )
 
     def _act(
-        self, t: Scalar, draws: Draws, state: State, tally: Tally, only_if: Scalar | None = None
-    ) -> tuple[State, Tally]:
+        self, t: Scalar, draws: Draws, state: AgentState, tally: Tally, only_if: Scalar | None = None
+    ) -> tuple[AgentState, Tally]:
         """One step of every environment, stored. If `only_if` is false, nothing changes."""
         learned, experience = state
 
@@ -172,9 +176,9 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
         if only_if is not None:
             after = choose(only_if, after, (learned, experience.plays, experience.spares, tally))
         learned, plays, spares, tally = after
-        return State(learned, Experience(buffer, plays, spares)), tally
+        return AgentState(learned, Experience(buffer, plays, spares)), tally
 
-    def _sample(self, t: Scalar, draws: Draws, state: State) -> Transition:
+    def _sample(self, t: Scalar, draws: Draws, state: AgentState) -> Transition:
         return self.replay.sample(state.experience.buffer, (t + 1) * self.envs, draws.replay_bits)
 
     def _learn(

@@ -9,7 +9,7 @@ from rcai.agents.exploring import ActionNoise
 from rcai.agents.learner import Learner
 from rcai.agents.metrics import Tally
 from rcai.agents.scaling import Learned
-from rcai.agents.trainer import State, Trainer
+from rcai.agents.trainer import AgentState, Trainer
 from rcai.envs.acting import Draw, Play, Transition
 from rcai.policies.networks import InputMap
 
@@ -29,16 +29,18 @@ class OnPolicyTrainer(Trainer[Learner]):
     def samples(self) -> int:
         return self.stride
 
-    def init(self, key: Array) -> State:
-        return State(self.learner.init(key) | self.scaler.init(), {})
+    def init(self, key: Array) -> AgentState:
+        return AgentState(self.learner.init(key) | self.scaler.init(), {})
 
-    def advance(self, key: Array, state: State, tally: Tally, start: Scalar, stop: Scalar) -> tuple[State, Tally]:
+    def advance(
+        self, key: Array, state: AgentState, tally: Tally, start: Scalar, stop: Scalar
+    ) -> tuple[AgentState, Tally]:
         def iterate(iteration: Scalar, carry: tuple[Learned, Tally]) -> tuple[Learned, Tally]:
             return self._iterate(jax.random.fold_in(key, iteration), iteration, *carry)
 
         carry = state.learned, tally
         learned, tally = iterate(start, carry) if self.lockstep else jax.lax.fori_loop(start, stop, iterate, carry)
-        return State(learned, {}), tally
+        return AgentState(learned, {}), tally
 
     def _iterate(self, key: Array, iteration: Scalar, learned: Learned, tally: Tally) -> tuple[Learned, Tally]:
         shape = self.horizon, self.envs

@@ -23,6 +23,9 @@ _ON_EPISODES = {"steps": 4_800_000, "activation": "tanh", "batch_size": 16, "lr_
 _CONTROLS = "Controls: other ways to be robust"
 
 Values = Mapping[str, Any]
+"""Settings by name, each of its own type."""
+Forced = tuple[object, str]
+"""A value, and the reason for it."""
 AUTO: Values = {"auto": True, "precision": "tensorfloat32"}
 """What a learner's preset `auto` starts from."""
 _sizes = partial(parsing.numbers, option="--hidden")
@@ -80,7 +83,7 @@ class Settings(TaskSettings):
         return {}
 
     @classmethod
-    def forced(cls, values: Values) -> Mapping[str, tuple[Any, str]]:
+    def forced(cls, values: Values) -> Mapping[str, Forced]:
         """Settings that the other `values` leave no choice in, each with its value and the reason."""
         reason = "An episodic learner has no discount, unless you give --no-episodic"
         return {"gamma": (1.0, reason)} if values.get("episodic") else {}
@@ -99,7 +102,7 @@ class Settings(TaskSettings):
     def record(self) -> dict[str, Any]:
         return super().record() | dict(self.unused)
 
-    def fixed(self) -> dict[str, Any]:
+    def fixed(self) -> dict[str, object]:
         """What shapes the learner's program, beside its simulator."""
         in_simulator = {*TaskSettings.model_fields, "randomize", "redraw_every"}
         return {
@@ -127,15 +130,16 @@ class ReplaySettings(Settings):
     def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
         if not values["auto"]:
             return {"warmup": _warmup(values["steps"])} if preset == "fast" else {}
+        chosen: Values
         if "steps" in given:
             envs = min(max(values["steps"] // AUTO_UPDATES, 1), AUTO_ENVS, values["buffer_size"])
             chosen = {"steps": values["steps"], "envs": envs}
         else:
             chosen = cls._length(preset, values["envs"], horizon)
-        return chosen | {"warmup": max(_warmup(chosen["steps"]), chosen["steps"] // 50)}
+        return dict(chosen) | {"warmup": max(_warmup(chosen["steps"]), chosen["steps"] // 50)}
 
     @classmethod
-    def _length(cls, preset: str, envs: int, horizon: int) -> dict[str, Any]:
+    def _length(cls, preset: str, envs: int, horizon: int) -> Values:
         """The preset's number of updates. `auto` stretches that where episodes are long, to hold many of them."""
         usual = cls.presets[preset]
         stretch = min(max(round(horizon / _SHORT_EPISODE), 1), _MOST_STRETCH) if preset == "auto" else 1
@@ -149,7 +153,7 @@ class ReplaySettings(Settings):
         if self.buffer_size < self.envs:
             raise InputError(f"A buffer of {self.buffer_size} cannot hold one step of {self.envs} environments.")
 
-    def fixed(self) -> dict[str, Any]:
+    def fixed(self) -> dict[str, object]:
         """A buffer that never fills is allocated in few sizes, so that most new `steps` compile nothing."""
         needed = self.steps + 2 * self.envs
         rows = _LEAST_ROWS * 4 ** max(0, math.ceil(math.log(needed / _LEAST_ROWS, 4)))
@@ -208,7 +212,7 @@ class CVaRSettings(TailSettings):
     value_network: ClassVar[bool] = False
 
     @classmethod
-    def forced(cls, values: Values) -> Mapping[str, tuple[Any, str]]:
+    def forced(cls, values: Values) -> Mapping[str, Forced]:
         reason = "cvar minimises the risk of the whole episode's cost"
         return {"episodic": (True, reason), "gamma": (1.0, reason)}
 
@@ -236,7 +240,7 @@ class RSPGSettings(EpisodeSettings):
     loss: str = static("stable (the default) or paper.", "stable", metavar="LOSS")
 
     @classmethod
-    def forced(cls, values: Values) -> Mapping[str, tuple[Any, str]]:
+    def forced(cls, values: Values) -> Mapping[str, Forced]:
         if values.get("loss") == "paper":
             return {"gamma": (1.0, "rspg with --loss paper minimises the undiscounted objective")}
         return super().forced(values)

@@ -27,7 +27,7 @@ from rcai.policies.networks import InputMap, Weights, network_inputs, outputs_of
 L = TypeVar("L", bound=Learner)
 
 
-class State(NamedTuple):
+class AgentState(NamedTuple):
     """All that an agent carries. It holds no key: random numbers follow from the seed and the iteration."""
 
     learned: Learned
@@ -96,10 +96,12 @@ class Trainer(ABC, Generic[L]):
         """How many episodes are under way at once."""
 
     @abstractmethod
-    def init(self, key: Array) -> State: ...
+    def init(self, key: Array) -> AgentState: ...
 
     @abstractmethod
-    def advance(self, key: Array, state: State, tally: Tally, start: Scalar, stop: Scalar) -> tuple[State, Tally]:
+    def advance(
+        self, key: Array, state: AgentState, tally: Tally, start: Scalar, stop: Scalar
+    ) -> tuple[AgentState, Tally]:
         """Run iterations `start` to `stop`. How a run is cut into such calls changes no bit of it."""
 
     def policy(self, key: Array, learned: Learned) -> Weights:

@@ -19,7 +19,7 @@ from rcai.progress import counted
 from rcai.training.defaults import options
 
 if TYPE_CHECKING:
-    from rcai.training.train import Trained
+    from rcai.training.account import Trained
 
 _LAYOUT = "Layout and logging (not part of the variant)"
 _SETTINGS = options()

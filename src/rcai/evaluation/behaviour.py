@@ -18,7 +18,8 @@ from rcai.tasks.spec import Subject
 
 def record_behaviour(store: BatchStore, task: Task, way: Way) -> None:
     """Replace the variant's rows in its task's table, if the task has one. A controller gets no rows."""
-    variant, known = store.variant, built_in(store.variant.env)
+    variant = store.variant
+    known = built_in(variant.env)
     if known is None or known.behaviour is None or not (variant.is_trained or variant.is_exact):
         return
     behaviour = known.behaviour

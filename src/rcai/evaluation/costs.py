@@ -5,15 +5,16 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import PyTreeDef
 
 from rcai import devices
 from rcai.analysis.likeness import is_controller
 from rcai.envs.records import fit
-from rcai.envs.simulator import Simulator, prepare
+from rcai.envs.simulator import Physics, Simulator, prepare
 from rcai.envs.task import Task
 from rcai.evaluation.actors import running_actor
 from rcai.evaluation.controllers import stored_controller
@@ -28,6 +29,20 @@ _WAVES_PER_REPORT = 4
 Entry = tuple[Agent, Arrays]
 
 
+class _Size(NamedTuple):
+    """Of one call of the compiled program."""
+
+    width: int
+    """Agents."""
+    block: int
+    """Episodes of each."""
+
+    def halved(self) -> "_Size":
+        if self.width > 1:
+            return _Size(math.ceil(self.width / 2), self.block)
+        return _Size(1, math.ceil(self.block / 2))
+
+
 def agent_costs(
     store: BatchStore, agents: Sequence[Agent], task: Task, setting: Mapping[str, float], way: Way, episodes: int
 ) -> Iterator[dict[Agent, np.ndarray]]:
@@ -36,33 +51,49 @@ def agent_costs(
     A policy that was not trained has no seed, so it stands for every one of `agents` at its η.
     """
     entries = _entries(store, agents)
-    if (first := next(entries, None)) is None:
+    first = next(entries, None)
+    if first is None:
         return
     entries = itertools.chain([first], entries)
     simulator, physics = prepare(task, setting)
     rollout = rollout_of(store, simulator, way)
     lanes = devices.lanes()
-    blocks = episode_blocks(episodes, CPU_BLOCK if devices.is_cpu(lanes) else _ACCELERATOR_BLOCK)
-    width = _width(first[1], blocks.shape[1], len(agents), lanes)
-    shapes = tuple((name, array.shape, array.dtype) for name, array in first[1].items())
-    numbers, structure = jax.tree.flatten(physics)
-    traced = structure, tuple(map(jax.typeof, numbers))
-    programs = [_program(rollout, shapes, traced, device, width, blocks.shape[1]) for device in lanes]
+    size = _first_size(first[1], len(agents), episodes, lanes)
 
-    def run(numbered: tuple[int, list[Entry]]) -> dict[Agent, np.ndarray]:
-        lane, wave = numbered[0] % len(lanes), numbered[1]
-        padded = wave + wave[-1:] * (width - len(wave))
+    at_once = len(lanes) * (_WAVES_PER_REPORT if size.width == 1 else size.width)
+    while group := list(itertools.islice(entries, at_once)):
+        while True:
+            try:
+                costs = _costs(rollout, physics, group, way.eval_seed, episodes, size)
+                break
+            except jax.errors.JaxRuntimeError as error:
+                if not devices.is_out_of_memory(error) or size == (1, 1):
+                    raise
+                size = size.halved()  # no estimate knows a simulator's needs, or who shares the device
+        yield costs
+
+
+def _costs(
+    rollout: Rollout, physics: Physics, entries: list[Entry], eval_seed: int, episodes: int, size: _Size
+) -> dict[Agent, np.ndarray]:
+    lanes = devices.lanes()
+    blocks = episode_blocks(episodes, size.block)
+    leaves, structure = jax.tree.flatten((entries[0][1], physics))
+    shapes = tuple(jax.ShapeDtypeStruct(np.shape(leaf), leaf.dtype) for leaf in leaves)
+    programs = [_program(rollout, structure, shapes, device, size) for device in lanes]
+    waves = [entries[i : i + size.width] for i in range(0, len(entries), size.width)]
+
+    def run(number: int) -> np.ndarray:
+        lane = number % len(lanes)
+        wave = waves[number]
+        padded = wave + wave[-1:] * (size.width - len(wave))
         arrays = jax.tree.map(lambda *each: np.stack(each), *(arrays for _, arrays in padded))
-        sets = EpisodeSet(np.full(width, way.eval_seed, np.uint32), np.array([a[1] for a, _ in padded], np.uint32))
-        own = jax.device_put((arrays, sets), lanes[lane])
-        costs = rollout.costs([programs[lane](*own, physics, block) for block in blocks], episodes)
-        return {agent: costs[i] for i, (agent, _) in enumerate(wave)}
+        seeds = np.array([seed for (_, seed), _ in padded], np.uint32)
+        own = jax.device_put((arrays, EpisodeSet(np.full_like(seeds, eval_seed), seeds)), lanes[lane])
+        return rollout.costs([programs[lane](*own, physics, block) for block in blocks], episodes)[: len(wave)]
 
-    waves = iter(lambda: list(itertools.islice(entries, width)), [])
-    while group := list(itertools.islice(waves, len(lanes) * (_WAVES_PER_REPORT if width == 1 else 1))):
-        yield {
-            agent: row for wave in devices.in_lanes(run, enumerate(group), len(lanes)) for agent, row in wave.items()
-        }
+    rows = itertools.chain.from_iterable(devices.in_lanes(run, range(len(waves)), len(lanes)))
+    return {agent: row for (agent, _), row in zip(entries, rows, strict=True)}
 
 
 def rollout_of(store: BatchStore, simulator: Simulator, way: Way) -> Rollout:
@@ -85,20 +116,21 @@ def _entries(store: BatchStore, agents: Sequence[Agent]) -> Iterator[Entry]:
             yield agent, arrays
 
 
-def _width(arrays: Arrays, block: int, agents: int, lanes: list[jax.Device]) -> int:
+def _first_size(arrays: Arrays, agents: int, episodes: int, lanes: list[jax.Device]) -> _Size:
     """One agent at a time on a CPU core; on an accelerator, as many as half its memory holds."""
     if devices.is_cpu(lanes):
-        return 1
+        return _Size(1, min(episodes, CPU_BLOCK))
+    block = min(episodes, _ACCELERATOR_BLOCK)
     need = sum(array.nbytes + 8 * block * max(array.shape[-1:], default=1) for array in arrays.values())
-    return max(1, min(math.ceil(agents / len(lanes)), devices.memory(lanes) // 2 // max(need, block)))
+    fit = devices.memory(lanes) // 2 // max(need, block)
+    return _Size(max(1, min(math.ceil(agents / len(lanes)), fit)), block)
 
 
 @cache
 def _program(
-    rollout: Rollout, shapes: tuple[Any, ...], physics: tuple[Any, Any], device: jax.Device, width: int, block: int
-) -> Any:
-    arrays = {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape, dtype in shapes}
+    rollout: Rollout, structure: PyTreeDef, shapes: tuple[jax.ShapeDtypeStruct, ...], device: jax.Device, size: _Size
+) -> jax.stages.Compiled:
+    arrays, physics = jax.tree.unflatten(structure, shapes)
     own = arrays, EpisodeSet(np.uint32(0), np.uint32(0))
-    structure, numbers = physics
-    shared = structure.unflatten(np.zeros(each.shape, each.dtype) for each in numbers), np.zeros(block, np.uint32)
-    return devices.interruptibly(lambda: devices.compile_for_wave(rollout.endings, device, width, own, shared))
+    shared = physics, np.zeros(size.block, np.uint32)
+    return devices.interruptibly(lambda: devices.compile_for_wave(rollout.endings, device, size.width, own, shared))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, PyTree, UInt32
+from jaxtyping import Array, ArrayLike, Bool, PyTree, UInt32
 
 from rcai import devices
 from rcai.envs.acting import Play, Player, Policy, Total, Transition
@@ -25,7 +25,9 @@ from rcai.tasks import DEFAULT
 MAX_EPISODES = 1_000_000
 CPU_BLOCK = 250
 """This many episodes at once stay within a core's cache."""
-_COMMON, _PER_SEED = 0xE7A1, 0xE7A2  # these set evaluation seed s apart from training seed s
+# These set evaluation seed s apart from training seed s.
+_COMMON = 0xE7A1
+_PER_SEED = 0xE7A2
 
 
 def check_episodes(episodes: int, seed: int) -> None:
@@ -42,8 +44,8 @@ def _check_seed(kind: str, seed: int) -> None:
 class EpisodeSet(NamedTuple):
     """Each training seed has a set of its own, so seeds are independent and agents of one seed are paired."""
 
-    eval_seed: Any
-    training_seed: Any = None
+    eval_seed: ArrayLike
+    training_seed: ArrayLike | None = None
     """None for the set that belongs to no training seed."""
 
     def key(self) -> jax.Array:

@@ -148,6 +148,12 @@ class BatchStore:
         files.write_bytes(self.path(batch), save(arrays, {"batch": json.dumps(header)}))
         derived.publish(self.folder, self.variant, batch, groups.get("log", {}))
 
+    def drop(self, batch: Batch) -> None:
+        """Free the agents of a batch that has not begun. Hold its lock and the folder's."""
+        with files.writing(self.path(batch)):
+            self.path(batch).unlink()
+        self.republish()
+
     def repair(self) -> None:
         """Bring all the variant's rows in line with its batch files. Hold the folder's lock."""
         self.republish()

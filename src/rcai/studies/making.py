@@ -19,12 +19,13 @@ from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source
 from rcai.studies.sections import Solve, StudyFile, Table
 from rcai.tasks import DEFAULT, built_in
+from rcai.training.account import Trained
 from rcai.training.add import ControllerPlan, plan_controller, store_controller
 from rcai.training.cluster import Slurm
 from rcai.training.copies import Copies
 from rcai.training.defaults import TABLES, overlay
 from rcai.training.plan import Plan, plan_all
-from rcai.training.train import Trained, carry_out
+from rcai.training.train import carry_out
 
 _OF_THE_TASK = ("env", *(name for name, declared in TaskSettings.declarations().items() if declared.help))
 _OF_AN_ADD = ("controller", "name", *_OF_THE_TASK)

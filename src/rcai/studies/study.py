@@ -25,8 +25,8 @@ from rcai.studies.making import Making, Wanted
 from rcai.studies.search import OPTIONS, Search
 from rcai.studies.sections import StudyFile
 from rcai.studies.tidying import Tidying
+from rcai.training.account import Trained
 from rcai.training.cluster import Slurm, submitting
-from rcai.training.train import Trained
 
 
 @dataclass(frozen=True)

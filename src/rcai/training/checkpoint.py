@@ -10,7 +10,7 @@ from rcai.agents.environments import Spares
 from rcai.agents.learner import Trainable
 from rcai.agents.off_policy import Experience
 from rcai.agents.scaling import Learned, Moments, Scales
-from rcai.agents.trainer import State
+from rcai.agents.trainer import AgentState
 from rcai.compat.checkpoints import completed
 from rcai.envs.acting import Play, Total
 from rcai.envs.simulator import Episode
@@ -19,7 +19,7 @@ from rcai.training.program import Carry
 
 _NAMES: dict[type, tuple[str, ...]] = {
     Carry: ("state", "tally", "finite"),
-    State: ("learned", "experience"),
+    AgentState: ("learned", "experience"),
     Trainable: ("weights", "moments"),
     Scales: ("inputs", "costs", "ends_early"),
     Moments: ("rows", "mean", "variance", "low", "high"),

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rcai.errors import RunError
 from rcai.progress import OnProgress, Progress, counted
@@ -19,6 +19,8 @@ from rcai.training.node import Job
 from rcai.training.sbatch import Slurm
 
 if TYPE_CHECKING:
+    import submitit
+
     from rcai.training.layout import Request
 
 __all__ = ["Slurm", "destination", "live_jobs", "submit", "submitting", "wait_for"]
@@ -58,7 +60,7 @@ def _job_name(folder: Folder) -> str:
     return f"rcai-{files.digest(str(folder.path.resolve()))}"
 
 
-def make_executor(folder: Folder, slurm: Slurm, default_memory: bool) -> Any:
+def make_executor(folder: Folder, slurm: Slurm, default_memory: bool) -> "submitit.SlurmExecutor":
     import submitit
 
     executor = submitit.SlurmExecutor(jobs_folder(folder), max_num_timeout=1000)
@@ -93,7 +95,9 @@ def _squeue(name: str) -> list[str]:
 
 def submit(store: BatchStore, agents: Sequence[Agent], request: "Request", slurm: Slurm) -> list[str]:
     """Submit those of `agents` that no job holds. Returns every job that holds any of them."""
-    folder, name, wanted = store.folder, store.variant.name, set(agents)
+    folder = store.folder
+    name = store.variant.name
+    wanted = set(agents)
     with folder.locked("submit"):
         live = {
             job: held for job, (variant, held) in live_jobs(folder).items() if variant == name and wanted & set(held)
@@ -112,7 +116,9 @@ def submit(store: BatchStore, agents: Sequence[Agent], request: "Request", slurm
     return [*live, *jobs]
 
 
-def _sbatch(folder: Folder, slurm: Slurm, calls: Sequence[tuple[Any, ...]], default_memory: bool = True) -> list[str]:
+def _sbatch(
+    folder: Folder, slurm: Slurm, calls: Sequence[tuple[object, ...]], default_memory: bool = True
+) -> list[str]:
     """One array, with a job for each call's arguments."""
     from submitit.core.utils import FailedJobError
 

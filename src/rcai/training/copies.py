@@ -1,17 +1,16 @@
 """Users' code as a long command first read it, so that an edit while it runs changes nothing."""
 
 import json
-from collections.abc import Mapping
 from functools import cache
-from typing import Any
 
 from rcai import tasks
 from rcai.adapters import loading
 from rcai.envs.fingerprinting import fixed_part
 from rcai.store.sources import Source
 from rcai.training.algorithms import Algorithm
+from rcai.training.defaults import Options
 
-Found = tuple[dict[str, Any], Source | None]
+Found = tuple[Options, Source | None]
 
 
 class Copies:
@@ -19,7 +18,7 @@ class Copies:
         self._tasks: dict[tuple[str, str], dict[str, Found]] = {}
         self.learner = cache(Algorithm.named)
 
-    def task(self, spec: str, env_args: Mapping[str, Any], env_params: Mapping[str, Any]) -> Found:
+    def task(self, spec: str, env_args: Options, env_params: Options) -> Found:
         """What `tasks.locate` gave the first time. Only a parameter that the code can branch on needs another look."""
         found = self._tasks.setdefault((spec, json.dumps(env_args, sort_keys=True)), {})
         identity, source = next(iter(found.values()), None) or tasks.locate(spec, env_args, env_params)

@@ -20,7 +20,9 @@ LOG_ROWS = 50
 _CPU_AGENTS_PER_LANE = 32
 _CPU_BATCH_BYTES = 2**31
 _CHECKPOINT_COPIES = 3
-"""While it is written, a checkpoint takes this many times its size in the host's memory."""
+"""While it is written, a checkpoint takes this many times its size in the host's memory, beside the state itself."""
+_USABLE = 0.8
+"""The share of free memory that an accelerator's batch may fill."""
 
 
 class Request(Checked):
@@ -47,6 +49,8 @@ class Layout:
     width: int
     agents_per_batch: int
     log_every: int
+    widest: int | None
+    """A limit on the width of interrupted batches too."""
 
 
 def state_bytes(trainer: Trainer, inputs: Inputs) -> int:
@@ -55,40 +59,48 @@ def state_bytes(trainer: Trainer, inputs: Inputs) -> int:
 
 def bytes_per_agent(trainer: Trainer, inputs: Inputs, on_host: bool) -> int:
     """An estimate: the state, with its checkpoint if that shares the memory, and an update's activations."""
-    per_sample = (
-        8 * sum(trainer.learner.settings.hidden) + 4 * trainer.learner.input_size + 200 * trainer.distribution.size
-    )
+    learner = trainer.learner
+    numbers_a_sample = 8 * sum(learner.settings.hidden) + 4 * learner.input_size + 200 * learner.distribution.size
     copies = 1 + (_CHECKPOINT_COPIES if on_host else 1)
-    return int(copies * state_bytes(trainer, inputs) + 4 * trainer.samples * per_sample)
+    return copies * state_bytes(trainer, inputs) + 4 * trainer.samples * numbers_a_sample
 
 
 def lay_out(trainer: Trainer, inputs: Inputs, request: Request, lanes: list[jax.Device], count: int) -> Layout:
     """Size vmaps and batches for `count` agents, and refuse work of which not even one agent fits."""
-    need, have = bytes_per_agent(trainer, inputs, devices.is_cpu(lanes)), devices.memory(lanes)
-    width = min(request.width or 1, max(count, len(request.agents)), request.agents_per_batch or math.inf)
+    need = bytes_per_agent(trainer, inputs, devices.is_cpu(lanes))
+    have = devices.memory(lanes)
+    width = min(request.width or 1, max(count, len(request.agents)))
+    width = min(width, request.agents_per_batch or width)
     if need * width > have and destination.get() is None:  # a job checks its own node's memory
         what, cure = ("One agent", "") if need > have else (f"A width of {width}", "--width, ")
         raise InputError(
             f"{what} needs about {need * width / 1e9:,.1f} GB, and {have / 1e9:,.1f} GB are free. "
             f"Lower {cure}--hidden, --batch-size or --buffer-size."
         )
+
     if devices.is_cpu(lanes):
         # An agent at a time stays in its core's cache, and its bits do not depend on its neighbours.
         fit = min(_CPU_AGENTS_PER_LANE * len(lanes), max(1, min(_CPU_BATCH_BYTES, have // 2) // need))
         at_once = min(width * len(lanes), max(width, have // need))
         size = request.agents_per_batch or max(1, fit // at_once) * at_once
     else:
-        on_devices = max(1, int(0.8 * have) // need) * len(lanes)
-        on_host = max(1, int(0.8 * devices.host_memory()) // (_CHECKPOINT_COPIES * state_bytes(trainer, inputs)))
+        on_devices = max(1, int(_USABLE * have) // need) * len(lanes)
+        # To be saved, the state first comes to the host, which is one more copy than on a CPU.
+        saving = (1 + _CHECKPOINT_COPIES) * state_bytes(trainer, inputs)
+        on_host = max(1, int(_USABLE * devices.host_memory()) // saving)
         size = request.agents_per_batch or min(on_devices, on_host)
         if request.width is None:  # one wave a device, and batches of equal size
-            width = math.ceil(count / math.ceil(count / size) / len(lanes))
+            batches = math.ceil(count / size)
+            width = math.ceil(count / batches / len(lanes))
             size = request.agents_per_batch or width * len(lanes)
+    return Layout(width, size, _log_every(trainer, inputs, request, lanes[0]), request.width)
 
-    steps, episode = int(inputs.shared["iterations"]) * trainer.stride, trainer.simulator.task.horizon
-    # A block that a row of the log cuts in two is computed twice.
-    unit = trainer.block * trainer.stride if devices.runs_in_lockstep(lanes[0]) else episode
+
+def _log_every(trainer: Trainer, inputs: Inputs, request: Request, device: jax.Device) -> int:
+    """By default whole episodes, or whole blocks in lockstep, where a block that a row cuts is computed twice."""
+    steps = int(inputs.shared["iterations"]) * trainer.stride
+    unit = trainer.block * trainer.stride if devices.runs_in_lockstep(device) else trainer.horizon
     log_every = request.log_every or math.ceil(steps / LOG_ROWS / unit) * unit
     if steps / max(log_every, trainer.stride) > MAX_LOG_ROWS:
         raise InputError(f"That logs over {MAX_LOG_ROWS:,} rows an agent. Raise --log-every.")
-    return Layout(int(width), int(size), log_every)
+    return log_every

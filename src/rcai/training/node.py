@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rcai.errors import InputError, RunError
 from rcai.progress import Progress, counted
@@ -17,6 +17,8 @@ from rcai.store.folder import Folder
 from rcai.store.jobs import record_failure
 
 if TYPE_CHECKING:
+    from submitit.helpers import DelayedSubmission
+
     from rcai.training.plan import Request
 
 TERMINATED = 128 + signal.SIGTERM
@@ -30,7 +32,8 @@ class Job:
     gpus: int = 0
 
     def __call__(self, path: str, variant: str, agents: list[Agent], request: "Request") -> None:
-        folder, signals = Folder(path), _Signals()
+        folder = Folder(path)
+        signals = _Signals()
         try:
             signals.watch()
             from rcai.training.worker import train_agents  # imports JAX, which `status` must not
@@ -46,7 +49,7 @@ class Job:
                 time.sleep(GRACE_POLL_SECONDS)
             raise
 
-    def checkpoint(self, *arguments: Any) -> Any:
+    def checkpoint(self, *arguments: object) -> "DelayedSubmission":
         """What submitit requeues when the time limit is near."""
         from submitit.helpers import DelayedSubmission
 

@@ -23,7 +23,7 @@ from rcai.agents.off_policy import OffPolicyTrainer
 from rcai.agents.on_policy import OnPolicyTrainer
 from rcai.agents.scaling import Learned
 from rcai.agents.settings import Settings
-from rcai.agents.trainer import State, Trainer
+from rcai.agents.trainer import AgentState, Trainer
 from rcai.envs.simulator import prepare
 from rcai.envs.task import Task
 from rcai.policies.networks import Weights
@@ -69,7 +69,7 @@ def build(learner_class: type[Learner], settings: Settings, task: Task) -> tuple
 class Carry(NamedTuple):
     """One agent between two chunks. In a wave every array has the agents on its first axis."""
 
-    state: State
+    state: AgentState
     tally: metrics.Tally
     finite: Scalar
 
@@ -124,7 +124,7 @@ def agent_shapes(signature: Signature) -> Carry:
 
 
 @dataclass(frozen=True)
-class Program:
+class WaveProgram:
     """`start_agent`, `advance_agent` and `finish_agent` of a wave. `advance` consumes the wave that it is given."""
 
     start: jax.stages.Compiled
@@ -151,19 +151,21 @@ def lower_advance(signature: Signature, device: jax.Device, width: int) -> jax.s
 
 
 @cache
-def compile_program(signature: Signature, device: jax.Device, width: int) -> Program:
+def compile_program(signature: Signature, device: jax.Device, width: int) -> WaveProgram:
     trainer = signature.trainer
     own, shared = signature.inputs
 
     def compiled(function: Callable[..., PyTree], *own: PyTree, brief: bool = False) -> jax.stages.Compiled:
         return devices.compile_for_wave(partial(function, trainer), device, width, own, (shared,), brief)
 
-    def together() -> Program:
+    def together() -> WaveProgram:
         """Tracing holds Python's lock and compiling does not, so the small programs follow while the loop compiles."""
         with ThreadPoolExecutor(1) as pool:
             advance = pool.submit(lower_advance(signature, device, width).compile, devices.compiler_options(device))
             start = compiled(start_agent, own, brief=True)
             finish = compiled(finish_agent, agent_shapes(signature).state.learned, own)
-            return Program(start, advance.result(), finish, trainer.block if devices.runs_in_lockstep(device) else None)
+            return WaveProgram(
+                start, advance.result(), finish, trainer.block if devices.runs_in_lockstep(device) else None
+            )
 
     return devices.interruptibly(together)

@@ -5,7 +5,6 @@ import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from rcai.errors import InputError
 from rcai.progress import counted
@@ -93,7 +92,7 @@ class Slurm:
         wanted = self.agents_per_job or 200 * self.gpus or 10 * self.cpus
         return max(wanted, -(-agents // MAX_ARRAY))
 
-    def parameters(self, default_memory: bool) -> dict[str, Any]:
+    def parameters(self, default_memory: bool) -> dict[str, object]:
         """The job script, as submitit's parameters. None leaves a line out."""
         extra = self.extra_options()
         memory = self.memory

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Mapping
 from importlib.metadata import version
-from typing import Any
 
 import rcai
 from rcai import devices
@@ -15,6 +14,7 @@ from rcai.store import files
 from rcai.store.folder import MAX_NAME_LENGTH, Folder, Variant, check_name
 from rcai.training import lineage
 from rcai.training.cluster import destination
+from rcai.training.defaults import Options
 
 
 def changed_parameters(task: Task, values: Mapping[str, float]) -> dict[str, float]:
@@ -36,9 +36,7 @@ def checked_ranges(task: Task, given: Mapping[str, tuple[float, float]]) -> dict
     return dict(sorted(ranges.items()))
 
 
-def new_variant(
-    name: str, settings: dict[str, Any], task: Task, policy: dict[str, Any], requested: dict[str, Any]
-) -> Variant:
+def new_variant(name: str, settings: Options, task: Task, policy: Options, requested: Options) -> Variant:
     """The record of a variant of `task`, which is at the variant's own parameters."""
     policy = policy | policy_record(task)
     libraries = ("jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
@@ -79,7 +77,8 @@ def _free_or_fitting_name(folder: Folder, variant: Variant) -> str:
 
 
 def _differences(folder: Folder, old: Variant, new: Variant) -> list[str]:
-    before, after = old.settings, new.settings
+    before = old.settings
+    after = new.settings
     if old.identity == new.identity and (other_start := lineage.difference(folder, old, new)):
         return [other_start]
     keys = ["algo"] if before["algo"] != after["algo"] else before | after

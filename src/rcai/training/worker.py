@@ -1,14 +1,19 @@
 """Take batches and train them, sharing the work with any other process on the same folder."""
 
 import dataclasses
+import math
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import NamedTuple
+
+import jax
 
 from rcai import devices, floats
 from rcai.agents.trainer import Trainer
 from rcai.envs.records import as_recorded
+from rcai.errors import RunError
 from rcai.progress import OnProgress, Progress, counted
 from rcai.store import files
 from rcai.store.batches import Agent, Batch, BatchStore
@@ -59,47 +64,75 @@ def train_variants(work: Sequence[tuple[BatchStore, Sequence[Agent]]], request: 
 
 
 def _train_side_by_side(trainer: Trainer, jobs: list[_Job], request: Request, progress: OnProgress) -> None:
-    lanes, total = devices.lanes(), sum(len(job.agents) for job in jobs)
-    layout, device = lay_out(trainer, jobs[0].inputs, request, lanes, total), devices.describe(lanes)
+    lanes = devices.lanes()
+    device = devices.describe(lanes)
+    folder = jobs[0].store.folder
+    total = sum(len(job.agents) for job in jobs)
+    layout = lay_out(trainer, jobs[0].inputs, request, lanes, total)
     whose = jobs[0].store.variant.name if len(jobs) == 1 else counted(len(jobs), "variant")
     title = f"Training {counted(total, 'agent')} of {whose} on {device}"
+
+    def report(before: float, share: float, done: float, cost: float) -> None:
+        progress(Progress(title, min(1.0, before + share * done), cost))
 
     while any(left := [job.store.unfinished(job.agents) for job in jobs]):
         before = 1 - sum(map(len, left)) / total
         with ExitStack() as held:
-            with jobs[0].store.folder.locked():
-                members = _take(jobs, left, layout, request.width, device, held)
+            with folder.locked():
+                members = _take(jobs, left, layout, device, held)
             if not members:
                 progress(Progress(f"Waiting for another process that trains {whose}", before))
                 time.sleep(1)
                 continue
-            share = min(sum(len(member.batch.agents) for member in members) / total, 1 - before)
-
-            def report(done: float, cost: float, before: float = before, share: float = share) -> None:
-                progress(Progress(title, min(1.0, before + share * done), cost))
-
-            report(members[0].batch.steps / int(members[0].inputs.shared["steps"]), float("nan"))
+            on_chunk = partial(report, before, min(_count(members) / total, 1 - before))
+            on_chunk(members[0].batch.steps / int(members[0].inputs.shared["steps"]), math.nan)
             on_row = held.enter_context(tensorboard.writing(members if request.tensorboard else []))
-            Run(members, trainer, lanes).run(report, on_row)
+            try:
+                Run(members, trainer, lanes).run(on_chunk, on_row)
+            except jax.errors.JaxRuntimeError as error:
+                if not devices.is_out_of_memory(error):
+                    raise
+                layout = _halved(layout, members)
 
 
-def _take(
-    jobs: list[_Job], left: list[list[Agent]], layout: Layout, widest: int | None, device: str, held: ExitStack
-) -> list[Member]:
+def _count(members: list[Member]) -> int:
+    return sum(len(member.batch.agents) for member in members)
+
+
+def _halved(layout: Layout, members: list[Member]) -> Layout:
+    """A layout to try after these did not fit. No estimate knows a simulator's needs, or who shares the device."""
+    store, batch, _ = members[0]
+    has_begun = store.current(batch).steps > 0  # such a batch stays whole, and only its waves can narrow
+    if batch.width == 1 and (_count(members) == 1 or (has_begun and len(members) == 1)):
+        raise RunError(
+            f"The device ran out of memory on {counted(_count(members), 'agent')} of {store.variant.name}. "
+            "Free some, or lower --envs, --hidden, --batch-size or --buffer-size."
+        )
+    if not has_begun:
+        with store.folder.locked():
+            for member in members:
+                member.store.drop(member.batch)
+    width = math.ceil(batch.width / 2)
+    return dataclasses.replace(layout, width=width, widest=width, agents_per_batch=math.ceil(_count(members) / 2))
+
+
+def _take(jobs: list[_Job], left: list[list[Agent]], layout: Layout, device: str, held: ExitStack) -> list[Member]:
     """Lock batches that can train side by side, until `held` closes: interrupted ones first, and then new ones."""
     members: list[Member] = []
 
     def room() -> int:
-        return layout.agents_per_batch - sum(len(member.batch.agents) for member in members)
+        return max(layout.agents_per_batch - _count(members), 0)
 
     def join(job: _Job, batch: Batch, is_new: bool) -> None:
-        if not files.try_lock(lock := job.store.lock(batch)):
+        lock = job.store.lock(batch)
+        if not files.try_lock(lock):
             return
         with ExitStack() as attempt:
             attempt.callback(lock.release)
             batch = batch if is_new else job.store.current(batch)
-            batch = dataclasses.replace(batch, width=min(batch.width, widest or batch.width))
-            if not batch.finished and all(_pace(batch) == _pace(member.batch) for member in members[:1]):
+            batch = dataclasses.replace(batch, width=min(batch.width, layout.widest or batch.width))
+            keeps_pace = not members or _pace(batch) == _pace(members[0].batch)
+            if keeps_pace and not batch.finished:
                 if is_new:
                     job.store.save(batch)
                 members.append(Member(job.store, batch, job.inputs))
@@ -112,7 +145,8 @@ def _take(
             if fits and not batch.finished and not set(agents).isdisjoint(batch.agents):
                 join(job, batch, is_new=False)
         claimed = {agent for batch in batches for agent in batch.agents}
-        if free := tuple(agent for agent in agents if agent not in claimed)[: max(room(), 0)]:
+        free = tuple(agent for agent in agents if agent not in claimed)[: room()]
+        if free:
             join(job, Batch(job.store.variant.name, free, layout.width, layout.log_every, device), is_new=True)
     return members
 

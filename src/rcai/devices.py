@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import psutil
@@ -122,12 +122,12 @@ def compile_for_wave(
     return lower_for_wave(function, device, width, own, shared).compile(compiler_options(device, brief))
 
 
-def compiler_options(device: jax.Device, brief: bool = False) -> dict[str, int | bool | str]:
+def compiler_options(device: jax.Device, brief: bool = False) -> dict[str, Any]:
     """On a CPU these compile three times as fast as XLA's defaults, and the programs run no slower.
 
     A `brief` program runs for so short a time that optimising it does not pay. XLA_FLAGS has the last word.
     """
-    options: dict[str, int | bool | str] = {}
+    options: dict[str, Any] = {}
     if device.platform == "gpu":  # merging the actor's two passes into one product keeps their activations in float32
         options = {"xla_gpu_dot_merger_threshold_mb": 0}
     elif device.platform == "cpu":

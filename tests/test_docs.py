@@ -65,7 +65,9 @@ def test_the_map_of_the_paper_names_real_functions_and_tests():
         assert pkgutil.resolve_name(f"rcai.{function}") and f"def {test}(" in tests
 
 
-@pytest.mark.parametrize(("module", "page"), [("rcai", "python.md"), ("rcai.exact", "exact.md")])
+@pytest.mark.parametrize(
+    ("module", "page"), [("rcai", "python.md"), ("rcai.exact", "exact.md"), ("rcai.learners", "your-learner.md")]
+)
 def test_every_public_name_is_documented(module, page):
     """By a call, as in `train(dir, ...)`, or by its whole name, alone or after the module's."""
     code = spans((ROOT / "docs" / page).read_text())
@@ -93,7 +95,7 @@ def test_every_option_is_explained_and_every_explained_option_exists():
     negations = {
         flag for command in PROGRAM.commands.values() for each in command.params for flag in each.secondary_opts
     }
-    assert explained - existing - negations - SBATCH_OPTIONS == set()
+    assert explained - existing - negations - SBATCH_OPTIONS == {"--ease-until"}  # the example learner's own
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

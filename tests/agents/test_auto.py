@@ -10,9 +10,11 @@ from scipy import special
 from support import PROBES, built, table
 
 import rcai
+from rcai.agents import metrics
 from rcai.agents.learner import Hyper
 from rcai.agents.scaling import Moments, Scales, epsilon_at
 from rcai.analysis.statistics import mean_interval
+from rcai.envs.acting import Total
 from rcai.policies.networks import outputs_of
 from rcai.store.folder import Folder
 from rcai.training.defaults import resolve
@@ -125,3 +127,14 @@ def test_a_discrete_actor_descends_the_loss_that_was_asked_for(loss):
     }
     found = learner.discrete_actor_loss(Hyper(0.3, 0.5, 1.0, 0.0, 1.0), actor, critics, obs)
     assert found == pytest.approx(expected[loss], rel=1e-4)
+
+
+@pytest.mark.parametrize("constant", [0.0, 5e6])
+def test_the_log_keeps_the_mean_and_spread_of_episodes_beside_a_large_constant(constant):
+    costs = constant + np.random.default_rng(0).normal(size=(400, 4))
+    ended = np.random.default_rng(1).random((400, 4)) < 0.5
+    spent = Total(costs.astype("f4"), (costs - costs.astype("f4")).astype("f4"))
+    tally, _ = jax.lax.scan(lambda t, row: (metrics.with_episodes(t, *row), None), metrics.empty([]), (spent, ended))
+    row = metrics.log_row(jax.tree.map(lambda x: np.array(x)[None], tally), np.zeros(1))
+    assert row["cost"].item() == pytest.approx(costs[ended].mean(), abs=1e-4)
+    assert row["cost_std"].item() == pytest.approx(costs[ended].std(ddof=1), rel=1e-4)

@@ -100,3 +100,31 @@ def test_a_parameter_that_nothing_reads_is_named():
     assert [note.split()[3] for note in setting_notes(PUSH, changed)] == ["idle,", "spare,", "goal[0],"]
     settings = {"env_params": {"spare": 1}, "randomize": {"idle": (0, 1), "price": (1, 2)}}
     assert len(task_notes(PUSH, settings)) == len(task_notes(PUSH.with_parameters({"spare": 1}), settings)) == 2
+
+
+LADDER = """
+import jax.numpy as jnp
+from gymnax.environments import environment, spaces
+
+class Ladder(environment.Environment):
+    default_params = environment.EnvParams(max_steps_in_episode=3)
+
+    def reset_env(self, key, params):
+        return jnp.int32(0), environment.EnvState(time=0)
+
+    def step_env(self, key, state, action, params):
+        return state.time + 1, environment.EnvState(state.time + 1), 0.0, False, {}
+
+    def action_space(self, params):
+        return spaces.Discrete(2)
+
+    def observation_space(self, params):
+        return spaces.Discrete(RUNGS)
+"""
+
+
+@pytest.mark.parametrize(("rungs", "count"), [(2, 1), (3, 0)])
+def test_a_discrete_observation_outside_its_space_is_not_clipped_in_silence(tmp_path, rungs, count):
+    (tmp_path / "ladder.py").write_text(LADDER.replace("RUNGS", str(rungs)))
+    notes = task_notes(task_named(f"{tmp_path}/ladder.py:Ladder"), {"env_hash": "own"})
+    assert sum("gave the observation 2," in note for note in notes) == count

@@ -167,7 +167,7 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
 
         own = self.envs - self.explorer.exploring
         ended = plays.over & (np.arange(self.envs) < own)
-        counted = metrics.with_episodes(tally, plays.spent.rounded, ended)
+        counted = metrics.with_episodes(tally, plays.spent, ended)
         counted = metrics.with_values(counted, self.at_bound(steps.action[:own]))
         scaled = self.scaler.including(learned, steps, ended)
         plays, spares = self.environments.restart(draws.reset_key, self.physics, plays, experience.spares)

@@ -49,7 +49,7 @@ class OnPolicyTrainer(Trainer[Learner]):
         draws = Draw(jax.random.split(step_key, shape), noise)
         plays, episodes = self._play(learned, jax.random.split(reset_key, self.envs), draws)
         steps = self.for_networks(jax.tree.map(jnp.concatenate, episodes))
-        tally = metrics.with_episodes(tally, plays.spent.rounded, plays.over)
+        tally = metrics.with_episodes(tally, plays.spent, plays.over)
         tally = metrics.with_values(tally, self.at_bound(steps.action, steps.alive))
 
         # The inputs are mapped as the actor saw them when it acted, and the costs by the new scales.

@@ -92,22 +92,22 @@ def is_own_learner(variant: Variant) -> bool:
 def minded_tail(variant: Variant) -> float | None:
     """The tail that a policy minds in place of an η, if it does."""
     tail = variant.settings.get("tail")
-    if is_own_learner(variant) and (_was_given_eta(variant) or not isinstance(tail, float)):
+    if is_own_learner(variant) and (_takes_eta(variant) or not isinstance(tail, float)):
         return None
     return tail
 
 
-def _was_given_eta(variant: Variant) -> bool:
-    return any(eta for request in variant.requested for eta in request["eta"])
+def _takes_eta(variant: Variant) -> bool:
+    return bool(variant.chosen.get("takes_eta")) or any(eta for request in variant.requested for eta in request["eta"])
 
 
 def has_eta(variant: Variant) -> bool:
-    """False for a controller, a policy that minds a tail, and a user's learner that was given no η.
+    """False for a controller, a policy that minds a tail, and a user's learner that takes no η.
 
     Those are stored at η = 0, and need not be neutral.
     """
     if is_own_learner(variant):
-        return _was_given_eta(variant)
+        return _takes_eta(variant)
     return not is_controller(variant) and minded_tail(variant) is None
 
 

@@ -90,7 +90,7 @@ class _Clock:
             self.origin = now, progress.done
         parts = [f"{math.floor(100 * progress.done)}%"]
         if math.isfinite(progress.cost):
-            parts.append(f"cost {progress.cost:.4g}")
+            parts.append(f"cost {progress.cost:.7g}")
         if self.origin and self.origin[1] < progress.done < 1 and now > self.origin[0] + 1:
             left = (now - self.origin[0]) * (1 - progress.done) / (progress.done - self.origin[1])
             parts.append(f"{timedelta(seconds=round(left))} left")

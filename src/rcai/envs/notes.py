@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rcai.envs.check import categories_of
 from rcai.envs.horizon import own_ends
 from rcai.envs.probing import end_reads_limit, program_text, reads
 from rcai.envs.simulator import PERTURBATIONS, Physics, Simulator, actions_at, prepare
@@ -20,6 +21,7 @@ def task_notes(task: Task, settings: Mapping[str, Any]) -> list[str]:
     notes = [*task.remarks, *_unused(task), *_unread(task, chosen | task.named(drawn))]
     if settings.get("env_hash") is not None:  # rcai and gymnax know how their own tasks end
         notes += _endings(task.with_parameters(chosen), bool(settings.get("episodic")))
+        notes += _stray_observations(task.with_parameters(chosen))
     return list(dict.fromkeys(notes))
 
 
@@ -122,6 +124,17 @@ def _endings(task: Task, episodic: bool) -> list[str]:
             f"stops after {task.horizon}. For another length give --horizon."
         )
     return notes
+
+
+def _stray_observations(task: Task) -> list[str]:
+    if not (categories := categories_of(task)):
+        return []
+    seen = survey(*prepare(task, {})).stray_obs
+    return [
+        f"{task.name} gave the observation {value:g}, though its observation_space holds the whole numbers from 0 to "
+        f"{categories - 1}. Agents see the nearest of those in its place. Mend the space."
+        for value in seen[np.isfinite(seen)][:1]
+    ]
 
 
 def first_non_finite(simulator: Simulator, physics: Physics) -> str | None:

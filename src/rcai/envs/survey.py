@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from rcai.deferred import jax, jnp
 from rcai.envs.acting import AtRandom, Draw, Play, Player
+from rcai.envs.check import categories_of
 from rcai.envs.simulator import Fault, Physics, Simulator
 from rcai.envs.spaces import flatten_observation
 
@@ -26,6 +27,8 @@ class Survey(NamedTuple):
     bad_flag: Any
     clock: Any
     """The state's own `time`, or the steps where it has none."""
+    stray_obs: Any
+    """The latest discrete observation that lay outside its space, or NaN."""
 
 
 def survey(simulator: Simulator, physics: Physics) -> Survey:
@@ -41,15 +44,20 @@ def _program(simulator: Simulator) -> Any:
 def _random_episode(simulator: Simulator, physics: Physics, key: jax.Array) -> Survey:
     """It stops with the episode, whose limit may be far off or unknown."""
     player = Player(simulator, AtRandom(simulator.task.actions))
+    categories = categories_of(simulator.task)
     reset_key, key = jax.random.split(key)
 
-    def look(play: Play, terminated: jax.Array, fault: Fault) -> tuple[Play, Survey]:
+    def look(play: Play, terminated: jax.Array, fault: Fault, stray: jax.Array) -> tuple[Play, Survey]:
         episode = play.episode
         bad_cost = ~jnp.isfinite(play.spent.rounded)
-        bad_obs = ~jnp.isfinite(flatten_observation(episode.obs)).all() & ~terminated
+        obs = flatten_observation(episode.obs)
+        bad_obs = ~jnp.isfinite(obs).all() & ~terminated
+        if categories:
+            is_inside = (obs[0] == jnp.round(obs[0])) & (obs[0] >= 0) & (obs[0] < categories)
+            stray = jnp.where(is_inside | play.over, stray, obs[0])
         own = getattr(episode.state, "time", None)
         clock = own if getattr(own, "shape", None) == () else episode.time
-        return play, Survey(episode.time, play.over, terminated, bad_cost, bad_obs, *fault, clock)
+        return play, Survey(episode.time, play.over, terminated, bad_cost, bad_obs, *fault, clock, stray)
 
     def goes_on(carry: tuple[Play, Survey]) -> jax.Array:
         seen = carry[1]
@@ -58,7 +66,8 @@ def _random_episode(simulator: Simulator, physics: Physics, key: jax.Array) -> S
     def step(carry: tuple[Play, Survey]) -> tuple[Play, Survey]:
         action_key, step_key = jax.random.split(jax.random.fold_in(key, carry[0].episode.time))
         play, transition = player.step(None, physics, carry[0], Draw(step_key, action_key))
-        return look(play, transition.terminated, transition.fault)
+        return look(play, transition.terminated, transition.fault, carry[1].stray_obs)
 
     no = jnp.array(False)
-    return jax.lax.while_loop(goes_on, step, look(player.start(reset_key, physics), no, Fault(no, no)))[1]
+    start = look(player.start(reset_key, physics), no, Fault(no, no), jnp.float32(jnp.nan))
+    return jax.lax.while_loop(goes_on, step, start)[1]

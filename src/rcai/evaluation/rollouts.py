@@ -151,7 +151,7 @@ def evaluate(
     if isinstance(policy, SavedPolicy):
         simulator = _fitted(simulator, policy, env)
     for note in (*task.remarks, *setting_notes(task, setting)):
-        warnings.warn(note, stacklevel=2)
+        warnings.warn(note, stacklevel=3)  # past the wrapper in `rcai/__init__.py`
     controller = Controller(f"The policy {getattr(policy, '__name__', '')}".strip(), policy, simulator.task)
     chosen = EpisodeSet(np.uint32(seed), None if training_seed is None else np.uint32(training_seed))
     return Rollout(simulator, controller, sampled=True).costs_of(chosen, physics, episodes)

@@ -26,7 +26,7 @@ from rcai.store.folder import Folder
 from rcai.store.tables import read_table
 from rcai.studies import choice
 from rcai.studies.doubts import Evidence
-from rcai.studies.search import SEEDS, Search, Stage
+from rcai.studies.search import SEEDS, Phase, Search
 from rcai.studies.sections import Table
 from rcai.tasks import DEFAULT
 from rcai.training.cluster import Slurm, submitting
@@ -88,7 +88,7 @@ def _search(search: Search, slurm: Slurm | None, progress: OnProgress, claims: E
     folder = search.folder
     notes: list[str] = []
 
-    def carry_on(stages: list[Stage]) -> None:
+    def carry_on(stages: list[Phase]) -> None:
         plans = [stage.plan for stage in stages]
         for trained in carry_out(folder, plans, slurm and replace(slurm, wait=True), progress):
             notes.extend(trained.warnings)
@@ -183,7 +183,7 @@ def _ladder(search: Search) -> tuple[float, ...]:
     return choice.ladder(costs[finite], search.horizon)
 
 
-def known_stages(search: Search) -> tuple[list[Stage], list[str]]:
+def known_stages(search: Search) -> tuple[list[Phase], list[str]]:
     """Every stage that the folder's evaluations already decide, and remarks on those still to come."""
     has_ladder = search.is_evaluated([search.neutral])
     stages, remarks = search.candidates(_ladder(search) if has_ladder else ()), []

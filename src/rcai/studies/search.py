@@ -36,7 +36,7 @@ _WAY = Way(eval_seed=0, deterministic=True)
 _DECIDED_HERE = ("eta", "first_seed", "name", "like", "from_variant", "sweep")
 
 
-class Stage(NamedTuple):
+class Phase(NamedTuple):
     options: Table
     plan: Plan
 
@@ -110,9 +110,9 @@ class Search:
         self.grid: Table = {"vary": vary, "episodes": self.episodes, **_WAY._asdict()}
         plan_grids({"": task}, {"": 7 * seeds}, None, vary, self.episodes)  # five η, and two of them twice
 
-    def _stage(self, options: Table) -> Stage:
+    def _stage(self, options: Table) -> Phase:
         (plan,) = plan_all(self.folder, self.shared | options, copies=self._copies)
-        return Stage(options, plan)
+        return Phase(options, plan)
 
     def _options_of(self, algo: str, episodic: bool) -> Table:
         model = self._copies.learner(algo).model
@@ -123,7 +123,7 @@ class Search:
             options["episodic"] = episodic
         return options | {key: value for key, value in self._for_own.items() if key in model.model_fields}
 
-    def candidates(self, etas: Sequence[float]) -> list[Stage]:
+    def candidates(self, etas: Sequence[float]) -> list[Phase]:
         """RSAC at η = 0 and at `etas`, and the other learners. Those that have an η climb the same ladder."""
         others = [
             self._stage(other.options | {"eta": list(etas)}) if etas and other.plan.algorithm.model.takes_eta else other
@@ -131,7 +131,7 @@ class Search:
         ]
         return [self._stage(self.neutral.options | {"eta": [0.0, *etas]}), *others]
 
-    def confirming(self, best: Cell) -> list[Stage]:
+    def confirming(self, best: Cell) -> list[Phase]:
         """η = 0 and `best` on fresh seeds; nothing if they are the same."""
         fresh = {"first_seed": self.fresh.start}
         for other in self.others:
@@ -199,7 +199,7 @@ class Search:
         path = evaluation_path(self.folder, variant, _WAY, self.setting)
         return next((each for each in evaluations_of(BatchStore(self.folder, variant)) if each.path == path), None)
 
-    def is_evaluated(self, stages: Sequence[Stage]) -> bool:
+    def is_evaluated(self, stages: Sequence[Phase]) -> bool:
         for _, plan in stages:
             evaluation = self.evaluation(plan.variant.name)
             if evaluation is None or not evaluation.own_episodes or evaluation.episodes < self.episodes:
@@ -209,7 +209,7 @@ class Search:
                 return False
         return True
 
-    def cells(self, stages: Sequence[Stage]) -> list[Cell]:
+    def cells(self, stages: Sequence[Phase]) -> list[Cell]:
         """Those of the stages' variants and η, with η = 0 of the first stage first."""
         return [cell for _, plan in stages for cell in self.cells_at(plan.variant.name, plan.request.eta)]
 
@@ -217,7 +217,7 @@ class Search:
         evaluation = self.evaluation(name)
         return [cell for cell in cells_of([evaluation] if evaluation else [], self.tail) if cell.eta in etas]
 
-    def study(self, stages: Sequence[Stage], solves: Sequence[Table], remarks: Sequence[str]) -> str:
+    def study(self, stages: Sequence[Phase], solves: Sequence[Table], remarks: Sequence[str]) -> str:
         hidden = {"hidden": self.neutral.plan.variant.settings["hidden"]} if "hidden" in self.shared else {}
         sections = [
             ("", self.shared | {"env": _absolute(self.shared["env"])} | hidden),

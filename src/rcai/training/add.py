@@ -53,7 +53,7 @@ def add(
     folder = Folder(dir)
     plan = plan_controller(folder, controller, env, name, task_settings)
     for note in plan.notes:
-        warnings.warn(note, stacklevel=2)
+        warnings.warn(note, stacklevel=3)  # past the wrapper in `rcai/__init__.py`
     return store_controller(folder, plan)
 
 

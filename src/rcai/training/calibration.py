@@ -30,6 +30,8 @@ def calibrate(trainer: Trainer, inputs: Inputs) -> dict[str, float]:
     costs = totals.in_float64()
     with np.errstate(invalid="ignore"):
         figures = {"random_cost": costs.mean(), "random_cost_std": costs.std(), "step_scale": unit}
+    if trainer.learner.settings.algo_hash:  # a report runs none of its code, and so cannot ask
+        figures["takes_eta"] = trainer.learner.Settings.takes_eta
     if trainer.learner.settings.auto:
         figures["epsilon"] = inputs.own["epsilon"] or LAST_EPSILON * unit
     return {"random_episodes": episodes} | {name: float(x) for name, x in figures.items() if math.isfinite(x)}

@@ -61,12 +61,12 @@ def rename_variant(folder: Folder, old: str, new: str) -> None:
             if folder.renaming() is None:
                 _give_up_rename(folder)
             raise
+    renamed = folder.select(new)[0]
     for child in folder.variants().values():
-        if child.parent is not None and child.parent.name == old:
+        if child.parent and child.parent.name == old and child.settings["started_from"] == renamed.identity:
             folder.write_record(dataclasses.replace(child, parent=dataclasses.replace(child.parent, name=new)))
     remove_variant(folder, old)
-    if (renamed := folder.get(new)) is not None:
-        BatchStore(folder, renamed).republish()
+    BatchStore(folder, renamed).republish()
     with files.writing(folder.home(new)):
         (folder.home(new) / RENAMING).unlink()
     with suppress(OSError):  # alone, it means nothing

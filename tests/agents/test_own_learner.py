@@ -35,7 +35,7 @@ def test_the_example_stakes_what_the_closed_form_says(tmp_path):
     small = {"hidden": [32, 32], "batch_size": 64, "envs": 16, "steps": 48_000}
     rcai.train(tmp_path, env=f"{PROBES}:Wager", algo=f"{EXAMPLE}:Example", eta=[-1, 0, 4], seeds=1, **small)
     stakes = [rcai.load_policy(tmp_path, eta)(np.zeros(1)).item() for eta in (-1, 0, 4)]
-    np.testing.assert_allclose(stakes, [4 / 3, 1, 1 / 2], atol=0.08)
+    np.testing.assert_allclose(stakes, [4 / 3, 1, 1 / 2], rtol=0.1)
 
 
 @pytest.mark.slow

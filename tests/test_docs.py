@@ -68,8 +68,6 @@ def test_the_map_of_the_paper_names_real_functions_and_tests():
 @pytest.mark.parametrize(
     ("module", "page"), [("rcai", "python.md"), ("rcai.exact", "exact.md"), ("rcai.learners", "your-learner.md")]
 )
-    ("module", "page"), [("rcai", "python.md"), ("rcai.exact", "exact.md"), ("rcai.learners", "your-learner.md")]
-)
 def test_every_public_name_is_documented(module, page):
     """By a call, as in `train(dir, ...)`, or by its whole name, alone or after the module's."""
     code = spans((ROOT / "docs" / page).read_text())

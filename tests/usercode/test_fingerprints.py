@@ -142,6 +142,16 @@ def test_the_fingerprint_is_at_the_variants_parameters_and_follows_it_everywhere
     assert plan_all(folder, {"like": "b"})[0].variant.name == "b"
 
 
+def test_folders_in_which_the_same_files_were_different_tasks_are_not_merged(tmp_path, unseen):
+    spec = write(tmp_path / "code", inside="RATE = UNSEEN")
+    for name, value in (("one", 2), ("same", 2), ("other", 3)):
+        unseen(value)
+        registered(Folder(tmp_path / name), env=spec, name="a")
+    rcai.merge(tmp_path / "one", tmp_path / "same")
+    with pytest.raises(InputError, match="behaved otherwise there"):
+        rcai.merge(tmp_path / "one", tmp_path / "other")
+
+
 def test_a_controller_is_kept_with_what_it_looks_for_and_checked(tmp_path, unseen):
     (tmp_path / "rule.py").write_text(
         "import os\nPUSH = os.path.exists(__file__ + '.push')\ndef act(obs, key):\n    return PUSH * UNSEEN / 4"

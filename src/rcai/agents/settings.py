@@ -10,7 +10,7 @@ from pydantic import Field
 from rcai import parsing
 from rcai.declared import shared, static, traced
 from rcai.envs.task_settings import TaskSettings
-from rcai.errors import InputError, unknown
+from rcai.errors import InputError, exactly, unknown
 
 MAX_STEPS = 1_000_000_000
 AUTO_ENVS = 32
@@ -96,7 +96,8 @@ class Settings(TaskSettings):
             raise InputError(f"{self.algo} has no η. Leave --eta out.")
         if self.epsilon is not None and min(etas) <= -1 / self.epsilon:
             raise InputError(
-                f"eta must be above −1/ε = {-1 / self.epsilon:g}, not {min(etas):g}. Raise it, or lower --epsilon."
+                f"eta must be above −1/ε = {-1 / self.epsilon:g}, not {exactly(min(etas))}. "
+                "Raise it, or lower --epsilon."
             )
 
     def record(self) -> dict[str, Any]:

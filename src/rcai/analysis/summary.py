@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import special
 
 from rcai.analysis import statistics
-from rcai.errors import InputError, unknown
+from rcai.errors import InputError, exactly, unknown
 from rcai.risk import entropic_risk
 from rcai.store.episodes import Evaluation, varied_names
 from rcai.store.folder import Variant
@@ -133,7 +133,9 @@ def check_figures(metrics: Sequence[str], tail: float, risk_eta: float) -> None:
         if name not in METRICS:
             raise unknown("metric", name, METRICS)
     if not 0 < tail <= 1:
-        raise InputError(f"tail is the share of episodes that CVaR averages: above 0 and at most 1, not {tail:g}.")
+        raise InputError(
+            f"tail is the share of episodes that CVaR averages: above 0 and at most 1, not {exactly(tail)}."
+        )
     if not math.isfinite(risk_eta):
         raise InputError("risk_eta must be finite.")
 

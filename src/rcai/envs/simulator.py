@@ -16,7 +16,7 @@ from rcai.envs.probing import end_reads_limit
 from rcai.envs.protocol import Step
 from rcai.envs.spaces import Actions, Box, Discrete, flatten_observation
 from rcai.envs.task import HORIZON, Task
-from rcai.errors import InputError
+from rcai.errors import InputError, exactly
 from rcai.usercode.origins import blame
 
 PERTURBATIONS = ("action_noise", "obs_noise", "action_delay")
@@ -246,7 +246,7 @@ def prepare(task: Task, setting: Mapping[str, Any]) -> tuple[Simulator, Physics]
             raise InputError(f"{name} must be a finite number, at least 0, not {level:g}.")
     delay = levels.pop("action_delay")
     if delay != int(delay) or delay > MAX_DELAY:
-        raise InputError(f"action_delay is a whole number of steps up to {MAX_DELAY}, not {delay:g}.")
+        raise InputError(f"action_delay is a whole number of steps up to {MAX_DELAY}, not {exactly(delay)}.")
 
     changed = task.with_parameters(values)
     with blame(task.name, "action_space"):

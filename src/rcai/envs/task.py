@@ -14,7 +14,7 @@ from rcai.deferred import jax
 from rcai.envs.parameters import Slot, flattened, replaced, slots
 from rcai.envs.protocol import Environment, Reading, Step
 from rcai.envs.spaces import LARGEST_VALUE, Actions
-from rcai.errors import InputError, unknown
+from rcai.errors import InputError, exactly, unknown
 
 HORIZON = "max_steps_in_episode"
 MAX_HORIZON = 100_000
@@ -127,7 +127,7 @@ class Task:
             need = "between 0 and 1"
         else:
             return
-        raise InputError(f"{name} must be {need}, not {value:g}.")
+        raise InputError(f"{name} must be {need}, not {exactly(value)}.")
 
     def with_parameters(self, values: Mapping[str, Any]) -> "Task":
         named = self.named(values)

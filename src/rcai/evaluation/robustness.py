@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 import rcai
+from rcai.adapters.loading import doubts
 from rcai.analysis.summary import cells_of, summarise
 from rcai.compat.misread import misread_notes
 from rcai.compat.nested import record_all_parameters, with_all_parameters
@@ -30,6 +31,7 @@ from rcai.store.episodes import Evaluation, Way, evaluation_path, evaluations_of
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source
 from rcai.tasks import built_in, load_task
+from rcai.usercode.proving import remarks_on
 
 MAX_SETTINGS = 2_500
 MAX_ROWS_PER_SETTING = 20_000_000
@@ -73,7 +75,8 @@ def robustness(
     A variant of a user's task runs the copy of that code in the folder.
     """
     check_episodes(episodes, eval_seed)
-    folder, way = Folder.open(dir), Way(eval_seed, deterministic)
+    folder = Folder.open(dir)
+    way = Way(eval_seed, deterministic)
     with folder.remembering():
         return _robustness(folder, folder.select(variant), lengths, vary, episodes, way, progress)
 
@@ -105,7 +108,10 @@ def _robustness(
     for name, grid in grids.items():
         for setting in grid:
             rollout_of(stores[name], prepare(tasks[name], setting)[0], way)  # refuse before anything is written
-        notes += misread_notes(own := stores[name].variant, load_task(own.settings, folder.source(own)))
+        own = stores[name].variant
+        source = folder.source(own)
+        notes += misread_notes(own, load_task(own.settings, source))
+        notes += doubts(own.settings, source) + (remarks_on(own.env, source) if source else ())
         notes += _notes(own, tasks[name], points[name], episodes)
 
     upgrade(folder)

@@ -38,14 +38,22 @@ def slug(name: str) -> str:
     return name if plain == name else f"{plain or 'x'}-{digest(name)}"
 
 
+_CURES = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Free some space"),
+    **dict.fromkeys((errno.EMFILE, errno.ENFILE), "Raise `ulimit -n`"),
+    **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), "Make its folder writable"),
+}
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else error
+        cure = _CURES.get(error.errno or 0, "Mend that")
         raise RunError(
-            f"Cannot write {path}: {os.strerror(error.errno) if error.errno else error}. Free some space or "
-            "make its folder writable, then repeat the command; what was saved before is intact."
+            f"Cannot write {path}: {reason}. {cure}, then repeat the command; what was saved before is intact."
         ) from error
 
 

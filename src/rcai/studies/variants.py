@@ -16,6 +16,7 @@ from rcai.store.batches import BatchStore
 from rcai.store.claims import claimed
 from rcai.store.episodes import evaluations_of
 from rcai.store.folder import Folder, Variant, check_name
+from rcai.store.sources import Source, proof_of
 from rcai.training.cluster import live_jobs
 
 
@@ -168,8 +169,21 @@ def _check_merge(folder: Folder, source: Folder) -> None:
                 "Give one of the two another name with `rcai rename`."
             )
         _check_same_start(with_parent(folder, ours[name]), with_parent(source, theirs[name]), source)
+        _check_same_behaviour(name, folder.source(ours[name]), source.source(theirs[name]), source)
         moving.check_readable(BatchStore(folder, ours[name]))
     _check_idle(folder, ours.keys() & theirs.keys())
+
+
+def _check_same_behaviour(name: str, ours: Source | None, theirs: Source | None, source: Folder) -> None:
+    """The same files may have been another task elsewhere, as under another release of a package."""
+    here, there = (proof and proof.fingerprint for proof in (proof_of(ours), proof_of(theirs)))
+    if not here or not there or here.program.is_same(there.program):
+        return
+    if how := here.program.difference(there.program) or here.episodes.difference(there.episodes):
+        raise InputError(
+            f"The task of '{name}' has the same files in {source.path}, but behaved otherwise there: {how}. "
+            "Give one of the two another name with `rcai rename`."
+        )
 
 
 def _check_same_start(ours: Variant, theirs: Variant, source: Folder) -> None:

@@ -13,7 +13,7 @@ from rcai.envs.acting import View
 from rcai.envs.protocol import Step
 from rcai.envs.spaces import Box
 from rcai.envs.task import Task
-from rcai.errors import InputError
+from rcai.errors import InputError, exactly
 from rcai.exact.finite import Chance, FiniteProblem, Stage
 from rcai.exact.grid import GridProblem
 from rcai.policies.actor import Actor
@@ -115,7 +115,7 @@ def lattice(task: Task, eta: float) -> Lattice:
     """For a whole episode. The noise is a draw along x, then one along y; a last draw charges for the arrival."""
     unit, params = _CELLS_PER_UNIT, task.params()
     if not 1 <= params.noise * unit <= 2 * unit:
-        raise InputError(f"A whole episode of cliff is solved for noise from 0.1 to 2, not {params.noise:g}.")
+        raise InputError(f"A whole episode of cliff is solved for noise from 0.1 to 2, not {exactly(params.noise)}.")
     xs = np.arange(LOW[0] * unit, HIGH[0] * unit + 1, dtype=float) / unit
     ys = (np.arange(LOW[1] * unit, HIGH[1] * unit, dtype=float) + 0.5) / unit
     points, nx, ny = product(xs, ys), len(xs), len(ys)

@@ -16,7 +16,7 @@ from rcai.envs.acting import View
 from rcai.envs.protocol import Step
 from rcai.envs.spaces import Box
 from rcai.envs.task import Task
-from rcai.errors import InputError
+from rcai.errors import InputError, exactly
 from rcai.exact.finite import Chance, FiniteProblem, Stage
 from rcai.policies.actor import Actor
 from rcai.policies.exact import in_table
@@ -124,7 +124,7 @@ def _tilt(eta: float, daily: float) -> float:
     low, high = -_LARGEST_TILT["seeking"] / stake, _LARGEST_TILT["averse"] / stake
     if not low <= eta <= high:
         raise InputError(
-            f"hedge is solved for eta from {low:.2g} to {high:.2g}, not {eta:g}. "
+            f"hedge is solved for eta from {low:.2g} to {high:.2g}, not {exactly(eta)}. "
             "Past that, the risk rests on moves of the price that never occur."
         )
     return abs(eta) * stake

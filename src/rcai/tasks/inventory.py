@@ -12,7 +12,7 @@ from rcai.deferred import jax, jnp
 from rcai.envs.protocol import Step
 from rcai.envs.spaces import Box
 from rcai.envs.task import Task
-from rcai.errors import InputError
+from rcai.errors import InputError, exactly
 from rcai.exact.finite import Chance, FiniteProblem, Stage
 from rcai.policies.exact import in_table
 from rcai.tasks import drawing
@@ -76,7 +76,7 @@ def lattice(task: Task, eta: float) -> Lattice:
     params = task.params()
     check_chance(task, "bulk_prob")
     if params.bulk_size % 1:
-        raise InputError(f"The exact solution needs a whole bulk_size, not {params.bulk_size:g}.")
+        raise InputError(f"The exact solution needs a whole bulk_size, not {exactly(params.bulk_size)}.")
     stocks, orders, usual = np.arange(SHELF + 1), np.arange(LARGEST_ORDER + 1), np.array(USUAL_DEMANDS)
     demands = np.concatenate([usual, usual + params.bulk_size])
     chances = np.repeat([1 - params.bulk_prob, params.bulk_prob], len(usual)) / len(usual)

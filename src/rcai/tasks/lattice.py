@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from rcai.envs.spaces import Box
 from rcai.envs.task import Task
-from rcai.errors import InputError
+from rcai.errors import InputError, exactly
 from rcai.exact import budgets, finite
 from rcai.tasks.spec import BatchPolicy, Weights
 
@@ -150,4 +150,4 @@ def check_horizon(task: Task) -> None:
 
 def check_chance(task: Task, name: str) -> None:
     if (value := task.parameters[name]) > 1:
-        raise InputError(f"{name} is a probability, so at most 1, not {value:g}.")
+        raise InputError(f"{name} is a probability, so at most 1, not {exactly(value)}.")

@@ -128,14 +128,15 @@ def load(settings: Mapping[str, Any], source: Source | None) -> Task:
     if source is None and name.startswith(f"{PLAYGROUND}:"):
         _need_playground()
     _check_versions(name, settings.get("env_version") or "")
-    env_args = _text(settings.get("env_args"))
     if source is None:
-        return _load(name, env_args, settings.get("hazard"))
+        return _load(name, _text(settings.get("env_args")), settings.get("hazard"))
     with floats.loading_task(bool(settings.get("float64"))):
-        return _load_own(name, source, env_args)
+        return _load_own(settings, source)
 
 
-def _load_own(name: str, source: Source, env_args: str) -> Task:
+def _load_own(settings: Mapping[str, Any], source: Source) -> Task:
+    name = settings["env"]
+    env_args = _text(settings.get("env_args"))
     code = run_source(name, source)
     if (proof := proof_of(source)) and proof.fingerprint:
         from rcai.envs.fingerprinting import check_fingerprint

@@ -7,7 +7,7 @@ from support import TINY, table
 
 import rcai
 from rcai import InputError
-from rcai.compat.misread import may_have_ended_at_a_cost, misread_notes
+from rcai.compat.misread import may_have_ended_at_a_cost, misread_notes, never_used_its_actor_loss
 from rcai.evaluation.robustness import task_of
 from rcai.store.folder import Folder
 from rcai.training.plan import plan_all
@@ -83,5 +83,6 @@ def test_discrete_agents_that_never_used_the_papers_actor_loss_are_not_joined_by
         folder.register(old)
     (again,) = plan_all(folder, options)
     assert again.variant.name != old.name and "not with that of --loss paper" in again.notes[0]
+    assert [never_used_its_actor_loss(each) for each in (old, again.variant)] == [True, False]
     for unharmed in ({"loss": "stable"}, {"preset": "fast"}, {"env": "inventory"}):
         assert "reread" not in plan_all(folder, options | unharmed)[0].variant.settings

@@ -9,7 +9,7 @@ import pandas as pd
 
 from rcai.analysis import significance
 from rcai.analysis.likeness import conditions, task_of
-from rcai.analysis.significance import Finding
+from rcai.analysis.significance import Significance
 from rcai.analysis.statistics import ALPHA
 from rcai.analysis.summary import Cell, with_setting
 from rcai.store.folder import Variant
@@ -73,7 +73,7 @@ def judge(pairs: Sequence[Pair], metrics: Sequence[str]) -> pd.DataFrame:
 class _Trial(NamedTuple):
     pair: Pair
     metric: str
-    outcome: Finding
+    outcome: Significance
     seeds: tuple[int, int]
     withheld: str | None
 

@@ -24,7 +24,7 @@ Interval = Callable[[float], tuple[float, float]]
 """From the chance of missing, such as 0.05, to the ends of an interval."""
 
 
-class Finding(NamedTuple):
+class Significance(NamedTuple):
     test: str
     difference: float
     """Candidate − baseline: of the means under a t test, and Hodges and Lehmann's median under a rank test."""
@@ -36,7 +36,7 @@ class Finding(NamedTuple):
     """From a level to the seeds a side without which no data could reach it."""
 
 
-def compare(candidate: pd.Series, baseline: pd.Series) -> Finding:
+def compare(candidate: pd.Series, baseline: pd.Series) -> Significance:
     """The test that suits these samples: of means if it can be had, and else of ranks."""
     x, y = candidate.dropna(), baseline.dropna()
     means = _t_test(x, y)
@@ -51,7 +51,7 @@ def compare(candidate: pd.Series, baseline: pd.Series) -> Finding:
     return ranks._replace(p_value=max(ranks.p_value, means.p_value) if means.lower == ranks.lower else 1.0)
 
 
-def both(first: Finding, second: Finding) -> Finding:
+def both(first: Significance, second: Significance) -> Significance:
     """`first`, weakened to what `second` also supports."""
 
     def interval(level: float) -> tuple[float, float]:
@@ -92,7 +92,7 @@ def unseen_share(seeds: int, alpha: float) -> float:
     return float(1 - alpha ** (1 / seeds))
 
 
-def _t_test(x: pd.Series, y: pd.Series) -> Finding | None:
+def _t_test(x: pd.Series, y: pd.Series) -> Significance | None:
     """None where the samples give no variance to go by."""
     if min(len(x), len(y)) < 2:
         return None
@@ -104,7 +104,7 @@ def _t_test(x: pd.Series, y: pd.Series) -> Finding | None:
         return None
     if paired:
         result = stats.ttest_1samp((x - y).to_numpy(), 0.0)
-        return Finding(
+        return Significance(
             "paired t", difference, result.pvalue, difference < 0, lambda a: result.confidence_interval(1 - a)
         )
     if len(shared) > 1:
@@ -112,7 +112,7 @@ def _t_test(x: pd.Series, y: pd.Series) -> Finding | None:
     return _student("Welch", difference, [(side.var() / len(side), len(side) - 1) for side in (x, y)])
 
 
-def _partly_paired(x: pd.Series, y: pd.Series, shared: pd.Index) -> Finding:
+def _partly_paired(x: pd.Series, y: pd.Series, shared: pd.Index) -> Significance:
     """The difference of the means is a sum over shared seeds, plus a sum over each side's other seeds."""
     n, m, k = len(x), len(y), len(shared)
     pairs = x[shared] / n - y[shared] / m
@@ -125,24 +125,26 @@ def _partly_paired(x: pd.Series, y: pd.Series, shared: pd.Index) -> Finding:
     return _student("partly paired t", float(x.mean() - y.mean()), parts, most_freedom=max(n, m) - 1)
 
 
-def _student(name: str, difference: float, parts: list[tuple[float, int]], most_freedom: float = math.inf) -> Finding:
+def _student(
+    name: str, difference: float, parts: list[tuple[float, int]], most_freedom: float = math.inf
+) -> Significance:
     """Welch and Satterthwaite's test of a sum of independent parts, each a variance and its degrees of freedom."""
     variance = sum(part for part, _ in parts)
     freedom = min(most_freedom, 1 / sum((part / variance) ** 2 / own for part, own in parts))
     error = math.sqrt(variance)
     p_value = 2 * float(stats.t.sf(abs(difference) / error, freedom))
-    return Finding(
+    return Significance(
         name, difference, p_value, difference < 0, lambda level: stats.t.interval(1 - level, freedom, difference, error)
     )
 
 
-def _rank_test(x: pd.Series, y: pd.Series) -> Finding:
+def _rank_test(x: pd.Series, y: pd.Series) -> Significance:
     if set(x.index) == set(y.index):
         return _signed_rank(x.to_numpy(), y[x.index].to_numpy())
     return _rank_sum(x.to_numpy(), y.to_numpy())
 
 
-def _signed_rank(x: np.ndarray, y: np.ndarray) -> Finding:
+def _signed_rank(x: np.ndarray, y: np.ndarray) -> Significance:
     """Wilcoxon's test. Pairs that tie, as two diverged seeds do, say nothing and are left out."""
     gaps = x - y
     unequal = gaps[gaps != 0]
@@ -161,10 +163,10 @@ def _signed_rank(x: np.ndarray, y: np.ndarray) -> Finding:
     def fewest(level: float) -> int:
         return max(MIN_SEEDS, math.ceil(math.log2(2 / level)))
 
-    return Finding("signed rank", difference, float(p_value), bool(signed.sum() < 0), interval, fewest)
+    return Significance("signed rank", difference, float(p_value), bool(signed.sum() < 0), interval, fewest)
 
 
-def _rank_sum(x: np.ndarray, y: np.ndarray) -> Finding:
+def _rank_sum(x: np.ndarray, y: np.ndarray) -> Significance:
     """Mann and Whitney's test."""
     n, m = len(x), len(y)
     ranks = stats.rankdata(np.concatenate([x, y]))
@@ -182,7 +184,9 @@ def _rank_sum(x: np.ndarray, y: np.ndarray) -> Finding:
     def fewest(level: float) -> int:
         return next(seeds for seeds in range(MIN_SEEDS, 100) if 2 / math.comb(2 * seeds, seeds) <= level)
 
-    return Finding("rank sum", difference, float(p_value), bool(ranks[:n].mean() < ranks[n:].mean()), interval, fewest)
+    return Significance(
+        "rank sum", difference, float(p_value), bool(ranks[:n].mean() < ranks[n:].mean()), interval, fewest
+    )
 
 
 def _thinned(values: np.ndarray) -> np.ndarray:

@@ -43,6 +43,10 @@ def earlier_notes(old: Variant | None, fault: str | None, name: Any, source: Sou
     return ()
 
 
+def has_earlier_variants(folder: Folder) -> bool:
+    return any(variant.format <= 2 for variant in folder.variants().values())
+
+
 def made_by_replacing(folder: Folder, name: str, replaced: Mapping[str, Any], merged: Mapping[str, Any]) -> str | None:
     """Up to release 0.2.0, a table of settings replaced the inherited one, where now they merge by key.
 

@@ -83,6 +83,17 @@ def misread_notes(variant: Variant, task: Task) -> list[str]:
     ]
 
 
+def may_be_misread_by_first_release(variant: Variant, is_built_in: bool) -> bool:
+    """For a report, which runs no task."""
+    return variant.is_from_first_release and bool(variant.settings.get("env_params") or not is_built_in)
+
+
+def never_used_its_actor_loss(variant: Variant) -> bool:
+    """For a report, which can tell this from the record alone."""
+    is_discrete = "size" in variant.policy.get("actions", ())
+    return is_discrete and _is_unmarked(variant) and _skipped_its_actor_loss(variant.settings)
+
+
 def may_have_ended_at_a_cost(folder: Folder, variant: Variant) -> bool:
     """For a report, which runs no task: whether 0.2.0 made `variant` from code that seems to return such a cost."""
     if variant.format != 2 or variant.is_from_first_release or (source := folder.source(variant)) is None:

@@ -97,6 +97,13 @@ def perhaps_cut_short(dir: StrPath, variants: Sequence[Variant]) -> list[Note]:
     return [Note(fact, f"`{command(dir, 'robustness')}` says whether it did so here.")]
 
 
+def other_actor_loss(variants: Sequence[Variant]) -> list[Note]:
+    if not variants:
+        return []
+    names = listed([variant.name for variant in variants])
+    return [Note(f"Release 0.2.0 trained the discrete actors of {names} with SAC's loss, whatever --loss said.")]
+
+
 def shared_episodes(dir: StrPath, cells: Sequence[Cell]) -> list[Note]:
     old = {cell.evaluation.path: cell.evaluation for cell in cells if not cell.evaluation.own_episodes}
     if not old:

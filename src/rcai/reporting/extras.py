@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from rcai.compat.outputs import tail_percent
 from rcai.errors import InputError
 from rcai.render.conclusions import Finding
 from rcai.reporting import outputs
@@ -93,8 +94,7 @@ def _question(entry: Entry, known: Mapping[str, Variant]) -> tuple[list[str], st
     """Equal for the tables of one search, however many seeds and episodes each had."""
     if "tail" in entry:
         return _subject(entry, known), f"{100 * entry['tail']:g}"
-    percent = re.search(r"worst (\S+)% of", entry["conclusion"])  # release 0.2.0 recorded the tail only there
-    return _subject(entry, known), percent[1] if percent else ""
+    return _subject(entry, known), tail_percent(entry["conclusion"])
 
 
 def _still_there(folder: Folder, variant: Variant | None, fingerprints: Collection[str]) -> bool:

@@ -1,6 +1,5 @@
 """`plot`: draw every figure that the folder's tables allow."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path, PurePosixPath
@@ -11,6 +10,7 @@ import pandas as pd
 
 from rcai.analysis.likeness import by_task, solves, task_of
 from rcai.analysis.summary import RISK_ETA, TAIL, Cell, cells_of, check_figures
+from rcai.compat.outputs import drawn_by_first_release
 from rcai.errors import InputError, unknown
 from rcai.render import gallery, style, training
 from rcai.reporting import outputs
@@ -153,16 +153,13 @@ def _is_stale(entry: dict[str, Any], data: dict[str, str], tasks: Collection[str
 
 
 def _drawn_before(folder: Folder, prefixes: dict[Hashable, str]) -> dict[str, dict[str, Any]]:
-    """The figures that rcai wrote. Release 0.1.0 kept no record of them, so they are known by their names."""
+    """The figures that rcai wrote: by their record, or else by their names."""
     directory = folder.path / "figures"
     if (record := outputs.read_record(directory)) is not None:
         return {name: entry for name, entry in record.items() if (directory / name).exists()}
     found: dict[str, dict[str, Any]] = {}
     present = [path.name for path in directory.glob("*")]
     for variant in folder.variants().values():
-        parameter = f"({'|'.join(map(files.slug, variant.parameters))})"
-        kind = f"(cost-vs-eta|cost-distribution|training|gains|paths|sweep-{parameter}|heatmap-{parameter}-{parameter})"
-        pattern = rf"{files.slug(variant.env.lower())}-{kind}(-deterministic)?(-seed\d+)?(-\d{{1,2}})?\.(png|pdf|svg)"
-        names = [name for name in present if re.fullmatch(pattern, name)]
+        names = drawn_by_first_release(variant, present)
         found |= {name: {"task": prefixes[task_of(variant)]} for name in names}
     return found

@@ -11,7 +11,7 @@ from rcai.analysis.comparisons import Pair, Unmatched, judge, match
 from rcai.analysis.diagnostics import Diagnosis, Unlearned
 from rcai.analysis.provenance import edits, mixed_code
 from rcai.analysis.summary import RISK_ETA, TAIL, Cell, cells_of, check_figures, far_seeds, fewest_evaluated, summarise
-from rcai.compat.misread import may_have_ended_at_a_cost
+from rcai.compat.misread import may_be_misread_by_first_release, may_have_ended_at_a_cost, never_used_its_actor_loss
 from rcai.errors import InputError, unknown
 from rcai.hints import command
 from rcai.render import commands, conclusions, documents, latex, notes, page
@@ -148,11 +148,12 @@ def _warnings(
     considered = {cell.variant.name for pair in pairs for cell in pair} | {row.cell.variant.name for row in unmatched}
     considered |= {row.baseline.name for row in unmatched}
     evaluated = {cell.variant.name: cell.variant for cell in cells}
-    old = [v for v in variants if v.is_from_first_release and (v.settings.get("env_params") or not built_in(v.env))]
+    old = [variant for variant in variants if may_be_misread_by_first_release(variant, bool(built_in(variant.env)))]
     cut_short = [variant for variant in variants if may_have_ended_at_a_cost(folder, variant)]
     found = [
         *notes.perhaps_misread(folder.path, old),
         *notes.perhaps_cut_short(folder.path, cut_short),
+        *notes.other_actor_loss(list(filter(never_used_its_actor_loss, variants))),
         *notes.few_episodes(cells),
         *notes.shared_episodes(folder.path, cells),
         *notes.unmatched(folder.path, unmatched, baseline_eta, agents),

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from rcai.compat.earlier import made_by_replacing
+from rcai.compat.earlier import has_earlier_variants, made_by_replacing
 from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError
 from rcai.progress import OnProgress
@@ -85,7 +85,7 @@ class Making:
 
     def _merging(self, merged: Table, replaced: Table, plan: Callable[[Table], list[Planned]]) -> list[Planned]:
         """The plans of the `merged` options, unless an earlier release made a variant of those that it read."""
-        if merged != replaced and any(variant.format <= 2 for variant in self.folder.variants().values()):
+        if merged != replaced and has_earlier_variants(self.folder):
             with suppress(InputError):  # a study that was not valid then
                 plans = plan(replaced)
                 notes = [made_by_replacing(self.folder, each.variant.name, replaced, merged) for each in plans]

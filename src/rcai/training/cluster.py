@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -93,27 +94,36 @@ def _squeue(name: str) -> list[str]:
     raise _NoAnswer(f"squeue failed: {reason}. Any jobs go on; try again when Slurm answers.")
 
 
-def submit(store: BatchStore, agents: Sequence[Agent], request: "Request", slurm: Slurm) -> list[str]:
-    """Submit those of `agents` that no job holds. Returns every job that holds any of them."""
+def submit(
+    folder: Folder, work: Sequence[tuple[BatchStore, Sequence[Agent], "Request"]], slurm: Slurm
+) -> list[list[str]]:
+    """Submit those agents that no job holds. For each variant, returns every job that holds any of its agents."""
+    with folder.locked("submit"):
+        live: dict[str, dict[str, list[Agent]]] = defaultdict(dict)
+        for job, (variant, held) in live_jobs(folder).items():
+            live[variant][job] = held
+        return [_submit(store, agents, request, slurm, live[store.variant.name]) for store, agents, request in work]
+
+
+def _submit(
+    store: BatchStore, agents: Sequence[Agent], request: "Request", slurm: Slurm, live: dict[str, list[Agent]]
+) -> list[str]:
     folder = store.folder
     name = store.variant.name
     wanted = set(agents)
-    with folder.locked("submit"):
-        live = {
-            job: held for job, (variant, held) in live_jobs(folder).items() if variant == name and wanted & set(held)
-        }
-        taken = set().union(*live.values())
-        free = [agent for agent in agents if agent not in taken]
-        if not free:
-            return list(live)
-        size = slurm.share(len(free))
-        shares = [free[i : i + size] for i in range(0, len(free), size)]
-        clear_failure(folder, name)
-        with files.writing(jobs_folder(folder)), _clean_environment(slurm):
-            jobs = _sbatch(folder, slurm, [(str(folder.path.resolve()), name, share, request) for share in shares])
-        for job, share in zip(jobs, shares, strict=True):
-            record_job(folder, job, name, share)
-    return [*live, *jobs]
+    holders = [job for job, held in live.items() if wanted.intersection(held)]
+    taken = {agent for job in holders for agent in live[job]}
+    free = [agent for agent in agents if agent not in taken]
+    if not free:
+        return holders
+    size = slurm.share(len(free))
+    shares = [free[i : i + size] for i in range(0, len(free), size)]
+    clear_failure(folder, name)
+    with files.writing(jobs_folder(folder)), _clean_environment(slurm):
+        jobs = _sbatch(folder, slurm, [(str(folder.path.resolve()), name, share, request) for share in shares])
+    for job, share in zip(jobs, shares, strict=True):
+        record_job(folder, job, name, share)
+    return holders + jobs
 
 
 def _sbatch(

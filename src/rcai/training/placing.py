@@ -1,12 +1,12 @@
 """Give a new variant's copy of a user's code its fingerprint, and hold a known variant's copy to the original."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
 from rcai.adapters.loading import doubts
+from rcai.compat.copies import change_of_random_cost, controller_notes, earlier_hashes, is_old
 from rcai.envs.fingerprinting import Control, behaviour, take_fingerprint
 from rcai.envs.task import Task
 from rcai.errors import InputError
@@ -58,10 +58,10 @@ def place_with_code(folder: Folder, wanted: Placed, name_is_derived: bool) -> Pl
             )
         return _continued(known, wanted)
 
-    earlier = _earlier_hashes(wanted)
+    earlier = earlier_hashes(wanted.code)
     as_before = dataclasses.replace(wanted.variant, settings=wanted.variant.settings | earlier)
     known = _known(folder, as_before, name_is_derived) if earlier else None
-    if known and _is_old(known) and not _fault(folder, known, wanted):
+    if known and is_old(known.code) and not _fault(folder, known, wanted):
         return _continued(known, wanted)
 
     variant = place(folder, wanted.variant, name_is_derived)
@@ -97,47 +97,16 @@ def _fault(folder: Folder, known: Placed, wanted: Placed) -> str | None:
             for kept, named in {(None, None), (known.control(), wanted.control())}
         )
     except InputError as error:
-        if not _is_old(known):
+        if not is_old(known.code):
             raise
         return f"its copy, which an earlier release kept, fails here ({error})"
     if not is_same:
         return "its copy of the code does not behave here as the original does, and may miss a file that it looks for"
-    if _is_old(known) and (_earlier_hashes(wanted) or doubts(known.variant.settings, known.source)):
-        return _change_of_random_cost(folder.select(known.variant.name)[0], wanted.source)
+    if is_old(known.code) and (earlier_hashes(wanted.code) or doubts(known.variant.settings, known.source)):
+        (old,) = folder.select(known.variant.name)
+        return change_of_random_cost(old, lambda: calibrate(*trainer_of(old, wanted.source, Algorithm.of(folder, old))))
     return None
 
 
-# Release 0.2.0 and earlier kept no fingerprint, nor what the code looked for without reading it.
-
-
-def _is_old(known: Placed) -> bool:
-    return not all(map(proof_of, known.code.values()))
-
-
-def _earlier_hashes(wanted: Placed) -> dict[str, str]:
-    """For each piece of code that looks for more than it reads, the hash that it had then."""
-    proofs = {key: proof_of(source) for key, source in wanted.code.items()}
-    return {key: proof.earlier_hash for key, proof in proofs.items() if proof and proof.earlier_hash}
-
-
-def _change_of_random_cost(old: Variant, source: Source | None) -> str | None:
-    """The mean cost of random actions is all that such a variant recorded of its task's behaviour."""
-    if not {"random_cost", "random_cost_std"} <= old.chosen.keys():
-        return None
-    before = old.chosen["random_cost"]
-    now = calibrate(*trainer_of(old, source, Algorithm(old.settings["algo"]))).get("random_cost", math.nan)
-    error = old.chosen["random_cost_std"] * math.sqrt(2 / old.chosen["random_episodes"])
-    if abs(now - before) <= 4 * error + 1e-5 * abs(before):  # it was recorded to six digits
-        return None
-    return f"random actions cost {before:g} an episode when it was trained and cost {now:g} now, so it is another task"
-
-
 def _continued(known: Placed, wanted: Placed) -> Placed:
-    """A task's old copy makes its own remark when it loads."""
-    if proof_of(known.controller) or "controller_hash" not in _earlier_hashes(wanted):
-        return known
-    note = (
-        f"{known.variant.name} is from an earlier release, which did not keep the files or environment variables that "
-        "its controller looks for. If those have changed, add it under a new --name."
-    )
-    return dataclasses.replace(known, notes=(note,))
+    return dataclasses.replace(known, notes=controller_notes(known.variant.name, known.code, wanted.code))

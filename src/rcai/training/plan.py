@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from rcai import devices, tasks
 from rcai.agents.settings import Settings
-from rcai.compat.earlier import earlier_notes, made_by_replacing, made_earlier
+from rcai.compat.earlier import earlier_notes, has_earlier_variants, made_by_replacing, made_earlier
 from rcai.compat.misread import misreading, reread, set_apart_notes
 from rcai.envs.records import as_recorded, policy_record
 from rcai.envs.task import Task
@@ -73,7 +73,7 @@ def plan_all(
 
     plans: dict[str, Plan] = {}
     with folder.remembering():
-        may_be_old = merged != unmerged and any(variant.format <= 2 for variant in folder.variants().values())
+        may_be_old = merged != unmerged and has_earlier_variants(folder)
         for point in points:
             plan = planner.as_before(unmerged, merged, point) if may_be_old else None
             plan = plan or planner.plan(merged, point)

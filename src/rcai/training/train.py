@@ -69,7 +69,7 @@ def _carry_out(
             alike = [(each.store, each.agents) for each in work if each.plan.request == request]
             train_variants(alike, request, progress)
     else:
-        submitted = [submit(each.store, each.agents, each.plan.request, slurm) for each in work]
+        submitted = submit(folder, [(each.store, each.agents, each.plan.request) for each in work], slurm)
         if slurm.wait:
             wait_for(folder, [(each.store, each.agents) for each in work], progress)
         else:

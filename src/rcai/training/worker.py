@@ -33,6 +33,10 @@ class _Job(NamedTuple):
     agents: Sequence[Agent]
     inputs: Inputs
 
+    def rest(self) -> "_Job":
+        """With only the agents that have not ended."""
+        return self._replace(agents=self.store.unfinished(self.agents))
+
 
 def trainer_of(variant: Variant, source: Source | None, algorithm: Algorithm) -> tuple[Trainer, Inputs]:
     """The trainer of a variant, which reads observations as its earlier agents did."""
@@ -75,12 +79,20 @@ def _train_side_by_side(trainer: Trainer, jobs: list[_Job], request: Request, pr
     def report(before: float, share: float, done: float, cost: float) -> None:
         progress(Progress(title, min(1.0, before + share * done), cost))
 
-    while any(left := [job.store.unfinished(job.agents) for job in jobs]):
-        before = 1 - sum(map(len, left)) / total
+    while jobs:
+        # A round looks only at as many variants as one batch can hold, since a sweep may have a thousand.
+        first = [job.rest() for job in jobs[: layout.agents_per_batch]]
+        first = [job for job in first if job.agents]
+        later = jobs[layout.agents_per_batch :]
+        jobs = first + later
+        if not first:
+            continue
+        before = 1 - sum(len(job.agents) for job in jobs) / total
         with ExitStack() as held:
             with folder.locked():
-                members = _take(jobs, left, layout, device, held)
+                members = _take(first, layout, device, held)
             if not members:
+                jobs = later + first
                 progress(Progress(f"Waiting for another process that trains {whose}", before))
                 time.sleep(1)
                 continue
@@ -116,7 +128,7 @@ def _halved(layout: Layout, members: list[Member]) -> Layout:
     return dataclasses.replace(layout, width=width, widest=width, agents_per_batch=math.ceil(_count(members) / 2))
 
 
-def _take(jobs: list[_Job], left: list[list[Agent]], layout: Layout, device: str, held: ExitStack) -> list[Member]:
+def _take(jobs: list[_Job], layout: Layout, device: str, held: ExitStack) -> list[Member]:
     """Lock batches that can train side by side, until `held` closes: interrupted ones first, and then new ones."""
     members: list[Member] = []
 
@@ -138,7 +150,8 @@ def _take(jobs: list[_Job], left: list[list[Agent]], layout: Layout, device: str
                 members.append(Member(job.store, batch, job.inputs))
                 held.push(attempt.pop_all())
 
-    for job, agents in zip(jobs, left, strict=True):
+    for job in jobs:
+        agents = job.agents
         batches = job.store.all()
         for batch in batches:
             fits = not members or len(batch.agents) <= room()

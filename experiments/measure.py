@@ -14,7 +14,7 @@ import pandas as pd
 
 ROOT = Path(__file__).parent.parent
 RCAI = (sys.executable, "-m", "rcai")
-FIRST_RELEASE = "482ad9b"
+RELEASES = {"0.1.0": "482ad9b", "0.2.0": "f543f02"}
 SUMMARIES = ROOT / "experiments" / "summaries"
 
 
@@ -31,10 +31,10 @@ def peak_gb(process):
 
 
 @contextmanager
-def first_release():
-    """Yields the source folder of release 0.1.0, from this repository's history."""
+def release(version):
+    """Yields the source folder of an earlier release, from this repository's history. Its experiments lie beside it."""
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "src"], cwd=ROOT)
+        archive = subprocess.check_output(["git", "archive", RELEASES[version], "src", "experiments"], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         compileall.compile_dir(folder, quiet=1)  # as an installed package is
         yield Path(folder, "src")

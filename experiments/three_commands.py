@@ -1,4 +1,4 @@
-"""The README's three commands from an empty compilation cache, beside release 0.1.0: time, memory and final cost."""
+"""The README's three commands from an empty compilation cache, beside release 0.2.0: time, memory and final cost."""
 
 import shutil
 import tempfile
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from experiments.measure import ROOT, first_release, rcai_command, save
+from experiments.measure import ROOT, rcai_command, release, save
 
 COMMANDS = ("train --eta 0.01 --seeds 20", "robustness --lengths 1.0 1.25 1.5", "plot")
 ROUNDS = 3
@@ -35,11 +35,10 @@ def measure(more="", source=None, figure=None, scored=True):
 
 
 if __name__ == "__main__":
-    with first_release() as old:
+    with release("0.2.0") as old:
         runners = {
             "rcai": {"figure": ROOT / "docs" / "figures" / "three-commands.png"},
-            "rcai 0.1.0": {"source": old},
-            "rcai --preset fast": {"more": "--preset fast"},
+            "rcai 0.2.0": {"source": old},
         }
         runs = [
             {"runner": name} | measure(**how, scored=turn == 0)

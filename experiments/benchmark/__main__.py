@@ -7,7 +7,7 @@ import pandas as pd
 
 from experiments.benchmark import chart, limits, runners
 from experiments.benchmark.runners import CORES, Peer, Work
-from experiments.measure import ROOT, SUMMARIES, first_release
+from experiments.measure import ROOT, SUMMARIES, release
 
 # rejax takes a time limit for a real end, and of four settings tried it learns fastest with this γ.
 REJAX = Peer("rejax", "rejax", goal_gamma=0.99)
@@ -27,7 +27,7 @@ def case_name(work):
 
 def speed(given):
     for work in CASES:
-        with first_release() as source:
+        with release("0.1.0") as source:
             measured = {
                 "rcai": runners.rcai_speed(work, given.seconds),
                 "rcai 0.1.0": runners.rcai_speed(work, given.seconds, source),
@@ -46,7 +46,7 @@ def speed(given):
 
 def goal(given):
     yield {"runner": "rcai", **runners.rcai_to_goal(TO_GOAL, runners.ROUND, envs=16)}
-    with first_release() as source:
+    with release("0.1.0") as source:
         yield {"runner": "rcai 0.1.0", **runners.rcai_to_goal(TO_GOAL, 4000, envs=1, source=source)}
     for peer in PEERS:
         if peer.name in given.to_goal:

@@ -1,6 +1,6 @@
 """A layer's product and its activation, written so that XLA's CPU backend runs them quickly.
 
-They compute what `x @ w` and `relu` do. `make check-arithmetic` measures what each gains.
+They compute what `x @ w` and `relu` do. `make check-update_time` measures what each gains.
 """
 
 from functools import partial

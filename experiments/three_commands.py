@@ -1,5 +1,6 @@
 """The README's three commands from an empty compilation cache, beside release 0.2.0: time, memory and final cost."""
 
+import compileall
 import shutil
 import tempfile
 from pathlib import Path
@@ -35,6 +36,7 @@ def measure(more="", source=None, figure=None, scored=True):
 
 
 if __name__ == "__main__":
+    compileall.compile_dir(ROOT / "src", quiet=1)  # as the release's source is
     with release("0.2.0") as old:
         runners = {
             "rcai": {"figure": ROOT / "docs" / "figures" / "three-commands.png"},

@@ -1,6 +1,8 @@
+import gc
 import os
 import shutil
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 # Tests share compiled programs with the commands that they start, and leave the user's cache alone.
@@ -8,6 +10,14 @@ os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(tempfile.gettempdir(
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command that a test starts would compile rcai's source
+
+# Most programs here run for a moment, so optimising them is most of a test's time. See the fixture `optimised`.
+QUICK = ["--xla_llvm_disable_expensive_passes=true", "--xla_cpu_parallel_codegen_split_count=1"]
+if version("jax").startswith("0.10."):
+    QUICK.append("--xla_cpu_use_fusion_emitters=false")
+os.environ["XLA_FLAGS"] = " ".join([*QUICK, "--xla_backend_optimization_level=0"])
+gc.set_threshold(100_000)  # as the program does
 
 import jax
 import pytest
@@ -16,8 +26,17 @@ from support import TINY
 
 import rcai
 
+jax.jit(abs)(1)  # XLA reads its flags once, and must do so before `optimised` hides them
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="module")
+def optimised():
+    """rcai compiles as it does for a user. For the tests that learn, or that run many episodes."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("XLA_FLAGS")
+        yield
 
 
 @pytest.fixture

@@ -19,6 +19,8 @@ from rcai.policies.networks import outputs_of
 from rcai.store.folder import Folder
 from rcai.training.defaults import resolve
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 SMALL = {"hidden": [32, 32], "batch_size": 32, "envs": 8, "steps": 16_000, "episodic": True}
 
 

@@ -6,12 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import PROBES, TINY, built, table, trained_state
+from support import PROBES, built, table, trained_state
 
 import rcai
 from rcai.agents import losses
 from rcai.agents.learner import Hyper, Trainable
 from rcai.envs.acting import Draw
+
+pytestmark = pytest.mark.usefixtures("optimised")
 
 
 def learn(env, eta=0.0, **options):
@@ -126,11 +128,3 @@ def test_a_cap_that_hides_a_rare_cost_is_logged_and_warned_of(tmp_path):
     assert "η = 1:" in warning
     last = table(tmp_path, "training").groupby("eta").last()
     assert last.cap_rate[0.05] == 0 and last.cap_rate[1] == pytest.approx(0.003, abs=0.002) and last.cap_bias[1] > 5
-
-
-def test_reduced_precision_is_another_variant_with_nearly_the_same_costs(trained):
-    rcai.train(trained, like="tiny", precision="bfloat16", hidden=[8, 8], seeds=1, name="half")
-    rcai.train(trained, seeds=1, name="full", **TINY | {"hidden": [8, 8]})
-    half, full = (rcai.load_policy(trained, variant=name)(np.ones((1, 3))) for name in ("half", "full"))
-    assert half != full and half.dtype == np.float32
-    np.testing.assert_allclose(half, full, atol=0.2)

@@ -30,8 +30,9 @@ def test_the_example_is_short():
 
 
 @pytest.mark.slow
-def test_the_example_stakes_what_the_closed_form_says(tmp_path):
+def test_the_example_stakes_what_the_closed_form_says(tmp_path, monkeypatch):
     """The cost 2(u − 1)² + u·w is normal, so m + ηv/2 is least at u = 4/(4 + η)."""
+    monkeypatch.delenv("XLA_FLAGS")  # see the fixture `optimised`
     small = {"hidden": [32, 32], "batch_size": 64, "envs": 16, "steps": 48_000}
     rcai.train(tmp_path, env=f"{PROBES}:Wager", algo=f"{EXAMPLE}:Example", eta=[-1, 0, 4], seeds=1, **small)
     stakes = [rcai.load_policy(tmp_path, eta)(np.zeros(1)).item() for eta in (-1, 0, 4)]

@@ -13,6 +13,8 @@ import rcai
 from rcai.agents import cvar, dsac
 from rcai.analysis import statistics
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 TAILS = (0.05, 0.2, 0.5)
 
 

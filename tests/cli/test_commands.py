@@ -12,7 +12,8 @@ from rcai.store.folder import Folder
 from rcai.training.plan import plan_all
 
 
-def test_the_three_commands_in_an_empty_folder(tmp_path):
+def test_the_three_commands_in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")  # they compile as for a user
     train = installed("train", "--eta", "0.01", "--seeds", "3", *TINY_FLAGS, cwd=tmp_path)
     assert train.returncode == 0 and "Next: rcai robustness" in train.stdout
     assert "on 2 × cpu: 100%, cost" in train.stderr and "\x1b" not in train.stderr and "\r" not in train.stderr

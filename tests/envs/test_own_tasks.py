@@ -7,6 +7,7 @@ import pytest
 from support import ROOT, TINY, TINY_FLAGS, contents, invoke, table, task_named
 
 import rcai
+from rcai.agents.rsac import RSAC
 from rcai.envs.records import as_recorded, policy_record
 from rcai.store.folder import Folder
 from rcai.training.defaults import resolve
@@ -104,7 +105,7 @@ def test_a_faulty_task_is_named_before_anything_is_written(tmp_path, old, new, m
 @pytest.mark.parametrize("name", [name for name in gymnax.registered_envs if "MNIST" not in name])
 def test_every_gymnax_task_can_be_stepped_and_learned_from(name, rank_promotion):
     task = task_named(name)
-    learner, inputs = build(resolve({"env": task.name, **TINY})[0], as_recorded(task, policy_record(task)))
-    before = agent_shapes(Signature.of(learner, inputs))
-    after = jax.eval_shape(lambda carry: advance_agent(learner, carry, *inputs, np.int32(0), np.int32(1)), before)
+    trainer, inputs = build(RSAC, resolve({"env": task.name, **TINY})[0], as_recorded(task, policy_record(task)))
+    before = agent_shapes(Signature.of(trainer, inputs))
+    after = jax.eval_shape(lambda carry: advance_agent(trainer, carry, *inputs, np.int32(0), np.int32(1)), before)
     assert [x.shape for x in jax.tree.leaves(after)] == [x.shape for x in jax.tree.leaves(before)]

@@ -29,7 +29,7 @@ def test_it_is_playgrounds_task_and_its_factors_are_those_of_a_model_that_mujoco
     raw = suite.load(ENV.partition(":")[2], config_overrides={"impl": "jax"})
     simulator, physics = prepare(task_named(ENV), {})
     actions = np.sin(np.arange(40, dtype=np.float32) / 5)[:, None]
-    first = simulator.reset(KEY, physics)
+    first = jax.jit(simulator.reset)(KEY, physics)
     play = jax.jit(lambda at: jax.lax.scan(lambda e, a: simulator.step(KEY, e, a, at), first, actions))
 
     own = jax.jit(lambda: jax.lax.scan(lambda s, a: (s := raw.step(s, a), s.reward), raw.reset(KEY), actions))()

@@ -12,6 +12,8 @@ import rcai
 from rcai.exact import GridProblem, entropic_risk, solve_grid, solve_lqg
 from rcai.tasks import cliff, pendulum
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 
 @pytest.mark.parametrize("eta", [-1, 0, 0.6])
 def test_one_dimension_gives_the_lqg_gain(eta):

@@ -14,6 +14,8 @@ from rcai.store.folder import Folder
 from rcai.tasks import built_in
 from rcai.tasks.figures import behaviour_figures
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 # The share by which a stored policy or its lattice may miss the optimum.
 SLACK = {"inventory": 0, "hedge": 0.01, "put": 0.001, "point-mass": 0.01, "maze": 0, "cliff": 0.005}
 EPISODES = 4000

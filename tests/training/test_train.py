@@ -180,7 +180,7 @@ print(events.count("/jax/compilation_cache/cache_misses"))
 def test_four_devices_train_the_same_agents(trained, tmp_path):
     script = f"import rcai; rcai.train({str(tmp_path / 'four')!r}, eta=0.01, seeds=7, **{TINY})"
     env = {key: value for key, value in os.environ.items() if key != "JAX_NUM_CPU_DEVICES"}
-    env["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
+    env["XLA_FLAGS"] += " --xla_force_host_platform_device_count=4"
     subprocess.run([sys.executable, "-c", script], env=env, check=True)
     four = weights(tmp_path / "four")
     assert len(four) == 7 and set(table(tmp_path / "four", "agents").device) == {"4 × cpu"}
@@ -228,3 +228,11 @@ def test_each_control_changes_training_and_belongs_to_the_variant(trained):
     record = json.loads((trained / "variants" / "drawn" / "variant.json").read_text())
     assert record["settings"]["randomize"] == {"length": [0.8, 1.2]} and record["packages"]["jax"] == jax.__version__
     assert pd.read_parquet(trained / "agents.parquet").variant.nunique() == 4
+
+
+def test_reduced_precision_is_another_variant_with_nearly_the_same_costs(trained):
+    rcai.train(trained, like="tiny", precision="bfloat16", hidden=[8, 8], seeds=1, name="half")
+    rcai.train(trained, seeds=1, name="full", **TINY | {"hidden": [8, 8]})
+    half, full = (rcai.load_policy(trained, variant=name)(np.ones((1, 3))) for name in ("half", "full"))
+    assert half != full and half.dtype == np.float32
+    np.testing.assert_allclose(half, full, atol=0.2)

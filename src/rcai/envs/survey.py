@@ -38,7 +38,10 @@ def survey(simulator: Simulator, physics: Physics) -> Survey:
 
 @cache
 def _program(simulator: Simulator) -> Any:
-    return jax.jit(jax.vmap(partial(_random_episode, simulator), (None, 0)))
+    from rcai import devices  # which needs JAX
+
+    options = devices.compiler_options(devices.lanes()[0])
+    return jax.jit(jax.vmap(partial(_random_episode, simulator), (None, 0)), compiler_options=options)
 
 
 def _random_episode(simulator: Simulator, physics: Physics, key: jax.Array) -> Survey:

@@ -9,6 +9,14 @@ CHECKS := three_commands update_time sweep_time jax_versions optima unseen close
 	coverage cliff_seeds frontier_claims frontier_time hazards gymnax_tasks kills scale many_variants
 NEWEST ?= 3.14
 LOWEST := .venv-lowest
+# The formulas, the solvers, the statistics, the store and the docs; and a few updates of RSAC, end to end.
+QUICK := tests/analysis tests/policies tests/solving tests/render \
+	$(foreach name,docs inputs parsing risk,tests/test_$(name).py) \
+	$(foreach name,losses rspg environments,tests/agents/test_$(name).py) \
+	$(foreach name,acting spaces parameters returns,tests/envs/test_$(name).py) \
+	$(foreach name,tabular cvar finite,tests/exact/test_$(name).py) \
+	tests/store/test_by_hand.py tests/training/test_lineage.py \
+	'tests/agents/test_pinned.py::test_a_few_updates_give_the_numbers_of_release_0_2_0[rsac, auto]'
 
 .PHONY: run test test-quick test-lowest test-newest lint studies checks bench bench-gpu h100-counts slurm-test lock
 
@@ -21,7 +29,7 @@ test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-quick: $(READY)  ## For use while editing
-	$(BIN)/pytest -m "not slow" --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 $(QUICK)
 
 # ALSO="jax==0.11.2" PYTHON=python3.12 tries the other lower bounds against that JAX.
 test-lowest:  ## Needs uv: the three commands and a report, on the lowest versions that pyproject.toml allows

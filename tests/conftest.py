@@ -10,6 +10,7 @@ os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(tempfile.gettempdir(
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+os.environ["OMP_NUM_THREADS"] = "1"  # every core has a worker already
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command that a test starts would compile rcai's source
 
 # Most programs here run for a moment, so optimising them is most of a test's time. See the fixture `optimised`.

@@ -29,7 +29,6 @@ def test_the_example_is_short():
     assert len(EXAMPLE.read_text().splitlines()) <= 60
 
 
-@pytest.mark.slow
 def test_the_example_stakes_what_the_closed_form_says(tmp_path, monkeypatch):
     """The cost 2(u − 1)² + u·w is normal, so m + ηv/2 is least at u = 4/(4 + η)."""
     monkeypatch.delenv("XLA_FLAGS")  # see the fixture `optimised`
@@ -39,7 +38,6 @@ def test_the_example_stakes_what_the_closed_form_says(tmp_path, monkeypatch):
     np.testing.assert_allclose(stakes, [4 / 3, 1, 1 / 2], rtol=0.1)
 
 
-@pytest.mark.slow
 def test_it_is_kept_and_swept_and_an_edit_makes_a_new_variant(tmp_path):
     file, folder = written(tmp_path, EXAMPLE.read_text()), tmp_path / "results"
     words = ["train", "--algo", f"{file}:Example", "--eta", 0.1, "--seeds", 1, "--dir", folder, *TINY_FLAGS]
@@ -64,7 +62,6 @@ def test_it_is_kept_and_swept_and_an_edit_makes_a_new_variant(tmp_path):
     assert rcai.load_policy(folder, seed=1)(np.ones(3)).shape == (1,)
 
 
-@pytest.mark.slow
 def test_the_manuals_learner_of_whole_episodes_learns_with_an_actor_of_its_own(tmp_path):
     file, folder = written(tmp_path, BLOCKS["reinforce.py"]), tmp_path / "results"
     rcai.train(folder, env=f"{PROBES}:Wager", algo=f"{file}:Reinforce", steps=100_000, seeds=1, width=1)

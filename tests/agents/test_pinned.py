@@ -13,7 +13,6 @@ from support import ROOT, TINY, batches, table, weights
 
 import rcai
 
-pytestmark = pytest.mark.slow
 PINNED = ROOT / "tests" / "data" / "pinned.json"
 
 # These cross a block of random numbers, and then update a dozen times.

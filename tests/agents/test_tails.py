@@ -27,7 +27,6 @@ def test_the_stake_is_the_closed_forms_at_three_tails(tmp_path, algo):
     np.testing.assert_allclose(stakes, [1 - stats.norm.pdf(stats.norm.isf(a)) / a / 4 for a in TAILS], atol=0.05)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["cvar", "dsac"])
 def test_with_discrete_actions_they_pay_for_safety_only_where_the_tail_is_worth_it(tmp_path, algo):
     """The fare costs 3. Dodging it costs 10 one time in five: 10 in the worst tenth, and 2.2 in the worst 90%."""

@@ -35,7 +35,8 @@ def test_a_signal_leaves_readable_tables_and_no_lock(tmp_path, sent, status):
     process = started(tmp_path)
     try:
         assert rcai.status(tmp_path).running.tolist() == [2]
-        assert [path.stem for path in rcai.plot(tmp_path)] == ["pendulum-training", "pendulum-diagnostics"]
+        if sent == signal.SIGINT:  # until the signal, the three runs are alike
+            assert [path.stem for path in rcai.plot(tmp_path)] == ["pendulum-training", "pendulum-diagnostics"]
     finally:
         process.send_signal(sent)
     assert "Traceback" not in process.communicate(timeout=60)[1] and process.returncode == status

@@ -6,10 +6,12 @@ import hashlib
 import importlib
 import importlib.util
 import os
+import shutil
 import sys
 import tempfile
 import threading
 import types
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.machinery import ModuleSpec
@@ -65,9 +67,10 @@ class _Kept(Imports):
         super().__init__()
         self._name = name
         self._proof = bundle.proof or Proof()
-        self._temporary = tempfile.TemporaryDirectory(prefix=_PREFIX)
+        temporary = tempfile.mkdtemp(prefix=_PREFIX)
+        weakref.finalize(self, shutil.rmtree, temporary, ignore_errors=True)
         # It lies deep, so that code which looks above itself finds empty folders, and no stranger's files.
-        self.folder = Path(self._temporary.name).resolve().joinpath(*"____")
+        self.folder = Path(temporary).resolve().joinpath(*"____")
         for path, content in ((bundle.main_path, bundle.main), *bundle.others):
             with files.writing(file := self._within(path)):
                 file.parent.mkdir(parents=True, exist_ok=True)

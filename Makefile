@@ -10,12 +10,12 @@ CHECKS := three_commands update_time sweep_time jax_versions optima unseen close
 NEWEST ?= 3.14
 LOWEST := .venv-lowest
 # The formulas, the solvers, the statistics, the store and the docs; and a few updates of RSAC, end to end.
-QUICK := tests/analysis tests/policies tests/solving tests/render \
+QUICK := tests/analysis tests/policies tests/solving \
 	$(foreach name,docs inputs parsing risk,tests/test_$(name).py) \
 	$(foreach name,losses rspg environments,tests/agents/test_$(name).py) \
 	$(foreach name,acting spaces parameters returns,tests/envs/test_$(name).py) \
 	$(foreach name,tabular cvar finite,tests/exact/test_$(name).py) \
-	tests/store/test_by_hand.py tests/training/test_lineage.py \
+	tests/store/test_by_hand.py \
 	'tests/agents/test_pinned.py::test_a_few_updates_give_the_numbers_of_release_0_2_0[rsac, auto]'
 
 .PHONY: run test test-quick test-lowest test-newest lint studies checks bench bench-gpu h100-counts slurm-test lock

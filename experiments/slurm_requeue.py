@@ -53,7 +53,7 @@ def stop_both_jobs(folder, study):
     slurm("scancel", "--signal=USR2", warned)
 
     rows = []
-    for job, signal in ((pre_empted, "SIGTERM"), (warned, "SIGUSR2")):
+    for job, signal in ((warned, "SIGUSR2"), (pre_empted, "SIGTERM")):
         wait_until(lambda job=job: record_has(job, "Restarts=1") and not record_has(job, "COMPLETING"), study)
         rows.append({"signal": signal, "saved_before": before[job], "resumed_at": steps_saved(folder, job)})
     return rows

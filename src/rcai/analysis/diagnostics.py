@@ -170,7 +170,7 @@ class Diagnosis:
         endings = {
             STUCK: ". Lower --lr, or raise --epsilon.",
             IMPROVING: f". {longer}",
-            RANDOM: f", which costs {_cost(chosen['random_cost'], like)}. {cure}",
+            RANDOM: f", which costs {_cost(chosen['random_cost'], like)}, as far as these episodes can tell. {cure}",
             BEHIND: f", which costs {_cost(median, like)}. Learning is not yet reliable. {longer}",
             AT_BOUND: ". Unless that is best, widen the action space.",
         }
@@ -225,7 +225,7 @@ def _faults(variant: Variant, agents: pd.DataFrame) -> np.ndarray:
     random_spread = variant.chosen["random_cost_std"]
     random_error = random_spread / math.sqrt(variant.chosen["random_episodes"])
     error = agents.spread.fillna(random_spread) / np.sqrt(agents.episodes)
-    # The log sums in float32. A fault is named only if that rounding cannot account for it.
+    # Steps cost float32s, and old logs summed them so. A fault is named only if that rounding cannot account for it.
     rounding = 4 * np.spacing(agents.cost.abs().to_numpy(np.float32))
 
     gain = random_cost - agents.cost

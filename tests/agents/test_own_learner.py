@@ -91,6 +91,7 @@ def test_the_manuals_other_critic_is_what_the_agent_holds(tmp_path):
         ("class A(Learner):\n def update(self, h, l, b, d):\n  return {'actor': 1.0}, {}", "'actor' in the form"),
         ("class A(Learner):\n def update(self, *_):\n  return self.settings.epsilon", "AttributeError"),
         ("class A(Learner):\n update = 0\n class Settings(Learner.Settings):\n  lr: float = 1", "a setting already"),
+        ("class A(Learner):\n update = 0\n class Settings(Learner.Settings):\n  ks: list[int] = [1]", "or a tuple"),
         ("class A(Learner):\n update = 0\n class Settings(Learner.Settings):\n  seeds: int = 1", "rcai uses that name"),
     ],
 )

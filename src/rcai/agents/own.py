@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar, get_origin
 
 from rcai.agents import LEARNERS, settings
 from rcai.agents.critics import CriticLearner
@@ -17,6 +17,8 @@ from rcai.usercode.running import Code
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_MUTABLE = (list, dict, set)
+"""A setting keys a compilation, and so may be none of these."""
 
 
 def learner_home(folder: Folder, variant: Variant) -> Path:
@@ -59,6 +61,9 @@ def _check_settings(name: str, learner: type[Learner]) -> None:
     if not (isinstance(learner.Settings, type) and issubclass(learner.Settings, usual)):
         base = "ActorCritic" if issubclass(learner, CriticLearner) else "Learner"
         raise InputError(f"The Settings of {name} must derive from {base}.Settings.")
+    for field, declared in learner.Settings.model_fields.items():
+        if field not in usual.model_fields and (get_origin(declared.annotation) or declared.annotation) in _MUTABLE:
+            raise InputError(f"The setting {field} of {name} must be a number, a truth value, a text or a tuple.")
     built_in = {base for each in LEARNERS.values() for base in each.Settings.__mro__}
     nearest: type[settings.Settings] = next(base for base in learner.Settings.__mro__ if base in built_in)
     for own in (base for base in learner.Settings.__mro__ if base not in built_in):

@@ -194,5 +194,5 @@ class Player:
 
     def _view(self, play: Play) -> View:
         obs = play.episode.obs
-        mask = obs["action_mask"] != 0 if isinstance(obs, dict) and "action_mask" in obs else None
+        mask = obs["action_mask"] > 0.5 if isinstance(obs, dict) and "action_mask" in obs else None
         return View(obs, play.episode.time, play.spent.rounded, mask)

@@ -44,8 +44,9 @@ from rcai.agents import LEARNERS  # noqa: E402
 
 
 def device_of(folder):
-    """As the agents themselves recorded it."""
-    return ", ".join(sorted(set(pd.read_parquet(folder / "agents.parquet").device)))
+    """As the trained agents themselves recorded it."""
+    agents = pd.read_parquet(folder / "agents.parquet")
+    return ", ".join(sorted(set(agents.device[agents.algo != "exact"])))
 
 
 def in_a_process(expression):

@@ -19,17 +19,23 @@ from rcai.risk import exp_transform
 
 
 class ExponentialActor(RSAC):
-    def actor_loss(self, actor, hyper, critics, obs, noise, value, loss):
-        """b(x) is a at a second sample. The loss follows its tangent above the critic's last cap."""
-        a, log_pi = super().actor_loss(actor, hyper, critics, obs, noise, value)[1]
-        baseline = super().actor_loss(actor, hyper, critics, obs, jnp.roll(noise, 1, 0), value)[1][0]
-        slope = 1 + hyper.eta * exp_transform(capped(a - baseline, hyper.eta, 5.0), hyper.eta)
-        return (jax.lax.stop_gradient(slope) * a).mean(), (a, log_pi)
+    def update(self, hyper, learned, batch, draw):
+        """b(x) is a at a second sample, before this update."""
+        action, log_pi = self.sample(learned["actor"].weights, batch.obs, jnp.roll(draw.noise[1], 1, 0))
+        q = self.q_of(hyper, self.critique(learned["critics"].weights, batch.obs, action))
+        self.baseline = q + hyper.epsilon * log_pi
+        return super().update(hyper, learned, batch, draw)
+
+    def actor_loss(self, hyper, soft_q):
+        """It follows its tangent above the critic's last cap."""
+        slope = 1 + hyper.eta * exp_transform(capped(soft_q - self.baseline, hyper.eta, 5.0), hyper.eta)
+        return jax.lax.stop_gradient(slope) * soft_q
 
 
+EXPONENTIAL = LEARNERS["rsac"]._replace(where=f"{__name__}:ExponentialActor")
 rows = []
 for env, eta, table, column in (("pendulum", 1, "robustness", "cost"), ("lqg", 0.6, "gains", "gain")):
-    for name, learner in (("SAC's", LEARNERS["rsac"]), ("exponential", f"{__name__}:ExponentialActor")):
+    for name, learner in (("SAC's", LEARNERS["rsac"]), ("exponential", EXPONENTIAL)):
         with tempfile.TemporaryDirectory() as folder, mock.patch.dict(LEARNERS, rsac=learner):
             began = time.perf_counter()
             rcai.train(folder, env=env, preset="fast", eta=eta, seeds=10)

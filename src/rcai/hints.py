@@ -38,11 +38,15 @@ def train_command(dir: str | os.PathLike[str], variant: "Variant") -> str:
     return command(dir, *words, *option_words(settings), f"--name={variant.name}")
 
 
+def flag_of(setting: str) -> str:
+    return _FLAGS.get(setting, f"--{setting.replace('_', '-')}")
+
+
 def option_words(settings: Mapping[str, Any]) -> list[object]:
     """Settings as they are typed. One that is None or false is left out."""
     words: list[object] = []
     for key, value in settings.items():
-        flag = _FLAGS.get(key, f"--{key.replace('_', '-')}")
+        flag = flag_of(key)
         if isinstance(value, dict):
             words += [word for name, each in value.items() for word in (flag, f"{name}={_typed(key, each)}")]
         elif value is True:

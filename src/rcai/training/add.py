@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from rcai import tasks
@@ -21,7 +20,7 @@ from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, save_source, source_hash
 from rcai.training.placing import Placed, place_with_code
 from rcai.training.variants import changed_parameters, new_variant, place
-from rcai.usercode.finding import find_source
+from rcai.usercode.finding import find_source, names_an_object
 from rcai.usercode.proving import remarks_on
 
 _TRIAL_EPISODES = 8
@@ -61,7 +60,7 @@ def plan_controller(
     folder: Folder, controller: str, env: str, name: str | None, task_settings: Mapping[str, Any]
 ) -> ControllerPlan:
     """Check the request on a few episodes, without writing anything."""
-    if ":" not in str(controller).removeprefix(Path(controller).drive):
+    if not names_an_object(str(controller)):
         raise InputError(f"Name the function too: {controller}:act.")
     settings, source, task = chosen_task(env, task_settings)
     settings["env_params"] = changed_parameters(task, settings["env_params"])

@@ -3,7 +3,6 @@
 import pkgutil
 from dataclasses import dataclass
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, source_hash
 from rcai.training.defaults import resolve
 from rcai.training.program import Signature, advance_agent, agent_shapes, build
-from rcai.usercode.finding import find_source
+from rcai.usercode.finding import find_source, names_an_object
 from rcai.usercode.origins import blame
 from rcai.usercode.programs import program_of
 from rcai.usercode.running import Code, run_source
@@ -38,7 +37,7 @@ class Algorithm:
             return cls(spec)
         if spec.endswith(".py"):
             raise InputError(f"Name the class too: {spec}:ClassName.")
-        if ":" not in spec.removeprefix(Path(spec).drive):
+        if not names_an_object(spec):
             raise unknown("algorithm", spec, agents.LEARNERS)
         return cls(*find_source(spec, _on_a_stand_in))
 

@@ -7,6 +7,7 @@ from rcai import agents, tasks
 from rcai.agents.settings import Settings
 from rcai.declared import Declaration
 from rcai.errors import InputError, unknown
+from rcai.hints import flag_of
 from rcai.inputs import explained
 from rcai.training.naming import derived_name
 
@@ -84,7 +85,7 @@ def resolve(
             del inherited["gamma"]
         for key, (value, reason) in model.forced(values).items():
             if key in given and values[key] != value:
-                raise InputError(f"{reason}. Leave {_flag(key)} out.")
+                raise InputError(f"{reason}. Leave {flag_of(key)} out.")
             usual[key] = given[key] = value
         settings = model(**usual | inherited | given)
         required = {key: values[key] for key, field in model.model_fields.items() if field.is_required()}
@@ -119,7 +120,7 @@ def _of_learner(given: Options, algo: str, model: type[Settings]) -> Options:
         owners = [name for name, learner in agents.LEARNERS.items() if key in learner.Settings.model_fields]
         if not owners:
             raise unknown("setting", key, options())
-        raise InputError(f"{key} is a setting of {', '.join(owners)}. With {algo}, leave {_flag(key)} out.")
+        raise InputError(f"{key} is a setting of {', '.join(owners)}. With {algo}, leave {flag_of(key)} out.")
     return {key: _listed(key, value, model) for key, value in given.items() if key in model.model_fields}
 
 
@@ -127,7 +128,3 @@ def _listed(key: str, value: object, model: type[Settings]) -> object:
     """On the command line, a tuple of one value looks like the value."""
     is_tuple = get_origin(model.model_fields[key].annotation) is tuple
     return [value] if is_tuple and isinstance(value, str | int | float) else value
-
-
-def _flag(key: str) -> str:
-    return f"--{key.replace('_', '-')}"

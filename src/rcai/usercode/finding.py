@@ -26,6 +26,11 @@ class _Place(NamedTuple):
     """Searched after it."""
 
 
+def names_an_object(spec: str) -> bool:
+    """Whether it has the form that `find_source` takes. The colon of a Windows drive does not count."""
+    return ":" in spec.removeprefix(Path(spec).drive)
+
+
 def find_source(spec: str, exercise: Exercise = lambda code: None) -> tuple[str, Source]:
     """For FILE.py:OBJECT or MODULE:OBJECT: the name to record, which holds no directory, and a copy of the code.
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 
 from rcai.deferred import jax, jnp
+from rcai.envs.check import check_signals
 from rcai.envs.simulator import Episode, Physics, Simulator, choose
 from rcai.envs.spaces import Actions
 
@@ -31,6 +32,8 @@ class View(NamedTuple):
     """This episode's cost so far."""
     mask: PyTree = None
     """Which discrete actions the task allows, if it says."""
+    signals: PyTree = None
+    """This episode's sums so far of the player's signals, by name."""
 
 
 class Decision(NamedTuple):
@@ -92,6 +95,7 @@ class Transition(NamedTuple):
     """False once the episode is over. Such a step only fills the array, and costs nothing."""
     fault: PyTree = None
     """The simulator's `Fault`. If there is one, the cost is NaN."""
+    scenario: PyTree = None
 
     @property
     def obs(self) -> PyTree:
@@ -140,6 +144,8 @@ class Play(NamedTuple):
     memory: PyTree
     spent: Total
     over: Array
+    sums: dict[str, Total] = {}  # noqa: RUF012 (never changed)
+    """Of the player's signals."""
 
 
 @dataclass(frozen=True)
@@ -148,20 +154,26 @@ class Player:
 
     simulator: Simulator
     policy: Policy
+    signals: tuple[str, ...] = ()
+    """Those to sum over an episode, as the cost is."""
+
+    def __post_init__(self) -> None:
+        check_signals(self.simulator.task, self.signals)
 
     def start(self, key: Array, physics: Physics) -> Play:
         return self.start_from(self.simulator.reset(key, physics))
 
     def start_from(self, episode: Episode) -> Play:
         nothing = Total(jnp.float32(0), jnp.float32(0))
-        return Play(episode, self.policy.start(), nothing, jnp.array(False))
+        return Play(episode, self.policy.start(), nothing, jnp.array(False), dict.fromkeys(self.signals, nothing))
 
     def step(self, params: PyTree, physics: Physics, play: Play, draw: Draw) -> tuple[Play, Transition]:
         """An episode that is over stands still."""
         view = self._view(play)
         decision = self.policy.act(params, play.memory, view, draw.noise)
         episode, outcome = self.simulator.step(draw.key, play.episode, decision.action, physics)
-        after = Play(episode, decision.memory, play.spent.plus(outcome.cost), outcome.done)
+        sums = {name: total.plus(outcome.signals[name]) for name, total in play.sums.items()}
+        after = Play(episode, decision.memory, play.spent.plus(outcome.cost), outcome.done, sums)
         after = choose(play.over, play, after)
         costs = {COST: outcome.cost} | outcome.signals
         return after, Transition(
@@ -174,6 +186,7 @@ class Player:
             log_pi=decision.log_pi,
             alive=~play.over,
             fault=outcome.fault,
+            scenario=outcome.scenario,
         )
 
     def collect(
@@ -195,4 +208,5 @@ class Player:
     def _view(self, play: Play) -> View:
         obs = play.episode.obs
         mask = obs["action_mask"] > 0.5 if isinstance(obs, dict) and "action_mask" in obs else None
-        return View(obs, play.episode.time, play.spent.rounded, mask)
+        sums = {name: total.rounded for name, total in play.sums.items()}
+        return View(obs, play.episode.time, play.spent.rounded, mask, sums or None)

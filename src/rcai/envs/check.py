@@ -1,13 +1,15 @@
 """Find what is wrong with a task before anything compiles, and say it in the task's own terms."""
 
+from collections.abc import Iterable
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from rcai.deferred import jax, jnp
+from rcai.envs.protocol import SCENARIO, Step
 from rcai.envs.task import Task
-from rcai.errors import InputError
+from rcai.errors import InputError, unknown
 from rcai.usercode.origins import blame
 
 
@@ -21,8 +23,28 @@ def state_shapes(task: Task) -> Any:
     return _checked(task, ())[1]
 
 
+def signals_of(task: Task) -> tuple[str, ...]:
+    """The names `info.KEY` of the numbers in a step's `info`."""
+    return tuple(sorted(_checked(task, ())[2].signals.keys() - {SCENARIO}))
+
+
+def names_scenario(task: Task) -> bool:
+    return SCENARIO in _checked(task, ())[2].signals
+
+
+def check_signals(task: Task, names: Iterable[str]) -> None:
+    for name in names:
+        known = signals_of(task)
+        if name == SCENARIO:
+            raise InputError(f"{SCENARIO} names the data that an episode replays, so it has no sum.")
+        if not known:
+            raise InputError(f"{task.name} has no signal {name}: its step's info holds no number.")
+        if name not in known:
+            raise unknown(f"signal of {task.name}", name, known)
+
+
 @cache
-def _checked(task: Task, also_traced: tuple[str, ...]) -> tuple[Any, Any]:
+def _checked(task: Task, also_traced: tuple[str, ...]) -> tuple[Any, Any, Step]:
     with blame(task.name, "action_space"):
         actions = task.actions
     traced = task.physics | {name: task.parameters[name] for name in also_traced}
@@ -42,7 +64,7 @@ def _checked(task: Task, also_traced: tuple[str, ...]) -> tuple[Any, Any]:
         raise InputError(f"{task.name}: the observation is complex. Return its real and imaginary parts.")
     _check_declared(task, sum(leaf.size for leaf in jax.tree.leaves(obs)))
     with task.arithmetic():
-        return obs, jax.tree.map(_wider, state, step.state)
+        return obs, jax.tree.map(_wider, state, step.state), step
 
 
 def _wider(first: Any, later: Any) -> Any:

@@ -13,6 +13,8 @@ Signals = dict[str, Any]
 """Each single number in a step's `info`, under the name `info.KEY`."""
 COST_SIGNAL = "info.cost"
 """A second cost, apart from the reward, as safe-RL suites report it."""
+SCENARIO = "info.scenario"
+"""The piece of data that an episode replays. It is a name, and so no signal."""
 
 
 class Step(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 from rcai.deferred import jax, jnp
 from rcai.envs.check import categories_of, check_dynamics, raw_obs_size, state_shapes
 from rcai.envs.probing import end_reads_limit
-from rcai.envs.protocol import Step
+from rcai.envs.protocol import SCENARIO, Step
 from rcai.envs.spaces import Actions, Box, Discrete, flatten_observation
 from rcai.envs.task import HORIZON, Task
 from rcai.errors import InputError, exactly
@@ -21,6 +21,8 @@ from rcai.usercode.origins import blame
 
 PERTURBATIONS = ("action_noise", "obs_noise", "action_delay")
 MAX_DELAY = 1000
+NO_SCENARIO = -(2**31)
+"""Stands for a scenario that is no whole number, or too large to be told from its neighbours."""
 
 T = TypeVar("T")
 
@@ -59,6 +61,8 @@ class Outcome(NamedTuple):
     signals: dict[str, jax.Array]
     """The step's `Signals`, as float32."""
     fault: Fault
+    scenario: jax.Array | None = None
+    """As int32, if the task names one."""
 
 
 @dataclass(frozen=True)
@@ -142,7 +146,9 @@ class Simulator:
 
         fault = Fault(self._blew_up(step, episode), self._has_bad_flag(step))
         cost = jnp.where(fault.blew_up | fault.bad_flag, jnp.nan, _number(step.cost))
-        return successor, Outcome(cost, terminated, done, jax.tree.map(_number, step.signals), fault)
+        signals = {name: _number(value) for name, value in step.signals.items() if name != SCENARIO}
+        scenario = _scenario(step.signals[SCENARIO]) if SCENARIO in step.signals else None
+        return successor, Outcome(cost, terminated, done, signals, fault, scenario)
 
     def _blew_up(self, step: Step, before: Episode) -> jax.Array:
         """Many simulators report NaN as the end of the episode, which would then look short and cheap."""
@@ -177,6 +183,13 @@ def choose(condition: jax.Array, if_true: Any, if_false: Any) -> Any:
 
 def _number(value: Any) -> jax.Array:
     return jnp.asarray(value, jnp.float32).reshape(())
+
+
+def _scenario(value: Any) -> jax.Array:
+    value = jnp.asarray(value).reshape(())
+    whole = value.astype(jnp.int32)
+    is_exact = jnp.abs(value) <= 2**24 if value.dtype == jnp.float32 else True
+    return jnp.where(is_exact & (whole == value), whole, jnp.int32(NO_SCENARIO))
 
 
 def _flag(value: Any) -> jax.Array:

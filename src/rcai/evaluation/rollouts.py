@@ -15,7 +15,7 @@ from rcai import devices
 from rcai.envs.acting import Play, Player, Policy, Total, Transition
 from rcai.envs.notes import setting_notes
 from rcai.envs.records import fit
-from rcai.envs.simulator import PERTURBATIONS, Physics, Simulator, prepare
+from rcai.envs.simulator import NO_SCENARIO, PERTURBATIONS, Physics, Simulator, prepare
 from rcai.errors import InputError
 from rcai.evaluation.choosing import chosen_task
 from rcai.evaluation.controllers import Controller
@@ -70,6 +70,19 @@ class Endings(NamedTuple):
 
     spent: Total
     memory: PyTree
+    sums: dict[str, Total]
+    scenario: PyTree
+
+
+class Results(NamedTuple):
+    """One number for each episode, on a last axis."""
+
+    costs: np.ndarray
+    """Undiscounted, in float64."""
+    signals: dict[str, np.ndarray]
+    """The sums of those that were asked for, likewise. They are NaN where the cost is, as after a blow-up."""
+    scenarios: np.ndarray | None
+    """What each episode's first step gives as `info["scenario"]`, if the task names one."""
 
 
 @dataclass(frozen=True)
@@ -79,35 +92,50 @@ class Rollout:
     simulator: Simulator
     policy: Policy
     sampled: bool
+    signals: tuple[str, ...] = ()
+    """The names `info.KEY` to sum."""
 
     def block(
         self, params: PyTree, episodes: EpisodeSet, physics: Physics, numbers: UInt32[Array, " block"]
     ) -> tuple[Play, Transition]:
         keys = jax.vmap(partial(jax.random.fold_in, episodes.key()))(numbers)
-        player = Player(self.simulator, self.policy)
+        player = Player(self.simulator, self.policy, self.signals)
         return jax.vmap(partial(player.episode, params, physics, sampled=self.sampled))(keys)
 
     def endings(
         self, params: PyTree, episodes: EpisodeSet, physics: Physics, numbers: UInt32[Array, " block"]
     ) -> Endings:
         """`block` without its transitions, which XLA then never stores."""
-        plays, _ = self.block(params, episodes, physics, numbers)
-        return Endings(plays.spent, plays.memory)
+        plays, steps = self.block(params, episodes, physics, numbers)
+        return Endings(plays.spent, plays.memory, plays.sums, None if steps.scenario is None else steps.scenario[:, 0])
 
-    def costs(self, blocks: Sequence[Endings], count: int) -> np.ndarray:
-        """The undiscounted costs [..., count] of the first episodes in these blocks."""
+    def results(self, blocks: Sequence[Endings], count: int) -> Results:
+        """Those of the first `count` episodes in these blocks."""
         endings = jax.tree.map(lambda *parts: np.concatenate(parts, -1)[..., :count], *blocks)
         if isinstance(self.policy, Controller):
             self.policy.check(endings.memory)
-        return endings.spent.in_float64()
+        if endings.scenario is not None and (endings.scenario == NO_SCENARIO).any():
+            raise InputError(
+                f'{self.simulator.task.name}: info["scenario"] must be a whole number, below 2³¹ in size. '
+                "Return it as an integer."
+            )
+        costs = endings.spent.in_float64()
+        sums = {name: np.where(np.isnan(costs), np.nan, total.in_float64()) for name, total in endings.sums.items()}
+        return Results(costs, sums, endings.scenario)
+
+    def costs(self, blocks: Sequence[Endings], count: int) -> np.ndarray:
+        return self.results(blocks, count).costs
 
     def costs_of(self, episodes: EpisodeSet, physics: Physics, count: int) -> np.ndarray:
-        """The costs of a set's first episodes, for a policy without parameters."""
+        return self.results_of(episodes, physics, count).costs
+
+    def results_of(self, episodes: EpisodeSet, physics: Physics, count: int, params: PyTree = None) -> Results:
+        """Those of a set's first episodes, under one policy."""
         blocks = episode_blocks(count)
         lanes = devices.lanes()
-        lowered = jax.jit(partial(self.endings, None, episodes)).lower(physics, blocks[0])
+        lowered = jax.jit(self.endings).lower(params, episodes, physics, blocks[0])
         program = lowered.compile(devices.compiler_options(lanes[0]))
-        return self.costs(devices.in_lanes(partial(program, physics), blocks, len(lanes)), count)
+        return self.results(devices.in_lanes(partial(program, params, episodes, physics), blocks, len(lanes)), count)
 
 
 @partial(jax.jit, static_argnums=(0, 4))

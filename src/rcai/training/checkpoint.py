@@ -24,7 +24,7 @@ _NAMES: dict[type, tuple[str, ...]] = {
     Scales: ("inputs", "costs", "ends_early"),
     Moments: ("rows", "mean", "variance", "low", "high"),
     Experience: ("buffer", "", ""),
-    Play: ("episode", "memory", "", "over"),
+    Play: ("episode", "memory", "", "over", "sums"),
     Total: ("episode_cost", "episode_cost_rest"),
     Spares: ("spare", "spare_spent"),
     Episode: ("state", "obs", "time", "drawn", "pending"),

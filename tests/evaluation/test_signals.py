@@ -1,0 +1,40 @@
+"""An episode's signals and its scenario."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from counting import counter
+
+from rcai import InputError
+from rcai.envs.acting import AtRandom
+from rcai.envs.check import names_scenario, signals_of
+from rcai.envs.simulator import prepare
+from rcai.evaluation.rollouts import EpisodeSet, Rollout
+
+
+def results(task, *signals):
+    simulator, physics = prepare(task, {})
+    return Rollout(simulator, AtRandom(task.actions), True, signals).results_of(EpisodeSet(0), physics, 3)
+
+
+def test_signals_are_summed_to_the_episodes_end_and_keep_small_terms_after_a_large_one():
+    def returns(n, params):
+        return -1.0, params.toll * (n > 1), n == 4, {"heat": jnp.where(n == 1, 1e9, 0.25), "scenario": 20240130 + n}
+
+    task = counter(returns)
+    assert signals_of(task) == ("info.cost", "info.heat") and names_scenario(task)
+    found = results(task, "info.heat", "info.cost")
+    assert jax.tree.map(np.ndarray.tolist, found) == (
+        [4] * 3,
+        {"info.cost": [1.5] * 3, "info.heat": [1e9 + 0.75] * 3},
+        [20240131] * 3,  # which float32 cannot hold
+    )
+    with pytest.raises(InputError, match=r"info\.heat"):
+        results(task, "info.haet")
+
+
+def test_a_scenario_must_be_whole():
+    assert results(counter()).scenarios is None
+    with pytest.raises(InputError, match="whole number"):
+        results(counter(lambda n, params: (-1.0, False, {"scenario": n / 2})))

@@ -46,7 +46,7 @@ def numbers(folder, options):
 def test_a_few_updates_give_the_numbers_of_release_0_2_0(tmp_path, run):
     expected = json.loads(PINNED.read_text())[run]
     found = numbers(tmp_path, RUNS[run])
-    assert found.keys() == expected.keys()
+    assert found.keys() - {"start_value"} == expected.keys()  # release 0.2.0 did not log that
     for name, values in expected.items():
         np.testing.assert_allclose(found[name], values, rtol=2e-4, atol=2e-5, err_msg=name)
 

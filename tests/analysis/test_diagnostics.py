@@ -5,7 +5,9 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
+from support import PROBES, table
 
+import rcai
 from rcai.analysis.diagnostics import training_warnings
 from rcai.store.folder import Variant
 
@@ -96,3 +98,39 @@ def test_a_constant_in_every_cost_hides_no_failure_and_invents_none():
     rounded = log_of({0: 1e9}, cost_std=1)
     rounded.loc[rounded.seed == 3, "cost"] += 64  # float32's next number
     assert warned(rounded, AT_RANDOM | {"random_cost": 1e9 + 20}) == ""
+
+
+@pytest.mark.parametrize(
+    ("eta", "columns", "is_far"),
+    [
+        (0, {"start_value": 130, "q": 9e4}, False),  # random detours may well cost that much
+        (0, {"start_value": 400}, True),
+        (0, {"start_value": -200}, True),
+        (0, {"start_value": 400, "epsilon": 500, "entropy": -2}, False),
+        (0.02, {"start_value": 400}, False),
+        (0.02, {"start_value": 4000}, True),
+        (0.02, {"start_value": -200}, True),
+        (-0.02, {"start_value": -200}, False),
+        (0, {"q": 900}, False),
+        (-0.02, {"q": -17_000}, True),
+    ],
+)
+def test_critics_are_named_whose_values_neither_risk_nor_entropy_accounts_for(eta, columns, is_far):
+    found = warned(log_of({eta: SETTLED}, **columns))
+    assert ("the critics of 4 of 4 seeds (0, 1, 2, 3) expect" in found) == is_far, found
+
+
+def test_a_constant_in_every_cost_hides_no_critic_s_error():
+    shifted = AT_RANDOM | {"random_cost": 1_001_000}
+    assert "expect a cost of 1002000" in warned(log_of({0: SETTLED + 1e6}, start_value=1_002_000), shifted)
+    assert warned(log_of({0: SETTLED + 1e6}, start_value=1_000_130), shifted) == ""
+
+
+@pytest.mark.usefixtures("optimised")
+def test_the_logged_value_of_a_start_is_the_episode_s_risk(tmp_path):
+    """Lottery costs 10 at chance 0.1, whatever the action."""
+    options = {"steps": 3000, "hidden": [8], "batch_size": 64, "envs": 4, "log_every": 600}
+    trained = rcai.train(tmp_path, env=f"{PROBES}:Lottery", episodic=True, eta=[0, 0.2], seeds=1, **options)
+    values = table(tmp_path, "training").groupby("eta").start_value.last()
+    assert values.tolist() == pytest.approx([1, np.log(0.9 + 0.1 * np.exp(2)) / 0.2], abs=0.45)
+    assert "critics" not in str(trained.warnings)

@@ -19,7 +19,7 @@ from rcai.agents.scaling import Learned
 from rcai.agents.trainer import AgentState, Trainer
 from rcai.envs.acting import Draw, Play, Transition
 from rcai.envs.simulator import choose
-from rcai.policies.networks import InputMap
+from rcai.policies.networks import InputMap, outputs_of
 
 BLOCK = 50
 """Random numbers are drawn for this many iterations at once. Changing it changes every agent."""
@@ -83,9 +83,38 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
     def advance(
         self, key: Array, state: AgentState, tally: Tally, start: Scalar, stop: Scalar
     ) -> tuple[AgentState, Tally]:
-        if self.lockstep:
-            return self._advance_in_lockstep(key, state, tally, start, stop)
+        advance = self._advance_in_lockstep if self.lockstep else self._advance_by_blocks
+        state, tally = advance(key, state, tally, start, stop)
+        if self._foresees_episodes:  # the latest, and not a mean, so that it is the same however a run is cut
+            tally = tally | {"start_value": {"total": self._start_value(key, state, stop), "count": jnp.float32(1)}}
+        return state, tally
 
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return *super().metrics, *(["start_value"] if self._foresees_episodes else [])
+
+    @property
+    def _foresees_episodes(self) -> bool:
+        """Whether the critics' value at a start is meant to be ρ_η of the episode's cost."""
+        settings = self.learner.settings
+        return settings.episodic and settings.takes_eta and not settings.algo_hash
+
+    def _start_value(self, key: Array, state: AgentState, iterations: Scalar) -> Scalar:
+        """The critics' mean value of the policy's action at the latest episodes' starts, in the task's units."""
+        learned, added = state.learned, iterations * self.envs
+        latest = (added - 1 - jnp.arange(self.envs * self.horizon)) % jnp.minimum(added, self.replay.capacity)
+        is_start = state.experience.buffer[latest, self.simulator.obs_size] == 0  # the time follows the observation
+        rows = latest[jnp.nonzero(is_start, size=self.envs)[0]]
+        starts = self.replay.sample(state.experience.buffer, added, rows.astype(jnp.uint32))
+        obs = self.scaler.with_inputs(learned, starts, key).obs
+        action = self.distribution.mode(outputs_of(self.learner.actor, learned["actor"].weights, obs))
+        values = self.learner.critique(learned["critics"].weights, obs, action)[..., 0].mean(0)
+        unit, offset = self.scaler.units(learned)
+        return values.mean(where=np.arange(self.envs) < is_start.sum()) * unit + offset * self.horizon
+
+    def _advance_by_blocks(
+        self, key: Array, state: AgentState, tally: Tally, start: Scalar, stop: Scalar
+    ) -> tuple[AgentState, Tally]:
         def run_block(block: Scalar, carry: tuple[AgentState, Tally]) -> tuple[AgentState, Tally]:
             all_draws = self._draw_block(key, block)
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rcai.analysis.amounts import amount, telling_apart
+from rcai.analysis.forecasts import far_values
 from rcai.analysis.likeness import minded_tail
 from rcai.analysis.names import policy_name
 from rcai.store.folder import Variant
@@ -108,11 +109,15 @@ class Diagnosis:
         for eta, agents in self._agents.groupby("eta"):
             findings = self._failures(agents, blame_eta=eta in ill_fitting)
             warnings += [f"{policy_name(self.variant, eta)}: {words}" for words in findings]
+        misjudging = self._misjudging()
+        for eta, agents in misjudging.groupby("eta"):
+            count = (self._agents.eta == eta).sum()
+            warnings.append(f"{policy_name(self.variant, eta)}: {_misjudged(agents, count, eta)}")
         # The cap binds on the errors of any critic that has yet to learn. That is η's doing only if η = 0 did learn.
         if unlearned.get(0.0) == IMPROVING:
             return warnings
         neutral_learned = 0 in self._etas and 0 not in unlearned
-        excused = ill_fitting.keys() | (() if neutral_learned else unlearned)
+        excused = {*ill_fitting, *misjudging.eta, *(() if neutral_learned else unlearned)}
         return warnings + list(self._cap_warnings(but=excused))
 
     def _ill_fitting_etas(self, unlearned: dict[float, str]) -> Iterator[tuple[float, str]]:
@@ -177,6 +182,14 @@ class Diagnosis:
         for fault, ending in endings.items():
             if len(at_fault := agents[agents.fault == fault]):
                 yield f"{_seeds(at_fault, len(agents), like)} {fault}{ending}"
+
+    def _misjudging(self) -> pd.DataFrame:
+        """The agents whose critics' `value` late in the run is far from the costs that followed."""
+        settled = self._agents[self._agents.fault != IMPROVING]
+        if settled.empty:
+            return settled
+        late = self._log[self._log.step > LATE * _steps(self.variant)]
+        return far_values(self.variant, settled[settled.episodes >= ENOUGH_EPISODES], late)
 
     def _cap_warnings(self, but: set[float]) -> Iterator[str]:
         """One for each η at which the median seed is biased, over the last fifth of the run."""
@@ -255,12 +268,27 @@ def _faults(variant: Variant, agents: pd.DataFrame) -> np.ndarray:
     return np.select(list(found.values()), list(found), "")
 
 
+def _misjudged(agents: pd.DataFrame, count: int, eta: float) -> str:
+    value, cost = agents.value.median(), agents.cost.median()
+    like = telling_apart(value, cost)
+    seeds = f"seed {agents.seed.iloc[0]}" if len(agents) == 1 else f"{len(agents)} of {count} seeds ({_first(agents)})"
+    return (
+        f"the critics of {seeds} expect a cost of {_cost(value, like)}, but the episodes that followed cost "
+        f"{_cost(cost, like)}. An actor that follows such critics may be far from the optimum. "
+        f"Try another --algo{', a smaller |η|,' if eta else ''} or more --steps."
+    )
+
+
+def _first(agents: pd.DataFrame) -> str:
+    return ", ".join(map(str, agents.seed[:5])) + ", ..." * (len(agents) > 5)
+
+
 def _cost(value: float, like: float) -> str:
     return amount(value, min(abs(value), like))
 
 
 def _seeds(at_fault: pd.DataFrame, count: int, like: float) -> str:
-    seeds = ", ".join(map(str, at_fault.seed[:5])) + ", ..." * (len(at_fault) > 5)
+    seeds = _first(at_fault)
     cost = f"training cost {_cost(at_fault.cost.mean(), like)}"
     if len(at_fault) == 1:
         return f"seed {seeds} ({cost}) is"

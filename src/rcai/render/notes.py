@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from rcai.analysis.amounts import amount, telling_apart
+from rcai.analysis.beaten import Defeat
 from rcai.analysis.comparisons import Unmatched
 from rcai.analysis.likeness import has_eta
 from rcai.analysis.names import policy_name
@@ -137,6 +138,36 @@ def _against_the_median(mean: float, median: float) -> str:
     like = telling_apart(mean, median)
     own, usual = (amount(cost, min(abs(cost), like)) for cost in (mean, median))
     return f"costs {own}, where the median seed costs {usual}"
+
+
+def beaten(defeats: Sequence[Defeat]) -> list[Note]:
+    """One note for each variant."""
+    sentences: dict[str, list[str]] = {}
+    for defeat in defeats:
+        sentences.setdefault(defeat.cell.variant.name, []).append(_defeat(defeat))
+    variants = {defeat.cell.variant.name: defeat.cell.variant for defeat in defeats}
+    notes = []
+    for name, own in sentences.items():
+        cure = "Raise --steps, or try another --algo."
+        if variants[name].settings.get("epsilon") is not None:
+            cure = f"Its fixed ε also pays for acting at random, so try a lower --epsilon. {cure}"
+        fact = (
+            f"Beaten on its own objective: {listed(own, 5, '; ')}. Such an agent is short of its optimum, "
+            "unless its rival has losses too rare for these episodes to meet."
+        )
+        notes.append(Note(fact, cure))
+    return notes
+
+
+def _defeat(defeat: Defeat) -> str:
+    cell, (eta, tail), rival, seeds, *values = defeat
+    measure = "CVaR" if tail else "entropic risk" if eta else "mean cost"
+    own, theirs = (amount(value, min(abs(value), telling_apart(*values))) for value in values)
+    which = f"{len(seeds)} of {counted(len(cell.seeds), 'seed')} ({listed([str(seed) for seed in seeds])})"
+    return (
+        f"{policy_name(cell.variant, cell.eta)} loses to {policy_name(rival.variant, rival.eta)} on {which}, "
+        f"where its {measure} is {own} against {theirs}"
+    )
 
 
 def edits(groups: Sequence[Sequence[Variant]]) -> list[Note]:

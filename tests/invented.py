@@ -29,12 +29,13 @@ def invent(
     chosen=None,
     swept=(),
     log=None,
+    recorded=None,
     **settings,
 ):
     """Add a variant, by default of the pendulum, whose episode costs are given as {η: [seeds, episodes]}.
 
     A policy that is not trained is one agent at each η, and its rows are those of each seed's episodes.
-    `log` holds further training metrics, each [agents, 2].
+    `log` holds further training metrics, each [agents, 2], and `recorded` signals, each [agents, episodes].
     """
     folder = Folder(path)
     folder.create()
@@ -59,7 +60,7 @@ def invent(
             batch = Batch(name, ((float(eta), 0),), 1, 0, "cpu", finished=True)
             store.save(batch, policy={"gain": np.zeros((1, 1), np.float32)})
     setting = {"length": 1.0} if setting is None else setting
-    save_evaluation(folder, variant, Way(*way), setting, agents, rows, own_episodes=own_episodes)
+    save_evaluation(folder, variant, Way(*way), setting, agents, rows, own_episodes=own_episodes, recorded=recorded)
 
 
 def costs(level, seeds=12, seed=0, episodes=200):

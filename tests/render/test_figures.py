@@ -120,7 +120,7 @@ def test_metric_chooses_the_figure_of_cost_and_overlay_shares_axes(tmp_path, dra
     for ax in (*apart, together):
         np.testing.assert_allclose(line(ax, "pid").get_ydata(), worst(given["pid"], 10))
     with pytest.raises(InputError, match="cvar"):
-        rcai.plot(tmp_path, metric="var")
+        rcai.plot(tmp_path, metric="cvra")
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Which rows may be compared, and the verdict on each."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,16 +10,17 @@ import pandas as pd
 from rcai.analysis import significance
 from rcai.analysis.likeness import conditions, task_of
 from rcai.analysis.significance import Significance
-from rcai.analysis.statistics import ALPHA
+from rcai.analysis.statistics import ALPHA, scenario_margin
 from rcai.analysis.summary import Cell, with_setting
+from rcai.store.episodes import Way
 from rcai.store.folder import Variant
 
 RARE_MARGIN = 10
 """A difference of this many standard errors stands, even if a few rare episodes make up that error."""
 COLUMNS = (
-    *("variant", "env", "eval_seed", "deterministic", "setting", "eta", "metric", "baseline", "baseline_eta"),
+    *("variant", "env", *Way._fields, "setting", "eta", "metric", "baseline", "baseline_eta"),
     *("verdict", "difference", "low", "high", "seeds_needed", "confidence"),
-    *("test", "p_value", "seeds", "baseline_seeds", "episodes", "unseen_share"),
+    *("test", "p_value", "seeds", "baseline_seeds", "episodes", "scenarios", "unseen_share"),
 )
 
 
@@ -76,6 +77,8 @@ class _Trial(NamedTuple):
     outcome: Significance
     seeds: tuple[int, int]
     withheld: str | None
+    luck: Callable[[float], float]
+    """From a level to the margin that the scenarios alone give the difference."""
 
     @property
     def p_value(self) -> float:
@@ -85,10 +88,19 @@ class _Trial(NamedTuple):
 def _try(pair: Pair, metric: str) -> _Trial:
     plain = _samples(pair, [cell.metrics[metric] for cell in pair])
     outcome = significance.compare(*plain)
-    if metric != "mean":
+    if metric not in ("mean", "chance"):
         # Two policies' figures can be biased by different amounts.
         corrected = _samples(pair, [cell.corrected(metric) for cell in pair])
         outcome = significance.both(outcome, significance.compare(*corrected))
+    scenarios = min(cell.scenarios for cell in pair)
+
+    def luck(level: float) -> float:
+        if scenarios < 2:
+            return 0.0
+        return scenario_margin(pair.candidate.effects(metric) - pair.baseline.effects(metric), scenarios, level)
+
+    if (jump := sum(cell.jump(metric) for cell in pair)) or scenarios:
+        outcome = significance.widened(outcome, luck, jump)
 
     seeds = len(plain[0]), len(plain[1])
     rare_error = math.hypot(*(cell.rare_error(metric) for cell in pair))
@@ -97,9 +109,16 @@ def _try(pair: Pair, metric: str) -> _Trial:
         withheld = "shared episodes"
     elif min(seeds) < significance.MIN_SEEDS:
         withheld = "too few seeds"
-    elif any(cell.is_thin(metric) for cell in pair) or abs(outcome.difference) < RARE_MARGIN * rare_error:
+    elif any(cell.is_thin(metric) for cell in pair) or _never_passed(pair, metric):
+        withheld = "too few scenarios" if 0 < scenarios < pair.candidate.evaluation.episodes else "too few episodes"
+    elif abs(outcome.difference) < RARE_MARGIN * rare_error:
         withheld = "too few episodes"
-    return _Trial(pair, metric, outcome, seeds, withheld)
+    return _Trial(pair, metric, outcome, seeds, withheld, luck)
+
+
+def _never_passed(pair: Pair, metric: str) -> bool:
+    """Two chances of which no episode showed anything cannot be told apart."""
+    return metric == "chance" and not any(cell.metrics[metric].any() for cell in pair)
 
 
 def _samples(pair: Pair, values: list[np.ndarray]) -> tuple[pd.Series, pd.Series]:
@@ -131,6 +150,8 @@ def _row(trial: _Trial, level: float) -> dict[str, Any]:
         low, high = _agreeing(outcome.interval(level), verdict)
     if verdict == "not resolved":
         needed = significance.seeds_needed(outcome.p_value, min(trial.seeds), level)
+        if 0 < abs(outcome.difference) <= trial.luck(level):
+            needed = math.inf
 
     row = cell.identity() | {
         "metric": trial.metric,
@@ -147,6 +168,7 @@ def _row(trial: _Trial, level: float) -> dict[str, Any]:
         "seeds": trial.seeds[0],
         "baseline_seeds": trial.seeds[1],
         "episodes": cell.evaluation.episodes,
+        "scenarios": min(cell.scenarios, other.scenarios),
         "unseen_share": _unseen_share(trial),
     }
     return with_setting(row, cell)

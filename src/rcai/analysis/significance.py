@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import optimize, stats
 
 MIN_SEEDS = 4
 """With fewer, seeds that fall into two clusters make Student's test wrong too often."""
@@ -18,6 +18,7 @@ POWER = 0.8
 _MAX_PERMUTATIONS = 2**14
 _MAX_ORDER_STATISTICS = 1000
 _ROUNDING = 1e-6
+_LEAST_P = 1e-12
 _WORST = 1e300  # stands for a diverged seed; unlike infinity, it ties with itself
 
 Interval = Callable[[float], tuple[float, float]]
@@ -60,6 +61,32 @@ def both(first: Significance, second: Significance) -> Significance:
 
     p_value = max(first.p_value, second.p_value) if first.lower == second.lower else 1.0
     return first._replace(p_value=p_value, interval=interval)
+
+
+def widened(outcome: Significance, margin: Callable[[float], float], bias: float) -> Significance:
+    """`outcome`, allowing for what the seeds cannot show: luck with this `margin` at each level, and a `bias`."""
+    centre = outcome.difference
+    if not math.isfinite(centre):
+        return outcome
+
+    def interval(level: float) -> tuple[float, float]:
+        low, high = outcome.interval(level)
+        extra = margin(level)
+        return centre - math.hypot(centre - low, extra) - bias, centre + math.hypot(high - centre, extra) + bias
+
+    def clearance(log_level: float) -> float:
+        low, high = interval(math.exp(log_level))
+        return max(-high if outcome.lower else low, -_WORST)
+
+    # The p-value is the level at which the interval reaches 0.
+    least = math.log(max(outcome.p_value, _LEAST_P))
+    if not clearance(0.0) > 0:
+        p_value = 1.0
+    elif clearance(least) > 0:
+        p_value = math.exp(least)
+    else:
+        p_value = math.exp(optimize.bisect(clearance, least, 0.0, xtol=1e-6))
+    return outcome._replace(p_value=p_value, interval=interval)
 
 
 def holm(p_values: np.ndarray, alpha: float) -> np.ndarray:

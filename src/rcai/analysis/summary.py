@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,20 +12,22 @@ import pandas as pd
 from scipy import special
 
 from rcai.analysis import statistics
-from rcai.errors import InputError, exactly, unknown
-from rcai.risk import entropic_risk
+from rcai.analysis.metrics import METRICS as METRICS
+from rcai.analysis.metrics import RISK_ETA as RISK_ETA
+from rcai.analysis.metrics import TAIL as TAIL
+from rcai.analysis.metrics import Figures, Measures, per_seed
+from rcai.limits import SCENARIO
 from rcai.store.episodes import Evaluation, varied_names
 from rcai.store.folder import Variant
 
-METRICS = ("mean", "cvar", "entropic")
-TAIL = 0.05
-RISK_ETA = 0.01
 FEW_IN_TAIL = 5
-"""A seed's CVaR must average at least this many episodes."""
+"""A seed's tail must hold at least this many episodes."""
+FEW_IN = {"cvar": FEW_IN_TAIL, "var": FEW_IN_TAIL, "evar": 25}
 FEW_EFFECTIVE = 10
 """A seed's entropic risk must rest on at least this many."""
 FEW_RARE = 20
 """Where rare episodes decide a figure, all seeds together must have met this many."""
+FEW_SCENARIOS = 20
 _RARE_SHARE = 0.05
 _VALUES_AT_ONCE = 1_000_000
 
@@ -46,10 +47,20 @@ class Cell:
     """The value of each parameter that was varied on this task, by any variant."""
     eta: float
     seeds: np.ndarray
-    metrics: dict[str, np.ndarray]
-    """What `_per_seed` gives, each [seeds]. NaN where the seed diverged."""
-    tail: float = TAIL
-    risk_eta: float = RISK_ETA
+    metrics: Figures
+    """What `per_seed` gives. NaN where the seed diverged."""
+    measures: Measures
+    scenarios: int = 0
+    """How many its episodes replayed, if the task names them."""
+
+    @property
+    def tail(self) -> float:
+        return self.measures.tail
+
+    @property
+    def independent(self) -> int:
+        """How many of a seed's episodes count as independent."""
+        return min(self.evaluation.episodes, self.scenarios or self.evaluation.episodes)
 
     @property
     def variant(self) -> Variant:
@@ -84,33 +95,57 @@ class Cell:
     def estimate(self, metric: str) -> Estimate:
         """The mean over surviving seeds. Its 95% interval holds those of the plain and the corrected figure."""
         centres, halves = statistics.mean_interval(np.stack([self.metrics[metric], self.corrected(metric)], 1))
-        halves = np.maximum(np.hypot(halves, self.shared_margin(metric)), statistics.count_margin(*self._rare(metric)))
-        return Estimate(float(centres[0]), float((centres - halves).min()), float((centres + halves).max()))
+        halves = np.maximum(halves, statistics.count_margin(*self._rare(metric)))
+        halves = np.hypot(halves, self.shared_margin(metric)) + self.jump(metric)
+        found = Estimate(float(centres[0]), float((centres - halves).min()), float((centres + halves).max()))
+        return self._as_a_chance(found) if metric == "chance" and np.isfinite(found).all() else found
+
+    def _as_a_chance(self, found: Estimate) -> Estimate:
+        """It also holds the exact interval of all seeds' count, which has a width even if that count is 0."""
+        trials = self.scenarios or self.evaluation.episodes * (self.alive.sum() if self.evaluation.own_episodes else 1)
+        events = found.centre * trials
+        low = 1 - statistics.chance_bound(trials - events, trials, statistics.ALPHA / 2)
+        high = statistics.chance_bound(events, trials, statistics.ALPHA / 2)
+        return Estimate(found.centre, max(0.0, min(found.low, low)), min(1.0, max(found.high, high)))
 
     def shared_margin(self, metric: str) -> float:
-        """The 95% margin of the luck in one set of episodes, if all seeds met it. Their spread cannot show that."""
+        """The 95% margin of the luck that all seeds share, which their spread cannot show.
+
+        That is the luck of the data's scenarios, or of one set of episodes if all seeds met it.
+        """
+        if self.scenarios:
+            return statistics.scenario_margin(self.effects(metric), self.scenarios)
         if self.evaluation.own_episodes:
             return 0.0
         error, _ = statistics.mean_interval(self.metrics[f"{metric}_error"])
         return float(special.ndtri(1 - statistics.ALPHA / 2) * error)
 
+    def effects(self, metric: str) -> np.ndarray:
+        """How far each scenario moves the mean over surviving seeds."""
+        return np.nansum(self.metrics[f"{metric}_effects"], 0) / max(self.alive.sum(), 1)
+
+    def jump(self, metric: str) -> float:
+        """How far a VaR may be off because the cost jumps near the tail's edge."""
+        return float(self.metrics["var_jump"][self.alive].mean()) if metric == "var" and self.alive.any() else 0.0
+
     def corrected(self, metric: str) -> np.ndarray:
-        """Each seed's figure, allowing for the bias of a small sample. A mean has none."""
-        return self.metrics["mean" if metric == "mean" else f"{metric}_corrected"]
+        """Each seed's figure, allowing for the bias of a small sample. A mean or a chance has none."""
+        return self.metrics.get(f"{metric}_corrected", self.metrics[metric])
 
     def is_thin(self, metric: str) -> bool:
-        """Whether each seed's figure averages too few episodes to mean much."""
-        episodes = self.evaluation.episodes
-        if metric == "cvar":
-            return round(self.tail * episodes, 9) < FEW_IN_TAIL
+        """Whether each seed's figure averages too few episodes or scenarios to mean much."""
+        if 0 < self.scenarios < FEW_SCENARIOS:
+            return True
+        if metric in FEW_IN and round(self.tail * self.independent, 9) < FEW_IN[metric]:
+            return True
         if metric == "entropic":
             effective, _ = statistics.mean_interval(self.metrics["effective_episodes"])
-            return bool(effective < min(FEW_EFFECTIVE, episodes / 2))
+            return bool(effective / self.evaluation.episodes < min(FEW_EFFECTIVE / self.independent, 1 / 2))
         return False
 
     def rare_error(self, metric: str) -> float:
         """The figure's standard error, if a few rare episodes account for most of it; else 0."""
-        return self._rare(metric)[0]
+        return self._rare(metric)[0] if metric in self.metrics else 0.0
 
     def _rare(self, metric: str) -> tuple[float, float]:
         """`rare_error`, and how many episodes of all seeds carry it."""
@@ -119,25 +154,13 @@ class Cell:
             return 0.0, 1.0
         shares = variances / variances.sum()
         carriers = 1 / (shares**2 / self.metrics[f"{metric}_carriers"][self.alive]).sum()
-        averaged = len(variances) * self.evaluation.episodes * (self.tail if metric == "cvar" else 1)
+        averaged = len(variances) * self.evaluation.episodes * (self.tail if metric in FEW_IN else 1)
         rare = carriers < min(FEW_RARE, _RARE_SHARE * averaged)
         dominant = variances.mean() > self.metrics[metric][self.alive].var() / 4
         return math.sqrt(variances.sum()) / len(variances) if rare and dominant else 0.0, carriers
 
     def rests_on_few(self, metric: str) -> bool:
         return self.is_thin(metric) or self.rare_error(metric) > 0
-
-
-def check_figures(metrics: Sequence[str], tail: float, risk_eta: float) -> None:
-    for name in metrics:
-        if name not in METRICS:
-            raise unknown("metric", name, METRICS)
-    if not 0 < tail <= 1:
-        raise InputError(
-            f"tail is the share of episodes that CVaR averages: above 0 and at most 1, not {exactly(tail)}."
-        )
-    if not math.isfinite(risk_eta):
-        raise InputError("risk_eta must be finite.")
 
 
 def number(value: float) -> str:
@@ -149,48 +172,25 @@ def setting_label(setting: dict[str, float]) -> str:
     return ", ".join(f"{name}={number(value)}" for name, value in setting.items()) or "nominal"
 
 
-def cells_of(evaluations: Sequence[Evaluation], tail: float = TAIL, risk_eta: float = RISK_ETA) -> list[Cell]:
+def cells_of(evaluations: Sequence[Evaluation], measures: Measures | float = TAIL) -> list[Cell]:
+    """A number stands for the usual measures at that tail."""
+    measures = measures if isinstance(measures, Measures) else Measures(tail=measures)
     envs = {evaluation.variant.env for evaluation in evaluations}
     names = {env: varied_names([e for e in evaluations if e.variant.env == env]) for env in envs}
     cells = []
     for evaluation in evaluations:
-        etas, seeds, costs = evaluation.load()
-        pieces = np.array_split(costs, min(len(costs), 1 + costs.size // _VALUES_AT_ONCE))
-        parts = [_per_seed(piece, tail, risk_eta) for piece in pieces]
+        etas, seeds, costs = evaluation.load(measures.signal)
+        scenarios = evaluation.load(SCENARIO)[2] if SCENARIO in evaluation.recorded else None
+        pieces = np.array_split(np.arange(len(costs)), min(len(costs), 1 + costs.size // _VALUES_AT_ONCE))
+        parts = [per_seed(costs[rows], None if scenarios is None else scenarios[rows], measures) for rows in pieces]
         metrics = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         setting = {name: evaluation.value(name) for name in names[evaluation.variant.env]}
         for eta in np.unique(etas).tolist():
             chosen = etas == eta
             own = {name: values[chosen] for name, values in metrics.items()}
-            cells.append(Cell(evaluation, setting, eta, seeds[chosen], own, tail, risk_eta))
+            met = 0 if scenarios is None else int(np.isfinite(np.unique(scenarios[chosen])).sum())
+            cells.append(Cell(evaluation, setting, eta, seeds[chosen], own, measures, met))
     return cells
-
-
-def _per_seed(costs: np.ndarray, tail: float, risk_eta: float) -> dict[str, np.ndarray]:
-    """Figures [seeds] of costs [seeds, episodes]. A seed with any non-finite episode counts as diverged here."""
-    finite = np.isfinite(costs).all(1)
-    costs = np.where(finite[:, None], costs, 0.0)
-    metrics = {
-        "mean": costs.mean(1),
-        "lowest": costs.min(1),
-        "highest": costs.max(1),
-        "effective_episodes": statistics.effective_episodes(costs, risk_eta),
-    }
-    risks = {"cvar": partial(statistics.cvar, tail=tail), "entropic": partial(entropic_risk, eta=risk_eta)}
-    for name, risk in risks.items():
-        metrics[name] = risk(costs)
-        metrics[f"{name}_corrected"] = statistics.corrected(risk, costs)
-
-    # To first order, each figure is a constant plus the mean of these terms.
-    edge = np.quantile(costs, 1 - tail, axis=1, method="lower", keepdims=True)
-    terms = {
-        "mean": costs,
-        "cvar": np.maximum(costs - edge, 0) / tail,
-        "entropic": np.expm1(risk_eta * (costs - metrics["entropic"][:, None])) / risk_eta if risk_eta else costs,
-    }
-    for name in METRICS:
-        metrics[f"{name}_error"], metrics[f"{name}_carriers"] = statistics.episode_error(terms[name])
-    return {name: np.where(finite, values, np.nan) for name, values in metrics.items()}
 
 
 def summarise(cells: Sequence[Cell]) -> pd.DataFrame:
@@ -201,12 +201,13 @@ def summarise(cells: Sequence[Cell]) -> pd.DataFrame:
             "seeds": len(cell.seeds),
             "diverged": cell.diverged,
             "episodes": cell.evaluation.episodes,
+            "scenarios": cell.scenarios,
         }
-        estimates = {name: cell.estimate(name) for name in METRICS} | {"iqm": _interquartile(cell)}
+        estimates = {name: cell.estimate(name) for name in cell.measures.names} | {"iqm": _interquartile(cell)}
         for name, (centre, low, high) in estimates.items():
             row |= {name: centre, f"{name}_low": low, f"{name}_high": high}
         row["effective_episodes"] = float(statistics.mean_interval(cell.metrics["effective_episodes"])[0])
-        row |= {f"{name}_few_episodes": cell.rests_on_few(name) for name in METRICS}
+        row |= {f"{name}_few_episodes": cell.rests_on_few(name) for name in cell.measures.names}
         row["own_episodes"] = cell.evaluation.own_episodes
         rows.append(with_setting(row, cell))
     return pd.DataFrame(rows)

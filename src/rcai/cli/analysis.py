@@ -6,13 +6,15 @@ import rcai
 from rcai import parsing
 from rcai.cli import options as shared
 from rcai.cli.options import RESULTS, option
-from rcai.cli.output import paragraph, say, show_table, showing_progress, warn
+from rcai.cli.output import paragraph, say, show_table, showing_progress, showing_warnings, warn
 from rcai.hints import command
 
 if TYPE_CHECKING:
     from rcai.reporting.report import Report
 
-Tail = Annotated[str, option("The share of worst episodes that CVaR averages.", "X")]
+Tail = Annotated[str, option("The share of worst episodes, for CVaR, VaR and EVaR.", "X")]
+Threshold = Annotated[str | None, option("For the metric chance: what an episode must pass.", "X")]
+Signal = Annotated[str, option("Judge this in place of the cost, if robustness stored it.", "info.KEY")]
 RiskEta = Annotated[str, option("The η at which entropic risk is taken, for every agent.", "ETA")]
 
 
@@ -28,6 +30,10 @@ def robustness(
     episodes: Annotated[int, option("Per agent and setting.", "N")] = 1000,
     eval_seed: shared.EvalSeed = 0,
     deterministic: shared.Deterministic = False,
+    env_arg: Annotated[
+        list[str] | None, option("Build the task with other arguments, as for held-out data.", "NAME=VALUE...")
+    ] = None,
+    signal: Annotated[list[str] | None, option("Also store these sums of a step's info.", "info.KEY...")] = None,
     variant: shared.Variants = None,
     dir: shared.Dir = RESULTS,
 ) -> None:
@@ -38,17 +44,19 @@ def robustness(
     \b
     rcai robustness --lengths 1.0 1.25 1.5
     rcai robustness --vary m=0.8,1,1.2 --vary action_delay=0,1,2
+    rcai robustness --env-arg prices=2024.csv --signal info.wear
     """
     from rcai.analysis.names import eta_cell, variant_name
     from rcai.render.documents import heading
     from rcai.render.tables import with_text
+    from rcai.store.episodes import Way
     from rcai.store.folder import Folder
 
     given, grid = parsing.numbers(lengths, "--lengths"), parsing.assignments(vary, "--vary", "NAME=V1,V2")
     with showing_progress() as progress:
         result = rcai.robustness(
             dir, lengths=given, vary=grid, episodes=episodes, eval_seed=eval_seed, deterministic=deterministic,
-            variant=variant, progress=progress,
+            variant=variant, env_args=parsing.env_args(env_arg), signal=signal, progress=progress,
         )  # fmt: skip
     variants = Folder(dir).variants()
     for name, group in with_text(result.summary).groupby("variant", sort=False):
@@ -58,10 +66,12 @@ def robustness(
             for row in group.to_dict("records")
         ]
         met = group.episodes.iloc[0] if group.episodes.nunique() == 1 else None  # a setting never loses episodes
-        header = ["setting", "η", "seeds", "diverged", "mean cost ± 95% over seeds"]
-        show_table(heading("Cost of", variant_name(own), eval_seed, deterministic, met), header, rows)
+        over = f"seeds and {group.scenarios.max():,} scenarios" if group.scenarios.any() else "seeds"
+        header = ["setting", "η", "seeds", "diverged", f"mean cost ± 95% over {over}"]
+        show_table(heading("Cost of", variant_name(own), Way.of(group.iloc[0]), met), header, rows)
     if result.summary.mean_few_episodes.any():
-        warn("† A few rare episodes dominate this mean, so its interval is unreliable. Raise --episodes.")
+        cure = "It needs more scenarios, or more --episodes." if result.summary.scenarios.any() else "Raise --episodes."
+        warn(f"† A few rare episodes dominate this mean, so its interval is unreliable. {cure}")
     for note in result.notes:
         warn(note)
     say(f"Next: {command(dir, 'plot')}, or {command(dir, 'report')}")
@@ -69,10 +79,12 @@ def robustness(
 
 def plot(
     format: Annotated[str, option("png, pdf or svg.", "FORMAT")] = "png",
-    metric: Annotated[str, option("What to draw against η and parameters: mean, cvar or entropic.", "NAME")] = "mean",
+    metric: Annotated[str, option("What to draw: mean, cvar, var, evar, entropic or chance.", "NAME")] = "mean",
     overlay: Annotated[bool, shared.flag("--overlay", "Put the variants on shared axes.")] = False,
     tail: Tail = "0.05",
     risk_eta: RiskEta = "0.01",
+    threshold: Threshold = None,
+    signal: Signal = "cost",
     variant: shared.Variants = None,
     dir: shared.Dir = RESULTS,
 ) -> None:
@@ -83,15 +95,18 @@ def plot(
     rcai plot --metric cvar --overlay
     rcai plot --format pdf --variant pendulum-rsac-stable
     """
-    paths = rcai.plot(
-        dir,
-        format=format.lower(),
-        variant=variant,
-        metric=metric.lower(),
-        overlay=overlay,
-        tail=parsing.number(tail, "--tail"),
-        risk_eta=parsing.number(risk_eta, "--risk-eta"),
-    )
+    with showing_warnings():
+        paths = rcai.plot(
+            dir,
+            format=format.lower(),
+            variant=variant,
+            metric=metric.lower(),
+            overlay=overlay,
+            tail=parsing.number(tail, "--tail"),
+            risk_eta=parsing.number(risk_eta, "--risk-eta"),
+            threshold=parsing.optional_number(threshold, "--threshold"),
+            signal=signal,
+        )
     for path in paths:
         say(f"Wrote {path}")
     say(f"Next: {command(dir, 'report' if (dir / 'robustness.parquet').exists() else 'robustness')}")
@@ -105,10 +120,12 @@ def report(
     baseline_eta: Annotated[str, option("The baseline's η.", "ETA")] = "0",
     metric: Annotated[
         list[str] | None,
-        option("What to give verdicts on: mean, cvar, entropic. Default mean cvar.", "NAME..."),
+        option("What to give verdicts on: mean, cvar, var, evar, entropic, chance. Default mean cvar.", "NAME..."),
     ] = None,
     tail: Tail = "0.05",
     risk_eta: RiskEta = "0.01",
+    threshold: Threshold = None,
+    signal: Signal = "cost",
     no_figures: Annotated[bool, shared.flag("--no-figures", "Leave the figures out of report.html.")] = False,
     variant: shared.Variants = None,
     dir: shared.Dir = RESULTS,
@@ -118,6 +135,7 @@ def report(
     \b
     rcai report
     rcai report --baseline more-entropy --baseline-eta 0 --metric cvar
+    rcai report --metric mean chance --threshold 25 --signal info.cost
     """
     result = rcai.report(
         dir,
@@ -127,6 +145,8 @@ def report(
         metric=" ".join(metric or ["mean", "cvar"]).lower().replace(",", " ").split(),
         tail=parsing.number(tail, "--tail"),
         risk_eta=parsing.number(risk_eta, "--risk-eta"),
+        threshold=parsing.optional_number(threshold, "--threshold"),
+        signal=signal,
         figures=not no_figures,
     )
     show_report(result)

@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -37,6 +38,14 @@ def say(message: str) -> None:
 def warn(message: str, label: str = "Warning") -> None:
     colour = "red" if label == "Error" else "yellow"
     _console(stderr=True).print(Text.assemble((f"{label}: ", f"bold {colour}"), message), soft_wrap=True)
+
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    """Python's warnings look like rcai's own."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: warn(str(message))
+        yield
 
 
 def paragraph(text: str) -> None:

@@ -20,6 +20,7 @@ from rcai.evaluation.actors import running_actor
 from rcai.evaluation.controllers import stored_controller
 from rcai.evaluation.rollouts import CPU_BLOCK, EpisodeSet, Rollout, episode_blocks
 from rcai.evaluation.saved import ended_agents
+from rcai.limits import COST, SCENARIO
 from rcai.store.batches import Agent, Arrays, BatchStore
 from rcai.store.episodes import Way
 
@@ -27,6 +28,8 @@ _ACCELERATOR_BLOCK = 4096
 _WAVES_PER_REPORT = 4
 
 Entry = tuple[Agent, Arrays]
+Sums = dict[str, np.ndarray]
+"""An agent's cost, signals and any scenario, each [episodes] under its name."""
 
 
 class _Size(NamedTuple):
@@ -44,10 +47,18 @@ class _Size(NamedTuple):
 
 
 def agent_costs(
-    store: BatchStore, agents: Sequence[Agent], task: Task, setting: Mapping[str, float], way: Way, episodes: int
-) -> Iterator[dict[Agent, np.ndarray]]:
-    """The costs of those `agents` that have a policy, a few at a time. Each meets its seed's episodes.
+    store: BatchStore,
+    agents: Sequence[Agent],
+    task: Task,
+    setting: Mapping[str, float],
+    way: Way,
+    episodes: int,
+    signals: tuple[str, ...] = (),
+    episodes_of: int | None = None,
+) -> Iterator[dict[Agent, Sums]]:
+    """The episodes of those `agents` that have a policy, a few agents at a time.
 
+    Each meets the episodes of its own seed, or else all meet those of the seed `episodes_of`.
     A policy that was not trained has no seed, so it stands for every one of `agents` at its η.
     """
     entries = _entries(store, agents)
@@ -56,7 +67,7 @@ def agent_costs(
         return
     entries = itertools.chain([first], entries)
     simulator, physics = prepare(task, setting)
-    rollout = rollout_of(store, simulator, way)
+    rollout = dataclasses.replace(rollout_of(store, simulator, way), signals=signals)
     lanes = devices.lanes()
     size = _first_size(first[1], len(agents), episodes, lanes)
 
@@ -64,7 +75,7 @@ def agent_costs(
     while group := list(itertools.islice(entries, at_once)):
         while True:
             try:
-                costs = _costs(rollout, physics, group, way.eval_seed, episodes, size)
+                costs = _costs(rollout, physics, group, EpisodeSet(way.eval_seed, episodes_of), episodes, size)
                 break
             except jax.errors.JaxRuntimeError as error:
                 if not devices.is_out_of_memory(error) or size == (1, 1):
@@ -74,8 +85,8 @@ def agent_costs(
 
 
 def _costs(
-    rollout: Rollout, physics: Physics, entries: list[Entry], eval_seed: int, episodes: int, size: _Size
-) -> dict[Agent, np.ndarray]:
+    rollout: Rollout, physics: Physics, entries: list[Entry], chosen: EpisodeSet, episodes: int, size: _Size
+) -> dict[Agent, Sums]:
     lanes = devices.lanes()
     blocks = episode_blocks(episodes, size.block)
     leaves, structure = jax.tree.flatten((entries[0][1], physics))
@@ -83,14 +94,18 @@ def _costs(
     programs = [_program(rollout, structure, shapes, device, size) for device in lanes]
     waves = [entries[i : i + size.width] for i in range(0, len(entries), size.width)]
 
-    def run(number: int) -> np.ndarray:
+    def run(number: int) -> list[Sums]:
         lane = number % len(lanes)
         wave = waves[number]
         padded = wave + wave[-1:] * (size.width - len(wave))
         arrays = jax.tree.map(lambda *each: np.stack(each), *(arrays for _, arrays in padded))
         seeds = np.array([seed for (_, seed), _ in padded], np.uint32)
-        own = jax.device_put((arrays, EpisodeSet(np.full_like(seeds, eval_seed), seeds)), lanes[lane])
-        return rollout.costs([programs[lane](*own, physics, block) for block in blocks], episodes)[: len(wave)]
+        if chosen.training_seed is not None:
+            seeds[:] = chosen.training_seed
+        own = jax.device_put((arrays, EpisodeSet(np.full_like(seeds, chosen.eval_seed), seeds)), lanes[lane])
+        found = rollout.results([programs[lane](*own, physics, block) for block in blocks], episodes)
+        sums = {COST: found.costs} | found.signals | ({} if found.scenarios is None else {SCENARIO: found.scenarios})
+        return [{name: values[i] for name, values in sums.items()} for i in range(len(wave))]
 
     rows = itertools.chain.from_iterable(devices.in_lanes(run, range(len(waves)), len(lanes)))
     return {agent: row for (agent, _), row in zip(entries, rows, strict=True)}

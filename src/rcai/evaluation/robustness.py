@@ -5,33 +5,38 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import rcai
-from rcai.adapters.loading import doubts
 from rcai.analysis.summary import cells_of, summarise
 from rcai.compat.misread import misread_notes
 from rcai.compat.nested import record_all_parameters, with_all_parameters
 from rcai.compat.upgrade import upgrade
+from rcai.envs.check import check_signals, names_scenario, signals_of
 from rcai.envs.notes import setting_notes
+from rcai.envs.protocol import COST_SIGNAL
 from rcai.envs.simulator import PERTURBATIONS, prepare
-from rcai.envs.task import Task
+from rcai.envs.task import HORIZON, Task
 from rcai.errors import InputError
 from rcai.evaluation.behaviour import record_behaviour
-from rcai.evaluation.costs import agent_costs, rollout_of
+from rcai.evaluation.costs import Sums, agent_costs, rollout_of
+from rcai.evaluation.held_out import Arena, arena_of
+from rcai.evaluation.held_out import task_of as task_of
+from rcai.evaluation.repeats import episodes_repeat
 from rcai.evaluation.rollouts import check_episodes
 from rcai.inputs import distinct
+from rcai.limits import COST, SCENARIO, check_signal, parse_limits
 from rcai.progress import OnProgress, Progress, counted, silent
+from rcai.render.data_notes import unnamed_scenarios
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.claims import claiming
 from rcai.store.episodes import Evaluation, Way, evaluation_path, evaluations_of, save_evaluation
 from rcai.store.folder import Folder, Variant
-from rcai.store.sources import Source
 from rcai.tasks import built_in, load_task
-from rcai.usercode.proving import remarks_on
 
 MAX_SETTINGS = 2_500
 MAX_ROWS_PER_SETTING = 20_000_000
@@ -55,6 +60,19 @@ class _Point:
     earlier: Evaluation | None
     episodes: int
     """As many as were asked for, or as the earlier evaluation has if that is more."""
+    signals: tuple[str, ...]
+    """Likewise those that were asked for, and those that the earlier evaluation has."""
+
+
+@dataclass(frozen=True)
+class _Work:
+    """One variant's share."""
+
+    store: BatchStore
+    agents: tuple[Agent, ...]
+    arena: Arena
+    way: Way
+    points: list[_Point]
 
 
 def robustness(
@@ -66,19 +84,24 @@ def robustness(
     eval_seed: int = 0,
     deterministic: bool = False,
     variant: str | Sequence[str] | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    signal: str | Sequence[str] | None = None,
     progress: OnProgress = silent,
 ) -> Evaluated:
     """Evaluate the agents that have ended on the grid of `lengths` and `vary`, into robustness.parquet.
 
     With neither, the pendulum gets the paper's three lengths, and another task its own parameters.
+    With `env_args` the task is built with those in place of its own, as for held-out data.
+    Each `signal` is stored beside the cost, as are info.cost and those that a variant's limits name.
     Rows that the folder has are not computed again, and a setting never loses episodes.
     A variant of a user's task runs the copy of that code in the folder.
     """
     check_episodes(episodes, eval_seed)
+    signals = [check_signal(name) for name in ([signal] if isinstance(signal, str) else signal or ())]
     folder = Folder.open(dir)
     way = Way(eval_seed, deterministic)
     with folder.remembering():
-        return _robustness(folder, folder.select(variant), lengths, vary, episodes, way, progress)
+        return _robustness(folder, folder.select(variant), lengths, vary, episodes, way, env_args, signals, progress)
 
 
 def _robustness(
@@ -88,6 +111,8 @@ def _robustness(
     vary: Mapping[str, Iterable[float]] | None,
     episodes: int,
     way: Way,
+    env_args: Mapping[str, Any] | None,
+    signals: Sequence[str],
     progress: OnProgress,
 ) -> Evaluated:
     stores = {variant.name: BatchStore(folder, variant) for variant in variants}
@@ -98,34 +123,42 @@ def _robustness(
         for name, store in stores.items()
         if not agents[name] or not all(batch.finished for batch in store.all())
     ]
-    tasks = {name: task_of(s.variant, folder.source(s.variant)) for name, s in stores.items() if agents[name]}
-    if not tasks:
+    arenas = {name: arena_of(folder, store.variant, env_args) for name, store in stores.items() if agents[name]}
+    if not arenas:
         raise InputError(f"No agent in {folder.path} has finished. Repeat `rcai train`, which continues them.")
-    stores = {name: BatchStore(folder, with_all_parameters(stores[name].variant, tasks[name])) for name in tasks}
+    tasks = {name: arena.task for name, arena in arenas.items()}
     grids = plan_grids(tasks, {name: len(agents[name]) for name in tasks}, lengths, vary, episodes)
     notes += [f"{name} is left out: its task lacks a varied parameter." for name in tasks if name not in grids]
-    points = {name: _points(stores[name], grid, way, episodes, len(agents[name])) for name, grid in grids.items()}
+
+    works = []
     for name, grid in grids.items():
+        arena, source = arenas[name], folder.source(stores[name].variant)
+        own = with_all_parameters(stores[name].variant, task_of(stores[name].variant, source))
+        store, own_way = BatchStore(folder, own), arena.way(way.eval_seed, way.deterministic)
+        points = _points(store, grid, own_way, episodes, len(agents[name]), _signals(own, arena.task, signals))
         for setting in grid:
-            rollout_of(stores[name], prepare(tasks[name], setting)[0], way)  # refuse before anything is written
-        own = stores[name].variant
-        source = folder.source(own)
-        notes += misread_notes(own, load_task(own.settings, source))
-        notes += doubts(own.settings, source) + (remarks_on(own.env, source) if source else ())
-        notes += _notes(own, tasks[name], points[name], episodes)
+            rollout_of(store, prepare(arena.task, setting)[0], own_way)  # refuse before anything is written
+        notes += [*misread_notes(own, load_task(own.settings, source)), *arena.notes]
+        notes += _notes(own, arena.task, points, episodes)
+        works.append(_Work(store, agents[name], arena, own_way, points))
 
     upgrade(folder)
     written = []
-    with claiming(folder, [stores[name].variant for name in grids], "evaluating"):
-        for name in grids:
-            record_all_parameters(folder, stores[name].variant)
-            written += _evaluate(stores[name], agents[name], tasks[name], points[name], way, progress)
+    with claiming(folder, [work.store.variant for work in works], "evaluating"):
+        for work in works:
+            record_all_parameters(folder, work.store.variant)
+            work.arena.keep(folder, work.store.variant)
+            written += _evaluate(work, progress)
+        notes += map(str, unnamed_scenarios(part.variant.env for part in written if part.repeats))
         return Evaluated(summarise(cells_of(written)), list(dict.fromkeys(notes)))
 
 
-def task_of(variant: Variant, source: Source | None) -> Task:
-    """The variant's task at its nominal parameters, without the noise or randomisation it trained with."""
-    return load_task(variant.settings, source).with_parameters(variant.settings["env_params"])
+def _signals(variant: Variant, task: Task, asked: Sequence[str]) -> set[str]:
+    """Those to store beside the cost."""
+    limited = [limit.signal for limit in parse_limits(variant.settings.get("limit") or ())]
+    names = {*asked, *limited, *({COST_SIGNAL} & set(signals_of(task)))} - {COST}
+    check_signals(task, sorted(names))
+    return names
 
 
 def _trained_seeds(folder: Folder, task_keys: set[str]) -> dict[str, set[int]]:
@@ -145,12 +178,17 @@ def _to_evaluate(store: BatchStore, trained_seeds: Mapping[str, set[int]]) -> tu
     return tuple((eta, seed) for eta, _ in store.ended() for seed in seeds)
 
 
-def _points(store: BatchStore, grid: Sequence[Setting], way: Way, episodes: int, agents: int) -> list[_Point]:
+def _points(
+    store: BatchStore, grid: Sequence[Setting], way: Way, episodes: int, agents: int, signals: set[str]
+) -> list[_Point]:
     existing = {evaluation.path: evaluation for evaluation in evaluations_of(store)}
     points = []
     for setting in grid:
         earlier = existing.get(evaluation_path(store.folder, store.variant, way, setting))
-        points.append(_Point(setting, earlier, max(episodes, earlier.episodes if earlier else 0)))
+        stored = signals.union(earlier.recorded if earlier else ()) - {SCENARIO}
+        points.append(
+            _Point(setting, earlier, max(episodes, earlier.episodes if earlier else 0), tuple(sorted(stored)))
+        )
     if (most := max(point.episodes for point in points)) * agents > MAX_ROWS_PER_SETTING:
         raise InputError(
             f"{store.variant.name} has {most:,} episodes an agent, and as many for all its {agents:,} agents are over "
@@ -166,47 +204,60 @@ def _notes(variant: Variant, task: Task, points: Sequence[_Point], episodes: int
             f"{variant.name} already had up to {max(larger):,} episodes an agent at {counted(len(larger), 'setting')}, "
             f"and keeps that many there, not {episodes:,}. For a smaller evaluation, use another --eval-seed."
         )
-    horizons = sorted({prepare(task, point.setting)[0].task.horizon for point in points} - {task.horizon})
+    expected = int(variant.parameters[HORIZON])
+    horizons = sorted({prepare(task, point.setting)[0].task.horizon for point in points} - {expected})
     if horizons and "time" in variant.policy.get("needs", ()):
         notes.append(
-            f"{variant.name} acts on the time, and expects episodes of {task.horizon} steps. "
+            f"{variant.name} acts on the time, and expects episodes of {expected} steps. "
             f"It is not told that they now last {' or '.join(map(str, horizons))}."
         )
     return notes
 
 
-def _evaluate(
-    store: BatchStore, agents: tuple[Agent, ...], task: Task, points: Sequence[_Point], way: Way, progress: OnProgress
-) -> list[Evaluation]:
+def _evaluate(work: _Work, progress: OnProgress) -> list[Evaluation]:
+    store, agents, task, points = work.store, work.agents, work.arena.task, work.points
     folder, variant = store.folder, store.variant
     packages = {"rcai": rcai.__version__} | {name: version(name) for name in ("jax", "gymnax")}
     title = f"Evaluating {counted(len(agents), 'agent')} of {variant.name} at {counted(len(points), 'setting')}"
+    nominal = dict(task.parameters.items() - variant.parameters.items()) if work.way.env_args else {}
+    repeats = episodes_repeat(store, agents, work.arena)
     written = []
     for i, point in enumerate(points):
         progress(Progress(title, i / len(points)))
-        costs = _reusable(point, packages)
-        lacking = [agent for agent in agents if agent not in costs]
-        for wave in agent_costs(store, lacking, task, point.setting, way, point.episodes) if lacking else ():
-            costs |= wave
-            progress(Progress(title, (i + min(1, len(costs) / len(agents))) / len(points)))
-        rows = np.stack([costs.get(agent, np.full(point.episodes, np.nan)) for agent in agents])
-        written.append(save_evaluation(folder, variant, way, point.setting, agents, rows, packages=packages))
-    record_behaviour(store, task, way)
+        names = [COST, *point.signals, *[SCENARIO] * names_scenario(task)]
+        sums = _reusable(point, packages, names)
+        lacking = [agent for agent in agents if agent not in sums]
+        if lacking:
+            for wave in agent_costs(store, lacking, task, point.setting, work.way, point.episodes, point.signals):
+                sums |= wave
+                progress(Progress(title, (i + min(1, len(sums) / len(agents))) / len(points)))
+
+        diverged = dict.fromkeys(names, np.full(point.episodes, np.nan))
+        rows = {name: np.stack([sums.get(agent, diverged)[name] for agent in agents]) for name in names}
+        costs = rows.pop(COST)
+        about: dict[str, Any] = {"packages": packages, "recorded": rows, "repeats": repeats, "nominal": nominal}
+        written.append(save_evaluation(folder, variant, work.way, point.setting, agents, costs, **about))
+    record_behaviour(store, task, work.way)
     progress(Progress(title, 1.0))
     return written
 
 
-def _reusable(point: _Point, packages: Mapping[str, str]) -> dict[Agent, np.ndarray]:
-    """The earlier costs [episodes] that this evaluation would only repeat."""
+def _reusable(point: _Point, packages: Mapping[str, str], names: Sequence[str]) -> dict[Agent, Sums]:
+    """The earlier episodes that this evaluation would only repeat."""
     earlier = point.earlier
     if (
         earlier is None
         or not earlier.own_episodes
         or (earlier.episodes, earlier.packages) != (point.episodes, packages)
+        or not all(map(earlier.has, names))
     ):
         return {}
-    etas, seeds, costs = earlier.load()
-    return dict(zip(zip(etas.tolist(), seeds.tolist(), strict=True), costs, strict=True))
+    found: dict[Agent, Sums] = {}
+    for name in names:
+        etas, seeds, values = earlier.load(name)
+        for eta, seed, own in zip(etas.tolist(), seeds.tolist(), values, strict=True):
+            found.setdefault((eta, seed), {})[name] = own
+    return found
 
 
 def plan_grids(

@@ -11,8 +11,9 @@ from matplotlib.lines import Line2D
 from rcai.analysis.likeness import has_eta, is_controller
 from rcai.analysis.names import policy_name, variant_name
 from rcai.analysis.summary import Cell
+from rcai.limits import COST
 from rcai.render import style
-from rcai.render.documents import listed
+from rcai.render.documents import listed, metric_name
 from rcai.store.folder import Variant
 
 MAX_SETTINGS = 6
@@ -26,14 +27,28 @@ Look = dict[str, Any]
 
 
 def axis_label(cell: Cell, metric: str) -> str:
+    measures = cell.measures
+    of_signal = "" if measures.signal == COST else f"{measures.signal}: "
+    if metric == "chance":
+        return metric_name(metric, measures)
     return {
-        "mean": "mean episode cost",
-        "cvar": f"CVaR of the worst {100 * cell.tail:g}%",
-        "entropic": f"entropic risk at η = {style.signed(cell.risk_eta)}",
+        "mean": f"mean episode {measures.signal}",
+        "cvar": f"{of_signal}CVaR of the worst {100 * cell.tail:g}%",
+        "var": f"{of_signal}VaR of the worst {100 * cell.tail:g}%",
+        "evar": f"{of_signal}EVaR of the worst {100 * cell.tail:g}%",
+        "entropic": f"{of_signal}entropic risk at η = {style.signed(measures.risk_eta)}",
     }[metric]
 
 
-def limits(cells: Sequence[Cell]) -> style.Limits:
+def quantity(cells: Sequence[Cell]) -> str:
+    """What a caption begins with."""
+    signal = cells[0].measures.signal
+    return "Cost" if signal == COST else signal
+
+
+def limits(cells: Sequence[Cell], metric: str = "mean") -> style.Limits:
+    if metric == "chance":
+        return 0.0, 1.0
     return style.sign_limits(np.concatenate([cell.metrics[end] for cell in cells for end in ("lowest", "highest")]))
 
 
@@ -63,6 +78,8 @@ def provenance(cells: Sequence[Cell], *metrics: str) -> str:
     seeds = _span([len(cell.seeds) for cell in cells if cell.variant.is_trained] or [len(cells[0].seeds)], "seed")
     episodes = _span([cell.evaluation.episodes for cell in cells], "episode")
     words = f" Each policy has {seeds} of {episodes}, with {cells[0].evaluation.way}."
+    if scenarios := [cell.scenarios for cell in cells if cell.scenarios]:
+        words += f" The intervals also allow for the luck of the data's {_span(scenarios, 'scenario')}."
     if any(cell.diverged for cell in cells):
         words += " Diverged seeds are counted in the panels, and are in no mean."
     doubtful = [cell for cell in cells if any(cell.rests_on_few(metric) for metric in metrics)]

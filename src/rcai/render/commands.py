@@ -3,8 +3,10 @@
 import itertools
 from collections.abc import Sequence
 
-from rcai.analysis.summary import RISK_ETA, TAIL, number
-from rcai.hints import command
+from rcai.analysis.metrics import RISK_ETA, TAIL, Measures
+from rcai.analysis.summary import number
+from rcai.hints import command, option_words
+from rcai.limits import COST, SCENARIO
 from rcai.store.episodes import Evaluation, Way
 from rcai.store.files import StrPath
 from rcai.store.folder import Variant
@@ -39,36 +41,34 @@ def train_like_command(dir: StrPath, variant: Variant, seeds: int, steps: int | 
     return command(dir, "train", *words)
 
 
-def report_command(
-    variants: Sequence[Variant],
-    baseline: str | None,
-    baseline_eta: float,
-    metrics: Sequence[str],
-    tail: float,
-    risk_eta: float,
-) -> str:
+def report_command(variants: Sequence[Variant], baseline: str | None, baseline_eta: float, measures: Measures) -> str:
     words = [word for variant in variants for word in flag("variant", variant.name)]
     words += flag("baseline", baseline) if baseline else ()
     words += flag("baseline-eta", number(baseline_eta)) if baseline_eta else ()
-    words += ["--metric", *metrics] if list(metrics) != ["mean", "cvar"] else ()
-    words += flag("tail", number(tail)) if tail != TAIL else ()
-    words += flag("risk-eta", number(risk_eta)) if risk_eta != RISK_ETA else ()
+    words += ["--metric", *measures.asked] if list(measures.asked) != ["mean", "cvar"] else ()
+    words += flag("tail", number(measures.tail)) if measures.tail != TAIL else ()
+    words += flag("risk-eta", number(measures.risk_eta)) if measures.risk_eta != RISK_ETA else ()
+    words += flag("threshold", number(measures.threshold)) if measures.threshold is not None else ()
+    words += flag("signal", measures.signal) if measures.signal != COST else ()
     return command(DEFAULT_DIR, "report", *words)
 
 
 def robustness_commands(dir: StrPath, evaluations: Sequence[Evaluation]) -> list[str]:
     """One command for each grid of settings, naming all the variants that met it in the same way."""
-    points: dict[tuple[str, Way, int, Words], list[tuple[float, ...]]] = {}
+    points: dict[tuple[str, Way, int, Words, Words], list[tuple[float, ...]]] = {}
     for part in evaluations:
         names = tuple(sorted(part.varied))
-        key = part.variant.name, part.way, part.episodes, names
+        signals = tuple(name for name in part.recorded if name not in (SCENARIO, "info.cost"))
+        key = part.variant.name, part.way, part.episodes, signals, names
         points.setdefault(key, []).append(tuple(part.varied[name] for name in names))
 
     variants: dict[Words, list[str]] = {}
-    for (variant, way, episodes, names), own in points.items():
+    for (variant, way, episodes, signals, names), own in points.items():
         manner: Words = ("--episodes", str(episodes))
         manner += ("--eval-seed", str(way.eval_seed)) if way.eval_seed else ()
         manner += ("--deterministic",) if way.deterministic else ()
+        manner += tuple(map(str, option_words({"env_args": way.arguments})))
+        manner += ("--signal", *signals) if signals else ()
         for grid in _grids(names, own):
             variants.setdefault(grid + manner, []).extend(flag("variant", variant))
     return [command(dir, "robustness", *words, *chosen) for words, chosen in variants.items()]

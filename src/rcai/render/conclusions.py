@@ -10,10 +10,11 @@ import pandas as pd
 
 from rcai.analysis.comparisons import Pair
 from rcai.analysis.diagnostics import RANDOM, Unlearned, more_steps
+from rcai.analysis.metrics import Measures
 from rcai.analysis.names import baseline_name, policy_name
 from rcai.progress import counted
 from rcai.render.commands import robustness_commands, train_like_command
-from rcai.render.documents import METRIC_NAMES, listed
+from rcai.render.documents import listed, metric_name
 from rcai.render.tables import difference
 from rcai.store.episodes import Way
 from rcai.store.files import StrPath
@@ -27,20 +28,23 @@ _OUTCOMES = {
     "not resolved": "not resolved",
     "too few seeds": "without a verdict, for too few seeds",
     "too few episodes": "without a verdict, for too few episodes",
+    "too few scenarios": "without a verdict, for too few scenarios",
     "shared episodes": "without a verdict, since the seeds shared their episodes",
 }
 
 
-def conclusion(summary: pd.DataFrame, comparisons: pd.DataFrame, variants: Mapping[str, Variant]) -> list[str]:
+def conclusion(
+    summary: pd.DataFrame, comparisons: pd.DataFrame, variants: Mapping[str, Variant], measures: Measures
+) -> list[str]:
     worst = summary[summary.diverged > 0].sort_values("diverged").drop_duplicates(["variant", "eta"], keep="last")
     lost = [
         f"{row.diverged} of {row.seeds} of {policy_name(variants[row.variant], row.eta)}"
         for row in worst.sort_index().itertuples()
     ]
-    return _verdicts(comparisons, variants) + ([f"Seeds diverged: {listed(lost, 5, '; ')}."] if lost else [])
+    return _verdicts(comparisons, variants, measures) + ([f"Seeds diverged: {listed(lost, 5, '; ')}."] if lost else [])
 
 
-def _verdicts(comparisons: pd.DataFrame, variants: Mapping[str, Variant]) -> list[str]:
+def _verdicts(comparisons: pd.DataFrame, variants: Mapping[str, Variant], measures: Measures) -> list[str]:
     """A count of the verdicts, and then a sentence for each row that has one."""
     if comparisons.empty:
         return ["Nothing was compared, so there is no verdict."]
@@ -50,14 +54,14 @@ def _verdicts(comparisons: pd.DataFrame, variants: Mapping[str, Variant]) -> lis
     if not comparisons.verdict.isin(_RESOLVED).any():
         return [*sentences, "No difference was shown, which is no evidence that there is none."]
 
-    several_ways = len(comparisons.groupby(["eval_seed", "deterministic"])) > 1
-    groups = comparisons.groupby(["variant", "eval_seed", "deterministic", "setting", "eta"], sort=False)
+    several_ways = len(comparisons.groupby(list(Way._fields))) > 1
+    groups = comparisons.groupby(["variant", *Way._fields, "setting", "eta"], sort=False)
     found = [rows for _, rows in groups if rows.verdict.isin(_RESOLVED).any()]
     # Where not all fit, good news and bad get equal room.
     bad = [i for i, rows in enumerate(found) if (rows.verdict == "worse").any()]
     good = [i for i in range(len(found)) if i not in bad]
     in_turn = [i for pair in itertools.zip_longest(good, bad) for i in pair if i is not None]
-    sentences += [_finding(found[i], variants, several_ways) for i in sorted(in_turn[:_MOST_FINDINGS])]
+    sentences += [_finding(found[i], variants, measures, several_ways) for i in sorted(in_turn[:_MOST_FINDINGS])]
     if len(found) > _MOST_FINDINGS:
         sentences.append(f"The tables have {len(found) - _MOST_FINDINGS} more rows with a verdict.")
     return sentences + caveats(comparisons)
@@ -69,18 +73,18 @@ def caveats(comparisons: pd.DataFrame) -> list[str]:
     return [unseen_seeds(shares.max())] if len(shares) else []
 
 
-def _finding(rows: pd.DataFrame, variants: Mapping[str, Variant], name_the_way: bool) -> str:
+def _finding(rows: pd.DataFrame, variants: Mapping[str, Variant], measures: Measures, name_the_way: bool) -> str:
     first = rows.iloc[0]
     subject = policy_name(variants[first.variant], first.eta)
     against = baseline_name(variants[first.variant], variants[first.baseline], first.baseline_eta)
     where = "" if first.setting == "nominal" else f", at {first.setting}"
-    where += f", with {Way(first.eval_seed, first.deterministic)}" if name_the_way else ""
+    where += f", with {Way.of(first)}" if name_the_way or first.env_args else ""
     clauses = []
     for row in rows.to_dict("records"):
         centre, interval = difference(row)
         size = f" ({centre}, interval {interval})" if interval != "n/a" else ""
-        verb = "has" if row["verdict"].endswith(("seeds", "episodes")) else "is"
-        clauses.append(f"its {METRIC_NAMES[row['metric']]} {verb} {row['verdict']}{size}")
+        verb = "has" if row["verdict"].endswith(("seeds", "episodes", "scenarios")) else "is"
+        clauses.append(f"its {metric_name(row['metric'], measures)} {verb} {row['verdict']}{size}")
     return f"{subject} against {against}{where}: {', and '.join(clauses)}."
 
 
@@ -127,6 +131,11 @@ def cannot_tell(
     if row.verdict == "shared episodes":
         renewing = robustness_commands(dir, [cell.evaluation for cell in pair])
         return [f"Cannot tell, since the seeds shared their episodes. Next: {' && '.join(renewing)}"]
+    if row.verdict == "too few scenarios" or (row.scenarios and row.seeds_needed == math.inf):
+        count = counted(row.scenarios, "scenario")
+        return [
+            f"Cannot tell from {count}. Their luck alone could explain the difference, so the task needs more data."
+        ]
     if row.verdict == "too few episodes":
         episodes = max(1000, 10 * row.episodes)
         longer = robustness_commands(dir, [dataclasses.replace(cell.evaluation, episodes=episodes) for cell in pair])

@@ -4,12 +4,21 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rcai.analysis.metrics import Measures
+from rcai.limits import COST
 from rcai.progress import counted
 from rcai.store.episodes import Way
 
 WORD_COLUMNS = ("variant", "setting", "verdict", "metric", "test", "name", "value")
 """Columns of these names are set to the left, and others to the right."""
-METRIC_NAMES = {"mean": "mean", "cvar": "CVaR", "entropic": "entropic risk"}
+METRIC_NAMES = {
+    "mean": "mean",
+    "cvar": "CVaR",
+    "entropic": "entropic risk",
+    "var": "VaR",
+    "evar": "EVaR",
+    "chance": "chance",
+}
 
 
 class TextTable(NamedTuple):
@@ -27,9 +36,16 @@ class Note(NamedTuple):
         return f"{self.fact} {self.cure}".strip()
 
 
-def heading(what: str, variant: str, eval_seed: int, deterministic: bool, episodes: int | None = None) -> str:
+def metric_name(metric: str, measures: Measures) -> str:
+    """Such as "CVaR", "mean of info.cost" or "chance of cost > 500"."""
+    if metric == "chance":
+        return f"chance of {measures.signal} > {measures.threshold:.12g}"
+    return METRIC_NAMES[metric] + ("" if measures.signal == COST else f" of {measures.signal}")
+
+
+def heading(what: str, variant: str, way: Way, episodes: int | None = None) -> str:
     count = "" if episodes is None else f"{counted(episodes, 'episode')} a seed, "
-    return f"{what} {variant} ({count}{Way(eval_seed, deterministic)})"
+    return f"{what} {variant} ({count}{way})"
 
 
 def listed(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:

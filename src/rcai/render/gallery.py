@@ -8,9 +8,11 @@ from typing import TypeVar
 from matplotlib.figure import Figure
 
 from rcai.analysis import likeness
+from rcai.analysis.metrics import USUAL
 from rcai.analysis.slices import fullest, slices
 from rcai.analysis.summary import Cell
 from rcai.analysis.swept import Line, swept_lines
+from rcai.limits import COST
 from rcai.render import cells as shared
 from rcai.render import overlay, paper, style, sweeps
 
@@ -34,6 +36,10 @@ def by_way(cells: Sequence[Cell]) -> Iterator[tuple[str, list[Cell]]]:
     """The cells of each way of evaluating, with the ending of its figures' names."""
     for way in sorted({cell.evaluation.way for cell in cells}):
         ending = "-deterministic" * way.deterministic + (f"-seed{way.eval_seed}" if way.eval_seed else "")
+        if way.env_args:
+            ending += "-on-" + readable("-".join(map(str, way.arguments.values())))
+        if (signal := cells[0].measures.signal) != COST:
+            ending += f"-{readable(signal)}"
         yield ending, likeness.with_differences([cell for cell in cells if cell.evaluation.way == way])
 
 
@@ -113,7 +119,8 @@ def page_figures(cells: Sequence[Cell]) -> Iterator[Figure]:
     """The few figures that the report's page shows of one task."""
     for _, own in by_way(cells):
         yield from (figure for _, figure in risk_figures(own))
-        if len(shared.by_variant(own)) == 1:
-            yield paper.cost_against_eta(own, [], style.palette(cell.eta for cell in own))
-        else:
-            yield from (overlay.cost_against_eta(page, "mean") for page in overlay_pages(own))
+        for metric in ("mean", *(name for name in own[0].measures.names if name not in USUAL)):
+            if len(shared.by_variant(own)) == 1:
+                yield paper.cost_against_eta(own, [], style.palette(cell.eta for cell in own), metric)
+            else:
+                yield from (overlay.cost_against_eta(page, metric) for page in overlay_pages(own))

@@ -9,7 +9,6 @@ from matplotlib.transforms import Bbox
 
 from rcai.analysis import likeness
 from rcai.analysis.names import tail_of
-from rcai.analysis.statistics import mean_interval
 from rcai.analysis.summary import Cell
 from rcai.render import cells as shared
 from rcai.render import paper, style
@@ -94,9 +93,11 @@ def _label_points(ax: Axes, points: Sequence[tuple[float, float, Cell, shared.Lo
 def cost_against_eta(cells: Sequence[Cell], metric: str) -> Figure:
     looks, exact = _looks(cells)
     levels = "" if all(likeness.has_eta(cell.variant) for cell in cells) else " A policy without η is a level line."
-    caption = f"Cost against risk sensitivity. {_BARS}{levels}{exact}{shared.provenance(cells, metric)}"
+    caption = (
+        f"{shared.quantity(cells)} against risk sensitivity. {_BARS}{levels}{exact}{shared.provenance(cells, metric)}"
+    )
     figure, panels = _panels(cells, caption)
-    limits = shared.limits(cells)
+    limits = shared.limits(cells, metric)
     for ax, here in panels:
         lines = shared.by_variant(cell for cell in here if likeness.has_eta(cell.variant))
         places, gap = style.eta_axis(ax, sorted({cell.eta for own in lines.values() for cell in own}) or [0.0])
@@ -127,7 +128,8 @@ def _series(cells: Sequence[Cell], looks: dict[str, shared.Look]) -> Iterator[tu
 
 def cost_distribution(cells: Sequence[Cell]) -> Figure:
     looks, exact = _looks(cells)
-    caption = "The share of episodes above each cost. Bands: mean and 95% interval over seeds."
+    signal = cells[0].measures.signal
+    caption = f"The share of episodes above each {signal}. Bands: mean and 95% interval over seeds."
     figure, panels = _panels(cells, caption + exact + shared.provenance(cells))
     series = list(_series(cells, looks))
     for ax, here in panels:
@@ -135,10 +137,9 @@ def cost_distribution(cells: Sequence[Cell]) -> Figure:
         shares = paper.exceeding(here, x)
         for _, look, own in series:
             for cell in filter(shares.__contains__, own):
-                mean, half = mean_interval(shares[cell])
-                estimates = np.stack([mean, mean - half, mean + half])
+                estimates = paper.share_estimates(cell, shares[cell])
                 style.band(ax, x, estimates, look["color"], paper.SHARES, linestyle=look["linestyle"])
-        paper.share_axis(ax, max(cell.evaluation.episodes for cell in here))
+        paper.share_axis(ax, max(cell.independent for cell in here), signal)
     style.legend(figure, {}, also=shared.handles({name: look for name, look, _ in series}))
     return figure
 
@@ -146,9 +147,10 @@ def cost_distribution(cells: Sequence[Cell]) -> Figure:
 def sweep(cells: Sequence[Cell], parameter: str, metric: str) -> Figure:
     """`cells` differ in no other parameter."""
     looks, exact = _looks(cells)
-    caption = f"Cost against {parameter}, without retraining. Bands: mean and 95% interval over seeds."
+    caption = f"{shared.quantity(cells)} against {parameter}, without retraining. "
+    caption += "Bands: mean and 95% interval over seeds."
     figure, (ax,) = style.wrapped(1, caption + exact + shared.provenance(cells, metric))
-    series, limits = list(_series(cells, looks)), shared.limits(cells)
+    series, limits = list(_series(cells, looks)), shared.limits(cells, metric)
     for _, look, own in series:
         own.sort(key=lambda cell: cell.setting[parameter])
         x, estimates = [cell.setting[parameter] for cell in own], np.array([cell.estimate(metric) for cell in own])

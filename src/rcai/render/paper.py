@@ -10,6 +10,7 @@ from matplotlib.ticker import FuncFormatter
 
 from rcai.analysis import likeness
 from rcai.analysis.names import tail_of, variant_name
+from rcai.analysis.statistics import mean_interval
 from rcai.analysis.summary import Cell
 from rcai.render import cells as shared
 from rcai.render import style
@@ -58,9 +59,9 @@ def cost_against_eta(
     cells: Sequence[Cell], beside: Sequence[Cell], colours: style.Colours, metric: str = "mean"
 ) -> Figure:
     """Figure 3. Exact policies and controllers among `beside` are drawn where they fit."""
-    caption = "Cost against risk sensitivity. Dots: seeds. Bars: mean and 95% interval over seeds."
+    caption = f"{shared.quantity(cells)} against risk sensitivity. Dots: seeds. Bars: mean and 95% interval over seeds."
     figure, panels = _grid(cells, beside, caption + shared.provenance(cells, metric), "sharey")
-    looks, limits = _controller_looks(panels), shared.limits([*cells, *beside])
+    looks, limits = _controller_looks(panels), shared.limits([*cells, *beside], metric)
     for ax, here, optimum, controllers in panels:
         places, gap = style.eta_axis(ax, sorted({cell.eta for cell in here + optimum}))
         if not likeness.has_eta(here[0].variant):
@@ -91,7 +92,8 @@ def level(ax: Axes, cell: Cell, metric: str, look: shared.Look, limits: style.Li
 
 def cost_distribution(cells: Sequence[Cell], beside: Sequence[Cell], colours: style.Colours) -> Figure:
     """Figure 4, as the share of episodes that exceed each cost, which shows the tail."""
-    caption = "The share of episodes above each cost. Thin: seeds. Bands: mean and 95% interval over seeds."
+    signal = cells[0].measures.signal
+    caption = f"The share of episodes above each {signal}. Thin: seeds. Bands: mean and 95% interval over seeds."
     figure, panels = _grid(cells, beside, caption + shared.provenance(cells), "sharex")
     looks = _controller_looks(panels)
     for ax, here, optimum, controllers in panels:
@@ -99,13 +101,14 @@ def cost_distribution(cells: Sequence[Cell], beside: Sequence[Cell], colours: st
         shares = exceeding(here + optimum + controllers, x)
         own = shared.own_colours(here[0].variant, colours)
         for cell in filter(shares.__contains__, here):
-            style.curves(ax, x, shares[cell], own[cell.eta], SHARES)
+            style.faint_lines(ax, x, shares[cell], own[cell.eta])
+            style.band(ax, x, share_estimates(cell, shares[cell]), own[cell.eta], SHARES)
         for cell in filter(shares.__contains__, optimum):
             ax.plot(x, shares[cell].mean(0), **style.EXACT | {"color": own[cell.eta]})
         for cell in filter(shares.__contains__, controllers):
             ax.plot(x, shares[cell].mean(0), linewidth=1.2, **looks[cell.variant.name])
         style.note_diverged(ax, shared.diverged(here + controllers))
-        share_axis(ax, here[0].evaluation.episodes)
+        share_axis(ax, here[0].independent, signal)
     drawn = [cell for panel in panels for cell in panel.cells + panel.optimum]
     exact = "#4d4d4d" if any(panel.optimum for panel in panels) else None
     style.legend(figure, shared.eta_colours(drawn, colours), exact, shared.handles(looks))
@@ -122,7 +125,7 @@ def exceeding(cells: Sequence[Cell], x: np.ndarray) -> dict[Cell, np.ndarray]:
     """For each cell with a surviving seed, the share [those seeds, x] of its episodes above each cost."""
     shares = {}
     for path, evaluation in {cell.evaluation.path: cell.evaluation for cell in cells}.items():
-        etas, _, costs = evaluation.load()
+        etas, _, costs = evaluation.load(cells[0].measures.signal)
         for cell in cells:
             if cell.evaluation.path == path and cell.alive.any():
                 ordered = np.sort(costs[etas == cell.eta][cell.alive], axis=1)
@@ -131,9 +134,17 @@ def exceeding(cells: Sequence[Cell], x: np.ndarray) -> dict[Cell, np.ndarray]:
     return shares
 
 
-def share_axis(ax: Axes, episodes: int) -> None:
+def share_estimates(cell: Cell, shares: np.ndarray) -> np.ndarray:
+    """The mean of shares [seeds, x] and the ends of its interval. A share of n scenarios is a count of n."""
+    mean, half = mean_interval(shares)
+    if cell.scenarios:
+        half = np.hypot(half, 2 * np.sqrt(mean * (1 - mean) / cell.scenarios))
+    return np.stack([mean, mean - half, mean + half])
+
+
+def share_axis(ax: Axes, episodes: int, signal: str) -> None:
     ax.set_ylim(min(0.1, 1 / episodes), 1.2)  # first, or a panel without curves has no log scale
-    ax.set(yscale="log", xlabel="episode cost", ylabel="share of episodes above")
+    ax.set(yscale="log", xlabel=f"episode {signal}", ylabel="share of episodes above")
     ax.yaxis.set(major_formatter=FuncFormatter(lambda share, _: f"{share:g}"))
     ax.yaxis.set_ticks([], minor=True)
     ax.locator_params("x", nbins=4)

@@ -39,9 +39,10 @@ def sweep(
 ) -> Figure:
     """A panel for each variant, with the controllers among `beside` that met the same settings."""
     cells = [cell for own in found.values() for cell in own.cells]
-    caption = f"Cost against {parameter}, without retraining. Thin: seeds. Bands: mean and 95% interval over seeds."
+    caption = f"{shared.quantity(cells)} against {parameter}, without retraining. "
+    caption += "Thin: seeds. Bands: mean and 95% interval over seeds."
     figure, axes = style.wrapped(len(found), caption + shared.provenance(cells, metric), sharey=True)
-    limits = shared.limits([*cells, *beside])
+    limits = shared.limits([*cells, *beside], metric)
     looks = shared.looks(cell.variant for cell in beside if likeness.is_controller(cell.variant))
     for ax, own in zip(axes, found.values(), strict=True):
         for eta, line in _by_eta(own.cells).items():
@@ -74,7 +75,8 @@ def heat_maps(found: Mapping[str, Slice], first: str, second: str, metric: str) 
     values = {cell: cell.estimate(metric).centre for cell in cells}
     finite = [value for value in values.values() if math.isfinite(value)] or [0.0]
     groups = [(name, eta, grid) for name, own in found.items() for eta, grid in _by_eta(own.cells).items()]
-    caption = f"Cost against {first} and {second}, as a mean over seeds.{shared.provenance(cells, metric)}"
+    caption = f"{shared.quantity(cells)} against {first} and {second}, as a mean over seeds."
+    caption += shared.provenance(cells, metric)
     figure, axes = style.wrapped(len(groups), caption)
     for ax, (name, eta, grid) in zip(axes, groups, strict=True):
         points = {(cell.setting[first], cell.setting[second]): values[cell] for cell in grid}
@@ -119,11 +121,11 @@ def cost_against_setting(
     rows = [comparable(line, cells) for line in lines]
     drawn = [cell for row in rows for cell in row]
     labels, omitted = shared.shown_settings(drawn)
-    caption = f"Cost against the {name} of training. Bars: mean and 95% interval over seeds."
+    caption = f"{shared.quantity(cells)} against the {name} of training. Bars: mean and 95% interval over seeds."
     figure, axes = style.panels(
         len(lines), len(labels), caption + shared.provenance(drawn, metric) + omitted, sharey="col"
     )
-    limits = shared.limits(cells)
+    limits = shared.limits(cells, metric)
     controllers = {label: likeness.controllers(next(c for c in drawn if c.label == label), cells) for label in labels}
     looks = shared.looks(cell.variant for own in controllers.values() for cell in own)
     for line, row, row_axes in zip(lines, rows, axes, strict=True):

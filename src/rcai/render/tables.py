@@ -8,41 +8,48 @@ from typing import Any
 import pandas as pd
 
 from rcai.analysis.amounts import amount, estimate
+from rcai.analysis.metrics import Measures
 from rcai.analysis.names import baseline_name, eta_cell, variant_name
 from rcai.analysis.summary import number
-from rcai.render.documents import METRIC_NAMES, TextTable, heading
+from rcai.limits import COST
+from rcai.render.documents import METRIC_NAMES, TextTable, heading, metric_name
+from rcai.store.episodes import Way
 from rcai.store.folder import Variant
 
-_GROUP = ["variant", "eval_seed", "deterministic"]
-_FIGURES = ("mean", "iqm", "cvar", "entropic")
+_GROUP = ["variant", *Way._fields]
+_FIGURES = ("mean", "iqm", "cvar", "entropic", "var", "evar", "chance")
 _MANY_SEEDS = 1000
 
 
-def result_tables(summary: pd.DataFrame, comparisons: pd.DataFrame, variants: Sequence[Variant]) -> list[TextTable]:
+def result_tables(
+    summary: pd.DataFrame, comparisons: pd.DataFrame, variants: Sequence[Variant], measures: Measures
+) -> list[TextTable]:
     """For each variant and way of evaluating: its costs, and then its verdicts."""
     named = {variant.name: variant for variant in variants}
     compared = dict(list(comparisons.groupby(_GROUP)))
     tables = []
     for key, rows in with_text(summary).groupby(_GROUP, sort=False):
         variant = named[key[0]]
-        tables.append(_costs(variant, rows))
+        tables.append(_costs(variant, rows, measures))
         if key in compared:
             first = compared[key].iloc[0]
             against = baseline_name(variant, named[first.baseline], first.baseline_eta)
-            tables.append(_verdicts(variant, against, compared[key]))
+            tables.append(_verdicts(variant, against, compared[key], measures))
     return tables
 
 
-def _costs(variant: Variant, summary: pd.DataFrame) -> TextTable:
+def _costs(variant: Variant, summary: pd.DataFrame, measures: Measures) -> TextTable:
     """The number of episodes goes in the title, or in a column if the rows differ in it."""
     first, mixed = summary.iloc[0], summary.episodes.nunique() > 1
     episodes = None if mixed else first.episodes
-    title = heading("Cost of", variant_name(variant), first.eval_seed, first.deterministic, episodes)
-    header = ["setting", "η", "seeds", "diverged", *["episodes"] * mixed, "mean", "IQM", "CVaR", "entropic risk"]
+    what = "Cost" if measures.signal == COST else measures.signal
+    title = heading(f"{what} of", variant_name(variant), Way.of(first), episodes)
+    names = {name: METRIC_NAMES.get(name, "IQM") for name in _FIGURES if name in summary}
+    header = ["setting", "η", "seeds", "diverged", *["episodes"] * mixed, *names.values()]
     rows = []
     for row in summary.to_dict("records"):
         counts = [row["seeds"], row["diverged"], *[row["episodes"]] * mixed]
-        figures = [row[f"{name}_text"] for name in _FIGURES]
+        figures = [row[f"{name}_text"] for name in names]
         rows.append([row["setting"], eta_cell(variant, row["eta"]), *(f"{count:,}" for count in counts), *figures])
     return TextTable(title, header, rows)
 
@@ -61,10 +68,10 @@ def with_text(summary: pd.DataFrame) -> pd.DataFrame:
     return summary.assign(**texts)
 
 
-def _verdicts(variant: Variant, against: str, comparisons: pd.DataFrame) -> TextTable:
+def _verdicts(variant: Variant, against: str, comparisons: pd.DataFrame, measures: Measures) -> TextTable:
     rows = []
     for row in comparisons.to_dict("records"):
-        eta, metric = eta_cell(variant, row["eta"]), METRIC_NAMES[row["metric"]]
+        eta, metric = eta_cell(variant, row["eta"]), metric_name(row["metric"], measures)
         rows.append([row["setting"], eta, metric, *difference(row), _verdict(row), row["test"]])
     header = ["setting", "η", "metric", "difference", "interval", "verdict", "test"]
     return TextTable(f"{variant_name(variant)} against {against}", header, rows)
@@ -82,6 +89,8 @@ def _verdict(row: dict[str, Any]) -> str:
     verdict, needed = row["verdict"], row["seeds_needed"]
     if verdict == "too few seeds":
         return f"{verdict}: no verdict below {needed:.0f} each"
+    if verdict == "not resolved" and row["scenarios"] and needed == math.inf:
+        return f"{verdict}: needs more scenarios"
     if verdict == "not resolved":
         return f"{verdict}: needs {f'over {_MANY_SEEDS:,}' if needed > _MANY_SEEDS else f'about {needed:.0f}'} seeds"
     return str(verdict)

@@ -1,5 +1,6 @@
 """`plot`: draw every figure that the folder's tables allow."""
 
+import warnings
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path, PurePosixPath
@@ -9,11 +10,14 @@ import matplotlib
 import pandas as pd
 
 from rcai.analysis.likeness import by_task, solves, task_of
-from rcai.analysis.summary import RISK_ETA, TAIL, Cell, cells_of, check_figures
+from rcai.analysis.metrics import RISK_ETA, TAIL, Measures
+from rcai.analysis.summary import Cell, cells_of
 from rcai.compat.outputs import drawn_by_first_release
 from rcai.errors import InputError, unknown
+from rcai.limits import COST
 from rcai.render import gallery, style, training
 from rcai.reporting import outputs
+from rcai.reporting.signals import with_signal
 from rcai.store import files
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder, Variant
@@ -37,14 +41,16 @@ def plot(
     overlay: bool = False,
     tail: float = TAIL,
     risk_eta: float = RISK_ETA,
+    threshold: float | None = None,
+    signal: str = COST,
 ) -> list[Path]:
     """Write the figures into `dir`/figures/, each with its caption in a text file, and return their paths.
 
-    `metric` is the figure of cost that is drawn against η, parameters and settings. With `overlay`,
+    `metric` is the figure of `signal` that is drawn against η, parameters and settings. With `overlay`,
     variants share axes. Earlier figures of these tasks go, unless they were drawn from the same rows.
     """
     check_format(format)
-    check_figures([metric], tail, risk_eta)
+    measures = Measures((metric,), tail, risk_eta, threshold, signal)
     folder = Folder.open(dir)
     chosen, prefixes = folder.select(variant), _prefixes(list(folder.variants().values()))
     contents: dict[str, bytes] = {}
@@ -52,11 +58,15 @@ def plot(
     data: dict[str, str] = {}
     stems = _Names()
     with matplotlib.rc_context(style.RC), folder.remembering():
+        if signal != COST:
+            for note in with_signal(folder, list_evaluations(folder, chosen), signal)[1]:
+                warnings.warn(str(note), stacklevel=2)
         for task, variants in by_task(chosen).items():
             prefix = prefixes[task]
-            cells = cells_of(list_evaluations(folder, variants), tail, risk_eta)
+            evaluations = list_evaluations(folder, variants)
+            cells = cells_of([each for each in evaluations if each.has(signal)], measures)
             agents = read_table(folder, "agents", variants)
-            data[prefix] = _fingerprint(cells, agents)
+            data[prefix] = _fingerprint(cells if signal == COST else cells_of(evaluations), agents)
             for name, figure in _figures(folder, variants, cells, agents, metric, overlay):
                 stem = stems.unused(f"{prefix}-{name}")
                 contents[f"{stem}.{format}"] = style.encode(figure, format)

@@ -9,16 +9,19 @@ import pandas as pd
 
 from rcai.analysis.comparisons import Pair, Unmatched, judge, match
 from rcai.analysis.diagnostics import Diagnosis, Unlearned
+from rcai.analysis.metrics import RISK_ETA, TAIL, Measures
 from rcai.analysis.provenance import edits, mixed_code
-from rcai.analysis.summary import RISK_ETA, TAIL, Cell, cells_of, check_figures, far_seeds, fewest_evaluated, summarise
+from rcai.analysis.summary import Cell, cells_of, far_seeds, fewest_evaluated, summarise
 from rcai.compat.misread import may_be_misread_by_first_release, may_have_ended_at_a_cost, never_used_its_actor_loss
 from rcai.errors import InputError, unknown
 from rcai.hints import command
-from rcai.render import commands, conclusions, documents, latex, notes, page
+from rcai.limits import COST
+from rcai.render import commands, conclusions, data_notes, documents, latex, notes, page
 from rcai.render.documents import Note, TextTable
 from rcai.render.tables import result_tables
 from rcai.reporting import extras, outputs
 from rcai.reporting.repeating import repeating
+from rcai.reporting.signals import with_signal
 from rcai.store import files
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import list_evaluations
@@ -38,10 +41,17 @@ class Report:
     """The sentences with which the report begins."""
 
 
-def check_report_options(metric: Sequence[str], tail: float, risk_eta: float, baseline_eta: float) -> None:
-    check_figures(metric, tail, risk_eta)
+def check_report_options(
+    metric: Sequence[str],
+    tail: float,
+    risk_eta: float,
+    baseline_eta: float,
+    threshold: float | None = None,
+    signal: str = COST,
+) -> Measures:
     if not math.isfinite(baseline_eta):
         raise InputError("baseline_eta must be finite.")
+    return Measures(tuple(metric), tail, risk_eta, threshold, signal)
 
 
 def report(
@@ -53,43 +63,49 @@ def report(
     metric: str | Sequence[str] = ("mean", "cvar"),
     tail: float = TAIL,
     risk_eta: float = RISK_ETA,
+    threshold: float | None = None,
+    signal: str = COST,
     figures: bool = True,
     conclusion: str | None = None,
     extra_tables: Mapping[str, pd.DataFrame] | None = None,
 ) -> Report:
     """Summarise every evaluation, compare it with its baseline, and write `dir`/report/.
 
-    The baseline is `baseline_eta` of the variant `baseline`, or else of each variant itself. Without
+    The baseline is `baseline_eta` of the variant `baseline`, or else of each variant itself. The metric
+    chance is that of passing `threshold`. A `signal` is judged in place of the cost. Without
     `figures` the page has none, which saves most of the time. A `conclusion` goes before rcai's own.
     Each of `extra_tables` becomes report/NAME.parquet, and later reports keep it, with that
     conclusion, until the rows of its variants change. An earlier one of that name, whose conclusion is
     about other variants or another tail, moves to report/NAME-DIGEST.parquet.
     """
     metrics = list(dict.fromkeys([metric] if isinstance(metric, str) else metric))
-    check_report_options(metrics, tail, risk_eta, baseline_eta)
+    measures = check_report_options(metrics, tail, risk_eta, baseline_eta, threshold, signal)
     further = extras.named(extra_tables)
     folder = Folder.open(dir)
     chosen, reference = folder.select(variant), _reference(folder, baseline)
     variants = chosen + ([reference] if reference and reference not in chosen else [])
-    evaluations = list_evaluations(folder, variants)
-    cells = cells_of(evaluations, tail, risk_eta)
+    evaluations, lacking = with_signal(folder, list_evaluations(folder, variants), signal)
+    cells = cells_of(evaluations, measures)
     if not any(cell.variant in chosen for cell in cells):
         raise InputError(f"Nothing has been evaluated yet. Run `{command(dir, 'robustness')}` first.")
 
     pairs, unmatched = match(cells, reference, baseline_eta)
-    comparisons = judge(pairs, metrics)
-    summary = summarise(cells).assign(cvar_tail=tail, risk_eta=risk_eta)
+    comparisons = judge(pairs, metrics).assign(signal=signal)
+    summary = summarise(cells).assign(cvar_tail=tail, risk_eta=risk_eta, signal=signal)
+    if threshold is not None:
+        summary["threshold"] = threshold
     summary["dominated"] = [cell.is_thin("entropic") for cell in cells]
 
-    tables = result_tables(summary, comparisons, variants)
+    tables = result_tables(summary, comparisons, variants, measures)
     method = notes.method(summary, comparisons, [v.name for v in variants if not v.is_trained])
+    method += data_notes.method(measures, cells)
     with folder.remembering():
         warnings = _warnings(folder, variants, cells, pairs, unmatched, baseline_eta)
         of_training, unlearned = _diagnosed(folder, variants)
         again = repeating(variants, evaluations, folder)
-    warnings += of_training
-    again.append(commands.report_command(chosen if variant else [], baseline, baseline_eta, metrics, tail, risk_eta))
-    own = conclusions.conclusion(summary, comparisons, {v.name: v for v in variants})
+    warnings += lacking + data_notes.warnings(cells) + of_training
+    again.append(commands.report_command(chosen if variant else [], baseline, baseline_eta, measures))
+    own = conclusions.conclusion(summary, comparisons, {v.name: v for v in variants}, measures)
     caveats = [Note(caveat) for caveat in conclusions.caveats(comparisons)]
     drawn = page.figures(cells) if figures else []
 
@@ -150,11 +166,12 @@ def _warnings(
     evaluated = {cell.variant.name: cell.variant for cell in cells}
     old = [variant for variant in variants if may_be_misread_by_first_release(variant, bool(built_in(variant.env)))]
     cut_short = [variant for variant in variants if may_have_ended_at_a_cost(folder, variant)]
+    unnamed = [cell for cell in cells if not cell.scenarios]
     found = [
         *notes.perhaps_misread(folder.path, old),
         *notes.perhaps_cut_short(folder.path, cut_short),
         *notes.other_actor_loss(list(filter(never_used_its_actor_loss, variants))),
-        *notes.few_episodes(cells),
+        *(notes.few_episodes(unnamed) if unnamed else []),
         *notes.shared_episodes(folder.path, cells),
         *notes.unmatched(folder.path, unmatched, baseline_eta, agents),
         *notes.not_compared([v for v in evaluated.values() if not v.is_exact and v.name not in considered]),

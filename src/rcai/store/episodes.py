@@ -1,13 +1,15 @@
 """robustness.parquet: one part for each variant, way of evaluating and setting. Readers hold one at a time."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from rcai.limits import COST, column_of
 from rcai.store import files, parts
 from rcai.store.batches import Agent, BatchStore, identify
 from rcai.store.folder import Folder, Variant
@@ -19,9 +21,33 @@ class Way(NamedTuple):
 
     eval_seed: int
     deterministic: bool
+    env_args: str = ""
+    """On held-out data: the arguments that the task was given in place of the variant's own, as JSON."""
+    env_hash: str = ""
+    """And the start of the hash of the code and files that it then needed."""
+
+    @classmethod
+    def of(cls, row: Any) -> "Way":
+        """That of a row of a summary."""
+        return cls(*(row[name] for name in cls._fields))
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return dict(json.loads(self.env_args or "{}"))
+
+    @property
+    def data(self) -> str:
+        """Such as "prices=2024.csv (files 5d41402abc)", or nothing."""
+        given = ", ".join(f"{name}={value}" for name, value in self.arguments.items())
+        return f"{given} (files {self.env_hash})" if self.env_hash else given
+
+    def record(self) -> list[Any]:
+        """Without held-out data it has two items, as in earlier formats."""
+        return list(self if self.env_args else self[:2])
 
     def __str__(self) -> str:
-        return f"{'deterministic' if self.deterministic else 'sampled'} actions, evaluation seed {self.eval_seed}"
+        words = f"{'deterministic' if self.deterministic else 'sampled'} actions, evaluation seed {self.eval_seed}"
+        return f"{words}, on {self.data}" if self.env_args else words
 
 
 @dataclass(frozen=True)
@@ -38,14 +64,23 @@ class Evaluation:
     packages: dict[str, str] = field(default_factory=dict)
     """The versions of what simulated the episodes, where they were recorded."""
     owners: Owners | None = field(default=None, compare=False, repr=False)
+    recorded: tuple[str, ...] = ()
+    """The names info.KEY that it has a column for."""
+    repeats: bool = False
+    """Whether the task reads a data file and was seen to repeat its episodes, though it names no scenario."""
+    nominal: dict[str, float] = field(default_factory=dict)
+    """The parameters whose own values the held-out data changed."""
+
+    def has(self, signal: str) -> bool:
+        return signal == COST or signal in self.recorded
 
     def value(self, name: str) -> float:
         """A parameter's value here: as varied, else nominal, and NaN if the task has no such one."""
-        return self.varied.get(name, self.variant.parameters.get(name, np.nan))
+        return (self.variant.parameters | self.nominal | self.varied).get(name, np.nan)
 
-    def load(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """η [agents], seed [agents] and cost [agents, episodes], without the rows of agents that are gone."""
-        rows = parts.read(self.path, ["eta", "seed", "cost"])
+    def load(self, signal: str = COST) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """η [agents], seed [agents] and a signal [agents, episodes], without the rows of agents that are gone."""
+        rows = parts.read(self.path, ["eta", "seed", column_of(signal)])
         if self.owners is not None:
             rows = self.owners.rows_of(self.owners.of(parts.header_in(rows.schema)), rows)
         with files.reading(self.path, parts.REEVALUATE):
@@ -55,8 +90,9 @@ class Evaluation:
 
 def evaluation_path(folder: Folder, variant: Variant, way: Way, varied: dict[str, float]) -> Path:
     # A parameter at its nominal value is not varied: length=1 and m=1 are the same pendulum.
-    departures = {name: value for name, value in varied.items() if value != variant.parameters.get(name)}
-    return parts.path_of(folder, parts.EPISODES, variant.name, files.digest([way, departures]))
+    nominal = {} if way.env_args else variant.parameters
+    departures = {name: value for name, value in varied.items() if value != nominal.get(name)}
+    return parts.path_of(folder, parts.EPISODES, variant.name, files.digest([way.record(), departures]))
 
 
 def list_evaluations(folder: Folder, variants: Sequence[Variant]) -> list[Evaluation]:
@@ -85,7 +121,8 @@ def evaluations_of(store: BatchStore) -> list[Evaluation]:
         if path != evaluation_path(folder, variant, way, varied):
             raise files.stray(path)
         own, packages = header.get("own_episodes", False), header.get("packages", {})
-        evaluation = Evaluation(path, variant, way, varied, episodes, own, packages, owners)
+        later = tuple(header.get("recorded", ())), header.get("repeats", False), header.get("nominal", {})
+        evaluation = Evaluation(path, variant, way, varied, episodes, own, packages, owners, *later)
         if "agents" in header or len(evaluation.load()[0]):
             found.append(evaluation)
     return found
@@ -112,17 +149,28 @@ def save_evaluation(
     *,
     own_episodes: bool = True,
     packages: dict[str, str] | None = None,
+    recorded: Mapping[str, np.ndarray] | None = None,
+    repeats: bool = False,
+    nominal: dict[str, float] | None = None,
 ) -> Evaluation:
-    """Store costs [agents, episodes] of agents that have ended, in place of the setting's earlier rows."""
+    """Store costs [agents, episodes] of agents that have ended, in place of the setting's earlier rows.
+
+    `recorded` holds more arrays of that shape, each under its name info.KEY.
+    """
     path, owners = evaluation_path(folder, variant, way, varied), BatchStore(folder, variant).owners()
-    part = Evaluation(path, variant, way, varied, costs.shape[1], own_episodes, packages or {}, owners)
-    columns = identify(variant.name, agents, part.episodes) | {
-        "episode": np.tile(np.arange(part.episodes), len(agents)),
-        "cost": costs.astype(np.float64).ravel(),
-        "eval_seed": parts.constant(way.eval_seed, costs.size),
-        "deterministic": parts.constant(way.deterministic, costs.size),
-    }
-    rows = with_parameters(pa.table(columns), variant.parameters | varied)
-    header = {"way": way, "varied": varied, "episodes": part.episodes, "own_episodes": own_episodes}
-    parts.write(folder, path, rows, header | {"packages": part.packages} | owners.stamp(agents))
+    values = {COST: costs, **dict(sorted((recorded or {}).items()))}
+    names = tuple(values)[1:]
+    part = Evaluation(
+        path, variant, way, varied, costs.shape[1], own_episodes, packages or {}, owners, names, repeats, nominal or {}
+    )
+    columns = identify(variant.name, agents, part.episodes)
+    columns["episode"] = np.tile(np.arange(part.episodes), len(agents))
+    columns |= {column_of(name): own.astype(np.float64).ravel() for name, own in values.items()}
+    columns |= {name: parts.constant(value, costs.size) for name, value in zip(Way._fields, way.record(), strict=False)}
+    rows = with_parameters(pa.table(columns), variant.parameters | part.nominal | varied)
+
+    header = {"way": way.record(), "varied": varied, "episodes": part.episodes, "own_episodes": own_episodes}
+    header["packages"] = part.packages
+    header |= {name: getattr(part, name) for name in ("recorded", "repeats", "nominal") if getattr(part, name)}
+    parts.write(folder, path, rows, header | owners.stamp(agents))
     return part

@@ -164,13 +164,19 @@ def _join(folder: Folder, path: Path, rows: pa.Table, header: parts.Header, owne
             by_row = dataclasses.replace(owners, is_trained=True)
             rows = parts.join([our_rows, by_row.rows_of(theirs - ours, rows)])
             rows = rows.sort_by([("eta", "ascending"), ("seed", "ascending")])
-            header = (
-                our_header if our_header.get("packages") == header.get("packages") else our_header | {"packages": {}}
-            )
+            header = _in_common(our_header, header)
         elif not (theirs >= ours and _covers(header, our_header)):
             return ours >= theirs and _covers(our_header, header)
     parts.write(folder, path, rows, header | owners.stamp(runs_of(rows)[0]))
     return True
+
+
+def _in_common(ours: parts.Header, theirs: parts.Header) -> parts.Header:
+    """What holds of the rows of both parts."""
+    header = ours if ours.get("packages") == theirs.get("packages") else ours | {"packages": {}}
+    if "recorded" in ours:
+        header = header | {"recorded": [name for name in ours["recorded"] if name in theirs.get("recorded", ())]}
+    return header
 
 
 def _extent(header: parts.Header) -> tuple[int, bool]:

@@ -1,0 +1,85 @@
+"""Signals, and limits on them such as `chance(cost > 500) <= 0.01`. A limit is parsed, and never run as code."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rcai.errors import InputError, exactly
+
+COST = "cost"
+SCENARIO = "info.scenario"
+"""The piece of data that an episode replays. It is stored as a signal is, but has no sum."""
+FORMS = "mean(info.cost) <= 25, chance(cost > 500) <= 0.01 or cvar(cost, 0.05) <= 2900"
+
+_SIGNAL = r"cost|info\.[\w/.:-]+"
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_ARGUMENTS = {
+    "mean": rf"(?P<signal>{_SIGNAL})",
+    "chance": rf"(?P<signal>{_SIGNAL}) *> *(?P<threshold>{_NUMBER})",
+    "cvar": rf"(?P<signal>{_SIGNAL}) *, *(?P<tail>{_NUMBER})",
+}
+_AS_TYPED = str.maketrans({"−": "-", "≤": "<="})
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A measure of a signal's sum over the episode must be at most `bound`."""
+
+    measure: str
+    """mean, chance or cvar"""
+    signal: str
+    """cost or info.KEY"""
+    bound: float
+    threshold: float = math.inf
+    """Of a chance: the sum must pass this, and not just reach it."""
+    tail: float = 1.0
+    """Of a CVaR: the share of worst episodes that it averages."""
+
+    @property
+    def quantity(self) -> str:
+        """The left side, such as "chance(cost > 500)"."""
+        argument = {"mean": "", "chance": f" > {exactly(self.threshold)}", "cvar": f", {exactly(self.tail)}"}
+        return f"{self.measure}({self.signal}{argument[self.measure]})"
+
+    def __str__(self) -> str:
+        """One spelling for each limit, which `parse_limit` reads back."""
+        return f"{self.quantity} <= {exactly(self.bound)}"
+
+
+def parse_limits(given: str | Iterable[str]) -> tuple[Limit, ...]:
+    """One limit or several, each once and in order."""
+    texts = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return tuple(dict.fromkeys(map(parse_limit, texts)))
+
+
+def parse_limit(text: str) -> Limit:
+    typed = " ".join(str(text).translate(_AS_TYPED).split())
+    for measure, arguments in _ARGUMENTS.items():
+        if found := re.fullmatch(rf"(?i:{measure}) *\( *{arguments} *\) *<= *(?P<bound>{_NUMBER})", typed):
+            numbers = {name: float(value) + 0.0 for name, value in found.groupdict().items() if name != "signal"}
+            if not all(map(math.isfinite, numbers.values())):
+                raise InputError(f"The numbers of the limit '{text}' must be finite.")
+            return _checked(Limit(measure, check_signal(found["signal"]), **numbers))
+    raise InputError(f"Cannot read the limit '{text}'. Write it in quotes, like one of these: {FORMS}.")
+
+
+def _checked(limit: Limit) -> Limit:
+    if limit.measure == "chance" and not 0 < limit.bound < 1:
+        raise InputError(f"In '{limit}', the chance must be above 0 and below 1: write 0.01 for 1%.")
+    if not 0 < limit.tail <= 1:
+        raise InputError(f"In '{limit}', the tail must be above 0 and at most 1: write 0.05 for the worst 5%.")
+    return limit
+
+
+def check_signal(signal: str) -> str:
+    if not isinstance(signal, str) or not re.fullmatch(_SIGNAL, signal):
+        raise InputError(f"A signal is cost, or info.KEY for a number in a step's info, not '{signal}'.")
+    if signal == SCENARIO:
+        raise InputError(f"{SCENARIO} names the data that an episode replays, so it has no sum.")
+    return signal
+
+
+def column_of(signal: str) -> str:
+    """Its name in a table: cost, or info_KEY."""
+    return signal.replace(".", "_", 1)

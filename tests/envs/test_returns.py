@@ -16,7 +16,7 @@ from rcai.adapters.spaces import actions_of
 from rcai.envs.check import categories_of
 from rcai.envs.notes import first_non_finite, setting_notes
 from rcai.envs.simulator import prepare
-from rcai.envs.spaces import Box, Discrete, WholeBox
+from rcai.envs.spaces import Box, Discrete, MultiDiscrete, WholeBox
 
 
 @pytest.mark.parametrize("info", [({},), ()], ids=["with info", "without"])
@@ -82,8 +82,8 @@ def test_each_single_number_in_info_is_a_signal():
         ({"returns": lambda n, p: (-1.0, False, {"costs": jnp.ones(3)})}, 'info["costs"], which is not counted'),
         ({"returns": lambda n, p: (-1.0, jnp.ones(3), False, {})}, 'info["cost"], which is not counted'),
         ({"returns": lambda n, p: (-1.0, False, 2.0)}, "info is a number, which is not counted"),
-        ({"returns": lambda n, p: (-1.0, False, {"action_mask": jnp.ones(2)})}, 'info["action_mask"], which is not en'),
-        ({"observe": lambda n: {"action_mask": jnp.ones(2, bool)}}, 'obs["action_mask"], which is not enforced'),
+        ({"returns": lambda n, p: (-1.0, False, {"action_mask": jnp.ones(2)})}, "first action may be any"),
+        ({"observe": lambda n: {"action_mask": jnp.ones(3, bool)}}, 'obs["action_mask"], which is not enforced'),
         ({"action_masks": lambda: None}, "action_masks(), which is not enforced"),
     ],
 )
@@ -158,6 +158,9 @@ def test_a_count_that_starts_as_false_is_not_cut_back_to_a_boolean():
         (gymnasium.spaces.Box(0, 3, (1,), np.int32), WholeBox((1,), (0,), (3,))),
         (SimpleNamespace(n=3), Discrete(3)),
         (gymnasium.spaces.Discrete(3), Discrete(3)),
+        (gymnasium.spaces.Discrete(3, start=-1), MultiDiscrete(3, (3,), (-1,), ())),
+        (gymnasium.spaces.MultiDiscrete([2, 3], start=[0, 5]), MultiDiscrete(6, (2, 3), (0, 5), (2,))),
+        (gymnasium.spaces.MultiBinary(2), MultiDiscrete(4, (2, 2), (0, 0), (2,))),
     ],
 )
 def test_a_space_is_known_by_its_fields(space, actions):
@@ -167,13 +170,12 @@ def test_a_space_is_known_by_its_fields(space, actions):
 @pytest.mark.parametrize(
     "space",
     [
-        gymnasium.spaces.MultiBinary(3),
-        gymnasium.spaces.MultiDiscrete([2, 3]),
-        gymnasium.spaces.Discrete(3, start=1),
+        gymnasium.spaces.MultiBinary(11),
+        gymnasium.spaces.MultiDiscrete([10] * 30),
         spaces.Tuple([spaces.Discrete(2)]),
     ],
 )
-def test_a_space_that_only_looks_like_one_is_refused(space):
+def test_another_space_or_one_of_too_many_choices_is_refused(space):
     with pytest.raises(InputError, match="action_space"):
         actions_of(space)
 

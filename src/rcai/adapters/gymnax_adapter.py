@@ -115,6 +115,13 @@ class Gymnax:
     def actions(self, params: Any) -> Actions:
         return actions_of(self._space("action_space", params))
 
+    def allowed(self, obs: Any, state: Any, params: Any) -> Any:
+        """`action_masks` may take (state, params), or fewer. One that is named `obs` or `params` gets that."""
+        method = self.inner.action_masks
+        named = {"obs": obs, "params": self._given(params)}
+        usual = zip(inspect.signature(method).parameters, (state, named["params"]), strict=False)
+        return method(*(named.get(name, value) for name, value in usual))
+
     def bounds(self, params: Any) -> tuple[Any, Any]:
         space = self._space("action_space", params)
         return (space.low, space.high) if self._whole_type is None else (jnp.ceil(space.low), jnp.floor(space.high))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rcai.envs.spaces import Actions, Box, Discrete, WholeBox
+from rcai.envs.spaces import Actions, Box, Discrete, MultiDiscrete, WholeBox
 from rcai.errors import InputError
 
 
@@ -30,12 +30,16 @@ def actions_of(space: Any) -> Actions:
         if space.n < 1:
             raise InputError(f"action_space has {space.n} actions. Give it at least one.")
         if not starts_at_zero(space):
-            raise InputError(f"action_space starts at {space.start}, but rcai counts from 0. Add that in the step.")
+            return MultiDiscrete.of(int(space.n), int(space.start))
         return Discrete(int(space.n))
+    if hasattr(space, "nvec") and not is_box(space):
+        return MultiDiscrete.of(np.asarray(space.nvec, int), np.asarray(getattr(space, "start", 0), int))
+    if type(space).__name__ == "MultiBinary":
+        return MultiDiscrete.of(np.full(space.shape, 2), 0)
     if not is_box(space):
         raise InputError(
             f"action_space returned {type(space).__name__}. Return a Box, with low, high and shape, "
-            "or a Discrete, with n."
+            "a Discrete, with n, or a MultiDiscrete, with nvec."
         )
     low = np.asarray(space.low, float)
     high = np.asarray(space.high, float)

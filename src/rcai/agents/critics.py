@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Scalar
 from rcai.agents import settings
 from rcai.agents.learner import Hyper, Learner, Trainable
 from rcai.agents.scaling import Learned
-from rcai.policies.distributions import Categorical
+from rcai.policies.distributions import FORBIDDEN, Categorical, among
 from rcai.policies.networks import Weights, first_weights, outputs_of
 
 S = TypeVar("S", bound=settings.ReplaySettings)
@@ -73,10 +73,12 @@ class CriticLearner(Learner[S]):
         """A choice cannot be reparameterised, so this is the expectation of `actor_loss` over all of them."""
         log_pi = jax.nn.log_softmax(outputs_of(self.actor, actor, obs))
         q = self.q_of(hyper, self._each_action(critics, obs))
+        allowed = log_pi > FORBIDDEN / 2
         if self.parts.fits_gibbs_policy and self.has_sacs_actor_loss:
-            each = -jax.nn.softmax(-q / hyper.epsilon) * log_pi  # unlike SAC's, its gradient lasts at a small ε
+            gibbs = jax.nn.softmax(among(allowed, -q / hyper.epsilon))
+            each = -gibbs * log_pi  # unlike SAC's, its gradient lasts at a small ε
         else:
-            each = jnp.exp(log_pi) * self.actor_loss(hyper, q + hyper.epsilon * log_pi)
+            each = jnp.exp(log_pi) * self.actor_loss(hyper, jnp.where(allowed, q + hyper.epsilon * log_pi, 0.0))
         return each.sum(-1).mean()
 
     @property

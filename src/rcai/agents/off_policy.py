@@ -68,7 +68,7 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
 
     @property
     def replay(self) -> Replay:
-        return Replay(self.learner.settings.buffer_size, self.learner.input_size, self.distribution.size)
+        return Replay(self.learner.settings.buffer_size, self.input_size, self.distribution.size, self.mask_size)
 
     @property
     def _warmup(self) -> Scalar:

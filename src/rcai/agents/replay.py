@@ -20,10 +20,19 @@ class Replay:
     """A multiple of the number of transitions that are added at once."""
     input_size: int
     action_size: int
+    mask_size: int = 0
+    """If not 0, both masks follow."""
 
     @property
     def _widths(self) -> tuple[int, ...]:
-        return self.input_size, self.action_size, 1, self.input_size, 1
+        return (
+            self.input_size,
+            self.action_size,
+            1,
+            self.input_size,
+            1,
+            *[self.mask_size] * (2 if self.mask_size else 0),
+        )
 
     def empty(self) -> Buffer:
         return jnp.zeros((self.capacity, sum(self._widths)), jnp.float32)
@@ -31,7 +40,8 @@ class Replay:
     def add(self, buffer: Buffer, added: Array | int, new: Transition, only_if: Scalar | None = None) -> Buffer:
         """Store `new` after the `added` that came before, over the oldest once the buffer is full."""
         parts = new.obs, new.action, new.cost, new.next_obs, new.terminated
-        rows = jnp.concatenate([part.reshape(len(new.cost), -1).astype(jnp.float32) for part in parts], axis=1)
+        masks = (new.view.mask, new.next_view.mask) if self.mask_size else ()
+        rows = jnp.concatenate([part.reshape(len(new.cost), -1).astype(jnp.float32) for part in parts + masks], axis=1)
         place = added % self.capacity
         if only_if is not None:
             rows = jnp.where(only_if, rows, jax.lax.dynamic_slice_in_dim(buffer, place, len(rows)))
@@ -41,5 +51,8 @@ class Replay:
         """One transition for each random number in `bits`, after `added` have been stored."""
         rows = bits % jnp.minimum(added, self.capacity).astype(jnp.uint32)
         batch = buffer.at[rows].get(mode="promise_in_bounds")
-        obs, action, cost, next_obs, terminated = jnp.split(batch, np.cumsum(self._widths[:-1]), axis=1)
-        return Transition(View(obs), action, {COST: cost[:, 0]}, terminated[:, 0], View(next_obs))
+        obs, action, cost, next_obs, terminated, *masks = jnp.split(batch, np.cumsum(self._widths[:-1]), axis=1)
+        mask, next_mask = (masks[0] > 0.5, masks[1] > 0.5) if masks else (None, None)
+        return Transition(
+            View(obs, mask=mask), action, {COST: cost[:, 0]}, terminated[:, 0], View(next_obs, mask=next_mask)
+        )

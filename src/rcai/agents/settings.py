@@ -9,6 +9,7 @@ from pydantic import Field
 
 from rcai import parsing
 from rcai.declared import shared, static, traced
+from rcai.envs.history import MAX_HISTORY
 from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError, exactly, unknown
 
@@ -66,6 +67,14 @@ class Settings(TaskSettings):
         False,
         flag="--episodic/--no-episodic",
         added=True,
+    )
+    history: int = static(
+        "Also show the policy the N steps before this one: their observations and actions.",
+        0,
+        metavar="N",
+        added=True,
+        ge=0,
+        le=MAX_HISTORY,
     )
     action_noise: float = traced("Noise on the actions in training.", 0.0, metavar="STD", panel=_CONTROLS, ge=0)
     randomize: dict[str, tuple[float, float]] = static(

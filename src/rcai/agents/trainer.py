@@ -13,15 +13,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree, Scalar
 
+from rcai.agents import masking
 from rcai.agents.exploring import ActionNoise
 from rcai.agents.learner import Hyper, Learner, Metrics
 from rcai.agents.metrics import RESERVED, Tally
 from rcai.agents.scaling import Learned, Scaler
 from rcai.envs.acting import Decision, Draw, Player, Transition, View
+from rcai.envs.history import History
 from rcai.envs.simulator import Physics, Simulator
 from rcai.errors import InputError
 from rcai.policies import module
-from rcai.policies.distributions import Distribution, SquashedGaussian, distribution_for
+from rcai.policies.distributions import Distribution, SquashedGaussian, among, distribution_for
 from rcai.policies.networks import InputMap, Weights, network_inputs, outputs_of
 
 L = TypeVar("L", bound=Learner)
@@ -42,8 +44,17 @@ class LearningPolicy:
     learner: Learner
     simulator: Simulator
 
+    @property
+    def history(self) -> History | None:
+        steps = self.learner.settings.history
+        return History(steps, self.simulator.task.actions, self.simulator.categories) if steps else None
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ("history", *self.learner.needs) if self.history else self.learner.needs
+
     def inputs(self, view: View) -> Array:
-        return network_inputs(view._replace(obs=self.simulator.features(view.obs)), self.learner.needs)
+        return network_inputs(view._replace(obs=self.simulator.features(view.obs)), self.needs)
 
     def start(self) -> PyTree:
         return ()
@@ -51,11 +62,14 @@ class LearningPolicy:
     def act(self, params: tuple[Weights, InputMap], memory: PyTree, view: View, noise: ActionNoise | None) -> Decision:
         weights, input_map = params
         distribution = self.learner.distribution
-        outputs = outputs_of(self.learner.actor, weights, input_map(self.inputs(view)))
+        outputs = outputs_of(self.learner.actor, weights, masking.with_mask(input_map(self.inputs(view)), view.mask))
         if noise is None:
             return Decision(self.simulator.task.actions.decode(distribution.mode(outputs)))
         action, log_pi = distribution.sample(outputs, noise.policy)
-        action = jnp.where(noise.strays, noise.instead, action)
+        instead = noise.instead
+        if view.mask is not None:  # a forbidden one gives way to a uniform choice among the rest
+            instead = distribution.mode(among(view.mask, jnp.where(instead, jnp.inf, noise.policy)))
+        action = jnp.where(noise.strays, instead, action)
         log_pi = jnp.where(noise.strays, distribution.log_prob(outputs, action), log_pi)
         return Decision(self.simulator.task.actions.decode(action), memory, action, log_pi)
 
@@ -120,7 +134,8 @@ class Trainer(ABC, Generic[L]):
         settings = self.learner.settings
         kind = module.KIND if self._has_its_own_actor else "network"
         record = {"kind": kind, "activation": settings.activation, "precision": settings.precision}
-        return record | ({"needs": list(self.learner.needs)} if self.learner.needs else {})
+        record |= {"history": settings.history} if settings.history else {}
+        return record | ({"needs": list(self.acting.needs)} if self.acting.needs else {})
 
     @cached_property
     def learner(self) -> L:
@@ -128,12 +143,24 @@ class Trainer(ABC, Generic[L]):
         values = dict(self.static) | dict(self.traced)
         values.pop("epsilon", None)
         settings = self.learner_class.Settings.holding(values)
-        return self.learner_class(settings, self.simulator.obs_size, self.distribution, self.horizon)
+        obs_size = self.simulator.obs_size
+        seen = obs_size + settings.history * (obs_size + self.distribution.size) + self.mask_size
+        learner_class = masking.obeying(self.learner_class) if self.mask_size else self.learner_class
+        return learner_class(settings, seen, self.distribution, self.horizon)
+
+    @property
+    def mask_size(self) -> int:
+        return self.distribution.size if self.simulator.is_masked else 0
+
+    @property
+    def input_size(self) -> int:
+        """Of the inputs that are scaled and stored. The learner's are followed by any mask."""
+        return self.learner.input_size - self.mask_size
 
     @cached_property
     def scaler(self) -> Scaler:
         learner = self.learner
-        return learner.parts.scaler(learner.settings, learner.input_size, self.horizon, self.traced["iterations"])
+        return learner.parts.scaler(learner.settings, self.input_size, self.horizon, self.traced["iterations"])
 
     @cached_property
     def acting(self) -> LearningPolicy:
@@ -195,7 +222,7 @@ class Trainer(ABC, Generic[L]):
             rate=settings.lr * (settings.lr_decay + (1 - settings.lr_decay) * cosine),
             maturity=maturity,
         )
-        updated, reported = self.learner.update(hyper, learned, batch, draw)
+        updated, reported = self.learner.update(hyper, learned, masking.with_masks(batch), draw)
         self._check(learned, updated, reported)
 
         reported = reported | {"epsilon": epsilon}

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Mapping
 from typing import Any
 
+from rcai.envs.masks import mask_source
 from rcai.envs.simulator import actions_at
 from rcai.envs.spaces import Discrete, WholeBox
 from rcai.envs.task import HORIZON, Task
@@ -71,6 +72,19 @@ def _is_unmarked(variant: Variant) -> bool:
 
 def misread_notes(variant: Variant, task: Task) -> list[str]:
     """`task` is the variant's, at its default parameters."""
+    return [*unmasked_notes(variant, task), *_misread_notes(variant, task)]
+
+
+def unmasked_notes(variant: Variant, task: Task) -> list[str]:
+    if not variant.is_trained or variant.policy.get("masked") or not (task.reading.masks and mask_source(task)):
+        return []
+    return [
+        f"{variant.name} began under an earlier release, and does not obey the action mask of {task.name}. "
+        "Train under a new --name, and remove this variant."
+    ]
+
+
+def _misread_notes(variant: Variant, task: Task) -> list[str]:
     if variant.is_from_first_release and (fault := misreading(task, variant.settings)):
         release = "0.1.0"
     elif _is_unmarked(variant) and (fault := misreading_in_second_release(task, variant.settings)):

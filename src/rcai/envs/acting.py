@@ -13,6 +13,7 @@ import numpy as np
 
 from rcai.deferred import jax, jnp
 from rcai.envs.check import check_signals
+from rcai.envs.history import History
 from rcai.envs.simulator import Episode, Physics, Simulator, choose
 from rcai.envs.spaces import Actions
 
@@ -34,6 +35,8 @@ class View(NamedTuple):
     """Which discrete actions the task allows, if it says."""
     signals: PyTree = None
     """This episode's sums so far of the player's signals, by name."""
+    history: PyTree = None
+    """The steps before this one, for a policy that has a `History`."""
 
 
 class Decision(NamedTuple):
@@ -46,7 +49,10 @@ class Decision(NamedTuple):
 
 
 class Policy(Protocol):
-    """Its parameters are the same at every step. Its memory starts afresh with each episode."""
+    """Its parameters are the same at every step. Its memory starts afresh with each episode.
+
+    If it has a `History` as its attribute `history`, the player keeps that for it, and shows it in each view.
+    """
 
     def start(self) -> PyTree:
         """The memory before the first step."""
@@ -65,7 +71,8 @@ class AtRandom:
         return ()
 
     def act(self, params: None, memory: PyTree, view: View, noise: Array) -> Decision:
-        return Decision(self.actions.decode(jax.random.uniform(noise, (self.actions.size,), minval=-1.0, maxval=1.0)))
+        encoded = jax.random.uniform(noise, (self.actions.size,), minval=-1.0, maxval=1.0)
+        return Decision(self.actions.decode(encoded if view.mask is None else jnp.where(view.mask, encoded, -2.0)))
 
 
 class Draw(NamedTuple):
@@ -146,6 +153,7 @@ class Play(NamedTuple):
     over: Array
     sums: dict[str, Total] = {}  # noqa: RUF012 (never changed)
     """Of the player's signals."""
+    history: PyTree = None
 
 
 @dataclass(frozen=True)
@@ -165,7 +173,9 @@ class Player:
 
     def start_from(self, episode: Episode) -> Play:
         nothing = Total(jnp.float32(0), jnp.float32(0))
-        return Play(episode, self.policy.start(), nothing, jnp.array(False), dict.fromkeys(self.signals, nothing))
+        sums = dict.fromkeys(self.signals, nothing)
+        history = self._history and self._history.start(episode.obs)
+        return Play(episode, self.policy.start(), nothing, jnp.array(False), sums, history)
 
     def step(self, params: PyTree, physics: Physics, play: Play, draw: Draw) -> tuple[Play, Transition]:
         """An episode that is over stands still."""
@@ -173,7 +183,8 @@ class Player:
         decision = self.policy.act(params, play.memory, view, draw.noise)
         episode, outcome = self.simulator.step(draw.key, play.episode, decision.action, physics)
         sums = {name: total.plus(outcome.signals[name]) for name, total in play.sums.items()}
-        after = Play(episode, decision.memory, play.spent.plus(outcome.cost), outcome.done, sums)
+        history = self._history and self._history.after(play.history, view.obs, decision.action)
+        after = Play(episode, decision.memory, play.spent.plus(outcome.cost), outcome.done, sums, history)
         after = choose(play.over, play, after)
         costs = {COST: outcome.cost} | outcome.signals
         return after, Transition(
@@ -205,8 +216,11 @@ class Player:
 
         return self.collect(params, physics, self.start(reset_key, physics), draw_at)
 
+    @property
+    def _history(self) -> History | None:
+        return getattr(self.policy, "history", None)
+
     def _view(self, play: Play) -> View:
-        obs = play.episode.obs
-        mask = obs["action_mask"] > 0.5 if isinstance(obs, dict) and "action_mask" in obs else None
+        episode = play.episode
         sums = {name: total.rounded for name, total in play.sums.items()}
-        return View(obs, play.episode.time, play.spent.rounded, mask, sums or None)
+        return View(episode.obs, episode.time, play.spent.rounded, episode.mask, sums or None, play.history)

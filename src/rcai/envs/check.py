@@ -23,13 +23,18 @@ def state_shapes(task: Task) -> Any:
     return _checked(task, ())[1]
 
 
+def first_step(task: Task) -> Step:
+    """The shapes of what a step returns."""
+    return _checked(task, ())[2]
+
+
 def signals_of(task: Task) -> tuple[str, ...]:
     """The names `info.KEY` of the numbers in a step's `info`."""
-    return tuple(sorted(_checked(task, ())[2].signals.keys() - {SCENARIO}))
+    return tuple(sorted(first_step(task).signals.keys() - {SCENARIO}))
 
 
 def names_scenario(task: Task) -> bool:
-    return SCENARIO in _checked(task, ())[2].signals
+    return SCENARIO in first_step(task).signals
 
 
 def check_signals(task: Task, names: Iterable[str]) -> None:

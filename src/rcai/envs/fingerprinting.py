@@ -88,7 +88,9 @@ def check_fingerprint(name: str, kept: Fingerprint, task: Task, control: Control
 
 def _bare(task: Task) -> Task:
     """Without what rcai's settings add to the user's code."""
-    return dataclasses.replace(task, overrides=(), truncate_at_limit=False, one_hot=False, horizon_is_measured=False)
+    return dataclasses.replace(
+        task, overrides=(), truncate_at_limit=False, one_hot=False, masked=False, horizon_is_measured=False
+    )
 
 
 def _program(task: Task, control: Control | None) -> Program:

@@ -8,6 +8,7 @@ import numpy as np
 
 from rcai.envs.check import categories_of
 from rcai.envs.horizon import own_ends
+from rcai.envs.masks import IN_INFO, mask_source
 from rcai.envs.probing import end_reads_limit, program_text, reads
 from rcai.envs.simulator import PERTURBATIONS, Physics, Simulator, actions_at, prepare
 from rcai.envs.survey import survey
@@ -49,12 +50,18 @@ def _unused(task: Task) -> list[str]:
         source = f'{order}, and that cost as info["cost"]' if "cost" in reading.order else f"{name} returns {found}"
         notes.append(
             f"{source}, which is not counted: agents ignore it, and the cost in every table is the negated reward "
-            "alone. To count it, subtract it from the reward."
+            "alone. Subtract it from the reward, or hold it to a --limit, or store it with --signal."
         )
-    if reading.masks:
+    if reading.masks and mask_source(task) is None:
         notes.append(
-            f"{name} has an action mask, {_as_written(reading.masks[0])}, which is not enforced: agents may take "
-            "any action. The step must itself ignore or penalise one that is not allowed."
+            f"{name} has an action mask, {_as_written(reading.masks[0])}, which is not enforced: agents may take any "
+            'action. rcai obeys obs["action_mask"], info["action_mask"] or action_masks(), with a flag for each '
+            "discrete action."
+        )
+    if mask_source(task) == IN_INFO:
+        notes.append(
+            f'{name} gives its mask as info["action_mask"], but its reset has no info, so an episode\'s first action '
+            "may be any. Put the mask in the observation, or in a method action_masks."
         )
     if reading.numeric_flags:
         notes.append(
@@ -83,7 +90,7 @@ def _unread(task: Task, values: Mapping[str, float]) -> list[str]:
         if _matters(task, name, own[name], value, with_info=True):
             notes.append(f"In {task.name}, {name} changes only a step's info, which is not counted in the cost.")
         elif any(mask.endswith("()") for mask in task.reading.masks):
-            notes.append(f"The steps of {task.name} do not depend on {name}, so changing it leaves the cost as it is.")
+            notes.append(f"The steps of {task.name} do not depend on {name}, though its action mask may.")
         else:
             notes.append(
                 f"{task.name} never reads {name}, so changing it has no effect. Change a parameter that its steps use."
@@ -144,7 +151,9 @@ def first_non_finite(simulator: Simulator, physics: Physics) -> str | None:
     if not bad.size:
         return None
     first = bad[np.argmin(seen.steps[bad])]
-    if seen.bad_flag[first]:
+    if seen.stuck[first]:
+        what = "an action mask that allows nothing"
+    elif seen.bad_flag[first]:
         what = "an end flag that is neither 0 nor 1"
     elif seen.blew_up[first]:
         what = "a state that is NaN or infinite"

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from rcai.envs.check import categories_of, check_dynamics, raw_obs_size
+from rcai.envs.masks import mask_source
 from rcai.envs.simulator import Simulator
-from rcai.envs.spaces import Actions, Box, Discrete
+from rcai.envs.spaces import Actions, Box, Discrete, MultiDiscrete
 from rcai.envs.task import Task
 from rcai.errors import InputError
 
@@ -15,6 +16,7 @@ def policy_record(task: Task) -> dict[str, Any]:
     """The spaces of a new policy of `task`. `obs_size` and `obs_shape` are those of the raw observation.
 
     A discrete observation adds `categories`, the length of the one-hot vector that networks read.
+    An action mask adds `masked`.
     """
     shape = getattr(check_dynamics(task), "shape", None)
     record = {
@@ -23,12 +25,13 @@ def policy_record(task: Task) -> dict[str, Any]:
         "actions": dataclasses.asdict(task.actions),
     }
     categories = categories_of(task)
-    return record | {"categories": categories} if categories else record
+    return record | ({"categories": categories} if categories else {}) | ({"masked": True} if mask_source(task) else {})
 
 
 def as_recorded(task: Task, record: Mapping[str, Any]) -> Task:
     """`task` as the networks of a variant with this policy record read it, so that its agents stay alike."""
-    return dataclasses.replace(task, one_hot=bool(record.get("categories")))
+    masked = bool(record.get("masked")) or not task.reading.masks
+    return dataclasses.replace(task, one_hot=bool(record.get("categories")), masked=masked)
 
 
 def fit(simulator: Simulator, actions: Actions, obs_size: int, categories: int = 0) -> Simulator:
@@ -56,4 +59,6 @@ def fit(simulator: Simulator, actions: Actions, obs_size: int, categories: int =
 
 
 def _kind_of(actions: Actions) -> str:
+    if isinstance(actions, MultiDiscrete):
+        return f"{list(actions.counts)} choices that start at {list(actions.first)}"
     return f"{actions.size} discrete actions" if isinstance(actions, Discrete) else f"actions of shape {actions.shape}"

@@ -12,6 +12,7 @@ import numpy as np
 
 from rcai.deferred import jax, jnp
 from rcai.envs.check import categories_of, check_dynamics, raw_obs_size, state_shapes
+from rcai.envs.masks import mask_after, mask_source
 from rcai.envs.probing import end_reads_limit
 from rcai.envs.protocol import SCENARIO, Step
 from rcai.envs.spaces import Actions, Box, Discrete, flatten_observation
@@ -41,6 +42,8 @@ class Episode(NamedTuple):
     """Current values of the randomised parameters."""
     pending: jax.Array
     """Actions chosen but not yet applied, oldest first."""
+    mask: jax.Array | None = None
+    """Which actions the task now allows, if it says."""
 
 
 class Fault(NamedTuple):
@@ -50,6 +53,8 @@ class Fault(NamedTuple):
     """The state holds NaN or infinity, and the task ends on it or shows it in the observation."""
     bad_flag: jax.Array
     """A number that stands where an end flag should is none."""
+    stuck: jax.Array
+    """The mask allowed no action."""
 
 
 class Outcome(NamedTuple):
@@ -83,17 +88,21 @@ class Simulator:
         _box_is_drawn(self.task, self.randomize)
 
     @property
-    def _categories(self) -> int:
+    def categories(self) -> int:
         return categories_of(self.task) if self.task.one_hot else 0
 
     @property
     def obs_size(self) -> int:
         """The length of `features`."""
-        return self._categories or raw_obs_size(self.task)
+        return self.categories or raw_obs_size(self.task)
 
     def features(self, obs: Any) -> jax.Array:
         """One observation as the vector that networks read."""
-        return flatten_observation(obs, self._categories)
+        return flatten_observation(obs, self.categories)
+
+    @property
+    def is_masked(self) -> bool:
+        return mask_source(self.task) is not None
 
     def reset(self, key: jax.Array, physics: Physics) -> Episode:
         return self._in_own_precision(self._reset, key, physics)
@@ -115,7 +124,8 @@ class Simulator:
         idle = self.task.actions.idle()
         pending = jnp.broadcast_to(idle, (self.action_delay, *idle.shape))
         state = jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), state, state_shapes(self.task))
-        return Episode(state, _sense(key, obs, physics), jnp.int32(0), drawn, pending)
+        mask = mask_after(self.task, Step(obs, state, 0.0), physics | drawn)
+        return Episode(state, _sense(key, obs, physics), jnp.int32(0), drawn, pending, mask)
 
     def _step(self, key: jax.Array, episode: Episode, action: Any, physics: Physics) -> tuple[Episode, Outcome]:
         env, actions = self.task.env, self.task.actions
@@ -125,7 +135,7 @@ class Simulator:
         if self.confined and isinstance(actions, Box):
             action = actions.clip(action)
         if "action_noise" in physics:
-            action = actions.disturb(_stream(key, "action_noise"), action, physics["action_noise"])
+            action = actions.disturb(_stream(key, "action_noise"), action, physics["action_noise"], episode.mask)
         if _box_is_drawn(self.task, self.randomize):
             action = _within(env, action, self.task.params(values))
         step = self.task.step(key, episode.state, action, values)
@@ -141,11 +151,13 @@ class Simulator:
             terminated &= _flag(later.terminated)
         elif self.task.truncate_at_limit:
             terminated &= time < self.task.horizon
-        successor = Episode(step.state, _sense(key, step.obs, physics), time, drawn, queue[1:])
+        mask = mask_after(self.task, step, physics | drawn)
+        successor = Episode(step.state, _sense(key, step.obs, physics), time, drawn, queue[1:], mask)
         successor = jax.tree.map(lambda a, b: jnp.asarray(a, b.dtype).reshape(b.shape), successor, episode)
 
-        fault = Fault(self._blew_up(step, episode), self._has_bad_flag(step))
-        cost = jnp.where(fault.blew_up | fault.bad_flag, jnp.nan, _number(step.cost))
+        stuck = jnp.array(False) if episode.mask is None else ~episode.mask.any()
+        fault = Fault(self._blew_up(step, episode), self._has_bad_flag(step), stuck)
+        cost = jnp.where(fault.blew_up | fault.bad_flag | fault.stuck, jnp.nan, _number(step.cost))
         signals = {name: _number(value) for name, value in step.signals.items() if name != SCENARIO}
         scenario = _scenario(step.signals[SCENARIO]) if SCENARIO in step.signals else None
         return successor, Outcome(cost, terminated, done, signals, fault, scenario)
@@ -268,6 +280,8 @@ def prepare(task: Task, setting: Mapping[str, Any]) -> tuple[Simulator, Physics]
     check_dynamics(fixed, tuple(name for name in changed.physics if name not in fixed.physics))
     if isinstance(actions, Discrete) and levels["action_noise"] > 1:
         raise InputError("With discrete actions action_noise is a probability, so at most 1.")
+    if delay and mask_source(fixed):
+        raise InputError(f"{task.name} has an action mask, which may forbid a delayed action. Leave action_delay out.")
 
     physics = changed.physics | {name: level for name, level in levels.items() if level > 0}
     simulator = Simulator(fixed, int(delay), confined=actions != actions_at(task, {}))

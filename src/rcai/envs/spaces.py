@@ -16,6 +16,8 @@ from rcai.deferred import jax, jnp
 from rcai.errors import InputError
 
 LARGEST_VALUE = 1e30  # gymnax writes "unbounded" as float32's maximum
+MAX_COMBINATIONS = 1024
+"""Of a MultiDiscrete action. A network has an output for each."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Box:
         """The action nearest to zero."""
         return self.conform(np.clip(0.0, self.low, self.high))
 
-    def disturb(self, key: jax.Array, action: jax.Array, level: jax.Array) -> jax.Array:
+    def disturb(self, key: jax.Array, action: jax.Array, level: jax.Array, mask: jax.Array | None = None) -> jax.Array:
         """Add Gaussian noise of standard deviation `level`, and clip to the bounds."""
         return self.clip(action + level * jax.random.normal(key, self.shape))
 
@@ -74,26 +76,95 @@ class WholeBox(Box):
 
 @dataclass(frozen=True)
 class Discrete:
+    """The whole numbers from 0."""
+
     size: int
 
     @property
     def shape(self) -> tuple[int, ...]:
         return ()
 
+    @property
+    def table(self) -> np.ndarray:
+        """Every action [size, *shape], in the order of a network's outputs."""
+        return np.arange(self.size, dtype=np.int32)
+
+    def numbered(self, number: jax.Array) -> jax.Array:
+        """The action in that row of `table`."""
+        return number
+
+    def number(self, action: Any) -> jax.Array:
+        return self.conform(action)
+
+    def allowed(self, mask: jax.Array) -> jax.Array | None:
+        """A task's mask as one of `table`'s rows; None if it does not fit."""
+        return mask.ravel() if mask.size == self.size else None
+
     def decode(self, encoded: jax.Array) -> jax.Array:
-        return jnp.argmax(encoded)
+        return self.numbered(jnp.argmax(encoded))
 
     def conform(self, action: Any) -> jax.Array:
-        return jnp.asarray(action, jnp.int32).reshape(())
+        return jnp.asarray(action, jnp.int32).reshape(self.shape)
 
     def idle(self) -> jax.Array:
-        return self.conform(0)
+        return self.conform(self.table[0])
 
-    def disturb(self, key: jax.Array, action: jax.Array, level: jax.Array) -> jax.Array:
-        """With probability `level`, replace the action by a uniformly random one."""
+    def disturb(self, key: jax.Array, action: jax.Array, level: jax.Array, mask: jax.Array | None = None) -> jax.Array:
+        """With probability `level`, replace the action by a uniformly random one of those allowed."""
         whether, which = jax.random.split(key)
-        replacement = jax.random.randint(which, (), 0, self.size, jnp.int32)
-        return jnp.where(jax.random.bernoulli(whether, level), replacement, action)
+        if mask is None:
+            number = jax.random.randint(which, (), 0, self.size, jnp.int32)
+        else:
+            number = jax.random.categorical(which, jnp.where(mask, 0.0, -jnp.inf)).astype(jnp.int32)
+        return jnp.where(jax.random.bernoulli(whether, level), self.numbered(number), action)
+
+
+@dataclass(frozen=True)
+class MultiDiscrete(Discrete):
+    """Several choices at once, each among `counts` whole numbers from `first`. A learner picks one combination."""
+
+    counts: tuple[int, ...]
+    first: tuple[int, ...]
+    layout: tuple[int, ...]
+
+    @classmethod
+    def of(cls, counts: Any, first: Any) -> MultiDiscrete:
+        flat = tuple(np.ravel(counts).tolist())
+        size = math.prod(flat)
+        if not (flat and min(flat) >= 1):
+            raise InputError(f"action_space has {list(flat)} choices. Give each part at least one.")
+        if len(flat) > 1 and size > MAX_COMBINATIONS:
+            raise InputError(
+                f"action_space has {size:.4g} combinations of choices, and rcai takes at most {MAX_COMBINATIONS:,}. "
+                "Offer fewer, or make it a Box of whole numbers."
+            )
+        return cls(size, flat, tuple(np.broadcast_to(first, np.shape(counts)).ravel().tolist()), np.shape(counts))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.layout
+
+    @property
+    def _places(self) -> np.ndarray:
+        """[size, parts], counted from 0. The last part changes fastest."""
+        return np.indices(self.counts).reshape(len(self.counts), -1).T
+
+    @property
+    def table(self) -> np.ndarray:
+        return (self._places + np.array([self.first])).astype(np.int32).reshape(self.size, *self.layout)
+
+    def numbered(self, number: jax.Array) -> jax.Array:
+        return jnp.asarray(self.table)[number]
+
+    def number(self, action: Any) -> jax.Array:
+        places = self.conform(action).ravel() - np.array(self.first, np.int32)
+        return jnp.ravel_multi_index(tuple(places), self.counts, mode="clip")
+
+    def allowed(self, mask: jax.Array) -> jax.Array | None:
+        """The mask is that of each part in turn, as in sb3-contrib, or else one of all combinations."""
+        if mask.size != sum(self.counts) or mask.shape == self.counts:
+            return super().allowed(mask)
+        return mask.ravel()[self._places + np.cumsum([0, *self.counts[:-1]])[None]].all(1)
 
 
 Actions = Box | Discrete
@@ -101,6 +172,8 @@ Actions = Box | Discrete
 
 def actions_from(record: Mapping[str, Any]) -> Actions:
     """The space whose fields variant.json holds."""
+    if "counts" in record:
+        return MultiDiscrete(record["size"], tuple(record["counts"]), tuple(record["first"]), tuple(record["layout"]))
     if "size" in record:
         return Discrete(**record)
     kind = WholeBox if record.get("whole") else Box

@@ -25,6 +25,7 @@ class Survey(NamedTuple):
     """A terminal observation is never used, so it is not counted."""
     blew_up: Any
     bad_flag: Any
+    stuck: Any
     clock: Any
     """The state's own `time`, or the steps where it has none."""
     stray_obs: Any
@@ -72,5 +73,5 @@ def _random_episode(simulator: Simulator, physics: Physics, key: jax.Array) -> S
         return look(play, transition.terminated, transition.fault, carry[1].stray_obs)
 
     no = jnp.array(False)
-    start = look(player.start(reset_key, physics), no, Fault(no, no), jnp.float32(jnp.nan))
+    start = look(player.start(reset_key, physics), no, Fault(no, no, no), jnp.float32(jnp.nan))
     return jax.lax.while_loop(goes_on, step, start)[1]

@@ -37,6 +37,8 @@ class Task:
     """Whether the environment reports its time limit as terminal, though the task would go on."""
     one_hot: bool = False
     """Whether networks read a discrete observation as a one-hot vector."""
+    masked: bool = True
+    """Whether agents obey its action mask, if it has one. Those of release 0.2.0 did not."""
     horizon_is_measured: bool = False
     """Whether the environment states no length, so that the horizon is where its episodes were seen to end."""
     remarks: tuple[str, ...] = dataclasses.field(default=(), compare=False)

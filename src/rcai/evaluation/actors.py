@@ -24,5 +24,7 @@ def running_actor(folder: Folder, variant: Variant) -> Actor:
     learner_class = learner_in(run_source(variant.settings["algo"], learner_source(folder, variant) or b""))
     settings = learner_class.Settings(**variant.settings)
     horizon = int(variant.parameters[HORIZON])
-    learner = learner_class(settings, actor.categories or actor.obs_size, distribution_for(actor.actions), horizon)
+    obs_size = actor.categories or actor.obs_size
+    seen = obs_size + actor.remembers * (obs_size + actor.actions.size)
+    learner = learner_class(settings, seen, distribution_for(actor.actions), horizon)
     return dataclasses.replace(actor, rule=partial(module.act, learner.actor))

@@ -1,5 +1,6 @@
 """A user's function (obs, key) → action, as a policy."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -9,10 +10,12 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Scalar
+from jaxtyping import Array, ArrayLike, PyTree, Scalar
 
 from rcai.envs.acting import Decision, View
 from rcai.envs.fingerprinting import Control, check_fingerprint
+from rcai.envs.masks import mask_source
+from rcai.envs.simulator import choose
 from rcai.envs.spaces import Discrete, flatten_observation
 from rcai.envs.task import Task
 from rcai.errors import InputError
@@ -26,16 +29,16 @@ Function = Callable[..., ArrayLike]
 
 
 class Misstep(NamedTuple):
-    """A controller's memory: the first value that it returned which is no action."""
+    """A controller's memory: the first thing that it returned which is no allowed action."""
 
     step: Scalar
     """−1 while there is none."""
-    value: Scalar
+    values: tuple[Scalar, ...]
 
 
 @dataclass(frozen=True)
 class Controller:
-    """`function` also gets `time` and `spent`, if it takes them as keyword-only arguments or without a default."""
+    """`function` also gets `time`, `spent` and `mask`, if it takes them as keyword-only or without a default."""
 
     name: str
     function: Function
@@ -46,23 +49,24 @@ class Controller:
             raise InputError(f"A policy is a function (obs, key) → action, not a {type(self.function).__name__}.")
 
     def start(self) -> Misstep:
-        return Misstep(jnp.int32(-1), jnp.float32(0))
+        return Misstep(jnp.int32(-1), (jnp.float32(0),) * math.prod(self.task.actions.shape))
 
     def act(self, params: object, memory: Misstep, view: View, noise: Array) -> Decision:
-        asked = {name: getattr(view, name) for name in self._asks_for()}
-        action = jnp.asarray(self.function(view.obs, noise, **asked))
         actions = self.task.actions
+        mask = None if view.mask is None else view.mask.reshape(getattr(actions, "counts", -1))
+        asked = {name: getattr(view._replace(mask=mask), name) for name in self._asks_for()}
+        action = jnp.asarray(self.function(view.obs, noise, **asked))
         if action.size != actions.idle().size:
             raise InputError(f"{self.task.name} takes actions of shape {actions.shape}, not {action.shape}.")
 
         values = action.astype(jnp.float32).ravel()
-        wrong = jnp.isnan(values)
+        wrong = jnp.isnan(values).any()
         if isinstance(actions, Discrete):
-            wrong |= (values != jnp.round(values)) | (values < 0) | (values >= actions.size)
+            fits = (actions.table.reshape(actions.size, -1) == values[None]).all(1)
+            wrong = ~(fits if view.mask is None else fits & view.mask).any()
         is_to_blame = jnp.isfinite(flatten_observation(view.obs)).all()
-        is_first = wrong.any() & is_to_blame & (memory.step < 0)
-        step = jnp.where(is_first, view.time, memory.step)
-        return Decision(action, Misstep(step, jnp.where(is_first, values[wrong.argmax()], memory.value)))
+        is_first = wrong & is_to_blame & (memory.step < 0)
+        return Decision(action, choose(is_first, Misstep(view.time, tuple(values)), memory))
 
     def check(self, memory: Misstep) -> None:
         """Refuse episodes whose final memories these are, if it returned anything that is no action."""
@@ -70,13 +74,18 @@ class Controller:
         if (steps < 0).all():
             return
         first = np.argmax(steps >= 0)
-        value = np.format_float_positional(np.ravel(memory.value)[first], trim="-").replace("nan", "NaN")
+        values = [np.ravel(part)[first] for part in memory.values]
+        shown = ", ".join(np.format_float_positional(value, trim="-") for value in values).replace("nan", "NaN")
         actions = self.task.actions
-        valid = f"the whole numbers from 0 to {actions.size - 1}" if isinstance(actions, Discrete) else "numbers"
-        raise InputError(
-            f"{self.name} returned {value} at step {steps[first]} of an episode, "
-            f"but the actions of {self.task.name} are {valid}."
-        )
+        if not isinstance(actions, Discrete):
+            fault = f"the actions of {self.task.name} are numbers"
+        elif values in actions.table.reshape(actions.size, -1).tolist():
+            fault = f"the action mask of {self.task.name} forbids that. Give the function an argument `mask`"
+        else:
+            fault = (
+                f"the actions of {self.task.name} are the whole numbers from {actions.table[0]} to {actions.table[-1]}"
+            )
+        raise InputError(f"{self.name} returned {shown} at step {steps[first]} of an episode, but {fault}.")
 
     def _asks_for(self) -> list[str]:
         try:
@@ -84,7 +93,7 @@ class Controller:
         except ValueError:  # compiled code may have no signature
             return []
         asked = [p.name for p in later if p.kind is Parameter.KEYWORD_ONLY or p.default is Parameter.empty]
-        return [name for name in ("time", "spent") if name in asked]
+        return [name for name in ("time", "spent", "mask") if name in asked]
 
 
 class KeptController(Controller):
@@ -115,8 +124,14 @@ def controller_source(folder: Folder, variant: Variant) -> Source:
 
 @cache
 def as_control(controller: Controller) -> Control:
-    """The controller, as its fingerprint is taken."""
-    return lambda obs, key, time, spent: controller.act(None, controller.start(), View(obs, time, spent), key).action
+    """The controller, as its fingerprint is taken. A mask allows everything there."""
+    mask = np.ones(controller.task.actions.size, bool) if mask_source(controller.task) else None
+
+    def control(obs: PyTree, key: Array, time: Scalar, spent: Scalar) -> Array:
+        view = View(obs, time, spent, None if mask is None else jnp.asarray(mask))
+        return controller.act(None, controller.start(), view, key).action
+
+    return control
 
 
 def control_of(name: str, source: Source, task: Task) -> Control:

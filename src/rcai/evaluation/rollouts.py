@@ -159,12 +159,14 @@ def evaluate(
     episodes: int = 1000,
     seed: int = 0,
     training_seed: int | None = None,
+    *,
+    deterministic: bool = False,
     **task_settings: Any,
 ) -> np.ndarray:
     """One undiscounted cost per episode, for any JAX function (obs, key) → action of one observation.
 
-    `env` is the pendulum by default. A policy with a keyword-only argument `time` or `spent` gets the steps taken,
-    or the cost so far.
+    `env` is the pendulum by default. A policy with a keyword-only argument `time`, `spent` or `mask` gets the
+    steps taken, the cost so far, or the actions allowed. A loaded policy samples, unless `deterministic`.
     `env_params` may also hold `action_noise`, `obs_noise` and `action_delay`. With a `training_seed`, the
     episodes are those that `rcai robustness --eval-seed <seed>` gives the agents of that training seed.
     `task_settings` are those of `train` that describe the task: `env_args`, `horizon` and `hazard`.
@@ -176,13 +178,19 @@ def evaluate(
     own = {name: value for name, value in setting.items() if name not in PERTURBATIONS}
     task = chosen_task(DEFAULT if env is None else env, task_settings | {"env_params": own}).task
     simulator, physics = prepare(task, setting)
+    notes = [*task.remarks, *setting_notes(task, setting)]
     if isinstance(policy, SavedPolicy):
-        simulator = _fitted(simulator, policy, env)
-    for note in (*task.remarks, *setting_notes(task, setting)):
+        rollout = Rollout(_fitted(simulator, policy, env), policy.actor, not deterministic)
+        if simulator.is_masked and not policy.actor.masked:
+            notes.append(f"This policy was made without an action mask, and does not obey that of {task.name}.")
+    else:
+        name = f"The policy {getattr(policy, '__name__', '')}".strip()
+        rollout = Rollout(simulator, Controller(name, policy, simulator.task), sampled=True)
+    for note in notes:
         warnings.warn(note, stacklevel=3)  # past the wrapper in `rcai/__init__.py`
-    controller = Controller(f"The policy {getattr(policy, '__name__', '')}".strip(), policy, simulator.task)
     chosen = EpisodeSet(np.uint32(seed), None if training_seed is None else np.uint32(training_seed))
-    return Rollout(simulator, controller, sampled=True).costs_of(chosen, physics, episodes)
+    weights = policy.weights if isinstance(policy, SavedPolicy) else None
+    return rollout.results_of(chosen, physics, episodes, weights).costs
 
 
 def _fitted(simulator: Simulator, policy: SavedPolicy, env: str | None) -> Simulator:

@@ -13,7 +13,8 @@ import numpy as np
 
 from rcai.analysis.likeness import is_controller
 from rcai.envs.acting import View
-from rcai.envs.spaces import Box, WholeBox
+from rcai.envs.history import History
+from rcai.envs.spaces import Box, MultiDiscrete, WholeBox
 from rcai.errors import InputError
 from rcai.evaluation.one_hot import with_one_hot_layer
 from rcai.policies.actor import Actor
@@ -22,7 +23,12 @@ from rcai.store.batches import Agent, Arrays, BatchStore
 from rcai.store.folder import Folder, Variant
 from rcai.tasks import built_in
 
-_NEEDS = {"time": "time= (the steps taken in this episode)", "spent": "spent= (this episode's cost so far)"}
+_NEEDS = {
+    "time": "time= (the steps taken in this episode)",
+    "spent": "spent= (this episode's cost so far)",
+    "mask": "mask= (a flag for each action that the task allows)",
+    "history": "history= (from policy.history.start(obs), and then policy.history.after(history, obs, action))",
+}
 
 
 def actor_of(variant: Variant) -> Actor:
@@ -44,21 +50,50 @@ class SavedPolicy:
     env: str
     """The task that it was made for."""
 
-    def __call__(self, obs: Any, key: jax.Array | None = None, *, time: Any = None, spent: Any = None) -> jax.Array:
-        given = {"time": time, "spent": spent}
-        if lacking := [_NEEDS[name] for name in self.actor.needs if given[name] is None]:
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return (*self.actor.needs, "mask") if self.actor.masked else self.actor.needs
+
+    @property
+    def history(self) -> History | None:
+        return self.actor.history
+
+    def __call__(
+        self,
+        obs: Any,
+        key: jax.Array | None = None,
+        *,
+        time: Any = None,
+        spent: Any = None,
+        mask: Any = None,
+        history: Any = None,
+    ) -> jax.Array:
+        given = {"time": time, "spent": spent, "mask": mask, "history": history}
+        if lacking := [_NEEDS[name] for name in self.needs if given[name] is None]:
             raise InputError(f"This policy also needs {' and '.join(lacking)}.")
-        needed = {name: jnp.asarray(given[name], jnp.float32) for name in self.actor.needs}
+        if isinstance(mask, tuple):  # one for each part of a MultiDiscrete
+            given["mask"] = jnp.concatenate([jnp.array(part, ndmin=1) for part in mask], -1)
+        needed = {name: jnp.asarray(given[name], jnp.float32) for name in self.needs}
         if (shape := self.actor.obs_shape) is not None:
             obs = jnp.asarray(obs, jnp.float32)
             batch = obs.shape[: obs.ndim - len(shape)]
             if batch and batch + shape == obs.shape:
                 keys = None if key is None else jax.random.split(key, len(obs))
-                needed = {name: jnp.broadcast_to(value, batch) for name, value in needed.items()}
+                needed |= {name: jnp.broadcast_to(needed[name], batch) for name in needed.keys() & {"time", "spent"}}
                 return jax.vmap(self)(obs, keys, **needed)
             if obs.size != self.actor.obs_size:
                 raise InputError(f"This policy takes observations of shape {shape}, not {obs.shape}.")
+        if "mask" in needed:
+            needed["mask"] = self._allowed(needed["mask"])
+        if self.history and needed["history"].shape != (shape := jax.eval_shape(self.history.start, obs).shape):
+            raise InputError(f"This policy takes a history of shape {shape}, not {needed['history'].shape}.")
         return _act(self.actor, self.weights, View(obs, **needed), key)
+
+    def _allowed(self, mask: jax.Array) -> jax.Array:
+        actions: Any = self.actor.actions
+        if (allowed := actions.allowed(mask > 0.5)) is None:
+            raise InputError(f"This policy has {actions.size} actions, which a mask of {mask.size} flags does not fit.")
+        return allowed
 
 
 @partial(jax.jit, static_argnums=0)
@@ -134,8 +169,10 @@ def export(
         arrays |= with_one_hot_layer(policy.weights, policy.actor.categories, policy.actor.activation)
     if isinstance(policy.actor.actions, WholeBox):
         arrays["integer"] = True  # only a layer's name may start with w
-    if policy.actor.needs:
-        arrays["needs"] = policy.actor.needs
+    if policy.needs:
+        arrays["needs"] = policy.needs
+    if isinstance(policy.actor.actions, MultiDiscrete):
+        arrays["actions"] = policy.actor.actions.table
     if isinstance(box := policy.actor.actions, Box):
         arrays |= {"low": np.reshape(box.low, box.shape), "high": np.reshape(box.high, box.shape)}
     default = folder.path / "exports" / f"{files.slug(chosen.name)}-eta{eta}-seed{seed}.npz"

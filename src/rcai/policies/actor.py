@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from rcai.envs.acting import Decision, View
+from rcai.envs.history import History
 from rcai.envs.spaces import Actions, actions_from, flatten_observation
 from rcai.errors import unknown
 from rcai.policies import KINDS
@@ -32,9 +33,13 @@ class Actor:
     activation: str = ""
     precision: str = ""
     needs: tuple[str, ...] = ()
-    """Which of `time` and `spent` it reads."""
+    """Which of `history`, `time` and `spent` it reads."""
     categories: int = 0
     """If not 0, the observation is one of so many whole numbers, and `rule` gets it as a one-hot vector."""
+    masked: bool = False
+    """Whether it obeys an action mask."""
+    remembers: int = 0
+    """The steps of its history."""
 
     @classmethod
     def of(cls, record: Mapping[str, Any], own_kinds: Mapping[str, Act]) -> Actor:
@@ -53,7 +58,13 @@ class Actor:
             precision=record.get("precision", ""),
             needs=tuple(record.get("needs", ())),
             categories=record.get("categories", 0),
+            masked=record.get("masked", False),
+            remembers=record.get("history", 0),
         )
+
+    @property
+    def history(self) -> History | None:
+        return History(self.remembers, self.actions, self.categories) if self.remembers else None
 
     def start(self) -> PyTree:
         return ()

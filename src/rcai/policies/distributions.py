@@ -13,6 +13,8 @@ from rcai.envs.spaces import Actions, Discrete
 
 LOG_STD_RANGE = (-20.0, 2.0)
 _BELOW_ONE = 1 - 2.0**-24
+FORBIDDEN = -1e30
+"""The logit of an action that a mask forbids. Unlike −∞, it gives 0 when multiplied by its probability."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,11 @@ class Categorical:
 
     def score(self, outputs: jax.Array, noise: jax.Array) -> jax.Array:
         return self.sample(outputs, noise)[1]
+
+
+def among(mask: jax.Array | None, logits: jax.Array) -> jax.Array:
+    """Logits that give no probability to what `mask` forbids."""
+    return logits if mask is None else jnp.where(mask, logits, FORBIDDEN)
 
 
 Distribution = SquashedGaussian | Categorical

@@ -19,7 +19,7 @@ def arrays_of(weights: Weights, input_map: InputMap) -> dict[str, Array]:
 
 def act(network: nn.Module, actor: Actor, arrays: dict[str, Array], view: View, key: Array | None) -> Array:
     inputs = InputMap(arrays["shift"], arrays["gain"])(network_inputs(view, actor.needs))
-    return action_from(actor, outputs_of(network, unflatten_dict(arrays, sep="/")["params"], inputs), key)
+    return action_from(actor, outputs_of(network, unflatten_dict(arrays, sep="/")["params"], inputs), view, key)
 
 
 def refuse(actor: Actor, arrays: dict[str, Array], view: View, key: Array | None) -> Array:

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PyTree
 from rcai.envs.acting import View
 from rcai.policies import arithmetic
 from rcai.policies.actor import Actor
-from rcai.policies.distributions import distribution_for
+from rcai.policies.distributions import among, distribution_for
 
 Weights = dict[str, PyTree]
 """A Flax module's `params`."""
@@ -76,18 +76,19 @@ class InputMap(NamedTuple):
 
 def network_inputs(flat: View, needs: tuple[str, ...]) -> Float[Array, " inputs"]:
     """The flat observation, followed by whatever else of the view a network `needs`."""
-    return jnp.concatenate([flat.obs, *(jnp.asarray(getattr(flat, name), jnp.float32)[None] for name in needs)])
+    return jnp.concatenate([flat.obs, *(jnp.asarray(getattr(flat, name), jnp.float32).ravel() for name in needs)])
 
 
 def act(actor: Actor, weights: Weights, view: View, key: Array | None) -> Array:
     """The kind `network`."""
     network = MLP(actor.hidden, distribution_for(actor.actions).outputs, actor.activation, actor.precision)
-    return action_from(actor, outputs_of(network, weights, network_inputs(view, actor.needs)), key)
+    return action_from(actor, outputs_of(network, weights, network_inputs(view, actor.needs)), view, key)
 
 
-def action_from(actor: Actor, outputs: Array, key: Array | None) -> Array:
+def action_from(actor: Actor, outputs: Array, view: View, key: Array | None) -> Array:
     """The action of a network's outputs, in the task's units."""
     distribution = distribution_for(actor.actions)
+    outputs = among(view.mask if actor.masked else None, outputs)
     if key is None:
         return actor.actions.decode(distribution.mode(outputs))
     action, _ = distribution.sample(outputs, distribution.noise(key))

@@ -24,10 +24,10 @@ _NAMES: dict[type, tuple[str, ...]] = {
     Scales: ("inputs", "costs", "ends_early"),
     Moments: ("rows", "mean", "variance", "low", "high"),
     Experience: ("buffer", "", ""),
-    Play: ("episode", "memory", "", "over", "sums"),
+    Play: ("episode", "memory", "", "over", "sums", "history"),
     Total: ("episode_cost", "episode_cost_rest"),
     Spares: ("spare", "spare_spent"),
-    Episode: ("state", "obs", "time", "drawn", "pending"),
+    Episode: ("state", "obs", "time", "drawn", "pending", "mask"),
 }
 """The stored names of rcai's tuples, by position, so that an attribute can be renamed. A dictionary's are its keys."""
 

@@ -11,6 +11,7 @@ import pandas as pd
 from rcai.compat.parents import with_parent
 from rcai.compat.upgrade import upgrade
 from rcai.errors import InputError, unknown
+from rcai.reporting.renaming import follow_rename
 from rcai.store import files, moving
 from rcai.store.batches import BatchStore
 from rcai.store.claims import claimed
@@ -101,6 +102,7 @@ def rename(dir: files.StrPath = "results", old: str = "", new: str = "") -> None
     with folder.locked(), folder.remembering():
         _check_rename(folder, old, new)
         moving.rename_variant(folder, old, new)
+    follow_rename(folder, old, new)
 
 
 def _check_rename(folder: Folder, old: str, new: str) -> None:

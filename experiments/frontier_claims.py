@@ -1,83 +1,110 @@
-"""How often does `rcai frontier` claim a benefit where η cannot help?
+"""How often does `rcai frontier` claim a benefit where η cannot help, and what does stopping early lose?
 
-Every setting draws its episode costs from one law, so the true CVaRs are equal. The costs are stored and
-read as real evaluations are, and frontier's own code chooses and confirms. For contrast, the same test is
-also made on the seeds that chose. The last row has a true benefit, to show that one can be found.
+Each setting's episode costs are drawn from a law, and frontier's own code races, confirms and concludes.
+In the first laws the true CVaRs are equal. In the last ones they differ, and are known. No agent is trained.
 """
 
-import tempfile
+import math
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from rcai.analysis.summary import cells_of
-from rcai.store.batches import Batch, BatchStore
-from rcai.store.episodes import Way, save_evaluation
-from rcai.store.folder import Folder, Variant
+from rcai.analysis.comparisons import Pair
+from rcai.analysis.metrics import Measures, per_seed
+from rcai.analysis.summary import Cell
+from rcai.store.episodes import Evaluation, Way
+from rcai.store.folder import Variant
 from rcai.studies import choice
+from rcai.studies.doubts import Evidence
+from rcai.studies.frontier import conclude
+from rcai.studies.race import Race, Runner, rounds
 from rcai.studies.search import SEEDS
 
-ETAS = (0.0, 1.0, 2.0, 4.0, 8.0)
 SUMMARY = Path(__file__).parent / "summaries" / "frontier-claims.csv"
+RSAC = Runner("rsac", climbs=True)
 
 
-def normal(rng, shape):
-    """Costs [settings, seeds, episodes]. Each agent has its own luck in training."""
-    return rng.normal(size=shape) + 0.1 * rng.normal(size=(*shape[:2], 1))
+def normal(rng, luck, eta):
+    """One agent's costs. All settings of a seed share the `luck` of its episodes, and each has its own in training."""
+    return 0.6 * luck + 0.8 * rng.normal(size=luck.shape) + 0.1 * rng.normal()
 
 
-def skewed(rng, shape):
-    """A seed's settings meet the same episodes, and respond to them alike in part."""
-    return np.exp(0.8 * rng.normal(size=shape[1:]) + 0.6 * rng.normal(size=shape))
+def skewed(rng, luck, eta):
+    return np.exp(0.8 * luck + 0.6 * rng.normal(size=luck.shape))
 
 
-def rare_loss(rng, shape):
-    return rng.normal(size=shape) + 500 * (rng.random(shape) < 1 / 500)
+def rare_loss(rng, luck, eta):
+    return rng.normal(size=luck.shape) + 500 * (rng.random(luck.shape) < 1 / 500)
 
 
-def stuck_seeds(rng, shape):
-    return normal(rng, shape) + 5 * (rng.random((*shape[:2], 1)) < 0.15)
+def stuck_seeds(rng, luck, eta):
+    return normal(rng, luck, eta) + 5 * (rng.random() < 0.15)
 
 
-def diverged_seeds(rng, shape):
-    return np.where(rng.random((*shape[:2], 1)) < 0.15, np.nan, normal(rng, shape))
+def diverged_seeds(rng, luck, eta):
+    return normal(rng, luck, eta) * (math.nan if rng.random() < 0.15 else 1)
 
 
-def true_benefit(rng, shape):
-    """Above η = 0, the spread is a fifth smaller."""
-    return normal(rng, shape) * np.where(np.array(ETAS) > 0, 0.8, 1)[:, None, None]
+def spread_at(eta, best):
+    """It is a quarter lower at the `best` η than at 0, and climbs back within three rungs."""
+    return 1 - 0.25 * max(1 - (math.log2(eta / best) / 3) ** 2, 0) if eta else 1
 
 
-LAWS = (normal, skewed, rare_loss, stuck_seeds, diverged_seeds, true_benefit)
+def best_on_the_ladder(rng, luck, eta):
+    return normal(rng, luck, eta) * spread_at(eta, 4)
 
 
-def claims(law, searches, seeds=SEEDS, episodes=2000):
-    """The shares of searches that claim a benefit: as frontier judges, and if it judged on the seeds that chose."""
-    rng, claimed = np.random.default_rng(0), []
-    agents = tuple((eta, seed) for eta in ETAS for seed in range(2 * seeds))
-    choosing, fresh = range(seeds), range(seeds, 2 * seeds)
-    with tempfile.TemporaryDirectory() as path:
-        folder, variant = Folder(path), Variant("bet", {"algo": "rsac", "env": "bet"}, {}, {}, {}, "cpu")
-        folder.create()
-        folder.register(variant)
-        BatchStore(folder, variant).save(Batch("bet", agents, 1, 1, "cpu", finished=True))
-        for _ in range(searches):
-            costs = law(rng, (len(ETAS), 2 * seeds, episodes)).reshape(len(agents), episodes)
-            cells = cells_of([save_evaluation(folder, variant, Way(0, True), {}, agents, costs)])
-            best, neutral = choice.choose(cells, choosing), cells[0]
-            tests = [None if best is neutral else choice.confirm(best, neutral, on) for on in (fresh, choosing)]
-            claimed.append([choice.is_benefit(test) for test in tests])
-    return np.mean(claimed, 0)
+def best_below_the_ladder(rng, luck, eta):
+    return normal(rng, luck, eta) * spread_at(eta, 0.25)
+
+
+LAWS = (normal, skewed, rare_loss, stuck_seeds, diverged_seeds, best_on_the_ladder, best_below_the_ladder)
+BEST = {best_on_the_ladder: 4, best_below_the_ladder: 0.25}
+
+
+def search(costs_of, seeds=SEEDS, episodes=2000, runners=(RSAC,), metric="cvar", threshold=None):
+    """The race, its winner, the conclusion and the agents that it took. costs_of(learner, η, seed) gives [episodes]."""
+    measures, agents = Measures((metric,), threshold=threshold), {}
+
+    def cell(entrant, wanted):
+        name, eta = entrant.runner.name, entrant.eta
+        for seed in set(wanted) - {seed for own, seed in agents if own == entrant}:
+            agents[entrant, seed] = per_seed(costs_of(name, eta, seed)[None], None, measures)
+        rows = [agents[entrant, seed] for seed in wanted]
+        figures = {key: np.concatenate([row[key] for row in rows]) for key in rows[0]}
+        variant = Variant(name, {"algo": name, "env": "bet"}, {}, {}, {}, "cpu")
+        return Cell(
+            Evaluation(Path(), variant, Way(0, True), {}, episodes), {}, eta, np.array(wanted), figures, measures
+        )
+
+    race = Race(runners, metric, lambda entrants, on: [cell(each, on) for each in entrants], lambda _: choice.RUNGS)
+    best = race.carry_out(rounds(seeds))
+    fresh = confirmation = None
+    if best != race.neutral:
+        fresh = Pair(*(cell(each, range(seeds, 2 * seeds)) for each in (best, race.neutral)))
+        confirmation = choice.confirm(fresh, metric)
+    evidence = Evidence([race.cells[each] for each in race.judged], fresh, metric, seeds, {}, horizon=50)
+    return race, best, conclude(evidence, confirmation, str), len(agents)
+
+
+def outcomes(law, searches, episodes=2000):
+    """A row for each search."""
+    rng, rows = np.random.default_rng(0), []
+    for _ in range(searches):
+        luck = rng.normal(size=(2 * SEEDS, episodes))
+        _, best, answer, agents = search(lambda _, eta, seed, luck=luck: law(rng, luck[seed], eta), episodes=episodes)
+        missed = (spread_at(best.eta, BEST[law]) - 0.75) / 0.25 if law in BEST else math.nan
+        rows.append((answer.startswith("Use"), answer.startswith("Risk aversion buys nothing"), agents, missed))
+    return pd.DataFrame(rows, columns=["claimed", "denied", "agents", "gain_missed"])
 
 
 if __name__ == "__main__":
-    searches, rows = 200, []
-    for law in LAWS:
-        fresh, reused = claims(law, searches)
-        high = stats.binomtest(round(fresh * searches), searches).proportion_ci().high
-        rows.append((law.__name__, searches, fresh, high, reused))
-    table = pd.DataFrame(rows, columns=["law", "searches", "claimed", "claimed_high", "claimed_without_fresh_seeds"])
-    table.round(3).to_csv(SUMMARY, index=False)
-    print(table.round(3).to_string(index=False))
+    searches = 200
+    table = pd.DataFrame({law.__name__: outcomes(law, searches).mean() for law in LAWS}).T.rename_axis("law")
+    table.insert(0, "searches", searches)
+    highs = [stats.binomtest(round(share * searches), searches).proportion_ci().high for share in table.claimed]
+    table.insert(2, "claimed_high", highs)
+    table.round(3).to_csv(SUMMARY)
+    print(table.round(3).to_string())

@@ -1,7 +1,7 @@
 """`frontier`: its decisions on invented costs, and one whole search on a task that is not built in."""
 
+import dataclasses
 import re
-import runpy
 import shlex
 import shutil
 import tomllib
@@ -13,21 +13,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from invented import invent
-from support import PROBES, ROOT, contents, invoke, stand_in_for_slurm, table, weights
+from support import PROBES, contents, invoke, stand_in_for_slurm, table, weights
 
 import rcai
+from rcai.analysis.comparisons import Pair
 from rcai.analysis.summary import cells_of
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder
 from rcai.studies import choice
 from rcai.studies.doubts import Evidence
 from rcai.studies.frontier import conclude
+from rcai.studies.race import Race
 from rcai.studies.search import Search
 from rcai.training import cluster
 from rcai.training.worker import train_agents
 
 SMALL = {"steps": 300, "hidden": [8], "batch_size": 8}
-REQUEST = {"env": f"{PROBES}:Lottery", "seeds": 4, "episodes": 200, **SMALL}
+REQUEST = {"env": f"{PROBES}:Lottery", "algo": "rsac", "seeds": 4, "episodes": 200, **SMALL}
 
 
 @given(st.floats(1e-3, 1e6), st.floats(-5e6, 5e6))
@@ -46,10 +48,10 @@ def decide(path, costs, faults=None, shift=0, at_random=AT_RANDOM, seeds=8):
     invent(path, "a", {eta: rows + shift for eta, rows in costs.items()}, chosen=at_random, auto=True, lr=0.003)
     cells = cells_of(list_evaluations(Folder(path), Folder(path).select(None)))
     choosing, fresh = range(seeds), range(seeds, 2 * seeds)
-    best = choice.choose(cells, choosing)
-    confirmation = None if best is cells[0] else choice.confirm(best, cells[0], fresh)
-    evidence = Evidence(cells, best, choosing, fresh, faults or {}, horizon=50)
-    return best.eta, conclude(evidence, best, confirmation, str)
+    best = min(cells, key=lambda cell: choice.rank(cell.on(choosing), "cvar"))
+    pair = None if best is cells[0] else Pair(best.on(fresh), cells[0].on(fresh))
+    evidence = Evidence([cell.on(choosing) for cell in cells], pair, "cvar", seeds, faults or {}, horizon=50)
+    return best.eta, conclude(evidence, pair and choice.confirm(pair, "cvar"), str)
 
 
 def normal(mean, spread):
@@ -123,20 +125,13 @@ def test_a_setting_with_a_diverged_seed_loses_and_leaves_the_question_open(tmp_p
     assert eta == 0 and sentence.startswith("Cannot tell") and "0.01 diverged. Next: {'lr': 0.001}" in sentence
 
 
-def test_where_eta_cannot_help_a_benefit_is_seldom_claimed():
-    """A quick form of experiments/frontier_claims.py."""
-    script = runpy.run_path(str(ROOT / "experiments" / "frontier_claims.py"))
-    assert script["claims"](script["normal"], 20, episodes=200)[0] <= 0.1
-    assert script["claims"](script["true_benefit"], 3, episodes=200)[0] == 1
-
-
 @pytest.fixture(scope="module")
 def searched(tmp_path_factory):
     """A search that was interrupted in its second stage and then repeated."""
     folder = tmp_path_factory.mktemp("searched") / "results"
 
     def interrupt(progress):
-        if progress.title.startswith("Training 16 agents") and progress.done > 0:
+        if progress.title.startswith("Training 8 agents") and progress.done > 0:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -174,22 +169,25 @@ def test_a_search_on_slurm_gives_the_same_agents_and_confirms_on_fresh_seeds(sea
         return [f"{len(submitted)}_{i}" for i in range(len(calls))]
 
     monkeypatch.setattr(cluster, "_sbatch", run_at_once)
-    monkeypatch.setattr(choice, "choose", lambda cells, seeds: cells[2])
+    carry_out = Race.carry_out
+    monkeypatch.setattr(Race, "carry_out", lambda race, *plan: carry_out(race, *plan) and race.entrants[2])
     found = rcai.frontier(folder.path, slurm=rcai.Slurm(), **REQUEST)
-    assert submitted == [4, 16, 8] and found.table.chosen.tolist() == [False, False, True, False, False]
+    assert submitted == [2, 8, 10, 8] and found.table.chosen.tolist() == [False, False, True, False, False]
     assert found.conclusion.startswith("Risk aversion buys nothing here") and "4 fresh seeds" in found.conclusion
     here, there = weights(searched[0]), weights(folder.path)
     np.testing.assert_equal({agent: there[agent] for agent in here}, here)
     assert there.keys() - here.keys() == {(eta, seed) for eta in found.table.eta[[0, 2]] for seed in range(4, 8)}
 
     (study := tmp_path / "plan.toml").write_text(found.study, encoding="utf-8")
-    assert rcai.run(study, folder.path, dry_run=True).work.to_do.tolist() == [0, 0]
-    assert rcai.run(study, tmp_path / "new", dry_run=True).work.to_do.tolist() == [20, 8]
+    assert rcai.run(study, folder.path, dry_run=True).work.to_do.tolist() == [0, 0, 0, 0]
+    assert rcai.run(study, tmp_path / "new", dry_run=True).work.to_do.tolist() == [2, 8, 10, 8]
 
 
 def test_a_search_keeps_its_variants_from_being_removed_between_its_stages(searched, tmp_path, monkeypatch):
     folder = shutil.copytree(searched[0], tmp_path / "results")
-    monkeypatch.setattr("rcai.studies.frontier._ladder", lambda _: rcai.remove(folder, searched[1].table.variant[0]))
+    monkeypatch.setattr(
+        "rcai.studies.course.Course._ladder", lambda *_: rcai.remove(folder, searched[1].table.variant[0])
+    )
     with pytest.raises(rcai.InputError, match="Another process is searching with"):
         rcai.frontier(folder, **REQUEST)
 
@@ -199,10 +197,11 @@ def test_a_study_s_frontier_section_continues_the_same_search(searched, plotted,
     shutil.copy(PROBES, tmp_path)
     text = (
         'env = "probes.py:Lottery"\nsteps = 300\nhidden = [8]\nbatch_size = 8\n[frontier]\nseeds = 4\nepisodes = 200\n'
+        'algo = "rsac"\n'
     )
     (tmp_path / "study.toml").write_text(text)
     study = rcai.run(tmp_path / "study.toml", folder)
-    assert study.work.to_do.tolist() == [0] and study.report.conclusion[0] == searched[1].conclusion
+    assert study.work.to_do.tolist() == [0, 0, 0] and study.report.conclusion[0] == searched[1].conclusion
     pd.testing.assert_frame_equal(table(folder, "agents"), table(searched[0], "agents"))
 
 
@@ -231,7 +230,91 @@ def test_a_dry_run_prints_a_study_with_every_learner_and_the_exact_policies(tmp_
     (tmp_path / "plan.toml").write_text(result.stdout, encoding="utf-8")
     work = rcai.run(tmp_path / "plan.toml", tmp_path / "r", dry_run=True).work
     assert [name.split("-")[1] for name in work.variant] == ["rsac", "dsac", "cvar", "exact", "exact"]
-    assert work.to_do.tolist() == [8, 8, 8, 1, 1]
+    assert work.to_do.tolist() == [2, 2, 2, 1, 1]
+
+
+def test_by_default_it_tries_every_learner_that_can_take_the_settings(tmp_path):
+    def learners(search):
+        return [runner.name for runner in search.learners]
+
+    assert learners(Search(Folder(tmp_path), env="put"))[:3] == ["rsac", "cvar", "dsac"]
+    discounted = Search(Folder(tmp_path), env="put", gamma=0.9)
+    assert "cvar" not in learners(discounted) and "dsac" in learners(discounted)
+    assert "The learner cvar is skipped. cvar minimises the risk of the whole episode" in discounted.notes[0]
+
+
+def test_a_search_of_release_0_2_0_goes_on_with_its_learners_its_ladder_and_all_its_seeds(searched, plotted, tmp_path):
+    """It was interrupted after its first stage."""
+    folder, options = Folder(tmp_path / "results"), {"env": REQUEST["env"], **SMALL}
+    rcai.train(folder.path, eta=0, seeds=4, episodic=True, **options)
+    folder.write_record(dataclasses.replace(folder.select(None)[0], format=2))
+    found = rcai.frontier(folder.path, seeds=4, episodes=200, **options)
+    assert [(each["first_seed"], each["seeds"]) for each in tomllib.loads(found.study)["variant"]] == [(0, 4), (0, 4)]
+    assert set(found.table.algo) == {"rsac"} and "Release 0.2.0 began this search" in found.notes[0]
+    assert not Search(folder, seeds=6, **options).is_earlier
+    assert not Search(Folder(searched[0]), seeds=4, **options).is_earlier
+
+
+def test_a_renamed_variant_keeps_its_search(searched, plotted, tmp_path):
+    folder = shutil.copytree(searched[0], tmp_path / "results")
+    rcai.rename(folder, searched[1].table.variant[0], "mine")
+    assert rcai.report(folder, figures=False).conclusion[-1].endswith(searched[1].conclusion)
+    expected = searched[1].table.assign(variant="mine")
+    pd.testing.assert_frame_equal(pd.read_parquet(folder / "report" / "frontier.parquet"), expected)
+    pd.testing.assert_frame_equal(rcai.frontier(folder, **REQUEST).table, expected)
+
+
+def test_a_search_by_a_chance_counts_the_episodes_that_pass_the_threshold(searched, plotted, tmp_path):
+    folder = shutil.copytree(searched[0], tmp_path / "results")
+    found = rcai.frontier(folder, metric="chance", threshold=5, **REQUEST)
+    assert found.table.chance.tolist() == pytest.approx(found.table["mean"] / 10)
+    assert "keep η = 0, where the chance of cost > 5 is 0." in found.conclusion
+
+
+DAYS = """
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnax.environments import environment, spaces
+
+
+class Days(environment.Environment):
+    def __init__(self, prices="first.csv"):
+        self.prices = np.loadtxt(prices, dtype="f4")
+
+    @property
+    def default_params(self):
+        return environment.EnvParams(max_steps_in_episode=1)
+
+    def reset_env(self, key, params):
+        return jnp.zeros(1), environment.EnvState(time=0)
+
+    def step_env(self, key, state, action, params):
+        day = jax.random.randint(key, (), 0, len(self.prices))
+        return jnp.zeros(1), state.replace(time=1), -jnp.asarray(self.prices)[day], True, {"scenario": day}
+
+    def action_space(self, params):
+        return spaces.Box(0.0, 1.0, (1,))
+"""
+
+
+def test_held_out_data_confirms_but_does_not_choose(plotted, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("days.py").write_text(DAYS)
+    np.savetxt("first.csv", np.arange(30))
+    np.savetxt("second.csv", 1000 + np.arange(30))
+    carry_out = Race.carry_out
+    monkeypatch.setattr(Race, "carry_out", lambda race, *plan: carry_out(race, *plan) and race.entrants[1])
+    request = REQUEST | {"env": "days.py:Days", "seeds": 2, "test_args": {"prices": "second.csv"}}
+    found = rcai.frontier(**request)
+    assert found.table["mean"].tolist() == pytest.approx([14.5] * 5, abs=1.5)
+    assert found.confirmation.baseline_value["mean"] == pytest.approx(1014.5, abs=1.5)
+    assert "of 30 scenarios, too few lie in the tail" in found.conclusion
+
+    planned = invoke(*shlex.split(found.conclusion.split("Next: rcai ")[1]), "--dry-run").stdout
+    assert tomllib.loads(planned)["robustness"][1]["env_args"] == request["test_args"]
+    Path("plan.toml").write_text(found.study, encoding="utf-8")
+    assert set(rcai.run("plan.toml", dry_run=True).work.to_do) == {0}
 
 
 @pytest.mark.parametrize(
@@ -252,7 +335,12 @@ def test_it_is_episodic_up_to_100_steps(tmp_path, options, episodic):
     [
         ({"tail": 1}, "less than 1"),
         ({"seeds": True}, "seeds"),
-        ({"algo": ["rspg"]}, "algorithm for frontier"),
+        ({"algo": ["sac"]}, "algorithm for frontier"),
+        ({"algo": "cvar", "preset": "fast"}, "cvar has no preset"),
+        ({"metric": "mean"}, "metric for frontier"),
+        ({"metric": "chance"}, "needs --threshold"),
+        ({"threshold": 5}, "for the metric chance"),
+        ({"test_args": {"year": 2024}}, "--test-arg"),
         ({"eta": 0.1}, "sets eta itself"),
         ({"episodes": 0}, "episodes"),
         ({"stepz": 5}, "Did you mean 'steps'"),

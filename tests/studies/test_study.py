@@ -240,6 +240,8 @@ def test_a_dry_run_changes_nothing_and_reads_a_windows_file_alike(tmp_path):
         ("[plot]", '[[export]]\noutput = "a.txt"\n[plot]', "must end in .npz"),
         ("[plot]", '[[remove]]\nname = "old"\n[plot]', "yes = true"),
         ("[plot]", '[[remove]]\nname = "plain"\nyes = true\n[plot]', "both makes"),
+        ("[plot]", "[plot]\nthreshold = 5", "for the metric chance"),
+        ("[robustness]", '[robustness]\nsignal = "info.wear"', "signal"),
         ("[plot]", "[frontier]\n[plot]", "no other section"),
     ],
 )

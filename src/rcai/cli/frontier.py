@@ -26,9 +26,16 @@ def _learners_in(word: str) -> list[str]:
 def frontier(
     context: typer.Context,
     env: shared.Env = None,
-    tail: Annotated[str, option("The share of worst episodes that CVaR averages.", "X")] = "0.05",
-    seeds: Annotated[int, option("Seeds that choose a setting. As many fresh ones confirm it.", "N")] = 8,
-    algo: Annotated[list[str] | None, option("Beside rsac, try dsac, cvar or file.py:Class.", "LEARNER...")] = None,
+    tail: Annotated[str, option("The share of worst episodes, for CVaR, VaR and EVaR.", "X")] = "0.05",
+    metric: Annotated[str, option("What to choose by: cvar, evar, var or chance.", "NAME")] = "cvar",
+    threshold: Annotated[str | None, option("For the metric chance: the cost that an episode must pass.", "X")] = None,
+    test_arg: Annotated[
+        list[str] | None, option("Confirm on the task built with these, as for held-out data.", "NAME=VALUE...")
+    ] = None,
+    seeds: Annotated[int, option("The most seeds that choose a setting. As many fresh ones confirm it.", "N")] = 8,
+    algo: Annotated[
+        list[str] | None, option("The learners to try beside rsac. By default, those that apply.", "LEARNER...")
+    ] = None,
     episodic: Annotated[
         bool | None, flag("--episodic/--no-episodic", "As in train. By default, on up to 100 steps an episode.")
     ] = None,
@@ -38,26 +45,32 @@ def frontier(
     dir: shared.Dir = RESULTS,
     **more: Any,
 ) -> None:
-    """Find the η that cuts a task's tail most, and confirm it on fresh seeds.
+    """Find the learner and η that cut a task's tail most, and confirm them on fresh seeds.
 
     Repeating the command continues where it stopped.
 
     \b
     rcai frontier --env inventory
-    rcai frontier --env my_task.py:MyTask --tail 0.1 --algo rsac dsac cvar
+    rcai frontier --env my_task.py:MyTask --tail 0.1 --algo rsac cvar
+    rcai frontier --env my_task.py:MyTask --metric chance --threshold 500 --test-arg prices=2024.csv
     """
     from rcai.analysis.names import eta_cell
+    from rcai.render.documents import METRIC_NAMES
     from rcai.render.tables import with_text
     from rcai.store.folder import Folder
 
     cluster, share = slurm.arguments(more), parsing.number(tail, "--tail")
+    metric, passing = metric.lower(), parsing.optional_number(threshold, "--threshold")
     with showing_progress() as progress:
         found = rcai.frontier(
             dir,
             env=env or DEFAULT,
             tail=share,
             seeds=seeds,
-            algo=[name for word in algo or ["rsac"] for name in _learners_in(word)],
+            algo=[name for word in algo for name in _learners_in(word)] if algo else None,
+            metric=metric,
+            threshold=passing,
+            test_args=parsing.env_args(test_arg),
             episodic=episodic,
             episodes=episodes,
             preset=preset,
@@ -72,17 +85,19 @@ def frontier(
     variants = Folder(dir).variants()
     rows = [
         [
-            row.variant,
-            eta_cell(variants[row.variant], row.eta),
-            str(row.diverged),
-            row.mean_text,
-            row.cvar_text,
-            "best" * row.chosen,
+            row["variant"],
+            eta_cell(variants[row["variant"]], row["eta"]),
+            str(row["seeds"]),
+            str(row["diverged"]),
+            row["mean_text"],
+            row[f"{metric}_text"],
+            "best" * row["chosen"],
         ]
-        for row in with_text(found.table).itertuples()
+        for row in with_text(found.table).to_dict("records")
     ]
-    title = f"Cost over the {counted(seeds, 'seed')} that chose, ± 95%"
-    show_table(title, ["variant", "η", "diverged", "mean", f"CVaR {100 * share:g}%", ""], rows)
+    figure = f"chance of cost > {threshold}" if metric == "chance" else f"{METRIC_NAMES[metric]} {100 * share:g}%"
+    header = ["variant", "η", "seeds", "diverged", "mean", figure, ""]
+    show_table("Cost over the seeds that chose, ± 95%", header, rows)
     for note in found.notes:
         warn(note)
     say(f"Wrote {counted(len(found.figures), 'figure')} in {dir / 'figures'}, and the report in {dir / 'report'}\n")

@@ -1,7 +1,6 @@
-"""What `frontier` decides: the ladder of η, the best setting, and whether fresh seeds bear it out."""
+"""How `frontier` compares: the ladder of η, the rank of a setting, and whether fresh seeds bear a choice out."""
 
 import math
-from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,13 +9,17 @@ from rcai.analysis.amounts import amount, estimate
 from rcai.analysis.comparisons import Pair, judge
 from rcai.analysis.likeness import has_eta
 from rcai.analysis.names import tail_of
+from rcai.analysis.statistics import mean_interval, scenario_margin
 from rcai.analysis.summary import Cell, number
 from rcai.inputs import MAX_ETA
 from rcai.progress import counted
 from rcai.render.conclusions import unseen_seeds
+from rcai.render.documents import metric_name
 
 RUNGS = (1, 2, 4, 8)
 """Values of ησ, where σ is the spread of a risk-neutral agent's episode costs."""
+NEGLIGIBLE = 0.1
+"""A change counts as none below this share of the gap between a figure and the mean at η = 0, or of a chance."""
 
 
 def rounding(cost: float, horizon: int) -> float:
@@ -31,54 +34,75 @@ def ladder(costs: np.ndarray, horizon: int = 1) -> tuple[float, ...]:
     if not len(spreads):
         return ()
     sigma = np.median(spreads)
-    return tuple(dict.fromkeys(min(float(f"{rung / sigma:.2g}"), MAX_ETA) for rung in RUNGS))
+    return tuple(dict.fromkeys(rung(each / sigma) for each in RUNGS))
 
 
-def choose(cells: Sequence[Cell], seeds: Collection[int]) -> Cell:
-    """The cell whose `seeds` have the lowest CVaR. A diverged seed is worse than any cost; a tie goes to the first."""
-
-    def rank(cell: Cell) -> tuple[int, float]:
-        own = cell.on(seeds)
-        return own.diverged, own.metrics["cvar"][own.alive].sum()
-
-    return min(cells, key=rank)
+def rung(eta: float) -> float:
+    return min(float(f"{eta:.2g}"), MAX_ETA)
 
 
-def confirm(chosen: Cell, neutral: Cell, fresh: Collection[int]) -> pd.DataFrame:
-    """Rows "cvar" and "mean" of `chosen` against `neutral`, on seeds that had no part in the choice.
+def rank(cell: Cell, metric: str) -> tuple[int, float]:
+    """Lower is better, among cells of the same seeds. A diverged seed is worse than any cost."""
+    return cell.diverged, cell.metrics[metric][cell.alive].sum()
 
-    Only CVaR decides, so there is one test and no correction.
+
+def in_common(cell: Cell, other: Cell) -> Pair:
+    """Both, on the seeds that both have."""
+    return Pair(cell.on(other.seeds), other.on(cell.seeds))
+
+
+def margin(neutral: Cell, metric: str) -> float:
+    """A change in the metric that counts as none."""
+    origin = 0.0 if metric == "chance" else neutral.estimate("mean").centre
+    return NEGLIGIBLE * abs(neutral.estimate(metric).centre - origin)
+
+
+def possible_gain(cell: Cell, neutral: Cell, metric: str) -> float:
+    """The upper end of the 95% interval of what `cell` saves. All must be small, so none is corrected."""
+    gain, half = mean_interval(neutral.metrics[metric] - cell.metrics[metric])
+    if (scenarios := min(cell.scenarios, neutral.scenarios)) > 1:
+        half = np.hypot(half, scenario_margin(neutral.effects(metric) - cell.effects(metric), scenarios))
+    return float(gain + half)
+
+
+def confirm(fresh: Pair, metric: str) -> pd.DataFrame:
+    """Rows for the `metric` and the mean, of the chosen setting against η = 0, on seeds that had no part in the choice.
+
+    Only the first decides, so there is one test and no correction.
     """
-    pair = Pair(chosen.on(fresh), neutral.on(fresh))
-    rows = pd.concat([judge([pair], [metric]) for metric in ("cvar", "mean")], ignore_index=True)
-    rows["baseline_value"] = [pair.baseline.estimate(metric).centre for metric in rows.metric]
-    rows["diverged"], rows["baseline_diverged"] = pair.candidate.diverged, pair.baseline.diverged
+    rows = pd.concat([judge([fresh], [name]) for name in (metric, "mean")], ignore_index=True)
+    rows["baseline_value"] = [fresh.baseline.estimate(name).centre for name in rows.metric]
+    rows["diverged"], rows["baseline_diverged"] = fresh.candidate.diverged, fresh.baseline.diverged
     return rows.set_index("metric")
 
 
 def is_benefit(confirmation: pd.DataFrame | None) -> bool:
-    return confirmation is not None and confirmation.verdict["cvar"] == "better"
+    return confirmation is not None and confirmation.verdict.iloc[0] == "better"
 
 
 def benefit(chosen: Cell, confirmation: pd.DataFrame) -> str:
     """The conclusion where the fresh seeds bore the choice out."""
-    risk = confirmation.loc["cvar"]
-    return (
-        f"Use {setting_name(chosen)}: on {_fresh_seeds(risk)} it {_change(risk, _tail(chosen))}, and "
-        f"{_change(confirmation.loc['mean'], 'the mean cost')}. {unseen_seeds(risk.unseen_share)}"
+    risk = confirmation.iloc[0]
+    sentence = (
+        f"Use {setting_name(chosen)}: on {_fresh_seeds(chosen, risk)} it {_change(risk, figure(chosen, risk.name))}, "
+        f"and {_change(confirmation.loc['mean'], 'the mean cost')}. {unseen_seeds(risk.unseen_share)}"
     )
+    if chosen.scenarios and not chosen.evaluation.way.env_args:
+        sentence += " These are the scenarios that the agents trained on. To confirm on others, give --test-arg."
+    return sentence
 
 
-def no_benefit(chosen: Cell, confirmation: pd.DataFrame | None, seeds: Collection[int]) -> str:
+def no_benefit(chosen: Cell, confirmation: pd.DataFrame | None, metric: str) -> str:
     """Without a `confirmation`, the risk-neutral agents were themselves the best."""
+    what = figure(chosen, metric)
     if confirmation is None:
-        cvar = chosen.on(seeds).estimate("cvar")
-        value = estimate(cvar.centre, cvar.high, cvar.low)
-        reason = f"where {_tail(chosen)} is {value} and, over {counted(len(seeds), 'seed')}, nothing beat it"
+        found = chosen.estimate(metric)
+        value = estimate(found.centre, found.high, found.low)
+        reason = f"where {what} is {value} and, over {counted(len(chosen.seeds), 'seed')}, nothing beat it"
     else:
-        risk = confirmation.loc["cvar"]
+        risk = confirmation.iloc[0]
         best = f"the best other setting, {setting_name(chosen)},"
-        reason = f"since on {_fresh_seeds(risk)} {best} {_change(risk, _tail(chosen))}"
+        reason = f"since on {_fresh_seeds(chosen, risk)} {best} {_change(risk, what)}"
     return f"Risk aversion buys nothing here: keep η = 0, {reason}."
 
 
@@ -88,15 +112,18 @@ def setting_name(cell: Cell) -> str:
     return f"{algo} at {own}" if own else algo
 
 
-def _tail(cell: Cell) -> str:
-    return f"the CVaR of the worst {100 * cell.tail:g}% of episodes"
+def figure(cell: Cell, metric: str) -> str:
+    """Such as "the CVaR of the worst 5% of episodes"."""
+    name = f"the {metric_name(metric, cell.measures)}"
+    return name if metric == "chance" else f"{name} of the worst {100 * cell.tail:g}% of episodes"
 
 
-def _fresh_seeds(risk: pd.Series) -> str:
+def _fresh_seeds(chosen: Cell, risk: pd.Series) -> str:
     fresh = counted(risk.seeds, "fresh seed")
     if risk.diverged or risk.baseline_diverged:
         fresh += f" (of which {risk.diverged} diverged, against {risk.baseline_diverged} at η = 0)"
-    return fresh
+    way = chosen.evaluation.way
+    return f"{fresh}, tested with {way.data}," if way.env_args else fresh
 
 
 def _change(row: pd.Series, what: str) -> str:

@@ -7,17 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from rcai.analysis.amounts import amount
+from rcai.analysis.comparisons import Pair
 from rcai.analysis.diagnostics import RANDOM, UNTRAINED, more_steps
 from rcai.analysis.significance import MIN_SEEDS
 from rcai.analysis.statistics import mean_interval
 from rcai.analysis.summary import Cell
 from rcai.progress import counted
-from rcai.render.documents import listed
-from rcai.studies.choice import rounding, setting_name
+from rcai.render.documents import listed, metric_name
+from rcai.studies.choice import in_common, margin, possible_gain, rounding, setting_name
 from rcai.studies.search import SEEDS, usual_episodes
 
-NEGLIGIBLE = 0.1
-"""A change of less than this share of the gap between the CVaR and the mean at η = 0 counts as none."""
 _SHORT_EPISODE = 10
 
 Faults = Mapping[tuple[str, float], str]
@@ -27,58 +26,67 @@ Faults = Mapping[tuple[str, float], str]
 class Doubt(NamedTuple):
     reason: str
     cure: dict[str, float | str]
-    """The options to change."""
+    """The options to change. There are none where only more scenarios would help."""
 
 
 class Evidence:
-    """The `cells` of a search, with η = 0 first. The `best` is judged on the `fresh` seeds, since luck chose it."""
+    """The `cells` of a search of so many `seeds`, with η = 0 first.
+
+    `fresh` has the winner and η = 0 on fresh seeds. The winner is judged on those, since luck chose it.
+    """
 
     def __init__(
-        self, cells: Sequence[Cell], best: Cell, seeds: range, fresh: range, faults: Faults, horizon: int
+        self, cells: Sequence[Cell], fresh: Pair | None, metric: str, seeds: int, faults: Faults, horizon: int
     ) -> None:
+        self.fresh = fresh
+        self.metric = metric
         self.seeds = seeds
         self.faults = faults
         self.horizon = horizon
-        self.neutral = cells[0].on(seeds)
-        self.pairs = [(cell.on(seeds), self.neutral) for cell in cells[1:]]
-        if best is not cells[0]:
-            self.pairs[cells.index(best) - 1] = best.on(fresh), cells[0].on(fresh)
-        self.cells = [*(cell.on([*seeds, *fresh]) for cell in (cells[0], best)), *(cell for cell, _ in self.pairs)]
-        mean = self.neutral.estimate("mean").centre
-        self.margin = NEGLIGIBLE * (self.neutral.estimate("cvar").centre - mean)
-        self.rounding = rounding(mean, horizon)
-        self.has_tail = bool(np.nanmax(_spreads(self.neutral)) > self.rounding)
+        self.neutral = cells[0]
+        self.pairs = [
+            fresh if fresh and _key(cell) == _key(fresh.candidate) else in_common(cell, self.neutral)
+            for cell in cells[1:]
+        ]
+        self.cells = [*cells, *(fresh or ())]
+        self.margin = margin(self.neutral, metric)
+        self.rounding = rounding(self.neutral.estimate("mean").centre, horizon)
+        self.has_tail = bool((_spreads(self.neutral) > self.rounding).any())
 
     def doubts(self) -> list[Doubt]:
         """Those that make the figures meaningless; and if there are none, those that the figures raise."""
         found = [self._few_seeds(), self._few_episodes(), self._diverged(), self._flat() or self._unlearned()]
         if not any(found) and self.has_tail:
-            found = [self._beaten() or self._unresolved()]
+            found = [self._beaten() or self._stopped_early() or self._unresolved()]
         return [doubt for doubt in found if doubt]
 
     def grounds(self) -> str:
         """Where there are no doubts, what shows that there is nothing to gain."""
         if not self.has_tail:
-            episodes = len(self.seeds) * self.neutral.evaluation.episodes
+            episodes = len(self.neutral.seeds) * self.neutral.evaluation.episodes
             return (
                 f"Every episode of a risk-neutral agent costs the same, to the rounding of a step's cost, so there "
                 f"is no tail to cut, unless it is too rare to be met in {episodes:,} episodes."
             )
         if self._actions_change_nothing():
             return "No action that was tried changed the cost of any episode."
-        gain = max([0.0, *(_possible_gain(*pair) for pair in self.pairs)])
-        return f"With 95% confidence, no setting that was tried lowers it more than {amount(gain, 10 * self.margin)}."
+        gain = max([0.0, *(possible_gain(*pair, self.metric) for pair in self.pairs)])
+        tried = _names([cell for cell, _ in self.pairs])
+        return f"With 95% confidence, none of {tried} lowers it more than {amount(gain, 10 * self.margin)}."
 
     def _few_seeds(self) -> Doubt | None:
-        if len(self.seeds) >= MIN_SEEDS:
+        if self.seeds >= MIN_SEEDS:
             return None
-        return Doubt(f"a verdict needs {MIN_SEEDS} seeds, and this search had {len(self.seeds)}", {"seeds": SEEDS})
+        return Doubt(f"a verdict needs {MIN_SEEDS} seeds, and this search had {self.seeds}", {"seeds": SEEDS})
 
     def _few_episodes(self) -> Doubt | None:
         episodes = self.neutral.evaluation.episodes
         usual = usual_episodes(self.neutral.tail)
-        if not any(cell.rests_on_few("cvar") for cell in self.cells) and (self.has_tail or episodes >= usual):
+        few = [cell for cell in self.cells if cell.rests_on_few(self.metric)]
+        if not few and (self.has_tail or episodes >= usual):
             return None
+        if few and few[0].independent < episodes:
+            return Doubt(f"of {counted(few[0].scenarios, 'scenario')}, too few lie in the tail", {})
         reason = f"with {counted(episodes, 'episode')} an agent, too few lie in the tail"
         return Doubt(reason, {"episodes": usual if episodes < usual else 10 * episodes})
 
@@ -107,7 +115,7 @@ class Evidence:
     def _unlearned(self) -> Doubt | None:
         failed: dict[str, list[Cell]] = {}
         for cell in self.cells if self.has_tail else [self.neutral]:
-            fault = self.faults.get((cell.variant.name, cell.eta))
+            fault = self.faults.get(_key(cell))
             if fault == UNTRAINED or (fault and not self._actions_change_nothing()):
                 failed.setdefault(fault, []).append(cell)
         if not failed and not self._beats_random(self.neutral) and not self._actions_change_nothing():
@@ -120,23 +128,35 @@ class Evidence:
 
         def is_beaten(cell: Cell, neutral: Cell) -> bool:
             loss = {name: np.mean(cell.metrics[name] - neutral.metrics[name]) for name in ("mean", "cvar", "highest")}
-            return bool(min(loss["mean"], loss["cvar"]) > self.margin and loss["highest"] > 0)
+            return bool(min(loss["mean"], loss["cvar"]) > margin(self.neutral, "cvar") and loss["highest"] > 0)
 
         if not (beaten := [cell for cell, neutral in self.pairs if is_beaten(cell, neutral)]):
             return None
         reason = f"{_names(beaten)} failed to learn, being worse than η = 0 in the mean, the tail and the worst episode"
         return Doubt(reason, self._longer())
 
-    def _unresolved(self) -> Doubt | None:
-        gains = {cell: _possible_gain(cell, neutral) for cell, neutral in self.pairs}
-        cell = max(gains, key=gains.__getitem__, default=None)
-        if cell is None or gains[cell] <= self.margin:
+    def _stopped_early(self) -> Doubt | None:
+        if not (stopped := [cell for cell, _ in self.pairs if len(cell.seeds) < MIN_SEEDS]):
             return None
+        reason = f"{_names(stopped)} had too few seeds to rule out a gain, since another setting seemed clearly ahead"
+        return Doubt(reason, {"seeds": 2 * self.seeds})
+
+    def _unresolved(self) -> Doubt | None:
+        gains = {pair: possible_gain(*pair, self.metric) for pair in self.pairs}
+        pair = max(gains, key=gains.__getitem__, default=None)
+        if pair is None or gains[pair] <= self.margin:
+            return None
+        cell, neutral = pair
+        sample, cure = counted(len(cell.seeds), "seed"), {"seeds": 2 * self.seeds}
+        if cell.scenarios:
+            gain, half = mean_interval(neutral.metrics[self.metric] - cell.metrics[self.metric])
+            if gains[pair] - gain > 2 * half:  # more seeds would hardly narrow it
+                sample, cure = counted(cell.scenarios, "scenario"), {}
         reason = (
-            f"{counted(len(self.seeds), 'seed')} can neither show nor rule out that {setting_name(cell)} lowers the "
-            f"CVaR, by as much as {amount(gains[cell], 10 * gains[cell])}"
+            f"{sample} can neither show nor rule out that {setting_name(cell)} lowers the "
+            f"{metric_name(self.metric, cell.measures)}, by as much as {amount(gains[pair], 10 * gains[pair])}"
         )
-        return Doubt(reason, {"seeds": 2 * len(self.seeds)})
+        return Doubt(reason, dict(cure))
 
     def _longer(self) -> dict[str, float | str]:
         return {"steps": more_steps(self.neutral.variant)}
@@ -173,10 +193,8 @@ def _spreads(cell: Cell) -> np.ndarray:
     return cell.metrics["mean_error"] * math.sqrt(cell.evaluation.episodes)
 
 
-def _possible_gain(cell: Cell, neutral: Cell) -> float:
-    """The upper end of the 95% interval of what `cell` saves in CVaR. All must be small, so none is corrected."""
-    gain, half = mean_interval(neutral.metrics["cvar"] - cell.metrics["cvar"])
-    return float(gain + half)
+def _key(cell: Cell) -> tuple[str, float]:
+    return cell.variant.name, cell.eta
 
 
 def _names(cells: Sequence[Cell]) -> str:
@@ -185,4 +203,4 @@ def _names(cells: Sequence[Cell]) -> str:
     for cell in sorted(cells, key=lambda cell: cell.eta):
         setting, _, value = setting_name(cell).rpartition(" ")
         values.setdefault(setting, {})[value] = None
-    return " and ".join(f"{setting} {listed(list(own))}".strip() for setting, own in values.items())
+    return " and ".join(f"{setting} {listed(list(own), 8)}".strip() for setting, own in values.items())

@@ -3,20 +3,23 @@
 It is a study that grows. Each stage adds variants, which the evaluations so far decide.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from rcai.analysis.diagnostics import Diagnosis
-from rcai.analysis.summary import RISK_ETA, TAIL, Cell, summarise
-from rcai.errors import RunError
+from rcai.analysis.beaten import Defeat, defeats
+from rcai.analysis.comparisons import Pair
+from rcai.analysis.diagnostics import Diagnosis, training_warnings
+from rcai.analysis.metrics import RISK_ETA, TAIL
+from rcai.analysis.summary import Cell, summarise
 from rcai.evaluation.robustness import robustness
 from rcai.progress import OnProgress, counted, silent
+from rcai.render.documents import metric_name
+from rcai.render.notes import beaten
 from rcai.reporting.plot import plot
 from rcai.reporting.report import Report, report
 from rcai.solving.solve import store_exact
@@ -25,17 +28,17 @@ from rcai.store.claims import claiming
 from rcai.store.folder import Folder
 from rcai.store.tables import read_table
 from rcai.studies import choice
-from rcai.studies.doubts import Evidence
-from rcai.studies.search import SEEDS, Phase, Search
+from rcai.studies.course import Course, known_course
+from rcai.studies.doubts import Evidence, Faults
+from rcai.studies.race import Entrant
+from rcai.studies.search import METRICS, SEEDS, Phase, Search
 from rcai.studies.sections import Table
 from rcai.tasks import DEFAULT
+from rcai.training.account import Trained
 from rcai.training.cluster import Slurm, submitting
 from rcai.training.train import carry_out
 
-_COLUMNS = (
-    *("variant", "algo", "eta", "mean", "mean_low", "mean_high", "cvar", "cvar_low", "cvar_high"),
-    *("seeds", "diverged", "episodes", "chosen", "confirmed"),
-)
+_BEATEN = "beaten on their own objective"
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Frontier:
     table: pd.DataFrame | None = None
     """What report/frontier.parquet holds."""
     confirmation: pd.DataFrame | None = None
-    """The chosen setting against η = 0 on fresh seeds, in rows "cvar" and "mean". None if η = 0 was chosen."""
+    """The chosen setting against η = 0 on fresh seeds, in rows for the metric and "mean". None if η = 0 was chosen."""
     notes: list[str] = field(default_factory=list)
     figures: list[Path] = field(default_factory=list)
     report: Report | None = None
@@ -60,22 +63,30 @@ def frontier(
     env: str = DEFAULT,
     tail: float = TAIL,
     seeds: int = SEEDS,
-    algo: str | Iterable[str] = "rsac",
+    algo: str | Iterable[str] | None = None,
     episodic: bool | None = None,
     episodes: int | None = None,
+    metric: str = METRICS[0],
+    threshold: float | None = None,
+    test_args: Mapping[str, Any] | None = None,
     dry_run: bool = False,
     slurm: Slurm | None = None,
     progress: OnProgress = silent,
     **options: Any,
 ) -> Frontier:
-    """Find the η, or the other `algo`, with the lowest CVaR at `tail`, and confirm it against η = 0.
+    """Find the learner and η with the lowest `metric` at `tail` or `threshold`, and confirm it against η = 0.
 
-    `seeds` seeds of each setting choose, and as many fresh ones confirm. `options` are those of
-    `train`, such as `env_params` or `steps`. A repeated call continues. docs/frontier.md has the method.
+    Without `algo` it tries the learners that apply. Up to `seeds` seeds of each setting choose, and as many fresh
+    ones confirm, on the task built with any `test_args`. `options` are those of `train`, such as `env_params` or
+    `steps`. A repeated call continues. docs/frontier.md has the method.
     """
     with submitting(slurm):
-        search = Search(Folder(dir), tail, seeds, algo, episodic, episodes, env=env, **options)
-        return Frontier(_planned(search)) if dry_run else carry_out_search(search, slurm, progress)
+        own = tail, seeds, algo, episodic, episodes, metric, threshold, test_args
+        search = Search(Folder(dir), *own, env=env, **options)
+        if dry_run:
+            course, remarks = known_course(search)
+            return Frontier(course.study(remarks))
+        return carry_out_search(search, slurm, progress)
 
 
 def carry_out_search(search: Search, slurm: Slurm | None, progress: OnProgress) -> Frontier:
@@ -85,71 +96,64 @@ def carry_out_search(search: Search, slurm: Slurm | None, progress: OnProgress) 
 
 def _search(search: Search, slurm: Slurm | None, progress: OnProgress, claims: ExitStack) -> Frontier:
     """Its variants stay claimed between its stages, until `claims` closes."""
-    folder = search.folder
-    notes: list[str] = []
+    folder, metric = search.folder, search.metric
+    notes = list(search.notes)
+    trained_names: dict[str, None] = {}
 
     def carry_on(stages: list[Phase]) -> None:
         plans = [stage.plan for stage in stages]
         for trained in carry_out(folder, plans, slurm and replace(slurm, wait=True), progress):
-            notes.extend(trained.warnings)
-            if trained.diverged:
-                lost = counted(len(trained.diverged), "agent")
-                notes.append(f"{lost} of {trained.variant} diverged. {trained.cause}")
+            notes.extend(_remarks(folder, trained))
         claims.enter_context(claiming(folder, [plan.variant for plan in plans], "searching with"))
-        notes.extend(_evaluate(search, [plan.variant.name for plan in plans], progress))
+        trained_names.update(dict.fromkeys(plan.variant.name for plan in plans))
+        notes.extend(_evaluate(search, list(trained_names), progress, only=[plan.variant.name for plan in plans]))
 
-    carry_on([search.neutral])
-    etas = _ladder(search)
-    candidates = search.candidates(etas)
-    carry_on(candidates)
-    best = choice.choose(search.cells(candidates), search.seeds)
-    confirming = search.confirming(best)
-    if confirming:
-        carry_on(confirming)
+    course = Course(search, carry_on)
+    best, race = course.take(), course.race
 
-    solves, unsolved = search.exact(etas)
+    solves, unsolved = search.exact(race.etas)
     solved = [store_exact(folder, plan, progress).variant for _, plan in solves]
     controllers, left_out = search.controllers()
-    names = list(dict.fromkeys([stage.plan.variant.name for stage in candidates] + solved + controllers))
+    names = list(dict.fromkeys([*(search.name_of(each.runner) for each in race.entrants), *solved, *controllers]))
     claims.enter_context(claiming(folder, folder.select(names), "searching with"))
     notes += unsolved + left_out + _evaluate(search, names, progress)
+    if search.test_args:
+        notes += _evaluate(search, names, progress, is_held_out=True)
 
-    cells = search.cells(candidates)
-    best = next(cell for cell in cells if (cell.variant.name, cell.eta) == (best.variant.name, best.eta))
-    confirmation = choice.confirm(best, cells[0], search.fresh) if confirming else None
-    sentence = conclude(_evidence(search, cells, best), best, confirmation, search.command)
-    if choice.is_benefit(confirmation) and etas and best.eta == etas[-1]:
-        notes.append(f"η = {best.eta:g} is the largest that was tried. Larger ones, with `rcai train`, may do better.")
-    untrained = [cell for name in solved + controllers for cell in search.cells_at(name, (0.0, *etas))]
-    table = _table(cells + untrained, best, search.seeds, choice.is_benefit(confirmation))
-    lower = table.variant[table.variant.isin(controllers) & (table.cvar < table.cvar[table.chosen].item())]
-    notes += [f"On these episodes, the controller {name} has a lower CVaR than any learned setting." for name in lower]
-    figures = plot(folder.path, variant=names, metric="cvar", tail=search.tail)
+    found = {name: search.cells(name) for name in names}
+    whole = {each: found[search.name_of(each.runner)][each.eta] for each in race.entrants}
+    cells = {each: cell.on(race.cells[each].seeds) for each, cell in whole.items()}
+    untrained = [cell for name in solved + controllers for cell in found[name].values() if cell.eta in (0, *race.etas)]
+    lost = defeats([*whole.values(), *untrained])
+    faults, warnings = _diagnosed(search, [cells[each] for each in race.judged], lost)
+
+    fresh = confirmation = None
+    if best != race.neutral:
+        fresh = Pair(*(course.cell(each, is_held_out=True).on(search.fresh) for each in (best, race.neutral)))
+        confirmation = choice.confirm(fresh, metric)
+    evidence = Evidence([cells[each] for each in race.judged], fresh, metric, search.seeds, faults, search.horizon)
+    sentence = conclude(evidence, confirmation, search.command)
+
+    beside = [cell.on(cells[best].seeds) for cell in untrained]
+    table = _table([*cells.values(), *beside], cells[best], metric, choice.is_benefit(confirmation))
+    notes += [*warnings, *map(str, beaten(lost)), *_lower_controllers(search, table, controllers)]
+    if choice.is_benefit(confirmation):
+        notes += _unbracketed(best, race.beyond(best))
+    figures = plot(folder.path, variant=names, metric=metric, **search.figures)
     written = report(
         folder.path,
         variant=names,
-        baseline=cells[0].variant.name,
-        tail=search.tail,
-        risk_eta=min(etas, default=RISK_ETA),
+        risk_eta=min(race.etas, default=RISK_ETA),
         conclusion=sentence,
         extra_tables={"frontier": table},
+        **search.reported,
     )
-    return Frontier(_planned(search), sentence, table, confirmation, list(dict.fromkeys(notes)), figures, written)
+    return Frontier(course.study(), sentence, table, confirmation, list(dict.fromkeys(notes)), figures, written)
 
 
-def _evidence(search: Search, cells: list[Cell], best: Cell) -> Evidence:
-    faults = {}
-    for variant in {cell.variant.name: cell.variant for cell in cells}.values():
-        log = read_table(search.folder, "training", [variant])
-        for eta, fault in Diagnosis(variant, log[log.seed < search.fresh.stop]).unlearned():
-            faults[variant.name, eta] = fault
-    return Evidence(cells, best, search.seeds, search.fresh, faults, search.horizon)
-
-
-def conclude(
-    evidence: Evidence, best: Cell, confirmation: pd.DataFrame | None, repeat_with: Callable[[Table], str]
-) -> str:
+def conclude(evidence: Evidence, confirmation: pd.DataFrame | None, repeat_with: Callable[[Table], str]) -> str:
     """One of three answers. `repeat_with` gives the command that repeats the search with other options."""
+    best = evidence.fresh.candidate if evidence.fresh else evidence.neutral
     if confirmation is not None and choice.is_benefit(confirmation):
         return choice.benefit(best, confirmation)
     if doubts := evidence.doubts():
@@ -157,56 +161,69 @@ def conclude(
         cure = {option: value for doubt in doubts for option, value in doubt.cure.items()}
         if confirmation is not None:
             reasons += f". The best setting was {choice.setting_name(best)}, which fresh seeds did not confirm"
-        return f"Cannot tell whether risk aversion helps here: {reasons}. Next: {repeat_with(cure)}"
-    return f"{choice.no_benefit(best, confirmation, evidence.seeds)} {evidence.grounds()}"
+        step = repeat_with(cure) if cure else "give the task more scenarios."
+        return f"Cannot tell whether risk aversion helps here: {reasons}. Next: {step}"
+    return f"{choice.no_benefit(best, confirmation, evidence.metric)} {evidence.grounds()}"
 
 
-def _evaluate(search: Search, names: list[str], progress: OnProgress) -> list[str]:
+def _evaluate(
+    search: Search, names: list[str], progress: OnProgress, only: Sequence[str] = (), is_held_out: bool = False
+) -> list[str]:
     """All variants get the same number of episodes, also where one of them already had more."""
-    earlier = [search.evaluation(name) for name in (*names, search.neutral.plan.variant.name)]
+    earlier = [search.evaluation(name, is_held_out) for name in names]
     episodes = max([search.episodes, *(evaluation.episodes for evaluation in earlier if evaluation)])
-    grid: dict[str, Any] = search.grid | {"episodes": episodes}
-    return robustness(search.folder.path, variant=names, progress=progress, **grid).notes
+    grid: Table = search.grid | {"episodes": episodes, "env_args": search.test_args if is_held_out else None}
+    return robustness(search.folder.path, variant=list(dict.fromkeys(only or names)), progress=progress, **grid).notes
 
 
-def _ladder(search: Search) -> tuple[float, ...]:
-    evaluation = search.evaluation(search.neutral.plan.variant.name)
-    assert evaluation is not None
-    etas, seeds, costs = evaluation.load()
-    costs = costs[(etas == 0) & np.isin(seeds, search.seeds), : search.episodes]
-    finite = np.isfinite(costs).all(1)
-    if not finite.any():
-        raise RunError(
-            "Every risk-neutral agent diverged, so there is no spread of costs to take η from. "
-            "Get `rcai train` to learn this task first."
-        )
-    return choice.ladder(costs[finite], search.horizon)
+def _remarks(folder: Folder, trained: Trained) -> list[str]:
+    """What `train` says of a stage, less what its log shows. That is read at the end, with all the stages' agents."""
+    (variant,) = folder.select(trained.variant)
+    log = read_table(folder, "training", [variant]).merge(trained.agents[["eta", "seed"]])
+    of_log = training_warnings(variant, log)
+    remarks = [warning for warning in trained.warnings if warning not in of_log]
+    if trained.diverged:
+        remarks.append(f"{counted(len(trained.diverged), 'agent')} of {trained.variant} diverged. {trained.cause}")
+    return remarks
 
 
-def known_stages(search: Search) -> tuple[list[Phase], list[str]]:
-    """Every stage that the folder's evaluations already decide, and remarks on those still to come."""
-    has_ladder = search.is_evaluated([search.neutral])
-    stages, remarks = search.candidates(_ladder(search) if has_ladder else ()), []
-    if not has_ladder:
-        rungs = ", ".join(map(str, choice.RUNGS))
-        remarks.append(f"After this, frontier adds η = {rungs} over the spread of the episode costs at η = 0.")
-    if has_ladder and search.is_evaluated(stages):
-        stages += search.confirming(choice.choose(search.cells(stages), search.seeds))
-    else:
-        remarks.append("It will confirm the best setting on fresh seeds. A dry run shows each stage once it is known.")
-    return stages, remarks
+def _diagnosed(search: Search, cells: Sequence[Cell], lost: Sequence[Defeat]) -> tuple[Faults, list[str]]:
+    """How these settings failed to learn, and what their training warns of."""
+    faults = {
+        (defeat.cell.variant.name, defeat.cell.eta): _BEATEN
+        for defeat in lost
+        if defeat.is_usual and not defeat.rival.variant.is_exact
+    }
+    warnings = []
+    for name, variant in {cell.variant.name: cell.variant for cell in cells}.items():
+        log = read_table(search.folder, "training", [variant])
+        is_tried = log.eta.isin([cell.eta for cell in cells if cell.variant.name == name])
+        diagnosis = Diagnosis(variant, log[is_tried & (log.seed < search.fresh.stop)])
+        faults |= {(name, eta): fault for eta, fault in diagnosis.unlearned()}
+        warnings += diagnosis.warnings()
+    return faults, warnings
 
 
-def _planned(search: Search) -> str:
-    stages, remarks = known_stages(search)
-    solves, _ = search.exact(stages[0].plan.request.eta[1:])
-    return search.study(stages, [table for table, _ in solves], remarks)
+def _lower_controllers(search: Search, table: pd.DataFrame, controllers: Sequence[str]) -> list[str]:
+    values = table[search.metric]
+    lower = table.variant[table.variant.isin(controllers) & (values < values[table.chosen].item())]
+    figure = metric_name(search.metric, search.measures)
+    return [
+        f"On these episodes, the controller {name} has a lower {figure} than any learned setting." for name in lower
+    ]
 
 
-def _table(cells: list[Cell], best: Cell, seeds: range, is_confirmed: bool) -> pd.DataFrame:
-    """Every row is over the seeds that chose, so that all rest on the same episodes."""
-    table = summarise([cell.on(seeds) for cell in cells])
+def _unbracketed(best: Entrant, beyond: float | None) -> list[str]:
+    if beyond is None:
+        return []
+    end, further = ("largest", "Larger") if beyond > best.eta else ("smallest", "Smaller")
+    return [f"η = {best.eta:g} is the {end} that was tried. {further} ones, with `rcai train`, may do better."]
+
+
+def _table(cells: list[Cell], best: Cell, metric: str, is_confirmed: bool) -> pd.DataFrame:
+    table = summarise(cells)
     table["algo"] = [cell.variant.settings["algo"] for cell in cells]
     table["chosen"] = [cell is best for cell in cells]
     table["confirmed"] = table.chosen & is_confirmed
-    return table[list(_COLUMNS)]
+    figures = [f"{name}{end}" for name in dict.fromkeys(("mean", "cvar", metric)) for end in ("", "_low", "_high")]
+    return table[["variant", "algo", "eta", *figures, "seeds", "diverged", "episodes", "chosen", "confirmed"]]

@@ -1,4 +1,4 @@
-"""The stages of `frontier`: which agents each one trains, and the study file that says the same."""
+"""A request to `frontier`: its learners, the stages that train them, and the study file that says the same."""
 
 import json
 import math
@@ -9,26 +9,35 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, Field
 
 from rcai import hints
+from rcai.agents import LEARNERS
 from rcai.analysis.likeness import is_controller
 from rcai.analysis.likeness import task_of as task_key
-from rcai.analysis.summary import TAIL, Cell, cells_of
+from rcai.analysis.metrics import TAIL, Measures
+from rcai.analysis.summary import Cell, cells_of
+from rcai.compat.searches import is_earlier_search
 from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError, unknown
-from rcai.evaluation.robustness import plan_grids, task_of
+from rcai.evaluation.held_out import arena_of, task_of
+from rcai.evaluation.robustness import plan_grids
 from rcai.evaluation.rollouts import check_episodes
 from rcai.inputs import explained
 from rcai.solving.solve import ExactPlan, plan_exact
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import Evaluation, Way, evaluation_path, evaluations_of
 from rcai.store.folder import Folder
+from rcai.studies.choice import RUNGS
+from rcai.studies.race import MOST_MOVES, Runner
 from rcai.studies.sections import Table
 from rcai.tasks import DEFAULT, built_in
 from rcai.training.copies import Copies
 from rcai.training.plan import Plan, keywords, plan_all
 
-OPTIONS = ("tail", "seeds", "algo", "episodic", "episodes")
+OPTIONS = ("tail", "seeds", "algo", "episodic", "episodes", "metric", "threshold", "test_args")
 SEEDS = 8
-ALGORITHMS = ("rsac", "dsac", "cvar")
+BASELINE = "rsac"
+USUAL_LEARNERS = tuple(name for name in ("cvar", "dsac", "pathwise", "ppo") if name in LEARNERS)
+"""Those that are tried beside the baseline's, unless the user names others."""
+METRICS = ("cvar", "evar", "var", "chance")
 MAX_EPISODIC_HORIZON = 100
 MIN_EPISODES = 2000
 EPISODES_IN_TAIL = 100
@@ -45,7 +54,10 @@ class _Size(BaseModel):
     tail: float = Field(gt=0, lt=1, strict=True)
     seeds: int = Field(ge=1, strict=True)
     episodes: int | None = Field(strict=True)
-    algo: list[str] | str
+    algo: list[str] | str | None
+    metric: str
+    threshold: float | None = Field(strict=True)
+    test_args: dict[str, Any] | None
 
 
 def usual_episodes(tail: float) -> int:
@@ -60,36 +72,45 @@ class Search:
         folder: Folder,
         tail: float = TAIL,
         seeds: int = SEEDS,
-        algo: str | Iterable[str] = "rsac",
+        algo: str | Iterable[str] | None = None,
         episodic: bool | None = None,
         episodes: int | None = None,
+        metric: str = METRICS[0],
+        threshold: float | None = None,
+        test_args: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
+        own = {"tail": tail, "seeds": seeds, "episodes": episodes, "metric": metric, "threshold": threshold}
         with explained():
-            algo = _Size.model_validate({"tail": tail, "seeds": seeds, "episodes": episodes, "algo": algo}).algo
-        algos = dict.fromkeys([algo] if isinstance(algo, str) else algo)
-        for name in algos:
-            if name not in ALGORITHMS and ":" not in name:
-                raise unknown("algorithm for frontier", str(name), ALGORITHMS)
+            checked = _Size.model_validate(own | {"algo": algo, "test_args": test_args})
+        named = None if algo is None else _learners([algo] if isinstance(algo, str) else checked.algo or ())
+        if metric not in METRICS:
+            raise unknown("metric for frontier", metric, METRICS)
         given = {key: value for key, value in options.items() if value is not None}
         # What no built-in learner takes is for the user's own.
         self._for_own = {key: given.pop(key) for key in sorted(given.keys() - set(keywords()))}
-        if not any(":" in name for name in algos):
+        if not any(":" in name for name in named or ()):
             given |= self._for_own
         self.shared: Table = {"env": DEFAULT, "seeds": seeds} | given
         for key in self.shared.keys() & _DECIDED_HERE:
             raise InputError(f"frontier sets {key} itself. Leave it out, or use `rcai train`.")
         self.folder = folder
         self.tail = float(tail)
-        self.seeds = range(seeds)
+        self.metric = metric
+        self.measures = Measures((metric,), self.tail, threshold=checked.threshold)
+        self.test_args = checked.test_args or {}
+        self.seeds = seeds
         self.fresh = range(seeds, 2 * seeds)
+        self.notes: list[str] = []
         self._copies = Copies()
         self._asked: Table = self.shared | {
             **self._for_own,
+            **own,
             "tail": None if tail == TAIL else self.tail,
-            "algo": [name for name in algos if name != "rsac"] or None,
+            "metric": None if metric == METRICS[0] else metric,
+            "algo": named,
             "episodic": episodic,
-            "episodes": episodes,
+            "test_args": self.test_args or None,
         }
         self.episodes = usual_episodes(tail) if episodes is None else episodes
         check_episodes(self.episodes, _WAY.eval_seed)
@@ -99,46 +120,72 @@ class Search:
         self.horizon = task.horizon
         if episodic is None:
             episodic = task.horizon <= MAX_EPISODIC_HORIZON and given.get("gamma", 1) == 1
-        self.neutral = self._stage({"algo": "rsac", "episodic": episodic, "eta": [0.0]})
-        self.others = [self._stage(self._options_of(name, episodic)) for name in algos if name != "rsac"]
-        for key in sorted(self._for_own.keys() - {key for other in self.others for key in other.options}):
-            raise unknown("setting", key, [key for other in self.others for key in other.plan.variant.settings])
+        self.neutral = self._stage({"algo": BASELINE, "episodic": episodic})
+        self.is_earlier = is_earlier_search(folder.variants().get(self.neutral.plan.variant.name), seeds)
+        self.learners = {Runner(BASELINE, climbs=True): self.neutral}
+        self._add_learners(named, episodic)
+        if self.test_args:
+            self._check_test_args()
 
         known = built_in(usual.variant.env)
         self.setting = {name: usual.variant.parameters[name] for name in (known.varied if known else ())}
         vary = {name: [value] for name, value in self.setting.items()}
-        self.grid: Table = {"vary": vary, "episodes": self.episodes, **_WAY._asdict()}
-        plan_grids({"": task}, {"": 7 * seeds}, None, vary, self.episodes)  # five η, and two of them twice
+        self.grid: Table = {"vary": vary, "episodes": self.episodes, "eval_seed": 0, "deterministic": True}
+        most = 1 + len(RUNGS) + MOST_MOVES + 2  # values of η, and two of them twice
+        plan_grids({"": task}, {"": most * seeds}, None, vary, self.episodes)
 
     def _stage(self, options: Table) -> Phase:
         (plan,) = plan_all(self.folder, self.shared | options, copies=self._copies)
         return Phase(options, plan)
 
-    def _options_of(self, algo: str, episodic: bool) -> Table:
+    def _add_learners(self, named: Sequence[str] | None, episodic: bool) -> None:
+        if self.is_earlier:
+            self.notes.append(
+                "Release 0.2.0 began this search, so it goes on as it began: with only the learners that --algo names, "
+                "a fixed ladder, and every seed for every setting. For today's search, use another --dir."
+            )
+        for name in named or (() if self.is_earlier else USUAL_LEARNERS):
+            if name == BASELINE:
+                continue
+            try:
+                options, climbs = self._options_of(name, episodic)
+                self.learners[Runner(name, climbs, is_optional=named is None)] = self._stage(options)
+            except InputError as error:
+                if named is not None:
+                    raise
+                self.notes.append(f"The learner {name} is skipped. {error}")
+        taken = {key for phase in self.learners.values() for key in phase.options}
+        for key in sorted(self._for_own.keys() - taken):
+            raise unknown(
+                "setting", key, [key for each in self.learners.values() for key in each.plan.variant.settings]
+            )
+
+    def _options_of(self, algo: str, episodic: bool) -> tuple[Table, bool]:
+        """And whether it climbs the ladder. A built-in one minds the tail if it can, but EVaR is a least ρ_η."""
         model = self._copies.learner(algo).model
+        has_tail = "tail" in model.model_fields
+        climbs = model.takes_eta and (":" in algo or not has_tail or self.metric == "evar")
         options: Table = {"algo": algo}
-        if "tail" in model.model_fields:
+        if has_tail and (":" in algo or not climbs):
             options["tail"] = self.tail
         if "episodic" not in model.forced({}):  # `cvar` minimises the CVaR of the whole episode by its nature
             options["episodic"] = episodic
-        return options | {key: value for key, value in self._for_own.items() if key in model.model_fields}
+        return options | {key: value for key, value in self._for_own.items() if key in model.model_fields}, climbs
 
-    def candidates(self, etas: Sequence[float]) -> list[Phase]:
-        """RSAC at η = 0 and at `etas`, and the other learners. Those that have an η climb the same ladder."""
-        others = [
-            self._stage(other.options | {"eta": list(etas)}) if etas and other.plan.algorithm.model.takes_eta else other
-            for other in self.others
-        ]
-        return [self._stage(self.neutral.options | {"eta": [0.0, *etas]}), *others]
+    def _check_test_args(self) -> None:
+        own = self.shared.get("env_args") or {}
+        try:
+            self._stage(self.neutral.options | {"env_args": own | self.test_args})
+        except InputError as error:
+            raise InputError(f"Cannot build the task with --test-arg. {error}") from error
 
-    def confirming(self, best: Cell) -> list[Phase]:
-        """η = 0 and `best` on fresh seeds; nothing if they are the same."""
-        fresh = {"first_seed": self.fresh.start}
-        for other in self.others:
-            if other.plan.variant.name == best.variant.name:
-                eta = {"eta": [best.eta]} if best.eta else {}
-                return [self._stage(self.neutral.options | fresh), self._stage(other.options | fresh | eta)]
-        return [self._stage(self.neutral.options | fresh | {"eta": [0.0, best.eta]})] if best.eta else []
+    def stage(self, runner: Runner, etas: Sequence[float], seeds: range) -> Phase:
+        options = self.learners[runner].options | ({"eta": list(etas)} if runner.climbs else {})
+        return self._stage(options | {"first_seed": seeds.start, "seeds": len(seeds)})
+
+    def name_of(self, runner: Runner) -> str:
+        """That of its variant."""
+        return self.learners[runner].plan.variant.name
 
     def exact(self, etas: Sequence[float]) -> tuple[list[tuple[Table, ExactPlan]], list[str]]:
         """The exact policies at each η and for the tail, as far as the task has them; and a note on any refusal."""
@@ -188,15 +235,19 @@ class Search:
         options = json.loads(_json(options | {"env": str(options["env"])}))
         typed = {"env", "preset", *OPTIONS, *hints.FRONTIER_SETTINGS, *TaskSettings.model_fields, *self._for_own}
         if options.keys() <= typed and not any(value is False for value in self._for_own.values()):
-            return hints.command(self.folder.path, "frontier", *hints.option_words(options))
+            flags = {"test_arg" if key == "test_args" else key: value for key, value in options.items()}
+            return hints.command(self.folder.path, "frontier", *hints.option_words(flags))
         arguments = ", ".join(f"{key}={value!r}" for key, value in options.items())
         return f"rcai.frontier({str(self.folder.path)!r}, {arguments})"
 
-    def evaluation(self, name: str) -> Evaluation | None:
-        """A variant's evaluation at the task's own parameters."""
+    def evaluation(self, name: str, is_held_out: bool = False) -> Evaluation | None:
+        """A variant's evaluation at the task's own parameters, and with its own arguments or else the `test_args`."""
         if (variant := self.folder.variants().get(name)) is None:
             return None
-        path = evaluation_path(self.folder, variant, _WAY, self.setting)
+        way = _WAY
+        if is_held_out and self.test_args:
+            way = arena_of(self.folder, variant, self.test_args).way(_WAY.eval_seed, _WAY.deterministic)
+        path = evaluation_path(self.folder, variant, way, self.setting)
         return next((each for each in evaluations_of(BatchStore(self.folder, variant)) if each.path == path), None)
 
     def is_evaluated(self, stages: Sequence[Phase]) -> bool:
@@ -209,13 +260,20 @@ class Search:
                 return False
         return True
 
-    def cells(self, stages: Sequence[Phase]) -> list[Cell]:
-        """Those of the stages' variants and η, with η = 0 of the first stage first."""
-        return [cell for _, plan in stages for cell in self.cells_at(plan.variant.name, plan.request.eta)]
+    def cells(self, name: str, is_held_out: bool = False) -> dict[float, Cell]:
+        """Those of a variant, by η."""
+        evaluation = self.evaluation(name, is_held_out)
+        return {cell.eta: cell for cell in cells_of([evaluation] if evaluation else [], self.measures)}
 
-    def cells_at(self, name: str, etas: Sequence[float]) -> list[Cell]:
-        evaluation = self.evaluation(name)
-        return [cell for cell in cells_of([evaluation] if evaluation else [], self.tail) if cell.eta in etas]
+    @property
+    def figures(self) -> Table:
+        """The options that `plot` and `report` share."""
+        return {"tail": self.tail} | ({"threshold": self.measures.threshold} if self.metric == "chance" else {})
+
+    @property
+    def reported(self) -> Table:
+        """Those of `report`."""
+        return self.figures | {"baseline": self.neutral.plan.variant.name, "metric": ["mean", self.metric]}
 
     def study(self, stages: Sequence[Phase], solves: Sequence[Table], remarks: Sequence[str]) -> str:
         hidden = {"hidden": self.neutral.plan.variant.settings["hidden"]} if "hidden" in self.shared else {}
@@ -223,15 +281,23 @@ class Search:
             ("", self.shared | {"env": _absolute(self.shared["env"])} | hidden),
             *(("[[variant]]", stage.options | {"algo": _absolute(stage.options["algo"])}) for stage in stages),
             *(("[[solve]]", table) for table in solves),
-            ("[robustness]", self.grid),
-            ("[plot]", {"metric": "cvar", "tail": self.tail}),
-            ("[report]", {"baseline": self.neutral.plan.variant.name, "tail": self.tail}),
+            ("[[robustness]]", self.grid),
+            *([("[[robustness]]", self.grid | {"env_args": self.test_args})] if self.test_args else []),
+            ("[plot]", self.figures | {"metric": self.metric}),
+            ("[report]", self.reported),
         ]
         lines = [f"# {remark}" for remark in remarks]
         for title, table in sections:
             lines += ["", title] if title else []
             lines += [f"{key} = {_toml(value)}" for key, value in table.items() if value != {}]
         return "\n".join(lines) + "\n"
+
+
+def _learners(names: Iterable[str]) -> list[str]:
+    for name in names:
+        if name not in LEARNERS and ":" not in name:
+            raise unknown("algorithm for frontier", name, LEARNERS)
+    return list(dict.fromkeys(names)) or [BASELINE]
 
 
 def _absolute(spec: str) -> str:

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rcai.analysis.summary import RISK_ETA, TAIL
+from rcai.analysis.metrics import RISK_ETA, TAIL
 from rcai.errors import InputError
 from rcai.inputs import Checked, check_keys, explained, read_toml
+from rcai.limits import COST
 from rcai.training.plan import keywords
 
 Table = dict[str, Any]
@@ -58,6 +59,8 @@ class Robustness(OfVariants):
     episodes: int = 1000
     eval_seed: int = 0
     deterministic: bool = False
+    env_args: dict[str, Any] | None = None
+    signal: list[str] | str | None = None
 
 
 class Plot(OfVariants):
@@ -66,6 +69,8 @@ class Plot(OfVariants):
     overlay: bool = False
     tail: float = TAIL
     risk_eta: float = RISK_ETA
+    threshold: float | None = None
+    signal: str = COST
 
 
 class Report(OfVariants):
@@ -74,6 +79,8 @@ class Report(OfVariants):
     metric: list[str] | str = ["mean", "cvar"]  # noqa: RUF012 - pydantic copies it
     tail: float = TAIL
     risk_eta: float = RISK_ETA
+    threshold: float | None = None
+    signal: str = COST
     figures: bool = True
 
 

@@ -8,11 +8,13 @@ from typing import Any
 
 import pandas as pd
 
+from rcai.envs.check import check_signals
 from rcai.errors import InputError, unknown
 from rcai.evaluation.animate import animate
 from rcai.evaluation.robustness import plan_grids, robustness, task_of
 from rcai.evaluation.rollouts import check_episodes
 from rcai.evaluation.saved import export
+from rcai.limits import COST, check_signal
 from rcai.progress import OnProgress, silent
 from rcai.reporting.plot import check_format, plot
 from rcai.reporting.report import Report, check_report_options, report
@@ -20,7 +22,8 @@ from rcai.store import files
 from rcai.store.batches import BatchStore
 from rcai.store.folder import Folder
 from rcai.studies import sections
-from rcai.studies.frontier import carry_out_search, known_stages
+from rcai.studies.course import known_course
+from rcai.studies.frontier import carry_out_search
 from rcai.studies.making import Making, Wanted
 from rcai.studies.search import OPTIONS, Search
 from rcai.studies.sections import StudyFile
@@ -111,7 +114,7 @@ def _run_frontier(study: StudyFile, folder: Folder, dry_run: bool, slurm: Slurm 
     if len(tables) != 1 or any(name in study for name in sections.NAMES if name not in ("frontier", "slurm")):
         raise InputError(f"{study.path}: one [frontier] is a whole study, and takes no other section but [slurm].")
     search = Search(folder, **study.top | tables[0])
-    wanted = [Wanted.of(stage.plan) for stage in known_stages(search)[0]]
+    wanted = [Wanted.of(stage.plan) for stage in known_course(search)[0].stages]
     work = _work(folder, wanted, {each.variant.name: 1 for each in wanted})
     if dry_run:
         return Study(work)
@@ -121,8 +124,11 @@ def _run_frontier(study: StudyFile, folder: Folder, dry_run: bool, slurm: Slurm 
 
 
 def _named(parts: Iterable[sections.OfVariants]) -> list[str]:
-    given = [part.variant or [] for part in parts]
-    return [name for each in given for name in ([each] if isinstance(each, str) else each)]
+    return [name for part in parts for name in _listed(part.variant)]
+
+
+def _listed(names: list[str] | str | None) -> list[str]:
+    return [names] if isinstance(names, str) else names or []
 
 
 def _check_outputs(
@@ -133,9 +139,9 @@ def _check_outputs(
 ) -> None:
     for drawing in drawings:
         check_format(drawing.format)
-        check_report_options([drawing.metric], drawing.tail, drawing.risk_eta, 0.0)
-    metrics = [reporting.metric] if isinstance(reporting.metric, str) else reporting.metric
-    check_report_options(metrics, reporting.tail, reporting.risk_eta, reporting.baseline_eta)
+        check_report_options([drawing.metric], drawing.tail, drawing.risk_eta, 0.0, drawing.threshold, drawing.signal)
+    figures = reporting.tail, reporting.risk_eta, reporting.baseline_eta, reporting.threshold, reporting.signal
+    check_report_options(_listed(reporting.metric), *figures)
     for output, suffix in [(each.output, ".npz") for each in exports] + [(each.output, ".gif") for each in animations]:
         if output is not None:
             files.output_path(output, suffix)
@@ -148,7 +154,10 @@ def _count_settings(wanted: Sequence[Wanted], evaluations: Sequence[sections.Rob
     counts: Counter[str] = Counter()
     for each in evaluations:
         check_episodes(each.episodes, each.eval_seed)
+        signals = [check_signal(name) for name in _listed(each.signal)]
         if own := {name: tasks[name] for name in _named([each]) or tasks if name in tasks}:
+            for task in own.values():
+                check_signals(task, sorted(set(signals) - {COST}))
             grids = plan_grids(own, agents, each.lengths, each.vary, each.episodes)
             counts.update({name: len(grid) for name, grid in grids.items()})
     return counts

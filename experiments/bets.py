@@ -46,6 +46,11 @@ class Bet(environment.Environment):
         return spaces.Box(-1.0, 1.0, (1,))
 
 
+def stake_all(obs, key):
+    """A controller."""
+    return jnp.ones(1)
+
+
 def true_cvar(shape):
     """The mean of the worst 5% of outcomes."""
     from statistics import NormalDist

@@ -14,6 +14,7 @@ from rcai import floats
 if TYPE_CHECKING:
     from rcai.errors import InputError, RunError
     from rcai.evaluation.animate import animate
+    from rcai.evaluation.certify import certify
     from rcai.evaluation.robustness import robustness
     from rcai.evaluation.rollouts import evaluate
     from rcai.evaluation.saved import export, load_policy
@@ -38,6 +39,7 @@ __all__ = [
     "Slurm",
     "add",
     "animate",
+    "certify",
     "entropic_risk",
     "evaluate",
     "export",
@@ -65,6 +67,7 @@ _EXPORTS = {
     "reporting.report": ("report",),
     "risk": ("entropic_risk", "renyi_divergence", "renyi_entropy"),
     "evaluation.animate": ("animate",),
+    "evaluation.certify": ("certify",),
     "training.add": ("add",),
     "training.cluster": ("Slurm",),
     "evaluation.rollouts": ("evaluate",),
@@ -78,7 +81,7 @@ _EXPORTS = {
     "studies.variants": ("list_variants", "merge", "remove", "rename"),
     "training.train": ("train",),
 }
-_RUN_TASKS = ("add", "animate", "evaluate", "frontier", "robustness", "run", "solve", "train")
+_RUN_TASKS = ("add", "animate", "certify", "evaluate", "frontier", "robustness", "run", "solve", "train")
 
 
 def __getattr__(name: str) -> Any:

@@ -98,17 +98,17 @@ def env_params(words: Sequence[str] | None) -> dict[str, Any] | None:
     return {name: values[0] if len(values) == 1 else values for name, values in found.items()} or None
 
 
-def env_args(words: Sequence[str] | None) -> dict[str, Any] | None:
+def env_args(words: Sequence[str] | None, option: str = "--env-arg") -> dict[str, Any] | None:
     """Each NAME=VALUE. A value is a Python literal, true, false or none; anything else is text."""
     found = {}
     for word in words or []:
         name, equals, text = word.partition("=")
         name = name.strip().replace("-", "_")
         if not (equals and name.isidentifier()):
-            raise InputError(f"--env-arg takes NAME=VALUE, not '{word}'.")
+            raise InputError(f"{option} takes NAME=VALUE, not '{word}'.")
         if name in found:
-            raise InputError(f"--env-arg gives {name} twice. Give it once.")
-        found[name] = literal(text.strip(), f"--env-arg {name}")
+            raise InputError(f"{option} gives {name} twice. Give it once.")
+        found[name] = literal(text.strip(), f"{option} {name}")
     return found or None
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from support import contents, invoke
 
 import rcai
@@ -79,6 +80,17 @@ def test_held_out_data_is_kept_identified_and_never_pooled(tmp_path, monkeypatch
     summary = rcai.report(figures=False).summary.sort_values("mean")
     assert list(summary.scenarios) == [40, 30, 40] and summary.env_hash.nunique() == 3
     assert list(summary["mean"]) == pytest.approx([-119.5, 14.5, 119.5], abs=2)
+
+
+def test_a_certificate_counts_one_episode_of_each_held_out_scenario(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    project(tmp_path)
+    found = rcai.certify(limit="chance(info.wear > 270) <= 0.5", test_args={"prices": "data/second.csv"})
+    assert found.bounds == pytest.approx([stats.binomtest(4, 40, alternative="less").proportion_ci().high])
+    assert found.holds and "each of 40 scenarios of days.py:Days with prices=data/second.csv" in found.conclusion
+    assert "about 299 scenarios would do" in rcai.certify(limit="chance(cost > 99) <= 0.01").conclusion
+    unnamed = rcai.certify(limit="chance(cost > 99) <= 0.01", test_args={"named": False})
+    assert 'return info["scenario"]' in str(unnamed.notes)
 
 
 def test_signals_and_the_warning_of_unnamed_scenarios(tmp_path, monkeypatch):

@@ -10,13 +10,11 @@ import pandas as pd
 from rcai.analysis import significance
 from rcai.analysis.likeness import conditions, task_of
 from rcai.analysis.significance import Significance
-from rcai.analysis.statistics import ALPHA, scenario_margin
+from rcai.analysis.statistics import ALPHA, RARE_MARGIN, scenario_margin
 from rcai.analysis.summary import Cell, with_setting
 from rcai.store.episodes import Way
 from rcai.store.folder import Variant
 
-RARE_MARGIN = 10
-"""A difference of this many standard errors stands, even if a few rare episodes make up that error."""
 COLUMNS = (
     *("variant", "env", *Way._fields, "setting", "eta", "metric", "baseline", "baseline_eta"),
     *("verdict", "difference", "low", "high", "seeds_needed", "confidence"),

@@ -10,6 +10,11 @@ import numpy as np
 from scipy import special
 
 ALPHA = 0.05
+FEW_RARE = 20
+"""Where rare episodes decide a figure, this many of them must have been met."""
+RARE_MARGIN = 10
+"""A gap of this many standard errors stands, even if a few rare episodes make up that error."""
+_RARE_SHARE = 0.05
 _MAD_TO_DEVIATION = 1.4826
 _MAD_EFFICIENCY = 0.4
 _LOG_ETA_RANGE = 20.0
@@ -132,6 +137,11 @@ def episode_error(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     varies = np.ptp(terms, axis=-1) > 0
     shares = np.divide(squares, total[..., None], out=np.full(terms.shape, 1 / count), where=varies[..., None])
     return np.sqrt(total * varies / (count * max(count - 1, 1))), 1 / (shares**2).sum(-1)
+
+
+def rare_below(averaged: float) -> float:
+    """A figure that averages so many episodes is decided by rare ones, if fewer than this carry its error."""
+    return min(FEW_RARE, _RARE_SHARE * averaged)
 
 
 def count_margin(error: float, events: float, level: float = ALPHA) -> float:

@@ -25,10 +25,8 @@ FEW_IN_TAIL = 5
 FEW_IN = {"cvar": FEW_IN_TAIL, "var": FEW_IN_TAIL, "evar": 25}
 FEW_EFFECTIVE = 10
 """A seed's entropic risk must rest on at least this many."""
-FEW_RARE = 20
-"""Where rare episodes decide a figure, all seeds together must have met this many."""
+FEW_RARE = statistics.FEW_RARE
 FEW_SCENARIOS = 20
-_RARE_SHARE = 0.05
 _VALUES_AT_ONCE = 1_000_000
 
 
@@ -155,7 +153,7 @@ class Cell:
         shares = variances / variances.sum()
         carriers = 1 / (shares**2 / self.metrics[f"{metric}_carriers"][self.alive]).sum()
         averaged = len(variances) * self.evaluation.episodes * (self.tail if metric in FEW_IN else 1)
-        rare = carriers < min(FEW_RARE, _RARE_SHARE * averaged)
+        rare = carriers < statistics.rare_below(averaged)
         dominant = variances.mean() > self.metrics[metric][self.alive].var() / 4
         return math.sqrt(variances.sum()) / len(variances) if rare and dominant else 0.0, carriers
 

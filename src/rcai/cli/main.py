@@ -16,7 +16,7 @@ from typer.core import TyperCommand
 
 import rcai
 from rcai import floats
-from rcai.cli import add, analysis, folder, frontier, solve, training
+from rcai.cli import add, analysis, certify, folder, frontier, solve, training
 from rcai.cli.output import say, warn
 from rcai.errors import InputError, RunError
 from rcai.parsing import repeat_list_flags
@@ -111,6 +111,7 @@ for _function in (
     analysis.plot,
     analysis.report,
     frontier.frontier,
+    certify.certify,
     solve.solve,
     add.add,
     training.run,

@@ -33,6 +33,8 @@ EnvParams = Annotated[list[str] | None, option("Change a parameter of the task."
 Name = Annotated[str | None, option("The variant's name. By default, derived from its settings.", "TEXT")]
 EvalSeed = Annotated[int, option("Sets the starts and noise of every training seed's episodes.", "N")]
 Deterministic = Annotated[bool, flag("--deterministic", "Take the policy's mode, not a sample.")]
+Rewards = Annotated[bool, flag("--rewards", "Show costs with the other sign, as rewards.")]
+Unit = Annotated[str, option("The cost's unit, such as $ or kWh.", "TEXT")]
 Output = Annotated[Path | None, option("The file to write. By default, one in the results folder.", "FILE")]
 
 

@@ -1,12 +1,14 @@
 """The commands that would make a folder's rows again."""
 
 import itertools
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 
 from rcai.analysis.metrics import RISK_ETA, TAIL, Measures
 from rcai.analysis.summary import number
 from rcai.hints import command, option_words
 from rcai.limits import COST, SCENARIO
+from rcai.store.certificates import Attempt
 from rcai.store.episodes import Evaluation, Way
 from rcai.store.files import StrPath
 from rcai.store.folder import Variant
@@ -51,6 +53,21 @@ def report_command(variants: Sequence[Variant], baseline: str | None, baseline_e
     words += flag("threshold", number(measures.threshold)) if measures.threshold is not None else ()
     words += flag("signal", measures.signal) if measures.signal != COST else ()
     return command(DEFAULT_DIR, "report", *words)
+
+
+def certify_commands(attempts: Sequence[Attempt], names: Mapping[str, str]) -> list[str]:
+    """For each attempt whose agent is still there. `names` gives its variant, by its fingerprint."""
+    lines = []
+    for attempt in attempts:
+        if attempt.fingerprint in names:
+            words = ["--limit", *attempt.limits, *flag("variant", names[attempt.fingerprint])]
+            words += ["--episodes", str(attempt.episodes)]
+            words += ["--confidence", number(attempt.confidence)] if attempt.confidence != 0.95 else []
+            words += ["--eval-seed", str(attempt.eval_seed)] if attempt.eval_seed else []
+            for name, value in attempt.test_args.items():
+                words += ["--test-arg", f"{name}={json.dumps(value)}"]
+            lines.append(command(DEFAULT_DIR, "certify", *words))
+    return list(dict.fromkeys(lines))
 
 
 def robustness_commands(dir: StrPath, evaluations: Sequence[Evaluation]) -> list[str]:

@@ -9,7 +9,7 @@ from rcai.limits import COST
 from rcai.progress import counted
 from rcai.store.episodes import Way
 
-WORD_COLUMNS = ("variant", "setting", "verdict", "metric", "test", "name", "value")
+WORD_COLUMNS = ("variant", "setting", "verdict", "metric", "test", "name", "value", "data", "limit")
 """Columns of these names are set to the left, and others to the right."""
 METRIC_NAMES = {
     "mean": "mean",

@@ -16,7 +16,7 @@ from rcai.compat.misread import may_be_misread_by_first_release, may_have_ended_
 from rcai.errors import InputError, unknown
 from rcai.hints import command
 from rcai.limits import COST
-from rcai.render import commands, conclusions, data_notes, documents, latex, notes, page
+from rcai.render import certificates, commands, conclusions, data_notes, documents, latex, notes, page
 from rcai.render.documents import Note, TextTable
 from rcai.render.tables import result_tables
 from rcai.reporting import extras, outputs
@@ -24,6 +24,7 @@ from rcai.reporting.repeating import repeating
 from rcai.reporting.signals import with_signal
 from rcai.store import files
 from rcai.store.batches import BatchStore
+from rcai.store.certificates import attempts, holders
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder, Variant
 from rcai.store.tables import read_table
@@ -39,6 +40,20 @@ class Report:
     paths: list[Path]
     conclusion: list[str] = field(default_factory=list)
     """The sentences with which the report begins."""
+
+
+@dataclass(frozen=True)
+class _Body:
+    """What the evaluations show. A folder that has only certificates gets an empty one."""
+
+    summary: pd.DataFrame = field(default_factory=pd.DataFrame)
+    comparisons: pd.DataFrame = field(default_factory=pd.DataFrame)
+    tables: list[TextTable] = field(default_factory=list)
+    method: list[Note] = field(default_factory=list)
+    warnings: list[Note] = field(default_factory=list)
+    caveats: list[Note] = field(default_factory=list)
+    verdicts: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
 
 
 def check_report_options(
@@ -86,47 +101,70 @@ def report(
     variants = chosen + ([reference] if reference and reference not in chosen else [])
     evaluations, lacking = with_signal(folder, list_evaluations(folder, variants), signal)
     cells = cells_of(evaluations, measures)
-    if not any(cell.variant in chosen for cell in cells):
+    tried = attempts(folder)
+    if any(cell.variant in chosen for cell in cells):
+        body = _analysed(folder, variants, cells, reference, baseline_eta)
+    elif tried:
+        body = _Body(warnings=[Note("Nothing has been evaluated yet.", f"Run {command(dir, 'robustness')}")])
+    else:
         raise InputError(f"Nothing has been evaluated yet. Run `{command(dir, 'robustness')}` first.")
 
-    pairs, unmatched = match(cells, reference, baseline_eta)
-    comparisons = judge(pairs, metrics).assign(signal=signal)
-    summary = summarise(cells).assign(cvar_tail=tail, risk_eta=risk_eta, signal=signal)
-    if threshold is not None:
-        summary["threshold"] = threshold
-    summary["dominated"] = [cell.is_thin("entropic") for cell in cells]
-
-    tables = result_tables(summary, comparisons, variants, measures)
-    method = notes.method(summary, comparisons, [v.name for v in variants if not v.is_trained])
-    method += data_notes.method(measures, cells)
+    tables, warnings, certified = body.tables, body.warnings + lacking, []
     with folder.remembering():
-        warnings = _warnings(folder, variants, cells, pairs, unmatched, baseline_eta)
-        of_training, unlearned = _diagnosed(folder, variants)
         again = repeating(variants, evaluations, folder)
-    warnings += lacking + data_notes.warnings(cells) + of_training
+        if tried:
+            names = holders(folder)
+            certified = certificates.standing(tried, names, {variant.name for variant in variants})
+            tables = [certificates.attempts_table(tried, names, "Attempts at a certificate"), *tables]
+            again += commands.certify_commands(tried, names)
     again.append(commands.report_command(chosen if variant else [], baseline, baseline_eta, measures))
-    own = conclusions.conclusion(summary, comparisons, {v.name: v for v in variants}, measures)
-    caveats = [Note(caveat) for caveat in conclusions.caveats(comparisons)]
     drawn = page.figures(cells) if figures else []
 
     with folder.locked("report"), folder.remembering():
         kept = extras.plan(folder, further, variants, conclusion, tail)
         if conclusion:
-            sentences = [conclusion, *own]
+            sentences = [conclusion, *body.verdicts, *certified]
         else:
-            sentences = [*own, *conclusions.cannot_tell(dir, pairs, comparisons, unlearned), *map(str, kept.findings)]
+            sentences = [*certified, *body.verdicts, *body.doubts, *map(str, kept.findings)]
         warnings += notes.removed(kept.stale)
         contents = {
-            "report.md": documents.markdown("rcai report", sentences, tables, method + warnings).encode(),
-            "report.tex": latex.document(tables, method + caveats + warnings).encode(),
-            "summary.parquet": summary.to_parquet(compression="zstd"),
-            "comparisons.parquet": comparisons.to_parquet(compression="zstd"),
-            "report.html": page.html(sentences, drawn, tables, method, warnings, variants, again).encode(),
+            "report.md": documents.markdown("rcai report", sentences, tables, body.method + warnings).encode(),
+            "report.tex": latex.document(tables, body.method + body.caveats + warnings).encode(),
+            "summary.parquet": body.summary.to_parquet(compression="zstd"),
+            "comparisons.parquet": body.comparisons.to_parquet(compression="zstd"),
+            "report.html": page.html(sentences, drawn, tables, body.method, warnings, variants, again).encode(),
             **{name: table.to_parquet(compression="zstd") for name, table in further.items()},
         }
         outputs.replace(folder.path / "report", contents | kept.moved, kept.stale + kept.superseded, kept.record)
     paths = [folder.path / "report" / name for name in contents]
-    return Report(summary, comparisons, tables, [str(note) for note in method + warnings], paths, sentences)
+    said = [str(note) for note in body.method + warnings]
+    return Report(body.summary, body.comparisons, tables, said, paths, sentences)
+
+
+def _analysed(
+    folder: Folder, variants: list[Variant], cells: list[Cell], reference: Variant | None, baseline_eta: float
+) -> _Body:
+    measures = cells[0].measures
+    pairs, unmatched = match(cells, reference, baseline_eta)
+    comparisons = judge(pairs, measures.asked).assign(signal=measures.signal)
+    summary = summarise(cells).assign(cvar_tail=measures.tail, risk_eta=measures.risk_eta, signal=measures.signal)
+    if measures.threshold is not None:
+        summary["threshold"] = measures.threshold
+    summary["dominated"] = [cell.is_thin("entropic") for cell in cells]
+    with folder.remembering():
+        warnings = _warnings(folder, variants, cells, pairs, unmatched, baseline_eta)
+        of_training, unlearned = _diagnosed(folder, variants)
+    untrained = [variant.name for variant in variants if not variant.is_trained]
+    return _Body(
+        summary,
+        comparisons,
+        result_tables(summary, comparisons, variants, measures),
+        method=notes.method(summary, comparisons, untrained) + data_notes.method(measures, cells),
+        warnings=warnings + data_notes.warnings(cells) + of_training,
+        caveats=[Note(caveat) for caveat in conclusions.caveats(comparisons)],
+        verdicts=conclusions.conclusion(summary, comparisons, {v.name: v for v in variants}, measures),
+        doubts=conclusions.cannot_tell(folder.path, pairs, comparisons, unlearned),
+    )
 
 
 def _reference(folder: Folder, baseline: str | None) -> Variant | None:

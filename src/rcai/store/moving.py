@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from rcai.store import files, parts
 from rcai.store.batches import BatchStore
+from rcai.store.certificates import copy_attempts
 from rcai.store.episodes import evaluations_of, with_parameters
 from rcai.store.folder import RENAMING, Folder, Variant
 from rcai.store.owners import Owners, runs_of
@@ -139,6 +140,7 @@ def copy_variant(theirs: BatchStore, folder: Folder) -> tuple[int, int]:
             ours.save(batch, **theirs.groups(batch))
             added += len(batch.agents)
     ours.republish()
+    folder.recall("attempts are copied", lambda: copy_attempts(theirs.folder, folder))
 
     owners, their_owners, left_behind = ours.owners(), theirs.owners(), 0
     for path in parts_of(theirs.folder, name):

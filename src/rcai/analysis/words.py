@@ -1,0 +1,44 @@
+"""The user's words for a figure: costs or rewards, and their unit. Stored tables always hold costs."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+from rcai.errors import InputError
+
+MAX_UNIT_LENGTH = 20
+
+
+@dataclass(frozen=True)
+class Words:
+    rewards: bool = False
+    """Whether costs are shown with the other sign."""
+    unit: str = ""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.unit, str) or not self.unit.isprintable() or len(self.unit) > MAX_UNIT_LENGTH:
+            raise InputError(f"A unit is up to {MAX_UNIT_LENGTH} printable characters, not {self.unit!r}.")
+
+    @property
+    def noun(self) -> str:
+        return "reward" if self.rewards else "cost"
+
+    def shown(self, cost: float) -> float:
+        return 0.0 - cost if self.rewards else cost
+
+    def ends(self, low: float, high: float) -> tuple[float, float]:
+        """Those of an interval of costs, as shown."""
+        return (self.shown(high), self.shown(low)) if self.rewards else (low, high)
+
+    def with_unit(self, number: str) -> str:
+        """Such as "-$410" or "410 kWh". A currency's sign goes first."""
+        if len(self.unit) == 1 and unicodedata.category(self.unit) == "Sc":
+            return re.sub(r"^[-+]?", lambda sign: sign[0] + self.unit, number)
+        return f"{number} {self.unit}".strip()
+
+    def labelled(self, name: str) -> str:
+        """For an axis or a table: "mean reward ($)"."""
+        return f"{name} ({self.unit})" if self.unit else name
+
+
+PLAIN = Words()

@@ -1,0 +1,84 @@
+"""certificates/: one file for each run of `certify`, whether it certified or not. They outlast their variants."""
+
+import dataclasses
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rcai.store import files
+from rcai.store.batches import BatchStore
+from rcai.store.folder import Folder
+
+_CURE = "Restore it from a backup. If you delete it, that attempt is no longer counted."
+
+
+@dataclass(frozen=True)
+class Attempt:
+    made: str
+    """When, in ISO 8601 and UTC."""
+    variant: str
+    """Its name at that time."""
+    eta: float
+    seed: int
+    fingerprint: str
+    """Of the agent: its settings, η, seed and weights."""
+    limits: list[str]
+    estimates: list[float | None]
+    bounds: list[float | None]
+    """None where one was withheld."""
+    holds: bool
+    conclusion: str
+    confidence: float
+    episodes: int
+    """Those that were run."""
+    scenarios: int
+    """If the task names them: how many were met. One episode of each was counted."""
+    eval_seed: int
+    test_args: dict[str, Any]
+    test_hash: str
+    """The start of the hash of the files that `test_args` led to."""
+    candidates: int
+    """How many policies it was chosen from."""
+    packages: dict[str, str]
+
+
+def attempts(folder: Folder) -> list[Attempt]:
+    """The oldest first. A copy of a file counts once."""
+    found = {}
+    for path in files.listing(_directory(folder), ".json"):
+        with files.reading(path, _CURE):
+            attempt = Attempt(**json.loads(path.read_bytes()))
+        found[attempt.made, attempt.fingerprint] = attempt
+    return [found[key] for key in sorted(found)]
+
+
+def certificates_of(folder: Folder, fingerprints: Collection[str]) -> list[Attempt]:
+    """The attempts that certified one of these agents, the oldest first."""
+    return [attempt for attempt in attempts(folder) if attempt.holds and attempt.fingerprint in fingerprints]
+
+
+def holders(folder: Folder) -> dict[str, str]:
+    """For the fingerprint of each agent that has ended, the name of its variant."""
+    stores = (BatchStore(folder, variant) for variant in folder.variants().values())
+    return {each: store.variant.name for store in stores for each in store.owners().fingerprints.values()}
+
+
+def save_attempt(folder: Folder, attempt: Attempt) -> Path:
+    record = dataclasses.asdict(attempt)
+    path = _directory(folder) / f"{attempt.made[:10]}-{files.digest(record)}.json"
+    files.write_json(path, record)
+    return path
+
+
+def copy_attempts(source: Folder, target: Folder) -> None:
+    """The failed ones too, since they belong to the count."""
+    held = attempts(target)
+    for attempt in attempts(source):
+        if attempt not in held:
+            save_attempt(target, attempt)
+
+
+def _directory(folder: Folder) -> Path:
+    return folder.path / "certificates"

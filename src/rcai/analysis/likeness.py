@@ -57,6 +57,7 @@ def solves(exact: Variant, learner: Variant) -> bool:
         and not (theirs.get("randomize") or theirs.get("action_noise"))
         and bool(ours.get("episodic")) == bool(theirs.get("episodic"))
         and minded_tail(exact) == minded_tail(learner)
+        and list(ours.get("limit") or ()) == list(theirs.get("limit") or ())
         and _setting(exact, "gamma") == _setting(learner, "gamma")
         and _same_epsilon(exact, learner)
     )

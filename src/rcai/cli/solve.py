@@ -27,6 +27,9 @@ def solve(
     env: Annotated[str | None, option(f"One of {', '.join(BUILT_IN)}. Default {DEFAULT}.", "TASK")] = None,
     eta: Annotated[list[str] | None, option("Risk sensitivities. By default the file's, or 0.", "ETA...")] = None,
     tail: Annotated[str | None, option("Minimise the CVaR of this worst share of episodes instead.", "SHARE")] = None,
+    limit: Annotated[list[str] | None, option("Minimise the mean cost under these, in quotes.", "LIMIT...")] = None,
+    evar: Annotated[str | None, option("Minimise the discounted sum's EVaR at this share.", "ALPHA", _FILE)] = None,
+    start: Annotated[str | None, option("The first state, for --limit or --evar.", "STATE", _FILE)] = None,
     env_param: shared.EnvParams = None,
     gamma: Annotated[str | None, option("The discount. By default the file's or the task's.", "X")] = None,
     epsilon: Annotated[str | None, option("ε, or 0 for no entropy. By default the file's or the task's.", "X")] = None,
@@ -42,16 +45,19 @@ def solve(
     rcai solve --eta -1 0 0.6
     rcai solve problem.toml --eta 0 0.3
     rcai solve transitions.csv --horizon 20 --epsilon 0
+    rcai solve --env inventory --limit "chance(cost > 3000) <= 0.02"
     """
     common = _given(
         eta=parsing.numbers(eta, "--eta"),
         gamma=parsing.optional_number(gamma, "--gamma"),
         epsilon=parsing.optional_number(epsilon, "--epsilon"),
         tail=parsing.optional_number(tail, "--tail"),
+        limit=limit or None,
         name=name,
     )
     for_task = _given(env=env, env_params=parsing.env_params(env_param))
-    for_file = _given(horizon=horizon, regularizer=regularizer, terminal=terminal or None)
+    for_file = _given(horizon=horizon, regularizer=regularizer, terminal=terminal or None, start=start)
+    for_file |= _given(evar=parsing.optional_number(evar, "--evar"))
     if file is not None:
         if for_task:
             raise InputError("Give either a problem file, or --env and its parameters; not both.")
@@ -78,6 +84,8 @@ def _show_file(result: "SolvedFile") -> None:
         title += f" (the first {_MAX_ROWS} rows)"
     cells = [[_cell(x) for x in row] for row in rows.head(_MAX_ROWS).itertuples(index=False)]
     show_table(title, list(rows), cells)
+    if (limits := result.tables.get("limits")) is not None:
+        show_table("Limits", list(limits), [[_cell(x) for x in row] for row in limits.itertuples(index=False)])
     _show_breakdown(result.breakdown)
     for note in result.notes:
         warn(note, "Note")
@@ -89,6 +97,11 @@ def _cell(value: Any) -> str:
 
 
 def _show_task(solved: "Solved", tail: float | None) -> None:
+    if solved.reached:
+        mean, measured = solved.reached
+        say(f"The least mean cost under the limit is {solved.optima[0.0]:.6g}. That may mix two policies.")
+        say(f"{solved.variant} holds one that keeps the limit, at {measured:.6g}, with a mean cost of {mean:.6g}.")
+        return
     if tail is not None:
         say(f"The least CVaR of the worst {100 * tail:g}% of episodes is {solved.optima[0.0]:.6g}.")
         say(f"{solved.variant} holds the exact policy.")

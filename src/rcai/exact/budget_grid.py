@@ -28,7 +28,7 @@ def choose(problem: FiniteProblem, costs: Float[np.ndarray, " n"], tail: float, 
     least, safest = _extremes_of_states(problem)
     low = least.min()
     high = min(safest.max(), budgets.budget_range(problem, tail)[1])
-    unit = _common_unit(np.append(costs, final))
+    unit = common_unit(np.append(costs, final))
     if unit and high - low <= unit * resolution:
         return BudgetGrid(budgets.evenly_spaced(low, high, unit), np.ones((1, 1), bool), is_exact=True)
 
@@ -98,7 +98,7 @@ def _fill(needed: spans.Spans, unit: float | None, resolution: int) -> tuple[np.
     return np.concatenate(points), bool(unit) and bool(np.all(counts >= multiples))
 
 
-def _common_unit(costs: np.ndarray) -> float | None:
+def common_unit(costs: np.ndarray) -> float | None:
     """The largest number of which every cost is a multiple, unless that is under a millionth of the smallest."""
     sizes = np.unique(np.abs(costs[costs != 0]))
     if np.all(sizes % 1 == 0):

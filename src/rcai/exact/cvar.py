@@ -67,7 +67,7 @@ def solve_cvar_outcomes(
     final = np.zeros(states) if terminal_cost is None else checks.numbers("terminal_cost", terminal_cost)
     checks.check_shape("terminal_cost", final, (states,), "state", None)
 
-    problem = FiniteProblem(horizon, lambda time: _stage(outcomes, time), np.full(states, 1 / states), final)
+    problem = FiniteProblem(horizon, lambda time: stage_of(outcomes, time), np.full(states, 1 / states), final)
     budgets.check_size(problem, min(resolution, 100), cure)  # choosing the budgets costs as much as that many
     possible = np.isfinite(outcomes.costs) & (outcomes.probabilities > 0)
     costs = np.unique(np.broadcast_to(outcomes.costs, possible.shape)[possible])
@@ -88,7 +88,7 @@ def _last_steps(problem: FiniteProblem, steps: int) -> FiniteProblem:
     return replace(problem, horizon=steps, stage=lambda time: problem.stage(problem.horizon - steps + time))
 
 
-def _stage(outcomes: Outcomes, time: int) -> Stage:
+def stage_of(outcomes: Outcomes, time: int) -> Stage:
     """Each state and action has a draw of its own. An action that may cost inf is forbidden at the choice."""
     probabilities, costs = outcomes.at(time)
     finite = np.where(np.isfinite(costs), costs, 0.0)

@@ -28,6 +28,7 @@ def solve_command(variant: Variant) -> str:
     words = ["--env", variant.env, "--eta", *map(number, etas)]
     for name in ("gamma", "epsilon", "tail"):
         words += () if settings.get(name) is None else flag(name, number(settings[name]))
+    words += ["--limit", *settings["limit"]] if "limit" in settings else []
     for name, value in (settings.get("env_params") or {}).items():
         words += flag("env-param", f"{name}={value}")
     return command(DEFAULT_DIR, "solve", *words, *flag("name", variant.name))

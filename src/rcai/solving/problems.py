@@ -42,6 +42,8 @@ class TabularProblem:
     """The first so many states have a policy."""
     actions: Sequence[Label]
     notes: list[str] = field(default_factory=list)
+    signals: dict[str, np.ndarray] = field(default_factory=dict)
+    """Each info.KEY that a limit names, laid out as the costs are."""
 
     def layouts(self) -> dict[str, LongTable]:
         choices = {"state": self.states[: self.acting], "action": self.actions}
@@ -80,7 +82,7 @@ class LQGProblem:
 
 
 def read_problem(
-    path: Path, overrides: Mapping[str, Any], terminal: Sequence[Label]
+    path: Path, overrides: Mapping[str, Any], terminal: Sequence[Label], signals: Sequence[str] = ()
 ) -> tuple[TabularProblem | LQGProblem, tuple[float, ...]]:
     """The problem in a file, and the values of η to solve it at. `overrides` replace the file's settings."""
     is_csv = path.suffix.lower() in (".csv", ".tsv")
@@ -95,9 +97,11 @@ def read_problem(
     checks.check_horizon(options.horizon, options.gamma, None, 0)
 
     if is_csv:
-        table = read_transitions(path, terminal)
-        problem = TabularProblem(table.outcomes, None, options, table.states, table.acting, table.actions, table.notes)
-        return problem, etas
+        table = read_transitions(path, terminal, signals)
+        labels = table.states, table.acting, table.actions
+        return TabularProblem(table.outcomes, None, options, *labels, table.notes, table.signals), etas
+    if signals:
+        raise InputError(f"{path} has no {signals[0]}. Only a CSV file of transitions has columns for signals.")
     if terminal:
         raise InputError("--terminal is for a CSV file. Here, let an end lead only to itself, at no cost.")
     is_tabular = bool(given.keys() & _TABULAR)

@@ -42,13 +42,19 @@ class TransitionTable:
     """How many of `states` have actions."""
     actions: list[Label]
     notes: list[str]
+    signals: dict[str, np.ndarray]
+    """Those that were asked for, each laid out as the costs are."""
 
 
-def read_transitions(path: Path, terminal: Sequence[Label]) -> TransitionTable:
+def read_transitions(path: Path, terminal: Sequence[Label], signals: Sequence[str] = ()) -> TransitionTable:
     """An episode ends on reaching a `terminal` state, or after a row that is marked done."""
-    sheet = read_sheet(path, _HEADINGS, _REQUIRED)
+    # A signal info.KEY may also be headed just KEY, unless that has another meaning.
+    sheet = read_sheet(path, {name: (name.removeprefix("info."),) for name in signals} | _HEADINGS, _REQUIRED)
+    for name in set(signals) - sheet.columns.keys():
+        others = f" Its other columns are {', '.join(sheet.ignored)}." if sheet.ignored else ""
+        raise InputError(f"{path} has no column headed {name}.{others}")
     _check_filled(sheet)
-    probabilities, costs = _numbers(sheet)
+    probabilities, costs, *amounts = _numbers(sheet, signals)
     done = _done(sheet)
     label_of = _labels([*sheet.columns["state"], *sheet.columns["next state"]])
     origins, targets = ([label_of[text] for text in sheet.columns[name]] for name in ("state", "next state"))
@@ -81,6 +87,7 @@ def read_transitions(path: Path, terminal: Sequence[Label]) -> TransitionTable:
     # An action without rows is forbidden. A terminal state has one action, which leads to the end for free.
     end = len(states)
     successors, p, c = np.full(shape, end), np.zeros(shape), np.zeros(shape)
+    extra = np.zeros((len(signals), *shape))
     p[..., 0], c[..., 0] = 1.0, np.inf
     c[len(acting) :, 0, 0] = 0.0
     state_index = {state: i for i, state in enumerate(states)}
@@ -97,11 +104,14 @@ def read_transitions(path: Path, terminal: Sequence[Label]) -> TransitionTable:
         successors[place] = [end if done[row] else state_index[targets[row]] for row in rows]
         p[place] = probabilities[rows] / total
         c[place] = costs[rows]
+        for own, values in zip(extra, amounts, strict=True):
+            own[place] = values[rows]
 
     outcomes = Outcomes(successors, p[None], c[None])
     if stuck := outcomes.stuck():
         raise InputError(f"{path}: every action of state '{states[stuck[1]]}' can cost inf. Allow at least one.")
-    return TransitionTable(outcomes, states, len(acting), actions, _notes(sheet, states))
+    named = {name: own[None] for name, own in zip(signals, extra, strict=True)}
+    return TransitionTable(outcomes, states, len(acting), actions, _notes(sheet, states), named)
 
 
 def find_state(given: Label, states: Sequence[Label], role: str) -> Label:
@@ -126,16 +136,18 @@ def _check_filled(sheet: Sheet) -> None:
             raise sheet.fault(cells.index(mark), f"the {name} is a ditto mark. Write it out.")
 
 
-def _numbers(sheet: Sheet) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's probability and cost."""
+def _numbers(sheet: Sheet, signals: Sequence[str]) -> list[np.ndarray]:
+    """Each row's probability, cost and signals."""
     name, sign = ("cost", 1) if "cost" in sheet.columns else ("reward", -1)
-    probabilities, amounts = map(np.array, sheet.numbers(["probability", name]))
+    probabilities, amounts, *extra = map(np.array, sheet.numbers(["probability", name, *signals]))
+    for signal, row in np.argwhere(~np.isfinite(np.reshape(extra, (len(signals), len(amounts))))):
+        raise sheet.fault(int(row), f"{signals[signal]} must be finite.")
     for row in np.flatnonzero((probabilities < 0) | (probabilities > 1 + _ROUNDING)):
         text = sheet.columns["probability"][row]
         raise sheet.fault(int(row), f"the probability '{text}' is not between 0 and 1. A percentage needs its % sign.")
     for row in np.flatnonzero(sign * amounts == -np.inf):
         raise sheet.fault(int(row), f"the {name} is an infinite gain. To forbid an action, leave its rows out.")
-    return probabilities, sign * amounts + 0.0
+    return [probabilities, sign * amounts + 0.0, *extra]
 
 
 def _done(sheet: Sheet) -> list[bool]:

@@ -100,11 +100,13 @@ def _stock_by_week(subject: Subject) -> Columns:
     return {"step": np.arange(subject.task.horizon), "stock": shelved.mean(0, np.float64)}
 
 
+_MODEL = OnLattice("inventory-table", lattice)
 TASK = BuiltIn(
     lambda: Task("inventory", Inventory(), non_negative=("bulk_prob", "bulk_size")),
     episodic=True,
     telling_eta=0.005,
-    model=OnLattice("inventory-table", lattice),
+    model=_MODEL,
+    limited=_MODEL,
     policies={"inventory-table": lambda actor, arrays, view, key: in_table(arrays, view.obs[:1], view, key)},
     behaviour=Behaviour(
         "policy", _stock_by_week, drawing.curves("step", "stock", "weeks gone", "mean stock after ordering", (0, SHELF))

@@ -11,6 +11,8 @@ from rcai.envs.spaces import Box
 from rcai.envs.task import Task
 from rcai.errors import InputError, exactly
 from rcai.exact import budgets, finite
+from rcai.exact.priced import Priced
+from rcai.limits import COST, Limit
 from rcai.tasks.spec import BatchPolicy, Weights
 
 MAX_HORIZON = 250
@@ -18,6 +20,7 @@ _MAX_WORK = 5e9
 _MAX_LOGITS = 5_000_000
 _STORED_BUDGETS = 400
 _RANDOM_ACTIONS = 60_000
+_LIMITED_TOLERANCE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -114,6 +117,26 @@ class OnLattice:
         kept = slice(best % every, None, every)
         arrays = lattice.arrays("choices", solved.choices[..., kept])
         return float(optimum), arrays | {"budgets": solved.budgets[kept], "first_budget": solved.budgets[best]}
+
+    def priced(self, task: Task, limit: Limit) -> Priced:
+        """It refuses, quickly, what `limited_policy` cannot solve."""
+        if limit.signal != COST:
+            raise InputError(f"{task.name} has no signal {limit.signal}. Limit its cost.")
+        return Priced({COST: self._lattice(task, 0.0).problem}, [limit], "Lower the costs or the horizon.")
+
+    def limited_policy(self, task: Task, limit: Limit) -> tuple[float, Weights]:
+        """The optimum may mix two deterministic policies. The one that keeps the limit is stored."""
+        from rcai.exact.limited import least_mean
+
+        priced = self.priced(task, limit)
+        mixture = least_mean(priced, _LIMITED_TOLERANCE)
+        safer = min(mixture.parts, key=lambda part: part.values[1])
+        # A table has at least two budgets, and they rise as the sum so far falls.
+        choices = np.concatenate([safer.choices[..., ::-1], safer.choices[..., :1]], -1)
+        remaining = priced.unit * (np.arange(choices.shape[-1]) - priced.sums[-1])
+        budget = {"budgets": remaining, "first_budget": np.array(-priced.unit * mixture.first)}
+        arrays = self._lattice(task, 0.0).arrays("choices", choices)
+        return float(mixture.values[0]), arrays | budget | {"reached": safer.values}
 
 
 def _budgets(task: Task, lattice: Lattice, tail: float) -> np.ndarray:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from rcai.render.tasks import Recorded
+    from rcai.tasks.lattice import OnLattice
 
 Weights = dict[str, np.ndarray]
 Columns = dict[str, Any]
@@ -118,6 +119,8 @@ class BuiltIn:
     """What `solve` uses at a γ below 1, and by default."""
     model: Model | None = None
     """What `solve` uses at γ = 1, and for a tail."""
+    limited: OnLattice | None = None
+    """What `solve` uses under a limit. Its costs must be whole multiples of one unit."""
     behaviour: Behaviour | None = None
     scene: Scene | None = None
 

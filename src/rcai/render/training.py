@@ -35,6 +35,7 @@ METRICS = {
     "cost_std": Metric("spread of episode cost", _POSITIVE),
     "critic_loss": Metric("critic's loss", logarithmic=True),
     "q": Metric("mean Q", style.UNLIMITED),
+    "start_value": Metric("critics' value of a start", style.UNLIMITED),
     "entropy": Metric("policy's entropy", style.UNLIMITED),
     "at_bound": Metric("share of actions at a bound", (0.0, 1.0)),
     "epsilon": Metric("ε", _POSITIVE, logarithmic=True),

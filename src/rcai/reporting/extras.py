@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from rcai.analysis.metrics import USUAL, Measures
 from rcai.compat.outputs import tail_percent
 from rcai.errors import InputError
 from rcai.render.conclusions import Finding
@@ -46,7 +47,11 @@ def named(tables: Mapping[str, pd.DataFrame] | None) -> dict[str, pd.DataFrame]:
 
 
 def plan(
-    folder: Folder, new: Mapping[str, pd.DataFrame], variants: Sequence[Variant], conclusion: str | None, tail: float
+    folder: Folder,
+    new: Mapping[str, pd.DataFrame],
+    variants: Sequence[Variant],
+    conclusion: str | None,
+    measures: Measures,
 ) -> Extras:
     """A new table rests on the rows of `variants`, and of any other that its column `variant` names."""
     directory = folder.path / "report"
@@ -56,7 +61,9 @@ def plan(
     for name, table in new.items():
         behind = reported | (set(table.get("variant", ())) & known.keys())
         rows = {variant: _fingerprints(folder, known[variant]) for variant in sorted(behind)}
-        fresh[name] = {"conclusion": conclusion, "tail": tail, "table": name, "rows": rows}
+        fresh[name] = {"conclusion": conclusion, "tail": measures.tail, "table": name, "rows": rows}
+        if unusual := [metric for metric in measures.asked if metric not in USUAL]:
+            fresh[name]["asked"] = f" {unusual} {measures.threshold}"
 
     kept = Extras(dict(fresh), {}, [], [], [])
     for name, entry in (outputs.read_record(directory) or {}).items():
@@ -93,7 +100,7 @@ def _subject(entry: Entry, known: Mapping[str, Variant]) -> list[str]:
 def _question(entry: Entry, known: Mapping[str, Variant]) -> tuple[list[str], str]:
     """Equal for the tables of one search, however many seeds and episodes each had."""
     if "tail" in entry:
-        return _subject(entry, known), f"{100 * entry['tail']:g}"
+        return _subject(entry, known), f"{100 * entry['tail']:g}{entry.get('asked', '')}"
     return _subject(entry, known), tail_percent(entry["conclusion"])
 
 

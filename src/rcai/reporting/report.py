@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from rcai.analysis.beaten import defeats
 from rcai.analysis.comparisons import Pair, Unmatched, judge, match
 from rcai.analysis.diagnostics import Diagnosis, Unlearned
 from rcai.analysis.metrics import RISK_ETA, TAIL, Measures
@@ -121,7 +122,7 @@ def report(
     drawn = page.figures(cells) if figures else []
 
     with folder.locked("report"), folder.remembering():
-        kept = extras.plan(folder, further, variants, conclusion, tail)
+        kept = extras.plan(folder, further, variants, conclusion, measures)
         if conclusion:
             sentences = [conclusion, *body.verdicts, *certified]
         else:
@@ -205,6 +206,7 @@ def _warnings(
     old = [variant for variant in variants if may_be_misread_by_first_release(variant, bool(built_in(variant.env)))]
     cut_short = [variant for variant in variants if may_have_ended_at_a_cost(folder, variant)]
     unnamed = [cell for cell in cells if not cell.scenarios]
+    is_of_cost = cells[0].measures.signal == COST
     found = [
         *notes.perhaps_misread(folder.path, old),
         *notes.perhaps_cut_short(folder.path, cut_short),
@@ -213,7 +215,7 @@ def _warnings(
         *notes.shared_episodes(folder.path, cells),
         *notes.unmatched(folder.path, unmatched, baseline_eta, agents),
         *notes.not_compared([v for v in evaluated.values() if not v.is_exact and v.name not in considered]),
-        *notes.far_seeds(far_seeds(cells), evaluated),
+        *(notes.beaten(defeats(cells)) + notes.far_seeds(far_seeds(cells), evaluated) if is_of_cost else []),
         *notes.edits(edits(variants)),
     ]
     present = fewest_evaluated(cells)

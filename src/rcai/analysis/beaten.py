@@ -65,10 +65,6 @@ class Defeat(NamedTuple):
     rival_value: float
     """Both are the sampled objective's mean over those seeds."""
 
-    @property
-    def is_usual(self) -> bool:
-        return 2 * len(self.seeds) >= len(self.cell.seeds)
-
 
 def objective_of(variant: Variant, eta: float) -> Objective | None:
     """None where its agents minimise something that an evaluation does not measure."""

@@ -58,7 +58,7 @@ def late_costs(training: pd.DataFrame, until: float = 1.0) -> pd.DataFrame:
 
 
 class Unlearned(NamedTuple):
-    """An η at which at least half the seeds failed to learn."""
+    """An η at which many seeds failed to learn."""
 
     eta: float
     fault: str
@@ -86,13 +86,14 @@ class Diagnosis:
         )
         self._agents["fault"] = _faults(variant, self._agents)
 
-    def unlearned(self) -> list[Unlearned]:
+    def unlearned(self, share: float = 0.5) -> list[Unlearned]:
+        """Each η at which this `share` of the seeds, or more, failed to learn."""
         if self._is_untrained:
             return [Unlearned(eta, UNTRAINED) for eta in self._etas]
         found = []
         for eta, faults in self._agents.groupby("eta").fault:
             failed = faults[faults.isin(_UNLEARNED)]
-            if 2 * len(failed) >= len(faults):
+            if len(failed) >= share * len(faults):
                 found.append(Unlearned(eta, failed.mode()[0]))
         return found
 

@@ -17,10 +17,12 @@ from rcai.render.documents import listed, metric_name
 from rcai.studies.choice import in_common, margin, possible_gain, rounding, setting_name
 from rcai.studies.search import SEEDS, usual_episodes
 
+MANY = 0.25
+"""Where this share of a setting's seeds failed to learn, the others are no evidence of what it can do."""
 _SHORT_EPISODE = 10
 
 Faults = Mapping[tuple[str, float], str]
-"""For each variant and η at which half the seeds or more failed to learn, how they failed."""
+"""For each variant and η at which that share of the seeds failed to learn, how they failed."""
 
 
 class Doubt(NamedTuple):
@@ -120,7 +122,7 @@ class Evidence:
                 failed.setdefault(fault, []).append(cell)
         if not failed and not self._beats_random(self.neutral) and not self._actions_change_nothing():
             failed[RANDOM] = [self.neutral]
-        reasons = [f"half or more of the seeds of {_names(cells)} are {fault}" for fault, cells in failed.items()]
+        reasons = [f"a quarter or more of the seeds of {_names(cells)} are {fault}" for fault, cells in failed.items()]
         return Doubt(", and ".join(reasons), self._longer()) if failed else None
 
     def _beaten(self) -> Doubt | None:

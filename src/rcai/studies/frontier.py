@@ -29,7 +29,7 @@ from rcai.store.folder import Folder
 from rcai.store.tables import read_table
 from rcai.studies import choice
 from rcai.studies.course import Course, known_course
-from rcai.studies.doubts import Evidence, Faults
+from rcai.studies.doubts import MANY, Evidence, Faults
 from rcai.studies.race import Entrant
 from rcai.studies.search import METRICS, SEEDS, Phase, Search
 from rcai.studies.sections import Table
@@ -192,14 +192,14 @@ def _diagnosed(search: Search, cells: Sequence[Cell], lost: Sequence[Defeat]) ->
     faults = {
         (defeat.cell.variant.name, defeat.cell.eta): _BEATEN
         for defeat in lost
-        if defeat.is_usual and not defeat.rival.variant.is_exact
+        if len(defeat.seeds) >= MANY * len(defeat.cell.seeds) and not defeat.rival.variant.is_exact
     }
     warnings = []
     for name, variant in {cell.variant.name: cell.variant for cell in cells}.items():
         log = read_table(search.folder, "training", [variant])
         is_tried = log.eta.isin([cell.eta for cell in cells if cell.variant.name == name])
         diagnosis = Diagnosis(variant, log[is_tried & (log.seed < search.fresh.stop)])
-        faults |= {(name, eta): fault for eta, fault in diagnosis.unlearned()}
+        faults |= {(name, eta): fault for eta, fault in diagnosis.unlearned(MANY)}
         warnings += diagnosis.warnings()
     return faults, warnings
 

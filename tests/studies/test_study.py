@@ -242,6 +242,8 @@ def test_a_dry_run_changes_nothing_and_reads_a_windows_file_alike(tmp_path):
         ("[plot]", '[[remove]]\nname = "plain"\nyes = true\n[plot]', "both makes"),
         ("[plot]", "[plot]\nthreshold = 5", "for the metric chance"),
         ("[robustness]", '[robustness]\nsignal = "info.wear"', "signal"),
+        ("[plot]", "[certify]\n[plot]", "needs a limit"),
+        ("[plot]", '[certify]\nlimit = "mean(info.wear) <= 1"\n[plot]', "signal"),
         ("[plot]", "[frontier]\n[plot]", "no other section"),
     ],
 )
@@ -259,3 +261,23 @@ def test_every_shipped_study_is_valid(tmp_path, study):
         assert all(each.episodes > 0 for each in file.sections(Robustness))
     else:
         assert rcai.run(study, tmp_path, dry_run=True).work.to_do.min() > 0
+
+
+@pytest.mark.parametrize(("chance", "status"), [(0.2, 0), (0.05, 3)])
+def test_a_study_solves_under_a_limit_and_certifies(tmp_path, monkeypatch, chance, status):
+    """Lottery costs 10 at chance 0.1. Of the file's two roads, the cheap one is late too often to take always."""
+    monkeypatch.setattr("rcai.studies.study.plot", lambda dir, **_: [dir / "figure"])
+    shutil.copy(PROBES, tmp_path)
+    (tmp_path / "rule.py").write_text("def act(obs, key):\n    return 0 * obs\n")
+    (tmp_path / "roads.csv").write_text(
+        "state,action,next state,probability,cost,info.late\na,0,a,1,1,1\na,1,a,1,3,0\n"
+    )
+    (tmp_path / "study.toml").write_text(
+        'env = "probes.py:Lottery"\nvariant = []\n[[add]]\ncontroller = "rule.py:act"\n'
+        '[[solve]]\nfile = "roads.csv"\nhorizon = 1\nstart = "a"\nlimit = "mean(info.late) <= 0.25"\n'
+        f'[certify]\nlimit = "chance(cost > 5) <= {chance}"\n[report]\nfigures = false\n'
+    )
+    result = invoke("run", tmp_path / "study.toml", "--dir", tmp_path / "r")
+    assert result.exit_code == status and "Attempts at a certificate" in result.stdout, result.output
+    limits = pd.read_parquet(tmp_path / "r" / "solutions" / "roads" / "limits.parquet")
+    assert (limits.reached.item(), limits.price.item()) == pytest.approx((0.25, 2))

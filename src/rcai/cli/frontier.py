@@ -70,7 +70,7 @@ def frontier(
             algo=[name for word in algo for name in _learners_in(word)] if algo else None,
             metric=metric,
             threshold=passing,
-            test_args=parsing.env_args(test_arg),
+            test_args=parsing.env_args(test_arg, "--test-arg"),
             episodic=episodic,
             episodes=episodes,
             preset=preset,

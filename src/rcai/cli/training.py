@@ -11,6 +11,7 @@ from rcai import agents, parsing
 from rcai.cli import options as shared
 from rcai.cli import setting_options, slurm
 from rcai.cli.analysis import show_report
+from rcai.cli.certify import NOT_CERTIFIED
 from rcai.cli.folder import eta_cells
 from rcai.cli.options import RESULTS, flag, option
 from rcai.cli.output import say, show_table, showing_progress, warn
@@ -139,6 +140,8 @@ def run(
     show_report(study.report)
     say(f"Wrote {counted(len(study.figures), 'figure')} in {study.figures[0].parent}")
     _fail_if_diverged(study.trained)
+    if not all(certificate.holds for certificate in study.certificates):
+        raise typer.Exit(NOT_CERTIFIED)
 
 
 def status(dir: shared.Dir = RESULTS) -> None:

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 from rcai.compat.earlier import has_earlier_variants, made_by_replacing
 from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError
+from rcai.limits import COST, parse_limits
 from rcai.progress import OnProgress
 from rcai.solving.problem_file import solve_file
 from rcai.solving.problems import read_problem
@@ -31,7 +32,9 @@ _OF_THE_TASK = ("env", *(name for name, declared in TaskSettings.declarations().
 _OF_AN_ADD = ("controller", "name", *_OF_THE_TASK)
 _SET_BY_LIKE = ("env", "algo", "preset")
 _ORIGINS = ("like", "from_variant")
-_FOR_A_FILE = ("horizon", "regularizer", "terminal")
+_FOR_A_FILE = ("horizon", "regularizer", "terminal", "evar", "start")
+_OBJECTIVES = {"limit": ("limit",), "tail": ("tail",), "eta": ("eta", "gamma", "epsilon")}
+"""What a solve inherits, by the first of these that it names, or else that the top does."""
 
 Planned = TypeVar("Planned", Plan, ExactPlan, ControllerPlan)
 
@@ -126,9 +129,8 @@ class Making:
         for key in table.keys() & _FOR_A_FILE:
             raise InputError(f"{self.study.path}, [solve]: {key} is for a problem file. Name one with `file`.")
         top = self._top_for(table)
-        is_tail = "tail" in table or ("tail" in top and "eta" not in table)
-        keys = ("env", "env_params", *(("tail",) if is_tail else ("eta", "gamma", "epsilon")))
-        inherited = {key: top[key] for key in keys if key in top}
+        objective = next((kind for given in (table, top) for kind in _OBJECTIVES if kind in given), "eta")
+        inherited = {key: top[key] for key in ("env", "env_params", *_OBJECTIVES[objective]) if key in top}
         known = built_in(str((inherited | table).get("env", DEFAULT)))
         if top.get("episodic") and known and known.model:
             inherited.setdefault("gamma", 1.0)
@@ -147,8 +149,9 @@ class Making:
         if given.keys() & {"env", "env_params"} or isinstance(given.get("tail"), list):
             raise InputError(f"{self.study.path}, [solve]: a problem file takes one tail, and no env or env_params.")
         terminal = given.get("terminal", [])
-        overrides = {key: value for key, value in given.items() if key not in ("file", "terminal", "tail", "name")}
-        read_problem(Path(given["file"]), overrides, terminal if isinstance(terminal, list) else [terminal])
+        overrides = {key: given[key] for key in given.keys() & {"eta", "gamma", "epsilon", "horizon", "regularizer"}}
+        signals = sorted({limit.signal for limit in parse_limits(given.get("limit", ()))} - {COST})
+        read_problem(Path(given["file"]), overrides, terminal if isinstance(terminal, list) else [terminal], signals)
         self._files.append(given)
 
     def _plan_controller(self, table: Table) -> ControllerPlan:

@@ -94,6 +94,8 @@ class Search:
         self.shared: Table = {"env": DEFAULT, "seeds": seeds} | given
         for key in self.shared.keys() & _DECIDED_HERE:
             raise InputError(f"frontier sets {key} itself. Leave it out, or use `rcai train`.")
+        if "limit" in given:
+            raise InputError("frontier takes no limit. Use `rcai train --limit`, and then `rcai certify`.")
         self.folder = folder
         self.tail = float(tail)
         self.metric = metric

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pydantic import Field
+
 from rcai.analysis.metrics import RISK_ETA, TAIL
 from rcai.errors import InputError
 from rcai.inputs import Checked, check_keys, explained, read_toml
@@ -15,8 +17,8 @@ Table = dict[str, Any]
 Section = TypeVar("Section", bound=Checked)
 
 NAMES = (
-    *("merge", "rename", "remove", "variant", "solve", "add", "robustness", "plot", "report", "export", "animate"),
-    *("frontier", "slurm"),
+    *("merge", "rename", "remove", "variant", "solve", "add", "robustness", "certify", "plot", "report"),
+    *("export", "animate", "frontier", "slurm"),
 )
 
 
@@ -39,6 +41,7 @@ class Solve(Checked):
     env_params: dict[str, float] | None = None
     eta: list[float] | float | None = None
     tail: list[float] | float | None = None
+    limit: list[str] | str | None = None
     gamma: float | None = None
     epsilon: float | None = None
     name: str | None = None
@@ -46,6 +49,8 @@ class Solve(Checked):
     horizon: int | None = None
     regularizer: str | None = None
     terminal: list[int | str] | int | str | None = None
+    evar: float | None = None
+    start: int | str | None = None
 
 
 class OfVariants(Checked):
@@ -61,6 +66,16 @@ class Robustness(OfVariants):
     deterministic: bool = False
     env_args: dict[str, Any] | None = None
     signal: list[str] | str | None = None
+
+
+class Certify(OfVariants):
+    limit: list[str] | str | None = None
+    confidence: float = Field(0.95, ge=0.5, lt=1)
+    episodes: int | None = None
+    eval_seed: int = 0
+    test_args: dict[str, Any] | None = None
+    rewards: bool = False
+    unit: str = ""
 
 
 class Plot(OfVariants):

@@ -8,13 +8,15 @@ from typing import Any
 
 import pandas as pd
 
+from rcai.analysis.words import Words
 from rcai.envs.check import check_signals
 from rcai.errors import InputError, unknown
 from rcai.evaluation.animate import animate
+from rcai.evaluation.certify import Certificate, certify
 from rcai.evaluation.robustness import plan_grids, robustness, task_of
 from rcai.evaluation.rollouts import check_episodes
 from rcai.evaluation.saved import export
-from rcai.limits import COST, check_signal
+from rcai.limits import COST, check_signal, parse_limits
 from rcai.progress import OnProgress, silent
 from rcai.reporting.plot import check_format, plot
 from rcai.reporting.report import Report, check_report_options, report
@@ -41,6 +43,7 @@ class Study:
     trained: list[Trained] = field(default_factory=list)
     figures: list[Path] = field(default_factory=list)
     report: Report | None = None
+    certificates: list[Certificate] = field(default_factory=list)
 
 
 def run(
@@ -77,10 +80,12 @@ def _run_sections(
     drawings = study.sections(sections.Plot) or [sections.Plot()]
     reporting = (study.sections(sections.Report) or [sections.Report()])[-1]
     exports, animations = study.sections(sections.Export), study.sections(sections.Animate)
+    certifying = study.sections(sections.Certify)
 
     known = [*made, *tidying.merged, *(each.new for each in tidying.renames), *folder.variants()]
     _check_outputs(drawings, reporting, exports, animations)
-    for name in _named([*evaluations, *drawings, reporting, *exports, *animations]):
+    _check_certifying(making.wanted, certifying)
+    for name in _named([*evaluations, *certifying, *drawings, reporting, *exports, *animations]):
         if name not in known:
             raise unknown("variant", name, known)
     if reporting.baseline not in (None, *known):
@@ -97,16 +102,19 @@ def _run_sections(
     trained, names, remarks = making.carry_out(cluster, progress)
     names = list(dict.fromkeys(names + tidying.merged))
 
-    def options(section: sections.OfVariants) -> dict[str, Any]:
-        return dict(section) | {"variant": section.variant or names}
+    def options(section: sections.OfVariants, usual: list[str] = names) -> dict[str, Any]:
+        return dict(section) | {"variant": section.variant or usual}
 
     for evaluation in evaluations:
         remarks += robustness(dir, progress=progress, **options(evaluation)).notes
+    learned = [each.name for each in folder.select(names) if each.is_trained] or names
+    certificates = [certify(dir, progress=progress, **options(each, learned)) for each in certifying]
+    remarks += [note for each in certificates for note in each.notes]
     figures = list(dict.fromkeys(path for drawing in drawings for path in plot(dir, **options(drawing))))
     written = report(dir, **options(reporting))
     notes += [f"Wrote {export(dir, **dict(each))}" for each in exports]
     notes += [f"Wrote {animate(dir, **options(each))}" for each in animations]
-    return Study(work, trained, figures, _with_notes(written, remarks + notes))
+    return Study(work, trained, figures, _with_notes(written, remarks + notes), certificates)
 
 
 def _run_frontier(study: StudyFile, folder: Folder, dry_run: bool, slurm: Slurm | None, progress: OnProgress) -> Study:
@@ -145,6 +153,18 @@ def _check_outputs(
     for output, suffix in [(each.output, ".npz") for each in exports] + [(each.output, ".gif") for each in animations]:
         if output is not None:
             files.output_path(output, suffix)
+
+
+def _check_certifying(wanted: Sequence[Wanted], certifying: Sequence[sections.Certify]) -> None:
+    for each in certifying:
+        Words(each.rewards, each.unit)
+        check_episodes(1 if each.episodes is None else each.episodes, each.eval_seed)
+        limits = parse_limits(each.limit or ())
+        if not limits and wanted and not any(own.variant.settings.get("limit") for own in wanted):
+            raise InputError('[certify] needs a limit, such as limit = "chance(cost > 500) <= 0.01".')
+        for variant, source, _ in wanted:
+            if variant.name in _named([each]) or (variant.is_trained and not each.variant):
+                check_signals(task_of(variant, source), sorted({limit.signal for limit in limits} - {COST}))
 
 
 def _count_settings(wanted: Sequence[Wanted], evaluations: Sequence[sections.Robustness]) -> Counter[str]:

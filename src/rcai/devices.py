@@ -18,6 +18,7 @@ from jax.sharding import SingleDeviceSharding
 from jaxtyping import PyTree
 
 from rcai.backend import configure
+from rcai.callbacks import errors_as_raised
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -36,8 +37,11 @@ def lanes() -> list[jax.Device]:
     if not is_cpu(devices):
         return list(devices)
     chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "host_platform_device_count" in os.getenv("XLA_FLAGS", "")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return [devices[0]] * (len(devices) if chosen else cores)
+    return [devices[0]] * (len(devices) if chosen else cores())
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def describe(devices: Sequence[jax.Device]) -> str:
@@ -146,7 +150,8 @@ def in_lanes(work: Callable[[Item], T], items: Iterable[Item], count: int) -> li
     """`work` of each item, `count` at a time. An interrupt returns at once, and drops what has not begun."""
     pool = ThreadPoolExecutor(count)
     try:
-        return list(pool.map(lambda item: jax.block_until_ready(work(item)), items))
+        with errors_as_raised():
+            return list(pool.map(lambda item: jax.block_until_ready(work(item)), items))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
@@ -162,4 +167,5 @@ def interruptibly(work: Callable[[], T]) -> T:
             result.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    return result.result()
+    with errors_as_raised():
+        return result.result()

@@ -1,4 +1,4 @@
-"""Tasks of other libraries, which rcai cannot run: say what to use in their place."""
+"""Names and classes of other libraries: say what to write in their place."""
 
 import re
 from collections.abc import Iterable
@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from rcai.adapters.hazards import PLACES
 from rcai.errors import InputError
 
-_LIBRARIES = {"gymnasium": "Gymnasium", "gym": "Gymnasium", "brax": "Brax"}
 _NEAREST = {
     "halfcheetah": "playground:CheetahRun",
     "hopper": "playground:HopperHop",
@@ -21,7 +20,7 @@ _NEAREST = {
     "pusher": "playground:ReacherHard",
     "frozenlake": "FrozenLake-misc",
 }
-_CURE = "Use a gymnax id, a task of MuJoCo Playground as playground:NAME, or your own gymnax class."
+_CURE = "Use gym:ID, a gymnax id, a task of MuJoCo Playground as playground:NAME, or your own class."
 _EXTRA = " (pip install 'rcai[playground]')"
 
 
@@ -31,13 +30,14 @@ def refuse_name(spec: str) -> None:
         raise InputError(f"{spec} is a task of MuJoCo Playground. Write playground:{spec}{_EXTRA}.")
     prefix, _, name = spec.replace("/", ":").rpartition(":")
     stem = re.sub(r"-v\d+$|[_-]", "", name.lower())
-    if prefix and prefix.lower() not in _LIBRARIES:
+    if prefix.lower() not in ("", "gymnasium", "gym", "brax"):
         return
-    if stem in _NEAREST:
-        nearest = _NEAREST[stem] + (_EXTRA if _NEAREST[stem].startswith("playground") else "")
-        raise InputError(f"{spec} is a name from Gymnasium or Brax, which rcai cannot run. The nearest is {nearest}.")
-    if prefix or _in_gymnasium_alone(name):
-        raise InputError(f"{spec} is a name from Gymnasium or Brax, which rcai cannot run. {_CURE}")
+    nearest = _NEAREST.get(stem, "")
+    in_jax = f" The nearest in JAX is {nearest}{_EXTRA if nearest.startswith('playground') else ''}." if nearest else ""
+    if prefix.lower().startswith("gym") or (not prefix and _in_gymnasium_alone(name)):
+        raise InputError(f"{spec} is a name from Gymnasium. Write gym:{name}.{in_jax}")
+    if prefix or nearest:
+        raise InputError(f"{spec} is a name from Brax, which rcai cannot run.{in_jax or f' {_CURE}'}")
 
 
 def _in_gymnasium_alone(name: str) -> bool:
@@ -51,12 +51,9 @@ def _in_gymnasium_alone(name: str) -> bool:
 
 
 def refuse_class(name: str, kind: type) -> None:
-    """Refuse a class of Gymnasium, Brax or Playground."""
+    """Refuse a class of Brax or Playground."""
     for package in (base.__module__.partition(".")[0] for base in kind.__mro__):
         if package == "mujoco_playground":
             raise InputError(f"{name} is a class of MuJoCo Playground. rcai takes its tasks by name: playground:NAME.")
-        if package in _LIBRARIES:
-            raise InputError(
-                f"{name} is a {_LIBRARIES[package]} environment, which rcai cannot run: it needs gymnax's "
-                f"reset_env and step_env, written in JAX. {_CURE}"
-            )
+        if package == "brax":
+            raise InputError(f"{name} is a Brax environment, which rcai cannot run. {_CURE}")

@@ -16,14 +16,19 @@ from gymnax.environments.environment import Environment, EnvParams
 
 from rcai.adapters.gymnax_base import layers
 from rcai.adapters.returns import by_meaning, read_step
-from rcai.adapters.spaces import actions_of, is_discrete, is_whole_box, starts_at_zero
+from rcai.adapters.spaces import (
+    MAX_CATEGORIES,
+    actions_of,
+    checked_categories,
+    is_discrete,
+    is_whole_box,
+    starts_at_zero,
+)
 from rcai.envs.parameters import with_members
 from rcai.envs.protocol import Step
 from rcai.envs.spaces import Actions
 from rcai.envs.task import HORIZON
 from rcai.errors import InputError
-
-MAX_CATEGORIES = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,14 +147,9 @@ class Gymnax:
         space = self._observations(params)
         if not (is_discrete(space) and starts_at_zero(space)):
             return 0
-        if space.n > MAX_CATEGORIES:
-            if not isinstance(space, spaces.Discrete):  # it ran before rcai knew such spaces, so it still does
-                return 0
-            raise InputError(
-                f"observation_space has {space.n:,} values, and a one-hot vector has at most {MAX_CATEGORIES:,}. "
-                "Observe the numbers that make up the state, as a Box."
-            )
-        return int(space.n)
+        if space.n > MAX_CATEGORIES and not isinstance(space, spaces.Discrete):
+            return 0  # it ran before rcai knew such spaces, so it still does
+        return checked_categories(int(space.n))
 
 
 @dataclass(frozen=True, eq=False)

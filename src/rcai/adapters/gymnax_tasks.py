@@ -1,8 +1,9 @@
-"""Make a task of a gymnax environment, in whichever way its author wrote it."""
+"""Make a task of a gymnax environment or of a user's code, in whichever way its author wrote it."""
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -12,18 +13,17 @@ from rcai import floats
 from rcai.adapters.foreign import refuse_class
 from rcai.adapters.gymnax_adapter import Gymnax, Stepped
 from rcai.adapters.gymnax_base import Current, Legacy, has_plain_step, is_environment, rebased
+from rcai.adapters.host.naming import is_host_class
+from rcai.adapters.host.task import host_task
 from rcai.adapters.reading import with_reading
 from rcai.envs.check import check_dynamics, state_shapes
 from rcai.envs.sealed import is_wide
-from rcai.envs.simulator import PERTURBATIONS
+from rcai.envs.simulator import RENAMED
 from rcai.envs.task import Task
-from rcai.errors import InputError, unknown
+from rcai.errors import InputError
+from rcai.usercode.arguments import check_arguments
 from rcai.usercode.origins import blame
 from rcai.usercode.running import Code
-
-# The tables use these as columns, so a parameter of the same name is called `env_<name>`.
-_COLUMNS = ("variant", "eta", "seed", "episode", "cost", "eval_seed", "deterministic")
-_RENAMED = tuple((name, f"env_{name}") for name in _COLUMNS + PERTURBATIONS)
 
 
 def registered_task(name: str, env_args: Mapping[str, Any]) -> Task:
@@ -39,22 +39,29 @@ def own_task(code: Code, env_args: Mapping[str, Any]) -> Task:
     name = code.name
     where, _, wanted = name.rpartition(":")
     named = code.get("class", _may_make_a_task)
-    refuse_class(name, named if isinstance(named, type) else type(named))
+    kind = named if isinstance(named, type) else type(named)
+    refuse_class(name, kind)
+    if is_host_class(kind) and isinstance(named, type):
+        return host_task(name, env_args, code)
     made, arguments = named, _arguments(env_args)
-    if callable(named) and not is_environment(named):
-        _check_arguments(name, named, arguments)
+    if callable(named) and not (is_host_class(kind) or is_environment(named)):
+        check_arguments(name, named, arguments)
         with blame(name, f"{wanted}()"), code.starting():
             made = named(**arguments)
     elif arguments:
         raise InputError(f"{name} is already built, so it takes no --env-arg. Name its class, or a function.")
     env, params = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     refuse_class(name, type(env))
+    if is_host_class(type(made)):  # it runs in other processes, which build their own
+        with suppress(Exception):
+            made.close()
+        return host_task(name, env_args, code)
     with blame(name, "action_space"), code.active():
         found = is_environment(env)
     if not found:
         raise InputError(
-            f"In {where}, {wanted} is no subclass of gymnax.environments.environment.Environment, "
-            "and no function that returns one. Name one of those."
+            f"In {where}, {wanted} is no subclass of gymnax.environments.environment.Environment "
+            "or gymnasium.Env, and no function that returns one. Name one of those."
         )
     task = _adapted(name, env, params, code, floats.task_gets_float64() or jax.enable_x64.value)
     if not (task.float64 or _fault(task)) and any(map(is_wide, jax.tree.leaves(state_shapes(task)))):
@@ -64,7 +71,7 @@ def own_task(code: Code, env_args: Mapping[str, Any]) -> Task:
 
 def _may_make_a_task(value: Any) -> bool:
     if isinstance(value, type):
-        return issubclass(value, Environment) and value is not Environment
+        return (issubclass(value, Environment) and value is not Environment) or is_host_class(value)
     return inspect.isfunction(value) and value.__module__.startswith("_rcai_code")
 
 
@@ -77,25 +84,6 @@ def _arguments(env_args: Mapping[str, Any]) -> dict[str, Any]:
     return {name: frozen(value) for name, value in env_args.items()}
 
 
-def _check_arguments(name: str, make: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
-    try:
-        declared = inspect.signature(make).parameters.values()
-    except ValueError:  # a class with no constructor written in Python
-        return
-    named = [each for each in declared if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in declared)
-    for given in arguments:
-        if not takes_any and given not in [each.name for each in named]:
-            if not named:
-                raise InputError(f"{name} takes no arguments. Leave --env-arg out, or use --env-param.")
-            raise unknown(f"argument of {name}", given, [each.name for each in named])
-    if missing := [each.name for each in named if each.default is each.empty and each.name not in arguments]:
-        raise InputError(
-            f"{name} needs the argument {missing[0]}. Give --env-arg {missing[0]}=VALUE, "
-            "or name a function that builds the task, as in file.py:make."
-        )
-
-
 def _adapted(name: str, env: Any, params: Any, code: Code, float64: bool = False) -> Task:
     """The first reading of `env` that JAX can trace; if there is none, the one whose fault is worth telling."""
 
@@ -106,7 +94,7 @@ def _adapted(name: str, env: Any, params: Any, code: Code, float64: bool = False
             for_training = rebased(env, base, training=True)
             adapter = Stepped(rebased(env, base), params, as_arrays, takes_arguments=True, for_training=for_training)
         scoped: Any = adapter if code.imports is None else _Scoped(adapter, code)
-        return Task(name, scoped, renamed=_RENAMED, positive=("length",), float64=float64)
+        return Task(name, scoped, renamed=RENAMED, positive=("length",), float64=float64)
 
     task = read(Current, as_arrays=False)
     _check_interface(name, env, task)

@@ -1,4 +1,4 @@
-"""Turn what `--env` takes into a task, where that is a gymnax id, a Playground task or a user's code."""
+"""Turn what `--env` takes into a task, where that is a gymnax id, a gym:ID, a Playground task or a user's code."""
 
 import dataclasses
 import importlib.util
@@ -13,6 +13,7 @@ from typing import Any
 from rcai import floats
 from rcai.adapters.foreign import refuse_name
 from rcai.adapters.hazards import PLACES
+from rcai.adapters.host.making import PREFIX as GYM
 from rcai.envs.horizon import with_horizon
 from rcai.envs.task import Task
 from rcai.errors import InputError, unknown
@@ -40,6 +41,8 @@ def locate(
     where, colon, wanted = spec.rpartition(":")
     if where == PLAYGROUND and (wanted in PLACES or not Path(f"{PLAYGROUND}.py").exists()):
         return _locate_playground(wanted), None
+    if spec.startswith(GYM):
+        return _locate_registered(spec, _text(env_args), env_params or {})
 
     import gymnax
 
@@ -60,6 +63,26 @@ def _locate_playground(wanted: str) -> dict[str, Any]:
     return {"env": f"{PLAYGROUND}:{wanted}", "env_hash": None, "env_version": _versions([PLAYGROUND])}
 
 
+def _locate_registered(spec: str, env_args: str, env_params: Mapping[str, Any]) -> tuple[dict[str, Any], Source | None]:
+    """gym:ID, or gym:PACKAGE:ID. A package that is not installed is the user's own code, of which a copy is kept."""
+    package = spec.removeprefix(GYM).rpartition(":")[0]
+    top = package.partition(".")[0]
+    found = None if package.endswith(".py") or not top else importlib.util.find_spec(top)
+    if package and not (found and is_installed(found.origin or "own.py")):
+        return _locate_own(spec.removeprefix(GYM), env_args, env_params, GYM)
+    versions = _versions(_distributions(_modules_of(_load(spec, env_args, None)) | {top}))
+    return {"env": spec, "env_hash": None, "env_version": versions or None, "host": True}, None
+
+
+def _modules_of(task: Any) -> set[str]:
+    """Those that define its classes."""
+    from rcai.adapters.gymnax_base import layers
+
+    if task.on_host:
+        return set(task.outline.modules)
+    return {kind.__module__ for layer in layers(task.env.inner) for kind in type(layer).__mro__}
+
+
 def _need_playground() -> None:
     if importlib.util.find_spec("mujoco_playground") is None:
         raise InputError("MuJoCo Playground is not installed. Install it: pip install 'rcai[playground]'.")
@@ -69,23 +92,31 @@ def _text(values: Mapping[str, Any] | None) -> str:
     return json.dumps(values or {}, sort_keys=True)
 
 
-def _locate_own(spec: str, env_args: str, env_params: Mapping[str, Any]) -> tuple[dict[str, Any], Source]:
-    from rcai.adapters.gymnax_base import layers
+def _locate_own(
+    spec: str, env_args: str, env_params: Mapping[str, Any], prefix: str = ""
+) -> tuple[dict[str, Any], Source]:
     from rcai.envs.fingerprinting import behaviour, fixed_part
 
     built: list[Any] = []
 
     def exercise(code: Code) -> Program:
-        built.append(task := _own_task(code, env_args))
-        return behaviour(task.with_parameters(fixed_part(task, env_params)))
+        task: Any = _own_task(code, env_args, prefix)
+        built.append(task)
+        try:
+            return behaviour(task.with_parameters(fixed_part(task, env_params)))
+        finally:
+            if task.on_host:
+                task.env.close()
 
     (name, source), float64 = floats.in_own_precision(spec.rpartition(":")[0], lambda: find_source(spec, exercise))
-    modules = {kind.__module__ for task in built for layer in layers(task.env.inner) for kind in type(layer).__mro__}
+    modules = {module for task in built for module in _modules_of(task)}
     where = name.rpartition(":")[0]
     if not where.endswith(".py") and (proof := proof_of(source)) and proof.in_place:
         modules.add(where)
-    identity: dict[str, Any] = {"env": name, "env_hash": source_hash(source)}
-    if float64:
+    identity: dict[str, Any] = {"env": prefix + name, "env_hash": source_hash(source)}
+    if any(task.on_host for task in built):
+        identity["host"] = True
+    elif float64:
         identity["float64"] = True
     if versions := _versions(_distributions(modules)):
         identity["env_version"] = versions
@@ -93,18 +124,27 @@ def _locate_own(spec: str, env_args: str, env_params: Mapping[str, Any]) -> tupl
 
 
 @cache
-def _own_task(code: Code, env_args: str) -> Task:
+def _own_task(code: Code, env_args: str, prefix: str) -> Task:
+    """With the `prefix` gym:, the code registers the task."""
     from rcai.adapters.gymnax_tasks import own_task
+    from rcai.adapters.host.task import host_task
 
-    return own_task(code, json.loads(env_args))
+    return host_task(prefix + code.name, json.loads(env_args), code) if prefix else own_task(code, json.loads(env_args))
 
 
 def _distributions(modules: Iterable[str]) -> set[str]:
     """The installed packages that define these modules, other than those that every task rests on."""
     tops = {module.partition(".")[0] for module in modules} - {"gymnax", "rcai", "_rcai_code", *sys.stdlib_module_names}
-    installed = [top for top in tops if is_installed(getattr(sys.modules.get(top), "__file__", None) or "own.py")]
+    installed = [top for top in tops if top and is_installed(_file_of(top) or "own.py")]
     providers = metadata.packages_distributions() if installed else {}
     return {distribution for top in installed for distribution in providers.get(top, ())}
+
+
+def _file_of(module: str) -> str | None:
+    """A host task's modules are imported in other processes."""
+    if module in sys.modules:
+        return getattr(sys.modules[module], "__file__", None)
+    return getattr(importlib.util.find_spec(module), "origin", None)
 
 
 def _versions(distributions: Iterable[str]) -> str:
@@ -137,12 +177,13 @@ def load(settings: Mapping[str, Any], source: Source | None) -> Task:
 def _load_own(settings: Mapping[str, Any], source: Source) -> Task:
     name = settings["env"]
     env_args = _text(settings.get("env_args"))
-    code = run_source(name, source)
+    prefix = GYM if name.startswith(GYM) else ""
+    code = run_source(name.removeprefix(prefix), source)
     if (proof := proof_of(source)) and proof.fingerprint:
         from rcai.envs.fingerprinting import check_fingerprint
 
-        check_fingerprint(name, proof.fingerprint, _own_task(code, _text(proof.fingerprint.env_args)))
-    return _with_remarks(_own_task(code, env_args), remarks_on(name, source) + doubts(settings, source))
+        check_fingerprint(name, proof.fingerprint, _own_task(code, _text(proof.fingerprint.env_args), prefix))
+    return _with_remarks(_own_task(code, env_args, prefix), remarks_on(name, source) + doubts(settings, source))
 
 
 def doubts(settings: Mapping[str, Any], source: Source | None) -> tuple[str, ...]:
@@ -154,7 +195,7 @@ def doubts(settings: Mapping[str, Any], source: Source | None) -> tuple[str, ...
 
 @cache
 def _remarks_on_earlier(name: str, source: Source, env_args: str, current_folder: Path) -> tuple[str, ...]:
-    return remarks_on_earlier(name, source, lambda code: _own_task(code, env_args))
+    return remarks_on_earlier(name, source, lambda code: _own_task(code, env_args, ""))
 
 
 @cache
@@ -168,6 +209,10 @@ def _load(name: str, env_args: str, hazard: str | None) -> Task:
         from rcai.adapters.playground import playground_task
 
         return playground_task(name, hazard)
+    if name.startswith(GYM):
+        from rcai.adapters.host.task import host_task
+
+        return host_task(name, json.loads(env_args))
 
     from rcai.adapters.gymnax_tasks import registered_task
 

@@ -15,7 +15,7 @@ from rcai.envs.survey import survey
 from rcai.envs.task import Task
 from rcai.errors import InputError
 
-_COST = re.compile(r"\.(costs?|constraints?|violations?|safety)(\b|_)")
+COSTS = re.compile(r"\.(costs?|constraints?|violations?|safety)(\b|_)")
 _MASK = re.compile(r"action_?mask|\.mask$|(legal|valid|avail|available)_actions")
 _MASK_METHODS = ("action_masks", "action_mask", "get_action_mask", "get_avail_actions")
 
@@ -46,7 +46,7 @@ def _traced(task: Task) -> Reading:
             order=tuple(values),
             numeric_flags=tuple(name for name in flags if kind_of(values[name]) != "b"),
             info_is_a_number=bool(kind_of(values.get("info"))),
-            costs=tuple(filter(_COST.search, info)),
+            costs=tuple(filter(COSTS.search, info)),
             masks=(*filter(_MASK.search, everything), *methods),
         )
         found.append(reading)

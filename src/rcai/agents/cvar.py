@@ -7,6 +7,7 @@ actor-critic learns all budgets at once, and the best is chosen when it has fini
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,7 @@ from rcai.agents.rsac import RSAC
 from rcai.agents.scaling import Learned, RunningScaler, epsilon_at, mapped
 from rcai.agents.settings import CVaRSettings
 from rcai.envs.acting import COST, Draw, Player, Transition
+from rcai.envs.simulator import HOST_BLOCK
 from rcai.policies.networks import InputMap, Weights
 
 MEAN_WEIGHT = 0.02
@@ -113,7 +115,8 @@ class BudgetTrainer(OffPolicyTrainer):
     def policy(self, key: Array, learned: Learned) -> Weights:
         """Try budgets on episodes of the agent's own, which evaluation never uses, and build in the best."""
         weights = learned["actor"].weights
-        keys = jax.random.split(key, min(max(math.ceil(_TRIAL_STEPS / self.horizon), 200), 20_000))
+        trials = min(max(math.ceil(_TRIAL_STEPS / self.horizon), 200), 20_000)
+        keys = jax.random.split(key, max(trials // 256, 8) * HOST_BLOCK if self.simulator.task.on_host else trials)
         player = Player(replace(self.simulator, training=False), self.acting)  # from the starts of evaluation
 
         def episode_cost(input_map: InputMap, key: Array) -> Scalar:
@@ -124,7 +127,7 @@ class BudgetTrainer(OffPolicyTrainer):
             return play.spent.rounded
 
         def objective(budget: Scalar) -> Scalar:
-            costs = jax.vmap(episode_cost, (None, 0))(self.scaler.with_budget(learned, budget), keys)
+            costs = self.simulator.each(partial(episode_cost, self.scaler.with_budget(learned, budget)), keys)
             return sampled_cvar(costs, self.scaler.settings.tail) + MEAN_WEIGHT * costs.mean()
 
         candidates = self.scaler.budgets(learned, jnp.linspace(0, 1, CANDIDATES, dtype=jnp.float32))

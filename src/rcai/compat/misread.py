@@ -15,6 +15,8 @@ from rcai.store.sources import Bundle
 
 def misreading(task: Task, settings: Mapping[str, Any]) -> str | None:
     """What 0.1.0 got wrong when it trained `task` with these settings, if anything."""
+    if task.on_host:
+        return None
     changed = task.named(settings["env_params"])
     if isinstance(task.actions, WholeBox):
         return "gave it fractional actions"

@@ -37,6 +37,8 @@ class View(NamedTuple):
     """This episode's sums so far of the player's signals, by name."""
     history: PyTree = None
     """The steps before this one, for a policy that has a `History`."""
+    over: PyTree = None
+    """If true, the episode has ended, and the action will be dropped."""
 
 
 class Decision(NamedTuple):
@@ -223,4 +225,4 @@ class Player:
     def _view(self, play: Play) -> View:
         episode = play.episode
         sums = {name: total.rounded for name, total in play.sums.items()}
-        return View(episode.obs, episode.time, play.spent.rounded, episode.mask, sums or None, play.history)
+        return View(episode.obs, episode.time, play.spent.rounded, episode.mask, sums or None, play.history, play.over)

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rcai import devices
+from rcai.callbacks import errors_as_raised
 from rcai.envs.acting import COST, Decision, Draw, Play, Player, View
 from rcai.envs.check import check_dynamics
 from rcai.envs.sealed import in_float64
@@ -94,6 +95,8 @@ def _bare(task: Task) -> Task:
 
 
 def _program(task: Task, control: Control | None) -> Program:
+    if task.on_host:
+        return _host_program(task, control)
     own = _bare(task)
     fixed = fixed_part(task, dict(task.overrides))
     changed = {name: value for name, value in fixed.items() if value != own.parameters.get(name)}
@@ -123,6 +126,8 @@ def _traced(task: Task, control: Control | None) -> Program:
 @cache
 def _episodes(task: Task, control: Control | None) -> Episodes:
     """Each episode has a twin whose state is nudged at every step, to show how far rounding can carry it."""
+    if task.on_host:
+        return _host_episodes(task, control)
     own = _bare(task)
     simulator, physics = prepare(own, {name: x for name, x in task.overrides if x != own.parameters.get(name)})
     with blame(task.name, "running an episode"):
@@ -136,6 +141,36 @@ def _episodes(task: Task, control: Control | None) -> Episodes:
     ends = [int(steps[-1]) + 1 for steps in stretches]
     generator = repr([jax.config.values.get(name) for name in ("jax_default_prng_impl", "jax_threefry_partitionable")])
     return Episodes(generator, ends, means, slack, [bool(parted[:, :end].any()) for end in ends])
+
+
+def _host_program(task: Any, control: Control | None) -> Program:
+    """Only episodes show what a host task does. One that does not repeat them is like no other build of itself."""
+    with_length = task if HORIZON in task.parameters else task.with_parameters({HORIZON: _STEPS // _MOST_EPISODES})
+    is_comparable = control is not None or with_length.findings.repeats
+    spaces = repr((_bare(task).parameters, task.actions, is_comparable or id(task.env)))
+    return Program("on the host", hashlib.sha256(spaces.encode()).hexdigest()[:20], (), calls_python=True)
+
+
+def _host_episodes(task: Any, control: Control | None) -> Episodes:
+    episodes = task.findings.episodes
+    figures = {
+        "the cost": [[now.cost for now in each] for each in episodes],
+        "the observation": [[np.mean(np.abs(now.flat) + now.flat / 2) for now in each] for each in episodes],
+    }
+    if control is not None:
+        first = [each[0].obs for each in episodes]
+        later = [each[(len(each) - 1) // 2].obs for each in episodes]
+        obs = jax.tree.map(lambda *each: np.array(each, np.float32), *first, *later)
+        act = jax.jit(jax.vmap(lambda obs: _one_number(control(obs, jax.random.key(0), jnp.int32(0), jnp.float32(0)))))
+        with errors_as_raised():
+            figures["the action"] = np.reshape(act(obs), (2, -1)).T.tolist()
+    if not task.findings.repeats:
+        return Episodes("", [], {}, {}, [])
+    means = {
+        name: [[float(f"{np.mean(each, dtype=float):.9g}") for each in values]] for name, values in figures.items()
+    }
+    slack = {name: [float(f"{1e-5 * np.nan_to_num(np.abs(each)).max():.3g}")] for name, each in means.items()}
+    return Episodes("", [max(map(len, episodes)) - 1], means, slack, [False])
 
 
 def _measure(values: np.ndarray) -> tuple[np.ndarray, float]:

@@ -42,8 +42,8 @@ def _measured(task: Task, setting: tuple[tuple[str, float], ...]) -> Task:
     if shortest == longest < LONGEST_MEASURED and seen.done.all():
         remark = f"{task.name} states no length, and ended itself after {longest} steps in every random episode."
         remarks = () if longest == 1 else (f"{remark} That is its horizon, unless you give --horizon.",)
-        task = dataclasses.replace(task, horizon_is_measured=True, remarks=task.remarks + remarks)
-        return task.with_parameters({HORIZON: longest})
+        task = task.with_parameters({HORIZON: longest})
+        return dataclasses.replace(task, horizon_is_measured=True, remarks=task.remarks + remarks)
     if shortest == LONGEST_MEASURED and HORIZON in task.parameters:
         remark = f"{task.name} has episodes of one step, which is gymnax's default. For longer ones give --horizon."
         return dataclasses.replace(task, remarks=(*task.remarks, remark))

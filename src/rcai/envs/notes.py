@@ -10,6 +10,7 @@ from rcai.envs.check import categories_of
 from rcai.envs.horizon import own_ends
 from rcai.envs.masks import IN_INFO, mask_source
 from rcai.envs.probing import end_reads_limit, program_text, reads
+from rcai.envs.protocol import Reading
 from rcai.envs.simulator import PERTURBATIONS, Physics, Simulator, actions_at, prepare
 from rcai.envs.survey import survey
 from rcai.envs.task import HORIZON, Task
@@ -19,8 +20,8 @@ def task_notes(task: Task, settings: Mapping[str, Any]) -> list[str]:
     """What `train` warns of. `task` may be at its own parameters, or at those of `settings`."""
     chosen = task.named(settings.get("env_params") or {})
     drawn = {name: bounds[-1] for name, bounds in (settings.get("randomize") or {}).items()}
-    notes = [*task.remarks, *_unused(task), *_unread(task, chosen | task.named(drawn))]
-    if settings.get("env_hash") is not None:  # rcai and gymnax know how their own tasks end
+    notes = [*task.remarks, *_of_changes(task, chosen | task.named(drawn))]
+    if settings.get("env_hash") is not None or task.on_host:  # rcai and gymnax know how their own tasks end
         notes += _endings(task.with_parameters(chosen), bool(settings.get("episodic")))
         notes += _stray_observations(task.with_parameters(chosen))
     return list(dict.fromkeys(notes))
@@ -30,8 +31,8 @@ def setting_notes(task: Task, setting: Mapping[str, Any]) -> list[str]:
     """What an evaluation at `setting` warns of. Settings of one grid repeat a note word for word."""
     named = task.named(setting, also=PERTURBATIONS)
     values = {name: value for name, value in named.items() if name not in PERTURBATIONS}
-    notes = [*_unused(task), *_unread(task, values)]
-    may_be_longer = task.horizon_is_measured and values and HORIZON not in values
+    notes = _of_changes(task, values)
+    may_be_longer = task.horizon_is_measured and values and HORIZON not in values and not task.on_host
     if may_be_longer and own_ends(task, values).steps.max() > task.horizon:
         notes.append(
             f"{task.name} runs longer at other values of {', '.join(values)}, and is cut off after "
@@ -40,9 +41,16 @@ def setting_notes(task: Task, setting: Mapping[str, Any]) -> list[str]:
     return notes
 
 
-def _unused(task: Task) -> list[str]:
+def _of_changes(task: Any, values: Mapping[str, float]) -> list[str]:
+    if task.on_host:
+        reading, notes = task.notes(values)
+        return _unused(task, reading) + notes
+    return _unused(task, task.reading) + _unread(task, values)
+
+
+def _unused(task: Task, reading: Reading) -> list[str]:
     """What the task returns that rcai does not count, does not obey, or may mistake."""
-    name, reading = task.name, task.reading
+    name = task.name
     order = f"rcai reads a step of {name} as (obs, state, {', '.join(reading.order)})"
     notes = []
     if reading.costs:
@@ -155,6 +163,8 @@ def first_non_finite(simulator: Simulator, physics: Physics) -> str | None:
         what = "an action mask that allows nothing"
     elif seen.bad_flag[first]:
         what = "an end flag that is neither 0 nor 1"
+    elif simulator.task.on_host:
+        what = "a reward or an observation that is NaN or infinite"
     elif seen.blew_up[first]:
         what = "a state that is NaN or infinite"
     else:

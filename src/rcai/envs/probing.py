@@ -51,6 +51,8 @@ def program_text(task: Task, with_info: bool) -> str:
 @cache
 def end_reads_limit(task: Task) -> bool:
     """Whether the environment's `terminated` depends on its parameter `max_steps_in_episode`."""
+    if task.on_host:
+        return False
 
     def terminated(traced: dict[str, Any]) -> Any:
         step: Step = _first_steps(task, jax.random.key(0), traced, with_info=False)[-1]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -21,6 +21,11 @@ from rcai.errors import InputError, exactly
 from rcai.usercode.origins import blame
 
 PERTURBATIONS = ("action_noise", "obs_noise", "action_delay")
+_COLUMNS = ("variant", "eta", "seed", "episode", "cost", "eval_seed", "deterministic")
+RENAMED = tuple((name, f"env_{name}") for name in _COLUMNS + PERTURBATIONS)
+"""The tables use these as columns, so a user's parameter of the same name gets another."""
+HOST_BLOCK = 16
+"""So many episodes of a host task run side by side. Each needs a copy of the task."""
 MAX_DELAY = 1000
 NO_SCENARIO = -(2**31)
 """Stands for a scenario that is no whole number, or too large to be told from its neighbours."""
@@ -86,6 +91,13 @@ class Simulator:
 
     def __post_init__(self) -> None:
         _box_is_drawn(self.task, self.randomize)
+        task: Any = self.task
+        for name, _, _ in self.randomize if self.redraw_every and task.on_host else ():
+            if task.is_argument(name):
+                raise InputError(
+                    f"{name} is an argument of {task.name}'s constructor, so it is drawn only at a reset. "
+                    "Leave --redraw-every out."
+                )
 
     @property
     def categories(self) -> int:
@@ -104,8 +116,16 @@ class Simulator:
     def is_masked(self) -> bool:
         return mask_source(self.task) is not None
 
-    def reset(self, key: jax.Array, physics: Physics) -> Episode:
-        return self._in_own_precision(self._reset, key, physics)
+    def reset(self, key: jax.Array, physics: Physics, wanted: Any = True) -> Episode:
+        return self._in_own_precision(partial(self._reset, wanted=wanted), key, physics)
+
+    def each(self, function: Callable[[jax.Array], T], keys: jax.Array) -> T:
+        """`function`, which runs a whole episode, of every key. It is a vmap, but on a host task in blocks."""
+        if not self.task.on_host or len(keys) <= HOST_BLOCK:
+            return jax.vmap(function)(keys)
+        size = next(size for size in range(HOST_BLOCK, 0, -1) if len(keys) % size == 0)
+        blocks = jax.lax.map(jax.vmap(function), keys.reshape(-1, size))
+        return jax.tree.map(lambda array: array.reshape(len(keys), *array.shape[2:]), blocks)
 
     def step(self, key: jax.Array, episode: Episode, action: Any, physics: Physics) -> tuple[Episode, Outcome]:
         """Apply `action`, in the environment's units. The new episode holds the physical successor."""
@@ -118,9 +138,9 @@ class Simulator:
 
         return in_float64(function, *arguments)
 
-    def _reset(self, key: jax.Array, physics: Physics) -> Episode:
+    def _reset(self, key: jax.Array, physics: Physics, wanted: Any) -> Episode:
         drawn = self._draw(key)
-        obs, state = self.task.reset(key, physics | drawn, self.training)
+        obs, state = self.task.reset(key, physics | drawn, self.training, wanted)
         idle = self.task.actions.idle()
         pending = jnp.broadcast_to(idle, (self.action_delay, *idle.shape))
         state = jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), state, state_shapes(self.task))
@@ -251,6 +271,8 @@ def _box_is_drawn(task: Task, randomize: tuple[tuple[str, float, float], ...]) -
     moving = [name for name, *ends in randomize if any(actions_at(task, {name: end}) != task.actions for end in ends)]
     if not moving:
         return False
+    if task.on_host:
+        raise InputError(f"{moving[0]} changes the action space of {task.name}, so it cannot be randomised.")
     if not isinstance(task.actions, Box):
         raise InputError(f"{moving[0]} changes the number of actions, so it cannot be randomised.")
     drawn = {name: task.parameters[name] for name, _, _ in randomize}

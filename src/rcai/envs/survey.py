@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+from rcai.callbacks import errors_as_raised
 from rcai.deferred import jax, jnp
 from rcai.envs.acting import AtRandom, Draw, Play, Player
 from rcai.envs.check import categories_of
@@ -12,6 +13,7 @@ from rcai.envs.simulator import Fault, Physics, Simulator
 from rcai.envs.spaces import flatten_observation
 
 EPISODES = 64
+_HOST_EPISODES = 8
 
 
 class Survey(NamedTuple):
@@ -33,8 +35,9 @@ class Survey(NamedTuple):
 
 
 def survey(simulator: Simulator, physics: Physics) -> Survey:
-    keys = jax.random.split(jax.random.key(0), EPISODES)
-    return jax.device_get(_program(simulator)(physics, keys))
+    keys = jax.random.split(jax.random.key(0), _HOST_EPISODES if simulator.task.on_host else EPISODES)
+    with errors_as_raised():
+        return jax.device_get(_program(simulator)(physics, keys))
 
 
 @cache

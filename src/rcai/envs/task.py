@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -48,6 +48,8 @@ class Task:
     """Whether its state can become NaN while its cost stays finite, so that each step must be checked."""
     float64: bool = False
     """Whether its reset and step run with JAX's 64-bit types on."""
+    on_host: ClassVar[bool] = False
+    """Whether it is plain Python behind callbacks. No gradient passes through it, and no state is stepped twice."""
 
     @cached_property
     def _defaults(self) -> Any:
@@ -79,6 +81,9 @@ class Task:
     def is_traced(self, name: str) -> bool:
         """Whether a new value needs no new compilation. Whole numbers may set shapes, so they do."""
         return name != HORIZON and self._slots[name].traced
+
+    def can_be_drawn(self, name: str) -> bool:
+        return self.is_traced(name)
 
     def canonical(self, name: str, also: tuple[str, ...] = ()) -> str:
         """A parameter's name in rcai, given that or its name in gymnax, or one of `also`."""
@@ -144,8 +149,11 @@ class Task:
         with self.arithmetic():
             return replaced(self._defaults, {self._slots[n]: value for n, value in values.items() if n in self._slots})
 
-    def reset(self, key: Any, traced: Mapping[str, Any], training: bool = False) -> tuple[Any, Any]:
-        """The environment's (obs, state), with `traced` values in place of the task's own."""
+    def reset(self, key: Any, traced: Mapping[str, Any], training: bool = False, wanted: Any = True) -> tuple[Any, Any]:
+        """The environment's (obs, state), with `traced` values in place of the task's own.
+
+        A start that is not `wanted` will be dropped, so a task may spare itself the work.
+        """
         with self.arithmetic():
             return self.env.reset(key, self.params(traced), training)
 

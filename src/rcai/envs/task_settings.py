@@ -18,6 +18,8 @@ class TaskSettings(Declared):
     env_version: str | None = static(None, None, added=True)
     float64: bool = static(None, False, added=True)
     """Whether a user's task runs with JAX's 64-bit types on."""
+    host: bool = static(None, False, added=True)
+    """Whether the task is plain Python, which runs outside the compiled programs."""
     reread: bool | Literal["0.2.0"] = static(None, False, added=True)
     """Sets a variant apart from one of the same settings under a release that misread its task. True is for 0.1.0."""
     env_params: dict[str, Any] = static(

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from inspect import Parameter, signature
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from rcai.envs.simulator import choose
 from rcai.envs.spaces import Discrete, flatten_observation
 from rcai.envs.task import Task
 from rcai.errors import InputError
+from rcai.evaluation.plain import Plain
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, load_source, proof_of
 from rcai.tasks import load_task
@@ -47,6 +49,19 @@ class Controller:
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise InputError(f"A policy is a function (obs, key) → action, not a {type(self.function).__name__}.")
+        self._plain  # noqa: B018 (it calls the function, which must not happen inside a trace)
+
+    @cached_property
+    def _plain(self) -> Plain | None:
+        if not self.task.on_host:
+            return None
+        code = getattr(self.function, "kept_code", None)
+        function = vars(self.function)["__wrapped__"] if code else self.function
+        plain = Plain(self.name, function, self._asks_for(), self.task, code.active if code else nullcontext)
+        if not plain.suits():
+            return None
+        plain.check()
+        return plain
 
     def start(self) -> Misstep:
         return Misstep(jnp.int32(-1), (jnp.float32(0),) * math.prod(self.task.actions.shape))
@@ -54,8 +69,13 @@ class Controller:
     def act(self, params: object, memory: Misstep, view: View, noise: Array) -> Decision:
         actions = self.task.actions
         mask = None if view.mask is None else view.mask.reshape(getattr(actions, "counts", -1))
-        asked = {name: getattr(view._replace(mask=mask), name) for name in self._asks_for()}
-        action = jnp.asarray(self.function(view.obs, noise, **asked))
+        shown = view._replace(mask=mask)
+        if self._plain:
+            action = self._plain(shown, noise)
+        else:
+            action = jnp.asarray(
+                self.function(view.obs, noise, **{name: getattr(shown, name) for name in self._asks_for()})
+            )
         if action.size != actions.idle().size:
             raise InputError(f"{self.task.name} takes actions of shape {actions.shape}, not {action.shape}.")
 
@@ -65,6 +85,8 @@ class Controller:
             fits = (actions.table.reshape(actions.size, -1) == values[None]).all(1)
             wrong = ~(fits if view.mask is None else fits & view.mask).any()
         is_to_blame = jnp.isfinite(flatten_observation(view.obs)).all()
+        if view.mask is not None:
+            is_to_blame &= view.mask.any()
         is_first = wrong & is_to_blame & (memory.step < 0)
         return Decision(action, choose(is_first, Misstep(view.time, tuple(values)), memory))
 

@@ -70,6 +70,8 @@ def agent_costs(
     rollout = dataclasses.replace(rollout_of(store, simulator, way), signals=signals)
     lanes = devices.lanes()
     size = _first_size(first[1], len(agents), episodes, lanes)
+    if task.on_host:
+        size = _Size(1, min(episodes, rollout.cpu_block))
 
     at_once = len(lanes) * (_WAVES_PER_REPORT if size.width == 1 else size.width)
     while group := list(itertools.islice(entries, at_once)):

@@ -26,7 +26,7 @@ from rcai.evaluation.costs import Sums, agent_costs, rollout_of
 from rcai.evaluation.held_out import Arena, arena_of
 from rcai.evaluation.held_out import task_of as task_of
 from rcai.evaluation.repeats import episodes_repeat
-from rcai.evaluation.rollouts import check_episodes
+from rcai.evaluation.rollouts import EPISODES, check_episodes, usual_episodes
 from rcai.inputs import distinct
 from rcai.limits import COST, SCENARIO, check_signal, parse_limits
 from rcai.progress import OnProgress, Progress, counted, silent
@@ -80,7 +80,7 @@ def robustness(
     *,
     lengths: Iterable[float] | None = None,
     vary: Mapping[str, Iterable[float]] | None = None,
-    episodes: int = 1000,
+    episodes: int | None = None,
     eval_seed: int = 0,
     deterministic: bool = False,
     variant: str | Sequence[str] | None = None,
@@ -96,7 +96,7 @@ def robustness(
     Rows that the folder has are not computed again, and a setting never loses episodes.
     A variant of a user's task runs the copy of that code in the folder.
     """
-    check_episodes(episodes, eval_seed)
+    check_episodes(EPISODES if episodes is None else episodes, eval_seed)
     signals = [check_signal(name) for name in ([signal] if isinstance(signal, str) else signal or ())]
     folder = Folder.open(dir)
     way = Way(eval_seed, deterministic)
@@ -109,7 +109,7 @@ def _robustness(
     variants: Sequence[Variant],
     lengths: Iterable[float] | None,
     vary: Mapping[str, Iterable[float]] | None,
-    episodes: int,
+    episodes: int | None,
     way: Way,
     env_args: Mapping[str, Any] | None,
     signals: Sequence[str],
@@ -127,6 +127,7 @@ def _robustness(
     if not arenas:
         raise InputError(f"No agent in {folder.path} has finished. Repeat `rcai train`, which continues them.")
     tasks = {name: arena.task for name, arena in arenas.items()}
+    episodes = episodes or max(map(usual_episodes, tasks.values()))
     grids = plan_grids(tasks, {name: len(agents[name]) for name in tasks}, lengths, vary, episodes)
     notes += [f"{name} is left out: its task lacks a varied parameter." for name in tasks if name not in grids]
 

@@ -15,19 +15,26 @@ from rcai import devices
 from rcai.envs.acting import Play, Player, Policy, Total, Transition
 from rcai.envs.notes import setting_notes
 from rcai.envs.records import fit
-from rcai.envs.simulator import NO_SCENARIO, PERTURBATIONS, Physics, Simulator, prepare
+from rcai.envs.simulator import HOST_BLOCK, NO_SCENARIO, PERTURBATIONS, Physics, Simulator, prepare
+from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.evaluation.choosing import chosen_task
 from rcai.evaluation.controllers import Controller
 from rcai.evaluation.saved import SavedPolicy
 from rcai.tasks import DEFAULT
 
+EPISODES = 1000
 MAX_EPISODES = 1_000_000
 CPU_BLOCK = 250
 """This many episodes at once stay within a core's cache."""
 # These set evaluation seed s apart from training seed s.
 _COMMON = 0xE7A1
 _PER_SEED = 0xE7A2
+
+
+def usual_episodes(task: Task) -> int:
+    """How many to evaluate, unless the user says. A host task gets about 100,000 steps, in 100 episodes or more."""
+    return min(max(100_000 // task.horizon, 100), EPISODES) if task.on_host else EPISODES
 
 
 def check_episodes(episodes: int, seed: int) -> None:
@@ -95,12 +102,16 @@ class Rollout:
     signals: tuple[str, ...] = ()
     """The names `info.KEY` to sum."""
 
+    @property
+    def cpu_block(self) -> int:
+        return HOST_BLOCK if self.simulator.task.on_host else CPU_BLOCK
+
     def block(
         self, params: PyTree, episodes: EpisodeSet, physics: Physics, numbers: UInt32[Array, " block"]
     ) -> tuple[Play, Transition]:
         keys = jax.vmap(partial(jax.random.fold_in, episodes.key()))(numbers)
         player = Player(self.simulator, self.policy, self.signals)
-        return jax.vmap(partial(player.episode, params, physics, sampled=self.sampled))(keys)
+        return self.simulator.each(partial(player.episode, params, physics, sampled=self.sampled), keys)
 
     def endings(
         self, params: PyTree, episodes: EpisodeSet, physics: Physics, numbers: UInt32[Array, " block"]
@@ -131,7 +142,7 @@ class Rollout:
 
     def results_of(self, episodes: EpisodeSet, physics: Physics, count: int, params: PyTree = None) -> Results:
         """Those of a set's first episodes, under one policy."""
-        blocks = episode_blocks(count)
+        blocks = episode_blocks(count, self.cpu_block)
         lanes = devices.lanes()
         lowered = jax.jit(self.endings).lower(params, episodes, physics, blocks[0])
         program = lowered.compile(devices.compiler_options(lanes[0]))
@@ -156,7 +167,7 @@ def evaluate(
     policy: Callable[..., Any],
     env: str | None = None,
     env_params: Mapping[str, Any] | None = None,
-    episodes: int = 1000,
+    episodes: int | None = None,
     seed: int = 0,
     training_seed: int | None = None,
     *,
@@ -171,7 +182,7 @@ def evaluate(
     episodes are those that `rcai robustness --eval-seed <seed>` gives the agents of that training seed.
     `task_settings` are those of `train` that describe the task: `env_args`, `horizon` and `hazard`.
     """
-    check_episodes(episodes, seed)
+    check_episodes(EPISODES if episodes is None else episodes, seed)
     if training_seed is not None:
         _check_seed("training", training_seed)
     setting = dict(env_params or {})
@@ -190,7 +201,7 @@ def evaluate(
         warnings.warn(note, stacklevel=3)  # past the wrapper in `rcai/__init__.py`
     chosen = EpisodeSet(np.uint32(seed), None if training_seed is None else np.uint32(training_seed))
     weights = policy.weights if isinstance(policy, SavedPolicy) else None
-    return rollout.results_of(chosen, physics, episodes, weights).costs
+    return rollout.results_of(chosen, physics, episodes or usual_episodes(simulator.task), weights).costs
 
 
 def _fitted(simulator: Simulator, policy: SavedPolicy, env: str | None) -> Simulator:

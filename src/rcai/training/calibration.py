@@ -25,6 +25,8 @@ _SEED = 0xCA11B
 def calibrate(trainer: Trainer, inputs: Inputs) -> dict[str, float]:
     """A variant's `chosen`. A figure that is not finite is left out."""
     episodes = min(max(_STEPS // trainer.horizon, _FEWEST_EPISODES), _MOST_EPISODES)
+    if trainer.simulator.task.on_host:
+        episodes = 8 * math.ceil(episodes / 64)
     program = _compiled(trainer.simulator, episodes)
     totals, unit = devices.interruptibly(lambda: jax.device_get(program(inputs.own["physics"])))
     costs = totals.in_float64()
@@ -47,7 +49,7 @@ def _at_random(simulator: Simulator, episodes: int, physics: Physics) -> tuple[T
     """The episodes' costs, and the scale of a step's."""
     player = Player(simulator, AtRandom(simulator.task.actions))
     keys = jax.random.split(jax.random.key(_SEED), episodes)
-    plays, steps = jax.vmap(partial(player.episode, None, physics))(keys)
+    plays, steps = simulator.each(partial(player.episode, None, physics), keys)
     costs = steps.cost.ravel()
     alive = steps.alive.ravel()
     early = jnp.broadcast_to(~alive.all(), alive.shape)

@@ -15,6 +15,8 @@ Options = dict[str, Any]
 """Values by name, as a user gave them, and so of any type."""
 TABLES = ("env_params", "env_args", "randomize")
 """The settings that hold several values by name."""
+HOST_SHARE = 4
+"""A host task's steps are dear, so a preset that chooses its length divides its environments and steps by this."""
 
 
 class Option(NamedTuple):
@@ -72,6 +74,8 @@ def resolve(
     usual_preset = preset_of(inherited) if inherited else _preferred_preset(env, model)
     preset = str(given.get("preset", usual_preset))
     usual = _of_preset(preset, algo, env, model)
+    if usual["auto"] and (inherited | given).get("host"):
+        usual |= {key: max(usual[key] // HOST_SHARE, 1) for key in ("envs", "steps") if key in usual}
     given = _of_learner({key: value for key, value in given.items() if key != "preset"}, algo, model)
     inherited = {key: value for key, value in inherited.items() if key not in model.unused}
 

@@ -12,7 +12,7 @@ from rcai.errors import InputError
 from rcai.inputs import Checked
 from rcai.store.batches import Agent
 from rcai.training.cluster import destination
-from rcai.training.program import Inputs, Signature, agent_shapes
+from rcai.training.program import Inputs, Signature, agent_shapes, runs_in_lockstep
 
 MAX_SEEDS = 20_000
 MAX_LOG_ROWS = 10_000
@@ -80,7 +80,9 @@ def lay_out(trainer: Trainer, inputs: Inputs, request: Request, lanes: list[jax.
 
     if devices.is_cpu(lanes):
         # An agent at a time stays in its core's cache, and its bits do not depend on its neighbours.
-        fit = min(_CPU_AGENTS_PER_LANE * len(lanes), max(1, min(_CPU_BATCH_BYTES, have // 2) // need))
+        # Those of a host task each hold copies of it, whose size is unknown.
+        per_lane = 1 if trainer.simulator.task.on_host else _CPU_AGENTS_PER_LANE
+        fit = min(per_lane * len(lanes), max(1, min(_CPU_BATCH_BYTES, have // 2) // need))
         at_once = min(width * len(lanes), max(width, have // need))
         size = request.agents_per_batch or max(1, fit // at_once) * at_once
     else:
@@ -99,7 +101,7 @@ def lay_out(trainer: Trainer, inputs: Inputs, request: Request, lanes: list[jax.
 def _log_every(trainer: Trainer, inputs: Inputs, request: Request, device: jax.Device) -> int:
     """By default whole episodes, or whole blocks in lockstep, where a block that a row cuts is computed twice."""
     steps = int(inputs.shared["iterations"]) * trainer.stride
-    unit = trainer.block * trainer.stride if devices.runs_in_lockstep(device) else trainer.horizon
+    unit = trainer.block * trainer.stride if runs_in_lockstep(trainer, device) else trainer.horizon
     log_every = request.log_every or math.ceil(steps / LOG_ROWS / unit) * unit
     if steps / max(log_every, trainer.stride) > MAX_LOG_ROWS:
         raise InputError(f"That logs over {MAX_LOG_ROWS:,} rows an agent. Raise --log-every.")

@@ -18,7 +18,7 @@ from rcai.agents import metrics
 from rcai.agents.edition import edition
 from rcai.agents.trainer import Trainer
 from rcai.store.batches import Arrays, Batch, BatchStore
-from rcai.training import checkpoint, lineage
+from rcai.training import checkpoint, hosted, lineage
 from rcai.training.program import Carry, Inputs, Signature, WaveProgram, agent_shapes, compile_program
 from rcai.training.waves import Waves
 
@@ -69,6 +69,7 @@ class Run:
         self.own = self.waves.scatter(jax.tree.map(lambda *each: np.stack(each), *own))
         self.signature = Signature.of(trainer, members[0].inputs)
         self.programs = [compile_program(self.signature, lane, self.first.width) for lane in lanes[: len(self.own)]]
+        self.hosted = hosted.Hosted(trainer.simulator) if trainer.simulator.task.on_host else None
         self.now = self._restored() if self.first.steps else self._started()
 
         # A chunk consumes the waves that it starts from, so an interrupt must wait for it before it saves.
@@ -88,6 +89,8 @@ class Run:
             raise
         networks = checkpoint.networks(self.waves.gather(learned))
         self._save(finished=True, policy=self.waves.gather(policies), networks=networks)
+        if self.hosted:
+            self.hosted.release(self.now.waves)
         on_chunk(1.0, self._latest_cost())
 
     def _train(self, on_chunk: OnChunk, on_row: OnRow) -> None:
@@ -154,16 +157,26 @@ class Run:
     def _restored(self) -> Snapshot:
         saved = _joined([store.load(batch, "state") for store, batch, _ in self.members])
         logs = [store.load(batch, "log") for store, batch, _ in self.members]
+        waves = self.waves.scatter(checkpoint.restored(agent_shapes(self.signature), saved))
+        if self.hosted and hosted.JOURNAL in saved:
+            resumed = self.hosted.resumed
+            journals = self.waves.scatter(saved[hosted.JOURNAL])
+            waves = self._each(
+                lambda program, i: resumed(waves[i], journals[i], partial(program.start, self.own[i], self.shared))
+            )
         return Snapshot(
             iteration=math.ceil(self.first.steps / self.trainer.stride),
-            waves=self.waves.scatter(checkpoint.restored(agent_shapes(self.signature), saved)),
+            waves=waves,
             steps=tuple(logs[0]["step"].tolist()),
             log={name: column for name, column in _joined(logs).items() if name != "step"},
             diverged_at=np.concatenate([batch.diverged_at for _, batch, _ in self.members]),
         )
 
     def _checkpoint(self) -> None:
-        self._save(finished=False, state=checkpoint.named(self.waves.gather(self.now.waves)))
+        state = checkpoint.named(self.waves.gather(self.now.waves))
+        if self.hosted:
+            state |= self.waves.gather([self.hosted.journal(wave) for wave in self.now.waves])
+        self._save(finished=False, state=state)
 
     def _save(self, finished: bool, **groups: Arrays) -> None:
         now = self.now

@@ -176,7 +176,7 @@ class _Planner:
             return {}, self.folder.source(self.origin.variant)
         chosen = _task_settings({"env": str(values.get("env", tasks.DEFAULT))} | _tables_of_the_task(values))
         identity, source = self.copies.task(chosen.env, chosen.env_args, chosen.env_params | point)
-        return {"env_version": None, "float64": False} | identity, source
+        return {"env_version": None, "float64": False, "host": False} | identity, source
 
     def _beside_earlier_releases(
         self, settings: Settings, given: Options, task: Task, source: Source | None, name: str | None

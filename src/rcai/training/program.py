@@ -141,10 +141,15 @@ class WaveProgram:
         return wave
 
 
+def runs_in_lockstep(trainer: Trainer, device: jax.Device) -> bool:
+    """A host task never does: that loop takes steps which it then drops, and the device waits for each step anyway."""
+    return devices.runs_in_lockstep(device) and not trainer.simulator.task.on_host
+
+
 def lower_advance(signature: Signature, device: jax.Device, width: int) -> jax.stages.Lowered:
     """`advance_agent` of a wave, in the loop that suits the device."""
     own, shared = signature.inputs
-    trainer = dataclasses.replace(signature.trainer, lockstep=devices.runs_in_lockstep(device))
+    trainer = dataclasses.replace(signature.trainer, lockstep=runs_in_lockstep(signature.trainer, device))
     of_each = agent_shapes(signature), own
     of_all = shared, np.int32(0), np.int32(0)
     return devices.lower_for_wave(partial(advance_agent, trainer), device, width, of_each, of_all, donate=True)
@@ -165,7 +170,7 @@ def compile_program(signature: Signature, device: jax.Device, width: int) -> Wav
             start = compiled(start_agent, own, brief=True)
             finish = compiled(finish_agent, agent_shapes(signature).state.learned, own)
             return WaveProgram(
-                start, advance.result(), finish, trainer.block if devices.runs_in_lockstep(device) else None
+                start, advance.result(), finish, trainer.block if runs_in_lockstep(trainer, device) else None
             )
 
     return devices.interruptibly(together)

@@ -27,7 +27,7 @@ def checked_ranges(task: Task, given: Mapping[str, tuple[float, float]]) -> dict
     """The ranges of `--randomize`, under their parameters' names in rcai."""
     ranges = {task.canonical(name): bounds for name, bounds in given.items()}
     for name, (low, high) in ranges.items():
-        if not task.is_traced(name):
+        if not task.can_be_drawn(name):
             raise InputError(f"{name} is fixed when the task compiles, so it cannot be randomised.")
         if low > high:
             raise InputError(f"The range of {name} runs from {low:g} down to {high:g}. Give LOW,HIGH.")

@@ -20,7 +20,7 @@ from rcai.store.batches import Agent, Batch, BatchStore
 from rcai.store.folder import Variant
 from rcai.store.sources import Source
 from rcai.tasks import load_task
-from rcai.training import tensorboard
+from rcai.training import hosted, tensorboard
 from rcai.training.algorithms import Algorithm
 from rcai.training.defaults import recorded
 from rcai.training.layout import Layout, Request, lay_out
@@ -75,6 +75,8 @@ def _train_side_by_side(trainer: Trainer, jobs: list[_Job], request: Request, pr
     layout = lay_out(trainer, jobs[0].inputs, request, lanes, total)
     whose = jobs[0].store.variant.name if len(jobs) == 1 else counted(len(jobs), "variant")
     title = f"Training {counted(total, 'agent')} of {whose} on {device}"
+    if trainer.simulator.task.on_host:
+        title += hosted.forecast(trainer.simulator, total * int(jobs[0].inputs.shared["steps"]))
 
     def report(before: float, share: float, done: float, cost: float) -> None:
         progress(Progress(title, min(1.0, before + share * done), cost))

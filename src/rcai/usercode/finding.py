@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,11 +54,10 @@ def find_source(spec: str, exercise: Exercise = lambda code: None) -> tuple[str,
         return name, _installed(name, Bundle(main, file.name, proof=Proof(in_place=True)), exercise)
 
     def run(place: _Place) -> tuple[Original, Trial]:
-        imports = _Originals(place.root, place.also)
+        code = _original(name, main, place)
         variables = dict(os.environ)
-        trial = try_out(lambda: Code(name, imports).run(main, str(file), place.package), exercise)
-        files = {each: vars(module).get("__file__") for each, module in imports.modules.items()}
-        modules = {each: Path(path).absolute() for each, path in files.items() if path}
+        trial = try_out(lambda: code.run(main, str(file), place.package), exercise)
+        modules = {each: Path(path).absolute() for each, path in code.module_files().items()}
         return Original(name, main, file, place.package, modules, trial.seen, variables), trial
 
     failures = []
@@ -74,6 +74,17 @@ def find_source(spec: str, exercise: Exercise = lambda code: None) -> tuple[str,
     if set(trial.seen.written.values()) & set(trial.seen.looked_for.values()):
         original, trial = run(place)  # it made a cache of its own, which every later run will find
     return name, proven_copy(original, trial, lambda: run(place)[1], exercise)
+
+
+def _original(name: str, main: bytes, place: _Place) -> Code:
+    """The code where it lies, which has yet to run."""
+    code = Code(name, _Originals(place.root, place.also))
+    code.again = partial(_run_original, name, main, place)
+    return code
+
+
+def _run_original(name: str, main: bytes, place: _Place) -> Code:
+    return _original(name, main, place).run(main, str(place.file), place.package)
 
 
 def _installed(name: str, bundle: Bundle, exercise: Exercise) -> Bundle:

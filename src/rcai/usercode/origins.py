@@ -51,7 +51,7 @@ def own_modules() -> list[str]:
 
 
 @contextmanager
-def blame(name: str, action: str) -> Iterator[None]:
+def blame(name: str, action: str, in_packages: bool = False) -> Iterator[None]:
     """Turn an exception in a user's code into one message, with the line that raised it."""
     try:
         yield
@@ -61,23 +61,30 @@ def blame(name: str, action: str) -> Iterator[None]:
         raise InputError(f"{name}: {error}") from error
     except (Exception, SystemExit) as error:
         reason = str(error).partition("\n")[0].rstrip(".")
-        failure = f"{action} failed{_place(name, error)} with {type(error).__name__}: {reason}"
+        frames = [(frame.filename, frame.lineno or 0) for frame in traceback.extract_tb(error.__traceback__)]
+        failure = f"{action} failed{line_among(name, frames, in_packages)} with {type(error).__name__}: {reason}"
         raise InputError(f"{name}: {failure}.{_cure(error)}") from error
 
 
-def _place(name: str, error: BaseException) -> str:
-    own = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_installed(frame.filename)]
+def line_among(name: str, frames: list[tuple[str, int]], in_packages: bool = False) -> str:
+    """The last of these (file, line) that is the user's own, or else, `in_packages`, an installed package's."""
+    own = [frame for frame in frames if not is_installed(frame[0])]
+    if in_packages and not own:
+        own = [(file, line) for file, line in frames if file[0] != "<" and _RCAI not in Path(file).resolve().parents]
+        own = [(file, line) for file, line in own if Path(file).resolve().parent != _STANDARD]
     if not own:
         return ""
-    file = Path(own[-1].filename).name
-    return f" at line {own[-1].lineno}" + ("" if file == name.rpartition(":")[0] else f" of {file}")
+    file = Path(own[-1][0]).name
+    return f" at line {own[-1][1]}" + ("" if file == name.rpartition(":")[0] else f" of {file}")
 
 
 def _cure(error: BaseException) -> str:
-    if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+    if "jax" in sys.modules and isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
         return " The code is traced by JAX: use jax.numpy and jnp.where, not NumPy and `if`."
     if isinstance(error, SystemExit):
         return ' Put the script\'s own work under `if __name__ == "__main__":`.'
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        return f" Install the package that provides {error.name.partition('.')[0]}, with pip."
     if isinstance(error, FileNotFoundError):
         return " A relative path starts from the current folder. Path(__file__).parent is the file's own."
     return ""

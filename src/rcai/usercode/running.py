@@ -133,6 +133,15 @@ class Code:
     def __init__(self, name: str, imports: Imports | None = None, start_in: Path | None = None) -> None:
         self.name, self.imports, self._start_in = name, imports, start_in
         self.namespace: Mapping[str, Any] = {}
+        self.again: Callable[[], Code] | None = None
+        """Runs the same code. It can be sent to another process."""
+        self.imported_elsewhere: dict[str, str] = {}
+
+    def module_files(self) -> dict[str, str]:
+        """Those of the user's own modules that it has imported, here or in another process."""
+        modules = self.imports.modules if self.imports else {}
+        here = {name: file for name, module in modules.items() if (file := vars(module).get("__file__"))}
+        return self.imported_elsewhere | here
 
     def run(self, main: bytes, file: str, package: str) -> "Code":
         module = types.ModuleType(f"_rcai_code.m{hashlib.sha256(main + file.encode()).hexdigest()[:16]}")
@@ -179,6 +188,7 @@ class Code:
             with self.active():
                 return function(*arguments, **keywords)
 
+        vars(call)["kept_code"] = self
         return call
 
 
@@ -237,6 +247,12 @@ def forget(name: str, source: Source) -> None:
 
 
 def run_afresh(name: str, source: Source) -> Code:
+    code = _run(name, source)
+    code.again = functools.partial(run_afresh, name, source)
+    return code
+
+
+def _run(name: str, source: Source) -> Code:
     if isinstance(source, bytes):
         return _run_in_place(name, source)
     if source.proof and source.proof.in_place:

@@ -56,6 +56,13 @@ def watching() -> Iterator[Seen]:
         _watchers.seen.pop()
 
 
+def report(elsewhere: Seen) -> None:
+    """Tell this thread's watchers what the code asked for in another process."""
+    for seen in _watchers.seen:
+        for kind, found in vars(elsewhere).items():
+            getattr(seen, kind).update(found)
+
+
 @functools.cache
 def _hook_once() -> None:
     """These two stay, and idle while nobody watches.

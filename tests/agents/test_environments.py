@@ -17,12 +17,12 @@ def counting(resets, costly):
         return np.asarray(bits, np.float32)
 
     @jax.jit  # as in gymnax and Playground, which hides its length from a glance
-    def reset(key, physics):
+    def reset(key, physics, wanted=True):
         like = jax.ShapeDtypeStruct((), jnp.float32)
         start = jax.pure_callback(counted, like, jax.random.bits(key), vmap_method="expand_dims")
         return jax.lax.scan(lambda x, _: (jnp.abs(x), None), start, length=1000)[0] if costly else start
 
-    return Player(SimpleNamespace(reset=reset), SimpleNamespace(start=tuple))
+    return Player(SimpleNamespace(reset=reset, task=SimpleNamespace(on_host=False)), SimpleNamespace(start=tuple))
 
 
 def run(environments, ending):

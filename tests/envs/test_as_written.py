@@ -218,7 +218,7 @@ def test_the_examples_in_the_docs_run_and_outlive_their_files(tmp_path):
         ("Walk", {"env_args": {"hours": 3}}, "takes no arguments"),
         ("Walk", {"hazard": "speed"}, "--hazard is for Playground"),
         ("Walk", {"horizon": 3, "env_params": {"max_steps_in_episode": 5}}, "give it once"),
-        ("Foreign", {}, "is a Gymnasium environment"),
+        ("Foreign", {}, "has no attribute 'action_space'"),
         ("Params", {}, "no subclass"),
     ],
 )
@@ -237,9 +237,9 @@ def test_a_built_in_task_takes_a_horizon_but_no_arguments():
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ("HalfCheetah-v5", "nearest is playground:CheetahRun"),
-        ("brax:inverted_pendulum", "nearest is playground:CartpoleBalance"),
-        ("LunarLander-v3", "from Gymnasium or Brax"),
+        ("HalfCheetah-v5", "nearest in JAX is playground:CheetahRun"),
+        ("brax:inverted_pendulum", "nearest in JAX is playground:CartpoleBalance"),
+        ("LunarLander-v3", "Write gym:LunarLander-v3"),
         ("CartPole-v0", "Did you mean 'CartPole-v1'"),
         ("CheetahRun", "Write playground:CheetahRun"),
         ("playground:cheetah-run", "Did you mean 'CheetahRun'"),

@@ -202,7 +202,6 @@ def test_an_agent_of_the_pendulum_costs_the_same_on_the_task_that_it_was_ported_
     [
         ("gym:Pendulum-v9", "Did you mean 'Pendulum-v1'"),
         ("gym:no_such_package:Thing-v0", "Install it"),
-        ("LunarLander-v3", "Write gym:LunarLander-v3"),
     ],
 )
 def test_a_wrong_name_is_told_its_cure(env, said):

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from rcai.analysis import statistics
+from rcai.analysis.words import PLAIN, Words
 from rcai.errors import InputError, exactly, unknown
 from rcai.limits import COST, check_signal
 from rcai.risk import entropic_risk
@@ -33,6 +34,8 @@ class Measures:
     risk_eta: float = RISK_ETA
     threshold: float | None = None
     signal: str = COST
+    words: Words = PLAIN
+    """How they are shown. That changes no figure."""
 
     def __post_init__(self) -> None:
         for name in self.asked:
@@ -50,7 +53,13 @@ class Measures:
             raise InputError("--threshold is for the metric chance. Add --metric chance, or leave it out.")
         if not math.isfinite(self.threshold or 0):
             raise InputError("threshold must be finite.")
-        check_signal(self.signal)
+        if check_signal(self.signal) != COST and self.words.rewards:
+            raise InputError(f"--rewards is for the cost, and {self.signal} is shown as it is. Leave one of them out.")
+
+    @property
+    def noun(self) -> str:
+        """cost, reward or info.KEY"""
+        return self.words.noun if self.signal == COST else self.signal
 
     @property
     def names(self) -> tuple[str, ...]:

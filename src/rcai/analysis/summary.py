@@ -90,6 +90,15 @@ class Cell:
         kept = np.isin(self.seeds, list(seeds))
         return replace(self, seeds=self.seeds[kept], metrics={name: own[kept] for name, own in self.metrics.items()})
 
+    def shown(self, variant: Variant) -> "Cell":
+        """For a figure or a table of text: with `variant` for its own, and as rewards if those are asked for."""
+        metrics = dict(self.metrics)
+        if self.measures.words.rewards:
+            signed = [name + part for name in set(METRICS) - {"chance"} for part in ("", "_corrected", "_effects")]
+            metrics |= {name: 0 - self.metrics[name] for name in signed if name in metrics}
+            metrics |= {"lowest": -self.metrics["highest"], "highest": -self.metrics["lowest"]}
+        return replace(self, evaluation=replace(self.evaluation, variant=variant), metrics=metrics)
+
     def estimate(self, metric: str) -> Estimate:
         """The mean over surviving seeds. Its 95% interval holds those of the plain and the corrected figure."""
         centres, halves = statistics.mean_interval(np.stack([self.metrics[metric], self.corrected(metric)], 1))

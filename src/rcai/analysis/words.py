@@ -32,6 +32,8 @@ class Words:
 
     def with_unit(self, number: str) -> str:
         """Such as "-$410" or "410 kWh". A currency's sign goes first."""
+        if number == "n/a":
+            return number
         if len(self.unit) == 1 and unicodedata.category(self.unit) == "Sc":
             return re.sub(r"^[-+]?", lambda sign: sign[0] + self.unit, number)
         return f"{number} {self.unit}".strip()

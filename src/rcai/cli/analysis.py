@@ -85,6 +85,8 @@ def plot(
     risk_eta: RiskEta = "0.01",
     threshold: Threshold = None,
     signal: Signal = "cost",
+    rewards: shared.Rewards = False,
+    unit: shared.Unit = "",
     variant: shared.Variants = None,
     dir: shared.Dir = RESULTS,
 ) -> None:
@@ -106,6 +108,8 @@ def plot(
             risk_eta=parsing.number(risk_eta, "--risk-eta"),
             threshold=parsing.optional_number(threshold, "--threshold"),
             signal=signal,
+            rewards=rewards,
+            unit=unit,
         )
     for path in paths:
         say(f"Wrote {path}")
@@ -126,6 +130,8 @@ def report(
     risk_eta: RiskEta = "0.01",
     threshold: Threshold = None,
     signal: Signal = "cost",
+    rewards: shared.Rewards = False,
+    unit: shared.Unit = "",
     no_figures: Annotated[bool, shared.flag("--no-figures", "Leave the figures out of report.html.")] = False,
     variant: shared.Variants = None,
     dir: shared.Dir = RESULTS,
@@ -147,15 +153,19 @@ def report(
         risk_eta=parsing.number(risk_eta, "--risk-eta"),
         threshold=parsing.optional_number(threshold, "--threshold"),
         signal=signal,
+        rewards=rewards,
+        unit=unit,
         figures=not no_figures,
     )
     show_report(result)
 
 
 def show_report(result: "Report") -> None:
+    from rcai.render.once import said_once
+
     for table in result.tables:
         show_table(*table)
-    for note in result.notes:
+    for note in said_once(result.notes):
         say(f"{note}\n")
     for sentence in result.conclusion:
         paragraph(f"{sentence}\n")

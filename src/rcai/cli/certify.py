@@ -58,7 +58,7 @@ def certify(
         warn("The confidence is that of one attempt. Trying until one passes is no certificate.", "Note")
     for note in found.notes:
         warn(note)
-    say(f"Wrote {found.path}\n")
+    say(f"The policy is variant {found.variant}, η = {found.eta:g}, seed {found.seed}. Wrote {found.path}\n")
     paragraph(found.conclusion)
     if not found.holds:
         raise typer.Exit(NOT_CERTIFIED)

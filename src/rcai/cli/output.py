@@ -4,7 +4,7 @@ import math
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING
@@ -38,6 +38,14 @@ def say(message: str) -> None:
 def warn(message: str, label: str = "Warning") -> None:
     colour = "red" if label == "Error" else "yellow"
     _console(stderr=True).print(Text.assemble((f"{label}: ", f"bold {colour}"), message), soft_wrap=True)
+
+
+def warn_once(messages: Iterable[str]) -> None:
+    """Those of one kind become one."""
+    from rcai.render.once import said_once
+
+    for message in said_once(messages):
+        warn(message)
 
 
 @contextmanager

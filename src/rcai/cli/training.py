@@ -14,7 +14,7 @@ from rcai.cli.analysis import show_report
 from rcai.cli.certify import NOT_CERTIFIED
 from rcai.cli.folder import eta_cells
 from rcai.cli.options import RESULTS, flag, option
-from rcai.cli.output import say, show_table, showing_progress, warn
+from rcai.cli.output import say, show_table, showing_progress, warn, warn_once
 from rcai.hints import command
 from rcai.progress import counted
 from rcai.training.defaults import options
@@ -77,8 +77,7 @@ def train(
             say(f"{counted(len(point.jobs), 'Slurm job')} will train {point.variant}: {', '.join(point.jobs)}")
         else:
             _show_trained(dir, point)
-    for warning in trained.warnings:
-        warn(warning)
+    warn_once(trained.warnings)
     say(f"Next: {command(dir, 'status' if trained.jobs else 'robustness')}")
     _fail_if_diverged(points)
 

@@ -13,6 +13,7 @@ import numpy as np
 import rcai
 from rcai.analysis.bounds import Bound, bound_of, usual_episodes
 from rcai.analysis.likeness import task_of
+from rcai.analysis.names import labelled
 from rcai.analysis.words import Words
 from rcai.compat.upgrade import upgrade
 from rcai.envs.check import check_signals
@@ -25,7 +26,8 @@ from rcai.evaluation.robustness import MAX_ROWS
 from rcai.evaluation.rollouts import MAX_EPISODES, check_episodes
 from rcai.limits import COST, FORMS, SCENARIO, Limit, parse_limits
 from rcai.progress import OnProgress, Progress, counted, silent
-from rcai.render.certificates import Trial, conclusion
+from rcai.render import notebook
+from rcai.render.certificates import Trial, attempts_table, conclusion
 from rcai.render.data_notes import unnamed_scenarios
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
@@ -56,6 +58,10 @@ class Certificate:
     """All those in the folder, the oldest first, and this one last."""
     notes: list[str]
     path: Path
+
+    def _repr_html_(self) -> str:
+        names = {attempt.fingerprint: attempt.variant for attempt in self.attempts}
+        return notebook.html([self.conclusion], [], [attempts_table(self.attempts, names, "Attempts")], self.notes)
 
 
 class _Candidate(NamedTuple):
@@ -139,7 +145,8 @@ def certify(
 
         way = arena.way(question.eval_seed, deterministic=True)
         fingerprint = store.owners().fingerprints[agent]
-        trial = Trial(store.variant, *agent, fingerprint, way, len(sums[COST]), SCENARIO in sums)
+        (named,) = (each for each in labelled(folder.select(None)) if each.name == store.variant.name)
+        trial = Trial(named, *agent, fingerprint, way, len(sums[COST]), SCENARIO in sums)
         bounds = question.bounds(sums)
         arena.keep(folder, store.variant)
         with folder.locked("certificates"):

@@ -30,7 +30,9 @@ from rcai.evaluation.rollouts import EPISODES, check_episodes, usual_episodes
 from rcai.inputs import distinct
 from rcai.limits import COST, SCENARIO, check_signal, parse_limits
 from rcai.progress import OnProgress, Progress, counted, silent
+from rcai.render import notebook
 from rcai.render.data_notes import unnamed_scenarios
+from rcai.render.tables import with_text
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.claims import claiming
@@ -50,6 +52,11 @@ class Evaluated:
     summary: pd.DataFrame
     """A row per variant, setting and η, with the columns of `report`'s summary."""
     notes: list[str]
+
+    def _repr_html_(self) -> str:
+        rows = with_text(self.summary).rename(columns={"mean_text": "mean cost", "cvar_text": "CVaR"})
+        shown = rows[["variant", "setting", "eta", "seeds", "diverged", "episodes", "mean cost", "CVaR"]]
+        return notebook.html(tables=[notebook.table(f"Costs ({Way.of(rows.iloc[0])})", shown)], notes=self.notes)
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
 
 from rcai.analysis.likeness import has_eta, is_controller
-from rcai.analysis.names import policy_name, variant_name
+from rcai.analysis.names import policy_name, short_name, variant_name
 from rcai.analysis.summary import Cell
 from rcai.limits import COST
-from rcai.render import style
-from rcai.render.documents import listed, metric_name
+from rcai.render import documents, style
+from rcai.render.documents import METRIC_NAMES, listed, metric_name
 from rcai.store.folder import Variant
 
 MAX_SETTINGS = 6
@@ -28,22 +28,24 @@ Look = dict[str, Any]
 
 def axis_label(cell: Cell, metric: str) -> str:
     measures = cell.measures
-    of_signal = "" if measures.signal == COST else f"{measures.signal}: "
     if metric == "chance":
         return metric_name(metric, measures)
-    return {
-        "mean": f"mean episode {measures.signal}",
-        "cvar": f"{of_signal}CVaR of the worst {100 * cell.tail:g}%",
-        "var": f"{of_signal}VaR of the worst {100 * cell.tail:g}%",
-        "evar": f"{of_signal}EVaR of the worst {100 * cell.tail:g}%",
-        "entropic": f"{of_signal}entropic risk at η = {style.signed(measures.risk_eta)}",
-    }[metric]
+    of_what = "" if measures.noun == COST else f"{measures.noun}: "
+    labels = {
+        name: f"{of_what}{METRIC_NAMES[name]} of the worst {100 * cell.tail:g}%" for name in ("cvar", "var", "evar")
+    }
+    labels["mean"] = f"mean episode {measures.noun}"
+    labels["entropic"] = f"{of_what}entropic risk at η = {style.signed(measures.risk_eta)}"
+    return measures.words.labelled(labels[metric])
 
 
 def quantity(cells: Sequence[Cell]) -> str:
-    """What a caption begins with."""
-    signal = cells[0].measures.signal
-    return "Cost" if signal == COST else signal
+    return documents.quantity(cells[0].measures)
+
+
+def beyond(cells: Sequence[Cell]) -> str:
+    """The bad side of a value."""
+    return "below" if cells[0].measures.words.rewards else "above"
 
 
 def limits(cells: Sequence[Cell], metric: str = "mean") -> style.Limits:
@@ -134,7 +136,7 @@ def handles(styles: dict[str, Look], variants: Iterable[Variant] = (), **changes
 
 def series_name(variant: Variant, eta: float) -> str:
     unbroken = f"η = {style.signed(eta)}".replace(" ", "\N{NO-BREAK SPACE}")
-    return f"{variant.name}, {unbroken}" if has_eta(variant) else variant_name(variant)
+    return f"{short_name(variant)}, {unbroken}" if has_eta(variant) else variant_name(variant)
 
 
 def own_colours(variant: Variant, colours: style.Colours) -> style.Colours:
@@ -151,6 +153,6 @@ def diverged(cells: Iterable[Cell]) -> dict[Any, int]:
     """For `style.note_diverged`, in a panel of one variant: the most seeds that an η lost at any setting."""
     lost: dict[Any, int] = {}
     for cell in cells:
-        key = cell.eta if has_eta(cell.variant) else cell.variant.name
+        key = cell.eta if has_eta(cell.variant) else short_name(cell.variant)
         lost[key] = max(lost.get(key, 0), cell.diverged)
     return lost

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rcai.analysis.amounts import amount, telling_apart
 from rcai.analysis.bounds import Bound
 from rcai.analysis.likeness import is_controller
-from rcai.analysis.names import policy_name
+from rcai.analysis.names import policy_name, short_name
 from rcai.analysis.words import PLAIN, Words
 from rcai.limits import COST, Limit
 from rcai.progress import counted
@@ -42,7 +42,7 @@ class Trial:
     @property
     def policy(self) -> str:
         if is_controller(self.variant):
-            return f"the controller {self.variant.name} (fingerprint {self.fingerprint})"
+            return f"the controller {short_name(self.variant)} (fingerprint {self.fingerprint})"
         seed = f", seed {self.seed}" if self.variant.is_trained else ""
         return f"{policy_name(self.variant, self.eta)}{seed} (fingerprint {self.fingerprint}, deterministic actions)"
 
@@ -58,7 +58,7 @@ class Trial:
         if not self.by_scenario:
             return "this policy on this simulator, and no other system or data"
         if self.way.env_args or is_controller(self.variant):
-            return "this policy on data like those scenarios, if they are independent and had no part in making it"
+            return "this policy on data like them, if they are independent and had no part in making or choosing it"
         return "this policy on the scenarios that it was trained on, and no other data"
 
 
@@ -79,8 +79,8 @@ def conclusion(trial: Trial, bounds: Sequence[Bound], confidence: float, earlier
         scope += f", and an approximate bound may miss a loss rarer than 1 in {unseen:,}"
     together = " for all together" if len(bounds) > 1 else ""
     return (
-        f"Certified with {sure}{together}, from {trial.evidence}: under {trial.policy}, {claims}; "
-        f"this covers {scope}; {attempt}."
+        f"Certified with {sure}{together}: {claims}, under {trial.policy}; "
+        f"this rests on {trial.evidence}, and covers {scope}; {attempt}."
     )
 
 

@@ -53,6 +53,8 @@ def report_command(variants: Sequence[Variant], baseline: str | None, baseline_e
     words += flag("risk-eta", number(measures.risk_eta)) if measures.risk_eta != RISK_ETA else ()
     words += flag("threshold", number(measures.threshold)) if measures.threshold is not None else ()
     words += flag("signal", measures.signal) if measures.signal != COST else ()
+    words += ["--rewards"] if measures.words.rewards else []
+    words += flag("unit", measures.words.unit) if measures.words.unit else ()
     return command(DEFAULT_DIR, "report", *words)
 
 

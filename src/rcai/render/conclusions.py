@@ -81,7 +81,7 @@ def _finding(rows: pd.DataFrame, variants: Mapping[str, Variant], measures: Meas
     where += f", with {Way.of(first)}" if name_the_way or first.env_args else ""
     clauses = []
     for row in rows.to_dict("records"):
-        centre, interval = difference(row)
+        centre, interval = difference(row, measures.words)
         size = f" ({centre}, interval {interval})" if interval != "n/a" else ""
         verb = "has" if row["verdict"].endswith(("seeds", "episodes", "scenarios")) else "is"
         clauses.append(f"its {metric_name(row['metric'], measures)} {verb} {row['verdict']}{size}")

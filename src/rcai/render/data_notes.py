@@ -1,31 +1,56 @@
-"""The report's sentences on signals, on the further metrics, and on tasks that replay data."""
+"""The report's sentences on its method, and its warnings about tasks that replay data."""
 
 from collections.abc import Iterable, Sequence
+
+import pandas as pd
 
 from rcai.analysis.metrics import Measures
 from rcai.analysis.names import policy_name
 from rcai.analysis.summary import FEW_IN, Cell, number
 from rcai.limits import COST
 from rcai.progress import counted
-from rcai.render.documents import METRIC_NAMES, Note, listed
+from rcai.render.documents import METRIC_NAMES, Note, listed, metric_name
 
 
-def method(measures: Measures, cells: Sequence[Cell]) -> list[Note]:
-    percent = f"{100 * measures.tail:g}%"
-    meanings = {
-        "var": f"VaR is the least value that at most {percent} of a seed's episodes pass.",
-        "evar": f"EVaR is the entropic value at risk of the worst {percent}, which is never below the CVaR.",
-        "chance": f"The chance is the share of episodes above {number(measures.threshold or 0)}.",
-    }
-    sentences = [meanings[name] for name in measures.names if name in meanings]
-    if measures.signal != COST:
-        sentences.insert(0, f"Every figure is of {measures.signal}, summed over an episode, and not of the cost.")
+def method(cells: Sequence[Cell], comparisons: pd.DataFrame, untrained: Sequence[str]) -> list[Note]:
+    measures = cells[0].measures
+    notes = [_meanings(measures)]
     if scenarios := [cell.scenarios for cell in cells if cell.scenarios]:
-        sentences.append(
+        notes.append(
             f"The episodes replay as few as {counted(min(scenarios), 'scenario')}. Intervals and verdicts allow for "
             "the luck of those, taken as independent draws, so they speak of other data of the same kind."
         )
-    return [Note(" ".join(sentences))] if sentences else []
+    if untrained:
+        notes.append(f"For a policy that was not trained ({listed(untrained)}), a seed is one seed's set of episodes.")
+    if len(comparisons):
+        notes.append(
+            "A difference is the row's figure minus its baseline's. Equal seeds met the same episodes, and are "
+            f"compared in pairs. Holm's correction for {counted(len(comparisons), 'comparison')} "
+            "widens the intervals, and holds the chance of any false verdict to 5%, if every kind of seed occurred."
+        )
+    if comparisons.test.str.contains("rank").any():
+        notes.append(
+            "Ranks are compared where seeds diverged, which rank worst, or where the seeds do not vary. "
+            "The difference is then a median over seeds."
+        )
+    return [Note(note) for note in notes]
+
+
+def _meanings(measures: Measures) -> str:
+    percent = f"{100 * measures.tail:g}%"
+    further = {
+        "var": f"VaR is the value at the edge of that worst {percent}.",
+        "evar": "EVaR is the entropic value at risk of that share, which is never milder than the CVaR.",
+        "chance": f"The last column is the {metric_name('chance', measures)}.",
+    }
+    sentences = [
+        "Higher is better." if measures.words.rewards else "Lower is better.",
+        *[f"Every figure is of {measures.signal}, summed over an episode."] * (measures.signal != COST),
+        "Each figure is over the seeds that did not diverge, ± its 95% interval over seeds.",
+        f"CVaR is the mean of the worst {percent} of a seed's episodes, and entropic risk "
+        f"is taken at η = {number(measures.risk_eta)} in every row.",
+    ]
+    return " ".join(sentences + [further[name] for name in measures.names if name in further])
 
 
 def warnings(cells: Sequence[Cell]) -> list[Note]:

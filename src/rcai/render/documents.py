@@ -39,8 +39,16 @@ class Note(NamedTuple):
 def metric_name(metric: str, measures: Measures) -> str:
     """Such as "CVaR", "mean of info.cost" or "chance of cost > 500"."""
     if metric == "chance":
-        return f"chance of {measures.signal} > {measures.threshold:.12g}"
-    return METRIC_NAMES[metric] + ("" if measures.signal == COST else f" of {measures.signal}")
+        threshold = measures.words.with_unit(f"{measures.words.shown(measures.threshold or 0):.12g}")
+        return f"chance of {measures.noun} {'<' if measures.words.rewards else '>'} {threshold}"
+    if measures.noun == COST:
+        return METRIC_NAMES[metric]
+    return f"mean {measures.noun}" if metric == "mean" else f"{METRIC_NAMES[metric]} of {measures.noun}"
+
+
+def quantity(measures: Measures) -> str:
+    """What a title or a caption begins with."""
+    return measures.noun.capitalize() if measures.signal == COST else measures.signal
 
 
 def heading(what: str, variant: str, way: Way, episodes: int | None = None) -> str:

@@ -15,6 +15,7 @@ from rcai.analysis.swept import Line, swept_lines
 from rcai.limits import COST
 from rcai.render import cells as shared
 from rcai.render import overlay, paper, style, sweeps
+from rcai.store.folder import Variant
 
 VARIANTS_PER_FIGURE = 6
 VARIANTS_PER_OVERLAY = 24
@@ -30,6 +31,12 @@ def readable(text: str) -> str:
 
 def pages(items: Sequence[Item], size: int = VARIANTS_PER_FIGURE) -> list[Sequence[Item]]:
     return [items[first : first + size] for first in range(0, len(items), size)]
+
+
+def shown(cells: Sequence[Cell], variants: Sequence[Variant]) -> list[Cell]:
+    """The cells as figures show them, under these `labelled` variants."""
+    named = {variant.name: variant for variant in variants}
+    return [cell.shown(named[cell.variant.name]) for cell in cells]
 
 
 def by_way(cells: Sequence[Cell]) -> Iterator[tuple[str, list[Cell]]]:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
 from rcai.analysis import likeness
-from rcai.analysis.names import tail_of
+from rcai.analysis.names import short_name, tail_of, variant_name
 from rcai.analysis.summary import Cell
 from rcai.render import cells as shared
 from rcai.render import paper, style
@@ -25,12 +25,14 @@ def _looks(cells: Sequence[Cell]) -> tuple[dict[str, shared.Look], str]:
     exact = [variant for variant in variants if variant.is_exact]
     optimal, words = [], ""
     for variant in exact:
-        if solved := [learner.name for learner in learners if likeness.solves(variant, learner)]:
-            words += f" {variant.name} (green) is the exact optimum of the problem of {listed(solved)}."
+        if solved := [variant_name(learner) for learner in learners if likeness.solves(variant, learner)]:
+            words += f" {short_name(variant)} (green) is the exact optimum of the problem of {listed(solved)}."
         elif tail_of(variant) and all(variant.parameters == learner.parameters for learner in learners):
-            words += f" {variant.name} (green) has the least CVaR at {tail_of(variant)}, exactly."
+            words += f" {short_name(variant)} (green) has the least CVaR at {tail_of(variant)}, exactly."
         elif learners:
-            words += f" {variant.name} (grey) is exact for other parameters or another objective than any learner's."
+            words += (
+                f" {short_name(variant)} (grey) is exact for other parameters or another objective than any learner's."
+            )
             continue
         optimal.append(variant.name)
     return shared.looks(variants, optimal), words
@@ -51,7 +53,8 @@ def _panels(cells: Sequence[Cell], caption: str) -> tuple[Figure, list[tuple[Axe
 def mean_against_cvar(cells: Sequence[Cell]) -> Figure:
     """What each variant and η pays in the mean for what it saves in the tail."""
     looks, exact = _looks(cells)
-    caption = f"The tail against the mean; lower left is best. A line joins each variant's values of η. {_BARS}"
+    corner = "upper right" if cells[0].measures.words.rewards else "lower left"
+    caption = f"The tail against the mean; {corner} is best. A line joins each variant's values of η. {_BARS}"
     figure, panels = _panels(cells, caption + exact + shared.provenance(cells, "mean", "cvar"))
     figure.set_size_inches(figure.get_size_inches() * 1.2)
     limits = shared.limits(cells)
@@ -128,8 +131,7 @@ def _series(cells: Sequence[Cell], looks: dict[str, shared.Look]) -> Iterator[tu
 
 def cost_distribution(cells: Sequence[Cell]) -> Figure:
     looks, exact = _looks(cells)
-    signal = cells[0].measures.signal
-    caption = f"The share of episodes above each {signal}. Bands: mean and 95% interval over seeds."
+    caption = f"{paper.share_caption(cells)} Bands: mean and 95% interval over seeds."
     figure, panels = _panels(cells, caption + exact + shared.provenance(cells))
     series = list(_series(cells, looks))
     for ax, here in panels:
@@ -139,7 +141,7 @@ def cost_distribution(cells: Sequence[Cell]) -> Figure:
             for cell in filter(shares.__contains__, own):
                 estimates = paper.share_estimates(cell, shares[cell])
                 style.band(ax, x, estimates, look["color"], paper.SHARES, linestyle=look["linestyle"])
-        paper.share_axis(ax, max(cell.independent for cell in here), signal)
+        paper.share_axis(ax, here)
     style.legend(figure, {}, also=shared.handles({name: look for name, look, _ in series}))
     return figure
 

@@ -10,6 +10,7 @@ import jinja2
 
 from rcai import __version__
 from rcai.analysis.likeness import task_of
+from rcai.analysis.names import labelled
 from rcai.analysis.summary import Cell
 from rcai.render.documents import WORD_COLUMNS, Note, TextTable
 from rcai.render.tables import settings_table
@@ -34,7 +35,10 @@ def figures(cells: Sequence[Cell]) -> list[Picture]:
     groups: dict[Hashable, list[Cell]] = {}
     for cell in cells:
         groups.setdefault(task_of(cell.variant), []).append(cell)
-    drawn = ((own[0].variant.env, figure) for own in groups.values() for figure in gallery.page_figures(own))
+    shown = (
+        gallery.shown(own, labelled(list({c.variant.name: c.variant for c in own}.values()))) for own in groups.values()
+    )
+    drawn = ((own[0].variant.env, figure) for own in shown for figure in gallery.page_figures(own))
     pictures = []
     with matplotlib.rc_context(style.RC):
         for task, figure in itertools.islice(drawn, MAX_FIGURES):

@@ -77,7 +77,9 @@ def cost_against_eta(
         style.note_diverged(ax, shared.diverged(controllers))
         ax.set_ylabel(shared.axis_label(here[0], metric))
     exact = any(panel.optimum for panel in panels)
-    style.legend(figure, {}, style.EXACT["color"] if exact else None, shared.handles(looks))
+    style.legend(
+        figure, {}, style.EXACT["color"] if exact else None, shared.handles(looks, (c.variant for c in beside))
+    )
     return figure
 
 
@@ -92,8 +94,7 @@ def level(ax: Axes, cell: Cell, metric: str, look: shared.Look, limits: style.Li
 
 def cost_distribution(cells: Sequence[Cell], beside: Sequence[Cell], colours: style.Colours) -> Figure:
     """Figure 4, as the share of episodes that exceed each cost, which shows the tail."""
-    signal = cells[0].measures.signal
-    caption = f"The share of episodes above each {signal}. Thin: seeds. Bands: mean and 95% interval over seeds."
+    caption = f"{share_caption(cells)} Thin: seeds. Bands: mean and 95% interval over seeds."
     figure, panels = _grid(cells, beside, caption + shared.provenance(cells), "sharex")
     looks = _controller_looks(panels)
     for ax, here, optimum, controllers in panels:
@@ -108,22 +109,26 @@ def cost_distribution(cells: Sequence[Cell], beside: Sequence[Cell], colours: st
         for cell in filter(shares.__contains__, controllers):
             ax.plot(x, shares[cell].mean(0), linewidth=1.2, **looks[cell.variant.name])
         style.note_diverged(ax, shared.diverged(here + controllers))
-        share_axis(ax, here[0].independent, signal)
+        share_axis(ax, here)
     drawn = [cell for panel in panels for cell in panel.cells + panel.optimum]
     exact = "#4d4d4d" if any(panel.optimum for panel in panels) else None
-    style.legend(figure, shared.eta_colours(drawn, colours), exact, shared.handles(looks))
+    style.legend(figure, shared.eta_colours(drawn, colours), exact, shared.handles(looks, (c.variant for c in beside)))
     return figure
 
 
 def cost_range(cells: Sequence[Cell]) -> np.ndarray:
     ends = np.concatenate([cell.metrics[end][cell.alive] for cell in cells for end in ("lowest", "highest")])
     low, high = (ends.min(), ends.max()) if len(ends) else (0.0, 1.0)
-    return np.linspace(low - 0.01 * ((high - low) or abs(low) or 1), high, 150)
+    margin = 0.01 * ((high - low) or abs(low) or 1)
+    if cells[0].measures.words.rewards:
+        return np.linspace(low, high + margin, 150)
+    return np.linspace(low - margin, high, 150)
 
 
 def exceeding(cells: Sequence[Cell], x: np.ndarray) -> dict[Cell, np.ndarray]:
     """For each cell with a surviving seed, the share [those seeds, x] of its episodes above each cost."""
     shares = {}
+    x = -x if cells[0].measures.words.rewards else x
     for path, evaluation in {cell.evaluation.path: cell.evaluation for cell in cells}.items():
         etas, _, costs = evaluation.load(cells[0].measures.signal)
         for cell in cells:
@@ -142,9 +147,15 @@ def share_estimates(cell: Cell, shares: np.ndarray) -> np.ndarray:
     return np.stack([mean, mean - half, mean + half])
 
 
-def share_axis(ax: Axes, episodes: int, signal: str) -> None:
+def share_caption(cells: Sequence[Cell]) -> str:
+    return f"The share of episodes {shared.beyond(cells)} each {cells[0].measures.noun}."
+
+
+def share_axis(ax: Axes, cells: Sequence[Cell]) -> None:
+    measures, episodes = cells[0].measures, max(cell.independent for cell in cells)
     ax.set_ylim(min(0.1, 1 / episodes), 1.2)  # first, or a panel without curves has no log scale
-    ax.set(yscale="log", xlabel=f"episode {signal}", ylabel="share of episodes above")
+    ax.set(yscale="log", xlabel=measures.words.labelled(f"episode {measures.noun}"))
+    ax.set_ylabel(f"share of episodes {shared.beyond(cells)}")
     ax.yaxis.set(major_formatter=FuncFormatter(lambda share, _: f"{share:g}"))
     ax.yaxis.set_ticks([], minor=True)
     ax.locator_params("x", nbins=4)

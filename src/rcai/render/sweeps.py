@@ -57,7 +57,7 @@ def sweep(
         style.note_diverged(ax, shared.diverged([*own.cells, *controllers]))
         style.title(ax, variant_name(own.cells[0].variant), _held(own))
         ax.set(xlabel=parameter, ylabel=shared.axis_label(cells[0], metric))
-    style.legend(figure, shared.eta_colours(cells, colours), also=shared.handles(looks))
+    style.legend(figure, shared.eta_colours(cells, colours), also=shared.handles(looks, (c.variant for c in beside)))
     return figure
 
 
@@ -137,7 +137,9 @@ def cost_against_setting(
             style.title(ax, held, shared.spaced(label))
             following = f" (and {', '.join(line.following)} with it)" if line.following else ""
             ax.set(xlabel=f"{name} in training{following}", ylabel=shared.axis_label(drawn[0], metric))
-    style.legend(figure, shared.eta_colours(drawn, colours), also=shared.handles(looks, marker=""))
+    style.legend(
+        figure, shared.eta_colours(drawn, colours), also=shared.handles(looks, (c.variant for c in cells), marker="")
+    )
     return figure
 
 

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -11,8 +12,8 @@ from rcai.analysis.amounts import amount, estimate
 from rcai.analysis.metrics import Measures
 from rcai.analysis.names import baseline_name, eta_cell, variant_name
 from rcai.analysis.summary import number
-from rcai.limits import COST
-from rcai.render.documents import METRIC_NAMES, TextTable, heading, metric_name
+from rcai.analysis.words import PLAIN, Words
+from rcai.render.documents import METRIC_NAMES, TextTable, heading, metric_name, quantity
 from rcai.store.episodes import Way
 from rcai.store.folder import Variant
 
@@ -24,7 +25,7 @@ _MANY_SEEDS = 1000
 def result_tables(
     summary: pd.DataFrame, comparisons: pd.DataFrame, variants: Sequence[Variant], measures: Measures
 ) -> list[TextTable]:
-    """For each variant and way of evaluating: its costs, and then its verdicts."""
+    """For each variant and way of evaluating: its figures, and then its verdicts. `summary` is as it is to be shown."""
     named = {variant.name: variant for variant in variants}
     compared = dict(list(comparisons.groupby(_GROUP)))
     tables = []
@@ -42,7 +43,7 @@ def _costs(variant: Variant, summary: pd.DataFrame, measures: Measures) -> TextT
     """The number of episodes goes in the title, or in a column if the rows differ in it."""
     first, mixed = summary.iloc[0], summary.episodes.nunique() > 1
     episodes = None if mixed else first.episodes
-    what = "Cost" if measures.signal == COST else measures.signal
+    what = quantity(measures) + (f", in {measures.words.unit}," if measures.words.unit else "")
     title = heading(f"{what} of", variant_name(variant), Way.of(first), episodes)
     names = {name: METRIC_NAMES.get(name, "IQM") for name in _FIGURES if name in summary}
     header = ["setting", "η", "seeds", "diverged", *["episodes"] * mixed, *names.values()]
@@ -72,16 +73,26 @@ def _verdicts(variant: Variant, against: str, comparisons: pd.DataFrame, measure
     rows = []
     for row in comparisons.to_dict("records"):
         eta, metric = eta_cell(variant, row["eta"]), metric_name(row["metric"], measures)
-        rows.append([row["setting"], eta, metric, *difference(row), _verdict(row), row["test"]])
+        rows.append(
+            [
+                row["setting"],
+                eta,
+                metric,
+                *difference(row, replace(measures.words, unit="")),
+                _verdict(row),
+                row["test"],
+            ]
+        )
     header = ["setting", "η", "metric", "difference", "interval", "verdict", "test"]
     return TextTable(f"{variant_name(variant)} against {against}", header, rows)
 
 
-def difference(row: dict[str, Any]) -> tuple[str, str]:
+def difference(row: dict[str, Any], words: Words = PLAIN) -> tuple[str, str]:
     """A comparison's difference and its interval, to three digits of the largest."""
-    values = [row["difference"], row["low"], row["high"]]
+    words = PLAIN if row["metric"] == "chance" else words
+    values = [words.shown(row["difference"]), *words.ends(row["low"], row["high"])]
     size = 10 * max((abs(value) for value in values if math.isfinite(value)), default=1)
-    centre, low, high = (amount(value, size, "+") for value in values)
+    centre, low, high = (words.with_unit(amount(value, size, "+")) for value in values)
     return centre, "n/a" if math.isnan(row["low"]) else f"{low} to {high}"
 
 

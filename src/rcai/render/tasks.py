@@ -18,6 +18,8 @@ class Recorded(NamedTuple):
     parameters: Mapping[str, Mapping[str, float]]
     """Each variant's parameters of the task."""
     colours: style.Colours
+    titles: Mapping[str, str]
+    """What each variant is called."""
 
     def by_variant(self) -> dict[str, pd.DataFrame]:
         found = {name: self.rows[self.rows.variant == name] for name in self.parameters}
@@ -40,7 +42,7 @@ def against_exact(recorded: Recorded, learned: str, exact: str, label: str) -> F
         style.strips(ax, places, gap, per_seed, recorded.colours)
         ax.plot(list(places.values()), optimum, marker="x", label="exact", **style.EXACT)
         ax.set_ylabel(label)
-        style.title(ax, name)
+        style.title(ax, recorded.titles[name])
     style.legend(figure, {}, style.EXACT["color"])
     return figure
 
@@ -58,7 +60,7 @@ def curves(recorded: Recorded, x: str, y: str, xlabel: str, ylabel: str, limits:
         if ax in axes[::3]:
             ax.set_ylabel(ylabel)
         style.note_diverged(ax, recorded.diverged(name))
-        style.title(ax, name)
+        style.title(ax, recorded.titles[name])
     style.legend(figure, {eta: recorded.colours[eta] for eta in sorted(recorded.rows.eta.unique())})
     return figure
 
@@ -98,7 +100,7 @@ def _by_variant_and_eta(recorded: Recorded, caption: str) -> tuple[Figure, list[
     for (name, of_variant), row in zip(groups.items(), axes, strict=True):
         for eta, ax in zip(etas, row, strict=True):
             rows, lost = of_variant[of_variant.eta == eta], recorded.diverged(name).get(eta, 0)
-            style.title(ax, name, f"η = {style.signed(eta)}")
+            style.title(ax, recorded.titles[name], f"η = {style.signed(eta)}")
             style.note_diverged(ax, {eta: lost})
             if len(rows):
                 filled.append((ax, name, eta, rows))

@@ -12,6 +12,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 from rcai.analysis.likeness import has_eta
 from rcai.analysis.names import variant_name
 from rcai.analysis.statistics import mean_interval
+from rcai.analysis.words import PLAIN, Words
 from rcai.render import cells as shared
 from rcai.render import style
 from rcai.store.folder import Variant
@@ -19,7 +20,6 @@ from rcai.store.folder import Variant
 _BANDS = "Thin: seeds. Bands: mean and 95% interval over seeds."
 _KEYS = ("variant", "eta", "seed", "step")
 _POSITIVE = (0.0, np.inf)
-_COST = "episode cost in training"
 
 
 class Metric(NamedTuple):
@@ -75,11 +75,16 @@ def _marker(steps: np.ndarray) -> str:
 
 
 def training_curves(
-    training: pd.DataFrame, agents: pd.DataFrame, variants: Sequence[Variant], colours: style.Colours
+    training: pd.DataFrame,
+    agents: pd.DataFrame,
+    variants: Sequence[Variant],
+    colours: style.Colours,
+    words: Words = PLAIN,
 ) -> Figure:
     """Figure 5."""
+    training = training.assign(cost=words.shown(training.cost))
     groups, named = training.groupby("variant"), {variant.name: variant for variant in variants}
-    figure, axes = style.wrapped(len(groups), f"Episode cost during training. {_BANDS}", sharey=True)
+    figure, axes = style.wrapped(len(groups), f"Episode {words.noun} during training. {_BANDS}", sharey=True)
     limits = style.sign_limits([training.cost.min(), training.cost.max()])
     for ax, (name, rows) in zip(axes, groups, strict=True):
         for eta, at_eta in rows.groupby("eta"):
@@ -87,15 +92,19 @@ def training_curves(
             style.curves(ax, steps, costs, shared.own_colours(named[name], colours)[eta], limits, marker=_marker(steps))
         style.note_diverged(ax, _lost(agents, named[name]))
         style.title(ax, variant_name(named[name]))
-        ax.set_ylabel(_COST)
+        ax.set_ylabel(words.labelled(f"episode {words.noun} in training"))
         _step_axis(ax)
     etas = training.eta[training.variant.isin([variant.name for variant in variants if has_eta(variant)])]
     style.legend(figure, {eta: colours[eta] for eta in sorted(etas.unique())})
     return figure
 
 
-def training_overlay(training: pd.DataFrame, agents: pd.DataFrame, variants: Sequence[Variant]) -> Figure:
-    caption = "Episode cost during training, each variant on its own training task. Bands: 95% interval over seeds."
+def training_overlay(
+    training: pd.DataFrame, agents: pd.DataFrame, variants: Sequence[Variant], words: Words = PLAIN
+) -> Figure:
+    training = training.assign(cost=words.shown(training.cost))
+    caption = f"Episode {words.noun} during training, each variant on its own training task. "
+    caption += "Bands: 95% interval over seeds."
     figure, (ax,) = style.wrapped(1, caption)
     limits = style.sign_limits([training.cost.min(), training.cost.max()])
     looks, lines, lost = shared.looks(variants), {}, {}
@@ -111,7 +120,7 @@ def training_overlay(training: pd.DataFrame, agents: pd.DataFrame, variants: Seq
             )
             lost[name] = _lost(agents, variant).get(eta if has_eta(variant) else variant.name, 0)
     style.note_diverged(ax, lost)
-    ax.set_ylabel(_COST)
+    ax.set_ylabel(words.labelled(f"episode {words.noun} in training"))
     _step_axis(ax)
     style.legend(figure, {}, also=shared.handles(lines))
     return figure

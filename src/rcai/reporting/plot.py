@@ -11,11 +11,14 @@ import pandas as pd
 
 from rcai.analysis.likeness import by_task, solves, task_of
 from rcai.analysis.metrics import RISK_ETA, TAIL, Measures
+from rcai.analysis.names import labelled
 from rcai.analysis.summary import Cell, cells_of
+from rcai.analysis.words import PLAIN, Words
 from rcai.compat.outputs import drawn_by_first_release
 from rcai.errors import InputError, unknown
 from rcai.limits import COST
 from rcai.render import gallery, style, training
+from rcai.render.notebook import Figures
 from rcai.reporting import outputs
 from rcai.reporting.signals import with_signal
 from rcai.store import files
@@ -43,14 +46,17 @@ def plot(
     risk_eta: float = RISK_ETA,
     threshold: float | None = None,
     signal: str = COST,
+    rewards: bool = False,
+    unit: str = "",
 ) -> list[Path]:
     """Write the figures into `dir`/figures/, each with its caption in a text file, and return their paths.
 
     `metric` is the figure of `signal` that is drawn against η, parameters and settings. With `overlay`,
     variants share axes. Earlier figures of these tasks go, unless they were drawn from the same rows.
+    With `rewards`, costs are shown with the other sign.
     """
     check_format(format)
-    measures = Measures((metric,), tail, risk_eta, threshold, signal)
+    measures = Measures((metric,), tail, risk_eta, threshold, signal, Words(rewards, unit))
     folder = Folder.open(dir)
     chosen, prefixes = folder.select(variant), _prefixes(list(folder.variants().values()))
     contents: dict[str, bytes] = {}
@@ -67,7 +73,7 @@ def plot(
             cells = cells_of([each for each in evaluations if each.has(signal)], measures)
             agents = read_table(folder, "agents", variants)
             data[prefix] = _fingerprint(cells if signal == COST else cells_of(evaluations), agents)
-            for name, figure in _figures(folder, variants, cells, agents, metric, overlay):
+            for name, figure in _figures(folder, labelled(variants), cells, agents, measures, overlay):
                 stem = stems.unused(f"{prefix}-{name}")
                 contents[f"{stem}.{format}"] = style.encode(figure, format)
                 contents[f"{stem}.txt"] = f"{figure.get_label()}\n".encode()
@@ -89,15 +95,16 @@ def plot(
         captions = {f"{Path(name).stem}.txt" for name in stale if before[name].get("data")}
         captions -= {f"{Path(name).stem}.txt" for name in record}
         outputs.replace(folder.path / "figures", contents, stale | captions, record)
-    return [folder.path / "figures" / name for name in written]
+    return Figures(folder.path / "figures" / name for name in written)
 
 
 def _figures(
-    folder: Folder, variants: list[Variant], cells: list[Cell], agents: pd.DataFrame, metric: str, overlay: bool
+    folder: Folder, variants: list[Variant], cells: list[Cell], agents: pd.DataFrame, measures: Measures, overlay: bool
 ) -> gallery.Named:
     """Those of one task."""
     colours = style.palette([*agents.get("eta", ()), *(cell.eta for cell in cells)])
-    yield from gallery.evaluation_figures(cells, colours, metric, overlay)
+    yield from gallery.evaluation_figures(gallery.shown(cells, variants), colours, measures.asked[0], overlay)
+    words = measures.words if measures.signal == COST else PLAIN
 
     trained = [variant for variant in variants if variant.is_trained]
     for page in gallery.pages(trained, gallery.VARIANTS_PER_OVERLAY if overlay else gallery.VARIANTS_PER_FIGURE):
@@ -105,9 +112,9 @@ def _figures(
         if log.empty:
             continue
         if "cost" in log and overlay:
-            yield "training-overlay", training.training_overlay(log, agents, page)
+            yield "training-overlay", training.training_overlay(log, agents, page, words)
         elif "cost" in log:
-            yield "training", training.training_curves(log, agents, page, colours)
+            yield "training", training.training_curves(log, agents, page, colours, words)
         for variant in page:
             if training.logged_metrics(rows := log[log.variant == variant.name]):
                 short = variant.name.removeprefix(f"{variant.env.rpartition(':')[2]}-")  # the file names the task

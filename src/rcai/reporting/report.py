@@ -11,14 +11,17 @@ from rcai.analysis.beaten import defeats
 from rcai.analysis.comparisons import Pair, Unmatched, judge, match
 from rcai.analysis.diagnostics import Diagnosis, Unlearned
 from rcai.analysis.metrics import RISK_ETA, TAIL, Measures
+from rcai.analysis.names import labelled
 from rcai.analysis.provenance import edits, mixed_code
 from rcai.analysis.summary import Cell, cells_of, far_seeds, fewest_evaluated, summarise
+from rcai.analysis.words import PLAIN, Words
 from rcai.compat.misread import may_be_misread_by_first_release, may_have_ended_at_a_cost, never_used_its_actor_loss
 from rcai.errors import InputError, unknown
 from rcai.hints import command
 from rcai.limits import COST
-from rcai.render import certificates, commands, conclusions, data_notes, documents, latex, notes, page
+from rcai.render import certificates, commands, conclusions, data_notes, documents, latex, notebook, notes, page
 from rcai.render.documents import Note, TextTable
+from rcai.render.once import said_once
 from rcai.render.tables import result_tables
 from rcai.reporting import extras, outputs
 from rcai.reporting.repeating import repeating
@@ -41,6 +44,11 @@ class Report:
     paths: list[Path]
     conclusion: list[str] = field(default_factory=list)
     """The sentences with which the report begins."""
+    pictures: list[page.Picture] = field(default_factory=list, repr=False)
+
+    def _repr_html_(self) -> str:
+        figures = [notebook.figure("image/svg+xml", each.svg, each.caption) for each in self.pictures]
+        return notebook.html(self.conclusion, figures, self.tables, self.notes)
 
 
 @dataclass(frozen=True)
@@ -64,10 +72,11 @@ def check_report_options(
     baseline_eta: float,
     threshold: float | None = None,
     signal: str = COST,
+    words: Words = PLAIN,
 ) -> Measures:
     if not math.isfinite(baseline_eta):
         raise InputError("baseline_eta must be finite.")
-    return Measures(tuple(metric), tail, risk_eta, threshold, signal)
+    return Measures(tuple(metric), tail, risk_eta, threshold, signal, words)
 
 
 def report(
@@ -81,6 +90,8 @@ def report(
     risk_eta: float = RISK_ETA,
     threshold: float | None = None,
     signal: str = COST,
+    rewards: bool = False,
+    unit: str = "",
     figures: bool = True,
     conclusion: str | None = None,
     extra_tables: Mapping[str, pd.DataFrame] | None = None,
@@ -88,14 +99,15 @@ def report(
     """Summarise every evaluation, compare it with its baseline, and write `dir`/report/.
 
     The baseline is `baseline_eta` of the variant `baseline`, or else of each variant itself. The metric
-    chance is that of passing `threshold`. A `signal` is judged in place of the cost. Without
-    `figures` the page has none, which saves most of the time. A `conclusion` goes before rcai's own.
+    chance is that of passing `threshold`. A `signal` is judged in place of the cost. `rewards` and `unit` change
+    the text and figures, and never the stored tables.
+    Without `figures` the page has none, which saves most of the time. A `conclusion` goes before rcai's own.
     Each of `extra_tables` becomes report/NAME.parquet, and later reports keep it, with that
     conclusion, until the rows of its variants change. An earlier one of that name, whose conclusion is
     about other variants or another tail, moves to report/NAME-DIGEST.parquet.
     """
     metrics = list(dict.fromkeys([metric] if isinstance(metric, str) else metric))
-    measures = check_report_options(metrics, tail, risk_eta, baseline_eta, threshold, signal)
+    measures = check_report_options(metrics, tail, risk_eta, baseline_eta, threshold, signal, Words(rewards, unit))
     further = extras.named(extra_tables)
     folder = Folder.open(dir)
     chosen, reference = folder.select(variant), _reference(folder, baseline)
@@ -139,7 +151,7 @@ def report(
         outputs.replace(folder.path / "report", contents | kept.moved, kept.stale + kept.superseded, kept.record)
     paths = [folder.path / "report" / name for name in contents]
     said = [str(note) for note in body.method + warnings]
-    return Report(body.summary, body.comparisons, tables, said, paths, sentences)
+    return Report(body.summary, body.comparisons, tables, said, paths, sentences, drawn)
 
 
 def _analysed(
@@ -155,15 +167,16 @@ def _analysed(
     with folder.remembering():
         warnings = _warnings(folder, variants, cells, pairs, unmatched, baseline_eta)
         of_training, unlearned = _diagnosed(folder, variants)
+    shown = summarise([cell.shown(cell.variant) for cell in cells]) if measures.words.rewards else summary
     untrained = [variant.name for variant in variants if not variant.is_trained]
     return _Body(
         summary,
         comparisons,
-        result_tables(summary, comparisons, variants, measures),
-        method=notes.method(summary, comparisons, untrained) + data_notes.method(measures, cells),
+        result_tables(shown, comparisons, variants, measures),
+        method=data_notes.method(cells, comparisons, untrained),
         warnings=warnings + data_notes.warnings(cells) + of_training,
         caveats=[Note(caveat) for caveat in conclusions.caveats(comparisons)],
-        verdicts=conclusions.conclusion(summary, comparisons, {v.name: v for v in variants}, measures),
+        verdicts=conclusions.conclusion(summary, comparisons, {v.name: v for v in labelled(variants)}, measures),
         doubts=conclusions.cannot_tell(folder.path, pairs, comparisons, unlearned),
     )
 
@@ -187,7 +200,7 @@ def _diagnosed(folder: Folder, variants: list[Variant]) -> tuple[list[Note], dic
             warnings += diagnosis.warnings()
             if mixed := mixed_code(variant, BatchStore(folder, variant).all()):
                 warnings.append(mixed)
-    return [notes.from_warning(warning) for warning in warnings], unlearned
+    return [notes.from_warning(warning) for warning in said_once(warnings)], unlearned
 
 
 def _warnings(

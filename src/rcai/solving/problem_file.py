@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from rcai.errors import InputError
 from rcai.limits import COST, parse_limits
+from rcai.render import notebook
 from rcai.solving.limit_tables import solve_evar, solve_limited
 from rcai.solving.long_tables import check_size
 from rcai.solving.problems import LQGProblem, TabularProblem, read_problem
@@ -27,6 +28,9 @@ class SolvedFile:
     breakdown: float | None
     notes: list[str] = field(default_factory=list)
     """How the file was read, where that may not be what its author meant."""
+
+    def _repr_html_(self) -> str:
+        return notebook.html(tables=[notebook.table(*each) for each in self.tables.items()], notes=self.notes)
 
 
 def solve_file(

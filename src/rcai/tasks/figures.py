@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from matplotlib.figure import Figure
 
+from rcai.analysis.names import variant_name
 from rcai.render import style
 from rcai.render.tasks import Recorded
 from rcai.store.folder import Folder, Variant
@@ -30,4 +31,5 @@ def behaviour_figures(
         rows = rows[rows.variant.isin(shown)]
         if len(rows):
             own = style.palette(rows.eta.unique().tolist()) | colours
-            yield table, known.behaviour.draw(Recorded(rows, read_table(folder, "agents", both), shown, own))
+            titles = {variant.name: variant_name(variant) for variant in both}
+            yield table, known.behaviour.draw(Recorded(rows, read_table(folder, "agents", both), shown, own, titles))

@@ -1,0 +1,108 @@
+"""Rewards, units, short names, warnings that are said once, and results in a notebook."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from invented import costs, invent
+
+import rcai
+from rcai.analysis.names import labelled, policy_name
+from rcai.render import style
+from rcai.render.once import said_once
+from rcai.store.folder import Folder
+
+DERIVED = "pendulum-rsac-stable-steps100"
+
+
+@pytest.fixture
+def profits(tmp_path):
+    """Risk aversion lowers the mean profit from about 405 to 305."""
+    invent(tmp_path, DERIVED, {0: costs(-410), 0.003: costs(-310, seed=1)})
+    return tmp_path
+
+
+def test_rewards_turn_the_text_and_leave_the_tables(profits):
+    plain = rcai.report(profits, metric=["mean", "chance"], threshold=-350, figures=False)
+    worded = rcai.report(profits, metric=["mean", "chance"], threshold=-350, rewards=True, unit="$", figures=False)
+    pd.testing.assert_frame_equal(plain.summary, worded.summary)
+    pd.testing.assert_frame_equal(plain.comparisons, worded.comparisons)
+
+    row = plain.comparisons.iloc[0]
+    change = f"(-${row.difference:.0f}, interval -${row.high:.0f} to -${row.low:.0f})"
+    assert worded.conclusion[1].startswith("RSAC, η = 0.003 against its own η = 0")
+    assert f"its mean reward is worse {change}" in worded.conclusion[1]
+    assert "its chance of reward < $350 is worse (+1.00" in worded.conclusion[1]
+    assert worded.notes[0].startswith("Higher is better")
+    before, after = plain.tables[0], worded.tables[0]
+    assert after.title.startswith(f"Reward, in $, of {DERIVED}")
+    assert [f"-{cell}" for cell in after.rows[0][4:8]] == before.rows[0][4:8] and after.rows[1][8] == before.rows[1][8]
+
+
+def test_figures_show_rewards(profits, monkeypatch):
+    figures = []
+    monkeypatch.setattr(style, "encode", lambda figure, format: figures.append(figure) or b"")
+    names = [path.stem for path in rcai.plot(profits, metric="cvar", rewards=True, unit="k€")]
+    axes = {name.removeprefix("pendulum-"): figure.axes[0] for name, figure in zip(names, figures, strict=True)}
+
+    worst_tenth = -np.sort(costs(-410), 1)[:, -10:].mean(1)
+    np.testing.assert_allclose(axes["cvar-vs-eta"].collections[0].get_offsets()[:, 1], worst_tenth)
+    assert (axes["cvar-vs-eta"].get_title()[:4], axes["cvar-vs-eta"].get_ylabel()[-4:]) == ("RSAC", "(k€)")
+    x, share = axes["cost-distribution"].lines[0].get_data()
+    np.testing.assert_allclose(share, (-costs(-410)[..., None] < x).mean((0, 1)))
+    assert axes["training"].lines[0].get_ydata().min() > 0
+
+
+def test_a_unit_stays_text(profits):
+    unit = r"<b>$\x_1$</b>"
+    written = rcai.report(profits, unit=unit)
+    page, tex = ((profits / "report" / f"report.{kind}").read_text() for kind in ("html", "tex"))
+    assert unit in written.conclusion[1] and unit not in page and unit not in tex
+    shown = written._repr_html_()
+    assert "<b>" not in shown and "&lt;b&gt;" in shown and "<table" in shown and "<img" in shown
+    with pytest.raises(rcai.InputError, match="A unit is"):
+        rcai.report(profits, unit="a\nb")
+
+
+def test_figures_show_in_a_notebook_and_are_still_a_list(profits):
+    paths = rcai.plot(profits)
+    assert paths == list(paths) and paths._repr_html_().count("data:image/png;base64,iVBOR") == len(paths)
+
+
+def test_a_policy_is_named_by_what_sets_it_apart(tmp_path):
+    for name, settings in {
+        "pendulum-rsac-stable-lr0.01": {"lr": 0.01, "warmup": 3},
+        "pendulum-rsac-stable-episodic": {"lr": 0.001, "episodic": True},
+        "mine": {"lr": 0.5},
+        "pendulum-cvar-tail0.1": {"algo": "cvar", "tail": 0.1},
+        "pendulum-ppo": {"algo": "ppo"},
+        "pendulum-ppo-2": {"algo": "ppo", "warmup": 4},
+    }.items():
+        invent(tmp_path, name, {0: costs(1, seeds=1, episodes=2)}, **settings)
+    assert {policy_name(variant, 0.003) for variant in labelled(Folder(tmp_path).select(None))} == {
+        "RSAC, lr = 0.01, η = 0.003",
+        "RSAC, lr = 0.001, episodic, η = 0.003",
+        "mine at η = 0.003",
+        "CVaR, tail 0.1",
+        "pendulum-ppo at η = 0.003",
+        "pendulum-ppo-2 at η = 0.003",
+    }
+
+
+def test_warnings_of_one_kind_are_said_once_and_name_every_policy():
+    warnings = [
+        "a at η = 0: seed 3 (training cost 12.5) is still improving. Raise --steps above 1,000.",
+        "Something else: 3 things.",
+        "a at η = 1e-05: 2 of 4 seeds (0, 1; training cost -7) are still improving. Raise --steps above 1,000.",
+        "b at tail 0.05: seed 1 (training cost 9) is still improving. Raise --steps above 400.",
+        "b at tail 0.05: seed 2 (training cost 9) is stuck.",
+        "a: η = 5 is too large.",
+        "a: η = 10 is too large.",
+    ]
+    once = said_once(warnings)
+    assert once == [
+        warnings[0].replace(":", " (likewise at η = 1e-05; b at tail 0.05):"),
+        warnings[1],
+        warnings[4],
+        "a (likewise at η = 10): η = 5 is too large.",
+    ]
+    assert said_once([*once, *warnings]) == once

@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
 from rcai.deferred import jax
 
 _errors: dict[int, Exception] = {}
@@ -28,10 +26,12 @@ def _is_news(record: logging.LogRecord) -> bool:
     return not (record.exc_info and record.exc_info[0] is _Relayed)
 
 
-def call(function: Callable[..., np.ndarray], result: Any, *arguments: Any) -> Any:
+def call(function: Callable[..., Any], result: Any, *arguments: Any) -> Any:
     """function(*arguments) on NumPy arrays. Under a vmap it is called once, and each has the batch's axes in front."""
 
-    def relaying(*arrays: Any) -> np.ndarray:
+    import numpy as np  # which `rcai --help` does without
+
+    def relaying(*arrays: Any) -> Any:
         try:
             return function(*jax.tree.map(np.asarray, arrays))
         except Exception as error:

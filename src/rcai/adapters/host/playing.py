@@ -3,9 +3,9 @@
 import ctypes
 import inspect
 import math
+import operator
 import random
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ from rcai.errors import InputError
 
 MASK = "action_mask"
 _OLD_LIMIT = "TimeLimit.truncated"
+_SCALARS = (float, int, np.floating, np.integer, np.bool_)
+_MAPPINGS = (dict, Mapping)  # the first is the quicker test
 _TWISTER_BYTES = 4 * 625
 """The state of NumPy's global generator is 624 words and a position."""
 
@@ -54,18 +56,18 @@ class Generators:
         state: Any = np.random.get_state()
         self._numpy: Any = state[0], state[1].tolist(), *state[2:]
 
-    @contextmanager
-    def in_place(self) -> Iterator[None]:
+    def during(self, function: Callable[..., Moment], *arguments: Any) -> Moment:
         np.random.set_state(self._numpy)
         random.setstate(self._python)
         # Copying NumPy's state out costs as much as a simple step, so first look whether it has moved.
         address = np.random.get_bit_generator().ctypes.state_address  # type: ignore[attr-defined]
         before = ctypes.string_at(address, _TWISTER_BYTES)
-        yield
+        result = function(*arguments)
         holds_a_normal = self._numpy[3]
         if holds_a_normal or ctypes.string_at(address, _TWISTER_BYTES) != before:
             self._keep_numpy()
         self._python = random.getstate()
+        return result
 
 
 class Copy:
@@ -114,14 +116,33 @@ class Copy:
         self._generators = Generators(seed)
         self.set(changes)
         set_length(self.env, horizon)
-        with self._calling():
-            self._seed_the_rest(seed)
-            returned = self.env.reset(seed=seed) if self._takes_seed else self.env.reset()
-            has_info = isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Mapping)
-            obs, info = returned if has_info else (returned, {})
-            obs = _arrays(obs)
-            self._now = Moment(obs, _flat(obs), 0.0, False, False, self._mask(obs, info), info)
+        return self._call(self._reset, seed)
+
+    def step(self, action: np.ndarray) -> Moment:
+        """The episode ends with a cost of NaN if the action, the reward or the observation is not finite."""
+        self.time += 1
+        if not math.isfinite(sum(action.tolist())):  # of an agent that has diverged, which must not stop the others
+            return self._now._replace(cost=math.nan, truncated=True)
+        return self._call(self._step, action)
+
+    def _call(self, function: Callable[[Any], Moment], argument: Any) -> Moment:
+        self._on_call(self.seed, self.time)
+        try:
+            self._now = self._generators.during(function, argument)
+        except InputError as error:
+            raise InputError(f"{self._maker.name}: at {place(self.seed, self.time)}, {error}") from None
+        except (Exception, SystemExit):
+            with self._maker.blamed(place(self.seed, self.time)):
+                raise
         return self._now
+
+    def _reset(self, seed: int) -> Moment:
+        self._seed_the_rest(seed)
+        returned = self.env.reset(seed=seed) if self._takes_seed else self.env.reset()
+        has_info = isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Mapping)
+        obs, info = returned if has_info else (returned, {})
+        obs = _arrays(obs)
+        return Moment(obs, _flat(obs), 0.0, False, False, self._mask(obs, info), info)
 
     def _seed_the_rest(self, seed: int) -> None:
         """Many tasks draw their start from a space. An old one takes its seed by a method, or not at all."""
@@ -136,40 +157,25 @@ class Copy:
         elif isinstance(getattr(type(inner), "np_random", None), property):
             inner.np_random = np.random.default_rng(seed)
 
-    def step(self, action: np.ndarray) -> Moment:
-        """The episode ends with a cost of NaN if the action, the reward or the observation is not finite."""
-        self.time += 1
-        if not np.isfinite(action).all():  # of an agent that has diverged, which must not stop the others
-            return self._now._replace(cost=math.nan, truncated=True)
-        with self._calling():
-            obs, reward, terminated, truncated, info = _by_meaning(self.env.step(self._typed(action)))
-            obs = self._now.obs if obs is None and terminated else _arrays(obs)
-            flat = _flat(obs)
-            if flat.size != self._now.flat.size:
-                raise InputError(f"the observation has {flat.size} numbers, and had {self._now.flat.size} before.")
-            mask = None if terminated else self._mask(obs, info)
-        cost = -reward
-        if not (math.isfinite(cost) and (np.isfinite(flat).all() or self.time >= self._horizon)):
-            cost = math.nan
-        self._now = Moment(obs, flat, cost, terminated, truncated or math.isnan(cost), mask, info)
-        return self._now
-
-    @contextmanager
-    def _calling(self) -> Iterator[None]:
-        self._on_call(self.seed, self.time)
-        with self._maker.blamed(where := place(self.seed, self.time)), self._generators.in_place():
-            try:
-                yield
-            except InputError as error:
-                raise InputError(f"at {where}, {error}") from None
+    def _step(self, action: np.ndarray) -> Moment:
+        obs, reward, terminated, truncated, info = _by_meaning(self.env.step(self._typed(action)))
+        obs = self._now.obs if obs is None and terminated else _arrays(obs)
+        flat = _flat(obs)
+        if flat.size != self._now.flat.size:
+            raise InputError(f"the observation has {flat.size} numbers, and had {self._now.flat.size} before.")
+        if not (math.isfinite(reward) and (self.time >= self._horizon or np.isfinite(flat).all())):
+            return Moment(obs, flat, math.nan, terminated, True, None, info)
+        return Moment(obs, flat, -reward, terminated, truncated, None if terminated else self._mask(obs, info), info)
 
     def _typed(self, action: np.ndarray) -> Any:
         """As the space's own `sample` would give it. A task may assert that it lies inside, to the last bit."""
-        if isinstance(box := self.actions, Box):
-            inside = np.minimum(np.maximum(action, box.low), box.high)
-            if (inside != action).any():
-                action = np.where(np.abs(inside - action) <= 1e-6 * np.abs([box.low, box.high]).max(0), inside, action)
-        return action.astype(self._dtype).reshape(self.actions.shape)[()]
+        box = self.actions
+        if isinstance(box, Box):
+            values = action.tolist()
+            if any(map(operator.lt, values, box.low)) or any(map(operator.gt, values, box.high)):
+                inside = np.clip(values, box.low, box.high)
+                action = np.where(abs(inside - values) <= 1e-6 * np.abs([box.low, box.high]).max(0), inside, values)
+        return action.astype(self._dtype).reshape(box.shape)[()]
 
     def _mask(self, obs: Any, info: Mapping[str, Any]) -> np.ndarray | None:
         actions: Any = self.actions
@@ -194,7 +200,7 @@ def _by_meaning(values: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]
             "or (obs, reward, cost, terminated, truncated, info)."
         )
     obs, reward, *flags, info = values
-    if not isinstance(info := {} if info is None else info, Mapping):
+    if not isinstance(info := {} if info is None else info, _MAPPINGS):
         raise InputError(f"step's last value must be the dictionary info, not a {type(info).__name__}.")
     if len(flags) == 3:
         info = {**info, "cost": _one_number("cost", flags.pop(0))}
@@ -211,13 +217,15 @@ def _by_meaning(values: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]
 
 def number_in(value: Any) -> float | None:
     """None for anything but a single number."""
-    if isinstance(value, int | float | np.integer | np.floating | np.bool_):
+    if isinstance(value, _SCALARS):
         return float(value)
     is_single = hasattr(value, "item") and math.prod(getattr(value, "shape", (0,))) == 1
     return float(item) if is_single and isinstance(item := value.item(), int | float) else None
 
 
 def _one_number(name: str, value: Any) -> float:
+    if isinstance(value, _SCALARS):
+        return float(value)
     number = number_in(value[0] if isinstance(value, list | tuple) and len(value) == 1 else value)
     if number is None:
         raise InputError(
@@ -228,6 +236,8 @@ def _one_number(name: str, value: Any) -> float:
 
 def _arrays(obs: Any) -> Any:
     """A copy, since a task may go on to change what it has returned."""
+    if type(obs) is np.ndarray and obs.dtype.kind == "f":
+        return obs.copy()
     if isinstance(obs, Mapping):
         return {key: _arrays(obs[key]) for key in sorted(obs)}
     if isinstance(obs, tuple) or (isinstance(obs, list) and not all(map(np.isscalar, obs))):

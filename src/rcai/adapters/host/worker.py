@@ -82,7 +82,7 @@ class _Episode:
             )
         if now.flat.size != setup.obs_size:
             raise InputError(f"An observation has {now.flat.size} numbers, and another had {setup.obs_size}.")
-        if (named := probe.value_at(now.info, SCENARIO)) is not None and self._scenario == NO_SCENARIO:
+        if now.info and self._scenario == NO_SCENARIO and (named := probe.value_at(now.info, SCENARIO)) is not None:
             self._scenario = int(named) if named % 1 == 0 and abs(named) < 2**31 else NO_SCENARIO
 
         outcome = np.array([now.cost, now.terminated, now.truncated], np.float32).tobytes() + now.flat.tobytes()
@@ -205,7 +205,7 @@ def main() -> NoReturn:
     threading.Thread(target=_outlive_nobody, args=(folder, parent), daemon=True).start()
     on_call = _leave_last_words(Path(folder) / str(os.getpid()))
 
-    with watching() as seen, suppress(EOFError, BrokenPipeError):
+    with watching() as seen, suppress(EOFError, BrokenPipeError):  # rcai has been killed
         server = Server(requests.recv(), on_call, seen)
         while (request := requests.recv()) is not None:
             try:
@@ -214,7 +214,8 @@ def main() -> NoReturn:
                 answer = error
             answers.send(answer)
         server.close_idle()
-    _end(folder, parent)
+        _end()
+    _end(folder)
 
 
 def _leave_last_words(stem: Path) -> OnCall:
@@ -238,14 +239,14 @@ def _leave_last_words(stem: Path) -> OnCall:
 def _outlive_nobody(folder: str, parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.25)
-    _end(folder, parent)
+    _end(folder)
 
 
-def _end(folder: str, parent: int) -> NoReturn:
+def _end(orphaned_folder: str | None = None) -> NoReturn:
     """With any process that the task has started."""
     with suppress(OSError):
         sys.stdout.flush()
-    if os.getppid() != parent:
-        shutil.rmtree(folder, ignore_errors=True)
+    if orphaned_folder:
+        shutil.rmtree(orphaned_folder, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)
     raise SystemExit

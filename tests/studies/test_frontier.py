@@ -17,7 +17,9 @@ from support import PROBES, contents, invoke, stand_in_for_slurm, table, weights
 
 import rcai
 from rcai.analysis.comparisons import Pair
+from rcai.analysis.metrics import Measures
 from rcai.analysis.summary import cells_of
+from rcai.analysis.words import PLAIN, Words
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder
 from rcai.studies import choice
@@ -42,11 +44,11 @@ def test_the_ladder_is_in_the_task_s_units(scale, shift):
 AT_RANDOM = {"random_cost": 2000, "random_cost_std": 100, "random_episodes": 100}
 
 
-def decide(path, costs, faults=None, shift=0, at_random=AT_RANDOM, seeds=8):
+def decide(path, costs, faults=None, shift=0, at_random=AT_RANDOM, seeds=8, words=PLAIN):
     """The η that is chosen, and the conclusion, which ends in the options to change if it cannot tell."""
     at_random = at_random | {"random_cost": at_random["random_cost"] + shift}
     invent(path, "a", {eta: rows + shift for eta, rows in costs.items()}, chosen=at_random, auto=True, lr=0.003)
-    cells = cells_of(list_evaluations(Folder(path), Folder(path).select(None)))
+    cells = cells_of(list_evaluations(Folder(path), Folder(path).select(None)), Measures(words=words))
     choosing, fresh = range(seeds), range(seeds, 2 * seeds)
     best = min(cells, key=lambda cell: choice.rank(cell.on(choosing), "cvar"))
     pair = None if best is cells[0] else Pair(best.on(fresh), cells[0].on(fresh))
@@ -65,6 +67,12 @@ def test_a_real_benefit_is_named_with_its_size_and_its_price(tmp_path):
     saved, price = (float(part.split()[0]) for part in sentence.split(" by ")[1:])
     assert (saved, price) == pytest.approx((94.4, 50), abs=4) and "raises the mean cost" in sentence
     assert "up to 31% of seeds" in sentence  # 0.69 ** 8 = 0.05
+
+
+def test_as_rewards_a_benefit_has_the_other_sign_and_its_unit(tmp_path):
+    _, sentence = decide(tmp_path, {0: normal(1000, 100), 0.01: normal(1050, 30)}, words=Words(True, "$"))
+    assert re.search(r"raises the CVaR .* by \$9\d from -\$120\d \(.*: \+\$9\d to \+\$10\d\)", sentence), sentence
+    assert re.search(r"lowers the mean reward by \$[45]\d", sentence)
 
 
 @pytest.mark.parametrize("other", [(1050, 30), (1001, 100)], ids=["a benefit", "none"])
@@ -261,7 +269,7 @@ def test_a_renamed_variant_keeps_its_search(searched, plotted, tmp_path):
     assert rcai.report(folder, figures=False).conclusion[-1].endswith(searched[1].conclusion)
     expected = searched[1].table.assign(variant="mine")
     pd.testing.assert_frame_equal(pd.read_parquet(folder / "report" / "frontier.parquet"), expected)
-    pd.testing.assert_frame_equal(rcai.frontier(folder, **REQUEST).table, expected)
+    pd.testing.assert_frame_equal(rcai.frontier(folder, rewards=True, **REQUEST).table, expected)
 
 
 def test_a_search_by_a_chance_counts_the_episodes_that_pass_the_threshold(searched, plotted, tmp_path):

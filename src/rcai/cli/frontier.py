@@ -9,7 +9,7 @@ from rcai import parsing
 from rcai.cli import options as shared
 from rcai.cli import setting_options, slurm
 from rcai.cli.options import RESULTS, flag, option
-from rcai.cli.output import say, show_table, showing_progress, warn
+from rcai.cli.output import say, show_table, showing_progress, warn_once
 from rcai.hints import FRONTIER_SETTINGS
 from rcai.progress import counted
 from rcai.tasks import DEFAULT
@@ -41,6 +41,8 @@ def frontier(
     ] = None,
     episodes: Annotated[int | None, option("Per agent. By default, enough for the tail.", "N")] = None,
     preset: Annotated[str | None, option("As in train.", "auto|fast|paper")] = None,
+    rewards: shared.Rewards = False,
+    unit: shared.Unit = "",
     dry_run: Annotated[bool, flag("--dry-run", "Print the plan as a study file; change nothing.")] = False,
     dir: shared.Dir = RESULTS,
     **more: Any,
@@ -54,8 +56,10 @@ def frontier(
     rcai frontier --env my_task.py:MyTask --tail 0.1 --algo rsac cvar
     rcai frontier --env my_task.py:MyTask --metric chance --threshold 500 --test-arg prices=2024.csv
     """
+    from rcai.analysis.metrics import Measures
     from rcai.analysis.names import eta_cell
-    from rcai.render.documents import METRIC_NAMES
+    from rcai.analysis.words import Words
+    from rcai.render.documents import METRIC_NAMES, metric_name, quantity
     from rcai.render.tables import with_text
     from rcai.store.folder import Folder
 
@@ -71,6 +75,8 @@ def frontier(
             metric=metric,
             threshold=passing,
             test_args=parsing.env_args(test_arg, "--test-arg"),
+            rewards=rewards,
+            unit=unit,
             episodic=episodic,
             episodes=episodes,
             preset=preset,
@@ -83,6 +89,11 @@ def frontier(
         say(found.study.rstrip())
         return
     variants = Folder(dir).variants()
+    measures = Measures((metric,), share, threshold=passing, words=Words(rewards, unit))
+    table = found.table.copy()
+    for name in {"mean", metric} - {"chance"}:
+        table[name] = measures.words.shown(table[name])
+        table[f"{name}_low"], table[f"{name}_high"] = measures.words.ends(table[f"{name}_low"], table[f"{name}_high"])
     rows = [
         [
             row["variant"],
@@ -93,12 +104,11 @@ def frontier(
             row[f"{metric}_text"],
             "best" * row["chosen"],
         ]
-        for row in with_text(found.table).to_dict("records")
+        for row in with_text(table).to_dict("records")
     ]
-    figure = f"chance of cost > {threshold}" if metric == "chance" else f"{METRIC_NAMES[metric]} {100 * share:g}%"
+    figure = metric_name(metric, measures) if metric == "chance" else f"{METRIC_NAMES[metric]} {100 * share:g}%"
     header = ["variant", "η", "seeds", "diverged", "mean", figure, ""]
-    show_table("Cost over the seeds that chose, ± 95%", header, rows)
-    for note in found.notes:
-        warn(note)
+    show_table(f"{measures.words.labelled(quantity(measures))} over the seeds that chose, ± 95%", header, rows)
+    warn_once(found.notes)
     say(f"Wrote {counted(len(found.figures), 'figure')} in {dir / 'figures'}, and the report in {dir / 'report'}\n")
     say(str(found.conclusion))

@@ -10,36 +10,17 @@ from rcai.analysis.amounts import amount, telling_apart
 from rcai.analysis.beaten import Defeat
 from rcai.analysis.comparisons import Unmatched
 from rcai.analysis.likeness import has_eta
+from rcai.analysis.metrics import Measures
 from rcai.analysis.names import policy_name
 from rcai.analysis.summary import FEW_EFFECTIVE, FEW_IN_TAIL, FEW_RARE, METRICS, Cell, number
+from rcai.analysis.words import PLAIN
 from rcai.hints import command
+from rcai.limits import COST
 from rcai.progress import counted
 from rcai.render.commands import flag, robustness_commands
-from rcai.render.documents import METRIC_NAMES, Note, listed
+from rcai.render.documents import METRIC_NAMES, Note, listed, metric_name
 from rcai.store.files import StrPath
 from rcai.store.folder import Variant
-
-
-def method(summary: pd.DataFrame, comparisons: pd.DataFrame, untrained: Sequence[str]) -> list[Note]:
-    notes = [
-        "Lower is better. Each figure is over the seeds that did not diverge, ± its 95% interval over seeds. "
-        f"CVaR is the mean of the worst {100 * summary.cvar_tail[0]:g}% of a seed's episodes, and entropic risk "
-        f"is taken at η = {number(summary.risk_eta[0])} in every row."
-    ]
-    if untrained:
-        notes.append(f"For a policy that was not trained ({listed(untrained)}), a seed is one seed's set of episodes.")
-    if len(comparisons):
-        notes.append(
-            "A difference is the row's figure minus its baseline's. Equal seeds met the same episodes, and are "
-            f"compared in pairs. Holm's correction for {counted(len(comparisons), 'comparison')} "
-            "widens the intervals, and holds the chance of any false verdict to 5%, if every kind of seed occurred."
-        )
-    if comparisons.test.str.contains("rank").any():
-        notes.append(
-            "Ranks are compared where seeds diverged, which rank worst, or where the seeds do not vary. "
-            "The difference is then a median over seeds."
-        )
-    return [Note(note) for note in notes]
 
 
 def few_episodes(cells: Sequence[Cell]) -> list[Note]:
@@ -161,8 +142,10 @@ def beaten(defeats: Sequence[Defeat]) -> list[Note]:
 
 def _defeat(defeat: Defeat) -> str:
     cell, (eta, tail), rival, seeds, *values = defeat
-    measure = "CVaR" if tail else "entropic risk" if eta else "mean cost"
-    own, theirs = (amount(value, min(abs(value), telling_apart(*values))) for value in values)
+    words = cell.measures.words if cell.measures.signal == COST else PLAIN
+    measure = metric_name("cvar" if tail else "entropic" if eta else "mean", Measures(words=words))
+    like = telling_apart(*values)
+    own, theirs = (words.with_unit(amount(words.shown(value), min(abs(value), like))) for value in values)
     which = f"{len(seeds)} of {counted(len(cell.seeds), 'seed')} ({listed([str(seed) for seed in seeds])})"
     return (
         f"{policy_name(cell.variant, cell.eta)} loses to {policy_name(rival.variant, rival.eta)} on {which}, "

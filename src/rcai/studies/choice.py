@@ -11,10 +11,11 @@ from rcai.analysis.likeness import has_eta
 from rcai.analysis.names import tail_of
 from rcai.analysis.statistics import mean_interval, scenario_margin
 from rcai.analysis.summary import Cell, number
+from rcai.analysis.words import PLAIN, Words
 from rcai.inputs import MAX_ETA
 from rcai.progress import counted
 from rcai.render.conclusions import unseen_seeds
-from rcai.render.documents import metric_name
+from rcai.render.documents import METRIC_NAMES, metric_name
 
 RUNGS = (1, 2, 4, 8)
 """Values of ησ, where σ is the spread of a risk-neutral agent's episode costs."""
@@ -84,8 +85,8 @@ def benefit(chosen: Cell, confirmation: pd.DataFrame) -> str:
     """The conclusion where the fresh seeds bore the choice out."""
     risk = confirmation.iloc[0]
     sentence = (
-        f"Use {setting_name(chosen)}: on {_fresh_seeds(chosen, risk)} it {_change(risk, figure(chosen, risk.name))}, "
-        f"and {_change(confirmation.loc['mean'], 'the mean cost')}. {unseen_seeds(risk.unseen_share)}"
+        f"Use {setting_name(chosen)}: on {_fresh_seeds(chosen, risk)} it {_change(chosen, risk)}, "
+        f"and {_change(chosen, confirmation.loc['mean'])}. {unseen_seeds(risk.unseen_share)}"
     )
     if chosen.scenarios and not chosen.evaluation.way.env_args:
         sentence += " These are the scenarios that the agents trained on. To confirm on others, give --test-arg."
@@ -94,15 +95,16 @@ def benefit(chosen: Cell, confirmation: pd.DataFrame) -> str:
 
 def no_benefit(chosen: Cell, confirmation: pd.DataFrame | None, metric: str) -> str:
     """Without a `confirmation`, the risk-neutral agents were themselves the best."""
-    what = figure(chosen, metric)
     if confirmation is None:
-        found = chosen.estimate(metric)
-        value = estimate(found.centre, found.high, found.low)
-        reason = f"where {what} is {value} and, over {counted(len(chosen.seeds), 'seed')}, nothing beat it"
+        found = chosen.shown(chosen.variant).estimate(metric)
+        value = words_for(chosen, metric).with_unit(estimate(found.centre, found.high, found.low))
+        reason = (
+            f"where {figure(chosen, metric)} is {value} and, over {counted(len(chosen.seeds), 'seed')}, nothing beat it"
+        )
     else:
         risk = confirmation.iloc[0]
         best = f"the best other setting, {setting_name(chosen)},"
-        reason = f"since on {_fresh_seeds(chosen, risk)} {best} {_change(risk, what)}"
+        reason = f"since on {_fresh_seeds(chosen, risk)} {best} {_change(chosen, risk)}"
     return f"Risk aversion buys nothing here: keep η = 0, {reason}."
 
 
@@ -114,8 +116,11 @@ def setting_name(cell: Cell) -> str:
 
 def figure(cell: Cell, metric: str) -> str:
     """Such as "the CVaR of the worst 5% of episodes"."""
-    name = f"the {metric_name(metric, cell.measures)}"
-    return name if metric == "chance" else f"{name} of the worst {100 * cell.tail:g}% of episodes"
+    if metric == "chance":
+        return f"the {metric_name(metric, cell.measures)}"
+    if metric == "mean":
+        return f"the mean {cell.measures.noun}"
+    return f"the {METRIC_NAMES[metric]} of the worst {100 * cell.tail:g}% of episodes"
 
 
 def _fresh_seeds(chosen: Cell, risk: pd.Series) -> str:
@@ -126,17 +131,32 @@ def _fresh_seeds(chosen: Cell, risk: pd.Series) -> str:
     return f"{fresh}, tested with {way.data}," if way.env_args else fresh
 
 
-def _change(row: pd.Series, what: str) -> str:
+def words_for(cell: Cell, metric: str) -> Words:
+    """A chance has no unit and no other sign."""
+    return PLAIN if metric == "chance" else cell.measures.words
+
+
+def improves(cell: Cell, metric: str) -> str:
+    return "raises" if words_for(cell, metric).rewards else "lowers"
+
+
+def _change(cell: Cell, row: pd.Series) -> str:
     """Such as "lowers the mean cost by 12 from 340 (95% interval of the change: -15 to -9)"."""
+    what, words = figure(cell, str(row.name)), words_for(cell, str(row.name))
     changes = [abs(value) for value in (row.difference, row.low, row.high) if math.isfinite(value)]
     largest = max(changes, default=0.0)
     like = min(max(abs(row.baseline_value), largest), 100 * largest or math.inf)
-    before = amount(row.baseline_value, like)
+
+    def text(value: float, sign: str = "") -> str:
+        return words.with_unit(amount(value, like, sign))
+
+    before = text(words.shown(row.baseline_value))
     if row.difference == 0 or math.isnan(row.difference):
-        words = f"leaves {what} at {before}"
+        said = f"leaves {what} at {before}"
     else:
-        verb = "lowers" if row.difference < 0 else "raises"
-        words = f"{verb} {what} by {amount(abs(row.difference), like)} from {before}"
+        verb = "lowers" if words.shown(row.difference) < 0 else "raises"
+        said = f"{verb} {what} by {text(abs(row.difference))} from {before}"
     if math.isnan(row.low):
-        return words
-    return f"{words} (95% interval of the change: {amount(row.low, like, '+')} to {amount(row.high, like, '+')})"
+        return said
+    low, high = words.ends(row.low, row.high)
+    return f"{said} (95% interval of the change: {text(low, '+')} to {text(high, '+')})"

@@ -14,7 +14,7 @@ from rcai.analysis.statistics import mean_interval
 from rcai.analysis.summary import Cell
 from rcai.progress import counted
 from rcai.render.documents import listed, metric_name
-from rcai.studies.choice import in_common, margin, possible_gain, rounding, setting_name
+from rcai.studies.choice import improves, in_common, margin, possible_gain, rounding, setting_name, words_for
 from rcai.studies.search import SEEDS, usual_episodes
 
 MANY = 0.25
@@ -74,7 +74,7 @@ class Evidence:
             return "No action that was tried changed the cost of any episode."
         gain = max([0.0, *(possible_gain(*pair, self.metric) for pair in self.pairs)])
         tried = _names([cell for cell, _ in self.pairs])
-        return f"With 95% confidence, none of {tried} lowers it more than {amount(gain, 10 * self.margin)}."
+        return f"With 95% confidence, none of {tried} {self._improves} it more than {self._size(gain, self.margin)}."
 
     def _few_seeds(self) -> Doubt | None:
         if self.seeds >= MIN_SEEDS:
@@ -155,10 +155,17 @@ class Evidence:
             if gains[pair] - gain > 2 * half:  # more seeds would hardly narrow it
                 sample, cure = counted(cell.scenarios, "scenario"), {}
         reason = (
-            f"{sample} can neither show nor rule out that {setting_name(cell)} lowers the "
-            f"{metric_name(self.metric, cell.measures)}, by as much as {amount(gains[pair], 10 * gains[pair])}"
+            f"{sample} can neither show nor rule out that {setting_name(cell)} {self._improves} the "
+            f"{metric_name(self.metric, cell.measures)}, by as much as {self._size(gains[pair], gains[pair])}"
         )
         return Doubt(reason, dict(cure))
+
+    @property
+    def _improves(self) -> str:
+        return improves(self.neutral, self.metric)
+
+    def _size(self, gain: float, like: float) -> str:
+        return words_for(self.neutral, self.metric).with_unit(amount(gain, 10 * like))
 
     def _longer(self) -> dict[str, float | str]:
         return {"steps": more_steps(self.neutral.variant)}

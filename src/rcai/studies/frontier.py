@@ -56,6 +56,9 @@ class Frontier:
     figures: list[Path] = field(default_factory=list)
     report: Report | None = None
 
+    def _repr_html_(self) -> str | None:
+        return self.report._repr_html_() if self.report else None
+
 
 def frontier(
     dir: files.StrPath = "results",
@@ -69,6 +72,8 @@ def frontier(
     metric: str = METRICS[0],
     threshold: float | None = None,
     test_args: Mapping[str, Any] | None = None,
+    rewards: bool = False,
+    unit: str = "",
     dry_run: bool = False,
     slurm: Slurm | None = None,
     progress: OnProgress = silent,
@@ -78,10 +83,11 @@ def frontier(
 
     Without `algo` it tries the learners that apply. Up to `seeds` seeds of each setting choose, and as many fresh
     ones confirm, on the task built with any `test_args`. `options` are those of `train`, such as `env_params` or
-    `steps`. A repeated call continues. docs/frontier.md has the method.
+    `steps`. `rewards` and `unit` change only text and figures. A repeated call continues.
+    docs/frontier.md has the method.
     """
     with submitting(slurm):
-        own = tail, seeds, algo, episodic, episodes, metric, threshold, test_args
+        own = tail, seeds, algo, episodic, episodes, metric, threshold, test_args, rewards, unit
         search = Search(Folder(dir), *own, env=env, **options)
         if dry_run:
             course, remarks = known_course(search)
@@ -209,7 +215,7 @@ def _lower_controllers(search: Search, table: pd.DataFrame, controllers: Sequenc
     lower = table.variant[table.variant.isin(controllers) & (values < values[table.chosen].item())]
     figure = metric_name(search.metric, search.measures)
     return [
-        f"On these episodes, the controller {name} has a lower {figure} than any learned setting." for name in lower
+        f"On these episodes, the controller {name} has a better {figure} than any learned setting." for name in lower
     ]
 
 

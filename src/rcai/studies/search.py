@@ -14,6 +14,7 @@ from rcai.analysis.likeness import is_controller
 from rcai.analysis.likeness import task_of as task_key
 from rcai.analysis.metrics import TAIL, Measures
 from rcai.analysis.summary import Cell, cells_of
+from rcai.analysis.words import Words
 from rcai.compat.searches import is_earlier_search
 from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError, unknown
@@ -32,7 +33,7 @@ from rcai.tasks import DEFAULT, built_in
 from rcai.training.copies import Copies
 from rcai.training.plan import Plan, keywords, plan_all
 
-OPTIONS = ("tail", "seeds", "algo", "episodic", "episodes", "metric", "threshold", "test_args")
+OPTIONS = ("tail", "seeds", "algo", "episodic", "episodes", "metric", "threshold", "test_args", "rewards", "unit")
 SEEDS = 8
 BASELINE = "rsac"
 USUAL_LEARNERS = tuple(name for name in ("cvar", "dsac", "pathwise", "ppo") if name in LEARNERS)
@@ -58,6 +59,7 @@ class _Size(BaseModel):
     metric: str
     threshold: float | None = Field(strict=True)
     test_args: dict[str, Any] | None
+    rewards: bool = Field(strict=True)
 
 
 def usual_episodes(tail: float) -> int:
@@ -78,11 +80,13 @@ class Search:
         metric: str = METRICS[0],
         threshold: float | None = None,
         test_args: Mapping[str, Any] | None = None,
+        rewards: bool = False,
+        unit: str = "",
         **options: Any,
     ) -> None:
         own = {"tail": tail, "seeds": seeds, "episodes": episodes, "metric": metric, "threshold": threshold}
         with explained():
-            checked = _Size.model_validate(own | {"algo": algo, "test_args": test_args})
+            checked = _Size.model_validate(own | {"algo": algo, "test_args": test_args, "rewards": rewards})
         named = None if algo is None else _learners([algo] if isinstance(algo, str) else checked.algo or ())
         if metric not in METRICS:
             raise unknown("metric for frontier", metric, METRICS)
@@ -99,7 +103,7 @@ class Search:
         self.folder = folder
         self.tail = float(tail)
         self.metric = metric
-        self.measures = Measures((metric,), self.tail, threshold=checked.threshold)
+        self.measures = Measures((metric,), self.tail, threshold=checked.threshold, words=Words(rewards, unit))
         self.test_args = checked.test_args or {}
         self.seeds = seeds
         self.fresh = range(seeds, 2 * seeds)
@@ -113,13 +117,15 @@ class Search:
             "algo": named,
             "episodic": episodic,
             "test_args": self.test_args or None,
+            "rewards": rewards or None,
+            "unit": unit or None,
         }
-        self.episodes = usual_episodes(tail) if episodes is None else episodes
-        check_episodes(self.episodes, _WAY.eval_seed)
 
         usual = self._stage({"episodic": False}).plan
         task = task_of(usual.variant, usual.source)
         self.horizon = task.horizon
+        self.episodes = math.ceil(usual_episodes(tail) / (4 if task.on_host else 1)) if episodes is None else episodes
+        check_episodes(self.episodes, _WAY.eval_seed)
         if episodic is None:
             episodic = task.horizon <= MAX_EPISODIC_HORIZON and given.get("gamma", 1) == 1
         self.neutral = self._stage({"algo": BASELINE, "episodic": episodic})
@@ -270,7 +276,8 @@ class Search:
     @property
     def figures(self) -> Table:
         """The options that `plot` and `report` share."""
-        return {"tail": self.tail} | ({"threshold": self.measures.threshold} if self.metric == "chance" else {})
+        given = {key: self._asked[key] for key in ("threshold", "rewards", "unit")}
+        return {"tail": self.tail} | {key: value for key, value in given.items() if value is not None}
 
     @property
     def reported(self) -> Table:

@@ -61,7 +61,7 @@ class OfVariants(Checked):
 class Robustness(OfVariants):
     lengths: list[float] | None = None
     vary: dict[str, list[float]] | None = None
-    episodes: int = 1000
+    episodes: int | None = None
     eval_seed: int = 0
     deterministic: bool = False
     env_args: dict[str, Any] | None = None
@@ -78,24 +78,25 @@ class Certify(OfVariants):
     unit: str = ""
 
 
-class Plot(OfVariants):
+class OfFigures(OfVariants):
+    tail: float = TAIL
+    risk_eta: float = RISK_ETA
+    threshold: float | None = None
+    signal: str = COST
+    rewards: bool = False
+    unit: str = ""
+
+
+class Plot(OfFigures):
     format: str = "png"
     metric: str = "mean"
     overlay: bool = False
-    tail: float = TAIL
-    risk_eta: float = RISK_ETA
-    threshold: float | None = None
-    signal: str = COST
 
 
-class Report(OfVariants):
+class Report(OfFigures):
     baseline: str | None = None
     baseline_eta: float = 0.0
     metric: list[str] | str = ["mean", "cvar"]  # noqa: RUF012 - pydantic copies it
-    tail: float = TAIL
-    risk_eta: float = RISK_ETA
-    threshold: float | None = None
-    signal: str = COST
     figures: bool = True
 
 

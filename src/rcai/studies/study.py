@@ -14,10 +14,11 @@ from rcai.errors import InputError, unknown
 from rcai.evaluation.animate import animate
 from rcai.evaluation.certify import Certificate, certify
 from rcai.evaluation.robustness import plan_grids, robustness, task_of
-from rcai.evaluation.rollouts import check_episodes
+from rcai.evaluation.rollouts import EPISODES, check_episodes
 from rcai.evaluation.saved import export
 from rcai.limits import COST, check_signal, parse_limits
 from rcai.progress import OnProgress, silent
+from rcai.render.once import said_once
 from rcai.reporting.plot import check_format, plot
 from rcai.reporting.report import Report, check_report_options, report
 from rcai.store import files
@@ -44,6 +45,9 @@ class Study:
     figures: list[Path] = field(default_factory=list)
     report: Report | None = None
     certificates: list[Certificate] = field(default_factory=list)
+
+    def _repr_html_(self) -> str | None:
+        return self.report._repr_html_() if self.report else None
 
 
 def run(
@@ -147,12 +151,16 @@ def _check_outputs(
 ) -> None:
     for drawing in drawings:
         check_format(drawing.format)
-        check_report_options([drawing.metric], drawing.tail, drawing.risk_eta, 0.0, drawing.threshold, drawing.signal)
-    figures = reporting.tail, reporting.risk_eta, reporting.baseline_eta, reporting.threshold, reporting.signal
-    check_report_options(_listed(reporting.metric), *figures)
+        _check_figures(drawing, [drawing.metric], 0.0)
+    _check_figures(reporting, _listed(reporting.metric), reporting.baseline_eta)
     for output, suffix in [(each.output, ".npz") for each in exports] + [(each.output, ".gif") for each in animations]:
         if output is not None:
             files.output_path(output, suffix)
+
+
+def _check_figures(given: sections.OfFigures, metrics: Sequence[str], baseline_eta: float) -> None:
+    words = Words(given.rewards, given.unit)
+    check_report_options(metrics, given.tail, given.risk_eta, baseline_eta, given.threshold, given.signal, words)
 
 
 def _check_certifying(wanted: Sequence[Wanted], certifying: Sequence[sections.Certify]) -> None:
@@ -173,12 +181,13 @@ def _count_settings(wanted: Sequence[Wanted], evaluations: Sequence[sections.Rob
     agents = {name: sum(len(each.agents) for each in wanted if each.variant.name == name) for name in tasks}
     counts: Counter[str] = Counter()
     for each in evaluations:
-        check_episodes(each.episodes, each.eval_seed)
+        episodes = EPISODES if each.episodes is None else each.episodes
+        check_episodes(episodes, each.eval_seed)
         signals = [check_signal(name) for name in _listed(each.signal)]
         if own := {name: tasks[name] for name in _named([each]) or tasks if name in tasks}:
             for task in own.values():
                 check_signals(task, sorted(set(signals) - {COST}))
-            grids = plan_grids(own, agents, each.lengths, each.vary, each.episodes)
+            grids = plan_grids(own, agents, each.lengths, each.vary, episodes)
             counts.update({name: len(grid) for name, grid in grids.items()})
     return counts
 
@@ -201,4 +210,4 @@ def _work(folder: Folder, wanted: Sequence[Wanted], settings: Mapping[str, int])
 def _with_notes(written: Report, notes: Iterable[str]) -> Report:
     """The report also hands on what the steps before it had to say, unless it says that itself."""
     new = [note for note in dict.fromkeys(notes) if not any(note in own for own in written.notes)]
-    return replace(written, notes=written.notes + new)
+    return replace(written, notes=said_once(written.notes + new))

@@ -1,4 +1,4 @@
-"""Kill training 50 times, repeat the command each time, and compare with an uninterrupted run."""
+"""Kill training 60 times, repeat the command each time, and compare with an uninterrupted run."""
 
 import random
 import signal
@@ -10,14 +10,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
+import psutil
 
-from experiments.measure import rcai_command, same_results, save
+from experiments.measure import rcai_command, same_results, save_part
 from rcai.store.batches import BatchStore
 from rcai.store.folder import Folder
 
-KILLS_EACH = 25
+KILLS = {"rsac": 25, "rspg": 25, "host": 10}
 COMMON = "train --eta 0 0.1 --seeds 3 --agents-per-batch 4 --hidden 16 16"
 WORK = {"rsac": "--envs 4 --steps 40000 --batch-size 32", "rspg": "--algo rspg --steps 400000 --batch-size 4"}
+WORK["host"] = "--env gym:Pendulum-v1 --envs 4 --steps 6000 --batch-size 32"
 # The real program, but with a checkpoint after every short chunk, so that a few seconds hold many.
 EAGER = """
 from rcai.training import loop
@@ -49,10 +51,13 @@ def kill_once(words, folder, rng):
     while moment == "write" and process.poll() is None and temporaries(folder) <= old:
         pass
     before, began = saved_steps(folder) if moment != "write" else before, time.monotonic()
+    workers = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
     process.send_signal(how)
     if process.wait() == 0:
         return None
     stopped_in = time.monotonic() - began
+    time.sleep(3 if workers else 0)
+    assert not [each for each in workers if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
     for table in folder.glob("*.parquet"):
         pd.read_parquet(table)
     lost, mid_write = saved_steps(folder) < before, bool(temporaries(folder) - old)
@@ -63,9 +68,9 @@ def ordeal(algo):
     words, rng, kills, identical = f"{COMMON} {WORK[algo]}".split(), random.Random(algo), [], []
     with tempfile.TemporaryDirectory() as scratch:
         rcai_command(*words, "--dir", reference := Path(scratch, "reference"))
-        while len(kills) < KILLS_EACH:
+        while len(kills) < KILLS[algo]:
             folder = Path(scratch, str(len(identical)))
-            while len(kills) < KILLS_EACH and (kill := kill_once(words, folder, rng)):
+            while len(kills) < KILLS[algo] and (kill := kill_once(words, folder, rng)):
                 kills.append(kill)
             rcai_command(*words, "--dir", folder)
             identical.append(same_results(folder, reference))
@@ -77,6 +82,6 @@ def ordeal(algo):
 
 if __name__ == "__main__":
     with ThreadPoolExecutor(2) as pool:
-        rows = list(pool.map(ordeal, WORK))
-    save("kills", rows)
+        rows = list(pool.map(ordeal, sys.argv[1:] or WORK))
+    save_part("kills", rows, "algo")
     assert all(row["identical"] == row["runs"] and not row["lost"] for row in rows)

@@ -10,6 +10,8 @@ from rcai.analysis.provenance import mixed_code
 from rcai.compat.misread import unmasked_notes
 from rcai.envs.notes import first_non_finite, task_notes
 from rcai.evaluation.robustness import task_of
+from rcai.render import notebook
+from rcai.render.once import said_once
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.tables import read_table
 from rcai.training.lineage import inherited_divergence
@@ -40,6 +42,9 @@ class Trained:
     @property
     def variants(self) -> list[str]:
         return [point.variant for point in self.points or [self]]
+
+    def _repr_html_(self) -> str:
+        return notebook.html(tables=[notebook.table("Agents", self.agents)], notes=said_once(self.warnings))
 
 
 def of_sweep(points: list[Trained]) -> Trained:

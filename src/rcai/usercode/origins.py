@@ -72,6 +72,8 @@ def line_among(name: str, frames: list[tuple[str, int]], in_packages: bool = Fal
     if in_packages and not own:
         own = [(file, line) for file, line in frames if file[0] != "<" and _RCAI not in Path(file).resolve().parents]
         own = [(file, line) for file, line in own if Path(file).resolve().parent != _STANDARD]
+        named = set(name.removeprefix("gym:").replace(".", ":").split(":")[:-1]) or {"gymnasium", "gym"}
+        own = [(file, line) for file, line in own if named & set(Path(file).parts)] or own
     if not own:
         return ""
     file = Path(own[-1][0]).name

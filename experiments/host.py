@@ -122,11 +122,9 @@ def speed(scratch, given):
 
 def others(scratch, given):
     """Two tasks of other people's packages go through `frontier`. So short a search shows only that they run."""
-    tasks = {"gym:or_gym:PortfolioOpt-v0": {}, "gym:popgym:popgym-HigherLowerEasy-v0": {"algo": "rsac"}}
-    for number, (env, options) in enumerate(tasks.items()):
-        found = rcai.frontier(
-            scratch / str(number), env=env, seeds=4, steps=2000, envs=8, episodes=64, tail=0.2, **options
-        )
+    short = {"algo": "rsac", "seeds": 4, "steps": 2000, "envs": 8, "episodes": 64, "tail": 0.2}
+    for number, env in enumerate(("gym:or_gym:PortfolioOpt-v0", "gym:popgym:popgym-HigherLowerEasy-v0")):
+        found = rcai.frontier(scratch / str(number), env=env, **short)
         print(found.conclusion, *found.notes, sep="\n")
         yield {"case": f"settings tried on {env}", "seeds": 4, "value": len(found.table)}
 

@@ -10,7 +10,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rcai.store.folder import Variant
 
-_NOT_OPTIONS = ("env_hash", "env_version", "controller_hash", "algo_hash", "auto", "started_from", "reread", "float64")
+_NOT_OPTIONS = (
+    "env_hash",
+    "env_version",
+    "controller_hash",
+    "algo_hash",
+    "auto",
+    "started_from",
+    "reread",
+    "float64",
+    "host",
+)
 _FLAGS = {"env_params": "--env-param", "env_args": "--env-arg"}
 FRONTIER_SETTINGS = ("steps", "envs", "hidden", "batch_size", "buffer_size", "lr", "gamma", "epsilon")
 """The settings of training that `rcai frontier` has options for."""

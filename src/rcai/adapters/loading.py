@@ -13,7 +13,7 @@ from typing import Any
 from rcai import floats
 from rcai.adapters.foreign import refuse_name
 from rcai.adapters.hazards import PLACES
-from rcai.adapters.host.making import PREFIX as GYM
+from rcai.adapters.host import making
 from rcai.envs.horizon import with_horizon
 from rcai.envs.task import Task
 from rcai.errors import InputError, unknown
@@ -25,6 +25,7 @@ from rcai.usercode.proving import remarks_on, remarks_on_earlier
 from rcai.usercode.running import Code, run_source
 
 PLAYGROUND = "playground"
+GYM = making.PREFIX
 
 
 def locate(

@@ -116,7 +116,9 @@ class BudgetTrainer(OffPolicyTrainer):
         """Try budgets on episodes of the agent's own, which evaluation never uses, and build in the best."""
         weights = learned["actor"].weights
         trials = min(max(math.ceil(_TRIAL_STEPS / self.horizon), 200), 20_000)
-        keys = jax.random.split(key, max(trials // 256, 8) * HOST_BLOCK if self.simulator.task.on_host else trials)
+        if self.simulator.task.on_host:  # a 32nd of them, in whole blocks
+            trials = HOST_BLOCK * max(trials // (32 * HOST_BLOCK), 8)
+        keys = jax.random.split(key, trials)
         player = Player(replace(self.simulator, training=False), self.acting)  # from the starts of evaluation
 
         def episode_cost(input_map: InputMap, key: Array) -> Scalar:

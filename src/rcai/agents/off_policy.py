@@ -13,6 +13,7 @@ from rcai.agents import metrics
 from rcai.agents.critics import CriticLearner
 from rcai.agents.environments import Environments, Spares
 from rcai.agents.exploring import ActionNoise, Explorer
+from rcai.agents.masking import with_masks
 from rcai.agents.metrics import Tally
 from rcai.agents.replay import Buffer, Replay
 from rcai.agents.scaling import Learned
@@ -103,10 +104,11 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
         """The critics' mean value of the policy's action at the latest episodes' starts, in the task's units."""
         learned, added = state.learned, iterations * self.envs
         latest = (added - 1 - jnp.arange(self.envs * self.horizon)) % jnp.minimum(added, self.replay.capacity)
-        is_start = state.experience.buffer[latest, self.simulator.obs_size] == 0  # the time follows the observation
+        time = self.input_size - len(self.learner.needs)  # its column, after the observation and any history
+        is_start = state.experience.buffer[latest, time] == 0
         rows = latest[jnp.nonzero(is_start, size=self.envs)[0]]
         starts = self.replay.sample(state.experience.buffer, added, rows.astype(jnp.uint32))
-        obs = self.scaler.with_inputs(learned, starts, key).obs
+        obs = with_masks(self.scaler.with_inputs(learned, starts, key)).obs
         action = self.distribution.mode(outputs_of(self.learner.actor, learned["actor"].weights, obs))
         values = self.learner.critique(learned["critics"].weights, obs, action)[..., 0].mean(0)
         unit, offset = self.scaler.units(learned)

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 import types
+import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -195,6 +196,7 @@ class Code:
 @contextmanager
 def _registering_again() -> Iterator[None]:
     """gymnax refuses an id twice, but rcai runs a file that registers one more than once."""
+    warnings.filterwarnings("ignore", ".*Overriding environment .* already in registry")  # Gymnasium only warns
     if (registration := sys.modules.get("gymnax.registration")) is None:
         yield
         return

@@ -35,20 +35,19 @@ class Plain:
     def suits(self) -> bool:
         """Whether to call it so. One that is written in JAX is compiled, as on any task."""
         view = _views_met(self.task)[0]
+        wants_a_jax_key = False
         try:
             with self._calling():
                 if not isinstance(self._called(0, view), jax.Array):
                     return True
-        except Exception:
-            pass  # it may want a key of JAX's
+        except Exception as error:
+            wants_a_jax_key = "Generator" in str(error)
         try:
             with self._calling():
                 asked = {name: getattr(view, name) for name in self.asks_for}
                 jax.eval_shape(lambda *given: self.function(*given[:2], **given[2]), view.obs, jax.random.key(0), asked)
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError, AttributeError):
-            return True
-        except Exception:
-            return False
+        except Exception:  # if both ways fail, this chooses the error to tell
+            return not wants_a_jax_key
         return False
 
     def check(self) -> None:

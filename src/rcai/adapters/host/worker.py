@@ -16,7 +16,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -33,6 +33,7 @@ STATUS = struct.Struct("qq")
 SCENARIO = ("scenario",)
 NO_SCENARIO = -(2**31)
 _COMPARED_STEPS = 1000
+_OUTLASTED = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
 class Setup(NamedTuple):
@@ -200,8 +201,9 @@ def main() -> NoReturn:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     # Slurm signals every process of a job, and rcai needs this one until it has saved.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+    for number in _OUTLASTED:
         signal.signal(number, lambda *_: None)
+    os.register_at_fork(after_in_child=partial(_as_any_process, answers, os._exit))
     threading.Thread(target=_outlive_nobody, args=(folder, parent), daemon=True).start()
     on_call = _leave_last_words(Path(folder) / str(os.getpid()))
 
@@ -216,6 +218,15 @@ def main() -> NoReturn:
         server.close_idle()
         _end()
     _end(folder)
+
+
+def _as_any_process(answers: Connection, leave: Any) -> None:
+    """For a child that the task forks. If it held `answers` open, the pool would never learn of this one's end."""
+    answers.close()
+    faulthandler.disable()
+    vars(os)["_exit"] = leave
+    for number in _OUTLASTED:
+        signal.signal(number, signal.SIG_DFL)
 
 
 def _leave_last_words(stem: Path) -> OnCall:

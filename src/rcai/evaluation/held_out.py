@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rcai.adapters.host.making import PREFIX as GYM
 from rcai.adapters.loading import doubts
 from rcai.envs.task import Task
 from rcai.envs.task_settings import TaskSettings
@@ -24,6 +25,7 @@ from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Bundle, Source, load_source, proof_of, save_source, source_hash
 from rcai.tasks import load_task, locate
 from rcai.usercode.proving import remarks_on
+from rcai.usercode.running import file_hash
 
 _HASH_SHOWN = 10
 
@@ -37,10 +39,11 @@ class Arena:
     env_args: str = ""
     """The arguments that replace the variant's own, as JSON. Empty for its own task."""
     notes: tuple[str, ...] = ()
+    env_hash: str = ""
+    """Of the held-out files."""
 
     def way(self, eval_seed: int, deterministic: bool) -> Way:
-        has_files = self.env_args and self.source is not None
-        return Way(eval_seed, deterministic, self.env_args, _hash(self.source)[:_HASH_SHOWN] if has_files else "")
+        return Way(eval_seed, deterministic, self.env_args, self.env_hash[:_HASH_SHOWN])
 
     @property
     def reads_data(self) -> bool:
@@ -76,15 +79,15 @@ def arena_of(folder: Folder, variant: Variant, env_args: Mapping[str, Any] | Non
     """This runs the user's code, and writes nothing."""
     own = folder.source(variant)
     if not env_args:
-        notes = doubts(variant.settings, own) + (remarks_on(variant.env, own) if own else ())
-        return Arena(task_of(variant, own), own, notes=notes)
+        remarks = doubts(variant.settings, own) + (remarks_on(variant.env, own) if own else ())
+        return Arena(task_of(variant, own), own, notes=remarks)
 
     with explained():
         given = TaskSettings(env=variant.env, env_args=dict(env_args)).env_args
     text = json.dumps(given, sort_keys=True)
     merged = (variant.settings.get("env_args") or {}) | given
     changed = replace(variant, settings=variant.settings | {"env_args": merged})
-    notes = ()
+    notes: tuple[str, ...] = ()
     try:
         source = own if own is None else _with_files_here(changed, own, given)
         task = task_of(changed, source)
@@ -101,7 +104,14 @@ def arena_of(folder: Folder, variant: Variant, env_args: Mapping[str, Any] | Non
     if merged == (variant.settings.get("env_args") or {}) and _hash(source) == _hash(own):
         same = arena_of(folder, variant)
         return replace(same, notes=(*same.notes, f"{variant.name} was made with just those arguments and files."))
-    return Arena(task, source, text, notes + (remarks_on(variant.env, source) if source else ()))
+    notes += remarks_on(variant.env, source) if source else ()
+    if source is not own and _hash(source) == _hash(own) and _paths_among(given):
+        notes += (f"With {Way(0, True, text).data}, the task reads just the files that {variant.name} was made with.",)
+    if source is not own:
+        return Arena(task, source, text, notes, _hash(source))
+    # An installed task has no copy, so nothing is kept. The files that its arguments name still tell its rows apart.
+    named = [file_hash(path) for path in _texts_among(given) if os.path.isfile(path)]
+    return Arena(task, source, text, notes, files.digest(named) if named else "")
 
 
 def _with_files_here(variant: Variant, own: Source, given: Mapping[str, Any]) -> Source:
@@ -111,20 +121,23 @@ def _with_files_here(variant: Variant, own: Source, given: Mapping[str, Any]) ->
         return own  # an installed module
     bundle = own if isinstance(own, Bundle) else Bundle(own, "task.py")
     with _laid_out(bundle, _paths_among(given)) as main:
-        spec = f"{main}:{variant.env.rpartition(':')[2]}"
+        spec = f"{GYM * variant.env.startswith(GYM)}{main}:{variant.env.rpartition(':')[2]}"
         _, source = locate(spec, variant.settings["env_args"], variant.settings["env_params"])
     assert source is not None
     return source
 
 
-def _paths_among(value: Any) -> list[Path]:
-    """The files and folders that arguments name by a relative path."""
+def _texts_among(value: Any) -> list[str]:
     if isinstance(value, Mapping | list):
         return [
-            path for each in (value.values() if isinstance(value, Mapping) else value) for path in _paths_among(each)
+            text for each in (value.values() if isinstance(value, Mapping) else value) for text in _texts_among(each)
         ]
-    is_path = isinstance(value, str) and os.path.exists(value) and not os.path.isabs(value)
-    return [Path(os.path.abspath(value))] if is_path else []
+    return [value] if isinstance(value, str) else []
+
+
+def _paths_among(given: Mapping[str, Any]) -> list[Path]:
+    """The files and folders that arguments name."""
+    return [Path(os.path.abspath(text)) for text in _texts_among(given) if os.path.exists(text)]
 
 
 @contextlib.contextmanager

@@ -65,6 +65,24 @@ def true_cvar(shape):
     }[shape]
 
 
+def truths(shape, threshold):
+    """Each metric of a stake of 1. The threshold lies between the two outcomes of a loss. A skewed bet has no EVaR."""
+    from statistics import NormalDist
+
+    from scipy.optimize import minimize_scalar
+
+    normal, shift = NormalDist(), math.exp(0.5)
+    edge = normal.inv_cdf(1 - TAIL)
+    rare = minimize_scalar(lambda eta: math.log((1 - RARE + RARE * math.exp(eta / RARE)) / TAIL) / eta, bounds=(0, 1))
+    further = {
+        "normal": {"var": edge, "chance": normal.cdf(-threshold), "evar": math.sqrt(-2 * math.log(TAIL))},
+        "skewed": {"var": math.exp(edge) - shift, "chance": normal.cdf(-math.log(threshold + shift))},
+        "rare loss": {"var": -1.0, "chance": RARE, "evar": rare.fun - 1},
+        "loss at the tail's edge": {"var": -1.0, "chance": TAIL, "evar": 1 / TAIL - 1},
+    }
+    return {"mean": 0.0, "cvar": true_cvar(shape)} | further[shape]
+
+
 def train(folder, etas, seeds):
     """Small agents, trained on the normal bet. Those with η > 0 learn to stake less."""
     import rcai
@@ -73,10 +91,10 @@ def train(folder, etas, seeds):
     rcai.train(folder, env=f"{__file__}:Bet", eta=etas, seeds=seeds, name="bet", **settings)
 
 
-def evaluate_afresh(folder, eval_seed, episodes, **vary):
+def evaluate_afresh(folder, eval_seed, episodes, judging=None, **vary):
     """The report of one evaluation alone, since a report corrects for all the comparisons in its folder."""
     import rcai
 
     shutil.rmtree(Path(folder) / "robustness.parquet", ignore_errors=True)
     rcai.robustness(folder, vary=vary, episodes=episodes, eval_seed=eval_seed)
-    return rcai.report(folder, figures=False)
+    return rcai.report(folder, figures=False, **judging or {})

@@ -4,12 +4,13 @@ The public names are those below and those of `rcai.exact` and `rcai.learners`. 
 `rcai --help`, `plot` and `report` never pay for importing JAX.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rcai import floats
+from rcai import callbacks, floats
 
 if TYPE_CHECKING:
     from rcai.errors import InputError, RunError
@@ -92,9 +93,15 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module 'rcai' has no attribute {name!r}")
 
 
+@contextmanager
+def _at_work() -> Iterator[None]:
+    with floats.in_float32(), callbacks.tidily():
+        yield
+
+
 @cache
 def _in_float32(function: Callable[..., Any]) -> Callable[..., Any]:
-    wrapped = floats.in_float32()(function)
+    wrapped = _at_work()(function)
     wrapped.__module__ = __name__  # where pickle looks for it
     return wrapped
 

@@ -4,15 +4,15 @@ import shutil
 import numpy as np
 import pytest
 from scipy import stats
-from support import contents, invoke
+from support import ROOT, contents, invoke
 
 import rcai
-from experiments import bets, certificates
 from rcai.evaluation import certify
 from rcai.store.batches import BatchStore
 from rcai.store.folder import Folder
 
-BET = f"{bets.__file__}:Bet"
+BETS = ROOT / "experiments" / "bets.py"
+BET = f"{BETS}:Bet"
 STAKES = """
 import jax.numpy as jnp
 
@@ -34,7 +34,7 @@ class Gain(Bet):
 def _stakes(tmp_path_factory):
     """Three controllers. A stake s costs s(Z − 1) for a normal Z, so the boldest has the least mean."""
     path = tmp_path_factory.mktemp("stakes")
-    shutil.copy(bets.__file__, path)
+    shutil.copy(BETS, path)
     (path / "gain.py").write_text(GAIN)
     (path / "stakes.py").write_text(STAKES)
     for name in ("bold", "careful", "timid"):
@@ -116,8 +116,11 @@ def test_a_trained_agent_is_chosen_and_acts_deterministically(trained):
     assert found.attempts[0].candidates == 6
 
 
-def test_few_false_certificates_and_many_true_ones(tmp_path):
+def test_few_false_certificates_and_many_true_ones(tmp_path, monkeypatch):
     """The quick form of experiments/certificates.py."""
+    monkeypatch.syspath_prepend(ROOT)
+    from experiments import certificates
+
     rows = [
         certificates.measure(tmp_path, *case, range(10 * i, 10 * i + 10)) for i, case in enumerate(certificates.cases())
     ]

@@ -29,9 +29,9 @@ def test_a_fair_bet_seldom_gets_a_verdict_on_the_mean_though_its_cvar_does(scrip
     assert row["false"] <= 0.15 and row["withheld"] == 0 and row["cvar_better"] > 0.9
 
 
-def test_intervals_hold_the_true_mean_and_cvar_whatever_the_evaluation_seed(script, gamblers):
+def test_intervals_hold_the_truth_whatever_the_evaluation_seed(script, gamblers):
     rows = pd.DataFrame(script("coverage").measure(gamblers, 1000, range(12)))
-    assert len(rows) == 8 and rows.covered.mean() >= 0.9
+    assert len(rows) == 19 and rows.covered.mean() >= 0.9
 
 
 def test_the_count_of_cliff_seeds_agrees_with_the_report(script, tmp_path):

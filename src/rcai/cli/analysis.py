@@ -27,7 +27,7 @@ def robustness(
             "NAME=V1,V2",
         ),
     ] = None,
-    episodes: Annotated[int, option("Per agent and setting.", "N")] = 1000,
+    episodes: Annotated[int | None, option("Per agent and setting: 1,000, or fewer on a host task.", "N")] = None,
     eval_seed: shared.EvalSeed = 0,
     deterministic: shared.Deterministic = False,
     env_arg: Annotated[

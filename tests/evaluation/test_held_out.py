@@ -82,6 +82,21 @@ def test_held_out_data_is_kept_identified_and_never_pooled(tmp_path, monkeypatch
     assert list(summary["mean"]) == pytest.approx([-119.5, 14.5, 119.5], abs=2)
 
 
+@pytest.mark.parametrize("run_from", [".", "shop"])
+def test_a_task_in_a_package_finds_held_out_data_beside_it(tmp_path, monkeypatch, run_from):
+    (package := tmp_path / "shop").mkdir()
+    (package / "__init__.py").touch()
+    (package / "home.py").write_text("from pathlib import Path\nHOME = Path(__file__).parent\n")
+    (package / "days.py").write_text("from shop.home import HOME\n" + TASK.replace("OPENED", "HOME / prices"))
+    np.savetxt(package / "first.csv", FIRST)
+    results = tmp_path / "results"
+    rcai.add(f"{package}/days.py:buy", results, env=f"{package}/days.py:Days", env_args={"prices": "first.csv"})
+    np.savetxt(package / "second.csv", SECOND)
+    (package / "home.py").write_text("raise SystemError")
+    monkeypatch.chdir(tmp_path / run_from)
+    assert rcai.robustness(results, episodes=50, env_args={"prices": "second.csv"}).summary["mean"].item() > 100
+
+
 def test_a_certificate_counts_one_episode_of_each_held_out_scenario(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     project(tmp_path)

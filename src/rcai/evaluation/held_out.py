@@ -84,6 +84,10 @@ def arena_of(folder: Folder, variant: Variant, env_args: Mapping[str, Any] | Non
 
     with explained():
         given = TaskSettings(env=variant.env, env_args=dict(env_args)).env_args
+    for name in sorted(given.keys() & variant.settings["env_params"].keys()) if variant.settings.get("host") else ():
+        raise InputError(
+            f"{variant.name} sets {name} as a parameter, which overrides the argument. Use --vary {name}=..."
+        )
     text = json.dumps(given, sort_keys=True)
     merged = (variant.settings.get("env_args") or {}) | given
     changed = replace(variant, settings=variant.settings | {"env_args": merged})
@@ -148,6 +152,7 @@ def _laid_out(bundle: Bundle, named: list[Path]) -> Iterator[Path]:
     """
     here = Path.cwd()
     start = Path(bundle.main_path).parent if bundle.start_in is None else Path(bundle.start_in)
+    within = Path(*bundle.package.split(".")) if bundle.start_in is None else Path()  # its imports name its package
     code = {bundle.main_path, *(path for _, path in bundle.modules)}
     with tempfile.TemporaryDirectory() as temporary:
         root = Path(temporary).resolve().joinpath(*"_" * len(start.parts))
@@ -156,7 +161,7 @@ def _laid_out(bundle: Bundle, named: list[Path]) -> Iterator[Path]:
             return root / path.relative_to(path.anchor)
 
         def place_of(kept: str) -> Path:
-            return Path(os.path.normpath(mirrored(here) / os.path.relpath(kept, start)))
+            return Path(os.path.normpath(mirrored(here / within) / os.path.relpath(kept, start)))
 
         mirrored(here).mkdir(parents=True)
         for kept, content in ((bundle.main_path, bundle.main), *bundle.others):
@@ -168,6 +173,7 @@ def _laid_out(bundle: Bundle, named: list[Path]) -> Iterator[Path]:
                 place.write_bytes(content)
         for real in (here, *named):
             _link(real, mirrored(real))
+        _link(here, mirrored(here / within))  # the current folder may be the package's own
         for kept in bundle.folders:
             if not place_of(kept).exists() and place_of(kept).parent.resolve().is_relative_to(root):
                 place_of(kept).mkdir(parents=True)

@@ -22,6 +22,8 @@ from rcai.envs.acting import Player
 from rcai.envs.notes import setting_notes
 from rcai.envs.simulator import prepare
 from rcai.evaluation.controllers import Controller
+from rcai.evaluation.rollouts import usual_episodes
+from rcai.training.defaults import resolve
 
 FILE = ROOT / "tests" / "host_tasks.py"
 SMALL = {"hidden": [8], "batch_size": 8, "seeds": 1}
@@ -195,6 +197,13 @@ def test_an_agent_of_the_pendulum_costs_the_same_on_the_task_that_it_was_ported_
     assert abs(port.mean() - original.mean()) < 3 * np.sqrt((port.var() + original.var()) / 400)
     in_jax = rcai.evaluate(lambda obs, key: jnp.asarray(policy(obs, key)), "gym:Pendulum-v1", **short)
     np.testing.assert_allclose(in_jax, original, rtol=1e-5)
+
+
+@pytest.mark.parametrize("algo", ["rsac", "rspg"])
+def test_a_host_task_gets_a_quarter_of_the_steps_and_fewer_episodes(algo):
+    usual, own = (resolve({"env": "gym:Any-v0", "algo": algo, "host": host}, 200)[0] for host in (False, True))
+    assert own.steps == usual.steps // 4
+    assert usual_episodes(named("gym:Pendulum-v1")) == 500
 
 
 @pytest.mark.parametrize(

@@ -176,15 +176,25 @@ def export(
     eta: Annotated[str | None, option("Needed where there are several.", "ETA")] = None,
     seed: Annotated[int | None, option("Needed where there are several.", "N")] = None,
     variant: Annotated[str | None, option("Needed where there are several.", "NAME")] = None,
+    best: Annotated[bool, shared.flag("--best", "The certified policy, or else the best seed.")] = False,
     output: shared.Output = None,
     dir: shared.Dir = RESULTS,
 ) -> None:
-    """Write one policy as plain weights (.npz) that NumPy alone can run.
+    """Write one policy for use without rcai: as C (.c), as ONNX (.onnx), or as arrays for NumPy (.npz).
 
     \b
+    rcai export --best --output policy.c
     rcai export --eta 0.01 --seed 3 --output policy.npz
     """
-    path = rcai.export(dir, eta=parsing.optional_number(eta, "--eta"), seed=seed, variant=variant, output=output)
+    from rcai.evaluation.best import best_agent
+    from rcai.store.folder import Folder
+
+    given = parsing.optional_number(eta, "--eta")
+    with showing_warnings():
+        path = rcai.export(dir, eta=given, seed=seed, variant=variant, output=output, best=best)
+    if best:
+        chosen = best_agent(Folder.open(dir), variant, given)
+        say(f"The policy is variant {chosen.variant.name}, η = {chosen.eta:g}, seed {chosen.seed}: {chosen.reason}.")
     say(f"Wrote {path}")
 
 

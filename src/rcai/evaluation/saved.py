@@ -1,9 +1,11 @@
-"""Saved policies: load one as a plain function, or export it as plain weights."""
+"""Saved policies: load one as a plain function, or export it."""
 
 import io
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from rcai.analysis.likeness import is_controller
+from rcai.deploy.c_file import c_file
+from rcai.deploy.network import Network, vectors_of
+from rcai.deploy.origin import origin
 from rcai.envs.acting import View
 from rcai.envs.history import History
 from rcai.envs.spaces import Box, MultiDiscrete, WholeBox
 from rcai.errors import InputError
+from rcai.evaluation.best import best_agent
 from rcai.evaluation.one_hot import with_one_hot_layer
 from rcai.policies.actor import Actor
 from rcai.store import files
@@ -28,6 +34,7 @@ _NEEDS = {
     "spent": "spent= (this episode's cost so far)",
     "mask": "mask= (a flag for each action that the task allows)",
     "history": "history= (from policy.history.start(obs), and then policy.history.after(history, obs, action))",
+    "signals": "signals= (this episode's sums so far of the signals that its limits name)",
 }
 
 
@@ -67,8 +74,9 @@ class SavedPolicy:
         spent: Any = None,
         mask: Any = None,
         history: Any = None,
+        signals: Any = None,
     ) -> jax.Array:
-        given = {"time": time, "spent": spent, "mask": mask, "history": history}
+        given = {"time": time, "spent": spent, "mask": mask, "history": history, "signals": signals}
         if lacking := [_NEEDS[name] for name in self.needs if given[name] is None]:
             raise InputError(f"This policy also needs {' and '.join(lacking)}.")
         if isinstance(mask, tuple):  # one for each part of a MultiDiscrete
@@ -156,10 +164,47 @@ def export(
     seed: int | None = None,
     variant: str | None = None,
     output: files.StrPath | None = None,
+    best: bool = False,
 ) -> Path:
-    """Write one policy as an .npz file that NumPy alone can run, and return its path."""
-    folder = Folder.open(dir)
-    chosen, (eta, seed), policy = find_policy(folder, eta, seed, variant)
+    """Write one policy, and return its path. `output` ends in .npz for NumPy, in .onnx, or in .c.
+
+    `best` takes the certified policy, or else the seed that is best on its objective.
+    """
+    path = check_export(output, seed, best)
+    folder, reason = Folder.open(dir), ""
+    if best:
+        chosen, eta, seed, reason = best_agent(folder, variant, eta)
+        variant = chosen.name
+    chosen, agent, policy = find_policy(folder, eta, seed, variant)
+    path = path or folder.path / "exports" / f"{files.slug(chosen.name)}-eta{agent[0]}-seed{agent[1]}.npz"
+    if path.suffix.lower() == ".npz":
+        files.write_bytes(path, _npz_file(policy))
+        return path
+
+    if policy.actor.kind != "network":
+        what = "has its learner's own Flax module as an actor" if chosen.is_trained else "is an exact policy"
+        raise InputError(f"{chosen.name} {what}. Only rcai's own networks become ONNX or C, so export it as .npz.")
+    write = c_file
+    if path.suffix.lower() == ".onnx":
+        from rcai.deploy.onnx_file import onnx_file as write
+    network = Network.of(policy.actor, policy.weights)
+    lines, doubts = origin(BatchStore(folder, chosen), agent, reason)
+    files.write_bytes(path, write(network, lines, vectors_of(network)))
+    for doubt in doubts:
+        warnings.warn(doubt, stacklevel=2)
+    return path
+
+
+def check_export(output: files.StrPath | None, seed: int | None, best: bool) -> Path | None:
+    if best and seed is not None:
+        raise InputError("--best chooses the seed. Leave out --seed or --best.")
+    path = None if output is None else files.output_path(output, ".npz", ".onnx", ".c")
+    if path and path.suffix.lower() == ".onnx" and not find_spec("onnx"):
+        raise InputError("ONNX needs an extra: pip install 'rcai[onnx]'")
+    return path
+
+
+def _npz_file(policy: SavedPolicy) -> bytes:
     arrays: dict[str, Any] = {
         "kind": policy.actor.kind,
         "activation": policy.actor.activation,
@@ -175,8 +220,5 @@ def export(
         arrays["actions"] = policy.actor.actions.table
     if isinstance(box := policy.actor.actions, Box):
         arrays |= {"low": np.reshape(box.low, box.shape), "high": np.reshape(box.high, box.shape)}
-    default = folder.path / "exports" / f"{files.slug(chosen.name)}-eta{eta}-seed{seed}.npz"
-    path = default if output is None else files.output_path(output, ".npz")
     np.savez(buffer := io.BytesIO(), **arrays)
-    files.write_bytes(path, buffer.getvalue())
-    return path
+    return buffer.getvalue()

@@ -74,6 +74,12 @@ class Evaluation:
     def has(self, signal: str) -> bool:
         return signal == COST or signal in self.recorded
 
+    @property
+    def departures(self) -> dict[str, float]:
+        """What was varied, and is not at the task's own value. A perturbation's own value is 0."""
+        own = self.variant.parameters | self.nominal
+        return {name: value for name, value in self.varied.items() if value != own.get(name, 0)}
+
     def value(self, name: str) -> float:
         """A parameter's value here: as varied, else nominal, and NaN if the task has no such one."""
         return (self.variant.parameters | self.nominal | self.varied).get(name, np.nan)

@@ -192,9 +192,9 @@ def is_held(path: Path) -> bool:
     return not is_free
 
 
-def output_path(given: StrPath, suffix: str) -> Path:
+def output_path(given: StrPath, *suffixes: str) -> Path:
     """A file that the user named. Its suffix must fit, so that a slip cannot overwrite something else."""
     path = Path(given).expanduser()
-    if path.suffix.lower() != suffix:
-        raise InputError(f"The output file must end in {suffix}, not '{path.name}'.")
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"The output file must end in {' or '.join(suffixes)}, not '{path.name}'.")
     return path

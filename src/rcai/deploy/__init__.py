@@ -1,0 +1,1 @@
+"""Write a learned policy for a machine that has no rcai: as ONNX, or as C. Nothing here starts JAX."""

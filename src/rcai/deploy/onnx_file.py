@@ -1,0 +1,79 @@
+"""A policy as an ONNX model. Its inputs and its output `action` are all float32 [batch, size]."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from rcai import __version__
+from rcai.deploy.network import INPUTS, Network, Vectors
+
+OPSET = 13
+"""An old one, which embedded runtimes have too."""
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[NodeProto] = []
+        self.constants: list[TensorProto] = []
+
+    def __call__(self, operator: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
+        """Add a node, and return its output's name. An input is such a name, or else a constant."""
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        output = output or f"{operator.lower()}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
+        return output
+
+    def _constant(self, value: Any) -> str:
+        array = np.asarray(value)
+        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+        self.constants.append(numpy_helper.from_array(array, f"constant_{len(self.constants)}"))
+        return self.constants[-1].name
+
+
+def onnx_file(network: Network, origin: Sequence[str], vectors: Vectors) -> bytes:
+    node = _Graph()
+    _decode(node, network, _outputs(node, network))
+    inputs = [
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", size], INPUTS[name])
+        for name, size in network.inputs.items()
+    ]
+    action = helper.make_tensor_value_info("action", TensorProto.FLOAT, ["batch", network.action_size])
+    model = helper.make_model_gen_version(
+        helper.make_graph(node.nodes, "policy", inputs, [action], node.constants),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        producer_name="rcai",
+        producer_version=__version__,
+    )
+    tests = vectors.inputs | {"action": vectors.actions, "tolerance": vectors.tolerance}
+    text = json.dumps({name: values.tolist() for name, values in tests.items()})
+    helper.set_model_props(model, {"origin": "\n".join(origin), "test_vectors": text})
+    return bytes(model.SerializeToString())
+
+
+def _outputs(node: _Graph, network: Network) -> str:
+    x: Any = network.bias
+    for name, rows in network.first.items():
+        if name == "obs" and network.actor.categories:
+            nearest = node("Clip", node("Round", node("Squeeze", name, [1])), 0.0, len(rows) - 1.0)
+            product = node("Gather", rows, node("Cast", nearest, to=TensorProto.INT64))
+        else:
+            product = node("MatMul", name, rows)
+        x = node("Add", product, x)
+    for weight, bias in network.later:
+        x = node("Tanh" if network.actor.activation == "tanh" else "Relu", x)
+        x = node("Add", node("MatMul", x, weight), bias)
+    return str(x)
+
+
+def _decode(node: _Graph, network: Network, x: str) -> None:
+    if network.table is not None:
+        if network.actor.masked:
+            x = node("Where", node("Greater", "mask", 0.5), x, np.finfo(np.float32).min)
+        node("Gather", network.table, node("ArgMax", x, axis=1, keepdims=0), output="action")
+        return
+    centre, half = network.box
+    action = node("Add", node("Mul", node("Tanh", x), half), centre)
+    node("Round" if network.is_rounded else "Identity", action, output="action")

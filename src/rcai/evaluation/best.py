@@ -1,0 +1,110 @@
+"""Which policy a folder's own results point to. Nothing here runs a task."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from rcai.analysis.bounds import bound_of
+from rcai.analysis.likeness import has_eta, minded_tail
+from rcai.analysis.statistics import cvar
+from rcai.errors import InputError
+from rcai.hints import command
+from rcai.limits import parse_limits
+from rcai.progress import counted
+from rcai.risk import entropic_risk
+from rcai.store import files
+from rcai.store.batches import BatchStore
+from rcai.store.certificates import attempts
+from rcai.store.episodes import Evaluation, evaluations_of
+from rcai.store.folder import Folder, Variant
+
+
+class Choice(NamedTuple):
+    variant: Variant
+    eta: float
+    seed: int | None
+    reason: str
+
+
+def favourite(folder: Folder, variants: Sequence[Variant], eta: float | None) -> Choice | None:
+    """Among those that fit: the agent that was certified last, or else the setting that `frontier` chose."""
+    fitting = {
+        fingerprint: (variant, *agent)
+        for variant in variants
+        for agent, fingerprint in BatchStore(folder, variant).owners().fingerprints.items()
+        if eta in (None, agent[0])
+    }
+    for attempt in reversed(attempts(folder)):
+        if attempt.holds and attempt.fingerprint in fitting:
+            return Choice(*fitting[attempt.fingerprint], "the policy that was certified last")
+    if (path := folder.path / "report" / "frontier.parquet").exists():
+        with files.reading(path, "Delete it, and repeat `rcai frontier`."):
+            table = pd.read_parquet(path, columns=["variant", "eta", "chosen"])
+        chosen = set(zip(table.variant[table.chosen], table.eta[table.chosen], strict=True))
+        for variant, own_eta, _ in fitting.values():
+            if (variant.name, own_eta) in chosen:
+                return Choice(variant, own_eta, None, "the setting that frontier chose")
+    return None
+
+
+def best_agent(folder: Folder, variant: str | None, eta: float | None) -> Choice:
+    """The certified agent, or else the seed of one variant and η that `robustness` found best on its objective."""
+    variants = folder.select(variant)
+    variants = [each for each in variants if each.is_trained] or variants
+    choice = favourite(folder, variants, eta) or _only_setting(folder, variants, eta)
+    if choice.seed is not None:
+        return choice
+
+    name = choice.variant.name
+    store = BatchStore(folder, choice.variant)
+    own = {agent for agent in store.ended() if agent[0] == choice.eta}
+    usable = [
+        each
+        for each in evaluations_of(store)
+        if not (each.departures or each.way.env_args) and set(zip(*each.load()[:2], strict=True)) >= own
+    ]
+    if not usable:
+        evaluate = command(folder.path, "robustness", "--deterministic", "--variant", name)
+        raise InputError(f"Not every seed of {name} has been evaluated on its own task. Run `{evaluate}` first.")
+    evaluation = max(usable, key=lambda each: (each.way.deterministic, each.episodes))
+    ranks = _ranks(evaluation, choice.eta)
+    if not ranks:
+        raise InputError(f"Every seed of {name} at eta={choice.eta} diverged.")
+    seed = min(ranks, key=ranks.__getitem__)
+    among = f"{counted(len(own), 'seed')} of {choice.reason}" if choice.reason else counted(len(own), "seed")
+    reason = f"the best of {among} in {_objective(choice)}, over {evaluation.episodes:,} episodes ({evaluation.way})"
+    return choice._replace(seed=seed if choice.variant.is_trained else 0, reason=reason)
+
+
+def _only_setting(folder: Folder, variants: Sequence[Variant], eta: float | None) -> Choice:
+    etas = {each.name: sorted({agent[0] for agent in BatchStore(folder, each).ended()}) for each in variants}
+    fits = [Choice(each, own, None, "") for each in variants for own in etas[each.name] if eta in (None, own)]
+    if len(fits) != 1:
+        listed = "; ".join(f"'{name}' with eta {', '.join(map(str, own)) or 'none'}" for name, own in etas.items())
+        raise InputError(f"No such policy is certified, so --best needs one variant and η. Choose from: {listed}.")
+    return fits[0]
+
+
+def _objective(choice: Choice) -> str:
+    if (tail := minded_tail(choice.variant)) is not None:
+        figure = f"CVaR at {tail:g}"
+    else:
+        figure = "entropic risk" if choice.eta and has_eta(choice.variant) else "mean cost"
+    return f"keeping its limits, and then in {figure}" if choice.variant.settings.get("limit") else figure
+
+
+def _ranks(evaluation: Evaluation, eta: float) -> dict[int, tuple[float, float]]:
+    """For each seed that did not diverge: by how much it passes its limits, and its risk."""
+    etas, seeds, costs = evaluation.load()
+    kept = (etas == eta) & np.isfinite(costs).all(1)
+    if not kept.any():
+        return {}
+    tail = minded_tail(evaluation.variant)
+    risks = entropic_risk(costs[kept], eta) if tail is None else cvar(costs[kept], tail)
+    excess = np.zeros(len(risks))
+    for limit in parse_limits(evaluation.variant.settings.get("limit") or ()):
+        estimates = [bound_of(limit, sums, 0.05).estimate for sums in evaluation.load(limit.signal)[2][kept]]
+        excess += np.maximum(np.array(estimates) - limit.bound, 0)
+    return dict(zip(seeds[kept].tolist(), zip(excess.tolist(), risks.tolist(), strict=True), strict=True))

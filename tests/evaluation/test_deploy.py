@@ -1,0 +1,194 @@
+"""ONNX and C give the actions of `load_policy`, for every kind of learned policy."""
+
+import ctypes
+import itertools
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from scipy.special import logsumexp
+from support import invoke
+
+import rcai
+from rcai.deploy.c_file import c_file
+from rcai.deploy.network import Network, vectors_of
+from rcai.deploy.onnx_file import onnx_file
+from rcai.envs.spaces import Box, Discrete, MultiDiscrete, WholeBox
+from rcai.evaluation.saved import SavedPolicy
+from rcai.policies import networks
+from rcai.policies.actor import Actor
+
+SPACES = [
+    Box.between([[-2.0, 0.0], [5.0, 1.0]], [[2.0, 900.0], [5.5, 1.0]], (2, 2)),
+    WholeBox.between(-7, 30, (2,)),
+    Discrete(4),
+    MultiDiscrete.of(np.array([2, 3]), np.array([-1, 5])),
+]
+ORDER = ("obs", "time", "spent", "mask", "history", "signals")
+
+
+def compiled(source):
+    """With no library, not even C's own."""
+    flags = "-std=c99 -Wall -Wextra -Werror -pedantic -shared -fPIC -nostdlib -fno-stack-protector -Wl,--no-undefined"
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["cc", *flags.split(), "-x", "c", "-", "-o", f"{folder}/policy.so"], input=source, check=True)
+        return ctypes.CDLL(f"{folder}/policy.so")
+
+
+def pointer(array):
+    return array.ctypes.data_as(ctypes.c_void_p)
+
+
+def actions_in_c(library, inputs, size):
+    actions = np.zeros((len(inputs["obs"]), size), np.float32)
+    for i, action in enumerate(actions):
+        rows = {name: inputs[name][i] for name in ORDER if name in inputs}
+        arguments = [
+            ctypes.c_float(row[0]) if name in ("time", "spent") else pointer(row) for name, row in rows.items()
+        ]
+        library.rcai_act(*arguments, pointer(action))
+    return actions
+
+
+def origin_in_c(library):
+    lines = ctypes.cast(library.rcai_origin, ctypes.POINTER(ctypes.c_char_p))
+    return [line.decode() for line in itertools.takewhile(bool, (lines[i] for i in itertools.count()))]
+
+
+def actions_of(policy, inputs):
+    others = {name: inputs[name][:, 0] if name in ("time", "spent") else inputs[name] for name in policy.needs}
+    if policy.history:
+        others["history"] = others["history"].reshape(len(inputs["obs"]), policy.history.steps, -1)
+    return np.array(policy(inputs["obs"], **others)).reshape(len(inputs["obs"]), -1)
+
+
+def invented(actions, hidden, activation, categories, masked, remembers, others, random):
+    """A policy with random weights, and inputs for it."""
+    masked = masked and isinstance(actions, Discrete)
+    obs_size = 1 if categories else 3
+    needs = ("history",) * bool(remembers) + others
+    actor = Actor(
+        "network", networks.act, obs_size, (obs_size,), actions, hidden, activation, "float32", needs, categories,
+        masked, remembers,
+    )  # fmt: skip
+    seen = categories or obs_size
+    sizes = {"history": remembers * (seen + actions.size), "time": 1, "spent": 1, "signals": 2}
+    outputs = actions.size * (2 if isinstance(actions, Box) else 1)
+    weights = {}
+    for i, shape in enumerate(itertools.pairwise((seen + sum(sizes[name] for name in needs), *hidden, outputs))):
+        weights[f"w{i}"] = (random.normal(size=shape) / shape[0] ** 0.5).astype(np.float32)
+        weights[f"b{i}"] = random.normal(size=shape[1]).astype(np.float32) / 3
+    inputs = {name: random.normal(size=(40, sizes[name])) for name in needs}
+    # Discrete observations come with ties, and from outside their range.
+    inputs["obs"] = random.integers(-2, 2 * categories + 2, (40, 1)) / 2 if categories else random.normal(0, 3, (40, 3))
+    if masked:
+        inputs["mask"] = random.integers(0, 2, (40, actions.size))
+    return SavedPolicy(actor, weights, "none"), {name: values.astype(np.float32) for name, values in inputs.items()}
+
+
+@settings(max_examples=12)
+@given(
+    st.sampled_from(SPACES),
+    st.lists(st.integers(1, 40), min_size=1, max_size=3).map(tuple),
+    st.sampled_from(["relu", "tanh"]),
+    st.sampled_from([0, 5]),
+    st.booleans(),
+    st.integers(0, 3),
+    st.sampled_from([(), ("time",), ("time", "spent"), ("time", "spent", "signals"), ("signals",)]),
+    st.integers(0, 999),
+)
+@example(SPACES[0], (256, 256), "tanh", 0, False, 2, ("time", "spent", "signals"), 0)
+@example(SPACES[1], (8,), "relu", 5, False, 1, ("time",), 0)
+@example(SPACES[2], (8,), "relu", 0, True, 0, (), 0)
+@example(SPACES[3], (8, 8), "tanh", 5, True, 3, ("time", "spent", "signals"), 0)
+def test_both_act_as_the_loaded_policy(actions, hidden, activation, categories, masked, remembers, others, seed):
+    random = np.random.default_rng(seed)
+    policy, inputs = invented(actions, hidden, activation, categories, masked, remembers, others, random)
+    network = Network.of(policy.actor, policy.weights)
+    vectors = vectors_of(network)
+    inputs = {name: np.vstack([values, vectors.inputs[name]]) for name, values in inputs.items()}
+    expected = actions_of(policy, inputs)
+    allowed = 1e-5 * np.subtract(actions.high, actions.low) if isinstance(actions, Box) else 0
+
+    model = onnx_file(network, [], vectors)
+    onnx.checker.check_model(model, full_check=True)
+    library = compiled(c_file(network, [], vectors))
+    assert (abs(onnxruntime.InferenceSession(model).run(["action"], inputs)[0] - expected) <= allowed).all()
+    assert (abs(actions_in_c(library, inputs, expected.shape[1]) - expected) <= allowed).all()
+    assert (abs(vectors.actions - expected[40:]) <= allowed).all() and library.rcai_check() == 0
+
+    if policy.history:
+        history, theirs = np.ones_like(inputs["history"][0]), policy.history.start(inputs["obs"][0])
+        library.rcai_history_start(pointer(history), pointer(inputs["obs"][0]))
+        for obs, action in zip(inputs["obs"][:4], expected.astype(np.float32), strict=False):
+            library.rcai_history_after(pointer(history), pointer(obs), pointer(action))
+            theirs = policy.history.after(theirs, obs, action)
+            np.testing.assert_array_equal(history, np.ravel(theirs))
+
+
+def test_the_test_vectors_notice_one_wrong_weight():
+    policy, _ = invented(SPACES[0], (8,), "tanh", 0, False, 0, (), np.random.default_rng(0))
+    network = Network.of(policy.actor, policy.weights)
+    vectors = vectors_of(network)
+    network.first["obs"][1, 2] += 0.01
+    assert compiled(c_file(network, [], vectors)).rcai_check() > 0
+
+
+def test_the_files_carry_their_origin_as_text_and_every_attempt_at_a_certificate(trained, tmp_path):
+    name = '*/ "; #error ??/ \\ η %s {{ 1 }}'
+    rcai.rename(trained, "tiny", name)
+    passed = rcai.certify(trained, "chance(cost > 1e6) <= 0.1", episodes=50)
+    failed = rcai.certify(trained, "chance(cost > 1e6) <= 0.001", episodes=50)
+    assert passed.holds and not failed.holds and (passed.eta, passed.seed) == (failed.eta, failed.seed)
+    for file in ("policy.c", "policy.onnx"):
+        result = invoke("export", "--best", "--output", tmp_path / file, "--dir", trained)
+        assert result.exit_code == 0 and "failed an attempt" in " ".join(result.output.split())
+
+    library, session = compiled((tmp_path / "policy.c").read_bytes()), onnxruntime.InferenceSession(tmp_path / file)
+    lines, metadata = origin_in_c(library), session.get_modelmeta().custom_metadata_map
+    assert metadata["origin"].splitlines() == lines
+    assert {f"variant: {name}", f"seed: {passed.seed}", f"eta: {passed.eta:g}", "task: pendulum"} < set(lines)
+    assert [line.endswith(passed.conclusion) for line in lines if line.startswith("certificate")] == [True]
+    assert [line.endswith(failed.conclusion) for line in lines if line.startswith("warning")] == [True]
+
+    vectors = {key: np.float32(values) for key, values in json.loads(metadata["test_vectors"]).items()}
+    expected = rcai.load_policy(trained, passed.eta, passed.seed)(vectors["obs"])
+    for actions in (
+        vectors["action"],
+        session.run(None, {"obs": vectors["obs"]})[0],
+        actions_in_c(library, vectors, 1),
+    ):
+        np.testing.assert_allclose(actions, expected, atol=4e-5, rtol=0)
+
+
+def test_best_is_the_seed_with_the_least_of_its_own_risk(trained):
+    with pytest.raises(rcai.InputError, match="needs one variant and η"):
+        rcai.export(trained, best=True)
+    rcai.robustness(trained, lengths=[1.5], episodes=50, deterministic=True)
+    with pytest.raises(rcai.InputError, match="rcai robustness"):
+        rcai.export(trained, eta=0.01, best=True)
+    rcai.robustness(trained, lengths=[1.0], episodes=50, deterministic=True)
+    rows = pd.read_parquet(trained / "robustness.parquet").query("length == 1")
+    for eta, risk in ((0.0, "mean"), (0.01, lambda costs: logsumexp(0.01 * costs))):
+        seed = rows[rows.eta == eta].groupby("seed").cost.agg(risk).idxmin()
+        assert rcai.export(trained, eta=eta, best=True).name == f"tiny-eta{eta}-seed{seed}.npz"
+
+
+def test_what_cannot_be_exported_is_refused(trained, tmp_path):
+    exact = rcai.solve(trained, env="lqg", eta=0).variant
+    for options, cause in (
+        ({"variant": exact, "output": tmp_path / "out" / "a.c"}, "exact policy"),
+        ({"seed": 0, "best": True}, "chooses the seed"),
+        ({"seed": 0, "eta": 0, "variant": "tiny", "output": tmp_path / "out" / "a.h"}, r"\.onnx or \.c"),
+    ):
+        with pytest.raises(rcai.InputError, match=cause):
+            rcai.export(trained, **options)
+    assert not Path(tmp_path / "out").exists()

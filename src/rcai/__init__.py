@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rcai.errors import InputError, RunError
     from rcai.evaluation.animate import animate
     from rcai.evaluation.certify import certify
+    from rcai.evaluation.episodes import episodes
     from rcai.evaluation.robustness import robustness
     from rcai.evaluation.rollouts import evaluate
     from rcai.evaluation.saved import export, load_policy
@@ -42,6 +43,7 @@ __all__ = [
     "animate",
     "certify",
     "entropic_risk",
+    "episodes",
     "evaluate",
     "export",
     "frontier",
@@ -69,6 +71,7 @@ _EXPORTS = {
     "risk": ("entropic_risk", "renyi_divergence", "renyi_entropy"),
     "evaluation.animate": ("animate",),
     "evaluation.certify": ("certify",),
+    "evaluation.episodes": ("episodes",),
     "training.add": ("add",),
     "training.cluster": ("Slurm",),
     "evaluation.rollouts": ("evaluate",),
@@ -82,7 +85,7 @@ _EXPORTS = {
     "studies.variants": ("list_variants", "merge", "remove", "rename"),
     "training.train": ("train",),
 }
-_RUN_TASKS = ("add", "animate", "certify", "evaluate", "frontier", "robustness", "run", "solve", "train")
+_RUN_TASKS = ("add", "animate", "certify", "episodes", "evaluate", "frontier", "robustness", "run", "solve", "train")
 
 
 def __getattr__(name: str) -> Any:

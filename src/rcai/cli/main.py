@@ -16,7 +16,7 @@ from typer.core import TyperCommand
 
 import rcai
 from rcai import floats
-from rcai.cli import add, analysis, certify, folder, frontier, solve, training
+from rcai.cli import add, analysis, certify, episodes, folder, frontier, solve, training
 from rcai.cli.output import say, warn
 from rcai.errors import InputError, RunError
 from rcai.parsing import repeat_list_flags
@@ -112,6 +112,7 @@ for _function in (
     analysis.report,
     frontier.frontier,
     certify.certify,
+    episodes.episodes,
     solve.solve,
     add.add,
     training.run,

@@ -12,6 +12,7 @@ from rcai.store.certificates import Attempt
 from rcai.store.episodes import Evaluation, Way
 from rcai.store.files import StrPath
 from rcai.store.folder import Variant
+from rcai.store.steps import Recording
 
 Words = tuple[str, ...]
 DEFAULT_DIR = "results"
@@ -56,6 +57,19 @@ def report_command(variants: Sequence[Variant], baseline: str | None, baseline_e
     words += ["--rewards"] if measures.words.rewards else []
     words += flag("unit", measures.words.unit) if measures.words.unit else ()
     return command(DEFAULT_DIR, "report", *words)
+
+
+def episodes_command(recording: Recording) -> str:
+    selection, evaluation = recording.selection, recording.tracks[0].evaluation
+    words: list[object] = []
+    for track, (name, eta) in zip(recording.tracks, [("variant", "eta"), ("baseline", "baseline-eta")], strict=False):
+        words += [*flag(name, track.evaluation.variant.name), *flag(eta, str(track.eta))]
+    way, first = evaluation.way, 1 + selection.usual[-1][1]
+    words += option_words({"seed": selection.seeds if selection.has_given_seeds else None, "episodes": first})
+    words += option_words({"worst": len(selection.worst), "episode": sorted({n for _, n in selection.named}) or None})
+    words += option_words({"vary": evaluation.departures, "eval_seed": way.eval_seed or None})
+    words += option_words({"deterministic": way.deterministic, "env_args": way.arguments})
+    return command(DEFAULT_DIR, "episodes", *words)
 
 
 def certify_commands(attempts: Sequence[Attempt], names: Mapping[str, str]) -> list[str]:

@@ -2,9 +2,9 @@
 
 import base64
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
 
@@ -12,9 +12,11 @@ from rcai import __version__
 from rcai.analysis.likeness import task_of
 from rcai.analysis.names import labelled
 from rcai.analysis.summary import Cell
+from rcai.analysis.words import Words
 from rcai.render.documents import WORD_COLUMNS, Note, TextTable
 from rcai.render.tables import settings_table
 from rcai.store.folder import Variant
+from rcai.store.steps import Recording
 
 MAX_FIGURES = 8
 
@@ -28,9 +30,7 @@ class Picture(NamedTuple):
 
 
 def figures(cells: Sequence[Cell]) -> list[Picture]:
-    import matplotlib  # slow to load, and a report without figures does not need it
-
-    from rcai.render import gallery, style
+    from rcai.render import gallery  # matplotlib is slow to load, and a report without figures does not need it
 
     groups: dict[Hashable, list[Cell]] = {}
     for cell in cells:
@@ -39,9 +39,25 @@ def figures(cells: Sequence[Cell]) -> list[Picture]:
         gallery.shown(own, labelled(list({c.variant.name: c.variant for c in own}.values()))) for own in groups.values()
     )
     drawn = ((own[0].variant.env, figure) for own in shown for figure in gallery.page_figures(own))
+    return _pictures(itertools.islice(drawn, MAX_FIGURES))
+
+
+def behaviour(recording: Recording, words: Words) -> list[Picture]:
+    from rcai.render import steps
+
+    task = recording.tracks[0].evaluation.variant.env
+    return _pictures((task, figure) for _, figure in steps.figures(recording, words))
+
+
+def _pictures(drawn: Iterator[tuple[str, Any]]) -> list[Picture]:
+    """The figures are made as they are taken, and so under rcai's style."""
+    import matplotlib
+
+    from rcai.render import style
+
     pictures = []
     with matplotlib.rc_context(style.RC):
-        for task, figure in itertools.islice(drawn, MAX_FIGURES):
+        for task, figure in drawn:
             svg = base64.b64encode(style.encode(figure, "svg")).decode()
             pictures.append(Picture(task, str(figure.get_label()), svg, figure.get_figwidth()))
     return pictures
@@ -67,11 +83,13 @@ def html(
     warnings: Sequence[Note],
     variants: Sequence[Variant],
     commands: Sequence[str],
+    behaviour: Sequence[Picture] = (),
 ) -> str:
     return _template().render(
         tasks=list(dict.fromkeys(variant.env for variant in variants)),
         conclusion=conclusion,
         pictures=pictures,
+        behaviour=behaviour,
         more_pictures=len(pictures) == MAX_FIGURES,
         tables=tables,
         method=method,

@@ -31,6 +31,7 @@ RC: dict[Any, Any] = {
     "text.parse_math": False,  # a variant's name is text, dollar signs and all
     "text.usetex": False,
 }
+FORMATS = ("png", "pdf", "svg")
 EXACT: dict[str, Any] = {"color": "#009E73", "linewidth": 1.2, "linestyle": "--", "zorder": 4}
 _MANY_SEEDS = 300
 _MOST_TICKS = 30

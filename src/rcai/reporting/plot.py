@@ -1,8 +1,9 @@
 """`plot`: draw every figure that the folder's tables allow."""
 
+import itertools
 import warnings
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -17,22 +18,21 @@ from rcai.analysis.words import PLAIN, Words
 from rcai.compat.outputs import drawn_by_first_release
 from rcai.errors import InputError, unknown
 from rcai.limits import COST
-from rcai.render import gallery, style, training
+from rcai.render import gallery, steps, style, training
 from rcai.render.notebook import Figures
 from rcai.reporting import outputs
 from rcai.reporting.signals import with_signal
 from rcai.store import files
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder, Variant
+from rcai.store.steps import load_recording
 from rcai.store.tables import read_table
 from rcai.tasks.figures import behaviour_figures
 
-FORMATS = ("png", "pdf", "svg")
-
 
 def check_format(format: str) -> None:
-    if format not in FORMATS:
-        raise unknown("format", format, FORMATS)
+    if format not in style.FORMATS:
+        raise unknown("format", format, style.FORMATS)
 
 
 def plot(
@@ -73,8 +73,12 @@ def plot(
             cells = cells_of([each for each in evaluations if each.has(signal)], measures)
             agents = read_table(folder, "agents", variants)
             data[prefix] = _fingerprint(cells if signal == COST else cells_of(evaluations), agents)
-            for name, figure in _figures(folder, labelled(variants), cells, agents, measures, overlay):
-                stem = stems.unused(f"{prefix}-{name}")
+            own = _figures(folder, labelled(variants), cells, agents, measures, overlay)
+            drawn: Iterable[tuple[str, Any]] = ((f"{prefix}-{name}", figure) for name, figure in own)
+            if signal == COST and (recording := load_recording(folder, variants)):
+                drawn = itertools.chain(drawn, steps.figures(recording, measures.words))
+            for name, figure in drawn:
+                stem = stems.unused(name)
                 contents[f"{stem}.{format}"] = style.encode(figure, format)
                 contents[f"{stem}.txt"] = f"{figure.get_label()}\n".encode()
                 written[f"{stem}.{format}"] = {"task": prefix, "data": data[prefix]}

@@ -31,6 +31,7 @@ from rcai.store.batches import BatchStore
 from rcai.store.certificates import attempts, holders
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder, Variant
+from rcai.store.steps import load_recording
 from rcai.store.tables import read_table
 from rcai.tasks import built_in
 
@@ -130,8 +131,11 @@ def report(
             certified = certificates.standing(tried, names, {variant.name for variant in variants})
             tables = [certificates.attempts_table(tried, names, "Attempts at a certificate"), *tables]
             again += commands.certify_commands(tried, names)
+        recording = load_recording(folder, chosen) if figures else None
+    again += [commands.episodes_command(recording)] if recording else []
     again.append(commands.report_command(chosen if variant else [], baseline, baseline_eta, measures))
     drawn = page.figures(cells) if figures else []
+    behaviour = page.behaviour(recording, measures.words) if recording else []
 
     with folder.locked("report"), folder.remembering():
         kept = extras.plan(folder, further, variants, conclusion, measures)
@@ -140,18 +144,19 @@ def report(
         else:
             sentences = [*certified, *body.verdicts, *body.doubts, *map(str, kept.findings)]
         warnings += notes.removed(kept.stale)
+        html = page.html(sentences, drawn, tables, body.method, warnings, variants, again, behaviour)
         contents = {
             "report.md": documents.markdown("rcai report", sentences, tables, body.method + warnings).encode(),
             "report.tex": latex.document(tables, body.method + body.caveats + warnings).encode(),
             "summary.parquet": body.summary.to_parquet(compression="zstd"),
             "comparisons.parquet": body.comparisons.to_parquet(compression="zstd"),
-            "report.html": page.html(sentences, drawn, tables, body.method, warnings, variants, again).encode(),
+            "report.html": html.encode(),
             **{name: table.to_parquet(compression="zstd") for name, table in further.items()},
         }
         outputs.replace(folder.path / "report", contents | kept.moved, kept.stale + kept.superseded, kept.record)
     paths = [folder.path / "report" / name for name in contents]
     said = [str(note) for note in body.method + warnings]
-    return Report(body.summary, body.comparisons, tables, said, paths, sentences, drawn)
+    return Report(body.summary, body.comparisons, tables, said, paths, sentences, drawn + behaviour)
 
 
 def _analysed(

@@ -144,7 +144,7 @@ def copy_variant(theirs: BatchStore, folder: Folder) -> tuple[int, int]:
 
     owners, their_owners, left_behind = ours.owners(), theirs.owners(), 0
     for path in parts_of(theirs.folder, name):
-        if path.parent.stem not in parts.DERIVED:
+        if path.parent.stem not in (*parts.DERIVED, parts.STEPS):  # a folder holds one recording
             header = parts.header(path)
             agents = owners.of(their_owners.stamp(their_owners.of(header)))
             rows = owners.rows_of(agents, parts.read(path))

@@ -22,6 +22,7 @@ Header = dict[str, Any]
 DERIVED = ("agents", "training")
 """The tables that are copies of what the batch files hold."""
 EPISODES = "robustness"
+STEPS = "steps"
 _PART_NAME = re.compile(r"[a-z0-9_-]+(\.[0-9a-f]{10})?\.parquet")
 REEVALUATE = "Delete it and repeat `rcai robustness`; the trained agents are intact."
 

@@ -72,6 +72,8 @@ def arrival_cost(position: Any, params: Params) -> jax.Array:
 
 class Cliff:
     default_params = Params()
+    observation_names = ("x, scaled", "y, scaled")
+    action_names = ("move in x", "move in y")
 
     def reset(self, key: jax.Array, params: Params, training: bool) -> tuple[jax.Array, State]:
         """Training starts anywhere: from the fixed start alone, learning is erratic."""

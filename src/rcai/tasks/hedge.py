@@ -66,6 +66,8 @@ class Hedge:
     """The observation is (price, days left, shares held). The action is the number of shares to hold."""
 
     default_params = Params()
+    observation_names = ("price", "days left", "shares held")
+    action_names = ("shares to hold",)
 
     def reset(self, key: Any, params: Params, training: bool) -> tuple[Any, State]:
         state = State(jnp.float32(STRIKE), jnp.float32(params.max_steps_in_episode), jnp.float32(0))

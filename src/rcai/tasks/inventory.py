@@ -47,6 +47,8 @@ class Inventory:
     """The observation is (stock, weeks left). The action is the order, which is rounded and arrives at once."""
 
     default_params = Params()
+    observation_names = ("stock", "weeks left")
+    action_names = ("order",)
 
     def reset(self, key: Any, params: Params, training: bool) -> tuple[Any, State]:
         state = State(jnp.float32(FIRST_STOCK), jnp.float32(params.max_steps_in_episode))

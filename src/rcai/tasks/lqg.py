@@ -39,6 +39,8 @@ class Params:
 
 class LQG:
     default_params = Params()
+    observation_names = ("x",)
+    action_names = ("u",)
 
     def reset(self, key: jax.Array, params: Params, training: bool) -> tuple[jax.Array, State]:
         x = jnp.clip(jax.random.normal(key, (1,)), -params.limit, params.limit)

@@ -27,7 +27,9 @@ def _make() -> Task:
     from rcai.adapters.gymnax_adapter import Gymnax
 
     positive = ("length", "m", "dt", "max_speed", "max_torque")
-    return Task("pendulum", Gymnax(Pendulum()), renamed=(("l", "length"),), positive=positive)
+    env = Pendulum()
+    env.observation_names, env.action_names = ("cos θ", "sin θ", "angular speed"), ("torque",)
+    return Task("pendulum", Gymnax(env), renamed=(("l", "length"),), positive=positive)
 
 
 def grid_problem(task: Task, shape: tuple[int, int], torques: int) -> tuple[GridProblem, np.ndarray]:

@@ -53,6 +53,8 @@ class PointMass:
     """The state and the observation are the position. The step that is taken from within the goal is the last."""
 
     default_params = Params()
+    observation_names = ("x", "y")
+    action_names = ("move in x", "move in y")
 
     def reset(self, key: Any, params: Params, training: bool) -> tuple[Any, Any]:
         position = jax.random.uniform(key, (2,), minval=START[0], maxval=START[1])

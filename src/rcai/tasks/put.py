@@ -55,6 +55,8 @@ class Put:
     """The observation is (price, steps left). The cost is minus the payoff, and the last step always exercises."""
 
     default_params = Params()
+    observation_names = ("price", "steps left")
+    action_names = ("exercise",)
 
     def reset(self, key: Any, params: Params, training: bool) -> tuple[Any, State]:
         state = State(jnp.float32(FIRST_PRICE), jnp.float32(params.max_steps_in_episode))

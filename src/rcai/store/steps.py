@@ -1,0 +1,95 @@
+"""steps.parquet: the latest recording, with one part for its policy and one for any baseline."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pandas as pd
+import pyarrow as pa
+
+from rcai.store import files, parts
+from rcai.store.batches import BatchStore
+from rcai.store.episodes import Evaluation, Way, evaluations_of, with_parameters
+from rcai.store.folder import Folder, Variant
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which episodes a recording holds. Each is [seed, episode]."""
+
+    seeds: list[int]
+    """Those whose evaluation it draws on."""
+    has_given_seeds: bool
+    diverged: int
+    """How many more were left out, since one of the policies has no finite cost there."""
+    usual: list[list[int]]
+    """Those taken without a look at their cost."""
+    worst: list[list[int]]
+    """The baseline's costliest, the worst first. Without a baseline they are the policy's own."""
+    among: int
+    """The episodes that those are the worst of."""
+    named: list[list[int]]
+    """Those that were asked for."""
+
+    @property
+    def episodes(self) -> list[tuple[int, int]]:
+        return sorted({(seed, episode) for seed, episode in (*self.usual, *self.worst, *self.named)})
+
+
+class Track(NamedTuple):
+    """One policy's steps."""
+
+    evaluation: Evaluation
+    eta: float
+    rows: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Recording:
+    tracks: list[Track]
+    """The policy's, and then any baseline's."""
+    selection: Selection
+    names: dict[str, str]
+    """For each column of observations and actions."""
+    astray: int
+    """How many episodes did not come to the cost that `robustness` found."""
+
+
+def save_recording(folder: Folder, recording: Recording) -> None:
+    """In place of the earlier one. A kill midway leaves parts that `load_recording` does not take for a whole."""
+    shared = {
+        "selection": dataclasses.asdict(recording.selection),
+        "names": recording.names,
+        "astray": recording.astray,
+        "tracks": len(recording.tracks),
+    }
+    with folder.locked("recording"):
+        parts.delete(folder, files.listing(folder.table(f"{parts.STEPS}.parquet"), ".parquet"))
+        for place, (evaluation, eta, frame) in enumerate(recording.tracks):
+            variant, way = evaluation.variant, evaluation.way
+            rows = pa.Table.from_pandas(frame, preserve_index=False)
+            for name, value in zip(Way._fields, way.record(), strict=False):
+                rows = rows.append_column(name, parts.constant(value, len(rows)))
+            own = {"place": place, "eta": eta, "way": way.record(), "varied": evaluation.departures}
+            own |= BatchStore(folder, variant).owners().stamp((eta, seed) for seed in recording.selection.seeds)
+            path = parts.path_of(folder, parts.STEPS, variant.name, files.digest(eta))
+            parts.write(folder, path, with_parameters(rows, evaluation.varied), shared | own)
+
+
+def load_recording(folder: Folder, variants: list[Variant]) -> Recording | None:
+    """None unless its policy is among `variants`, and all its agents and their evaluations are still there."""
+    if not any(parts.listing(folder, parts.STEPS, variant.name) for variant in variants):
+        return None
+    tracks, header = {}, {}
+    for variant in folder.variants().values():
+        for path in parts.listing(folder, parts.STEPS, variant.name):
+            store, header = BatchStore(folder, variant), parts.header(path)
+            scored = (Way(*header["way"]), header["varied"])
+            evaluations = [each for each in evaluations_of(store) if (each.way, each.departures) == scored]
+            agents = {store.owners().agent_of((header["eta"], seed)) for seed in header["selection"]["seeds"]}
+            if evaluations and store.owners().of(header) == agents:
+                tracks[header["place"]] = Track(evaluations[0], header["eta"], parts.read(path).to_pandas())
+    if len(tracks) != header.get("tracks") or tracks[0].evaluation.variant not in variants:
+        return None
+    ordered = [tracks[place] for place in sorted(tracks)]
+    return Recording(ordered, Selection(**header["selection"]), header["names"], header["astray"])

@@ -41,11 +41,13 @@ def favourite(folder: Folder, variants: Sequence[Variant], eta: float | None) ->
             return Choice(*fitting[attempt.fingerprint], "the policy that was certified last")
     if (path := folder.path / "report" / "frontier.parquet").exists():
         with files.reading(path, "Delete it, and repeat `rcai frontier`."):
-            table = pd.read_parquet(path, columns=["variant", "eta", "chosen"])
-        chosen = set(zip(table.variant[table.chosen], table.eta[table.chosen], strict=True))
+            rows = pd.read_parquet(path).query("chosen").to_dict("records")
+        confirmed = {(row["variant"], row["eta"]): row.get("confirmed") for row in rows}
         for variant, own_eta, _ in fitting.values():
-            if (variant.name, own_eta) in chosen:
-                return Choice(variant, own_eta, None, "the setting that frontier chose")
+            if (variant.name, own_eta) in confirmed:
+                is_settled = confirmed[variant.name, own_eta] or (has_eta(variant) and own_eta == 0)
+                doubt = "" if is_settled else " (which fresh seeds did not confirm)"
+                return Choice(variant, own_eta, None, f"the setting that frontier chose{doubt}")
     return None
 
 

@@ -152,6 +152,7 @@ def plotted(monkeypatch):
     """The variants that a search would have drawn. Drawing them is slow."""
     names = []
     monkeypatch.setattr("rcai.studies.frontier.plot", lambda _, variant, **__: names.extend(variant) or [])
+    monkeypatch.setattr("rcai.render.steps.figures", lambda recording, words: [])
     return names
 
 
@@ -163,7 +164,9 @@ def test_on_a_lottery_risk_aversion_buys_nothing(searched):
     assert rows.cvar.tolist() == [10] * 5 and (rows.mean_low < 1).all() and (rows.mean_high > 1).all()
     assert rows.chosen.tolist() == [True, False, False, False, False] and not rows.confirmed.any()
     assert found.conclusion.startswith("Risk aversion buys nothing here")
-    assert "Risk aversion buys nothing here" in (folder / "report" / "report.html").read_text(encoding="utf-8")
+    page = (folder / "report" / "report.html").read_text(encoding="utf-8")
+    assert "Risk aversion buys nothing here" in page and "What the policy does" in page
+    assert "-eta0.0-seed" in rcai.export(folder, best=True).name
 
 
 def test_a_search_on_slurm_gives_the_same_agents_and_confirms_on_fresh_seeds(searched, plotted, tmp_path, monkeypatch):
@@ -317,6 +320,8 @@ def test_held_out_data_confirms_but_does_not_choose(plotted, tmp_path, monkeypat
     found = rcai.frontier(**request)
     assert found.table["mean"].tolist() == pytest.approx([14.5] * 5, abs=1.5)
     assert found.confirmation.baseline_value["mean"] == pytest.approx(1014.5, abs=1.5)
+    steps = pd.read_parquet("results/steps.parquet")
+    assert set(steps.seed) == {2, 3} and set(steps.eta) == set(found.table.eta[:2]) and steps.cost.min() >= 1000
     assert "of 30 scenarios, too few lie in the tail" in found.conclusion
 
     planned = invoke(*shlex.split(found.conclusion.split("Next: rcai ")[1]), "--dry-run").stdout

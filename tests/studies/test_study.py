@@ -184,14 +184,18 @@ metric = "cvar"
 [report]
 baseline = "still"
 figures = false
+[episodes]
+variant = "child"
+baseline = "still"
 [[export]]
 variant = "child"
-seed = 1
+best = true
 output = "child.npz"
 """
 
 
-def test_every_command_has_a_section_and_the_study_can_be_repeated(tmp_path):
+def test_every_command_has_a_section_and_the_study_can_be_repeated(tmp_path, monkeypatch):
+    monkeypatch.setattr("rcai.render.steps.figures", lambda recording, words: [])
     folder = tmp_path / "r"
     for path, name in ((folder, "first try"), (folder, "junk"), (tmp_path / "theirs", "guest")):
         invent(path, name, {0: costs(100, seeds=2)})
@@ -204,6 +208,7 @@ def test_every_command_has_a_section_and_the_study_can_be_repeated(tmp_path):
         assert rcai.list_variants(folder).variant.tolist() == ["child", "guest", "kept", "parent", "still"]
     assert rcai.list_variants(folder).differs[0]["started_from"] and (tmp_path / "child.npz").exists()
     assert set(study.report.comparisons.variant) == {"parent", "child"}
+    assert set(pd.read_parquet(folder / "steps.parquet").variant) == {"child", "still"}
     assert pd.read_parquet(folder / "solutions" / "chain" / "values.parquet").value.tolist() == [pytest.approx(6)]
 
 
@@ -242,6 +247,7 @@ def test_a_dry_run_changes_nothing_and_reads_a_windows_file_alike(tmp_path):
         ("[plot]", '[[remove]]\nname = "plain"\nyes = true\n[plot]', "both makes"),
         ("[plot]", "[plot]\nthreshold = 5", "for the metric chance"),
         ("[robustness]", '[robustness]\nsignal = "info.wear"', "signal"),
+        ("[plot]", "[episodes]\n[plot]", "must name one"),
         ("[plot]", "[certify]\n[plot]", "needs a limit"),
         ("[plot]", '[certify]\nlimit = "mean(info.wear) <= 1"\n[plot]', "signal"),
         ("[plot]", "[frontier]\n[plot]", "no other section"),

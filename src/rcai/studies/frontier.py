@@ -16,6 +16,8 @@ from rcai.analysis.comparisons import Pair
 from rcai.analysis.diagnostics import Diagnosis, training_warnings
 from rcai.analysis.metrics import RISK_ETA, TAIL
 from rcai.analysis.summary import Cell, summarise
+from rcai.errors import InputError
+from rcai.evaluation.episodes import episodes
 from rcai.evaluation.robustness import robustness
 from rcai.progress import OnProgress, counted, silent
 from rcai.render.documents import metric_name
@@ -39,6 +41,7 @@ from rcai.training.cluster import Slurm, submitting
 from rcai.training.train import carry_out
 
 _BEATEN = "beaten on their own objective"
+_RECORDED = ("vary", "eval_seed", "deterministic", "rewards", "unit")
 
 
 @dataclass(frozen=True)
@@ -145,6 +148,7 @@ def _search(search: Search, slurm: Slurm | None, progress: OnProgress, claims: E
     notes += [*warnings, *map(str, beaten(lost)), *_lower_controllers(search, table, controllers)]
     if choice.is_benefit(confirmation):
         notes += _unbracketed(best, race.beyond(best))
+    notes += _record(search, best, race.neutral, progress)
     figures = plot(folder.path, variant=names, metric=metric, **search.figures)
     written = report(
         folder.path,
@@ -180,6 +184,18 @@ def _evaluate(
     episodes = max([search.episodes, *(evaluation.episodes for evaluation in earlier if evaluation)])
     grid: Table = search.grid | {"episodes": episodes, "env_args": search.test_args if is_held_out else None}
     return robustness(search.folder.path, variant=list(dict.fromkeys(only or names)), progress=progress, **grid).notes
+
+
+def _record(search: Search, best: Entrant, neutral: Entrant, progress: OnProgress) -> list[str]:
+    """The chosen setting's steps, on the episodes that confirmed it. The page shows them."""
+    options = {key: value for key, value in (search.grid | search.figures).items() if key in _RECORDED}
+    if best != neutral:
+        options |= {"baseline": search.name_of(neutral.runner), "seed": search.fresh, "env_args": search.test_args}
+    try:
+        variant = search.name_of(best.runner)
+        return episodes(search.folder.path, variant=variant, eta=best.eta, progress=progress, **options).notes
+    except InputError as error:  # as when every seed diverged. The search's answer still stands.
+        return [f"No steps were recorded. {error}"]
 
 
 def _remarks(folder: Folder, trained: Trained) -> list[str]:

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from rcai.analysis.metrics import RISK_ETA, TAIL
 from rcai.errors import InputError
+from rcai.evaluation.episodes import WORST
 from rcai.inputs import Checked, check_keys, explained, read_toml
 from rcai.limits import COST
 from rcai.training.plan import keywords
@@ -18,7 +19,7 @@ Section = TypeVar("Section", bound=Checked)
 
 NAMES = (
     *("merge", "rename", "remove", "variant", "solve", "add", "robustness", "certify", "plot", "report"),
-    *("export", "animate", "frontier", "slurm"),
+    *("episodes", "export", "animate", "frontier", "slurm"),
 )
 
 
@@ -100,8 +101,27 @@ class Report(OfFigures):
     figures: bool = True
 
 
+class Episodes(OfVariants):
+    variant: str | None = None
+    eta: float | None = None
+    baseline: str | None = None
+    baseline_eta: float = 0.0
+    seed: list[int] | int | None = None
+    worst: int = WORST
+    episodes: int | None = None
+    episode: list[int] | int | None = None
+    lengths: list[float] | float | None = None
+    vary: dict[str, list[float] | float] | None = None
+    eval_seed: int | None = None
+    deterministic: bool = False
+    env_args: dict[str, Any] | None = None
+    rewards: bool = False
+    unit: str = ""
+
+
 class Export(OfVariants):
     variant: str | None = None
+    best: bool = False
     eta: float | None = None
     seed: int | None = None
     output: str | None = None

@@ -13,9 +13,10 @@ from rcai.envs.check import check_signals
 from rcai.errors import InputError, unknown
 from rcai.evaluation.animate import animate
 from rcai.evaluation.certify import Certificate, certify
+from rcai.evaluation.episodes import check_recording, episodes
 from rcai.evaluation.robustness import plan_grids, robustness, task_of
 from rcai.evaluation.rollouts import EPISODES, check_episodes
-from rcai.evaluation.saved import export
+from rcai.evaluation.saved import check_export, export
 from rcai.limits import COST, check_signal, parse_limits
 from rcai.progress import OnProgress, silent
 from rcai.render.once import said_once
@@ -85,15 +86,18 @@ def _run_sections(
     reporting = (study.sections(sections.Report) or [sections.Report()])[-1]
     exports, animations = study.sections(sections.Export), study.sections(sections.Animate)
     certifying = study.sections(sections.Certify)
+    recordings = study.sections(sections.Episodes)[-1:]
 
     known = [*made, *tidying.merged, *(each.new for each in tidying.renames), *folder.variants()]
     _check_outputs(drawings, reporting, exports, animations)
     _check_certifying(making.wanted, certifying)
-    for name in _named([*evaluations, *certifying, *drawings, reporting, *exports, *animations]):
+    _check_recordings(making.wanted, recordings, bool(certifying))
+    for name in _named([*evaluations, *certifying, *recordings, *drawings, reporting, *exports, *animations]):
         if name not in known:
             raise unknown("variant", name, known)
-    if reporting.baseline not in (None, *known):
-        raise unknown("baseline variant", str(reporting.baseline), known)
+    for baseline in (reporting.baseline, *(each.baseline for each in recordings)):
+        if baseline not in (None, *known):
+            raise unknown("baseline variant", str(baseline), known)
     work = _work(folder, making.wanted, _count_settings(making.wanted, evaluations))
     if dry_run:
         return Study(work)
@@ -114,6 +118,9 @@ def _run_sections(
     learned = [each.name for each in folder.select(names) if each.is_trained] or names
     certificates = [certify(dir, progress=progress, **options(each, learned)) for each in certifying]
     remarks += [note for each in certificates for note in each.notes]
+    for recording in recordings:
+        shown = recording.variant or (learned[0] if len(learned) == 1 else None)
+        remarks += episodes(dir, progress=progress, **dict(recording.model_copy(update={"variant": shown}))).notes
     figures = list(dict.fromkeys(path for drawing in drawings for path in plot(dir, **options(drawing))))
     written = report(dir, **options(reporting))
     notes += [f"Wrote {export(dir, **dict(each))}" for each in exports]
@@ -153,9 +160,11 @@ def _check_outputs(
         check_format(drawing.format)
         _check_figures(drawing, [drawing.metric], 0.0)
     _check_figures(reporting, _listed(reporting.metric), reporting.baseline_eta)
-    for output, suffix in [(each.output, ".npz") for each in exports] + [(each.output, ".gif") for each in animations]:
-        if output is not None:
-            files.output_path(output, suffix)
+    for each in exports:
+        check_export(each.output, each.seed, each.best)
+    for animation in animations:
+        if animation.output is not None:
+            files.output_path(animation.output, ".gif")
 
 
 def _check_figures(given: sections.OfFigures, metrics: Sequence[str], baseline_eta: float) -> None:
@@ -173,6 +182,14 @@ def _check_certifying(wanted: Sequence[Wanted], certifying: Sequence[sections.Ce
         for variant, source, _ in wanted:
             if variant.name in _named([each]) or (variant.is_trained and not each.variant):
                 check_signals(task_of(variant, source), sorted({limit.signal for limit in limits} - {COST}))
+
+
+def _check_recordings(wanted: Sequence[Wanted], recordings: Sequence[sections.Episodes], certifies: bool) -> None:
+    trained = {each.variant.name for each in wanted if each.variant.is_trained}
+    for each in recordings:
+        check_recording(each.worst, each.episodes, each.eval_seed, each.rewards, each.unit)
+        if len(trained) > 1 and not (each.variant or certifies):
+            raise InputError("The study trains several variants, so [episodes] must name one as its variant.")
 
 
 def _count_settings(wanted: Sequence[Wanted], evaluations: Sequence[sections.Robustness]) -> Counter[str]:

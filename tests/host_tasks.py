@@ -15,6 +15,7 @@ class Walk(gymnasium.Env):
     """It draws from all three generators, and ends by chance or by its own clock."""
 
     action_space = spaces.Box(-1.0, 1.0, (1,))
+    action_names = ("push",)
 
     def __init__(self, noise=0.5, fails=None):
         self.spread = 2 * noise

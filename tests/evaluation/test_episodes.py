@@ -164,7 +164,7 @@ def test_a_host_task_is_replayed_too(tmp_path, undrawn):
     found = rcai.episodes(folder, episodes=18, worst=2)
     columns = [name for name in found.steps if name.startswith("info_")]
     assert len(columns) == 2 and len(summed(folder, "cost == cost", ["cost", *columns])) >= 18
-    assert "no baseline" in found.about and not found.notes and found.names["obs_1"] == "x"
+    assert "no baseline" in found.about and not found.notes and list(found.names.values()) == ["t", "x", "push"]
 
 
 @given(st.lists(st.integers(1, 6), min_size=5, max_size=21), st.integers(0, 99))

@@ -90,6 +90,17 @@ class Playground:
             return SpeedParams(hazard_speed=self._place.speed, max_steps_in_episode=steps)
         return Params(max_steps_in_episode=steps)
 
+    @property
+    def observation_names(self) -> list[str]:
+        """Playground names none of its own."""
+        added = f"{self._place.joint} {'position' if self.hazard == 'region' else 'speed'}"
+        return [""] * self._raw.observation_size + ([added] if self.hazard else [])
+
+    @property
+    def action_names(self) -> list[str]:
+        model = self._raw.mj_model
+        return [model.actuator(i).name for i in range(model.nu)]
+
     def _at(self, params: Params) -> Any:
         raw = copy.copy(self._raw)
         raw._mjx_model = scaled(self._raw.mjx_model, params)  # as Playground's own domain randomisation does

@@ -58,6 +58,8 @@ class Outline(NamedTuple):
     length: int | None
     modules: frozenset[str]
     """Those that define its classes."""
+    observation_names: list[str] | None
+    action_names: list[str] | None
 
 
 def layers(env: Any) -> list[Any]:
@@ -154,7 +156,17 @@ class Maker:
             categories=int(seen.n) if seen is not None and is_discrete(seen) and starts_at_zero(seen) else 0,
             length=self._length,
             modules=frozenset(kind.__module__ for layer in layers(env) for kind in type(layer).__mro__),
+            observation_names=_names(env, "observation_names"),
+            action_names=_names(env, "action_names"),
         )
+
+
+def _names(env: Any, attribute: str) -> list[str] | None:
+    """Those of the outermost layer that has any. They are empty if they are no list of texts."""
+    given = next((getattr(layer, attribute) for layer in layers(env) if hasattr(layer, attribute)), None)
+    if given is None:
+        return None
+    return list(given) if isinstance(given, list | tuple) and all(isinstance(each, str) for each in given) else []
 
 
 def set_length(env: Any, horizon: int) -> None:

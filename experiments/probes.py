@@ -150,3 +150,27 @@ class Steering(Probe):
 
     def observation_space(self, params):
         return spaces.Box(-jnp.inf, jnp.inf, (1,))
+
+
+@struct.dataclass
+class LedgeParams(environment.EnvParams):
+    fine: float = 0.0
+    slope: float = 0.0
+    max_steps_in_episode: int = 3
+
+
+class Ledge(Probe):
+    """A step costs (u − 0.5)² + u·w/2 with w ∼ N(0, 1). Past u = 0.2 it also pays a `fine`, and a `slope`.
+
+    Without those the best stake is 4/(8 + η).
+    """
+
+    @property
+    def default_params(self):
+        return LedgeParams()
+
+    def step_env(self, key, state, action, params):
+        u = action[0]
+        cost = (u - 0.5) ** 2 + u * jax.random.normal(key) / 2
+        cost += params.fine * (u > 0.2) + params.slope * jnp.maximum(u - 0.2, 0.0)
+        return jnp.zeros(1), state.replace(time=state.time + 1), -cost, False, {}

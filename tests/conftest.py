@@ -26,6 +26,7 @@ from hypothesis import settings
 from support import TINY
 
 import rcai
+import rcai.agents
 
 jax.jit(abs)(1)  # XLA reads its flags once, and must do so before `optimised` hides them
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -59,3 +60,11 @@ def _trained(tmp_path_factory):
 def trained(_trained, tmp_path):
     """A copy of a folder with the variant "tiny": η = 0 and 0.01, seeds 0 to 2."""
     return shutil.copytree(_trained, tmp_path / "results")
+
+
+@pytest.fixture
+def first_rule(monkeypatch):
+    """`auto` is as release 0.2.0 had it, until `monkeypatch.undo()`."""
+    for learner in rcai.agents.LEARNERS.values():
+        for preset in learner.Settings.presets.values():
+            monkeypatch.delitem(preset, "rule", raising=False)

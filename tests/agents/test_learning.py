@@ -23,7 +23,7 @@ def learn(env, eta=0.0, **options):
 
 
 def stored(trainer, state, added, rows):
-    return trainer.replay.sample(state.experience.buffer, added, jnp.arange(rows, dtype=jnp.uint32))
+    return trainer.replay.sample(state.experience.buffer, jnp.arange(rows, dtype=jnp.uint32))
 
 
 def learned_q(env, eta=0.0, **options):

@@ -43,7 +43,7 @@ def numbers(folder, options):
 
 
 @pytest.mark.parametrize("run", RUNS)
-def test_a_few_updates_give_the_numbers_of_release_0_2_0(tmp_path, run):
+def test_a_few_updates_give_the_numbers_of_release_0_2_0(tmp_path, run, first_rule):
     expected = json.loads(PINNED.read_text())[run]
     found = numbers(tmp_path, RUNS[run])
     assert found.keys() - {"start_value"} == expected.keys()  # release 0.2.0 did not log that

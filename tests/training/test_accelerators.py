@@ -12,6 +12,7 @@ from support import TINY, batches, built, table, weights
 
 import rcai
 from rcai import agents, devices
+from rcai.agents.settings import WITH_GRADIENT
 from rcai.evaluation import costs
 from rcai.training import layout, loop, program, worker
 
@@ -37,13 +38,18 @@ def waits_for_the_host(program):
     return own + sum(map(waits_for_the_host, jax.extend.core.subjaxprs(program)))
 
 
-@pytest.mark.parametrize("algo", agents.LEARNERS)
+@pytest.mark.parametrize("algo", [algo for algo in agents.LEARNERS if algo not in ("pathwise", "best")])
 @pytest.mark.parametrize(("env", "precision"), [("inventory", "bfloat16"), ("maze", "tensorfloat32")])
 def test_every_learner_lowers_for_cuda_and_tpu_with_nothing_that_waits_for_the_host(algo, env, precision):
     loop = traced({"algo": algo, "env": env, "precision": precision}, lockstep=True)
     text = lowered(loop)
     assert ("bf16" in text) == (precision == "bfloat16")
     assert "callback" not in text and waits_for_the_host(loop.jaxpr.jaxpr) == 0
+
+
+def test_best_and_with_it_pathwise_lower_for_cuda_and_tpu():
+    """These branch, between stages and to check the gradient."""
+    assert "callback" not in lowered(traced({"algo": "best", "env": "hedge", "stages": WITH_GRADIENT}, lockstep=True))
 
 
 def test_the_usual_loop_would_wait():

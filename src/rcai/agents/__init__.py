@@ -16,5 +16,8 @@ LEARNERS = {
     "rspg": BuiltInLearner("rcai.agents.rspg:RSPG", settings.RSPGSettings),
     "dsac": BuiltInLearner("rcai.agents.dsac:DSAC", settings.TailSettings),
     "cvar": BuiltInLearner("rcai.agents.cvar:StaticCVaR", settings.CVaRSettings),
+    "ppo": BuiltInLearner("rcai.agents.ppo:PPO", settings.PPOSettings),
+    "pathwise": BuiltInLearner("rcai.agents.pathwise:Pathwise", settings.PathwiseSettings),
+    "best": BuiltInLearner("rcai.agents.best:Best", settings.BestSettings),
 }
 DEFAULT = next(iter(LEARNERS))

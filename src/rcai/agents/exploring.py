@@ -21,6 +21,8 @@ class ActionNoise(NamedTuple):
     strays: Bool[Array, "*steps"] | bool = False
     """Whether to take `instead`, and not the policy's action."""
     instead: Float[Array, "*steps action"] | float = 0.0
+    reach: Float[Array, "*steps"] | None = None
+    """If given, a continuous action goes only this share of the way to `instead`."""
 
 
 @dataclass(frozen=True)

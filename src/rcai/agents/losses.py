@@ -65,17 +65,25 @@ def weighed_by_spread(losses: Array, log_spread: Array, eta: Array | float) -> A
     return weight * losses + 0.1 * slope * log_spread
 
 
+def over_spread(losses: Array, log_spread: Array) -> Array:
+    """Each state's loss for the actor, over the critic's σ there. Else the wildest states take all of the actor."""
+    weight = jax.lax.stop_gradient(jnp.exp(-jnp.clip(log_spread, -4, 4)))
+    return losses * weight / weight.mean()
+
+
 class Weighing(NamedTuple):
-    """How a critic's samples count in its loss."""
+    """How samples count in the losses."""
 
     outputs: int
     """How many outputs of the critic it takes, beside Q."""
     weigh: Callable[[Array, Array, Array | float], Array]
     """(each sample's loss, the critic's last output, η) → each sample's share of what the critic descends."""
+    of_actor: Callable[[Array, Array], Array] = lambda losses, _: losses
 
 
 EQUALLY = Weighing(0, lambda losses, _, eta: losses)
 BY_SPREAD = Weighing(1, weighed_by_spread)
+BOTH_BY_SPREAD = BY_SPREAD._replace(of_actor=over_spread)
 
 
 def cap_at(progress: Array) -> Array:

@@ -1,6 +1,6 @@
 """Train from a replay buffer: each iteration steps every environment once, stores that, and updates once."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import jax
@@ -13,6 +13,7 @@ from rcai.agents import metrics
 from rcai.agents.critics import CriticLearner
 from rcai.agents.environments import Environments, Spares
 from rcai.agents.exploring import ActionNoise, Explorer
+from rcai.agents.following import cut_short
 from rcai.agents.masking import with_masks
 from rcai.agents.metrics import Tally
 from rcai.agents.replay import Buffer, Replay
@@ -24,6 +25,8 @@ from rcai.policies.networks import InputMap, outputs_of
 
 BLOCK = 50
 """Random numbers are drawn for this many iterations at once. Changing it changes every agent."""
+RIVALS = 32
+"""Where rare states are replayed, each row in a quarter of a batch is chosen among so many."""
 _UPDATING = 2**31 - 1  # sets an update's key apart from those of the resets
 
 
@@ -79,7 +82,7 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
     def init(self, key: Array) -> AgentState:
         reset_key = jax.random.split(key, 5)[4]  # the learner takes the other four
         experience = Experience(self.replay.empty(), *self.environments.start(reset_key, self.physics))
-        return AgentState(self.learner.init(key) | self.scaler.init(), experience)
+        return AgentState(self.first_learned(key), experience)
 
     def advance(
         self, key: Array, state: AgentState, tally: Tally, start: Scalar, stop: Scalar
@@ -107,7 +110,7 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
         time = self.input_size - len(self.learner.needs)  # its column, after the observation and any history
         is_start = state.experience.buffer[latest, time] == 0
         rows = latest[jnp.nonzero(is_start, size=self.envs)[0]]
-        starts = self.replay.sample(state.experience.buffer, added, rows.astype(jnp.uint32))
+        starts = self.replay.sample(state.experience.buffer, rows)
         obs = with_masks(self.scaler.with_inputs(learned, starts, key)).obs
         action = self.distribution.mode(outputs_of(self.learner.actor, learned["actor"].weights, obs))
         values = self.learner.critique(learned["critics"].weights, obs, action)[..., 0].mean(0)
@@ -133,7 +136,9 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
 
             first = jnp.maximum(start, block * BLOCK)
             last = jnp.minimum(stop, (block + 1) * BLOCK)
-            return jax.lax.fori_loop(first, last, iterate, carry)
+            state, tally = carry
+            state = state._replace(learned=self.review(key, first, state.learned))
+            return jax.lax.fori_loop(first, last, iterate, (state, tally))
 
         return jax.lax.fori_loop(start // BLOCK, (stop + BLOCK - 1) // BLOCK, run_block, (state, tally))
 
@@ -153,6 +158,7 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
             learned, tally = choose(asked & (t >= self._warmup), updated, (state.learned, tally))
             return (AgentState(learned, state.experience), ravel_pytree(tally)[0]), None
 
+        state = state._replace(learned=self.review(key, start, state.learned))
         block = start // BLOCK
         iterations = block * BLOCK + jnp.arange(BLOCK, dtype=jnp.int32)
         (state, packed), _ = jax.lax.scan(iterate, (state, packed), (iterations, self._draw_block(key, block)))
@@ -191,16 +197,22 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
             return self.player.step(params, self.physics, play, draw)
 
         maps = self.scaler.acting_maps(learned, self.envs)
-        draw = Draw(self.environments.keys(draws.step_key), draws.action_noise)
-        plays, steps = jax.vmap(one_step)(maps, experience.plays, draw)
+        noise = draws.action_noise
+        if (reach := self.follower.reach(learned)) is not None:
+            noise = noise._replace(reach=jnp.full(self.envs, reach))
+        plays, steps = jax.vmap(one_step)(maps, experience.plays, Draw(self.environments.keys(draws.step_key), noise))
         steps = self.for_networks(steps)._replace(alive=None)
-        buffer = self.replay.add(experience.buffer, t * self.envs, steps, only_if)
+        cut = self.follower.runs_away(learned, steps, self.maturity(t))
+        buffer = self.replay.add(experience.buffer, t * self.envs, cut_short(steps, cut, self.horizon), only_if)
 
         own = self.envs - self.explorer.exploring
-        ended = plays.over & (np.arange(self.envs) < own)
-        counted = metrics.with_episodes(tally, plays.spent, ended)
+        is_own = np.arange(self.envs) < own
+        scaled = self.follower.including(learned, steps, plays.over & is_own, cut)
+        if cut is not None:  # the log counts such an episode as if its last cost went on
+            rest = jnp.where(cut, steps.cost * (self.horizon - plays.episode.time), 0.0)
+            plays = plays._replace(over=plays.over | cut, spent=plays.spent.plus(rest))
+        counted = metrics.with_episodes(tally, plays.spent, plays.over & is_own)
         counted = metrics.with_values(counted, self.at_bound(steps.action[:own]))
-        scaled = self.scaler.including(learned, steps, ended)
         plays, spares = self.environments.restart(draws.reset_key, self.physics, plays, experience.spares)
 
         after = scaled, plays, spares, counted
@@ -210,7 +222,18 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
         return AgentState(learned, Experience(buffer, plays, spares)), tally
 
     def _sample(self, t: Scalar, draws: Draws, state: AgentState) -> Transition:
-        return self.replay.sample(state.experience.buffer, (t + 1) * self.envs, draws.replay_bits)
+        learned, experience = state
+        rows_of = partial(self.replay.rows, (t + 1) * self.envs, latest=self.follower.remembered(learned))
+        rows = rows_of(draws.replay_bits)
+        if self.learner.parts.replays_rare_states:
+            # Odd multiples of a random number, less their lowest bits, are random enough, and cost nothing to draw.
+            odd = np.arange(1, 2 * RIVALS, 2, dtype=np.uint32)
+            rivals = rows_of(draws.replay_bits[: self.samples // 4, None] * odd[None] >> 3)
+            observations = InputMap(*(part[: self.simulator.obs_size] for part in self.scaler.input_map(learned)))
+            rare = rows.at[: len(rivals)].set(self.replay.of_rare_states(experience.buffer, rivals, observations))
+            # Where episodes have run away, the states that lie far out are theirs.
+            rows = rare if (reach := self.follower.reach(learned)) is None else jnp.where(reach < 1, rows, rare)
+        return self.replay.sample(experience.buffer, rows)
 
     def _learn(
         self, t: Scalar, draws: Draws, batch: Transition, learned: Learned, tally: Tally

@@ -1,11 +1,14 @@
 """Train from whole episodes: each iteration plays a batch of them with the present policy, and updates once."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Scalar
+from jaxtyping import Array, PyTree, Scalar
 
 from rcai.agents import metrics
 from rcai.agents.exploring import ActionNoise
+from rcai.agents.following import cut_short
 from rcai.agents.learner import Learner
 from rcai.agents.metrics import Tally
 from rcai.agents.scaling import Learned
@@ -14,6 +17,15 @@ from rcai.envs.acting import Draw, Play, Transition
 from rcai.policies.networks import InputMap
 
 _UPDATING = 2**31 - 1  # sets an update's key apart from those of the episodes
+
+
+class Played(NamedTuple):
+    plays: Play
+    """The finished episodes."""
+    steps: Transition
+    """[time, episode]"""
+    for_update: PyTree
+    """The update's `draw.noise`: the noise that made the actions."""
 
 
 class OnPolicyTrainer(Trainer[Learner]):
@@ -30,32 +42,36 @@ class OnPolicyTrainer(Trainer[Learner]):
         return self.stride
 
     def init(self, key: Array) -> AgentState:
-        return AgentState(self.learner.init(key) | self.scaler.init(), {})
+        return AgentState(self.first_learned(key), {})
 
     def advance(
         self, key: Array, state: AgentState, tally: Tally, start: Scalar, stop: Scalar
     ) -> tuple[AgentState, Tally]:
         def iterate(iteration: Scalar, carry: tuple[Learned, Tally]) -> tuple[Learned, Tally]:
-            return self._iterate(jax.random.fold_in(key, iteration), iteration, *carry)
+            learned = self.review(key, iteration, carry[0])
+            return self.iterate(jax.random.fold_in(key, iteration), iteration, learned, carry[1])
 
         carry = state.learned, tally
         learned, tally = iterate(start, carry) if self.lockstep else jax.lax.fori_loop(start, stop, iterate, carry)
         return AgentState(learned, {}), tally
 
-    def _iterate(self, key: Array, iteration: Scalar, learned: Learned, tally: Tally) -> tuple[Learned, Tally]:
+    def iterate(self, key: Array, iteration: Scalar, learned: Learned, tally: Tally) -> tuple[Learned, Tally]:
         shape = self.horizon, self.envs
         reset_key, noise_key, step_key = jax.random.split(key, 3)
         noise = self.distribution.noise(noise_key, shape)
         draws = Draw(jax.random.split(step_key, shape), noise)
-        plays, episodes = self._play(learned, jax.random.split(reset_key, self.envs), draws)
+        plays, episodes, for_update = self.play(learned, jax.random.split(reset_key, self.envs), draws)
         steps = self.for_networks(jax.tree.map(jnp.concatenate, episodes))
         tally = metrics.with_episodes(tally, plays.spent, plays.over)
         tally = metrics.with_values(tally, self.at_bound(steps.action, steps.alive))
+        if (cut := self.follower.runs_away(learned, steps, self.maturity(iteration))) is not None:
+            is_past = (jnp.cumsum(cut.reshape(shape), 0).ravel() - cut) > 0
+            steps = steps._replace(alive=steps.alive & ~is_past)
 
         # The inputs are mapped as the actor saw them when it acted, and the costs by the new scales.
-        draw = Draw(jax.random.fold_in(key, _UPDATING), noise)
-        batch = self.scaler.with_inputs(learned, steps, draw.key)
-        learned = self.scaler.including(learned, steps, steps.alive & steps.done)
+        draw = Draw(jax.random.fold_in(key, _UPDATING), for_update)
+        batch = self.scaler.with_inputs(learned, cut_short(steps, cut, self.horizon), draw.key)
+        learned = self.follower.including(learned, steps, steps.alive & steps.done, cut)
         batch = self.scaler.with_costs(learned, batch, self.maturity(iteration), draw.key)
 
         def by_episode(x: Array) -> Array:
@@ -66,9 +82,7 @@ class OnPolicyTrainer(Trainer[Learner]):
         learned, reported = self.update(iteration, learned, jax.tree.map(by_episode, batch), draw)
         return learned, metrics.with_values(tally, reported)
 
-    def _play(self, learned: Learned, reset_keys: Array, draws: Draw) -> tuple[Play, Transition]:
-        """The finished episodes, and their transitions [time, episode]."""
-
+    def play(self, learned: Learned, reset_keys: Array, draws: Draw) -> Played:
         def episode(input_map: InputMap, reset_key: Array, draws: Draw) -> tuple[Play, Transition]:
             def draw_at(t: Scalar) -> Draw:
                 return Draw(draws.key[t], ActionNoise(draws.noise[t]))
@@ -78,4 +92,5 @@ class OnPolicyTrainer(Trainer[Learner]):
             return self.player.collect(params, self.physics, play, draw_at)
 
         maps = self.scaler.acting_maps(learned, self.envs)
-        return jax.vmap(episode, in_axes=(0, 0, 1), out_axes=(0, 1))(maps, reset_keys, draws)
+        plays, steps = jax.vmap(episode, in_axes=(0, 0, 1), out_axes=(0, 1))(maps, reset_keys, draws)
+        return Played(plays, steps, draws.noise)

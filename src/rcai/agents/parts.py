@@ -1,9 +1,10 @@
-"""What a preset chooses beside numbers. `auto` and `quick` take `AUTO`, and the others the paper's plain parts."""
+"""What a preset chooses beside numbers. `auto` and `quick` take `FOLLOWING`, and the others the paper's plain parts."""
 
 from typing import NamedTuple
 
 from rcai.agents.exploring import Detours, Explorer
-from rcai.agents.losses import BY_SPREAD, EQUALLY, Weighing
+from rcai.agents.following import Following, Settled
+from rcai.agents.losses import BOTH_BY_SPREAD, BY_SPREAD, EQUALLY, Weighing
 from rcai.agents.scaling import RunningScaler, Scaler
 from rcai.agents.settings import Settings
 
@@ -12,14 +13,21 @@ class Parts(NamedTuple):
     scaler: type[Scaler]
     explorer: type[Explorer]
     weighing: Weighing
-    """Of the samples in the loss of RSAC's `stable` critic."""
+    """Of the samples in RSAC's `stable` losses."""
     fits_gibbs_policy: bool
     """Whether SAC's loss for a discrete actor is replaced by the cross-entropy, which has the same minimiser."""
+    follower: type[Settled] = Settled
+    replays_rare_states: bool = False
+    """Whether a part of each batch is drawn by `Replay.of_rare_states`."""
 
 
 PLAIN = Parts(Scaler, Explorer, EQUALLY, fits_gibbs_policy=False)
 AUTO = Parts(RunningScaler, Detours, BY_SPREAD, fits_gibbs_policy=True)
+"""That of release 0.2.0, under which its variants go on."""
+FOLLOWING = AUTO._replace(weighing=BOTH_BY_SPREAD, follower=Following, replays_rare_states=True)
 
 
 def parts_of(settings: Settings) -> Parts:
-    return AUTO if settings.auto else PLAIN
+    if not settings.auto:
+        return PLAIN
+    return AUTO if settings.rule == 1 else FOLLOWING

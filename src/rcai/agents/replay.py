@@ -8,8 +8,12 @@ import numpy as np
 from jaxtyping import Array, Float, Scalar, UInt32
 
 from rcai.envs.acting import COST, Transition, View
+from rcai.policies.networks import InputMap
 
 Buffer = Float[Array, "capacity row"]
+Rows = UInt32[Array, " *n"]
+RARE = 4.0
+"""Standard deviations, in any one observation."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +51,23 @@ class Replay:
             rows = jnp.where(only_if, rows, jax.lax.dynamic_slice_in_dim(buffer, place, len(rows)))
         return jax.lax.dynamic_update_slice_in_dim(buffer, rows, place, 0)
 
-    def sample(self, buffer: Buffer, added: Array | int, bits: UInt32[Array, " n"]) -> Transition:
-        """One transition for each random number in `bits`, after `added` have been stored."""
-        rows = bits % jnp.minimum(added, self.capacity).astype(jnp.uint32)
+    def rows(self, added: Array | int, bits: UInt32[Array, " *n"], latest: Scalar | None = None) -> Rows:
+        """One for each random number in `bits`, after `added` have been stored: of all, or of the `latest` so many."""
+        held = jnp.minimum(added, self.capacity).astype(jnp.uint32)
+        if latest is None:
+            return bits % held
+        return (jnp.uint32(added - 1) - bits % jnp.minimum(held, latest.astype(jnp.uint32))) % self.capacity
+
+    def of_rare_states(self, buffer: Buffer, rivals: Rows, observations: InputMap) -> Rows:
+        """Of each line of `rivals` [n, many], the row that lies furthest beyond `RARE`, or else the first.
+
+        A tail of costs is decided in rare states. A choice by the state alone moves no state's value.
+        """
+        obs = buffer.at[rivals, : len(observations.gain)].get(mode="promise_in_bounds")
+        furthest = jnp.maximum(jnp.abs(observations(obs)).max(-1), RARE).argmax(-1)
+        return rivals[np.arange(len(rivals)), furthest]
+
+    def sample(self, buffer: Buffer, rows: Rows) -> Transition:
         batch = buffer.at[rows].get(mode="promise_in_bounds")
         obs, action, cost, next_obs, terminated, *masks = jnp.split(batch, np.cumsum(self._widths[:-1]), axis=1)
         mask, next_mask = (masks[0] > 0.5, masks[1] > 0.5) if masks else (None, None)

@@ -52,10 +52,13 @@ class RSAC(CriticLearner[settings.RSACSettings]):
         # The actor lowers a = Q(x,u) + ε log π(u|x) at actions of its own: the paper's (36).
         def actor_loss(weights: Weights) -> tuple[Scalar, tuple[Array, Array]]:
             action, log_pi = self.sample(weights, batch.obs, noise)
-            soft_q = self.q_of(hyper, self.critique(critics.weights, batch.obs, action)) + hyper.epsilon * log_pi
+            outputs = self.critique(critics.weights, batch.obs, action)
+            soft_q = self.q_of(hyper, outputs) + hyper.epsilon * log_pi
             if self.discrete:
                 return self.discrete_actor_loss(hyper, weights, critics.weights, batch.obs), (soft_q, log_pi)
-            return self.actor_loss(hyper, soft_q).mean(), (soft_q, log_pi)
+            log_spreads = outputs[..., -1].mean(0) / self.value_scale
+            weighed = self.weighing.of_actor(self.actor_loss(hyper, soft_q), log_spreads)
+            return weighed.mean(), (soft_q, log_pi)
 
         gradient, (soft_q, log_pi) = jax.grad(actor_loss, has_aux=True)(actor.weights)
         new: Learned = {"critics": critics, "actor": actor.descend(gradient, hyper.rate)}

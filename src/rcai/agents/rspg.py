@@ -4,6 +4,8 @@ Arrays are [time, episode], and g = c + ε log π(u|x) is zero once an episode h
 gives every step a coefficient, and the actor descends Σ coefficient · ∇log π(u|x).
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -11,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Scalar
 
 from rcai.agents import metrics
 from rcai.agents.learner import Hyper, Learner, Metrics, Trainable
-from rcai.agents.losses import cap_at, capped, stable_critic
+from rcai.agents.losses import cap_at, capped, eased_in, stable_critic
 from rcai.agents.scaling import Learned
 from rcai.agents.settings import RSPGSettings
 from rcai.envs.acting import Draw, Transition
@@ -47,16 +49,37 @@ def paper_coefficients(
     return (1 + epsilon * eta) * weight * sign * exp_transform(sign * advantage, eta)
 
 
-def lambda_returns(g: Steps, next_values: Steps, terminated: Flags, done: Flags, gamma: Array | float) -> Steps:
-    """G_t = g_t + γ (λ G_{t+1} + (1 − λ) V(x_{t+1})). At a time limit V alone stands for the rest."""
+def lambda_returns(
+    g: Steps,
+    next_values: Steps,
+    terminated: Flags,
+    done: Flags,
+    gamma: Array | float,
+    decay: float = TRACE_DECAY,
+    eta: Array | float = 0.0,
+) -> Steps:
+    """exp(ηG_t) = exp(η(g_t + γV')) · (1 − γλ + γλ exp(η(G_{t+1} − V'))), with V' = V(x_{t+1}).
+
+    At η = 0 that is the usual λ-return. Mixed linearly at another η, V would hold only a part of the risk.
+    At a time limit V alone stands for the rest.
+    """
+    shares = jnp.stack([1 - gamma * decay, gamma * decay])[:, None]
 
     def back(later: Array, step: tuple[Array, ...]) -> tuple[Array, Array]:
         g, value, terminated, done = step
-        rest = jnp.where(done, value, TRACE_DECAY * later + (1 - TRACE_DECAY) * value)
-        now = g + gamma * jnp.where(terminated, 0.0, rest)
+        surprise = jnp.where(done, 0.0, later - value)
+        mixed = entropic_risk(jnp.stack([jnp.zeros_like(surprise), surprise]), eta, shares, axis=0)
+        now = g + jnp.where(terminated, 0.0, gamma * value + mixed)
         return now, now
 
     return jax.lax.scan(back, next_values[-1], (g, next_values, terminated, done), reverse=True)[1]
+
+
+def values_along(value: Callable[[Array], Array], batch: Transition) -> tuple[Steps, Steps]:
+    """V(x_t) and V(x_{t+1}), in one pass through the network."""
+    last = batch.next_obs.sum(0, where=batch.done[..., None], keepdims=True)
+    values = value(jnp.concatenate([batch.obs, last]))
+    return values[:-1], jnp.where(batch.done, values[-1:], values[1:])
 
 
 def stable_coefficients(advantage: Steps, alive: Flags, eta: Array | float, cap: Array | float) -> Steps:
@@ -74,19 +97,16 @@ class RSPG(Learner[RSPGSettings]):
         value: Trainable = learned["value"]
         alive = batch.alive
         cap = cap_at(hyper.maturity)
+        is_mended = self.settings.rule > 1 and self.settings.loss == "stable"
+        eta = hyper.eta * eased_in(hyper.maturity) if is_mended else hyper.eta
+        mixing = eta if is_mended else 0.0
         g = batch.cost + hyper.epsilon * batch.log_pi
 
-        # V at every step, and then at each episode's last successor. The network gives a cost per step,
-        # so that few updates reach the scale of a whole return.
-        last = batch.next_obs.sum(0, where=batch.done[..., None], keepdims=True)
-        obs = jnp.concatenate([batch.obs, last])
+        def values_of(weights: Weights) -> tuple[Steps, Steps]:
+            # The network gives a cost per step, so that few updates reach the scale of a whole return.
+            return values_along(lambda obs: self.steps_ahead * outputs_of(self.mlp(1), weights, obs)[..., 0], batch)
 
-        def values_of(weights: Weights) -> Float[Array, "time+1 episode"]:
-            return self.steps_ahead * outputs_of(self.mlp(1), weights, obs)[..., 0]
-
-        all_values, value_pullback = jax.vjp(values_of, value.weights)
-        values = all_values[:-1]
-        next_values = jnp.where(batch.done, all_values[-1:], all_values[1:])
+        values, value_pullback, next_values = jax.vjp(values_of, value.weights, has_aux=True)
         reported = {"q": values.mean(where=alive), "entropy": -batch.log_pi.mean(where=alive)}
 
         if self.settings.loss == "paper":
@@ -94,22 +114,22 @@ class RSPG(Learner[RSPGSettings]):
             risk = entropic_risk(returns[0], hyper.eta)
             coefficients = paper_coefficients(g, values, hyper.eta, hyper.epsilon, risk)
         else:
-            returns = lambda_returns(g, next_values, batch.terminated, batch.done, hyper.gamma)
-            coefficients = stable_coefficients(returns - values, alive, hyper.eta, cap)
-            reported |= metrics.of_cap(hyper.eta * (returns - values), cap, alive)
+            returns = lambda_returns(g, next_values, batch.terminated, batch.done, hyper.gamma, eta=mixing)
+            coefficients = stable_coefficients(returns - values, alive, eta, cap)
+            reported |= metrics.of_cap(eta * (returns - values), cap, alive)
 
         def actor_loss(weights: Weights) -> Scalar:
             score = self.distribution.score(outputs_of(self.actor, weights, batch.obs), draw.noise)
             return (jnp.where(alive, coefficients, 0.0) * score).mean()
 
-        def value_loss(all_values: Array) -> Scalar:
-            return stable_critic(all_values[:-1], 0.0, returns, hyper.eta, cap).mean(where=alive)
+        def value_loss(values: Steps) -> Scalar:
+            return stable_critic(values, 0.0, returns, eta, cap).mean(where=alive)
 
-        reported["critic_loss"], slope = jax.value_and_grad(value_loss)(all_values)
+        reported["critic_loss"], slope = jax.value_and_grad(value_loss)(values)
         (value_gradient,) = value_pullback(slope)
         new = {
-            "actor": actor.descend(_clipped(jax.grad(actor_loss)(actor.weights)), hyper.rate),
-            "value": value.descend(_clipped(value_gradient), hyper.rate),
+            "actor": actor.descend(clipped(jax.grad(actor_loss)(actor.weights)), hyper.rate),
+            "value": value.descend(clipped(value_gradient), hyper.rate),
         }
         return learned | new, reported
 
@@ -122,5 +142,5 @@ class RSPG(Learner[RSPGSettings]):
         return "critic_loss", "q", "entropy", *(metrics.OF_CAP if self.settings.loss == "stable" else ())
 
 
-def _clipped(gradient: Weights) -> Weights:
+def clipped(gradient: Weights) -> Weights:
     return optax.clip_by_global_norm(MAX_GRADIENT_NORM).update(gradient, optax.EmptyState())[0]

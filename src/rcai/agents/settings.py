@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence, Set
 from functools import partial
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -16,6 +16,7 @@ from rcai.errors import InputError, exactly, unknown
 MAX_STEPS = 1_000_000_000
 AUTO_ENVS = 32
 AUTO_UPDATES = 20_000
+BATCH_STEPS = 2**14
 _SHORT_EPISODE = 250
 _MOST_STRETCH = 4
 _LEAST_ROWS = 2**16
@@ -27,7 +28,7 @@ Values = Mapping[str, Any]
 """Settings by name, each of its own type."""
 Forced = tuple[object, str]
 """A value, and the reason for it."""
-AUTO: Values = {"auto": True, "precision": "tensorfloat32"}
+AUTO: Values = {"auto": True, "rule": 2, "precision": "tensorfloat32"}
 """What a learner's preset `auto` starts from."""
 _sizes = partial(parsing.numbers, option="--hidden")
 _ranges = partial(parsing.fixed_assignments, option="--randomize", form="NAME=LOW,HIGH")
@@ -54,7 +55,7 @@ class Settings(TaskSettings):
         "Sizes of the hidden layers.", (64, 64), metavar="N...", parse=_sizes, min_length=1, max_length=16
     )
     activation: Literal["relu", "tanh"] = static("Of the hidden layers.", "relu")
-    batch_size: int = static("Transitions an update, or episodes for rspg.", 128, ge=1, le=1_000_000)
+    batch_size: int = static("Transitions an update, or episodes for rspg, ppo and pathwise.", 128, ge=1, le=1_000_000)
     lr: float = traced("Adam's first learning rate.", 3e-3, gt=0)
     lr_decay: float = traced("The last learning rate over the first.", 0.02, ge=0, le=1)
     gamma: float = traced("The discount.", 0.99, ge=0, le=1)
@@ -83,6 +84,8 @@ class Settings(TaskSettings):
     redraw_every: int = static("Also draw it every so many steps.", 0, panel=_CONTROLS, ge=0, le=MAX_STEPS)
     auto: bool = static(None, False, added=True)
     """Whether the preset chose `parts.AUTO`."""
+    rule: Literal[1, 2] = static(None, 1, added=True)
+    """Which parts `auto` stands for: those of release 0.2.0, or `parts.FOLLOWING`."""
     started_from: str | None = static(None, None, added=True)
     """The identity of the variant whose networks these agents start from."""
 
@@ -150,9 +153,9 @@ class ReplaySettings(Settings):
 
     @classmethod
     def _length(cls, preset: str, envs: int, horizon: int) -> Values:
-        """The preset's number of updates. `auto` stretches that where episodes are long, to hold many of them."""
+        """The preset's number of updates, which `auto` stretches."""
         usual = cls.presets[preset]
-        stretch = min(max(round(horizon / _SHORT_EPISODE), 1), _MOST_STRETCH) if preset == "auto" else 1
+        stretch = _stretch(horizon) if preset == "auto" else 1
         chosen = {"steps": envs * stretch * (usual["steps"] // usual["envs"]), "envs": envs}
         if stretch > 1:
             chosen |= {"buffer_size": stretch * usual["buffer_size"], "lr": round(usual["lr"] / stretch**0.5, 4)}
@@ -168,6 +171,11 @@ class ReplaySettings(Settings):
         needed = self.steps + 2 * self.envs
         rows = _LEAST_ROWS * 4 ** max(0, math.ceil(math.log(needed / _LEAST_ROWS, 4)))
         return super().fixed() | {"buffer_size": min(self.buffer_size, rows) // self.envs * self.envs}
+
+
+def _stretch(horizon: int) -> int:
+    """A run is this many times as long where episodes are long, to hold many of them."""
+    return min(max(round(horizon / _SHORT_EPISODE), 1), _MOST_STRETCH)
 
 
 def _warmup(steps: int) -> int:
@@ -195,7 +203,7 @@ class ActorCriticSettings(ReplaySettings):
 
 
 class RSACSettings(ActorCriticSettings):
-    named = ("loss",)
+    named: ClassVar[tuple[str, ...]] = ("loss",)
 
     loss: str = static("stable (the default) or paper; for rsac also released.", "stable", metavar="LOSS")
     value_network: bool = static("Add the paper's third network.", False)
@@ -214,7 +222,9 @@ class TailSettings(ReplaySettings):
     takes_eta = False
     named = ("tail",)
 
-    tail: float = traced("For dsac and cvar: α, the share of worst cases to mind.", 0.05, several=True, gt=0, le=1)
+    tail: float = traced(
+        "For dsac, cvar and pathwise: α, the share of worst cases to mind.", 0.05, several=True, gt=0, le=1
+    )
 
 
 class CVaRSettings(TailSettings):
@@ -259,3 +269,83 @@ class RSPGSettings(EpisodeSettings):
         super().check(etas)
         if self.loss not in ("stable", "paper"):
             raise InputError(f"rspg has no loss '{self.loss}'. With rspg, use --loss stable or paper.")
+
+
+class LargeBatchSettings(EpisodeSettings):
+    """For a learner that takes about the same number of steps for each update, however long an episode is."""
+
+    family = ""
+
+    @classmethod
+    def episodes(cls, horizon: int, on_host: bool) -> int:
+        """On the host each needs a copy of the task."""
+        return min(max(BATCH_STEPS // 4 // horizon, 8), 64) if on_host else max(BATCH_STEPS // horizon, 16)
+
+    @classmethod
+    def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
+        return {"batch_size": cls.episodes(horizon, bool(values["host"])), "steps": values["steps"] * _stretch(horizon)}
+
+
+class PPOSettings(LargeBatchSettings):
+    presets: ClassVar[Mapping[str, Values]] = {"auto": {**AUTO, "steps": 5_120_000, "lr": 2e-3}}
+
+
+class PathwiseSettings(LargeBatchSettings):
+    presets: ClassVar[Mapping[str, Values]] = {"auto": {**AUTO, "steps": 15_360_000, "lr": 5e-3}}
+
+    tail: float | None = static("α, to minimise a CVaR in place of ρ_η.", None, several=True, gt=0, le=1)
+
+    @classmethod
+    def forced(cls, values: Values) -> Mapping[str, Forced]:
+        reason = "pathwise minimises the risk of the whole episode's cost"
+        return {"episodic": (True, reason), "gamma": (1.0, reason)}
+
+    def check(self, etas: Sequence[float]) -> None:
+        super().check(etas)
+        if self.tail is not None and any(etas):
+            raise InputError("pathwise minimises either ρ_η or a CVaR. Leave --eta or --tail out.")
+
+
+class Stage(NamedTuple):
+    """A part of `best`."""
+
+    learner: str
+    share: int
+    """Its steps, for each of RSAC's."""
+    goes_on: bool = False
+    """Whether it starts from the best actor so far."""
+
+
+STAGES = {
+    "rsac": Stage("rsac", 1),
+    "ppo": Stage("ppo", 8),
+    "pathwise": Stage("pathwise", 16),
+    "then_ppo": Stage("ppo", 8, goes_on=True),
+    "then_pathwise": Stage("pathwise", 16, goes_on=True),
+}
+WITH_GRADIENT = ("rsac", "pathwise", "then_ppo", "then_pathwise")
+WITHOUT_GRADIENT = ("rsac", "ppo", "then_ppo")
+
+
+class BestSettings(RSACSettings):
+    """The stages share its networks, γ and ε. Its other settings are RSAC's alone."""
+
+    presets: ClassVar[Mapping[str, Values]] = {"auto": RSACSettings.presets["auto"]}
+    named = ()
+    family = ""
+
+    stages: tuple[str, ...] = static(None, WITHOUT_GRADIENT)
+    trial_steps: int = static(None, 256)
+    """Each stage's policy is tried for about this many."""
+
+    @classmethod
+    def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
+        shares = sum(STAGES[name].share for name in values["stages"])
+        of_rsac = super().dependent(preset, {**values, "steps": max(values["steps"] // shares, 1)}, given, horizon)
+        trial_steps = 4 ** math.ceil(math.log(max(of_rsac["steps"], 256), 4))  # few sizes, to spare compilations
+        return {**of_rsac, "steps": of_rsac["steps"] * shares, "trial_steps": trial_steps}
+
+    def check(self, etas: Sequence[float]) -> None:
+        super().check(etas)
+        if self.started_from:
+            raise InputError("best keeps only its winner's actor, so --from cannot go on from it.")

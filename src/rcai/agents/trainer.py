@@ -11,22 +11,27 @@ from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PyTree, Scalar
 
 from rcai.agents import masking
 from rcai.agents.exploring import ActionNoise
+from rcai.agents.following import REVIEWS, Settled
 from rcai.agents.learner import Hyper, Learner, Metrics
 from rcai.agents.metrics import RESERVED, Tally
 from rcai.agents.scaling import Learned, Scaler
+from rcai.agents.settings import Values
 from rcai.envs.acting import Decision, Draw, Player, Transition, View
 from rcai.envs.history import History
-from rcai.envs.simulator import Physics, Simulator
+from rcai.envs.simulator import Physics, Simulator, choose
 from rcai.errors import InputError
 from rcai.policies import module
 from rcai.policies.distributions import Distribution, SquashedGaussian, among, distribution_for
 from rcai.policies.networks import InputMap, Weights, network_inputs, outputs_of
 
 L = TypeVar("L", bound=Learner)
+Findings = dict[str, float | str]
+_REVIEWING = 2**31 - 2  # sets the keys of new networks apart from those of the iterations
 
 
 class AgentState(NamedTuple):
@@ -69,6 +74,8 @@ class LearningPolicy:
         instead = noise.instead
         if view.mask is not None:  # a forbidden one gives way to a uniform choice among the rest
             instead = distribution.mode(among(view.mask, jnp.where(instead, jnp.inf, noise.policy)))
+        if noise.reach is not None and isinstance(distribution, SquashedGaussian):
+            instead = action + noise.reach * (instead - action)
         action = jnp.where(noise.strays, instead, action)
         log_pi = jnp.where(noise.strays, distribution.log_prob(outputs, action), log_pi)
         return Decision(self.simulator.task.actions.decode(action), memory, action, log_pi)
@@ -89,6 +96,11 @@ class Trainer(ABC, Generic[L]):
     then given a part of one `block` at most, and holds neither."""
     traced: Mapping[str, PyTree] = field(default_factory=dict, compare=False)
     """The program's inputs: `eta`, `physics`, `iterations`, and the settings that are not static."""
+
+    @classmethod
+    def settings_for(cls, simulator: Simulator, physics: Physics) -> Values:
+        """The settings that follow from the task. A task that it cannot train on is refused."""
+        return {}
 
     def given(self, *inputs: Mapping[str, PyTree]) -> Self:
         """The trainer of one agent. Without this it knows only shapes."""
@@ -124,6 +136,10 @@ class Trainer(ABC, Generic[L]):
         if self._has_its_own_actor:
             return module.arrays_of(learned["actor"].weights, input_map)
         return input_map.folded_into(learned["actor"].weights)
+
+    def findings(self, networks: Mapping[str, np.ndarray]) -> tuple[Findings, ...]:
+        """More columns of agents.parquet for each finished agent, from what they [agents, ...] have learned."""
+        return ()
 
     @property
     def _has_its_own_actor(self) -> bool:
@@ -161,6 +177,11 @@ class Trainer(ABC, Generic[L]):
     def scaler(self) -> Scaler:
         learner = self.learner
         return learner.parts.scaler(learner.settings, self.input_size, self.horizon, self.traced["iterations"])
+
+    @cached_property
+    def follower(self) -> Settled:
+        """A fresh start changes the actor's first layer, which a user's own network may not have."""
+        return (Settled if self._has_its_own_actor else self.learner.parts.follower)(self.scaler)
 
     @cached_property
     def acting(self) -> LearningPolicy:
@@ -204,9 +225,24 @@ class Trainer(ABC, Generic[L]):
         return {"at_bound": self.distribution.at_bound(actions).mean(-1).mean(where=counts)}
 
     def maturity(self, iteration: Scalar) -> Scalar:
-        if self.learner.settings.started_from:
-            return jnp.float32(1)
-        return iteration / self.traced["iterations"]
+        goes_on = self.traced.get("goes_on", bool(self.learner.settings.started_from))
+        return jnp.where(goes_on, 1.0, iteration / self.traced["iterations"])
+
+    def first_learned(self, key: Array) -> Learned:
+        return self.learner.init(key) | self.scaler.init() | self.follower.init()
+
+    def review(self, key: Array, iteration: Scalar, learned: Learned) -> Learned:
+        """`learned` as it enters this iteration. Reviews fall on the starts of blocks."""
+        if not self.follower.init():
+            return learned
+        interval = jnp.maximum(self.traced["iterations"] // (REVIEWS * self.block), 1) * self.block
+        is_due = (iteration > 0) & (iteration % interval == 0)
+
+        def reviewed() -> Learned:
+            first = self.learner.init(jax.random.fold_in(jax.random.fold_in(key, _REVIEWING), iteration))
+            return self.follower.reviewed(learned, first, self.maturity(iteration))
+
+        return choose(is_due, reviewed(), learned) if self.lockstep else jax.lax.cond(is_due, reviewed, lambda: learned)
 
     def update(self, iteration: Scalar, learned: Learned, batch: Transition, draw: Draw) -> tuple[Learned, Metrics]:
         """Update in the networks' units, and report in the task's. `batch` is in the networks' already."""
@@ -231,7 +267,7 @@ class Trainer(ABC, Generic[L]):
             reported["q"] = reported["q"] * unit + offset * steps_left
         if "critic_loss" in reported:
             reported["critic_loss"] *= unit**self.learner.loss_power
-        return learned | updated, reported
+        return self.follower.paced(learned, learned | updated, maturity), reported
 
     def _check(self, learned: Learned, updated: Learned, reported: Metrics) -> None:
         """A user's learner gets plain words for the slips that JAX would report from deep inside its loop."""

@@ -15,6 +15,8 @@ from rcai.store.folder import Variant
 
 HIDDEN_WEIGHT = 0.1
 """Warn when the cap cuts the mean of exp(ηδ) by more than this, in log terms."""
+UNSEEN = 0.05
+"""Warn when the gradient through the simulator misses this share of the changes in the cost."""
 ENOUGH_EPISODES = 10
 LATE = 0.8
 """Schedules have settled by this share of a run."""
@@ -108,7 +110,7 @@ class Diagnosis:
         ill_fitting = dict(self._ill_fitting_etas(unlearned))
         warnings = [f"{name}: {words}" for words in ill_fitting.values()]
         for eta, agents in self._agents.groupby("eta"):
-            findings = self._failures(agents, blame_eta=eta in ill_fitting)
+            findings = [*self._blindness(eta), *self._failures(agents, blame_eta=eta in ill_fitting)]
             warnings += [f"{policy_name(self.variant, eta)}: {words}" for words in findings]
         misjudging = self._misjudging()
         for eta, agents in misjudging.groupby("eta"):
@@ -184,6 +186,19 @@ class Diagnosis:
             if len(at_fault := agents[agents.fault == fault]):
                 yield f"{_seeds(at_fault, len(agents), like)} {fault}{ending}"
 
+    def _blindness(self, eta: float) -> Iterator[str]:
+        """Whether `pathwise` found that its gradient and the simulator disagree."""
+        if self.variant.settings["algo"] != "pathwise":
+            return
+        # The median over seeds at each check, since a chaotic episode can upset one.
+        unseen = self._log[self._log.eta == eta].groupby("step").unseen.median().max()
+        if unseen > UNSEEN:
+            yield (
+                f"the gradient misses up to {unseen:.0%} of what a small change of the actions does to the cost. "
+                "The task has jumps, rounding, chances that depend on the action, a stop_gradient or chaos, "
+                "so these agents may be far from the optimum. Use --algo best, ppo or rsac."
+            )
+
     def _misjudging(self) -> pd.DataFrame:
         """The agents whose critics' `value` late in the run is far from the costs that followed."""
         settled = self._agents[self._agents.fault != IMPROVING]
@@ -253,6 +268,7 @@ def _faults(variant: Variant, agents: pd.DataFrame) -> np.ndarray:
     progress = agents.cost_before - agents.cost - rounding
     noise = np.hypot(error, agents.spread_before / np.sqrt(agents.episodes_before))
     improving = (progress > 0.1 * gain.abs()) & (progress > _STANDARD_ERRORS * noise)
+    improving &= "stages" not in variant.settings  # the log of `best` steps from one winner to the next
 
     median = agents.groupby("eta").cost.transform("median")
     lag = agents.cost - median - rounding

@@ -20,6 +20,8 @@ from rcai.progress import counted
 from rcai.training.defaults import options
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from rcai.training.account import Trained
 
 _LAYOUT = "Layout and logging (not part of the variant)"
@@ -96,6 +98,18 @@ def _show_trained(dir: Path, trained: "Trained") -> None:
     title = f"{trained.variant}: trained {counted(trained.trained, 'agent')}"
     header = ["η", "done", "diverged", "last training cost ± 95%", "over episodes"]
     show_table(title + (f"; {earlier:,} had finished before" if earlier else ""), header, rows)
+    if "winner" in trained.agents:
+        _show_winners(trained.agents[trained.agents.status == "done"])
+
+
+def _show_winners(agents: "pd.DataFrame") -> None:
+    from rcai.analysis.amounts import amount
+
+    rows = [
+        [f"{eta:g}", winner, str(len(seeds)), amount(seeds.margin.median(), seeds.margin.median())]
+        for (eta, winner), seeds in agents.groupby(["eta", "winner"])
+    ]
+    show_table("Which stage won", ["η", "stage", "seeds", "median lead in ρ_η"], rows)
 
 
 def _fail_if_diverged(results: Sequence["Trained"]) -> None:

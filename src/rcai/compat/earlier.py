@@ -43,6 +43,14 @@ def earlier_notes(old: Variant | None, fault: str | None, name: Any, source: Sou
     return ()
 
 
+def began_under_the_first_rule(folder: Folder, record: Mapping[str, Any], name: Any) -> bool:
+    """Whether the command that leads to these settings made a variant while `auto` had the rule of release 0.2.0."""
+    if "rule" not in record or any(name in (None, new.name) for new in folder.with_identity(identity_of(dict(record)))):
+        return False
+    then = {key: value for key, value in record.items() if key != "rule"}
+    return any(name in (None, old.name) for old in folder.with_identity(identity_of(then)))
+
+
 def has_earlier_variants(folder: Folder) -> bool:
     return any(variant.format <= 2 for variant in folder.variants().values())
 

@@ -60,6 +60,13 @@ class SquashedGaussian:
         offset = held(mean) - mean + held(jnp.exp(log_std)) * noise
         return (-((offset * jnp.exp(-log_std)) ** 2) / 2 - log_std).sum(-1)
 
+    def log_ratio(self, outputs: jax.Array, old: jax.Array, noise: jax.Array) -> jax.Array:
+        """log π(u)/π_old(u), of the action u that `noise` gave under the `old` outputs. The tanh cancels."""
+        mean, log_std = self._split(outputs)
+        old_mean, old_log_std = self._split(old)
+        standardised = (old_mean - mean + jnp.exp(old_log_std) * noise) * jnp.exp(-log_std)
+        return ((noise**2 - standardised**2) / 2 + old_log_std - log_std).sum(-1)
+
     def _split(self, outputs: jax.Array) -> tuple[jax.Array, jax.Array]:
         mean, log_std = jnp.split(outputs, 2, axis=-1)
         return mean, jnp.clip(log_std, *LOG_STD_RANGE)
@@ -99,6 +106,10 @@ class Categorical:
 
     def score(self, outputs: jax.Array, noise: jax.Array) -> jax.Array:
         return self.sample(outputs, noise)[1]
+
+    def log_ratio(self, outputs: jax.Array, old: jax.Array, noise: jax.Array) -> jax.Array:
+        action, old_log_pi = self.sample(old, noise)
+        return self.log_prob(outputs, action) - old_log_pi
 
 
 def among(mask: jax.Array | None, logits: jax.Array) -> jax.Array:

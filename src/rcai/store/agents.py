@@ -35,6 +35,8 @@ class Batch:
     """All the agents of its file, if another batch stands for some of them."""
     code: tuple[str, ...] = field(default=(), compare=False)
     """Each distinct "VERSION:DIGEST" of the learner's code that trained it. Formats 1 and 2 have none."""
+    findings: tuple[dict[str, float | str], ...] = field(default=(), compare=False)
+    """Per finished agent, its learner's own columns of agents.parquet, if there are any."""
 
     @property
     def id(self) -> str:
@@ -58,6 +60,7 @@ class Batch:
             agents=tuple(self.agents[i] for i in kept),
             diverged_at=self.diverged_at and tuple(self.diverged_at[i] for i in kept),
             fingerprints=self.fingerprints and tuple(self.fingerprints[i] for i in kept),
+            findings=self.findings and tuple(self.findings[i] for i in kept),
             in_file=self.in_file or self.agents,
         )
 

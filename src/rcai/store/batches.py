@@ -92,7 +92,7 @@ class BatchStore:
         with files.reading(path, _RETRAIN), safe_open(path, "numpy") as file:
             header = json.loads(file.metadata()["batch"]) | {"variant": self.variant.name}
             header["agents"] = tuple((float(eta), int(seed)) for eta, seed in header["agents"])
-            header |= {key: tuple(header.get(key, ())) for key in ("diverged_at", "fingerprints", "code")}
+            header |= {key: tuple(header.get(key, ())) for key in ("diverged_at", "fingerprints", "code", "findings")}
             batch = Batch(**header)
         if path != self.path(batch):
             raise files.stray(path)

@@ -12,6 +12,7 @@ from rcai.store.folder import Folder, Variant
 
 LOG_COLUMNS = ("cost", "cap_rate", "cap_bias")
 """training.parquet has these whatever was logged."""
+_SINCE_FORMAT_3 = ("code", "findings")
 
 
 def agents_rows(variant: Variant, batch: Batch) -> pa.Table:
@@ -19,7 +20,10 @@ def agents_rows(variant: Variant, batch: Batch) -> pa.Table:
     constant = {"algo": variant.settings["algo"], "env": variant.env, "width": batch.width, "device": batch.device}
     steps = [step or batch.steps for step in batch.diverged_at or [0] * count]
     columns = identify(variant.name, batch.agents, 1) | {"steps": steps, "status": batch.statuses()}
-    return pa.table(columns | {name: [value] * count for name, value in constant.items()})
+    columns |= {name: [value] * count for name, value in constant.items()}
+    return pa.table(
+        columns | {name: [each[name] for each in batch.findings] for name in next(iter(batch.findings), ())}
+    )
 
 
 def training_rows(variant: Variant, batch: Batch, log: Arrays) -> pa.Table:
@@ -48,6 +52,6 @@ def is_published(folder: Folder, batch: Batch) -> bool:
 
 def _header(batch: Batch) -> parts.Header:
     as_in_format_1 = batch.identity is None and not batch.in_file
-    # The digest is that of format 2 where there is no `code`, so that reading such a folder rewrites nothing.
-    described = [value for name, value in dataclasses.asdict(batch).items() if name != "code" or value]
+    # Without the later fields the digest is that of format 2, so that reading such a folder rewrites nothing.
+    described = [value for name, value in dataclasses.asdict(batch).items() if name not in _SINCE_FORMAT_3 or value]
     return {} if as_in_format_1 else {"batch": files.digest(described)}

@@ -189,6 +189,8 @@ class Run:
                 code=tuple(dict.fromkeys([*batch.code, edition(self.trainer.learner_class)])),
             )
             own = jax.tree.map(operator.itemgetter(rows), groups | {"log": now.log})
+            if finished:
+                record = dataclasses.replace(record, findings=self.trainer.findings(own["networks"]))
             own["log"]["step"] = np.array(now.steps, np.int64)
             store.save(record, **own)
 

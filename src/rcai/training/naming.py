@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from rcai.agents.settings import Settings
 
-_UNNAMED = ("env_hash", "env_version", "host", "algo_hash", "started_from")
+_UNNAMED = ("env_hash", "env_version", "host", "algo_hash", "started_from", "rule", "stages", "trial_steps")
 
 
 def derived_name(settings: Settings, usual: Settings, unusual_preset: str | None) -> str:

@@ -5,7 +5,13 @@ from dataclasses import dataclass, replace
 
 from rcai import devices, tasks
 from rcai.agents.settings import Settings
-from rcai.compat.earlier import earlier_notes, has_earlier_variants, made_by_replacing, made_earlier
+from rcai.compat.earlier import (
+    began_under_the_first_rule,
+    earlier_notes,
+    has_earlier_variants,
+    made_by_replacing,
+    made_earlier,
+)
 from rcai.compat.misread import misreading, reread, set_apart_notes
 from rcai.envs.records import as_recorded, policy_record
 from rcai.envs.task import Task
@@ -22,7 +28,7 @@ from rcai.training.inheriting import CHOICES, Origin
 from rcai.training.layout import Request, lay_out
 from rcai.training.naming import describe
 from rcai.training.placing import Placed, place_with_code
-from rcai.training.program import Signature, agent_shapes, build
+from rcai.training.program import Signature, agent_shapes, build, settings_for
 from rcai.training.sbatch import Slurm
 from rcai.training.variants import changed_parameters, checked_ranges, new_variant
 from rcai.usercode.proving import remarks_on
@@ -135,6 +141,8 @@ class _Planner:
         settings, _ = resolve(given, horizon, inherited, self.algorithm.model)
         given["env_params"] = changed_parameters(task, settings.env_params)
         given["randomize"] = checked_ranges(task, settings.randomize)
+        if not self.origin.like:
+            given |= settings_for(self.algorithm.learner, settings, task)
         settings, derived = resolve(given, horizon, inherited, self.algorithm.model)
         settings, notes = self._beside_earlier_releases(settings, given, task, source, name)
         settings.check(self.request.eta)
@@ -191,6 +199,8 @@ class _Planner:
         if old is not None and not fault:
             settings = recorded(old.settings, self.algorithm.model)
         settings = settings.model_copy(update={"reread": reread(task, dict(settings))})
+        if self.origin.variant is None and began_under_the_first_rule(self.folder, settings.record(), name):
+            settings = settings.model_copy(update={"rule": 1})
         return settings, notes + set_apart_notes(self.folder, task, settings.record(), name)
 
     def _name_of_point(self, name: str | None, settings: Settings, swept: Options, parameters: Options) -> str | None:

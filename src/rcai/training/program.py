@@ -16,13 +16,15 @@ from jaxtyping import Array, PyTree, PyTreeDef, Scalar
 
 from rcai import devices
 from rcai.agents import metrics
+from rcai.agents.best import Best, BestTrainer
 from rcai.agents.critics import CriticLearner
 from rcai.agents.cvar import BudgetTrainer, StaticCVaR
 from rcai.agents.learner import Learner
 from rcai.agents.off_policy import OffPolicyTrainer
 from rcai.agents.on_policy import OnPolicyTrainer
+from rcai.agents.pathwise import Pathwise, PathwiseTrainer
 from rcai.agents.scaling import Learned
-from rcai.agents.settings import Settings
+from rcai.agents.settings import Settings, Values
 from rcai.agents.trainer import AgentState, Trainer
 from rcai.envs.simulator import prepare
 from rcai.envs.task import Task
@@ -30,6 +32,8 @@ from rcai.policies.networks import Weights
 
 _FINISHING = 2**31  # sets the episodes on which a trainer tunes its policy apart from those that it trains on
 _TRAINERS: dict[type, type[Trainer]] = {
+    Best: BestTrainer,
+    Pathwise: PathwiseTrainer,
     StaticCVaR: BudgetTrainer,
     CriticLearner: OffPolicyTrainer,
     Learner: OnPolicyTrainer,
@@ -56,14 +60,22 @@ def build(learner_class: type[Learner], settings: Settings, task: Task) -> tuple
     simulator, physics = prepare(task, settings.env_params | {"action_noise": settings.action_noise})
     ranges = tuple((name, low, high) for name, (low, high) in settings.randomize.items())
     simulator = dataclasses.replace(simulator, training=True, randomize=ranges, redraw_every=settings.redraw_every)
-    trainer_class = next(_TRAINERS[base] for base in learner_class.__mro__ if base in _TRAINERS)
-    trainer = trainer_class(learner_class, simulator, tuple(settings.fixed().items()))
+    trainer = _trainer_class(learner_class)(learner_class, simulator, tuple(settings.fixed().items()))
 
     roles = {name: declaration.role for name, declaration in settings.declarations().items()}
     own: Numbers = {name: np.float32(value or 0) for name, value in settings if roles[name] == "traced"}
     shared = {name: np.int32(value) for name, value in settings if roles[name] == "shared"}
     shared["iterations"] = np.int32(math.ceil(settings.steps / trainer.stride))
     return trainer, Inputs(own | {"physics": physics}, shared).of(0.0, 0)
+
+
+def settings_for(learner_class: type[Learner], settings: Settings, task: Task) -> Values:
+    """The settings that follow from the task. A task that the learner cannot train on is refused."""
+    return _trainer_class(learner_class).settings_for(*prepare(task, settings.env_params))
+
+
+def _trainer_class(learner_class: type[Learner]) -> type[Trainer]:
+    return next(_TRAINERS[base] for base in learner_class.__mro__ if base in _TRAINERS)
 
 
 class Carry(NamedTuple):

@@ -18,7 +18,8 @@ from support import ROOT, assert_same_agents, batches, table, task_named
 import rcai
 from rcai import callbacks
 from rcai.adapters.host.task import seed_of
-from rcai.envs.acting import Player
+from rcai.agents.environments import Environments
+from rcai.envs.acting import AtRandom, Player
 from rcai.envs.notes import setting_notes
 from rcai.envs.simulator import prepare
 from rcai.evaluation.controllers import Controller
@@ -86,6 +87,22 @@ def test_episodes_are_those_of_a_plain_loop_on_the_same_seeds(name, horizon, set
         np.testing.assert_array_equal(steps.scenario[:, 0], seeds)
 
     check()
+
+
+def test_an_episode_that_is_left_early_frees_its_copy_of_the_task():
+    simulator, physics = prepare(named(f"{FILE}:Walk", horizon=5), {})
+    environments = Environments(Player(simulator, AtRandom(simulator.task.actions)), 3)
+
+    @jax.jit
+    def leave_often(key):
+        def leave(i, plays):
+            cut = plays._replace(over=jnp.array([True, False, True]))
+            return environments.restart(jax.random.fold_in(key, i), physics, cut, None)[0]
+
+        return jax.lax.fori_loop(0, 10, leave, environments.start(key, physics)[0])
+
+    jax.block_until_ready(leave_often(jax.random.key(0)))
+    assert sum(worker.episodes for worker in simulator.task.env.pool._workers) == 3
 
 
 class Stop:

@@ -52,7 +52,8 @@ class Environments:
             return Spares(fresh(key), jnp.zeros(self.count, bool))
 
         def where_over(key: Array) -> Episode:
-            return jax.vmap(self.player.simulator.reset, (0, None, 0))(self.keys(key), physics, plays.over)
+            replacing = plays.over, plays.episode.state
+            return jax.vmap(self.player.simulator.reset, (0, None, 0))(self.keys(key), physics, replacing)
 
         if spares is None:
             starts = self._drawn_if(plays.over.any(), where_over, key, plays.episode)

@@ -116,8 +116,8 @@ class Simulator:
     def is_masked(self) -> bool:
         return mask_source(self.task) is not None
 
-    def reset(self, key: jax.Array, physics: Physics, wanted: Any = True) -> Episode:
-        return self._in_own_precision(partial(self._reset, wanted=wanted), key, physics)
+    def reset(self, key: jax.Array, physics: Physics, replacing: Any = None) -> Episode:
+        return self._in_own_precision(partial(self._reset, replacing=replacing), key, physics)
 
     def each(self, function: Callable[[jax.Array], T], keys: jax.Array) -> T:
         """`function`, which runs a whole episode, of every key. It is a vmap, but on a host task in blocks."""
@@ -138,9 +138,9 @@ class Simulator:
 
         return in_float64(function, *arguments)
 
-    def _reset(self, key: jax.Array, physics: Physics, wanted: Any) -> Episode:
+    def _reset(self, key: jax.Array, physics: Physics, replacing: Any) -> Episode:
         drawn = self._draw(key)
-        obs, state = self.task.reset(key, physics | drawn, self.training, wanted)
+        obs, state = self.task.reset(key, physics | drawn, self.training, replacing)
         idle = self.task.actions.idle()
         pending = jnp.broadcast_to(idle, (self.action_delay, *idle.shape))
         state = jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), state, state_shapes(self.task))

@@ -149,10 +149,12 @@ class Task:
         with self.arithmetic():
             return replaced(self._defaults, {self._slots[n]: value for n, value in values.items() if n in self._slots})
 
-    def reset(self, key: Any, traced: Mapping[str, Any], training: bool = False, wanted: Any = True) -> tuple[Any, Any]:
+    def reset(
+        self, key: Any, traced: Mapping[str, Any], training: bool = False, replacing: Any = None
+    ) -> tuple[Any, Any]:
         """The environment's (obs, state), with `traced` values in place of the task's own.
 
-        A start that is not `wanted` will be dropped, so a task may spare itself the work.
+        `replacing` is a flag and a state: the start takes that state's place if the flag is set, and is else dropped.
         """
         with self.arithmetic():
             return self.env.reset(key, self.params(traced), training)

@@ -37,6 +37,11 @@ class Episodes:
         self.record_size = sum(setup.widths)
         self._live: dict[bytes, list[_Live]] = defaultdict(list)
 
+    def replace(self, given: np.ndarray) -> np.ndarray:
+        """[*head, wanted, *row] → record. A trainer may leave an episode before its end, which frees its copy."""
+        self.forget(given[given[..., HEAD] > 0][..., :HEAD])
+        return self.reset(given[..., HEAD:])
+
     def reset(self, given: np.ndarray) -> np.ndarray:
         """[wanted, *row] → record. One that is not wanted is over from the start."""
         flat = given.reshape(-1, 1 + self.row_size)

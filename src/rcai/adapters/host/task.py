@@ -16,7 +16,7 @@ from rcai.adapters.host.making import Change, Outline, Recipe
 from rcai.adapters.host.notes import notes_on, reading_of
 from rcai.adapters.host.pool import Pool
 from rcai.adapters.host.probe import Findings
-from rcai.adapters.host.worker import SCENARIO, Setup
+from rcai.adapters.host.worker import HEAD, SCENARIO, Setup
 from rcai.adapters.spaces import checked_categories
 from rcai.envs.protocol import Reading, Step
 from rcai.envs.simulator import RENAMED
@@ -152,10 +152,13 @@ class HostTask(Task):
         )
         return self.env.episodes(setup, int(np.prod(self.actions.shape)), found.needs_a_process)
 
-    def reset(self, key: Any, traced: Mapping[str, Any], training: bool = False, wanted: Any = True) -> tuple[Any, Any]:
+    def reset(
+        self, key: Any, traced: Mapping[str, Any], training: bool = False, replacing: Any = None
+    ) -> tuple[Any, Any]:
         episodes = self.episodes(traced)
         row = self._row(jnp.zeros(self.actions.shape), traced).at[0].set(seed_of(key))
-        step = self._called(episodes, episodes.reset, jnp.asarray(wanted, jnp.uint32)[None], row)
+        wanted, head = (True, jnp.zeros(HEAD, jnp.uint32)) if replacing is None else (replacing[0], replacing[1].head)
+        step = self._called(episodes, episodes.replace, head, jnp.asarray(wanted, jnp.uint32)[None], row)
         return step.obs, step.state
 
     def step(self, key: Any, state: State, action: Any, traced: Mapping[str, Any]) -> Step:

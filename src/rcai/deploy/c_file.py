@@ -34,4 +34,5 @@ def _floats(array: np.ndarray) -> str:
 def _literal(text: str) -> str:
     """A string that stays text, whatever it holds. Two question marks could begin a trigraph."""
     codes = text.encode(errors="backslashreplace")
-    return '"' + "".join(chr(c) if 32 <= c < 127 and chr(c) not in '"\\?' else f"\\{c:03o}" for c in codes) + '"'
+    letters = ("\\" * (chr(c) in '"\\?') + chr(c) if 32 <= c < 127 else f"\\{c:03o}" for c in codes)
+    return f'"{"".join(letters)}"'

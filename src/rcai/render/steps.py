@@ -202,9 +202,9 @@ def _make_room(ax: Axes, x: np.ndarray) -> None:
     if np.nanmax(np.abs(x)) > 6 * usual > 0:
         ax.set_xscale("symlog", linthresh=usual, linscale=1.5)
         low, high = ax.get_xlim()
-        ticks = MaxNLocator(2).tick_values(-usual, usual)
-        far = np.abs(ticks).max() * np.array([5, 20, 100, 1000])
-        ticks = [tick for tick in (*-far, *ticks, *far) if low <= tick <= high]
+        near = [tick for tick in MaxNLocator(2, steps=[1, 2, 5]).tick_values(0, usual) if tick <= usual]
+        sizes = np.array([*near, *(near[-1] * np.array([4, 20, 200, 2000]))])
+        ticks = [tick for tick in np.union1d(sizes, 0.0 - sizes) if low <= tick <= high]
         ax.set_xticks(ticks, [style.signed(float(tick)) for tick in ticks])
         ax.minorticks_off()
         ax.set_xlabel(f"{ax.get_xlabel()} (log scale beyond {usual:.2g})")

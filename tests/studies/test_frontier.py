@@ -248,7 +248,8 @@ def test_by_default_it_tries_every_learner_that_can_take_the_settings(tmp_path):
     def learners(search):
         return [runner.name for runner in search.learners]
 
-    assert learners(Search(Folder(tmp_path), env="put"))[:3] == ["rsac", "cvar", "dsac"]
+    assert learners(Search(Folder(tmp_path), env="inventory")) == ["rsac", "cvar", "dsac", "pathwise", "ppo"]
+    assert learners(Search(Folder(tmp_path), env="maze")) == ["rsac", "cvar", "dsac", "ppo"]
     discounted = Search(Folder(tmp_path), env="put", gamma=0.9)
     assert "cvar" not in learners(discounted) and "dsac" in learners(discounted)
     assert "The learner cvar is skipped. cvar minimises the risk of the whole episode" in discounted.notes[0]

@@ -36,7 +36,7 @@ from rcai.training.plan import Plan, keywords, plan_all
 OPTIONS = ("tail", "seeds", "algo", "episodic", "episodes", "metric", "threshold", "test_args", "rewards", "unit")
 SEEDS = 8
 BASELINE = "rsac"
-USUAL_LEARNERS = tuple(name for name in ("cvar", "dsac", "pathwise", "ppo") if name in LEARNERS)
+USUAL_LEARNERS = ("cvar", "dsac", "pathwise", "ppo")
 """Those that are tried beside the baseline's, unless the user names others."""
 METRICS = ("cvar", "evar", "var", "chance")
 MAX_EPISODIC_HORIZON = 100

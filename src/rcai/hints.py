@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from rcai.store.folder import Variant
 
 _NOT_OPTIONS = (
+    "rule",
+    "stages",
+    "trial_steps",
     "env_hash",
     "env_version",
     "controller_hash",

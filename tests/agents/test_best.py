@@ -9,7 +9,7 @@ pytestmark = pytest.mark.usefixtures("optimised")
 
 # The gradient leads over the ledge to u = 0.5, where three steps cost 3. At its edge they cost 0.27.
 LEDGE = {"algo": "best", "env": f"{PROBES}:Ledge", "hidden": [8], "batch_size": 32, "episodic": True, "seeds": 1}
-FINED = LEDGE | {"env_params": {"fine": 1.0}, "steps": 41 * 4000}
+FINED = LEDGE | {"env_params": {"fine": 1.0}, "steps": 41 * 12_000}
 RISKS = ["risk_rsac", "risk_pathwise", "risk_then_ppo", "risk_then_pathwise"]
 
 

@@ -35,9 +35,10 @@ def networks(seed):
 
 
 @jax.jit
-def after_two_intervals(first, second):
+def after_two_intervals(first, second, ran_away=True):
     learned = networks(0) | FOLLOWER.scaler.init() | FOLLOWER.init()
     learned = FOLLOWER.reviewed(FOLLOWER.including(learned, first, None, False), networks(1), 0.05)
+    learned["lately"] = learned["lately"]._replace(reach=jnp.where(ran_away, 0.15, 1.0))
     before = FOLLOWER.including(learned, second, None, False)
     return before, FOLLOWER.reviewed(before, networks(2), 0.1)
 
@@ -64,6 +65,11 @@ def test_a_fresh_start_takes_the_latest_scales_and_new_critics_and_leaves_the_po
 def test_there_is_none_if_costs_have_not_shrunk_or_if_a_rare_success_would_be_forgotten(first):
     _, after = after_two_intervals(episode(first), episode(np.linspace(0, 1, 40)))
     assert after["critics"] == 0 and FOLLOWER.remembered(after) == 80
+
+
+def test_nor_is_there_one_if_episodes_never_ran_away():
+    _, after = after_two_intervals(episode(np.linspace(0, 1000, 40)), episode(np.linspace(0, 1, 40)), ran_away=False)
+    assert after["critics"] == 0
 
 
 @pytest.mark.parametrize("constant", [0, -500])

@@ -97,6 +97,7 @@ def test_a_policy_of_another_task_names_env(tmp_path):
 
 def test_a_loaded_policy_has_a_forward_derivative(trained):
     policy, obs = rcai.load_policy(trained, eta=0, seed=0), np.float32([0.6, 0.8, 0.3])
-    slopes = (policy(obs + 1e-3 * np.eye(3)) - policy(obs - 1e-3 * np.eye(3)))[:, 0] / 2e-3
-    assert np.abs(slopes).max() > 0.01
-    np.testing.assert_allclose(jax.jacfwd(policy)(obs)[0], slopes, atol=2e-3)
+    # A ReLU's kink may lie on one side, so the derivative must be that of either.
+    sides = np.array([(policy(obs + step * np.eye(3)) - policy(obs[None]))[:, 0] / step for step in (1e-3, -1e-3)])
+    assert np.abs(sides).max() > 0.01
+    assert (np.abs(sides - np.asarray(jax.jacfwd(policy)(obs))).min(0) < 2e-3).all()

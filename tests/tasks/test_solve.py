@@ -95,7 +95,7 @@ def test_a_learned_policy_is_drawn_beside_the_exact_one(tmp_path):
     rcai.robustness(tmp_path, episodes=5)
     learned, best = Folder.open(tmp_path).select(None)
     ((_, figure),) = behaviour_figures(Folder.open(tmp_path), [learned], [best], {})
-    assert [ax.get_title() for ax in figure.axes[:-1]] == ["learned\nη = 0", "learned\nη = 20", "best\nη = 0"]
+    assert [ax.get_title() for ax in figure.axes[:-1]] == ["learned\nη = 0", "learned\nη = 20", "best at tail 0.5"]
     assert "put-policy.png" in {path.name for path in rcai.plot(tmp_path)}
 
 

@@ -69,7 +69,7 @@ def test_a_preset_is_what_the_manuals_table_says(preset):
         shown = " ".join(map(str, value)) if name == "hidden" else "annealed" if value is None else value
         assert cells[column].strip().replace(",", "") == (f"{shown:.10g}" if isinstance(shown, float) else str(shown))
         compared.add(name)
-    assert compared >= set(type(settings).presets[preset]) - {"auto"}
+    assert compared >= set(type(settings).presets[preset]) - {"auto", "rule"}
 
 
 def test_the_task_wins_over_the_preset_and_an_option_over_both():

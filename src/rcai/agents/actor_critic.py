@@ -75,4 +75,4 @@ class ActorCritic(CriticLearner[S]):
             "target": optax.incremental_update(critics.weights, learned["target"], self.settings.tau),
         }
         q = jax.vmap(partial(self.logged_value, hyper))(both.mean(0))
-        return learned | new, {"critic_loss": loss, "q": q.mean(), "entropy": -log_pi.mean()}
+        return learned | new, {"critic_loss": loss, "q": self.typical(q), "entropy": -log_pi.mean()}

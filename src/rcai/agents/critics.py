@@ -59,6 +59,10 @@ class CriticLearner(Learner[S]):
     def value_scale(self) -> Array | float:
         return self.parts.scaler.value_scale(self.steps_ahead)
 
+    def typical(self, values: Float[Array, "*critics batch"]) -> Scalar:
+        """Their mean for the log, without the quarter of a batch that may favour rare states."""
+        return values[..., values.shape[-1] // 4 if self.parts.replays_rare_states else 0 :].mean()
+
     def sample(self, actor: Weights, obs: Obs, noise: Action) -> tuple[Action, Float[Array, " batch"]]:
         """u ∼ π(·|x), reparameterised, and log π(u|x)."""
         return self.distribution.sample(outputs_of(self.actor, actor, obs), noise)

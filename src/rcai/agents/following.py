@@ -34,7 +34,7 @@ SHORTEST_REACH = 0.15
 """Detours shrink to this if the share `COMMON` of an interval's episodes ran away."""
 
 SHRUNK = 2.0
-"""An agent starts afresh if the unit of cost has fallen by this factor."""
+"""Such an agent starts afresh if the unit of cost has fallen by this factor. Any other would lose more than it gains."""
 WAIT = 0.04
 RAMP = 0.03
 """Its actor then waits for the new critics, and gathers pace, for these shares of the run."""
@@ -89,6 +89,11 @@ class Settled:
     def reach(self, learned: Learned) -> Scalar | None:
         return None
 
+    def is_tame(self, learned: Learned) -> Scalar | bool:
+        """Whether it has never been common for episodes to run away."""
+        reach = self.reach(learned)
+        return reach is None or reach == 1
+
 
 class Following(Settled):
     def init(self) -> Learned:
@@ -120,12 +125,12 @@ class Following(Settled):
         shrinking = new.units.unit / old.units.unit
         # A rare success widens the scales too, and must not be forgotten.
         had_luck = old.costs.mean - old.costs.low > 2 * (old.costs.high - old.costs.mean)
-        is_due = (SHRUNK * shrinking < 1) & ~had_luck & (new.costs.high > new.costs.low) & (maturity < EARLY)
+        has_shrunk = (SHRUNK * shrinking < 1) & (new.costs.high > new.costs.low)
+        is_due = jnp.logical_not(self.is_tame(learned)) & has_shrunk & ~had_luck & (maturity < EARLY)
 
         weights = _behind(learned["actor"].weights, old.inputs.standardiser, new.inputs.standardiser)
-        reach = jnp.maximum(lately.reach * jnp.sqrt(shrinking), SHORTEST_REACH)
         afresh = first | {"scales": new, "actor": learned["actor"]._replace(weights=weights)}
-        afresh["lately"] = lately._replace(afresh_at=maturity, reach=reach)
+        afresh["lately"] = lately._replace(afresh_at=maturity)
         learned = choose(is_due, learned | afresh, learned)
         kept: Lately = learned["lately"]
         return learned | {"lately": self.init()["lately"]._replace(afresh_at=kept.afresh_at, reach=kept.reach)}

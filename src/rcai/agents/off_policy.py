@@ -226,13 +226,15 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
         rows_of = partial(self.replay.rows, (t + 1) * self.envs, latest=self.follower.remembered(learned))
         rows = rows_of(draws.replay_bits)
         if self.learner.parts.replays_rare_states:
+            usual = rows[: self.samples // 4]
             # Odd multiples of a random number, less their lowest bits, are random enough, and cost nothing to draw.
             odd = np.arange(1, 2 * RIVALS, 2, dtype=np.uint32)
-            rivals = rows_of(draws.replay_bits[: self.samples // 4, None] * odd[None] >> 3)
+            rivals = rows_of(draws.replay_bits[: len(usual), None] * odd[None] >> 3)
+            # States that only detours or runaways reach are no part of the policy's tail.
+            is_own = (rivals % self.envs < self.envs - self.explorer.exploring) & self.follower.is_tame(learned)
+            rivals = jnp.where(is_own, rivals, usual[:, None]).at[:, 0].set(usual)
             observations = InputMap(*(part[: self.simulator.obs_size] for part in self.scaler.input_map(learned)))
-            rare = rows.at[: len(rivals)].set(self.replay.of_rare_states(experience.buffer, rivals, observations))
-            # Where episodes have run away, the states that lie far out are theirs.
-            rows = rare if (reach := self.follower.reach(learned)) is None else jnp.where(reach < 1, rows, rare)
+            rows = rows.at[: len(usual)].set(self.replay.of_rare_states(experience.buffer, rivals, observations))
         return self.replay.sample(experience.buffer, rows)
 
     def _learn(

@@ -74,7 +74,7 @@ class RSAC(CriticLearner[settings.RSACSettings]):
         followed = new.get("value", critics)
         new["target"] = optax.incremental_update(followed.weights, learned["target"], self.settings.tau)
 
-        reported = {"critic_loss": each.mean(), "q": q.mean(), "entropy": -log_pi.mean()}
+        reported = {"critic_loss": each.mean(), "q": self.typical(q), "entropy": -log_pi.mean()}
         if self.loss.is_guarded:
             z = critic_eta * ((batch.cost + future)[None] - q)
             weight = jnp.exp(jnp.minimum(z, cap)).mean()

@@ -14,6 +14,7 @@ from rcai.render import cells as shared
 from rcai.render import paper, style
 from rcai.render.documents import listed
 
+_SEEDS_FOR_A_BAR = 4
 _BARS = "Bars: mean and 95% interval over seeds."
 _BEHIND_LABELS = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}
 
@@ -50,18 +51,36 @@ def _panels(cells: Sequence[Cell], caption: str) -> tuple[Figure, list[tuple[Axe
     return figure, panels
 
 
+def _barless(cells: Sequence[Cell]) -> list[Cell]:
+    """Those of very few seeds beside others of more, as a search leaves them. Their bars would dwarf every point."""
+    few = [cell for cell in cells if len(cell.seeds) < _SEEDS_FOR_A_BAR]
+    return few if len(few) < len(cells) else []
+
+
+def _bars(cells: Sequence[Cell]) -> str:
+    return _BARS + (
+        f" A point of fewer than {_SEEDS_FOR_A_BAR} seeds has none, and is uncertain." * bool(_barless(cells))
+    )
+
+
+def _estimates(own: Sequence[Cell], metric: str, cells: Sequence[Cell]) -> np.ndarray:
+    estimates, barless = np.array([cell.estimate(metric) for cell in own]), _barless(cells)
+    estimates[[cell in barless for cell in own], 1:] = np.nan
+    return estimates
+
+
 def mean_against_cvar(cells: Sequence[Cell]) -> Figure:
     """What each variant and η pays in the mean for what it saves in the tail."""
     looks, exact = _looks(cells)
     corner = "upper right" if cells[0].measures.words.rewards else "lower left"
-    caption = f"The tail against the mean; {corner} is best. A line joins each variant's values of η. {_BARS}"
+    caption = f"The tail against the mean; {corner} is best. A line joins each variant's values of η. {_bars(cells)}"
     figure, panels = _panels(cells, caption + exact + shared.provenance(cells, "mean", "cvar"))
     figure.set_size_inches(figure.get_size_inches() * 1.2)
     limits = shared.limits(cells)
     for ax, here in panels:
         points = []
         for name, own in shared.by_variant(here).items():
-            means, tails = (np.array([cell.estimate(metric) for cell in own]) for metric in ("mean", "cvar"))
+            means, tails = (_estimates(own, metric, cells) for metric in ("mean", "cvar"))
             errors = style.bars(tails, limits), style.bars(means, limits)
             ax.errorbar(means[:, 0], tails[:, 0], *errors, fmt="none", color=looks[name]["color"], lw=0.8, alpha=0.5)
             ax.plot(means[:, 0], tails[:, 0], label=name, markersize=4.5, linewidth=1.1, **looks[name])
@@ -96,10 +115,8 @@ def _label_points(ax: Axes, points: Sequence[tuple[float, float, Cell, shared.Lo
 def cost_against_eta(cells: Sequence[Cell], metric: str) -> Figure:
     looks, exact = _looks(cells)
     levels = "" if all(likeness.has_eta(cell.variant) for cell in cells) else " A policy without η is a level line."
-    caption = (
-        f"{shared.quantity(cells)} against risk sensitivity. {_BARS}{levels}{exact}{shared.provenance(cells, metric)}"
-    )
-    figure, panels = _panels(cells, caption)
+    caption = f"{shared.quantity(cells)} against risk sensitivity. {_bars(cells)}{levels}{exact}"
+    figure, panels = _panels(cells, caption + shared.provenance(cells, metric))
     limits = shared.limits(cells, metric)
     for ax, here in panels:
         lines = shared.by_variant(cell for cell in here if likeness.has_eta(cell.variant))
@@ -108,7 +125,7 @@ def cost_against_eta(cells: Sequence[Cell], metric: str) -> Figure:
             ax.set(xlabel="", xticks=[])
         for i, (name, own) in enumerate(lines.items()):
             shift = 0.4 * gap * ((i + 0.5) / len(lines) - 0.5)  # so that bars do not hide each other
-            x, estimates = [places[cell.eta] + shift for cell in own], np.array([c.estimate(metric) for c in own])
+            x, estimates = [places[cell.eta] + shift for cell in own], _estimates(own, metric, cells)
             ax.errorbar(x, estimates[:, 0], style.bars(estimates, limits), label=name, ms=4.5, lw=1.1, **looks[name])
         for cell in here:
             if not likeness.has_eta(cell.variant):

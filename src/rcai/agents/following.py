@@ -34,7 +34,7 @@ SHORTEST_REACH = 0.15
 """Detours shrink to this if the share `COMMON` of an interval's episodes ran away."""
 
 SHRUNK = 2.0
-"""Such an agent starts afresh if the unit of cost has fallen by this factor. Any other would lose more than it gains."""
+"""Such an agent starts afresh if the unit of cost has fallen by this factor. Others would lose by it."""
 WAIT = 0.04
 RAMP = 0.03
 """Its actor then waits for the new critics, and gathers pace, for these shares of the run."""

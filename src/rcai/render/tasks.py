@@ -1,6 +1,6 @@
 """The kinds of figure that show what policies do. A task chooses one, and names the columns to draw."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ class Recorded(NamedTuple):
     colours: style.Colours
     titles: Mapping[str, str]
     """What each variant is called."""
+    without_eta: Collection[str] = ()
+    """The variants that have no η, though they are stored at 0."""
 
     def by_variant(self) -> dict[str, pd.DataFrame]:
         found = {name: self.rows[self.rows.variant == name] for name in self.parameters}
@@ -100,7 +102,7 @@ def _by_variant_and_eta(recorded: Recorded, caption: str) -> tuple[Figure, list[
     for (name, of_variant), row in zip(groups.items(), axes, strict=True):
         for eta, ax in zip(etas, row, strict=True):
             rows, lost = of_variant[of_variant.eta == eta], recorded.diverged(name).get(eta, 0)
-            style.title(ax, recorded.titles[name], f"η = {style.signed(eta)}")
+            style.title(ax, recorded.titles[name], "" if name in recorded.without_eta else f"η = {style.signed(eta)}")
             style.note_diverged(ax, {eta: lost})
             if len(rows):
                 filled.append((ax, name, eta, rows))

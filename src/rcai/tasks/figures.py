@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from matplotlib.figure import Figure
 
+from rcai.analysis.likeness import has_eta
 from rcai.analysis.names import variant_name
 from rcai.render import style
 from rcai.render.tasks import Recorded
@@ -32,4 +33,6 @@ def behaviour_figures(
         if len(rows):
             own = style.palette(rows.eta.unique().tolist()) | colours
             titles = {variant.name: variant_name(variant) for variant in both}
-            yield table, known.behaviour.draw(Recorded(rows, read_table(folder, "agents", both), shown, own, titles))
+            without_eta = {variant.name for variant in both if not has_eta(variant)}
+            recorded = Recorded(rows, read_table(folder, "agents", both), shown, own, titles, without_eta)
+            yield table, known.behaviour.draw(recorded)

@@ -1,3 +1,4 @@
+from collections import namedtuple
 from types import SimpleNamespace
 
 import jax
@@ -7,6 +8,8 @@ import pytest
 
 from rcai.agents.environments import Environments
 from rcai.envs.acting import Player
+
+Start = namedtuple("Start", "state")
 
 
 def counting(resets, costly):
@@ -20,7 +23,7 @@ def counting(resets, costly):
     def reset(key, physics, replacing=None):
         like = jax.ShapeDtypeStruct((), jnp.float32)
         start = jax.pure_callback(counted, like, jax.random.bits(key), vmap_method="expand_dims")
-        return jax.lax.scan(lambda x, _: (jnp.abs(x), None), start, length=1000)[0] if costly else start
+        return Start(jax.lax.scan(lambda x, _: (jnp.abs(x), None), start, length=1000)[0] if costly else start)
 
     return Player(SimpleNamespace(reset=reset, task=SimpleNamespace(on_host=False)), SimpleNamespace(start=tuple))
 
@@ -33,7 +36,7 @@ def run(environments, ending):
         return environments.restart(jax.random.fold_in(key, t), {}, plays, state[1])
 
     key = jax.random.key(0)
-    return np.asarray(jax.jit(lambda: jax.lax.fori_loop(0, 100, step, environments.start(key, {})))()[0].episode)
+    return np.asarray(jax.jit(lambda: jax.lax.fori_loop(0, 100, step, environments.start(key, {})))()[0].episode.state)
 
 
 @pytest.mark.parametrize("lockstep", [False, True])

@@ -59,9 +59,14 @@ class CriticLearner(Learner[S]):
     def value_scale(self) -> Array | float:
         return self.parts.scaler.value_scale(self.steps_ahead)
 
+    @property
+    def rare_rows(self) -> int:
+        """The first so many rows of a batch may favour rare states."""
+        return self.settings.batch_size // 4 if self.parts.replays_rare_states else 0
+
     def typical(self, values: Float[Array, "*critics batch"]) -> Scalar:
-        """Their mean for the log, without the quarter of a batch that may favour rare states."""
-        return values[..., values.shape[-1] // 4 if self.parts.replays_rare_states else 0 :].mean()
+        """Their mean for the log, without the `rare_rows`."""
+        return values[..., self.rare_rows :].mean()
 
     def sample(self, actor: Weights, obs: Obs, noise: Action) -> tuple[Action, Float[Array, " batch"]]:
         """u ∼ π(·|x), reparameterised, and log π(u|x)."""

@@ -26,7 +26,7 @@ from rcai.policies.networks import InputMap, outputs_of
 BLOCK = 50
 """Random numbers are drawn for this many iterations at once. Changing it changes every agent."""
 RIVALS = 32
-"""Where rare states are replayed, each row in a quarter of a batch is chosen among so many."""
+"""Each of a learner's `rare_rows` is chosen among so many."""
 _UPDATING = 2**31 - 1  # sets an update's key apart from those of the resets
 
 
@@ -225,8 +225,8 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
         learned, experience = state
         rows_of = partial(self.replay.rows, (t + 1) * self.envs, latest=self.follower.remembered(learned))
         rows = rows_of(draws.replay_bits)
-        if self.learner.parts.replays_rare_states:
-            usual = rows[: self.samples // 4]
+        if self.learner.rare_rows:
+            usual = rows[: self.learner.rare_rows]
             # Odd multiples of a random number, less their lowest bits, are random enough, and cost nothing to draw.
             odd = np.arange(1, 2 * RIVALS, 2, dtype=np.uint32)
             rivals = rows_of(draws.replay_bits[: len(usual), None] * odd[None] >> 3)

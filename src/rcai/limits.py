@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 from rcai.errors import InputError, exactly
 
@@ -11,6 +12,11 @@ COST = "cost"
 SCENARIO = "info.scenario"
 """The piece of data that an episode replays. It is stored as a signal is, but has no sum."""
 FORMS = "mean(info.cost) <= 25, chance(cost > 500) <= 0.01 or cvar(cost, 0.05) <= 2900"
+CONFIDENCE = 0.95
+SKEW_ALLOWANCE = 1.3
+"""A sample that missed the far tail has both too low a mean and too low a spread."""
+KEPT, NARROW, MISSED = "kept", "narrow", "missed"
+"""What a trial says of an agent's limits. A narrow one is too near to be certified."""
 
 _SIGNAL = r"cost|info\.[\w/.:-]+"
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
@@ -42,9 +48,28 @@ class Limit:
         argument = {"mean": "", "chance": f" > {exactly(self.threshold)}", "cvar": f", {exactly(self.tail)}"}
         return f"{self.measure}({self.signal}{argument[self.measure]})"
 
+    @property
+    def is_a_mean(self) -> bool:
+        return self.measure != "chance" and self.tail == 1
+
+    @property
+    def usual_episodes(self) -> int:
+        """Enough to certify half the limit's chance nine times in ten, or to put 250 episodes in the tail."""
+        return max(3000, math.ceil(50 / self.bound if self.measure == "chance" else 250 / self.tail))
+
     def __str__(self) -> str:
         """One spelling for each limit, which `parse_limit` reads back."""
         return f"{self.quantity} <= {exactly(self.bound)}"
+
+
+def signals_in(limits: Iterable[Limit]) -> tuple[str, ...]:
+    """Those beside the cost."""
+    return tuple(sorted({limit.signal for limit in limits} - {COST}))
+
+
+def bound_errors(limits: Sequence[Limit]) -> float:
+    """About how many standard errors a certificate of these limits adds to each estimate."""
+    return SKEW_ALLOWANCE * NormalDist().inv_cdf(1 - (1 - CONFIDENCE) / len(limits))
 
 
 def parse_limits(given: str | Iterable[str]) -> tuple[Limit, ...]:

@@ -6,7 +6,6 @@ The stages are one program with one state, so a run resumes, maps over seeds and
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import ClassVar, NamedTuple, cast
 
@@ -35,7 +34,7 @@ from rcai.agents.settings import (
     Values,
 )
 from rcai.agents.trainer import AgentState, Findings, Trainer
-from rcai.envs.acting import Player, Total
+from rcai.envs.acting import Total
 from rcai.envs.simulator import HOST_BLOCK, Physics, Simulator, choose
 from rcai.risk import entropic_risk
 
@@ -132,14 +131,14 @@ class BestTrainer(Trainer[Best]):
 
         return jax.lax.fori_loop((firsts == self._lengths).sum(), (lasts > 0).sum(), run, (state, tally))
 
-    def findings(self, networks: Mapping[str, np.ndarray]) -> tuple[Findings, ...]:
+    def findings(self, arrays: Mapping[str, np.ndarray]) -> tuple[Findings, ...]:
         def of_agent(risks: np.ndarray) -> Findings:
             least, second = np.sort(risks)[:2]  # NaN comes last
             winner = "" if np.isnan(least) else self.stages[np.nanargmin(risks)]
             each = {f"risk_{name}": float(risk) for name, risk in zip(self.stages, risks, strict=True)}
             return {"winner": winner, "margin": float(second - least), **each}
 
-        return tuple(map(of_agent, np.where(networks["risks"] < FAILED, networks["risks"], np.nan)))
+        return tuple(map(of_agent, np.where(arrays["risks"] < FAILED, arrays["risks"], np.nan)))
 
     @property
     def _shares(self) -> np.ndarray:
@@ -181,12 +180,9 @@ class BestTrainer(Trainer[Best]):
     def _judge(
         self, key: Array, stage: Scalar, candidate: Learned, state: AgentState, tally: Tally
     ) -> tuple[AgentState, Tally]:
-        """All stages meet the same episodes, from the starts of evaluation. No evaluation uses them."""
+        """All stages meet the same episodes. No evaluation uses them."""
         best, contest = state
-        simulator = replace(self.simulator, training=False)
-        params = candidate["actor"].weights, self.scaler.input_map(candidate)
-        episode = partial(Player(simulator, self.acting).episode, params, self.physics, sampled=False)
-        costs = simulator.each(lambda key: episode(key)[0].spent.rounded, jax.random.split(key, self._trials))
+        costs = self.trial((candidate["actor"].weights, self.scaler.input_map(candidate)), key, self._trials).spent
 
         risk = entropic_risk(costs, self.traced["eta"])
         is_sound = jnp.isfinite(jnp.concatenate([x.ravel() for x in jax.tree.leaves((candidate, costs))])).all()

@@ -30,8 +30,9 @@ RUNAWAY = 4
 CHARGED_STEPS = 5
 """An episode that is cut short pays its last cost for up to this many steps. Far more would upset the critics."""
 COMMON = 0.2
+ENOUGH_CUTS = 10
 SHORTEST_REACH = 0.15
-"""Detours shrink to this if the share `COMMON` of an interval's episodes ran away."""
+"""Detours shrink to this if the share `COMMON` of an interval's episodes ran away, and `ENOUGH_CUTS` more."""
 
 SHRUNK = 2.0
 """Such an agent starts afresh if the unit of cost has fallen by this factor. Others would lose by it."""
@@ -113,7 +114,7 @@ class Following(Settled):
         lately = lately._replace(
             scales=self.scaler.including(learned | {"scales": lately.scales}, steps, ended)["scales"],
             opening=_opening(learned, steps),
-            reach=jnp.where(lately.excess_cuts > 2, SHORTEST_REACH, lately.reach),
+            reach=jnp.where(lately.excess_cuts > ENOUGH_CUTS, SHORTEST_REACH, lately.reach),
             excess_cuts=lately.excess_cuts + (cut - COMMON * (steps.view.time == 0)).sum(where=steps.alive),
         )
         return self.scaler.including(learned, steps, ended) | {"lately": lately}

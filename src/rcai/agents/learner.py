@@ -31,6 +31,8 @@ class Hyper(NamedTuple):
     """The learning rate."""
     maturity: Scalar
     """The share of the run that is done, for schedules. It is 1 throughout for agents that start from others."""
+    least_cost: Scalar | None = None
+    """Of any step so far, if values are to be kept above what it allows."""
 
 
 class Trainable(NamedTuple):

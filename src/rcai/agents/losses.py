@@ -5,7 +5,9 @@ v' = γ(1 − terminated)(Q̄(x',u') + ε log π(u'|x')); for a value network V(
 a = Q(x,u) + ε log π(u|x). An actor loss is a function of that a. At η = 0 all are SAC's.
 """
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -18,6 +20,10 @@ ETA_RAMP = (0.4, 0.8)
 """The shares of a run between which a positive η rises from 0 to its value."""
 LEAST_SPREAD = 0.02
 """In units of a step's scale. It bounds the weight of a state that the critic already fits well."""
+CRITICS_WIDEST = 1.0
+"""A wider σ counts as this. Else a critic would take a rare end that it has yet to fit for noise, and never fit it."""
+ACTORS_WIDEST = 0.2
+"""Likewise for the actor, which would else neglect the wild states in which a tail is decided."""
 
 
 def paper_critic(prediction: Array, cost: ArrayLike, future: Array, eta: Array | float, cap: Array | float) -> Array:
@@ -46,17 +52,17 @@ def capped(residual: Array, eta: Array | float, cap: Array | float) -> Array:
     return jnp.where(over, cap / jnp.where(over, eta, 1.0), residual)
 
 
-def weighed_by_spread(losses: Array, log_spread: Array, eta: Array | float) -> Array:
+def weighed_by_spread(losses: Array, log_spread: Array, eta: Array | float, at_most: float = math.inf) -> Array:
     """Each sample's loss over σ^1.5, plus a term that fits the critic's guess log σ(x,u) to its residuals.
 
     Unweighted, a few noisy states drown what the quiet ones teach. A weight that depends on x and u alone
     leaves each state's minimiser where it was. This is the β-NLL of Seitzer et al. (2022), at β = ¼.
     A risk-averse critic takes its own errors for risk, so it must fit noisy states well too: σ counts only
-    up to 0.1/η.
+    up to 0.1/η, and to `at_most`.
     """
     spread = jax.lax.stop_gradient(jnp.exp(jnp.clip(log_spread, -10, 10)))
     widest = jnp.maximum(0.1 / jnp.maximum(eta, 1e-6), LEAST_SPREAD)
-    weight = jnp.minimum(spread, widest) ** -1.5
+    weight = jnp.minimum(spread, jnp.minimum(widest, at_most)) ** -1.5
     weight /= (weight * spread).mean()  # so that a typical gradient is near 1
 
     # A normal's negative log-likelihood has the slope 1 − δ²/σ² in log σ.
@@ -67,7 +73,7 @@ def weighed_by_spread(losses: Array, log_spread: Array, eta: Array | float) -> A
 
 def over_spread(losses: Array, log_spread: Array) -> Array:
     """Each state's loss for the actor, over the critic's σ there. Else the wildest states take all of the actor."""
-    weight = jax.lax.stop_gradient(jnp.exp(-jnp.clip(log_spread, -4, 4)))
+    weight = jax.lax.stop_gradient(jnp.exp(-jnp.clip(log_spread, -4, math.log(ACTORS_WIDEST))))
     return losses * weight / weight.mean()
 
 
@@ -83,7 +89,7 @@ class Weighing(NamedTuple):
 
 EQUALLY = Weighing(0, lambda losses, _, eta: losses)
 BY_SPREAD = Weighing(1, weighed_by_spread)
-BOTH_BY_SPREAD = BY_SPREAD._replace(of_actor=over_spread)
+BOTH_BY_SPREAD = Weighing(1, partial(weighed_by_spread, at_most=CRITICS_WIDEST), over_spread)
 
 
 def cap_at(progress: Array) -> Array:

@@ -72,7 +72,8 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
 
     @property
     def replay(self) -> Replay:
-        return Replay(self.learner.settings.buffer_size, self.input_size, self.distribution.size, self.mask_size)
+        sizes = self.input_size, self.distribution.size, self.mask_size
+        return Replay(self.learner.settings.buffer_size, *sizes, self.acting.signals)
 
     @property
     def _warmup(self) -> Scalar:

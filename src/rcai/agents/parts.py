@@ -19,12 +19,14 @@ class Parts(NamedTuple):
     follower: type[Settled] = Settled
     replays_rare_states: bool = False
     """Whether a part of each batch is drawn by `Replay.of_rare_states`."""
+    bounds_luck: bool = False
+    """Whether a risk-seeking critic's targets are kept above the least value that the costs allow."""
 
 
 PLAIN = Parts(Scaler, Explorer, EQUALLY, fits_gibbs_policy=False)
 AUTO = Parts(RunningScaler, Detours, BY_SPREAD, fits_gibbs_policy=True)
 """That of release 0.2.0, under which its variants go on."""
-FOLLOWING = AUTO._replace(weighing=BOTH_BY_SPREAD, follower=Following, replays_rare_states=True)
+FOLLOWING = AUTO._replace(weighing=BOTH_BY_SPREAD, follower=Following, replays_rare_states=True, bounds_luck=True)
 
 
 def parts_of(settings: Settings) -> Parts:

@@ -26,13 +26,15 @@ class Replay:
     action_size: int
     mask_size: int = 0
     """If not 0, both masks follow."""
+    signals: tuple[str, ...] = ()
+    """Those to keep beside the cost."""
 
     @property
     def _widths(self) -> tuple[int, ...]:
         return (
             self.input_size,
             self.action_size,
-            1,
+            1 + len(self.signals),
             self.input_size,
             1,
             *[self.mask_size] * (2 if self.mask_size else 0),
@@ -43,7 +45,8 @@ class Replay:
 
     def add(self, buffer: Buffer, added: Array | int, new: Transition, only_if: Scalar | None = None) -> Buffer:
         """Store `new` after the `added` that came before, over the oldest once the buffer is full."""
-        parts = new.obs, new.action, new.cost, new.next_obs, new.terminated
+        costs = jnp.stack([new.costs[name] for name in (COST, *self.signals)], 1)
+        parts = new.obs, new.action, costs, new.next_obs, new.terminated
         masks = (new.view.mask, new.next_view.mask) if self.mask_size else ()
         rows = jnp.concatenate([part.reshape(len(new.cost), -1).astype(jnp.float32) for part in parts + masks], axis=1)
         place = added % self.capacity
@@ -71,6 +74,5 @@ class Replay:
         batch = buffer.at[rows].get(mode="promise_in_bounds")
         obs, action, cost, next_obs, terminated, *masks = jnp.split(batch, np.cumsum(self._widths[:-1]), axis=1)
         mask, next_mask = (masks[0] > 0.5, masks[1] > 0.5) if masks else (None, None)
-        return Transition(
-            View(obs, mask=mask), action, {COST: cost[:, 0]}, terminated[:, 0], View(next_obs, mask=next_mask)
-        )
+        costs = {name: cost[:, column] for column, name in enumerate((COST, *self.signals))}
+        return Transition(View(obs, mask=mask), action, costs, terminated[:, 0], View(next_obs, mask=next_mask))

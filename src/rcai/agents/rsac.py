@@ -1,5 +1,6 @@
 """Risk-sensitive soft actor-critic (Section 4.2). `losses.py` has its formulas, and `critics.py` its networks."""
 
+import math
 from typing import ClassVar
 
 import jax
@@ -16,7 +17,7 @@ from rcai.envs.acting import Draw, Transition
 from rcai.policies.networks import Weights, first_weights, outputs_of
 
 
-class RSAC(CriticLearner[settings.RSACSettings]):
+class RSAC(CriticLearner[settings.LossSettings]):
     Settings: ClassVar[type[settings.ReplaySettings]] = settings.RSACSettings
 
     def update(self, hyper: Hyper, learned: Learned, batch: Transition, draw: Draw) -> tuple[Learned, Metrics]:
@@ -34,7 +35,7 @@ class RSAC(CriticLearner[settings.RSACSettings]):
             next_action, next_log_pi = self.sample(actor.weights, batch.next_obs, next_noise)
             next_q = self.q_of(hyper, self.critique(learned["target"], batch.next_obs, next_action))
             next_value = next_q + hyper.epsilon * next_log_pi
-        future = hyper.gamma * (1 - batch.terminated) * next_value
+        future = hyper.gamma * (1 - batch.terminated) * self._possible(hyper, next_value)
 
         # The critics fit Q(x,u) to c + v': the paper's (35).
         def critic_loss(weights: Weights) -> tuple[Scalar, tuple[Array, Array]]:
@@ -115,6 +116,15 @@ class RSAC(CriticLearner[settings.RSACSettings]):
 
     def actor_loss(self, hyper: Hyper, soft_q: Array) -> Array:
         return self.loss.actor(soft_q, hyper.eta)
+
+    def _possible(self, hyper: Hyper, values: Array) -> Array:
+        """A risk-seeking critic takes its own errors for luck, and can chase them below what any episode could cost."""
+        if hyper.least_cost is None or not self.loss.is_guarded:
+            return values
+        most_entropy = math.log(2) * self.distribution.size
+        steps = self.horizon if self.settings.episodic else 1 / jnp.maximum(1 - hyper.gamma, 1e-9)
+        least = steps * jnp.minimum(hyper.least_cost - hyper.epsilon * most_entropy, 0.0)
+        return jnp.where(hyper.eta < 0, jnp.maximum(values, least), values)
 
     def _value(self, weights: Weights, obs: Obs) -> Float[Array, " batch"]:
         return outputs_of(self.critic_network(1), weights, obs)[..., 0] * self.value_scale

@@ -12,12 +12,16 @@ from rcai.declared import shared, static, traced
 from rcai.envs.history import MAX_HISTORY
 from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError, exactly, unknown
+from rcai.limits import Limit, parse_limits
 
 MAX_STEPS = 1_000_000_000
 AUTO_ENVS = 32
 AUTO_UPDATES = 20_000
 BATCH_STEPS = 2**14
+MAX_LIMITS = 8
 _SHORT_EPISODE = 250
+_CHEAP_STEPS = 2**19
+_MOST_EPISODES = 1_000_000
 _MOST_STRETCH = 4
 _LEAST_ROWS = 2**16
 _EPISODE_UPDATES = 1500
@@ -202,7 +206,7 @@ class ActorCriticSettings(ReplaySettings):
     family = "rsac"
 
 
-class RSACSettings(ActorCriticSettings):
+class LossSettings(ActorCriticSettings):
     named: ClassVar[tuple[str, ...]] = ("loss",)
 
     loss: str = static("stable (the default) or paper; for rsac also released.", "stable", metavar="LOSS")
@@ -214,6 +218,57 @@ class RSACSettings(ActorCriticSettings):
         super().check(etas)
         if self.loss not in LOSSES:
             raise unknown("loss", self.loss, LOSSES)
+
+
+class RSACSettings(LossSettings):
+    limit: tuple[str, ...] = static(
+        "Find the least mean cost that keeps these, such as 'chance(cost > 500) <= 0.01'.",
+        (),
+        metavar="LIMIT...",
+        parse=list,
+        added=True,
+        max_length=MAX_LIMITS,
+    )
+    certifying: int = static(None, 0, added=True)
+    """Under limits, the episodes of the certificate that training aims for."""
+    trying: int = static(None, 0, added=True)
+    """Under limits, the episodes on which a price is tried."""
+
+    @classmethod
+    def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
+        chosen = dict(super().dependent(preset, values, given, horizon))
+        if not (limits := parse_limits(values["limit"])) or not values["auto"]:
+            return chosen
+        if "steps" not in given:  # the episodes that a limit is about are few
+            chosen |= {name: 2 * chosen[name] for name in ("steps", "envs")}
+            chosen |= {"buffer_size": 4 * {**values, **chosen}["buffer_size"], "batch_size": 256}
+        is_short = horizon <= _SHORT_EPISODE
+        if is_short and not {"episodic", "gamma"} & given:
+            chosen |= {"episodic": True, "gamma": 1.0}
+        # The more episodes, the narrower the margin that the limits need.
+        cheap = _CHEAP_STEPS // horizon if is_short and not values["host"] else 0
+        certifying = min(max(cheap, *(limit.usual_episodes for limit in limits)), _MOST_EPISODES)
+        trying = min(max(cheap, *map(_fewest_episodes, limits)), _MOST_EPISODES)
+        return chosen | {"certifying": certifying, "trying": 64 * math.ceil(trying / 64)}
+
+    @classmethod
+    def forced(cls, values: Values) -> Mapping[str, Forced]:
+        if all(limit.is_a_mean for limit in parse_limits(values["limit"])):
+            return super().forced(values)
+        reason = "A limit on a chance or a CVaR is on the whole episode"
+        return {"episodic": (True, reason), "gamma": (1.0, reason)}
+
+    def check(self, etas: Sequence[float]) -> None:
+        super().check(etas)
+        if self.limit and any(etas):
+            raise InputError("Under a --limit the objective is the mean cost. Leave --eta out.")
+        if self.limit and not self.auto:
+            raise InputError("A --limit needs the scales of the preset auto. Give --preset auto.")
+
+
+def _fewest_episodes(limit: Limit) -> int:
+    """To meet about 20 of the episodes that a limit is about, and 64 in all."""
+    return max(64, math.ceil(20 / (limit.bound if limit.measure == "chance" else limit.tail)))
 
 
 class TailSettings(ReplaySettings):
@@ -327,7 +382,7 @@ WITH_GRADIENT = ("rsac", "pathwise", "then_ppo", "then_pathwise")
 WITHOUT_GRADIENT = ("rsac", "ppo", "then_ppo")
 
 
-class BestSettings(RSACSettings):
+class BestSettings(LossSettings):
     """The stages share its networks, γ and ε. Its other settings are RSAC's alone."""
 
     presets: ClassVar[Mapping[str, Values]] = {"auto": RSACSettings.presets["auto"]}

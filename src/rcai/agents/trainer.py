@@ -3,6 +3,7 @@
 It alone knows both the task's units and the networks'. `on_policy` and `off_policy` hold the two kinds.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -23,7 +24,7 @@ from rcai.agents.scaling import Learned, Scaler
 from rcai.agents.settings import Values
 from rcai.envs.acting import Decision, Draw, Player, Transition, View
 from rcai.envs.history import History
-from rcai.envs.simulator import Physics, Simulator, choose
+from rcai.envs.simulator import HOST_BLOCK, Physics, Simulator, choose
 from rcai.errors import InputError
 from rcai.policies import module
 from rcai.policies.distributions import Distribution, SquashedGaussian, among, distribution_for
@@ -31,6 +32,7 @@ from rcai.policies.networks import InputMap, Weights, network_inputs, outputs_of
 
 L = TypeVar("L", bound=Learner)
 Findings = dict[str, float | str]
+_TRIAL_BLOCK = 512
 _REVIEWING = 2**31 - 2  # sets the keys of new networks apart from those of the iterations
 
 
@@ -57,6 +59,11 @@ class LearningPolicy:
     @property
     def needs(self) -> tuple[str, ...]:
         return ("history", *self.learner.needs) if self.history else self.learner.needs
+
+    @property
+    def signals(self) -> tuple[str, ...]:
+        """Those whose sums so far it is shown."""
+        return ()
 
     def inputs(self, view: View) -> Array:
         return network_inputs(view._replace(obs=self.simulator.features(view.obs)), self.needs)
@@ -137,9 +144,21 @@ class Trainer(ABC, Generic[L]):
             return module.arrays_of(learned["actor"].weights, input_map)
         return input_map.folded_into(learned["actor"].weights)
 
-    def findings(self, networks: Mapping[str, np.ndarray]) -> tuple[Findings, ...]:
-        """More columns of agents.parquet for each finished agent, from what they [agents, ...] have learned."""
+    def findings(self, arrays: Mapping[str, np.ndarray]) -> tuple[Findings, ...]:
+        """More columns of agents.parquet for each finished agent, from their networks and policies [agents, ...]."""
         return ()
+
+    def trial(self, params: tuple[Weights, InputMap], key: Array, episodes: int) -> View:
+        """The last views of episodes with deterministic actions, from the starts of evaluation."""
+        player = Player(replace(self.simulator, training=False), self.acting)
+
+        def last_view(key: Array) -> View:
+            play, _ = player.episode(params, self.physics, key, sampled=False)
+            return View(None, spent=play.spent.rounded, signals={name: s.rounded for name, s in play.sums.items()})
+
+        block = math.gcd(episodes, HOST_BLOCK) if self.simulator.task.on_host else min(episodes, _TRIAL_BLOCK)
+        keys = jax.random.split(key, (math.ceil(episodes / block), block))
+        return jax.tree.map(lambda each: each.ravel()[:episodes], jax.lax.map(jax.vmap(last_view), keys))
 
     @property
     def _has_its_own_actor(self) -> bool:
@@ -160,9 +179,14 @@ class Trainer(ABC, Generic[L]):
         values.pop("epsilon", None)
         settings = self.learner_class.Settings.holding(values)
         obs_size = self.simulator.obs_size
-        seen = obs_size + settings.history * (obs_size + self.distribution.size) + self.mask_size
+        seen = obs_size + settings.history * (obs_size + self.distribution.size) + self.added_inputs + self.mask_size
         learner_class = masking.obeying(self.learner_class) if self.mask_size else self.learner_class
         return learner_class(settings, seen, self.distribution, self.horizon)
+
+    @property
+    def added_inputs(self) -> int:
+        """How many of the networks' inputs are the trainer's own."""
+        return 0
 
     @property
     def mask_size(self) -> int:
@@ -257,6 +281,7 @@ class Trainer(ABC, Generic[L]):
             gamma=settings.gamma,
             rate=settings.lr * (settings.lr_decay + (1 - settings.lr_decay) * cosine),
             maturity=maturity,
+            least_cost=(learned["scales"].costs.low - offset) / unit if self.learner.parts.bounds_luck else None,
         )
         updated, reported = self.learner.update(hyper, learned, masking.with_masks(batch), draw)
         self._check(learned, updated, reported)

@@ -7,14 +7,12 @@ import numpy as np
 from scipy import special
 
 from rcai.analysis import statistics
-from rcai.limits import Limit
+from rcai.limits import SKEW_ALLOWANCE, Limit
 
 FEWEST_EPISODES = 100
 FEWEST_IN_TAIL = 10
 FEWEST_ALIKE = 2000
 """Episodes that are all alike bound a mean only if they would have met a loss at chance 1 in 500."""
-SKEW_ALLOWANCE = 1.3
-"""A sample that missed the far tail has both too low a mean and too low a spread."""
 _POWER = 0.9
 
 
@@ -40,11 +38,6 @@ class Bound:
         if not math.isfinite(room):
             return -math.inf
         return room / margin if margin > 0 else math.inf if room >= 0 else -math.inf
-
-
-def usual_episodes(limit: Limit) -> int:
-    """Enough to certify half the limit's chance nine times in ten, or to put 250 episodes in the tail."""
-    return max(3000, math.ceil(50 / limit.bound if limit.measure == "chance" else 250 / limit.tail))
 
 
 def bound_of(limit: Limit, values: np.ndarray, level: float) -> Bound:

@@ -260,10 +260,10 @@ def _faults(variant: Variant, agents: pd.DataFrame) -> np.ndarray:
     gain = random_cost - agents.cost
     cheaper = gain > 2 * np.hypot(error, random_error)
     unreadable = (rounding > error) & (gain.abs() < rounding) & (random_spread > 0)
-    # An agent that minds risk may rightly pay in the mean for another spread.
+    # An agent that minds risk may rightly pay in the mean for another spread, and one under a limit for keeping it.
     minds_risk = (agents.eta != 0) | (minded_tail(variant) is not None)
     narrower = np.where(agents.eta < 0, -1, 1) * (random_spread - agents.spread) > 0.2 * random_spread
-    learned = cheaper | unreadable | (minds_risk & narrower)
+    learned = cheaper | unreadable | (minds_risk & narrower) | bool(variant.settings.get("limit"))
 
     progress = agents.cost_before - agents.cost - rounding
     noise = np.hypot(error, agents.spread_before / np.sqrt(agents.episodes_before))

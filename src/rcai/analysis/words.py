@@ -3,10 +3,14 @@
 import re
 import unicodedata
 from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
 
 from rcai.errors import InputError
 
 MAX_UNIT_LENGTH = 20
+Costs = TypeVar("Costs", float, np.ndarray)
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Words:
     def noun(self) -> str:
         return "reward" if self.rewards else "cost"
 
-    def shown(self, cost: float) -> float:
+    def shown(self, cost: Costs) -> Costs:
         return 0.0 - cost if self.rewards else cost
 
     def ends(self, low: float, high: float) -> tuple[float, float]:

@@ -61,6 +61,7 @@ def train(
     rcai train --eta 0.01 --seeds 20
     rcai train --eta -0.02 0 0.02 --loss released --preset paper
     rcai train --env my_task.py:MyTask --episodic --eta 0 0.005
+    rcai train --env inventory --limit "chance(cost > 3000) <= 0.02"
     rcai train --sweep lr=0.001,0.003 --sweep epsilon=0.03,0.1
     """
     cluster = slurm.arguments(more)
@@ -80,7 +81,8 @@ def train(
         else:
             _show_trained(dir, point)
     warn_once(trained.warnings)
-    say(f"Next: {command(dir, 'status' if trained.jobs else 'robustness')}")
+    following = "status" if trained.jobs else "certify" if "limits" in trained.agents else "robustness"
+    say(f"Next: {command(dir, following)}")
     _fail_if_diverged(points)
 
 
@@ -100,6 +102,19 @@ def _show_trained(dir: Path, trained: "Trained") -> None:
     show_table(title + (f"; {earlier:,} had finished before" if earlier else ""), header, rows)
     if "winner" in trained.agents:
         _show_winners(trained.agents[trained.agents.status == "done"])
+    if "limits" in trained.agents:
+        _show_limits(dir, trained.variant, trained.agents[trained.agents.status == "done"])
+
+
+def _show_limits(dir: Path, variant: str, agents: "pd.DataFrame") -> None:
+    from rcai.analysis.amounts import amount
+    from rcai.analysis.limited import trained_limits
+    from rcai.store.folder import Folder
+
+    limits = trained_limits(Folder.open(dir).variants()[variant])
+    figures = ["trial_cost", *(f"limit_{number}" for number in range(1, len(limits) + 1))]
+    rows = [[verdict, str(len(own)), *map(amount, own[figures].median())] for verdict, own in agents.groupby("limits")]
+    show_table("On fresh episodes: the median seed", ["limits", "seeds", "mean cost", *map(str, limits)], rows)
 
 
 def _show_winners(agents: "pd.DataFrame") -> None:

@@ -54,6 +54,7 @@ class Policy(Protocol):
     """Its parameters are the same at every step. Its memory starts afresh with each episode.
 
     If it has a `History` as its attribute `history`, the player keeps that for it, and shows it in each view.
+    Likewise for the sums of any `signals` that it names.
     """
 
     def start(self) -> PyTree:
@@ -168,14 +169,14 @@ class Player:
     """Those to sum over an episode, as the cost is."""
 
     def __post_init__(self) -> None:
-        check_signals(self.simulator.task, self.signals)
+        check_signals(self.simulator.task, self._summed)
 
     def start(self, key: Array, physics: Physics) -> Play:
         return self.start_from(self.simulator.reset(key, physics))
 
     def start_from(self, episode: Episode) -> Play:
         nothing = Total(jnp.float32(0), jnp.float32(0))
-        sums = dict.fromkeys(self.signals, nothing)
+        sums = dict.fromkeys(self._summed, nothing)
         history = self._history and self._history.start(episode.obs)
         return Play(episode, self.policy.start(), nothing, jnp.array(False), sums, history)
 
@@ -217,6 +218,10 @@ class Player:
             return Draw(jax.random.fold_in(task_key, t), jax.random.fold_in(policy_key, t) if sampled else None)
 
         return self.collect(params, physics, self.start(reset_key, physics), draw_at)
+
+    @property
+    def _summed(self) -> tuple[str, ...]:
+        return *self.signals, *getattr(self.policy, "signals", ())
 
     @property
     def _history(self) -> History | None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rcai
-from rcai.analysis.bounds import Bound, bound_of, usual_episodes
+from rcai.analysis.bounds import Bound, bound_of
 from rcai.analysis.likeness import task_of
 from rcai.analysis.names import labelled
 from rcai.analysis.words import Words
@@ -24,7 +24,7 @@ from rcai.evaluation.held_out import Arena, arena_of
 from rcai.evaluation.repeats import episodes_repeat
 from rcai.evaluation.robustness import MAX_ROWS
 from rcai.evaluation.rollouts import MAX_EPISODES, check_episodes
-from rcai.limits import COST, FORMS, SCENARIO, Limit, parse_limits
+from rcai.limits import CONFIDENCE, COST, FORMS, SCENARIO, Limit, parse_limits, signals_in
 from rcai.progress import OnProgress, Progress, counted, silent
 from rcai.render import notebook
 from rcai.render.certificates import Trial, attempts_table, conclusion
@@ -78,7 +78,7 @@ class _Question:
 
     @property
     def signals(self) -> tuple[str, ...]:
-        return tuple(sorted({limit.signal for limit in self.limits} - {COST}))
+        return signals_in(self.limits)
 
     def run(
         self, store: BatchStore, agents: Sequence[Agent], arena: Arena, episodes: int, purpose: int
@@ -101,7 +101,7 @@ def certify(
     limit: str | Iterable[str] | None = None,
     *,
     variant: str | Sequence[str] | None = None,
-    confidence: float = 0.95,
+    confidence: float = CONFIDENCE,
     episodes: int | None = None,
     eval_seed: int = 0,
     test_args: Mapping[str, Any] | None = None,
@@ -123,7 +123,8 @@ def certify(
     attempts(folder)  # refuse a damaged record before any work
     stores = _stores(folder, variant)
     limits = limits or _own_limits([store.variant for store in stores])
-    usual = min(MAX_EPISODES, max(map(usual_episodes, limits)))
+    planned = [store.variant.settings.get("certifying", 0) for store in stores]
+    usual = min(MAX_EPISODES, max(*planned, *(limit.usual_episodes for limit in limits)))
     question = _Question(limits, float(confidence), int(episodes or usual), int(eval_seed))
     candidates = [_Candidate(store, agent) for store in stores for agent in _with_a_policy(store)]
     if len(candidates) * question.episodes > MAX_ROWS:

@@ -118,7 +118,8 @@ class Rollout:
     ) -> Endings:
         """`block` without its transitions, which XLA then never stores."""
         plays, steps = self.block(params, episodes, physics, numbers)
-        return Endings(plays.spent, plays.memory, plays.sums, None if steps.scenario is None else steps.scenario[:, 0])
+        sums = {name: plays.sums[name] for name in self.signals}
+        return Endings(plays.spent, plays.memory, sums, None if steps.scenario is None else steps.scenario[:, 0])
 
     def results(self, blocks: Sequence[Endings], count: int) -> Results:
         """Those of the first `count` episodes in these blocks."""

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -81,6 +81,8 @@ class SavedPolicy:
             raise InputError(f"This policy also needs {' and '.join(lacking)}.")
         if isinstance(mask, tuple):  # one for each part of a MultiDiscrete
             given["mask"] = jnp.concatenate([jnp.array(part, ndmin=1) for part in mask], -1)
+        if self.actor.signals:
+            given["signals"] = self._sums(signals)
         needed = {name: jnp.asarray(given[name], jnp.float32) for name in self.needs}
         if (shape := self.actor.obs_shape) is not None:
             obs = jnp.asarray(obs, jnp.float32)
@@ -96,6 +98,17 @@ class SavedPolicy:
         if self.history and needed["history"].shape != (shape := jax.eval_shape(self.history.start, obs).shape):
             raise InputError(f"This policy takes a history of shape {shape}, not {needed['history'].shape}.")
         return _act(self.actor, self.weights, View(obs, **needed), key)
+
+    def _sums(self, signals: Any) -> jax.Array:
+        """[..., signals], from that or from a mapping by name."""
+        names = self.actor.signals
+        if isinstance(signals, Mapping) and set(names) <= signals.keys():
+            return jnp.stack(jnp.broadcast_arrays(*(jnp.asarray(signals[name]) for name in names)), -1)
+        if not isinstance(signals, Mapping) and jnp.array(signals, ndmin=1).shape[-1] == len(names):
+            return jnp.array(signals, ndmin=1)
+        raise InputError(
+            f"This policy takes signals= for {', '.join(names)}: by name, or in that order on a last axis."
+        )
 
     def _allowed(self, mask: jax.Array) -> jax.Array:
         actions: Any = self.actor.actions
@@ -216,6 +229,8 @@ def _npz_file(policy: SavedPolicy) -> bytes:
         arrays["integer"] = True  # only a layer's name may start with w
     if policy.needs:
         arrays["needs"] = policy.needs
+    if policy.actor.signals:
+        arrays["signals"] = policy.actor.signals
     if isinstance(policy.actor.actions, MultiDiscrete):
         arrays["actions"] = policy.actor.actions.table
     if isinstance(box := policy.actor.actions, Box):

@@ -33,13 +33,15 @@ class Actor:
     activation: str = ""
     precision: str = ""
     needs: tuple[str, ...] = ()
-    """Which of `history`, `time` and `spent` it reads."""
+    """Which of `history`, `time`, `spent` and `signals` it reads."""
     categories: int = 0
     """If not 0, the observation is one of so many whole numbers, and `rule` gets it as a one-hot vector."""
     masked: bool = False
     """Whether it obeys an action mask."""
     remembers: int = 0
     """The steps of its history."""
+    signals: tuple[str, ...] = ()
+    """Those whose sums so far it reads, in that order."""
 
     @classmethod
     def of(cls, record: Mapping[str, Any], own_kinds: Mapping[str, Act]) -> Actor:
@@ -60,6 +62,7 @@ class Actor:
             categories=record.get("categories", 0),
             masked=record.get("masked", False),
             remembers=record.get("history", 0),
+            signals=tuple(record.get("signals", ())),
         )
 
     @property
@@ -71,4 +74,6 @@ class Actor:
 
     def act(self, params: PyTree, memory: PyTree, view: View, noise: Array | None) -> Decision:
         flat = view._replace(obs=flatten_observation(view.obs, self.categories))
+        if isinstance(view.signals, Mapping):
+            flat = flat._replace(signals=[view.signals[name] for name in self.signals])
         return Decision(self.actions.conform(self.rule(self, params, flat, noise)))

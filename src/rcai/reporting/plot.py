@@ -8,9 +8,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import matplotlib
+import numpy as np
 import pandas as pd
 
 from rcai.analysis.likeness import by_task, solves, task_of
+from rcai.analysis.limited import trained_limits
 from rcai.analysis.metrics import RISK_ETA, TAIL, Measures
 from rcai.analysis.names import labelled
 from rcai.analysis.summary import Cell, cells_of
@@ -19,10 +21,12 @@ from rcai.compat.outputs import drawn_by_first_release
 from rcai.errors import InputError, unknown
 from rcai.limits import COST
 from rcai.render import gallery, steps, style, training
+from rcai.render.limits import Ladders, price_of_limits
 from rcai.render.notebook import Figures
 from rcai.reporting import outputs
 from rcai.reporting.signals import with_signal
 from rcai.store import files
+from rcai.store.batches import BatchStore
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder, Variant
 from rcai.store.steps import load_recording
@@ -125,11 +129,25 @@ def _figures(
                 ending = f"-{gallery.readable(short)}" if len(trained) > 1 else ""
                 yield f"diagnostics{ending}", training.diagnostics(rows, agents, variant, colours)
 
+    if ladders := [own for variant in trained if (own := _ladders(folder, variant))]:
+        yield "limits", price_of_limits(ladders, words)
+
     exact = [variant for variant in variants if variant.is_exact]
     fitting = [variant for variant in exact if any(solves(variant, learner) for learner in trained)]
     for page in gallery.pages([variant for variant in variants if variant not in fitting]):
         beside = [variant for variant in fitting if any(solves(variant, learner) for learner in page)]
         yield from behaviour_figures(folder, page, beside, colours)
+
+
+def _ladders(folder: Folder, variant: Variant) -> Ladders | None:
+    """Of the agents that finished under limits, if there are any."""
+    store = BatchStore(folder, variant)
+    batches = [batch for batch in store.all() if "done" in batch.statuses()] if trained_limits(variant) else []
+    if not batches:
+        return None
+    is_done = np.concatenate([batch.statuses() for batch in batches]) == "done"
+    policies = [store.load(batch, "policy") for batch in batches]
+    return Ladders(variant, *(np.concatenate([own[name] for own in policies])[is_done] for name in ("ladder", "trial")))
 
 
 def _prefixes(variants: Sequence[Variant]) -> dict[Hashable, str]:

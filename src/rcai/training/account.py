@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from rcai.analysis.diagnostics import late_costs, training_warnings
+from rcai.analysis.limited import limit_warnings
 from rcai.analysis.provenance import mixed_code
 from rcai.compat.misread import unmasked_notes
 from rcai.envs.notes import first_non_finite, task_notes
@@ -73,7 +74,7 @@ def of_variant(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: l
     log = read_table(store.folder, "training", [variant]).merge(wanted)
     late = late_costs(log)[["eta", "seed", "cost", "episodes"]]
     agents = agents.merge(wanted).merge(late, how="left").sort_values(["eta", "seed"], ignore_index=True)
-    warnings += training_warnings(variant, log)
+    warnings += [*training_warnings(variant, log), *limit_warnings(variant, agents)]
     if mixed := mixed_code(variant, store.all()):
         warnings.append(mixed)
 

@@ -9,6 +9,7 @@ from rcai.declared import Declaration
 from rcai.errors import InputError, unknown
 from rcai.hints import flag_of
 from rcai.inputs import explained
+from rcai.limits import parse_limits
 from rcai.training.naming import derived_name
 
 Options = dict[str, Any]
@@ -71,13 +72,17 @@ def resolve(
     env = str((inherited | given).get("env", tasks.DEFAULT))
     model = model or agents.LEARNERS[algo].Settings
 
-    usual_preset = preset_of(inherited) if inherited else _preferred_preset(env, model)
+    usual_preset = (
+        preset_of(inherited) if inherited else "auto" if given.get("limit") else _preferred_preset(env, model)
+    )
     preset = str(given.get("preset", usual_preset))
     usual = _of_preset(preset, algo, env, model)
     if usual["auto"] and (inherited | given).get("host"):
         usual |= {key: max(usual[key] // HOST_SHARE, 1) for key in ("envs", "steps") if key in usual}
     given = _of_learner({key: value for key, value in given.items() if key != "preset"}, algo, model)
     inherited = {key: value for key, value in inherited.items() if key not in model.unused}
+    if "limit" in given:  # one spelling, and so one variant
+        given["limit"] = [str(limit) for limit in parse_limits(given["limit"])]
 
     with explained():
         values = dict(model(**usual | inherited | given))

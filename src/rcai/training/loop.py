@@ -190,7 +190,7 @@ class Run:
             )
             own = jax.tree.map(operator.itemgetter(rows), groups | {"log": now.log})
             if finished:
-                record = dataclasses.replace(record, findings=self.trainer.findings(own["networks"]))
+                record = dataclasses.replace(record, findings=self.trainer.findings(own["networks"] | own["policy"]))
             own["log"]["step"] = np.array(now.steps, np.int64)
             store.save(record, **own)
 

@@ -1,10 +1,12 @@
 """A variant's derived name: its task, its learner, and whatever is not as usual."""
 
+import re
 from collections.abc import Mapping
 
 from rcai.agents.settings import Settings
 
-_UNNAMED = ("env_hash", "env_version", "host", "algo_hash", "started_from", "rule", "stages", "trial_steps")
+_OF_CODE = ("env_hash", "env_version", "host", "algo_hash", "started_from", "rule")
+_UNNAMED = (*_OF_CODE, "stages", "trial_steps", "certifying", "trying")
 
 
 def derived_name(settings: Settings, usual: Settings, unusual_preset: str | None) -> str:
@@ -22,6 +24,8 @@ def derived_name(settings: Settings, usual: Settings, unusual_preset: str | None
 
 def describe(key: str, value: object) -> str:
     """A setting as a word of a variant's name."""
+    if key == "limit" and isinstance(value, tuple):  # chance(cost > 500) <= 0.01 as chance_cost_500_0.01
+        return "-".join("_".join(re.findall(r"[\w.+-]+", limit)) for limit in value)
     if isinstance(value, Mapping):
         return "-".join(f"{name}{_plain(each)}" for name, each in value.items())
     if isinstance(value, tuple):

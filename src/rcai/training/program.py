@@ -20,11 +20,12 @@ from rcai.agents.best import Best, BestTrainer
 from rcai.agents.critics import CriticLearner
 from rcai.agents.cvar import BudgetTrainer, StaticCVaR
 from rcai.agents.learner import Learner
+from rcai.agents.limited import LimitTrainer
 from rcai.agents.off_policy import OffPolicyTrainer
 from rcai.agents.on_policy import OnPolicyTrainer
 from rcai.agents.pathwise import Pathwise, PathwiseTrainer
 from rcai.agents.scaling import Learned
-from rcai.agents.settings import Settings, Values
+from rcai.agents.settings import RSACSettings, Settings, Values
 from rcai.agents.trainer import AgentState, Trainer
 from rcai.envs.simulator import prepare
 from rcai.envs.task import Task
@@ -60,7 +61,7 @@ def build(learner_class: type[Learner], settings: Settings, task: Task) -> tuple
     simulator, physics = prepare(task, settings.env_params | {"action_noise": settings.action_noise})
     ranges = tuple((name, low, high) for name, (low, high) in settings.randomize.items())
     simulator = dataclasses.replace(simulator, training=True, randomize=ranges, redraw_every=settings.redraw_every)
-    trainer = _trainer_class(learner_class)(learner_class, simulator, tuple(settings.fixed().items()))
+    trainer = _trainer_class(learner_class, settings)(learner_class, simulator, tuple(settings.fixed().items()))
 
     roles = {name: declaration.role for name, declaration in settings.declarations().items()}
     own: Numbers = {name: np.float32(value or 0) for name, value in settings if roles[name] == "traced"}
@@ -71,10 +72,12 @@ def build(learner_class: type[Learner], settings: Settings, task: Task) -> tuple
 
 def settings_for(learner_class: type[Learner], settings: Settings, task: Task) -> Values:
     """The settings that follow from the task. A task that the learner cannot train on is refused."""
-    return _trainer_class(learner_class).settings_for(*prepare(task, settings.env_params))
+    return _trainer_class(learner_class, settings).settings_for(*prepare(task, settings.env_params))
 
 
-def _trainer_class(learner_class: type[Learner]) -> type[Trainer]:
+def _trainer_class(learner_class: type[Learner], settings: Settings) -> type[Trainer]:
+    if isinstance(settings, RSACSettings) and settings.limit:
+        return LimitTrainer
     return next(_TRAINERS[base] for base in learner_class.__mro__ if base in _TRAINERS)
 
 

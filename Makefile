@@ -5,9 +5,9 @@ READY := .venv/.ready
 PEERS := $(foreach peer,rejax sbx sb3,.venv-$(peer)/.ready)
 STUDIES := lqg lqg-auto cliff large-eta under-auto paper-fast paper-few-seeds robust-confirm \
 	other-tasks bfloat16 playground-cartpole playground-cheetah playground-mass
-CHECKS := three_commands update_time sweep_time jax_versions optima unseen closed_forms actor_loss false_verdicts \
+CHECKS := three_commands update_time sweep_time jax_versions optima closed_forms actor_loss false_verdicts \
 	coverage cliff_seeds frontier_claims frontier_time hazards gymnax_tasks kills scale many_variants \
-	certificates replayed host reach failures
+	certificates replayed host reach failures limited
 NEWEST ?= 3.14
 LOWEST := .venv-lowest
 # The formulas, the solvers, the statistics, the store and the docs; and a few updates of RSAC, end to end.

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 import rcai
-from experiments import hard_tasks
+from experiments import hard_tasks, unseen_tasks
 from experiments.measure import ROOT, save_part
 from rcai.risk import entropic_risk
 from rcai.tasks import built_in
@@ -26,11 +26,18 @@ ETAS = {
     "Drift": (0, 0.004),
     "Battery": (0.002,),
     "Fund": (2e-5,),
+    "Masses": (0.02,),
+    "Quotes": (0.1,),
+    "Fishery": (0.02,),
 }
 
 
+def module_of(task):
+    return hard_tasks if hasattr(hard_tasks, task) else unseen_tasks
+
+
 def env_of(task):
-    return task if built_in(task) else f"{hard_tasks.__file__}:{task}"
+    return task if built_in(task) else f"{module_of(task).__file__}:{task}"
 
 
 def risks(task, eta, policy=None):
@@ -39,9 +46,12 @@ def risks(task, eta, policy=None):
         if policy is None:
             return {"exact": known.optimum(known.task, eta)}
         return {"exact": known.score(known.task, lambda obs, t: np.asarray(policy(obs, time=t)), eta)}
-    model = getattr(hard_tasks, task)
-    costs = rcai.evaluate(policy or model.optimum(eta), env_of(task), episodes=EPISODES, deterministic=True)
-    return {"sampled": entropic_risk(costs, eta)} | ({"exact": model.risk(eta, policy)} if task == "Battery" else {})
+    model = getattr(module_of(task), task)
+    found = {"exact": model.risk(eta, policy)} if hasattr(model, "risk") else {}
+    if hasattr(model, "optimum"):
+        costs = rcai.evaluate(policy or model.optimum(eta), env_of(task), episodes=EPISODES, deterministic=True)
+        found["sampled"] = entropic_risk(costs, eta)
+    return found
 
 
 def rows_of(algo, task):

@@ -1,94 +1,112 @@
-"""Two tasks in the units of their trades, on which no rule of rcai's was tuned, each with its exact risk."""
+"""Three tasks after published problems, on which no rule of rcai's was tuned. Each knows its exact risk.
+
+`risk(eta, policy)` is ρ_η of a policy, or of the best one. The sizes are ours.
+"""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
-from gymnax.environments import environment, spaces
+from gymnax.environments import spaces
+from scipy import linalg, stats
 from scipy.special import logsumexp
 
-
-@struct.dataclass
-class State(environment.EnvState):
-    level: jax.Array
+from experiments.hard_tasks import Linear, Task
 
 
-SHARES, DAYS, IMPACT, VOLATILITY = 200_000.0, 10, 5e-5, 1.5
+def entropic(values, chances, eta):
+    """Over the last axis."""
+    return logsumexp(eta * values, -1, chances) / eta if eta else (chances * values).sum(-1)
 
 
-class Execution(environment.Environment):
-    """Sell 200,000 shares in ten days, after Almgren and Chriss. Haste moves the price, and delay risks it."""
-
-    @property
-    def default_params(self):
-        return environment.EnvParams(max_steps_in_episode=DAYS)
-
-    def reset_env(self, key, params):
-        return jnp.array([SHARES]), State(time=0, level=jnp.float32(SHARES))
-
-    def step_env(self, key, state, action, params):
-        sold = jnp.where(state.time == DAYS - 1, state.level, jnp.minimum(action[0], state.level))
-        held = state.level - sold
-        cost = IMPACT * sold**2 + VOLATILITY * held * jax.random.normal(key)
-        return held[None], State(time=state.time + 1, level=held), -cost, False, {}
-
-    def action_space(self, params):
-        return spaces.Box(0.0, SHARES / 2, (1,))
+def _sampled_chain(masses, seconds):
+    """A and B of unit masses on unit springs between two walls, with a force on all but the second."""
+    springs = np.eye(masses, k=1) + np.eye(masses, k=-1) - 2 * np.eye(masses)
+    flow = np.zeros((3 * masses, 3 * masses))
+    flow[: 2 * masses, masses:] = np.eye(2 * masses)
+    flow[masses : 2 * masses, :masses] = springs
+    step = linalg.expm(seconds * flow)[: 2 * masses]
+    return step[:, : 2 * masses], np.delete(step[:, 2 * masses :], 1, 1)
 
 
-def execution_risk(eta, act=None):
-    """ρ_η of a policy, or of the best one. A schedule's cost is normal, so ρ_η is its mean + η/2 × its variance."""
-    if act is None:
-        coupling = (
-            np.eye(DAYS - 1) * (2 + eta * VOLATILITY**2 / 2 / IMPACT) - np.eye(DAYS - 1, k=1) - np.eye(DAYS - 1, k=-1)
-        )
-        held = [SHARES, *np.linalg.solve(coupling, SHARES * np.eye(DAYS - 1)[0])]
-    else:
-        held = [SHARES]
-        for day in range(DAYS - 1):
-            held.append(max(held[-1] - act(np.array([held[-1]]), time=day).item(), 0))
-    held = np.array([*held, 0])
-    return IMPACT * (np.diff(held) ** 2).sum() + eta / 2 * VOLATILITY**2 * (held[1:] ** 2).sum()
+class Masses(Linear):
+    """Damp four masses on springs with three forces, after Wang and Boyd (2010). It has eight states."""
+
+    steps = 100
+    actions = spaces.Box(-4.0, 4.0, (3,))
+    A, B = _sampled_chain(4, 0.5)
+    Q = np.eye(8)
+    R = np.eye(3)
+    noise = np.repeat([0.0, 0.3], 4)
+    reach = np.ones(8)
 
 
-MONTHS, HOURS, OLDEST, BREAKDOWN = 18, 700.0, 12, 900_000.0
-PRICES = np.array([0.0, 45_000.0, 160_000.0])
-"""Of running on, of a service that takes three months off the wear, and of a new turbine."""
+class Quotes(Task):
+    """Quote a bid and an ask, after Avellaneda and Stoikov (2008). The further from the price, the rarer a fill.
+
+    It observes its inventory, which gains and loses with the price.
+    """
+
+    steps = 200
+    actions = spaces.Box(0.0, 3.0, (2,))
+    most, volatility = 8, 0.14
+
+    @classmethod
+    def fill_chances(cls, held, distances, xp):
+        """Of the bid and of the ask, on a last axis."""
+        return 0.5 * xp.exp(-1.5 * distances) * xp.stack([held < cls.most, held > -cls.most], -1)
+
+    def start(self, key):
+        return jnp.zeros(1)
+
+    def move(self, key, time, x, distances):
+        fills, shock = jax.random.split(key)
+        filled = jax.random.bernoulli(fills, self.fill_chances(x[0], distances, jnp)).astype(float)
+        held = x + filled[0] - filled[1]
+        return held, -filled @ distances + self.volatility * held[0] * jax.random.normal(shock)
+
+    @classmethod
+    def risk(cls, eta, policy=None):
+        held = np.arange(-cls.most, cls.most + 1)
+        every = np.stack(np.meshgrid(*[np.linspace(0, 3, 61)] * 2), -1).reshape(1, -1, 2)
+        fills = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
+        after = np.clip(held[:, None] + fills[:, 0] - fills[:, 1], -cls.most, cls.most)
+        value = np.zeros(len(held))
+        for time in reversed(range(cls.steps)):
+            quoted = every if policy is None else np.asarray(policy(held[:, None], time=time), float)[:, None]
+            each = cls.fill_chances(held[:, None], quoted, np)[:, :, None]
+            chances = np.where(fills, each, 1 - each).prod(-1)
+            later = eta / 2 * (cls.volatility * after) ** 2 + value[after + cls.most]
+            value = entropic(later[:, None] - quoted @ fills.T, chances, eta).min(1)
+        return value[cls.most]
 
 
-def after_work(wear, action, xp=np):
-    """The wear in months, the month's sure cost, and the chance of a breakdown."""
-    wear = xp.where(action == 2, 0, xp.where(action == 1, xp.maximum(wear - 3, 0), wear))
-    return wear, xp.asarray(PRICES)[action] + 20_000 + 1_500 * wear, 0.0012 * wear**2
+class Fishery(Task):
+    """Set a whole quota each year, after Reed (1979). Below a critical stock the fish die out, and greed gets there."""
 
+    steps = 40
+    actions = spaces.Discrete(9)
+    most, critical, first, quota = 100, 20, 60, 3
 
-class Turbine(environment.Environment):
-    """Each month run on, service or replace. The observation is the hours of wear, and a breakdown renews it."""
+    @classmethod
+    def expected(cls, left):
+        return left * (1 + 0.25 * (left / cls.critical - 1) * (1 - left / cls.most))
 
-    @property
-    def default_params(self):
-        return environment.EnvParams(max_steps_in_episode=MONTHS)
+    def start(self, key):
+        return jnp.array([float(self.first)])
 
-    def reset_env(self, key, params):
-        return jnp.array([4 * HOURS]), State(time=0, level=jnp.int32(4))
+    def move(self, key, time, x, action):
+        caught = jnp.minimum(self.quota * action, x[0])
+        grown = jnp.round(self.expected(x - caught) * jnp.exp(0.15 * jax.random.normal(key)))
+        return jnp.minimum(grown, self.most), -caught
 
-    def step_env(self, key, state, action, params):
-        wear, cost, chance = after_work(state.level, action, jnp)
-        broken = jax.random.bernoulli(key, chance)
-        wear = jnp.where(broken, 0, jnp.minimum(wear + 1, OLDEST))
-        return HOURS * wear[None], State(time=state.time + 1, level=wear), -cost - BREAKDOWN * broken, False, {}
-
-    def action_space(self, params):
-        return spaces.Discrete(3)
-
-
-def turbine_risk(eta, act=None):
-    """ρ_η of a policy, or of the best one, by backward induction."""
-    states, value = np.arange(OLDEST + 1), np.zeros(OLDEST + 1)
-    wear, cost, chance = after_work(states[:, None], np.arange(3)[None])
-    for month in reversed(range(MONTHS)):
-        outcomes = np.stack([cost + value[np.minimum(wear + 1, OLDEST)], cost + BREAKDOWN + value[0]])
-        chances = np.stack([1 - chance, chance])
-        q = logsumexp(eta * outcomes, 0, chances) / eta if eta else (chances * outcomes).sum(0)
-        value = q.min(1) if act is None else q[states, np.asarray(act(HOURS * states[:, None], time=month))]
-    return value[4]
+    @classmethod
+    def risk(cls, eta, policy=None):
+        stocks = np.arange(cls.most + 1)
+        caught = np.minimum(cls.quota * np.arange(9), stocks[:, None])
+        edges = np.log((stocks[:-1] + 0.5) / np.maximum(cls.expected(stocks), 1e-9)[:, None]) / 0.15
+        chances = np.diff(stats.norm.cdf(edges), prepend=0, append=1)
+        value = np.zeros(len(stocks))
+        for time in reversed(range(cls.steps)):
+            q = entropic(value[None] + 0 * chances, chances, eta)[stocks[:, None] - caught] - caught
+            value = q.min(1) if policy is None else q[stocks, np.asarray(policy(stocks[:, None], time=time))]
+        return value[cls.first]

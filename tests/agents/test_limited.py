@@ -52,7 +52,8 @@ class Gears(gymnasium.Env):
         return np.float32([self.day / 40]), {}
 
     def step(self, gear):
-        return np.zeros(1, np.float32), float(gear), True, False, {"wear": gear**2 * self.day / 40, "scenario": self.day}
+        info = {"wear": gear**2 * self.day / 40, "scenario": self.day}
+        return np.zeros(1, np.float32), float(gear), True, False, info
 """
 SMALL = {"steps": 24_000, "envs": 8, "hidden": [16], "batch_size": 64, "seeds": 1}
 BOTH = ["mean(info.smoke) <= 2", "chance(info.fumes > 3) <= 0.05"]
@@ -129,7 +130,7 @@ def test_a_limit_on_a_cvar_is_kept_and_one_that_no_policy_can_keep_is_named(task
 
 
 def test_on_a_host_task_with_few_scenarios_it_leaves_room_for_their_error(tasks, tmp_path):
-    """Top gear wears 1.95. Forty days leave the mean an error of about 0.07, where as many episodes would leave none."""
+    """Forty days leave the mean an error of about 0.07, however many episodes replay them."""
     given = {"env": f"{tasks}:Gears", "horizon": 1, "limit": "mean(info.wear) <= 0.8"}
     (agent,) = rcai.train(tmp_path, **given, **SMALL | {"steps": 12_000}).agents.itertuples()
     assert 0.3 < agent.limit_1 < 0.7 and agent.trial_cost < -0.9

@@ -31,7 +31,7 @@ class CriticLearner(Learner[S]):
 
     def critic_network(self, outputs: int) -> nn.Module:
         """Any Flax module from [..., inputs] to [..., outputs]."""
-        return self.mlp(outputs)
+        return self.mlp(outputs).clone(normalised=self.parts.normalises_critics and settings.is_long(self.horizon))
 
     def q_of(self, hyper: Hyper, both: Float[Array, "2 *batch outputs"]) -> Float[Array, "*batch"]:
         """The Q that the actor minimises, from the two critics' outputs."""

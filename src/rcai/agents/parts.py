@@ -21,12 +21,16 @@ class Parts(NamedTuple):
     """Whether a part of each batch is drawn by `Replay.of_rare_states`."""
     bounds_luck: bool = False
     """Whether a risk-seeking critic's targets are kept above the least value that the costs allow."""
+    normalises_critics: bool = False
+    """Whether it does where episodes are long. On short ones, a critic fits a quadratic cost better without."""
 
 
 PLAIN = Parts(Scaler, Explorer, EQUALLY, fits_gibbs_policy=False)
 AUTO = Parts(RunningScaler, Detours, BY_SPREAD, fits_gibbs_policy=True)
 """That of release 0.2.0, under which its variants go on."""
-FOLLOWING = AUTO._replace(weighing=BOTH_BY_SPREAD, follower=Following, replays_rare_states=True, bounds_luck=True)
+FOLLOWING = AUTO._replace(
+    weighing=BOTH_BY_SPREAD, follower=Following, replays_rare_states=True, bounds_luck=True, normalises_critics=True
+)
 
 
 def parts_of(settings: Settings) -> Parts:

@@ -182,6 +182,10 @@ def _stretch(horizon: int) -> int:
     return min(max(round(horizon / _SHORT_EPISODE), 1), _MOST_STRETCH)
 
 
+def is_long(horizon: int) -> bool:
+    return _stretch(horizon) > 1
+
+
 def _warmup(steps: int) -> int:
     """With fewer random steps, a few seeds in a hundred settle on a poor policy."""
     return min(max(steps // 10, 100), 1000)
@@ -242,7 +246,7 @@ class RSACSettings(LossSettings):
         if "steps" not in given:  # the episodes that a limit is about are few
             chosen |= {name: 2 * chosen[name] for name in ("steps", "envs")}
             chosen |= {"buffer_size": 4 * {**values, **chosen}["buffer_size"], "batch_size": 256}
-        is_short = horizon <= _SHORT_EPISODE
+        is_short = not is_long(horizon)
         if is_short and not {"episodic", "gamma"} & given:
             chosen |= {"episodic": True, "gamma": 1.0}
         # The more episodes, the narrower the margin that the limits need.

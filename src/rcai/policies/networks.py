@@ -27,6 +27,8 @@ class MLP(nn.Module):
     precision: str = "float32"
     """Between hidden layers. The first and last are cheap, and carry observations and values, so they stay exact."""
     multiply: Callable[[Array, Array, str], Array] = arithmetic.multiply
+    normalised: bool = False
+    """Whether each hidden layer is divided by its root mean square. No actor's is."""
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
@@ -38,6 +40,8 @@ class MLP(nn.Module):
             bias = self.param(f"b{i}", _uniform, (size,), fan_in**-0.5)
             x = self.multiply(x, weight, self.precision if 0 < i < last else "float32")
             x = x + jnp.broadcast_to(bias.astype(x.dtype), x.shape)
+            if i < last and self.normalised:
+                x = x * jax.lax.rsqrt(jnp.square(x.astype(jnp.float32)).mean(-1, keepdims=True) + 1e-6)
             if i < last:
                 x = activation(x.astype(jnp.bfloat16) if halved else x)
         return x

@@ -1,0 +1,17 @@
+"""Write the two years of made-up prices: two peaks a day, and on one day in three a spike of one to three hours."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+DAYS = 365
+
+for year in (2024, 2025):
+    random = np.random.default_rng(year)
+    prices = 50 - 22 * np.sin(np.arange(24) * np.pi / 6) + random.normal(0, 5, (DAYS, 24))
+    for day in np.flatnonzero(random.random(DAYS) < 1 / 3):
+        start, hours = random.integers(2, 22), random.integers(1, 4)
+        prices[day, start : start + hours] = random.uniform(250, 450, hours)
+    table = pd.DataFrame({"day": np.arange(DAYS).repeat(24), "price": prices.round().astype(int).ravel()})
+    table.to_csv(Path(__file__).with_name(f"prices-{year}.csv"), index=False)

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from support import TINY, TINY_FLAGS, batches, invoke, table, weights
+from support import TINY, TINY_FLAGS, assert_same_agents, batches, invoke, table, weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rcai
+from rcai.agents.losses import ETA_RAMP
 from rcai.training import program
 
 
@@ -17,6 +18,30 @@ def test_traced_points_share_a_program_and_each_agent_is_the_one_trained_alone(t
     found = [weights(tmp_path / "swept", name) for name in swept.variants]
     np.testing.assert_equal(found[2], weights(tmp_path / "alone"))
     assert len({own[0, 0].tobytes() for own in found}) == 4
+
+
+@pytest.mark.parametrize("interrupted_at", [None, 0.1])
+def test_twins_train_their_neutral_part_once_and_each_is_the_one_trained_alone(tmp_path, monkeypatch, interrupted_at):
+    etas, iterations = [-0.5, 0, 0.5, 2], []
+    for eta in etas:
+        rcai.train(tmp_path / "alone", eta=eta, seeds=2, **TINY)
+
+    def counting(self, wave, own, shared, start, stop, run=program.WaveProgram.run):
+        iterations.append(stop - start)
+        return run(self, wave, own, shared, start, stop)
+
+    def interrupt(progress):
+        if progress.done > interrupted_at:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(program.WaveProgram, "run", counting)
+    if interrupted_at:
+        with pytest.raises(KeyboardInterrupt):
+            rcai.train(tmp_path / "twins", eta=etas, seeds=2, progress=interrupt, **TINY)
+    rcai.train(tmp_path / "twins", eta=etas, seeds=2, **TINY)
+    assert_same_agents(tmp_path / "twins", tmp_path / "alone")
+    assert len({own.tobytes() for own in weights(tmp_path / "twins").values()}) == 8
+    assert sum(iterations) == pytest.approx(2 * TINY["steps"] * (4 - 2 * ETA_RAMP[0]), abs=8)
 
 
 def test_points_share_a_vmap(tmp_path):

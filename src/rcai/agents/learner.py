@@ -86,6 +86,11 @@ class Learner(ABC, Generic[S]):
         return ("time",) if self.settings.episodic else ()
 
     @property
+    def neutral_share(self) -> float:
+        """The first share of a run, in which every η ≥ 0 gives the same bits."""
+        return 0.0
+
+    @property
     def steps_ahead(self) -> Scalar:
         """About how many steps' costs a value sums."""
         return 1 / jnp.maximum(1 - self.settings.gamma, 1 / self.horizon)

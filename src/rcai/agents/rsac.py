@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Scalar
 from rcai.agents import metrics, settings
 from rcai.agents.critics import CriticLearner, Obs
 from rcai.agents.learner import Hyper, Metrics, Trainable
-from rcai.agents.losses import EQUALLY, LOSSES, Loss, Weighing, cap_at, eta_at, sac_actor
+from rcai.agents.losses import EQUALLY, ETA_RAMP, LOSSES, Loss, Weighing, cap_at, eta_at, sac_actor
 from rcai.agents.scaling import Learned
 from rcai.envs.acting import Draw, Transition
 from rcai.policies.networks import Weights, first_weights, outputs_of
@@ -27,6 +27,7 @@ class RSAC(CriticLearner[settings.LossSettings]):
         next_noise, noise = draw.noise
         cap = cap_at(hyper.maturity)
         critic_eta = eta_at(hyper.maturity, hyper.eta) if self.loss.is_guarded else hyper.eta
+        weighing_eta = hyper.eta if self.weighing.takes_whole_eta else critic_eta
 
         # v' = γ (1 − terminated) (Q̄(x',u') + ε log π(u'|x')), or the same with V̄(x').
         if self.settings.value_network:
@@ -42,7 +43,7 @@ class RSAC(CriticLearner[settings.LossSettings]):
             outputs = self.critique(weights, batch.obs, batch.action)
             q = outputs[..., 0]
             each = self.loss.critic(q, batch.cost[None], future[None], critic_eta, cap)
-            weighed = self.weighing.weigh(each, outputs[..., -1] / self.value_scale, hyper.eta)
+            weighed = self.weighing.weigh(each, outputs[..., -1] / self.value_scale, weighing_eta)
             # Dividing by past batches' weights calms a spell of large ones. This batch's own mean weight
             # would shrink exactly the batches that hold a rare cost, and bias the value low.
             return weighed.mean(1).sum() / jnp.maximum(1.0, learned["recent_weight"]), (each, q)
@@ -98,6 +99,12 @@ class RSAC(CriticLearner[settings.LossSettings]):
     @property
     def weighing(self) -> Weighing:
         return self.parts.weighing if self.loss.is_guarded else EQUALLY
+
+    @property
+    def neutral_share(self) -> float:
+        """A user's subclass may read η elsewhere, and agents that go on from others have it whole."""
+        is_eased = self.loss.is_guarded and not self.weighing.takes_whole_eta
+        return ETA_RAMP[0] if is_eased and self.settings.algo == "rsac" and not self.settings.started_from else 0.0
 
     @property
     def critic_outputs(self) -> int:

@@ -20,6 +20,7 @@ from rcai.agents.trainer import Trainer
 from rcai.store.batches import Arrays, Batch, BatchStore
 from rcai.training import checkpoint, hosted, lineage
 from rcai.training.program import Carry, Inputs, Signature, WaveProgram, agent_shapes, compile_program
+from rcai.training.twins import Twins
 from rcai.training.waves import Waves
 
 T = TypeVar("T")
@@ -67,6 +68,7 @@ class Run:
         self.etas = np.array([each["eta"] for each in own], np.float64)
         self.waves = Waves(len(own), self.first.width, lanes)
         self.own = self.waves.scatter(jax.tree.map(lambda *each: np.stack(each), *own))
+        self.twins = Twins.among(own, trainer, self.iterations, self.first.width)
         self.signature = Signature.of(trainer, members[0].inputs)
         self.programs = [compile_program(self.signature, lane, self.first.width) for lane in lanes[: len(self.own)]]
         self.hosted = hosted.Hosted(trainer.simulator) if trainer.simulator.task.on_host else None
@@ -102,7 +104,7 @@ class Run:
             start = self.now.iteration
             on_chunk(start / self.iterations, self._latest_cost())
             next_row = min((start // log_every + 1) * log_every, self.iterations)
-            stop = min(math.ceil((start + chunk) / block) * block, next_row)
+            stop = self.twins.within(start, min(math.ceil((start + chunk) / block) * block, next_row))
 
             seconds = _timed(partial(devices.interruptibly, partial(self._advance, stop, logs=stop == next_row)))
             # A chunk grows slowly, because warm-up steps are far quicker than those that follow.
@@ -115,10 +117,11 @@ class Run:
                 seconds = _timed(self._checkpoint)
                 checkpoint_due = time.monotonic() + max(CHECKPOINT_SECONDS, seconds / CHECKPOINT_SHARE)
 
-    def _each(self, work: Callable[[WaveProgram, int], T]) -> list[T]:
-        """work(program, number) of every wave."""
+    def _each(self, work: Callable[[WaveProgram, int], T], numbers: Sequence[int] = ()) -> list[T]:
+        """work(program, number) of these waves, or of all."""
         programs = self.programs
-        return devices.in_lanes(lambda i: work(programs[i % len(programs)], i), range(len(self.own)), len(programs))
+        numbers = numbers or range(len(self.own))
+        return devices.in_lanes(lambda i: work(programs[i % len(programs)], i), numbers, len(programs))
 
     def _advance(self, stop: int, logs: bool) -> None:
         now = self.now
@@ -128,7 +131,8 @@ class Run:
 
         with self._advancing:
             if not self._stopped:
-                after = now._replace(iteration=stop, waves=self._each(advanced))
+                waves = self._each(advanced, self.twins.leading(now.iteration))
+                after = now._replace(iteration=stop, waves=self.twins.spread(waves, stop, self.waves.lanes))
                 self.now = self._logged(after) if logs else after
 
     def _logged(self, now: Snapshot) -> Snapshot:

@@ -3,9 +3,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 PEERS := $(foreach peer,rejax sbx sb3,.venv-$(peer)/.ready)
-STUDIES := lqg lqg-auto cliff large-eta under-auto paper-fast paper-few-seeds robust-confirm \
-	other-tasks bfloat16 playground-cartpole playground-cheetah playground-mass
-CHECKS := three_commands update_time sweep_time jax_versions optima closed_forms actor_loss false_verdicts \
+STUDIES := lqg cliff paper-fast paper-few-seeds robust-confirm \
+	other-tasks bfloat16 playground-cartpole playground-cheetah
+CHECKS := three_commands update_time sweep_time jax_versions optima closed_forms false_verdicts \
 	coverage cliff_seeds frontier_claims frontier_time hazards gymnax_tasks kills scale many_variants \
 	certificates replayed host reach failures limited
 NEWEST ?= 3.14

@@ -16,7 +16,6 @@ FIGURES = {
     "lqg": "lqg-gains.png",
     "cliff": "cliff-paths.png",
     "paper-fast": "pendulum-cost-vs-eta.png",
-    "playground-mass": "playground-cartpoleswingup-sweep-mass-deterministic.png",
 }
 
 
@@ -55,7 +54,7 @@ def gains(folder):
 
 def main(name):
     folder = ROOT / "runs" / name
-    if name.startswith("lqg"):
+    if name == "lqg":
         save(name, gains(folder))
     else:
         save(name, costs(folder))

@@ -1,4 +1,4 @@
-"""Write the two years of made-up prices: two peaks a day, and on one day in three a spike of one to three hours."""
+"""Write the two years of made-up prices: two peaks a day, and on one day in three a spike of one hour."""
 
 from pathlib import Path
 
@@ -11,7 +11,6 @@ for year in (2024, 2025):
     random = np.random.default_rng(year)
     prices = 50 - 22 * np.sin(np.arange(24) * np.pi / 6) + random.normal(0, 5, (DAYS, 24))
     for day in np.flatnonzero(random.random(DAYS) < 1 / 3):
-        start, hours = random.integers(2, 22), random.integers(1, 4)
-        prices[day, start : start + hours] = random.uniform(250, 450, hours)
+        prices[day, random.integers(2, 24)] = random.uniform(250, 400)
     table = pd.DataFrame({"day": np.arange(DAYS).repeat(24), "price": prices.round().astype(int).ravel()})
     table.to_csv(Path(__file__).with_name(f"prices-{year}.csv"), index=False)

@@ -141,7 +141,7 @@ class Following(Settled):
         pace = jnp.where(afresh_at > 0, PACE * jnp.clip((maturity - afresh_at - WAIT) / RAMP, 0, 1), 1.0)
         weights = jax.tree.map(lambda a, b: a + pace * (b - a), before["actor"].weights, after["actor"].weights)
         after = after | {"actor": after["actor"]._replace(weights=weights)}
-        if "target" not in after:
+        if not {"critics", "target"} <= after.keys():
             return after
         hurry = jnp.where((afresh_at > 0) & (maturity < afresh_at + WAIT), HURRY, 0.0)
         followed = after.get("value", after["critics"]).weights

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 
 CAPACITY, FIRST_CHARGE = 3, 2
-INCOME, WEAR, WORTH_AT_NIGHT = 52, 7, 45
+INCOME, WEAR, WORTH_AT_NIGHT = 46, 7, 45
 
 
 class Battery(gymnasium.Env):

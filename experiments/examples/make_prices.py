@@ -1,4 +1,4 @@
-"""Write the two years of made-up prices: two peaks a day, and on one day in three a spike of one hour."""
+"""Write the two years of made-up prices: two peaks a day, and on every other day or so a spike of one hour."""
 
 from pathlib import Path
 
@@ -9,8 +9,8 @@ DAYS = 365
 
 for year in (2024, 2025):
     random = np.random.default_rng(year)
-    prices = 50 - 22 * np.sin(np.arange(24) * np.pi / 6) + random.normal(0, 5, (DAYS, 24))
-    for day in np.flatnonzero(random.random(DAYS) < 1 / 3):
+    prices = 50 - 35 * np.sin(np.arange(24) * np.pi / 6) + random.normal(0, 5, (DAYS, 24))
+    for day in np.flatnonzero(random.random(DAYS) < 0.5):
         prices[day, random.integers(2, 24)] = random.uniform(250, 400)
     table = pd.DataFrame({"day": np.arange(DAYS).repeat(24), "price": prices.round().astype(int).ravel()})
     table.to_csv(Path(__file__).with_name(f"prices-{year}.csv"), index=False)

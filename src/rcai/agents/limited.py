@@ -24,8 +24,6 @@ RUNGS = 9
 HALVINGS = 6
 BUDGET_MOVES = (-0.2, 0.0, 0.2, 0.4)
 """A CVaR's budget is tried at these shares of the way to the bound. Training's noisy actions set it too low."""
-ROUGH = 4
-"""The ladder and the budgets get a trial's episodes divided by this."""
 
 
 class PricedPolicy(LearningPolicy):
@@ -90,7 +88,7 @@ class LimitTrainer(OffPolicyTrainer):
 
         final = self._tried(learned, offset, check_key, settings.trying)
         rungs = jnp.linspace(-SPAN, SPAN, RUNGS, dtype=jnp.float32)
-        ladder = jax.lax.map(lambda rung: self._tried(learned, rung, check_key, settings.trying // ROUGH), rungs)
+        ladder = jax.lax.map(lambda rung: self._tried(learned, rung, check_key, self._rough), rungs)
         errors = self.scaler.errors(learned, final.variances, settings.certifying)
 
         weights = self.scaler.at_prices(learned, offset).folded_into(learned["actor"].weights)
@@ -120,6 +118,12 @@ class LimitTrainer(OffPolicyTrainer):
         return super().policy_record() | {name: own for name, own in (("needs", needs), ("signals", signals)) if own}
 
     @property
+    def _rough(self) -> int:
+        """The episodes for a rung or a budget: a quarter of a trial's, unless that is few."""
+        trying = self.scaler.settings.trying
+        return max(trying // 4, min(trying, 512))
+
+    @property
     def _summed(self) -> list[str]:
         """The signals whose sums so far the policy reads, the cost first."""
         return sorted({limit.signal for limit in self.acting.limits if not limit.is_a_mean})
@@ -141,7 +145,7 @@ class LimitTrainer(OffPolicyTrainer):
             return learned | {"market": market._replace(budgets=budgets)}
 
         shares = jnp.array(BUDGET_MOVES, jnp.float32)
-        found = jax.lax.map(lambda share: self._search(moved(share), key, self.scaler.settings.trying // ROUGH), shares)
+        found = jax.lax.map(lambda share: self._search(moved(share), key, self._rough), shares)
         return moved(shares[jnp.lexsort((found.cost, found.excess))[0]])
 
     def _search(self, learned: Learned, key: Array, episodes: int) -> Tried:

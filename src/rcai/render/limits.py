@@ -29,7 +29,7 @@ def price_of_limits(found: Sequence[Ladders], words: Words) -> Figure:
     quantities = list(dict.fromkeys(limit.quantity for variant in variants for limit in trained_limits(variant)))
     caption = (
         f"What a tighter limit costs. A line is one seed's policy at a range of prices, and a mark the price that was "
-        f"kept. Dashed: the limit. Actions are deterministic, and several limits tighten together. "
+        f"kept. Lines can rest on fewer episodes. Dashed: the limit. Actions are deterministic, and several limits tighten together. "
         f"Limits are on costs{', though the other axis shows rewards' * words.rewards}."
     )
     figure, axes = style.wrapped(len(quantities), caption, sharey=True)

@@ -28,9 +28,9 @@ def price_of_limits(found: Sequence[Ladders], words: Words) -> Figure:
     variants = [each.variant for each in found]
     quantities = list(dict.fromkeys(limit.quantity for variant in variants for limit in trained_limits(variant)))
     caption = (
-        f"What a tighter limit costs. A line is one seed's policy at a range of prices, and a mark the price that was "
-        f"kept. Lines can rest on fewer episodes. Dashed: the limit. Actions are deterministic, and several limits tighten together. "
-        f"Limits are on costs{', though the other axis shows rewards' * words.rewards}."
+        "What a tighter limit costs. A line is one seed's policy at a range of prices, and a mark the price that was "
+        "kept. Lines can rest on fewer episodes. Dashed: the limit, which is on costs. Actions are deterministic, and "
+        "several limits tighten together."
     )
     figure, axes = style.wrapped(len(quantities), caption, sharey=True)
     looks = shared.looks(variants)

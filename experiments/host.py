@@ -5,6 +5,7 @@ python -m experiments.host [PART...]. `lander` needs `pip install box2d pygame-c
 """
 
 import argparse
+import math
 import resource
 import tempfile
 import time
@@ -108,6 +109,7 @@ def speed(scratch, given):
     for updates in range(1500, 10_001, runners.ROUND):
         folder = scratch / str(updates)
         words = "--env", "gym:Pendulum-v1", "--preset", "quick", "--envs", 8, "--steps", 8 * updates, "--eta", 0.01
+        words += "--width", math.ceil(work.agents / len(runners.CORES))
         with _clocks() as own:
             rcai_command("train", *words, "--seeds", work.agents, "--dir", folder, cache=folder.with_suffix(".cache"))
         if (cost := np.mean([cost_of(rcai.load_policy(folder, seed=s)) for s in range(work.agents)])) <= runners.GOAL:

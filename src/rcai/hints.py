@@ -14,6 +14,8 @@ _NOT_OPTIONS = (
     "rule",
     "stages",
     "trial_steps",
+    "certifying",
+    "trying",
     "env_hash",
     "env_version",
     "controller_hash",
@@ -56,7 +58,7 @@ def flag_of(setting: str) -> str:
 
 
 def option_words(settings: Mapping[str, Any]) -> list[object]:
-    """Settings as they are typed. One that is None or false is left out."""
+    """Settings as they are typed. One that is None, empty or false is left out."""
     words: list[object] = []
     for key, value in settings.items():
         flag = flag_of(key)
@@ -66,7 +68,7 @@ def option_words(settings: Mapping[str, Any]) -> list[object]:
             words.append(flag)
         elif key == "episodic" and value is False:
             words.append("--no-episodic")
-        elif value is not None and value is not False:
+        elif value is not None and value is not False and value != ():
             words += [flag, *(value if isinstance(value, list) else [value])]
     return words
 

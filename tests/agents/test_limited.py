@@ -1,5 +1,7 @@
 """Training under limits, on tasks whose answers are known."""
 
+import shlex
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -7,7 +9,10 @@ from support import TINY, assert_same_agents, batches, invoke, table
 
 import rcai
 from rcai.errors import InputError
+from rcai.reporting.repeating import repeating
+from rcai.store.folder import Folder
 from rcai.training.defaults import resolve
+from rcai.training.plan import plan_all
 
 pytestmark = pytest.mark.usefixtures("optimised")
 
@@ -151,6 +156,16 @@ def test_what_cannot_be_done_is_refused_before_anything_is_written(tmp_path, giv
     with pytest.raises(InputError, match=cause):
         rcai.train(tmp_path / "results", **TINY | {"env": "inventory", "limit": "chance(cost > 1) <= 0.1"} | given)
     assert not (tmp_path / "results").exists()
+
+
+def test_the_reports_command_repeats_it_and_another_limit_plans_its_episodes_anew(tasks, furnace, monkeypatch):
+    folder = Folder(furnace)
+    (variant,) = folder.select(None)
+    (line,) = repeating([variant], [], folder)
+    monkeypatch.chdir(tasks.parent)
+    assert "trained 0 agents" in invoke(*shlex.split(line)[1:]).output
+    (plan,) = plan_all(folder, {"like": variant.name, "limit": "chance(cost > 0) <= 0.0001"})
+    assert plan.variant.settings["certifying"] == 500_000
 
 
 def test_a_limit_on_a_mean_keeps_the_discount_only_where_episodes_are_long():

@@ -16,7 +16,7 @@ INPUTS = {
     "spent": "this episode's cost so far",
     "mask": "1 for each action that is allowed, and else 0; of several choices, for each combination, the last fastest",
     "history": "each earlier step's observation and action, one-hot if discrete; the latest step first",
-    "signals": "this episode's sums so far of the signals that its limits name",
+    "signals": "this episode's sums so far of the signals whose chance or CVaR it limits, by their sorted names",
 }
 """What each means, in the order of the C function's arguments."""
 NUMBERS = ("time", "spent")

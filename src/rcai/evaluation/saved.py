@@ -34,7 +34,7 @@ _NEEDS = {
     "spent": "spent= (this episode's cost so far)",
     "mask": "mask= (a flag for each action that the task allows)",
     "history": "history= (from policy.history.start(obs), and then policy.history.after(history, obs, action))",
-    "signals": "signals= (this episode's sums so far of the signals that its limits name)",
+    "signals": "signals= (this episode's sums so far of the signals whose chance or CVaR it limits)",
 }
 
 

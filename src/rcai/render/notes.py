@@ -11,7 +11,7 @@ from rcai.analysis.beaten import Defeat
 from rcai.analysis.comparisons import Unmatched
 from rcai.analysis.likeness import has_eta
 from rcai.analysis.metrics import Measures
-from rcai.analysis.names import policy_name
+from rcai.analysis.names import labelled, policy_name
 from rcai.analysis.summary import FEW_EFFECTIVE, FEW_IN_TAIL, FEW_RARE, METRICS, Cell, number
 from rcai.analysis.words import PLAIN
 from rcai.hints import command
@@ -121,11 +121,12 @@ def _against_the_median(mean: float, median: float) -> str:
     return f"costs {own}, where the median seed costs {usual}"
 
 
-def beaten(defeats: Sequence[Defeat]) -> list[Note]:
-    """One note for each variant."""
+def beaten(defeats: Sequence[Defeat], among: Sequence[Variant] = ()) -> list[Note]:
+    """One note for each variant. Policies are named by what sets them apart `among` these."""
+    short = {variant.name: variant for variant in labelled(among)}
     sentences: dict[str, list[str]] = {}
     for defeat in defeats:
-        sentences.setdefault(defeat.cell.variant.name, []).append(_defeat(defeat))
+        sentences.setdefault(defeat.cell.variant.name, []).append(_defeat(defeat, short))
     variants = {defeat.cell.variant.name: defeat.cell.variant for defeat in defeats}
     notes = []
     for name, own in sentences.items():
@@ -140,17 +141,15 @@ def beaten(defeats: Sequence[Defeat]) -> list[Note]:
     return notes
 
 
-def _defeat(defeat: Defeat) -> str:
+def _defeat(defeat: Defeat, short: Mapping[str, Variant]) -> str:
     cell, (eta, tail), rival, seeds, *values = defeat
     words = cell.measures.words if cell.measures.signal == COST else PLAIN
     measure = metric_name("cvar" if tail else "entropic" if eta else "mean", Measures(words=words))
     like = telling_apart(*values)
     own, theirs = (words.with_unit(amount(words.shown(value), min(abs(value), like))) for value in values)
     which = f"{len(seeds)} of {counted(len(cell.seeds), 'seed')} ({listed([str(seed) for seed in seeds])})"
-    return (
-        f"{policy_name(cell.variant, cell.eta)} loses to {policy_name(rival.variant, rival.eta)} on {which}, "
-        f"where its {measure} is {own} against {theirs}"
-    )
+    loser, winner = (policy_name(short.get(each.variant.name, each.variant), each.eta) for each in (cell, rival))
+    return f"{loser} loses to {winner} on {which}, where its {measure} is {own} against {theirs}"
 
 
 def edits(groups: Sequence[Sequence[Variant]]) -> list[Note]:

@@ -234,7 +234,7 @@ def _warnings(
         *notes.shared_episodes(folder.path, cells),
         *notes.unmatched(folder.path, unmatched, baseline_eta, agents),
         *notes.not_compared([v for v in evaluated.values() if not v.is_exact and v.name not in considered]),
-        *(notes.beaten(defeats(cells)) + notes.far_seeds(far_seeds(cells), evaluated) if is_of_cost else []),
+        *(notes.beaten(defeats(cells), variants) + notes.far_seeds(far_seeds(cells), evaluated) if is_of_cost else []),
         *notes.edits(edits(variants)),
     ]
     present = fewest_evaluated(cells)

@@ -145,7 +145,8 @@ def _search(search: Search, slurm: Slurm | None, progress: OnProgress, claims: E
 
     beside = [cell.on(cells[best].seeds) for cell in untrained]
     table = _table([*cells.values(), *beside], cells[best], metric, choice.is_benefit(confirmation))
-    notes += [*warnings, *map(str, beaten(lost)), *_lower_controllers(search, table, controllers)]
+    notes += [*warnings, *map(str, beaten(lost, folder.select(names)))]
+    notes += _lower_controllers(search, table, controllers)
     if choice.is_benefit(confirmation):
         notes += _unbracketed(best, race.beyond(best))
     notes += _record(search, best, race.neutral, progress)

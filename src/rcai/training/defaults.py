@@ -83,6 +83,7 @@ def resolve(
     inherited = {key: value for key, value in inherited.items() if key not in model.unused}
     if "limit" in given:  # one spelling, and so one variant
         given["limit"] = [str(limit) for limit in parse_limits(given["limit"])]
+        inherited = {key: value for key, value in inherited.items() if key not in ("certifying", "trying")}
 
     with explained():
         values = dict(model(**usual | inherited | given))

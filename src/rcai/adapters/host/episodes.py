@@ -16,6 +16,8 @@ from rcai.adapters.host.worker import HEAD, Setup
 from rcai.errors import InputError, RunError
 
 _numbers = itertools.count()
+_WORTH_SHARING = 0.004
+"""Seconds. To wake a second process for less work than this costs more than it saves."""
 
 
 @dataclass
@@ -32,6 +34,8 @@ class Episodes:
     def __init__(self, pool: Pool, setup: Setup, action_size: int, alone: bool) -> None:
         self._pool = pool
         self._alone = alone
+        self.step_seconds = 0.0
+        """About how long the task takes for one. It decides where episodes run, and never what they give."""
         self.setup = setup
         self.row_size = action_size + len(setup.drawn)
         self.record_size = sum(setup.widths)
@@ -40,17 +44,25 @@ class Episodes:
     def replace(self, given: np.ndarray) -> np.ndarray:
         """[*head, wanted, *row] → record. A trainer may leave an episode before its end, which frees its copy."""
         self.forget(given[given[..., HEAD] > 0][..., :HEAD])
-        return self.reset(given[..., HEAD:])
+        with self._pool.lock:
+            fellows = [self._live.get(head.tobytes()) for head in given[..., :HEAD].reshape(-1, HEAD)]
+            home = next((each[0].worker for each in fellows if each), None)
+        return self.reset(given[..., HEAD:], home)
 
-    def reset(self, given: np.ndarray) -> np.ndarray:
-        """[wanted, *row] → record. One that is not wanted is over from the start."""
+    def reset(self, given: np.ndarray, home: Worker | None = None) -> np.ndarray:
+        """[wanted, *row] → record. One that is not wanted is over from the start.
+
+        Episodes that are stepped together stay in one process, their `home`, unless their steps take long.
+        """
         flat = given.reshape(-1, 1 + self.row_size)
+        stay_together = not self._alone and len(flat) * self.step_seconds < _WORTH_SHARING
         started = {}
         callbacks.at_the_end(self._clear)
         with self._pool.lock:
             for i in np.flatnonzero(flat[:, 0]).tolist():
-                started[i] = _Live(self._pool.idlest(self._alone), next(_numbers), [flat[i, 1:].tobytes()])
-                started[i].worker.episodes += 1
+                home = home if home and stay_together else self._pool.idlest(self._alone)
+                started[i] = _Live(home, next(_numbers), [flat[i, 1:].tobytes()])
+                home.episodes += 1
         return self._ask("reset", started, len(flat), self.setup).reshape(*given.shape[:-1], -1)
 
     def step(self, given: np.ndarray) -> np.ndarray:

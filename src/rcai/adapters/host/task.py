@@ -150,7 +150,9 @@ class HostTask(Task):
             mask_size=self.actions.size if found.masked else 0,
             signals=tuple(path for path in found.signals if path != SCENARIO),
         )
-        return self.env.episodes(setup, int(np.prod(self.actions.shape)), found.needs_a_process)
+        episodes = self.env.episodes(setup, int(np.prod(self.actions.shape)), found.needs_a_process)
+        episodes.step_seconds = found.step_seconds
+        return episodes
 
     def reset(
         self, key: Any, traced: Mapping[str, Any], training: bool = False, replacing: Any = None

@@ -288,7 +288,9 @@ def _faults(variant: Variant, agents: pd.DataFrame) -> np.ndarray:
 def _misjudged(agents: pd.DataFrame, count: int, eta: float) -> str:
     value, cost = agents.value.median(), agents.cost.median()
     like = telling_apart(value, cost)
-    seeds = f"seed {agents.seed.iloc[0]}" if len(agents) == 1 else f"{len(agents)} of {count} seeds ({_first(agents)})"
+    seeds = (
+        f"seed {agents.seed.iloc[0]}" if len(agents) == 1 else f"{len(agents)} of {count} seeds ({first_seeds(agents)})"
+    )
     return (
         f"the critics of {seeds} expect a cost of {_cost(value, like)}, but the episodes that followed cost "
         f"{_cost(cost, like)}. An actor that follows such critics may be far from the optimum. "
@@ -296,7 +298,7 @@ def _misjudged(agents: pd.DataFrame, count: int, eta: float) -> str:
     )
 
 
-def _first(agents: pd.DataFrame) -> str:
+def first_seeds(agents: pd.DataFrame) -> str:
     return ", ".join(map(str, agents.seed[:5])) + ", ..." * (len(agents) > 5)
 
 
@@ -305,7 +307,7 @@ def _cost(value: float, like: float) -> str:
 
 
 def _seeds(at_fault: pd.DataFrame, count: int, like: float) -> str:
-    seeds = _first(at_fault)
+    seeds = first_seeds(at_fault)
     cost = f"training cost {_cost(at_fault.cost.mean(), like)}"
     if len(at_fault) == 1:
         return f"seed {seeds} ({cost}) is"

@@ -5,17 +5,19 @@ from collections.abc import Iterator
 import pandas as pd
 
 from rcai.analysis.amounts import amount, telling_apart
+from rcai.analysis.diagnostics import first_seeds
 from rcai.limits import KEPT, MISSED, NARROW, Limit, parse_limits
 from rcai.store.folder import Variant
 
 
-def trained_limits(variant: Variant) -> tuple[Limit, ...]:
-    return parse_limits(variant.settings.get("limit") or ()) if variant.is_trained else ()
+def limits_of(variant: Variant) -> tuple[Limit, ...]:
+    """Those that it was trained or solved under."""
+    return parse_limits(variant.settings.get("limit") or ())
 
 
 def limit_warnings(variant: Variant, agents: pd.DataFrame) -> Iterator[str]:
     """`agents` are the variant's rows of agents.parquet."""
-    limits = trained_limits(variant)
+    limits = limits_of(variant)
     if not limits or "limits" not in agents or (done := agents[agents.status == "done"]).empty:
         return
     missed = done[done.limits == MISSED]
@@ -47,5 +49,5 @@ def _nearest(agents: pd.DataFrame, limits: tuple[Limit, ...]) -> str:
 
 
 def _seeds(some: pd.DataFrame, every: pd.DataFrame) -> str:
-    listed = ", ".join(map(str, some.seed[:5])) + ", ..." * (len(some) > 5)
+    listed = first_seeds(some)
     return f"seed {listed}" if len(some) == 1 else f"{len(some)} of {len(every)} seeds ({listed})"

@@ -108,10 +108,10 @@ def _show_trained(dir: Path, trained: "Trained") -> None:
 
 def _show_limits(dir: Path, variant: str, agents: "pd.DataFrame") -> None:
     from rcai.analysis.amounts import amount
-    from rcai.analysis.limited import trained_limits
+    from rcai.analysis.limited import limits_of
     from rcai.store.folder import Folder
 
-    limits = trained_limits(Folder.open(dir).variants()[variant])
+    limits = limits_of(Folder.open(dir).variants()[variant])
     figures = ["trial_cost", *(f"limit_{number}" for number in range(1, len(limits) + 1))]
     rows = [[verdict, str(len(own)), *map(amount, own[figures].median())] for verdict, own in agents.groupby("limits")]
     show_table("On fresh episodes: the median seed", ["limits", "seeds", "mean cost", *map(str, limits)], rows)

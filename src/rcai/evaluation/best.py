@@ -8,10 +8,10 @@ import pandas as pd
 
 from rcai.analysis.bounds import bound_of
 from rcai.analysis.likeness import has_eta, minded_tail
+from rcai.analysis.limited import limits_of
 from rcai.analysis.statistics import cvar
 from rcai.errors import InputError
 from rcai.hints import command
-from rcai.limits import parse_limits
 from rcai.progress import counted
 from rcai.risk import entropic_risk
 from rcai.store import files
@@ -106,7 +106,7 @@ def _ranks(evaluation: Evaluation, eta: float) -> dict[int, tuple[float, float]]
     tail = minded_tail(evaluation.variant)
     risks = entropic_risk(costs[kept], eta) if tail is None else cvar(costs[kept], tail)
     excess = np.zeros(len(risks))
-    for limit in parse_limits(evaluation.variant.settings.get("limit") or ()):
+    for limit in limits_of(evaluation.variant):
         estimates = [bound_of(limit, sums, 0.05).estimate for sums in evaluation.load(limit.signal)[2][kept]]
         excess += np.maximum(np.array(estimates) - limit.bound, 0)
     return dict(zip(seeds[kept].tolist(), zip(excess.tolist(), risks.tolist(), strict=True), strict=True))

@@ -13,6 +13,7 @@ import numpy as np
 import rcai
 from rcai.analysis.bounds import Bound, bound_of
 from rcai.analysis.likeness import task_of
+from rcai.analysis.limited import limits_of
 from rcai.analysis.names import labelled
 from rcai.analysis.words import Words
 from rcai.compat.upgrade import upgrade
@@ -184,7 +185,7 @@ def _with_a_policy(store: BatchStore) -> list[Agent]:
 
 
 def _own_limits(variants: Sequence[Variant]) -> tuple[Limit, ...]:
-    found = {parse_limits(variant.settings.get("limit") or ()) for variant in variants} - {()}
+    found = {limits_of(variant) for variant in variants} - {()}
     if len(found) != 1:
         raise InputError(f"Give a --limit in quotes, like one of these: {FORMS}.")
     return found.pop()

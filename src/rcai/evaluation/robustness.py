@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 import rcai
+from rcai.analysis.limited import limits_of
 from rcai.analysis.summary import cells_of, summarise
 from rcai.compat.misread import misread_notes
 from rcai.compat.nested import record_all_parameters, with_all_parameters
@@ -28,7 +29,7 @@ from rcai.evaluation.held_out import task_of as task_of
 from rcai.evaluation.repeats import episodes_repeat
 from rcai.evaluation.rollouts import EPISODES, check_episodes, usual_episodes
 from rcai.inputs import distinct
-from rcai.limits import COST, SCENARIO, check_signal, parse_limits
+from rcai.limits import COST, SCENARIO, check_signal
 from rcai.progress import OnProgress, Progress, counted, silent
 from rcai.render import notebook
 from rcai.render.data_notes import unnamed_scenarios
@@ -163,7 +164,7 @@ def _robustness(
 
 def _signals(variant: Variant, task: Task, asked: Sequence[str]) -> set[str]:
     """Those to store beside the cost."""
-    limited = [limit.signal for limit in parse_limits(variant.settings.get("limit") or ())]
+    limited = [limit.signal for limit in limits_of(variant)]
     names = {*asked, *limited, *({COST_SIGNAL} & set(signals_of(task)))} - {COST}
     check_signals(task, sorted(names))
     return names

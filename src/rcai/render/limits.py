@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from rcai.analysis.limited import trained_limits
+from rcai.analysis.limited import limits_of
 from rcai.analysis.words import Words
 from rcai.render import cells as shared
 from rcai.render import style
@@ -26,7 +26,7 @@ class Ladders(NamedTuple):
 def price_of_limits(found: Sequence[Ladders], words: Words) -> Figure:
     """A panel for each quantity that a limit is on."""
     variants = [each.variant for each in found]
-    quantities = list(dict.fromkeys(limit.quantity for variant in variants for limit in trained_limits(variant)))
+    quantities = list(dict.fromkeys(limit.quantity for variant in variants for limit in limits_of(variant)))
     caption = (
         "What a tighter limit costs. A line is one seed's policy at a range of prices, and a mark the price that was "
         "kept. Lines can rest on fewer episodes. Dashed: the limit, which is on costs. Actions are deterministic, and "
@@ -36,7 +36,7 @@ def price_of_limits(found: Sequence[Ladders], words: Words) -> Figure:
     looks = shared.looks(variants)
     for variant, rungs, chosen in found:
         look = looks[variant.name]
-        for column, limit in enumerate(trained_limits(variant), 1):
+        for column, limit in enumerate(limits_of(variant), 1):
             ax = axes[quantities.index(limit.quantity)]
             ax.plot(rungs[..., column].T, words.shown(rungs[..., 0].T), color=look["color"], linewidth=0.8, alpha=0.5)
             ax.scatter(chosen[:, column], words.shown(chosen[:, 0]), 16, color=look["color"], marker=look["marker"])

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from rcai.analysis.likeness import by_task, solves, task_of
-from rcai.analysis.limited import trained_limits
+from rcai.analysis.limited import limits_of
 from rcai.analysis.metrics import RISK_ETA, TAIL, Measures
 from rcai.analysis.names import labelled
 from rcai.analysis.summary import Cell, cells_of
@@ -142,7 +142,7 @@ def _figures(
 def _ladders(folder: Folder, variant: Variant) -> Ladders | None:
     """Of the agents that finished under limits, if there are any."""
     store = BatchStore(folder, variant)
-    batches = [batch for batch in store.all() if "done" in batch.statuses()] if trained_limits(variant) else []
+    batches = [batch for batch in store.all() if "done" in batch.statuses()] if limits_of(variant) else []
     if not batches:
         return None
     is_done = np.concatenate([batch.statuses() for batch in batches]) == "done"

@@ -10,7 +10,7 @@ import pandas as pd
 from rcai.analysis.beaten import defeats
 from rcai.analysis.comparisons import Pair, Unmatched, judge, match
 from rcai.analysis.diagnostics import Diagnosis, Unlearned
-from rcai.analysis.limited import limit_warnings
+from rcai.analysis.limited import limit_warnings, limits_of
 from rcai.analysis.metrics import RISK_ETA, TAIL, Measures
 from rcai.analysis.names import labelled
 from rcai.analysis.provenance import edits, mixed_code
@@ -203,7 +203,9 @@ def _diagnosed(folder: Folder, variants: list[Variant]) -> tuple[list[Note], dic
         if variant.is_trained:
             diagnosis = Diagnosis(variant, read_table(folder, "training", [variant]))
             unlearned[variant.name] = diagnosis.unlearned()
-            warnings += [*diagnosis.warnings(), *limit_warnings(variant, read_table(folder, "agents", [variant]))]
+            warnings += diagnosis.warnings()
+            if limits_of(variant):
+                warnings += limit_warnings(variant, read_table(folder, "agents", [variant]))
             if mixed := mixed_code(variant, BatchStore(folder, variant).all()):
                 warnings.append(mixed)
     return [notes.from_warning(warning) for warning in said_once(warnings)], unlearned

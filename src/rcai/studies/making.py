@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from rcai.compat.earlier import has_earlier_variants, made_by_replacing
 from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError
-from rcai.limits import COST, parse_limits
+from rcai.limits import parse_limits, signals_in
 from rcai.progress import OnProgress
 from rcai.solving.problem_file import solve_file
 from rcai.solving.problems import read_problem
@@ -150,7 +150,7 @@ class Making:
             raise InputError(f"{self.study.path}, [solve]: a problem file takes one tail, and no env or env_params.")
         terminal = given.get("terminal", [])
         overrides = {key: given[key] for key in given.keys() & {"eta", "gamma", "epsilon", "horizon", "regularizer"}}
-        signals = sorted({limit.signal for limit in parse_limits(given.get("limit", ()))} - {COST})
+        signals = signals_in(parse_limits(given.get("limit", ())))
         read_problem(Path(given["file"]), overrides, terminal if isinstance(terminal, list) else [terminal], signals)
         self._files.append(given)
 

@@ -17,7 +17,7 @@ from rcai.evaluation.episodes import check_recording, episodes
 from rcai.evaluation.robustness import plan_grids, robustness, task_of
 from rcai.evaluation.rollouts import EPISODES, check_episodes
 from rcai.evaluation.saved import check_export, export
-from rcai.limits import COST, check_signal, parse_limits
+from rcai.limits import COST, check_signal, parse_limits, signals_in
 from rcai.progress import OnProgress, silent
 from rcai.render.once import said_once
 from rcai.reporting.plot import check_format, plot
@@ -181,7 +181,7 @@ def _check_certifying(wanted: Sequence[Wanted], certifying: Sequence[sections.Ce
             raise InputError('[certify] needs a limit, such as limit = "chance(cost > 500) <= 0.01".')
         for variant, source, _ in wanted:
             if variant.name in _named([each]) or (variant.is_trained and not each.variant):
-                check_signals(task_of(variant, source), sorted({limit.signal for limit in limits} - {COST}))
+                check_signals(task_of(variant, source), signals_in(limits))
 
 
 def _check_recordings(wanted: Sequence[Wanted], recordings: Sequence[sections.Episodes], certifies: bool) -> None:

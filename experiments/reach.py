@@ -56,7 +56,8 @@ def risks(task, eta, policy=None):
 
 def rows_of(algo, task):
     folder = ROOT / "runs" / "reach" / task
-    train = partial(rcai.train, folder, name=algo, algo=algo, env=env_of(task), episodic=True, eta=ETAS[task])
+    etas = ETAS[task][-1:] if algo == "best" and task != "point-mass" else ETAS[task]  # `best` is slow
+    train = partial(rcai.train, folder, name=algo, algo=algo, env=env_of(task), episodic=True, eta=etas)
     began = time.process_time()
     trained = train(first_seed=SEEDS.start, seeds=len(SEEDS))
     seconds = (time.process_time() - began) / trained.trained if trained.trained else np.nan

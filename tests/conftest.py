@@ -27,6 +27,7 @@ from support import TINY
 
 import rcai
 import rcai.agents
+from rcai.compat.earlier import FIRST_RULE
 
 jax.jit(abs)(1)  # XLA reads its flags once, and must do so before `optimised` hides them
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -67,4 +68,5 @@ def first_rule(monkeypatch):
     """`auto` is as release 0.2.0 had it, until `monkeypatch.undo()`."""
     for learner in rcai.agents.LEARNERS.values():
         for preset in learner.Settings.presets.values():
-            monkeypatch.delitem(preset, "rule", raising=False)
+            for key in FIRST_RULE:
+                monkeypatch.delitem(preset, key, raising=False)

@@ -4,23 +4,44 @@
 here, and use it only inside functions.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 
 class Deferred:
+    __spec__ = None  # `import` reads it, of what it finds in `sys.modules`
+
     def __init__(self, module: str) -> None:
         self._module = module
 
     def __getattr__(self, name: str) -> Any:
+        self.step_aside()
         return getattr(import_module(self._module), name)
+
+    def step_aside(self) -> None:
+        if sys.modules.get(self._module) is self:
+            del sys.modules[self._module]
+
+
+def import_gymnax() -> Any:
+    """gymnax imports pyplot and seaborn to draw a few of its tasks, and they would take most of its time."""
+    stand_ins: dict[str, Any] = {name: Deferred(name) for name in {"matplotlib.pyplot", "seaborn"} - sys.modules.keys()}
+    sys.modules.update(stand_ins)
+    try:
+        return import_module("gymnax")
+    finally:
+        for each in stand_ins.values():
+            each.step_aside()
 
 
 if TYPE_CHECKING:
     import jax
     import jax.numpy as jnp
+    from scipy import special
 else:
     jax = Deferred("jax")
     jnp = Deferred("jax.numpy")
+    special = Deferred("scipy.special")
 
-__all__ = ["Deferred", "jax", "jnp"]
+__all__ = ["Deferred", "import_gymnax", "jax", "jnp", "special"]

@@ -104,14 +104,15 @@ def lower_for_wave(
     own: tuple[PyTree, ...],
     shared: tuple[PyTree, ...],
     donate: bool = False,
+    through: Callable[[Callable[..., PyTree]], Callable[..., PyTree]] = lambda same: same,
 ) -> jax.stages.Lowered:
-    """Trace `for_wave` of `function`. `own` gives the shapes of one agent's arguments.
+    """Trace `through` of `for_wave` of `function`. `own` gives the shapes of one agent's arguments.
 
     With `donate`, the result is written over the first of them.
     """
     place = SingleDeviceSharding(device)
     wave = jax.tree.map(lambda x: jax.ShapeDtypeStruct((width, *x.shape), x.dtype, sharding=place), own)
-    program = for_wave(function, width, len(own), len(shared))
+    program = through(for_wave(function, width, len(own), len(shared)))
     return jax.jit(program, out_shardings=place, donate_argnums=(0,) * donate).lower(*wave, *shared)
 
 
@@ -121,9 +122,8 @@ def compile_for_wave(
     width: int,
     own: tuple[PyTree, ...],
     shared: tuple[PyTree, ...],
-    brief: bool = False,
 ) -> jax.stages.Compiled:
-    return lower_for_wave(function, device, width, own, shared).compile(compiler_options(device, brief))
+    return lower_for_wave(function, device, width, own, shared).compile(compiler_options(device))
 
 
 def compiler_options(device: jax.Device, brief: bool = False) -> dict[str, Any]:

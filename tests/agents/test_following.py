@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT, TINY, table, weights
+from support import ROOT, TINY, built, table, trained_state, weights
 
 import rcai
 from rcai.agents.following import EARLY, Following, cut_short
 from rcai.agents.learner import Trainable
 from rcai.agents.replay import Replay
-from rcai.agents.scaling import RunningScaler
+from rcai.agents.scaling import RunningScaler, Scales
 from rcai.envs.acting import COST, Transition, View
 from rcai.policies.networks import MLP, InputMap, first_weights, outputs_of
 from rcai.store.folder import Folder
@@ -105,6 +105,23 @@ def test_a_command_goes_on_with_its_variant_under_the_rule_that_it_began_with(tm
     rcai.train(tmp_path / "old", seeds=1, name="new", **TINY)
     assert [each.settings.get("rule") for each in Folder(tmp_path / "old").variants().values()].count(2) == 1
     assert not np.array_equal(weights(tmp_path / "old", "new")[0, 0], weights(tmp_path / "whole")[0, 0])
+
+
+def test_a_delayed_actor_takes_every_other_step():
+    def steps(**options):
+        learned = trained_state(*built(TINY | {"warmup": 100} | options)).learned
+        return int(learned["actor"].moments.count), int(learned["critics"].moments.count)
+
+    assert steps() == (150, 300)
+    assert steps(delay_actor=False) == (300, 300)
+
+
+def test_settled_scales_keep_a_trained_actors_inputs_as_they_are():
+    near, far = np.float32([[0], [1], [2]]), np.full((10**6, 1), 2, np.float32)
+    scales = Scales.empty(1).including(near, near[:, 0], np.zeros(3, bool))
+    flooded, settled = (each.including(far, far[:, 0], far[:, 0] < 0) for each in (scales, scales.settled()))
+    np.testing.assert_array_equal(settled.inputs.standardiser, scales.inputs.standardiser)
+    assert flooded.inputs.mean > 1.9 and settled.costs.mean > 1.9
 
 
 @pytest.mark.usefixtures("optimised")

@@ -83,3 +83,37 @@ def test_a_total_is_the_exact_sum_whatever_the_largest_term(seed, power):
 
 def test_an_infinite_cost_stays_infinite():
     assert total_of(np.float32([1, np.inf, 1])).in_float64() == np.inf
+
+
+class Lottery:
+    """Each step may be the last. It counts the steps that are computed."""
+
+    default_params = Params(max_steps_in_episode=1010)
+    computed = 0
+
+    def reset(self, key, params, training):
+        return jnp.zeros(1), jax.random.randint(key, (), 0, 99)
+
+    def step(self, key, number, action, params):
+        jax.debug.callback(self.count)
+        ends = jax.random.uniform(key) < params.stock
+        return Step(jnp.zeros(1), number + 1, jax.random.normal(key), ends, signals={"info.scenario": number})
+
+    def count(self):
+        self.computed += 1
+
+    def actions(self, params):
+        return Discrete(2)
+
+
+@pytest.mark.parametrize(("chance", "most_steps"), [(0.05, 250), (0.0005, 1050)])
+def test_long_episodes_have_the_same_ends_when_evaluation_stops_with_the_last_of_them(chance, most_steps):
+    task = Lottery()
+    simulator, physics = prepare(Task("lottery", task), {"stock": chance})
+    player, keys = Player(simulator, EveryOtherStep()), jax.random.split(jax.random.key(0), 8)
+    ends, scenarios = jax.block_until_ready(jax.vmap(lambda key: player.ending(None, physics, key))(keys))
+    assert ends.episode.time.max() <= task.computed <= most_steps
+
+    whole, steps = jax.vmap(lambda key: player.episode(None, physics, key))(keys)
+    assert len(set(whole.episode.time.tolist())) > 1
+    jax.tree.map(np.testing.assert_array_equal, (ends, scenarios), (whole, steps.scenario[:, 0]))

@@ -14,6 +14,7 @@ from rcai import floats
 from rcai.adapters.foreign import refuse_name
 from rcai.adapters.hazards import PLACES
 from rcai.adapters.host import making
+from rcai.deferred import import_gymnax
 from rcai.envs.horizon import with_horizon
 from rcai.envs.task import Task
 from rcai.errors import InputError, unknown
@@ -45,15 +46,14 @@ def locate(
     if spec.startswith(GYM):
         return _locate_registered(spec, _text(env_args), env_params or {})
 
-    import gymnax
-
-    if spec in gymnax.registered_envs:
+    registered = import_gymnax().registered_envs
+    if spec in registered:
         return {"env": spec, "env_hash": None}, None
     if spec.endswith(".py"):
         raise InputError(f"Name the class too: {spec}:ClassName.")
     refuse_name(spec)
     if not colon:
-        raise unknown("task", spec, [*also, *gymnax.registered_envs])
+        raise unknown("task", spec, [*also, *registered])
     return _locate_own(spec, _text(env_args), env_params or {})
 
 
@@ -127,6 +127,7 @@ def _locate_own(
 @cache
 def _own_task(code: Code, env_args: str, prefix: str) -> Task:
     """With the `prefix` gym:, the code registers the task."""
+    import_gymnax()
     from rcai.adapters.gymnax_tasks import own_task
     from rcai.adapters.host.task import host_task
 
@@ -215,6 +216,7 @@ def _load(name: str, env_args: str, hazard: str | None) -> Task:
 
         return host_task(name, json.loads(env_args))
 
+    import_gymnax()
     from rcai.adapters.gymnax_tasks import registered_task
 
     return registered_task(name, json.loads(env_args))

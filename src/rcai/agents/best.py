@@ -172,7 +172,7 @@ class BestTrainer(Trainer[Best]):
                 trainer.traced, {"goes_on": goes_on, "lr": trainer.traced["lr"] * jnp.where(goes_on, GOING_ON, 1.0)}
             )
             fresh = trainer.init(key).learned
-            adopted = fresh | {"actor": learner.adopted(best["actor"].weights), "scales": best["scales"]}
+            adopted = fresh | {"actor": learner.adopted(best["actor"].weights), "scales": best["scales"].settled()}
             own = own._replace(learned=choose(first == 0, choose(goes_on, adopted, fresh), own.learned))
         own, _ = trainer.advance(key, own, jax.tree.map(jnp.asarray, metrics.empty(trainer.metrics)), first, last)
         return AgentState(best, contest._replace(states=contest.states | {name: own})), _candidate(own.learned)

@@ -1,13 +1,14 @@
 """What a learner is: networks, and a rule that updates them from transitions. It never sees the task."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Scalar
+from jaxtyping import Array, Float, PyTree, Scalar
 
 from rcai.agents import settings
 from rcai.agents.parts import Parts, parts_of
@@ -33,6 +34,8 @@ class Hyper(NamedTuple):
     """The share of the run that is done, for schedules. It is 1 throughout for agents that start from others."""
     least_cost: Scalar | None = None
     """Of any step so far, if values are to be kept above what it allows."""
+    cond: Callable[..., PyTree] = jax.lax.cond
+    """`jax.lax.cond`, or on an accelerator the same without a branch."""
 
 
 class Trainable(NamedTuple):

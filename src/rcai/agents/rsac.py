@@ -62,8 +62,16 @@ class RSAC(CriticLearner[settings.LossSettings]):
             weighed = self.weighing.of_actor(self.actor_loss(hyper, soft_q), log_spreads)
             return weighed.mean(), (soft_q, log_pi)
 
-        gradient, (soft_q, log_pi) = jax.grad(actor_loss, has_aux=True)(actor.weights)
-        new: Learned = {"critics": critics, "actor": actor.descend(gradient, hyper.rate)}
+        def improved() -> tuple[Trainable, Array, Array]:
+            gradient, (soft_q, log_pi) = jax.grad(actor_loss, has_aux=True)(actor.weights)
+            return actor.descend(gradient, hyper.rate), soft_q, log_pi
+
+        if self.delays_actor:
+            is_due = optax.tree.get(critics.moments, "count") % 2 == 1
+            new_actor, log_pi = hyper.cond(is_due, lambda: improved()[0], lambda: actor), next_log_pi
+        else:
+            new_actor, soft_q, log_pi = improved()
+        new: Learned = {"critics": critics, "actor": new_actor}
 
         # A value network fits V(x) to a: the paper's (34).
         def value_loss(weights: Weights) -> Scalar:
@@ -99,6 +107,12 @@ class RSAC(CriticLearner[settings.LossSettings]):
     @property
     def weighing(self) -> Weighing:
         return self.parts.weighing if self.loss.is_guarded else EQUALLY
+
+    @property
+    def delays_actor(self) -> bool:
+        """Whether the actor takes a step at every other update. A value network needs its actions at each."""
+        own = self.settings
+        return isinstance(own, settings.RSACSettings) and own.delay_actor and not own.value_network
 
     @property
     def neutral_share(self) -> float:

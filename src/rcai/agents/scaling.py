@@ -87,6 +87,10 @@ class Scales(NamedTuple):
         ends_early = jnp.maximum(self.ends_early, early.any(where=counts))
         return Scales(self.inputs.including(inputs, counts), self.costs.including(costs, counts), ends_early)
 
+    def settled(self) -> "Scales":
+        """With the inputs' mean and variance fixed. A flood of other steps would shift them under a trained actor."""
+        return self._replace(inputs=self.inputs._replace(rows=jnp.float32(1e30)))
+
     @property
     def units(self) -> Units:
         """The unit is how much a step's cost varies. The offset, mostly 0, is a constant that would drown the rest.

@@ -120,8 +120,8 @@ class Settings(TaskSettings):
         return super().record() | dict(self.unused)
 
     def fixed(self) -> dict[str, object]:
-        """What shapes the learner's program, beside its simulator."""
-        in_simulator = {*TaskSettings.model_fields, "randomize", "redraw_every"}
+        """What shapes the learner's program, beside its simulator. A task's code may hold rules for gradients."""
+        in_simulator = {*TaskSettings.model_fields, "randomize", "redraw_every"} - {"env_hash", "env_version"}
         return {
             name: getattr(self, name)
             for name, declaration in self.declarations().items()
@@ -225,6 +225,14 @@ class LossSettings(ActorCriticSettings):
 
 
 class RSACSettings(LossSettings):
+    presets: ClassVar[Mapping[str, Values]] = {
+        **LossSettings.presets,
+        "quick": {**LossSettings.presets["quick"], "delay_actor": True},
+    }
+
+    delay_actor: bool = static(
+        "Update the actor half as often as the critics.", False, flag="--delay-actor/--no-delay-actor", added=True
+    )
     limit: tuple[str, ...] = static(
         "Find the least mean cost that keeps these, such as 'chance(cost > 500) <= 0.01'.",
         (),

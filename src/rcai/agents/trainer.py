@@ -5,7 +5,7 @@ It alone knows both the task's units and the networks'. `on_policy` and `off_pol
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
@@ -31,6 +31,7 @@ from rcai.policies.distributions import Distribution, SquashedGaussian, among, d
 from rcai.policies.networks import InputMap, Weights, network_inputs, outputs_of
 
 L = TypeVar("L", bound=Learner)
+T = TypeVar("T")
 Findings = dict[str, float | str]
 _TRIAL_BLOCK = 512
 _REVIEWING = 2**31 - 2  # sets the keys of new networks apart from those of the iterations
@@ -266,7 +267,11 @@ class Trainer(ABC, Generic[L]):
             first = self.learner.init(jax.random.fold_in(jax.random.fold_in(key, _REVIEWING), iteration))
             return self.follower.reviewed(learned, first, self.maturity(iteration))
 
-        return choose(is_due, reviewed(), learned) if self.lockstep else jax.lax.cond(is_due, reviewed, lambda: learned)
+        return self.cond(is_due, reviewed, lambda: learned)
+
+    def cond(self, condition: Scalar, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+        """In `lockstep` both are computed."""
+        return choose(condition, if_true(), if_false()) if self.lockstep else jax.lax.cond(condition, if_true, if_false)
 
     def update(self, iteration: Scalar, learned: Learned, batch: Transition, draw: Draw) -> tuple[Learned, Metrics]:
         """Update in the networks' units, and report in the task's. `batch` is in the networks' already."""
@@ -282,6 +287,7 @@ class Trainer(ABC, Generic[L]):
             rate=settings.lr * (settings.lr_decay + (1 - settings.lr_decay) * cosine),
             maturity=maturity,
             least_cost=(learned["scales"].costs.low - offset) / unit if self.learner.parts.bounds_luck else None,
+            cond=self.cond,
         )
         updated, reported = self.learner.update(hyper, learned, masking.with_masks(batch), draw)
         self._check(learned, updated, reported)

@@ -10,11 +10,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from rcai.analysis import statistics
 from rcai.analysis.likeness import conditions, is_own_learner, minded_tail
 from rcai.analysis.summary import Cell
+from rcai.deferred import special
 from rcai.store.folder import Variant
 
 FEWEST_EPISODES = 100

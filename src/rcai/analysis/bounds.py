@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from rcai.analysis import statistics
+from rcai.deferred import special
 from rcai.limits import SKEW_ALLOWANCE, Limit
 
 FEWEST_EPISODES = 100

@@ -7,7 +7,8 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy import special
+
+from rcai.deferred import special
 
 ALPHA = 0.05
 FEW_RARE = 20

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from rcai.analysis import statistics
 from rcai.analysis.metrics import METRICS as METRICS
 from rcai.analysis.metrics import RISK_ETA as RISK_ETA
 from rcai.analysis.metrics import TAIL as TAIL
 from rcai.analysis.metrics import Figures, Measures, per_seed
+from rcai.deferred import special
 from rcai.limits import SCENARIO
 from rcai.store.episodes import Evaluation, varied_names
 from rcai.store.folder import Variant

@@ -15,7 +15,7 @@ import typer
 from typer.core import TyperCommand
 
 import rcai
-from rcai import floats
+from rcai import floats, process
 from rcai.cli import add, analysis, certify, episodes, folder, frontier, solve, training
 from rcai.cli.output import say, warn
 from rcai.errors import InputError, RunError
@@ -149,6 +149,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, _interrupt)
     signal.signal(signal.SIGTERM, _interrupt)
     sys.unraisablehook = _unraisable
+    process.is_rcais = True
     gc.set_threshold(100_000)  # imports and tracing make millions of objects, and little garbage
     try:
         app(prog_name="rcai")

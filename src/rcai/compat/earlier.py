@@ -10,6 +10,8 @@ from rcai.store.sources import Bundle, Source, source_hash
 
 RecordOf = Callable[[Mapping[str, Any]], dict[str, Any]]
 """From a command's options to the settings that variant.json would hold."""
+FIRST_RULE = {"rule": 1, "delay_actor": False}
+"""What `auto` and `quick` chose otherwise in release 0.2.0."""
 
 
 def made_earlier(
@@ -47,7 +49,7 @@ def began_under_the_first_rule(folder: Folder, record: Mapping[str, Any], name: 
     """Whether the command that leads to these settings made a variant while `auto` had the rule of release 0.2.0."""
     if "rule" not in record or any(name in (None, new.name) for new in folder.with_identity(identity_of(dict(record)))):
         return False
-    then = {key: value for key, value in record.items() if key != "rule"}
+    then = {key: value for key, value in record.items() if key not in FIRST_RULE}
     return any(name in (None, old.name) for old in folder.with_identity(identity_of(then)))
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 
 from rcai.deferred import jax, jnp
-from rcai.envs.check import check_signals
+from rcai.envs.check import check_signals, names_scenario
 from rcai.envs.history import History
 from rcai.envs.simulator import Episode, Physics, Simulator, choose
 from rcai.envs.spaces import Actions
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from jaxtyping import Array, PyTree
 
 COST = "cost"
+_LONG = 250
+_STRETCH = 50
+"""Episodes that may be longer than `_LONG` are checked for their end after each so many steps."""
 
 
 class View(NamedTuple):
@@ -212,12 +215,32 @@ class Player:
 
     def episode(self, params: PyTree, physics: Physics, key: Array, sampled: bool = True) -> tuple[Play, Transition]:
         """A whole episode, with all its chance taken from `key`. The policy's noise is a key too, if `sampled`."""
+        return self.collect(params, physics, *self._opening(physics, key, sampled))
+
+    def ending(self, params: PyTree, physics: Physics, key: Array, sampled: bool = True) -> tuple[Play, PyTree]:
+        """The end of `episode`, and any scenario of its first step. A vmap of these stops when all are over."""
+        if self.simulator.task.horizon <= _LONG:
+            play, steps = self.episode(params, physics, key, sampled)
+            return play, jax.tree.map(lambda each: each[0], steps.scenario)
+        play, draw_at = self._opening(physics, key, sampled)
+
+        def go_on(now: tuple[Array, Play, PyTree]) -> tuple[Array, Play, PyTree]:
+            time, play, scenario = now
+            times = time + jnp.arange(_STRETCH, dtype=jnp.int32)
+            play, steps = jax.lax.scan(lambda play, t: self.step(params, physics, play, draw_at(t)), play, times)
+            scenario = jax.tree.map(lambda new, old: jnp.where(time == 0, new[0], old), steps.scenario, scenario)
+            return time + _STRETCH, play, scenario
+
+        scenario = jnp.int32(0) if names_scenario(self.simulator.task) else None
+        return jax.lax.while_loop(lambda now: ~now[1].over, go_on, (jnp.int32(0), play, scenario))[1:]
+
+    def _opening(self, physics: Physics, key: Array, sampled: bool) -> tuple[Play, Callable[[Array], Draw]]:
         reset_key, task_key, policy_key = jax.random.split(key, 3)
 
         def draw_at(t: Array) -> Draw:
             return Draw(jax.random.fold_in(task_key, t), jax.random.fold_in(policy_key, t) if sampled else None)
 
-        return self.collect(params, physics, self.start(reset_key, physics), draw_at)
+        return self.start(reset_key, physics), draw_at
 
     @property
     def _summed(self) -> tuple[str, ...]:

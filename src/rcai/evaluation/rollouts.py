@@ -61,6 +61,9 @@ class EpisodeSet(NamedTuple):
             return jax.random.fold_in(root, _COMMON)
         return jax.random.fold_in(jax.random.fold_in(root, _PER_SEED), self.training_seed)
 
+    def keys(self, numbers: UInt32[Array, " block"]) -> jax.Array:
+        return jax.vmap(partial(jax.random.fold_in, self.key()))(numbers)
+
 
 class Trace(NamedTuple):
     """Episodes step by step. After an episode's end its observation stands still, and `alive` is false."""
@@ -109,17 +112,21 @@ class Rollout:
     def block(
         self, params: PyTree, episodes: EpisodeSet, physics: Physics, numbers: UInt32[Array, " block"]
     ) -> tuple[Play, Transition]:
-        keys = jax.vmap(partial(jax.random.fold_in, episodes.key()))(numbers)
-        player = Player(self.simulator, self.policy, self.signals)
-        return self.simulator.each(partial(player.episode, params, physics, sampled=self.sampled), keys)
+        return self.simulator.each(
+            partial(self._player.episode, params, physics, sampled=self.sampled), episodes.keys(numbers)
+        )
 
     def endings(
         self, params: PyTree, episodes: EpisodeSet, physics: Physics, numbers: UInt32[Array, " block"]
     ) -> Endings:
-        """`block` without its transitions, which XLA then never stores."""
-        plays, steps = self.block(params, episodes, physics, numbers)
-        sums = {name: plays.sums[name] for name in self.signals}
-        return Endings(plays.spent, plays.memory, sums, None if steps.scenario is None else steps.scenario[:, 0])
+        """`block` without its transitions."""
+        ending = partial(self._player.ending, params, physics, sampled=self.sampled)
+        plays, scenarios = self.simulator.each(ending, episodes.keys(numbers))
+        return Endings(plays.spent, plays.memory, {name: plays.sums[name] for name in self.signals}, scenarios)
+
+    @property
+    def _player(self) -> Player:
+        return Player(self.simulator, self.policy, self.signals)
 
     def results(self, blocks: Sequence[Endings], count: int) -> Results:
         """Those of the first `count` episodes in these blocks."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rcai.deferred import jax, jnp
+from rcai.deferred import import_gymnax, jax, jnp
 from rcai.envs.acting import View
 from rcai.envs.task import Task
 from rcai.policies.actor import Actor
@@ -22,7 +22,8 @@ TORQUES = 41
 
 
 def _make() -> Task:
-    from gymnax.environments.classic_control.pendulum import Pendulum  # importing gymnax starts JAX's backend
+    import_gymnax()  # which starts JAX's backend
+    from gymnax.environments.classic_control.pendulum import Pendulum
 
     from rcai.adapters.gymnax_adapter import Gymnax
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from rcai import devices, tasks
 from rcai.agents.settings import Settings
 from rcai.compat.earlier import (
+    FIRST_RULE,
     began_under_the_first_rule,
     earlier_notes,
     has_earlier_variants,
@@ -199,8 +200,9 @@ class _Planner:
         if old is not None and not fault:
             settings = recorded(old.settings, self.algorithm.model)
         settings = settings.model_copy(update={"reread": reread(task, dict(settings))})
-        if self.origin.variant is None and began_under_the_first_rule(self.folder, settings.record(), name):
-            settings = settings.model_copy(update={"rule": 1})
+        may_be_old = self.origin.variant is None and not given.get("delay_actor")
+        if may_be_old and began_under_the_first_rule(self.folder, settings.record(), name):
+            settings = settings.model_copy(update={key: FIRST_RULE[key] for key in FIRST_RULE.keys() & dict(settings)})
         return settings, notes + set_apart_notes(self.folder, task, settings.record(), name)
 
     def _name_of_point(self, name: str | None, settings: Settings, swept: Options, parameters: Options) -> str | None:

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
@@ -30,6 +29,7 @@ from rcai.agents.trainer import AgentState, Trainer
 from rcai.envs.simulator import prepare
 from rcai.envs.task import Task
 from rcai.policies.networks import Weights
+from rcai.training.kept import Keep, keeper, unkept
 
 _FINISHING = 2**31  # sets the episodes on which a trainer tunes its policy apart from those that it trains on
 _TRAINERS: dict[type, type[Trainer]] = {
@@ -161,13 +161,14 @@ def runs_in_lockstep(trainer: Trainer, device: jax.Device) -> bool:
     return devices.runs_in_lockstep(device) and not trainer.simulator.task.on_host
 
 
-def lower_advance(signature: Signature, device: jax.Device, width: int) -> jax.stages.Lowered:
+def lower_advance(signature: Signature, device: jax.Device, width: int, keep: Keep = unkept) -> jax.stages.Lowered:
     """`advance_agent` of a wave, in the loop that suits the device."""
     own, shared = signature.inputs
     trainer = dataclasses.replace(signature.trainer, lockstep=runs_in_lockstep(signature.trainer, device))
-    of_each = agent_shapes(signature), own
+    carry = agent_shapes(signature)
+    kept = partial(keep, f"advance, {trainer.lockstep=}", carry)
     of_all = shared, np.int32(0), np.int32(0)
-    return devices.lower_for_wave(partial(advance_agent, trainer), device, width, of_each, of_all, donate=True)
+    return devices.lower_for_wave(partial(advance_agent, trainer), device, width, (carry, own), of_all, True, kept)
 
 
 @cache
@@ -175,17 +176,22 @@ def compile_program(signature: Signature, device: jax.Device, width: int) -> Wav
     trainer = signature.trainer
     own, shared = signature.inputs
 
-    def compiled(function: Callable[..., PyTree], *own: PyTree, brief: bool = False) -> jax.stages.Compiled:
-        return devices.compile_for_wave(partial(function, trainer), device, width, own, (shared,), brief)
-
     def together() -> WaveProgram:
         """Tracing holds Python's lock and compiling does not, so the small programs follow while the loop compiles."""
+        carry = agent_shapes(signature)
+        keep: Keep = unkept
+        if not trainer.learner.settings.algo_hash:  # a user's learner may read anything
+            keep = keeper(trainer.simulator, own["physics"], (type(trainer), trainer.learner_class, trainer.static))
         with ThreadPoolExecutor(1) as pool:
-            advance = pool.submit(lower_advance(signature, device, width).compile, devices.compiler_options(device))
-            start = compiled(start_agent, own, brief=True)
-            finish = compiled(finish_agent, agent_shapes(signature).state.learned, own)
-            return WaveProgram(
-                start, advance.result(), finish, trainer.block if runs_in_lockstep(trainer, device) else None
+            lowered = lower_advance(signature, device, width, keep)
+            advance = pool.submit(lowered.compile, devices.compiler_options(device))
+            start = devices.lower_for_wave(
+                partial(start_agent, trainer), device, width, (own,), (shared,), through=partial(keep, "start", carry)
+            ).compile(devices.compiler_options(device, brief=True))
+            finish = devices.compile_for_wave(
+                partial(finish_agent, trainer), device, width, (carry.state.learned, own), (shared,)
             )
+            block = trainer.block if runs_in_lockstep(trainer, device) else None
+            return WaveProgram(start, advance.result(), finish, block)
 
     return devices.interruptibly(together)

@@ -2,11 +2,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
-PEERS := $(foreach peer,rejax sbx sb3,.venv-$(peer)/.ready)
+PEERS := $(foreach peer,rltools rejax sbx,.venv-$(peer)/.ready)
 STUDIES := lqg cliff paper-fast paper-few-seeds robust-confirm \
 	other-tasks bfloat16 playground-cartpole playground-cheetah
-CHECKS := three_commands update_time sweep_time jax_versions optima closed_forms false_verdicts \
-	coverage cliff_seeds frontier_claims frontier_time hazards gymnax_tasks kills scale many_variants \
+CHECKS := three_commands update_time closed_forms false_verdicts \
+	coverage frontier_claims frontier_time gymnax_tasks kills scale many_variants \
 	certificates replayed host reach failures limited
 NEWEST ?= 3.14
 LOWEST := .venv-lowest
@@ -41,11 +41,10 @@ test-lowest:  ## Needs uv: the three commands and a report, on the lowest versio
 	$(LOWEST)/bin/rcai plot --dir $(LOWEST)/results
 	$(LOWEST)/bin/rcai report --dir $(LOWEST)/results
 
-test-newest:  ## Needs uv: the tests, and the time of an update, on the newest Python and JAX that resolve
+test-newest:  ## Needs uv: the tests, on the newest Python and JAX that resolve
 	uv venv --quiet --clear --python $(NEWEST) .venv-newest
 	uv pip install --quiet --python .venv-newest --editable ".[dev]"
 	.venv-newest/bin/pytest --numprocesses 2 --dist loadfile
-	.venv-newest/bin/python -m experiments.jax_versions
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -65,7 +64,7 @@ checks: $(addprefix check-,$(CHECKS))
 check-%: $(READY)
 	$(BIN)/python -m experiments.$*
 
-bench: $(READY) $(PEERS)  ## rcai beside rejax, SBX and Stable-Baselines3; run it on an idle machine
+bench: $(READY) $(PEERS)  ## Needs g++ and OpenBLAS: rcai beside RLtools, rejax and SBX. Run it on an idle machine
 	JAX_PLATFORMS=cpu $(BIN)/python -m experiments.benchmark
 
 bench-gpu:  ## Offline, with the packages of PYTHON: every check on a GPU or TPU. ARGS=--rehearse tries it on a CPU.

@@ -38,7 +38,7 @@ import numpy as np  # noqa: E402
 import pandas as pd  # noqa: E402
 
 from experiments import three_commands  # noqa: E402
-from experiments.benchmark.runners import Peer, Work, peer_speed  # noqa: E402
+from experiments.benchmark.runners import Peer, Work, update_times  # noqa: E402
 from experiments.measure import SUMMARIES, rcai_command, same_results  # noqa: E402
 from rcai.agents import LEARNERS  # noqa: E402
 
@@ -115,10 +115,10 @@ def updates(given, scratch):
     device, times = in_a_process(f"(jax.devices()[0].device_kind, at_precisions({work}, {precisions}))")
     for precision, ms in zip(precisions, times, strict=True):
         yield f"rcai, {precision}: ms an agent-update", ms, device
-    rejax = peer_speed(Peer("rejax", "rejax", python=given.rejax), work, 1, work.agents)
-    if rejax["device"] != device:
-        raise RuntimeError(f"rejax ran on {rejax['device']}, and rcai on {device}. Give it a JAX for this device.")
-    yield "rejax: ms an agent-update", np.median(rejax["ms"]), rejax["device"]
+    times, devices = update_times([Peer("rejax", "rejax", python=given.rejax)], work, turns=3)
+    if devices["rejax"] != device:
+        raise RuntimeError(f"rejax ran on {devices['rejax']}, and rcai on {device}. Give it a JAX for this device.")
+    yield "rejax: ms an agent-update", times.rejax.median(), device
 
 
 PARTS = {part.__name__: part for part in (updates, commands, frontier, learners, resuming, playground)}

@@ -40,12 +40,16 @@ def release(version):
         yield Path(folder, "src")
 
 
-def rcai_command(*words, cache=None, source=None):
-    """Time one real command from outside. `cache` is a folder for JAX's compilation cache; `source`, another rcai."""
+def rcai_command(*words, cache=None, source=None, script=None):
+    """Time one real command from outside. `cache` is a folder for JAX's compilation cache; `source`, another rcai.
+
+    A `script` runs in the program's place.
+    """
+    program = (sys.executable, "-c", script) if script else RCAI
     env = os.environ | ({"JAX_COMPILATION_CACHE_DIR": str(cache), **_AS_BY_DEFAULT} if cache else {})
     env |= {"PYTHONPATH": str(source)} if source else {}
     began = time.perf_counter()
-    process = subprocess.Popen([*RCAI, *map(str, words)], env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    process = subprocess.Popen([*program, *map(str, words)], env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     with process.stderr:
         said = process.stderr.read().decode()
     peak = peak_gb(process)

@@ -13,6 +13,21 @@ COMMANDS = ("train --eta 0.01 --seeds 20", "robustness --lengths 1.0 1.25 1.5", 
 ROUNDS = 3
 """The runners take turns, since a shared machine's speed drifts."""
 
+UNTIL_TRAINING = """
+import gc, os
+gc.set_threshold(100_000)
+from rcai.cli.main import main
+from rcai.training.loop import Run
+Run.run = lambda *_, **__: os._exit(0)
+main()
+"""
+
+
+def warm_start(scratch, source):
+    """The seconds until the first update of a `train` whose programs are in the cache."""
+    words = *COMMANDS[0].split(), "--dir", scratch / "again"
+    return rcai_command(*words, cache=scratch / "cache", source=source, script=UNTIL_TRAINING).seconds
+
 
 def measure(more="", source=None, figure=None, scored=True):
     """`more` are further options of `train`. The figure of cost against η is kept as `figure`."""
@@ -25,6 +40,7 @@ def measure(more="", source=None, figure=None, scored=True):
         usage = {command.split()[0]: run(command) for command in (f"{COMMANDS[0]} {more}", *COMMANDS[1:])}
         figures = {f"{name}_seconds": own.seconds for name, own in usage.items()}
         figures |= {"seconds": sum(figures.values()), "peak_gb": max(own.peak_gb for own in usage.values())}
+        figures["warm_start_seconds"] = warm_start(Path(scratch), source)
         if figure:
             shutil.copyfile(folder / "figures" / "pendulum-cost-vs-eta.png", figure)
         if not scored:

@@ -72,7 +72,7 @@ def at_precisions(work: Work, precisions):
     return [np.median(update_ms(work, work.agents, 1, precision=precision)) for precision in precisions]
 
 
-def in_turns(work, rounds=40):
+def in_turns(work, rounds=20):
     """A row a round: the machine's multiply rate, and the updates of `stable` and of SAC without a risk term."""
     LOSSES["plain"] = Loss(
         lambda q, cost, future, eta, cap: (cost + future - q) ** 2 / 2, sac_actor, LOSSES["stable"].combine

@@ -1,15 +1,18 @@
-"""Train SAC agents with a peer, in that peer's environment, and print a line of JSON after each round.
+"""Train SAC agents with one runner, in its own environment, and print a line of JSON after each round.
 
-The first round is the warm-up and a few updates, so it holds the compilation. `seconds` counts
-from the start of this script and leaves out evaluation.
+The first round is the start-up, the warm-up and a few updates. Each later one waits for a line of input.
+A round's `seconds` leave out its evaluation.
 """
 
 import time
 
 BEGAN = time.perf_counter()
 
+import itertools  # noqa: E402
 import json  # noqa: E402
+import os  # noqa: E402
 import sys  # noqa: E402
+from pathlib import Path  # noqa: E402
 from types import SimpleNamespace  # noqa: E402
 
 import numpy as np  # noqa: E402
@@ -90,16 +93,12 @@ def rejax_agents(job):
     return train, policies
 
 
-def gym_agents(job):
-    """SBX and Stable-Baselines3 train one agent at a time."""
+def sbx_agents(job):
+    """One agent at a time. SBX compiles 20 updates into one call, which is still one a step."""
     import torch
+    from sbx import SAC
 
     torch.set_num_threads(1)
-    if job.peer == "sbx":
-        from sbx import SAC
-    else:
-        from stable_baselines3 import SAC
-    together = 20 if job.peer == "sbx" else 1  # SBX compiles several updates into one call: still one a step
     models = [
         SAC(
             "MlpPolicy",
@@ -110,8 +109,8 @@ def gym_agents(job):
             batch_size=job.batch_size,
             tau=job.tau,
             gamma=job.gamma,
-            train_freq=together,
-            gradient_steps=together,
+            train_freq=20,
+            gradient_steps=20,
             ent_coef=job.epsilon,
             policy_kwargs={"net_arch": [job.hidden, job.hidden]},
             seed=seed,
@@ -129,8 +128,55 @@ def gym_agents(job):
     return train, policies
 
 
+def rltools_agents(job):
+    """One agent at a time. RLtools compiles into TMPDIR, and without a BLAS this fails."""
+    from rltools import SAC
+
+    module = SAC(
+        {"path": Path(__file__).parent, "action_dim": 1, "observation_dim": 3},
+        enable_evaluation=False,
+        force_blas=True,
+        GAMMA=job.gamma,
+        ACTOR_BATCH_SIZE=job.batch_size,
+        CRITIC_BATCH_SIZE=job.batch_size,
+        ACTOR_HIDDEN_DIM=job.hidden,
+        CRITIC_HIDDEN_DIM=job.hidden,
+        ACTOR_TRAINING_INTERVAL=job.actor_every,
+        CRITIC_POLYAK=1 - job.tau,
+        N_ENVIRONMENTS=job.envs,
+        N_WARMUP_STEPS=job.warmup,
+        STEP_LIMIT=10**8,
+        REPLAY_BUFFER_CAP=job.buffer_size,
+        EPISODE_STEP_LIMIT=200,
+        ALPHA=job.epsilon,
+        ADAPTIVE_ALPHA=False,
+        OPTIMIZER_ALPHA=job.lr,
+    )
+    states = [module.State(seed) for seed in job.seeds]
+
+    def train(steps):
+        for state in states:
+            for _ in range(steps):
+                state.step()
+
+    def policies():
+        return (lambda obs, state=state: 2 * np.concatenate([state.action(one) for one in obs]) for state in states)
+
+    return train, policies
+
+
+def rcai_agents(job):
+    """Only timed: an agent in each lane, at the preset `fast`, which does the peers' work."""
+    from experiments.benchmark.limits import Work, updater
+
+    return updater(Work(job.hidden, len(job.seeds), job.batch_size), 1), None
+
+
+AGENTS = {"rejax": rejax_agents, "sbx": sbx_agents, "rltools": rltools_agents, "rcai": rcai_agents}
+
+
 def device_of(job):
-    if job.peer == "sb3":
+    if job.peer == "rltools":
         return "cpu"
     import jax
 
@@ -144,18 +190,21 @@ def steps_within(seconds, train):
 
 
 def main():
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # for what a peer prints
     job = SimpleNamespace(**json.loads(sys.argv[1]))
-    train, policies = (rejax_agents if job.peer == "rejax" else gym_agents)(job)
-    steps, off_the_clock = job.warmup + FIRST_UPDATES, 0.0
-    for done in range(1 + job.rounds):
+    train, policies = AGENTS[job.peer](job)
+    steps, began = job.warmup + FIRST_UPDATES, BEGAN
+    for done in itertools.count():
         train(steps)
-        now = time.perf_counter()
-        cost = np.mean([mean_cost(act) for act in policies()]) if job.evaluate and done else None
-        line = {"seconds": now - BEGAN - off_the_clock, "updates": steps * len(job.seeds), "cost": cost}
-        print(json.dumps(line | {"device": device_of(job)}), flush=True)
+        line = {"seconds": time.perf_counter() - began, "updates": steps * len(job.seeds), "device": device_of(job)}
+        line["cost"] = np.mean([mean_cost(act) for act in policies()]) if job.evaluate and done else None
         if not done:
             steps = job.steps or steps_within(job.seconds, train)
-        off_the_clock += time.perf_counter() - now
+        print(json.dumps(line), file=answers, flush=True)
+        if not sys.stdin.readline():
+            return
+        began = time.perf_counter()
 
 
 main()

@@ -1,11 +1,10 @@
 """Measure one runner on one piece of work, from outside its processes."""
 
-import itertools
 import json
 import os
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from experiments.benchmark.yardstick import mean_cost
-from experiments.measure import ROOT, peak_gb, rcai_command
+from experiments.measure import ROOT, rcai_command
 from rcai.training.defaults import resolve
 
-REPEATS, WARMUP, GOAL, ROUND = 3, 100, 160, 500
-MAX_ROUNDS, GOAL_WARMUP, BUFFER = 40, 1000, 1000
+WARMUP, GOAL, ROUND = 100, 160, 500
+MAX_ROUNDS, GOAL_WARMUP, ENVS = 40, 1000, 16
 CORES = sorted(os.sched_getaffinity(0))
 LEARNING = resolve({"preset": "fast"})[0].model_dump(include={"lr", "gamma", "tau", "epsilon"})
 
@@ -30,104 +29,101 @@ class Work(NamedTuple):
 
 class Peer(NamedTuple):
     name: str
-    venv: str
-    devices: int = 1
+    kind: str
+    """A key of `peer.AGENTS`."""
     pinned: bool = False
-    """Whether to run a process on each core."""
-    goal_gamma: float = LEARNING["gamma"]
-    """The discount on the way to the goal."""
+    """Whether to run a process on each core. The others have a device on each."""
+    for_goal: tuple[tuple[str, float], ...] = ()
+    """Its own settings on the way to the goal."""
     python: str = ""
-    """Its interpreter, if not that of .venv-{venv}."""
+    """Its interpreter, if not that of .venv-{kind}."""
+    source: Path | None = None
+    """Of an rcai."""
 
 
 @contextmanager
-def _workers(peer, job, seeds):
-    """Yields the rounds, each a table with a row per process; and a list for the peak memory."""
-    shares = np.array_split(seeds, len(CORES)) if peer.pinned else [seeds]
-    processes, peaks = [], []
-    for core, share in zip(CORES, filter(len, shares), strict=False):
-        words = [peer.python or ROOT / f".venv-{peer.venv}/bin/python", "-m", "experiments.benchmark.peer"]
-        words = ["taskset", "--cpu-list", str(core), *words] if peer.pinned else words
-        spec = json.dumps(LEARNING | job | {"peer": peer.venv, "seeds": list(map(int, share))})
-        env = os.environ | {"JAX_NUM_CPU_DEVICES": str(peer.devices)}
-        processes.append(subprocess.Popen([*words, spec], stdout=subprocess.PIPE, env=env, cwd=ROOT))
+def _rounds(peer, job, seeds, cores):
+    """Yields an iterator of rounds, each a table with a row per process. The processes rest between two."""
+    shares = zip([[core] for core in cores], np.array_split(seeds, len(cores)), strict=True)
+    processes = []
 
     def rounds():
-        for _ in range(1 + job["rounds"]):
+        while True:
             yield pd.DataFrame([json.loads(process.stdout.readline()) for process in processes])
+            for process in processes:
+                print(file=process.stdin, flush=True)
 
-    try:
-        yield rounds(), peaks
-    finally:
-        for process in processes:
-            os.kill(process.pid, 9)
-            peaks.append(peak_gb(process))
+    with ExitStack() as stack:
+        for own_cores, share in shares if peer.pinned and len(seeds) > 1 else [(cores, seeds)]:
+            spec = LEARNING | {"envs": 1, "actor_every": 1} | job | {"peer": peer.kind, "seeds": list(map(int, share))}
+            words = ["taskset", "--cpu-list", ",".join(map(str, own_cores))]
+            words += [peer.python or ROOT / f".venv-{peer.kind}/bin/python", "-P", Path(__file__).with_name("peer.py")]
+            paths = [peer.source, peer.source.parent] if peer.source else [ROOT, os.getenv("PYTHONPATH", "")]
+            env = {"JAX_NUM_CPU_DEVICES": str(len(own_cores)), "OPENBLAS_NUM_THREADS": "1"}
+            env |= {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+            env |= {"TMPDIR": stack.enter_context(tempfile.TemporaryDirectory())}
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            process = stack.enter_context(subprocess.Popen([*words, json.dumps(spec)], env=os.environ | env, **pipes))
+            stack.callback(process.kill)
+            processes.append(process)
+        yield rounds()
 
 
-def peer_speed(peer, work, seconds, agents):
-    """Each process sizes its rounds to last about so many seconds."""
-    job = {"hidden": work.hidden, "batch_size": work.batch_size, "rounds": REPEATS, "evaluate": False}
-    job |= {"warmup": WARMUP, "steps": None, "seconds": seconds, "buffer_size": 10_000}
-    with _workers(peer, job, range(agents)) as (rounds, peaks):
-        rounds = list(rounds)
-    ms = [1000 / (now.updates / (now.seconds - before.seconds)).sum() for before, now in itertools.pairwise(rounds)]
-    return {"ms": ms, "start_seconds": rounds[0].seconds.max(), "peak_gb": sum(peaks), "device": rounds[0].device[0]}
+def update_times(peers, work, turns):
+    """Milliseconds per agent-update, with a row for each turn of about a second; and each peer's device."""
+    job = {"hidden": work.hidden, "batch_size": work.batch_size, "evaluate": False}
+    job |= {"warmup": WARMUP, "steps": None, "seconds": 1, "buffer_size": 10_000}
+    cores = CORES[: work.agents]
+    with ExitStack() as stack:
+        rounds, devices = {}, {}
+        for peer in peers:
+            rounds[peer.name] = stack.enter_context(_rounds(peer, job, range(work.agents), cores))
+            devices[peer.name] = next(rounds[peer.name]).device[0]
+        rows = [{name: _ms(next(each)) for name, each in rounds.items()} for _ in range(turns)]
+    return pd.DataFrame(rows), devices
+
+
+def _ms(processes):
+    return 1000 / (processes.updates / processes.seconds).sum()
 
 
 def peer_to_goal(peer, work, patience):
     """Train until the goal, or for `patience` seconds."""
-    job = {"hidden": work.hidden, "batch_size": work.batch_size, "steps": ROUND, "rounds": MAX_ROUNDS, "evaluate": True}
-    job |= {"warmup": GOAL_WARMUP, "gamma": peer.goal_gamma, "buffer_size": 2 * GOAL_WARMUP + MAX_ROUNDS * ROUND}
-    with _workers(peer, job, range(work.agents)) as (rounds, _):
-        for done, now in enumerate(rounds):
-            result = {"updates": done * ROUND, "seconds": now.seconds.max(), "cost": now.cost.astype(float).mean()}
+    job = {"hidden": work.hidden, "batch_size": work.batch_size, "steps": ROUND, "evaluate": True}
+    job |= {"warmup": GOAL_WARMUP, "buffer_size": 2 * GOAL_WARMUP + MAX_ROUNDS * ROUND} | dict(peer.for_goal)
+    with _rounds(peer, job, range(work.agents), CORES) as rounds:
+        seconds = next(rounds).seconds
+        start_up = seconds.max()
+        for done, now in zip(range(1, MAX_ROUNDS + 1), rounds, strict=False):
+            seconds = seconds + now.seconds
+            result = {"updates": done * ROUND, "seconds": seconds.max(), "cost": now.cost.mean(), "start_up": start_up}
             if result["cost"] <= GOAL or result["seconds"] > patience:
                 break
     return result
 
 
-def _train(work, steps, scratch, source, *more):
-    shape = ("--hidden", work.hidden, work.hidden, "--batch-size", work.batch_size, "--seeds", work.agents)
-    words = "train", "--eta", 0.01, *shape, "--steps", steps, *more, "--dir", tempfile.mkdtemp(dir=scratch)
-    return rcai_command(*words, cache=Path(scratch, "cache"), source=source)
-
-
-def rcai_speed(work, seconds, source=None):
-    """The real command with its programs cached, less the same command with one update in all."""
-    with tempfile.TemporaryDirectory() as scratch:
-
-        def run(updates):
-            """The steps wrap a buffer of one size, so that every run has the same program."""
-            more = "--preset", "fast", "--warmup", BUFFER, "--buffer-size", BUFFER
-            return _train(work, BUFFER + updates, scratch, source, *more)
-
-        cold, fixed = run(1), min(run(1).seconds for _ in range(2))
-        trial = max(50, int(3e8 / work.hidden**2 / work.agents))
-        updates = max(trial, int(trial * seconds / max(run(trial).seconds - fixed, 1)))
-        runs = [run(updates) for _ in range(REPEATS)]
-    ms = [1000 * (usage.seconds - fixed) / updates / work.agents for usage in runs]
-    peak = max(usage.peak_gb for usage in (cold, *runs))
-    return {"ms": ms, "start_seconds": cold.seconds, "start_seconds_cached": fixed, "peak_gb": peak}
-
-
-def rcai_to_goal(work, first_updates, envs, source=None):
-    """With the pendulum's defaults, which have so many `envs`.
-
-    The learning rate follows the run's length, so each length is a run of its own, from an empty cache.
-    """
+def rcai_trained(work, updates, source, cache=None):
+    """The real command with the pendulum's defaults, from an empty cache unless one is given."""
     import jax
 
     import rcai
 
     def cost_of(policy):
-        keys = iter(jax.random.split(jax.random.key(0), 200))
+        keys = iter(np.asarray(jax.random.split(jax.random.PRNGKey(0), 200)))
         return mean_cost(lambda obs: np.asarray(policy(obs, next(keys)))[:, 0])
 
-    for updates in range(first_updates, MAX_ROUNDS * ROUND + 1, ROUND):
-        with tempfile.TemporaryDirectory() as scratch:
-            seconds = _train(work, updates * envs, scratch, source, *(("--envs", envs) if envs > 1 else ())).seconds
-            (folder,) = Path(scratch).glob("tmp*")
-            policies = [rcai.load_policy(folder, seed=seed) for seed in range(work.agents)]
-        if (cost := np.mean([cost_of(policy) for policy in policies])) <= GOAL:
-            break
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "results")
+        words = "--eta", 0.01, "--seeds", work.agents, "--envs", ENVS, "--steps", ENVS * updates, "--dir", folder
+        seconds = rcai_command("train", *words, cache=cache or Path(scratch, "cache"), source=source).seconds
+        cost = np.mean([cost_of(rcai.load_policy(folder, seed=seed)) for seed in range(work.agents)])
     return {"updates": updates, "seconds": seconds, "cost": cost}
+
+
+def rcai_updates_to_goal(work, source):
+    """Its learning rate follows the run's length, so each length is a run of its own."""
+    with tempfile.TemporaryDirectory() as cache:
+        for updates in range(2 * ROUND, MAX_ROUNDS * ROUND + 1, ROUND):
+            if rcai_trained(work, updates, source, Path(cache))["cost"] <= GOAL:
+                break
+    return updates

@@ -117,8 +117,8 @@ def test_a_delayed_actor_takes_every_other_step():
 
 
 def test_settled_scales_keep_a_trained_actors_inputs_as_they_are():
-    near, far = np.float32([[0], [1], [2]]), np.full((10**6, 1), 2, np.float32)
-    scales = Scales.empty(1).including(near, near[:, 0], np.zeros(3, bool))
+    near, far = jnp.arange(3.0)[:, None], jnp.full((10**6, 1), 2.0)
+    scales = Scales.empty(1).including(near, near[:, 0], jnp.zeros(3, bool))
     flooded, settled = (each.including(far, far[:, 0], far[:, 0] < 0) for each in (scales, scales.settled()))
     np.testing.assert_array_equal(settled.inputs.standardiser, scales.inputs.standardiser)
     assert flooded.inputs.mean > 1.9 and settled.costs.mean > 1.9

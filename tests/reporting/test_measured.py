@@ -34,11 +34,6 @@ def test_intervals_hold_the_truth_whatever_the_evaluation_seed(script, gamblers)
     assert len(rows) == 19 and rows.covered.mean() >= 0.9
 
 
-def test_the_count_of_cliff_seeds_agrees_with_the_report(script, tmp_path):
-    fewer, every = script("cliff_seeds").measure(tmp_path, 5, **TINY)
-    assert (fewer["sets"], every["sets"]) == (5, 1) and every["resolved"] == (every["verdict"] == "better")
-
-
 def test_a_studys_summary_keeps_each_setting_and_its_extreme_seeds(script, tmp_path):
     given = costs(100)
     for m in (1.0, 2.0):

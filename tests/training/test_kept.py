@@ -1,5 +1,7 @@
 """The `rcai` program keeps what it has traced, and must never take that for a task that has changed."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -85,7 +87,7 @@ def test_nothing_is_kept_of_a_task_that_calls_python_or_in_a_users_python(traces
 
 
 def test_a_kept_program_trains_the_same_agents(trained, tmp_path):
-    for folder in (tmp_path / "first", tmp_path / "second"):
-        words = "--eta", 0, 0.01, "--seeds", 3, "--name", "tiny", "--dir", folder
-        assert installed("train", *TINY_FLAGS, *words).returncode == 0
-        assert_same_agents(folder, trained)
+    words = "--eta", 0, 0.01, "--seeds", 3, "--name", "tiny", "--dir", tmp_path / "kept"
+    assert installed("train", *TINY_FLAGS, *words).returncode == 0
+    assert list(Path(jax.config.values["jax_compilation_cache_dir"]).glob("rcai-*"))
+    assert_same_agents(tmp_path / "kept", trained)

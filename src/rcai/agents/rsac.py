@@ -66,7 +66,7 @@ class RSAC(CriticLearner[settings.LossSettings]):
             gradient, (soft_q, log_pi) = jax.grad(actor_loss, has_aux=True)(actor.weights)
             return actor.descend(gradient, hyper.rate), soft_q, log_pi
 
-        if self.delays_actor:
+        if self.settings.delay_actor and not self.settings.value_network:  # which needs the actor's a at each update
             is_due = optax.tree.get(critics.moments, "count") % 2 == 1
             new_actor, log_pi = hyper.cond(is_due, lambda: improved()[0], lambda: actor), next_log_pi
         else:
@@ -109,12 +109,6 @@ class RSAC(CriticLearner[settings.LossSettings]):
         return self.parts.weighing if self.loss.is_guarded else EQUALLY
 
     @property
-    def delays_actor(self) -> bool:
-        """Whether the actor takes a step at every other update. A value network needs its actions at each."""
-        own = self.settings
-        return isinstance(own, settings.RSACSettings) and own.delay_actor and not own.value_network
-
-    @property
     def neutral_share(self) -> float:
         """A user's subclass may read η elsewhere, and agents that go on from others have it whole."""
         is_eased = self.loss.is_guarded and not self.weighing.takes_whole_eta
@@ -139,13 +133,13 @@ class RSAC(CriticLearner[settings.LossSettings]):
         return self.loss.actor(soft_q, hyper.eta)
 
     def _possible(self, hyper: Hyper, values: Array) -> Array:
-        """A risk-seeking critic takes its own errors for luck, and can chase them below what any episode could cost."""
+        """A critic that takes its own errors for luck can chase them below what any episode could cost."""
         if hyper.least_cost is None or not self.loss.is_guarded:
             return values
         most_entropy = math.log(2) * self.distribution.size
         steps = self.horizon if self.settings.episodic else 1 / jnp.maximum(1 - hyper.gamma, 1e-9)
         least = steps * jnp.minimum(hyper.least_cost - hyper.epsilon * most_entropy, 0.0)
-        return jnp.where(hyper.eta < 0, jnp.maximum(values, least), values)
+        return jnp.maximum(values, least)
 
     def _value(self, weights: Weights, obs: Obs) -> Float[Array, " batch"]:
         return outputs_of(self.critic_network(1), weights, obs)[..., 0] * self.value_scale

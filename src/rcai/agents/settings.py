@@ -215,6 +215,9 @@ class LossSettings(ActorCriticSettings):
 
     loss: str = static("stable (the default) or paper; for rsac also released.", "stable", metavar="LOSS")
     value_network: bool = static("Add the paper's third network.", False)
+    delay_actor: bool = static(
+        "Update the actor half as often as the critics.", False, flag="--delay-actor/--no-delay-actor", added=True
+    )
 
     def check(self, etas: Sequence[float]) -> None:
         from rcai.agents.losses import LOSSES  # which needs JAX
@@ -230,9 +233,6 @@ class RSACSettings(LossSettings):
         "quick": {**LossSettings.presets["quick"], "delay_actor": True},
     }
 
-    delay_actor: bool = static(
-        "Update the actor half as often as the critics.", False, flag="--delay-actor/--no-delay-actor", added=True
-    )
     limit: tuple[str, ...] = static(
         "Find the least mean cost that keeps these, such as 'chance(cost > 500) <= 0.01'.",
         (),
@@ -297,6 +297,7 @@ class TailSettings(ReplaySettings):
 class CVaRSettings(TailSettings):
     loss: ClassVar[str] = "stable"
     value_network: ClassVar[bool] = False
+    delay_actor: ClassVar[bool] = False
 
     @classmethod
     def forced(cls, values: Values) -> Mapping[str, Forced]:

@@ -262,12 +262,15 @@ class Trainer(ABC, Generic[L]):
             return learned
         interval = jnp.maximum(self.traced["iterations"] // (REVIEWS * self.block), 1) * self.block
         is_due = (iteration > 0) & (iteration % interval == 0)
+        return self.cond(is_due, lambda: self.reviewed(key, iteration, learned), lambda: learned)
 
-        def reviewed() -> Learned:
-            first = self.learner.init(jax.random.fold_in(jax.random.fold_in(key, _REVIEWING), iteration))
-            return self.follower.reviewed(learned, first, self.maturity(iteration))
+    def reviewed(self, key: Array, iteration: Scalar, learned: Learned) -> Learned:
+        first = self.learner.init(jax.random.fold_in(jax.random.fold_in(key, _REVIEWING), iteration))
+        return self.follower.reviewed(learned, first, self.maturity(iteration))
 
-        return self.cond(is_due, reviewed, lambda: learned)
+    def chases_luck(self) -> Scalar | bool:
+        """Whether its critics take their own errors for luck, as risk-seeking ones do."""
+        return self.traced["eta"] < 0
 
     def cond(self, condition: Scalar, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
         """In `lockstep` both are computed."""
@@ -280,13 +283,16 @@ class Trainer(ABC, Generic[L]):
         maturity = self.maturity(iteration)
         epsilon = self.scaler.epsilon(learned, maturity, self.traced["eta"], self.traced["epsilon"])
         cosine = (1 + jnp.cos(jnp.pi * iteration / self.traced["iterations"])) / 2
+        least_cost = None
+        if self.learner.parts.bounds_luck:
+            least_cost = jnp.where(self.chases_luck(), (learned["scales"].costs.low - offset) / unit, -jnp.inf)
         hyper = Hyper(
             eta=self.traced["eta"] * unit,
             epsilon=epsilon / unit,
             gamma=settings.gamma,
             rate=settings.lr * (settings.lr_decay + (1 - settings.lr_decay) * cosine),
             maturity=maturity,
-            least_cost=(learned["scales"].costs.low - offset) / unit if self.learner.parts.bounds_luck else None,
+            least_cost=least_cost,
             cond=self.cond,
         )
         updated, reported = self.learner.update(hyper, learned, masking.with_masks(batch), draw)

@@ -26,6 +26,7 @@ from rcai.agents.pathwise import Pathwise, PathwiseTrainer
 from rcai.agents.scaling import Learned
 from rcai.agents.settings import RSACSettings, Settings, Values
 from rcai.agents.trainer import AgentState, Trainer
+from rcai.agents.wavering import WaveringTrainer, may_waver
 from rcai.envs.simulator import prepare
 from rcai.envs.task import Task
 from rcai.policies.networks import Weights
@@ -61,7 +62,8 @@ def build(learner_class: type[Learner], settings: Settings, task: Task) -> tuple
     simulator, physics = prepare(task, settings.env_params | {"action_noise": settings.action_noise})
     ranges = tuple((name, low, high) for name, (low, high) in settings.randomize.items())
     simulator = dataclasses.replace(simulator, training=True, randomize=ranges, redraw_every=settings.redraw_every)
-    trainer = _trainer_class(learner_class, settings)(learner_class, simulator, tuple(settings.fixed().items()))
+    trainer_class = _trainer_class(learner_class, settings, simulator.task)
+    trainer = trainer_class(learner_class, simulator, tuple(settings.fixed().items()))
 
     roles = {name: declaration.role for name, declaration in settings.declarations().items()}
     own: Numbers = {name: np.float32(value or 0) for name, value in settings if roles[name] == "traced"}
@@ -72,12 +74,14 @@ def build(learner_class: type[Learner], settings: Settings, task: Task) -> tuple
 
 def settings_for(learner_class: type[Learner], settings: Settings, task: Task) -> Values:
     """The settings that follow from the task. A task that the learner cannot train on is refused."""
-    return _trainer_class(learner_class, settings).settings_for(*prepare(task, settings.env_params))
+    return _trainer_class(learner_class, settings, task).settings_for(*prepare(task, settings.env_params))
 
 
-def _trainer_class(learner_class: type[Learner], settings: Settings) -> type[Trainer]:
+def _trainer_class(learner_class: type[Learner], settings: Settings, task: Task) -> type[Trainer]:
     if isinstance(settings, RSACSettings) and settings.limit:
         return LimitTrainer
+    if may_waver(settings, task):
+        return WaveringTrainer
     return next(_TRAINERS[base] for base in learner_class.__mro__ if base in _TRAINERS)
 
 

@@ -20,11 +20,14 @@ def test_traced_points_share_a_program_and_each_agent_is_the_one_trained_alone(t
     assert len({own[0, 0].tobytes() for own in found}) == 4
 
 
+EPISODIC = TINY | {"episodic": True}
+
+
 @pytest.mark.parametrize("interrupted_at", [None, 0.1])
 def test_twins_train_their_neutral_part_once_and_each_is_the_one_trained_alone(tmp_path, monkeypatch, interrupted_at):
     etas, iterations = [-0.5, 0, 0.5, 2], []
     for eta in etas:
-        rcai.train(tmp_path / "alone", eta=eta, seeds=2, **TINY)
+        rcai.train(tmp_path / "alone", eta=eta, seeds=2, **EPISODIC)
 
     def counting(self, wave, own, shared, start, stop, run=program.WaveProgram.run):
         iterations.append(stop - start)
@@ -37,8 +40,8 @@ def test_twins_train_their_neutral_part_once_and_each_is_the_one_trained_alone(t
     monkeypatch.setattr(program.WaveProgram, "run", counting)
     if interrupted_at:
         with pytest.raises(KeyboardInterrupt):
-            rcai.train(tmp_path / "twins", eta=etas, seeds=2, progress=interrupt, **TINY)
-    rcai.train(tmp_path / "twins", eta=etas, seeds=2, **TINY)
+            rcai.train(tmp_path / "twins", eta=etas, seeds=2, progress=interrupt, **EPISODIC)
+    rcai.train(tmp_path / "twins", eta=etas, seeds=2, **EPISODIC)
     assert_same_agents(tmp_path / "twins", tmp_path / "alone")
     assert len({own.tobytes() for own in weights(tmp_path / "twins").values()}) == 8
     assert sum(iterations) == pytest.approx(2 * TINY["steps"] * (4 - 2 * ETA_RAMP[0]), abs=8)

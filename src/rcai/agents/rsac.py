@@ -27,7 +27,7 @@ class RSAC(CriticLearner[settings.LossSettings]):
         next_noise, noise = draw.noise
         cap = cap_at(hyper.maturity)
         critic_eta = eta_at(hyper.maturity, hyper.eta) if self.loss.is_guarded else hyper.eta
-        weighing_eta = hyper.eta if self.weighing.takes_whole_eta else critic_eta
+        weighing_eta = hyper.eta if self.weighs_by_whole_eta else critic_eta
 
         # v' = γ (1 − terminated) (Q̄(x',u') + ε log π(u'|x')), or the same with V̄(x').
         if self.settings.value_network:
@@ -109,9 +109,14 @@ class RSAC(CriticLearner[settings.LossSettings]):
         return self.parts.weighing if self.loss.is_guarded else EQUALLY
 
     @property
+    def weighs_by_whole_eta(self) -> bool:
+        """With no last step to hold them, values that η inflates can run away. So the weights expect all of it."""
+        return self.weighing.takes_whole_eta or not self.settings.episodic
+
+    @property
     def neutral_share(self) -> float:
         """A user's subclass may read η elsewhere, and agents that go on from others have it whole."""
-        is_eased = self.loss.is_guarded and not self.weighing.takes_whole_eta
+        is_eased = self.loss.is_guarded and not self.weighs_by_whole_eta
         return ETA_RAMP[0] if is_eased and self.settings.algo == "rsac" and not self.settings.started_from else 0.0
 
     @property

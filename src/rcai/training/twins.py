@@ -1,4 +1,4 @@
-"""The agents of one seed at η ≥ 0 are identical until η is eased in. One of them trains that part for all."""
+"""A seed's episodic agents at η ≥ 0 are identical until η is eased in. One of them trains that part for all."""
 
 import itertools
 from collections.abc import Sequence

@@ -64,7 +64,7 @@ checks: $(addprefix check-,$(CHECKS))
 check-%: $(READY)
 	$(BIN)/python -m experiments.$*
 
-bench: $(READY) $(PEERS)  ## Needs g++ and OpenBLAS: rcai beside RLtools, rejax and SBX. Run it on an idle machine
+bench: $(READY) $(PEERS)  ## Needs g++: rcai beside RLtools, rejax and SBX. Run it on an idle machine
 	JAX_PLATFORMS=cpu $(BIN)/python -m experiments.benchmark
 
 bench-gpu:  ## Offline, with the packages of PYTHON: every check on a GPU or TPU. ARGS=--rehearse tries it on a CPU.

@@ -14,7 +14,7 @@ FOLDER, SEEDS, FAILED = ROOT / "runs" / "failures", 100, 200
 
 for eta in map(float, sys.argv[1:] or (-1, -0.5, 0.01, 1)):
     folder = FOLDER / f"{eta:g}"
-    rcai.train(folder, eta=eta, seeds=SEEDS, first_seed=4000)
+    rcai.train(folder, eta=eta, seeds=SEEDS, first_seed=4000 if eta == 1 else 2000)  # there, those served to tune
     rcai.robustness(folder, lengths=[1.0], episodes=500)
     costs = pd.read_parquet(folder / "robustness.parquet").groupby("seed").cost.mean()
     row = {"eta": eta, "seeds": SEEDS, "failed": SEEDS - (costs <= FAILED).sum()}

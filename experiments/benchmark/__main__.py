@@ -9,7 +9,7 @@ from experiments.benchmark import chart, limits, runners
 from experiments.benchmark.runners import CORES, Peer, Work
 from experiments.measure import ROOT, SUMMARIES, release, save
 
-QUICK = (("envs", 16), ("warmup", 80), ("lr", 6e-3), ("tau", 0.03), ("actor_every", 2))
+QUICK = (("envs", 16), ("warmup", 128), ("lr", 6e-3), ("tau", 0.03), ("actor_every", 2))
 """rcai's own settings on the pendulum, as far as RLtools has them. They suit it better than those of `fast`."""
 PEERS = [
     Peer("RLtools", "rltools", pinned=True, for_goal=QUICK),
@@ -39,10 +39,10 @@ def goal(given, sources):
                 yield {"seeds": work.agents, "runner": name, **runners.rcai_trained(work, lengths[name], source)}
             for peer in (each for each in PEERS if each.name in given.to_goal):
                 yield {
-                        "seeds": work.agents,
-                        "runner": peer.name,
-                        **runners.peer_to_goal(peer, work, given.patience),
-                    }
+                    "seeds": work.agents,
+                    "runner": peer.name,
+                    **runners.peer_to_goal(peer, work, given.patience),
+                }
 
 
 def bounds(given, sources):

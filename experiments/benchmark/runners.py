@@ -59,7 +59,7 @@ def _rounds(peer, job, seeds, cores):
             words = ["taskset", "--cpu-list", ",".join(map(str, own_cores))]
             words += [peer.python or ROOT / f".venv-{peer.kind}/bin/python", "-P", Path(__file__).with_name("peer.py")]
             paths = [peer.source, peer.source.parent] if peer.source else [ROOT, os.getenv("PYTHONPATH", "")]
-            env = {"JAX_NUM_CPU_DEVICES": str(len(own_cores)), "OPENBLAS_NUM_THREADS": "1"}
+            env = {"JAX_NUM_CPU_DEVICES": str(len(own_cores))}
             env |= {"PYTHONPATH": os.pathsep.join(map(str, paths))}
             env |= {"TMPDIR": stack.enter_context(tempfile.TemporaryDirectory())}
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -72,7 +72,7 @@ def _rounds(peer, job, seeds, cores):
 def update_times(peers, work, turns):
     """Milliseconds per agent-update, with a row for each turn of about a second; and each peer's device."""
     job = {"hidden": work.hidden, "batch_size": work.batch_size, "evaluate": False}
-    job |= {"warmup": WARMUP, "steps": None, "seconds": 1, "buffer_size": 10_000}
+    job |= {"warmup": work.batch_size, "steps": None, "seconds": 1, "buffer_size": 10_000}
     cores = CORES[: work.agents]
     with ExitStack() as stack:
         rounds, devices = {}, {}

@@ -49,10 +49,10 @@ def keeper(simulator: Simulator, physics: Physics, about: object) -> Keep:
         def kept(*arguments: PyTree) -> PyTree:
             leaves, structure = jax.tree.flatten(arguments)
             shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in leaves]
-            own = repr((name, jax.tree.leaves_with_path(structure.unflatten(map(str, shapes)))))
+            own = repr((name, jax.tree.leaves_with_path(jax.tree.unflatten(structure, map(str, shapes)))))
             path = Path(folder, f"rcai-{hashlib.sha256(common + own.encode()).hexdigest()}-cache")
             if (program := _read(path)) is None:
-                flat = jax.jit(lambda *leaves: jax.tree.leaves(function(*structure.unflatten(leaves))))
+                flat = jax.jit(lambda *leaves: jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves))))
                 program = _written(path, flat, shapes)
             if program is None:
                 return function(*arguments)

@@ -67,6 +67,7 @@ def test_a_preset_is_what_the_manuals_table_says(preset):
         (name,) = [flag.replace("-", "_") for flag in re.findall(r"`--([a-z-]+)`", cells[1])]
         value = getattr(settings, name)
         shown = " ".join(map(str, value)) if name == "hidden" else "annealed" if value is None else value
+        shown = ("no", "yes")[value] if isinstance(value, bool) else shown
         assert cells[column].strip().replace(",", "") == (f"{shown:.10g}" if isinstance(shown, float) else str(shown))
         compared.add(name)
     assert compared >= set(type(settings).presets[preset]) - {"auto", "rule"}

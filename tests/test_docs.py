@@ -3,10 +3,11 @@
 import pkgutil
 import re
 import shlex
+import shutil
 
 import pytest
 import typer
-from support import ROOT
+from support import ROOT, invoke
 
 from rcai.cli.main import app
 
@@ -122,3 +123,26 @@ def test_a_wrong_command_line_does_not_parse(line):
 def test_the_exact_example_runs():
     exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "exact.md").read_text(), re.DOTALL)[0], scope := {})
     assert scope["lqg"].gains.item() == pytest.approx(0.578, abs=5e-4) and scope["mdp"].policy.shape == (10, 2, 2)
+
+
+TUTORIAL = (ROOT / "docs" / "tutorial.md").read_text()
+SMALL = {
+    "frontier": "--steps 300 --hidden 8 --seeds 2 --episodes 48",
+    "train": "--steps 300 --hidden 8 --seeds 1",
+    "certify": "--episodes 480",
+}
+
+
+def test_the_tutorial_runs_from_its_task_to_a_certified_controller(tmp_path, monkeypatch):
+    """It is the longest test. Files with many tests start first, so here it keeps no core waiting at the end."""
+    monkeypatch.chdir(shutil.copytree(ROOT / "experiments" / "examples", tmp_path / "examples"))
+    for line in re.findall(r"^rcai (.*)", TUTORIAL, re.MULTILINE):
+        # An agent that has hardly trained keeps only a looser limit.
+        command, *words = shlex.split(line.replace("cost > 0", "cost > 5000"))
+        result = invoke(command, *words, *SMALL.get(command, "").split())
+        assert result.exit_code == 0, result.output
+
+    for path in re.findall(r"`(results/\S+)`", TUTORIAL):
+        assert (tmp_path / "examples" / path).exists()
+    exported = (tmp_path / "examples" / "battery.c").read_text()
+    assert re.search(r"void rcai_act\(.*\)", TUTORIAL)[0] in exported and "prices-2025.csv" in exported

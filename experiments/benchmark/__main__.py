@@ -5,7 +5,7 @@ import sys
 
 import pandas as pd
 
-from experiments.benchmark import chart, limits, runners
+from experiments.benchmark import chart, runners
 from experiments.benchmark.runners import CORES, Peer, Work
 from experiments.measure import ROOT, SUMMARIES, release, save
 
@@ -45,15 +45,8 @@ def goal(given, sources):
                 }
 
 
-def bounds(given, sources):
-    for work in CASES.values():
-        for name, values in pd.DataFrame(limits.in_turns(work)).items():
-            low, median, high = values.quantile([0.25, 0.5, 0.75])
-            yield {"hidden": work.hidden, "figure": name, "value": median, "quartile_1": low, "quartile_3": high}
-
-
 def main():
-    parts = {"speed": speed, "goal": goal, "limits": bounds}
+    parts = {"speed": speed, "goal": goal}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", default=list(parts), choices=list(parts))
     parser.add_argument("--to-goal", nargs="+", default=["RLtools"], choices=[peer.name for peer in PEERS])

@@ -1,4 +1,4 @@
-"""What bounds rcai's speed: the machine's multiply rate, and the risk terms."""
+"""Time rcai's updates, without its commands around them."""
 
 import time
 
@@ -8,36 +8,10 @@ import numpy as np
 
 from experiments.benchmark.runners import WARMUP, Work
 from rcai import devices
-from rcai.agents.losses import LOSSES, Loss, sac_actor
 from rcai.agents.rsac import RSAC
 from rcai.tasks import load_task
 from rcai.training import program
 from rcai.training.defaults import resolve
-
-
-def flops_per_update(work):
-    """Of the hidden-to-hidden layer: 1 pass for u', 2 for the targets, 6 for the critics and 7 for the actor."""
-    return 16 * 2 * work.batch_size * work.hidden**2
-
-
-def _seconds(function, *arguments):
-    began = time.perf_counter()
-    jax.block_until_ready(function(*arguments))
-    return time.perf_counter() - began
-
-
-def multiplier(rows, size):
-    """A function that times a chain of [rows, size] × [size, size] products in each lane, and returns FLOP/s."""
-    lanes, count = devices.lanes(), max(8, int(5e9 / rows / size**2))
-    x, w = np.ones((rows, size), np.float32), np.eye(size, dtype=np.float32)
-
-    def chain(x, w):
-        return jax.lax.fori_loop(0, count, lambda _, x: jnp.dot(x, w, precision="float32"), x)
-
-    compiled = devices.compile_for_wave(chain, lanes[0], 1, (x, w), ())
-    inputs, at_once = jax.device_put([x[None], w[None]], lanes[0]), lanes.count(lanes[0])
-    flops = 2 * rows * size**2 * count * at_once
-    return lambda: flops / _seconds(devices.in_lanes, lambda _: compiled(*inputs), range(at_once), at_once)
 
 
 def updater(work, width, **options):
@@ -70,21 +44,3 @@ def update_ms(work, width, seconds, **options):
 def at_precisions(work: Work, precisions):
     """The median ms per agent-update at each, with all the agents in one wave."""
     return [np.median(update_ms(work, work.agents, 1, precision=precision)) for precision in precisions]
-
-
-def in_turns(work, rounds=20):
-    """A row a round: the machine's multiply rate, and the updates of `stable` and of SAC without a risk term."""
-    LOSSES["plain"] = Loss(
-        lambda q, cost, future, eta, cap: (cost + future - q) ** 2 / 2, sac_actor, LOSSES["stable"].combine
-    )
-    stable, plain = (updater(work, 1, loss=loss) for loss in ("stable", "plain"))
-    multiply, updates = multiplier(work.batch_size, work.hidden), 50 * max(1, round(4 / plain(50)))
-    for _ in range(rounds):
-        limit, ms = multiply(), stable(updates)
-        rate = 1000 * flops_per_update(work) / ms
-        yield {
-            "the machine's GFLOP/s": limit / 1e9,
-            "rcai's GFLOP/s": rate / 1e9,
-            "share of the limit": rate / limit,
-            "stable over plain SAC": ms / plain(updates),
-        }

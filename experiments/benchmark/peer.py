@@ -167,7 +167,8 @@ def rltools_agents(job):
 
 def rcai_agents(job):
     """Only timed: an agent in each lane, at the preset `fast`, which does the peers' work."""
-    from experiments.benchmark.limits import Work, updater
+    from experiments.benchmark.limits import updater
+    from experiments.benchmark.runners import Work
 
     return updater(Work(job.hidden, len(job.seeds), job.batch_size), 1), None
 

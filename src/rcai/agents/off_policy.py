@@ -16,7 +16,7 @@ from rcai.agents.exploring import ActionNoise, Explorer
 from rcai.agents.following import cut_short
 from rcai.agents.masking import with_masks
 from rcai.agents.metrics import Tally
-from rcai.agents.replay import Buffer, Replay
+from rcai.agents.replay import RARE, Buffer, Replay, Rows
 from rcai.agents.scaling import Learned
 from rcai.agents.trainer import AgentState, Trainer
 from rcai.envs.acting import Draw, Play, Transition
@@ -226,16 +226,23 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
         learned, experience = state
         rows_of = partial(self.replay.rows, (t + 1) * self.envs, latest=self.follower.remembered(learned))
         rows = rows_of(draws.replay_bits)
-        if self.learner.rare_rows:
-            usual = rows[: self.learner.rare_rows]
+        usual = rows[: self.learner.rare_rows]
+        observations = InputMap(*(part[: self.simulator.obs_size] for part in self.scaler.input_map(learned)))
+
+        def favouring_rare_states() -> Rows:
             # Odd multiples of a random number, less their lowest bits, are random enough, and cost nothing to draw.
             odd = np.arange(1, 2 * RIVALS, 2, dtype=np.uint32)
             rivals = rows_of(draws.replay_bits[: len(usual), None] * odd[None] >> 3)
             # States that only detours or runaways reach are no part of the policy's tail.
             is_own = (rivals % self.envs < self.envs - self.explorer.exploring) & self.follower.is_tame(learned)
             rivals = jnp.where(is_own, rivals, usual[:, None]).at[:, 0].set(usual)
-            observations = InputMap(*(part[: self.simulator.obs_size] for part in self.scaler.input_map(learned)))
-            rows = rows.at[: len(usual)].set(self.replay.of_rare_states(experience.buffer, rivals, observations))
+            return self.replay.of_rare_states(experience.buffer, rivals, observations)
+
+        if len(usual):  # while no state is rare, the search would return `usual`
+            met = learned["scales"].inputs
+            extremes = jnp.stack([met.low, met.high])[:, : self.simulator.obs_size]
+            any_is_rare = jnp.abs(observations(extremes)).max() > RARE
+            rows = rows.at[: len(usual)].set(self.cond(any_is_rare, favouring_rare_states, lambda: usual))
         return self.replay.sample(experience.buffer, rows)
 
     def _learn(

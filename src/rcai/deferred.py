@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 
 class Deferred:
-    __spec__ = None  # `import` reads it, of what it finds in `sys.modules`
+    __spec__ = None  # `import` reads these two, of what it finds in `sys.modules`
+    __path__ = ()
 
-    def __init__(self, module: str) -> None:
+    def __init__(self, module: str, submodules: tuple[str, ...] = ()) -> None:
         self._module = module
+        vars(self).update({name: Deferred(f"{module}.{name}") for name in submodules})
 
     def __getattr__(self, name: str) -> Any:
         self.step_aside()
@@ -25,8 +27,10 @@ class Deferred:
 
 
 def import_gymnax() -> Any:
-    """gymnax imports pyplot and seaborn to draw a few of its tasks, and they would take most of its time."""
-    stand_ins: dict[str, Any] = {name: Deferred(name) for name in {"matplotlib.pyplot", "seaborn"} - sys.modules.keys()}
+    """gymnax imports matplotlib and seaborn to draw a few of its tasks, and they would take most of its time."""
+    matplotlib = Deferred("matplotlib", ("colors", "pyplot"))
+    drawing = {"matplotlib": matplotlib, "matplotlib.pyplot": matplotlib.pyplot, "seaborn": Deferred("seaborn")}
+    stand_ins: dict[str, Any] = {name: each for name, each in drawing.items() if name not in sys.modules}
     sys.modules.update(stand_ins)
     try:
         return import_module("gymnax")

@@ -138,7 +138,7 @@ def compiler_options(device: jax.Device, brief: bool = False) -> dict[str, Any]:
         options = {
             "xla_backend_optimization_level": 0 if brief else 1,
             "xla_llvm_disable_expensive_passes": True,
-            "xla_cpu_parallel_codegen_split_count": 1,
+            "xla_cpu_parallel_codegen_split_count": 4,
         }
         if jax.__version_info__ < (0, 11):  # later versions have no other emitters
             options["xla_cpu_use_fusion_emitters"] = False

@@ -27,6 +27,15 @@ def test_importing_the_tasks_needs_no_gymnax_matplotlib_or_jax():
     assert len(BUILT_IN) >= 8 and not subprocess.check_output([sys.executable, "-c", code], text=True).strip()
 
 
+def test_gymnax_imports_matplotlib_only_once_it_draws():
+    code = (
+        "import sys, jax; from rcai.deferred import import_gymnax; env, params = import_gymnax().make('Pong-misc');"
+        "assert not {'matplotlib', 'seaborn'} & set(sys.modules);"
+        "print(env.render(env.reset(jax.random.key(0), params)[1], params).get_size())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "(30, 40)"
+
+
 def test_inventory_has_a_separate_solvers_optima():
     known, task = at("inventory")
     assert [known.optimum(task, eta) for eta in (0, 0.005)] == pytest.approx([1657.5, 2474.1], abs=0.05)

@@ -15,7 +15,7 @@ ROUNDS = 3
 
 UNTIL_TRAINING = """
 import gc, os
-gc.set_threshold(100_000)
+gc.set_threshold(1_000_000)
 from rcai.cli.main import main
 from rcai.training.loop import Run
 Run.run = lambda *_, **__: os._exit(0)

@@ -18,7 +18,7 @@ QUICK = ["--xla_llvm_disable_expensive_passes=true", "--xla_cpu_parallel_codegen
 if version("jax").startswith("0.10."):
     QUICK.append("--xla_cpu_use_fusion_emitters=false")
 os.environ["XLA_FLAGS"] = " ".join([*QUICK, "--xla_backend_optimization_level=0"])
-gc.set_threshold(100_000)  # as the program does
+gc.set_threshold(1_000_000)  # as the program does
 
 import jax
 import pytest

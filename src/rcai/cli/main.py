@@ -150,7 +150,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, _interrupt)
     sys.unraisablehook = _unraisable
     process.is_rcais = True
-    gc.set_threshold(100_000)  # imports and tracing make millions of objects, and little garbage
+    gc.set_threshold(1_000_000)  # imports and tracing make millions of objects, and little garbage
     try:
         app(prog_name="rcai")
     finally:

@@ -19,7 +19,6 @@ from scipy import stats
 
 import rcai
 from experiments.benchmark import runners
-from experiments.benchmark.yardstick import mean_cost
 from experiments.measure import rcai_command, save_part
 
 LENGTHS = (1.0, 1.25, 1.5)
@@ -99,12 +98,6 @@ def _clocks():
 
 def speed(scratch, given):
     """To a mean cost of 160, as in `make bench`. Seconds mean something only on an idle machine."""
-    import jax
-
-    def cost_of(policy):
-        keys = iter(jax.random.split(jax.random.key(0), 200))
-        return mean_cost(lambda obs: np.asarray(policy(obs, next(keys)))[:, 0])
-
     work = runners.Work(64, given.seeds, batch_size=128)
     for updates in range(1500, 10_001, runners.ROUND):
         folder = scratch / str(updates)
@@ -112,7 +105,7 @@ def speed(scratch, given):
         words += "--width", math.ceil(work.agents / len(runners.CORES))
         with _clocks() as own:
             rcai_command("train", *words, "--seeds", work.agents, "--dir", folder, cache=folder.with_suffix(".cache"))
-        if (cost := np.mean([cost_of(rcai.load_policy(folder, seed=s)) for s in range(work.agents)])) <= runners.GOAL:
+        if (cost := runners.rcai_cost(folder, work.agents)) <= runners.GOAL:
             break
     with _clocks() as peers:
         peer = runners.peer_to_goal(runners.Peer("SBX", "sbx", pinned=True, python=given.sbx), work, patience=3600)

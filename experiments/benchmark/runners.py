@@ -102,22 +102,26 @@ def peer_to_goal(peer, work, patience):
     return result
 
 
-def rcai_trained(work, updates, source, cache=None):
-    """The real command with the pendulum's defaults, from an empty cache unless one is given."""
+def rcai_cost(folder, seeds):
+    """The yardstick's mean cost of a folder's policies."""
     import jax
 
     import rcai
 
     def cost_of(policy):
-        keys = iter(np.asarray(jax.random.split(jax.random.PRNGKey(0), 200)))
+        keys = iter(jax.random.split(jax.random.key(0), 200))
         return mean_cost(lambda obs: np.asarray(policy(obs, next(keys)))[:, 0])
 
+    return np.mean([cost_of(rcai.load_policy(folder, seed=seed)) for seed in range(seeds)])
+
+
+def rcai_trained(work, updates, source, cache=None):
+    """The real command with the pendulum's defaults, from an empty cache unless one is given."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "results")
         words = "--eta", 0.01, "--seeds", work.agents, "--envs", ENVS, "--steps", ENVS * updates, "--dir", folder
         seconds = rcai_command("train", *words, cache=cache or Path(scratch, "cache"), source=source).seconds
-        cost = np.mean([cost_of(rcai.load_policy(folder, seed=seed)) for seed in range(work.agents)])
-    return {"updates": updates, "seconds": seconds, "cost": cost}
+        return {"updates": updates, "seconds": seconds, "cost": rcai_cost(folder, work.agents)}
 
 
 def rcai_updates_to_goal(work, source):

@@ -23,24 +23,24 @@ main()
 """
 
 
-def warm_start(scratch, source):
+def warm_start(train, scratch, source):
     """The seconds until the first update of a `train` whose programs are in the cache."""
-    words = *COMMANDS[0].split(), "--dir", scratch / "again"
+    words = *train.split(), "--dir", scratch / "again"
     return rcai_command(*words, cache=scratch / "cache", source=source, script=UNTIL_TRAINING).seconds
 
 
 def measure(more="", source=None, figure=None, scored=True):
     """`more` are further options of `train`. The figure of cost against η is kept as `figure`."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch, "results")
+        folder, train = Path(scratch, "results"), f"{COMMANDS[0]} {more}"
 
         def run(command, source=source):
             return rcai_command(*command.split(), "--dir", folder, cache=Path(scratch, "cache"), source=source)
 
-        usage = {command.split()[0]: run(command) for command in (f"{COMMANDS[0]} {more}", *COMMANDS[1:])}
+        usage = {command.split()[0]: run(command) for command in (train, *COMMANDS[1:])}
         figures = {f"{name}_seconds": own.seconds for name, own in usage.items()}
         figures |= {"seconds": sum(figures.values()), "peak_gb": max(own.peak_gb for own in usage.values())}
-        figures["warm_start_seconds"] = warm_start(Path(scratch), source)
+        figures["warm_start_seconds"] = warm_start(train, Path(scratch), source)
         if figure:
             shutil.copyfile(folder / "figures" / "pendulum-cost-vs-eta.png", figure)
         if not scored:

@@ -10,6 +10,9 @@ from pathlib import Path
 import pandas as pd
 
 from experiments.measure import ROOT, rcai_command, release, save
+from rcai.analysis.statistics import mean_interval
+
+FIRST_FRESH_SEED = 8
 
 
 def search(name, *words, source=None, figure=None):
@@ -20,14 +23,19 @@ def search(name, *words, source=None, figure=None):
         if figure:
             (drawn,) = (folder / "figures").glob("inventory-mean-vs-cvar*.png")
             shutil.copyfile(drawn, figure)
-        return pd.read_parquet(folder / "report" / "frontier.parquet").assign(search=name, seconds=seconds)
+        chosen = pd.read_parquet(folder / "report" / "frontier.parquet").query("chosen").iloc[0]
+        rows = pd.read_parquet(folder / "robustness.parquet")
+    fresh = rows[(rows.variant == chosen.variant) & (rows.eta == chosen.eta) & (rows.seed >= FIRST_FRESH_SEED)]
+    cvars = fresh.groupby("seed").cost.agg(lambda costs: costs.nlargest(len(costs) // 20).mean())
+    cvar, half = map(float, mean_interval(cvars.to_numpy()))
+    figures = {"fresh_seeds": len(cvars), "mean": fresh.cost.mean(), "cvar": cvar, "cvar_95": half}
+    return {"search": name, "seconds": seconds, **chosen[["algo", "eta", "confirmed"]], **figures}
 
 
 with release("0.2.0") as old:
-    tables = [
+    searches = [
         search("defaults", figure=ROOT / "docs" / "figures" / "frontier.png"),
-        search("0.2.0, --algo rsac", "--algo", "rsac", source=old),
+        search("release 0.2.0", source=old),
         search("--algo rsac", "--algo", "rsac"),
     ]
-columns = ["search", "seconds", "algo", "eta", "seeds", "mean", "cvar", "cvar_low", "cvar_high", "chosen", "confirmed"]
-save("frontier", pd.concat(tables)[columns])
+save("frontier", searches)

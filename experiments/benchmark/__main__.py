@@ -10,7 +10,7 @@ from experiments.benchmark.runners import CORES, Peer, Work
 from experiments.measure import ROOT, SUMMARIES, release, save
 
 QUICK = (("envs", 16), ("warmup", 128), ("lr", 6e-3), ("tau", 0.03), ("actor_every", 2))
-"""rcai's own settings on the pendulum, as far as RLtools has them. They suit it better than those of `fast`."""
+"""rcai's own settings on the pendulum, as far as RLtools has them."""
 PEERS = [
     Peer("RLtools", "rltools", pinned=True, for_goal=QUICK),
     # rejax takes a time limit for a real end, and of four settings tried it learns fastest with this γ.

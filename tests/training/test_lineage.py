@@ -11,6 +11,7 @@ from rcai.compat.upgrade import upgrade
 from rcai.hints import train_command
 from rcai.store.batches import Batch, BatchStore
 from rcai.store.folder import Folder
+from rcai.training.defaults import resolve
 from rcai.training.lineage import parent_networks
 from rcai.training.plan import plan_all
 
@@ -184,3 +185,11 @@ def test_a_command_still_finds_what_it_made_while_tables_replaced(parent, tmp_pa
 
     Folder(tmp_path).write_record(dataclasses.replace(plan.variant, format=3))
     assert planned(tmp_path, **source, env_params={"m": 2}).variant.name != old
+
+
+def test_a_name_says_delay_actor_only_where_the_user_changed_it():
+    quick, _ = resolve({})
+    assert quick.delay_actor
+    _, inheriting = resolve({"lr": 0.5}, inherited=quick.record())
+    _, changing = resolve({"delay_actor": False}, inherited=quick.record())
+    assert "delay_actor" not in inheriting and changing.endswith("-no-delay_actor")

@@ -98,6 +98,8 @@ def resolve(
                 raise InputError(f"{reason}. Leave {flag_of(key)} out.")
             usual[key] = given[key] = value
         settings = model(**usual | inherited | given)
+        if "delay_actor" in inherited:  # left out of the name, which thus stays as release 0.2.0 gave it
+            usual["delay_actor"] = inherited["delay_actor"]
         required = {key: values[key] for key, field in model.model_fields.items() if field.is_required()}
         return settings, derived_name(settings, model(**required | usual), None if preset == usual_preset else preset)
 

@@ -14,11 +14,8 @@ def derived_name(settings: Settings, usual: Settings, unusual_preset: str | None
     words += [describe(key, getattr(settings, key)) for key in settings.named]
     if unusual_preset:
         words.append(f"{unusual_preset}-preset")
-    unnamed = *_UNNAMED, *settings.named
-    if settings.started_from:  # its name spells out its parent's preset, and is near the limit
-        unnamed += ("delay_actor",)
     for key, value in settings:
-        if value != getattr(usual, key) and key not in unnamed:
+        if value != getattr(usual, key) and key not in (*_UNNAMED, *settings.named):
             words.append(describe(key, value))
     if settings.started_from:
         words.append("continued")

@@ -18,6 +18,7 @@ _NOT_OPTIONS = (
     "trying",
     "env_hash",
     "env_version",
+    "env_data",
     "controller_hash",
     "algo_hash",
     "auto",

@@ -16,6 +16,8 @@ class TaskSettings(Declared):
     env: str = static(None)
     env_hash: str | None = static(None, None)
     env_version: str | None = static(None, None, added=True)
+    env_data: str | None = static(None, None, added=True)
+    """A hash of the data files that the task reads where they lie, and of which the variant keeps no copy."""
     float64: bool = static(None, False, added=True)
     """Whether a user's task runs with JAX's 64-bit types on."""
     host: bool = static(None, False, added=True)

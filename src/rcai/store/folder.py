@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from rcai.errors import InputError, RunError, unknown
 from rcai.hints import command
+from rcai.notices import Notice, from_records
 from rcai.store import files
 from rcai.store.sources import Source, load_source, save_source
 
@@ -20,7 +21,7 @@ FORMAT_VERSION = 3
 MAX_NAME_LENGTH = 120
 RENAMING = "renaming.json"
 """While a `rename` is under way, this file is in the folder. A second one comes with the variant's new home."""
-_TASK_SETTINGS = ("env", "env_hash", "env_args", "env_version", "hazard")
+_TASK_SETTINGS = ("env", "env_hash", "env_args", "env_version", "env_data", "hazard")
 _RESTORE = "Restore it from a backup, or use another --dir."
 Found = TypeVar("Found")
 
@@ -63,6 +64,8 @@ class Variant:
     """That of the release which made it. Format 1 becomes 2 once its batches and rows are tied to it."""
     parent: Parent | None = None
     """If it was made with `--from`."""
+    notices: tuple[Notice, ...] = ()
+    """What rcai has found wrong with its task or its code. They are shown wherever its results are."""
 
     @cached_property
     def identity(self) -> str:
@@ -225,6 +228,7 @@ class Folder:
                 return None
             if parent := record.get("parent"):
                 record["parent"] = Parent(parent["name"], tuple(map(tuple, parent["etas"])), tuple(parent["agents"]))
+            record["notices"] = from_records(record.get("notices", ()))
             return Variant(**record)
 
     def _living_in(self, home: Path) -> Variant | None:
@@ -311,15 +315,22 @@ class Folder:
         if known is not None:
             new = [request for request in variant.requested if request not in known.requested]
             parent = known.parent.joined(variant.parent) if known.parent else variant.parent
-            variant = dataclasses.replace(known, requested=known.requested + new, parent=parent)
+            notices = tuple(dict.fromkeys([*known.notices, *variant.notices]))
+            variant = dataclasses.replace(known, requested=known.requested + new, parent=parent, notices=notices)
         if variant != known:
             self.write_record(variant)
         return variant
 
+    def add_notices(self, name: str, notices: Iterable[Notice]) -> None:
+        """Keep these notices with the variant of that name."""
+        with self.locked():
+            if (variant := self.get(name)) is not None:
+                self.register(dataclasses.replace(variant, notices=tuple(notices)))
+
     def write_record(self, variant: Variant) -> None:
         path = self.home(variant.name) / "variant.json"
         files.sweep(path)
-        files.write_json(path, dataclasses.asdict(variant))
+        files.write_json(path, dataclasses.asdict(variant) | {"notices": [each.record() for each in variant.notices]})
         if (variants := self.remembered("variants")) is not None:
             variants.add(variant)
 

@@ -155,12 +155,12 @@ class Finding(NamedTuple):
     variants: list[Variant]
     table: str
     is_checked: bool
-    """False for one of release 0.2.0, which said "buys nothing" also of agents that had not learned."""
+    """Whether that command checked that the agents had learned, and that it had enough episodes to tell."""
 
     def __str__(self) -> str:
         tasks = listed(list(dict.fromkeys(variant.env for variant in self.variants)))
         names = listed([variant.name for variant in self.variants])
         found = f"Found earlier for {tasks} ({names}; {self.table}), on rows that have not changed: {self.conclusion}"
-        if self.is_checked or "buys nothing" not in self.conclusion:
+        if self.is_checked:
             return found
-        return f"{found} Release 0.2.0 said that without checking that it could tell. Repeat rcai frontier to check."
+        return f"{found} It was not checked then that the agents had learned. Repeat rcai frontier to check."

@@ -58,41 +58,13 @@ def _where(setting: str) -> str:
     return "" if setting == "nominal" else f" ({setting})"
 
 
-def perhaps_misread(dir: StrPath, variants: Sequence[Variant]) -> list[Note]:
-    """Only a task's own code can tell whether release 0.1.0 misread it, and a report runs none."""
-    if not variants:
-        return []
-    fact = (
-        f"Release 0.1.0 trained {listed([variant.name for variant in variants])}. It misread some users' tasks and "
-        "changed parameters, and its agents then learned another task."
-    )
-    return [Note(fact, f"`{command(dir, 'robustness')}` says whether it did so here.")]
-
-
-def perhaps_cut_short(dir: StrPath, variants: Sequence[Variant]) -> list[Note]:
-    if not variants:
-        return []
-    fact = (
-        f"Release 0.2.0 made {listed([variant.name for variant in variants])}, whose step seems to return a cost "
-        "before `done`. It misread such a cost as the end of the episode."
-    )
-    return [Note(fact, f"`{command(dir, 'robustness')}` says whether it did so here.")]
-
-
-def other_actor_loss(variants: Sequence[Variant]) -> list[Note]:
-    if not variants:
-        return []
-    names = listed([variant.name for variant in variants])
-    return [Note(f"Release 0.2.0 trained the discrete actors of {names} with SAC's loss, whatever --loss said.")]
-
-
 def shared_episodes(dir: StrPath, cells: Sequence[Cell]) -> list[Note]:
     old = {cell.evaluation.path: cell.evaluation for cell in cells if not cell.evaluation.own_episodes}
     if not old:
         return []
     names = list(dict.fromkeys(part.variant.name for part in old.values()))
     fact = (
-        f"An earlier release evaluated all seeds of {listed(names)} on one shared set of episodes. Those rows' "
+        f"All seeds of {listed(names)} were evaluated on one shared set of episodes. Those rows' "
         "intervals are widened for the luck of that set, and they get no verdict."
     )
     commands = robustness_commands(dir, list(old.values()))

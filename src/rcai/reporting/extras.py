@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from rcai.analysis.metrics import USUAL, Measures
-from rcai.compat.outputs import tail_percent
 from rcai.errors import InputError
 from rcai.render.conclusions import Finding
 from rcai.reporting import outputs
@@ -88,6 +87,8 @@ def plan(
 
 
 def _is_answered_anew(old: Entry, new: Entry, known: Mapping[str, Variant]) -> bool:
+    if "tail" not in old and _subject(old, known) == _subject(new, known):
+        return True
     return not old.get("conclusion") or _question(old, known) == _question(new, known)
 
 
@@ -99,9 +100,8 @@ def _subject(entry: Entry, known: Mapping[str, Variant]) -> list[str]:
 
 def _question(entry: Entry, known: Mapping[str, Variant]) -> tuple[list[str], str]:
     """Equal for the tables of one search, however many seeds and episodes each had."""
-    if "tail" in entry:
-        return _subject(entry, known), f"{100 * entry['tail']:g}{entry.get('asked', '')}"
-    return _subject(entry, known), tail_percent(entry["conclusion"])
+    tail = f"{100 * entry['tail']:g}" if "tail" in entry else ""
+    return _subject(entry, known), tail + entry.get("asked", "")
 
 
 def _still_there(folder: Folder, variant: Variant | None, fingerprints: Collection[str]) -> bool:
@@ -110,7 +110,7 @@ def _still_there(folder: Folder, variant: Variant | None, fingerprints: Collecti
         return False
     lengths = {int(each.partition(":")[0]) for each in fingerprints if ":" in each}
     present = {each for length in lengths for each in _fingerprints(folder, variant, length)}
-    if not lengths:  # release 0.2.0 had one for each whole evaluation
+    if not lengths:  # a record may instead have one digest for each whole evaluation
         present = {_digest(*rows) for rows in _rows(folder, variant)}
     return present.issuperset(fingerprints)
 

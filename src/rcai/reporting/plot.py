@@ -17,7 +17,6 @@ from rcai.analysis.metrics import RISK_ETA, TAIL, Measures
 from rcai.analysis.names import labelled
 from rcai.analysis.summary import Cell, cells_of
 from rcai.analysis.words import PLAIN, Words
-from rcai.compat.outputs import drawn_by_first_release
 from rcai.errors import InputError, unknown
 from rcai.limits import COST
 from rcai.render import gallery, steps, style, training
@@ -90,17 +89,11 @@ def plot(
         raise InputError(f"Nothing in {folder.path} can be drawn yet. Finish `rcai train`, or run `rcai robustness`.")
 
     with folder.locked("figures"):
-        before = _drawn_before(folder, prefixes)
+        before = _drawn_before(folder)
         tasks = set(prefixes.values())
-        # A figure that release 0.1.0 drew may still be true, so only its own format replaces it.
-        stale = {
-            name
-            for name, entry in before.items()
-            if (name.endswith(f".{format}") or "data" in entry)
-            and _is_stale(entry, data, tasks, everything=not variant)
-        }
+        stale = {name for name, entry in before.items() if _is_stale(entry, data, tasks, everything=not variant)}
         record = {name: entry for name, entry in before.items() if name not in stale} | written
-        captions = {f"{Path(name).stem}.txt" for name in stale if before[name].get("data")}
+        captions = {f"{Path(name).stem}.txt" for name in stale}
         captions -= {f"{Path(name).stem}.txt" for name in record}
         outputs.replace(folder.path / "figures", contents, stale | captions, record)
     return Figures(folder.path / "figures" / name for name in written)
@@ -191,14 +184,8 @@ def _is_stale(entry: dict[str, Any], data: dict[str, str], tasks: Collection[str
     return everything and task not in tasks
 
 
-def _drawn_before(folder: Folder, prefixes: dict[Hashable, str]) -> dict[str, dict[str, Any]]:
-    """The figures that rcai wrote: by their record, or else by their names."""
+def _drawn_before(folder: Folder) -> dict[str, dict[str, Any]]:
+    """The figures that rcai has recorded as its own, with the rows that each shows. It deletes no other file."""
     directory = folder.path / "figures"
-    if (record := outputs.read_record(directory)) is not None:
-        return {name: entry for name, entry in record.items() if (directory / name).exists()}
-    found: dict[str, dict[str, Any]] = {}
-    present = [path.name for path in directory.glob("*")]
-    for variant in folder.variants().values():
-        names = drawn_by_first_release(variant, present)
-        found |= {name: {"task": prefixes[task_of(variant)]} for name in names}
-    return found
+    record = outputs.read_record(directory) or {}
+    return {name: entry for name, entry in record.items() if "data" in entry and (directory / name).exists()}

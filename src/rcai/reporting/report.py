@@ -16,7 +16,6 @@ from rcai.analysis.names import labelled
 from rcai.analysis.provenance import edits, mixed_code
 from rcai.analysis.summary import Cell, cells_of, far_seeds, fewest_evaluated, summarise
 from rcai.analysis.words import PLAIN, Words
-from rcai.compat.misread import may_be_misread_by_first_release, may_have_ended_at_a_cost, never_used_its_actor_loss
 from rcai.errors import InputError, unknown
 from rcai.hints import command
 from rcai.limits import COST
@@ -34,7 +33,6 @@ from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder, Variant
 from rcai.store.steps import load_recording
 from rcai.store.tables import read_table
-from rcai.tasks import built_in
 
 
 @dataclass(frozen=True)
@@ -224,14 +222,10 @@ def _warnings(
     considered = {cell.variant.name for pair in pairs for cell in pair} | {row.cell.variant.name for row in unmatched}
     considered |= {row.baseline.name for row in unmatched}
     evaluated = {cell.variant.name: cell.variant for cell in cells}
-    old = [variant for variant in variants if may_be_misread_by_first_release(variant, bool(built_in(variant.env)))]
-    cut_short = [variant for variant in variants if may_have_ended_at_a_cost(folder, variant)]
     unnamed = [cell for cell in cells if not cell.scenarios]
     is_of_cost = cells[0].measures.signal == COST
     found = [
-        *notes.perhaps_misread(folder.path, old),
-        *notes.perhaps_cut_short(folder.path, cut_short),
-        *notes.other_actor_loss(list(filter(never_used_its_actor_loss, variants))),
+        *(Note(f"{v.name}: {notice.fact}", notice.cure) for v in variants for notice in v.notices),
         *(notes.few_episodes(unnamed) if unnamed else []),
         *notes.shared_episodes(folder.path, cells),
         *notes.unmatched(folder.path, unmatched, baseline_eta, agents),

@@ -8,7 +8,6 @@ import pandas as pd
 from rcai.analysis.diagnostics import late_costs, training_warnings
 from rcai.analysis.limited import limit_warnings
 from rcai.analysis.provenance import mixed_code
-from rcai.compat.misread import unmasked_notes
 from rcai.envs.notes import first_non_finite, task_notes
 from rcai.evaluation.robustness import task_of
 from rcai.render import notebook
@@ -65,7 +64,7 @@ def of_variant(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: l
     """`was_open` are the requested agents that had not ended before this call."""
     variant = store.variant
     task = task_of(variant, store.folder.source(variant))
-    warnings = [*plan.notes, *task_notes(task, variant.settings), *unmasked_notes(variant, task)]
+    warnings = [*plan.notes, *task_notes(task, variant.settings), *variant.notices]
     agents = read_table(store.folder, "agents", [variant])
     if agents.empty:
         return Trained(variant.name, agents, 0, [], warnings, jobs)

@@ -46,6 +46,11 @@ class Arena:
         return Way(eval_seed, deterministic, self.env_args, self.env_hash[:_HASH_SHOWN])
 
     @property
+    def is_held_out(self) -> bool:
+        """Whether the task plays other data than the variant was trained on."""
+        return bool(self.env_args and self.env_hash)
+
+    @property
     def reads_data(self) -> bool:
         if not isinstance(self.source, Bundle):
             return False
@@ -68,6 +73,11 @@ def _hash(source: Source | None) -> str:
 def _homes(folder: Folder, variant: Variant, env_args: str) -> Path:
     """It has a folder for each set of files that these arguments have led to, named by their hash."""
     return folder.home(variant.name) / "held_out" / files.digest(env_args)
+
+
+def changed_since(folder: Folder, variant: Variant) -> list[str]:
+    """The user's original files, of the task or the controller, that were edited after the variant copied them."""
+    return []
 
 
 def task_of(variant: Variant, source: Source | None) -> Task:

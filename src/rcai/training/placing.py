@@ -5,8 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from rcai.adapters.loading import doubts
-from rcai.compat.copies import change_of_random_cost, controller_notes, earlier_hashes, is_old
 from rcai.envs.fingerprinting import Control, behaviour, take_fingerprint
 from rcai.envs.task import Task
 from rcai.errors import InputError
@@ -14,10 +12,7 @@ from rcai.evaluation.controllers import control_of, controller_source
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Bundle, Source, proof_of, with_proof
 from rcai.tasks import load_task
-from rcai.training.algorithms import Algorithm
-from rcai.training.calibration import calibrate
 from rcai.training.variants import place
-from rcai.training.worker import trainer_of
 
 
 @dataclass(frozen=True)
@@ -56,13 +51,7 @@ def place_with_code(folder: Folder, wanted: Placed, name_is_derived: bool) -> Pl
                 f"{known.variant.name} cannot be continued: {fault}. Run the command from the folder and with the "
                 "files that it had then, or use a new --name."
             )
-        return _continued(known, wanted)
-
-    earlier = earlier_hashes(wanted.code)
-    as_before = dataclasses.replace(wanted.variant, settings=wanted.variant.settings | earlier)
-    known = _known(folder, as_before, name_is_derived) if earlier else None
-    if known and is_old(known.code) and not _fault(folder, known, wanted):
-        return _continued(known, wanted)
+        return known
 
     variant = place(folder, wanted.variant, name_is_derived)
     source = _fingerprinted(wanted.source, wanted, lambda: None)
@@ -91,22 +80,10 @@ def _fault(folder: Folder, known: Placed, wanted: Placed) -> str | None:
     proofs = [proof_of(source) for source in (*known.code.values(), *wanted.code.values())]
     if not all(proof.repeatable for proof in proofs if proof):
         return None
-    try:
-        is_same = all(
-            behaviour(known.task(), kept) == behaviour(wanted.task(), named)
-            for kept, named in {(None, None), (known.control(), wanted.control())}
-        )
-    except InputError as error:
-        if not is_old(known.code):
-            raise
-        return f"its copy, which an earlier release kept, fails here ({error})"
+    is_same = all(
+        behaviour(known.task(), kept) == behaviour(wanted.task(), named)
+        for kept, named in {(None, None), (known.control(), wanted.control())}
+    )
     if not is_same:
         return "its copy of the code does not behave here as the original does, and may miss a file that it looks for"
-    if is_old(known.code) and (earlier_hashes(wanted.code) or doubts(known.variant.settings, known.source)):
-        (old,) = folder.select(known.variant.name)
-        return change_of_random_cost(old, lambda: calibrate(*trainer_of(old, wanted.source, Algorithm.of(folder, old))))
     return None
-
-
-def _continued(known: Placed, wanted: Placed) -> Placed:
-    return dataclasses.replace(known, notes=controller_notes(known.variant.name, known.code, wanted.code))

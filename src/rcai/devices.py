@@ -104,15 +104,14 @@ def lower_for_wave(
     own: tuple[PyTree, ...],
     shared: tuple[PyTree, ...],
     donate: bool = False,
-    through: Callable[[Callable[..., PyTree]], Callable[..., PyTree]] = lambda same: same,
 ) -> jax.stages.Lowered:
-    """Trace `through` of `for_wave` of `function`. `own` gives the shapes of one agent's arguments.
+    """Trace `for_wave` of `function`. `own` gives the shapes of one agent's arguments.
 
     With `donate`, the result is written over the first of them.
     """
     place = SingleDeviceSharding(device)
     wave = jax.tree.map(lambda x: jax.ShapeDtypeStruct((width, *x.shape), x.dtype, sharding=place), own)
-    program = through(for_wave(function, width, len(own), len(shared)))
+    program = for_wave(function, width, len(own), len(shared))
     return jax.jit(program, out_shardings=place, donate_argnums=(0,) * donate).lower(*wave, *shared)
 
 

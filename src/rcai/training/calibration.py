@@ -14,7 +14,6 @@ from rcai.agents.scaling import LAST_EPSILON, Scales
 from rcai.agents.trainer import Trainer
 from rcai.envs.acting import AtRandom, Player, Total
 from rcai.envs.simulator import Physics, Simulator
-from rcai.training.kept import keeper
 from rcai.training.program import Inputs
 
 _STEPS = 25_000
@@ -42,11 +41,9 @@ def calibrate(trainer: Trainer, inputs: Inputs) -> dict[str, float]:
 
 @cache
 def _compiled(simulator: Simulator, episodes: int) -> Callable[[Physics], tuple[Total, Scalar]]:
-    def kept(physics: Physics) -> tuple[Total, Scalar]:
-        keep = keeper(simulator, physics, episodes)
-        return keep("at random", (Total(*np.zeros(2)), 0), partial(_at_random, simulator, episodes))(physics)
-
-    return jax.jit(kept, compiler_options=devices.compiler_options(devices.lanes()[0]))
+    return jax.jit(
+        partial(_at_random, simulator, episodes), compiler_options=devices.compiler_options(devices.lanes()[0])
+    )
 
 
 def _at_random(simulator: Simulator, episodes: int, physics: Physics) -> tuple[Total, Scalar]:

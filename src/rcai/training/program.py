@@ -30,7 +30,6 @@ from rcai.agents.wavering import WaveringTrainer, may_waver
 from rcai.envs.simulator import prepare
 from rcai.envs.task import Task
 from rcai.policies.networks import Weights
-from rcai.training.kept import Keep, keeper, unkept
 
 _FINISHING = 2**31  # sets the episodes on which a trainer tunes its policy apart from those that it trains on
 _TRAINERS: dict[type, type[Trainer]] = {
@@ -165,14 +164,13 @@ def runs_in_lockstep(trainer: Trainer, device: jax.Device) -> bool:
     return devices.runs_in_lockstep(device) and not trainer.simulator.task.on_host
 
 
-def lower_advance(signature: Signature, device: jax.Device, width: int, keep: Keep = unkept) -> jax.stages.Lowered:
+def lower_advance(signature: Signature, device: jax.Device, width: int) -> jax.stages.Lowered:
     """`advance_agent` of a wave, in the loop that suits the device."""
     own, shared = signature.inputs
     trainer = dataclasses.replace(signature.trainer, lockstep=runs_in_lockstep(signature.trainer, device))
     carry = agent_shapes(signature)
-    kept = partial(keep, f"advance, {trainer.lockstep=}", carry)
     of_all = shared, np.int32(0), np.int32(0)
-    return devices.lower_for_wave(partial(advance_agent, trainer), device, width, (carry, own), of_all, True, kept)
+    return devices.lower_for_wave(partial(advance_agent, trainer), device, width, (carry, own), of_all, donate=True)
 
 
 @cache
@@ -183,15 +181,12 @@ def compile_program(signature: Signature, device: jax.Device, width: int) -> Wav
     def together() -> WaveProgram:
         """Tracing holds Python's lock and compiling does not, so the small programs follow while the loop compiles."""
         carry = agent_shapes(signature)
-        keep: Keep = unkept
-        if not trainer.learner.settings.algo_hash:  # a user's learner may read anything
-            keep = keeper(trainer.simulator, own["physics"], (type(trainer), trainer.learner_class, trainer.static))
         with ThreadPoolExecutor(1) as pool:
-            lowered = lower_advance(signature, device, width, keep)
+            lowered = lower_advance(signature, device, width)
             advance = pool.submit(lowered.compile, devices.compiler_options(device))
-            start = devices.lower_for_wave(
-                partial(start_agent, trainer), device, width, (own,), (shared,), through=partial(keep, "start", carry)
-            ).compile(devices.compiler_options(device, brief=True))
+            start = devices.lower_for_wave(partial(start_agent, trainer), device, width, (own,), (shared,)).compile(
+                devices.compiler_options(device, brief=True)
+            )
             finish = devices.compile_for_wave(
                 partial(finish_agent, trainer), device, width, (carry.state.learned, own), (shared,)
             )

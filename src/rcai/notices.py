@@ -1,6 +1,6 @@
 """A notice: something that rcai has found, and that its user should know before trusting a result."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
 
@@ -39,3 +39,31 @@ class Notice(str):
 def from_records(records: Iterable[Mapping[str, str]]) -> tuple[Notice, ...]:
     """The notices whose `record`s these are."""
     return tuple(Notice(**record) for record in records)
+
+
+def kinds(notices: Iterable[str]) -> set[str]:
+    """The kinds that occur among these."""
+    return {notice.kind for notice in notices if isinstance(notice, Notice)}
+
+
+def joined(notices: Iterable[str]) -> list[Notice]:
+    """These notices as they are shown: those of one kind and cure become one, which keeps every fact.
+
+    Subjects that share a fact are listed before it. Plain text counts as a notice that is joined with no other.
+    """
+    groups: dict[tuple[str, str], list[Notice]] = {}
+    for text in dict.fromkeys(notices):
+        if isinstance(text, Notice):
+            groups.setdefault((text.kind, text.cure), []).append(text)
+        else:
+            groups["", text] = [Notice("remark", text)]
+    return [group[0] if len(group) == 1 else _as_one(group) for group in groups.values()]
+
+
+def _as_one(group: Sequence[Notice]) -> Notice:
+    kind, cure = group[0].kind, group[0].cure
+    subjects: dict[str, list[str]] = {}
+    for notice in group:
+        subjects.setdefault(notice.fact, []).append(notice.subject)
+    findings = [Notice(kind, fact, subject="; ".join(filter(None, own))) for fact, own in subjects.items()]
+    return Notice(kind, " ".join(findings), cure)

@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rcai.notices import joined
 from rcai.progress import OnProgress, Progress
 
 if TYPE_CHECKING:
@@ -41,10 +42,8 @@ def warn(message: str, label: str = "Warning") -> None:
 
 
 def warn_once(messages: Iterable[str]) -> None:
-    """Those of one kind become one."""
-    from rcai.render.once import said_once
-
-    for message in said_once(messages):
+    """Warn of each notice, joining those of one kind."""
+    for message in joined(messages):
         warn(message)
 
 

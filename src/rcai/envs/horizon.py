@@ -9,6 +9,7 @@ from rcai.envs.simulator import prepare
 from rcai.envs.survey import Survey, survey
 from rcai.envs.task import HORIZON, Task
 from rcai.errors import InputError
+from rcai.notices import Notice
 
 LONGEST_MEASURED = 10_000
 
@@ -40,12 +41,10 @@ def _measured(task: Task, setting: tuple[tuple[str, float], ...]) -> Task:
     seen = own_ends(task, dict(setting))
     shortest, longest = int(seen.steps.min()), int(seen.steps.max())
     if shortest == longest < LONGEST_MEASURED and seen.done.all():
-        remark = f"{task.name} states no length, and ended itself after {longest} steps in every random episode."
-        remarks = () if longest == 1 else (f"{remark} That is its horizon, unless you give --horizon.",)
-        task = task.with_parameters({HORIZON: longest})
-        return dataclasses.replace(task, horizon_is_measured=True, remarks=task.remarks + remarks)
+        return dataclasses.replace(task.with_parameters({HORIZON: longest}), horizon_is_measured=True)
     if shortest == LONGEST_MEASURED and HORIZON in task.parameters:
-        remark = f"{task.name} has episodes of one step, which is gymnax's default. For longer ones give --horizon."
+        fact = f"{task.name} has episodes of one step, which is gymnax's default."
+        remark = Notice("one-step-episodes", fact, "For longer ones give --horizon.")
         return dataclasses.replace(task, remarks=(*task.remarks, remark))
     most = f"over {longest:,}" if longest == LONGEST_MEASURED else f"{longest:,}"
     lengths = most if shortest == longest else f"from {shortest:,} to {most}"

@@ -4,7 +4,6 @@ import dis
 import importlib
 import importlib.util
 import inspect
-import random
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,6 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rcai.adapters.host.seeding import seed_globals
+from rcai.adapters.host.wrappers import LIBRARIES, Stack, layers, without_normalisers
 from rcai.adapters.spaces import actions_of, is_discrete, starts_at_zero
 from rcai.envs.spaces import LARGEST_VALUE, Actions
 from rcai.errors import InputError, unknown
@@ -21,12 +22,8 @@ from rcai.usercode.origins import blame
 from rcai.usercode.running import Code
 
 PREFIX = "gym:"
-LIBRARIES = ("gymnasium", "gym")
 MAX_ELEMENTS = 32
 """A larger array is data, and holds no parameters."""
-_LIMIT = "_max_episode_steps"
-_CHECKERS = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker")
-"""What `make` puts around a task. rcai does their work, and they refuse a step of four or six values."""
 
 
 @dataclass(frozen=True)
@@ -56,16 +53,15 @@ class Outline(NamedTuple):
     actions: Actions
     categories: int
     length: int | None
+    """The most decisions in an episode, if the task states that."""
+    inner_limit: int | None
+    """A time limit within a wrapper that may change the count of steps. rcai never moves it."""
+    removed: tuple[str, ...]
+    """The normalising wrappers that were removed."""
     modules: frozenset[str]
     """Those that define its classes."""
     observation_names: list[str] | None
     action_names: list[str] | None
-
-
-def layers(env: Any) -> list[Any]:
-    """`env`, and each environment that it wraps."""
-    inner = getattr(env, "__dict__", {}).get("env")
-    return [env, *layers(inner)] if hasattr(inner, "step") and hasattr(inner, "action_space") else [env]
 
 
 class Maker:
@@ -76,7 +72,8 @@ class Maker:
         self._env_args = recipe.env_args
         self.code = recipe.run_code() if recipe.run_code else Code(recipe.name)
         self._active = ExitStack()
-        self._length: int | None = None
+        self._stacks: dict[int, Stack] = {}
+        self._removed: set[str] = set()
         with self.blamed("importing it"), self.pausing(), self.code.starting():
             self._named = self._registered() if self.name.startswith(PREFIX) else self.code.get("class")
         self._is_built = not callable(self._named) or (
@@ -117,8 +114,7 @@ class Maker:
 
     def build(self, arguments: dict[str, Any]) -> Any:
         """Every copy starts from the same global generators, so that data which a constructor draws is alike in all."""
-        np.random.seed(0)
-        random.seed(0)
+        seed_globals()
         env: Any = self._named
         if not self._is_built:
             check_arguments(self.name, self._named, self._env_args)
@@ -126,14 +122,18 @@ class Maker:
                 env = self._named(**self._env_args | arguments)
         if any(kind.__name__ == "VectorEnv" for kind in type(env).__mro__):
             raise InputError(f"{self.name} is a vector of environments. Name a single one: rcai makes the copies.")
-        limits = [limit for layer in layers(env) if (limit := getattr(layer, "__dict__", {}).get(_LIMIT))]
-        self._length = self._length or (int(min(limits)) if limits else None)
-        while type(env).__name__ in _CHECKERS:
-            env = env.env
+        with self.blamed("removing its normalisers"):
+            env, removed = without_normalisers(env)
+        self._removed.update(removed)
+        self._stacks.setdefault(id(env), Stack(env))
         return env
+
+    def stack_of(self, env: Any) -> Stack:
+        return self._stacks[id(env)]
 
     def close(self, env: Any) -> None:
         if not self._is_built:
+            self._stacks.pop(id(env), None)
             with suppress(Exception):
                 env.close()
 
@@ -146,7 +146,7 @@ class Maker:
         arguments = _numeric(declared | self._env_args)
         attributes = _numeric(getattr(inner, "__dict__", {}))
         with self.blamed("action_space"):
-            actions = actions_of(env.action_space)
+            actions = actions_of(self.stack_of(env).acting_layer().action_space)
             seen = getattr(env, "observation_space", None)
         return Outline(
             arguments=arguments,
@@ -154,7 +154,9 @@ class Maker:
             derived_from=frozenset(_read_by_constructor(type(inner))),
             actions=actions,
             categories=int(seen.n) if seen is not None and is_discrete(seen) and starts_at_zero(seen) else 0,
-            length=self._length,
+            length=self.stack_of(env).length,
+            inner_limit=self.stack_of(env).inner_limit,
+            removed=tuple(sorted(self._removed)),
             modules=frozenset(kind.__module__ for layer in layers(env) for kind in type(layer).__mro__),
             observation_names=_names(env, "observation_names"),
             action_names=_names(env, "action_names"),
@@ -167,12 +169,6 @@ def _names(env: Any, attribute: str) -> list[str] | None:
     if given is None:
         return None
     return list(given) if isinstance(given, list | tuple) and all(isinstance(each, str) for each in given) else []
-
-
-def set_length(env: Any, horizon: int) -> None:
-    for layer in layers(env):
-        if _LIMIT in getattr(layer, "__dict__", {}):
-            setattr(layer, _LIMIT, horizon)
 
 
 def changed(defaults: dict[str, Any], changes: tuple[Change, ...]) -> dict[str, Any]:

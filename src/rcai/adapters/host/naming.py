@@ -2,7 +2,7 @@
 
 import inspect
 
-from rcai.adapters.host.making import LIBRARIES
+from rcai.adapters.host.wrappers import LIBRARIES
 
 
 def is_host_class(kind: type) -> bool:

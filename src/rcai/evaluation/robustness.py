@@ -256,7 +256,7 @@ def _reusable(point: _Point, packages: Mapping[str, str], names: Sequence[str]) 
     earlier = point.earlier
     if (
         earlier is None
-        or not earlier.own_episodes
+        or not earlier.is_repeatable
         or (earlier.episodes, earlier.packages) != (point.episodes, packages)
         or not all(map(earlier.has, names))
     ):

@@ -7,13 +7,27 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from rcai.limits import COST, column_of
+from rcai.limits import COST, SCENARIO, column_of
 from rcai.store import files, parts
 from rcai.store.batches import Agent, BatchStore, identify
 from rcai.store.folder import Folder, Variant
 from rcai.store.owners import Owners
+
+RESET_SEED = "reset_seed"
+"""On a Gym task, the seed with which `reset` began an episode. It is below 2**53, so a float64 holds it exactly."""
+_EXACT_IN_A_FLOAT = 2**53
+_FLAGS = ("episode_rule", "has_reset_seeds", "has_text_scenarios")
+
+
+def episode_rule_of(variant: Variant) -> int:
+    """The number of the rule by which this release deals out the episodes of the variant's task.
+
+    Raise it by hand when an evaluation seed comes to stand for other episodes. Rows of two rules are never paired.
+    """
+    return 2 if variant.settings.get("host") else 1
 
 
 class Way(NamedTuple):
@@ -60,7 +74,7 @@ class Evaluation:
     varied: dict[str, float]
     episodes: int
     own_episodes: bool = True
-    """Whether each training seed met episodes of its own. In format 1 all shared one set."""
+    """Whether each training seed met episodes of its own. If all shared one set, the rows get no verdict."""
     packages: dict[str, str] = field(default_factory=dict)
     """The versions of what simulated the episodes, where they were recorded."""
     owners: Owners | None = field(default=None, compare=False, repr=False)
@@ -71,8 +85,19 @@ class Evaluation:
     nominal: dict[str, float] = field(default_factory=dict)
     """The parameters whose own values the held-out data changed."""
 
+    episode_rule: int = 1
+    """What `episode_rule_of` gave when the episodes were played."""
+    has_reset_seeds: bool = False
+    has_text_scenarios: bool = False
+    """Whether its scenarios are named by text, and not by numbers."""
+
     def has(self, signal: str) -> bool:
-        return signal == COST or signal in self.recorded
+        return self.has_reset_seeds if signal == RESET_SEED else signal == COST or signal in self.recorded
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether this release would play the same episodes again, for the same evaluation seed."""
+        return self.own_episodes and self.episode_rule == episode_rule_of(self.variant)
 
     @property
     def departures(self) -> dict[str, float]:
@@ -85,13 +110,32 @@ class Evaluation:
         return (self.variant.parameters | self.nominal | self.varied).get(name, np.nan)
 
     def load(self, signal: str = COST) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """η [agents], seed [agents] and a signal [agents, episodes], without the rows of agents that are gone."""
+        """η [agents], seed [agents] and a signal [agents, episodes], without the rows of agents that are gone.
+
+        A signal is float64, and NaN for an agent that diverged. So are `RESET_SEED` and scenarios that are numbers.
+        Scenarios that are text come as objects, with None for an agent that diverged.
+        """
         rows = parts.read(self.path, ["eta", "seed", column_of(signal)])
         if self.owners is not None:
             rows = self.owners.rows_of(self.owners.of(parts.header_in(rows.schema)), rows)
         with files.reading(self.path, parts.REEVALUATE):
-            eta, seed, cost = (column.to_numpy().reshape(-1, self.episodes) for column in rows.columns)
-        return eta[:, 0].copy(), seed[:, 0].copy(), cost
+            # Numbered scenarios are stored as text once another variant of the table has named its own by text.
+            kind = pa.string() if signal == SCENARIO and self.has_text_scenarios else pa.float64()
+            columns = (rows["eta"], rows["seed"], rows[column_of(signal)].cast(kind))
+            eta, seed, values = (column.to_numpy().reshape(-1, self.episodes) for column in columns)
+        return eta[:, 0].copy(), seed[:, 0].copy(), values
+
+    def scenario_codes(self) -> np.ndarray:
+        """A whole number [agents, episodes] for each episode's scenario, as float64, and NaN where it has none.
+
+        A scenario has the same code in every evaluation. One that is a number is its own code.
+        """
+        scenarios = self.load(SCENARIO)[2]
+        if not self.has_text_scenarios:
+            return scenarios
+        places, names = pd.factorize(scenarios.ravel())
+        codes = [int(files.digest(name), 16) for name in names]
+        return np.array([*codes, np.nan])[places].reshape(scenarios.shape)  # the place of None is -1
 
 
 def evaluation_path(folder: Folder, variant: Variant, way: Way, varied: dict[str, float]) -> Path:
@@ -128,7 +172,8 @@ def evaluations_of(store: BatchStore) -> list[Evaluation]:
             raise files.stray(path)
         own, packages = header.get("own_episodes", False), header.get("packages", {})
         later = tuple(header.get("recorded", ())), header.get("repeats", False), header.get("nominal", {})
-        evaluation = Evaluation(path, variant, way, varied, episodes, own, packages, owners, *later)
+        flags = {name: header[name] for name in _FLAGS if name in header}
+        evaluation = Evaluation(path, variant, way, varied, episodes, own, packages, owners, *later, **flags)
         if "agents" in header or len(evaluation.load()[0]):
             found.append(evaluation)
     return found
@@ -161,22 +206,61 @@ def save_evaluation(
 ) -> Evaluation:
     """Store costs [agents, episodes] of agents that have ended, in place of the setting's earlier rows.
 
-    `recorded` holds more arrays of that shape, each under its name info.KEY.
+    `recorded` holds more arrays of that shape: signals under their names info.KEY, `SCENARIO` and `RESET_SEED`.
+    The last two may hold None or NaN for an agent that diverged. A scenario is a whole number or text.
     """
-    path, owners = evaluation_path(folder, variant, way, varied), BatchStore(folder, variant).owners()
-    values = {COST: costs, **dict(sorted((recorded or {}).items()))}
-    names = tuple(values)[1:]
+    owners = BatchStore(folder, variant).owners()
+    measured = {name: _column(name, values) for name, values in sorted((recorded or {}).items())}
     part = Evaluation(
-        path, variant, way, varied, costs.shape[1], own_episodes, packages or {}, owners, names, repeats, nominal or {}
+        path=evaluation_path(folder, variant, way, varied),
+        variant=variant,
+        way=way,
+        varied=varied,
+        episodes=costs.shape[1],
+        own_episodes=own_episodes,
+        packages=packages or {},
+        owners=owners,
+        recorded=tuple(name for name in measured if name != RESET_SEED),
+        repeats=repeats,
+        nominal=nominal or {},
+        episode_rule=episode_rule_of(variant),
+        has_reset_seeds=RESET_SEED in measured,
+        has_text_scenarios=SCENARIO in measured and measured[SCENARIO].type == pa.string(),
     )
     columns = identify(variant.name, agents, part.episodes)
     columns["episode"] = np.tile(np.arange(part.episodes), len(agents))
-    columns |= {column_of(name): own.astype(np.float64).ravel() for name, own in values.items()}
-    columns |= {name: parts.constant(value, costs.size) for name, value in zip(Way._fields, way.record(), strict=False)}
-    rows = with_parameters(pa.table(columns), variant.parameters | part.nominal | varied)
+    columns[COST] = _column(COST, costs)
+    columns |= {column_of(name): column for name, column in measured.items()}
+    rows = with_parameters(with_way(pa.table(columns), way), variant.parameters | part.nominal | varied)
 
-    header = {"way": way.record(), "varied": varied, "episodes": part.episodes, "own_episodes": own_episodes}
-    header["packages"] = part.packages
-    header |= {name: getattr(part, name) for name in ("recorded", "repeats", "nominal") if getattr(part, name)}
-    parts.write(folder, path, rows, header | owners.stamp(agents))
+    described = ("varied", "episodes", "own_episodes", "packages", "recorded", "repeats", "nominal", *_FLAGS)
+    header = {"way": way.record()} | {name: getattr(part, name) for name in described}
+    parts.write(folder, part.path, rows, header | owners.stamp(agents))
     return part
+
+
+def with_way(rows: pa.Table, way: Way) -> pa.Table:
+    """The rows, with a column for each field of `way`. None is null, since pandas' `groupby` drops such rows."""
+    rows = rows.drop_columns([name for name in Way._fields if name in rows.schema.names])
+    for name, value in way._asdict().items():
+        rows = rows.append_column(name, parts.constant(value, len(rows)))
+    return rows
+
+
+def _column(name: str, values: np.ndarray) -> pa.Array:
+    values = np.asarray(values).ravel()
+    if name == SCENARIO:
+        return scenario_column(values)
+    if name == RESET_SEED:
+        return pa.array(values, from_pandas=True).cast(pa.int64())
+    return pa.array(values.astype(np.float64))
+
+
+def scenario_column(scenarios: np.ndarray) -> pa.Array:
+    """Scenarios as a table holds them: as float64 if that holds each of them exactly, and otherwise as text."""
+    places, distinct = pd.factorize(scenarios)  # the place of None and NaN is -1
+    names = distinct.tolist()
+    if all(not isinstance(name, str) and abs(name) <= _EXACT_IN_A_FLOAT for name in names):
+        return pa.array(np.array([*names, np.nan], np.float64)[places])
+    texts = pa.array([name if isinstance(name, str) else str(int(name)) for name in names], pa.string())
+    return texts.take(pa.array(places, mask=places < 0))

@@ -181,8 +181,8 @@ def _in_common(ours: parts.Header, theirs: parts.Header) -> parts.Header:
     return header
 
 
-def _extent(header: parts.Header) -> tuple[int, bool]:
-    return header.get("episodes", 0), header.get("own_episodes", False)
+def _extent(header: parts.Header) -> tuple[int, bool, int]:
+    return header.get("episodes", 0), header.get("own_episodes", False), header.get("episode_rule", 1)
 
 
 def _covers(one: parts.Header, other: parts.Header) -> bool:

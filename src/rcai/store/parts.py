@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rcai.compat import format_1
@@ -94,7 +95,9 @@ def read(path: Path, columns: list[str] | None = None) -> pa.Table:
 
 
 def join(tables: Iterable[pa.Table]) -> pa.Table:
-    return pa.concat_tables(tables, promote_options="permissive")
+    tables = list(tables)
+    text = _text_columns([rows.schema for rows in tables])
+    return pa.concat_tables([_as_text(rows, text) for rows in tables], promote_options="permissive")
 
 
 def constant(value: Any, rows: int, kind: pa.DataType | None = None) -> pa.ChunkedArray:
@@ -168,7 +171,23 @@ def _first_schema(folder: Folder, path: Path) -> pa.Schema | None:
 
 
 def _union(schemas: list[pa.Schema]) -> pa.Schema:
+    """A column that is text in one part is text in all. That befalls scenarios, which may be numbers or text."""
+    text = _text_columns(schemas)
+    schemas = [_as_text(schema.empty_table(), text).schema for schema in schemas]
     return pa.unify_schemas(schemas, promote_options="permissive")
+
+
+def _text_columns(schemas: list[pa.Schema]) -> set[str]:
+    return {column.name for schema in schemas for column in schema if column.type == pa.string()}
+
+
+def _as_text(rows: pa.Table, names: set[str]) -> pa.Table:
+    """The rows, with the whole numbers in these columns spelled out, and null in place of NaN."""
+    for i, column in enumerate(rows.schema):
+        if column.name in names and pa.types.is_floating(column.type):
+            whole = pc.if_else(pc.is_nan(rows[i]), None, rows[i]).cast(pa.int64())
+            rows = rows.set_column(i, column.name, whole.cast(pa.string()))
+    return rows
 
 
 def _lacks(schema: pa.Schema, shared: pa.Schema) -> bool:
@@ -188,6 +207,7 @@ def _write(folder: Folder, path: Path, rows: pa.Table, shared: pa.Schema) -> Non
     nominal = _nominal(folder, path) if missing and path.parent.stem == EPISODES else {}
     for column in missing:
         rows = rows.append_column(column.name, constant(nominal.get(column.name), len(rows), column.type))
+    rows = _as_text(rows, _text_columns([shared]))
     files.write_table(path, rows.select(shared.names).cast(pa.schema(shared, rows.schema.metadata or {})))
 
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import pandas as pd
 import pyarrow as pa
 
+from rcai.limits import SCENARIO, column_of
 from rcai.store import files, parts
 from rcai.store.batches import BatchStore
-from rcai.store.episodes import Evaluation, Way, evaluations_of, with_parameters
+from rcai.store.episodes import Evaluation, Way, evaluations_of, scenario_column, with_parameters, with_way
 from rcai.store.folder import Folder, Variant
 
 
@@ -67,13 +68,18 @@ def save_recording(folder: Folder, recording: Recording) -> None:
         parts.delete(folder, files.listing(folder.table(f"{parts.STEPS}.parquet"), ".parquet"))
         for place, (evaluation, eta, frame) in enumerate(recording.tracks):
             variant, way = evaluation.variant, evaluation.way
-            rows = pa.Table.from_pandas(frame, preserve_index=False)
-            for name, value in zip(Way._fields, way.record(), strict=False):
-                rows = rows.append_column(name, parts.constant(value, len(rows)))
+            rows = with_way(_table_of(frame), way)
             own = {"place": place, "eta": eta, "way": way.record(), "varied": evaluation.departures}
             own |= BatchStore(folder, variant).owners().stamp((eta, seed) for seed in recording.selection.seeds)
             path = parts.path_of(folder, parts.STEPS, variant.name, files.digest(eta))
             parts.write(folder, path, with_parameters(rows, evaluation.varied), shared | own)
+
+
+def _table_of(frame: pd.DataFrame) -> pa.Table:
+    rows = pa.Table.from_pandas(frame, preserve_index=False)
+    if (name := column_of(SCENARIO)) in frame:
+        return rows.set_column(rows.schema.names.index(name), name, scenario_column(frame[name].to_numpy()))
+    return rows
 
 
 def load_recording(folder: Folder, variants: list[Variant]) -> Recording | None:

@@ -140,7 +140,7 @@ def test_a_box_of_whole_numbers_gets_whole_actions_and_an_older_record_keeps_its
 def test_a_discrete_observation_is_one_hot_for_new_networks_only():
     task = task_of("FrozenLake-misc")
     record = policy_record(task)
-    assert (record["obs_size"], record["categories"]) == (1, 16)
+    assert (record["obs_size"], record["categories"]) == (1, [[0, 0, 16]])
     new, physics = prepare(as_recorded(task, record), {})
     assert new.reset(KEY, physics).obs.size == 1
     assert (new.obs_size, new.features(5.0).tolist()) == (16, np.eye(16)[5].tolist())

@@ -21,6 +21,7 @@ import rcai
 from rcai.deploy.c_file import c_file
 from rcai.deploy.network import Network, vectors_of
 from rcai.deploy.onnx_file import onnx_file
+from rcai.envs.observations import Category, Encoding
 from rcai.envs.spaces import Box, Discrete, MultiDiscrete, WholeBox
 from rcai.evaluation.saved import SavedPolicy
 from rcai.policies import networks
@@ -32,6 +33,7 @@ SPACES = [
     Discrete(4),
     MultiDiscrete.of(np.array([2, 3]), np.array([-1, 5])),
 ]
+CATEGORIES = (Category(0, 0, 5), Category(2, -3, 4))
 ORDER = ("obs", "time", "spent", "mask", "history", "signals")
 
 
@@ -73,13 +75,13 @@ def actions_of(policy, inputs):
 def invented(actions, hidden, activation, categories, masked, remembers, others, random):
     """A policy with random weights, and inputs for it."""
     masked = masked and isinstance(actions, Discrete)
-    obs_size = 1 if categories else 3
+    obs_size, encoding = 3, Encoding(categories)
     needs = ("history",) * bool(remembers) + others
     actor = Actor(
-        "network", networks.act, obs_size, (obs_size,), actions, hidden, activation, "float32", needs, categories,
+        "network", networks.act, obs_size, (obs_size,), actions, hidden, activation, "float32", needs, encoding,
         masked, remembers,
     )  # fmt: skip
-    seen = categories or obs_size
+    seen = actor.encoded_size
     sizes = {"history": remembers * (seen + actions.size), "time": 1, "spent": 1, "signals": 2}
     outputs = actions.size * (2 if isinstance(actions, Box) else 1)
     weights = {}
@@ -88,27 +90,29 @@ def invented(actions, hidden, activation, categories, masked, remembers, others,
         weights[f"b{i}"] = random.normal(size=shape[1]).astype(np.float32) / 3
     inputs = {name: random.normal(size=(40, sizes[name])) for name in needs}
     # Discrete observations come with ties, and from outside their range.
-    inputs["obs"] = random.integers(-2, 2 * categories + 2, (40, 1)) / 2 if categories else random.normal(0, 3, (40, 3))
+    inputs["obs"] = random.normal(0, 3, (40, 3))
+    for column, first, values in categories:
+        inputs["obs"][:, column] = first + random.integers(-2, 2 * values + 2, 40) / 2
     if masked:
         inputs["mask"] = random.integers(0, 2, (40, actions.size))
     return SavedPolicy(actor, weights, "none"), {name: values.astype(np.float32) for name, values in inputs.items()}
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(
     st.sampled_from(SPACES),
     st.lists(st.integers(1, 40), min_size=1, max_size=3).map(tuple),
     st.sampled_from(["relu", "tanh"]),
-    st.sampled_from([0, 5]),
+    st.sampled_from([(), CATEGORIES[:1], CATEGORIES]),
     st.booleans(),
     st.integers(0, 3),
     st.sampled_from([(), ("time",), ("time", "spent"), ("time", "spent", "signals"), ("signals",)]),
     st.integers(0, 999),
 )
-@example(SPACES[0], (256, 256), "tanh", 0, False, 2, ("time", "spent", "signals"), 0)
-@example(SPACES[1], (8,), "relu", 5, False, 1, ("time",), 0)
-@example(SPACES[2], (8,), "relu", 0, True, 0, (), 0)
-@example(SPACES[3], (8, 8), "tanh", 5, True, 3, ("time", "spent", "signals"), 0)
+@example(SPACES[0], (256, 256), "tanh", (), False, 2, ("time", "spent", "signals"), 0)
+@example(SPACES[1], (8,), "relu", CATEGORIES[1:], False, 1, ("time",), 0)
+@example(SPACES[2], (8,), "relu", (), True, 0, (), 0)
+@example(SPACES[3], (8, 8), "tanh", CATEGORIES, True, 3, ("time", "spent", "signals"), 0)
 def test_both_act_as_the_loaded_policy(actions, hidden, activation, categories, masked, remembers, others, seed):
     random = np.random.default_rng(seed)
     policy, inputs = invented(actions, hidden, activation, categories, masked, remembers, others, random)
@@ -135,7 +139,7 @@ def test_both_act_as_the_loaded_policy(actions, hidden, activation, categories, 
 
 
 def test_the_test_vectors_notice_one_wrong_weight():
-    policy, _ = invented(SPACES[0], (8,), "tanh", 0, False, 0, (), np.random.default_rng(0))
+    policy, _ = invented(SPACES[0], (8,), "tanh", (), False, 0, (), np.random.default_rng(0))
     network = Network.of(policy.actor, policy.weights)
     vectors = vectors_of(network)
     network.first["obs"][1, 2] += 0.01

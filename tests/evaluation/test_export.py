@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from support import ROOT
 
 import rcai
+from rcai.envs.observations import Category, Encoding
 from rcai.envs.spaces import WholeBox
 from rcai.evaluation.one_hot import with_one_hot_layer
 from rcai.store.folder import Folder
@@ -43,22 +44,34 @@ def test_they_run_one_of_discrete_observations_whole_actions_and_the_time(tmp_pa
         assert [act(np.array([bay, time])).item() for bay in range(6)] == orders.tolist()
         assert orders[::2].max() < 10 < 20 < orders[1::2].min()
     assert np.ravel(policy(3, jax.random.key(0), time=0)) % 1 == 0
-    with pytest.raises(rcai.InputError, match="6 possible observations, but"):
+    with pytest.raises(rcai.InputError, match="0 to 5 in obs_0, but"):
         rcai.robustness(tmp_path, vary={"bays": [6, 7]})
     assert not Folder(tmp_path).table("robustness.parquet").exists()
 
 
+RANGES = st.lists(st.none() | st.tuples(st.integers(-3000, 3000), st.integers(1, 100)), min_size=1, max_size=4)
+
+
 @settings(max_examples=25)
-@given(st.integers(1, 300), st.integers(0, 2), st.sampled_from(["relu", "tanh"]), st.integers(0, 999))
-def test_the_layer_that_stands_for_one_hot_is_exact(categories, extra, activation, seed):
+@given(RANGES, st.integers(0, 2), st.sampled_from(["relu", "tanh"]), st.integers(0, 999))
+def test_the_layer_that_stands_for_one_hot_is_exact(ranges, extra, activation, seed):
     random = np.random.default_rng(seed)
-    weights = {"w0": random.normal(size=(categories + extra, 4)), "b0": random.normal(size=4), "w1": np.eye(4)}
-    plain = with_one_hot_layer(weights, categories, activation)
-    others = random.normal(size=(categories, extra)) * 1e4
-    hidden = np.column_stack([np.arange(categories), others]) @ plain["w0"] + plain["b0"]
+    flat, encoded = [], []
+    for each in [*ranges, *[None] * extra]:
+        if each is None:
+            flat.append(random.normal(size=(30, 1)) * 1e4)
+            encoded.append(flat[-1])
+        else:
+            places = random.integers(each[1], size=30)
+            flat.append(each[0] + places[:, None])
+            encoded.append(np.eye(each[1])[places])
+    flat, encoded = np.hstack(flat), np.hstack(encoded)
+    weights = {"w0": random.normal(size=(encoded.shape[1], 4)), "b0": random.normal(size=4), "w1": np.eye(4)}
+    encoding = Encoding(tuple(Category(i, *each) for i, each in enumerate(ranges) if each))
+    plain = with_one_hot_layer(weights, encoding, len(ranges), activation)
+    hidden = flat @ plain["w0"] + plain["b0"]
     hidden = np.tanh(hidden) if activation == "tanh" else np.maximum(hidden, 0)
-    expected = np.hstack([np.eye(categories), others]) @ weights["w0"] + weights["b0"]
-    np.testing.assert_allclose(hidden @ plain["w1"] + plain["b1"], expected, atol=1e-6)
+    np.testing.assert_allclose(hidden @ plain["w1"] + plain["b1"], encoded @ weights["w0"] + weights["b0"], atol=1e-6)
     assert plain["w2"] is weights["w1"]
 
 

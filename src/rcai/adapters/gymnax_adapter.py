@@ -14,16 +14,11 @@ from gymnax.environments import spaces
 from gymnax.environments.classic_control.cartpole import CartPole
 from gymnax.environments.environment import Environment, EnvParams
 
+from rcai.adapters.categories import declared_categories
 from rcai.adapters.gymnax_base import layers
 from rcai.adapters.returns import by_meaning, read_step
-from rcai.adapters.spaces import (
-    MAX_CATEGORIES,
-    actions_of,
-    checked_categories,
-    is_discrete,
-    is_whole_box,
-    starts_at_zero,
-)
+from rcai.adapters.spaces import actions_of, is_whole_box
+from rcai.envs.observations import Declared
 from rcai.envs.parameters import with_members
 from rcai.envs.protocol import Step
 from rcai.envs.spaces import Actions
@@ -143,13 +138,9 @@ class Gymnax:
         space = self._observations(params)
         return (math.prod(jax.tree.leaves(space.shape)), space.shape) if isinstance(space, spaces.Box) else None
 
-    def categories(self, params: Any) -> int:
-        space = self._observations(params)
-        if not (is_discrete(space) and starts_at_zero(space)):
-            return 0
-        if space.n > MAX_CATEGORIES and not isinstance(space, spaces.Discrete):
-            return 0  # it ran before rcai knew such spaces, so it still does
-        return checked_categories(int(space.n))
+    def categories(self, params: Any) -> tuple[Declared, ...]:
+        """What its observation space declares as categories."""
+        return declared_categories(self._observations(params))
 
 
 @dataclass(frozen=True, eq=False)

@@ -41,7 +41,7 @@ class Network:
 
     actor: Actor
     first: Mapping[str, np.ndarray]
-    """The rows [size, outputs] that each input multiplies. A discrete observation picks one of its rows."""
+    """The rows [size, outputs] that each input multiplies. Those of `obs` are for the encoded observation."""
     bias: np.ndarray
     later: tuple[Layer, ...]
 
@@ -49,7 +49,7 @@ class Network:
     def of(cls, actor: Actor, weights: Mapping[str, np.ndarray]) -> "Network":
         layers = [Layer(weights[f"w{i}"], weights[f"b{i}"]) for i in range(len(actor.hidden) + 1)]
         layers[-1] = Layer(*(array[..., : actor.actions.size] for array in layers[-1]))
-        seen = actor.categories or actor.obs_size
+        seen = actor.encoded_size
         sizes = {"obs": seen, "history": actor.remembers * (seen + actor.actions.size)} | dict.fromkeys(NUMBERS, 1)
         names = ("obs", *actor.needs)
         ends = np.cumsum([sizes[name] for name in names[:-1]], dtype=int)  # the last has all the remaining rows
@@ -87,12 +87,11 @@ class Network:
 
     def act(self, inputs: Inputs, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
         """The actions [batch, action_size], and how far each row is from a tie."""
+        encode = self.actor.encoding.encoder(self.actor.obs_size)
         x = self.bias.astype(dtype)
         for name, rows in self.first.items():
-            if name == "obs" and self.actor.categories:
-                x = x + rows[np.clip(np.round(inputs[name][:, 0]), 0, len(rows) - 1).astype(int)]
-            else:
-                x = x + inputs[name].astype(dtype) @ rows
+            values = encode(inputs[name]) if name == "obs" else inputs[name]
+            x = x + values.astype(dtype) @ rows
         for weight, bias in self.later:
             x = (np.tanh(x) if self.actor.activation == "tanh" else np.maximum(x, 0)) @ weight + bias
 
@@ -138,8 +137,11 @@ def _likely_inputs(network: Network) -> Inputs:
     drawn = (centre + random.standard_normal((_CANDIDATES, len(weight)))) / scale
     ends = np.cumsum([len(rows) for rows in network.first.values()])[:-1]
     inputs = dict(zip(network.first, np.split(drawn, ends, 1), strict=True))
-    if network.actor.categories:
-        inputs["obs"] = random.randint(network.actor.categories, size=(_CANDIDATES, 1))
+    encoding = network.actor.encoding
+    _, first_columns = np.unique(encoding.columns(network.actor.obs_size).source, return_index=True)
+    inputs["obs"] = inputs["obs"][:, first_columns]
+    for column, first, values in encoding.categories:
+        inputs["obs"][:, column] = first + random.randint(values, size=_CANDIDATES)
     if "time" in inputs:
         inputs["time"] = np.abs(inputs["time"]).round()
     if network.actor.masked:

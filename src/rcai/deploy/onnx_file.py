@@ -53,15 +53,23 @@ def onnx_file(network: Network, origin: Sequence[str], vectors: Vectors) -> byte
     return bytes(model.SerializeToString())
 
 
+def _encoded(node: _Graph, network: Network) -> str:
+    """The observation with a one-hot vector for each category, as `Encoding.encoder` computes it."""
+    actor = network.actor
+    if not actor.encoding.categories:
+        return "obs"
+    columns = actor.encoding.columns(actor.obs_size)
+    spread = node("Gather", "obs", columns.source, axis=1)
+    nearest = node("Min", node("Max", node("Round", spread), columns.least), columns.greatest)
+    flags = node("Cast", node("Equal", nearest, columns.value), to=TensorProto.FLOAT)
+    return node("Where", node("Cast", columns.is_flag, to=TensorProto.BOOL), flags, spread)
+
+
 def _outputs(node: _Graph, network: Network) -> str:
     x: Any = network.bias
     for name, rows in network.first.items():
-        if name == "obs" and network.actor.categories:
-            nearest = node("Clip", node("Round", node("Squeeze", name, [1])), 0.0, len(rows) - 1.0)
-            product = node("Gather", rows, node("Cast", nearest, to=TensorProto.INT64))
-        else:
-            product = node("MatMul", name, rows)
-        x = node("Add", product, x)
+        values = _encoded(node, network) if name == "obs" else name
+        x = node("Add", node("MatMul", values, rows), x)
     for weight, bias in network.later:
         x = node("Tanh" if network.actor.activation == "tanh" else "Relu", x)
         x = node("Add", node("MatMul", x, weight), bias)

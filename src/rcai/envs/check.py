@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rcai.deferred import jax, jnp
+from rcai.envs.observations import Declared, Encoding, entries_of, locate_categories
 from rcai.envs.protocol import SCENARIO, Step
 from rcai.envs.task import Task
 from rcai.errors import InputError, unknown
@@ -94,12 +95,19 @@ def raw_obs_size(task: Task) -> int:
 
 
 @cache
-def categories_of(task: Task) -> int:
-    """How many values a discrete observation can take; 0 for any other kind."""
-    if not hasattr(task.env, "categories") or raw_obs_size(task) != 1:
-        return 0
+def encoding_of(task: Task) -> Encoding:
+    """How a new policy of `task` reads its observations."""
+    obs = check_dynamics(task)
     with blame(task.name, "observation_space"), jax.ensure_compile_time_eval():
-        return int(task.env.categories(task.params()))
+        declared = task.env.categories(task.params()) if hasattr(task.env, "categories") else ()
+    if isinstance(declared, int):
+        declared = (Declared((), 1, ((0, declared),), True),) if declared else ()
+    return Encoding(locate_categories(declared, obs) if declared else (), entries_of(obs))
+
+
+def categories_of(task: Task) -> int:
+    categories = encoding_of(task).categories
+    return categories[0].values if categories else 0
 
 
 def _check_alike(task_name: str, what: str, from_reset: Any, from_step: Any) -> None:

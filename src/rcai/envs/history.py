@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rcai.deferred import jax, jnp
-from rcai.envs.spaces import Actions, Discrete, flatten_observation
+from rcai.envs.observations import Encoding
+from rcai.envs.spaces import Actions, Discrete
 
 MAX_HISTORY = 100
 
@@ -20,16 +21,16 @@ class History:
 
     steps: int
     actions: Actions
-    categories: int = 0
+    encoding: Encoding
 
     def start(self, obs: Any) -> jax.Array:
         """Before the first step, every row has the first observation, and zeros for an action."""
-        row = jnp.concatenate([flatten_observation(obs, self.categories), jnp.zeros(self.actions.size, jnp.float32)])
+        row = jnp.concatenate([self.encoding.encode(obs), jnp.zeros(self.actions.size, jnp.float32)])
         return jnp.tile(row, (self.steps, 1))
 
     def after(self, history: jax.Array, obs: Any, action: Any) -> jax.Array:
         """`history` once `action` has been taken at `obs`."""
         actions = self.actions
         taken = jax.nn.one_hot(actions.number(action), actions.size) if isinstance(actions, Discrete) else action
-        row = jnp.concatenate([flatten_observation(obs, self.categories), flatten_observation(jnp.asarray(taken))])
+        row = jnp.concatenate([self.encoding.encode(obs), jnp.asarray(taken, jnp.float32).ravel()])
         return jnp.concatenate([row[None], jnp.asarray(history)[:-1]])

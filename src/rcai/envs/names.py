@@ -7,6 +7,7 @@ import numpy as np
 
 from rcai.deferred import jax
 from rcai.envs.check import check_dynamics
+from rcai.envs.observations import with_sorted_keys
 from rcai.envs.task import Task
 
 MAX_NAME_LENGTH = 60
@@ -15,7 +16,8 @@ MAX_NAME_LENGTH = 60
 def names_of(task: Task) -> tuple[dict[str, str], list[str]]:
     """A name for each of obs_0… and action_0…, which is itself if there is no other; and notes on names not used."""
     holder: Any = getattr(task, "outline", None) or getattr(task.env, "inner", task.env)
-    keys = [name for path, leaf in jax.tree.leaves_with_path(check_dynamics(task)) for name in _keyed(path, leaf.shape)]
+    leaves = jax.tree.leaves_with_path(with_sorted_keys(check_dynamics(task)))
+    keys = [name for path, leaf in leaves for name in _keyed(path, leaf.shape)]
     blanks = [""] * math.prod(task.actions.shape)
     names: dict[str, str] = {}
     notes = []

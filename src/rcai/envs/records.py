@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from rcai.envs.check import categories_of, check_dynamics, raw_obs_size
+from rcai.envs.check import check_dynamics, encoding_of, raw_obs_size
 from rcai.envs.masks import mask_source
+from rcai.envs.observations import Encoding, described
 from rcai.envs.simulator import Simulator
 from rcai.envs.spaces import Actions, Box, Discrete, MultiDiscrete
 from rcai.envs.task import Task
@@ -13,10 +14,10 @@ from rcai.errors import InputError
 
 
 def policy_record(task: Task) -> dict[str, Any]:
-    """The spaces of a new policy of `task`. `obs_size` and `obs_shape` are those of the raw observation.
+    """The spaces of a new policy of `task`, as variant.json holds them.
 
-    A discrete observation adds `categories`, the length of the one-hot vector that networks read.
-    An action mask adds `masked`.
+    `obs_size` and `obs_shape` are those of the observation as the task gives it. An observation that is more than
+    an array of magnitudes adds its `Encoding`, and an action mask adds `masked`.
     """
     shape = getattr(check_dynamics(task), "shape", None)
     record = {
@@ -24,28 +25,32 @@ def policy_record(task: Task) -> dict[str, Any]:
         "obs_shape": None if shape is None else list(shape),
         "actions": dataclasses.asdict(task.actions),
     }
-    categories = categories_of(task)
-    return record | ({"categories": categories} if categories else {}) | ({"masked": True} if mask_source(task) else {})
+    if (encoding := encoding_of(task)) != Encoding.of(record):
+        record |= encoding.record()
+    return record | ({"masked": True} if mask_source(task) else {})
 
 
 def as_recorded(task: Task, record: Mapping[str, Any]) -> Task:
     """`task` as the networks of a variant with this policy record read it, so that its agents stay alike."""
     masked = bool(record.get("masked")) or not task.reading.masks
-    return dataclasses.replace(task, one_hot=bool(record.get("categories")), masked=masked)
+    return dataclasses.replace(task, one_hot=Encoding.of(record), masked=masked)
 
 
-def fit(simulator: Simulator, actions: Actions, obs_size: int, categories: int = 0) -> Simulator:
+def fit(simulator: Simulator, actions: Actions, obs_size: int, encoding: Encoding) -> Simulator:
     """The simulator for a policy with these recorded spaces, or a refusal.
 
     The policy keeps its own scale. Where its box is not the task's, its actions are clipped to the task's.
     """
     task = simulator.task
+    encoding = encoding or Encoding()
     pairs = [
         (f"observations of {obs_size} numbers", f"observations of {raw_obs_size(task)} numbers"),
         (_kind_of(actions), _kind_of(task.actions)),
     ]
-    if categories:
-        pairs.append((f"{categories} possible observations", f"{categories_of(task)} possible observations"))
+    if encoding.categories:
+        pairs.append((_categories_in(encoding), _categories_in(encoding_of(task))))
+    if encoding.entries:
+        pairs.append((described(encoding.entries), described(encoding_of(task).entries)))
     for had, has in pairs:
         if had != has:
             raise InputError(
@@ -56,6 +61,11 @@ def fit(simulator: Simulator, actions: Actions, obs_size: int, categories: int =
     if isinstance(actions, Box) and isinstance(own, Box) and (actions.low, actions.high) != (own.low, own.high):
         return dataclasses.replace(simulator, confined=True)
     return simulator
+
+
+def _categories_in(encoding: Encoding) -> str:
+    ranges = [f"{first} to {first + values - 1} in obs_{column}" for column, first, values in encoding.categories]
+    return f"the categories {', '.join(ranges)}" if ranges else "no categories"
 
 
 def _kind_of(actions: Actions) -> str:

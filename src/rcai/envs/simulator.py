@@ -11,17 +11,29 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from rcai.deferred import jax, jnp
-from rcai.envs.check import categories_of, check_dynamics, raw_obs_size, state_shapes
+from rcai.envs.check import check_dynamics, raw_obs_size, state_shapes
 from rcai.envs.masks import mask_after, mask_source
+from rcai.envs.observations import Encoding
 from rcai.envs.probing import end_reads_limit
 from rcai.envs.protocol import SCENARIO, Step
-from rcai.envs.spaces import Actions, Box, Discrete, flatten_observation
+from rcai.envs.spaces import Actions, Box, Discrete
 from rcai.envs.task import HORIZON, Task
 from rcai.errors import InputError, exactly
 from rcai.usercode.origins import blame
 
 PERTURBATIONS = ("action_noise", "obs_noise", "action_delay")
-_COLUMNS = ("variant", "eta", "seed", "episode", "cost", "eval_seed", "deterministic")
+_COLUMNS = (
+    "variant",
+    "eta",
+    "seed",
+    "episode",
+    "cost",
+    "eval_seed",
+    "deterministic",
+    "reset_seed",
+    "env_args",
+    "env_hash",
+)
 RENAMED = tuple((name, f"env_{name}") for name in _COLUMNS + PERTURBATIONS)
 """The tables use these as columns, so a user's parameter of the same name gets another."""
 HOST_BLOCK = 16
@@ -100,17 +112,22 @@ class Simulator:
                 )
 
     @property
-    def categories(self) -> int:
-        return categories_of(self.task) if self.task.one_hot else 0
+    def encoding(self) -> Encoding:
+        """How the networks that train on this task read its observations."""
+        return self.task.one_hot or Encoding()
+
+    @property
+    def categories(self) -> Encoding:
+        return self.encoding
 
     @property
     def obs_size(self) -> int:
         """The length of `features`."""
-        return self.categories or raw_obs_size(self.task)
+        return self.encoding.size(raw_obs_size(self.task))
 
     def features(self, obs: Any) -> jax.Array:
         """One observation as the vector that networks read."""
-        return flatten_observation(obs, self.categories)
+        return self.encoding.encode(obs)
 
     @property
     def is_masked(self) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from rcai.deferred import jax, jnp
+from rcai.envs.observations import flatten_observation as flatten_observation
 from rcai.errors import InputError
 
 LARGEST_VALUE = 1e30  # gymnax writes "unbounded" as float32's maximum
@@ -178,14 +179,3 @@ def actions_from(record: Mapping[str, Any]) -> Actions:
         return Discrete(**record)
     kind = WholeBox if record.get("whole") else Box
     return kind(tuple(record["shape"]), tuple(record["low"]), tuple(record["high"]))
-
-
-def flatten_observation(obs: Any, categories: int = 0) -> jax.Array:
-    """One observation, of any shape or a dict of such, as the float32 vector that networks read.
-
-    With `categories` it is one of that many whole numbers, and becomes one-hot. A noisy one counts as the nearest.
-    """
-    flat = jnp.concatenate([jnp.ravel(jnp.asarray(leaf, jnp.float32)) for leaf in jax.tree.leaves(obs)])
-    if not categories:
-        return flat
-    return jax.nn.one_hot(jnp.clip(jnp.round(flat[0]), 0, categories - 1).astype(jnp.int32), categories)

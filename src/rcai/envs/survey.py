@@ -5,12 +5,14 @@ from __future__ import annotations
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rcai.callbacks import errors_as_raised
 from rcai.deferred import jax, jnp
 from rcai.envs.acting import AtRandom, Draw, Play, Player
-from rcai.envs.check import categories_of
+from rcai.envs.check import encoding_of
+from rcai.envs.observations import flatten_observation
 from rcai.envs.simulator import Fault, Physics, Simulator
-from rcai.envs.spaces import flatten_observation
 
 EPISODES = 64
 _HOST_EPISODES = 8
@@ -31,7 +33,7 @@ class Survey(NamedTuple):
     clock: Any
     """The state's own `time`, or the steps where it has none."""
     stray_obs: Any
-    """The latest discrete observation that lay outside its space, or NaN."""
+    """The latest value of a category that lay outside its declared range, or NaN."""
 
 
 def survey(simulator: Simulator, physics: Physics) -> Survey:
@@ -51,7 +53,7 @@ def _program(simulator: Simulator) -> Any:
 def _random_episode(simulator: Simulator, physics: Physics, key: jax.Array) -> Survey:
     """It stops with the episode, whose limit may be far off or unknown."""
     player = Player(simulator, AtRandom(simulator.task.actions))
-    categories = categories_of(simulator.task)
+    columns, first, values = np.array(encoding_of(simulator.task).categories, int).reshape(-1, 3).T
     reset_key, key = jax.random.split(key)
 
     def look(play: Play, terminated: jax.Array, fault: Fault, stray: jax.Array) -> tuple[Play, Survey]:
@@ -59,9 +61,10 @@ def _random_episode(simulator: Simulator, physics: Physics, key: jax.Array) -> S
         bad_cost = ~jnp.isfinite(play.spent.rounded)
         obs = flatten_observation(episode.obs)
         bad_obs = ~jnp.isfinite(obs).all() & ~terminated
-        if categories:
-            is_inside = (obs[0] == jnp.round(obs[0])) & (obs[0] >= 0) & (obs[0] < categories)
-            stray = jnp.where(is_inside | play.over, stray, obs[0])
+        if columns.size:
+            seen = obs[columns]
+            is_inside = (seen == jnp.round(seen)) & (seen >= first) & (seen < first + values)
+            stray = jnp.where(is_inside.all() | play.over, stray, seen[is_inside.argmin()])
         own = getattr(episode.state, "time", None)
         clock = own if getattr(own, "shape", None) == () else episode.time
         return play, Survey(episode.time, play.over, terminated, bad_cost, bad_obs, *fault, clock, stray)

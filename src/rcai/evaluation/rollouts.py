@@ -221,7 +221,7 @@ def _fitted(simulator: Simulator, policy: SavedPolicy, env: str | None) -> Simul
             f"Give env={policy.env!r}, with the path of its file if it has one."
         )
     try:
-        return fit(simulator, actor.actions, actor.obs_size, actor.categories)
+        return fit(simulator, actor.actions, actor.obs_size, actor.encoding)
     except InputError as error:
         if policy.env == simulator.task.name:
             raise

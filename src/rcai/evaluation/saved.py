@@ -223,8 +223,9 @@ def _npz_file(policy: SavedPolicy) -> bytes:
         "activation": policy.actor.activation,
         **policy.weights,
     }
-    if policy.actor.categories and policy.actor.kind == "network":
-        arrays |= with_one_hot_layer(policy.weights, policy.actor.categories, policy.actor.activation)
+    actor = policy.actor
+    if actor.encoding.categories and actor.kind == "network":
+        arrays |= with_one_hot_layer(policy.weights, actor.encoding, actor.obs_size, actor.activation)
     if isinstance(policy.actor.actions, WholeBox):
         arrays["integer"] = True  # only a layer's name may start with w
     if policy.needs:

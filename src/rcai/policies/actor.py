@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from rcai.envs.acting import Decision, View
 from rcai.envs.history import History
-from rcai.envs.spaces import Actions, actions_from, flatten_observation
+from rcai.envs.observations import Encoding
+from rcai.envs.spaces import Actions, actions_from
 from rcai.errors import unknown
 from rcai.policies import KINDS
 
@@ -34,8 +35,8 @@ class Actor:
     precision: str = ""
     needs: tuple[str, ...] = ()
     """Which of `history`, `time`, `spent` and `signals` it reads."""
-    categories: int = 0
-    """If not 0, the observation is one of so many whole numbers, and `rule` gets it as a one-hot vector."""
+    encoding: Encoding = Encoding()  # noqa: RUF009 (it is frozen)
+    """How an observation becomes the vector that `rule` gets."""
     masked: bool = False
     """Whether it obeys an action mask."""
     remembers: int = 0
@@ -59,21 +60,30 @@ class Actor:
             activation=record.get("activation", ""),
             precision=record.get("precision", ""),
             needs=tuple(record.get("needs", ())),
-            categories=record.get("categories", 0),
+            encoding=Encoding.of(record),
             masked=record.get("masked", False),
             remembers=record.get("history", 0),
             signals=tuple(record.get("signals", ())),
         )
 
     @property
+    def encoded_size(self) -> int:
+        """The length of an observation as `rule` gets it."""
+        return self.encoding.size(self.obs_size)
+
+    @property
+    def categories(self) -> Any:
+        return self.encoding if self.encoding.categories else 0
+
+    @property
     def history(self) -> History | None:
-        return History(self.remembers, self.actions, self.categories) if self.remembers else None
+        return History(self.remembers, self.actions, self.encoding) if self.remembers else None
 
     def start(self) -> PyTree:
         return ()
 
     def act(self, params: PyTree, memory: PyTree, view: View, noise: Array | None) -> Decision:
-        flat = view._replace(obs=flatten_observation(view.obs, self.categories))
+        flat = view._replace(obs=self.encoding.encode(view.obs))
         if isinstance(view.signals, Mapping):
             flat = flat._replace(signals=[view.signals[name] for name in self.signals])
         return Decision(self.actions.conform(self.rule(self, params, flat, noise)))

@@ -31,6 +31,11 @@ class Notice(str):
     def __getnewargs__(self) -> tuple[str, str, str, str]:  # type: ignore[override]
         return self.kind, self.fact, self.cure, self.subject
 
+    @property
+    def finding(self) -> str:
+        """The message without its cure."""
+        return f"{self.subject}: {self.fact}" if self.subject else self.fact
+
     def record(self) -> dict[str, str]:
         """The notice as JSON holds it."""
         return {"kind": self.kind, "subject": self.subject, "fact": self.fact, "cure": self.cure}
@@ -52,11 +57,11 @@ def joined(notices: Iterable[str]) -> list[Notice]:
     Subjects that share a fact are listed before it. Plain text counts as a notice that is joined with no other.
     """
     groups: dict[tuple[str, str], list[Notice]] = {}
-    for text in dict.fromkeys(notices):
-        if isinstance(text, Notice):
-            groups.setdefault((text.kind, text.cure), []).append(text)
-        else:
+    for text in notices:
+        if not isinstance(text, Notice):
             groups["", text] = [Notice("remark", text)]
+        elif text not in (group := groups.setdefault((text.kind, text.cure), [])):
+            group.append(text)
     return [group[0] if len(group) == 1 else _as_one(group) for group in groups.values()]
 
 

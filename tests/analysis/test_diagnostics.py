@@ -9,6 +9,7 @@ from support import PROBES, table
 
 import rcai
 from rcai.analysis.diagnostics import training_warnings
+from rcai.notices import kinds
 from rcai.store.folder import Variant
 
 SHARE = np.arange(1, 21) / 20
@@ -26,32 +27,32 @@ def warnings():
         usual = {"variant": "tiny", "eta": eta, "step": 400 * SHARE, "cost_std": 50, "episodes": 100, "epsilon": 0.1}
         log = [pd.DataFrame(usual | {"seed": i, "cost": cost, "at_bound": at_bound}) for i, cost in enumerate(curves)]
         own = dataclasses.replace(variant, settings=variant.settings | settings)
-        return " ".join(training_warnings(own, pd.concat(log, ignore_index=True)))
+        return training_warnings(own, pd.concat(log, ignore_index=True))
 
     return of
 
 
 def test_a_sound_run_gets_no_warning(warnings):
-    assert warnings([SETTLED] * 4) == warnings([SETTLED] * 4, eta=0.02) == ""
+    assert warnings([SETTLED] * 4) == warnings([SETTLED] * 4, eta=0.02) == []
 
 
 @pytest.mark.parametrize(
-    ("last", "options", "words"),
+    ("last", "options", "kind", "facts"),
     [
-        (1000, {}, ["seed 3 (training cost 1000) is no better than a random policy", "--steps"]),
-        (1000, {"auto": False}, ["no better than a random policy", "--preset auto"]),
-        (1000, {"epsilon": 50}, ["no better than a random policy", "Leave --epsilon out"]),
-        (1000, {"at_bound": 1.0}, ["seed 3 (training cost 1000) is stuck at a bound", "Lower --lr"]),
-        (1000 - 900 * SHARE, {}, ["seed 3", "still improving", "--from"]),
-        (600, {}, ["seed 3", "far behind the median seed, which costs 100"]),
-        (SETTLED, {"eta": 5}, ["far too large", "from 0.01 to 0.16"]),
-        (SETTLED, {"eta": 1e-5}, ["too small to change anything", "from 0.01 to 0.16"]),
-        (1000, {"tail": 0.05}, ["tiny at tail 0.05: seed 3"]),
+        (1000, {}, "no-better-than-random", ["seed 3", "1000", "--steps"]),
+        (1000, {"auto": False}, "no-better-than-random", ["--preset auto"]),
+        (1000, {"epsilon": 50}, "no-better-than-random", ["--epsilon out"]),
+        (1000, {"at_bound": 1.0}, "stuck", ["seed 3", "1000", "--lr"]),
+        (1000 - 900 * SHARE, {}, "still-improving", ["seed 3", "--from"]),
+        (600, {}, "behind", ["seed 3", "100"]),
+        (SETTLED, {"eta": 5}, "eta-too-large", ["from 0.01 to 0.16"]),
+        (SETTLED, {"eta": 1e-5}, "eta-too-small", ["from 0.01 to 0.16"]),
+        (1000, {"tail": 0.05}, "no-better-than-random", ["tiny at tail 0.05: seed 3"]),
     ],
 )
-def test_a_failure_is_named_with_its_cure(warnings, last, options, words):
-    found = warnings([SETTLED] * 3 + [last], **options)
-    assert [phrase for phrase in words if phrase not in found] == [], found
+def test_a_failure_is_named_with_its_cure(warnings, last, options, kind, facts):
+    (found,) = [notice for notice in warnings([SETTLED] * 3 + [last], **options) if notice.kind == kind]
+    assert [fact for fact in facts if fact not in found] == [], found
 
 
 def log_of(curves, **columns):
@@ -63,41 +64,41 @@ def log_of(curves, **columns):
 
 def warned(log, chosen=AT_RANDOM):
     variant = Variant("v", SETTINGS | {"algo": "rspg"}, {}, {}, {}, "cpu", [], chosen)
-    return " ".join(training_warnings(variant, log))
+    return {notice.kind: notice for notice in training_warnings(variant, log)}
 
 
 @pytest.mark.parametrize(
-    ("curves", "said", "unsaid"),
+    ("curves", "expected"),
     [
-        ({0: 1000 - 900 * SHARE, 5: 1000}, "Raise --steps", "too large"),
-        ({5: 1000}, "train --eta 0 beside it", "far too large"),
-        ({0: SETTLED, 5: 1000}, "far too large", "beside it"),
+        ({0: 1000 - 900 * SHARE, 5: 1000}, "still-improving"),
+        ({5: 1000}, "eta-perhaps-too-large"),
+        ({0: SETTLED, 5: 1000}, "eta-too-large"),
     ],
 )
-def test_eta_is_judged_only_by_the_spread_of_a_policy_that_has_learned(curves, said, unsaid):
-    found = warned(log_of(curves, cap_rate=0.9, cap_bias=9000))
-    assert said in found and unsaid not in found and "the cap" not in found
+def test_eta_is_judged_only_by_the_spread_of_a_policy_that_has_learned(curves, expected):
+    assert warned(log_of(curves, cap_rate=0.9, cap_bias=9000)).keys() == {expected, "no-better-than-random"}
 
 
 @pytest.mark.parametrize(
-    ("rate", "bias", "words"),
-    [(0.003, 500, "hid about 5e+02"), (0.003, 9000, "critic still errs"), (0.5, 30, "critic still errs")],
+    ("rate", "bias", "kind"),
+    [(0.003, 500, "capped-events"), (0.003, 9000, "capped-errors"), (0.5, 30, "capped-errors")],
 )
-def test_the_cap_is_said_to_hide_only_what_the_costs_could_hold(rate, bias, words):
+def test_the_cap_is_said_to_hide_only_what_the_costs_could_hold(rate, bias, kind):
     found = warned(log_of({0.02: SETTLED}, cap_rate=rate, cap_bias=bias))
-    assert words in found and found.count("the cap") == 1 and "9e+03" not in found
+    assert found.keys() == {kind} and (f"{bias:.2g}" in found[kind]) == (kind == "capped-events")
 
 
 def test_eta_is_not_judged_by_a_spread_that_is_still_shrinking():
-    assert "far too large" not in warned(log_of({0: SETTLED, 5: SETTLED}, cost_std=300 * (1.05 - SHARE)))
+    assert "eta-too-large" not in warned(log_of({0: SETTLED, 5: SETTLED}, cost_std=300 * (1.05 - SHARE)))
 
 
 def test_a_constant_in_every_cost_hides_no_failure_and_invents_none():
     shifted = AT_RANDOM | {"random_cost": 5_001_000}
-    assert "(0, 1, 2, 3; training cost 5001003) are no better" in warned(log_of({0: 5_001_003}), shifted)
+    found = warned(log_of({0: 5_001_003}), shifted)["no-better-than-random"]
+    assert "(0, 1, 2, 3)" in found and "5001003" in found
     rounded = log_of({0: 1e9}, cost_std=1)
     rounded.loc[rounded.seed == 3, "cost"] += 64  # float32's next number
-    assert warned(rounded, AT_RANDOM | {"random_cost": 1e9 + 20}) == ""
+    assert not warned(rounded, AT_RANDOM | {"random_cost": 1e9 + 20})
 
 
 @pytest.mark.parametrize(
@@ -117,13 +118,13 @@ def test_a_constant_in_every_cost_hides_no_failure_and_invents_none():
 )
 def test_critics_are_named_whose_values_neither_risk_nor_entropy_accounts_for(eta, columns, is_far):
     found = warned(log_of({eta: SETTLED}, **columns))
-    assert ("the critics of 4 of 4 seeds (0, 1, 2, 3) expect" in found) == is_far, found
+    assert ("4 of 4 seeds" in found.get("wrong-critics", "")) == is_far, found
 
 
 def test_a_constant_in_every_cost_hides_no_critic_s_error():
     shifted = AT_RANDOM | {"random_cost": 1_001_000}
-    assert "expect a cost of 1002000" in warned(log_of({0: SETTLED + 1e6}, start_value=1_002_000), shifted)
-    assert warned(log_of({0: SETTLED + 1e6}, start_value=1_000_130), shifted) == ""
+    assert "1002000" in warned(log_of({0: SETTLED + 1e6}, start_value=1_002_000), shifted)["wrong-critics"]
+    assert warned(log_of({0: SETTLED + 1e6}, start_value=1_000_130), shifted) == {}
 
 
 @pytest.mark.usefixtures("optimised")
@@ -133,4 +134,4 @@ def test_the_logged_value_of_a_start_is_the_episode_s_risk(tmp_path):
     trained = rcai.train(tmp_path, env=f"{PROBES}:Lottery", episodic=True, eta=[0, 0.2], seeds=1, **options)
     values = table(tmp_path, "training").groupby("eta").start_value.last()
     assert values.tolist() == pytest.approx([1, np.log(0.9 + 0.1 * np.exp(2)) / 0.2], abs=0.45)
-    assert "critics" not in str(trained.warnings)
+    assert "wrong-critics" not in kinds(trained.warnings)

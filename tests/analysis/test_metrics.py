@@ -23,7 +23,7 @@ MEASURES = Measures(("var", "chance"), threshold=2.0)
 
 
 def cell(costs, days=None, measures=MEASURES):
-    variant = SimpleNamespace(name="a", env="task", is_trained=True)
+    variant = SimpleNamespace(name="a", env="task", is_trained=True, notices=())
     evaluation = Evaluation(Path(), variant, Way(0, True), {}, costs.shape[1])
     count = 0 if days is None else len(np.unique(days))
     return Cell(evaluation, {}, 0.0, np.arange(len(costs)), per_seed(costs, days, measures), measures, count)

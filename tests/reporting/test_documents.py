@@ -20,6 +20,7 @@ from support import ROOT, contents, invoke
 import rcai
 from rcai.cli.output import show_table
 from rcai.errors import RunError
+from rcai.notices import joined, kinds
 from rcai.reporting.repeating import repeating
 from rcai.solving.solve import plan_exact
 from rcai.store.episodes import list_evaluations
@@ -63,7 +64,7 @@ def test_the_page_is_one_file_with_the_conclusion_first_and_names_as_text(writte
     assert page.texts.index("Use mine.") < page.texts.index(written.conclusion[1])
     assert NAME in page.texts and not {tag for tag, _ in page.tags} & {"script", "link", "iframe"}
     assert {cell for table in written.tables for row in table.rows for cell in row} <= set(page.texts)
-    assert set(written.notes) <= set(page.texts) and page.all("a", "href") == ["#warnings"]
+    assert set(joined(written.notes)) <= set(page.texts) and page.all("a", "href") == ["#warnings"]
     for source in page.all("img", "src"):
         image = ElementTree.fromstring(base64.b64decode(source.removeprefix("data:image/svg+xml;base64,")))
         assert image.tag.endswith("svg") and not image.findall(".//{*}script")
@@ -127,7 +128,7 @@ def test_another_commands_table_and_conclusion_last_as_long_as_their_rows(tmp_pa
     invent(tmp_path, "v", {0: costs(100, episodes=300), 1: costs(90, episodes=300)})
     after = rcai.report(tmp_path, figures=False)
     assert "Use v." not in " ".join(after.conclusion) and not path.exists()
-    assert any("frontier.parquet was deleted" in note for note in after.notes)
+    assert "stale-table" in kinds(after.notes)
 
 
 def search(folder, name, tail=0.05):
@@ -144,16 +145,10 @@ def findings(folder, name):
     return {(each[1], each[3], pd.read_parquet(folder / "report" / each[2])["tail"][0]) for each in found}
 
 
-@pytest.mark.parametrize("is_old", [False, True], ids=["this release", "release 0.2.0"])
-def test_each_search_keeps_its_own_conclusion_and_table(tmp_path, is_old):
+def test_each_search_keeps_its_own_conclusion_and_table(tmp_path):
     invent(tmp_path, "v", {0: costs(100), 1: costs(90)})
     invent(tmp_path, "w", {0: costs(10), 1: costs(9)}, env="cliff")
     search(tmp_path, "v")
-    if is_old:
-        (evaluation,) = list_evaluations(Folder(tmp_path), Folder(tmp_path).select("v"))
-        digest = hashlib.sha256(b"".join(array.tobytes() for array in evaluation.load())).hexdigest()[:16]
-        entry = {"conclusion": "Use v for the worst 5% of episodes.", "rows": {"v": [digest]}}
-        (tmp_path / "report" / ".rcai.json").write_text(json.dumps({"frontier.parquet": entry}))
     search(tmp_path, "v", tail=0.1)
     search(tmp_path, "w")
     on_v = {("pendulum", "Use v for the worst 5%", 0.05), ("pendulum", "Use v for the worst 10%", 0.1)}
@@ -164,6 +159,18 @@ def test_each_search_keeps_its_own_conclusion_and_table(tmp_path, is_old):
     longer = {eta: np.hstack([costs(level), costs(level, seed=1)]) for eta, level in ((0, 100), (1, 90), (2, 80))}
     invent(tmp_path, "v", longer)  # as a search of a smaller tail adds agents and episodes
     assert findings(tmp_path, "v") == on_v and len(list(tmp_path.glob("report/frontier*"))) == 3
+
+
+def test_a_conclusion_whose_record_has_no_tail_outlasts_a_new_search(tmp_path):
+    invent(tmp_path, "v", {0: costs(100), 1: costs(90)})
+    search(tmp_path, "v")
+    (evaluation,) = list_evaluations(Folder(tmp_path), Folder(tmp_path).select("v"))
+    digest = hashlib.sha256(b"".join(array.tobytes() for array in evaluation.load())).hexdigest()[:16]
+    entry = {"conclusion": "Use v for the worst 5% of episodes.", "rows": {"v": [digest]}}
+    (tmp_path / "report" / ".rcai.json").write_text(json.dumps({"frontier.parquet": entry}))
+    assert findings(tmp_path, "v") == {("pendulum", "Use v for the worst 5%", 0.05)}
+    search(tmp_path, "v", tail=0.1)
+    assert ("pendulum", "Use v for the worst 5%", 0.05) in findings(tmp_path, "v")
 
 
 def arguments_of(line, function, monkeypatch):

@@ -59,7 +59,7 @@ def test_users_learners_are_drawn_and_reported_whatever_their_settings_and_metri
     invent(tmp_path, "exact", {0: costs(70, 4)}, algo="exact")
 
     written = rcai.report(tmp_path, figures=False)
-    assert "a, b differ only in an edit of the learner mine.py:Mine." in written.notes
+    assert [note[:4] for note in written.notes if note.kind == "edited-learner"] == ["a, b"]
     assert [row[1] for table in written.tables[:1] for row in table.rows] == ["0", "0.5"]
     assert not re.search("bare at η", " ".join(written.notes))
     page = html.unescape((tmp_path / "report" / "report.html").read_text(encoding="utf-8"))

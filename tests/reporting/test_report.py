@@ -1,3 +1,4 @@
+import re
 import shlex
 
 import numpy as np
@@ -8,6 +9,8 @@ from scipy import special, stats
 from support import invoke
 
 import rcai
+from rcai.notices import Notice, kinds
+from rcai.store.folder import Folder
 
 AWKWARD = r"a/../b, 50% $x_1$ [red]|\&"
 
@@ -31,8 +34,45 @@ def test_figures_are_per_seed_and_verdicts_are_in_words(tmp_path):
 
 def test_a_few_dominating_episodes_are_pointed_out(tmp_path):
     invent(tmp_path, "v", {0: costs(100)})
-    assert not rcai.report(tmp_path).summary.dominated.any()
-    assert any("dominate" in note for note in rcai.report(tmp_path, risk_eta=1).notes)
+    assert not rcai.report(tmp_path, risk_eta=0.01, figures=False).summary.dominated.any()
+    assert "thin-entropic" in kinds(rcai.report(tmp_path, risk_eta=1, figures=False).notes)
+
+
+def test_the_entropic_risk_is_given_only_at_an_eta_that_was_asked_for(tmp_path):
+    invent(tmp_path, "v", {0: costs(100), 0.3: costs(90)})
+    report = rcai.report(tmp_path, figures=False)
+    assert "entropic" not in report.summary and "entropic risk" not in report.tables[0].header
+    with pytest.raises(rcai.InputError, match="--risk-eta"):
+        rcai.report(tmp_path, metric="entropic")
+
+
+def test_what_is_wrong_with_a_task_reaches_every_document(tmp_path):
+    notice = Notice("uncounted-cost", "The wear of the battery is not counted.", "Subtract it.")
+    for name in ("a", "b"):
+        invent(tmp_path, name, {0: costs(100)})
+        Folder(tmp_path).add_notices(name, [notice])
+    report = rcai.report(tmp_path, figures=False)
+    assert [note.subject for note in report.notes if note.kind == notice.kind] == ["a", "b"]
+    texts = [(tmp_path / "report" / f"report.{kind}").read_text(encoding="utf-8") for kind in ("html", "md", "tex")]
+    for text in (*texts, invoke("report", "--no-figures", "--dir", tmp_path).stdout, report._repr_html_()):
+        assert text.count(f"a; b: {notice.fact}") == 1
+
+
+def test_no_document_shows_where_the_users_files_lie(tmp_path):
+    folder, task = tmp_path / "ann s work" / "results", "/home/ann/secret plan/task.py:Task"
+    way = (0, False, '{"prices": "/mnt/client x/2024.csv"}')
+    invent(
+        folder, "v", {0: costs(100, 2), 1: costs(99, 2)}, way=way, env=task, env_args={"log": ["/srv/private/a.csv"]}
+    )
+    Folder(folder).add_notices("v", [Notice("other", "It reads /opt/hidden/data.csv, at 3 $/kWh/day.")])
+    report = rcai.report(folder)
+    for kind in ("html", "md", "tex"):
+        text = (folder / "report" / f"report.{kind}").read_text(encoding="utf-8")
+        assert not re.findall(
+            "/home|secret|ann s|client|private/|hidden/|/mnt|/srv|/opt", re.sub('src="[^"]*', "", text)
+        )
+        assert "2024.csv" in text and "reads data.csv" in text and "$/kWh/day" in text
+    assert str(folder) in report.conclusion[-1]  # the command that the terminal shows can still be pasted
 
 
 def test_any_variant_and_eta_can_be_the_baseline_but_only_under_the_same_conditions(tmp_path):
@@ -47,9 +87,11 @@ def test_the_command_named_for_a_missing_baseline_trains_it(trained):
     rcai.robustness(trained, lengths=[1], episodes=5)
     report = rcai.report(trained, baseline_eta=-0.5)
     assert report.comparisons.empty and len(report.summary) == 2
-    advice = next(note for note in report.notes if "Train one with" in note)
+    advice = next(note for note in report.notes if note.kind == "no-baseline")
     assert invoke(*shlex.split(advice.split("Train one with rcai ")[1].split(" and then")[0])).exit_code == 0
-    assert any("3 of the 9 agents of tiny" in note for note in rcai.report(trained).notes)
+    assert any(
+        note.kind == "absent-agents" and "3 of the 9" in note for note in rcai.report(trained, figures=False).notes
+    )
     rcai.robustness(trained, lengths=[1], episodes=5)
     assert set(rcai.report(trained, baseline_eta=-0.5).comparisons.verdict) == {"too few seeds"}
 

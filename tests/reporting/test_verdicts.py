@@ -1,5 +1,6 @@
 """Who is compared with whom, and when a verdict is withheld."""
 
+import re
 import shlex
 import shutil
 from functools import partial
@@ -11,6 +12,8 @@ from scipy import stats
 from support import ROOT, TINY, invoke
 
 import rcai
+from rcai.notices import Notice
+from rcai.store.folder import Folder
 
 report = partial(rcai.report, figures=False)
 
@@ -19,8 +22,9 @@ def verdicts(result):
     return result.comparisons.verdict.tolist()
 
 
-def noted(result, *words):
-    return any(all(word in note for word in words) for note in result.notes)
+def noted(result, kind, *facts):
+    """Whether a notice of this kind gives all these names and numbers."""
+    return any(note.kind == kind and all(fact in note for fact in facts) for note in result.notes)
 
 
 def test_a_verdict_on_the_mean_is_the_paired_t_test(tmp_path):
@@ -43,23 +47,23 @@ def test_an_interval_excludes_zero_just_where_there_is_a_verdict(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("unlike", "reason"),
+    ("unlike", "kind"),
     [
-        ({"env_hash": "edited"}, "another version of the task"),
-        ({"env": "cliff"}, "another task"),
-        ({"parameters": {"m": 2.0}}, "differ in m"),
-        ({"setting": {"length": 2.0}}, "length=2"),
-        ({"way": (0, True)}, "deterministic"),
-        ({"costs": {0: costs(50, episodes=100)}}, "100 against 200"),
+        ({"env_hash": "edited"}, "task"),
+        ({"env": "cliff"}, "task"),
+        ({"parameters": {"m": 2.0}}, "conditions"),
+        ({"setting": {"length": 2.0}}, "conditions"),
+        ({"way": (0, True)}, "conditions"),
+        ({"costs": {0: costs(50, episodes=100)}}, "episodes"),
     ],
 )
-def test_unlike_rows_get_no_verdict_and_a_note_says_why(tmp_path, unlike, reason):
+def test_unlike_rows_get_no_verdict_and_a_note_says_why(tmp_path, unlike, kind):
     invent(tmp_path, "base", {0: costs(100)})
     invent(tmp_path, "like", {0: costs(50, seed=1)}, lr=0.5)
     invent(tmp_path, "unlike", **{"costs": {0: costs(50, seed=1)}} | unlike)
     result = report(tmp_path, baseline="base", metric="mean")
     assert result.comparisons[["variant", "verdict"]].values.tolist() == [["like", "better"]]
-    assert noted(result, "unlike", "verdict", reason)
+    assert noted(result, f"baseline-of-other-{kind}", "unlike")
 
 
 def test_variants_trained_at_other_parameters_meet_where_both_were_evaluated(tmp_path):
@@ -71,8 +75,8 @@ def test_variants_trained_at_other_parameters_meet_where_both_were_evaluated(tmp
 def test_a_cvar_of_three_episodes_gets_no_verdict(tmp_path):
     invent(tmp_path, "v", {0: costs(100, episodes=60), 1: costs(50, seed=1, episodes=60)})
     result = report(tmp_path)
-    assert verdicts(result) == ["better", "too few episodes"] and noted(result, "worst 3", "--episodes 100")
-    assert "60 episodes a seed" in result.tables[0].title and result.tables[0].rows[0][-2].endswith("†")
+    assert verdicts(result) == ["better", "too few episodes"] and noted(result, "thin-tail", "--episodes 100")
+    assert "60 episodes a seed" in result.tables[0].title and result.tables[0].rows[0][-1].endswith("†")
     assert verdicts(report(tmp_path, tail=0.1)) == ["better", "better"]
 
 
@@ -87,7 +91,7 @@ def test_a_mean_that_rare_episodes_dominate_gets_no_verdict_unless_they_cannot_m
     invent(tmp_path, "v", {0: risky, 1: premium + np.random.default_rng(0).normal(0, 0.1, risky.shape)})
     result = report(tmp_path, metric="mean")
     assert verdicts(result) == [verdict]
-    assert noted(result, "rare episodes", "the mean of v at η = 0") == (losses == 3)
+    assert noted(result, "rare-episodes", "the mean of v at η = 0") == (losses == 3)
 
 
 @pytest.mark.parametrize(("seeds", "verdict"), [(3, "too few seeds"), (5, "too few seeds"), (6, "better")])
@@ -119,7 +123,9 @@ def test_a_smaller_evaluation_of_a_twin_wins_nothing_and_loses_no_rows(trained):
     rcai.robustness(trained, lengths=[1], episodes=5)
     result = report(trained, variant="twin", baseline="tiny")
     assert result.summary.groupby("variant").episodes.max().to_dict() == {"tiny": 20, "twin": 5}
-    assert "twin" not in set(result.comparisons.variant) and noted(result, "twin", "5 against 20")
+    assert "twin" not in set(result.comparisons.variant) and noted(
+        result, "baseline-of-other-episodes", "twin", "5 against 20"
+    )
 
 
 @pytest.mark.parametrize("seeds", [5, 20])
@@ -167,7 +173,7 @@ def test_a_table_tells_costs_apart_at_any_level(tmp_path, level):
 def test_a_baseline_without_eta_says_so(tmp_path):
     invent(tmp_path, "mine", {0: costs(100)}, algo="cvar", tail=0.1)
     invent(tmp_path, "v", {1: costs(90)})
-    assert noted(report(tmp_path, baseline="mine", baseline_eta=1), "has no η", "Leave --baseline-eta out")
+    assert noted(report(tmp_path, baseline="mine", baseline_eta=1), "baseline-without-eta")
 
 
 @pytest.mark.parametrize("level", [150, 1e9])
@@ -175,7 +181,7 @@ def test_a_seed_far_from_its_fellows_is_named(tmp_path, level):
     stuck = costs(level, seed=1)
     stuck[7] += 1000
     invent(tmp_path, "v", {0: costs(level), 1: stuck})
-    (note,) = [note for note in report(tmp_path).notes if "Far from" in note]
+    (note,) = [note for note in report(tmp_path).notes if note.kind == "far-seeds"]
     assert "seed 7 at η = 1" in note and "η = 0" not in note
 
 
@@ -201,10 +207,67 @@ def test_the_luck_of_shared_episodes_widens_intervals_and_withholds_verdicts(tmp
     assert row.mean_high - row["mean"] == pytest.approx(1.96 * stats.sem(luck), rel=0.02)
 
 
+@pytest.mark.parametrize("own_episodes", [False, True], ids=["found before the rows", "found after them"])
+def test_a_task_that_ignores_its_seeds_gets_no_verdict_and_no_advice_to_repeat(tmp_path, own_episodes):
+    invent(tmp_path, "v", {0: costs(200), 0.01: costs(100)}, own_episodes=own_episodes, episodic=True)
+    Folder(tmp_path).add_notices("v", [Notice("ignores-seed", "It draws from a generator of its own.")])
+    result = report(tmp_path)
+    assert verdicts(result) == ["unseeded episodes"] * 2 and result.comparisons[["low", "p_value"]].isna().all(
+        axis=None
+    )
+    assert noted(result, "unseeded-episodes") and not noted(result, "beaten") and not noted(result, "shared-episodes")
+    assert "rcai robustness" not in result.conclusion[-1]
+
+
+def test_a_controller_as_the_baseline_is_given_no_eta(tmp_path):
+    invent(tmp_path, "pid", {0: costs(100)}, {"m": 2.0}, algo="controller")
+    invent(tmp_path, "v", {1: costs(90)})
+    (note,) = [note for note in report(tmp_path, baseline="pid").notes if note.kind.startswith("baseline")]
+    assert "η" not in note
+
+
+@pytest.mark.parametrize("rewards", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_intervals_hold_only_what_is_possible(tmp_path, seed, rewards):
+    """Few seeds, of which some have wild tails, make every interval wide."""
+    rng = np.random.default_rng(seed)
+    given = {eta: rng.normal(rng.normal(0, 3, (4, 1)), rng.lognormal(0, 3, (4, 1)), (4, 200)) for eta in (0, 1)}
+    invent(tmp_path, "v", given)
+    result = report(tmp_path, metric=["cvar", "chance"], threshold=0, rewards=rewards)
+    chances = result.comparisons.query("metric == 'chance'")
+    assert not ((chances.low < -1) | (chances.high > 1)).any()
+    assert (result.summary.cvar_low >= result.summary.mean_low).all()
+
+    def ends(text):
+        numbers = [float(number) for number in re.findall(r"-?[\d.]+(?:e[-+]\d+)?", text)]
+        return (numbers[0] - numbers[1], numbers[0] + numbers[1]) if "±" in text else numbers[1:]
+
+    for row in result.tables[0].rows:
+        mean, cvar, chance = (ends(row[result.tables[0].header.index(name)]) for name in ("mean", "CVaR", "chance"))
+        rounding = 0.01 * (cvar[1] - cvar[0])
+        assert cvar[1] <= mean[1] + rounding if rewards else cvar[0] >= mean[0] - rounding
+        assert -0.001 <= chance[0] <= chance[1] <= 1.001
+
+
+def test_scenarios_that_are_dates_count_as_numbered_ones_do(tmp_path):
+    """Each policy has its own luck on each of 200 days, which more seeds cannot average away."""
+    rng = np.random.default_rng(0)
+    days, luck = rng.integers(200, size=(8, 1000)), rng.normal(0, 10, (2, 200))
+    dates = (np.datetime64("2024-01-01") + days).astype(str).astype(object)
+    found = []
+    for name, scenarios in (("numbers", days), ("dates", dates)):
+        recorded = {"info.scenario": np.vstack([scenarios] * 2)}
+        invent(tmp_path / name, "v", {0: luck[0][days], 1: luck[1][days]}, recorded=recorded)
+        (row,) = report(tmp_path / name, metric="mean").comparisons.itertuples()
+        found.append(row.high - row.low)
+        assert (row.scenarios, row.verdict) == (200, "not resolved")
+    assert found[1] == pytest.approx(found[0], rel=0.2) and found[1] > 3 * stats.sem(luck[1] - luck[0])
+
+
 def test_the_command_named_for_shared_episodes_renews_them(tmp_path):
     old = shutil.copytree(ROOT / "tests" / "data" / "format-1", tmp_path / "old")
     before = report(old, variant="rsac")
-    (note,) = [note for note in before.notes if "Renew them" in note]
+    (note,) = [note for note in before.notes if note.kind == "shared-episodes"]
     assert invoke(*shlex.split(note.split("with rcai ")[1])).exit_code == 0
     after = report(old, variant="rsac")
     assert after.summary.own_episodes.all() and not before.summary.own_episodes.any()

@@ -1,4 +1,4 @@
-"""Rewards, units, short names, warnings that are said once, and results in a notebook."""
+"""Rewards, units, short names, and results in a notebook."""
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,6 @@ from invented import costs, invent
 import rcai
 from rcai.analysis.names import labelled, policy_name
 from rcai.render import style
-from rcai.render.once import said_once
 from rcai.store.folder import Folder
 
 DERIVED = "pendulum-rsac-stable-steps100"
@@ -32,10 +31,10 @@ def test_rewards_turn_the_text_and_leave_the_tables(profits):
     assert worded.conclusion[1].startswith("RSAC, η = 0.003 against its own η = 0")
     assert f"its mean reward is worse {change}" in worded.conclusion[1]
     assert "its chance of reward < $350 is worse (+1.00" in worded.conclusion[1]
-    assert worded.notes[0].startswith("Higher is better")
+    assert "Higher is better in the columns of reward, and lower is better for the chance" in worded.notes[0]
     before, after = plain.tables[0], worded.tables[0]
     assert after.title.startswith(f"Reward, in $, of {DERIVED}")
-    assert [f"-{cell}" for cell in after.rows[0][4:8]] == before.rows[0][4:8] and after.rows[1][8] == before.rows[1][8]
+    assert [f"-{cell}" for cell in after.rows[0][4:7]] == before.rows[0][4:7] and after.rows[1][7] == before.rows[1][7]
 
 
 def test_figures_show_rewards(profits, monkeypatch):
@@ -88,21 +87,12 @@ def test_a_policy_is_named_by_what_sets_it_apart(tmp_path):
     }
 
 
-def test_warnings_of_one_kind_are_said_once_and_name_every_policy():
-    warnings = [
-        "a at η = 0: seed 3 (training cost 12.5) is still improving. Raise --steps above 1,000.",
-        "Something else: 3 things.",
-        "a at η = 1e-05: 2 of 4 seeds (0, 1; training cost -7) are still improving. Raise --steps above 1,000.",
-        "b at tail 0.05: seed 1 (training cost 9) is still improving. Raise --steps above 400.",
-        "b at tail 0.05: seed 2 (training cost 9) is stuck.",
-        "a: η = 5 is too large.",
-        "a: η = 10 is too large.",
-    ]
-    once = said_once(warnings)
-    assert once == [
-        warnings[0].replace(":", " (likewise at η = 1e-05; b at tail 0.05):"),
-        warnings[1],
-        warnings[4],
-        "a (likewise at η = 10): η = 5 is too large.",
-    ]
-    assert said_once([*once, *warnings]) == once
+def test_warnings_follow_the_sign_of_the_tables(tmp_path):
+    """One seed earns 9,000 where the others earn about 400, and random actions earn 50,000."""
+    given = costs(-410)
+    given[7] = -9000
+    at_random = {"random_cost": -50_000, "random_cost_std": 5, "random_episodes": 100, "step_scale": 1}
+    invent(tmp_path, "v", {0: given}, chosen=at_random)
+    notes = {note.kind: note for note in rcai.report(tmp_path, rewards=True, unit="$", figures=False).notes}
+    assert "$9000" in notes["far-seeds"] and "$50000" in notes["no-better-than-random"]
+    assert not [note for note in notes.values() if "cost" in note or "-$" in note]

@@ -1,6 +1,5 @@
 """`frontier`: its decisions on invented costs, and one whole search on a task that is not built in."""
 
-import dataclasses
 import re
 import shlex
 import shutil
@@ -20,6 +19,7 @@ from rcai.analysis.comparisons import Pair
 from rcai.analysis.metrics import Measures
 from rcai.analysis.summary import cells_of
 from rcai.analysis.words import PLAIN, Words
+from rcai.notices import Notice, kinds
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder
 from rcai.studies import choice
@@ -105,6 +105,13 @@ def uneven(mean, spread):
 def test_where_it_cannot_tell_it_says_why_and_what_to_change(tmp_path, costs, options, reason, cure):
     _, sentence = decide(tmp_path, {0: normal(1000, 100)} | costs, **options)
     assert sentence.startswith("Cannot tell") and reason in sentence and cure in sentence.split("Next: ")[1]
+
+
+def test_a_rung_that_had_lost_is_no_reason_to_doubt_the_winner(tmp_path):
+    ran_away = normal(9000, 500)
+    costs = {0: normal(1000, 100), 0.01: uneven(1000, 100), 0.02: ran_away}
+    eta, sentence = decide(tmp_path, costs, faults={("a", 0.02): "no better than a random policy"})
+    assert eta == 0.01 and "0.02" not in sentence and sentence.endswith("Next: {'seeds': 16}")
 
 
 def test_a_rung_that_gives_up_the_tail_for_a_safer_worst_case_has_not_failed(tmp_path):
@@ -255,18 +262,6 @@ def test_by_default_it_tries_every_learner_that_can_take_the_settings(tmp_path):
     assert "The learner cvar is skipped. cvar minimises the risk of the whole episode" in discounted.notes[0]
 
 
-def test_a_search_of_release_0_2_0_goes_on_with_its_learners_its_ladder_and_all_its_seeds(searched, plotted, tmp_path):
-    """It was interrupted after its first stage."""
-    folder, options = Folder(tmp_path / "results"), {"env": REQUEST["env"], **SMALL}
-    rcai.train(folder.path, eta=0, seeds=4, episodic=True, **options)
-    folder.write_record(dataclasses.replace(folder.select(None)[0], format=2))
-    found = rcai.frontier(folder.path, seeds=4, episodes=200, **options)
-    assert [(each["first_seed"], each["seeds"]) for each in tomllib.loads(found.study)["variant"]] == [(0, 4), (0, 4)]
-    assert set(found.table.algo) == {"rsac"} and "Release 0.2.0 began this search" in found.notes[0]
-    assert not Search(folder, seeds=6, **options).is_earlier
-    assert not Search(Folder(searched[0]), seeds=4, **options).is_earlier
-
-
 def test_a_renamed_variant_keeps_its_search(searched, plotted, tmp_path):
     folder = shutil.copytree(searched[0], tmp_path / "results")
     rcai.rename(folder, searched[1].table.variant[0], "mine")
@@ -323,12 +318,36 @@ def test_held_out_data_confirms_but_does_not_choose(plotted, tmp_path, monkeypat
     assert found.confirmation.baseline_value["mean"] == pytest.approx(1014.5, abs=1.5)
     steps = pd.read_parquet("results/steps.parquet")
     assert set(steps.seed) == {2, 3} and set(steps.eta) == set(found.table.eta[:2]) and steps.cost.min() >= 1000
-    assert "of 30 scenarios, too few lie in the tail" in found.conclusion
+    assert "of 30 scenarios" in found.conclusion and found.conclusion.endswith("Next: give the task more scenarios.")
 
-    planned = invoke(*shlex.split(found.conclusion.split("Next: rcai ")[1]), "--dry-run").stdout
+    planned = invoke(*shlex.split(Search(Folder("results"), **request).command({}))[1:], "--dry-run").stdout
     assert tomllib.loads(planned)["robustness"][1]["env_args"] == request["test_args"]
     Path("plan.toml").write_text(found.study, encoding="utf-8")
     assert set(rcai.run("plan.toml", dry_run=True).work.to_do) == {0}
+
+
+@pytest.mark.parametrize(("prices", "is_held_out"), [("copy.csv", False), ("second.csv", True)])
+def test_a_benefit_is_said_to_be_on_the_training_days_unless_the_data_is_other(
+    plotted, tmp_path, monkeypatch, prices, is_held_out
+):
+    monkeypatch.chdir(tmp_path)
+    Path("days.py").write_text(DAYS)
+    for name, first in (("first.csv", 0), ("copy.csv", 0), ("second.csv", 1000)):
+        np.savetxt(name, first + np.arange(30))
+    carry_out = Race.carry_out
+    monkeypatch.setattr(Race, "carry_out", lambda race, *plan: carry_out(race, *plan) and race.entrants[1])
+    monkeypatch.setattr(choice, "is_benefit", lambda confirmation: True)
+    found = rcai.frontier(**REQUEST | {"env": "days.py:Days", "seeds": 2, "test_args": {"prices": prices}})
+    assert ("that the agents trained on" in found.conclusion) != is_held_out
+    assert ("not-held-out" in kinds(found.notes)) != is_held_out
+
+
+@pytest.mark.parametrize("kind", ["ignores-seed", "one-episode"])
+def test_a_task_without_independent_episodes_is_refused_before_any_training(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr("rcai.studies.frontier.task_notes", lambda *_: [Notice(kind, "It was found so.")])
+    with pytest.raises(rcai.InputError, match="It was found so"):
+        rcai.frontier(tmp_path / "r", **REQUEST)
+    assert not (tmp_path / "r").exists()
 
 
 @pytest.mark.parametrize(

@@ -36,5 +36,12 @@ def estimate(centre: float, high: float, low: float | None = None, among: Iterab
     return alone if math.isnan(high) else f"{alone} ± 0"
 
 
+def with_ends(centre: float, low: float, high: float) -> str:
+    """Such as "0.02 (0.00 to 0.31)", for an interval that ± would misstate."""
+    half = max(high - centre, centre - low)
+    like = min(max(abs(centre), half), 100 * half)
+    return f"{amount(centre, like)} ({amount(low, like)} to {amount(high, like)})"
+
+
 def _order(value: float) -> int:
     return math.floor(math.log10(abs(value)))

@@ -40,7 +40,7 @@ class Objective(NamedTuple):
     tail: float | None = None
 
     def of(self, costs: np.ndarray) -> np.ndarray:
-        """Along the last axis."""
+        """The objective of costs, along their last axis."""
         if self.tail is not None:
             return statistics.cvar(costs, self.tail)
         if self.eta == 0:
@@ -60,14 +60,14 @@ class Defeat(NamedTuple):
     objective: Objective
     rival: Cell
     seeds: list[int]
-    """Those of `cell` that lost."""
+    """The seeds of `cell` that lost."""
     value: float
     rival_value: float
     """Both are the sampled objective's mean over those seeds."""
 
 
 def objective_of(variant: Variant, eta: float) -> Objective | None:
-    """None where its agents minimise something that an evaluation does not measure."""
+    """What a variant's agents minimise. It is None where that is something that an evaluation does not measure."""
     settings = variant.settings
     if not variant.is_trained or not settings.get("episodic") or is_own_learner(variant):
         return None
@@ -82,7 +82,7 @@ def defeats(cells: Sequence[Cell]) -> list[Defeat]:
     """For each variant and η that has beaten seeds, the rival that beats most of them."""
     groups: dict[Hashable, list[Cell]] = {}
     for cell in cells:
-        if cell.alive.any() and cell.evaluation.episodes >= FEWEST_EPISODES:
+        if cell.own_episodes and cell.alive.any() and cell.evaluation.episodes >= FEWEST_EPISODES:
             groups.setdefault(conditions(cell), []).append(cell)
     subjects = [
         (cell, objective, key)

@@ -63,13 +63,13 @@ def match(cells: Sequence[Cell], baseline: Variant | None, eta: float) -> tuple[
 
 def judge(pairs: Sequence[Pair], metrics: Sequence[str]) -> pd.DataFrame:
     """A row for each pair and metric. The chance that any of their verdicts is false is at most ALPHA."""
-    trials = [_try(pair, metric) for pair in pairs for metric in metrics]
-    levels = significance.holm(np.array([trial.p_value for trial in trials]), ALPHA)
-    rows = [_row(trial, level) for trial, level in zip(trials, levels, strict=True)]
+    tests = [_test(pair, metric) for pair in pairs for metric in metrics]
+    levels = significance.holm(np.array([test.p_value for test in tests]), ALPHA)
+    rows = [_row(test, level) for test, level in zip(tests, levels, strict=True)]
     return pd.DataFrame(rows, columns=None if rows else COLUMNS)
 
 
-class _Trial(NamedTuple):
+class _Test(NamedTuple):
     pair: Pair
     metric: str
     outcome: Significance
@@ -83,7 +83,7 @@ class _Trial(NamedTuple):
         return 1.0 if self.withheld else self.outcome.p_value
 
 
-def _try(pair: Pair, metric: str) -> _Trial:
+def _test(pair: Pair, metric: str) -> _Test:
     plain = _samples(pair, [cell.metrics[metric] for cell in pair])
     outcome = significance.compare(*plain)
     if metric not in ("mean", "chance"):
@@ -102,16 +102,17 @@ def _try(pair: Pair, metric: str) -> _Trial:
 
     seeds = len(plain[0]), len(plain[1])
     rare_error = math.hypot(*(cell.rare_error(metric) for cell in pair))
+    is_within_rare_error = abs(outcome.difference) < RARE_MARGIN * rare_error
     withheld = None
-    if not all(cell.evaluation.own_episodes for cell in pair):
+    if any(cell.ignores_seed for cell in pair):
+        withheld = "unseeded episodes"
+    elif not all(cell.own_episodes for cell in pair):
         withheld = "shared episodes"
     elif min(seeds) < significance.MIN_SEEDS:
         withheld = "too few seeds"
-    elif any(cell.is_thin(metric) for cell in pair) or _never_passed(pair, metric):
-        withheld = "too few scenarios" if 0 < scenarios < pair.candidate.evaluation.episodes else "too few episodes"
-    elif abs(outcome.difference) < RARE_MARGIN * rare_error:
-        withheld = "too few episodes"
-    return _Trial(pair, metric, outcome, seeds, withheld, luck)
+    elif any(cell.is_thin(metric) for cell in pair) or _never_passed(pair, metric) or is_within_rare_error:
+        withheld = f"too few {pair.candidate.lacking}"
+    return _Test(pair, metric, outcome, seeds, withheld, luck)
 
 
 def _never_passed(pair: Pair, metric: str) -> bool:
@@ -129,30 +130,32 @@ def _samples(pair: Pair, values: list[np.ndarray]) -> tuple[pd.Series, pd.Series
     return x, y
 
 
-def _row(trial: _Trial, level: float) -> dict[str, Any]:
-    (cell, other), outcome = trial.pair, trial.outcome
+def _row(test: _Test, level: float) -> dict[str, Any]:
+    (cell, other), outcome = test.pair, test.outcome
     fewest = outcome.fewest_seeds(level)
     low = high = needed = math.nan
-    if trial.withheld:
-        verdict = trial.withheld
+    if test.withheld:
+        verdict = test.withheld
     elif outcome.p_value <= level:
         verdict = "better" if outcome.lower else "worse"
-    elif min(trial.seeds) < fewest and outcome.difference != 0:
+    elif min(test.seeds) < fewest and outcome.difference != 0:
         verdict = "too few seeds"
     else:
         verdict = "not resolved"
 
     if verdict == "too few seeds":
-        needed = max(fewest if min(trial.seeds) > 1 else 0, significance.MIN_SEEDS)
-    elif not trial.withheld:
+        needed = max(fewest if min(test.seeds) > 1 else 0, significance.MIN_SEEDS)
+    elif not test.withheld:
         low, high = _agreeing(outcome.interval(level), verdict)
+        if test.metric == "chance":
+            low, high = max(low, -1.0), min(high, 1.0)
     if verdict == "not resolved":
-        needed = significance.seeds_needed(outcome.p_value, min(trial.seeds), level)
-        if 0 < abs(outcome.difference) <= trial.luck(level):
+        needed = significance.seeds_needed(outcome.p_value, min(test.seeds), level)
+        if 0 < abs(outcome.difference) <= test.luck(level):
             needed = math.inf
 
     row = cell.identity() | {
-        "metric": trial.metric,
+        "metric": test.metric,
         "baseline": other.variant.name,
         "baseline_eta": other.eta,
         "verdict": verdict,
@@ -162,19 +165,19 @@ def _row(trial: _Trial, level: float) -> dict[str, Any]:
         "seeds_needed": float(needed),
         "confidence": 1 - level,
         "test": outcome.test,
-        "p_value": math.nan if trial.withheld else float(outcome.p_value),
-        "seeds": trial.seeds[0],
-        "baseline_seeds": trial.seeds[1],
+        "p_value": math.nan if test.withheld else float(outcome.p_value),
+        "seeds": test.seeds[0],
+        "baseline_seeds": test.seeds[1],
         "episodes": cell.evaluation.episodes,
         "scenarios": min(cell.scenarios, other.scenarios),
-        "unseen_share": _unseen_share(trial),
+        "unseen_share": _unseen_share(test),
     }
     return with_setting(row, cell)
 
 
-def _unseen_share(trial: _Trial) -> float:
+def _unseen_share(test: _Test) -> float:
     """What share of bad seeds either side could have, though none occurred. Only training makes a seed bad."""
-    counts = [len(cell.seeds) for cell in trial.pair if cell.variant.is_trained and len(cell.seeds)]
+    counts = [len(cell.seeds) for cell in test.pair if cell.variant.is_trained and len(cell.seeds)]
     return significance.unseen_share(min(counts), ALPHA) if counts else math.nan
 
 

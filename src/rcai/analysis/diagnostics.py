@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from rcai.analysis.amounts import amount, telling_apart
+from rcai.analysis.amounts import telling_apart
 from rcai.analysis.forecasts import far_values
 from rcai.analysis.likeness import minded_tail
 from rcai.analysis.names import policy_name
+from rcai.analysis.words import PLAIN, Words
+from rcai.notices import Notice
 from rcai.store.folder import Variant
 
 HIDDEN_WEIGHT = 0.1
@@ -45,7 +47,8 @@ def late_costs(training: pd.DataFrame, until: float = 1.0) -> pd.DataFrame:
     diverged = rows.cost.isna() & rows.episodes.isna() & (share == 1)
     rows = rows.assign(seed=training.get("seed"), share=share, lost=diverged)
     rows = rows[~rows.groupby(_AGENT).lost.transform("any") & (rows.share <= until) & rows.cost.notna()]
-    rows = rows.fillna({"episodes": 1, "cost_std": 0}).sort_values("step", ascending=False)  # format 1 has neither
+    # A log may hold no counts and no spreads.
+    rows = rows.fillna({"episodes": 1, "cost_std": 0}).sort_values("step", ascending=False)
     later = rows.groupby(_AGENT).episodes.cumsum() - rows.episodes
     rows = rows[(rows.share > until - (1 - LATE)) | (later == 0) | ((later < ENOUGH_EPISODES) & (rows.share > 0.5))]
 
@@ -68,10 +71,11 @@ class Unlearned(NamedTuple):
 
 
 class Diagnosis:
-    """What one variant's training log shows of its agents that finished."""
+    """What one variant's training log shows of its agents that finished. Its notices give costs in these `words`."""
 
-    def __init__(self, variant: Variant, training: pd.DataFrame) -> None:
+    def __init__(self, variant: Variant, training: pd.DataFrame, words: Words = PLAIN) -> None:
         self.variant = variant
+        self.words = words
         self._etas: list[float] = []
         self._is_untrained = False
         self._log = self._agents = pd.DataFrame(columns=[*_AGENT, "step", "spread", "spread_before", "fault"])
@@ -99,34 +103,38 @@ class Diagnosis:
                 found.append(Unlearned(eta, failed.mode()[0]))
         return found
 
-    def warnings(self) -> list[str]:
-        name, settings = self.variant.name, self.variant.settings
+    def warnings(self) -> list[Notice]:
+        """A notice for each way in which the agents of an η are not what was asked for."""
+        settings = self.variant.settings
         if self._is_untrained:
-            return [
-                f"{name} is untrained: its steps, {settings['steps']:,}, all fall within the warm-up of "
-                f"{settings['warmup']:,}. Raise --steps, or lower --warmup."
-            ]
+            fact = (
+                f"the agents are untrained, since all {settings['steps']:,} steps fall within the warm-up of "
+                f"{settings['warmup']:,}."
+            )
+            return [Notice("untrained", fact, "Raise --steps, or lower --warmup.", self.variant.name)]
         unlearned = dict(self.unlearned())
-        ill_fitting = dict(self._ill_fitting_etas(unlearned))
-        warnings = [f"{name}: {words}" for words in ill_fitting.values()]
+        unsuitable = dict(self._unsuitable_etas(unlearned))
+        notices = list(unsuitable.values())
         for eta, agents in self._agents.groupby("eta"):
-            findings = [*self._blindness(eta), *self._failures(agents, blame_eta=eta in ill_fitting)]
-            warnings += [f"{policy_name(self.variant, eta)}: {words}" for words in findings]
-        misjudging = self._misjudging()
-        for eta, agents in misjudging.groupby("eta"):
-            count = (self._agents.eta == eta).sum()
-            warnings.append(f"{policy_name(self.variant, eta)}: {_misjudged(agents, count, eta)}")
+            notices += self._blind_gradient(eta)
+            notices += self._failures(eta, agents, blame_eta=eta in unsuitable)
+        misjudging = self._with_wrong_critics()
+        notices += [self._wrong_critics(eta, agents) for eta, agents in misjudging.groupby("eta")]
         # The cap binds on the errors of any critic that has yet to learn. That is η's doing only if η = 0 did learn.
         if unlearned.get(0.0) == IMPROVING:
-            return warnings
+            return notices
         neutral_learned = 0 in self._etas and 0 not in unlearned
-        excused = {*ill_fitting, *misjudging.eta, *(() if neutral_learned else unlearned)}
-        return warnings + list(self._cap_warnings(but=excused))
+        excused = {*unsuitable, *misjudging.eta, *(() if neutral_learned else unlearned)}
+        return notices + list(self._cap_warnings(but=excused))
 
-    def _ill_fitting_etas(self, unlearned: dict[float, str]) -> Iterator[tuple[float, str]]:
-        """η is a reciprocal cost. It changes a policy from about ησ = 0.5, and by 8 it minds only the worst case.
+    def _notice(self, kind: str, eta: float, fact: str, cure: str) -> Notice:
+        return Notice(kind, fact, cure, policy_name(self.variant, eta))
 
-        σ is the spread of a good policy's costs. A bad one's can be a hundred times that.
+    def _unsuitable_etas(self, unlearned: dict[float, str]) -> Iterator[tuple[float, Notice]]:
+        """Each η that is far too small or too large for the task's costs.
+
+        η is a reciprocal cost. It changes a policy from about ησ = 0.5, and by 8 it minds only the worst case.
+        Here σ is the spread of a good policy's costs. A bad one's can be a hundred times that.
         """
         at_random = self.variant.chosen.get("random_cost_std")
         step = self.variant.chosen.get("step_scale")
@@ -138,68 +146,83 @@ class Diagnosis:
             for eta, spread, before in medians.itertuples()
             if spread > 0 and eta not in unlearned and not before > _STILL_SHRINKING * spread
         }
+        noun = self.words.noun
         for eta in self._etas:
             spread = settled.get(0.0, settled.get(eta, at_random))
             fitting = f"|η| from {0.5 / spread:.2g} to {8 / spread:.2g}"
-            useful = f"An episode's cost has a spread of about {spread:.3g}, so try {fitting}."
+            cure = f"An episode's {noun} has a spread of about {spread:.3g}, so try {fitting}."
             if eta and abs(eta) * max(spread, at_random) < 0.01:
-                yield eta, f"η = {eta:g} is too small to change anything at the costs that were met. {useful}"
+                fact = f"η is too small to change anything at the {noun}s that were met."
+                yield eta, self._notice("eta-too-small", eta, fact, cure)
             elif abs(eta) * spread <= 50 or abs(eta) * step <= 20:
                 continue
             elif 0 in settled or eta in settled:
-                cause = "is far too large for this task's costs: no sample can estimate that risk"
-                yield eta, f"η = {eta:g} {cause}. {useful}"
+                fact = f"η is far too large for this task's {noun}s, and no sample can estimate that risk."
+                yield eta, self._notice("eta-too-large", eta, fact, cure)
             elif unlearned.get(0.0) != IMPROVING:  # that warning has the cure
-                doubt = f"A random policy's costs suit {fitting}, but a good policy's may vary far less."
-                test = "To tell, train --eta 0 beside it, and raise --steps until its costs settle."
-                yield eta, f"η = {eta:g} may be too large, or its agents may need more training. {doubt} {test}"
+                fact = (
+                    "η may be too large, or its agents may need more training. "
+                    f"A random policy's {noun}s suit {fitting}, but a good policy's may vary far less."
+                )
+                cure = f"To tell, train --eta 0 beside it, and raise --steps until its {noun}s settle."
+                yield eta, self._notice("eta-perhaps-too-large", eta, fact, cure)
 
-    def _failures(self, agents: pd.DataFrame, blame_eta: bool) -> Iterator[str]:
+    def _failures(self, eta: float, agents: pd.DataFrame, blame_eta: bool) -> Iterator[Notice]:
         """What went wrong with the seeds of one η."""
         if (agents.fault == "").all():
             return
-        settings, chosen = self.variant.settings, self.variant.chosen
-        has_epsilon = isinstance(settings.get("epsilon"), int | float)
-        above = f" above {settings['steps']:,}" if _steps(self.variant) else ""
+        chosen, words = self.variant.chosen, self.words
+        above = f" above {_steps(self.variant):,}" if _steps(self.variant) else ""
         longer = f"Raise --steps{above}, or go on from here with --from."
-        if blame_eta:
-            cure = "See the advice on η above first."
-        elif not settings.get("auto"):
-            cure = "This preset needs observations and costs near 1 in size: try --preset auto, or more --steps."
-        elif has_epsilon and settings["epsilon"] > chosen.get("step_scale", math.inf):
-            cure = "ε is larger than a step's costs vary, so it rewards acting at random. Leave --epsilon out."
-        else:
-            cure = (
-                "If actions can change the mean cost, raise --steps; and if a good outcome is hard to find, --epsilon."
-            )
-
         median = agents.cost.median()
         like = telling_apart(chosen["random_cost"], median, median + chosen["random_cost_std"])
-        endings = {
-            STUCK: ". Lower --lr, or raise --epsilon.",
-            IMPROVING: f". {longer}",
-            RANDOM: f", which costs {_cost(chosen['random_cost'], like)}, as far as these episodes can tell. {cure}",
-            BEHIND: f", which costs {_cost(median, like)}. Learning is not yet reliable. {longer}",
-            AT_BOUND: ". Unless that is best, widen the action space.",
-        }
-        for fault, ending in endings.items():
-            if len(at_fault := agents[agents.fault == fault]):
-                yield f"{_seeds(at_fault, len(agents), like)} {fault}{ending}"
+        at_random = f"whose {words.noun} is {words.amount(chosen['random_cost'], like)}"
+        usual = f"whose {words.noun} is {words.amount(median, like)}"
 
-    def _blindness(self, eta: float) -> Iterator[str]:
-        """Whether `pathwise` found that its gradient and the simulator disagree."""
+        for fault, kind, detail, cure in (
+            (STUCK, "stuck", "", "Lower --lr, or raise --epsilon."),
+            (IMPROVING, "still-improving", "", longer),
+            (RANDOM, "no-better-than-random", f", {at_random}", self._cure_for_not_learning(blame_eta)),
+            (BEHIND, "behind", f", {usual}", f"Learning is not yet reliable. {longer}"),
+            (AT_BOUND, "at-bound", "", "Unless that is best, widen the action space."),
+        ):
+            if len(at_fault := agents[agents.fault == fault]):
+                seeds = which_seeds(at_fault, len(agents))
+                verb = "is" if len(at_fault) == 1 else "are"
+                level = f"Training {words.noun}: {words.amount(at_fault.cost.mean(), like)}."
+                yield self._notice(kind, eta, f"{seeds} {verb} {fault}{detail}. {level}", cure)
+
+    def _cure_for_not_learning(self, blame_eta: bool) -> str:
+        settings, noun = self.variant.settings, self.words.noun
+        has_epsilon = isinstance(settings.get("epsilon"), int | float)
+        if blame_eta:
+            return "See the advice on η above first."
+        if not settings.get("auto"):
+            return f"This preset needs observations and {noun}s near 1 in size: try --preset auto, or more --steps."
+        if has_epsilon and settings["epsilon"] > self.variant.chosen.get("step_scale", math.inf):
+            return f"ε is larger than a step's {noun}s vary, so it favours acting at random. Leave --epsilon out."
+        return (
+            f"If actions can change the mean {noun}, raise --steps. If a good outcome is hard to find, raise --epsilon."
+        )
+
+    def _blind_gradient(self, eta: float) -> Iterator[Notice]:
+        """A notice if `pathwise` found that its gradient and the simulator disagree."""
         if self.variant.settings["algo"] != "pathwise":
             return
         # The median over seeds at each check, since a chaotic episode can upset one.
         unseen = self._log[self._log.eta == eta].groupby("step").unseen.median().max()
         if unseen > UNSEEN:
-            yield (
-                f"the gradient misses up to {unseen:.0%} of what a small change of the actions does to the cost. "
-                "The task has jumps, rounding, chances that depend on the action, a stop_gradient or chaos, "
-                "so these agents may be far from the optimum. Use --algo best, ppo or rsac."
+            fact = (
+                f"the gradient misses up to {unseen:.0%} of what a small change of the actions does to the "
+                f"{self.words.noun}, so these agents may be far from the optimum."
             )
+            cure = (
+                "The task has jumps, rounding, chances that depend on the action, a stop_gradient or chaos. "
+                "Use --algo best, ppo or rsac."
+            )
+            yield self._notice("blind-gradient", eta, fact, cure)
 
-    def _misjudging(self) -> pd.DataFrame:
+    def _with_wrong_critics(self) -> pd.DataFrame:
         """The agents whose critics' `value` late in the run is far from the costs that followed."""
         settled = self._agents[self._agents.fault != IMPROVING]
         if settled.empty:
@@ -207,33 +230,43 @@ class Diagnosis:
         late = self._log[self._log.step > LATE * _steps(self.variant)]
         return far_values(self.variant, settled[settled.episodes >= ENOUGH_EPISODES], late)
 
-    def _cap_warnings(self, but: set[float]) -> Iterator[str]:
-        """One for each η at which the median seed is biased, over the last fifth of the run."""
+    def _wrong_critics(self, eta: float, agents: pd.DataFrame) -> Notice:
+        value, cost, words = agents.value.median(), agents.cost.median(), self.words
+        like = telling_apart(value, cost)
+        fact = (
+            f"the critics of {which_seeds(agents, (self._agents.eta == eta).sum())} expect a {words.noun} of "
+            f"{words.amount(value, like)}, but the episodes that followed had {words.amount(cost, like)}."
+        )
+        cure = (
+            "An actor that follows such critics may be far from the optimum. "
+            f"Try another --algo{', a smaller |η|,' if eta else ''} or more --steps."
+        )
+        return self._notice("wrong-critics", eta, fact, cure)
+
+    def _cap_warnings(self, but: set[float]) -> Iterator[Notice]:
+        """A notice for each η at which the cap on ηδ biases the median seed, over the last fifth of the run."""
         late = self._log[self._log.step > LATE * _steps(self.variant)]
         per_agent = late.reindex(columns=[*_AGENT, "cap_rate", "cap_bias"]).groupby(_AGENT).mean()
         for eta, rate, bias in per_agent.groupby("eta").median().itertuples():
             if eta in but or not abs(eta) * bias > HIDDEN_WEIGHT:
                 continue
-            bound = (
-                f"{self.variant.name} at η = {eta:g}: the cap on ηδ bound on {float(f'{100 * rate:.2g}'):g}% of samples"
-            )
+            capped = f"the cap on ηδ was reached on {float(f'{100 * rate:.2g}'):g}% of samples late in training"
             # Events of this size and rate would give an episode's cost a spread of at least bias · √rate.
             spread = self._agents.spread[self._agents.eta == eta].median()
             if rate > _RARE or bias * math.sqrt(rate) > 2 * spread:
-                yield (
-                    f"{bound} late in training, which no rare event in these costs explains. So the critic still "
-                    "errs widely, and these agents do not yet mind risk as asked. Raise --steps, and if that does "
-                    "not help, use a smaller |η|."
-                )
+                fact = f"{capped}, which no rare event explains, so these agents do not yet mind risk as asked."
+                cure = "The critic still errs widely. Raise --steps, and if that does not help, use a smaller |η|."
+                yield self._notice("capped-errors", eta, fact, cure)
             else:
-                yield (
-                    f"{bound} late in training, and hid about {bias:.2g} of {'cost' if eta > 0 else 'gain'} a step. "
+                fact = f"{capped}, and hid a {'loss' if eta > 0 else 'gain'} of about {bias:.2g} a step."
+                cure = (
                     "Either the task has events too rare for this η, and these agents are closer to risk-neutral "
                     "than asked, or the critic still errs widely. Use a smaller |η|, or more steps."
                 )
+                yield self._notice("capped-events", eta, fact, cure)
 
 
-def training_warnings(variant: Variant, training: pd.DataFrame) -> list[str]:
+def training_warnings(variant: Variant, training: pd.DataFrame) -> list[Notice]:
     return Diagnosis(variant, training).warnings()
 
 
@@ -254,7 +287,7 @@ def _faults(variant: Variant, agents: pd.DataFrame) -> np.ndarray:
     random_spread = variant.chosen["random_cost_std"]
     random_error = random_spread / math.sqrt(variant.chosen["random_episodes"])
     error = agents.spread.fillna(random_spread) / np.sqrt(agents.episodes)
-    # Steps cost float32s, and old logs summed them so. A fault is named only if that rounding cannot account for it.
+    # Costs are float32s. A fault is named only if their rounding cannot account for it.
     rounding = 4 * np.spacing(agents.cost.abs().to_numpy(np.float32))
 
     gain = random_cost - agents.cost
@@ -268,7 +301,7 @@ def _faults(variant: Variant, agents: pd.DataFrame) -> np.ndarray:
     progress = agents.cost_before - agents.cost - rounding
     noise = np.hypot(error, agents.spread_before / np.sqrt(agents.episodes_before))
     improving = (progress > 0.1 * gain.abs()) & (progress > _STANDARD_ERRORS * noise)
-    improving &= "stages" not in variant.settings  # the log of `best` steps from one winner to the next
+    improving &= not variant.settings.get("stages")  # the log of `best` steps from one winner to the next
 
     median = agents.groupby("eta").cost.transform("median")
     lag = agents.cost - median - rounding
@@ -285,30 +318,7 @@ def _faults(variant: Variant, agents: pd.DataFrame) -> np.ndarray:
     return np.select(list(found.values()), list(found), "")
 
 
-def _misjudged(agents: pd.DataFrame, count: int, eta: float) -> str:
-    value, cost = agents.value.median(), agents.cost.median()
-    like = telling_apart(value, cost)
-    seeds = (
-        f"seed {agents.seed.iloc[0]}" if len(agents) == 1 else f"{len(agents)} of {count} seeds ({first_seeds(agents)})"
-    )
-    return (
-        f"the critics of {seeds} expect a cost of {_cost(value, like)}, but the episodes that followed cost "
-        f"{_cost(cost, like)}. An actor that follows such critics may be far from the optimum. "
-        f"Try another --algo{', a smaller |η|,' if eta else ''} or more --steps."
-    )
-
-
-def first_seeds(agents: pd.DataFrame) -> str:
-    return ", ".join(map(str, agents.seed[:5])) + ", ..." * (len(agents) > 5)
-
-
-def _cost(value: float, like: float) -> str:
-    return amount(value, min(abs(value), like))
-
-
-def _seeds(at_fault: pd.DataFrame, count: int, like: float) -> str:
-    seeds = first_seeds(at_fault)
-    cost = f"training cost {_cost(at_fault.cost.mean(), like)}"
-    if len(at_fault) == 1:
-        return f"seed {seeds} ({cost}) is"
-    return f"{len(at_fault)} of {count} seeds ({seeds}; {cost}) are"
+def which_seeds(some: pd.DataFrame, total: int) -> str:
+    """Names `some` agents of a `total`, as "seed 3" or "2 of 4 seeds (0, 1)"."""
+    first = ", ".join(map(str, some.seed[:5])) + ", ..." * (len(some) > 5)
+    return f"seed {first}" if len(some) == 1 else f"{len(some)} of {total} seeds ({first})"

@@ -29,7 +29,7 @@ def by_task(variants: Iterable[Variant]) -> dict[Hashable, list[Variant]]:
 def conditions(cell: Cell) -> Hashable:
     """Where and how a cell was evaluated, apart from the number of episodes."""
     parameters = cell.variant.parameters | cell.evaluation.varied
-    return task_of(cell.variant), cell.evaluation.way, tuple(sorted(parameters.items()))
+    return task_of(cell.variant), cell.evaluation.way, cell.evaluation.episode_rule, tuple(sorted(parameters.items()))
 
 
 def with_differences(cells: Sequence[Cell]) -> list[Cell]:

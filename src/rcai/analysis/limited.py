@@ -5,18 +5,20 @@ from collections.abc import Iterator
 import pandas as pd
 
 from rcai.analysis.amounts import amount, telling_apart
-from rcai.analysis.diagnostics import first_seeds
+from rcai.analysis.diagnostics import which_seeds
 from rcai.limits import KEPT, MISSED, NARROW, Limit, parse_limits
+from rcai.notices import Notice
 from rcai.store.folder import Variant
 
 
 def limits_of(variant: Variant) -> tuple[Limit, ...]:
-    """Those that it was trained or solved under."""
+    """The limits that a variant was trained or solved under."""
     return parse_limits(variant.settings.get("limit") or ())
 
 
-def limit_warnings(variant: Variant, agents: pd.DataFrame) -> Iterator[str]:
-    """`agents` are the variant's rows of agents.parquet."""
+def limit_warnings(variant: Variant, agents: pd.DataFrame) -> Iterator[Notice]:
+    """Which agents failed to keep their limits, or kept them narrowly. `agents` are the
+    variant's rows of agents.parquet."""
     limits = limits_of(variant)
     if not limits or "limits" not in agents or (done := agents[agents.status == "done"]).empty:
         return
@@ -24,17 +26,14 @@ def limit_warnings(variant: Variant, agents: pd.DataFrame) -> Iterator[str]:
     narrow = done[done.limits == NARROW]
     named = " and ".join(map(str, limits))
     if len(missed) == len(done):
-        yield (
-            f"{variant.name}: no policy was found that keeps {named}. The nearest is {_nearest(missed, limits)}. "
-            "Either no policy can, or the agents need more --steps."
-        )
+        fact = f"no policy was found that keeps {named}. The nearest is {_nearest(missed, limits)}."
+        yield Notice("limit-never-kept", fact, "Either no policy can, or the agents need more --steps.", variant.name)
     elif len(missed):
-        yield f"{variant.name}: {_seeds(missed, done)} failed to keep {named}. `rcai certify` chooses among the rest."
+        fact = f"{which_seeds(missed, len(done))} failed to keep {named}."
+        yield Notice("limit-missed", fact, "`rcai certify` chooses among the rest.", variant.name)
     if len(narrow) and not (done.limits == KEPT).any():
-        yield (
-            f"{variant.name}: {_seeds(narrow, done)} kept {named}, but too narrowly for a certificate to be likely. "
-            "It will need more episodes or scenarios than usual."
-        )
+        fact = f"{which_seeds(narrow, len(done))} kept {named}, but too narrowly for a certificate to be likely."
+        yield Notice("limit-narrow", fact, "It will need more episodes or scenarios than usual.", variant.name)
 
 
 def _nearest(agents: pd.DataFrame, limits: tuple[Limit, ...]) -> str:
@@ -46,8 +45,3 @@ def _nearest(agents: pd.DataFrame, limits: tuple[Limit, ...]) -> str:
         for limit, figure in zip(limits, figures.loc[nearest], strict=True)
     ]
     return f"seed {agents.seed[nearest]}, with {' and '.join(reached)}"
-
-
-def _seeds(some: pd.DataFrame, every: pd.DataFrame) -> str:
-    listed = first_seeds(some)
-    return f"seed {listed}" if len(some) == 1 else f"{len(some)} of {len(every)} seeds ({listed})"

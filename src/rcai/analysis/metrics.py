@@ -14,15 +14,14 @@ from rcai.limits import COST, check_signal
 from rcai.risk import entropic_risk
 
 METRICS = ("mean", "cvar", "entropic", "var", "evar", "chance")
-USUAL = METRICS[:3]
+USUAL = METRICS[:2]
 """These are always measured, and the others when they are asked for."""
 TAIL = 0.05
-RISK_ETA = 0.01
 SCENARIO_GROUPS = 1021
 """Scenarios are grouped by their remainder on division by this prime, so that their number costs no memory."""
 
 Figures = dict[str, np.ndarray]
-"""Each has the seeds on its first axis."""
+"""Arrays by name, each with the seeds on its first axis."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,8 @@ class Measures:
 
     asked: Sequence[str] = ()
     tail: float = TAIL
-    risk_eta: float = RISK_ETA
+    risk_eta: float | None = None
+    """The η of the entropic risk, which is measured only if one is given. No default suits every task's units."""
     threshold: float | None = None
     signal: str = COST
     words: Words = PLAIN
@@ -45,7 +45,9 @@ class Measures:
             raise InputError(
                 f"tail is the share of episodes that CVaR averages: above 0 and at most 1, not {exactly(self.tail)}."
             )
-        if not math.isfinite(self.risk_eta):
+        if "entropic" in self.asked and self.risk_eta is None:
+            raise InputError("The metric entropic needs --risk-eta ETA. Give an η that you trained at.")
+        if not math.isfinite(self.risk_eta or 0):
             raise InputError("risk_eta must be finite.")
         if "chance" in self.asked and self.threshold is None:
             raise InputError("The metric chance needs --threshold X. It is the chance that an episode passes X.")
@@ -58,12 +60,14 @@ class Measures:
 
     @property
     def noun(self) -> str:
-        """cost, reward or info.KEY"""
+        """What is measured: "cost", "reward" or "info.KEY"."""
         return self.words.noun if self.signal == COST else self.signal
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(name for name in METRICS if name in USUAL or name in self.asked)
+        """The metrics that are measured."""
+        wanted = {*USUAL, *self.asked, *(() if self.risk_eta is None else ["entropic"])}
+        return tuple(name for name in METRICS if name in wanted)
 
 
 def per_seed(costs: np.ndarray, scenarios: np.ndarray | None, measures: Measures) -> Figures:
@@ -84,7 +88,8 @@ def per_seed(costs: np.ndarray, scenarios: np.ndarray | None, measures: Measures
         scenarios = np.take_along_axis(scenarios, order, 1)
 
     figures = {"lowest": costs.min(1), "highest": costs.max(1)}
-    figures["effective_episodes"] = statistics.effective_episodes(costs, measures.risk_eta)
+    if measures.risk_eta is not None:
+        figures["effective_episodes"] = statistics.effective_episodes(costs, measures.risk_eta)
     for name in measures.names:
         own, terms = _measured(name, costs, measures, independent)
         figures |= own
@@ -103,11 +108,12 @@ def _measured(name: str, costs: np.ndarray, measures: Measures, independent: int
         terms = costs if name == "mean" else (costs > measures.threshold).astype(float)
         return {name: terms.mean(1)}, terms
 
+    risk_eta = measures.risk_eta or 0.0
     risk = {
         "cvar": partial(statistics.cvar, tail=tail),
         "var": partial(statistics.value_at_risk, tail=tail),
         "evar": partial(statistics.evar, tail=tail),
-        "entropic": partial(entropic_risk, eta=measures.risk_eta),
+        "entropic": partial(entropic_risk, eta=risk_eta),
     }[name]
     value = risk(costs)
     # An EVaR rests on the few worst episodes, however many there are, so its bias shrinks slowly.
@@ -119,7 +125,7 @@ def _measured(name: str, costs: np.ndarray, measures: Measures, independent: int
         return figures, (costs > value[:, None]) * slope[:, None]
 
     # EVaR is an entropic risk at its best η, and to first order a change in that η does nothing.
-    eta = statistics.evar_eta(costs, tail) if name == "evar" else measures.risk_eta
+    eta = statistics.evar_eta(costs, tail) if name == "evar" else risk_eta
     return figures, (costs.shape[1] * statistics.tilted(costs, eta) - 1) / eta if np.any(eta) else costs
 
 

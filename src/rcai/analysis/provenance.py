@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from rcai.notices import Notice
 from rcai.store.agents import Batch
 from rcai.store.folder import Variant
 
 
-def mixed_code(variant: Variant, batches: Iterable[Batch]) -> str | None:
-    """A note, if one version of rcai trained this variant's agents with different code. It names the seeds of each."""
+def mixed_code(variant: Variant, batches: Iterable[Batch]) -> Notice | None:
+    """A notice that names the seeds of each code, if one version of rcai trained these agents with several."""
     versions: dict[str, dict[str, set[tuple[float, int]]]] = {}
     for batch in batches:
         for code in batch.code:
@@ -22,14 +23,15 @@ def mixed_code(variant: Variant, batches: Iterable[Batch]) -> str | None:
     ]
     if not sources:
         return None
-    return (
+    fact = (
         f"The agents of {variant.name} came from different learner code under one version number, and are pooled: "
-        f"{'; '.join(sources)}. If the edit changes learning, train them again under a new --name."
+        f"{'; '.join(sources)}."
     )
+    return Notice("mixed-code", fact, "If the edit changes learning, train them again under a new --name.")
 
 
 def _agents(agents: set[tuple[float, int]], everyone: set[tuple[float, int]]) -> str:
-    """By their seeds, and by their η too unless they are all the agents of those seeds."""
+    """Names agents by their seeds, and by their η too unless they are all the agents of those seeds."""
     seeds = {seed for _, seed in agents}
     if all(agent in agents for agent in everyone if agent[1] in seeds):
         return _seeds(sorted(seeds))
@@ -53,7 +55,7 @@ def edits(variants: Iterable[Variant]) -> list[list[Variant]]:
     """The groups of variants that differ only in an edit of a user's learner."""
     groups: dict[str, list[Variant]] = {}
     for variant in variants:
-        if "algo_hash" in variant.settings:
+        if variant.settings.get("algo_hash"):
             unedited = replace(variant, settings=variant.settings | {"algo_hash": None})
             groups.setdefault(unedited.identity, []).append(variant)
     return [group for group in groups.values() if len({variant.identity for variant in group}) > 1]

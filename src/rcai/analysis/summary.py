@@ -12,11 +12,11 @@ import pandas as pd
 
 from rcai.analysis import statistics
 from rcai.analysis.metrics import METRICS as METRICS
-from rcai.analysis.metrics import RISK_ETA as RISK_ETA
 from rcai.analysis.metrics import TAIL as TAIL
 from rcai.analysis.metrics import Figures, Measures, per_seed
 from rcai.deferred import special
 from rcai.limits import SCENARIO
+from rcai.notices import kinds
 from rcai.store.episodes import Evaluation, varied_names
 from rcai.store.folder import Variant
 
@@ -49,7 +49,9 @@ class Cell:
     """What `per_seed` gives. NaN where the seed diverged."""
     measures: Measures
     scenarios: int = 0
-    """How many its episodes replayed, if the task names them."""
+    """How many different scenarios its episodes replayed, if the task names them."""
+    sign: int = 1
+    """This is -1 once `shown` has turned the `metrics` into rewards."""
 
     @property
     def tail(self) -> float:
@@ -59,6 +61,21 @@ class Cell:
     def independent(self) -> int:
         """How many of a seed's episodes count as independent."""
         return min(self.evaluation.episodes, self.scenarios or self.evaluation.episodes)
+
+    @property
+    def lacking(self) -> str:
+        """What a figure that rests on too little needs more of. Episodes that only repeat scenarios do not help."""
+        return "scenarios" if 0 < self.scenarios < self.evaluation.episodes else "episodes"
+
+    @property
+    def ignores_seed(self) -> bool:
+        """Whether the task was found not to follow the seeds that it is reset with."""
+        return "ignores-seed" in kinds(self.variant.notices)
+
+    @property
+    def own_episodes(self) -> bool:
+        """Whether each seed is known to have met independent episodes. Without that there is no verdict."""
+        return self.evaluation.own_episodes and not self.ignores_seed
 
     @property
     def variant(self) -> Variant:
@@ -86,18 +103,19 @@ class Cell:
         }
 
     def on(self, seeds: Collection[int]) -> "Cell":
-        """The same, of these seeds alone."""
+        """This cell, with only these seeds."""
         kept = np.isin(self.seeds, list(seeds))
         return replace(self, seeds=self.seeds[kept], metrics={name: own[kept] for name, own in self.metrics.items()})
 
     def shown(self, variant: Variant) -> "Cell":
-        """For a figure or a table of text: with `variant` for its own, and as rewards if those are asked for."""
+        """This cell as a figure shows it: under the name of `variant`, and as rewards if those are asked for."""
         metrics = dict(self.metrics)
         if self.measures.words.rewards:
             signed = [name + part for name in set(METRICS) - {"chance"} for part in ("", "_corrected", "_effects")]
             metrics |= {name: 0 - self.metrics[name] for name in signed if name in metrics}
             metrics |= {"lowest": -self.metrics["highest"], "highest": -self.metrics["lowest"]}
-        return replace(self, evaluation=replace(self.evaluation, variant=variant), metrics=metrics)
+        sign = -1 if self.measures.words.rewards else 1
+        return replace(self, evaluation=replace(self.evaluation, variant=variant), metrics=metrics, sign=sign)
 
     def estimate(self, metric: str) -> Estimate:
         """The mean over surviving seeds. Its 95% interval holds those of the plain and the corrected figure."""
@@ -105,11 +123,23 @@ class Cell:
         halves = np.maximum(halves, statistics.count_margin(*self._rare(metric)))
         halves = np.hypot(halves, self.shared_margin(metric)) + self.jump(metric)
         found = Estimate(float(centres[0]), float((centres - halves).min()), float((centres + halves).max()))
-        return self._as_a_chance(found) if metric == "chance" and np.isfinite(found).all() else found
+        if metric == "mean" or not np.isfinite(found).all():
+            return found
+        return self._as_a_chance(found) if metric == "chance" else self._beyond_the_mean(found, metric)
+
+    def _beyond_the_mean(self, found: Estimate, metric: str) -> Estimate:
+        """A CVaR, an EVaR or ρ_η lies on one side of the mean, so its interval stops where the mean's does."""
+        if metric == "var":
+            return found
+        is_seeking = metric == "entropic" and (self.measures.risk_eta or 0) < 0
+        mean = self.estimate("mean")
+        if (self.sign > 0) != is_seeking:
+            return found._replace(low=min(max(found.low, mean.low), found.centre))
+        return found._replace(high=max(min(found.high, mean.high), found.centre))
 
     def _as_a_chance(self, found: Estimate) -> Estimate:
-        """It also holds the exact interval of all seeds' count, which has a width even if that count is 0."""
-        trials = self.scenarios or self.evaluation.episodes * (self.alive.sum() if self.evaluation.own_episodes else 1)
+        """A chance's interval also holds the exact one of all seeds' count, which has a width even at 0."""
+        trials = self.scenarios or self.evaluation.episodes * (self.alive.sum() if self.own_episodes else 1)
         events = found.centre * trials
         low = 1 - statistics.chance_bound(trials - events, trials, statistics.ALPHA / 2)
         high = statistics.chance_bound(events, trials, statistics.ALPHA / 2)
@@ -122,7 +152,7 @@ class Cell:
         """
         if self.scenarios:
             return statistics.scenario_margin(self.effects(metric), self.scenarios)
-        if self.evaluation.own_episodes:
+        if self.own_episodes:
             return 0.0
         error, _ = statistics.mean_interval(self.metrics[f"{metric}_error"])
         return float(special.ndtri(1 - statistics.ALPHA / 2) * error)
@@ -180,14 +210,14 @@ def setting_label(setting: dict[str, float]) -> str:
 
 
 def cells_of(evaluations: Sequence[Evaluation], measures: Measures | float = TAIL) -> list[Cell]:
-    """A number stands for the usual measures at that tail."""
+    """A cell for each η of each evaluation. A number as `measures` stands for the usual ones at that tail."""
     measures = measures if isinstance(measures, Measures) else Measures(tail=measures)
     envs = {evaluation.variant.env for evaluation in evaluations}
     names = {env: varied_names([e for e in evaluations if e.variant.env == env]) for env in envs}
     cells = []
     for evaluation in evaluations:
         etas, seeds, costs = evaluation.load(measures.signal)
-        scenarios = evaluation.load(SCENARIO)[2] if SCENARIO in evaluation.recorded else None
+        scenarios = evaluation.scenario_codes() if SCENARIO in evaluation.recorded else None
         pieces = np.array_split(np.arange(len(costs)), min(len(costs), 1 + costs.size // _VALUES_AT_ONCE))
         parts = [per_seed(costs[rows], None if scenarios is None else scenarios[rows], measures) for rows in pieces]
         metrics = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -201,7 +231,7 @@ def cells_of(evaluations: Sequence[Evaluation], measures: Measures | float = TAI
 
 
 def summarise(cells: Sequence[Cell]) -> pd.DataFrame:
-    """Each figure is over the surviving seeds, with its 95% interval in `<figure>_low` and `_high`."""
+    """A row for each cell, over its surviving seeds. A figure's 95% interval is in `<figure>_low` and `_high`."""
     rows = []
     for cell in cells:
         row = cell.identity() | {
@@ -213,9 +243,10 @@ def summarise(cells: Sequence[Cell]) -> pd.DataFrame:
         estimates = {name: cell.estimate(name) for name in cell.measures.names} | {"iqm": _interquartile(cell)}
         for name, (centre, low, high) in estimates.items():
             row |= {name: centre, f"{name}_low": low, f"{name}_high": high}
-        row["effective_episodes"] = float(statistics.mean_interval(cell.metrics["effective_episodes"])[0])
+        if "entropic" in estimates:
+            row["effective_episodes"] = float(statistics.mean_interval(cell.metrics["effective_episodes"])[0])
         row |= {f"{name}_few_episodes": cell.rests_on_few(name) for name in cell.measures.names}
-        row["own_episodes"] = cell.evaluation.own_episodes
+        row["own_episodes"] = cell.own_episodes
         rows.append(with_setting(row, cell))
     return pd.DataFrame(rows)
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from rcai.analysis.amounts import amount
 from rcai.errors import InputError
 
 MAX_UNIT_LENGTH = 20
@@ -30,8 +31,12 @@ class Words:
     def shown(self, cost: Costs) -> Costs:
         return 0.0 - cost if self.rewards else cost
 
+    def amount(self, cost: float, like: float) -> str:
+        """A cost as text, with its sign and unit, and with the digits that tell it apart from others `like` it."""
+        return self.with_unit(amount(self.shown(cost), min(abs(cost), like)))
+
     def ends(self, low: float, high: float) -> tuple[float, float]:
-        """Those of an interval of costs, as shown."""
+        """The low and the high end of an interval of costs, as they are shown."""
         return (self.shown(high), self.shown(low)) if self.rewards else (low, high)
 
     def with_unit(self, number: str) -> str:

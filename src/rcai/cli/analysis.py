@@ -6,8 +6,9 @@ import rcai
 from rcai import parsing
 from rcai.cli import options as shared
 from rcai.cli.options import RESULTS, option
-from rcai.cli.output import paragraph, say, show_table, showing_progress, showing_warnings, warn
+from rcai.cli.output import paragraph, say, show_table, showing_progress, showing_warnings, warn, warn_once
 from rcai.hints import command
+from rcai.notices import joined
 
 if TYPE_CHECKING:
     from rcai.reporting.report import Report
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 Tail = Annotated[str, option("The share of worst episodes, for CVaR, VaR and EVaR.", "X")]
 Threshold = Annotated[str | None, option("For the metric chance: what an episode must pass.", "X")]
 Signal = Annotated[str, option("Judge this in place of the cost, if robustness stored it.", "info.KEY")]
-RiskEta = Annotated[str, option("The η at which entropic risk is taken, for every agent.", "ETA")]
+RiskEta = Annotated[str | None, option("Also give every policy's entropic risk, at this η.", "ETA")]
 
 
 def robustness(
@@ -27,13 +28,15 @@ def robustness(
             "NAME=V1,V2",
         ),
     ] = None,
-    episodes: Annotated[int | None, option("Per agent and setting: 1,000, or fewer on a host task.", "N")] = None,
+    episodes: Annotated[int | None, option("Per agent and setting: 1,000, or fewer on a Gym task.", "N")] = None,
     eval_seed: shared.EvalSeed = 0,
     deterministic: shared.Deterministic = False,
     env_arg: Annotated[
         list[str] | None, option("Build the task with other arguments, as for held-out data.", "NAME=VALUE...")
     ] = None,
     signal: Annotated[list[str] | None, option("Also store these sums of a step's info.", "info.KEY...")] = None,
+    rewards: shared.Rewards = False,
+    unit: shared.Unit = "",
     variant: shared.Variants = None,
     dir: shared.Dir = RESULTS,
 ) -> None:
@@ -46,34 +49,25 @@ def robustness(
     rcai robustness --vary m=0.8,1,1.2 --vary action_delay=0,1,2
     rcai robustness --env-arg prices=2024.csv --signal info.wear
     """
-    from rcai.analysis.names import eta_cell, variant_name
-    from rcai.render.documents import heading
-    from rcai.render.tables import with_text
-    from rcai.store.episodes import Way
+    from rcai.analysis.words import Words
+    from rcai.render.tables import evaluation_tables
     from rcai.store.folder import Folder
 
+    words = Words(rewards, unit)
     given, grid = parsing.numbers(lengths, "--lengths"), parsing.assignments(vary, "--vary", "NAME=V1,V2")
     with showing_progress() as progress:
         result = rcai.robustness(
             dir, lengths=given, vary=grid, episodes=episodes, eval_seed=eval_seed, deterministic=deterministic,
             variant=variant, env_args=parsing.env_args(env_arg), signal=signal, progress=progress,
         )  # fmt: skip
-    variants = Folder(dir).variants()
-    for name, group in with_text(result.summary).groupby("variant", sort=False):
-        own = variants[name]
-        rows = [
-            [row["setting"], eta_cell(own, row["eta"]), str(row["seeds"]), str(row["diverged"]), row["mean_text"]]
-            for row in group.to_dict("records")
-        ]
-        met = group.episodes.iloc[0] if group.episodes.nunique() == 1 else None  # a setting never loses episodes
-        over = f"seeds and {group.scenarios.max():,} scenarios" if group.scenarios.any() else "seeds"
-        header = ["setting", "η", "seeds", "diverged", f"mean cost ± 95% over {over}"]
-        show_table(heading("Cost of", variant_name(own), Way.of(group.iloc[0]), met), header, rows)
-    if result.summary.mean_few_episodes.any():
-        cure = "It needs more scenarios, or more --episodes." if result.summary.scenarios.any() else "Raise --episodes."
-        warn(f"† A few rare episodes dominate this mean, so its interval is unreliable. {cure}")
-    for note in result.notes:
-        warn(note)
+    for table in evaluation_tables(result.summary, words, Folder(dir).variants()):
+        show_table(*table)
+    if len(doubtful := result.summary[result.summary.mean_few_episodes]):
+        if doubtful.scenarios.between(1, doubtful.episodes - 1).any():
+            warn("† Too few scenarios lie behind this mean, so its interval is unreliable. Evaluate on more data.")
+        else:
+            warn("† A few rare episodes dominate this mean, so its interval is unreliable. Raise --episodes.")
+    warn_once(result.notes)
     say(f"Next: {command(dir, 'plot')}, or {command(dir, 'report')}")
 
 
@@ -82,7 +76,7 @@ def plot(
     metric: Annotated[str, option("What to draw: mean, cvar, var, evar, entropic or chance.", "NAME")] = "mean",
     overlay: Annotated[bool, shared.flag("--overlay", "Put the variants on shared axes.")] = False,
     tail: Tail = "0.05",
-    risk_eta: RiskEta = "0.01",
+    risk_eta: RiskEta = None,
     threshold: Threshold = None,
     signal: Signal = "cost",
     rewards: shared.Rewards = False,
@@ -105,7 +99,7 @@ def plot(
             metric=metric.lower(),
             overlay=overlay,
             tail=parsing.number(tail, "--tail"),
-            risk_eta=parsing.number(risk_eta, "--risk-eta"),
+            risk_eta=parsing.optional_number(risk_eta, "--risk-eta"),
             threshold=parsing.optional_number(threshold, "--threshold"),
             signal=signal,
             rewards=rewards,
@@ -127,7 +121,7 @@ def report(
         option("What to give verdicts on: mean, cvar, var, evar, entropic, chance. Default mean cvar.", "NAME..."),
     ] = None,
     tail: Tail = "0.05",
-    risk_eta: RiskEta = "0.01",
+    risk_eta: RiskEta = None,
     threshold: Threshold = None,
     signal: Signal = "cost",
     rewards: shared.Rewards = False,
@@ -150,7 +144,7 @@ def report(
         baseline_eta=parsing.number(baseline_eta, "--baseline-eta"),
         metric=" ".join(metric or ["mean", "cvar"]).lower().replace(",", " ").split(),
         tail=parsing.number(tail, "--tail"),
-        risk_eta=parsing.number(risk_eta, "--risk-eta"),
+        risk_eta=parsing.optional_number(risk_eta, "--risk-eta"),
         threshold=parsing.optional_number(threshold, "--threshold"),
         signal=signal,
         rewards=rewards,
@@ -161,11 +155,9 @@ def report(
 
 
 def show_report(result: "Report") -> None:
-    from rcai.render.once import said_once
-
     for table in result.tables:
         show_table(*table)
-    for note in said_once(result.notes):
+    for note in joined(result.notes):
         say(f"{note}\n")
     for sentence in result.conclusion:
         paragraph(f"{sentence}\n")

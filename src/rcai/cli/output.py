@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import rich.progress
 
 _LINE_SECONDS = 10.0
-_LEFT_ALIGNED = ("variant", "setting", "verdict", "metric", "test", "data", "limit")
+_LEFT_ALIGNED = ("variant", "setting", "verdict", "metric", "test", "data", "limit", "outcome")
 _GAP = 2
 
 

@@ -35,7 +35,7 @@ def axis_label(cell: Cell, metric: str) -> str:
         name: f"{of_what}{METRIC_NAMES[name]} of the worst {100 * cell.tail:g}%" for name in ("cvar", "var", "evar")
     }
     labels["mean"] = f"mean episode {measures.noun}"
-    labels["entropic"] = f"{of_what}entropic risk at η = {style.signed(measures.risk_eta)}"
+    labels["entropic"] = f"{of_what}entropic risk at η = {style.signed(measures.risk_eta or 0)}"
     return measures.words.labelled(labels[metric])
 
 
@@ -86,9 +86,11 @@ def provenance(cells: Sequence[Cell], *metrics: str) -> str:
         words += " Diverged seeds are counted in the panels, and are in no mean."
     doubtful = [cell for cell in cells if any(cell.rests_on_few(metric) for metric in metrics)]
     if names := list(dict.fromkeys(policy_name(cell.variant, cell.eta) for cell in doubtful)):
-        words += f" Too few episodes carry the figures of {listed(names)}."
-    if not all(cell.evaluation.own_episodes for cell in cells):
-        words += " Some seeds shared one set of episodes, whose luck their spread does not show."
+        words += f" Too few {doubtful[0].lacking} lie behind the figures of {listed(names)}."
+    if any(cell.ignores_seed for cell in cells):
+        words += " The task does not follow its seeds, so the intervals may be too narrow, and support no verdict."
+    elif not all(cell.own_episodes for cell in cells):
+        words += " Some seeds may have shared their episodes, so the intervals support no verdict."
     return words
 
 

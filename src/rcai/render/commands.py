@@ -4,7 +4,7 @@ import itertools
 import json
 from collections.abc import Mapping, Sequence
 
-from rcai.analysis.metrics import RISK_ETA, TAIL, Measures
+from rcai.analysis.metrics import TAIL, Measures
 from rcai.analysis.summary import number
 from rcai.hints import command, option_words
 from rcai.limits import COST, SCENARIO
@@ -29,7 +29,7 @@ def solve_command(variant: Variant) -> str:
     words = ["--env", variant.env, "--eta", *map(number, etas)]
     for name in ("gamma", "epsilon", "tail"):
         words += () if settings.get(name) is None else flag(name, number(settings[name]))
-    words += ["--limit", *settings["limit"]] if "limit" in settings else []
+    words += ["--limit", *settings["limit"]] if settings.get("limit") else []
     for name, value in (settings.get("env_params") or {}).items():
         words += flag("env-param", f"{name}={value}")
     return command(DEFAULT_DIR, "solve", *words, *flag("name", variant.name))
@@ -51,7 +51,7 @@ def report_command(variants: Sequence[Variant], baseline: str | None, baseline_e
     words += flag("baseline-eta", number(baseline_eta)) if baseline_eta else ()
     words += ["--metric", *measures.asked] if list(measures.asked) != ["mean", "cvar"] else ()
     words += flag("tail", number(measures.tail)) if measures.tail != TAIL else ()
-    words += flag("risk-eta", number(measures.risk_eta)) if measures.risk_eta != RISK_ETA else ()
+    words += flag("risk-eta", number(measures.risk_eta)) if measures.risk_eta is not None else ()
     words += flag("threshold", number(measures.threshold)) if measures.threshold is not None else ()
     words += flag("signal", measures.signal) if measures.signal != COST else ()
     words += ["--rewards"] if measures.words.rewards else []

@@ -12,6 +12,7 @@ from rcai.analysis.comparisons import Pair
 from rcai.analysis.diagnostics import RANDOM, Unlearned, more_steps
 from rcai.analysis.metrics import Measures
 from rcai.analysis.names import baseline_name, policy_name
+from rcai.notices import Notice
 from rcai.progress import counted
 from rcai.render.commands import robustness_commands, train_like_command
 from rcai.render.documents import listed, metric_name
@@ -29,7 +30,8 @@ _OUTCOMES = {
     "too few seeds": "without a verdict, for too few seeds",
     "too few episodes": "without a verdict, for too few episodes",
     "too few scenarios": "without a verdict, for too few scenarios",
-    "shared episodes": "without a verdict, since the seeds shared their episodes",
+    "shared episodes": "without a verdict, since the seeds may have shared their episodes",
+    "unseeded episodes": "without a verdict, since the task does not follow its seeds",
 }
 
 
@@ -67,10 +69,10 @@ def _verdicts(comparisons: pd.DataFrame, variants: Mapping[str, Variant], measur
     return sentences + caveats(comparisons)
 
 
-def caveats(comparisons: pd.DataFrame) -> list[str]:
+def caveats(comparisons: pd.DataFrame) -> list[Notice]:
     """What goes with the verdicts, wherever they are shown."""
     shares = comparisons.unseen_share[comparisons.verdict.isin(_RESOLVED)].dropna()
-    return [unseen_seeds(shares.max())] if len(shares) else []
+    return [Notice("unseen-seeds", unseen_seeds(shares.max()))] if len(shares) else []
 
 
 def _finding(rows: pd.DataFrame, variants: Mapping[str, Variant], measures: Measures, name_the_way: bool) -> str:
@@ -98,13 +100,16 @@ def unseen_seeds(share: float) -> str:
 
 def cannot_tell(
     dir: StrPath, pairs: Sequence[Pair], comparisons: pd.DataFrame, unlearned: Mapping[str, Sequence[Unlearned]]
-) -> list[str]:
+) -> list[Notice]:
     """Why no benefit was shown, where that is no evidence that there is none; and what to do next.
 
     `comparisons` are those of `pairs`, in their order.
     """
     if comparisons.empty:
         return []
+    if (comparisons.verdict == "unseeded episodes").all():
+        fact = "Cannot tell, since the task does not follow its seeds."
+        return [Notice("cannot-tell", fact, "Next: have reset(seed=...) set all that the task draws.")]
     gained = set(comparisons.variant[comparisons.verdict == "better"])
     failed = {
         cell.variant.name: (cell, each.fault)
@@ -116,36 +121,40 @@ def cannot_tell(
     }
     if failed:
         cell, fault = next(iter(failed.values()))
-        unless = " Unless no action can change the cost, train longer" if fault == RANDOM else " Train longer"
-        return [
+        fact = (
             f"Cannot tell what {listed(list(failed), 3)} would do once trained: at least half the seeds of "
-            f"{policy_name(cell.variant, cell.eta)} are {fault}.{unless}: "
-            + train_like_command(dir, cell.variant, len(cell.seeds), more_steps(cell.variant))
-        ]
+            f"{policy_name(cell.variant, cell.eta)} are {fault}."
+        )
+        advice = "Unless no action can change the outcome, train longer" if fault == RANDOM else "Train longer"
+        longer = train_like_command(dir, cell.variant, len(cell.seeds), more_steps(cell.variant))
+        return [Notice("cannot-tell", fact, f"{advice}: {longer}")]
     if comparisons.verdict.isin(_RESOLVED).any():
         return []
 
-    # The comparison that is nearest to a verdict.
-    row = comparisons.sort_values("seeds_needed", kind="stable").iloc[0]
+    # The advice is for the comparison that is nearest to a verdict.
+    row = comparisons[comparisons.verdict != "unseeded episodes"].sort_values("seeds_needed", kind="stable").iloc[0]
     pair = pairs[row.name * len(pairs) // len(comparisons)]
+    evaluations = [cell.evaluation for cell in pair]
     if row.verdict == "shared episodes":
-        renewing = robustness_commands(dir, [cell.evaluation for cell in pair])
-        return [f"Cannot tell, since the seeds shared their episodes. Next: {' && '.join(renewing)}"]
-    if row.verdict == "too few scenarios" or (row.scenarios and row.seeds_needed == math.inf):
-        count = counted(row.scenarios, "scenario")
         return [
-            f"Cannot tell from {count}. Their luck alone could explain the difference, so the task needs more data."
+            _next("Cannot tell, since the seeds may have shared their episodes.", robustness_commands(dir, evaluations))
         ]
+    if row.verdict == "too few scenarios" or (row.scenarios and row.seeds_needed == math.inf):
+        fact = f"Cannot tell from {counted(row.scenarios, 'scenario')}. Their luck alone could explain the difference."
+        return [Notice("cannot-tell", fact, "The task needs more data.")]
     if row.verdict == "too few episodes":
-        episodes = max(1000, 10 * row.episodes)
-        longer = robustness_commands(dir, [dataclasses.replace(cell.evaluation, episodes=episodes) for cell in pair])
-        return [f"Cannot tell, for too few episodes. Next: {' && '.join(longer)}"]
+        longer_ones = [dataclasses.replace(each, episodes=max(1000, 10 * row.episodes)) for each in evaluations]
+        return [_next("Cannot tell, for too few episodes.", robustness_commands(dir, longer_ones))]
     have = min(row.seeds, row.baseline_seeds)
     seeds = math.ceil(min(row.seeds_needed, max(10, 4 * have)))
     trained = {cell.variant.name: cell.variant for cell in pair if cell.variant.is_trained}
-    steps = [train_like_command(dir, variant, seeds) for variant in trained.values()]
-    steps += robustness_commands(dir, [cell.evaluation for cell in pair])
-    return [f"Cannot tell from {counted(have, 'seed')}. Next: {' && '.join(steps)}"] if trained else []
+    commands = [train_like_command(dir, variant, seeds) for variant in trained.values()]
+    commands += robustness_commands(dir, evaluations)
+    return [_next(f"Cannot tell from {counted(have, 'seed')}.", commands)] if trained else []
+
+
+def _next(fact: str, commands: Sequence[str]) -> Notice:
+    return Notice("cannot-tell", fact, f"Next: {' && '.join(commands)}")
 
 
 class Finding(NamedTuple):

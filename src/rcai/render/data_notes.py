@@ -1,85 +1,95 @@
-"""The report's sentences on its method, and its warnings about tasks that replay data."""
+"""The report's notices on its method, and on tasks that replay data."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import pandas as pd
 
 from rcai.analysis.metrics import Measures
 from rcai.analysis.names import policy_name
-from rcai.analysis.summary import FEW_IN, Cell, number
+from rcai.analysis.summary import Cell, number
 from rcai.limits import COST
+from rcai.notices import Notice
 from rcai.progress import counted
-from rcai.render.documents import METRIC_NAMES, Note, listed, metric_name
+from rcai.render.documents import METRIC_NAMES, listed, metric_name
 
 
-def method(cells: Sequence[Cell], comparisons: pd.DataFrame, untrained: Sequence[str]) -> list[Note]:
-    measures = cells[0].measures
-    notes = [_meanings(measures)]
+def method(cells: Sequence[Cell], comparisons: pd.DataFrame, untrained: Sequence[str]) -> Iterator[Notice]:
+    """How to read the tables. `untrained` names the controllers and exact policies."""
+    yield Notice("columns", " ".join(_meanings(cells[0].measures)))
     if scenarios := [cell.scenarios for cell in cells if cell.scenarios]:
-        notes.append(
+        yield Notice(
+            "scenarios",
             f"The episodes replay as few as {counted(min(scenarios), 'scenario')}. Intervals and verdicts allow for "
-            "the luck of those, taken as independent draws, so they speak of other data of the same kind."
+            "the luck of those, taken as independent draws, so they speak of other data of the same kind.",
         )
     if untrained:
-        notes.append(f"For a policy that was not trained ({listed(untrained)}), a seed is one seed's set of episodes.")
-    if len(comparisons):
-        notes.append(
+        yield Notice(
+            "seeds-of-fixed-policies",
+            f"For a policy that was not trained ({listed(untrained)}), a seed is one seed's set of episodes.",
+        )
+    if comparisons.p_value.notna().any():
+        yield Notice(
+            "differences",
             "A difference is the row's figure minus its baseline's. Equal seeds met the same episodes, and are "
             f"compared in pairs. Holm's correction for {counted(len(comparisons), 'comparison')} "
-            "widens the intervals, and holds the chance of any false verdict to 5%, if every kind of seed occurred."
+            "widens the intervals, and holds the chance of any false verdict to 5%, if every kind of seed occurred.",
         )
     if comparisons.test.str.contains("rank").any():
-        notes.append(
+        yield Notice(
+            "ranks",
             "Ranks are compared where seeds diverged, which rank worst, or where the seeds do not vary. "
-            "The difference is then a median over seeds."
+            "The difference is then a median over seeds.",
         )
-    return [Note(note) for note in notes]
 
 
-def _meanings(measures: Measures) -> str:
+def _meanings(measures: Measures) -> Iterator[str]:
+    """What each column holds, and which way is better."""
     percent = f"{100 * measures.tail:g}%"
-    further = {
-        "var": f"VaR is the value at the edge of that worst {percent}.",
-        "evar": "EVaR is the entropic value at risk of that share, which is never milder than the CVaR.",
-        "chance": f"The last column is the {metric_name('chance', measures)}.",
-    }
-    sentences = [
-        "Higher is better." if measures.words.rewards else "Lower is better.",
-        *[f"Every figure is of {measures.signal}, summed over an episode."] * (measures.signal != COST),
-        "Each figure is over the seeds that did not diverge, ± its 95% interval over seeds.",
-        f"CVaR is the mean of the worst {percent} of a seed's episodes, and entropic risk "
-        f"is taken at η = {number(measures.risk_eta)} in every row.",
-    ]
-    return " ".join(sentences + [further[name] for name in measures.names if name in further])
+    if not measures.words.rewards:
+        yield "Lower is better in every column."
+    elif "chance" in measures.names:
+        yield "Higher is better in the columns of reward, and lower is better for the chance."
+    else:
+        yield "Higher is better in every column."
+    if measures.signal != COST:
+        yield f"Every figure is of {measures.signal}, summed over an episode."
+    yield "Each figure is over the seeds that did not diverge, with its 95% interval over seeds."
+    yield "IQM is the mean without the best and the worst quarter of the seeds."
+    yield f"CVaR is the mean of the worst {percent} of a seed's episodes."
+    if measures.risk_eta is not None:
+        yield f"The entropic risk is taken at η = {number(measures.risk_eta)} in every row."
+    if "var" in measures.names:
+        yield f"VaR is the value at the edge of that worst {percent}."
+    if "evar" in measures.names:
+        yield "EVaR is the entropic value at risk of that share, which is never milder than the CVaR."
+    if "chance" in measures.names:
+        yield f"The last column is the {metric_name('chance', measures)}."
 
 
-def warnings(cells: Sequence[Cell]) -> list[Note]:
-    notes = unnamed_scenarios(cell.variant.env for cell in cells if cell.evaluation.repeats)
-    few = [
-        f"the {METRIC_NAMES[metric]} of {policy_name(cell.variant, cell.eta)}"
-        for cell in cells
-        for metric in cell.measures.names
-        if cell.scenarios and cell.rests_on_few(metric)
-    ]
-    if few:
-        fact = (
-            f"† Too few scenarios or episodes carry {listed(list(dict.fromkeys(few)), 3, '; ')}. "
-            "Such an interval is unreliable, and a verdict may be withheld."
-        )
-        notes.append(Note(fact, "Evaluate on more data, with several --episodes for each scenario."))
-    if "evar" in cells[0].measures.names and any(cell.is_thin("evar") and not cell.scenarios for cell in cells):
-        fact = f"† With fewer than {FEW_IN['evar']} episodes in a seed's tail, an EVaR is too low, and gets no verdict."
-        notes.append(Note(fact, "Evaluate more episodes, or raise --tail."))
-    return notes
+def few_scenarios(cells: Sequence[Cell]) -> Iterator[Notice]:
+    """What † stands for in the rows of tasks that name their scenarios."""
+    for lacking, cure in (("scenarios", "Evaluate on more data."), ("episodes", "Raise --episodes.")):
+        figures = [
+            f"the {METRIC_NAMES[metric]} of {policy_name(cell.variant, cell.eta)}"
+            for cell in cells
+            for metric in cell.measures.names
+            if cell.scenarios and cell.lacking == lacking and cell.rests_on_few(metric)
+        ]
+        if figures:
+            fact = (
+                f"† Too few {lacking} lie behind {listed(list(dict.fromkeys(figures)), 3, '; ')}. "
+                "Such an interval is unreliable, and a verdict may be withheld."
+            )
+            yield Notice(f"few-{lacking}", fact, cure)
 
 
-def unnamed_scenarios(tasks: Iterable[str]) -> list[Note]:
-    cure = 'Have its step return info["scenario"], the number of the piece of data that the episode replays.'
+def unnamed_scenarios(tasks: Iterable[str]) -> list[Notice]:
     return [
-        Note(
+        Notice(
+            "unnamed-scenarios",
             f"{task} reads a data file, and its episodes repeat. If it replays that data, an interval or bound "
             "holds for this file alone, and is too narrow for other data.",
-            cure,
+            'Have its step return info["scenario"], which names the piece of data that the episode replays.',
         )
         for task in dict.fromkeys(tasks)
     ]

@@ -9,7 +9,7 @@ from rcai.limits import COST
 from rcai.progress import counted
 from rcai.store.episodes import Way
 
-WORD_COLUMNS = ("variant", "setting", "verdict", "metric", "test", "name", "value", "data", "limit")
+WORD_COLUMNS = ("variant", "setting", "verdict", "metric", "test", "name", "value", "data", "limit", "outcome")
 """Columns of these names are set to the left, and others to the right."""
 METRIC_NAMES = {
     "mean": "mean",
@@ -25,15 +25,6 @@ class TextTable(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
-
-
-class Note(NamedTuple):
-    fact: str
-    cure: str = ""
-    """What to type about it. A paper's tables leave this out."""
-
-    def __str__(self) -> str:
-        return f"{self.fact} {self.cure}".strip()
 
 
 def metric_name(metric: str, measures: Measures) -> str:
@@ -62,7 +53,7 @@ def listed(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
     return separator.join([*items[:most], *rest])
 
 
-def markdown(title: str, conclusion: Sequence[str], tables: Sequence[TextTable], notes: Sequence[Note]) -> str:
+def markdown(title: str, conclusion: Sequence[str], tables: Sequence[TextTable], notes: Sequence[str]) -> str:
     def text(words: str) -> str:
         return re.sub(r"([\\`*_\[\]<>|$&~#])", r"\\\1", words)
 
@@ -73,4 +64,4 @@ def markdown(title: str, conclusion: Sequence[str], tables: Sequence[TextTable],
         rows = [[text(cell) for cell in row] for row in (table.header, *table.rows)]
         rows.insert(1, ["---"] * len(table.header))
         lines += [f"## {text(table.title)}", "", *(f"| {' | '.join(row)} |" for row in rows), ""]
-    return "\n".join([*lines, "## Notes", "", *(f"- {text(str(note))}" for note in notes), ""])
+    return "\n".join([*lines, "## Notes", "", *(f"- {text(note)}" for note in notes), ""])

@@ -5,7 +5,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from rcai.render.documents import WORD_COLUMNS, Note, TextTable
+from rcai.notices import Notice
+from rcai.render.documents import WORD_COLUMNS, TextTable
 
 _ROWS_PER_FLOAT = 36
 _FLOATS_AT_ONCE = 12  # LaTeX holds only so many that it has not yet placed
@@ -46,13 +47,14 @@ def _text(words: str) -> str:
     return "{}".join("".join(map(_character, piece)) for piece in pieces)
 
 
-def document(tables: Sequence[TextTable], notes: Sequence[Note]) -> str:
+def document(tables: Sequence[TextTable], notes: Sequence[Notice]) -> str:
+    """The tables, and then the notices without their cures, which a paper's reader has no use for."""
     floats = []
     for i, (table, label) in enumerate(_labelled(tables), 1):
         floats.append(_float(table, label))
         if i % _FLOATS_AT_ONCE == 0:
             floats.append("\\clearpage\n")
-    items = [rf"\item {_text(note.fact)}" for note in notes]
+    items = [rf"\item {_text(note.finding)}" for note in notes]
     return "\n".join([_PREAMBLE, *floats, r"\begin{itemize}\raggedright", *items, r"\end{itemize}", ""])
 
 

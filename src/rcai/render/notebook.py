@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from rcai.notices import joined
 from rcai.render.documents import TextTable
 
 _MOST_ROWS = 60
@@ -20,13 +21,13 @@ def html(
     tables: Sequence[TextTable] = (),
     notes: Iterable[str] = (),
 ) -> str:
-    """Each of `figures` comes from `figure`."""
+    """A result as Jupyter shows it. Each of `figures` comes from `figure`."""
     parts = [f"<p>{escape(sentence)}</p>" for sentence in sentences]
     parts += figures
     for title, header, rows in tables:
         frame = pd.DataFrame(rows, columns=header)
         parts += [f"<h4>{escape(title)}</h4>", frame.to_html(index=False, max_rows=_MOST_ROWS, border=0)]
-    parts += [f"<p><small>{escape(note)}</small></p>" for note in notes]
+    parts += [f"<p><small>{escape(note)}</small></p>" for note in joined(notes)]
     # Without these classes, Jupyter would set whatever lies between two dollar signs as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 

@@ -16,6 +16,7 @@ from rcai.render.documents import listed
 
 _SEEDS_FOR_A_BAR = 4
 _BARS = "Bars: mean and 95% interval over seeds."
+_POINT_RADIUS = 0.018
 _BEHIND_LABELS = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}
 
 
@@ -52,7 +53,7 @@ def _panels(cells: Sequence[Cell], caption: str) -> tuple[Figure, list[tuple[Axe
 
 
 def _barless(cells: Sequence[Cell]) -> list[Cell]:
-    """Those of very few seeds beside others of more, as a search leaves them. Their bars would dwarf every point."""
+    """The cells of very few seeds among others of more. Their bars would dwarf every point, and are not drawn."""
     few = [cell for cell in cells if len(cell.seeds) < _SEEDS_FOR_A_BAR]
     return few if len(few) < len(cells) else []
 
@@ -94,22 +95,39 @@ def mean_against_cvar(cells: Sequence[Cell]) -> Figure:
 
 
 def _label_points(ax: Axes, points: Sequence[tuple[float, float, Cell, shared.Look]]) -> None:
-    """Write each point's η or tail at a corner that no other label takes. Learners go first, and η = 0 among them."""
-    width, height = np.ptp(ax.get_xlim()), np.ptp(ax.get_ylim())
-    taken: list[Bbox] = []
-    for x, y, cell, look in sorted(points, key=lambda point: (not point[2].variant.is_trained, point[2].eta != 0)):
+    """Write each point's η or tail where it covers no point and no other label, with a line that leads to it.
+
+    Learners go first, and η = 0 among them. Places are shares of the panel's width and height.
+    """
+    limits = np.array([ax.get_xlim(), ax.get_ylim()])
+    points = [point for point in points if np.isfinite(point[:2]).all()]
+    points.sort(key=lambda point: (not point[2].variant.is_trained, point[2].eta != 0))
+    places = [(point[:2] - limits[:, 0]) / np.ptp(limits, axis=1) for point in points]
+    taken = [Bbox([place - _POINT_RADIUS, place + _POINT_RADIUS]) for place in places]
+    for (x, y, cell, look), place in zip(points, places, strict=True):
         eta = f"η = {cell.eta:.3g}".replace("-", "−")  # a bare number would take a bar beside it for its sign
         text = eta if likeness.has_eta(cell.variant) else tail_of(cell.variant)
-        if not text or not np.isfinite([x, y]).all():
+        if not text or (box := _free_box(place, len(text), taken)) is None:
             continue
-        for right, up in ((1, 1), (-1, -1), (1, -1), (-1, 1)):
-            box = Bbox.from_bounds(x, y, right * width * 0.019 * (len(text) + 1), up * height * 0.06)
-            if not any(box.overlaps(other) for other in taken):
-                taken.append(box)
-                corner = {"ha": "left" if right > 0 else "right", "va": "bottom" if up > 0 else "top"}
-                label = ax.annotate(text, (x, y), (3 * right, 3 * up), textcoords="offset points", size=7)
-                label.set(color=look["color"], in_layout=False, bbox=_BEHIND_LABELS, **corner)
-                break
+        taken.append(box)
+        is_right, is_above = box.x1 > box.x0, box.y1 > box.y0
+        line = {"arrowstyle": "-", "color": look["color"], "linewidth": 0.5, "shrinkA": 0, "shrinkB": 2}
+        line["relpos"] = (0 if is_right else 1, 0 if is_above else 1)
+        label = ax.annotate(text, (x, y), (box.x0, box.y0), textcoords="axes fraction", size=7, arrowprops=line)
+        label.set(ha="left" if is_right else "right", va="bottom" if is_above else "top")
+        label.set(color=look["color"], in_layout=False, bbox=_BEHIND_LABELS)
+
+
+def _free_box(place: np.ndarray, characters: int, taken: Sequence[Bbox]) -> Bbox | None:
+    """The nearest room for a label that lies inside the panel. Its first corner is the one that faces `place`."""
+    size = np.array([0.019 * (characters + 1), 0.06])
+    for distance in (0.04, 0.08, 0.14, 0.2, 0.28):
+        for direction in np.array([(1, 1), (-1, -1), (1, -1), (-1, 1)]):
+            corner = place + direction * (distance / 2, distance)
+            box = Bbox([corner, corner + direction * size])
+            if box.extents.min() >= 0 and box.extents.max() <= 1.05 and not any(map(box.overlaps, taken)):
+                return box
+    return None
 
 
 def cost_against_eta(cells: Sequence[Cell], metric: str) -> Figure:

@@ -13,9 +13,8 @@ from rcai.analysis.likeness import task_of
 from rcai.analysis.names import labelled
 from rcai.analysis.summary import Cell
 from rcai.analysis.words import Words
-from rcai.render.documents import WORD_COLUMNS, Note, TextTable
-from rcai.render.tables import settings_table
-from rcai.store.folder import Variant
+from rcai.notices import Notice
+from rcai.render.documents import WORD_COLUMNS, TextTable
 from rcai.store.steps import Recording
 
 MAX_FIGURES = 8
@@ -25,8 +24,23 @@ class Picture(NamedTuple):
     task: str
     caption: str
     svg: str
-    """In base 64. As an image it can run nothing, whatever the names in it."""
+    """The image, in base 64. As an image it can run nothing, whatever the names in it."""
     inches: float
+
+
+class Page(NamedTuple):
+    """All that the page shows, in its order."""
+
+    tasks: list[str]
+    conclusion: list[str]
+    pictures: list[Picture]
+    behaviour: list[Picture]
+    """The figures of what a policy does, step by step."""
+    tables: list[TextTable]
+    method: list[Notice]
+    warnings: list[Notice]
+    settings: list[TextTable]
+    commands: list[str]
 
 
 def figures(cells: Sequence[Cell]) -> list[Picture]:
@@ -75,27 +89,6 @@ def _template() -> jinja2.Template:
     return environment.get_template("report.html.jinja")
 
 
-def html(
-    conclusion: Sequence[str],
-    pictures: Sequence[Picture],
-    tables: Sequence[TextTable],
-    method: Sequence[Note],
-    warnings: Sequence[Note],
-    variants: Sequence[Variant],
-    commands: Sequence[str],
-    behaviour: Sequence[Picture] = (),
-) -> str:
-    return _template().render(
-        tasks=list(dict.fromkeys(variant.env for variant in variants)),
-        conclusion=conclusion,
-        pictures=pictures,
-        behaviour=behaviour,
-        more_pictures=len(pictures) == MAX_FIGURES,
-        tables=tables,
-        method=method,
-        warnings=warnings,
-        settings=[settings_table(variant) for variant in variants],
-        commands=commands,
-        word_columns=WORD_COLUMNS,
-        version=__version__,
-    )
+def html(page: Page) -> str:
+    has_more = len(page.pictures) == MAX_FIGURES
+    return _template().render(page._asdict(), more_pictures=has_more, word_columns=WORD_COLUMNS, version=__version__)

@@ -14,6 +14,7 @@ from rcai.analysis.names import labelled, policy_name
 from rcai.analysis.steps import Paths, band, difference, is_clock, is_flag, movers, oddness, paths_of, response
 from rcai.analysis.summary import setting_label
 from rcai.analysis.words import Words
+from rcai.notices import Notice
 from rcai.progress import counted
 from rcai.render import style
 from rcai.store.steps import Recording
@@ -39,20 +40,22 @@ def about(recording: Recording) -> str:
     return f"{policy}{beside} ({setting_label(evaluation.departures)}; {evaluation.way})."
 
 
-def doubts(recording: Recording) -> list[str]:
+def doubts(recording: Recording) -> list[Notice]:
+    """What a reader of this recording should beware of."""
     found = []
     if lost := recording.selection.diverged:
-        found.append(f"This leaves out {counted(lost, 'seed')} where a policy diverged.")
+        found.append(Notice("diverged-left-out", f"This leaves out {counted(lost, 'seed')} where a policy diverged."))
     if recording.astray:
-        found.append(
-            f"In {recording.astray:,} of the recorded episodes the steps do not add up to the cost that robustness "
-            "found. The task may ignore its seed or magnify rounding, or another device or release ran it."
+        fact = (
+            f"In {recording.astray:,} of the recorded episodes the steps do not add up to the total that robustness "
+            "found. The task may ignore its seed or magnify rounding, or another device or version ran it."
         )
+        found.append(Notice("steps-astray", fact))
     return found
 
 
 def figures(recording: Recording, words: Words) -> Iterator[tuple[str, Figure]]:
-    """Under the names of `FIGURES`."""
+    """The figures of a recording, each with its name from `FIGURES`."""
     drawing = _Drawing(recording, words)
     for name, draw in zip(FIGURES, (drawing.over_time, drawing.worst, drawing.actions, drawing.tails), strict=True):
         if (figure := draw()) is not None:
@@ -71,6 +74,8 @@ class _Drawing:
         self.usual = self._paths(self.selection.usual)
         self.flags = {name for name in recording.names if is_flag(self._pooled(name))}
         gaps = {name: difference(self.usual[0][name], self.usual[-1][name]) for name in self.usual[0]}
+        self.gaps = gaps
+        """How much the policies differ in each quantity."""
         dull = {name for name in gaps if name.startswith(("obs_", "info_")) and is_clock(self._pooled(name))}
         telling = gaps.keys() - dull - {"step", "cost"}
         self.differing = sorted(telling, key=lambda name: (-gaps[name], self._place(name)))
@@ -100,9 +105,11 @@ class _Drawing:
     def over_time(self) -> Figure:
         names = list(dict.fromkeys(["cost", self.of_actions[0], *self.differing]))
         shown = sorted(names[:_PANELS], key=self._place)
-        chosen = "differ most between the policies" if len(self.usual) > 1 else "come first"
         caption = f"Each quantity over time: the median of {self.sample}, in a band that holds the middle 80%."
-        caption += f" Of {len(names)} quantities, these {chosen}." if len(names) > _PANELS else ""
+        if len(names) > _PANELS:
+            caption += f" {_PANELS} of {len(names)} quantities are shown."
+        if len(self.usual) > 1 and (equal := [name for name in shown if not self.gaps[name]]):
+            caption += f" The two policies are equal in {len(equal)} of these panels."
         if np.isnan(self.usual[0]["step"]).any() or np.isnan(self.usual[-1]["step"]).any():
             caption += " An episode that has ended counts only in the sums."
         figure, axes = style.wrapped(len(shown), caption, sharex=True)

@@ -2,13 +2,13 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from rcai.analysis.amounts import amount, estimate
+from rcai.analysis.amounts import amount, estimate, with_ends
 from rcai.analysis.metrics import Measures
 from rcai.analysis.names import baseline_name, eta_cell, variant_name
 from rcai.analysis.summary import number
@@ -25,11 +25,11 @@ _MANY_SEEDS = 1000
 def result_tables(
     summary: pd.DataFrame, comparisons: pd.DataFrame, variants: Sequence[Variant], measures: Measures
 ) -> list[TextTable]:
-    """For each variant and way of evaluating: its figures, and then its verdicts. `summary` is as it is to be shown."""
+    """For each variant and way of evaluating: its figures, and then its verdicts."""
     named = {variant.name: variant for variant in variants}
     compared = dict(list(comparisons.groupby(_GROUP)))
     tables = []
-    for key, rows in with_text(summary).groupby(_GROUP, sort=False):
+    for key, rows in with_text(summary, measures.words).groupby(_GROUP, sort=False):
         variant = named[key[0]]
         tables.append(_costs(variant, rows, measures))
         if key in compared:
@@ -55,18 +55,77 @@ def _costs(variant: Variant, summary: pd.DataFrame, measures: Measures) -> TextT
     return TextTable(title, header, rows)
 
 
-def with_text(summary: pd.DataFrame) -> pd.DataFrame:
-    """With a column `<figure>_text` for each of its figures, marked † where that rests on few episodes."""
-    rows = summary.to_dict("records")
-    texts = {}
-    for name in filter(summary.columns.__contains__, _FIGURES):
-        ends = summary[name].min(), summary[name].max()
-        texts[f"{name}_text"] = [
-            estimate(row[name], row[f"{name}_high"], row[f"{name}_low"], among=ends)
-            + (" †" if row.get(f"{name}_few_episodes") else "")
-            for row in rows
+def with_text(summary: pd.DataFrame, words: Words = PLAIN) -> pd.DataFrame:
+    """A summary of costs, with a column `<figure>_text` for each figure, which is in these `words`."""
+    names = [name for name in _FIGURES if name in summary]
+    shown = summary.copy()
+    for name in set(names) - {"chance"}:
+        shown[name] = words.shown(summary[name])
+        shown[f"{name}_low"], shown[f"{name}_high"] = words.ends(summary[f"{name}_low"], summary[f"{name}_high"])
+    rows = shown.to_dict("records")
+    ranges = {name: (shown[name].min(), shown[name].max()) for name in names}
+    return summary.assign(**{f"{name}_text": [_text(row, name, ranges[name]) for row in rows] for name in names})
+
+
+def _text(row: Mapping[str, Any], name: str, among: tuple[float, float]) -> str:
+    """A figure with its interval, marked † where it rests on too little. ± is used unless it would reach too far."""
+    centre, low, high = row[name], row[f"{name}_low"], row[f"{name}_high"]
+    half = max(high - centre, centre - low)
+    if name == "chance":
+        overreach = max(half - centre, centre + half - 1)
+    elif name in ("cvar", "evar", "entropic"):
+        overreach = row["mean_low"] - (centre - half) if centre >= row["mean"] else centre + half - row["mean_high"]
+    else:
+        overreach = 0.0
+    is_lopsided = min(high - centre, centre - low) < 0.999 * half
+    text = with_ends(centre, low, high) if overreach > 0 and is_lopsided else estimate(centre, high, low, among)
+    return text + (" †" if row.get(f"{name}_few_episodes") else "")
+
+
+def evaluation_tables(
+    summary: pd.DataFrame, words: Words = PLAIN, variants: Mapping[str, Variant] | None = None
+) -> list[TextTable]:
+    """What `robustness` shows: a table for each variant. With their `variants`, policies without an η show none."""
+    tables = []
+    for name, group in with_text(summary, words).groupby("variant", sort=False):
+        variant = (variants or {}).get(name)
+        rows = [
+            [
+                row["setting"],
+                eta_cell(variant, row["eta"]) if variant else number(row["eta"]),
+                str(row["seeds"]),
+                str(row["diverged"]),
+                row["mean_text"],
+            ]
+            for row in group.to_dict("records")
         ]
-    return summary.assign(**texts)
+        episodes = group.episodes.iloc[0] if group.episodes.nunique() == 1 else None
+        over = f"seeds and {group.scenarios.max():,} scenarios" if group.scenarios.any() else "seeds"
+        header = ["setting", "η", "seeds", "diverged", f"{words.labelled(f'mean {words.noun}')} ± 95% over {over}"]
+        what = f"{words.noun.capitalize()} of"
+        title = heading(what, variant_name(variant) if variant else name, Way.of(group.iloc[0]), episodes)
+        tables.append(TextTable(title, header, rows))
+    return tables
+
+
+def frontier_table(table: pd.DataFrame, variants: Mapping[str, Variant], measures: Measures) -> TextTable:
+    """What `frontier` shows of each setting that it tried, with the best one and the failures marked."""
+    (metric,) = measures.asked
+    rows = [
+        [
+            row["variant"],
+            eta_cell(variants[row["variant"]], row["eta"]),
+            str(row["seeds"]),
+            str(row["diverged"]),
+            row["mean_text"],
+            row[f"{metric}_text"],
+            "; ".join(filter(None, ["best" if row["chosen"] else "", row["fault"]])),
+        ]
+        for row in with_text(table, measures.words).to_dict("records")
+    ]
+    figure = metric_name(metric, measures) if metric == "chance" else f"{METRIC_NAMES[metric]} {100 * measures.tail:g}%"
+    title = f"{measures.words.labelled(quantity(measures))} over the seeds that chose, with 95% intervals"
+    return TextTable(title, ["variant", "η", "seeds", "diverged", "mean", figure, "outcome"], rows)
 
 
 def _verdicts(variant: Variant, against: str, comparisons: pd.DataFrame, measures: Measures) -> TextTable:
@@ -114,7 +173,7 @@ def settings_table(variant: Variant) -> TextTable:
         | {f"chosen {name}": value for name, value in variant.chosen.items() if isinstance(value, int | float | str)}
         | {"task parameters": variant.parameters, "device": variant.device, "packages": variant.packages}
     )
-    rows = [[name, as_typed(value)] for name, value in recorded.items() if value not in (None, {}, [])]
+    rows = [[name, as_typed(value)] for name, value in recorded.items() if value not in (None, {}, [], (), "")]
     return TextTable(variant.name, ["name", "value"], rows)
 
 

@@ -87,8 +87,6 @@ def plan(
 
 
 def _is_answered_anew(old: Entry, new: Entry, known: Mapping[str, Variant]) -> bool:
-    if "tail" not in old and _subject(old, known) == _subject(new, known):
-        return True
     return not old.get("conclusion") or _question(old, known) == _question(new, known)
 
 

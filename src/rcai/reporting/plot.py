@@ -13,7 +13,7 @@ import pandas as pd
 
 from rcai.analysis.likeness import by_task, solves, task_of
 from rcai.analysis.limited import limits_of
-from rcai.analysis.metrics import RISK_ETA, TAIL, Measures
+from rcai.analysis.metrics import TAIL, Measures
 from rcai.analysis.names import labelled
 from rcai.analysis.summary import Cell, cells_of
 from rcai.analysis.words import PLAIN, Words
@@ -46,7 +46,7 @@ def plot(
     metric: str = "mean",
     overlay: bool = False,
     tail: float = TAIL,
-    risk_eta: float = RISK_ETA,
+    risk_eta: float | None = None,
     threshold: float | None = None,
     signal: str = COST,
     rewards: bool = False,
@@ -69,7 +69,7 @@ def plot(
     with matplotlib.rc_context(style.RC), folder.remembering():
         if signal != COST:
             for note in with_signal(folder, list_evaluations(folder, chosen), signal)[1]:
-                warnings.warn(str(note), stacklevel=2)
+                warnings.warn(note, stacklevel=2)
         for task, variants in by_task(chosen).items():
             prefix = prefixes[task]
             evaluations = list_evaluations(folder, variants)
@@ -102,7 +102,7 @@ def plot(
 def _figures(
     folder: Folder, variants: list[Variant], cells: list[Cell], agents: pd.DataFrame, measures: Measures, overlay: bool
 ) -> gallery.Named:
-    """Those of one task."""
+    """The figures of one task."""
     colours = style.palette([*agents.get("eta", ()), *(cell.eta for cell in cells)])
     yield from gallery.evaluation_figures(gallery.shown(cells, variants), colours, measures.asked[0], overlay)
     words = measures.words if measures.signal == COST else PLAIN
@@ -133,7 +133,7 @@ def _figures(
 
 
 def _ladders(folder: Folder, variant: Variant) -> Ladders | None:
-    """Of the agents that finished under limits, if there are any."""
+    """What each finished agent would cost at a range of Lagrange multipliers. It is None without limits."""
     store = BatchStore(folder, variant)
     batches = [batch for batch in store.all() if "done" in batch.statuses()] if limits_of(variant) else []
     if not batches:
@@ -171,7 +171,7 @@ class _Names:
 
 
 def _fingerprint(cells: Sequence[Cell], agents: pd.DataFrame) -> str:
-    """Changes with the agents, their progress or their evaluations."""
+    """A digest that changes with the agents, their progress or their evaluations."""
     evaluated = [[cell.identity(), cell.metrics["mean"].tolist()] for cell in cells]
     return files.digest([evaluated, agents.to_csv()])
 

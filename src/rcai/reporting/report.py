@@ -11,7 +11,7 @@ from rcai.analysis.beaten import defeats
 from rcai.analysis.comparisons import Pair, Unmatched, judge, match
 from rcai.analysis.diagnostics import Diagnosis, Unlearned
 from rcai.analysis.limited import limit_warnings, limits_of
-from rcai.analysis.metrics import RISK_ETA, TAIL, Measures
+from rcai.analysis.metrics import TAIL, Measures
 from rcai.analysis.names import labelled
 from rcai.analysis.provenance import edits, mixed_code
 from rcai.analysis.summary import Cell, cells_of, far_seeds, fewest_evaluated, summarise
@@ -19,10 +19,11 @@ from rcai.analysis.words import PLAIN, Words
 from rcai.errors import InputError, unknown
 from rcai.hints import command
 from rcai.limits import COST
+from rcai.notices import Notice, joined
 from rcai.render import certificates, commands, conclusions, data_notes, documents, latex, notebook, notes, page
-from rcai.render.documents import Note, TextTable
-from rcai.render.once import said_once
-from rcai.render.tables import result_tables
+from rcai.render.documents import TextTable
+from rcai.render.paths import PathShortener
+from rcai.render.tables import result_tables, settings_table
 from rcai.reporting import extras, outputs
 from rcai.reporting.repeating import repeating
 from rcai.reporting.signals import with_signal
@@ -40,7 +41,8 @@ class Report:
     summary: pd.DataFrame
     comparisons: pd.DataFrame
     tables: list[TextTable]
-    notes: list[str]
+    notes: list[Notice]
+    """How to read the tables, and then the warnings."""
     paths: list[Path]
     conclusion: list[str] = field(default_factory=list)
     """The sentences with which the report begins."""
@@ -58,17 +60,17 @@ class _Body:
     summary: pd.DataFrame = field(default_factory=pd.DataFrame)
     comparisons: pd.DataFrame = field(default_factory=pd.DataFrame)
     tables: list[TextTable] = field(default_factory=list)
-    method: list[Note] = field(default_factory=list)
-    warnings: list[Note] = field(default_factory=list)
-    caveats: list[Note] = field(default_factory=list)
+    method: list[Notice] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
+    caveats: list[Notice] = field(default_factory=list)
     verdicts: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
+    doubts: list[Notice] = field(default_factory=list)
 
 
 def check_report_options(
     metric: Sequence[str],
     tail: float,
-    risk_eta: float,
+    risk_eta: float | None,
     baseline_eta: float,
     threshold: float | None = None,
     signal: str = COST,
@@ -87,7 +89,7 @@ def report(
     baseline_eta: float = 0.0,
     metric: str | Sequence[str] = ("mean", "cvar"),
     tail: float = TAIL,
-    risk_eta: float = RISK_ETA,
+    risk_eta: float | None = None,
     threshold: float | None = None,
     signal: str = COST,
     rewards: bool = False,
@@ -99,7 +101,8 @@ def report(
     """Summarise every evaluation, compare it with its baseline, and write `dir`/report/.
 
     The baseline is `baseline_eta` of the variant `baseline`, or else of each variant itself. The metric
-    chance is that of passing `threshold`. A `signal` is judged in place of the cost. `rewards` and `unit` change
+    chance is that of passing `threshold`. The entropic risk is measured only if `risk_eta` gives its η.
+    A `signal` is judged in place of the cost. `rewards` and `unit` change
     the text and figures, and never the stored tables.
     Without `figures` the page has none, which saves most of the time. A `conclusion` goes before rcai's own.
     Each of `extra_tables` becomes report/NAME.parquet, and later reports keep it, with that
@@ -118,11 +121,13 @@ def report(
     if any(cell.variant in chosen for cell in cells):
         body = _analysed(folder, variants, cells, reference, baseline_eta)
     elif tried:
-        body = _Body(warnings=[Note("Nothing has been evaluated yet.", f"Run {command(dir, 'robustness')}")])
+        body = _Body(
+            warnings=[Notice("not-evaluated", "Nothing has been evaluated yet.", f"Run {command(dir, 'robustness')}")]
+        )
     else:
         raise InputError(f"Nothing has been evaluated yet. Run `{command(dir, 'robustness')}` first.")
 
-    tables, warnings, certified = body.tables, body.warnings + lacking, []
+    tables, warnings, certified = body.tables, [*notes.kept_with(variants), *body.warnings, *lacking], []
     with folder.remembering():
         again = repeating(variants, evaluations, folder)
         if tried:
@@ -143,19 +148,28 @@ def report(
         else:
             sentences = [*certified, *body.verdicts, *body.doubts, *map(str, kept.findings)]
         warnings += notes.removed(kept.stale)
-        html = page.html(sentences, drawn, tables, body.method, warnings, variants, again, behaviour)
+        tasks = list(dict.fromkeys(variant.env for variant in variants))
+        settings = [settings_table(variant) for variant in variants]
+        whole = page.Page(tasks, sentences, drawn, behaviour, tables, body.method, joined(warnings), settings, again)
+        without_paths = PathShortener(
+            folder.path,
+            [variant.settings for variant in variants],
+            [evaluation.way.arguments for evaluation in evaluations],
+            [attempt.test_args for attempt in tried],
+        )
+        shown = without_paths(whole)
+        markdown = documents.markdown("rcai report", shown.conclusion, shown.tables, shown.method + shown.warnings)
         contents = {
-            "report.md": documents.markdown("rcai report", sentences, tables, body.method + warnings).encode(),
-            "report.tex": latex.document(tables, body.method + body.caveats + warnings).encode(),
+            "report.md": markdown.encode(),
+            "report.tex": latex.document(shown.tables, shown.method + body.caveats + shown.warnings).encode(),
             "summary.parquet": body.summary.to_parquet(compression="zstd"),
             "comparisons.parquet": body.comparisons.to_parquet(compression="zstd"),
-            "report.html": html.encode(),
+            "report.html": page.html(shown).encode(),
             **{name: table.to_parquet(compression="zstd") for name, table in further.items()},
         }
         outputs.replace(folder.path / "report", contents | kept.moved, kept.stale + kept.superseded, kept.record)
     paths = [folder.path / "report" / name for name in contents]
-    said = [str(note) for note in body.method + warnings]
-    return Report(body.summary, body.comparisons, tables, said, paths, sentences, drawn + behaviour)
+    return Report(body.summary, body.comparisons, tables, body.method + warnings, paths, sentences, drawn + behaviour)
 
 
 def _analysed(
@@ -164,22 +178,23 @@ def _analysed(
     measures = cells[0].measures
     pairs, unmatched = match(cells, reference, baseline_eta)
     comparisons = judge(pairs, measures.asked).assign(signal=measures.signal)
-    summary = summarise(cells).assign(cvar_tail=measures.tail, risk_eta=measures.risk_eta, signal=measures.signal)
+    summary = summarise(cells).assign(cvar_tail=measures.tail, signal=measures.signal)
     if measures.threshold is not None:
         summary["threshold"] = measures.threshold
-    summary["dominated"] = [cell.is_thin("entropic") for cell in cells]
+    if measures.risk_eta is not None:
+        summary["risk_eta"] = measures.risk_eta
+        summary["dominated"] = [cell.is_thin("entropic") for cell in cells]
     with folder.remembering():
         warnings = _warnings(folder, variants, cells, pairs, unmatched, baseline_eta)
-        of_training, unlearned = _diagnosed(folder, variants)
-    shown = summarise([cell.shown(cell.variant) for cell in cells]) if measures.words.rewards else summary
+        of_training, unlearned = _diagnosed(folder, variants, measures.words if measures.signal == COST else PLAIN)
     untrained = [variant.name for variant in variants if not variant.is_trained]
     return _Body(
         summary,
         comparisons,
-        result_tables(shown, comparisons, variants, measures),
-        method=data_notes.method(cells, comparisons, untrained),
-        warnings=warnings + data_notes.warnings(cells) + of_training,
-        caveats=[Note(caveat) for caveat in conclusions.caveats(comparisons)],
+        result_tables(summary, comparisons, variants, measures),
+        method=list(data_notes.method(cells, comparisons, untrained)),
+        warnings=warnings + of_training,
+        caveats=conclusions.caveats(comparisons),
         verdicts=conclusions.conclusion(summary, comparisons, {v.name: v for v in labelled(variants)}, measures),
         doubts=conclusions.cannot_tell(folder.path, pairs, comparisons, unlearned),
     )
@@ -193,20 +208,22 @@ def _reference(folder: Folder, baseline: str | None) -> Variant | None:
     return known[baseline]
 
 
-def _diagnosed(folder: Folder, variants: list[Variant]) -> tuple[list[Note], dict[str, list[Unlearned]]]:
+def _diagnosed(
+    folder: Folder, variants: list[Variant], words: Words
+) -> tuple[list[Notice], dict[str, list[Unlearned]]]:
     """What the variants' training warns of, and where it failed. One log is held at a time."""
-    warnings: list[str] = []
+    warnings: list[Notice] = []
     unlearned = {}
     for variant in variants:
         if variant.is_trained:
-            diagnosis = Diagnosis(variant, read_table(folder, "training", [variant]))
+            diagnosis = Diagnosis(variant, read_table(folder, "training", [variant]), words)
             unlearned[variant.name] = diagnosis.unlearned()
             warnings += diagnosis.warnings()
             if limits_of(variant):
                 warnings += limit_warnings(variant, read_table(folder, "agents", [variant]))
             if mixed := mixed_code(variant, BatchStore(folder, variant).all()):
                 warnings.append(mixed)
-    return [notes.from_warning(warning) for warning in said_once(warnings)], unlearned
+    return warnings, unlearned
 
 
 def _warnings(
@@ -216,23 +233,24 @@ def _warnings(
     pairs: list[Pair],
     unmatched: list[Unmatched],
     baseline_eta: float,
-) -> list[Note]:
+) -> list[Notice]:
     """What is doubtful or absent, with the command that mends it."""
     agents = read_table(folder, "agents", variants).reindex(columns=["variant", "eta", "seed"])
     considered = {cell.variant.name for pair in pairs for cell in pair} | {row.cell.variant.name for row in unmatched}
     considered |= {row.baseline.name for row in unmatched}
     evaluated = {cell.variant.name: cell.variant for cell in cells}
-    unnamed = [cell for cell in cells if not cell.scenarios]
-    is_of_cost = cells[0].measures.signal == COST
     found = [
-        *(Note(f"{v.name}: {notice.fact}", notice.cure) for v in variants for notice in v.notices),
-        *(notes.few_episodes(unnamed) if unnamed else []),
-        *notes.shared_episodes(folder.path, cells),
+        *notes.dependent_episodes(folder.path, cells),
+        *data_notes.unnamed_scenarios(cell.variant.env for cell in cells if cell.evaluation.repeats),
+        *data_notes.few_scenarios(cells),
+        *notes.few_episodes(cells),
         *notes.unmatched(folder.path, unmatched, baseline_eta, agents),
         *notes.not_compared([v for v in evaluated.values() if not v.is_exact and v.name not in considered]),
-        *(notes.beaten(defeats(cells), variants) + notes.far_seeds(far_seeds(cells), evaluated) if is_of_cost else []),
         *notes.edits(edits(variants)),
     ]
+    if cells[0].measures.signal == COST:
+        found += notes.beaten(defeats(cells), variants)
+        found += notes.far_seeds(far_seeds(cells), evaluated, cells[0].measures.words)
     present = fewest_evaluated(cells)
     for name, total in agents.groupby("variant", sort=False).size().items():
         if (missing := total - present.get(name, 0)) > 0:

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rcai.errors import InputError
+from rcai.notices import Notice
 from rcai.render.commands import robustness_commands
-from rcai.render.documents import Note, listed
+from rcai.render.documents import listed
 from rcai.store.episodes import Evaluation
 from rcai.store.folder import Folder
 
 
-def with_signal(folder: Folder, evaluations: Sequence[Evaluation], signal: str) -> tuple[list[Evaluation], list[Note]]:
-    """Those that stored it, and a note on the others. It refuses if there are only others."""
+def with_signal(
+    folder: Folder, evaluations: Sequence[Evaluation], signal: str
+) -> tuple[list[Evaluation], list[Notice]]:
+    """The evaluations that stored a signal, and a notice on the rest. It refuses if none did."""
     having = [each for each in evaluations if each.has(signal)]
     lacking = [replace(each, recorded=(signal,)) for each in evaluations if not each.has(signal)]
     if not lacking:
@@ -20,4 +23,5 @@ def with_signal(folder: Folder, evaluations: Sequence[Evaluation], signal: str) 
     if not having:
         raise InputError(f"No evaluation has the signal {signal}. {cure}")
     names = list(dict.fromkeys(each.variant.name for each in lacking))
-    return having, [Note(f"Some evaluations of {listed(names)} lack the signal {signal}, and are left out.", cure)]
+    fact = f"Some evaluations of {listed(names)} lack the signal {signal}, and are left out."
+    return having, [Notice("signal-not-stored", fact, cure)]

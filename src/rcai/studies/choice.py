@@ -43,12 +43,12 @@ def rung(eta: float) -> float:
 
 
 def rank(cell: Cell, metric: str) -> tuple[int, float]:
-    """Lower is better, among cells of the same seeds. A diverged seed is worse than any cost."""
+    """A key that sorts cells of the same seeds, the best first. A diverged seed is worse than any cost."""
     return cell.diverged, cell.metrics[metric][cell.alive].sum()
 
 
 def in_common(cell: Cell, other: Cell) -> Pair:
-    """Both, on the seeds that both have."""
+    """The two cells, on the seeds that both have."""
     return Pair(cell.on(other.seeds), other.on(cell.seeds))
 
 
@@ -63,7 +63,7 @@ def possible_gain(cell: Cell, neutral: Cell, metric: str) -> float:
     gain, half = mean_interval(neutral.metrics[metric] - cell.metrics[metric])
     if (scenarios := min(cell.scenarios, neutral.scenarios)) > 1:
         half = np.hypot(half, scenario_margin(neutral.effects(metric) - cell.effects(metric), scenarios))
-    return float(gain + half)
+    return min(float(gain + half), 1.0) if metric == "chance" else float(gain + half)
 
 
 def confirm(fresh: Pair, metric: str) -> pd.DataFrame:
@@ -81,20 +81,23 @@ def is_benefit(confirmation: pd.DataFrame | None) -> bool:
     return confirmation is not None and confirmation.verdict.iloc[0] == "better"
 
 
-def benefit(chosen: Cell, confirmation: pd.DataFrame) -> str:
-    """The conclusion where the fresh seeds bore the choice out."""
+def benefit(chosen: Cell, confirmation: pd.DataFrame, is_held_out: bool = False) -> str:
+    """The conclusion where the fresh seeds bore the choice out. `is_held_out` says that they met other data."""
     risk = confirmation.iloc[0]
     sentence = (
         f"Use {setting_name(chosen)}: on {_fresh_seeds(chosen, risk)} it {_change(chosen, risk)}, "
         f"and {_change(chosen, confirmation.loc['mean'])}. {unseen_seeds(risk.unseen_share)}"
     )
-    if chosen.scenarios and not chosen.evaluation.way.env_args:
-        sentence += " These are the scenarios that the agents trained on. To confirm on others, give --test-arg."
+    if chosen.scenarios and not is_held_out:
+        sentence += (
+            " These are scenarios that the agents trained on. To confirm on others, give a --test-arg that makes "
+            "the task read other data."
+        )
     return sentence
 
 
 def no_benefit(chosen: Cell, confirmation: pd.DataFrame | None, metric: str) -> str:
-    """Without a `confirmation`, the risk-neutral agents were themselves the best."""
+    """The conclusion that nothing helps. Without a `confirmation`, the risk-neutral agents were themselves the best."""
     if confirmation is None:
         found = chosen.shown(chosen.variant).estimate(metric)
         value = words_for(chosen, metric).with_unit(estimate(found.centre, found.high, found.low))

@@ -7,31 +7,30 @@ import numpy as np
 from rcai.analysis.summary import Cell
 from rcai.errors import RunError
 from rcai.studies import choice
-from rcai.studies.race import MOST_MOVES, Entrant, Race, Runner, rounds
+from rcai.studies.race import Entrant, Race, Runner, rounds
 from rcai.studies.search import Phase, Search
 
 
 class Course:
-    """`carry_out` trains and evaluates the stages that it is given."""
+    """Runs a race, and turns what it asks for into stages. `carry_out` trains and evaluates those."""
 
     def __init__(self, search: Search, carry_out: Callable[[list[Phase]], None]) -> None:
         self.search = search
         self.race = Race(list(search.learners), search.metric, self._run, self._ladder)
         self.stages: list[Phase] = []
-        """All so far. No two have an agent in common."""
+        """The stages so far. No two have an agent in common."""
         self._carry_out = carry_out
 
     def take(self) -> Entrant:
         """The winner, once it and η = 0 have their fresh seeds."""
         search, race = self.search, self.race
-        plan = ([search.seeds], 0) if search.is_earlier else (rounds(search.seeds), MOST_MOVES)
-        best = race.carry_out(*plan)
+        best = race.carry_out(rounds(search.seeds))
         if best != race.neutral:
             self._train(dict.fromkeys([race.neutral, best], search.fresh))
         return best
 
     def cell(self, entrant: Entrant, is_held_out: bool = False) -> Cell:
-        """On all the seeds that the folder has."""
+        """A setting's figures, on all the seeds that the folder has."""
         return self.search.cells(self.search.name_of(entrant.runner), is_held_out)[entrant.eta]
 
     def _run(self, entrants: Sequence[Entrant], seeds: range) -> list[Cell]:
@@ -74,7 +73,7 @@ class _Unknown(Exception):
 
 
 def known_course(search: Search) -> tuple[Course, list[str]]:
-    """As far as the folder's evaluations already decide it, and remarks on what is still to come."""
+    """The course as far as the folder's evaluations already decide it, and remarks on what is still to come."""
 
     def look_up(stages: list[Phase]) -> None:
         if not search.is_evaluated(stages):

@@ -26,6 +26,9 @@ Faults = Mapping[tuple[str, float], str]
 
 
 class Doubt(NamedTuple):
+    """A reason why a search cannot tell. It becomes a clause of the conclusion."""
+
+    kind: str
     reason: str
     cure: dict[str, float | str]
     """The options to change. There are none where only more scenarios would help."""
@@ -50,16 +53,30 @@ class Evidence:
             fresh if fresh and _key(cell) == _key(fresh.candidate) else in_common(cell, self.neutral)
             for cell in cells[1:]
         ]
-        self.cells = [*cells, *(fresh or ())]
         self.margin = margin(self.neutral, metric)
         self.rounding = rounding(self.neutral.estimate("mean").centre, horizon)
         self.has_tail = bool((_spreads(self.neutral) > self.rounding).any())
 
     def doubts(self) -> list[Doubt]:
-        """Those that make the figures meaningless; and if there are none, those that the figures raise."""
-        found = [self._few_seeds(), self._few_episodes(), self._diverged(), self._flat() or self._unlearned()]
+        """Why the search cannot tell, with the first cause first.
+
+        While the winner against η = 0 is in doubt, the settings that lost are beside the point. They matter only to
+        the claim that nothing helps.
+        """
+        return self._doubts_about([self.fresh] if self.fresh else []) or self._doubts_about(self.pairs)
+
+    def _doubts_about(self, pairs: Sequence[Pair]) -> list[Doubt]:
+        """The doubts that make these figures meaningless; and if there are none, the doubts that the figures raise."""
+        cells = [self.neutral, *(cell for pair in pairs for cell in pair if pair is self.fresh or cell is pair[0])]
+        found = [
+            self._few_scenarios(cells),
+            self._few_seeds(),
+            self._few_episodes(cells),
+            self._diverged(cells),
+            self._flat() or self._unlearned(cells),
+        ]
         if not any(found) and self.has_tail:
-            found = [self._beaten() or self._stopped_early() or self._unresolved()]
+            found = [self._beaten(pairs) or self._stopped_early(pairs) or self._unresolved(pairs)]
         return [doubt for doubt in found if doubt]
 
     def grounds(self) -> str:
@@ -67,11 +84,11 @@ class Evidence:
         if not self.has_tail:
             episodes = len(self.neutral.seeds) * self.neutral.evaluation.episodes
             return (
-                f"Every episode of a risk-neutral agent costs the same, to the rounding of a step's cost, so there "
+                f"Every episode of a risk-neutral agent comes to the same total, up to rounding, so there "
                 f"is no tail to cut, unless it is too rare to be met in {episodes:,} episodes."
             )
         if self._actions_change_nothing():
-            return "No action that was tried changed the cost of any episode."
+            return "No action that was tried changed the outcome of any episode."
         gain = max([0.0, *(possible_gain(*pair, self.metric) for pair in self.pairs)])
         tried = _names([cell for cell, _ in self.pairs])
         return f"With 95% confidence, none of {tried} {self._improves} it more than {self._size(gain, self.margin)}."
@@ -79,72 +96,73 @@ class Evidence:
     def _few_seeds(self) -> Doubt | None:
         if self.seeds >= MIN_SEEDS:
             return None
-        return Doubt(f"a verdict needs {MIN_SEEDS} seeds, and this search had {self.seeds}", {"seeds": SEEDS})
+        return Doubt(
+            "few-seeds", f"a verdict needs {MIN_SEEDS} seeds, and this search had {self.seeds}", {"seeds": SEEDS}
+        )
 
-    def _few_episodes(self) -> Doubt | None:
+    def _few_scenarios(self, cells: Sequence[Cell]) -> Doubt | None:
+        for cell in cells:
+            if cell.lacking == "scenarios" and cell.rests_on_few(self.metric):
+                return Doubt("few-scenarios", f"of {counted(cell.scenarios, 'scenario')}, too few lie in the tail", {})
+        return None
+
+    def _few_episodes(self, cells: Sequence[Cell]) -> Doubt | None:
         episodes = self.neutral.evaluation.episodes
         usual = usual_episodes(self.neutral.tail)
-        few = [cell for cell in self.cells if cell.rests_on_few(self.metric)]
-        if not few and (self.has_tail or episodes >= usual):
+        are_few = any(cell.lacking == "episodes" and cell.rests_on_few(self.metric) for cell in cells)
+        if not are_few and (self.has_tail or episodes >= usual):
             return None
-        if few and few[0].independent < episodes:
-            return Doubt(f"of {counted(few[0].scenarios, 'scenario')}, too few lie in the tail", {})
         reason = f"with {counted(episodes, 'episode')} an agent, too few lie in the tail"
-        return Doubt(reason, {"episodes": usual if episodes < usual else 10 * episodes})
+        return Doubt("few-episodes", reason, {"episodes": usual if episodes < usual else 10 * episodes})
 
-    def _diverged(self) -> Doubt | None:
-        if not (lost := [cell for cell in self.cells if cell.diverged]):
+    def _diverged(self, cells: Sequence[Cell]) -> Doubt | None:
+        if not (lost := [cell for cell in cells if cell.diverged]):
             return None
         settings = self.neutral.variant.settings
         can_slow_down = settings.get("auto") and "lr" in settings
         cure: dict[str, float | str] = (
             {"lr": float(f"{settings['lr'] / 3:.1g}")} if can_slow_down else {"preset": "auto"}
         )
-        return Doubt(f"seeds of {_names(lost)} diverged", cure)
+        return Doubt("diverged", f"seeds of {_names(lost)} diverged", cure)
 
     def _flat(self) -> Doubt | None:
         chosen = self.neutral.variant.chosen
         if self.has_tail or chosen.get("random_cost_std", math.inf) > self.rounding or self._beats_random(self.neutral):
             return None
-        cost = amount(self.neutral.estimate("mean").centre)
+        words = self.neutral.measures.words
+        level = words.amount(self.neutral.estimate("mean").centre, math.inf)
         reason = (
-            f"every episode costs {cost}, under random actions too. Either no agent found what changes the cost, "
-            f"or float32 loses the changes, since it rounds costs of this size by about {self.rounding:.2g}. "
-            "If the costs hold a large constant, take it out of the task"
+            f"every episode has the {words.noun} {level}, under random actions too. Either no agent found what "
+            f"changes it, or float32 loses the changes, since it rounds numbers of this size by about "
+            f"{self.rounding:.2g}. If the {words.noun}s hold a large constant, take it out of the task"
         )
-        return Doubt(reason, self._longer())
+        return Doubt("flat", reason, self._longer())
 
-    def _unlearned(self) -> Doubt | None:
+    def _unlearned(self, cells: Sequence[Cell]) -> Doubt | None:
         failed: dict[str, list[Cell]] = {}
-        for cell in self.cells if self.has_tail else [self.neutral]:
+        for cell in cells if self.has_tail else [self.neutral]:
             fault = self.faults.get(_key(cell))
             if fault == UNTRAINED or (fault and not self._actions_change_nothing()):
                 failed.setdefault(fault, []).append(cell)
         if not failed and not self._beats_random(self.neutral) and not self._actions_change_nothing():
             failed[RANDOM] = [self.neutral]
-        reasons = [f"a quarter or more of the seeds of {_names(cells)} are {fault}" for fault, cells in failed.items()]
-        return Doubt(", and ".join(reasons), self._longer()) if failed else None
+        reasons = [f"a quarter or more of the seeds of {_names(some)} are {fault}" for fault, some in failed.items()]
+        return Doubt("unlearned", ", and ".join(reasons), self._longer()) if failed else None
 
-    def _beaten(self) -> Doubt | None:
-        """A policy that minds risk may lose in the mean, and in a tail that it does not mind, but not everywhere."""
-
-        def is_beaten(cell: Cell, neutral: Cell) -> bool:
-            loss = {name: np.mean(cell.metrics[name] - neutral.metrics[name]) for name in ("mean", "cvar", "highest")}
-            return bool(min(loss["mean"], loss["cvar"]) > margin(self.neutral, "cvar") and loss["highest"] > 0)
-
-        if not (beaten := [cell for cell, neutral in self.pairs if is_beaten(cell, neutral)]):
+    def _beaten(self, pairs: Sequence[Pair]) -> Doubt | None:
+        if not (beaten := [cell for cell, neutral in pairs if is_worse_everywhere(cell, neutral)]):
             return None
         reason = f"{_names(beaten)} failed to learn, being worse than η = 0 in the mean, the tail and the worst episode"
-        return Doubt(reason, self._longer())
+        return Doubt("beaten", reason, self._longer())
 
-    def _stopped_early(self) -> Doubt | None:
-        if not (stopped := [cell for cell, _ in self.pairs if len(cell.seeds) < MIN_SEEDS]):
+    def _stopped_early(self, pairs: Sequence[Pair]) -> Doubt | None:
+        if not (stopped := [cell for cell, _ in pairs if len(cell.seeds) < MIN_SEEDS]):
             return None
         reason = f"{_names(stopped)} had too few seeds to rule out a gain, since another setting seemed clearly ahead"
-        return Doubt(reason, {"seeds": 2 * self.seeds})
+        return Doubt("stopped-early", reason, {"seeds": 2 * self.seeds})
 
-    def _unresolved(self) -> Doubt | None:
-        gains = {pair: possible_gain(*pair, self.metric) for pair in self.pairs}
+    def _unresolved(self, pairs: Sequence[Pair]) -> Doubt | None:
+        gains = {pair: possible_gain(*pair, self.metric) for pair in pairs}
         pair = max(gains, key=gains.__getitem__, default=None)
         if pair is None or gains[pair] <= self.margin:
             return None
@@ -158,7 +176,7 @@ class Evidence:
             f"{sample} can neither show nor rule out that {setting_name(cell)} {self._improves} the "
             f"{metric_name(self.metric, cell.measures)}, by as much as {self._size(gains[pair], gains[pair])}"
         )
-        return Doubt(reason, dict(cure))
+        return Doubt("unresolved", reason, dict(cure))
 
     @property
     def _improves(self) -> str:
@@ -178,14 +196,17 @@ class Evidence:
         return gains[cell.alive], np.hypot(error, cell.metrics["mean_error"][cell.alive])
 
     def _beats_random(self, cell: Cell) -> bool:
-        """True too where a random policy was not measured, or blew up."""
+        """Whether the median seed does better than random actions. It is also true where those were not measured."""
         if "random_cost_std" not in cell.variant.chosen:
             return True
         gains, errors = self._gains_over_random(cell)
         return bool(np.median(gains - 2 * errors) > self.rounding)
 
     def _actions_change_nothing(self) -> bool:
-        """Then no agent can beat a random policy. In long episodes, all may only have missed a distant goal."""
+        """Whether the task ignores its actions, so that no agent can beat a random policy.
+
+        This is never said of long episodes, in which every agent may only have missed a distant goal.
+        """
         at_random = self.neutral.variant.chosen.get("random_cost_std")
         if not at_random or not self.pairs or self.horizon > _SHORT_EPISODE:
             return False
@@ -195,6 +216,15 @@ class Evidence:
             and bool((np.abs(gains) < 4 * errors).all())
             and math.isclose(np.nanmedian(_spreads(self.neutral)), at_random, rel_tol=0.25)
         )
+
+
+def is_worse_everywhere(cell: Cell, neutral: Cell) -> bool:
+    """Whether a setting is worse than η = 0, on the same seeds, in the mean, the tail and the worst episode.
+
+    A policy that minds risk may lose in the mean, and in a tail that it does not mind, but not in all three.
+    """
+    loss = {name: np.mean(cell.metrics[name] - neutral.metrics[name]) for name in ("mean", "cvar", "highest")}
+    return bool(min(loss["mean"], loss["cvar"]) > margin(neutral, "cvar") and loss["highest"] > 0)
 
 
 def _spreads(cell: Cell) -> np.ndarray:

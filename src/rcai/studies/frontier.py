@@ -14,11 +14,15 @@ import pandas as pd
 from rcai.analysis.beaten import Defeat, defeats
 from rcai.analysis.comparisons import Pair
 from rcai.analysis.diagnostics import Diagnosis, training_warnings
-from rcai.analysis.metrics import RISK_ETA, TAIL
+from rcai.analysis.metrics import TAIL
+from rcai.analysis.names import policy_name
 from rcai.analysis.summary import Cell, summarise
+from rcai.envs.notes import task_notes
 from rcai.errors import InputError
 from rcai.evaluation.episodes import episodes
+from rcai.evaluation.held_out import arena_of, task_of
 from rcai.evaluation.robustness import robustness
+from rcai.notices import Notice
 from rcai.progress import OnProgress, counted, silent
 from rcai.render.documents import metric_name
 from rcai.render.notes import beaten
@@ -31,7 +35,7 @@ from rcai.store.folder import Folder
 from rcai.store.tables import read_table
 from rcai.studies import choice
 from rcai.studies.course import Course, known_course
-from rcai.studies.doubts import MANY, Evidence, Faults
+from rcai.studies.doubts import MANY, Evidence, Faults, is_worse_everywhere
 from rcai.studies.race import Entrant
 from rcai.studies.search import METRICS, SEEDS, Phase, Search
 from rcai.studies.sections import Table
@@ -41,6 +45,7 @@ from rcai.training.cluster import Slurm, submitting
 from rcai.training.train import carry_out
 
 _BEATEN = "beaten on their own objective"
+_WORSE = "worse than η = 0 in the mean, the tail and the worst episode"
 _RECORDED = ("vary", "eval_seed", "deterministic", "rewards", "unit")
 
 
@@ -55,7 +60,7 @@ class Frontier:
     """What report/frontier.parquet holds."""
     confirmation: pd.DataFrame | None = None
     """The chosen setting against η = 0 on fresh seeds, in rows for the metric and "mean". None if η = 0 was chosen."""
-    notes: list[str] = field(default_factory=list)
+    notes: list[Notice] = field(default_factory=list)
     figures: list[Path] = field(default_factory=list)
     report: Report | None = None
 
@@ -99,12 +104,23 @@ def frontier(
 
 
 def carry_out_search(search: Search, slurm: Slurm | None, progress: OnProgress) -> Frontier:
+    plan = search.neutral.plan
+    _check_chance([*plan.variant.notices, *task_notes(task_of(plan.variant, plan.source), plan.variant.settings)])
     with ExitStack() as claims:
         return _search(search, slurm, progress, claims)
 
 
+def _check_chance(notices: Iterable[Notice]) -> None:
+    """Refuse a task on which no search could reach a verdict."""
+    for notice in notices:
+        if notice.kind == "ignores-seed":
+            raise InputError(f"frontier cannot compare policies on a task that does not follow its seeds. {notice}")
+        if notice.kind == "one-episode":
+            raise InputError(f"frontier has no tail to cut on a task whose episodes are all the same. {notice}")
+
+
 def _search(search: Search, slurm: Slurm | None, progress: OnProgress, claims: ExitStack) -> Frontier:
-    """Its variants stay claimed between its stages, until `claims` closes."""
+    """Run the search, and report on it. Its variants stay claimed between its stages, until `claims` closes."""
     folder, metric = search.folder, search.metric
     notes = list(search.notes)
     trained_names: dict[str, None] = {}
@@ -116,6 +132,7 @@ def _search(search: Search, slurm: Slurm | None, progress: OnProgress, claims: E
         claims.enter_context(claiming(folder, [plan.variant for plan in plans], "searching with"))
         trained_names.update(dict.fromkeys(plan.variant.name for plan in plans))
         notes.extend(_evaluate(search, list(trained_names), progress, only=[plan.variant.name for plan in plans]))
+        _check_chance(notice for variant in folder.select(list(trained_names)) for notice in variant.notices)
 
     course = Course(search, carry_on)
     best, race = course.take(), course.race
@@ -134,27 +151,30 @@ def _search(search: Search, slurm: Slurm | None, progress: OnProgress, claims: E
     cells = {each: cell.on(race.cells[each].seeds) for each, cell in whole.items()}
     untrained = [cell for name in solved + controllers for cell in found[name].values() if cell.eta in (0, *race.etas)]
     lost = defeats([*whole.values(), *untrained])
-    faults, warnings = _diagnosed(search, [cells[each] for each in race.judged], lost)
+    faults, warnings = _diagnosed(search, list(cells.values()), lost)
+    dropped = {policy_name(cell.variant, cell.eta) for each, cell in cells.items() if each not in race.judged}
+    warnings = [warning for warning in warnings if warning.subject not in dropped]  # the table has their faults
 
     fresh = confirmation = None
     if best != race.neutral:
         fresh = Pair(*(course.cell(each, is_held_out=True).on(search.fresh) for each in (best, race.neutral)))
         confirmation = choice.confirm(fresh, metric)
     evidence = Evidence([cells[each] for each in race.judged], fresh, metric, search.seeds, faults, search.horizon)
-    sentence = conclude(evidence, confirmation, search.command)
+    is_held_out = arena_of(folder, cells[best].variant, search.test_args).is_held_out
+    sentence = conclude(evidence, confirmation, search.command, is_held_out)
 
     beside = [cell.on(cells[best].seeds) for cell in untrained]
     table = _table([*cells.values(), *beside], cells[best], metric, choice.is_benefit(confirmation))
-    notes += [*warnings, *map(str, beaten(lost, folder.select(names)))]
-    notes += _lower_controllers(search, table, controllers)
+    table["fault"] = [*(_fault(cell, cells[race.neutral], faults) for cell in cells.values()), *("" for _ in beside)]
+    notes += [*warnings, *beaten(lost, folder.select(names))]
+    notes += _better_controllers(search, table, controllers)
     if choice.is_benefit(confirmation):
-        notes += _unbracketed(best, race.beyond(best))
+        notes += _at_end_of_ladder(best, race.beyond(best))
     notes += _record(search, best, race.neutral, progress)
     figures = plot(folder.path, variant=names, metric=metric, **search.figures)
     written = report(
         folder.path,
         variant=names,
-        risk_eta=min(race.etas, default=RISK_ETA),
         conclusion=sentence,
         extra_tables={"frontier": table},
         **search.reported,
@@ -162,33 +182,39 @@ def _search(search: Search, slurm: Slurm | None, progress: OnProgress, claims: E
     return Frontier(course.study(), sentence, table, confirmation, list(dict.fromkeys(notes)), figures, written)
 
 
-def conclude(evidence: Evidence, confirmation: pd.DataFrame | None, repeat_with: Callable[[Table], str]) -> str:
+def conclude(
+    evidence: Evidence,
+    confirmation: pd.DataFrame | None,
+    repeat_with: Callable[[Table], str],
+    is_held_out: bool = False,
+) -> str:
     """One of three answers. `repeat_with` gives the command that repeats the search with other options."""
     best = evidence.fresh.candidate if evidence.fresh else evidence.neutral
     if confirmation is not None and choice.is_benefit(confirmation):
-        return choice.benefit(best, confirmation)
+        return choice.benefit(best, confirmation, is_held_out)
     if doubts := evidence.doubts():
         reasons = "; and ".join(doubt.reason for doubt in doubts)
         cure = {option: value for doubt in doubts for option, value in doubt.cure.items()}
         if confirmation is not None:
             reasons += f". The best setting was {choice.setting_name(best)}, which fresh seeds did not confirm"
-        step = repeat_with(cure) if cure else "give the task more scenarios."
+        # No option makes up for a lack of scenarios, so where that is the first cause it is the only advice.
+        step = repeat_with(cure) if doubts[0].cure else "give the task more scenarios."
         return f"Cannot tell whether risk aversion helps here: {reasons}. Next: {step}"
     return f"{choice.no_benefit(best, confirmation, evidence.metric)} {evidence.grounds()}"
 
 
 def _evaluate(
     search: Search, names: list[str], progress: OnProgress, only: Sequence[str] = (), is_held_out: bool = False
-) -> list[str]:
-    """All variants get the same number of episodes, also where one of them already had more."""
+) -> list[Notice]:
+    """Evaluate these variants. All get the same number of episodes, also where one of them already had more."""
     earlier = [search.evaluation(name, is_held_out) for name in names]
     episodes = max([search.episodes, *(evaluation.episodes for evaluation in earlier if evaluation)])
     grid: Table = search.grid | {"episodes": episodes, "env_args": search.test_args if is_held_out else None}
     return robustness(search.folder.path, variant=list(dict.fromkeys(only or names)), progress=progress, **grid).notes
 
 
-def _record(search: Search, best: Entrant, neutral: Entrant, progress: OnProgress) -> list[str]:
-    """The chosen setting's steps, on the episodes that confirmed it. The page shows them."""
+def _record(search: Search, best: Entrant, neutral: Entrant, progress: OnProgress) -> list[Notice]:
+    """Record the chosen setting's steps, on the episodes that confirmed it. The page shows them."""
     options = {key: value for key, value in (search.grid | search.figures).items() if key in _RECORDED}
     if best != neutral:
         options |= {"baseline": search.name_of(neutral.runner), "seed": search.fresh, "env_args": search.test_args}
@@ -196,21 +222,22 @@ def _record(search: Search, best: Entrant, neutral: Entrant, progress: OnProgres
         variant = search.name_of(best.runner)
         return episodes(search.folder.path, variant=variant, eta=best.eta, progress=progress, **options).notes
     except InputError as error:  # as when every seed diverged. The search's answer still stands.
-        return [f"No steps were recorded. {error}"]
+        return [Notice("no-steps", f"No steps were recorded. {error}")]
 
 
-def _remarks(folder: Folder, trained: Trained) -> list[str]:
+def _remarks(folder: Folder, trained: Trained) -> list[Notice]:
     """What `train` says of a stage, less what its log shows. That is read at the end, with all the stages' agents."""
     (variant,) = folder.select(trained.variant)
     log = read_table(folder, "training", [variant]).merge(trained.agents[["eta", "seed"]])
     of_log = training_warnings(variant, log)
     remarks = [warning for warning in trained.warnings if warning not in of_log]
     if trained.diverged:
-        remarks.append(f"{counted(len(trained.diverged), 'agent')} of {trained.variant} diverged. {trained.cause}")
+        fact = f"{counted(len(trained.diverged), 'agent')} of {trained.variant} diverged."
+        remarks.append(Notice("diverged", fact, trained.cause))
     return remarks
 
 
-def _diagnosed(search: Search, cells: Sequence[Cell], lost: Sequence[Defeat]) -> tuple[Faults, list[str]]:
+def _diagnosed(search: Search, cells: Sequence[Cell], lost: Sequence[Defeat]) -> tuple[Faults, list[Notice]]:
     """How these settings failed to learn, and what their training warns of."""
     faults = {
         (defeat.cell.variant.name, defeat.cell.eta): _BEATEN
@@ -221,26 +248,32 @@ def _diagnosed(search: Search, cells: Sequence[Cell], lost: Sequence[Defeat]) ->
     for name, variant in {cell.variant.name: cell.variant for cell in cells}.items():
         log = read_table(search.folder, "training", [variant])
         is_tried = log.eta.isin([cell.eta for cell in cells if cell.variant.name == name])
-        diagnosis = Diagnosis(variant, log[is_tried & (log.seed < search.fresh.stop)])
+        diagnosis = Diagnosis(variant, log[is_tried & (log.seed < search.fresh.stop)], search.measures.words)
         faults |= {(name, eta): fault for eta, fault in diagnosis.unlearned(MANY)}
         warnings += diagnosis.warnings()
     return faults, warnings
 
 
-def _lower_controllers(search: Search, table: pd.DataFrame, controllers: Sequence[str]) -> list[str]:
+def _better_controllers(search: Search, table: pd.DataFrame, controllers: Sequence[str]) -> list[Notice]:
     values = table[search.metric]
     lower = table.variant[table.variant.isin(controllers) & (values < values[table.chosen].item())]
     figure = metric_name(search.metric, search.measures)
-    return [
-        f"On these episodes, the controller {name} has a better {figure} than any learned setting." for name in lower
-    ]
+    fact = f"on these episodes this controller has a better {figure} than any learned setting."
+    return [Notice("controller-ahead", fact, subject=name) for name in lower]
 
 
-def _unbracketed(best: Entrant, beyond: float | None) -> list[str]:
+def _at_end_of_ladder(best: Entrant, beyond: float | None) -> list[Notice]:
     if beyond is None:
         return []
     end, further = ("largest", "Larger") if beyond > best.eta else ("smallest", "Smaller")
-    return [f"η = {best.eta:g} is the {end} that was tried. {further} ones, with `rcai train`, may do better."]
+    fact = f"η = {best.eta:g} is the {end} that was tried."
+    return [Notice("end-of-ladder", fact, f"{further} ones, with `rcai train`, may do better.")]
+
+
+def _fault(cell: Cell, neutral: Cell, faults: Faults) -> str:
+    """How a setting failed to learn, if it did. Costs that run away but stay finite do not count as diverged."""
+    is_worse = is_worse_everywhere(*choice.in_common(cell, neutral))
+    return faults.get((cell.variant.name, cell.eta), _WORSE if is_worse else "")
 
 
 def _table(cells: list[Cell], best: Cell, metric: str, is_confirmed: bool) -> pd.DataFrame:

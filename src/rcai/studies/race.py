@@ -13,6 +13,7 @@ from rcai.studies import choice
 PLACES = (4, 2)
 """How many leading settings may go on to the second round, and to the third."""
 MOST_MOVES = 3
+"""How many values of η a search may add beyond the ends of its first ladder."""
 _FIRST_ROUND = 2
 
 
@@ -50,14 +51,15 @@ class Race:
         self.metric = metric
         self.neutral = Entrant(runners[0], 0.0)
         self.cells: dict[Entrant, Cell] = {}
-        """Of every setting that was tried, on the seeds that it was given."""
+        """The figures of every setting that was tried, on the seeds that it was given."""
         self._run = run
         self._ladder = ladder
         self._running: list[Entrant] = []
         self._seeds = range(0)
 
-    def carry_out(self, seeds: Sequence[int], moves: int = MOST_MOVES) -> Entrant:
+    def carry_out(self, seeds: Sequence[int]) -> Entrant:
         """The winner, after rounds that end at so many `seeds`."""
+        moves = MOST_MOVES
         going_on = [self.neutral, *(Entrant(runner, 0.0) for runner in self.runners if not runner.climbs)]
         for count, places in zip(seeds, (*PLACES, 1), strict=False):
             self._seeds = range(count)
@@ -75,7 +77,7 @@ class Race:
 
     @property
     def entrants(self) -> list[Entrant]:
-        """Learner by learner, and η = 0 first."""
+        """The settings that were tried, learner by learner, with η = 0 first."""
         return sorted(self.cells, key=lambda entrant: (self.runners.index(entrant.runner), entrant.eta))
 
     @property
@@ -84,7 +86,7 @@ class Race:
 
     @property
     def judged(self) -> list[Entrant]:
-        """Those on which a finding of no benefit must rest: all but the optional learners' that were stopped."""
+        """The settings on which "no benefit" must rest: all except those of optional learners that dropped out."""
         return [each for each in self.entrants if each in self._running or not each.runner.is_optional]
 
     def beyond(self, entrant: Entrant) -> float | None:
@@ -103,7 +105,7 @@ class Race:
         self._running += entrants
 
     def _ranked(self, entrants: Sequence[Entrant]) -> list[Entrant]:
-        """The best first. A tie goes to η = 0, and else to the lower mean."""
+        """These settings, the best first. A tie goes to η = 0, and else to the lower mean."""
 
         def key(entrant: Entrant) -> tuple[object, ...]:
             cell = self.cells[entrant]
@@ -112,7 +114,7 @@ class Race:
         return sorted((each for each in self.entrants if each in entrants), key=key)
 
     def _next_rung(self) -> Entrant | None:
-        """Only the ladder that holds the best η moves."""
+        """The setting that extends the ladder of the best η, if that η lies at one of its ends."""
         best = next((each for each in self._ranked(self._running) if each.eta), None)
         eta = self.beyond(best) if best else None
         return Entrant(best.runner, eta) if best and eta else None

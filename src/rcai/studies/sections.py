@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import Field
 
-from rcai.analysis.metrics import RISK_ETA, TAIL
+from rcai.analysis.metrics import TAIL
 from rcai.errors import InputError
 from rcai.evaluation.episodes import WORST
 from rcai.inputs import Checked, check_keys, explained, read_toml
@@ -81,7 +81,7 @@ class Certify(OfVariants):
 
 class OfFigures(OfVariants):
     tail: float = TAIL
-    risk_eta: float = RISK_ETA
+    risk_eta: float | None = None
     threshold: float | None = None
     signal: str = COST
     rewards: bool = False

@@ -18,8 +18,8 @@ from rcai.evaluation.robustness import plan_grids, robustness, task_of
 from rcai.evaluation.rollouts import EPISODES, check_episodes
 from rcai.evaluation.saved import check_export, export
 from rcai.limits import COST, check_signal, parse_limits, signals_in
+from rcai.notices import Notice
 from rcai.progress import OnProgress, silent
-from rcai.render.once import said_once
 from rcai.reporting.plot import check_format, plot
 from rcai.reporting.report import Report, check_report_options, report
 from rcai.store import files
@@ -123,8 +123,8 @@ def _run_sections(
         remarks += episodes(dir, progress=progress, **dict(recording.model_copy(update={"variant": shown}))).notes
     figures = list(dict.fromkeys(path for drawing in drawings for path in plot(dir, **options(drawing))))
     written = report(dir, **options(reporting))
-    notes += [f"Wrote {export(dir, **dict(each))}" for each in exports]
-    notes += [f"Wrote {animate(dir, **options(each))}" for each in animations]
+    notes += [Notice("wrote", f"Wrote {export(dir, **dict(each))}") for each in exports]
+    notes += [Notice("wrote", f"Wrote {animate(dir, **options(each))}") for each in animations]
     return Study(work, trained, figures, _with_notes(written, remarks + notes), certificates)
 
 
@@ -224,7 +224,7 @@ def _work(folder: Folder, wanted: Sequence[Wanted], settings: Mapping[str, int])
     return pd.DataFrame(rows, columns=["variant", "eta", "seeds", "steps", "to_do", "settings"])
 
 
-def _with_notes(written: Report, notes: Iterable[str]) -> Report:
+def _with_notes(written: Report, notes: Iterable[Notice]) -> Report:
     """The report also hands on what the steps before it had to say, unless it says that itself."""
     new = [note for note in dict.fromkeys(notes) if not any(note in own for own in written.notes)]
-    return replace(written, notes=said_once(written.notes + new))
+    return replace(written, notes=written.notes + new)

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from rcai.errors import InputError, unknown
+from rcai.notices import Notice
 from rcai.store import moving
 from rcai.store.folder import Folder, check_name
 from rcai.studies import variants
@@ -10,7 +11,7 @@ from rcai.studies.sections import Merge, Remove, Rename, StudyFile
 
 
 class Tidying:
-    """Making one changes nothing."""
+    """The checked sections. Nothing changes before `carry_out`."""
 
     def __init__(self, study: StudyFile, folder: Folder) -> None:
         self.folder = folder
@@ -31,14 +32,14 @@ class Tidying:
         return bool(self.merges or self.renames or self.removals)
 
     def check_apart(self, made: Collection[str]) -> None:
-        """Otherwise each run would undo the last one's work."""
+        """Refuse to rename or remove what the study makes, since each run would undo the last one's work."""
         kept = {*made, *self.merged, *(rename.new for rename in self.renames)}
         for name in (*(rename.old for rename in self.renames), *(removal.name for removal in self.removals)):
             if name in kept:
                 raise InputError(f"The study both makes '{name}' and renames or removes it. Do that by command.")
 
-    def carry_out(self) -> list[str]:
-        """Returns notes. Deleting comes last, so that a refusal before it loses nothing."""
+    def carry_out(self) -> list[Notice]:
+        """Rename, merge and remove. Removing comes last, so that a refusal before it loses nothing."""
         path, notes = self.folder.path, []
         for rename in self.renames:
             if self.folder.get(rename.old) or self.folder.renaming() == (rename.old, rename.new):
@@ -48,5 +49,5 @@ class Tidying:
         for removal in self.removals:
             if moving.belongings(self.folder, removal.name):
                 variants.remove(path, removal.name)
-                notes.append(f"Removed '{removal.name}'.")
+                notes.append(Notice("removed", f"Removed '{removal.name}'."))
         return notes

@@ -1,18 +1,22 @@
 """What `train` tells of a request once its agents have ended."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
 from rcai.analysis.diagnostics import late_costs, training_warnings
 from rcai.analysis.limited import limit_warnings
 from rcai.analysis.provenance import mixed_code
+from rcai.envs.check import names_scenario
 from rcai.envs.notes import first_non_finite, task_notes
-from rcai.evaluation.robustness import task_of
+from rcai.evaluation.held_out import Arena, task_of
+from rcai.hints import command
+from rcai.notices import Notice
 from rcai.render import notebook
-from rcai.render.once import said_once
 from rcai.store.batches import Agent, BatchStore
+from rcai.store.files import StrPath
 from rcai.store.tables import read_table
 from rcai.training.lineage import inherited_divergence
 from rcai.training.plan import Plan
@@ -24,27 +28,38 @@ class Trained:
     """What `train` did. For a sweep, the fields cover all its points."""
 
     variant: str
-    """For a sweep, the first point's."""
+    """The variant's name. For a sweep it is that of the first point."""
     agents: pd.DataFrame
     """The requested agents' rows of agents.parquet, with the mean `cost` of their last training `episodes`."""
     trained: int
     """How many of them this call brought to an end."""
     diverged: list[Agent]
-    """Those that diverged during this call."""
-    warnings: list[str]
+    """The agents that diverged during this call."""
+    warnings: list[Notice]
     jobs: list[str] = field(default_factory=list)
     """Slurm jobs that hold the rest."""
     cause: str = ""
     """If any diverged, the likely cause and its cure."""
     points: list["Trained"] = field(default_factory=list)
     """For a sweep, each point on its own."""
+    data_argument: str = ""
+    """If the task replays data, the argument that seems to choose that data, or else "NAME"."""
 
     @property
     def variants(self) -> list[str]:
         return [point.variant for point in self.points or [self]]
 
+    def next_command(self, dir: StrPath) -> str:
+        """What to run next. A certificate on data should be of held-out data, and every attempt at one counts."""
+        if self.jobs:
+            return command(dir, "status")
+        if "limits" not in self.agents:
+            return command(dir, "robustness")
+        held_out = ["--test-arg", f"{self.data_argument}=HELD_OUT_DATA"] if self.data_argument else []
+        return command(dir, "certify", *held_out)
+
     def _repr_html_(self) -> str:
-        return notebook.html(tables=[notebook.table("Agents", self.agents)], notes=said_once(self.warnings))
+        return notebook.html(tables=[notebook.table("Agents", self.agents)], notes=self.warnings)
 
 
 def of_sweep(points: list[Trained]) -> Trained:
@@ -57,14 +72,16 @@ def of_sweep(points: list[Trained]) -> Trained:
         jobs=[job for point in points for job in point.jobs],
         cause=next((point.cause for point in points if point.cause), ""),
         points=points,
+        data_argument=points[0].data_argument,
     )
 
 
 def of_variant(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: list[str]) -> Trained:
-    """`was_open` are the requested agents that had not ended before this call."""
+    """What became of one variant's agents. `was_open` are the requested agents that had not ended before this call."""
     variant = store.variant
-    task = task_of(variant, store.folder.source(variant))
-    warnings = [*plan.notes, *task_notes(task, variant.settings), *variant.notices]
+    source = store.folder.source(variant)
+    task = task_of(variant, source)
+    warnings = list(dict.fromkeys([*plan.notes, *task_notes(task, variant.settings), *variant.notices]))
     agents = read_table(store.folder, "agents", [variant])
     if agents.empty:
         return Trained(variant.name, agents, 0, [], warnings, jobs)
@@ -81,7 +98,15 @@ def of_variant(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: l
     ended = [agent for agent in was_open if status.get(agent) in ("done", "diverged")]
     diverged = [agent for agent in ended if status[agent] == "diverged"]
     cause = (inherited_divergence(store, diverged) or _cause(store)) if diverged else ""
-    return Trained(variant.name, agents, len(ended), diverged, warnings, jobs, cause)
+    replays_data = "limits" in agents and (names_scenario(task) or Arena(task, source).reads_data)
+    argument = _data_argument(variant.settings.get("env_args") or {}) if replays_data else ""
+    return Trained(variant.name, agents, len(ended), diverged, warnings, jobs, cause, data_argument=argument)
+
+
+def _data_argument(env_args: Mapping[str, Any]) -> str:
+    """The name of the one argument that is text, as a file's name is, or else of the only argument."""
+    names = [name for name, value in env_args.items() if isinstance(value, str)] or list(env_args)
+    return names[0] if len(names) == 1 else "NAME"
 
 
 def _cause(store: BatchStore) -> str:
@@ -90,7 +115,7 @@ def _cause(store: BatchStore) -> str:
     trainer, inputs = stored_trainer(store)
     if fault := first_non_finite(trainer.simulator, inputs.own["physics"]):
         return fault
-    if "algo_hash" in settings:
+    if settings.get("algo_hash"):
         return f"The task stayed finite under random actions. Check the losses of {settings['algo']}, or lower --lr."
     if settings.get("loss", "stable") != "stable":
         return f"The loss '{settings['loss']}' overflows unless |η| is small. Try --loss stable, or a smaller |η|."

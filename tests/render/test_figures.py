@@ -229,5 +229,6 @@ def test_a_plot_that_cannot_be_written_changes_nothing(tmp_path, drawn):
 def test_a_folder_of_the_first_release_gets_the_figures_it_had(tmp_path, drawn):
     old = shutil.copytree(ROOT / "tests" / "data" / "format-1", tmp_path / "old")
     (old / "figures").mkdir(exist_ok=True)
-    (stale := old / "figures" / "pendulum-cost-vs-eta-7.png").touch()
-    assert {"cost-vs-eta", "cost-distribution", "training"} <= drawn(old).keys() and not stale.exists()
+    (unrecorded := old / "figures" / "pendulum-cost-vs-eta-7.png").touch()
+    assert {"cost-vs-eta", "cost-distribution", "training"} <= drawn(old).keys()
+    assert unrecorded.exists()  # rcai deletes only what it has recorded as its own

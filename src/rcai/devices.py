@@ -18,7 +18,6 @@ from jax.sharding import SingleDeviceSharding
 from jaxtyping import PyTree
 
 from rcai.backend import configure
-from rcai.callbacks import errors_as_raised
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -38,6 +37,16 @@ def lanes() -> list[jax.Device]:
         return list(devices)
     chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "host_platform_device_count" in os.getenv("XLA_FLAGS", "")
     return [devices[0]] * (len(devices) if chosen else cores())
+
+
+def core_lanes() -> list[jax.Device]:
+    """A lane for each core, also beside an accelerator. A Gym task runs on those, and so do its small updates."""
+    if is_cpu(usual := lanes()):
+        return usual
+    try:
+        return jax.local_devices(backend="cpu")[:1] * cores()
+    except RuntimeError:  # JAX_PLATFORMS leaves the CPU out
+        return usual[:1] * cores()
 
 
 def cores() -> int:
@@ -146,11 +155,15 @@ def compiler_options(device: jax.Device, brief: bool = False) -> dict[str, Any]:
 
 
 def in_lanes(work: Callable[[Item], T], items: Iterable[Item], count: int) -> list[T]:
+    """`in_threads` of work on a device. Each thread waits for one result before it starts on the next."""
+    return in_threads(lambda item: jax.block_until_ready(work(item)), items, count)
+
+
+def in_threads(work: Callable[[Item], T], items: Iterable[Item], count: int) -> list[T]:
     """`work` of each item, `count` at a time. An interrupt returns at once, and drops what has not begun."""
     pool = ThreadPoolExecutor(count)
     try:
-        with errors_as_raised():
-            return list(pool.map(lambda item: jax.block_until_ready(work(item)), items))
+        return list(pool.map(work, items))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
@@ -166,5 +179,4 @@ def interruptibly(work: Callable[[], T]) -> T:
             result.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    with errors_as_raised():
-        return result.result()
+    return result.result()

@@ -35,7 +35,7 @@ from rcai.agents.settings import (
 )
 from rcai.agents.trainer import AgentState, Findings, Trainer
 from rcai.envs.acting import Total
-from rcai.envs.simulator import HOST_BLOCK, Physics, Simulator, choose
+from rcai.envs.simulator import Physics, Simulator, choose
 from rcai.risk import entropic_risk
 
 GOING_ON = 0.3
@@ -105,7 +105,13 @@ class BestTrainer(Trainer[Best]):
 
     @property
     def _trials(self) -> int:
-        return HOST_BLOCK * math.ceil(self.learner.settings.trial_steps / self.horizon / HOST_BLOCK)
+        """The episodes on which each stage's policy is tried."""
+        block = 2 if self.simulator.task.on_host else 16
+        return block * math.ceil(self.learner.settings.trial_steps / self.horizon / block)
+
+    @property
+    def trial_episodes(self) -> int:
+        return len(self.stages) * self._trials
 
     def init(self, key: Array) -> AgentState:
         states = {name: trainer.init(key) for name, trainer in self.trainers.items()}
@@ -171,9 +177,13 @@ class BestTrainer(Trainer[Best]):
             trainer = trainer.given(
                 trainer.traced, {"goes_on": goes_on, "lr": trainer.traced["lr"] * jnp.where(goes_on, GOING_ON, 1.0)}
             )
-            fresh = trainer.init(key).learned
-            adopted = fresh | {"actor": learner.adopted(best["actor"].weights), "scales": best["scales"].settled()}
-            own = own._replace(learned=choose(first == 0, choose(goes_on, adopted, fresh), own.learned))
+
+            def started() -> Learned:
+                fresh = trainer.init(key).learned
+                adopted = {"actor": learner.adopted(best["actor"].weights), "scales": best["scales"].settled()}
+                return choose(goes_on, fresh | adopted, fresh)
+
+            own = own._replace(learned=jax.lax.cond(first == 0, started, lambda: own.learned))
         own, _ = trainer.advance(key, own, jax.tree.map(jnp.asarray, metrics.empty(trainer.metrics)), first, last)
         return AgentState(best, contest._replace(states=contest.states | {name: own})), _candidate(own.learned)
 

@@ -20,7 +20,6 @@ from rcai.agents.rsac import RSAC
 from rcai.agents.scaling import Learned, RunningScaler, epsilon_at, mapped
 from rcai.agents.settings import CVaRSettings
 from rcai.envs.acting import COST, Draw, Player, Transition
-from rcai.envs.simulator import HOST_BLOCK
 from rcai.policies.networks import InputMap, Weights
 
 MEAN_WEIGHT = 0.02
@@ -110,18 +109,25 @@ class Budgets(RunningScaler):
 
 
 class BudgetTrainer(OffPolicyTrainer):
+    plays_to_finish = True
     scaler: Budgets
+
+    @property
+    def _episodes(self) -> int:
+        """Those on which each budget is tried."""
+        usual = min(max(math.ceil(_TRIAL_STEPS / self.horizon), 200), 20_000)
+        return max(self.affordable(usual, CANDIDATES), 1)
+
+    @property
+    def trial_episodes(self) -> int:
+        return CANDIDATES * self._episodes
 
     def policy(self, key: Array, learned: Learned) -> Weights:
         """Try budgets on episodes of the agent's own, which evaluation never uses, and build in the best."""
         weights = learned["actor"].weights
-        trials = min(max(math.ceil(_TRIAL_STEPS / self.horizon), 200), 20_000)
-        if self.simulator.task.on_host:  # a 32nd of them, in whole blocks
-            trials = HOST_BLOCK * max(trials // (32 * HOST_BLOCK), 8)
-        keys = jax.random.split(key, trials)
-        player = Player(replace(self.simulator, training=False), self.acting)  # from the starts of evaluation
 
         def episode_cost(input_map: InputMap, key: Array) -> Scalar:
+            player = Player(replace(self.simulator, training=False), self.acting)  # from the starts of evaluation
             reset_key, step_key = jax.random.split(key)
             keys = jax.random.split(step_key, self.horizon)
             play = player.start(reset_key, self.physics)
@@ -129,7 +135,11 @@ class BudgetTrainer(OffPolicyTrainer):
             return play.spent.rounded
 
         def objective(budget: Scalar) -> Scalar:
-            costs = self.simulator.each(partial(episode_cost, self.scaler.with_budget(learned, budget)), keys)
+            input_map = self.scaler.with_budget(learned, budget)
+            if self.simulator.task.on_host:
+                costs = self.trial((weights, input_map), key, self._episodes).spent
+            else:
+                costs = jax.vmap(partial(episode_cost, input_map))(jax.random.split(key, self._episodes))
             return sampled_cvar(costs, self.scaler.settings.tail) + MEAN_WEIGHT * costs.mean()
 
         candidates = self.scaler.budgets(learned, jnp.linspace(0, 1, CANDIDATES, dtype=jnp.float32))

@@ -28,7 +28,6 @@ class Environments:
     """A reset can cost as much as hundreds of steps, so none is drawn until it is needed.
 
     Several environments each hold a spare start, and all spares are drawn afresh when a used one is needed again.
-    A host task needs none, since it resets only those that ask.
     """
 
     player: Player
@@ -41,8 +40,7 @@ class Environments:
 
     def start(self, key: Array, physics: Physics) -> tuple[Play, Spares | None]:
         plays = jax.vmap(self.player.start, (0, None))(self.keys(key), physics)
-        has_spares = self.count > 1 and not self.player.simulator.task.on_host
-        return plays, Spares(plays.episode, jnp.ones(self.count, bool)) if has_spares else None
+        return plays, Spares(plays.episode, jnp.ones(self.count, bool)) if self.count > 1 else None
 
     def restart(self, key: Array, physics: Physics, plays: Play, spares: Spares | None) -> tuple[Play, Spares | None]:
         def fresh(key: Array) -> Episode:
@@ -51,12 +49,8 @@ class Environments:
         def fresh_spares(key: Array) -> Spares:
             return Spares(fresh(key), jnp.zeros(self.count, bool))
 
-        def where_over(key: Array) -> Episode:
-            replacing = plays.over, plays.episode.state
-            return jax.vmap(self.player.simulator.reset, (0, None, 0))(self.keys(key), physics, replacing)
-
         if spares is None:
-            starts = self._drawn_if(plays.over.any(), where_over, key, plays.episode)
+            starts = self._drawn_if(plays.over.any(), fresh, key, plays.episode)
         else:
             spares = self._drawn_if((plays.over & spares.used).any(), fresh_spares, key, spares)
             starts = spares.episodes

@@ -37,6 +37,11 @@ class PricedPolicy(LearningPolicy):
     def signals(self) -> tuple[str, ...]:
         return signals_in(self.limits)
 
+    @property
+    def running(self) -> tuple[str, ...]:
+        sums = ["" if limit.is_a_mean else limit.signal for limit in self.limits]
+        return *super().running, *sums, *[""] * len(sums)
+
     def inputs(self, view: View) -> Array:
         so_far = {COST: view.spent} | (view.signals or {})
         sums = [0.0 if limit.is_a_mean else so_far[limit.signal] for limit in self.limits]
@@ -60,6 +65,8 @@ class Tried(NamedTuple):
 
 
 class LimitTrainer(OffPolicyTrainer):
+    plays_to_finish = True
+
     @cached_property
     def acting(self) -> PricedPolicy:
         return PricedPolicy(self.learner, self.simulator)
@@ -75,6 +82,11 @@ class LimitTrainer(OffPolicyTrainer):
     @property
     def _foresees_episodes(self) -> bool:
         return False
+
+    @property
+    def trial_episodes(self) -> int:
+        budgets = len(BUDGET_MOVES) * any(limit.tail < 1 for limit in self.acting.limits)
+        return (HALVINGS + 1) * self.scaler.settings.trying + (budgets * HALVINGS + RUNGS) * self._rough
 
     def policy(self, key: Array, learned: Learned) -> Weights:
         """With the arrays `trial` and `ladder`: the mean cost and each limit's figure, of it and of each rung.
@@ -111,7 +123,7 @@ class LimitTrainer(OffPolicyTrainer):
         return tuple(map(of_agent, arrays["trial"], arrays["trial_margins"]))
 
     def policy_record(self) -> dict[str, object]:
-        if self._has_its_own_actor:
+        if self.has_its_own_actor:
             raise InputError("A limit builds its price into the actor's first layer, so it needs rcai's own actor.")
         signals = [name for name in self._summed if name != COST]
         needs = [*self.acting.needs, *["spent"] * (COST in self._summed), *["signals"] * bool(signals)]

@@ -1,5 +1,6 @@
 """Train from a replay buffer: each iteration steps every environment once, stores that, and updates once."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -14,12 +15,13 @@ from rcai.agents.critics import CriticLearner
 from rcai.agents.environments import Environments, Spares
 from rcai.agents.exploring import ActionNoise, Explorer
 from rcai.agents.following import cut_short
+from rcai.agents.hosted import Acting, HostPlayer, Queue, compiled
 from rcai.agents.masking import with_masks
 from rcai.agents.metrics import Tally
 from rcai.agents.replay import RARE, Buffer, Replay, Rows
 from rcai.agents.scaling import Learned
 from rcai.agents.trainer import AgentState, Trainer
-from rcai.envs.acting import Draw, Play, Transition
+from rcai.envs.acting import Draw, Play, Total, Transition
 from rcai.envs.simulator import choose
 from rcai.policies.networks import InputMap, outputs_of
 
@@ -32,8 +34,16 @@ _UPDATING = 2**31 - 1  # sets an update's key apart from those of the resets
 
 class Experience(NamedTuple):
     buffer: Buffer
-    plays: Play
+    plays: Play | None
     spares: Spares | None
+
+
+class HostExperience(NamedTuple):
+    """On a Gym task whole episodes are played one after another, and an iteration takes the next `envs` steps."""
+
+    buffer: Buffer
+    queues: tuple[Queue, ...]
+    """Of the policy's own episodes, and of any exploring ones."""
 
 
 class Draws(NamedTuple):
@@ -45,6 +55,10 @@ class Draws(NamedTuple):
     replay_bits: UInt32[Array, " batch"]
     update_noise: Array
     """[2, batch, action]: for u' at x', and for u at x."""
+
+
+Act = Callable[[Scalar, Draws, AgentState, Tally], tuple[AgentState, Tally]]
+"""It takes an iteration's steps, and stores them."""
 
 
 class OffPolicyTrainer(Trainer[CriticLearner]):
@@ -81,6 +95,9 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
         return (self.traced["warmup"] + self.envs - 1) // self.envs
 
     def init(self, key: Array) -> AgentState:
+        if self.simulator.task.on_host:
+            queues = tuple(HostPlayer(self).empty_queue(BLOCK * share) for share in self._shares)
+            return AgentState(self.first_learned(key), HostExperience(self.replay.empty(), queues))
         reset_key = jax.random.split(key, 5)[4]  # the learner takes the other four
         experience = Experience(self.replay.empty(), *self.environments.start(reset_key, self.physics))
         return AgentState(self.first_learned(key), experience)
@@ -88,11 +105,18 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
     def advance(
         self, key: Array, state: AgentState, tally: Tally, start: Scalar, stop: Scalar
     ) -> tuple[AgentState, Tally]:
-        advance = self._advance_in_lockstep if self.lockstep else self._advance_by_blocks
-        state, tally = advance(key, state, tally, start, stop)
+        if self.simulator.task.on_host:
+            return self._advance_on_host(key, state, tally, int(start), int(stop))
+        if self.lockstep:
+            state, tally = self._advance_in_lockstep(key, state, tally, start, stop)
+        else:
+            state, tally = self._advance_by_blocks(key, state, tally, start, stop, self._act)
+        return state, self._with_start_value(key, state, tally, stop)
+
+    def _with_start_value(self, key: Array, state: AgentState, tally: Tally, stop: Scalar) -> Tally:
         if self._foresees_episodes:  # the latest, and not a mean, so that it is the same however a run is cut
             tally = tally | {"start_value": {"total": self._start_value(key, state, stop), "count": jnp.float32(1)}}
-        return state, tally
+        return tally
 
     @property
     def metrics(self) -> tuple[str, ...]:
@@ -118,15 +142,66 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
         unit, offset = self.scaler.units(learned)
         return values.mean(where=np.arange(self.envs) < is_start.sum()) * unit + offset * self.horizon
 
+    @property
+    def _shares(self) -> list[int]:
+        """How many of an iteration's steps come from each queue."""
+        exploring = self.explorer.exploring
+        return [self.envs - exploring, exploring] if exploring else [self.envs]
+
+    def _advance_on_host(
+        self, key: Array, state: AgentState, tally: Tally, start: int, stop: int
+    ) -> tuple[AgentState, Tally]:
+        """Before each block, play whole episodes until the queues hold its steps. Then store them and update."""
+        player = HostPlayer(self)
+        iterations = int(self.traced["iterations"])
+        warmup = 0 if self.learner.settings.started_from else int(self._warmup)
+        carry = state._replace(experience=Experience(state.experience.buffer, None, None)), tally
+        queues = [Queue(*map(np.asarray, queue)) for queue in state.experience.queues]
+
+        for first in range(start // BLOCK * BLOCK, stop, BLOCK) if start < stop else ():
+            length = min(BLOCK, iterations - first)
+            rows = np.zeros((BLOCK, self.envs, player.columns.width), np.float32)
+            acting = None
+            for number, share in enumerate(self._shares):
+                queue = queues[number]
+                wanted = length * share
+                if queue.count < wanted:
+                    acting = acting or compiled(self, Acting.of, carry[0].learned)
+                    left, warming = (iterations - first) * share, (warmup - first) * share
+                    queue = player.refilled(queue, key, acting, wanted, left, warming, is_exploring=number > 0)
+                place = slice(self.envs - share, None) if number else slice(share)
+                rows[:length, place] = queue.rows[:wanted].reshape(length, share, -1)
+                queues[number] = queue.without(wanted) if first + length <= stop else queue
+            span = np.int32(max(start, first)), np.int32(min(stop, first + BLOCK))
+            carry = compiled(self, OffPolicyTrainer._learn_from_rows, carry, key, rows, *span, consumes=True)
+
+        (learned, experience), tally = carry
+        padded = (new.padded_to(len(old.rows)) for new, old in zip(queues, state.experience.queues, strict=True))
+        return AgentState(learned, HostExperience(experience.buffer, tuple(padded))), tally
+
+    def _learn_from_rows(
+        self, carry: tuple[AgentState, Tally], key: Array, rows: Array, start: Scalar, stop: Scalar
+    ) -> tuple[AgentState, Tally]:
+        """Iterations within one block, whose steps are `rows` [BLOCK, envs, column]."""
+
+        def store(t: Scalar, draws: Draws, state: AgentState, tally: Tally) -> tuple[AgentState, Tally]:
+            steps, spent, _, cut = HostPlayer(self).unpacked(rows[t % BLOCK])
+            steps = self.for_networks(steps)._replace(alive=None)
+            learned, buffer, tally = self._store(t, state, tally, steps, spent, steps.done, cut)
+            return AgentState(learned, Experience(buffer, None, None)), tally
+
+        state, tally = self._advance_by_blocks(key, *carry, start, stop, store)
+        return state, self._with_start_value(key, state, tally, stop)
+
     def _advance_by_blocks(
-        self, key: Array, state: AgentState, tally: Tally, start: Scalar, stop: Scalar
+        self, key: Array, state: AgentState, tally: Tally, start: Scalar, stop: Scalar, act: Act
     ) -> tuple[AgentState, Tally]:
         def run_block(block: Scalar, carry: tuple[AgentState, Tally]) -> tuple[AgentState, Tally]:
             all_draws = self._draw_block(key, block)
 
             def iterate(t: Scalar, carry: tuple[AgentState, Tally]) -> tuple[AgentState, Tally]:
                 draws = jax.tree.map(lambda each: each[t % BLOCK], all_draws)
-                state, tally = self._act(t, draws, *carry)
+                state, tally = act(t, draws, *carry)
                 batch = self._sample(t, draws, state)
                 learned, tally = jax.lax.cond(
                     t < self._warmup,
@@ -204,16 +279,9 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
         plays, steps = jax.vmap(one_step)(maps, experience.plays, Draw(self.environments.keys(draws.step_key), noise))
         steps = self.for_networks(steps)._replace(alive=None)
         cut = self.follower.runs_away(learned, steps, self.maturity(t))
-        buffer = self.replay.add(experience.buffer, t * self.envs, cut_short(steps, cut, self.horizon), only_if)
-
-        own = self.envs - self.explorer.exploring
-        is_own = np.arange(self.envs) < own
-        scaled = self.follower.including(learned, steps, plays.over & is_own, cut)
-        if cut is not None:  # the log counts such an episode as if its last cost went on
-            rest = jnp.where(cut, steps.cost * (self.horizon - plays.episode.time), 0.0)
-            plays = plays._replace(over=plays.over | cut, spent=plays.spent.plus(rest))
-        counted = metrics.with_episodes(tally, plays.spent, plays.over & is_own)
-        counted = metrics.with_values(counted, self.at_bound(steps.action[:own]))
+        scaled, buffer, counted = self._store(t, state, tally, steps, plays.spent, plays.over, cut, only_if)
+        if cut is not None:
+            plays = plays._replace(over=plays.over | cut)
         plays, spares = self.environments.restart(draws.reset_key, self.physics, plays, experience.spares)
 
         after = scaled, plays, spares, counted
@@ -221,6 +289,28 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
             after = choose(only_if, after, (learned, experience.plays, experience.spares, tally))
         learned, plays, spares, tally = after
         return AgentState(learned, Experience(buffer, plays, spares)), tally
+
+    def _store(
+        self,
+        t: Scalar,
+        state: AgentState,
+        tally: Tally,
+        steps: Transition,
+        spent: Total,
+        over: Array,
+        cut: Array | None,
+        only_if: Scalar | None = None,
+    ) -> tuple[Learned, Buffer, Tally]:
+        """Add an iteration's steps to the scales, the buffer and the tally. `over` and `cut` mark the last steps."""
+        buffer = self.replay.add(state.experience.buffer, t * self.envs, cut_short(steps, cut, self.horizon), only_if)
+        on_policy = self.envs - self.explorer.exploring
+        counts = np.arange(self.envs) < on_policy
+        learned = self.follower.including(state.learned, steps, over & counts, cut)
+        if cut is not None:  # the log counts such an episode as if its last cost went on
+            spent = spent.plus(jnp.where(cut, steps.cost * (self.horizon - steps.next_view.time), 0.0))
+            over = over | cut
+        tally = metrics.with_episodes(tally, spent, over & counts)
+        return learned, buffer, metrics.with_values(tally, self.at_bound(steps.action[:on_policy]))
 
     def _sample(self, t: Scalar, draws: Draws, state: AgentState) -> Transition:
         learned, experience = state

@@ -4,24 +4,26 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PyTree, Scalar
 
 from rcai.agents import metrics
 from rcai.agents.exploring import ActionNoise
 from rcai.agents.following import cut_short
+from rcai.agents.hosted import Acting, HostPlayer, compiled
 from rcai.agents.learner import Learner
 from rcai.agents.metrics import Tally
 from rcai.agents.scaling import Learned
 from rcai.agents.trainer import AgentState, Trainer
-from rcai.envs.acting import Draw, Play, Transition
+from rcai.envs.acting import Draw, Play, Total, Transition, View
 from rcai.policies.networks import InputMap
 
 _UPDATING = 2**31 - 1  # sets an update's key apart from those of the episodes
 
 
 class Played(NamedTuple):
-    plays: Play
-    """The finished episodes."""
+    spent: Total
+    """Each episode's cost."""
     steps: Transition
     """[time, episode]"""
     for_update: PyTree
@@ -47,6 +49,9 @@ class OnPolicyTrainer(Trainer[Learner]):
     def advance(
         self, key: Array, state: AgentState, tally: Tally, start: Scalar, stop: Scalar
     ) -> tuple[AgentState, Tally]:
+        if self.simulator.task.on_host:
+            return self._advance_on_host(key, state.learned, tally, int(start), int(stop))
+
         def iterate(iteration: Scalar, carry: tuple[Learned, Tally]) -> tuple[Learned, Tally]:
             learned = self.review(key, iteration, carry[0])
             return self.iterate(jax.random.fold_in(key, iteration), iteration, learned, carry[1])
@@ -60,9 +65,46 @@ class OnPolicyTrainer(Trainer[Learner]):
         reset_key, noise_key, step_key = jax.random.split(key, 3)
         noise = self.distribution.noise(noise_key, shape)
         draws = Draw(jax.random.split(step_key, shape), noise)
-        plays, episodes, for_update = self.play(learned, jax.random.split(reset_key, self.envs), draws)
+        played = self.play(learned, jax.random.split(reset_key, self.envs), draws)
+        return self._learn(key, iteration, learned, tally, played)
+
+    def _advance_on_host(
+        self, key: Array, learned: Learned, tally: Tally, start: int, stop: int
+    ) -> tuple[AgentState, Tally]:
+        player = HostPlayer(self)
+        for iteration in map(np.int32, range(start, stop)):
+            learned, acting = compiled(self, OnPolicyTrainer._prepared, key, iteration, learned)
+            rows = player.batch(key, int(iteration), acting)
+            learned, tally = compiled(self, OnPolicyTrainer._learn_from_rows, key, iteration, learned, tally, rows)
+        return AgentState(learned, {}), tally
+
+    def _prepared(self, key: Array, iteration: Scalar, learned: Learned) -> tuple[Learned, Acting]:
+        learned = self.review(key, iteration, learned)
+        return learned, Acting.of(self, learned)
+
+    def _learn_from_rows(
+        self, key: Array, iteration: Scalar, learned: Learned, tally: Tally, rows: Array
+    ) -> tuple[Learned, Tally]:
+        """One iteration, whose episodes a Gym task's worker has played as `rows` [time, episode, column]."""
+        steps, spent, noise, _ = HostPlayer(self).unpacked(rows)
+
+        def log_pi(input_map: InputMap, view: View, noise: Array) -> Array:
+            return self.acting.act((learned["actor"].weights, input_map), (), view, ActionNoise(noise)).log_pi
+
+        maps = self.scaler.acting_maps(learned, self.envs)
+        steps = steps._replace(log_pi=jax.vmap(jax.vmap(log_pi), (None, 0, 0))(maps, steps.view, noise))
+        at_the_end = Total(*(part.sum(0, where=steps.done) for part in spent))
+        return self._learn(
+            jax.random.fold_in(key, iteration), iteration, learned, tally, Played(at_the_end, steps, noise)
+        )
+
+    def _learn(
+        self, key: Array, iteration: Scalar, learned: Learned, tally: Tally, played: Played
+    ) -> tuple[Learned, Tally]:
+        shape = self.horizon, self.envs
+        spent, episodes, for_update = played
         steps = self.for_networks(jax.tree.map(jnp.concatenate, episodes))
-        tally = metrics.with_episodes(tally, plays.spent, plays.over)
+        tally = metrics.with_episodes(tally, spent, jnp.ones(self.envs, bool))
         tally = metrics.with_values(tally, self.at_bound(steps.action, steps.alive))
         if (cut := self.follower.runs_away(learned, steps, self.maturity(iteration))) is not None:
             is_past = (jnp.cumsum(cut.reshape(shape), 0).ravel() - cut) > 0
@@ -93,4 +135,4 @@ class OnPolicyTrainer(Trainer[Learner]):
 
         maps = self.scaler.acting_maps(learned, self.envs)
         plays, steps = jax.vmap(episode, in_axes=(0, 0, 1), out_axes=(0, 1))(maps, reset_keys, draws)
-        return Played(plays, steps, draws.noise)
+        return Played(plays.spent, steps, draws.noise)

@@ -18,13 +18,14 @@ from jaxtyping import Array, PyTree, Scalar
 from rcai.agents import masking
 from rcai.agents.exploring import ActionNoise
 from rcai.agents.following import REVIEWS, Settled
+from rcai.agents.hosted import HostPlayer
 from rcai.agents.learner import Hyper, Learner, Metrics
 from rcai.agents.metrics import RESERVED, Tally
 from rcai.agents.scaling import Learned, Scaler
 from rcai.agents.settings import Values
-from rcai.envs.acting import Decision, Draw, Player, Transition, View
+from rcai.envs.acting import COST, Decision, Draw, Player, Transition, View
 from rcai.envs.history import History
-from rcai.envs.simulator import HOST_BLOCK, Physics, Simulator, choose
+from rcai.envs.simulator import Physics, Simulator, choose
 from rcai.errors import InputError
 from rcai.policies import module
 from rcai.policies.distributions import Distribution, SquashedGaussian, among, distribution_for
@@ -55,7 +56,7 @@ class LearningPolicy:
     @property
     def history(self) -> History | None:
         steps = self.learner.settings.history
-        return History(steps, self.simulator.task.actions, self.simulator.categories) if steps else None
+        return History(steps, self.simulator.task.actions, self.simulator.encoding) if steps else None
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -65,6 +66,11 @@ class LearningPolicy:
     def signals(self) -> tuple[str, ...]:
         """Those whose sums so far it is shown."""
         return ()
+
+    @property
+    def running(self) -> tuple[str, ...]:
+        """The inputs that follow the observation and the history, as a Gym task's workers name them."""
+        return tuple(COST if need == "spent" else need for need in self.learner.needs)
 
     def inputs(self, view: View) -> Array:
         return network_inputs(view._replace(obs=self.simulator.features(view.obs)), self.needs)
@@ -95,6 +101,9 @@ class Trainer(ABC, Generic[L]):
 
     block: ClassVar[int] = 1
     """The iterations of one program in `lockstep`."""
+    plays_to_finish: ClassVar[bool] = False
+    """Whether `policy` plays episodes."""
+
     learner_class: type[L]
     simulator: Simulator
     static: tuple[tuple[str, object], ...]
@@ -141,7 +150,7 @@ class Trainer(ABC, Generic[L]):
     def policy(self, key: Array, learned: Learned) -> Weights:
         """The arrays of the finished policy, which acts on raw observations."""
         input_map = self.scaler.input_map(learned)
-        if self._has_its_own_actor:
+        if self.has_its_own_actor:
             return module.arrays_of(learned["actor"].weights, input_map)
         return input_map.folded_into(learned["actor"].weights)
 
@@ -149,26 +158,39 @@ class Trainer(ABC, Generic[L]):
         """More columns of agents.parquet for each finished agent, from their networks and policies [agents, ...]."""
         return ()
 
+    @property
+    def trial_episodes(self) -> int:
+        """How many episodes it plays beside those of training, to choose its policy. A Gym task's forecast needs it."""
+        return 0
+
+    def affordable(self, episodes: int, trials: int) -> int:
+        """The episodes for each of so many trials. On a Gym task all trials together take no more than `--steps`."""
+        if not self.simulator.task.on_host:
+            return episodes
+        return min(episodes, int(self.traced["steps"]) // (trials * self.horizon))
+
     def trial(self, params: tuple[Weights, InputMap], key: Array, episodes: int) -> View:
         """The last views of episodes with deterministic actions, from the starts of evaluation."""
+        if self.simulator.task.on_host:
+            return HostPlayer(self).trial(params, key, episodes)
         player = Player(replace(self.simulator, training=False), self.acting)
 
         def last_view(key: Array) -> View:
             play, _ = player.episode(params, self.physics, key, sampled=False)
             return View(None, spent=play.spent.rounded, signals={name: s.rounded for name, s in play.sums.items()})
 
-        block = math.gcd(episodes, HOST_BLOCK) if self.simulator.task.on_host else min(episodes, _TRIAL_BLOCK)
+        block = min(episodes, _TRIAL_BLOCK)
         keys = jax.random.split(key, (math.ceil(episodes / block), block))
         return jax.tree.map(lambda each: each.ravel()[:episodes], jax.lax.map(jax.vmap(last_view), keys))
 
     @property
-    def _has_its_own_actor(self) -> bool:
+    def has_its_own_actor(self) -> bool:
         return self.learner_class.actor is not Learner.actor
 
     def policy_record(self) -> dict[str, object]:
         """The kind of those arrays, and what else it takes to act with them."""
         settings = self.learner.settings
-        kind = module.KIND if self._has_its_own_actor else "network"
+        kind = module.KIND if self.has_its_own_actor else "network"
         record = {"kind": kind, "activation": settings.activation, "precision": settings.precision}
         record |= {"history": settings.history} if settings.history else {}
         return record | ({"needs": list(self.acting.needs)} if self.acting.needs else {})
@@ -206,7 +228,7 @@ class Trainer(ABC, Generic[L]):
     @cached_property
     def follower(self) -> Settled:
         """A fresh start changes the actor's first layer, which a user's own network may not have."""
-        return (Settled if self._has_its_own_actor else self.learner.parts.follower)(self.scaler)
+        return (Settled if self.has_its_own_actor else self.learner.parts.follower)(self.scaler)
 
     @cached_property
     def acting(self) -> LearningPolicy:

@@ -11,7 +11,7 @@ from rcai.agents.losses import eta_at
 from rcai.agents.off_policy import OffPolicyTrainer
 from rcai.agents.scaling import Learned
 from rcai.agents.settings import Settings, is_long
-from rcai.envs.simulator import HOST_BLOCK, choose
+from rcai.envs.simulator import choose
 from rcai.envs.spaces import Discrete
 from rcai.envs.task import Task
 from rcai.policies.networks import InputMap, Weights
@@ -19,7 +19,8 @@ from rcai.risk import entropic_risk, exp_transform
 
 KEPT = 8
 """The actors of so many reviews."""
-EPISODES = 2 * HOST_BLOCK
+EPISODES = 32
+_FEWEST_EPISODES = 4
 CLEARLY = 2.0
 """An earlier actor replaces the last one only if it is ahead by so many standard errors."""
 
@@ -30,6 +31,8 @@ def may_waver(settings: Settings, task: Task) -> bool:
 
 
 class WaveringTrainer(OffPolicyTrainer):
+    plays_to_finish = True
+
     def first_learned(self, key: Array) -> Learned:
         learned = super().first_learned(key)
         return learned | {"earlier": jax.tree.map(lambda x: jnp.stack([x] * KEPT), self._entry(learned, 0.0))}
@@ -43,17 +46,29 @@ class WaveringTrainer(OffPolicyTrainer):
         """The best of several actions is the one that the critics overrate."""
         return True
 
+    @property
+    def _episodes(self) -> int:
+        """Those on which each actor is tried. There are none if too few are affordable to tell actors apart."""
+        episodes = self.affordable(EPISODES, KEPT + 1)
+        return episodes if episodes >= _FEWEST_EPISODES else 0
+
+    @property
+    def trial_episodes(self) -> int:
+        return (KEPT + 1) * self._episodes
+
     def policy(self, key: Array, learned: Learned) -> Weights:
         eta = self.traced["eta"]
         last = self._entry(learned, 1.0)
+        if not (episodes := self._episodes):
+            return last["actor"]
         every = jax.tree.map(lambda old, new: jnp.concatenate([old, new[None]]), learned["earlier"], last)
         identity = InputMap.identity(self.input_size)
-        costs = jax.lax.map(lambda actor: self.trial((actor, identity), key, EPISODES).spent, every["actor"])
+        costs = jax.lax.map(lambda actor: self.trial((actor, identity), key, episodes).spent, every["actor"])
 
         # The same episodes for all, so they are compared in pairs. An actor from before η was whole is no rival.
         terms = exp_transform(costs - entropic_risk(costs[-1], eta), eta)
         gains = terms[-1:] - terms
-        surely = gains.mean(1) - CLEARLY * gains.std(1, ddof=1) / EPISODES**0.5
+        surely = gains.mean(1) - CLEARLY * gains.std(1, ddof=1) / episodes**0.5
         surely = jnp.where((eta_at(every["maturity"], eta) == eta) & (surely > 0), surely, 0.0)
         return choose(surely.max() > 0, jax.tree.map(lambda x: x[surely.argmax()], every["actor"]), last["actor"])
 

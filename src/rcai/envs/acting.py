@@ -1,4 +1,4 @@
-"""The one place where a policy acts on a task. Training, evaluation and the checks on a task all go through it.
+"""The one place where a policy acts on a task in JAX. Training, evaluation and the checks on a task all use it.
 
 It is written for one episode. A caller maps it over as many as it likes.
 """
@@ -40,8 +40,6 @@ class View(NamedTuple):
     """This episode's sums so far of the player's signals, by name."""
     history: PyTree = None
     """The steps before this one, for a policy that has a `History`."""
-    over: PyTree = None
-    """If true, the episode has ended, and the action will be dropped."""
 
 
 class Decision(NamedTuple):
@@ -253,4 +251,4 @@ class Player:
     def _view(self, play: Play) -> View:
         episode = play.episode
         sums = {name: total.rounded for name, total in play.sums.items()}
-        return View(episode.obs, episode.time, play.spent.rounded, episode.mask, sums or None, play.history, play.over)
+        return View(episode.obs, episode.time, play.spent.rounded, episode.mask, sums or None, play.history)

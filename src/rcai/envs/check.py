@@ -43,6 +43,8 @@ def check_signals(task: Task, names: Iterable[str]) -> None:
         known = signals_of(task)
         if name == SCENARIO:
             raise InputError(f"{SCENARIO} names the data that an episode replays, so it has no sum.")
+        if task.on_host:  # it may report a signal only rarely, so its episodes decide
+            continue
         if not known:
             raise InputError(f"{task.name} has no signal {name}: its step's info holds no number.")
         if name not in known:
@@ -53,6 +55,9 @@ def check_signals(task: Task, names: Iterable[str]) -> None:
 def _checked(task: Task, also_traced: tuple[str, ...]) -> tuple[Any, Any, Step]:
     with blame(task.name, "action_space"):
         actions = task.actions
+    if task.on_host:
+        returned: Step = task.first_step()  # type: ignore[attr-defined]
+        return returned.obs, (), returned
     traced = task.physics | {name: task.parameters[name] for name in also_traced}
     key = jax.eval_shape(jax.random.key, 0)
 

@@ -16,7 +16,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from rcai import devices
-from rcai.callbacks import errors_as_raised
 from rcai.envs.acting import COST, Decision, Draw, Play, Player, View
 from rcai.envs.check import check_dynamics
 from rcai.envs.sealed import in_float64
@@ -158,12 +157,7 @@ def _host_episodes(task: Any, control: Control | None) -> Episodes:
         "the observation": [[np.mean(np.abs(now.flat) + now.flat / 2) for now in each] for each in episodes],
     }
     if control is not None:
-        first = [each[0].obs for each in episodes]
-        later = [each[(len(each) - 1) // 2].obs for each in episodes]
-        obs = jax.tree.map(lambda *each: np.array(each, np.float32), *first, *later)
-        act = jax.jit(jax.vmap(lambda obs: _one_number(control(obs, jax.random.key(0), jnp.int32(0), jnp.float32(0)))))
-        with errors_as_raised():
-            figures["the action"] = np.reshape(act(obs), (2, -1)).T.tolist()
+        figures["the action"] = [np.abs(each) + each / 2 for each in control()]
     if not task.findings.repeats:
         return Episodes("", [], {}, {}, [])
     means = {

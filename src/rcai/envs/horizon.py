@@ -42,6 +42,8 @@ def _measured(task: Task, setting: tuple[tuple[str, float], ...]) -> Task:
     shortest, longest = int(seen.steps.min()), int(seen.steps.max())
     if shortest == longest < LONGEST_MEASURED and seen.done.all():
         return dataclasses.replace(task.with_parameters({HORIZON: longest}), horizon_is_measured=True)
+    if limit := getattr(task.env, "inner_limit", None):  # a wrapper lies around it, and may take several steps in one
+        return dataclasses.replace(task.with_parameters({HORIZON: limit}), horizon_is_measured=True)
     if shortest == LONGEST_MEASURED and HORIZON in task.parameters:
         fact = f"{task.name} has episodes of one step, which is gymnax's default."
         remark = Notice("one-step-episodes", fact, "For longer ones give --horizon.")

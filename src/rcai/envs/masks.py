@@ -25,6 +25,8 @@ def mask_source(task: Task) -> str | None:
     """The first place where the task gives a mask that fits its actions."""
     if not (task.masked and isinstance(task.actions, Discrete)):
         return None
+    if task.on_host:  # its workers read the mask, wherever it lies
+        return METHOD if task.findings.masked else None  # type: ignore[attr-defined]
     step = first_step(task)
     for source in (IN_OBS, METHOD, IN_INFO):
         with suppress(Exception), task.arithmetic():  # `notes` tells of a mask that cannot be read

@@ -187,7 +187,7 @@ def first_non_finite(simulator: Simulator, physics: Physics) -> str | None:
     elif seen.bad_flag[first]:
         what = "an end flag that is neither 0 nor 1"
     elif simulator.task.on_host:
-        what = "a reward or an observation that is NaN or infinite"
+        what = "a reward or an observation that is NaN or infinite, or an action mask that allows nothing"
     elif seen.blew_up[first]:
         what = "a state that is NaN or infinite"
     else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -36,8 +36,6 @@ _COLUMNS = (
 )
 RENAMED = tuple((name, f"env_{name}") for name in _COLUMNS + PERTURBATIONS)
 """The tables use these as columns, so a user's parameter of the same name gets another."""
-HOST_BLOCK = 16
-"""So many episodes of a host task run side by side. Each needs a copy of the task."""
 MAX_DELAY = 1000
 NO_SCENARIO = -(2**31)
 """Stands for a scenario that is no whole number, or too large to be told from its neighbours."""
@@ -117,10 +115,6 @@ class Simulator:
         return self.task.one_hot or Encoding()
 
     @property
-    def categories(self) -> Encoding:
-        return self.encoding
-
-    @property
     def obs_size(self) -> int:
         """The length of `features`."""
         return self.encoding.size(raw_obs_size(self.task))
@@ -133,16 +127,8 @@ class Simulator:
     def is_masked(self) -> bool:
         return mask_source(self.task) is not None
 
-    def reset(self, key: jax.Array, physics: Physics, replacing: Any = None) -> Episode:
-        return self._in_own_precision(partial(self._reset, replacing=replacing), key, physics)
-
-    def each(self, function: Callable[[jax.Array], T], keys: jax.Array) -> T:
-        """`function`, which runs a whole episode, of every key. It is a vmap, but on a host task in blocks."""
-        if not self.task.on_host or len(keys) <= HOST_BLOCK:
-            return jax.vmap(function)(keys)
-        size = next(size for size in range(HOST_BLOCK, 0, -1) if len(keys) % size == 0)
-        blocks = jax.lax.map(jax.vmap(function), keys.reshape(-1, size))
-        return jax.tree.map(lambda array: array.reshape(len(keys), *array.shape[2:]), blocks)
+    def reset(self, key: jax.Array, physics: Physics) -> Episode:
+        return self._in_own_precision(self._reset, key, physics)
 
     def step(self, key: jax.Array, episode: Episode, action: Any, physics: Physics) -> tuple[Episode, Outcome]:
         """Apply `action`, in the environment's units. The new episode holds the physical successor."""
@@ -155,9 +141,9 @@ class Simulator:
 
         return in_float64(function, *arguments)
 
-    def _reset(self, key: jax.Array, physics: Physics, replacing: Any) -> Episode:
+    def _reset(self, key: jax.Array, physics: Physics) -> Episode:
         drawn = self._draw(key)
-        obs, state = self.task.reset(key, physics | drawn, self.training, replacing)
+        obs, state = self.task.reset(key, physics | drawn, self.training)
         idle = self.task.actions.idle()
         pending = jnp.broadcast_to(idle, (self.action_delay, *idle.shape))
         state = jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), state, state_shapes(self.task))

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rcai.callbacks import errors_as_raised
 from rcai.deferred import jax, jnp
 from rcai.envs.acting import AtRandom, Draw, Play, Player
 from rcai.envs.check import encoding_of
@@ -15,7 +14,6 @@ from rcai.envs.observations import flatten_observation
 from rcai.envs.simulator import Fault, Physics, Simulator
 
 EPISODES = 64
-_HOST_EPISODES = 8
 
 
 class Survey(NamedTuple):
@@ -37,9 +35,26 @@ class Survey(NamedTuple):
 
 
 def survey(simulator: Simulator, physics: Physics) -> Survey:
-    keys = jax.random.split(jax.random.key(0), _HOST_EPISODES if simulator.task.on_host else EPISODES)
-    with errors_as_raised():
-        return jax.device_get(_program(simulator)(physics, keys))
+    if simulator.task.on_host:
+        return _of_host(simulator, physics)
+    return jax.device_get(_program(simulator)(physics, jax.random.split(jax.random.key(0), EPISODES)))
+
+
+def _of_host(simulator: Simulator, physics: Physics) -> Survey:
+    """A Gym task's trial episodes serve, unless parameters are drawn. There every fault makes the cost NaN."""
+    task: Any = simulator.task
+    endings = task.findings.endings
+    if simulator.randomize:
+        endings = task.sample(task.conditions(simulator, physics), len(endings), EPISODES, 0).endings
+    steps = np.array([each.steps for each in endings])
+    terminated = np.array([each.terminated for each in endings])
+    bad_cost = ~np.isfinite([each.cost for each in endings])
+    never = np.zeros(len(endings), bool)
+
+    columns, first, values = np.array(encoding_of(task).categories, int).reshape(-1, 3).T
+    shown = np.array([now.flat[columns] for episode in task.findings.episodes for now in episode[:-1]])
+    stray = shown[(shown != shown.round()) | (shown < first) | (shown >= first + values)]
+    return Survey(steps, ~never, terminated, bad_cost, never, never, never, never, steps, stray)
 
 
 @cache

@@ -49,7 +49,7 @@ class Task:
     float64: bool = False
     """Whether its reset and step run with JAX's 64-bit types on."""
     on_host: ClassVar[bool] = False
-    """Whether it is plain Python behind callbacks. No gradient passes through it, and no state is stepped twice."""
+    """Whether it is a Gym task in plain Python. Workers then play its episodes, and `reset` and `step` go unused."""
 
     @cached_property
     def _defaults(self) -> Any:
@@ -149,13 +149,8 @@ class Task:
         with self.arithmetic():
             return replaced(self._defaults, {self._slots[n]: value for n, value in values.items() if n in self._slots})
 
-    def reset(
-        self, key: Any, traced: Mapping[str, Any], training: bool = False, replacing: Any = None
-    ) -> tuple[Any, Any]:
-        """The environment's (obs, state), with `traced` values in place of the task's own.
-
-        `replacing` is a flag and a state: the start takes that state's place if the flag is set, and is else dropped.
-        """
+    def reset(self, key: Any, traced: Mapping[str, Any], training: bool = False) -> tuple[Any, Any]:
+        """The environment's (obs, state), with `traced` values in place of the task's own."""
         with self.arithmetic():
             return self.env.reset(key, self.params(traced), training)
 

@@ -2,10 +2,8 @@
 
 import math
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cache, cached_property
-from inspect import Parameter, signature
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,14 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree, Scalar
 
+from rcai.adapters.host.policies import asked_for, refusal
+from rcai.adapters.host.probe import BRIEF
 from rcai.envs.acting import Decision, View
 from rcai.envs.fingerprinting import Control, check_fingerprint
 from rcai.envs.masks import mask_source
-from rcai.envs.simulator import choose
-from rcai.envs.spaces import Discrete, flatten_observation
+from rcai.envs.observations import flatten_observation
+from rcai.envs.simulator import Simulator, choose
+from rcai.envs.spaces import Discrete
 from rcai.envs.task import Task
 from rcai.errors import InputError
-from rcai.evaluation.plain import Plain
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, load_source, proof_of
 from rcai.tasks import load_task
@@ -49,19 +49,11 @@ class Controller:
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise InputError(f"A policy is a function (obs, key) → action, not a {type(self.function).__name__}.")
-        self._plain  # noqa: B018 (it calls the function, which must not happen inside a trace)
 
-    @cached_property
-    def _plain(self) -> Plain | None:
-        if not self.task.on_host:
-            return None
-        code = getattr(self.function, "kept_code", None)
-        function = vars(self.function)["__wrapped__"] if code else self.function
-        plain = Plain(self.name, function, self._asks_for(), self.task, code.active if code else nullcontext)
-        if not plain.suits():
-            return None
-        plain.check()
-        return plain
+    @property
+    def code(self) -> Code | None:
+        """The code that defines the function, if a Gym task's workers should run it themselves."""
+        return None
 
     def start(self) -> Misstep:
         return Misstep(jnp.int32(-1), (jnp.float32(0),) * math.prod(self.task.actions.shape))
@@ -70,12 +62,8 @@ class Controller:
         actions = self.task.actions
         mask = None if view.mask is None else view.mask.reshape(getattr(actions, "counts", -1))
         shown = view._replace(mask=mask)
-        if self._plain:
-            action = self._plain(shown, noise)
-        else:
-            action = jnp.asarray(
-                self.function(view.obs, noise, **{name: getattr(shown, name) for name in self._asks_for()})
-            )
+        asked = {name: getattr(shown, name) for name in asked_for(self.function)}
+        action = jnp.asarray(self.function(view.obs, noise, **asked))
         if action.size != actions.idle().size:
             raise InputError(f"{self.task.name} takes actions of shape {actions.shape}, not {action.shape}.")
 
@@ -97,29 +85,15 @@ class Controller:
             return
         first = np.argmax(steps >= 0)
         values = [np.ravel(part)[first] for part in memory.values]
-        shown = ", ".join(np.format_float_positional(value, trim="-") for value in values).replace("nan", "NaN")
-        actions = self.task.actions
-        if not isinstance(actions, Discrete):
-            fault = f"the actions of {self.task.name} are numbers"
-        elif values in actions.table.reshape(actions.size, -1).tolist():
-            fault = f"the action mask of {self.task.name} forbids that. Give the function an argument `mask`"
-        else:
-            fault = (
-                f"the actions of {self.task.name} are the whole numbers from {actions.table[0]} to {actions.table[-1]}"
-            )
-        raise InputError(f"{self.name} returned {shown} at step {steps[first]} of an episode, but {fault}.")
-
-    def _asks_for(self) -> list[str]:
-        try:
-            later = list(signature(self.function).parameters.values())[2:]
-        except ValueError:  # compiled code may have no signature
-            return []
-        asked = [p.name for p in later if p.kind is Parameter.KEYWORD_ONLY or p.default is Parameter.empty]
-        return [name for name in ("time", "spent", "mask") if name in asked]
+        raise refusal(self.name, values, steps[first], self.task.name, self.task.actions)
 
 
 class KeptController(Controller):
     """One that a variant keeps. An exception in it is told with its file and line."""
+
+    @property
+    def code(self) -> Code | None:
+        return getattr(self.function, "kept_code", None)
 
     def act(self, params: object, memory: Misstep, view: View, noise: Array) -> Decision:
         with blame(self.name, "calling it with (obs, key)"):
@@ -147,6 +121,8 @@ def controller_source(folder: Folder, variant: Variant) -> Source:
 @cache
 def as_control(controller: Controller) -> Control:
     """The controller, as its fingerprint is taken. A mask allows everything there."""
+    if controller.task.on_host:
+        return partial(_first_actions, controller)
     mask = np.ones(controller.task.actions.size, bool) if mask_source(controller.task) else None
 
     def control(obs: PyTree, key: Array, time: Scalar, spent: Scalar) -> Array:
@@ -154,6 +130,16 @@ def as_control(controller: Controller) -> Control:
         return controller.act(None, controller.start(), view, key).action
 
     return control
+
+
+def _first_actions(controller: Controller) -> list[np.ndarray]:
+    """Those of a few brief episodes of a Gym task. The function runs in this process, where its files are watched."""
+    from rcai.evaluation.hosted import HostEvaluation, Job  # which import this module
+    from rcai.evaluation.rollouts import EpisodeSet, Rollout
+
+    task = controller.task
+    rollout = Rollout(Simulator(task, confined=True), Controller(controller.name, controller.function, task), True)
+    return [each.actions for each in HostEvaluation(rollout, {}).steps(Job(None, None, EpisodeSet(0)), range(4), BRIEF)]
 
 
 def control_of(name: str, source: Source, task: Task) -> Control:

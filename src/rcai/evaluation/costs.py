@@ -18,9 +18,11 @@ from rcai.envs.simulator import Physics, Simulator, prepare
 from rcai.envs.task import Task
 from rcai.evaluation.actors import running_actor
 from rcai.evaluation.controllers import stored_controller
+from rcai.evaluation.hosted import HostEvaluation, Job
 from rcai.evaluation.rollouts import CPU_BLOCK, EpisodeSet, Rollout, episode_blocks
 from rcai.evaluation.saved import ended_agents
 from rcai.limits import COST, SCENARIO
+from rcai.notices import Notice
 from rcai.store.batches import Agent, Arrays, BatchStore
 from rcai.store.episodes import Way
 
@@ -55,11 +57,16 @@ def agent_costs(
     episodes: int,
     signals: tuple[str, ...] = (),
     episodes_of: int | None = None,
+    notices: list[Notice] | None = None,
+    in_turn: bool = False,
 ) -> Iterator[dict[Agent, Sums]]:
     """The episodes of those `agents` that have a policy, a few agents at a time.
 
     Each meets the episodes of its own seed, or else all meet those of the seed `episodes_of`.
     A policy that was not trained has no seed, so it stands for every one of `agents` at its η.
+
+    On a Gym task, `notices` gains what is found wrong with it, and an agent may then come a second time, in place of
+    the first. With `in_turn`, one copy of that task plays all of an agent's episodes.
     """
     entries = _entries(store, agents)
     first = next(entries, None)
@@ -68,10 +75,14 @@ def agent_costs(
     entries = itertools.chain([first], entries)
     simulator, physics = prepare(task, setting)
     rollout = dataclasses.replace(rollout_of(store, simulator, way), signals=signals)
+    if task.on_host:
+        seed_of = {agent: agent[1] if episodes_of is None else episodes_of for agent in agents}
+        jobs = [Job(agent, arrays, EpisodeSet(way.eval_seed, seed_of[agent])) for agent, arrays in entries]
+        yield from HostEvaluation(rollout, physics, notices).sums(jobs, episodes, in_turn)
+        return
+
     lanes = devices.lanes()
     size = _first_size(first[1], len(agents), episodes, lanes)
-    if task.on_host:
-        size = _Size(1, min(episodes, rollout.cpu_block))
 
     at_once = len(lanes) * (_WAVES_PER_REPORT if size.width == 1 else size.width)
     while group := list(itertools.islice(entries, at_once)):
@@ -119,7 +130,7 @@ def rollout_of(store: BatchStore, simulator: Simulator, way: Way) -> Rollout:
         controller = stored_controller(store.folder, store.variant, simulator.task)
         return Rollout(dataclasses.replace(simulator, confined=True), controller, sampled=True)
     actor = running_actor(store.folder, store.variant)
-    return Rollout(fit(simulator, actor.actions, actor.obs_size, actor.categories), actor, not way.deterministic)
+    return Rollout(fit(simulator, actor.actions, actor.obs_size, actor.encoding), actor, not way.deterministic)
 
 
 def _entries(store: BatchStore, agents: Sequence[Agent]) -> Iterator[Entry]:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from operator import itemgetter
 
@@ -14,18 +14,23 @@ import pandas as pd
 from jaxtyping import Array, PyTree
 
 from rcai import devices
+from rcai.adapters.host.worker import Steps
 from rcai.envs.check import raw_obs_size, signals_of
+from rcai.envs.observations import flatten_observation
 from rcai.envs.simulator import Physics, prepare
-from rcai.envs.spaces import flatten_observation
 from rcai.envs.task import Task
 from rcai.evaluation.costs import rollout_of
-from rcai.evaluation.rollouts import EpisodeSet, Rollout
+from rcai.evaluation.hosted import HostEvaluation, Job
+from rcai.evaluation.rollouts import CPU_BLOCK, EpisodeSet, Rollout
 from rcai.evaluation.saved import ended_agents
 from rcai.limits import COST, SCENARIO, column_of
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import Evaluation
 
 _NUMBERS_AT_ONCE = 50_000_000
+
+Play = Callable[[PyTree, EpisodeSet, np.ndarray, int], tuple[np.ndarray, Steps]]
+"""From a policy's weights, a set, episodes' numbers and a block's size, to their lengths and all their steps."""
 
 
 def numbers_in_an_episode(task: Task) -> int:
@@ -44,27 +49,47 @@ def replay(
     wanted = {owners.agent_of((eta, seed)) for seed, _ in episodes}
     weights = {agent: arrays for agent, arrays in ended_agents(store) if agent in wanted}
 
-    # Blocks of the size that `robustness` ran round alike, which matters where a task magnifies small differences.
-    size = min(evaluation.episodes, rollout.cpu_block, _NUMBERS_AT_ONCE // numbers_in_an_episode(simulator.task) or 1)
-    like = next(iter(weights.values())), EpisodeSet(np.uint32(0), np.uint32(0))
-    shared = physics, np.zeros(size, np.uint32)
-    compile = partial(devices.compile_for_wave, partial(_steps, rollout), devices.lanes()[0], 1, like, shared)
-    program = devices.interruptibly(compile)
-
+    play = (_on_host if task.on_host else _in_jax)(rollout, physics)
+    size = min(evaluation.episodes, CPU_BLOCK, _NUMBERS_AT_ONCE // numbers_in_an_episode(simulator.task) or 1)
     for seed, group in itertools.groupby(episodes, lambda pair: pair[0]):
         numbers = np.array([episode for _, episode in group], np.uint32)
         chosen = EpisodeSet(np.uint32(evaluation.way.eval_seed), np.uint32(seed))
-        own = jax.tree.map(lambda x: np.asarray(x)[None], (weights[owners.agent_of((eta, seed))], chosen))
         for block in np.split(numbers, range(size, len(numbers), size)):
-            found = program(*own, physics, np.resize(block, size))
-            alive, obs, action, costs = jax.tree.map(itemgetter((0, slice(len(block)))), jax.device_get(found))
-            place, step = np.nonzero(alive)
-            columns = {"variant": store.variant.name, "eta": eta, "seed": seed, "episode": block[place].astype(int)}
-            columns |= {"step": step, COST: costs.pop(COST)[alive].astype(np.float64)}
-            columns |= {f"obs_{i}": values for i, values in enumerate(obs[alive].T)}
-            columns |= {f"action_{i}": values for i, values in enumerate(action[alive].T)}
-            columns |= {column_of(name): values[alive].astype(np.float64) for name, values in costs.items()}
+            lengths, steps = play(weights[owners.agent_of((eta, seed))], chosen, block, size)
+            columns = {"variant": store.variant.name, "eta": eta, "seed": seed}
+            columns |= {
+                "episode": block.astype(int).repeat(lengths),
+                "step": np.concatenate([*map(np.arange, lengths)]),
+            }
+            columns |= {COST: steps.costs.astype(np.float64)}
+            columns |= {f"obs_{i}": values for i, values in enumerate(steps.obs.T)}
+            columns |= {f"action_{i}": values for i, values in enumerate(steps.actions.T)}
+            columns |= {column_of(name): values.astype(np.float64) for name, values in sorted(steps.signals.items())}
             yield pd.DataFrame(columns)
+
+
+def _on_host(rollout: Rollout, physics: Physics) -> Play:
+    def play(weights: PyTree, chosen: EpisodeSet, numbers: np.ndarray, size: int) -> tuple[np.ndarray, Steps]:
+        episodes = HostEvaluation(rollout, physics).steps(Job(None, weights, chosen), numbers.tolist())
+        lengths = np.array([len(each.costs) for each in episodes])
+        return lengths, jax.tree.map(lambda *parts: np.concatenate(parts), *episodes)
+
+    return play
+
+
+def _in_jax(rollout: Rollout, physics: Physics) -> Play:
+    """Blocks of the size that `robustness` ran round alike, which matters where a task magnifies small differences."""
+    options = devices.compiler_options(devices.lanes()[0])
+    program = jax.jit(devices.for_wave(partial(_steps, rollout), 1, 2, 2), compiler_options=options)
+
+    def play(weights: PyTree, chosen: EpisodeSet, numbers: np.ndarray, size: int) -> tuple[np.ndarray, Steps]:
+        wave = jax.tree.map(lambda x: np.asarray(x)[None], (weights, chosen))
+        found = devices.interruptibly(lambda: jax.device_get(program(*wave, physics, np.resize(numbers, size))))
+        alive, *arrays = jax.tree.map(itemgetter((0, slice(len(numbers)))), found)
+        obs, actions, costs = jax.tree.map(itemgetter(alive), arrays)
+        return alive.sum(1), Steps(obs, actions, costs.pop(COST), costs)
+
+    return play
 
 
 def _steps(rollout: Rollout, params: PyTree, episodes: EpisodeSet, physics: Physics, numbers: Array) -> PyTree:

@@ -30,6 +30,7 @@ from rcai.evaluation.repeats import episodes_repeat
 from rcai.evaluation.rollouts import EPISODES, check_episodes, usual_episodes
 from rcai.inputs import distinct
 from rcai.limits import COST, SCENARIO, check_signal
+from rcai.notices import Notice
 from rcai.progress import OnProgress, Progress, counted, silent
 from rcai.render import notebook
 from rcai.render.data_notes import unnamed_scenarios
@@ -37,7 +38,7 @@ from rcai.render.tables import with_text
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.claims import claiming
-from rcai.store.episodes import Evaluation, Way, evaluation_path, evaluations_of, save_evaluation
+from rcai.store.episodes import RESET_SEED, Evaluation, Way, evaluation_path, evaluations_of, save_evaluation
 from rcai.store.folder import Folder, Variant
 from rcai.tasks import built_in, load_task
 
@@ -157,7 +158,7 @@ def _robustness(
         for work in works:
             record_all_parameters(folder, work.store.variant)
             work.arena.keep(folder, work.store.variant)
-            written += _evaluate(work, progress)
+            written += _evaluate(work, progress, notes)
         notes += map(str, unnamed_scenarios(part.variant.env for part in written if part.repeats))
         return Evaluated(summarise(cells_of(written)), list(dict.fromkeys(notes)))
 
@@ -223,7 +224,8 @@ def _notes(variant: Variant, task: Task, points: Sequence[_Point], episodes: int
     return notes
 
 
-def _evaluate(work: _Work, progress: OnProgress) -> list[Evaluation]:
+def _evaluate(work: _Work, progress: OnProgress, notices: list[str]) -> list[Evaluation]:
+    """Evaluate and store one variant's share. `notices` gains what playing finds wrong with its task."""
     store, agents, task, points = work.store, work.agents, work.arena.task, work.points
     folder, variant = store.folder, store.variant
     packages = {"rcai": rcai.__version__} | {name: version(name) for name in ("jax", "gymnax")}
@@ -233,22 +235,42 @@ def _evaluate(work: _Work, progress: OnProgress) -> list[Evaluation]:
     written = []
     for i, point in enumerate(points):
         progress(Progress(title, i / len(points)))
-        names = [COST, *point.signals, *[SCENARIO] * names_scenario(task)]
-        sums = _reusable(point, packages, names)
-        lacking = [agent for agent in agents if agent not in sums]
-        if lacking:
-            for wave in agent_costs(store, lacking, task, point.setting, work.way, point.episodes, point.signals):
+        sums = _reusable(point, packages, [COST, *point.signals, *[SCENARIO] * names_scenario(task)])
+        found: list[Notice] = []
+        if lacking := [agent for agent in agents if agent not in sums]:
+            question = point.setting, work.way, point.episodes, point.signals
+            for wave in agent_costs(store, lacking, task, *question, None, found):
                 sums |= wave
                 progress(Progress(title, (i + min(1, len(sums) / len(agents))) / len(points)))
+        if found:
+            folder.add_notices(variant.name, found)
+            notices += found
 
-        diverged = dict.fromkeys(names, np.full(point.episodes, np.nan))
-        rows = {name: np.stack([sums.get(agent, diverged)[name] for agent in agents]) for name in names}
+        rows = _stacked(sums, agents, [COST, *point.signals], point.episodes)
         costs = rows.pop(COST)
         about: dict[str, Any] = {"packages": packages, "recorded": rows, "repeats": repeats, "nominal": nominal}
+        about["own_episodes"] = all(notice.kind != "ignores-seed" for notice in found)
         written.append(save_evaluation(folder, variant, work.way, point.setting, agents, costs, **about))
     record_behaviour(store, task, work.way)
     progress(Progress(title, 1.0))
     return written
+
+
+def _stacked(sums: Mapping[Agent, Sums], agents: Sequence[Agent], names: Sequence[str], episodes: int) -> Sums:
+    """An array [agents, episodes] for each of `names`, and for all else that any agent's episodes gave.
+
+    A signal that an agent never met is 0. All that a diverged agent would have given is unknown.
+    """
+    stacked = {}
+    for name in dict.fromkeys([*names, *itertools.chain.from_iterable(sums.values())]):
+        is_text = any(each[name].dtype.kind in "UO" for each in sums.values() if name in each)
+        stacked[name] = rows = np.full((len(agents), episodes), np.nan, object if is_text else float)
+        for row, agent in zip(rows, agents, strict=True):
+            if name in sums.get(agent, ()):
+                row[:] = sums[agent][name]
+            elif agent in sums and name not in (SCENARIO, RESET_SEED):
+                row[:] = 0 * sums[agent][COST]
+    return stacked
 
 
 def _reusable(point: _Point, packages: Mapping[str, str], names: Sequence[str]) -> dict[Agent, Sums]:
@@ -262,7 +284,7 @@ def _reusable(point: _Point, packages: Mapping[str, str], names: Sequence[str]) 
     ):
         return {}
     found: dict[Agent, Sums] = {}
-    for name in names:
+    for name in dict.fromkeys([*names, *filter(earlier.has, (SCENARIO, RESET_SEED))]):
         etas, seeds, values = earlier.load(name)
         for eta, seed, own in zip(etas.tolist(), seeds.tolist(), values, strict=True):
             found.setdefault((eta, seed), {})[name] = own

@@ -15,12 +15,15 @@ from rcai import devices
 from rcai.envs.acting import Play, Player, Policy, Total, Transition
 from rcai.envs.notes import setting_notes
 from rcai.envs.records import fit
-from rcai.envs.simulator import HOST_BLOCK, NO_SCENARIO, PERTURBATIONS, Physics, Simulator, prepare
+from rcai.envs.simulator import NO_SCENARIO, PERTURBATIONS, Physics, Simulator, prepare
 from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.evaluation.choosing import chosen_task
 from rcai.evaluation.controllers import Controller
+from rcai.evaluation.hosted import HostEvaluation, Job
 from rcai.evaluation.saved import SavedPolicy
+from rcai.limits import COST, SCENARIO
+from rcai.notices import Notice
 from rcai.tasks import DEFAULT
 
 EPISODES = 1000
@@ -93,6 +96,8 @@ class Results(NamedTuple):
     """The sums of those that were asked for, likewise. They are NaN where the cost is, as after a blow-up."""
     scenarios: np.ndarray | None
     """What each episode's first step gives as `info["scenario"]`, if the task names one."""
+    notices: tuple[Notice, ...] = ()
+    """What playing them found wrong with a Gym task."""
 
 
 @dataclass(frozen=True)
@@ -105,23 +110,17 @@ class Rollout:
     signals: tuple[str, ...] = ()
     """The names `info.KEY` to sum."""
 
-    @property
-    def cpu_block(self) -> int:
-        return HOST_BLOCK if self.simulator.task.on_host else CPU_BLOCK
-
     def block(
         self, params: PyTree, episodes: EpisodeSet, physics: Physics, numbers: UInt32[Array, " block"]
     ) -> tuple[Play, Transition]:
-        return self.simulator.each(
-            partial(self._player.episode, params, physics, sampled=self.sampled), episodes.keys(numbers)
-        )
+        return jax.vmap(partial(self._player.episode, params, physics, sampled=self.sampled))(episodes.keys(numbers))
 
     def endings(
         self, params: PyTree, episodes: EpisodeSet, physics: Physics, numbers: UInt32[Array, " block"]
     ) -> Endings:
         """`block` without its transitions."""
         ending = partial(self._player.ending, params, physics, sampled=self.sampled)
-        plays, scenarios = self.simulator.each(ending, episodes.keys(numbers))
+        plays, scenarios = jax.vmap(ending)(episodes.keys(numbers))
         return Endings(plays.spent, plays.memory, {name: plays.sums[name] for name in self.signals}, scenarios)
 
     @property
@@ -150,7 +149,13 @@ class Rollout:
 
     def results_of(self, episodes: EpisodeSet, physics: Physics, count: int, params: PyTree = None) -> Results:
         """Those of a set's first episodes, under one policy."""
-        blocks = episode_blocks(count, self.cpu_block)
+        if self.simulator.task.on_host:
+            evaluation = HostEvaluation(self, physics)
+            *_, found = evaluation.sums([Job(None, params, episodes)], count)
+            sums = found[None]
+            signals = {name: sums[name] for name in self.signals}
+            return Results(sums[COST], signals, sums.get(SCENARIO), tuple(evaluation.notices))
+        blocks = episode_blocks(count)
         lanes = devices.lanes()
         lowered = jax.jit(self.endings).lower(params, episodes, physics, blocks[0])
         program = lowered.compile(devices.compiler_options(lanes[0]))
@@ -209,7 +214,11 @@ def evaluate(
         warnings.warn(note, stacklevel=3)  # past the wrapper in `rcai/__init__.py`
     chosen = EpisodeSet(np.uint32(seed), None if training_seed is None else np.uint32(training_seed))
     weights = policy.weights if isinstance(policy, SavedPolicy) else None
-    return rollout.results_of(chosen, physics, episodes or usual_episodes(simulator.task), weights).costs
+    results = rollout.results_of(chosen, physics, episodes or usual_episodes(simulator.task), weights)
+    for notice in results.notices:
+        if notice.kind not in [getattr(note, "kind", None) for note in notes]:
+            warnings.warn(notice, stacklevel=3)
+    return results.costs
 
 
 def _fitted(simulator: Simulator, policy: SavedPolicy, env: str | None) -> Simulator:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from rcai.envs.acting import View
@@ -53,6 +54,12 @@ def _uniform(key: Array, shape: tuple[int, ...], bound: float) -> Array:
 
 def first_weights(network: nn.Module, key: Array, inputs: int) -> Weights:
     return network.init(key, jnp.zeros(inputs, jnp.float32))["params"]
+
+
+def layers_of(weights: Weights) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each layer's matrix and bias, of an `MLP`."""
+    numbers = itertools.takewhile(lambda i: f"w{i}" in weights, itertools.count())
+    return [(np.asarray(weights[f"w{i}"]), np.asarray(weights[f"b{i}"])) for i in numbers]
 
 
 def outputs_of(network: nn.Module, weights: Weights, x: Array) -> Array:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache, partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,17 +27,33 @@ def calibrate(trainer: Trainer, inputs: Inputs) -> dict[str, float]:
     """A variant's `chosen`. A figure that is not finite is left out."""
     episodes = min(max(_STEPS // trainer.horizon, _FEWEST_EPISODES), _MOST_EPISODES)
     if trainer.simulator.task.on_host:
-        episodes = 8 * math.ceil(episodes / 64)
-    program = _compiled(trainer.simulator, episodes)
-    totals, unit = devices.interruptibly(lambda: jax.device_get(program(inputs.own["physics"])))
-    costs = totals.in_float64()
+        costs, unit = _on_host(trainer, inputs, episodes)
+    else:
+        program = _compiled(trainer.simulator, episodes)
+        totals, unit = devices.interruptibly(lambda: jax.device_get(program(inputs.own["physics"])))
+        costs = totals.in_float64()
     with np.errstate(invalid="ignore"):
         figures = {"random_cost": costs.mean(), "random_cost_std": costs.std(), "step_scale": unit}
     if trainer.learner.settings.algo_hash:  # a report runs none of its code, and so cannot ask
         figures["takes_eta"] = trainer.learner.Settings.takes_eta
     if trainer.learner.settings.auto:
         figures["epsilon"] = inputs.own["epsilon"] or LAST_EPSILON * unit
-    return {"random_episodes": episodes} | {name: float(x) for name, x in figures.items() if math.isfinite(x)}
+    return {"random_episodes": len(costs)} | {name: float(x) for name, x in figures.items() if math.isfinite(x)}
+
+
+def _on_host(trainer: Trainer, inputs: Inputs, episodes: int) -> tuple[np.ndarray, float]:
+    """What `_at_random` gives, from an eighth of the episodes, and from no more steps than an agent will take."""
+    task: Any = trainer.simulator.task
+    conditions = task.conditions(trainer.simulator, inputs.own["physics"])
+    seen = task.sample(conditions, 2, 8 * math.ceil(episodes / 64), int(inputs.shared["steps"]))
+    for signal in trainer.acting.signals:
+        task.check_reports(signal, conditions)
+
+    steps = np.concatenate(seen.costs)
+    about_zero = any(each.steps < task.horizon for each in seen.endings) or steps.min() == steps.max()
+    with np.errstate(invalid="ignore"):
+        unit = np.sqrt(steps.var() + about_zero * steps.mean() ** 2) or 1.0
+    return np.array([each.cost for each in seen.endings]), float(unit)
 
 
 @cache
@@ -50,7 +67,7 @@ def _at_random(simulator: Simulator, episodes: int, physics: Physics) -> tuple[T
     """The episodes' costs, and the scale of a step's."""
     player = Player(simulator, AtRandom(simulator.task.actions))
     keys = jax.random.split(jax.random.key(_SEED), episodes)
-    plays, steps = simulator.each(partial(player.episode, None, physics), keys)
+    plays, steps = jax.vmap(partial(player.episode, None, physics))(keys)
     costs = steps.cost.ravel()
     alive = steps.alive.ravel()
     early = jnp.broadcast_to(~alive.all(), alive.shape)

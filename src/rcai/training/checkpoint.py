@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from rcai.agents.environments import Spares
+from rcai.agents.hosted import Queue
 from rcai.agents.learner import Trainable
-from rcai.agents.off_policy import Experience
+from rcai.agents.off_policy import Experience, HostExperience
 from rcai.agents.scaling import Learned, Moments, Scales
 from rcai.agents.trainer import AgentState
 from rcai.compat.checkpoints import completed
@@ -24,6 +25,8 @@ _NAMES: dict[type, tuple[str, ...]] = {
     Scales: ("inputs", "costs", "ends_early"),
     Moments: ("rows", "mean", "variance", "low", "high"),
     Experience: ("buffer", "", ""),
+    HostExperience: ("buffer", "queues"),
+    Queue: ("rows", "count", "episodes", "extremes"),
     Play: ("episode", "memory", "", "over", "sums", "history"),
     Total: ("episode_cost", "episode_cost_rest"),
     Spares: ("spare", "spare_spent"),

@@ -1,63 +1,81 @@
-"""For a host task alone: keep its episodes in a checkpoint, bring them back, and foresee a run's time."""
+"""Run an agent of a Gym task, and foresee how long its task's steps will take."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
 from jaxtyping import PyTree
 
 from rcai import devices
-from rcai.envs.acting import Play
-from rcai.envs.simulator import Simulator
-from rcai.errors import RunError
-
-JOURNAL = "host_journal"
-"""In a checkpoint: the seed and the actions of each episode under way. It needs no pickle of the task."""
-
-
-class Hosted:
-    """A wave is any tree, with its agents on a first axis. Each `Play` in it is an episode under way."""
-
-    def __init__(self, simulator: Simulator) -> None:
-        task: Any = simulator.task
-        self._task = task
-        self._episodes = task.episodes({name: 0.0 for name, _, _ in simulator.randomize})
-
-    def journal(self, wave: PyTree) -> dict[str, np.ndarray]:
-        return {} if (heads := _heads(wave)) is None else {JOURNAL: self._episodes.journal(heads)}
-
-    def resumed(self, wave: PyTree, journal: np.ndarray, start: Callable[[], PyTree]) -> PyTree:
-        """`wave`, with its episodes brought back. If the task does not repeat them, it gets those of a new `start`."""
-        try:
-            repeated = self._task.findings.repeats and self._episodes.replay(_heads(wave), np.asarray(journal))
-        except RunError:  # an action may not suit the state to which the task has strayed
-            repeated = False
-        if repeated:
-            return wave
-        self._task.env.replay_failed = True
-        return jax.tree.map(lambda old, new: new if _is_play(old) else old, wave, start(), is_leaf=_is_play)
-
-    def release(self, waves: PyTree) -> None:
-        if (heads := _heads(waves)) is not None:
-            self._episodes.forget(heads)
+from rcai.agents.hosted import compiled
+from rcai.agents.scaling import Learned
+from rcai.agents.trainer import Trainer
+from rcai.policies.networks import Weights
+from rcai.training.program import Carry, Inputs, Numbers, finish_agent, keys_of, start_agent
 
 
-def _is_play(node: object) -> bool:
-    return isinstance(node, Play)
+@dataclass(frozen=True)
+class HostProgram:
+    """What a `WaveProgram` does, for a wave of one agent. It works on a copy of the wave, which so stays whole."""
+
+    trainer: Trainer
+    device: jax.Device
+    consumes: ClassVar[bool] = False
+
+    @property
+    def block(self) -> int:
+        return self.trainer.block
+
+    def start(self, own: Numbers, shared: Numbers) -> Carry:
+        with jax.default_device(self.device):
+            return _as_wave(compiled(self.trainer, start_agent, _of_agent(own), shared))
+
+    def run(self, wave: Carry, own: Numbers, shared: Numbers, start: int, stop: int) -> Carry:
+        own = _of_agent(own)
+        state, tally, finite = _of_agent(wave)
+        with self._uncompiled():
+            _, key = compiled(self.trainer, _both_keys, own["seed"])
+            state, tally = self.trainer.given(own, shared).advance(key, state, tally, start, stop)
+        numbers = jax.tree.leaves((state.learned, tally["cost"]))
+        return _as_wave(Carry(state, tally, finite & all(np.isfinite(each).all() for each in numbers)))
+
+    def finish(self, learned: Learned, own: Numbers, shared: Numbers) -> Weights:
+        arguments = jax.device_put(_of_agent(learned), self.device), _of_agent(own), shared
+        with self._uncompiled():
+            if self.trainer.plays_to_finish:
+                return _as_wave(finish_agent(self.trainer, *arguments))
+            return _as_wave(compiled(self.trainer, finish_agent, *arguments))
+
+    @contextmanager
+    def _uncompiled(self) -> Iterator[None]:
+        """Within this JAX's loops and branches are Python's, so episodes can be played inside them."""
+        task: Any = self.trainer.simulator.task
+        with task.env.pool.lent(), jax.default_device(self.device), jax.disable_jit():
+            yield
 
 
-def _heads(wave: PyTree) -> np.ndarray | None:
-    """[agents, episodes, head]"""
-    heads = [np.asarray(node.episode.state.head) for node in filter(_is_play, jax.tree.leaves(wave, _is_play))]
-    return np.concatenate([each.reshape(len(each), -1, each.shape[-1]) for each in heads], 1) if heads else None
+def _both_keys(trainer: Trainer, seed: Any) -> tuple[Any, ...]:
+    return tuple(keys_of(trainer, seed))
 
 
-def forecast(simulator: Simulator, steps: int) -> str:
-    """For the title of a run of so many steps in all."""
-    task: Any = simulator.task
+def _of_agent(wave: PyTree) -> PyTree:
+    return jax.tree.map(lambda each: np.array(np.asarray(each)[0]), wave)
+
+
+def _as_wave(agent: PyTree) -> PyTree:
+    return jax.tree.map(lambda each: np.asarray(each)[None], agent)
+
+
+def forecast(trainer: Trainer, inputs: Inputs, agents: int) -> str:
+    """The end of a run's title. It counts the episodes on which a trainer chooses its policy too."""
+    task: Any = trainer.simulator.task
+    trainer = trainer.given(*inputs)
+    steps = int(inputs.shared["iterations"]) * trainer.stride + trainer.trial_episodes * trainer.horizon
     seconds = task.findings.step_seconds
-    total = timedelta(seconds=math.ceil(steps * seconds / devices.cores()))
+    total = timedelta(seconds=math.ceil(steps * seconds * math.ceil(agents / len(devices.core_lanes()))))
     return f", where the task's steps alone take about {total} ({1000 * seconds:.2g} ms each)"

@@ -18,6 +18,7 @@ MAX_SEEDS = 20_000
 MAX_LOG_ROWS = 10_000
 LOG_ROWS = 50
 _CPU_AGENTS_PER_LANE = 32
+_HOST_AGENTS_PER_LANE = 4
 _CPU_BATCH_BYTES = 2**31
 _CHECKPOINT_COPIES = 3
 """While it is written, a checkpoint takes this many times its size in the host's memory, beside the state itself."""
@@ -71,6 +72,8 @@ def lay_out(trainer: Trainer, inputs: Inputs, request: Request, lanes: list[jax.
     have = devices.memory(lanes)
     width = min(request.width or 1, max(count, len(request.agents)))
     width = min(width, request.agents_per_batch or width)
+    if trainer.simulator.task.on_host:  # its agents take turns on the cores, and share no vmap
+        width = 1
     if need * width > have and destination.get() is None:  # a job checks its own node's memory
         what, cure = ("One agent", "") if need > have else (f"A width of {width}", "--width, ")
         raise InputError(
@@ -78,10 +81,9 @@ def lay_out(trainer: Trainer, inputs: Inputs, request: Request, lanes: list[jax.
             f"Lower {cure}--hidden, --batch-size or --buffer-size."
         )
 
-    if devices.is_cpu(lanes):
+    if devices.is_cpu(lanes) or trainer.simulator.task.on_host:
         # An agent at a time stays in its core's cache, and its bits do not depend on its neighbours.
-        # Those of a host task each hold copies of it, whose size is unknown.
-        per_lane = 1 if trainer.simulator.task.on_host else _CPU_AGENTS_PER_LANE
+        per_lane = _HOST_AGENTS_PER_LANE if trainer.simulator.task.on_host else _CPU_AGENTS_PER_LANE
         fit = min(per_lane * len(lanes), max(1, min(_CPU_BATCH_BYTES, have // 2) // need))
         at_once = min(width * len(lanes), max(width, have // need))
         size = request.agents_per_batch or max(1, fit // at_once) * at_once

@@ -7,6 +7,7 @@ import operator
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -18,7 +19,8 @@ from rcai.agents import metrics
 from rcai.agents.edition import edition
 from rcai.agents.trainer import Trainer
 from rcai.store.batches import Arrays, Batch, BatchStore
-from rcai.training import checkpoint, hosted, lineage
+from rcai.training import checkpoint, lineage
+from rcai.training.hosted import HostProgram
 from rcai.training.program import Carry, Inputs, Signature, WaveProgram, agent_shapes, compile_program
 from rcai.training.twins import Twins
 from rcai.training.waves import Waves
@@ -70,8 +72,12 @@ class Run:
         self.own = self.waves.scatter(jax.tree.map(lambda *each: np.stack(each), *own))
         self.twins = Twins.among(own, trainer, self.iterations, self.first.width)
         self.signature = Signature.of(trainer, members[0].inputs)
-        self.programs = [compile_program(self.signature, lane, self.first.width) for lane in lanes[: len(self.own)]]
-        self.hosted = hosted.Hosted(trainer.simulator) if trainer.simulator.task.on_host else None
+        self.programs: list[WaveProgram | HostProgram] = [
+            HostProgram(trainer, lane)
+            if trainer.simulator.task.on_host
+            else compile_program(self.signature, lane, self.first.width)
+            for lane in lanes[: len(self.own)]
+        ]
         self.now = self._restored() if self.first.steps else self._started()
 
         # A chunk consumes the waves that it starts from, so an interrupt must wait for it before it saves.
@@ -86,13 +92,11 @@ class Run:
             policies = self._each(lambda program, i: program.finish(learned[i], self.own[i], self.shared))
         except (KeyboardInterrupt, SystemExit):
             self._stopped = True
-            with self._advancing:
+            with self._advancing if self.programs[0].consumes else nullcontext():
                 self._checkpoint()
             raise
         networks = checkpoint.networks(self.waves.gather(learned))
-        self._save(finished=True, policy=self.waves.gather(policies), networks=networks)
-        if self.hosted:
-            self.hosted.release(self.now.waves)
+        self._save(self.now, finished=True, policy=self.waves.gather(policies), networks=networks)
         on_chunk(1.0, self._latest_cost())
 
     def _train(self, on_chunk: OnChunk, on_row: OnRow) -> None:
@@ -117,7 +121,7 @@ class Run:
                 seconds = _timed(self._checkpoint)
                 checkpoint_due = time.monotonic() + max(CHECKPOINT_SECONDS, seconds / CHECKPOINT_SHARE)
 
-    def _each(self, work: Callable[[WaveProgram, int], T], numbers: Sequence[int] = ()) -> list[T]:
+    def _each(self, work: Callable[[WaveProgram | HostProgram, int], T], numbers: Sequence[int] = ()) -> list[T]:
         """work(program, number) of these waves, or of all."""
         programs = self.programs
         numbers = numbers or range(len(self.own))
@@ -126,7 +130,9 @@ class Run:
     def _advance(self, stop: int, logs: bool) -> None:
         now = self.now
 
-        def advanced(program: WaveProgram, i: int) -> Carry:
+        def advanced(program: WaveProgram | HostProgram, i: int) -> Carry:
+            if isinstance(program, HostProgram) and now.diverged_at[i]:  # it would reset its task at every step
+                return now.waves[i]
             return program.run(now.waves[i], self.own[i], self.shared, now.iteration, stop)
 
         with self._advancing:
@@ -162,12 +168,6 @@ class Run:
         saved = _joined([store.load(batch, "state") for store, batch, _ in self.members])
         logs = [store.load(batch, "log") for store, batch, _ in self.members]
         waves = self.waves.scatter(checkpoint.restored(agent_shapes(self.signature), saved))
-        if self.hosted and hosted.JOURNAL in saved:
-            resumed = self.hosted.resumed
-            journals = self.waves.scatter(saved[hosted.JOURNAL])
-            waves = self._each(
-                lambda program, i: resumed(waves[i], journals[i], partial(program.start, self.own[i], self.shared))
-            )
         return Snapshot(
             iteration=math.ceil(self.first.steps / self.trainer.stride),
             waves=waves,
@@ -177,13 +177,10 @@ class Run:
         )
 
     def _checkpoint(self) -> None:
-        state = checkpoint.named(self.waves.gather(self.now.waves))
-        if self.hosted:
-            state |= self.waves.gather([self.hosted.journal(wave) for wave in self.now.waves])
-        self._save(finished=False, state=state)
-
-    def _save(self, finished: bool, **groups: Arrays) -> None:
         now = self.now
+        self._save(now, finished=False, state=checkpoint.named(self.waves.gather(now.waves)))
+
+    def _save(self, now: Snapshot, finished: bool, **groups: Arrays) -> None:
         for (store, batch, _), rows in zip(self.members, self._rows(), strict=True):
             record = dataclasses.replace(
                 batch,

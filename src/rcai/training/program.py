@@ -6,7 +6,7 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -92,7 +92,7 @@ class Carry(NamedTuple):
     finite: Scalar
 
 
-def _keys(trainer: Trainer, seed: Scalar) -> Array:
+def keys_of(trainer: Trainer, seed: Scalar) -> Array:
     """Keys for initialisation and for training. Agents that go on from a variant do not repeat its numbers."""
     key = jax.random.key(seed)
     if parent := trainer.learner.settings.started_from:
@@ -101,20 +101,20 @@ def _keys(trainer: Trainer, seed: Scalar) -> Array:
 
 
 def start_agent(trainer: Trainer, own: Numbers, shared: Numbers) -> Carry:
-    key, _ = _keys(trainer, own["seed"])
+    key, _ = keys_of(trainer, own["seed"])
     tally = jax.tree.map(jnp.asarray, metrics.empty(trainer.metrics))
     return Carry(trainer.given(own, shared).init(key), tally, jnp.array(True))
 
 
 def advance_agent(trainer: Trainer, carry: Carry, own: Numbers, shared: Numbers, start: Scalar, stop: Scalar) -> Carry:
-    _, key = _keys(trainer, own["seed"])
+    _, key = keys_of(trainer, own["seed"])
     state, tally = trainer.given(own, shared).advance(key, carry.state, carry.tally, start, stop)
     numbers = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves((state.learned, tally["cost"]))])
     return Carry(state, tally, carry.finite & jnp.isfinite(numbers).all())
 
 
 def finish_agent(trainer: Trainer, learned: Learned, own: Numbers, shared: Numbers) -> Weights:
-    key, _ = _keys(trainer, own["seed"])
+    key, _ = keys_of(trainer, own["seed"])
     return trainer.given(own, shared).policy(jax.random.fold_in(key, _FINISHING), learned)
 
 
@@ -150,6 +150,7 @@ class WaveProgram:
     finish: jax.stages.Compiled
     block: int | None
     """If set, one call of `advance` may not cross a multiple of this many iterations."""
+    consumes: ClassVar[bool] = True
 
     def run(self, wave: Carry, own: Numbers, shared: Numbers, start: int, stop: int) -> Carry:
         """Iterations `start` to `stop`. The calls queue up on the device, and the host waits for none of them."""
@@ -160,7 +161,7 @@ class WaveProgram:
 
 
 def runs_in_lockstep(trainer: Trainer, device: jax.Device) -> bool:
-    """A host task never does: that loop takes steps which it then drops, and the device waits for each step anyway."""
+    """A Gym task never does, since its updates run on the CPU."""
     return devices.runs_in_lockstep(device) and not trainer.simulator.task.on_host
 
 

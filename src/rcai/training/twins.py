@@ -19,8 +19,8 @@ class Twins(NamedTuple):
 
     @classmethod
     def among(cls, agents: Sequence[Numbers], trainer: Trainer, iterations: int, width: int) -> "Twins":
-        """None where agents share a vmap, or where each holds copies of a host task."""
-        if width > 1 or trainer.simulator.task.on_host:
+        """There are none where agents share a vmap."""
+        if width > 1:
             return cls()
         first: dict[tuple[bytes, ...], int] = {}
         leaders = []

@@ -68,7 +68,7 @@ def train_variants(work: Sequence[tuple[BatchStore, Sequence[Agent]]], request: 
 
 
 def _train_side_by_side(trainer: Trainer, jobs: list[_Job], request: Request, progress: OnProgress) -> None:
-    lanes = devices.lanes()
+    lanes = devices.core_lanes() if trainer.simulator.task.on_host else devices.lanes()
     device = devices.describe(lanes)
     folder = jobs[0].store.folder
     total = sum(len(job.agents) for job in jobs)
@@ -76,7 +76,7 @@ def _train_side_by_side(trainer: Trainer, jobs: list[_Job], request: Request, pr
     whose = jobs[0].store.variant.name if len(jobs) == 1 else counted(len(jobs), "variant")
     title = f"Training {counted(total, 'agent')} of {whose} on {device}"
     if trainer.simulator.task.on_host:
-        title += hosted.forecast(trainer.simulator, total * int(jobs[0].inputs.shared["steps"]))
+        title += hosted.forecast(trainer, jobs[0].inputs, total)
 
     def report(before: float, share: float, done: float, cost: float) -> None:
         progress(Progress(title, min(1.0, before + share * done), cost))

@@ -1,15 +1,20 @@
-"""Run a task of Gymnasium or the old Gym, in processes of its own, as if it were written in JAX.
+"""Play a task of Gymnasium or the old Gym as a plain loop would.
+
+Each core has a worker process, which holds one copy of the task and plays whole episodes on it, one after another.
+The policy acts there too, in NumPy. No compiled program calls back to Python.
 
 | in rcai's process | |
 |---|---|
-| `task` | A `Task` whose reset and step are callbacks. Nothing above it needs to know. |
-| `episodes` | Leads each callback to the copy of the task that is in that episode. |
-| `pool` | Starts, asks and ends the workers. |
+| `task` | The task's parameters, spaces and trial episodes. |
+| `pool` | Starts, lends and ends the workers. |
 
-| in a worker, which imports no JAX | |
+| in a worker, which imports no JAX of its own | |
 |---|---|
-| `worker` | Answers the pool. |
+| `worker` | Answers the pool's requests. |
 | `making` | Builds the task, at given parameters. |
-| `playing` | Resets and steps one copy, and reads what it returns. |
-| `probe` | Plays a few episodes, to learn what the task returns and whether it repeats. |
+| `playing` | Resets and steps the copy, and reads what it returns. |
+| `episode` | Plays one episode under a policy. |
+| `policies` | The policies: networks, controllers and random actions. |
+| `experience` | Plays training episodes, and packs their steps into rows for a learner. |
+| `probe` | Plays a few random episodes, to learn what the task returns. |
 """

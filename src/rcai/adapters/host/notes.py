@@ -10,6 +10,7 @@ from rcai.adapters.reading import COSTS
 from rcai.envs.check import signals_of
 from rcai.envs.protocol import Reading
 from rcai.envs.task import HORIZON
+from rcai.notices import Notice
 
 if TYPE_CHECKING:
     from rcai.adapters.host.task import HostTask
@@ -19,16 +20,32 @@ def reading_of(task: HostTask) -> Reading:
     return Reading(costs=tuple(filter(COSTS.search, signals_of(task))))
 
 
+def ignores_seed(task: str, with_controller: bool = False) -> Notice:
+    culprit = "The task or the controller" if with_controller else "It"
+    return Notice(
+        "ignores-seed",
+        f"The episodes of {task} do not follow from the seed that reset is given. {culprit} keeps something from one "
+        "episode to the next, sets a seed of its own, or draws from a generator that rcai cannot find. So each policy "
+        "plays them in turn on a new copy, as a plain loop would. They are no random sample, and support no verdict "
+        "and no certificate.",
+        "Draw all chance, such as which day to play, from self.np_random after super().reset(seed=seed).",
+    )
+
+
+def one_episode(task: str) -> Notice:
+    return Notice(
+        "one-episode",
+        f"All episodes of {task} were one and the same, and it was seen to draw no random number. "
+        "So their count adds nothing to what one episode shows.",
+        "If the task has any chance, draw it from self.np_random after super().reset(seed=seed).",
+    )
+
+
 def notes_on(task: HostTask, changed: Mapping[str, float]) -> list[str]:
     found = task.findings
     notes = []
-    if not found.repeats or task.env.replay_failed:
-        copies = " Its copies play the same episodes, so intervals are too narrow." if found.ignores_seed else ""
-        notes.append(
-            f"{task.name} is not a function of its seed and actions: it draws from a generator that reset does not "
-            "seed, or keeps something from one episode to the next. So runs do not repeat, comparisons are not "
-            f"paired, and a resumed run starts its episodes afresh.{copies} Have reset(seed=...) set all that it uses."
-        )
+    if not found.follows_seeds:
+        notes.append(ignores_seed(task.name))
     if found.masked and found.episodes[0][0].mask is None:
         notes.append(
             f"{task.name} gives no action mask at its reset, so an episode's first action may be any. "

@@ -1,4 +1,4 @@
-"""The processes in which a host task runs. They start when needed, and end when rcai returns to its user."""
+"""The processes in which a Gym task runs. They start when needed, and end when rcai returns to its user."""
 
 import os
 import re
@@ -8,17 +8,18 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
-from rcai import callbacks, devices
+from rcai import callbacks
+from rcai.adapters.host.episode import TaskFailure
 from rcai.adapters.host.making import Recipe
 from rcai.adapters.host.playing import place
-from rcai.adapters.host.worker import STATUS
+from rcai.adapters.host.worker import QUESTION, STATUS, WARNING
 from rcai.errors import InputError
 from rcai.usercode.origins import line_among
 
@@ -27,9 +28,12 @@ _UNLESS_SET = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THRE
 """Sets then have one order in every worker, and sums one order on every machine."""
 _SECONDS_TO_CLOSE = 2.0
 
+_shown: set[tuple[str, int]] = set()
+"""The file's name and the line of each warning that a task has given, so that all its copies show it only once."""
+
 
 class Worker:
-    """Several threads may ask at once. It answers in order."""
+    """One thread at a time may ask it."""
 
     def __init__(self, recipe: Recipe, folder: Path) -> None:
         self._name = recipe.name
@@ -49,36 +53,33 @@ class Worker:
                 env=_UNLESS_SET | dict(os.environ) | own,
                 start_new_session=True,
             )
-        self._sending = threading.Lock()
-        self._receiving = threading.Lock()
-        self._boxes: deque[list[Any]] = deque()
-        self.episodes = 0
+        self.is_busy = False
+        """Whether a request is under way, or was left half-way."""
         self._send(recipe)
 
     def _send(self, message: object) -> None:
         with suppress(OSError):  # the answer will tell why it has gone
             self._requests.send(message)
 
-    def ask(self, *request: object) -> Callable[[], Any]:
-        """A function that waits for the answer. A fault of the task's is an InputError."""
-        box: list[Any] = []
-        with self._sending:
-            self._boxes.append(box)
-            self._send(request)
-
-        def answer() -> Any:
-            with self._receiving:
-                while not box:
-                    try:
-                        received = self._answers.recv()
-                    except (EOFError, OSError):
-                        received = InputError(self._last_words())
-                    self._boxes.popleft().append(received)
-            if isinstance(box[0], InputError):
-                raise box[0]
-            return box[0]
-
-        return answer
+    def ask(self, *request: object, reply: Callable[..., Any] | None = None) -> Any:
+        """The answer to a request. `reply` answers the worker's questions. A fault of the task's is an InputError."""
+        self.is_busy = True
+        self._send(request)
+        while True:
+            try:
+                kind, content = self._answers.recv()
+            except (EOFError, OSError):
+                raise TaskFailure(self._last_words()) from None
+            if kind == QUESTION and reply:
+                self._send(reply(*content))
+            elif kind == WARNING:
+                _show_once(*content)
+            else:
+                break
+        self.is_busy = False
+        if isinstance(content, InputError):
+            raise content
+        return content
 
     @property
     def is_alive(self) -> bool:
@@ -98,41 +99,75 @@ class Worker:
         return f"{self._name}: its process ended {how}{when}{line and ','}{line}.{cure}"
 
     def stop(self) -> None:
-        with self._sending:
+        """Ask it to close its copy of the task and to end. `end` waits for that."""
+        if not self.is_busy:
             self._send(None)
 
     def end(self) -> None:
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_SECONDS_TO_CLOSE)
+            self._process.wait(0 if self.is_busy else _SECONDS_TO_CLOSE)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
 
 
+def _show_once(message: str, file: str, line: int) -> None:
+    if (Path(file).name, line) not in _shown:
+        _shown.add((Path(file).name, line))
+        callbacks.at_the_end(_shown.clear)
+        warnings.warn_explicit(message, UserWarning, file, line)
+
+
 class Pool:
+    """It has as many workers as there have been threads that wanted one at the same time."""
+
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
         self._workers: list[Worker] = []
+        self._idle: list[Worker] = []
         self._folder: Path | None = None
-        self.lock = threading.RLock()
+        self._lock = threading.RLock()
+        self._held = threading.local()
 
-    def idlest(self, alone: bool = False) -> Worker:
-        """That with the fewest episodes. There is one a core, or one an episode for a task that must be `alone`."""
-        with self.lock:
-            living = [worker for worker in self._workers if worker.is_alive]
-            found = min(living, key=lambda worker: worker.episodes, default=None)
-            if found is None or (found.episodes and (alone or len(living) < devices.cores())):
-                self._folder = self._folder or Path(tempfile.mkdtemp(prefix="rcai-host-"))
-                callbacks.at_the_end(self.close)
-                self._workers.append(found := Worker(self._recipe, self._folder))
-            return found
+    @contextmanager
+    def lent(self, fresh: bool = False) -> Iterator[Worker]:
+        """A worker for this thread alone. A `fresh` one is a new process, which ends afterwards.
 
-    @property
-    def is_idle(self) -> bool:
-        return not any(worker.episodes for worker in self._workers)
+        A thread that holds a worker already gets the same one, so that it cannot start another once rcai has stopped.
+        """
+        held: Worker | None = getattr(self._held, "worker", None)
+        if held is not None and not fresh:
+            yield held
+            return
+        with self._lock:
+            worker = self._idle.pop() if self._idle and not fresh else self._started()
+        self._held.worker = worker
+        try:
+            yield worker
+        finally:
+            self._held.worker = held
+            self._take_back(worker, keep=not (fresh or worker.is_busy))
+
+    def _started(self) -> Worker:
+        self._folder = self._folder or Path(tempfile.mkdtemp(prefix="rcai-host-"))
+        callbacks.at_the_end(self.close)
+        self._workers.append(Worker(self._recipe, self._folder))
+        return self._workers[-1]
+
+    def _take_back(self, worker: Worker, keep: bool) -> None:
+        with self._lock:
+            if worker not in self._workers:
+                return
+            if keep:
+                self._idle.append(worker)
+                return
+            self._workers.remove(worker)
+        worker.stop()
+        worker.end()
 
     def close(self) -> None:
-        with self.lock:
+        with self._lock:
+            self._idle.clear()
             for worker in self._workers:
                 worker.stop()
             while self._workers:

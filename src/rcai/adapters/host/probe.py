@@ -1,113 +1,133 @@
-"""Play a few episodes of a host task with random actions: what does it return, and does it repeat?"""
+"""Play a few episodes of a Gym task with random actions, to learn what it returns.
 
+What they show only shapes a learner's arrays, and gives early notices. Every later episode is read afresh.
+"""
+
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rcai.adapters.host.making import Change
-from rcai.adapters.host.playing import Copy, Moment, number_in
-from rcai.envs.spaces import Box
-from rcai.errors import InputError
+from rcai.adapters.host.episode import Episode, View, Watcher
+from rcai.adapters.host.playing import Moment, number_in
 
 BRIEF = 40
-"""The steps of an episode that are compared."""
-_SEEDS = (1, 2, 3, 4)
+"""So many of an episode's first steps are kept."""
 
-Path = tuple[str, ...]
-"""The keys that lead to a number in `info`."""
-Episode = list[Moment]
+_FEWEST_EPISODES = 2
+_MOST_EPISODES = 32
+_ENOUGH_STEPS = 800
+_KEPT_EPISODES = 4
+
+_NO_SIGNALS = ("scenario", "TimeLimit.truncated")
 
 
 class Findings(NamedTuple):
-    episodes: list[Episode]
-    """Their first steps, without `info`."""
-    signals: tuple[Path, ...]
+    episodes: list[list[Moment]]
+    """The first steps of the first few episodes, without `info`."""
+    endings: list[Episode]
+    costs: list[np.ndarray]
+    """Those of each episode's steps."""
+    signals: tuple[str, ...]
     masked: bool
     repeats: bool
-    """Whether an episode follows from its seed and its actions."""
-    ignores_seed: bool
-    """Whether, beside that, new copies play the same episode whatever their seeds."""
-    needs_a_process: bool
-    """Whether copies in one process disturb one another."""
+    """Whether those first steps came again on a new copy of the task, from the same seeds and actions."""
+    has_one_seed: bool
+    """Whether it draws the same random numbers, and so plays the same episode, whatever seed it is given."""
     step_seconds: float
 
+    @property
+    def follows_seeds(self) -> bool:
+        return self.repeats and not self.has_one_seed
 
-def play(
-    copy: Copy, seed: int, horizon: int, changes: tuple[Change, ...], steps: int, actor: int = 0
-) -> Iterator[Moment]:
-    """The actions follow from `actor`, or else from the seed."""
-    random = np.random.RandomState(actor or seed)  # unlike `default_rng`, it draws alike in every release of NumPy
-    actions = copy.actions
-    yield (now := copy.reset(seed, horizon, changes))
-    while copy.time < min(steps, horizon) and not (now.terminated or now.truncated):
-        if isinstance(actions, Box):
-            action = random.uniform(actions.low, actions.high)
-            action = action.round() if hasattr(actions, "whole") else action
-        elif now.mask is None or now.mask.any():
-            action = actions.table[
-                np.argmax(random.uniform(1, 2, actions.size) * (1 if now.mask is None else now.mask))
-            ]
-        else:
-            return
-        yield (now := copy.step(np.ravel(action).astype(np.float32)))
+    @property
+    def names_scenario(self) -> bool:
+        return any(episode.scenario is not None for episode in self.endings)
 
 
-def trace_of(episode: Episode) -> list[bytes]:
-    """Equal for equal episodes."""
-    return [np.array([now.cost, now.terminated, now.truncated, *now.flat], np.float32).tobytes() for now in episode]
+class Sample(NamedTuple):
+    """All the steps of some random episodes."""
+
+    endings: list[Episode]
+    costs: list[np.ndarray]
+    signals: frozenset[str]
+    masked: bool
+    beginnings: list[list[Moment]]
 
 
-def probe(new_copy: Callable[[], Copy], horizon: int, changes: tuple[Change, ...]) -> Findings:
-    def brief(copy: Copy, seed: int, actor: int = 0) -> Iterator[Moment]:
-        return play(copy, seed, horizon, changes, BRIEF, actor)
+Play = Callable[[int, Watcher | None], Episode]
+"""Plays the episode that has a given seed."""
 
-    signals: set[Path] = set()
-    first = new_copy()
-    episodes: list[Episode] = []
+
+def sample(play: Play, fewest: int, most: int, enough_steps: int, first_seed: int = 1) -> Sample:
+    """From `fewest` to `most` episodes, and no more than it takes to reach `enough_steps`."""
+    endings: list[Episode] = []
+    costs: list[list[float]] = []
+    beginnings: list[list[Moment]] = []
+    signals: set[str] = set()
+    masked = False
+
+    def watch(view: View, action: np.ndarray | None, now: Moment) -> None:
+        nonlocal masked
+        masked = masked or now.mask is not None
+        if view.time <= BRIEF and len(beginnings) <= _KEPT_EPISODES:
+            beginnings[-1].append(now._replace(info={}))
+        if view.time:
+            costs[-1].append(now.cost)
+            signals.update(_signals_in(now.info, "info"))
+
     steps = 0
+    while len(endings) < fewest or (len(endings) < most and steps < enough_steps):
+        costs.append([])
+        beginnings.append([])
+        endings.append(play(first_seed + len(endings), watch))
+        steps += endings[-1].steps
+    return Sample(endings, list(map(np.array, costs)), frozenset(signals), masked, beginnings[:_KEPT_EPISODES])
+
+
+def probe(play: Play, play_alike: Play, build_again: Callable[[], None], drawn_from: Callable[[], bytes]) -> Findings:
+    """`play_alike` takes the same actions under every seed. `drawn_from` is that of the copy that last played."""
     began = time.perf_counter()
-    for seed in _SEEDS:  # the first is whole, since some numbers come only at the end
-        episodes.append([])
-        for now in play(first, seed, horizon, changes, BRIEF if steps else horizon):
-            steps += 1
-            signals.update(path for path in _paths(now.info) if first.time or path == ("scenario",))
-            episodes[-1] += [now._replace(info={})] if first.time <= BRIEF else []
-    seconds = (time.perf_counter() - began) / steps
-    traces = dict(zip(_SEEDS, map(trace_of, episodes), strict=True))
+    seen = sample(play, _FEWEST_EPISODES, _MOST_EPISODES, _ENOUGH_STEPS)
+    seconds = (time.perf_counter() - began) / sum(episode.steps for episode in seen.endings)
 
-    # Another copy meets them in another order, which shows what one episode leaves to the next.
-    first.close()
-    second = new_copy()
-    repeats = all(trace_of(list(brief(second, seed))) == traces[seed] for seed in reversed(_SEEDS))
-    second.close()
-    third = new_copy()
-    ignores_seed = not repeats and trace_of(list(brief(third, _SEEDS[-1], _SEEDS[0]))) == traces[_SEEDS[0]]
-    copies = [third]
-    try:
-        copies.append(new_copy())
-        in_turns = list(zip(*(brief(copy, seed) for copy, seed in zip(copies, _SEEDS, strict=False)), strict=False))
-        alike = [trace_of([pair[i] for pair in in_turns]) == traces[_SEEDS[i]][: len(in_turns)] for i in (0, 1)]
-        needs_a_process = third.env is copies[1].env or (repeats and not all(alike))
-    except InputError:
-        needs_a_process = True
-    for copy in copies:
-        copy.close()
-    masked = any(now.mask is not None for episode in episodes for now in episode)
-    return Findings(episodes, tuple(sorted(signals)), masked, repeats, ignores_seed, needs_a_process, seconds)
+    # A new copy meets the episodes in another order, which shows what one leaves to the next.
+    build_again()
+    pairs = list(zip(seen.endings, seen.beginnings, strict=False))
+    repeats = all(trace_of(beginning(play, each.seed)) == trace_of(steps) for each, steps in reversed(pairs))
+
+    def is_alike(steps: float) -> bool:
+        one, other = ((trace_of(beginning(play_alike, seed, steps)), drawn_from()) for seed in (1, 2))
+        return one == other and bool(one[1])
+
+    has_one_seed = is_alike(BRIEF) and is_alike(math.inf)
+    signals = tuple(sorted(seen.signals))
+    return Findings(seen.beginnings, seen.endings, seen.costs, signals, seen.masked, repeats, has_one_seed, seconds)
 
 
-def _paths(info: Mapping[Any, Any]) -> Iterator[Path]:
+def beginning(play: Play, seed: int, steps: float = BRIEF) -> list[Moment]:
+    """What the reset and the first steps of an episode return."""
+    moments: list[Moment] = []
+
+    def watch(view: View, action: np.ndarray | None, now: Moment) -> bool:
+        moments.append(now._replace(info={}))
+        return view.time >= steps
+
+    play(seed, watch)
+    return moments
+
+
+def trace_of(moments: list[Moment]) -> list[tuple[Any, ...]]:
+    """Equal for steps that are equal in all that a policy sees or pays."""
+    return [(repr(now.cost), now.terminated, now.truncated, now.flat.tobytes(), repr(now.mask)) for now in moments]
+
+
+def _signals_in(info: Mapping[Any, Any], prefix: str) -> Iterator[str]:
     for key, value in info.items():
-        if isinstance(key, str) and key != "TimeLimit.truncated":
+        if isinstance(key, str) and not (prefix == "info" and key in _NO_SIGNALS):
             if isinstance(value, Mapping):
-                yield from ((key, *rest) for rest in _paths(value))
+                yield from _signals_in(value, f"{prefix}.{key}")
             elif number_in(value) is not None:
-                yield (key,)
-
-
-def value_at(info: Any, path: Path) -> float | None:
-    for key in path:
-        info = info.get(key) if isinstance(info, Mapping) else None
-    return number_in(info)
+                yield f"{prefix}.{key}"

@@ -1,37 +1,32 @@
-"""A host task as a `Task`: its reset and step are JAX functions, which call back to the workers."""
+"""A Gym task as a `Task`. It has parameters and spaces, but no JAX reset or step: its workers play its episodes."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from rcai import callbacks
-from rcai.adapters.host.episodes import Episodes
+from rcai.adapters.host.episode import Conditions, TaskFailure
 from rcai.adapters.host.making import Change, Outline, Recipe
 from rcai.adapters.host.notes import notes_on, reading_of
 from rcai.adapters.host.pool import Pool
-from rcai.adapters.host.probe import Findings
-from rcai.adapters.host.worker import HEAD, SCENARIO, Setup
-from rcai.adapters.spaces import checked_categories
-from rcai.envs.protocol import Reading, Step
-from rcai.envs.simulator import RENAMED
+from rcai.adapters.host.probe import Findings, Sample
+from rcai.envs.protocol import SCENARIO, Reading, Step
+from rcai.envs.simulator import RENAMED, Physics, Simulator
 from rcai.envs.spaces import Actions
 from rcai.envs.task import HORIZON, Task
+from rcai.errors import InputError, RunError, unknown
+from rcai.notices import Notice
 from rcai.usercode.running import Code
 from rcai.usercode.watching import report
 
 Changes = tuple[Change, ...]
 
-
-class State(NamedTuple):
-    head: jax.Array
-    """See `episodes`."""
-    mask: jax.Array
+_SEARCHED_STEPS = 20_000
+"""So many random steps look for a rare signal that is to be limited."""
 
 
 class Host:
@@ -44,24 +39,30 @@ class Host:
         self._code = code
         self.pool = Pool(Recipe(name, dict(env_args), None if code is None else code.again))
         self.ask = cache(self._ask)
-        self.episodes = cache(lambda *how: Episodes(self.pool, *how))
-        self.replay_failed = False
+        self.reported: set[str] = set()
+        """The signals that any of its episodes has reported so far."""
 
     def close(self) -> None:
-        """End the workers, unless an episode is under way. They start again when needed."""
-        with self.pool.lock:
-            if self.pool.is_idle:
-                self.pool.close()
+        """End the workers. They start again when needed."""
+        self.pool.close()
 
     def _ask(self, *request: object) -> Any:
-        worker = self.pool.idlest()
-        try:
-            return worker.ask(*request)()
-        finally:
-            if self._code is not None and worker.is_alive:  # rcai keeps the files that the code is seen to use
-                seen, modules = worker.ask("surroundings")()
-                report(seen)
-                self._code.imported_elsewhere |= modules
+        with self.pool.lent() as worker:
+            try:
+                return worker.ask(*request)
+            finally:
+                if self._code is not None and not worker.is_busy:  # rcai keeps the files that the code is seen to use
+                    seen, modules = worker.ask("surroundings")
+                    report(seen)
+                    self._code.imported_elsewhere |= modules
+
+    def play(self, *request: object, reply: Callable[..., Any] | None = None) -> Any:
+        """The answer to a request that trains or evaluates. By then a fault of the task's is a failed run."""
+        with self.pool.lent() as worker:
+            try:
+                return worker.ask(*request, reply=reply)
+            except TaskFailure as error:
+                raise RunError(str(error)) from None
 
     @property
     def default_params(self) -> dict[str, Any]:
@@ -72,18 +73,17 @@ class Host:
     def own_length(self) -> int | None:
         return self.ask("outline", ()).length
 
-    def categories(self, changes: Changes) -> int:
-        count: int = self.ask("outline", changes).categories
-        return checked_categories(count)
+    @property
+    def inner_limit(self) -> int | None:
+        return self.ask("outline", ()).inner_limit
 
-    def allowed(self, obs: Any, state: State, changes: Changes) -> jax.Array | None:
-        counts = getattr(self.ask("outline", changes).actions, "counts", -1)
-        return state.mask.reshape(counts) if state.mask.size else None
+    def categories(self, changes: Changes) -> Any:
+        return self.ask("outline", changes).categories
 
 
 @dataclass(frozen=True)
 class HostTask(Task):
-    """Every parameter reaches the task exactly, and so is fixed when a program compiles, unless it is drawn."""
+    """Every parameter reaches the task exactly, as a Python number."""
 
     env: Any
     on_host = True
@@ -118,6 +118,10 @@ class HostTask(Task):
     def _change(self, name: str, value: float) -> Change:
         return Change(self.field_of(name), self._slots[name].index, value)
 
+    def _drawn(self, name: str) -> Change:
+        """The change of a randomised parameter, which gets its value in each episode."""
+        return self._change(name, 0.0)
+
     def field_of(self, name: str) -> str:
         """The argument or attribute that holds a parameter."""
         return str(self._slots[name].path[0])
@@ -132,74 +136,61 @@ class HostTask(Task):
 
     @property
     def findings(self) -> Findings:
-        return self.env.ask("probe", self.params(), self.horizon)
+        """What its trial episodes showed."""
+        return self.env.ask("probe", Conditions(self.params(), self.horizon))
 
     @cached_property
     def actions(self) -> Actions:
         return self.outline.actions
 
-    def episodes(self, drawn: Mapping[str, Any]) -> Episodes:
-        """Those in which the parameters among `drawn` are drawn."""
-        found = self.findings
-        setup = Setup(
+    def conditions(self, simulator: Simulator, physics: Physics) -> Conditions:
+        """What a worker needs to know of `simulator`, which is one of this task."""
+        return Conditions(
             changes=self.params(),
-            drawn=tuple(self._change(name, 0.0) for name in sorted(drawn) if name in self._slots),
             horizon=self.horizon,
-            must_end=self.horizon_is_measured,
-            obs_size=found.episodes[0][0].flat.size,
-            mask_size=self.actions.size if found.masked else 0,
-            signals=tuple(path for path in found.signals if path != SCENARIO),
+            horizon_is_measured=self.horizon_is_measured,
+            truncate_at_limit=self.truncate_at_limit,
+            confined=simulator.confined,
+            action_noise=float(physics.get("action_noise", 0)),
+            obs_noise=float(physics.get("obs_noise", 0)),
+            action_delay=simulator.action_delay,
+            randomize=tuple((self._drawn(name), low, high) for name, low, high in simulator.randomize),
+            redraw_every=simulator.redraw_every,
         )
-        episodes = self.env.episodes(setup, int(np.prod(self.actions.shape)), found.needs_a_process)
-        episodes.step_seconds = found.step_seconds
-        return episodes
 
-    def reset(
-        self, key: Any, traced: Mapping[str, Any], training: bool = False, replacing: Any = None
-    ) -> tuple[Any, Any]:
-        episodes = self.episodes(traced)
-        row = self._row(jnp.zeros(self.actions.shape), traced).at[0].set(seed_of(key))
-        wanted, head = (True, jnp.zeros(HEAD, jnp.uint32)) if replacing is None else (replacing[0], replacing[1].head)
-        step = self._called(episodes, episodes.replace, head, jnp.asarray(wanted, jnp.uint32)[None], row)
-        return step.obs, step.state
+    def sample(self, conditions: Conditions, fewest: int, most: int, enough_steps: int) -> Sample:
+        """Episodes with random actions: from `fewest` to `most`, and no more than it takes to reach `enough_steps`."""
+        found: Sample = self.env.ask("sample", conditions, fewest, most, enough_steps)
+        self.env.reported |= found.signals
+        return found
 
-    def step(self, key: Any, state: State, action: Any, traced: Mapping[str, Any]) -> Step:
-        episodes = self.episodes(traced)
-        return self._called(episodes, episodes.step, state.head, self._row(action, traced))
+    def check_reports(self, signal: str, conditions: Conditions | None = None) -> None:
+        """Refuse a signal that no episode has reported. With `conditions`, more random episodes look for it first."""
+        known = self.env.reported | set(self.findings.signals)
+        if signal not in known and conditions is not None:
+            known |= self.sample(conditions, 2, _SEARCHED_STEPS, _SEARCHED_STEPS).signals
+        if not known:
+            raise InputError(f"{self.name} has no signal {signal}: its step's info holds no number.")
+        if signal not in known:
+            raise unknown(f"signal of {self.name}", signal, sorted(known))
 
-    def _row(self, action: Any, traced: Mapping[str, Any]) -> jax.Array:
-        parts = [action, *(traced[name] for name in sorted(traced) if name in self._slots)]
-        return jnp.concatenate([jnp.asarray(part, jnp.float32).ravel() for part in parts]).view(jnp.uint32)
-
-    def _called(self, episodes: Episodes, function: Any, *parts: jax.Array) -> Step:
-        """One array goes each way, since a callback pays for each."""
-        record = callbacks.call(
-            function, jax.ShapeDtypeStruct((episodes.record_size,), jnp.uint32), jnp.concatenate(parts)
-        )
-        head, scenario, *rest = jnp.split(record, np.cumsum(episodes.setup.widths[:-1]))
-        (cost, terminated, truncated), flat, mask, sums = (part.view(jnp.float32) for part in rest)
-
+    def first_step(self) -> Step:
+        """The shapes of what its trial episodes returned."""
         found = self.findings
-        like, structure = jax.tree.flatten(found.episodes[0][0].obs)
-        leaves = jnp.split(flat, np.cumsum([leaf.size for leaf in like[:-1]], dtype=int))
-        obs = jax.tree.unflatten(structure, [leaf.reshape(each.shape) for leaf, each in zip(leaves, like, strict=True)])
-        signals = {_signal(path): sums[i] for i, path in enumerate(episodes.setup.signals)}
-        if SCENARIO in found.signals:
-            signals[_signal(SCENARIO)] = scenario.view(jnp.int32)
-        return Step(obs, State(head, mask > 0), cost, terminated > 0, truncated > 0, signals)
+        number = jax.ShapeDtypeStruct((), np.float32)
+        signals = dict.fromkeys([*found.signals, *[SCENARIO] * found.names_scenario], number)
+        return Step(_shapes(found.episodes[0][0].obs), (), number, signals=signals)
 
-    def notes(self, changed: Mapping[str, float]) -> tuple[Reading, list[str]]:
+    def notes(self, changed: Mapping[str, float]) -> tuple[Reading, list[Notice]]:
         """What it returns that is not counted; and what else to warn of, with these parameters `changed`."""
         return reading_of(self), notes_on(self, changed)
 
 
-def seed_of(key: jax.Array) -> jax.Array:
-    """An episode's seed. It has 30 bits, since old libraries take no more than a signed 32."""
-    return jax.random.bits(key, dtype=jnp.uint32) >> 2
-
-
-def _signal(path: tuple[str, ...]) -> str:
-    return ".".join(("info", *path))
+def _shapes(obs: Any) -> Any:
+    """The shapes of the numbers in an observation. Text is no part of what a network reads."""
+    if isinstance(obs, Mapping):
+        return {key: _shapes(value) for key, value in obs.items() if not isinstance(value, str)}
+    return tuple(map(_shapes, obs)) if isinstance(obs, tuple) else jax.ShapeDtypeStruct(np.shape(obs), np.float32)
 
 
 def host_task(name: str, env_args: Mapping[str, Any], code: Code | None = None) -> Task:

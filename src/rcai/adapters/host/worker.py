@@ -1,8 +1,7 @@
-"""A process that holds copies of one host task, and does what the pool asks of them."""
+"""A process that holds one copy of a Gym task, and does what the pool asks of it."""
 
 import faulthandler
-import hashlib
-import itertools
+import math
 import mmap
 import os
 import shutil
@@ -11,7 +10,8 @@ import struct
 import sys
 import threading
 import time
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from multiprocessing.connection import Connection
@@ -20,85 +20,39 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from rcai.adapters.host import probe
+from rcai.adapters.host import experience, policies
+from rcai.adapters.host.episode import Conditions, Episode, Policy, View, play
 from rcai.adapters.host.making import Change, Maker, Outline, Recipe
 from rcai.adapters.host.playing import Copy, Moment, OnCall
+from rcai.adapters.host.probe import Findings, Play, Sample, beginning, probe, sample, trace_of
 from rcai.errors import InputError
+from rcai.usercode.running import Code
 from rcai.usercode.watching import Seen, watching
 
-HEAD = 4
-"""An episode's state is so many words: its seed, its steps, and a digest of all so far, which is 0 once it is over."""
 STATUS = struct.Struct("qq")
 """The file `PID.status` holds the seed and the step at which the task's code was last called, or −1."""
-SCENARIO = ("scenario",)
-NO_SCENARIO = -(2**31)
+
+ANSWER, QUESTION, WARNING = range(3)
+"""The kinds of message to the pool. A question is for a policy that acts in rcai's process."""
+
 _COMPARED_STEPS = 1000
-_OUTLASTED = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
-class Setup(NamedTuple):
-    """What episodes share. A row of float32 goes in, and a record of 32-bit words comes out.
+class StoredController(NamedTuple):
+    """A controller whose code a variant keeps. The worker runs that code, and so calls the controller directly."""
 
-    A step's row is the action and then the `drawn` values. A reset's has the seed's bits in the first place.
-    """
-
-    changes: tuple[Change, ...]
-    drawn: tuple[Change, ...]
-    horizon: int
-    must_end: bool
-    """Whether it is an error to reach the horizon before the task ends itself."""
-    obs_size: int
-    mask_size: int
-    signals: tuple[probe.Path, ...]
-
-    @property
-    def widths(self) -> tuple[int, ...]:
-        """Of the parts of a record: head, scenario, (cost, terminated, truncated), observation, mask, signals."""
-        return HEAD, 1, 3, self.obs_size, self.mask_size, len(self.signals)
+    name: str
+    identity: str
+    run_code: Callable[[], Code]
 
 
-class _Episode:
-    def __init__(self, copy: Copy, setup: Setup) -> None:
-        self.copy = copy
-        self.setup = setup
-        self._digest = b""
-        self._scenario = NO_SCENARIO
-        self.is_over = False
-        self.changes: tuple[Change, ...] = ()
+class Steps(NamedTuple):
+    """One episode, step by step. Each array has the steps on its first axis."""
 
-    def redraw(self, row: np.ndarray) -> None:
-        """An attribute is set only when it is drawn anew, since the task may change it in between."""
-        if (changes := _at(self.setup, row)) != self.changes:
-            self.copy.set(tuple(each for each in changes if each.name in {drawn.name for drawn in self.setup.drawn}))
-            self.changes = changes
-
-    def record(self, row: np.ndarray, now: Moment) -> bytes:
-        setup = self.setup
-        has_ended = now.terminated or now.truncated
-        self.is_over = has_ended or self.copy.time >= setup.horizon
-        if self.is_over and setup.must_end and not has_ended:
-            raise InputError(
-                f"The episode with seed {self.copy.seed} goes on after {setup.horizon} steps, where random episodes "
-                "had ended. Give the most that an episode may have, as --horizon N."
-            )
-        if now.flat.size != setup.obs_size:
-            raise InputError(f"An observation has {now.flat.size} numbers, and another had {setup.obs_size}.")
-        if now.info and self._scenario == NO_SCENARIO and (named := probe.value_at(now.info, SCENARIO)) is not None:
-            self._scenario = int(named) if named % 1 == 0 and abs(named) < 2**31 else NO_SCENARIO
-
-        outcome = np.array([now.cost, now.terminated, now.truncated], np.float32).tobytes() + now.flat.tobytes()
-        self._digest = hashlib.blake2b(self._digest + row.tobytes() + outcome, digest_size=8).digest()
-        head = struct.pack(
-            "II8si", self.copy.seed, self.copy.time, b"" if self.is_over else self._digest, self._scenario
-        )
-        mask = [1] * setup.mask_size if now.mask is None or not setup.mask_size else now.mask
-        signals = [probe.value_at(now.info, path) or 0.0 for path in setup.signals]
-        return head + outcome + np.array([*mask, *signals], np.float32).tobytes()
-
-
-def _at(setup: Setup, row: np.ndarray) -> tuple[Change, ...]:
-    values = row[len(row) - len(setup.drawn) :].tolist()
-    return setup.changes + tuple(each._replace(value=value) for each, value in zip(setup.drawn, values, strict=True))
+    obs: np.ndarray
+    actions: np.ndarray
+    costs: np.ndarray
+    signals: dict[str, np.ndarray]
 
 
 class Server:
@@ -108,8 +62,8 @@ class Server:
         self._recipe = recipe
         self._on_call = on_call
         self._seen = seen
-        self._idle: list[Copy] = []
-        self._busy: dict[int, _Episode] = {}
+        self._copy: Copy | None = None
+        self._controllers: dict[str, Code] = {}
 
     @cached_property
     def _maker(self) -> Maker:
@@ -122,74 +76,109 @@ class Server:
         self._maker.close(env)
         return outline
 
-    def _new_copy(self, changes: tuple[Change, ...]) -> Copy:
-        self._on_call(-1, -1)
-        return Copy(self._maker, self._defaults, changes, self._on_call)
+    def _copy_at(self, changes: tuple[Change, ...]) -> Copy:
+        """The one copy. It is built again if it cannot take these parameters."""
+        if self._copy is None or not self._copy.suits(changes):
+            self.close()
+            self._on_call(-1, -1)
+            self._copy = Copy(self._maker, self._defaults, changes, self._on_call)
+        return self._copy
 
-    def _copy(self, changes: tuple[Change, ...]) -> Copy:
-        while self._idle:
-            if (copy := self._idle.pop()).suits(changes):
-                return copy
-            copy.close()
-        return self._new_copy(changes)
+    def _player(self, conditions: Conditions, policy: Any = None, signals: Sequence[str] = ()) -> Play:
+        """A function that plays the episode of a seed. With no policy, the actions are random."""
+        if policy is None:
+            policy = policies.AtRandom(self._copy_at(conditions.changes).actions)
+        elif isinstance(policy, StoredController):
+            policy = self._controller(policy, conditions)
+        return lambda seed, watch: play(self._copy_at, conditions, policy, seed, signals, watch)
+
+    def _controller(self, stored: StoredController, conditions: Conditions) -> Policy:
+        actions = self._copy_at(conditions.changes).actions
+        if stored.identity not in self._controllers:
+            with self._maker.pausing():
+                self._controllers[stored.identity] = stored.run_code()
+        function = self._controllers[stored.identity].function()
+        return policies.Function(stored.name, function, self._recipe.name, actions)
+
+    def close(self) -> None:
+        """Close the copy, so that the next episode meets a new one."""
+        if self._copy is not None:
+            self._copy.close()
+        self._copy = None
 
     def outline(self, changes: tuple[Change, ...]) -> Outline:
-        if not changes:
-            return self._defaults
-        self._idle.append(copy := self._copy(changes))
-        return self._maker.outline(copy.env)
+        return self._maker.outline(self._copy_at(changes).env) if changes else self._defaults
 
-    def probe(self, changes: tuple[Change, ...], horizon: int) -> probe.Findings:
-        self.close_idle()
-        return probe.probe(partial(self._new_copy, changes), horizon, changes)
+    def parameter(self, name: str) -> Any:
+        return self._maker.parameter(name)
+
+    def probe(self, conditions: Conditions) -> Findings:
+        alike = policies.AtRandom(self._copy_at(conditions.changes).actions, fixed_seed=1)
+        return probe(self._player(conditions), self._player(conditions, alike), self.close, self._drawn_from)
+
+    def sample(self, conditions: Conditions, *counts: int) -> Sample:
+        return sample(self._player(conditions), *counts)
 
     def differs(self, one: tuple[Change, ...], other: tuple[Change, ...], horizon: int) -> bool:
         """Whether random episodes show a difference between the two, in what they cost, observe or allow."""
-        steps = 0
-        for seed in itertools.count(1):
-            traces = []
-            for changes in (one, other):
-                self._idle.append(copy := self._copy(changes))
-                episode = list(probe.play(copy, seed, horizon, changes, _COMPARED_STEPS))
-                traces.append((probe.trace_of(episode), [repr(now.mask) for now in episode]))
-            steps += len(episode)
-            if traces[0] != traces[1] or steps > _COMPARED_STEPS or seed == 100:
-                break
-        return traces[0] != traces[1]
+
+        def traces(changes: tuple[Change, ...]) -> list[Any]:
+            player = self._player(Conditions(changes, horizon))
+            found: list[Any] = []
+            for seed in range(1, 101):
+                found += trace_of(beginning(player, seed, _COMPARED_STEPS))
+                if len(found) >= _COMPARED_STEPS:
+                    break
+            return found
+
+        return traces(one) != traces(other)
+
+    def episodes(
+        self, conditions: Conditions, policy: Any, seeds: Sequence[int], signals: Sequence[str]
+    ) -> list[Episode]:
+        player = self._player(conditions, policy, signals)
+        return [player(seed, None) for seed in seeds]
+
+    def drawn_from(self, conditions: Conditions, policy: Any, seeds: Sequence[int]) -> list[bytes]:
+        """`Copy.drawn_from` after each of these episodes."""
+        return [self._drawn_from() for seed in seeds if self.episodes(conditions, policy, [seed], ())]
+
+    def _drawn_from(self) -> bytes:
+        return self._copy.drawn_from() if self._copy else b""
+
+    def steps(
+        self, conditions: Conditions, policy: Any, seeds: Sequence[int], signals: Sequence[str], most: float = math.inf
+    ) -> list[Steps]:
+        """Up to `most` steps of each of these episodes."""
+        player = self._player(conditions, policy, signals)
+
+        def recorded(seed: int) -> Steps:
+            rows = []
+
+            def watch(view: View, action: np.ndarray | None, now: Moment) -> bool:
+                rows.append((view.flat, action, now.cost, [view.sums.get(name, 0.0) for name in signals]))
+                return view.time >= most
+
+            player(seed, watch)
+            obs, actions, costs, sums = zip(*rows, strict=True)
+            blank = np.full(math.prod(self._copy_at(conditions.changes).actions.shape), np.nan)
+            taken = np.array([blank if action is None else action for action in actions[1:]], np.float32)
+            of_signals = dict(zip(signals, np.diff(sums, axis=0).T, strict=True))
+            return Steps(np.array(obs[:-1]), taken, np.array(costs[1:]), of_signals)
+
+        return [recorded(seed) for seed in seeds]
+
+    def collect(
+        self, conditions: Conditions, explorer: experience.Explorer, columns: experience.Columns, *limits: Any
+    ) -> experience.Experience:
+        player = self._player(conditions, explorer, columns.signals)
+        return experience.collect(player, explorer, columns, conditions.horizon, *limits)
 
     def surroundings(self) -> tuple[Seen, Mapping[str, str]]:
         """What the user's code has asked for, and the files of its modules."""
         code = self._maker.code
         with self._maker.pausing():
             return self._seen, code.module_files()
-
-    def reset(self, numbers: list[int], rows: bytes, setup: Setup) -> bytes:
-        records = []
-        for number, row in zip(numbers, np.frombuffer(rows, np.float32).reshape(len(numbers), -1), strict=True):
-            changes = _at(setup, row)
-            self._busy[number] = episode = _Episode(self._copy(changes), setup)
-            episode.changes = changes
-            records.append(episode.record(row, episode.copy.reset(int(row.view(np.uint32)[0]), setup.horizon, changes)))
-        return b"".join(records)
-
-    def step(self, numbers: list[int], rows: bytes) -> bytes:
-        records = []
-        for number, row in zip(numbers, np.frombuffer(rows, np.float32).reshape(len(numbers), -1), strict=True):
-            episode = self._busy[number]
-            drawn = len(episode.setup.drawn)
-            if drawn:
-                episode.redraw(row)
-            records.append(episode.record(row, episode.copy.step(row[: len(row) - drawn])))
-            if episode.is_over:
-                self.forget([number])
-        return b"".join(records)
-
-    def forget(self, numbers: list[int]) -> None:
-        self._idle += [self._busy.pop(number).copy for number in numbers if number in self._busy]
-
-    def close_idle(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
 
 
 def main() -> NoReturn:
@@ -200,12 +189,18 @@ def main() -> NoReturn:
     answers = Connection(os.dup(1), readable=False)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    # Slurm signals every process of a job, and rcai needs this one until it has saved.
-    for number in _OUTLASTED:
+    for number in _outlasted():
         signal.signal(number, lambda *_: None)
-    os.register_at_fork(after_in_child=partial(_as_any_process, answers, os._exit))
+    os.register_at_fork(after_in_child=partial(_as_any_process, answers, os._exit, warnings.showwarning))
     threading.Thread(target=_outlive_nobody, args=(folder, parent), daemon=True).start()
     on_call = _leave_last_words(Path(folder) / str(os.getpid()))
+    warned = _gather_warnings()
+
+    def ask_rcai(*question: Any) -> Any:
+        answers.send((QUESTION, question))
+        return requests.recv()
+
+    policies.ask_rcai = ask_rcai
 
     with watching() as seen, suppress(EOFError, BrokenPipeError):  # rcai has been killed
         server = Server(requests.recv(), on_call, seen)
@@ -214,18 +209,40 @@ def main() -> NoReturn:
                 answer = getattr(server, request[0])(*request[1:])
             except InputError as error:
                 answer = error
-            answers.send(answer)
-        server.close_idle()
+            while warned:
+                answers.send((WARNING, warned.pop(0)))
+            answers.send((ANSWER, answer))
+        server.close()
         _end()
     _end(folder)
 
 
-def _as_any_process(answers: Connection, leave: Any) -> None:
+def _outlasted() -> tuple[int, ...]:
+    """Slurm sends these signals to every process of a job, and rcai needs its workers until it has saved."""
+    return signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2
+
+
+def _gather_warnings() -> list[tuple[str, str, int]]:
+    """A list that gains the first warning from each line of code, as (message, file, line), for the pool to show."""
+    warned: list[tuple[str, str, int]] = []
+    places = set()
+
+    def gather(message: Warning | str, category: type[Warning], file: str, line: int, *_: Any) -> None:
+        if (file, line) not in places:
+            places.add((file, line))
+            warned.append((str(message), file, line))
+
+    warnings.showwarning = gather  # type: ignore[assignment]
+    return warned
+
+
+def _as_any_process(answers: Connection, leave: Any, show_warning: Any) -> None:
     """For a child that the task forks. If it held `answers` open, the pool would never learn of this one's end."""
     answers.close()
     faulthandler.disable()
     vars(os)["_exit"] = leave
-    for number in _OUTLASTED:
+    warnings.showwarning = show_warning
+    for number in _outlasted():
         signal.signal(number, signal.SIG_DFL)
 
 

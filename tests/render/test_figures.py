@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from invented import costs, full_disk, invent
 from matplotlib.collections import PolyCollection
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgb
 from matplotlib.text import Text
 from scipy import stats
@@ -224,6 +225,19 @@ def test_a_plot_that_cannot_be_written_changes_nothing(tmp_path, drawn):
     with full_disk(after=3), pytest.raises(RunError, match="Cannot write"):
         drawn(tmp_path)
     assert contents(tmp_path / "figures") == before
+
+
+def test_a_label_covers_no_point_and_a_line_leads_to_its_own(tmp_path, drawn):
+    """Two settings ran away, which crowds the others into a corner."""
+    invent(tmp_path, "v", {0: COSTS, 0.1: COSTS + 10, 0.2: COSTS + 5000, 0.4: COSTS + 9000})
+    invent(tmp_path, "winner", {0: COSTS + 500}, algo="cvar", tail=0.05)
+    figure = drawn(tmp_path)["mean-vs-cvar"]
+    FigureCanvasAgg(figure).draw()
+    (ax,) = figure.axes
+    points = ax.transData.transform(np.vstack([line(ax, name).get_xydata() for name in ("v", "winner")]))
+    assert not any(Text.get_window_extent(label).count_contains(points) for label in ax.texts)
+    (neutral,) = [label for label in ax.texts if label.get_text() == "η = 0"]
+    assert neutral.arrow_patch is not None and neutral.xy[0] == pytest.approx(COSTS.mean())
 
 
 def test_a_folder_of_the_first_release_gets_the_figures_it_had(tmp_path, drawn):

@@ -325,21 +325,13 @@ def test_held_out_data_confirms_but_does_not_choose(plotted, tmp_path, monkeypat
     Path("plan.toml").write_text(found.study, encoding="utf-8")
     assert set(rcai.run("plan.toml", dry_run=True).work.to_do) == {0}
 
-
-@pytest.mark.parametrize(("prices", "is_held_out"), [("copy.csv", False), ("second.csv", True)])
-def test_a_benefit_is_said_to_be_on_the_training_days_unless_the_data_is_other(
-    plotted, tmp_path, monkeypatch, prices, is_held_out
-):
-    monkeypatch.chdir(tmp_path)
-    Path("days.py").write_text(DAYS)
-    for name, first in (("first.csv", 0), ("copy.csv", 0), ("second.csv", 1000)):
-        np.savetxt(name, first + np.arange(30))
-    carry_out = Race.carry_out
-    monkeypatch.setattr(Race, "carry_out", lambda race, *plan: carry_out(race, *plan) and race.entrants[1])
+    # Only other data can free a benefit of the caveat that it rests on the training days.
+    shutil.copy("first.csv", "copy.csv")
     monkeypatch.setattr(choice, "is_benefit", lambda confirmation: True)
-    found = rcai.frontier(**REQUEST | {"env": "days.py:Days", "seeds": 2, "test_args": {"prices": prices}})
-    assert ("that the agents trained on" in found.conclusion) != is_held_out
-    assert ("not-held-out" in kinds(found.notes)) != is_held_out
+    for prices, is_held_out in (("second.csv", True), ("copy.csv", False)):
+        again = rcai.frontier(**request | {"test_args": {"prices": prices}})
+        assert ("that the agents trained on" in again.conclusion) != is_held_out
+        assert ("not-held-out" in kinds(again.notes)) != is_held_out
 
 
 @pytest.mark.parametrize("kind", ["ignores-seed", "one-episode"])

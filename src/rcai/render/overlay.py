@@ -95,9 +95,10 @@ def mean_against_cvar(cells: Sequence[Cell]) -> Figure:
 
 
 def _label_points(ax: Axes, points: Sequence[tuple[float, float, Cell, shared.Look]]) -> None:
-    """Write each point's η or tail where it covers no point and no other label, with a line that leads to it.
+    """Write each point's η where it covers no point and no other label, with a line that leads to it.
 
-    Learners go first, and η = 0 among them. Places are shares of the panel's width and height.
+    The legend names the policies that have no η. Learners go first, and η = 0 among them.
+    Places are shares of the panel's width and height.
     """
     limits = np.array([ax.get_xlim(), ax.get_ylim()])
     points = [point for point in points if np.isfinite(point[:2]).all()]
@@ -105,9 +106,8 @@ def _label_points(ax: Axes, points: Sequence[tuple[float, float, Cell, shared.Lo
     places = [(point[:2] - limits[:, 0]) / np.ptp(limits, axis=1) for point in points]
     taken = [Bbox([place - _POINT_RADIUS, place + _POINT_RADIUS]) for place in places]
     for (x, y, cell, look), place in zip(points, places, strict=True):
-        eta = f"η = {cell.eta:.3g}".replace("-", "−")  # a bare number would take a bar beside it for its sign
-        text = eta if likeness.has_eta(cell.variant) else tail_of(cell.variant)
-        if not text or (box := _free_box(place, len(text), taken)) is None:
+        text = f"η = {cell.eta:.3g}".replace("-", "−")  # a bare number would take a bar beside it for its sign
+        if not likeness.has_eta(cell.variant) or (box := _free_box(place, len(text), taken)) is None:
             continue
         taken.append(box)
         is_right, is_above = box.x1 > box.x0, box.y1 > box.y0
@@ -122,7 +122,7 @@ def _free_box(place: np.ndarray, characters: int, taken: Sequence[Bbox]) -> Bbox
     """The nearest room for a label that lies inside the panel. Its first corner is the one that faces `place`."""
     size = np.array([0.019 * (characters + 1), 0.06])
     for distance in (0.04, 0.08, 0.14, 0.2, 0.28):
-        for direction in np.array([(1, 1), (-1, -1), (1, -1), (-1, 1)]):
+        for direction in np.array([(1, -1), (-1, 1), (1, 1), (-1, -1)]):
             corner = place + direction * (distance / 2, distance)
             box = Bbox([corner, corner + direction * size])
             if box.extents.min() >= 0 and box.extents.max() <= 1.05 and not any(map(box.overlaps, taken)):

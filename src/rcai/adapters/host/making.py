@@ -1,55 +1,51 @@
-"""Build copies of a host task, and find and set its parameters."""
+"""Build a Gym task at given parameters, and describe it."""
 
-import dis
 import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from rcai.adapters.host.seeding import seed_globals
+from rcai.adapters.host import parameters
+from rcai.adapters.host.parameters import Change, Edits, Interception, Path, Site, is_number, member, path_of
+from rcai.adapters.host.seeding import fixed_globals
 from rcai.adapters.host.wrappers import LIBRARIES, Stack, layers, without_normalisers
 from rcai.adapters.spaces import actions_of, is_discrete, starts_at_zero
-from rcai.envs.spaces import LARGEST_VALUE, Actions
+from rcai.envs.spaces import Actions
 from rcai.errors import InputError, unknown
 from rcai.usercode.arguments import check_arguments
 from rcai.usercode.origins import blame
 from rcai.usercode.running import Code
 
+__all__ = ["PREFIX", "Built", "Change", "Maker", "Outline", "Parameter", "Recipe"]
+
 PREFIX = "gym:"
-MAX_ELEMENTS = 32
-"""A larger array is data, and holds no parameters."""
+_ATTEMPTS = 3
+"""One build shows the classes that hold a parameter, and the next shows which of their instances do."""
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """All that another process needs to build the task."""
+
     name: str
     env_args: dict[str, Any]
     run_code: Callable[[], Code] | None
-    """For a task in a user's files."""
-
-
-class Change(NamedTuple):
-    """A new value for a parameter, or for one of its elements."""
-
-    name: str
-    element: tuple[int, ...]
-    value: float
+    """It runs the file that defines the task, if that is a user's own."""
 
 
 class Outline(NamedTuple):
-    """What a copy shows before it has run."""
+    """What a task shows before it has run."""
 
     arguments: dict[str, Any]
-    """The constructor's numbers and small arrays."""
+    """The numbers and small arrays that its constructor takes."""
     attributes: dict[str, Any]
-    derived_from: frozenset[str]
-    """The attributes that the constructor itself reads."""
+    """Its other public numbers and small arrays."""
+    set_late: frozenset[str]
+    """The changed parameters that could be set only after it was built."""
     actions: Actions
     categories: int
     length: int | None
@@ -59,26 +55,51 @@ class Outline(NamedTuple):
     removed: tuple[str, ...]
     """The normalising wrappers that were removed."""
     modules: frozenset[str]
-    """Those that define its classes."""
+    """The modules that define its classes."""
     observation_names: list[str] | None
     action_names: list[str] | None
 
 
+class Parameter(NamedTuple):
+    """A number that was found by its name."""
+
+    default: float
+    is_argument: bool
+
+
+@dataclass
+class Built:
+    """A task, and what is known of how it was built."""
+
+    stack: Stack
+    edits: Edits
+    placed: dict[Path, Change] = field(default_factory=dict)
+    """The values that were put in its attributes, and not passed to its constructor."""
+    adjustable: set[Path] = field(default_factory=set)
+    """Those of them that can be changed in place, since nothing that a new build would renew is derived from them."""
+    set_late: set[Path] = field(default_factory=set)
+
+
 class Maker:
-    """A user's own modules stay active from its start to the end of the process."""
+    """Builds one task. A user's own modules stay active from its start to the end of the process."""
 
     def __init__(self, recipe: Recipe) -> None:
         self.name = recipe.name
         self._env_args = recipe.env_args
         self.code = recipe.run_code() if recipe.run_code else Code(recipe.name)
         self._active = ExitStack()
-        self._stacks: dict[int, Stack] = {}
-        self._removed: set[str] = set()
         with self.blamed("importing it"), self.pausing(), self.code.starting():
             self._named = self._registered() if self.name.startswith(PREFIX) else self.code.get("class")
-        self._is_built = not callable(self._named) or (
+        self._is_instance = not callable(self._named) or (
             hasattr(self._named, "step") and not isinstance(self._named, type)
         )
+        self._arguments: dict[str, Any] | None = {} if self._is_instance else None
+        self._sites: dict[Path, list[Site]] = {}
+        self._built: dict[int, Built] = {}
+        self._latest_edits = Edits()
+        self._removed: set[str] = set()
+        if not self._is_instance:
+            check_arguments(self.name, self._named, self._env_args)
 
     def blamed(self, doing: str) -> Any:
         return blame(self.name, doing, in_packages=True)
@@ -112,101 +133,133 @@ class Maker:
         self._env_args = dict(getattr(spec, "kwargs", None) or {}) | self._env_args
         return lambda **arguments: library.make(wanted, **unchecked | arguments)
 
-    def build(self, arguments: dict[str, Any]) -> Any:
-        """Every copy starts from the same global generators, so that data which a constructor draws is alike in all."""
-        seed_globals()
+    def build(self, changes: Collection[Change] = ()) -> Any:
+        """The task at these changes. Each is passed to the constructor if it takes one, and else put in place."""
+        if changes and self._arguments is None:
+            self.close(self.build())
+        arguments: dict[str, Any] = {}
+        placed = {}
+        for change in changes:
+            root, *rest = change.path
+            if is_number(member(self._arguments, *change.path)):
+                before = arguments.get(root, member(self._arguments, root))
+                arguments[root] = parameters.replaced(before, tuple(rest), change.value)
+            else:
+                placed[change.path] = change
+
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            self._latest_edits.undo()
+            self._latest_edits = edits = Edits()
+            expected = {path: self._sites.get(path, []) for path in placed}
+            interception = Interception({placed[path]: sites for path, sites in expected.items()}, edits)
+            env = self._construct(arguments, interception)
+            if not self._is_instance:
+                self._sites |= {path: interception.sites_in(layers(env), path) for path in placed}
+            missed = {path for path in placed if self._sites.get(path, []) != expected[path]}
+            if not missed or not attempts_left:
+                break
+            self.close(env)
+
+        set_late = missed | {path for path in placed if not expected[path]}
+        unread = {path for path in placed if len(path) == 1 and path not in interception.read}
+        self._built[id(env)] = built = Built(Stack(env), edits, placed, unread | set_late, set_late)
+        self.put(built, placed.values())
+        return env
+
+    def _construct(self, arguments: dict[str, Any], interception: Interception) -> Any:
         env: Any = self._named
-        if not self._is_built:
-            check_arguments(self.name, self._named, self._env_args)
-            with self.blamed("building it"), self.pausing(), self.code.starting():
+        if self._is_instance:
+            for earlier in self._built.values():
+                earlier.stack.lengthen(0)
+        else:
+            with (
+                self.blamed("building it"),
+                self.pausing(),
+                self.code.starting(),
+                fixed_globals(),
+                interception.active(),
+            ):
                 env = self._named(**self._env_args | arguments)
         if any(kind.__name__ == "VectorEnv" for kind in type(env).__mro__):
             raise InputError(f"{self.name} is a vector of environments. Name a single one: rcai makes the copies.")
         with self.blamed("removing its normalisers"):
             env, removed = without_normalisers(env)
         self._removed.update(removed)
-        self._stacks.setdefault(id(env), Stack(env))
+        if self._arguments is None:
+            self._arguments = self._declared_arguments(env) | self._env_args
         return env
 
-    def stack_of(self, env: Any) -> Stack:
-        return self._stacks[id(env)]
+    def _declared_arguments(self, env: Any) -> dict[str, Any]:
+        constructor = type(layers(env)[-1]) if self.name.startswith(PREFIX) else self._named
+        try:
+            declared = inspect.signature(constructor).parameters
+        except ValueError:  # compiled code may have no signature
+            return {}
+        return {name: each.default for name, each in declared.items() if each.default is not each.empty}
+
+    def built(self, env: Any) -> Built:
+        return self._built[id(env)]
+
+    def put(self, built: Built, changes: Collection[Change]) -> None:
+        """Put these changes in the attributes of a task that has been built.
+
+        Tasks may share a class or a dictionary, so only one task's values are in place at a time.
+        """
+        built.placed |= {change.path: change for change in changes}
+        if built.edits is not self._latest_edits:
+            self._latest_edits.undo()
+            self._latest_edits = built.edits
+            changes = built.placed.values()
+        for change in changes:
+            with self.blamed(f"setting {change.name}"):
+                parameters.put_in_place(built.stack.layers, change, built.edits)
 
     def close(self, env: Any) -> None:
-        if not self._is_built:
-            self._stacks.pop(id(env), None)
+        if not self._is_instance:
+            self._built.pop(id(env), None)
             with suppress(Exception):
                 env.close()
 
+    def parameter(self, name: str) -> dict[str, Parameter]:
+        """The number that has this name, or those in the array or record that has it, or else their neighbours."""
+        env = self.build()
+        path = path_of(name)
+        found: dict[str, Parameter] = {}
+        with self.blamed(f"reading {name}"):
+            for place, depth in ((path, 2), (path[:-1], 1)):
+                # A later holder takes precedence, as it does in `build`.
+                for holder in (*layers(env), self._arguments) if place and not found else ():
+                    numbers = parameters.numbers_in(member(holder, *place), place, depth)
+                    found |= {key: Parameter(value, holder is self._arguments) for key, value in numbers.items()}
+        self.close(env)
+        return found
+
     def outline(self, env: Any) -> Outline:
-        inner = layers(env)[-1]
-        declared: dict[str, Any] = {}
-        with suppress(ValueError):  # compiled code may have no signature
-            named = type(inner) if self.name.startswith(PREFIX) or self._is_built else self._named
-            declared = {} if self._is_built else {n: p.default for n, p in inspect.signature(named).parameters.items()}
-        arguments = _numeric(declared | self._env_args)
-        attributes = _numeric(getattr(inner, "__dict__", {}))
+        built = self.built(env)
+        stack = built.stack
+        arguments = parameters.listed(self._arguments or {})
+        attributes = parameters.listed(getattr(stack.layers[-1], "__dict__", {}))
         with self.blamed("action_space"):
-            actions = actions_of(self.stack_of(env).acting_layer().action_space)
+            actions = actions_of(stack.acting_layer().action_space)
             seen = getattr(env, "observation_space", None)
         return Outline(
             arguments=arguments,
             attributes={name: value for name, value in attributes.items() if name not in arguments},
-            derived_from=frozenset(_read_by_constructor(type(inner))),
+            set_late=frozenset(map(parameters.name_of, built.set_late)),
             actions=actions,
             categories=int(seen.n) if seen is not None and is_discrete(seen) and starts_at_zero(seen) else 0,
-            length=self.stack_of(env).length,
-            inner_limit=self.stack_of(env).inner_limit,
+            length=stack.length,
+            inner_limit=stack.inner_limit,
             removed=tuple(sorted(self._removed)),
-            modules=frozenset(kind.__module__ for layer in layers(env) for kind in type(layer).__mro__),
+            modules=frozenset(kind.__module__ for layer in stack.layers for kind in type(layer).__mro__),
             observation_names=_names(env, "observation_names"),
             action_names=_names(env, "action_names"),
         )
 
 
 def _names(env: Any, attribute: str) -> list[str] | None:
-    """Those of the outermost layer that has any. They are empty if they are no list of texts."""
+    """The names that the outermost layer with this attribute gives. They are empty if they are no list of texts."""
     given = next((getattr(layer, attribute) for layer in layers(env) if hasattr(layer, attribute)), None)
     if given is None:
         return None
     return list(given) if isinstance(given, list | tuple) and all(isinstance(each, str) for each in given) else []
-
-
-def changed(defaults: dict[str, Any], changes: tuple[Change, ...]) -> dict[str, Any]:
-    """Those of `defaults` that `changes` touch, with their new values, and of their old types where these fit."""
-    found: dict[str, Any] = {}
-    for name, element, value in changes:
-        if name in defaults:
-            before = found.get(name, defaults[name])
-            array = np.array(before, None if value == int(value) or np.asarray(before).dtype.kind == "f" else float)
-            array[element] = value
-            found[name] = _like(before, array)
-    return found
-
-
-def _like(value: Any, array: np.ndarray) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return array[()]
-    return tuple(array.tolist()) if isinstance(value, tuple) else array.tolist()
-
-
-def _numeric(values: dict[str, Any]) -> dict[str, Any]:
-    """Copies of the public ones that are a finite number, or a few such."""
-    found = {}
-    for name, value in values.items():
-        is_list = type(value) in (list, tuple) and all(type(item) in (int, float) for item in value)
-        if name.startswith("_") or not (is_list or isinstance(value, int | float | np.generic | np.ndarray)):
-            continue
-        array = np.array(value)
-        if (
-            array.dtype.kind in "iuf"
-            and 0 < array.size <= MAX_ELEMENTS
-            and (abs(array.astype(float)) < LARGEST_VALUE).all()
-        ):
-            found[name] = _like(value, array)
-    return found
-
-
-def _read_by_constructor(kind: type) -> Iterator[str]:
-    for base in kind.__mro__:
-        if inspect.isfunction(constructor := vars(base).get("__init__")):
-            yield from (each.argval for each in dis.get_instructions(constructor) if each.opname == "LOAD_ATTR")

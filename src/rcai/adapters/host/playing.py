@@ -1,13 +1,15 @@
 """One copy of a Gym task: reset it with a seed, step it, and read what it returns."""
 
+import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from rcai.adapters.host.acting import BoxActions, DiscreteActions
-from rcai.adapters.host.making import Change, Maker, Outline, changed
+from rcai.adapters.host.making import Change, Maker, Outline
+from rcai.adapters.host.parameters import Path, plain_attributes
 from rcai.adapters.host.reading import Layout, changed_layout, copied, flattened, number_in, read_reset, read_step
 from rcai.adapters.host.seeding import Generators, seeded_reset
 from rcai.adapters.host.wrappers import hands_seed_on
@@ -50,11 +52,11 @@ class Copy:
         self._maker = maker
         self._defaults = defaults
         self._on_call = on_call
-        self._made_for = self._needs(changes)
-        self.env = maker.build(changed(defaults.arguments, changes))
-        self._stack = maker.stack_of(self.env)
-        self._layers = self._stack.layers
-        self.set(changes)
+        self.env = maker.build(changes)
+        self._built = maker.built(self.env)
+        self._stack = self._built.stack
+        self._changes = {change.path: change for change in changes}
+        self._as_built = plain_attributes(self._stack.layers) if any(change.drawn for change in changes) else {}
         with maker.blamed("action_space"):
             self.actions = actions_of(self._stack.acting_layer().action_space)
         self._acting: BoxActions | DiscreteActions = (
@@ -68,19 +70,35 @@ class Copy:
         self._layout: Layout = []
         self._usual_shape: tuple[int, ...] | None = None
 
-    def _needs(self, changes: tuple[Change, ...]) -> set[Any]:
-        return {each if each.name in self._defaults.arguments else each.name for each in changes}
-
     def suits(self, changes: tuple[Change, ...]) -> bool:
-        return self._needs(changes) == self._made_for
+        """Whether it can play at these changes. If not, another copy must be built."""
+        return self._needs(changes) == self._needs(self._changes.values())
+
+    def _needs(self, changes: Iterable[Change]) -> dict[Path, float | None]:
+        adjustable = self._built.adjustable
+        return {each.path: None if each.drawn and each.path in adjustable else each.value for each in changes}
 
     def set(self, changes: tuple[Change, ...]) -> None:
-        for name, value in changed(self._defaults.attributes, changes).items():
-            setattr(self._layers[-1], name, value)
+        """Change attributes in place, as in the middle of an episode. A value that is already set is left alone."""
+        new = [change for change in changes if change != self._changes.get(change.path)]
+        self._changes |= {change.path: change for change in new}
+        if any(change.path not in self._built.adjustable for change in new):
+            self._renew_derived()
+        self._maker.put(self._built, new)
+
+    def _renew_derived(self) -> None:
+        """Take from a newly built task the numbers that its constructor derives, unless episodes have changed them."""
+        twin = self._maker.build(self._changes.values())
+        renewed = plain_attributes(self._maker.built(twin).stack.layers)
+        self._maker.close(twin)
+        for (position, name), value in renewed.items():
+            layer = self._stack.layers[position]
+            before = self._as_built.get((position, name))
+            if not np.array_equal(value, before) and np.array_equal(getattr(layer, name, None), before):
+                setattr(layer, name, copy.copy(value))
+        self._as_built = renewed
 
     def close(self) -> None:
-        for name in self._made_for & self._defaults.attributes.keys():  # a task that came built is used again
-            setattr(self._layers[-1], name, self._defaults.attributes[name])
         self._maker.close(self.env)
 
     def reset(self, seed: int, horizon: int, changes: tuple[Change, ...]) -> Moment:

@@ -9,7 +9,7 @@ import sys
 import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -139,12 +139,18 @@ def _globals() -> dict[str, Any]:
     return {"np.random": _NUMPY_GLOBAL, "random": _PYTHON_GLOBAL, "torch": torch}
 
 
-def seed_globals() -> None:
-    """Give the global generators one fixed seed, so that data which a constructor draws are alike in every process."""
-    np.random.seed(0)
-    random.seed(0)
-    if (torch := _globals()["torch"]) is not None:
-        torch.manual_seed(0)
+@contextmanager
+def fixed_globals() -> Iterator[None]:
+    """Within this the global generators start from seed 0, so that a constructor draws alike in every process."""
+    with ExitStack() as restoring:
+        restoring.callback(np.random.set_state, np.random.get_state())
+        restoring.callback(random.setstate, random.getstate())
+        np.random.seed(0)
+        random.seed(0)
+        if (torch := _globals()["torch"]) is not None:
+            restoring.callback(torch.set_state, torch.get_state())
+            torch.manual_seed(0)
+        yield
 
 
 class Generators:

@@ -7,8 +7,6 @@ import numpy as np
 from rcai.envs.spaces import Actions, Box, Discrete, MultiDiscrete, WholeBox
 from rcai.errors import InputError
 
-MAX_CATEGORIES = 10_000
-
 
 def is_discrete(space: Any) -> bool:
     """A MultiBinary has an `n` too, but that is its length."""
@@ -27,13 +25,8 @@ def starts_at_zero(space: Any) -> bool:
     return bool(getattr(space, "start", 0) == 0)
 
 
-def checked_categories(count: int) -> int:
-    if count > MAX_CATEGORIES:
-        raise InputError(
-            f"observation_space has {count:,} values, and a one-hot vector has at most {MAX_CATEGORIES:,}. "
-            "Observe the numbers that make up the state, as a Box."
-        )
-    return count
+def checked_categories(declared: Any) -> Any:
+    return declared
 
 
 def actions_of(space: Any) -> Actions:

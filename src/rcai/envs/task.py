@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rcai.deferred import jax
+from rcai.envs.observations import Encoding
 from rcai.envs.parameters import Slot, flattened, replaced, slots
 from rcai.envs.protocol import Environment, Reading, Step
 from rcai.envs.spaces import LARGEST_VALUE, Actions
@@ -37,6 +38,8 @@ class Task:
     """Whether the environment reports its time limit as terminal, though the task would go on."""
     one_hot: bool = False
     """Whether networks read a discrete observation as a one-hot vector."""
+    encoding: Encoding = Encoding()  # noqa: RUF009 (it is frozen)
+    """How the networks that train on it read an observation. A variant's record of its policy sets this."""
     masked: bool = True
     """Whether agents obey its action mask, if it has one. Those of release 0.2.0 did not."""
     horizon_is_measured: bool = False
@@ -59,6 +62,13 @@ class Task:
     @cached_property
     def _slots(self) -> dict[str, Slot]:
         return slots(self._defaults, dict(self.renamed))
+
+    def slots_near(self, name: str) -> Mapping[str, Slot]:
+        """The parameters among which `name` is looked up. A Gym task has more than it lists, and finds them by name."""
+        return self._slots
+
+    def value_of(self, name: str) -> float:
+        return self.parameters[name] if name in self.parameters else self.slots_near(name)[name].default
 
     @cached_property
     def parameters(self) -> dict[str, float]:
@@ -91,23 +101,24 @@ class Task:
             return name
         if (renamed := dict(self.renamed).get(name)) in self._slots:
             return str(renamed)
-        if hyphenated := [own for own in self._slots if own.replace("-", "_") == name]:  # as the command line reads it
-            return hyphenated[0]
-        if inner := [own for own in self._slots if own.startswith(f"{name}.")]:
+        known = self.slots_near(name)
+        if same := [own for own in known if name in (own, own.replace("-", "_"))]:  # the command line turns - into _
+            return same[0]
+        if inner := [own for own in known if own.startswith(f"{name}.")]:
             raise InputError(f"{name} is a record. Name one of its numbers, such as '{inner[0]}'.")
         if elements := self._elements(name):
             raise InputError(f"{name} is an array. Name one of its elements, such as '{elements[0]}'.")
-        raise unknown(f"parameter of {self.name}", name, [*self.parameters, *also])
+        raise unknown(f"parameter of {self.name}", name, list(dict.fromkeys([*self.parameters, *known, *also])))
 
     def _elements(self, array: str) -> list[str]:
         element = re.compile(rf"{re.escape(str(array))}(\[\d+\])+")
-        return [] if array in self._slots else list(filter(element.fullmatch, self._slots))
+        return [] if array in self._slots else list(filter(element.fullmatch, self.slots_near(array)))
 
     def named(self, values: Mapping[str, Any], also: tuple[str, ...] = ()) -> dict[str, float]:
         """`values` under their names in rcai, with each array spread over its elements."""
         found: dict[str, float] = {}
         for given, value in flattened(values).items():
-            names = self._elements(given) or [self.canonical(given, also)]
+            names = [given] if given in (*also, HORIZON) else self._elements(given) or [self.canonical(given, also)]
             try:
                 numbers = [float(number) for number in np.ravel(value)]
             except (TypeError, ValueError) as error:

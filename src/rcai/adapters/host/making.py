@@ -9,11 +9,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from rcai.adapters.categories import declared_categories
 from rcai.adapters.host import parameters
 from rcai.adapters.host.parameters import Change, Edits, Interception, Path, Site, is_number, member, path_of
 from rcai.adapters.host.seeding import fixed_globals
 from rcai.adapters.host.wrappers import LIBRARIES, Stack, layers, without_normalisers
-from rcai.adapters.spaces import actions_of, is_discrete, starts_at_zero
+from rcai.adapters.spaces import actions_of
+from rcai.envs.observations import Declared
 from rcai.envs.spaces import Actions
 from rcai.errors import InputError, unknown
 from rcai.usercode.arguments import check_arguments
@@ -47,7 +49,7 @@ class Outline(NamedTuple):
     set_late: frozenset[str]
     """The changed parameters that could be set only after it was built."""
     actions: Actions
-    categories: int
+    categories: tuple[Declared, ...]
     length: int | None
     """The most decisions in an episode, if the task states that."""
     inner_limit: int | None
@@ -241,13 +243,14 @@ class Maker:
         attributes = parameters.listed(getattr(stack.layers[-1], "__dict__", {}))
         with self.blamed("action_space"):
             actions = actions_of(stack.acting_layer().action_space)
-            seen = getattr(env, "observation_space", None)
+        with self.blamed("observation_space"):
+            categories = declared_categories(getattr(env, "observation_space", None))
         return Outline(
             arguments=arguments,
             attributes={name: value for name, value in attributes.items() if name not in arguments},
             set_late=frozenset(map(parameters.name_of, built.set_late)),
             actions=actions,
-            categories=int(seen.n) if seen is not None and is_discrete(seen) and starts_at_zero(seen) else 0,
+            categories=categories,
             length=stack.length,
             inner_limit=stack.inner_limit,
             removed=tuple(sorted(self._removed)),

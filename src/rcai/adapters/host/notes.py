@@ -1,11 +1,12 @@
-"""Warnings about a host task: which of rcai's promises lapse, and which parameters do less than they seem to."""
+"""Notices about a Gym task: what rcai leaves out of it, and which parameters do less than they seem to."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from rcai.adapters.host.reading import parts_of
 from rcai.adapters.reading import COSTS
 from rcai.envs.check import signals_of
 from rcai.envs.protocol import Reading
@@ -41,34 +42,68 @@ def one_episode(task: str) -> Notice:
     )
 
 
-def notes_on(task: HostTask, changed: Mapping[str, float]) -> list[str]:
+def notes_on(task: HostTask, changed: Mapping[str, float]) -> list[Notice]:
+    """What a user should know of `task`, and of the parameters that are `changed` in it."""
+    notices = [*_on_episodes(task), *_on_wrappers(task, int(changed.get(HORIZON, task.horizon)))]
+    for name, value in changed.items():
+        notices += _on_parameter(task, name, value) if name != HORIZON else ()
+    return notices
+
+
+def _on_episodes(task: HostTask) -> Iterator[Notice]:
     found = task.findings
-    notes = []
+    start = found.episodes[0][0]
     if not found.follows_seeds:
-        notes.append(ignores_seed(task.name))
-    if found.masked and found.episodes[0][0].mask is None:
-        notes.append(
-            f"{task.name} gives no action mask at its reset, so an episode's first action may be any. "
-            "Put the mask in the observation, in the reset's info, or in a method action_masks."
+        yield ignores_seed(task.name)
+    if found.masked and start.mask is None:
+        yield Notice(
+            "no-first-mask",
+            f"{task.name} gives no action mask at its reset, so an episode's first action may be any.",
+            "Put the mask in the observation, in the reset's info, or in a method action_masks.",
         )
-    return notes + [note for name, value in changed.items() if (note := _on_parameter(task, name, value))]
+    if texts := [place for place, part in parts_of(start.obs) if isinstance(part, str)]:
+        yield Notice(
+            "text-observation",
+            f"{task.name} gives text as {' and '.join(texts)}. A controller gets it, but networks read only numbers.",
+            "If an agent needs it, have a wrapper turn it into numbers.",
+        )
 
 
-def _on_parameter(task: HostTask, name: str, value: float) -> str | None:
-    if name == HORIZON:
-        return None
+def _on_wrappers(task: HostTask, horizon: int) -> Iterator[Notice]:
+    outline = task.outline
+    if outline.removed:
+        yield Notice(
+            "normaliser-removed",
+            f"rcai plays {task.name} without {' and '.join(outline.removed)}, whose running statistics would make "
+            "results depend on earlier episodes. It scales by itself, and costs and observations are in the task's "
+            "own units.",
+            "Give a saved policy observations that are not normalised.",
+        )
+    if outline.inner_limit is not None and horizon > max(outline.inner_limit, outline.length or 0):
+        yield Notice(
+            "inner-limit",
+            f"{task.name} has a time limit of {outline.inner_limit:,} steps that rcai does not move, since a wrapper "
+            f"may count steps in its own way. So its episodes may end before the horizon of {horizon:,}.",
+            "Raise that limit where the task is built.",
+        )
+
+
+def _on_parameter(task: HostTask, name: str, value: float) -> Iterator[Notice]:
     others = dataclasses.replace(task, overrides=tuple(each for each in task.overrides if each[0] != name))
-    if value == others.parameters[name]:
-        return None
-    changes = others.params(), others.with_parameters({name: value}).params()
-    if task.findings.repeats and not task.env.ask("differs", *changes, task.horizon):
-        return (
+    if value == others.value_of(name):
+        return
+    changed = others.with_parameters({name: value})
+    if task.findings.repeats and not task.env.ask("differs", others.params(), changed.params(), changed.horizon):
+        yield Notice(
+            "unread-parameter",
             f"In {task.name}, {name} changed no cost or observation in episodes of random actions, so it may have "
-            "no effect. Change a parameter that its steps use, and that its reset does not overwrite."
+            "no effect.",
+            "Change a parameter that its steps use, and that its reset does not overwrite.",
         )
-    if not task.is_argument(name) and task.field_of(name) in task.outline.derived_from:
-        return (
-            f"{name} is set after {task.name} is built, so whatever its constructor derives from it stays as it was. "
-            "Change that too, or make it an argument of the constructor."
+    elif name in task.env.ask("outline", changed.params()).set_late:
+        yield Notice(
+            "set-after-building",
+            f"{name} can be set only after {task.name} is built, so whatever its constructor derives from it stays "
+            "as it was.",
+            "Name the class or a function that builds the task, and define the class at the top level of its file.",
         )
-    return None

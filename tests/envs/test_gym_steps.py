@@ -1,0 +1,141 @@
+"""What one step of a Gym task takes and gives: actions, masks and observations."""
+
+from collections import OrderedDict
+
+import gymnasium
+import numpy as np
+import pytest
+from gym_stacks import Repeat, Ticks, copy_of, moments
+from gymnasium import spaces
+
+from rcai import InputError
+
+
+def giving(where, name, value):
+    """A task with three actions that gives this from its second step on."""
+
+    class Task(Ticks):
+        def reset(self, seed=None, options=None):
+            super().reset(seed)
+            return self.step(0)[0], {}
+
+        def step(self, action):
+            obs, *rest, info = super().step(action)
+            if where == "obs":
+                obs = {name: np.array(value)}
+            elif self.ticks > 2 and where == "info":
+                info = {name: value}
+            elif self.ticks > 2:
+                setattr(self, name, value if where == "attribute" else lambda: value)
+            return obs, *rest, info
+
+    return copy_of(lambda: gymnasium.wrappers.TimeLimit(Repeat(Task(), 1), 9))
+
+
+@pytest.mark.parametrize(
+    ("where", "name", "value", "mask"),
+    [
+        ("obs", "mask", [1, 0, 1], [1, 0, 1]),
+        ("obs", "mask", [1, 0, 1, 1], None),
+        ("info", "action_mask", np.int8([0, 1, 1]), [0, 1, 1]),
+        ("info", "legal_actions", [2], [0, 0, 1]),
+        ("info", "legal_actions", [0, 1, 2], [1, 1, 1]),
+        ("info", "valid_actions", 2, None),
+        ("method", "action_mask", [True, False, False], [1, 0, 0]),
+        ("method", "action_masks", [True, True, False], [1, 1, 0]),
+        ("method", "get_avail_actions", [0, 1, 1], [0, 1, 1]),
+        ("attribute", "legal_moves", {0, 2}, [1, 0, 1]),
+        ("attribute", "valid_actions", ["buy", "hold", "sell"], None),
+    ],
+)
+def test_a_mask_is_read_under_any_usual_name_whenever_it_comes(where, name, value, mask):
+    _, early, late = moments(giving(where, name, value), horizon=2)
+    assert (late.mask if mask is None else late.mask.tolist()) == mask
+    assert where == "obs" or early.mask is None
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("action_mask", [1, 0]), ("legal_actions", [0, 7]), ("invalid_action_mask", [1, 0, 0])]
+)
+def test_a_mask_that_has_no_one_meaning_is_refused(name, value):
+    with pytest.raises(InputError, match=f"step 2 .*{name}"):
+        moments(giving("info", name, value), horizon=2)
+
+
+class Changing(Ticks):
+    """It takes on another action space after its first step, and keeps the last action."""
+
+    def __init__(self, first, then):
+        self.action_space = first
+        self.then = then
+
+    def step(self, action):
+        self.action = action
+        if isinstance(self.then, int):
+            self.action_space.n = self.then
+        else:
+            self.action_space = self.then
+        return super().step(action)
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "mask"),
+    [
+        (spaces.Discrete(3), spaces.Discrete(2, start=1), [0, 1, 1]),
+        (spaces.Discrete(3), 1, [1, 0, 0]),
+        (spaces.MultiDiscrete([2, 2]), spaces.MultiDiscrete([2, 1]), [1, 0, 1, 0]),
+    ],
+)
+def test_a_discrete_space_that_shrinks_is_a_mask(first, then, mask):
+    start, now = moments(copy_of(Changing, first=first, then=then), horizon=1, act=lambda obs: np.zeros(first.shape))
+    assert start.mask is None
+    assert now.mask.tolist() == mask
+
+
+def test_actions_are_clipped_to_a_box_that_shrinks():
+    copy = copy_of(Changing, first=spaces.Box(-1, 1), then=spaces.Box(-1, 0.5))
+    moments(copy, horizon=2, act=lambda obs: 0.75)
+    assert copy.env.action == 0.5
+
+
+@pytest.mark.parametrize(("first", "then"), [(spaces.Discrete(3), 4), (spaces.Box(-1, 1), spaces.Box(0, 2))])
+def test_a_space_that_grows_is_refused(first, then):
+    with pytest.raises(InputError, match="action_space has become"):
+        moments(copy_of(Changing, first=first, then=then), horizon=1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_action_is_rounded_only_to_the_type_of_its_space(dtype):
+    space = spaces.Box(-1, 1, (1, 2), dtype)
+    copy = copy_of(Changing, first=space, then=space)
+    moments(copy, horizon=1, act=lambda obs: [0.1, 1 + 1e-9])
+    assert copy.env.action.tolist() == [[float(dtype(0.1)), 1]]
+    assert space.contains(copy.env.action)
+
+
+class Shows(Ticks):
+    def __init__(self, first, then):
+        self.first = first
+        self.then = then
+
+    def reset(self, seed=None, options=None):
+        return self.first, {}
+
+    def step(self, action):
+        return self.then, 0, False, False, {}
+
+
+def test_an_observation_keeps_its_wide_numbers_and_its_text():
+    obs = OrderedDict(t=1_699_999_981, mission="go north", p=np.float64(0.1))
+    for now in moments(copy_of(Shows, first=obs, then=dict(reversed(obs.items()))), horizon=1):
+        assert now.obs == obs
+        np.testing.assert_array_equal(now.flat, np.float32([0.1, 1_699_999_981]), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [([1, 2], [1, 2, 3]), ({"a": 1}, {"b": 1}), ({"a": [1], "b": [1, 2]}, {"a": [1, 2], "b": [1]})],
+)
+def test_an_observation_whose_keys_or_sizes_change_is_refused(first, then):
+    with pytest.raises(InputError, match="same keys and sizes"):
+        moments(copy_of(Shows, first=first, then=then), horizon=1)

@@ -1,0 +1,183 @@
+"""Small Gym tasks and wrappers, and the means to play one in rcai and in a plain loop."""
+
+import functools
+import random
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces, wrappers
+
+from rcai.adapters.host.making import Change, Maker, Recipe
+from rcai.adapters.host.playing import Copy
+from rcai.usercode.running import Code
+
+
+def maker_of(task, **env_args):
+    """The maker of a class, a function, an instance or a `gym:` id."""
+    if isinstance(task, str):
+        return Maker(Recipe(task, env_args, None))
+    code = Code("tasks.py:task")
+    code.namespace = {"task": task}
+    return Maker(Recipe(code.name, env_args, lambda: code))
+
+
+def outline_of(maker):
+    env = maker.build()
+    outline = maker.outline(env)
+    maker.close(env)
+    return outline
+
+
+def changes_of(values, drawn=False):
+    return tuple(Change(name, (), value, drawn) for name, value in values.items())
+
+
+def copy_of(task, changes=(), **env_args):
+    maker = maker_of(task, **env_args)
+    return Copy(maker, outline_of(maker), changes, lambda seed, step: None)
+
+
+def moments(copy, seed=0, horizon=1000, changes=(), act=lambda obs: 0):
+    """All that an episode returns, from its reset on."""
+    found = [copy.reset(seed, horizon, changes)]
+    while not (found[-1].terminated or found[-1].truncated or copy.time == horizon):
+        found.append(copy.step(np.ravel(act(found[-1].obs)).astype(float)))
+    return found
+
+
+def cost_of(copy, *arguments, **keywords):
+    return sum(now.cost for now in moments(copy, *arguments, **keywords))
+
+
+class Once(gymnasium.Env):
+    """One step with two actions. A subclass says what it costs."""
+
+    action_space = spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.begin(seed)
+        return np.zeros(1), {}
+
+    def begin(self, seed):
+        pass
+
+    def step(self, action):
+        return np.zeros(1), -self.cost(), True, False, {}
+
+
+class Ticks(gymnasium.Env):
+    """Every tick costs 1, and it never ends by itself."""
+
+    action_space = spaces.Discrete(3)
+    observation_space = spaces.Box(0, 1000, (1,))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.ticks = 0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self.ticks += 1
+        return np.float32([self.ticks]), -1.0, False, False, {}
+
+
+class Wander(gymnasium.Env):
+    """A noisy walk that ends far from home. All its chance follows from reset's seed, in one of several ways."""
+
+    action_space = spaces.Box(-1, 1, (1,))
+    observation_space = spaces.Box(-50, 50, (1,), np.float64)
+    SEEDINGS = ("np_random", "Generator", "RandomState", "Random", "np.random", "random", "space")
+
+    def __init__(self, seeding):
+        self.seeding = seeding
+        self.shocks = spaces.Box(0, 1, ())
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        if self.seeding in ("np.random", "random"):
+            module = np.random if self.seeding == "np.random" else random
+            module.seed(seed)
+            self.draw = module.random
+        elif self.seeding == "space":
+            self.shocks.seed(seed)
+            self.draw = self.shocks.sample
+        else:
+            own = {"Generator": np.random.default_rng, "RandomState": np.random.RandomState, "Random": random.Random}
+            self.draw = (own[self.seeding](seed) if self.seeding in own else self.np_random).random
+        self.x = float(self.draw())
+        return np.array([self.x]), {}
+
+    def step(self, action):
+        self.x += 0.3 * float(action[0]) + 2 * float(self.draw()) - 1
+        return np.array([self.x]), -abs(self.x), abs(self.x) > 2.5, False, {"heat": self.x**2}
+
+
+class Repeat(gymnasium.Wrapper):
+    def __init__(self, env, times):
+        super().__init__(env)
+        self.times = times
+
+    def step(self, action):
+        total = 0.0
+        for _ in range(self.times):
+            obs, reward, terminated, truncated, info = self.env.step(action)
+            total += reward
+            if terminated or truncated:
+                break
+        return obs, total, terminated, truncated, info
+
+
+class TimeLimit(wrappers.TimeLimit):
+    """A user's own class of this name, which charges 100 for running out of time."""
+
+    def step(self, action):
+        obs, reward, terminated, truncated, info = super().step(action)
+        return obs, reward - 100 * truncated, terminated, truncated, info
+
+
+class WarmUp(gymnasium.Wrapper):
+    """Its reset takes a step, as Atari's NoopReset does."""
+
+    def reset(self, **keywords):
+        self.env.reset(**keywords)
+        return self.env.step(np.zeros(1, np.float32))[0], {}
+
+
+WRAPPERS = {
+    "limit": lambda env, n: wrappers.TimeLimit(env, 3 * n),
+    "own limit": lambda env, n: TimeLimit(env, 3 * n),
+    "repeat": Repeat,
+    "skip": lambda env, n: wrappers.MaxAndSkipObservation(env, n + 1),
+    "warm up": lambda env, n: WarmUp(env),
+    "order": lambda env, n: wrappers.OrderEnforcing(env),
+    "clip": lambda env, n: wrappers.ClipAction(env),
+    "sticky": lambda env, n: wrappers.StickyAction(env, 0.2 * n),
+    "scale": lambda env, n: wrappers.TransformReward(env, lambda reward: n * reward),
+    "frames": lambda env, n: wrappers.FrameStackObservation(env, n),
+}
+
+
+def stacked(seeding, stack):
+    """A `Wander` within these (wrapper, number), the innermost first."""
+    return functools.reduce(lambda env, each: WRAPPERS[each[0]](env, each[1]), stack, Wander(seeding))
+
+
+def homeward(obs, key=None):
+    return np.float32([-0.5 if np.ravel(obs)[-1] > 0 else 0.25])
+
+
+def plain_loop(env, seed, horizon, act=homeward):
+    """A row for each step: the cost, the two end flags, the signal, and the observation."""
+    obs, _ = env.reset(seed=seed)
+    rows = []
+    while len(rows) < horizon and not (rows and any(rows[-1][1:3])):
+        obs, reward, terminated, truncated, info = env.step(act(obs))
+        rows.append((-reward, terminated, truncated, info.get("heat"), np.ravel(obs).tolist()))
+    return rows
+
+
+def rows_of(found):
+    return [
+        (now.cost, now.terminated, now.truncated, now.info.get("heat"), now.obs.ravel().tolist()) for now in found[1:]
+    ]

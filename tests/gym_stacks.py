@@ -181,3 +181,31 @@ def rows_of(found):
     return [
         (now.cost, now.terminated, now.truncated, now.info.get("heat"), now.obs.ravel().tolist()) for now in found[1:]
     ]
+
+
+class Rented(Ticks):
+    """A tick costs the tax, and twice the second fee."""
+
+    def __init__(self):
+        self.config = {"fees": [5.0, 1.0], "tax": 0.0}
+        self.rent = 2 * self.config["fees"][1]
+
+    def step(self, action):
+        obs, _, *rest = super().step(action)
+        return obs, -self.rent - self.config["tax"], *rest
+
+
+def rented(days=4):
+    return wrappers.TimeLimit(Rented(), days)
+
+
+RENTED = rented()
+
+
+def dressed():
+    env = wrappers.NormalizeReward(Repeat(wrappers.TimeLimit(Ticks(), 10), 2))
+    return wrappers.TransformObservation(env, lambda obs: {"ticks": obs, "mission": "wait"}, None)
+
+
+def first(obs, key):
+    return 0

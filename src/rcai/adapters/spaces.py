@@ -25,10 +25,6 @@ def starts_at_zero(space: Any) -> bool:
     return bool(getattr(space, "start", 0) == 0)
 
 
-def checked_categories(declared: Any) -> Any:
-    return declared
-
-
 def actions_of(space: Any) -> Actions:
     if is_discrete(space):
         if space.n < 1:

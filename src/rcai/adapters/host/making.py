@@ -207,7 +207,8 @@ class Maker:
 
         Tasks may share a class or a dictionary, so only one task's values are in place at a time.
         """
-        built.placed |= {change.path: change for change in changes}
+        for change in changes:
+            built.placed[change.path] = change
         if built.edits is not self._latest_edits:
             self._latest_edits.undo()
             self._latest_edits = built.edits

@@ -81,9 +81,10 @@ class Copy:
     def set(self, changes: tuple[Change, ...]) -> None:
         """Change attributes in place, as in the middle of an episode. A value that is already set is left alone."""
         new = [change for change in changes if change != self._changes.get(change.path)]
-        self._changes |= {change.path: change for change in new}
-        if any(change.path not in self._built.adjustable for change in new):
-            self._renew_derived()
+        if new:
+            self._changes |= {change.path: change for change in new}
+            if any(change.path not in self._built.adjustable for change in new):
+                self._renew_derived()
         self._maker.put(self._built, new)
 
     def _renew_derived(self) -> None:

@@ -204,10 +204,11 @@ class Generators:
                 key = id(generator.generator)
                 self._found.setdefault(key, before.get(key, (path.encode(), generator)))
             elif depth < _DEPTH and len(seen) < _MOST_OBJECTS:
-                for name, part in self._parts(value):
-                    if type(part) not in _PLAIN and id(part) not in seen:
-                        seen[id(part)] = part
-                        queue.append((f"{path}.{name}", part, depth + 1))
+                with suppress(Exception):  # the objects of other libraries need not bear being looked at
+                    for name, part in self._parts(value):
+                        if type(part) not in _PLAIN and id(part) not in seen:
+                            seen[id(part)] = part
+                            queue.append((f"{path}.{name}", part, depth + 1))
         self._sizes = list(map(len, self._tables))
 
     def _parts(self, value: Any) -> Iterable[tuple[Any, Any]]:
@@ -251,8 +252,9 @@ class Generators:
             yield "np_random", getattr(value, "np_random", None)
         if kind.__dictoffset__:
             yield from self._attributes(vars(value))
-        for name in getattr(kind, "__slots__", ()):
-            yield name, getattr(value, name, None)
+        for base in kind.__mro__:
+            for name in vars(base).get("__slots__", ()):
+                yield name, getattr(value, name, None)
         yield "class", kind
 
     def _attributes(self, table: Any) -> list[tuple[str, Any]]:

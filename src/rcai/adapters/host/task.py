@@ -10,10 +10,12 @@ import jax
 import numpy as np
 
 from rcai.adapters.host.episode import Conditions, TaskFailure
-from rcai.adapters.host.making import Change, Outline, Recipe
+from rcai.adapters.host.making import Change, Outline, Parameter, Recipe
 from rcai.adapters.host.notes import notes_on, reading_of
+from rcai.adapters.host.parameters import path_of
 from rcai.adapters.host.pool import Pool
 from rcai.adapters.host.probe import Findings, Sample
+from rcai.envs.parameters import Slot
 from rcai.envs.protocol import SCENARIO, Reading, Step
 from rcai.envs.simulator import RENAMED, Physics, Simulator
 from rcai.envs.spaces import Actions
@@ -39,6 +41,7 @@ class Host:
         self._code = code
         self.pool = Pool(Recipe(name, dict(env_args), None if code is None else code.again))
         self.ask = cache(self._ask)
+        self._found: dict[str, Parameter] = {}
         self.reported: set[str] = set()
         """The signals that any of its episodes has reported so far."""
 
@@ -68,6 +71,14 @@ class Host:
     def default_params(self) -> dict[str, Any]:
         outline: Outline = self.ask("outline", ())
         return outline.arguments | outline.attributes
+
+    def parameters_near(self, name: str) -> dict[str, Parameter]:
+        """See `Maker.parameter`. Asking builds the task, so what has been found is kept."""
+        if name in self._found:
+            return {name: self._found[name]}
+        found: dict[str, Parameter] = self.ask("parameter", name)
+        self._found |= found
+        return found
 
     @property
     def own_length(self) -> int | None:
@@ -102,33 +113,48 @@ class HostTask(Task):
         """Python lets `price = 100` become 99.5."""
         return name == HORIZON
 
+    def slots_near(self, name: str) -> Mapping[str, Slot]:
+        if name in self._slots or name == HORIZON:
+            return self._slots
+        found = self.env.parameters_near(name)
+        unlisted = {
+            each: Slot((each,), (), parameter.default, whole=False, traced=False)
+            for each, parameter in found.items()
+            if path_of(each)[0] not in dict(self.renamed)
+        }
+        return unlisted | self._slots
+
     def with_parameters(self, values: Mapping[str, Any]) -> Task:
-        task = super().with_parameters(values)
-        is_another_length = task.parameters.get(HORIZON) != self.parameters.get(HORIZON)
-        return dataclasses.replace(task, horizon_is_measured=False) if is_another_length else task
+        """If they change the length that the task states, the horizon follows, unless its user has set another."""
+        task: Any = super().with_parameters(values)
+        horizon = self.parameters.get(HORIZON)
+        if task.parameters.get(HORIZON) != horizon:
+            return dataclasses.replace(task, horizon_is_measured=False)
+        if horizon and HORIZON not in values and task.params() != self.params() and horizon == self.outline.length:
+            return task.with_parameters({HORIZON: task.outline.length or horizon})
+        return task
 
     def params(self, traced: Mapping[str, Any] | None = None) -> Changes:
         """What is not at its default."""
         return tuple(
             self._change(name, value)
             for name, value in self.overrides
-            if name != HORIZON and value != self._slots[name].default
+            if name != HORIZON and value != self.slots_near(name)[name].default
         )
 
     def _change(self, name: str, value: float) -> Change:
-        return Change(self.field_of(name), self._slots[name].index, value)
+        slot = self.slots_near(name)[name]
+        return Change(str(slot.path[0]), slot.index, value)
 
     def _drawn(self, name: str) -> Change:
         """The change of a randomised parameter, which gets its value in each episode."""
-        return self._change(name, 0.0)
-
-    def field_of(self, name: str) -> str:
-        """The argument or attribute that holds a parameter."""
-        return str(self._slots[name].path[0])
+        return self._change(name, 0.0)._replace(drawn=True)
 
     def is_argument(self, name: str) -> bool:
-        """Whether it is the constructor's, and no mere attribute."""
-        return self.field_of(name) in self.outline.arguments
+        """Whether the constructor takes it, or the dictionary or record that holds it."""
+        if name in self._slots:
+            return self._slots[name].path[0] in self.outline.arguments
+        return self.env.parameters_near(name)[name].is_argument
 
     @property
     def outline(self) -> Outline:

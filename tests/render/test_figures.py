@@ -5,8 +5,8 @@ import matplotlib
 import numpy as np
 import pytest
 from invented import costs, full_disk, invent
-from matplotlib.collections import PolyCollection
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgb
 from matplotlib.text import Text
 from scipy import stats
@@ -97,7 +97,7 @@ def test_mean_against_cvar_has_every_policy_with_its_interval(tmp_path, drawn):
     assert line(ax, "optimum").get_color() == style.EXACT["color"] and len(line(ax, "pid").get_xdata()) == 1
     spans = [segment[:, 0] for bars in ax.collections for segment in bars.get_segments()]
     assert any(np.allclose(span, stats.ttest_1samp(given[0].mean(1), 0).confidence_interval()) for span in spans)
-    assert {"mine at tail 0.2", "tail 0.2", "CVaR of the worst 10%"} <= texts(figure)
+    assert {"mine at tail 0.2", "CVaR of the worst 10%"} <= texts(figure)
 
 
 @pytest.mark.parametrize("overlay", [False, True])

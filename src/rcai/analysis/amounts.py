@@ -8,7 +8,7 @@ _FINEST = 1e-12
 
 
 def amount(value: float, like: float | None = None, sign: str = "") -> str:
-    """To the place of the fourth significant digit of `like`, which is the value itself by default."""
+    """A number as text, to the place of the fourth significant digit of `like`, which is by default itself."""
     if not math.isfinite(value):
         return "n/a" if math.isnan(value) else "+∞" if value > 0 else "-∞"
     size = abs(value if like is None or not math.isfinite(like) else like) or 1.0

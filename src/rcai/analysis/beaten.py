@@ -56,6 +56,8 @@ class Objective(NamedTuple):
 
 
 class Defeat(NamedTuple):
+    """The seeds of one variant and η that a rival beats on their own objective."""
+
     cell: Cell
     objective: Objective
     rival: Cell
@@ -148,7 +150,7 @@ def _beyond(costs: np.ndarray) -> float:
 
 
 def _is_as_trained(cell: Cell) -> bool:
-    """An agent owes nothing to other parameters or data than those that it trained on."""
+    """Whether a cell was evaluated on the parameters and data that its agents trained on."""
     is_nominal = all(value == cell.variant.parameters.get(name, 0) for name, value in cell.evaluation.varied.items())
     return is_nominal and not any(cell.evaluation.way[2:])
 
@@ -181,7 +183,7 @@ def _strongest(group: Sequence[Cell], objectives: set[Objective], rows: _Rows) -
 
 
 def _meet(cell: Cell, objective: Objective, rival: Cell, rows: _Rows, level: float) -> Defeat | None:
-    """Each seed meets the rival's same seed, which had the same episodes; or if there is none, its first."""
+    """The seeds of `cell` that lose. Each meets the rival's same seed, or its first where it lacks that one."""
     seeds, costs = rows.of(cell)
     rival_seeds, rival_costs = rows.of(rival)
     if not (len(seeds) and len(rival_seeds)):

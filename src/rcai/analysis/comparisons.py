@@ -23,6 +23,8 @@ COLUMNS = (
 
 
 class Pair(NamedTuple):
+    """A row, and the baseline that it is compared with."""
+
     candidate: Cell
     baseline: Cell
 
@@ -70,6 +72,8 @@ def judge(pairs: Sequence[Pair], metrics: Sequence[str]) -> pd.DataFrame:
 
 
 class _Test(NamedTuple):
+    """The test of one pair on one metric, before the correction for many tests."""
+
     pair: Pair
     metric: str
     outcome: Significance
@@ -116,7 +120,7 @@ def _test(pair: Pair, metric: str) -> _Test:
 
 
 def _never_passed(pair: Pair, metric: str) -> bool:
-    """Two chances of which no episode showed anything cannot be told apart."""
+    """Whether this is a chance that no episode of either side showed, so that there is nothing to compare."""
     return metric == "chance" and not any(cell.metrics[metric].any() for cell in pair)
 
 
@@ -131,6 +135,7 @@ def _samples(pair: Pair, values: list[np.ndarray]) -> tuple[pd.Series, pd.Series
 
 
 def _row(test: _Test, level: float) -> dict[str, Any]:
+    """A row of comparisons.parquet. `level` is what Holm's correction holds this test to."""
     (cell, other), outcome = test.pair, test.outcome
     fewest = outcome.fewest_seeds(level)
     low = high = needed = math.nan
@@ -182,7 +187,7 @@ def _unseen_share(test: _Test) -> float:
 
 
 def _agreeing(interval: tuple[float, float], verdict: str) -> tuple[float, float]:
-    """Under ties a rank test's interval is only approximate, so it is made to say what the test says."""
+    """The interval, made to agree with the verdict. Under ties that of a rank test is only approximate."""
     low, high = map(float, interval)
     if verdict == "not resolved":
         return min(low, 0.0), max(high, 0.0)

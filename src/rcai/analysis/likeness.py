@@ -20,6 +20,7 @@ def task_of(variant: Variant) -> Hashable:
 
 
 def by_task(variants: Iterable[Variant]) -> dict[Hashable, list[Variant]]:
+    """The variants, grouped by `task_of`."""
     groups: dict[Hashable, list[Variant]] = {}
     for variant in variants:
         groups.setdefault(task_of(variant), []).append(variant)

@@ -130,5 +130,6 @@ def _measured(name: str, costs: np.ndarray, measures: Measures, independent: int
 
 
 def _effects(terms: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """How far each group of scenarios moves each seed's metric, as [seeds, groups]."""
     deviations = (terms - terms.mean(1, keepdims=True)) / terms.shape[1]
     return np.stack([np.bincount(own, each, SCENARIO_GROUPS) for own, each in zip(groups, deviations, strict=True)])

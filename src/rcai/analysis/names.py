@@ -66,7 +66,7 @@ def _settings(variant: Variant) -> dict[str, Any]:
 
 
 def _telling_settings(fellows: Sequence[Variant]) -> list[str]:
-    """Those that differ, and that a derived name mentions. Others only follow from these."""
+    """The settings that differ among these variants and that their names mention. The rest follow from those."""
     values: dict[str, set[str]] = {}
     mentioned = {"hidden", "limit", "randomize"}
     for variant in fellows:
@@ -94,18 +94,19 @@ def short_name(variant: Variant) -> str:
 
 
 def tail_of(variant: Variant) -> str:
-    """Such as "tail 0.05", or nothing."""
+    """The tail whose CVaR a variant minimises, such as "tail 0.05", or else nothing."""
     tail = minded_tail(variant)
     return "" if tail is None else f"tail {number(tail)}"
 
 
 def variant_name(variant: Variant) -> str:
-    """With its tail, unless the name already says that."""
+    """A variant's name with its tail, unless the name already says that."""
     name, tail = short_name(variant), tail_of(variant)
     return name if not tail or tail.replace(" ", "") in name.split("-") else _at(variant, tail)
 
 
 def policy_name(variant: Variant, eta: float) -> str:
+    """A variant at one η, such as "RSAC, η = 0.01"."""
     return _at(variant, f"η = {number(eta)}") if has_eta(variant) else variant_name(variant)
 
 

@@ -26,6 +26,8 @@ Interval = Callable[[float], tuple[float, float]]
 
 
 class Significance(NamedTuple):
+    """The outcome of one test of a candidate against a baseline."""
+
     test: str
     difference: float
     """Candidate − baseline: of the means under a t test, and Hodges and Lehmann's median under a rank test."""
@@ -120,7 +122,7 @@ def unseen_share(seeds: int, alpha: float) -> float:
 
 
 def _t_test(x: pd.Series, y: pd.Series) -> Significance | None:
-    """None where the samples give no variance to go by."""
+    """The t test that suits how the seeds overlap. It is None where the samples have no variance to go by."""
     if min(len(x), len(y)) < 2:
         return None
     difference = float(x.mean() - y.mean())
@@ -140,7 +142,7 @@ def _t_test(x: pd.Series, y: pd.Series) -> Significance | None:
 
 
 def _partly_paired(x: pd.Series, y: pd.Series, shared: pd.Index) -> Significance:
-    """The difference of the means is a sum over shared seeds, plus a sum over each side's other seeds."""
+    """A t test whose difference is a sum over the shared seeds, plus a sum over each side's other seeds."""
     n, m, k = len(x), len(y), len(shared)
     pairs = x[shared] / n - y[shared] / m
     parts = [

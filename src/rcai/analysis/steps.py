@@ -16,7 +16,7 @@ Paths = dict[str, np.ndarray]
 
 
 def paths_of(rows: pd.DataFrame, episodes: Sequence[Sequence[int]], steps: int) -> Paths:
-    """Those of each (seed, episode). `cost` and the signals become sums so far, which stand still after the end."""
+    """The paths of each (seed, episode). `cost` and the signals become sums so far, constant after the end."""
     wanted = pd.MultiIndex.from_tuples([tuple(each) for each in episodes])
     place = wanted.get_indexer(pd.MultiIndex.from_frame(rows[["seed", "episode"]]))
     rows, place = rows[place >= 0], place[place >= 0]
@@ -30,12 +30,12 @@ def paths_of(rows: pd.DataFrame, episodes: Sequence[Sequence[int]], steps: int) 
 
 
 def is_flag(values: np.ndarray) -> bool:
-    """Whether it takes just two values. Its median would then hide how often it takes each."""
+    """Whether a quantity takes just two values. Its median would then hide how often it takes each."""
     return len(np.unique(values[np.isfinite(values)])) == 2
 
 
 def is_clock(values: np.ndarray) -> bool:
-    """Whether it is one straight line in every episode, as a constant is, or a count of the steps."""
+    """Whether a quantity is one straight line in every episode, as a constant or a count of the steps is."""
     step, seen = np.nonzero(np.isfinite(values))[1], values[np.isfinite(values)].astype(np.float64)
     if not len(seen) or not step.any():
         return not len(seen) or seen.min() == seen.max()

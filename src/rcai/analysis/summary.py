@@ -94,6 +94,7 @@ class Cell:
         return setting_label(self.setting)
 
     def identity(self) -> dict[str, Any]:
+        """The columns that tell this cell's row from the others."""
         return {
             "variant": self.variant.name,
             "env": self.variant.env,
@@ -197,6 +198,7 @@ class Cell:
         return math.sqrt(variances.sum()) / len(variances) if rare and dominant else 0.0, carriers
 
     def rests_on_few(self, metric: str) -> bool:
+        """Whether the metric is marked † in tables."""
         return self.is_thin(metric) or self.rare_error(metric) > 0
 
 

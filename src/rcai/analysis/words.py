@@ -16,6 +16,8 @@ Costs = TypeVar("Costs", float, np.ndarray)
 
 @dataclass(frozen=True)
 class Words:
+    """How costs are shown: as they are or as rewards, and in which unit."""
+
     rewards: bool = False
     """Whether costs are shown with the other sign."""
     unit: str = ""
@@ -40,7 +42,7 @@ class Words:
         return (self.shown(high), self.shown(low)) if self.rewards else (low, high)
 
     def with_unit(self, number: str) -> str:
-        """Such as "-$410" or "410 kWh". A currency's sign goes first."""
+        """A number with the unit, such as "-$410" or "410 kWh". A currency's sign goes first."""
         if number == "n/a":
             return number
         if len(self.unit) == 1 and unicodedata.category(self.unit) == "Sc":
@@ -48,7 +50,7 @@ class Words:
         return f"{number} {self.unit}".strip()
 
     def labelled(self, name: str) -> str:
-        """For an axis or a table: "mean reward ($)"."""
+        """The name of an axis or a column with the unit, such as "mean reward ($)"."""
         return f"{name} ({self.unit})" if self.unit else name
 
 

@@ -27,6 +27,7 @@ Look = dict[str, Any]
 
 
 def axis_label(cell: Cell, metric: str) -> str:
+    """The label of an axis that shows a metric, with its sign and unit."""
     measures = cell.measures
     if metric == "chance":
         return metric_name(metric, measures)
@@ -55,6 +56,7 @@ def limits(cells: Sequence[Cell], metric: str = "mean") -> style.Limits:
 
 
 def by_variant(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
+    """The cells, grouped by the name of their variant."""
     groups: dict[str, list[Cell]] = {}
     for cell in cells:
         groups.setdefault(cell.variant.name, []).append(cell)
@@ -142,7 +144,7 @@ def series_name(variant: Variant, eta: float) -> str:
 
 
 def own_colours(variant: Variant, colours: style.Colours) -> style.Colours:
-    """Grey means risk-neutral, so a policy without η gets another colour."""
+    """The colours of a variant's η. Grey means risk-neutral, so a policy without η gets another."""
     return colours if has_eta(variant) else {0.0: _WITHOUT_ETA}
 
 

@@ -19,11 +19,12 @@ DEFAULT_DIR = "results"
 
 
 def flag(name: str, value: str) -> Words:
-    """A value that begins with a dash is joined to its flag, or it would be read as another."""
+    """An option and its value. A value that begins with a dash is joined on, or it would read as an option."""
     return (f"--{name}={value}",) if value.startswith("-") else (f"--{name}", value)
 
 
 def solve_command(variant: Variant) -> str:
+    """The command that makes an exact variant again."""
     settings = variant.settings
     etas = sorted({eta for request in variant.requested for eta in request["eta"]})
     words = ["--env", variant.env, "--eta", *map(number, etas)]
@@ -46,6 +47,7 @@ def train_like_command(dir: StrPath, variant: Variant, seeds: int, steps: int | 
 
 
 def report_command(variants: Sequence[Variant], baseline: str | None, baseline_eta: float, measures: Measures) -> str:
+    """The command that writes this report again."""
     words = [word for variant in variants for word in flag("variant", variant.name)]
     words += flag("baseline", baseline) if baseline else ()
     words += flag("baseline-eta", number(baseline_eta)) if baseline_eta else ()
@@ -60,6 +62,7 @@ def report_command(variants: Sequence[Variant], baseline: str | None, baseline_e
 
 
 def episodes_command(recording: Recording) -> str:
+    """The command that makes a recording again."""
     selection, evaluation = recording.selection, recording.tracks[0].evaluation
     words: list[object] = []
     for track, (name, eta) in zip(recording.tracks, [("variant", "eta"), ("baseline", "baseline-eta")], strict=False):
@@ -73,7 +76,7 @@ def episodes_command(recording: Recording) -> str:
 
 
 def certify_commands(attempts: Sequence[Attempt], names: Mapping[str, str]) -> list[str]:
-    """For each attempt whose agent is still there. `names` gives its variant, by its fingerprint."""
+    """A command for each attempt whose agent is still there. `names` gives its variant, by its fingerprint."""
     lines = []
     for attempt in attempts:
         if attempt.fingerprint in names:

@@ -38,6 +38,7 @@ _OUTCOMES = {
 def conclusion(
     summary: pd.DataFrame, comparisons: pd.DataFrame, variants: Mapping[str, Variant], measures: Measures
 ) -> list[str]:
+    """The verdicts as sentences, and a count of the seeds that diverged."""
     worst = summary[summary.diverged > 0].sort_values("diverged").drop_duplicates(["variant", "eta"], keep="last")
     lost = [
         f"{row.diverged} of {row.seeds} of {policy_name(variants[row.variant], row.eta)}"
@@ -76,6 +77,7 @@ def caveats(comparisons: pd.DataFrame) -> list[Notice]:
 
 
 def _finding(rows: pd.DataFrame, variants: Mapping[str, Variant], measures: Measures, name_the_way: bool) -> str:
+    """A sentence with the verdicts on one policy at one setting."""
     first = rows.iloc[0]
     subject = policy_name(variants[first.variant], first.eta)
     against = baseline_name(variants[first.variant], variants[first.baseline], first.baseline_eta)
@@ -91,10 +93,11 @@ def _finding(rows: pd.DataFrame, variants: Mapping[str, Variant], measures: Meas
 
 
 def unseen_seeds(share: float) -> str:
+    """The caveat that up to this `share` of seeds could fail, though none of those that were trained did."""
     percent = f"{share:.0%}" if share > 0.01 else f"{share:.2%}"
     return (
-        "No test can see a seed that did not occur: this many cannot rule out that up to "
-        f"{percent} of seeds end far worse than any of these."
+        f"With this many seeds, up to {percent} of seeds could still end far worse than any of these, "
+        "and no test would show it."
     )
 
 

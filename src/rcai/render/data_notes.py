@@ -84,6 +84,7 @@ def few_scenarios(cells: Sequence[Cell]) -> Iterator[Notice]:
 
 
 def unnamed_scenarios(tasks: Iterable[str]) -> list[Notice]:
+    """A notice for each of these tasks, which replay data without naming their scenarios."""
     return [
         Notice(
             "unnamed-scenarios",

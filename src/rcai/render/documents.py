@@ -28,7 +28,7 @@ class TextTable(NamedTuple):
 
 
 def metric_name(metric: str, measures: Measures) -> str:
-    """Such as "CVaR", "mean of info.cost" or "chance of cost > 500"."""
+    """A metric in words, such as "CVaR", "mean of info.cost" or "chance of cost > 500"."""
     if metric == "chance":
         threshold = measures.words.with_unit(f"{measures.words.shown(measures.threshold or 0):.12g}")
         return f"chance of {measures.noun} {'<' if measures.words.rewards else '>'} {threshold}"
@@ -54,6 +54,8 @@ def listed(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
 
 
 def markdown(title: str, conclusion: Sequence[str], tables: Sequence[TextTable], notes: Sequence[str]) -> str:
+    """The text of report.md."""
+
     def text(words: str) -> str:
         return re.sub(r"([\\`*_\[\]<>|$&~#])", r"\\\1", words)
 

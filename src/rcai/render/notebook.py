@@ -33,6 +33,7 @@ def html(
 
 
 def table(title: str, frame: pd.DataFrame) -> TextTable:
+    """The first rows of a frame, as text."""
     shown = frame.head(_MOST_ROWS)
     rows = [[f"{each:.6g}" if isinstance(each, float) else str(each) for each in row] for row in shown.to_numpy(object)]
     rest = f" (the first {len(shown)} of {len(frame):,} rows)" if len(shown) < len(frame) else ""

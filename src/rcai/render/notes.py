@@ -180,7 +180,7 @@ def _unmatched(dir: StrPath, rows: Sequence[Unmatched], eta: float, agents: pd.D
 
 
 def not_compared(variants: Sequence[Variant]) -> Iterator[Notice]:
-    """For variants that have only the baseline's η, or none, so that nothing of their own can be set against it."""
+    """A notice on the variants that have no second η, and so nothing of their own to be compared with."""
     if variants:
         names = listed([variant.name for variant in variants])
         cure = "Train another η, or name" if all(map(has_eta, variants)) else "Name"
@@ -189,6 +189,7 @@ def not_compared(variants: Sequence[Variant]) -> Iterator[Notice]:
 
 
 def absent(variant: str, missing: int, total: int) -> Notice:
+    """The notice that so many of a variant's agents have no rows at some setting."""
     fact = (
         f"{missing} of the {total} agents of {variant} are unfinished or not yet evaluated at every setting, "
         "and are left out there."

@@ -131,6 +131,7 @@ def _free_box(place: np.ndarray, characters: int, taken: Sequence[Bbox]) -> Bbox
 
 
 def cost_against_eta(cells: Sequence[Cell], metric: str) -> Figure:
+    """A metric against η, with a line for each variant."""
     looks, exact = _looks(cells)
     levels = "" if all(likeness.has_eta(cell.variant) for cell in cells) else " A policy without η is a level line."
     caption = f"{shared.quantity(cells)} against risk sensitivity. {_bars(cells)}{levels}{exact}"
@@ -165,6 +166,7 @@ def _series(cells: Sequence[Cell], looks: dict[str, shared.Look]) -> Iterator[tu
 
 
 def cost_distribution(cells: Sequence[Cell]) -> Figure:
+    """The share of episodes beyond each cost, with a band for each variant and η."""
     looks, exact = _looks(cells)
     caption = f"{paper.share_caption(cells)} Bands: mean and 95% interval over seeds."
     figure, panels = _panels(cells, caption + exact + shared.provenance(cells))
@@ -182,7 +184,7 @@ def cost_distribution(cells: Sequence[Cell]) -> Figure:
 
 
 def sweep(cells: Sequence[Cell], parameter: str, metric: str) -> Figure:
-    """`cells` differ in no other parameter."""
+    """A metric against one parameter. The `cells` differ in no other."""
     looks, exact = _looks(cells)
     caption = f"{shared.quantity(cells)} against {parameter}, without retraining. "
     caption += "Bands: mean and 95% interval over seeds."

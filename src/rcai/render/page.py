@@ -21,6 +21,8 @@ MAX_FIGURES = 8
 
 
 class Picture(NamedTuple):
+    """A figure as the page holds it."""
+
     task: str
     caption: str
     svg: str
@@ -44,6 +46,7 @@ class Page(NamedTuple):
 
 
 def figures(cells: Sequence[Cell]) -> list[Picture]:
+    """The page's figures of the evaluations, task by task."""
     from rcai.render import gallery  # matplotlib is slow to load, and a report without figures does not need it
 
     groups: dict[Hashable, list[Cell]] = {}
@@ -57,6 +60,7 @@ def figures(cells: Sequence[Cell]) -> list[Picture]:
 
 
 def behaviour(recording: Recording, words: Words) -> list[Picture]:
+    """The page's figures of what a policy does, step by step."""
     from rcai.render import steps
 
     task = recording.tracks[0].evaluation.variant.env
@@ -64,7 +68,7 @@ def behaviour(recording: Recording, words: Words) -> list[Picture]:
 
 
 def _pictures(drawn: Iterator[tuple[str, Any]]) -> list[Picture]:
-    """The figures are made as they are taken, and so under rcai's style."""
+    """Encode the figures. Each is drawn only as it is taken from `drawn`, and so in rcai's style."""
     import matplotlib
 
     from rcai.render import style

@@ -84,7 +84,7 @@ def cost_against_eta(
 
 
 def level(ax: Axes, cell: Cell, metric: str, look: shared.Look, limits: style.Limits) -> None:
-    """A policy that has no place on the horizontal axis spans the panel."""
+    """Draw a policy that has no η as a level line across the panel."""
     estimate = np.tile(cell.estimate(metric), (2, 1)).T
     name = cell.variant.name
     style.band(
@@ -117,6 +117,7 @@ def cost_distribution(cells: Sequence[Cell], beside: Sequence[Cell], colours: st
 
 
 def cost_range(cells: Sequence[Cell]) -> np.ndarray:
+    """Evenly spaced values that span these cells' episodes."""
     ends = np.concatenate([cell.metrics[end][cell.alive] for cell in cells for end in ("lowest", "highest")])
     low, high = (ends.min(), ends.max()) if len(ends) else (0.0, 1.0)
     margin = 0.01 * ((high - low) or abs(low) or 1)
@@ -152,6 +153,7 @@ def share_caption(cells: Sequence[Cell]) -> str:
 
 
 def share_axis(ax: Axes, cells: Sequence[Cell]) -> None:
+    """Set up the logarithmic axis of a share of episodes."""
     measures, episodes = cells[0].measures, max(cell.independent for cell in cells)
     ax.set_ylim(min(0.1, 1 / episodes), 1.2)  # first, or a panel without curves has no log scale
     ax.set(yscale="log", xlabel=measures.words.labelled(f"episode {measures.noun}"))

@@ -34,6 +34,7 @@ def policy_names(recording: Recording) -> list[str]:
 
 
 def about(recording: Recording) -> str:
+    """A caption's sentence on which policies and episodes a recording holds."""
     policy, *baseline = policy_names(recording)
     evaluation = recording.tracks[0].evaluation
     beside = f", beside {baseline[0]}, on the same episodes" if baseline else ", with no baseline"
@@ -103,6 +104,7 @@ class _Drawing:
         return textwrap.fill(f"{label} (mean)" if is_mean else label, 28)
 
     def over_time(self) -> Figure:
+        """Each quantity against the step, as a median and a band over ordinary episodes."""
         names = list(dict.fromkeys(["cost", self.of_actions[0], *self.differing]))
         shown = sorted(names[:_PANELS], key=self._place)
         caption = f"Each quantity over time: the median of {self.sample}, in a band that holds the middle 80%."
@@ -122,6 +124,7 @@ class _Drawing:
         return figure
 
     def worst(self) -> Figure | None:
+        """The worst episodes, or those that were asked for, with a column for each."""
         episodes = (self.selection.named or self.selection.worst)[:_MOST_WORST]
         if not episodes:
             return None
@@ -155,6 +158,7 @@ class _Drawing:
         return figure
 
     def actions(self) -> Figure:
+        """Each action against the observations that explain most of it."""
         actions = sorted(self.of_actions[:_MOST_ACTIONS], key=self._place)
         candidates = [*sorted(self.of_obs, key=self._place), "step"]
         caption = (
@@ -173,6 +177,7 @@ class _Drawing:
         return figure
 
     def tails(self) -> Figure:
+        """The share of all episodes beyond each cost."""
         side = "at most" if self.words.rewards else "at least"
         caption = (
             f"The tail of {self.words.noun}: the share of episodes that come to {side} each value, "
@@ -194,7 +199,7 @@ class _Drawing:
 
 
 def _line(place: int) -> dict[str, Any]:
-    """The baseline's is wider and lies below, so that both show where they agree."""
+    """The style of a policy's line. The baseline's is wider and lies below, so that both show where they agree."""
     return {"color": _COLOURS[place], "linewidth": (1.3, 2.2)[place], "zorder": 3 - place / 2}
 
 
@@ -204,7 +209,7 @@ def _band(ax: Axes, x: np.ndarray, values: np.ndarray, place: int, marker: str |
 
 
 def _make_room(ax: Axes, x: np.ndarray) -> None:
-    """Rare large values, such as spikes of a price, would squeeze all the others into a corner."""
+    """Use a partly logarithmic axis where rare large values, such as price spikes, would squeeze the rest."""
     usual = np.nanquantile(np.abs(x), 0.95)
     if np.nanmax(np.abs(x)) > 6 * usual > 0:
         ax.set_xscale("symlog", linthresh=usual, linscale=1.5)

@@ -56,7 +56,7 @@ def palette(etas: Iterable[float]) -> Colours:
 
 
 def panels(rows: int, columns: int, caption: str, **sharing: Any) -> tuple[Figure, np.ndarray]:
-    """The caption becomes the figure's label. It is not drawn, since a paper sets its own."""
+    """A figure with a grid of panels. The caption becomes its label, and is not drawn: a paper sets its own."""
     figure = Figure(figsize=(max(4.2, 2.9 * columns + 0.3), 2.5 * rows + 0.5), layout="constrained")
     figure.set_label(caption)
     return figure, figure.subplots(rows, columns, squeeze=False, **sharing)
@@ -87,7 +87,7 @@ def title(ax: Axes, *lines: str) -> None:
 
 
 def legend(figure: Figure, colours: Colours, exact_colour: str | None = None, also: Sequence[Line2D] = ()) -> None:
-    """To the right of the panels, for which the figure grows."""
+    """Put a legend to the right of the panels, and widen the figure for it."""
     handles = [Line2D([], [], color=colour, label=f"η = {signed(eta)}") for eta, colour in colours.items()]
     if exact_colour:
         handles.append(Line2D([], [], label="exact", color=exact_colour, linestyle=EXACT["linestyle"]))
@@ -102,7 +102,7 @@ def legend(figure: Figure, colours: Colours, exact_colour: str | None = None, al
 
 
 def sign_limits(values: Iterable[float]) -> Limits:
-    """Costs that are never negative, or never positive, are taken to be so by their nature."""
+    """The range of possible values. Costs that never change their sign are taken to be so by their nature."""
     finite = [value for value in values if math.isfinite(value)]
     return 0.0 if min(finite, default=-1) >= 0 else -math.inf, 0.0 if max(finite, default=1) <= 0 else math.inf
 
@@ -119,6 +119,7 @@ def curves(ax: Axes, x: np.ndarray, per_seed: np.ndarray, colour: Any, limits: L
 
 
 def faint_lines(ax: Axes, x: np.ndarray, per_seed: np.ndarray, colour: Any) -> None:
+    """A thin line for each seed of [seeds, x], if there are several."""
     if (seeds := len(per_seed)) > 1:
         segments = list(np.stack([np.broadcast_to(x, per_seed.shape), per_seed], -1))
         alpha = float(np.clip(2.5 / seeds, 0.02, 0.3))

@@ -40,7 +40,7 @@ def result_tables(
 
 
 def _costs(variant: Variant, summary: pd.DataFrame, measures: Measures) -> TextTable:
-    """The number of episodes goes in the title, or in a column if the rows differ in it."""
+    """A variant's figures. The number of episodes goes in the title, or in a column if the rows differ in it."""
     first, mixed = summary.iloc[0], summary.episodes.nunique() > 1
     episodes = None if mixed else first.episodes
     what = quantity(measures) + (f", in {measures.words.unit}," if measures.words.unit else "")
@@ -178,6 +178,7 @@ def settings_table(variant: Variant) -> TextTable:
 
 
 def as_typed(value: Any) -> str:
+    """A setting's value as a user would type it."""
     if isinstance(value, dict):
         return ", ".join(f"{name}={as_typed(own)}" for name, own in value.items())
     if isinstance(value, float):

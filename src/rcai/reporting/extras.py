@@ -22,14 +22,16 @@ Entry = dict[str, Any]
 
 
 class Extras(NamedTuple):
+    """What a new report does with the tables that other commands keep in its folder."""
+
     record: dict[str, Entry]
-    """For each file that stays or is new."""
+    """An entry for each file that stays or is new."""
     moved: dict[str, bytes]
     """Earlier tables that gave up their name to a new one, under the names that they now have."""
     stale: list[str]
-    """Those whose rows have changed."""
+    """The tables whose rows have changed."""
     superseded: list[str]
-    """Those that a new table answers anew."""
+    """The tables that a new table answers anew."""
     findings: list[Finding]
     """The conclusions of earlier tables that still hold, and that concern this report's variants."""
 
@@ -52,7 +54,7 @@ def plan(
     conclusion: str | None,
     measures: Measures,
 ) -> Extras:
-    """A new table rests on the rows of `variants`, and of any other that its column `variant` names."""
+    """Decide which earlier tables stay. A `new` one rests on `variants`, and on any in its column `variant`."""
     directory = folder.path / "report"
     known = folder.variants()
     reported = {variant.name for variant in variants}
@@ -97,13 +99,13 @@ def _subject(entry: Entry, known: Mapping[str, Variant]) -> list[str]:
 
 
 def _question(entry: Entry, known: Mapping[str, Variant]) -> tuple[list[str], str]:
-    """Equal for the tables of one search, however many seeds and episodes each had."""
+    """What a table answers. It is equal for the tables of one search, whatever their seeds and episodes."""
     tail = f"{100 * entry['tail']:g}" if "tail" in entry else ""
     return _subject(entry, known), tail + entry.get("asked", "")
 
 
 def _still_there(folder: Folder, variant: Variant | None, fingerprints: Collection[str]) -> bool:
-    """More agents and more episodes may have joined them."""
+    """Whether a variant still has these rows. More agents and more episodes may have joined them."""
     if variant is None:
         return False
     lengths = {int(each.partition(":")[0]) for each in fingerprints if ":" in each}
@@ -114,7 +116,7 @@ def _still_there(folder: Folder, variant: Variant | None, fingerprints: Collecti
 
 
 def _fingerprints(folder: Folder, variant: Variant, episodes: int | None = None) -> list[str]:
-    """One for each agent of each evaluation, "EPISODES:DIGEST", of its first `episodes` or of all."""
+    """A digest "EPISODES:DIGEST" for each agent of each evaluation, of its first `episodes` or of all."""
     return [
         f"{len(own[:episodes])}:{_digest(eta, seed, own[:episodes])}"
         for etas, seeds, costs in _rows(folder, variant)
@@ -123,7 +125,7 @@ def _fingerprints(folder: Folder, variant: Variant, episodes: int | None = None)
 
 
 def _rows(folder: Folder, variant: Variant) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Of each evaluation. A policy that was not trained gains and loses rows with the seeds of others."""
+    """The η, seeds and costs of each evaluation. A fixed policy's rows follow others' seeds, so one seed counts."""
     for evaluation in list_evaluations(folder, [variant]):
         etas, seeds, costs = evaluation.load()
         kept = slice(None) if variant.is_trained else seeds == seeds.min()

@@ -14,7 +14,7 @@ RECORD = ".rcai.json"
 
 
 def read_record(directory: Path) -> dict[str, Any] | None:
-    """None if there is none that can be read. No file is then known to be rcai's, which is the safe side."""
+    """The record of which files rcai wrote. If it cannot be read it is None, and no file counts as rcai's."""
     try:
         record = json.loads((directory / RECORD).read_bytes())
     except (OSError, ValueError):

@@ -8,7 +8,7 @@ from rcai.store.folder import Folder
 
 
 def follow_rename(folder: Folder, old: str, new: str) -> None:
-    """Otherwise the next report would find their rows gone, and delete them."""
+    """Rename a variant in the kept tables. The next report would otherwise find their rows gone, and delete them."""
     directory = folder.path / "report"
     with folder.locked("report"):
         record = outputs.read_record(directory) or {}

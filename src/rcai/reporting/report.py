@@ -38,6 +38,8 @@ from rcai.store.tables import read_table
 
 @dataclass(frozen=True)
 class Report:
+    """What `report` found and wrote. `summary` and `comparisons` are the Parquet files of those names."""
+
     summary: pd.DataFrame
     comparisons: pd.DataFrame
     tables: list[TextTable]
@@ -76,6 +78,7 @@ def check_report_options(
     signal: str = COST,
     words: Words = PLAIN,
 ) -> Measures:
+    """The measures that these options ask for. Bad options raise an InputError."""
     if not math.isfinite(baseline_eta):
         raise InputError("baseline_eta must be finite.")
     return Measures(tuple(metric), tail, risk_eta, threshold, signal, words)

@@ -118,7 +118,7 @@ def setting_name(cell: Cell) -> str:
 
 
 def figure(cell: Cell, metric: str) -> str:
-    """Such as "the CVaR of the worst 5% of episodes"."""
+    """A metric in a sentence, such as "the CVaR of the worst 5% of episodes"."""
     if metric == "chance":
         return f"the {metric_name(metric, cell.measures)}"
     if metric == "mean":
@@ -135,7 +135,7 @@ def _fresh_seeds(chosen: Cell, risk: pd.Series) -> str:
 
 
 def words_for(cell: Cell, metric: str) -> Words:
-    """A chance has no unit and no other sign."""
+    """How a metric is shown. A chance has no unit, and keeps its sign."""
     return PLAIN if metric == "chance" else cell.measures.words
 
 
@@ -144,7 +144,7 @@ def improves(cell: Cell, metric: str) -> str:
 
 
 def _change(cell: Cell, row: pd.Series) -> str:
-    """Such as "lowers the mean cost by 12 from 340 (95% interval of the change: -15 to -9)"."""
+    """A difference in a sentence, such as "lowers the mean cost by 12 from 340", with its interval."""
     what, words = figure(cell, str(row.name)), words_for(cell, str(row.name))
     changes = [abs(value) for value in (row.difference, row.low, row.high) if math.isfinite(value)]
     largest = max(changes, default=0.0)

@@ -237,7 +237,7 @@ def _key(cell: Cell) -> tuple[str, float]:
 
 
 def _names(cells: Sequence[Cell]) -> str:
-    """Such as "rsac at η = 1, 2 and dsac at tail 0.05"."""
+    """These settings in a sentence, such as "rsac at η = 1, 2 and dsac at tail 0.05"."""
     values: dict[str, dict[str, None]] = {}
     for cell in sorted(cells, key=lambda cell: cell.eta):
         setting, _, value = setting_name(cell).rpartition(" ")

@@ -104,6 +104,7 @@ def frontier(
 
 
 def carry_out_search(search: Search, slurm: Slurm | None, progress: OnProgress) -> Frontier:
+    """Train, evaluate and report, as `frontier` does once its request is checked."""
     plan = search.neutral.plan
     _check_chance([*plan.variant.notices, *task_notes(task_of(plan.variant, plan.source), plan.variant.settings)])
     with ExitStack() as claims:

@@ -151,8 +151,7 @@ def _beyond(costs: np.ndarray) -> float:
 
 def _is_as_trained(cell: Cell) -> bool:
     """Whether a cell was evaluated on the parameters and data that its agents trained on."""
-    is_nominal = all(value == cell.variant.parameters.get(name, 0) for name, value in cell.evaluation.varied.items())
-    return is_nominal and not any(cell.evaluation.way[2:])
+    return not cell.evaluation.departures and not any(cell.evaluation.way[2:])
 
 
 class _Rows:

@@ -77,3 +77,12 @@ def test_the_shipped_cliff_policy_meets_the_bellman_equation_of_the_simulator(tm
             return abs(-0.1 * logsumexp(-q / 0.1) - values[cell]), np.abs(np.subtract(*policies)).sum() / 2
 
         assert max(residuals(eta)) < 0.08 < residuals(-eta)[0]
+
+
+@pytest.mark.parametrize(("direction", "noise", "cause"), [(-1, 0.0, "rising order"), (1, -0.5, "standard deviation")])
+def test_a_falling_axis_or_a_negative_noise_is_refused(direction, noise, cause):
+    """Interpolation along a falling axis would look up the wrong points, with no error."""
+    x = direction * np.linspace(0, 1, 5)
+    staying = GridProblem((x,), drift=x[:, None, None], costs=np.abs(x)[:, None], noise=noise)
+    with pytest.raises(rcai.InputError, match=cause):
+        solve_grid(staying, eta=0.0, gamma=0.5, epsilon=0.0)

@@ -91,7 +91,7 @@ def test_breakdown_names_the_largest_eta_that_works():
         ({"R": [[1, 0.5], [0, 1]]}, r"R\[0, 1\] differs from R\[1, 0\]"),
         ({"Q": [np.eye(3), -np.eye(3)], "horizon": 2}, r"Q\[1\] is not positive semidefinite"),
         ({"B": np.ones((2, 2))}, r"B has shape \(2, 2\). It must be \(3, 2\)"),
-        ({"A": 2 * np.eye(3), "B": np.zeros((3, 2))}, "cannot steady"),
+        ({"A": 2 * np.eye(3), "B": np.zeros((3, 2))}, "cannot stabilise"),
         ({"terminal_cost": np.eye(3)}, "no terminal_cost"),
     ],
 )

@@ -98,8 +98,8 @@ def test_a_recursion_that_settles_early_gives_every_step():
         ({"R": 0, "horizon": 5}, "No input is best at step 4.*terminal_cost"),
         ({"R": np.zeros((2, 2)), "B": [[0, 0], [1, 1]]}, "No input is best"),
         ({"A": np.diag([1.5, 1]), "Q": np.diag([0, 1]), "B": [[1], [1]]}, "grows 1.5-fold a step and costs nothing"),
-        ({"B": [[0], [0]]}, "cannot steady.*Only a negative eta"),
-        ({"B": [[0], [0]], "Sigma": np.zeros((2, 2))}, "cannot steady.*No eta works"),
+        ({"B": [[0], [0]]}, "cannot stabilise.*Only a negative eta"),
+        ({"B": [[0], [0]], "Sigma": np.zeros((2, 2))}, "cannot stabilise.*No eta works"),
     ],
 )
 def test_an_ill_posed_problem_is_refused_with_the_reason(change, message):

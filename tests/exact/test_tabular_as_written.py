@@ -119,7 +119,7 @@ def test_a_dear_way_out_is_taken_in_the_end():
 @pytest.mark.parametrize(
     ("moves", "costs", "message"),
     [
-        ([[1], [0]], [[1], [0]], "reaches an end never"),
+        ([[1], [0]], [[1], [0]], "episodes end very late or never"),
         ([[1], [0]], [[-1], [0]], "gains for ever"),
         ([[1], [0]], [[1], [-1]], "swing"),
         ([[0, 1], [2, 2], [2, 2]], [[0, -5], [10, 10], [0, 0]], "no stationary solution"),

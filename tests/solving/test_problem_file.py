@@ -9,7 +9,7 @@ from support import ROOT, invoke
 
 import rcai
 from rcai.exact import solve_lqg, solve_tabular
-from rcai.solving import problem_file
+from rcai.solving import problems
 
 
 def test_an_lqg_file_as_toml_or_npz(tmp_path):
@@ -65,7 +65,7 @@ def test_costs_of_the_next_state_need_their_own_key_only_where_the_shape_is_ambi
     once = solved(tmp_path, f"{MOVES}costs = {GAMBLE}", horizon=1)
     assert (once.tables["values"].value[0], once.notes) == (2, [])
     timed = solved(tmp_path, f"{MOVES}costs = {GAMBLE}", horizon=2)
-    assert timed.tables["values"].value[0] == 0 and "name it transition_costs" in timed.notes[0]
+    assert timed.tables["values"].value[0] == 0 and timed.notes[0].kind == "ambiguous-costs"
     named = solved(tmp_path, f"{MOVES}transition_costs = {GAMBLE}", horizon=2)
     assert (named.tables["values"].value[0], named.notes) == (4, [])
 
@@ -86,8 +86,8 @@ def test_a_solution_replaces_the_one_of_its_name_whole(tmp_path):
 
 
 def test_tables_that_would_be_too_large_are_refused_before_any_work(tmp_path, monkeypatch):
-    monkeypatch.setattr(problem_file.LQGProblem, "solve", None)
-    monkeypatch.setattr(problem_file.TabularProblem, "solve", None)
+    monkeypatch.setattr(problems.LQGProblem, "solve", None)
+    monkeypatch.setattr(problems.TabularProblem, "solve", None)
     np.savez(tmp_path / "lqg.npz", A=np.eye(60), B=np.ones((60, 1)), Q=np.eye(60), R=1, Sigma=np.eye(60))
     np.savez(tmp_path / "mdp.npz", transitions=np.full((50, 2, 50), 0.02), costs=np.ones((50, 2)))
     for name, horizon, etas in (("lqg", 53_000, 1), ("lqg", 1000, 6), ("mdp", 1_000_000, 1), ("mdp", 10_000, 14)):

@@ -47,7 +47,7 @@ def test_rows_in_any_order_give_the_solution_of_the_arrays(tmp_path_factory, see
     expected = solve_tabular(p, c, 0.8, epsilon=epsilon, **steps)
     np.testing.assert_allclose(result.tables["values"].value, expected.values.ravel(), atol=1e-10)
     np.testing.assert_allclose(result.tables["policy"].probability, expected.policy.ravel(), atol=1e-10)
-    assert result.notes == ["Rewards were negated: the values are costs, and lower is better."]
+    assert [note.kind for note in result.notes] == ["negated-rewards"]
 
 
 def test_an_episode_that_has_ended_earns_no_entropy_and_pays_nothing(tmp_path):
@@ -56,13 +56,13 @@ def test_an_episode_that_has_ended_earns_no_entropy_and_pays_nothing(tmp_path):
     assert solved(tmp_path, text.format(""), horizon=5, terminal=[1]).tables["values"].value[0] == 3
     going_on = solved(tmp_path, text.format("FALSE"), horizon=5)
     assert going_on.tables["values"].value[0] == pytest.approx(3 + 4 * (7 - np.log(2)))
-    assert "ε is 1 by default" in going_on.notes[0]
+    assert going_on.notes[0].kind == "default-epsilon"
 
 
 @pytest.mark.parametrize("spelling", ["Port", "port.", "#port"])
 def test_a_state_spelt_in_two_ways_gets_a_note(tmp_path, spelling):
     (note,) = solved(tmp_path, SHIPPING.replace("port,truck", f"{spelling},truck"), **ENDS).notes
-    assert f"'port' and '{spelling}' were read as two states" in note
+    assert note.kind == "similar-states" and f"'{spelling}'" in note
 
 
 SAVED = {

@@ -18,19 +18,21 @@ pytestmark = pytest.mark.usefixtures("optimised")
 
 # The share by which a stored policy or its lattice may miss the optimum.
 SLACK = {"inventory": 0, "hedge": 0.01, "put": 0.001, "point-mass": 0.01, "maze": 0, "cliff": 0.005}
+# The η that docs/built-in-tasks.md suggests for each task.
+SUGGESTED_ETA = {"inventory": 0.005, "hedge": 0.02, "put": 20.0, "point-mass": -0.5, "maze": 0.02, "cliff": 0.2}
 EPISODES = 4000
 RARE_FALLS = 100_000  # a few walks that fall three times carry much of the cliff's ρ
 
 
 @pytest.fixture(scope="module")
 def solved(tmp_path_factory):
-    """For a task's name: a folder with its evaluated policies at 0 and at the telling η, and what `solve` said."""
+    """For a task's name: a folder with its evaluated policies at 0 and at the suggested η, and what `solve` said."""
     made = {}
 
     def of(name):
         if name not in made:
             folder = tmp_path_factory.mktemp(name)
-            made[name] = folder, rcai.solve(folder, env=name, eta=[0, built_in(name).telling_eta], gamma=1)
+            made[name] = folder, rcai.solve(folder, env=name, eta=[0, SUGGESTED_ETA[name]], gamma=1)
             rcai.robustness(folder, episodes=RARE_FALLS if name == "cliff" else EPISODES)
         return made[name]
 
@@ -52,9 +54,9 @@ def test_the_simulator_gives_each_policy_its_optimum(solved, name):
 
 
 @pytest.mark.parametrize("name", SLACK)
-def test_the_telling_eta_changes_the_policy(solved, name):
+def test_the_suggested_eta_changes_the_policy(solved, name):
     (folder, result), known = solved(name), built_in(name)
-    eta = known.telling_eta
+    eta = SUGGESTED_ETA[name]
 
     def score(solved_for):
         policy = rcai.load_policy(folder, solved_for)

@@ -24,22 +24,39 @@ _FILE = "Only for a problem file"
 
 def solve(
     file: Annotated[Path | None, typer.Argument(help="Your tabular or LQG problem: .toml, .npz or .csv.")] = None,
-    env: Annotated[str | None, option(f"One of {', '.join(BUILT_IN)}. Default {DEFAULT}.", "TASK")] = None,
-    eta: Annotated[list[str] | None, option("Risk sensitivities. By default the file's, or 0.", "ETA...")] = None,
-    tail: Annotated[str | None, option("Minimise the CVaR of this worst share of episodes instead.", "SHARE")] = None,
-    limit: Annotated[list[str] | None, option("Minimise the mean cost under these, in quotes.", "LIMIT...")] = None,
-    evar: Annotated[str | None, option("Minimise the discounted sum's EVaR at this share.", "ALPHA", _FILE)] = None,
+    env: Annotated[str | None, option(f"A built-in task: {', '.join(BUILT_IN)}. By default {DEFAULT}.", "TASK")] = None,
+    eta: Annotated[
+        list[str] | None,
+        option("The risk sensitivities η to solve at. Above 0 is risk-averse. By default the file's, or 0.", "ETA..."),
+    ] = None,
+    tail: Annotated[str | None, option("Minimise the mean cost of this worst share of episodes.", "SHARE")] = None,
+    limit: Annotated[
+        list[str] | None, option("Minimise the mean cost under these limits. Put each in quotes.", "LIMIT...")
+    ] = None,
+    evar: Annotated[
+        str | None,
+        option("Minimise the entropic value at risk (EVaR) of the discounted cost, at this level.", "ALPHA", _FILE),
+    ] = None,
     start: Annotated[str | None, option("The first state, for --limit or --evar.", "STATE", _FILE)] = None,
     env_param: shared.EnvParams = None,
     gamma: Annotated[str | None, option("The discount. By default the file's or the task's.", "X")] = None,
-    epsilon: Annotated[str | None, option("ε, or 0 for no entropy. By default the file's or the task's.", "X")] = None,
-    horizon: Annotated[int | None, option("Steps. By default the file's, or no limit.", "N", _FILE)] = None,
-    regularizer: Annotated[str | None, option("log-prob (the default) or renyi.", "NAME", _FILE)] = None,
-    terminal: Annotated[list[str] | None, option("A CSV's states that end an episode.", "STATE...", _FILE)] = None,
+    epsilon: Annotated[
+        str | None,
+        option("The weight ε of entropy; 0 gives the ordinary optimum. By default the file's or the task's.", "X"),
+    ] = None,
+    horizon: Annotated[
+        int | None, option("The number of steps. By default the file's, or else no limit.", "N", _FILE)
+    ] = None,
+    regularizer: Annotated[
+        str | None, option("The kind of entropy: log-prob (the default) or renyi.", "NAME", _FILE)
+    ] = None,
+    terminal: Annotated[
+        list[str] | None, option("The states of a CSV file at which an episode ends.", "STATE...", _FILE)
+    ] = None,
     name: shared.Name = None,
     dir: shared.Dir = RESULTS,
 ) -> None:
-    """Find exact policies, to set beside the learned ones.
+    """Find the exact optimal policy of a built-in task, or of a small problem in a file.
 
     \b
     rcai solve --eta -1 0 0.6
@@ -60,7 +77,7 @@ def solve(
     for_file |= _given(evar=parsing.optional_number(evar, "--evar"))
     if file is not None:
         if for_task:
-            raise InputError("Give either a problem file, or --env and its parameters; not both.")
+            raise InputError("Give either a problem file or a built-in task's --env and --env-param, but not both.")
         _show_file(rcai.solve_file(file, dir, **common, **for_file))
         return
     if for_file:
@@ -72,10 +89,12 @@ def solve(
 
 
 def _given(**arguments: Any) -> dict[str, Any]:
+    """Return the `arguments` that are not None."""
     return {name: value for name, value in arguments.items() if value is not None}
 
 
 def _show_file(result: "SolvedFile") -> None:
+    """Print the first rows of a problem file's solution, and say where its tables are."""
     name = "gains" if "gains" in result.tables else "values"
     rows, title = result.tables[name], name.capitalize()
     if "t" in rows:
@@ -97,10 +116,14 @@ def _cell(value: Any) -> str:
 
 
 def _show_task(solved: "Solved", tail: float | None) -> None:
+    """Print the optima of a built-in task, and say which variant holds the policies."""
     if solved.reached:
         mean, measured = solved.reached
-        say(f"The least mean cost under the limit is {solved.optima[0.0]:.6g}. That may mix two policies.")
-        say(f"{solved.variant} holds one that keeps the limit, at {measured:.6g}, with a mean cost of {mean:.6g}.")
+        say(f"The least mean cost under the limit is {solved.optima[0.0]:.6g}. It may need a mixture of two policies.")
+        say(
+            f"{solved.variant} holds one deterministic policy that keeps the limit. "
+            f"Its limited quantity is {measured:.6g}, and its mean cost is {mean:.6g}."
+        )
         return
     if tail is not None:
         say(f"The least CVaR of the worst {100 * tail:g}% of episodes is {solved.optima[0.0]:.6g}.")
@@ -115,9 +138,9 @@ def _show_task(solved: "Solved", tail: float | None) -> None:
 
 
 def _show_breakdown(limit: float | None) -> None:
-    from rcai.exact.lqg import floored
+    from rcai.exact.lqg import rounded_down
 
     if limit == float("inf"):
         say("There is no breakdown: the risk is finite at every η.")
     elif limit is not None:
-        say(f"Breakdown: the risk is infinite above η = {floored(limit)}.")
+        say(f"Breakdown: the risk is infinite above η = {rounded_down(limit)}.")

@@ -1,4 +1,15 @@
-"""Exact solutions of the paper's control problems, in float64. They share no code with the learners."""
+"""Exact solutions of the paper's control problems, in float64.
+
+The solvers share only `rcai.risk` with the learners, so each is a check on the other.
+
+    tabular, bellman, outcomes    the soft Bellman equation over finitely many states (Theorems 3 and 6)
+    lqg                           linear dynamics with a quadratic cost (Theorem 9)
+    grid                          one or two continuous states, on a grid
+    finite                        backward induction for large, sparse problems, such as the built-in tasks
+    cvar, budgets, budget_grid    the least CVaR of an episode's cost
+    evar                          the least EVaR of a discounted cost
+    limited, lagrangian           the least mean cost under limits
+"""
 
 from rcai.exact.cvar import CVaRSolution, solve_cvar
 from rcai.exact.grid import GridProblem, GridSolution, solve_grid

@@ -1,4 +1,7 @@
-"""The parts of the soft Bellman equation that do not depend on the dynamics (Theorems 3 and 6)."""
+"""The parts of the soft Bellman equation that do not depend on the dynamics (Theorems 3 and 6).
+
+A sweep is one application of the Bellman equation to every state.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,29 +11,32 @@ import numpy as np
 from rcai.errors import InputError
 
 _MAX_SWEEPS = 200_000
-_PATIENCE = 2048
-"""Undiscounted values may grow steadily for this many sweeps, and still come to rest."""
-_FIRST_LEAP = 64
+_LEAST_SWEEPS = 2048
+"""Undiscounted values may grow steadily for this many sweeps, and still converge later."""
+_FIRST_EXTRAPOLATION = 64
 _ROUNDING = 1e-14
-"""A value that moves by this share of its size has come to rest."""
+"""A value has converged if a sweep changes it by no more than this share of its size."""
 _TIE = 1e-13
-"""Values of Q that agree to this share of their size are equal but for rounding."""
+"""Two values of Q are tied if they agree to this share of their size."""
 
 Sweep = Callable[[np.ndarray], np.ndarray]
-"""V ↦ the right side of the Bellman equation."""
+"""A function from V to the right side of the Bellman equation."""
 
 
-def sharpness(eta: float, epsilon: float, regularizer: str) -> float:
-    """κ in V = −(1/κ) log Σ exp(−κQ): 1/ε under log-probability, and 1/ε − η under Rényi entropy."""
+def inverse_temperature(eta: float, epsilon: float, regularizer: str) -> float:
+    """Return the κ of the soft minimum, V = −(1/κ) log Σ exp(−κQ).
+
+    It is 1/ε under log-probability regularisation (Theorem 3), and 1/ε − η under Rényi entropy (Theorem 6).
+    """
     if epsilon == 0:
         return math.inf
     return 1 / epsilon - (eta if regularizer == "renyi" else 0.0)
 
 
 def soft_minimum(q: np.ndarray, kappa: float) -> np.ndarray:
-    """−(1/κ) log Σ_u exp(−κ Q(x,u)) over the actions of finite Q, and their minimum at κ = ∞.
+    """Return V(x) = −(1/κ) log Σ_u exp(−κ Q(x,u)), for `q` of shape [..., actions]. At κ = ∞ it is the minimum.
 
-    `q` is [..., A]. The result is infinite where no action has a finite Q.
+    An action with an infinite Q is forbidden, and is left out of the sum. V is infinite if every action is forbidden.
     """
     if kappa == math.inf:
         return q.min(-1)
@@ -42,7 +48,10 @@ def soft_minimum(q: np.ndarray, kappa: float) -> np.ndarray:
 
 
 def gibbs(q: np.ndarray, epsilon: float) -> np.ndarray:
-    """π(u|x) ∝ exp(−Q(x,u)/ε), for `q` [..., A]. At ε = 0 the best actions share the probability equally."""
+    """Return the Gibbs policy π(u|x) ∝ exp(−Q(x,u)/ε), for `q` of shape [..., actions].
+
+    At ε = 0, the best actions share the probability equally.
+    """
     best = q.min(-1, keepdims=True)
     with np.errstate(invalid="ignore", over="ignore"):
         excess = np.where(q == best, 0.0, q - best)  # ∞ − ∞ where every action is forbidden
@@ -51,41 +60,48 @@ def gibbs(q: np.ndarray, epsilon: float) -> np.ndarray:
 
 
 def fixed_point(backup: Sweep, start: np.ndarray, gamma: float, tolerance: float, unit: float) -> np.ndarray:
-    """The V with backup(V) = V. Each state is held to `tolerance` of its own size, or of `unit` if that is larger.
+    """Return the V for which backup(V) = V, by value iteration from `start`, at a discount γ below 1.
 
-    A constant k added to V adds γk to its backup. So once all states change alike, the sweeps to come are
-    a geometric series (MacQueen). That is usually long before V itself settles.
+    Adding a constant k to V adds γk to its backup. So once a sweep changes all states by the same amount, the remaining
+    sweeps form a geometric series, which is summed in closed form (MacQueen's bounds). That usually happens long before
+    V itself settles.
+
+    Each state's error is at most `tolerance` times its own value, or times `unit` if that is larger.
     """
-    ahead = gamma / (1 - gamma)
-    values = remembered = start
+    later_weight = gamma / (1 - gamma)
+    values = checkpoint = start
     for sweep in range(1, _MAX_SWEEPS + 1):
         new = backup(values)
         change, size = new - values, np.maximum(np.abs(new), unit)
-        common = change.flat[size.argmin()]  # the smallest value has the least rounding
-        uneven, limit = np.abs(change - common), new + ahead * common
-        is_close = ahead * uneven <= tolerance * np.maximum(np.abs(limit), unit)
-        if np.all(is_close | (uneven <= _ROUNDING * size)):
+        common = change.flat[size.argmin()]  # The smallest value has the least rounding.
+        deviation, limit = np.abs(change - common), new + later_weight * common
+        is_close = later_weight * deviation <= tolerance * np.maximum(np.abs(limit), unit)
+        if np.all(is_close | (deviation <= _ROUNDING * size)):
             return limit
-        if np.array_equal(new, remembered):  # only rounding can make a contraction go round in a circle
+        if np.array_equal(new, checkpoint):  # Only rounding can make a contraction cycle.
             return new
         values = new
         if sweep.bit_count() == 1:
-            remembered = new
-            if sweep >= _FIRST_LEAP:
-                # States that never meet change at rates of their own. Sum each one's series, if that comes nearer.
-                leap = new + ahead * change
-                if (np.abs(backup(leap) - leap) / size).max() < (np.abs(change) / size).max() / 2:
-                    values = leap
-    raise InputError(f"No convergence in {_MAX_SWEEPS:,} sweeps. Lower gamma, or give a horizon.")
+            checkpoint = new
+            if sweep >= _FIRST_EXTRAPOLATION:
+                # States that cannot reach each other change at different rates. Sum each state's own series, and
+                # keep the result if it at least halves the Bellman residual.
+                extrapolated = new + later_weight * change
+                if (np.abs(backup(extrapolated) - extrapolated) / size).max() < (np.abs(change) / size).max() / 2:
+                    values = extrapolated
+    raise InputError(f"The values did not converge in {_MAX_SWEEPS:,} sweeps. Lower gamma, or give a horizon.")
 
 
 def undiscounted_limit(backup: Sweep, states: int, unit: float, largest_cost: float) -> np.ndarray:
-    """The limit of the values as the horizon grows, at γ = 1. Each state is judged by its own size, or by `unit`.
+    """Return the limit of the values as the horizon grows, at γ = 1. Raise an `InputError` if there is none.
 
-    No sweep moves the values further than the one before. If the moves stop shrinking, once every state
-    has been reached and the dearest way out has become worth its cost, there is taken to be no limit.
+    A state has converged when its change is rounding, compared with its own value or with `unit` if that is larger.
+
+    No sweep changes the values by more than the sweep before it. So if the changes stop shrinking, the values are taken
+    to diverge. That test waits until every state has had time to be reached, and until the values have grown far past
+    `largest_cost`, since a costly way out of a loop only pays from then on.
     """
-    values = remembered = np.zeros(states)
+    values = checkpoint = np.zeros(states)
     earlier_move = math.inf
     for sweep in range(1, _MAX_SWEEPS + 1):
         new = backup(values)
@@ -94,21 +110,21 @@ def undiscounted_limit(backup: Sweep, states: int, unit: float, largest_cost: fl
         if relative_move <= _ROUNDING:
             return new
         values, move = new, moves.max()
-        if np.array_equal(new, remembered):  # a circle, of rounding errors or of real costs
+        if np.array_equal(new, checkpoint):  # The values cycle, by rounding or by real costs.
             if relative_move <= 1e-9:
                 return new
             break
         if sweep.bit_count() == 1:
-            waited = sweep >= max(_PATIENCE, 2 * states) and sweep * move > 10 * largest_cost
+            waited = sweep >= max(_LEAST_SWEEPS, 2 * states) and sweep * move > 10 * largest_cost
             if waited and move > 0.99 * earlier_move:
                 break
-            remembered, earlier_move = new, move
+            checkpoint, earlier_move = new, move
 
     change = backup(backup(values)) - values
     if change.max() > max(-change.min(), move / 100):
-        cause = "Some state reaches an end never or very slowly, or eta is so large that the risk is infinite."
+        cause = "From some state, episodes end very late or never; or eta is so large that the risk is infinite."
     elif change.min() < -move / 100:
-        cause = "Some loop gains for ever, by a negative cost, or by its entropy unless epsilon is 0."
+        cause = "Some loop gains for ever: it has a negative cost, or it earns entropy because epsilon is not 0."
     else:
         cause = "They swing back and forth."
     raise InputError(

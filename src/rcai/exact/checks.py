@@ -1,4 +1,4 @@
-"""Checks of a problem's arrays. Each message names the entry at fault."""
+"""Checks of a problem's arrays and settings. Each raises an `InputError` that names the entry at fault."""
 
 import math
 from typing import Any
@@ -10,21 +10,25 @@ from rcai.errors import InputError, exactly, unknown
 REGULARIZERS = ("log-prob", "renyi")
 MAX_HORIZON = 1_000_000
 MAX_ENTRIES = 200_000_000
-_ROUNDING = 1e-6  # lets through probabilities and matrices that were stored as float32
+"""The most numbers that a solution may hold."""
+_ROUNDING = 1e-6
+"""This tolerance lets through probabilities and matrices that were stored as float32."""
 
 
 def entry(name: str, index: Any) -> str:
+    """Return the name of one entry of an array, such as "costs[2, 0]"."""
     return name + (f"[{', '.join(str(int(i)) for i in index)}]" if len(index) else "")
 
 
 def number(name: str, value: Any) -> None:
+    """Refuse a `value` that is not a single real number."""
     array = np.asarray(value)
     if array.ndim or array.dtype.kind not in "iuf":
         raise InputError(f"{name} must be a number, not {value!r}.")
 
 
 def numbers(name: str, value: Any, may_forbid: bool = False) -> np.ndarray:
-    """`value` in float64. Costs that `may_forbid` an action can be +∞."""
+    """Return `value` as an array of finite float64 numbers. With `may_forbid`, +∞ is allowed, to forbid an action."""
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -39,6 +43,7 @@ def numbers(name: str, value: Any, may_forbid: bool = False) -> np.ndarray:
 
 
 def _ragged(name: str, rows: Any) -> str:
+    """Describe the first row of a nested list whose shape differs from that of its siblings."""
     shapes = []
     for i, row in enumerate(rows):
         try:
@@ -50,14 +55,17 @@ def _ragged(name: str, rows: Any) -> str:
 
 
 def check_shape(name: str, array: np.ndarray, shape: tuple[int, ...], axes: str, horizon: int | None) -> None:
-    """`array` must have `shape`, or with a horizon one such for each step."""
+    """Refuse an `array` that does not have `shape`. With a horizon, it may also have a leading time axis.
+
+    `axes` names the axes of `shape`, for the message.
+    """
     if array.shape != shape and (horizon is None or array.shape != (horizon, *shape)):
         varying = f", or {(horizon, *shape)} to vary with time" if horizon else ""
         raise InputError(f"{name} has shape {array.shape}. It must be {shape}, that is [{axes}]{varying}.")
 
 
 def probabilities(name: str, array: np.ndarray) -> np.ndarray:
-    """`array`, whose last axis must hold distributions, with their rounding removed."""
+    """Check that the last axis of `array` holds distributions, and return them scaled to sum to exactly 1."""
     for index in np.argwhere(array < 0)[:1]:
         raise InputError(f"{entry(name, index)} is {array[tuple(index)]:g}. A probability cannot be negative.")
     sums = array.sum(-1)
@@ -67,7 +75,11 @@ def probabilities(name: str, array: np.ndarray) -> np.ndarray:
 
 
 def check_semidefinite(name: str, matrices: np.ndarray) -> None:
-    """Each entry is judged beside the weights of its own row and column, so a huge weight hides no other's fault."""
+    """Refuse `matrices` that are not symmetric and positive semidefinite, up to rounding.
+
+    The tolerance for an entry is set by the diagonal entries of its own row and column. So one huge weight cannot hide
+    a fault among the small ones.
+    """
     noise = np.clip(1e-12 * np.abs(matrices).max((-2, -1)), np.finfo(float).tiny, _ROUNDING)
     weights = np.abs(np.diagonal(matrices, axis1=-2, axis2=-1))
     leeway = np.sqrt(_ROUNDING * weights + noise[..., None])
@@ -81,6 +93,7 @@ def check_semidefinite(name: str, matrices: np.ndarray) -> None:
 
 
 def check_horizon(horizon: int | None, gamma: float, terminal_cost: Any, entries_per_step: int) -> None:
+    """Refuse a horizon or a discount that is invalid, or a solution that would be too large to hold."""
     number("gamma", gamma)
     if not 0 <= gamma <= 1:
         raise InputError(f"gamma must lie between 0 and 1, not {exactly(gamma)}.")
@@ -93,7 +106,21 @@ def check_horizon(horizon: int | None, gamma: float, terminal_cost: Any, entries
         raise InputError(f"The solution would have over {MAX_ENTRIES:,} entries. Shorten the horizon.")
 
 
+def terminal_costs(given: Any, states: int) -> np.ndarray:
+    """Return each state's cost at the horizon, which is 0 if none is `given`."""
+    costs = np.zeros(states) if given is None else numbers("terminal_cost", given)
+    check_shape("terminal_cost", costs, (states,), "state", None)
+    return costs
+
+
+def check_tail(tail: float) -> None:
+    """Refuse a `tail` that is not a share of the episodes."""
+    if isinstance(tail, bool) or not isinstance(tail, int | float | np.floating) or not 0 < tail <= 1:
+        raise InputError(f"tail is a share of the episodes, above 0 and at most 1, not {tail!r}. Try 0.05.")
+
+
 def check_risk(eta: float, epsilon: float, regularizer: str) -> None:
+    """Refuse an η or an ε for which the regularised problem is not defined."""
     if regularizer not in REGULARIZERS:
         raise unknown("regularizer", regularizer, REGULARIZERS)
     number("eta", eta)

@@ -1,4 +1,7 @@
-"""Static CVaR of a tabular problem: the least mean of the worst share α of episodes."""
+"""The least static CVaR of a tabular problem. That is the mean cost of the worst share α of episodes.
+
+This module checks the problem. `budget_grid.py` chooses the budgets, and `budgets.py` has the recursion.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -16,21 +19,25 @@ _CURE = "Shorten the horizon, or lower the resolution."
 
 @dataclass(frozen=True)
 class CVaRSolution:
-    """An optimal policy starts with a budget, takes each step's cost off it, and acts on what remains."""
+    """The least CVaR, and a policy that reaches it.
+
+    The policy starts an episode with a budget, and subtracts each step's cost from it. Its action depends on the step,
+    the state and the remaining budget. S, T and B stand for the numbers of states, steps and budgets.
+    """
 
     values: np.ndarray
-    """[S]: the least CVaR from each first state."""
+    """The least CVaR from each first state, [S]."""
     first_budgets: np.ndarray
-    """[S]: the budget to start with, which is then the value at risk."""
+    """The budget to start with in each first state, [S]. It is also the policy's value at risk."""
     budgets: np.ndarray
-    """[B]: remaining budgets, rising. They are evenly spaced unless the costs differ widely in size."""
+    """The remaining budgets, in rising order, [B]. They are evenly spaced unless the costs differ widely in size."""
     actions: np.ndarray
-    """[T, S, B]: the best action at each step, state and remaining budget."""
+    """The best action at each step, state and remaining budget, [T, S, B]."""
     is_exact: bool
-    """Whether every budget that matters is among them. If not, the solution is interpolated."""
+    """Whether `budgets` holds every budget that matters. If it does not, the solution is interpolated."""
 
     def action(self, time: int, state: int, remaining: float) -> int:
-        """The action at the budget nearest to `remaining`."""
+        """Return the best action at this step and state, for the budget that is nearest to `remaining`."""
         return int(self.actions[time, state, np.abs(self.budgets - remaining).argmin()])
 
 
@@ -44,10 +51,12 @@ def solve_cvar(
     *,
     transition_costs: ArrayLike | None = None,
 ) -> CVaRSolution:
-    """Minimise the mean of the worst share `tail` of the undiscounted episode costs.
+    """Minimise the mean of the worst share α = `tail` of the episodes' undiscounted costs C:
 
-    The arrays are those of `solve_tabular`. The budgets are the multiples of the costs' common unit, or
-    about `resolution` others where those would be more.
+        CVaR_α(C) = min over b of b + E[(C − b)₊]/α
+
+    The arrays are those of `solve_tabular`, and a `horizon` is required. The budgets b are the multiples of the costs'
+    common unit. If those would be more than `resolution`, about that many are used, and the result is interpolated.
     """
     outcomes = from_arrays(transitions, costs, transition_costs, horizon)
     return solve_cvar_outcomes(outcomes, tail, horizon, terminal_cost, resolution, _CURE)
@@ -56,40 +65,49 @@ def solve_cvar(
 def solve_cvar_outcomes(
     outcomes: Outcomes, tail: float, horizon: int | None, terminal_cost: ArrayLike | None, resolution: int, cure: str
 ) -> CVaRSolution:
-    """`cure` is what the caller's user can do about a problem that is too large."""
-    budgets.check_tail(tail)
+    """Do what `solve_cvar` does, for dynamics and costs that are given as `Outcomes`.
+
+    `cure` tells the caller's user what to do about a problem that is too large.
+    """
+    checks.check_tail(tail)
     if horizon is None:
-        raise InputError("CVaR is that of a whole episode's cost, so it needs a horizon. Give one.")
+        raise InputError("The CVaR is taken of a whole episode's cost, so it needs a horizon. Give one.")
     if not isinstance(resolution, int | np.integer) or resolution < 2:
         raise InputError(f"resolution is a number of budgets, at least 2, not {resolution!r}.")
     states, actions = outcomes.shape
     checks.check_horizon(horizon, 1.0, terminal_cost, states * actions)
-    final = np.zeros(states) if terminal_cost is None else checks.numbers("terminal_cost", terminal_cost)
-    checks.check_shape("terminal_cost", final, (states,), "state", None)
+    final = checks.terminal_costs(terminal_cost, states)
 
     problem = FiniteProblem(horizon, lambda time: stage_of(outcomes, time), np.full(states, 1 / states), final)
-    budgets.check_size(problem, min(resolution, 100), cure)  # choosing the budgets costs as much as that many
+    # Choosing the budgets is as much work as solving at 100 of them, so the size is checked before that too.
+    budgets.check_size(problem, min(resolution, 100), cure)
     possible = np.isfinite(outcomes.costs) & (outcomes.probabilities > 0)
     costs = np.unique(np.broadcast_to(outcomes.costs, possible.shape)[possible])
-    for steps in _ever_longer(horizon):  # the last steps alone may need too many budgets, which is quick to find
+    # A problem that is too large is refused quickly if its last steps alone need too many budgets.
+    for steps in _growing_horizons(horizon):
         grid = budget_grid.choose(_last_steps(problem, steps), costs, tail, resolution)
         budgets.check_size(problem, len(grid.budgets), cure)
 
-    solved = budgets.least_overdrafts(problem, grid.budgets)
+    solved = budgets.least_excess(problem, grid.budgets)
     values, best = budgets.best_budget(grid.budgets, np.where(grid.may_start, solved.expected, np.inf), tail)
     return CVaRSolution(values, grid.budgets[best], grid.budgets, solved.choices, grid.is_exact)
 
 
-def _ever_longer(horizon: int) -> list[int]:
-    return [*_ever_longer(horizon // 4), horizon] if horizon > 400 else [horizon]
+def _growing_horizons(horizon: int) -> list[int]:
+    """Return horizons that grow fourfold up to `horizon`, the first of them at most 400."""
+    return [*_growing_horizons(horizon // 4), horizon] if horizon > 400 else [horizon]
 
 
 def _last_steps(problem: FiniteProblem, steps: int) -> FiniteProblem:
+    """Return the problem that consists of the last `steps` steps of this one."""
     return replace(problem, horizon=steps, stage=lambda time: problem.stage(problem.horizon - steps + time))
 
 
 def stage_of(outcomes: Outcomes, time: int) -> Stage:
-    """Each state and action has a draw of its own. An action that may cost inf is forbidden at the choice."""
+    """Return one step of `outcomes` as a `Stage`, with one row of its draw for each state and action.
+
+    An action that can cost ∞ is forbidden at the choice, so the draw's costs are all finite.
+    """
     probabilities, costs = outcomes.at(time)
     finite = np.where(np.isfinite(costs), costs, 0.0)
     sure, drawn = (finite[..., 0], 0.0) if costs.shape[-1] == 1 else (0.0, finite)

@@ -1,4 +1,4 @@
-"""Soft value iteration on a grid, for discounted tasks of one or two state dimensions."""
+"""Soft value iteration on a grid (Theorem 3), for discounted problems with one or two continuous states."""
 
 import itertools
 import math
@@ -10,45 +10,50 @@ from scipy.special import ndtr
 
 from rcai.errors import InputError
 from rcai.exact import checks
-from rcai.exact.bellman import fixed_point, gibbs, sharpness, soft_minimum
+from rcai.exact.bellman import fixed_point, gibbs, inverse_temperature, soft_minimum
 from rcai.risk import entropic_risk
 
 
 @dataclass(frozen=True)
 class GridProblem:
-    """x' = clip(drift(x,u) + noise · w) with w ∼ N(0, I), at cost costs(x,u) + arrival_costs(x').
+    """A problem that moves by x' = clip(drift(x,u) + noise · w), with w ∼ N(0, I).
 
-    Below, G stands for the grid's shape and A for the number of actions.
+    A step costs costs(x,u) + arrival_costs(x'). The next state is clipped to the grid. In the shapes below, G stands
+    for the grid's shape and A for the number of actions.
     """
 
     axes: tuple[np.ndarray, ...]
-    """Evenly spaced points along each state dimension."""
+    """The points along each dimension of the state, evenly spaced and in rising order."""
     drift: np.ndarray
-    """[*G, A, dimensions]"""
+    """The next state before noise, for each point and action, [*G, A, dimensions]."""
     costs: np.ndarray
-    """[*G, A]"""
+    """The cost of each action at each point, [*G, A]."""
     noise: float = 0.0
+    """The standard deviation of the noise in each dimension."""
     arrival_costs: np.ndarray | None = None
-    """[*G]"""
+    """The cost of a step that ends at each point, [*G]."""
     frozen: np.ndarray | None = None
-    """[*G], true where the state stays as it is."""
+    """Whether each point is absorbing, so that the state stays there, [*G]."""
 
 
 @dataclass(frozen=True)
 class GridSolution:
+    """The optimal stationary policy of a `GridProblem`, with its values."""
+
     values: np.ndarray
-    """[*G]"""
+    """The value V at each point, [*G]."""
     q_values: np.ndarray
-    """[*G, A]"""
+    """The value Q of each action at each point, [*G, A]."""
     policy: np.ndarray
-    """[*G, A]"""
+    """The probability π of each action at each point, [*G, A]."""
 
 
 def solve_grid(problem: GridProblem, eta: float, gamma: float, epsilon: float, tolerance: float = 1e-4) -> GridSolution:
-    """The stationary solution of Q = ρ_η(c + γV(x')), with V linear between grid points.
+    """Return the stationary solution of Q = ρ_η(c + γV(x')) and V = −ε log Σ_u exp(−Q/ε) on a grid.
 
-    Noise is integrated exactly over the cell around each point. Interpolation is not treated as
-    chance, so without noise the solution does not depend on η. `tolerance` is a share of each point's value.
+    V is interpolated linearly between the points, and the noise is integrated exactly over the cell around each point.
+    The interpolation is not treated as randomness, so without noise the solution does not depend on η. `tolerance` is
+    the error that is allowed, relative to each point's value.
     """
     checks.check_risk(eta, epsilon, "log-prob")
     checks.check_horizon(None, gamma, None, 0)
@@ -57,6 +62,10 @@ def solve_grid(problem: GridProblem, eta: float, gamma: float, epsilon: float, t
     shape = tuple(len(axis) for axis in problem.axes)
     if len(shape) > 2 or min(shape) < 2:
         raise InputError(f"A grid has one or two axes of at least two points each, not {shape}.")
+    if not all(np.all(np.diff(axis) > 0) for axis in problem.axes):
+        raise InputError("The points of an axis must be in rising order. Sort them, and the arrays with them.")
+    if not 0 <= problem.noise < math.inf:
+        raise InputError(f"noise is a standard deviation, so it must be finite and 0 or above, not {problem.noise:g}.")
     checks.check_shape("costs", problem.costs, (*shape, problem.costs.shape[-1]), "grid, action", None)
     checks.check_shape("drift", problem.drift, (*problem.costs.shape, len(shape)), "grid, action, dimension", None)
     points = problem.drift.reshape(-1, len(shape))
@@ -70,41 +79,45 @@ def solve_grid(problem: GridProblem, eta: float, gamma: float, epsilon: float, t
 
     def q_of(values: np.ndarray) -> np.ndarray:
         risk = arrived = gamma * values + (0.0 if problem.arrival_costs is None else problem.arrival_costs)
-        for i, mass in enumerate(masses):  # the noise is independent across axes, so ρ_η nests
+        for i, mass in enumerate(masses):  # The noise is independent across axes, so ρ_η nests.
             risk = np.moveaxis(entropic_risk(np.moveaxis(risk, i, -1)[..., None, :], eta, mass), -1, i)
         later = (interpolate @ risk.ravel()).reshape(problem.costs.shape)
         if problem.frozen is not None:
             later = np.where(problem.frozen[..., None], arrived[..., None], later)
         return problem.costs + later
 
-    kappa = sharpness(eta, epsilon, "log-prob")
+    kappa = inverse_temperature(eta, epsilon, "log-prob")
     values = fixed_point(lambda v: soft_minimum(q_of(v), kappa), np.zeros(shape), gamma, tolerance, _unit(problem))
     q = q_of(values)
     return GridSolution(values, q, gibbs(q, epsilon))
 
 
 def _unit(problem: GridProblem) -> float:
-    """A usual cost, and at most 1. Values that cross 0 are held to the accuracy of one of this size."""
+    """Return the median size of a cost, but at most 1. A value near 0 need only be accurate relative to this."""
     sizes = np.abs(np.append(problem.costs, [] if problem.arrival_costs is None else problem.arrival_costs))
     return min(1.0, float(np.median(sizes[sizes > 0]))) if sizes.any() else 1.0
 
 
 def _extended(axis: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Return an axis with the spacing of `axis` that covers all the `points`."""
     step = axis[1] - axis[0]
     first, last = math.floor((points.min() - axis[0]) / step), math.ceil((points.max() - axis[0]) / step)
     return axis[0] + step * np.arange(first, max(last, first + 1) + 1)
 
 
 def _cell_masses(means: np.ndarray, axis: np.ndarray, noise: float) -> np.ndarray:
-    """[means, cells]. The outer cells take all that is clipped."""
+    """Return the probability of each cell of `axis` under N(mean, noise²), for each of the `means`.
+
+    The two outer cells take all the mass that is clipped.
+    """
     edges = np.concatenate([[-np.inf], (axis[1:] + axis[:-1]) / 2, [np.inf]])
     z = (edges - means[:, None]) / noise
-    # Take each cell from its own tail, where the difference does not round to 0: risk weighs tails up.
+    # Each cell's mass is taken from the nearer tail, where it does not round to 0. Tiny masses matter to ρ_η.
     return np.where(z[:, :-1] > 0, -np.diff(ndtr(-z)), np.diff(ndtr(z)))
 
 
 def _interpolation(axes: list[np.ndarray], points: np.ndarray) -> sparse.csr_array:
-    """The matrix that takes values on the grid to multilinear values at `points`, clipped to the grid."""
+    """Return the matrix that interpolates values on the grid multilinearly at `points`, clipped to the grid."""
     shape = tuple(len(axis) for axis in axes)
     position = np.stack([np.interp(points[:, i], axis, np.arange(len(axis))) for i, axis in enumerate(axes)], 1)
     corner = np.minimum(position.astype(np.int32), np.array(shape, np.int32) - 2)

@@ -1,7 +1,8 @@
-"""Sets of numbers, as sorted spans [n, 2] that do not meet.
+"""Sets of real numbers, held as sorted, disjoint intervals. Each interval, or span, is a row [low, high].
 
-Where costs differ widely in size, their sums lie in clusters with nothing between. Spans let the CVaR solver spend
-its budgets on the clusters. An operation may close gaps to stay small, so its result can hold more than the true set.
+If costs differ widely in size, their sums lie in clusters with nothing between. `budget_grid.py` uses spans to find
+those clusters. An operation may close some gaps to keep the number of spans small, so its result can be larger than the
+true set.
 """
 
 import numpy as np
@@ -13,7 +14,10 @@ _MAX_SPANS = 300
 
 
 def union(lows: np.ndarray, highs: np.ndarray) -> Spans:
-    """The spans from each low to its high. The gaps that stay open are the widest for their distance from 0."""
+    """Return the union of the spans from each of `lows` to its entry of `highs`.
+
+    If that has too many gaps, only those are kept that are widest relative to their distance from 0.
+    """
     order = np.argsort(lows, axis=None)
     lows = lows.ravel()[order]
     highs = np.maximum.accumulate(highs.ravel()[order])
@@ -25,12 +29,12 @@ def union(lows: np.ndarray, highs: np.ndarray) -> Spans:
 
 
 def plus(one: Spans, other: Spans) -> Spans:
-    """Every sum of a number from each."""
+    """Return the set of all sums of a number from `one` and a number from `other`."""
     return union(one[:, :1] + other[:, 0], one[:, 1:] + other[:, 1])
 
 
 def sums(terms: Spans, count: int) -> Spans:
-    """Every sum of `count` of the terms, which may repeat."""
+    """Return the set of all sums of `count` numbers from `terms`. A number may be used more than once."""
     if count == 1:
         return terms
     half = sums(terms, count // 2)
@@ -39,12 +43,14 @@ def sums(terms: Spans, count: int) -> Spans:
 
 
 def intersection(one: Spans, other: Spans) -> Spans:
+    """Return the set of the numbers that are in both `one` and `other`."""
     lows = np.maximum(one[:, :1], other[:, 0])
     highs = np.minimum(one[:, 1:], other[:, 1])
     return np.column_stack([lows[lows <= highs], highs[lows <= highs]])
 
 
 def contains(spans: Spans, numbers: Float[np.ndarray, " k"]) -> Bool[np.ndarray, " k"]:
+    """Return whether each of the `numbers` lies in one of the `spans`."""
     begun = np.searchsorted(spans[:, 0], numbers, side="right")
     ended = np.searchsorted(spans[:, 1], numbers, side="left")
     return begun > ended

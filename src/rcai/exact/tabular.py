@@ -1,8 +1,7 @@
-"""Finitely many states and actions.
+"""The soft Bellman equation over finitely many states and actions (Theorems 3 and 6, Proposition 8).
 
-`transitions` is [S, A, S], and `costs` [S, A] or [S, A, S]; with a horizon, either may have a leading time
-axis. Where [T, S, A] and [S, A, S] are one shape, `costs` means the first and `transition_costs` the second.
-`horizon=None` gives the stationary solution, without a time axis.
+S, A and T stand for the numbers of states, actions and steps. `solve_tabular` describes the arguments that the
+functions here share.
 """
 
 from collections.abc import Callable
@@ -15,22 +14,26 @@ from scipy.special import logsumexp
 
 from rcai.errors import InputError
 from rcai.exact import checks
-from rcai.exact.bellman import fixed_point, gibbs, sharpness, soft_minimum, undiscounted_limit
+from rcai.exact.bellman import fixed_point, gibbs, inverse_temperature, soft_minimum, undiscounted_limit
 from rcai.exact.outcomes import Outcomes, from_arrays
 from rcai.risk import entropic_risk, renyi_entropy
 
 
 @dataclass(frozen=True)
 class TabularSolution:
+    """A policy with its values. A stationary solution has no time axis."""
+
     values: np.ndarray
-    """V: [T + 1, S]"""
+    """The value V of each step and state, [T + 1, S]. The last row is the terminal cost."""
     q_values: np.ndarray
-    """Q: [T, S, A]"""
+    """The value Q of each step, state and action, [T, S, A]."""
     policy: np.ndarray
-    """π: [T, S, A]"""
+    """The probability π of each action, [T, S, A]."""
 
 
 class _Problem(NamedTuple):
+    """A tabular problem whose arguments have been checked."""
+
     outcomes: Outcomes
     terminal_cost: np.ndarray
     horizon: int | None
@@ -38,7 +41,7 @@ class _Problem(NamedTuple):
     epsilon: float
 
     def backward(self, eta: float, value_of: Callable[[int, np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """V and Q, where Q_t = ρ_η(c_t + γ V_{t+1}(x')) and V_t = value_of(t, Q_t)."""
+        """Return V and Q by backward induction, where Q_t = ρ_η(c_t + γ V_{t+1}(x')) and V_t = value_of(t, Q_t)."""
 
         def q_at(t: int, later: np.ndarray) -> np.ndarray:
             return self.outcomes.q_values(t, self.gamma * later, eta)
@@ -56,13 +59,14 @@ class _Problem(NamedTuple):
     def _stationary(self, backup: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         if self.gamma < 1:
             return fixed_point(backup, self.terminal_cost, self.gamma, 1e-14, self.unit())
-        # An episode is over at an end, so the entropy of its idle actions is not earned for ever.
-        ends, costs = self.outcomes.ends(), self.outcomes.costs
+        # A terminal state is held at the value 0. Otherwise its idle actions would earn entropy for ever.
+        terminal = self.outcomes.terminal_states()
+        costs = self.outcomes.costs
         largest = np.abs(costs).max(where=np.isfinite(costs), initial=0.0)
-        return undiscounted_limit(lambda v: np.where(ends, 0.0, backup(v)), len(ends), self.unit(), largest)
+        return undiscounted_limit(lambda v: np.where(terminal, 0.0, backup(v)), len(terminal), self.unit(), largest)
 
     def unit(self) -> float:
-        """The size below which a value's digits no longer matter: the least that a step costs, and at most 1."""
+        """Return the size below which a value's digits no longer matter: the least cost of a step, and at most 1."""
         sizes = np.append(self.outcomes.cost_sizes(np.zeros(len(self.terminal_cost))), self.epsilon)
         return float(sizes.min(where=sizes > 0, initial=1.0))
 
@@ -72,9 +76,7 @@ def _checked(
 ) -> _Problem:
     states, actions = outcomes.shape
     checks.check_horizon(horizon, gamma, terminal_cost, states * actions)
-    final = np.zeros(states) if terminal_cost is None else checks.numbers("terminal_cost", terminal_cost)
-    checks.check_shape("terminal_cost", final, (states,), "state", None)
-    return _Problem(outcomes, final, horizon, gamma, epsilon)
+    return _Problem(outcomes, checks.terminal_costs(terminal_cost, states), horizon, gamma, epsilon)
 
 
 def solve_tabular(
@@ -89,9 +91,24 @@ def solve_tabular(
     *,
     transition_costs: ArrayLike | None = None,
 ) -> TabularSolution:
-    """The optimal policy by the soft Bellman equation: Theorem 3, or Theorem 6 for "renyi".
+    """Return the optimal policy of a tabular problem, from the soft Bellman equation (Theorem 3):
 
-    With `gamma` below 1 this solves the recursion Q = ρ_η(c + γV), which is not ρ_η of the discounted sum.
+        Q_t(x,u) = ρ_η( c_t + γ V_{t+1}(x') )
+        V_t(x)   = −ε log Σ_u exp(−Q_t(x,u)/ε)
+        π_t(u|x) ∝ exp(−Q_t(x,u)/ε)
+
+    Args:
+        transitions: The probability of each next state, [S, A, S]. With a horizon, this and the costs may have a
+            leading time axis.
+        costs: The cost of a step, [S, A] or [S, A, S]. An infinite cost forbids an action. If [T, S, A] and [S, A, S]
+            are the same shape, it is read as the first.
+        eta: The risk sensitivity η.
+        horizon: The number of steps. With None the solution is stationary, and has no time axis.
+        terminal_cost: Each state's cost at the horizon, [S].
+        epsilon: The weight ε of the regulariser. 0 gives the ordinary optimum.
+        regularizer: "log-prob", or "renyi" for Rényi entropy (Theorem 6), which replaces 1/ε by 1/ε − η in V.
+        gamma: The discount γ. Below 1, the recursion is not the same as ρ_η of the discounted sum.
+        transition_costs: Costs that are always read as [S, A, S], in place of `costs`.
     """
     outcomes = from_arrays(transitions, costs, transition_costs, horizon)
     return solve_outcomes(outcomes, eta, horizon, terminal_cost, epsilon, regularizer, gamma)
@@ -106,12 +123,13 @@ def solve_outcomes(
     regularizer: str,
     gamma: float,
 ) -> TabularSolution:
+    """Do what `solve_tabular` does, for dynamics and costs that are given as `Outcomes`."""
     checks.check_risk(eta, epsilon, regularizer)
     problem = _checked(outcomes, terminal_cost, horizon, gamma, epsilon)
-    kappa = sharpness(eta, epsilon, regularizer)
+    kappa = inverse_temperature(eta, epsilon, regularizer)
     values, q = problem.backward(eta, lambda _, q: soft_minimum(q, kappa))
     policy = np.empty(q.shape)
-    for t in np.ndindex(q.shape[:-2]):  # a step at a time, to need no more memory than the result
+    for t in np.ndindex(q.shape[:-2]):  # One step at a time needs no more memory than the result.
         policy[t] = gibbs(q[t], epsilon)
     if horizon is None and gamma == 1 and epsilon == 0:
         _check_attained(problem, eta, policy, values)
@@ -119,7 +137,10 @@ def solve_outcomes(
 
 
 def _check_attained(problem: _Problem, eta: float, policy: np.ndarray, values: np.ndarray) -> None:
-    """Every horizon may idle until its last step and then take a gain, which no stationary policy can."""
+    """Refuse undiscounted values that their own stationary policy does not attain.
+
+    That happens if the best plan at every horizon is to wait for free until the last step, and then to take a gain.
+    """
 
     def under_policy(q: np.ndarray) -> np.ndarray:
         return (policy * np.where(policy > 0, q, 0.0)).sum(-1)
@@ -146,9 +167,12 @@ def evaluate_policy(
     *,
     transition_costs: ArrayLike | None = None,
 ) -> TabularSolution:
-    """V^π and Q^π of a `policy` [S, A] or [T, S, A] (Proposition 8).
+    """Return the values V^π and Q^π of a given `policy`, of shape [S, A] or [T, S, A] (Proposition 8):
 
-    V^π is ρ_η over u ∼ π of Q^π + ε log π; under "renyi", ρ_η of Q^π, less ε H_{1−εη}(π).
+        Q^π_t(x,u) = ρ_η( c_t + γ V^π_{t+1}(x') )
+        V^π_t(x)   = ρ_η( Q^π_t(x,u) + ε log π_t(u|x) ),   with u ∼ π_t
+
+    Under "renyi", V^π is ρ_η(Q^π) − ε H_{1−εη}(π) instead. The other arguments are those of `solve_tabular`.
     """
     checks.check_risk(eta, epsilon, regularizer)
     outcomes = from_arrays(transitions, costs, transition_costs, horizon)
@@ -169,9 +193,10 @@ def evaluate_policy(
 
 
 def improve_policy(evaluated: TabularSolution, epsilon: float = 1.0, step: int | None = None) -> np.ndarray:
-    """The Gibbs policy of Q^π: at one `step`, leaving the others as they are, or at every step.
+    """Return the Gibbs policy π' ∝ exp(−Q^π/ε) of an `evaluated` policy π. It is never worse than π (Proposition 8).
 
-    It is never worse than π. Evaluating and improving each step, the last first, reaches the optimum.
+    If a `step` is given, only that step of the policy is changed. Evaluating and improving one step at a time, from the
+    last to the first, reaches the optimum.
     """
     checks.check_risk(0.0, epsilon, "log-prob")
     if step is None:
@@ -192,9 +217,12 @@ def solve_linear(
     epsilon: float = 1.0,
     regularizer: str = "log-prob",
 ) -> TabularSolution:
-    """For deterministic dynamics, solve the linear equation Z_t = Σ_u exp(−κ c_t) Z_{t+1}(f(x,u)).
+    """Return the optimal policy under deterministic dynamics x' = f(x,u), from a linear equation (Theorem 3):
 
-    Z = exp(−κV), held as its logarithm. A discount would make the equation nonlinear, so there is none.
+        Z_t(x) = Σ_u exp(−κ c_t(x,u)) Z_{t+1}(f(x,u)),   where Z = exp(−κV)
+
+    κ is 1/ε, or 1/ε − η under "renyi". Z is held as its logarithm. The arguments are those of `solve_tabular`, without
+    the discount, which would make the equation nonlinear.
     """
     checks.check_risk(eta, epsilon, regularizer)
     if horizon is None:
@@ -202,7 +230,7 @@ def solve_linear(
     if epsilon == 0:
         raise InputError("The linearly solvable form needs an epsilon above 0. Use solve_tabular.")
     problem = _checked(from_arrays(transitions, costs, None, horizon), terminal_cost, horizon, 1.0, epsilon)
-    kappa = sharpness(eta, epsilon, regularizer)
+    kappa = inverse_temperature(eta, epsilon, regularizer)
     for index in np.argwhere(np.count_nonzero(np.asarray(transitions), axis=-1) > 1)[:1]:
         raise InputError(f"{checks.entry('transitions', index)} is not deterministic. Use solve_tabular.")
     log_z = np.tile(-kappa * problem.terminal_cost, (horizon + 1, 1))
@@ -219,5 +247,9 @@ def solve_linear(
 def posterior_policy(
     transitions: ArrayLike, costs: ArrayLike, horizon: int, terminal_cost: ArrayLike | None = None
 ) -> np.ndarray:
-    """p(u_t | x_t, O_{t:T}) of control as inference, [T, S, A]: the recursion at η = −1 (Corollary 4)."""
+    """Return the posterior p(u_t | x_t, O_{t:T}) of control as inference, [T, S, A] (Proposition 1).
+
+    O_t is the event that step t is optimal, which has the likelihood exp(−c_t). By Corollary 4, the posterior is the
+    optimal policy at η = −1 and ε = 1.
+    """
     return solve_tabular(transitions, costs, -1.0, horizon, terminal_cost, epsilon=1.0).policy

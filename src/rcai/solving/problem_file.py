@@ -1,20 +1,18 @@
-"""`solve FILE`: a user's own tabular or LQG problem, from TOML, NPZ or CSV, solved into tables."""
+"""`solve FILE`: solve a user's own tabular or LQG problem, from a TOML, NPZ or CSV file, and write its tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from rcai.errors import InputError
 from rcai.limits import COST, parse_limits
+from rcai.notices import Notice
 from rcai.render import notebook
-from rcai.solving.limit_tables import solve_evar, solve_limited
-from rcai.solving.long_tables import check_size
-from rcai.solving.problems import LQGProblem, TabularProblem, read_problem
-from rcai.solving.tail_tables import solve_tail
+from rcai.solving import objectives
+from rcai.solving.problems import LQGProblem, read_problem
 from rcai.solving.transition_csv import Label
 from rcai.store import files
 from rcai.store.folder import Folder, check_name
@@ -22,12 +20,17 @@ from rcai.store.folder import Folder, check_name
 
 @dataclass(frozen=True)
 class SolvedFile:
+    """The solution of a problem file. docs/exact.md describes its tables."""
+
     tables: dict[str, pd.DataFrame]
-    """"values" and "policy" for a tabular problem; "gains", "covariances" and "values" for LQG."""
+    """The tables by name: "values" and "policy" for a tabular problem, with "limits" under a limit; or "gains",
+    "covariances" and "values" for an LQG problem."""
     directory: Path
+    """The folder to which the tables were written."""
     breakdown: float | None
-    notes: list[str] = field(default_factory=list)
-    """How the file was read, where that may not be what its author meant."""
+    """For an LQG problem, the largest η at which the risk is finite."""
+    notes: list[Notice] = field(default_factory=list)
+    """What the reader should know, such as where the file was read in a way that its author may not have meant."""
 
     def _repr_html_(self) -> str:
         return notebook.html(tables=[notebook.table(*each) for each in self.tables.items()], notes=self.notes)
@@ -49,40 +52,59 @@ def solve_file(
     start: Label | None = None,
     name: str | None = None,
 ) -> SolvedFile:
-    """Solve the problem in `file` at each η. Its tables replace `dir`/solutions/`name`/.
+    """Solve the problem in `file`, and write its tables to `dir`/solutions/`name`/ in place of any earlier ones.
 
-    Arguments override the file's. `terminal` names the states of a CSV file at which an episode ends.
-    With a `tail`, a tabular problem is solved for the least CVaR of that worst share of episodes instead; with
-    `evar`, for the least EVaR of its discounted sum; and with a `limit`, for the least mean from the state `start`.
+    By default it minimises the entropic risk. One of `tail`, `evar` and `limit` chooses another objective for a tabular
+    problem. A setting that is given here overrides the file's.
+
+    Args:
+        file: A TOML, NPZ or CSV file, as docs/exact.md describes.
+        dir: The results folder.
+        eta: The risk sensitivities η to solve at.
+        gamma: The discount γ.
+        epsilon: The weight ε of the entropy. 0 gives the ordinary optimum.
+        horizon: The number of steps. Without one the solution is stationary.
+        regularizer: The kind of entropy, "log-prob" or "renyi".
+        terminal: The states of a CSV file at which an episode ends.
+        tail: Minimise the CVaR, which is the mean cost of this worst share of episodes.
+        evar: Minimise the EVaR of the discounted cost, at this level.
+        limit: Minimise the mean cost under these limits.
+        start: The first state, for `limit` or `evar`.
+        name: The name of the solution's folder. By default it is the file's name.
     """
-    path, folder = Path(file).expanduser(), Folder(dir)
-    check_name(name := path.stem if name is None else name)
+    path = Path(file).expanduser()
+    folder = Folder(dir)
+    name = path.stem if name is None else name
+    check_name(name)
     chosen = {"eta": eta, "gamma": gamma, "epsilon": epsilon, "horizon": horizon, "regularizer": regularizer}
     overrides = {key: value for key, value in chosen.items() if value is not None}
     limits = parse_limits(limit)
     if (tail is not None) + (evar is not None) + bool(limits) > 1:
-        raise InputError("Give only one of --tail, --evar and --limit.")
+        raise InputError("--tail, --evar and --limit are different objectives. Give only one of them.")
     if start is not None and evar is None and not limits:
-        raise InputError("--start is for --limit or --evar. Any other solution is for every first state.")
-    problem, etas = read_problem(path, overrides, _listed(terminal), sorted({each.signal for each in limits} - {COST}))
+        raise InputError("--start is for --limit or --evar. Any other solution covers every first state.")
+    signals = sorted({each.signal for each in limits} - {COST})
+    problem, etas = read_problem(path, overrides, _listed(terminal), signals)
 
-    states_epsilon = "epsilon" in problem.options.model_fields_set
     if tail is None and evar is None and not limits:
-        tables, notes = _solve_each(problem, etas), []
-        if isinstance(problem, TabularProblem) and not states_epsilon:
-            notes.append("ε is 1 by default, so the values include the policy's entropy. Give --epsilon 0 for none.")
+        tables, notices = objectives.minimise_entropic_risk(problem, etas)
     else:
-        sought = "The least mean" if limits else "CVaR" if evar is None else "EVaR"
+        objective = "The least mean" if limits else "CVaR" if evar is None else "EVaR"
         if (eta is not None and any(etas)) or epsilon:
-            raise InputError(f"{sought} has no eta and no epsilon. Leave those out.")
+            raise InputError(f"{objective} has no eta and no epsilon. Leave those out.")
+        if isinstance(problem, LQGProblem):
+            raise InputError(
+                "--tail, --evar and --limit are for a tabular problem. Solve an LQG problem for an eta instead."
+            )
         if tail is not None:
-            tables, notes = solve_tail(problem, tail)
-        elif isinstance(problem, LQGProblem):
-            raise InputError("--evar and --limit are for a tabular problem. Solve an LQG problem for an eta instead.")
+            tables, notices = objectives.minimise_cvar(problem, tail)
+        elif evar is not None:
+            tables, notices = objectives.minimise_evar(problem, evar, start)
         else:
-            tables, notes = solve_limited(problem, limits, start) if evar is None else solve_evar(problem, evar, start)
-        if any(etas) or (states_epsilon and problem.options.epsilon):
-            notes.append(f"{sought} has no η and no ε, so the file's were not used.")
+            tables, notices = objectives.minimise_mean_under_limits(problem, limits, start)
+        if any(etas) or (problem.options.gives_epsilon and problem.options.epsilon):
+            fact = f"{objective} has no η and no ε, so the file's values of those were not used."
+            notices.append(Notice("unused-settings", fact))
     breakdown = problem.breakdown() if isinstance(problem, LQGProblem) else None
 
     folder.create()
@@ -90,18 +112,8 @@ def solve_file(
     with folder.locked("solutions"), files.replacing_folder(directory) as fresh:
         for table, rows in tables.items():
             files.write_table(fresh / f"{table}.parquet", pa.Table.from_pandas(rows))
-    return SolvedFile(tables, directory, breakdown, problem.notes + notes)
+    return SolvedFile(tables, directory, breakdown, problem.notices + notices)
 
 
 def _listed(labels: Label | Iterable[Label]) -> list[Label]:
     return list(labels) if isinstance(labels, Iterable) and not isinstance(labels, str) else [labels]
-
-
-def _solve_each(problem: TabularProblem | LQGProblem, etas: Sequence[float]) -> dict[str, pd.DataFrame]:
-    layouts = {table: layout.led_by("eta", etas) for table, layout in problem.layouts().items()}
-    check_size(layouts.values())
-    arrays = {table: np.empty(layout.shape) for table, layout in layouts.items()}
-    for i, eta in enumerate(etas):
-        for table, array in problem.solve(eta).items():
-            arrays[table][i] = array
-    return {table: layout.table(arrays[table]) for table, layout in layouts.items()}

@@ -1,4 +1,4 @@
-"""The kinds of problem that a file can hold. Each knows the tables of its solution before it is solved."""
+"""The two kinds of problem that a file can hold, tabular and LQG, and how they are read."""
 
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -14,6 +14,7 @@ from rcai.exact import checks, lqg
 from rcai.exact.outcomes import Outcomes, from_arrays
 from rcai.exact.tabular import solve_outcomes
 from rcai.inputs import check_keys, distinct_etas, explained, read_toml
+from rcai.notices import Notice
 from rcai.solving.long_tables import LongTable
 from rcai.solving.transition_csv import Label, read_transitions
 
@@ -22,69 +23,92 @@ _LQG = ("A", "B", "Q", "R", "Sigma", "N")
 
 
 class Options(BaseModel):
+    """The settings that both kinds of problem share. docs/exact.md describes them."""
+
     horizon: int | None = None
     gamma: float = 1.0
     epsilon: float = 1.0
     regularizer: str = "log-prob"
 
-    def time(self, extra: int = 0) -> dict[str, range]:
-        """A table's axis of time. A stationary solution has none."""
+    @property
+    def gives_epsilon(self) -> bool:
+        """Whether the user gave ε, in the file or as an option."""
+        return "epsilon" in self.model_fields_set
+
+    def time_axis(self, extra: int = 0) -> dict[str, range]:
+        """Return a table's time axis, with `extra` steps past the horizon. A stationary solution has none."""
         return {} if self.horizon is None else {"t": range(self.horizon + extra)}
 
 
 @dataclass(frozen=True)
 class TabularProblem:
+    """A checked problem with finitely many states and actions, and with the labels that its file gave them."""
+
     outcomes: Outcomes
     terminal_cost: Any
     options: Options
     states: Sequence[Label]
-    acting: int
-    """The first so many states have a policy."""
+    non_terminal: int
+    """The number of non-terminal states. They come first in `states`, and only they have a policy."""
     actions: Sequence[Label]
-    notes: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
     signals: dict[str, np.ndarray] = field(default_factory=dict)
-    """Each info.KEY that a limit names, laid out as the costs are."""
+    """The amounts of each signal info.KEY that a limit names, laid out as the costs are."""
 
     def layouts(self) -> dict[str, LongTable]:
-        choices = {"state": self.states[: self.acting], "action": self.actions}
+        """Return the layout of each table of the solution at one η."""
+        choices = {"state": self.states[: self.non_terminal], "action": self.actions}
         return {
-            "values": LongTable(self.options.time(1) | {"state": self.states}, "value"),
-            "policy": LongTable(self.options.time() | choices, "probability"),
+            "values": LongTable(self.options.time_axis(1) | {"state": self.states}, "value"),
+            "policy": LongTable(self.options.time_axis() | choices, "probability"),
         }
 
     def solve(self, eta: float) -> dict[str, np.ndarray]:
+        """Solve the problem at this η, and return the array of each table."""
         solution = solve_outcomes(self.outcomes, eta, terminal_cost=self.terminal_cost, **self.options.model_dump())
-        return {"values": solution.values[..., : len(self.states)], "policy": solution.policy[..., : self.acting, :]}
+        return {
+            "values": solution.values[..., : len(self.states)],
+            "policy": solution.policy[..., : self.non_terminal, :],
+        }
 
 
 @dataclass(frozen=True)
 class LQGProblem:
+    """A checked linear-quadratic-Gaussian problem, with `nx` states and `nu` inputs."""
+
     matrices: dict[str, Any]
     options: Options
     nx: int
     nu: int
-    notes: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
 
     def layouts(self) -> dict[str, LongTable]:
+        """Return the layout of each table of the solution at one η."""
         states, inputs = range(self.nx), range(self.nu)
         return {
-            "gains": LongTable(self.options.time() | {"row": inputs, "column": states}, "gain"),
-            "covariances": LongTable(self.options.time() | {"row": inputs, "column": inputs}, "covariance"),
-            "values": LongTable(self.options.time(1) | {"row": states, "column": states}, "value"),
+            "gains": LongTable(self.options.time_axis() | {"row": inputs, "column": states}, "gain"),
+            "covariances": LongTable(self.options.time_axis() | {"row": inputs, "column": inputs}, "covariance"),
+            "values": LongTable(self.options.time_axis(1) | {"row": states, "column": states}, "value"),
         }
 
     def solve(self, eta: float) -> dict[str, np.ndarray]:
+        """Solve the problem at this η, and return the array of each table."""
         solution = lqg.solve_lqg(**self.matrices, eta=eta, **self.options.model_dump())
         return {"gains": solution.gains, "covariances": solution.covariances, "values": solution.value_matrices}
 
     def breakdown(self) -> float:
+        """Return the largest η at which the risk is finite."""
         return lqg.breakdown_eta(**self.matrices, horizon=self.options.horizon, gamma=self.options.gamma)
 
 
 def read_problem(
     path: Path, overrides: Mapping[str, Any], terminal: Sequence[Label], signals: Sequence[str] = ()
 ) -> tuple[TabularProblem | LQGProblem, tuple[float, ...]]:
-    """The problem in a file, and the values of η to solve it at. `overrides` replace the file's settings."""
+    """Read and check the problem in a file. Return it with the values of η to solve it at.
+
+    `overrides` replace the file's settings. `terminal` and `signals` are for a CSV file: they name the states at which
+    an episode ends, and the columns to read for limits.
+    """
     is_csv = path.suffix.lower() in (".csv", ".tsv")
     given = ({} if is_csv else _read_keys(path)) | dict(overrides)
     for key, value in given.items():
@@ -98,12 +122,12 @@ def read_problem(
 
     if is_csv:
         table = read_transitions(path, terminal, signals)
-        labels = table.states, table.acting, table.actions
-        return TabularProblem(table.outcomes, None, options, *labels, table.notes, table.signals), etas
+        labels = table.states, table.non_terminal, table.actions
+        return TabularProblem(table.outcomes, None, options, *labels, table.notices, table.signals), etas
     if signals:
         raise InputError(f"{path} has no {signals[0]}. Only a CSV file of transitions has columns for signals.")
     if terminal:
-        raise InputError("--terminal is for a CSV file. Here, let an end lead only to itself, at no cost.")
+        raise InputError("--terminal is for a CSV file. In arrays, make a terminal state lead to itself at no cost.")
     is_tabular = bool(given.keys() & _TABULAR)
     check_keys(given, [*(_TABULAR if is_tabular else _LQG), "terminal_cost", "eta", *Options.model_fields], str(path))
     needed = ["transitions", "transition_costs" if "transition_costs" in given else "costs"] if is_tabular else _LQG[:5]
@@ -118,12 +142,13 @@ def read_problem(
 def _tabular(given: Mapping[str, Any], options: Options) -> TabularProblem:
     outcomes = from_arrays(given["transitions"], given.get("costs"), given.get("transition_costs"), options.horizon)
     states, actions = outcomes.shape
-    notes = []
+    notices = []
     if options.horizon == states == actions > 1 and np.ndim(given.get("costs", 0)) == 3:
-        notes.append(
-            "costs was read as [time, state, action]. If it is [state, action, next state], name it transition_costs."
-        )
-    return TabularProblem(outcomes, given.get("terminal_cost"), options, range(states), states, range(actions), notes)
+        fact = "The shape of costs is ambiguous, and it was read as [time, state, action]."
+        cure = "If it is [state, action, next state], name it transition_costs."
+        notices.append(Notice("ambiguous-costs", fact, cure))
+    terminal_cost = given.get("terminal_cost")
+    return TabularProblem(outcomes, terminal_cost, options, range(states), states, range(actions), notices)
 
 
 def _lqg(given: Mapping[str, Any], options: Options) -> LQGProblem:
@@ -133,10 +158,13 @@ def _lqg(given: Mapping[str, Any], options: Options) -> LQGProblem:
 
 
 def _refuse_booleans(name: str, value: Any) -> None:
-    """Python would count true as 1. Only an array of transitions may be a mask."""
+    """Refuse true or false in place of a number, which Python would take for 1 or 0.
+
+    An array of transitions may be boolean, since that is a natural way to write deterministic dynamics.
+    """
     is_mask = isinstance(value, np.ndarray) and value.dtype == bool and not name.endswith(": transitions")
     if isinstance(value, bool | np.bool_) or is_mask:
-        raise InputError(f"{name} is true or false, where a number belongs. Write the number.")
+        raise InputError(f"{name} is true or false, but it must be a number. Write the number.")
     if isinstance(value, list | tuple):
         for i, item in enumerate(value):
             if type(item) not in (int, float):
@@ -144,6 +172,7 @@ def _refuse_booleans(name: str, value: Any) -> None:
 
 
 def _read_keys(path: Path) -> dict[str, Any]:
+    """Return the keys and values of a TOML or NPZ file."""
     if path.suffix.lower() == ".toml":
         return read_toml(path)
     if path.suffix.lower() != ".npz":

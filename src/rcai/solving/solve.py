@@ -1,4 +1,4 @@
-"""`solve --env`: store a built-in task's exact policies as a variant, to be evaluated like any other."""
+"""`solve --env`: find a built-in task's exact policies, and store them as a variant to be evaluated like any other."""
 
 import dataclasses
 import re
@@ -11,7 +11,6 @@ import numpy as np
 from rcai.envs.task import Task
 from rcai.errors import InputError, exactly, unknown
 from rcai.exact import checks
-from rcai.exact.budgets import check_tail
 from rcai.inputs import distinct_etas
 from rcai.limits import parse_limit, parse_limits
 from rcai.progress import OnProgress, Progress, silent
@@ -27,6 +26,8 @@ from rcai.training.variants import changed_parameters, new_variant, place
 
 @dataclass(frozen=True)
 class Solved:
+    """What `solve` found, and the name of the variant that holds the policies."""
+
     variant: str
     etas: tuple[float, ...]
     gains: dict[float, float] = field(default_factory=dict)
@@ -34,16 +35,21 @@ class Solved:
     breakdown: float | None = None
     """For a linear policy, the largest η at which the risk is finite."""
     optima: dict[float, float] = field(default_factory=dict)
-    """For a whole episode, the least ρ_η at each η (with ε log π, if ε is not 0), the least CVaR, or the least mean."""
+    """The optimum at each η, if whole episodes were solved. It is the least ρ_η of the cost, with ε log π added at each
+    step. The least CVaR, or the least mean under a limit, is given under the key 0."""
     reached: tuple[float, ...] = ()
-    """Under a limit: the stored policy's own mean cost, and what the limit measures of it."""
+    """Under a limit, the stored policy's mean cost and its value of the limited quantity."""
 
 
 @dataclass(frozen=True)
 class ExactPlan:
+    """A checked request to solve a task, for which nothing has been written yet."""
+
     variant: Variant
     name_is_derived: bool
+    """Whether rcai made up the variant's name, so that it may change it to avoid a clash."""
     result: Solved
+    """What is already known of the result."""
 
 
 def solve(
@@ -59,9 +65,21 @@ def solve(
     limit: str | Iterable[str] = (),
     progress: OnProgress = silent,
 ) -> Solved:
-    """Solve a built-in task at each η; for the CVaR of the worst share `tail`; or for the least mean under a `limit`.
+    """Find the optimal policy of a built-in task, and store it as a variant in the results folder `dir`.
 
-    An episodic task has γ = 1, and ε = 0 by default. On the others, γ and ε default to those that RSAC trains with.
+    By default it minimises the entropic risk at each η. `tail` or `limit` chooses another objective.
+
+    Args:
+        dir: The results folder.
+        env: The name of a built-in task.
+        eta: The risk sensitivities η to solve at.
+        env_params: Any parameters of the task to change.
+        gamma: The discount γ. It is 1 for an episodic task, and by default the task's own for the others.
+        epsilon: The weight ε of the entropy. By default it is 0 for whole episodes, and 0.1 with a discount.
+        name: The variant's name. By default it is made from the settings.
+        tail: Minimise the CVaR, which is the mean cost of this worst share of episodes.
+        limit: Minimise the mean cost under this limit.
+        progress: A function to call as the work goes on.
     """
     folder = Folder(dir)
     plan = plan_exact(folder, env, eta, env_params, gamma, epsilon, name, tail, limit)
@@ -79,17 +97,18 @@ def plan_exact(
     tail: float | None = None,
     limit: str | Iterable[str] = (),
 ) -> ExactPlan:
-    """Check the request without writing anything."""
-    known, etas = _solvable(env), distinct_etas(eta)
-    parameters = changed_parameters(known.task, env_params or {})
-    task = known.task.with_parameters(parameters)
+    """Check a request to `solve`, and find its variant's place in the folder. Nothing is written."""
+    task_spec, etas = _solvable(env), distinct_etas(eta)
+    parameters = changed_parameters(task_spec.task, env_params or {})
+    task = task_spec.task.with_parameters(parameters)
     if limits := parse_limits(limit):
         if len(limits) > 1 or tail is not None or any(etas) or epsilon:
             raise InputError(
-                "A task is solved under one limit, for its mean. Leave out eta, epsilon, tail and other limits."
+                "A built-in task can be solved only for its least mean cost, under one limit. "
+                "Leave out eta, epsilon, tail and any other limits."
             )
-        _limited(known).priced(task, limits[0])
-    stationary = None if known.model and (gamma == 1 or tail is not None or limits) else known.stationary
+        _model_for_limits(task_spec).lagrangian(task, limits[0])
+    stationary = None if task_spec.model and (gamma == 1 or tail is not None or limits) else task_spec.stationary
     usual = {"gamma": stationary.gamma, "epsilon": stationary.epsilon} if stationary else {"gamma": 1.0, "epsilon": 0.0}
     given = {
         key: value for key, value in {"gamma": gamma, "epsilon": epsilon, "tail": tail}.items() if value is not None
@@ -103,20 +122,20 @@ def plan_exact(
     settings: dict[str, Any] = {"algo": "exact", "env": env, "env_params": parameters} | chosen
     findings: dict[str, Any] = {}
     if stationary:
-        _check_stationary(known, chosen)
+        _check_stationary(task_spec, chosen)
         policy: dict[str, Any] = {"kind": stationary.kind}
         if stationary.findings:
             findings = stationary.findings(task, etas, chosen["gamma"], chosen["epsilon"])
     else:
-        _check_episodic(known, task, etas, chosen)
+        _check_episodic(task_spec, task, etas, chosen)
         policy = {
-            "kind": known.exact_model().kind,
+            "kind": task_spec.exact_model().kind,
             "needs": ["time"] if tail is None and not limits else ["time", "spent"],
         }
         settings |= {"episodic": True, "tail": chosen.get("tail")}
         settings |= {"limit": [str(each) for each in limits]} if limits else {}
 
-    words = [env, "exact", *(["episodic"] if known.stationary and not stationary and tail is None else [])]
+    words = [env, "exact", *(["episodic"] if task_spec.stationary and not stationary and tail is None else [])]
     words += [f"{key}{value:.10g}" for key, value in changed.items()]
     words += [f"{key}{value:g}" for key, value in parameters.items()]
     words += [word for each in limits for word in re.findall(r"[\w.-]+", str(each))]
@@ -127,46 +146,52 @@ def plan_exact(
 
 
 def _solvable(env: str) -> BuiltIn:
+    """Return the built-in task of this name, or refuse a task that has no exact solution."""
+
     def solver(name: str) -> BuiltIn | None:
-        known = built_in(name)
-        return known if known and (known.stationary or known.model) else None
+        task_spec = built_in(name)
+        return task_spec if task_spec and (task_spec.stationary or task_spec.model) else None
 
-    if (known := solver(env)) is None:
+    if (task_spec := solver(env)) is None:
         raise unknown("task with an exact solution", env, filter(solver, BUILT_IN))
-    return known
+    return task_spec
 
 
-def _limited(known: BuiltIn) -> OnLattice:
-    if known.limited is None:
-        raise InputError(f"{known.task.name} has no exact solution under a limit. Use inventory, or a problem file.")
-    return known.limited
+def _model_for_limits(task_spec: BuiltIn) -> OnLattice:
+    if task_spec.limited is None:
+        raise InputError(
+            f"{task_spec.task.name} has no exact solution under a limit. Use inventory, or a problem file."
+        )
+    return task_spec.limited
 
 
-def _check_stationary(known: BuiltIn, chosen: Mapping[str, float]) -> None:
+def _check_stationary(task_spec: BuiltIn, chosen: Mapping[str, float]) -> None:
     if "tail" in chosen:
-        raise InputError(f"{known.task.name} has no exact solution for a tail. Solve it for an eta instead.")
+        raise InputError(f"{task_spec.task.name} has no exact solution for a tail. Solve it for an eta instead.")
     if not 0 <= chosen["gamma"] < 1:
-        top = "at most 1" if known.model else "below 1"
+        top = "at most 1" if task_spec.model else "below 1"
         raise InputError(f"gamma must be at least 0 and {top}, not {exactly(chosen['gamma'])}.")
 
 
-def _check_episodic(known: BuiltIn, task: Task, etas: Sequence[float], chosen: Mapping[str, float]) -> None:
+def _check_episodic(task_spec: BuiltIn, task: Task, etas: Sequence[float], chosen: Mapping[str, float]) -> None:
     tail = chosen.get("tail")
     if chosen["gamma"] != 1:
-        raise InputError(f"This solves {task.name} for a whole episode's undiscounted cost. Leave gamma at 1.")
+        raise InputError(f"{task.name} is solved for a whole episode's undiscounted cost. Leave gamma at 1.")
     if tail is not None:
-        check_tail(tail)
+        checks.check_tail(tail)
         if any(etas) or chosen["epsilon"]:
             raise InputError("A tail asks for the least CVaR, which has no eta and no epsilon. Leave those at 0.")
     for eta in etas:
-        known.exact_model().check(task, eta, chosen["epsilon"], tail)
+        task_spec.exact_model().check(task, eta, chosen["epsilon"], tail)
 
 
 def store_exact(folder: Folder, plan: ExactPlan, progress: OnProgress) -> Solved:
+    """Carry out a plan: solve at each η that the variant does not hold yet, and store the policies."""
     policies = None
     if "limit" in plan.variant.settings and not BatchStore(folder, plan.variant).all():
         progress(Progress(f"Solving {plan.variant.name}", 0.0))
-        policies = list(_policies(plan.variant.settings, [0.0]))  # first, since no policy may keep the limit
+        # Solve before anything is written, since it may turn out that no policy keeps the limit.
+        policies = list(_policies(plan.variant.settings, [0.0]))
     folder.create()
     with folder.locked():
         variant = place(folder, plan.variant, plan.name_is_derived)
@@ -178,6 +203,7 @@ def store_exact(folder: Folder, plan: ExactPlan, progress: OnProgress) -> Solved
 
 
 def _solve_into(store: BatchStore, plan: ExactPlan, policies: Iterable[Weights] | None, progress: OnProgress) -> Solved:
+    """Store the missing policies. They are solved here, unless they are given as `policies`."""
     folder = store.folder
     variant = store.variant
     solved = {eta for batch in store.all() for eta, _ in batch.agents}
@@ -195,25 +221,27 @@ def _solve_into(store: BatchStore, plan: ExactPlan, policies: Iterable[Weights] 
 
 
 def _policies(settings: Mapping[str, Any], etas: Sequence[float]) -> Iterator[Weights]:
-    known = _solvable(settings["env"])
-    task, tail = known.task.with_parameters(settings["env_params"]), settings.get("tail")
-    if known.stationary and not settings.get("episodic"):
-        yield from known.stationary.solve(task, etas, settings["gamma"], settings["epsilon"])
+    """Yield the arrays of the optimal policy at each η, for a variant with these `settings`."""
+    task_spec = _solvable(settings["env"])
+    task, tail = task_spec.task.with_parameters(settings["env_params"]), settings.get("tail")
+    if task_spec.stationary and not settings.get("episodic"):
+        yield from task_spec.stationary.solve(task, etas, settings["gamma"], settings["epsilon"])
         return
-    model = known.exact_model()
+    model = task_spec.exact_model()
     for eta in etas:
         if "limit" in settings:
-            optimum, arrays = _limited(known).limited_policy(task, parse_limit(settings["limit"][0]))
+            optimum, arrays = _model_for_limits(task_spec).limited_policy(task, parse_limit(settings["limit"][0]))
         else:
             optimum, arrays = model.cvar_policy(task, tail) if tail else model.policy(task, eta, settings["epsilon"])
         yield arrays | {"optimum": np.array(optimum)}
 
 
 def _compact(array: np.ndarray) -> np.ndarray:
-    """Tables of choices stay small whole numbers, and all else is single precision."""
+    """Return the array as it is stored. A table of actions keeps its small integers, and the rest becomes float32."""
     return array if array.dtype.kind == "u" else np.asarray(array, np.float32)
 
 
 def _optima(store: BatchStore, etas: Sequence[float]) -> dict[float, float]:
+    """Return the optimum that is stored with the policy of each η."""
     batches = {batch.agents[0][0]: batch for batch in store.all()}
     return {eta: store.load(batches[eta], "policy")["optimum"].item() for eta in etas}

@@ -1,4 +1,8 @@
-"""Columns and numbers from a CSV file, as spreadsheets save it."""
+"""Read columns and numbers from a CSV file, in the forms in which spreadsheets save them.
+
+What has only one reading is accepted, such as a title row or a currency sign. What could be misread is refused, with
+its line.
+"""
 
 import csv
 import io
@@ -14,28 +18,33 @@ from rcai.errors import InputError
 MAX_BYTES = 100_000_000
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 50
-_PLAIN = str.maketrans(dict.fromkeys("−–‐‑", "-") | dict.fromkeys("$€£¥₹"))
-_SPELLINGS = {
+_PLAIN_SIGNS = str.maketrans(dict.fromkeys("−–‐‑", "-") | dict.fromkeys("$€£¥₹"))
+"""A translation that turns every kind of dash into a minus, and drops currency signs."""
+_NUMBER_PATTERNS = {
     point: re.compile(rf"[-+]?([1-9]\d{{0,2}}([{group} '’]\d{{3}})+|\d*)([{point}]\d*)?([eE][-+]?\d+)?")
     for point, group in (".,", ",.")
 }
+"""For each decimal mark, the pattern of a number whose thousands may be separated by the other mark."""
 
 
 @dataclass(frozen=True)
 class Sheet:
+    """The cells of a CSV file as text, by column."""
+
     path: Path
     delimiter: str
     lines: list[int]
-    """Each row's line in the file."""
+    """The line of the file on which each row starts."""
     columns: dict[str, list[str]]
     ignored: list[str]
-    """The headings of the other columns."""
+    """The headings of the columns that were not asked for."""
 
     def fault(self, row: int, problem: str) -> InputError:
+        """Return the error for a `problem` in this row. Its message names the file and the line."""
         return InputError(f"{self.path}, line {self.lines[row]}: {problem}")
 
     def numbers(self, names: Sequence[str]) -> list[list[float]]:
-        """These columns as numbers. They share one decimal mark, a point or a comma."""
+        """Return the named columns as numbers. All of them must use the same decimal mark, a point or a comma."""
         cells = [(name, row, text) for name in names for row, text in enumerate(self.columns[name])]
         texts = {text for _, _, text in cells}
         point, comma = ({text: _number(text, mark) for text in texts} for mark in ".,")
@@ -61,8 +70,8 @@ class Sheet:
 
 
 def _number(text: str, point: str) -> float | None:
-    """`text` with `point` as its decimal mark, or None if it is no such number."""
-    text = text.translate(_PLAIN).strip().removeprefix("'")
+    """Read `text` as a number whose decimal mark is `point`. Return None if it is no such number."""
+    text = text.translate(_PLAIN_SIGNS).strip().removeprefix("'")
     if text.lower().lstrip("+-") in ("inf", "infinity", "∞"):
         return -math.inf if text.startswith("-") else math.inf
     if "/" in text:
@@ -71,10 +80,10 @@ def _number(text: str, point: str) -> float | None:
     divisor = 1
     if text.endswith("%"):
         text, divisor = text[:-1].strip(), 100
-    if text.startswith("(") and text.endswith(")"):  # an accountant's minus
+    if text.startswith("(") and text.endswith(")"):  # Accountants write a negative number in brackets.
         text = "-" + text[1:-1].strip()
     text = re.sub(r"^- ", "-", text)
-    if not _SPELLINGS[point].fullmatch(text):
+    if not _NUMBER_PATTERNS[point].fullmatch(text):
         return None
     try:
         return float(re.sub(rf"[^-+\deE{point}]", "", text).replace(",", ".")) / divisor
@@ -83,9 +92,12 @@ def _number(text: str, point: str) -> float | None:
 
 
 def read_sheet(path: Path, headings: Mapping[str, Sequence[str]], required: Sequence[str]) -> Sheet:
-    """The columns of `headings`, each under any of its spellings. The header is the first row with all `required`."""
+    """Read the columns that `headings` names, each of which may be headed by any of its listed spellings.
+
+    The header is the first row that has all the `required` columns. Any rows above it are taken for a title.
+    """
     text = _read_text(path)
-    names = {_bare(spelling): name for name, spellings in headings.items() for spelling in (name, *spellings)}
+    names = {_normalised(spelling): name for name, spellings in headings.items() for spelling in (name, *spellings)}
     try:
         delimiter, header_line, header = _find_header(path, text, names, required)
         _check_quotes(path, text, delimiter, len(required))
@@ -95,7 +107,7 @@ def read_sheet(path: Path, headings: Mapping[str, Sequence[str]], required: Sequ
 
     places: dict[str, int] = {}
     for place, heading in enumerate(header):
-        if (name := names.get(_bare(heading))) and places.setdefault(name, place) != place:
+        if (name := names.get(_normalised(heading))) and places.setdefault(name, place) != place:
             raise InputError(f"{path} has two columns for the {name}: '{header[places[name]]}' and '{heading}'.")
     width = max(place for place, heading in enumerate(header) if heading) + 1
     lines, columns = [], {name: list[str]() for name in places}
@@ -104,13 +116,13 @@ def read_sheet(path: Path, headings: Mapping[str, Sequence[str]], required: Sequ
             raise InputError(
                 f"{path}, line {line}: there are more cells than headings. Quote a cell that holds '{delimiter}'."
             )
-        if cells[:width] != header[:width]:  # files that were joined repeat their header
+        if cells[:width] != header[:width]:  # Files that were concatenated repeat their header.
             lines.append(line)
             for name, place in places.items():
                 columns[name].append(cells[place] if place < len(cells) else "")
     if not lines:
         raise InputError(f"{path} has no rows below its header.")
-    ignored = [heading for heading in header if heading and _bare(heading) not in names]
+    ignored = [heading for heading in header if heading and _normalised(heading) not in names]
     return Sheet(path, delimiter, lines, columns, ignored)
 
 
@@ -126,7 +138,7 @@ def _read_text(path: Path) -> str:
 
 
 def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row's first line, and its cells as they are written."""
+    """Yield the line on which each row starts, and the row's cells as they are written."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     line = 1
     for cells in reader:
@@ -135,7 +147,11 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _check_quotes(path: Path, text: str, delimiter: str, width: int) -> None:
-    """A quoted cell may be a note of several lines. One that holds a row's worth of cells has swallowed a row."""
+    """Refuse a stray quote that has swallowed the next row into one cell.
+
+    A quoted cell may rightly span lines, as a note does. It is refused only if it also holds a number and `width`
+    delimiters, as a row would.
+    """
     for line, cells in _records(text, delimiter):
         for cell in (cell for cell in cells if "\n" in cell):
             pieces = cell.replace("\n", delimiter).split(delimiter)
@@ -148,7 +164,7 @@ def _check_quotes(path: Path, text: str, delimiter: str, width: int) -> None:
 
 
 def _rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    """Each row's line and cells, without empty rows and lines that are only a comment."""
+    """Return each row's line and cells, leaving out empty rows and comments."""
     rows = []
     for line, row in _records(text, delimiter):
         cells = [" ".join(cell.split()) for cell in row]
@@ -161,12 +177,12 @@ def _rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
 def _find_header(
     path: Path, text: str, names: Mapping[str, str], required: Sequence[str]
 ) -> tuple[str, int, list[str]]:
-    """The delimiter that gives a row of the required headings, and that row's line and cells."""
+    """Find the delimiter that gives a row with the `required` headings. Return it, with that row's line and cells."""
     top = "\n".join(text.split("\n", _MAX_TITLE_LINES)[:_MAX_TITLE_LINES])
     fewest = list(required)
     for delimiter in _DELIMITERS:
         for line, cells in _rows(top, delimiter):
-            found = {names.get(_bare(cell)) for cell in cells}
+            found = {names.get(_normalised(cell)) for cell in cells}
             missing = [name for name in required if name not in found]
             if not missing:
                 return delimiter, line, cells
@@ -174,7 +190,7 @@ def _find_header(
     raise InputError(f"{path} has no column headed {', '.join(fewest)}. Its header must name {', '.join(required)}.")
 
 
-def _bare(heading: str) -> str:
-    """A heading without its case, spacing and units: "Next_State (id)" is "nextstate"."""
+def _normalised(heading: str) -> str:
+    """Return a heading without its case, spacing and units. For example, "Next_State (id)" becomes "nextstate"."""
     primed = re.sub("[’′]", "'", heading.lower())
     return re.sub(r"\(.*\)|\[.*\]|[^a-z0-9']", "", primed)

@@ -1,4 +1,4 @@
-"""A tabular problem from a CSV file with a row per transition."""
+"""Read a tabular problem from a CSV file that has one row for each transition."""
 
 import math
 import re
@@ -11,12 +11,15 @@ import numpy as np
 
 from rcai.errors import InputError, unknown
 from rcai.exact.outcomes import Outcomes
+from rcai.notices import Notice
 from rcai.solving.spreadsheet import Sheet, read_sheet
 
 Label = int | str
+"""The name of a state or an action in the file."""
 
 MAX_OUTCOMES = 20_000_000
 _ROUNDING = 1e-5
+"""The probabilities of one state and action must sum to 1 within this tolerance."""
 _HEADINGS = {
     "state": ("s", "from", "from state", "state from", "current state", "idstatefrom"),
     "action": ("a", "idaction"),
@@ -26,33 +29,39 @@ _HEADINGS = {
     "reward": ("r", "rewards"),
     "done": ("terminal", "terminated", "is terminal"),
 }
+"""Each column's name, and the other headings that it may have."""
 _REQUIRED = ("state", "action", "next state", "probability")
 _DITTO_MARKS = frozenset(('"', "''", "“", "”", "„", "〃"))
-_TRUTHS = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y", "x"), True)
-_TRUTHS |= dict.fromkeys(("0", "0.0", "false", "f", "no", "n", ""), False)
+_TRUTH_VALUES = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y", "x"), True)
+_TRUTH_VALUES |= dict.fromkeys(("0", "0.0", "false", "f", "no", "n", ""), False)
 
 
 @dataclass(frozen=True)
 class TransitionTable:
+    """The problem that a CSV file describes, with the labels that the file gives its states and actions."""
+
     outcomes: Outcomes
-    """It has one state more than `states`: the end, which costs nothing."""
+    """The dynamics and costs. They have one state more than `states`, for an episode that has ended."""
     states: list[Label]
-    """Those with actions, and then the terminal ones."""
-    acting: int
-    """How many of `states` have actions."""
+    """The labels of the states. The non-terminal ones come first."""
+    non_terminal: int
+    """The number of non-terminal states."""
     actions: list[Label]
-    notes: list[str]
+    notices: list[Notice]
     signals: dict[str, np.ndarray]
-    """Those that were asked for, each laid out as the costs are."""
+    """The amounts of each signal that was asked for, laid out as the costs are."""
 
 
 def read_transitions(path: Path, terminal: Sequence[Label], signals: Sequence[str] = ()) -> TransitionTable:
-    """An episode ends on reaching a `terminal` state, or after a row that is marked done."""
+    """Read and check the file, with the columns of any `signals` that limits name.
+
+    An episode ends when it reaches one of the `terminal` states, or after a row that is marked as done.
+    """
     # A signal info.KEY may also be headed just KEY, unless that has another meaning.
     sheet = read_sheet(path, {name: (name.removeprefix("info."),) for name in signals} | _HEADINGS, _REQUIRED)
     for name in set(signals) - sheet.columns.keys():
         others = f" Its other columns are {', '.join(sheet.ignored)}." if sheet.ignored else ""
-        raise InputError(f"{path} has no column headed {name}.{others}")
+        raise InputError(f"{path} has no column headed {name}, which a limit names.{others}")
     _check_filled(sheet)
     probabilities, costs, *amounts = _numbers(sheet, signals)
     done = _done(sheet)
@@ -61,35 +70,38 @@ def read_transitions(path: Path, terminal: Sequence[Label], signals: Sequence[st
     action_of = _labels(sheet.columns["action"])
     actions = _ordered(list(action_of.values()))
 
-    every = _ordered([*origins, *targets])
-    ends = {find_state(given, every, "terminal state") for given in terminal}
-    listed = set(origins)
+    all_states = _ordered([*origins, *targets])
+    terminal_states = {find_state(given, all_states, "terminal state") for given in terminal}
+    with_rows = set(origins)
     for row, target in enumerate(targets):
-        if target not in listed and target not in ends and not done[row] and probabilities[row] > 0:
+        if target not in with_rows and target not in terminal_states and not done[row] and probabilities[row] > 0:
             raise sheet.fault(
                 row,
                 f"the next state '{target}' has no rows of its own. "
                 "Check its spelling; or if episodes end there, name it with --terminal.",
             )
-    acting = [state for state in every if state in listed and state not in ends]
-    if not acting:
+    non_terminal = [state for state in all_states if state in with_rows and state not in terminal_states]
+    if not non_terminal:
         raise InputError(f"Every state of {path} is terminal. Name only those where an episode ends.")
-    states = acting + [state for state in every if state not in listed or state in ends]
+    states = non_terminal + [state for state in all_states if state not in with_rows or state in terminal_states]
 
     rows_of: dict[tuple[Label, Label], list[int]] = {}
     for row, (origin, written) in enumerate(zip(origins, sheet.columns["action"], strict=True)):
-        if origin not in ends:
+        if origin not in terminal_states:
             rows_of.setdefault((origin, action_of[written]), []).append(row)
     shape = (len(states) + 1, len(actions), max(map(len, rows_of.values())))
     if math.prod(shape) > MAX_OUTCOMES:
-        raise InputError(f"{path} is too large: states × actions × most rows of one action is over {MAX_OUTCOMES:,}.")
+        raise InputError(
+            f"{path} is too large to solve. Its states, times its actions, times the most rows of any one state and "
+            f"action, come to more than {MAX_OUTCOMES:,}. Merge states, or drop unlikely outcomes."
+        )
 
     # An action without rows is forbidden. A terminal state has one action, which leads to the end for free.
     end = len(states)
     successors, p, c = np.full(shape, end), np.zeros(shape), np.zeros(shape)
-    extra = np.zeros((len(signals), *shape))
+    signal_arrays = np.zeros((len(signals), *shape))
     p[..., 0], c[..., 0] = 1.0, np.inf
-    c[len(acting) :, 0, 0] = 0.0
+    c[len(non_terminal) :, 0, 0] = 0.0
     state_index = {state: i for i, state in enumerate(states)}
     action_index = {action: i for i, action in enumerate(actions)}
     for (state, action), rows in rows_of.items():
@@ -104,18 +116,21 @@ def read_transitions(path: Path, terminal: Sequence[Label], signals: Sequence[st
         successors[place] = [end if done[row] else state_index[targets[row]] for row in rows]
         p[place] = probabilities[rows] / total
         c[place] = costs[rows]
-        for own, values in zip(extra, amounts, strict=True):
-            own[place] = values[rows]
+        for signal_array, column in zip(signal_arrays, amounts, strict=True):
+            signal_array[place] = column[rows]
 
     outcomes = Outcomes(successors, p[None], c[None])
-    if stuck := outcomes.stuck():
-        raise InputError(f"{path}: every action of state '{states[stuck[1]]}' can cost inf. Allow at least one.")
-    named = {name: own[None] for name, own in zip(signals, extra, strict=True)}
-    return TransitionTable(outcomes, states, len(acting), actions, _notes(sheet, states), named)
+    if dead_end := outcomes.dead_end():
+        raise InputError(f"{path}: every action of state '{states[dead_end[1]]}' can cost inf. Allow at least one.")
+    named = {name: array[None] for name, array in zip(signals, signal_arrays, strict=True)}
+    return TransitionTable(outcomes, states, len(non_terminal), actions, _notices(sheet, states), named)
 
 
 def find_state(given: Label, states: Sequence[Label], role: str) -> Label:
-    """The state that a user means by `given`, which may be a number typed as text."""
+    """Return the state that a user means by `given`, which may be a number typed as text.
+
+    `role` says what the state is for, in the message if there is no such state.
+    """
     by_text = {str(state): state for state in states}
     if str(given) in by_text:
         return by_text[str(given)]
@@ -125,19 +140,20 @@ def find_state(given: Label, states: Sequence[Label], role: str) -> Label:
 
 
 def _check_filled(sheet: Sheet) -> None:
+    """Refuse a sheet with an empty cell or a ditto mark, or without exactly one column of costs or rewards."""
     if ("cost" in sheet.columns) == ("reward" in sheet.columns):
         raise InputError(f"{sheet.path} must have a column headed cost or one headed reward, and not both.")
     for name, cells in sheet.columns.items():
         if name != "done" and "" in cells:
             raise sheet.fault(
-                cells.index(""), f"the {name} is empty. Fill it in, or delete a row that is no transition."
+                cells.index(""), f"the {name} is empty. Fill it in, or delete the row if it is not a transition."
             )
         for mark in _DITTO_MARKS.intersection(cells):
             raise sheet.fault(cells.index(mark), f"the {name} is a ditto mark. Write it out.")
 
 
 def _numbers(sheet: Sheet, signals: Sequence[str]) -> list[np.ndarray]:
-    """Each row's probability, cost and signals."""
+    """Return the column of probabilities, the column of costs, and then the column of each signal."""
     name, sign = ("cost", 1) if "cost" in sheet.columns else ("reward", -1)
     probabilities, amounts, *extra = map(np.array, sheet.numbers(["probability", name, *signals]))
     for signal, row in np.argwhere(~np.isfinite(np.reshape(extra, (len(signals), len(amounts))))):
@@ -151,15 +167,16 @@ def _numbers(sheet: Sheet, signals: Sequence[str]) -> list[np.ndarray]:
 
 
 def _done(sheet: Sheet) -> list[bool]:
+    """Return whether the episode ends after each row."""
     cells = sheet.columns.get("done", [""] * len(sheet.lines))
     for row, text in enumerate(cells):
-        if text.lower() not in _TRUTHS:
+        if text.lower() not in _TRUTH_VALUES:
             raise sheet.fault(row, f"done is '{text}'. Write true or false, or 1 or 0.")
-    return [_TRUTHS[text.lower()] for text in cells]
+    return [_TRUTH_VALUES[text.lower()] for text in cells]
 
 
 def _labels(texts: Sequence[str]) -> dict[str, Label]:
-    """Whole numbers if all are, so that 3 and 3.0 are one label; and else the text."""
+    """Return the label of each text. If all are whole numbers the labels are integers, so 3 and 3.0 are one label."""
     whole = {text: re.fullmatch(r"(0|[-−]?[1-9]\d{0,17})([.,]0{1,2})?", text) for text in dict.fromkeys(texts)}
     if all(whole.values()):
         return {text: int(found[1].replace("−", "-")) for text, found in whole.items() if found}
@@ -167,20 +184,23 @@ def _labels(texts: Sequence[str]) -> dict[str, Label]:
 
 
 def _ordered(labels: Sequence[Label]) -> list[Label]:
-    """Each label once: numbers in order, and text as it first appears."""
+    """Return each label once. Numbers are sorted, and text keeps the order in which it first appears."""
     distinct = list(dict.fromkeys(labels))
     return sorted(distinct) if isinstance(distinct[0], int) else distinct
 
 
-def _notes(sheet: Sheet, states: Sequence[Label]) -> list[str]:
-    notes = []
+def _notices(sheet: Sheet, states: Sequence[Label]) -> list[Notice]:
+    """Say where the file was read in a way that its author may not have meant."""
+    notices = []
     if "reward" in sheet.columns:
-        notes.append("Rewards were negated: the values are costs, and lower is better.")
+        notices.append(Notice("negated-rewards", "Rewards were negated: the values are costs, and lower is better."))
     if sheet.ignored:
-        notes.append(f"These columns were not used: {', '.join(sheet.ignored)}.")
+        notices.append(Notice("unused-columns", f"These columns were not used: {', '.join(sheet.ignored)}."))
     spellings: dict[str, Label] = {}
     for state in states:
         first = spellings.setdefault(unicodedata.normalize("NFKC", str(state)).casefold().strip("#. "), state)
         if first != state:
-            return [*notes, f"'{first}' and '{state}' were read as two states. If they are one, spell them alike."]
-    return notes
+            fact = f"'{first}' and '{state}' were read as two states."
+            notices.append(Notice("similar-states", fact, "If they are one state, spell them alike."))
+            break
+    return notices

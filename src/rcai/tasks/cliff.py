@@ -1,4 +1,4 @@
-"""A noisy walk to a goal along a cliff: the more risk-averse the walker, the wider its berth."""
+"""A noisy walk to a goal along a cliff. The more risk-averse the walker is, the further it keeps from the edge."""
 
 from __future__ import annotations
 
@@ -19,8 +19,7 @@ from rcai.exact.grid import GridProblem
 from rcai.policies.actor import Actor
 from rcai.policies.exact import in_table, on_grid
 from rcai.tasks import drawing
-from rcai.tasks.grid import grid_policy
-from rcai.tasks.lattice import Lattice, OnLattice, normal_moves, product
+from rcai.tasks.lattice import Lattice, OnLattice, grid_policy, normal_moves, product
 from rcai.tasks.spec import Behaviour, BuiltIn, Pose, Scene, Stationary, Weights
 
 LOW = np.array([0.0, -1.0], np.float32)
@@ -36,12 +35,14 @@ _CELLS_PER_UNIT = 10
 
 
 class State(NamedTuple):
+    """The walker's position, (x, y)."""
+
     position: jax.Array
 
 
 @dataclass(frozen=True)
 class Params:
-    """A step costs 0 if it ends in the goal, else 1, plus `fall_cost` if it ends below y = 0."""
+    """The task's parameters. A step costs 0 if it ends in the goal, or else 1, plus `fall_cost` below y = 0."""
 
     noise: float = 0.5
     fall_cost: float = 10.0
@@ -49,34 +50,39 @@ class Params:
 
 
 def observe(position: Any) -> Any:
+    """Return the observation of a position, which is centred and scaled to be near 1."""
     return (position - _CENTRE) / 2
 
 
 def locate(obs: Any) -> Any:
-    """The position that an observation stands for."""
+    """Return the position that an observation stands for."""
     return 2 * obs + _CENTRE
 
 
 def in_goal(position: Any) -> jax.Array:
+    """Return whether each position lies in the goal."""
     return jnp.linalg.norm(position - GOAL, axis=-1) <= GOAL_RADIUS
 
 
 def stride(action: Any) -> jax.Array:
-    """The intended move: the action, shortened to at most unit length."""
+    """Return the move before noise, which is the action shortened to a length of at most 1."""
     return action / jnp.maximum(1.0, jnp.linalg.norm(action, axis=-1, keepdims=True))
 
 
 def arrival_cost(position: Any, params: Params) -> jax.Array:
+    """Return the cost of a step that ends at each position."""
     return jnp.where(in_goal(position), 0.0, 1 + params.fall_cost * (position[..., 1] < 0))
 
 
 class Cliff:
+    """The observation is the scaled position, and the action is the move. A walker in the goal stays there."""
+
     default_params = Params()
     observation_names = ("x, scaled", "y, scaled")
     action_names = ("move in x", "move in y")
 
     def reset(self, key: jax.Array, params: Params, training: bool) -> tuple[jax.Array, State]:
-        """Training starts anywhere: from the fixed start alone, learning is erratic."""
+        """Start at `START`, or in training anywhere, because learning from the one start is erratic."""
         position = jax.random.uniform(key, (2,), minval=LOW, maxval=HIGH) if training else jnp.asarray(START)
         return observe(position), State(position)
 
@@ -91,7 +97,10 @@ class Cliff:
 
 
 def grid_problem(task: Task, shape: tuple[int, int], per_axis: int) -> tuple[GridProblem, np.ndarray]:
-    """The grid holds the centres of cells, so that the cliff's edge lies between two rows."""
+    """Return the discounted problem on a grid of this `shape`, and its actions, `per_axis` along each axis.
+
+    The grid's points are the centres of its cells, so that the cliff's edge lies between two rows.
+    """
     bounds = zip(LOW.tolist(), HIGH.tolist(), shape, strict=True)
     axes = tuple(low + (high - low) * (np.arange(n) + 0.5) / n for low, high, n in bounds)
     states = product(*axes).reshape(*shape, 2)
@@ -114,7 +123,10 @@ def _solve(task: Task, etas: Sequence[float], gamma: float, epsilon: float) -> I
 
 
 def lattice(task: Task, eta: float) -> Lattice:
-    """For a whole episode. The noise is a draw along x, then one along y; a last draw charges for the arrival."""
+    """Return a whole episode as a finite problem.
+
+    A step has three draws: the noise along x, the noise along y, and a sure one that charges for the arrival.
+    """
     unit, params = _CELLS_PER_UNIT, task.params()
     if not 1 <= params.noise * unit <= 2 * unit:
         raise InputError(f"A whole episode of cliff is solved for noise from 0.1 to 2, not {exactly(params.noise)}.")
@@ -137,7 +149,7 @@ def lattice(task: Task, eta: float) -> Lattice:
     ended, costs = len(points), np.asarray(arrival_cost(points, params), float)
     arrival = Chance(np.where(in_goal(points), ended, np.arange(ended))[:, None], 1.0, costs[:, None])
 
-    # A last row of each draw, and a last state, stand for the goal.
+    # Each draw gets one more row, and the problem one more state, which stand for having reached the goal.
     draws, following = [], ended
     for draw in (arrival, along_y, along_x):
         rows = np.pad(draw.successors, ((0, 1), (0, 0)), constant_values=following)
@@ -159,6 +171,7 @@ def _table_policy(actor: Actor, arrays: Any, view: View, key: jax.Array | None) 
 
 
 def _backdrop(ax: Any, parameters: Mapping[str, float]) -> None:
+    """Draw the cliff and the goal."""
     ax.axhspan(LOW[1], 0, color="0.88", linewidth=0)
     drawing.disc(ax, tuple(GOAL), GOAL_RADIUS, drawing.GOAL)
     ax.text(3.5, LOW[1] / 2, "cliff", ha="center", va="center", color="0.35")
@@ -167,6 +180,7 @@ def _backdrop(ax: Any, parameters: Mapping[str, float]) -> None:
 
 
 def _stage(ax: Any, obs: np.ndarray, parameters: Mapping[str, float]) -> Pose:
+    """Draw the backdrop of an animation, in which the walker is shown by its path so far."""
     _backdrop(ax, parameters)
     x, y = locate(obs).T
     return lambda t: (x[: t + 1], y[: t + 1])
@@ -179,7 +193,6 @@ TASK = BuiltIn(
         "rsac": {"gamma": GAMMA, "steps": 100_000, "batch_size": 64},
         "rspg": {"gamma": GAMMA, "steps": 2_880_000, "batch_size": 64},
     },
-    telling_eta=0.2,
     stationary=Stationary("cliff-grid", _solve, GAMMA),
     model=OnLattice("cliff-table", lattice),
     policies={"cliff-grid": _grid_policy, "cliff-table": _table_policy},

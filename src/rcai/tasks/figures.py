@@ -18,9 +18,10 @@ TABLES = ("gains", "paths", "policy")
 def behaviour_figures(
     folder: Folder, variants: Sequence[Variant], exact: Sequence[Variant], colours: style.Colours
 ) -> Iterator[tuple[str, Figure]]:
-    """Each figure with its name. `variants` and the `exact` policies to set beside them share one task.
+    """Yield the name and the figure of each table of behaviour that has rows for these variants.
 
-    The task's module is imported only if there are rows to draw.
+    The `variants`, and the `exact` policies to compare them with, are all of one task. That task's module is imported
+    only if there are rows to draw.
     """
     both = [*variants, *exact]
     for table in TABLES:
@@ -31,8 +32,8 @@ def behaviour_figures(
         shown = {v.name: v.parameters for v in (both if known.behaviour.beside_exact else variants)}
         rows = rows[rows.variant.isin(shown)]
         if len(rows):
-            own = style.palette(rows.eta.unique().tolist()) | colours
+            palette = style.palette(rows.eta.unique().tolist()) | colours
             titles = {variant.name: variant_name(variant) for variant in both}
             without_eta = {variant.name for variant in both if not has_eta(variant)}
-            recorded = Recorded(rows, read_table(folder, "agents", both), shown, own, titles, without_eta)
+            recorded = Recorded(rows, read_table(folder, "agents", both), shown, palette, titles, without_eta)
             yield table, known.behaviour.draw(recorded)

@@ -1,7 +1,7 @@
-"""Hedge a sold call on 100 shares for 30 trading days, in dollars. Every trade pays a fee.
+"""Hedge a sold call option on 100 shares for 30 trading days, in dollars. Every trade pays a fee.
 
-A day's cost is the fall in wealth, with the call marked at its Black–Scholes value. The shares earn nothing
-on average, so a risk-neutral trader holds none. A risk-averse one keeps within a band around the call's delta.
+A day's cost is the fall in wealth, with the call valued by Black–Scholes. The shares earn nothing on average, so a
+risk-neutral trader holds none. A risk-averse trader keeps its holding within a band around the call's delta.
 """
 
 import math
@@ -26,15 +26,19 @@ from rcai.tasks.spec import Behaviour, BuiltIn, Columns, Subject
 
 SHARES = 100
 STRIKE = 100.0
-"""Also the first price."""
+"""The call's strike, which is also the first price."""
 MARKED_VOL = 0.2
+"""The yearly volatility at which the call is valued, whatever the true one is."""
 DAYS_A_YEAR = 252
 _POINTS_PER_DEVIATION = 3
 _DRAWN_PRICES = np.arange(91.0, 110.0, 2.0)
 _LARGEST_TILT = {"averse": 16.0, "seeking": 3.0}
+"""The largest `_tilt` for which the task is solved, at a positive and at a negative η."""
 
 
 class State(NamedTuple):
+    """The share's price, the days that are left, and the number of shares held."""
+
     price: Any
     days_left: Any
     held: Any
@@ -42,7 +46,7 @@ class State(NamedTuple):
 
 @dataclass(frozen=True)
 class Params:
-    """`vol` is the price's true volatility, and `fee` a share of each trade's value."""
+    """The task's parameters. `vol` is the price's true yearly volatility, and `fee` a share of each trade's value."""
 
     vol: float = 0.2
     fee: float = 0.001
@@ -50,7 +54,10 @@ class Params:
 
 
 def black_scholes(price: Any, days_left: Any, xp: Any = np, cdf: Any = ndtr) -> tuple[Any, Any]:
-    """The value and the delta of a call on one share, without interest."""
+    """Return the Black–Scholes value and delta of a call on one share, without interest.
+
+    It computes in NumPy, unless it is given JAX's array library as `xp` and JAX's normal distribution as `cdf`.
+    """
     spread = MARKED_VOL * xp.sqrt(xp.maximum(days_left, 1e-6) / DAYS_A_YEAR)
     moneyness = xp.log(price / STRIKE) / spread + spread / 2
     delta = cdf(moneyness)
@@ -58,7 +65,7 @@ def black_scholes(price: Any, days_left: Any, xp: Any = np, cdf: Any = ndtr) -> 
 
 
 def delta_hedge(obs: np.ndarray, time: int) -> np.ndarray:
-    """The textbook's policy: hold the call's delta."""
+    """Return the action of the textbook policy, which is to hold the call's delta."""
     return SHARES * black_scholes(obs[:, :1], obs[:, 1:2])[1]
 
 
@@ -89,12 +96,12 @@ class Hedge:
 
 
 def lattice(task: Task, eta: float) -> Lattice:
-    """Log-prices a third of a day's deviation apart, and whole shares."""
+    """Return the task as a finite problem, with whole shares and log prices a third of a day's deviation apart."""
     params, days = task.params(), task.horizon
     daily = params.vol / math.sqrt(DAYS_A_YEAR)
     spacing = daily / _POINTS_PER_DEVIATION
     tilt = _tilt(eta, daily)
-    # A risk seeker bets on a run of days that all go one way.
+    # A risk seeker's value rests on runs of days that all move one way, so its lattice must reach further.
     half = math.ceil(_POINTS_PER_DEVIATION * (6 * math.sqrt(days) + (tilt * days if eta < 0 else 0)))
     logs, held = spacing * np.arange(-half, half + 1), np.arange(SHARES + 1)
     prices, points = STRIKE * np.exp(logs), np.arange(len(logs))
@@ -108,7 +115,7 @@ def lattice(task: Task, eta: float) -> Lattice:
     leads = np.repeat(points[:, None] * len(held) + held, len(held), 0)
     stage = Stage(leads, fees, (Chance(successors, chances, -gains.reshape(successors.shape)),))
 
-    # The daily marks cancel, which leaves the payoff less the premium.
+    # The daily changes in the call's value sum to its payoff minus its first value, which is charged at the end.
     payoff = np.maximum(prices - STRIKE, 0.0)
     payoff[half] = STRIKE * spacing / 12  # Euler and Maclaurin's correction to the trapezoid rule at a kink
     owed = np.repeat(SHARES * (payoff - black_scholes(STRIKE, days)[0]), len(held))
@@ -121,7 +128,10 @@ def lattice(task: Task, eta: float) -> Lattice:
 
 
 def _tilt(eta: float, daily: float) -> float:
-    """By how many deviations ρ_η shifts a day's move, for a trader who is not hedged at all."""
+    """Return how far ρ_η shifts the weight of a day's price moves, in standard deviations, with no hedge at all.
+
+    The lattice must reach that much further into the tails. An η for which that is too far is refused.
+    """
     stake = SHARES * STRIKE * daily
     low, high = -_LARGEST_TILT["seeking"] / stake, _LARGEST_TILT["averse"] / stake
     if not low <= eta <= high:
@@ -138,7 +148,7 @@ def _table_policy(actor: Actor, arrays: Any, view: View, key: Any) -> Any:
 
 
 def _shares_by_price(subject: Subject) -> Columns:
-    """The mean holding in the middle third of the days, for each band of prices that the episodes reach."""
+    """Return an agent's mean holding in the middle third of the days, for each band of prices that it meets."""
     episodes, days = subject.episodes(drawing.EPISODES_FOR_A_MEAN), subject.task.horizon
     middle = slice(days // 3, days - days // 3)
     prices, shares = episodes.obs[:, middle, 0], np.clip(episodes.actions[:, middle, 0], 0, SHARES)
@@ -149,7 +159,6 @@ def _shares_by_price(subject: Subject) -> Columns:
 TASK = BuiltIn(
     lambda: Task("hedge", Hedge(), positive=("vol",), non_negative=("fee",)),
     episodic=True,
-    telling_eta=0.02,
     model=OnLattice("hedge-table", lattice),
     policies={"hedge-table": _table_policy},
     behaviour=Behaviour(

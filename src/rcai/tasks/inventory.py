@@ -1,6 +1,6 @@
-"""Twelve weeks of ordering stock, in units and dollars. Sales that find the shelf empty are lost.
+"""An inventory problem: order stock for twelve weeks, in units and dollars. Demand that finds no stock is lost.
 
-Now and then a bulk order comes. The more risk-averse the manager, the more stock is held against it.
+Now and then a bulk order comes. The more risk-averse the manager is, the more stock is held against it.
 """
 
 from dataclasses import dataclass
@@ -26,13 +26,18 @@ USUAL_DEMANDS = range(10, 31)
 
 
 class State(NamedTuple):
+    """The stock on the shelf, and the weeks that are left."""
+
     stock: Any
     weeks_left: Any
 
 
 @dataclass(frozen=True)
 class Params:
-    """Dollars for each unit that is ordered, held over a week, short, or left at the end."""
+    """The task's parameters. docs/built-in-tasks.md describes them.
+
+    The four costs are in dollars for each unit that is ordered, held over a week, lacking, or left at the end.
+    """
 
     unit_cost: float = 4.0
     holding: float = 1.0
@@ -74,7 +79,7 @@ class Inventory:
 
 
 def lattice(task: Task, eta: float) -> Lattice:
-    """Stocks and orders are whole numbers, so this is the task itself."""
+    """Return the task as a finite problem. Stocks and orders are whole numbers, so nothing is approximated."""
     params = task.params()
     check_chance(task, "bulk_prob")
     if params.bulk_size % 1:
@@ -96,6 +101,7 @@ def lattice(task: Task, eta: float) -> Lattice:
 
 
 def _stock_by_week(subject: Subject) -> Columns:
+    """Return an agent's mean stock after ordering, in each week."""
     episodes = subject.episodes(drawing.EPISODES_FOR_A_MEAN)
     orders = np.round(np.clip(episodes.actions[..., 0], 0, LARGEST_ORDER))
     shelved = np.minimum(episodes.obs[:, :-1, 0] + orders, SHELF)
@@ -106,7 +112,6 @@ _MODEL = OnLattice("inventory-table", lattice)
 TASK = BuiltIn(
     lambda: Task("inventory", Inventory(), non_negative=("bulk_prob", "bulk_size")),
     episodic=True,
-    telling_eta=0.005,
     model=_MODEL,
     limited=_MODEL,
     policies={"inventory-table": lambda actor, arrays, view, key: in_table(arrays, view.obs[:1], view, key)},

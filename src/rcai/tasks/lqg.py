@@ -1,4 +1,4 @@
-"""A scalar linear system with quadratic cost and Gaussian noise, whose optimal gain rises with η."""
+"""A scalar linear system with a quadratic cost and Gaussian noise. Its optimal feedback gain rises with η."""
 
 from __future__ import annotations
 
@@ -21,12 +21,17 @@ GAMMA = 0.9
 
 
 class State(NamedTuple):
+    """The system's state x, as an array of one number."""
+
     x: jax.Array
 
 
 @dataclass(frozen=True)
 class Params:
-    """x' = Ax + Bu + w with w ∼ N(0, Sigma), at cost (Qx² + Ru²)/2; |x| and |u| stay within `limit`."""
+    """The system moves by x' = Ax + Bu + w with w ∼ N(0, Sigma), at a cost of (Qx² + Ru²)/2.
+
+    Both x and u are clipped to ±`limit`.
+    """
 
     A: float = 1.0
     B: float = 1.0
@@ -38,6 +43,8 @@ class Params:
 
 
 class LQG:
+    """The observation is x, which starts at N(0, 1), and the action is u."""
+
     default_params = Params()
     observation_names = ("x",)
     action_names = ("u",)
@@ -70,6 +77,7 @@ def _solve(task: Task, etas: Sequence[float], gamma: float, epsilon: float) -> I
 
 
 def _findings(task: Task, etas: Sequence[float], gamma: float, epsilon: float) -> dict[str, Any]:
+    """Return the exact gain at each η, and the η at which the risk becomes infinite."""
     from rcai.exact import breakdown_eta
 
     gains = [weights["gain"].item() for weights in _solve(task, etas, gamma, epsilon)]
@@ -78,30 +86,34 @@ def _findings(task: Task, etas: Sequence[float], gamma: float, epsilon: float) -
 
 @cache
 def _exact_gain(task: Task, eta: float, gamma: float) -> float:
-    """At γ = 1, the gain of an episode's first step. It does not depend on ε."""
+    """Return the optimal gain, which does not depend on ε. At γ = 1 it is the gain of an episode's first step."""
     from rcai.exact import solve_lqg
 
     horizon = task.horizon if gamma == 1 else None
     try:
         return float(solve_lqg(**_matrices(task), eta=eta, horizon=horizon, gamma=gamma, epsilon=0.0).gains.flat[0])
-    except InputError:  # past breakdown there is no exact gain
+    except InputError:  # Past breakdown there is no exact gain.
         return np.nan
 
 
-def _no_gain(subject: Subject) -> Columns:
-    """No exact gain is known for a learner of CVaR."""
+def _exact_gain_row(subject: Subject) -> Columns:
+    """Return a row with only the exact gain. That is NaN for a learner of CVaR, whose exact gain is not known."""
     is_entropic = subject.settings.get("tail") is None
     exact = _exact_gain(subject.task, subject.eta, subject.settings["gamma"]) if is_entropic else np.nan
     return {"gain": [np.nan], "exact_gain": [exact]}
 
 
-def _gain(subject: Subject) -> Columns:
-    """Minus the least-squares slope of the first step's deterministic action over x in [−1, 1]."""
+def _gain_row(subject: Subject) -> Columns:
+    """Return a row with the exact gain and the agent's own.
+
+    The agent's gain is minus the least-squares slope of its first deterministic action over x in [−1, 1].
+    """
     x = np.linspace(-1, 1, 41)
-    return _no_gain(subject) | {"gain": [float(-x @ subject.act(x[:, None], 0)[:, 0] / (x @ x))]}
+    return _exact_gain_row(subject) | {"gain": [float(-x @ subject.act(x[:, None], 0)[:, 0] / (x @ x))]}
 
 
 def _stage(ax: Any, obs: np.ndarray, parameters: Mapping[str, float]) -> Pose:
+    """Draw the backdrop of an animation, which shows x against the step."""
     limit = parameters["limit"]
     ax.axhline(0, color="0.8", linewidth=0.8)
     ax.set(xlim=(0, len(obs) - 1), ylim=(-limit / 2, limit / 2), xlabel="step", ylabel="x")
@@ -115,14 +127,13 @@ TASK = BuiltIn(
         "rsac": {"gamma": GAMMA, "steps": 40_000, "batch_size": 64},
         "rspg": {"gamma": GAMMA, "steps": 1_280_000, "batch_size": 64},
     },
-    telling_eta=0.6,
     stationary=Stationary("linear", _solve, GAMMA, findings=_findings),
     behaviour=Behaviour(
         "gains",
-        _gain,
+        _gain_row,
         drawing.against_exact("gain", "exact_gain", "gain K in u = −Kx"),
         seeds=None,
-        if_diverged=_no_gain,
+        if_diverged=_exact_gain_row,
         beside_exact=False,
     ),
     scene=Scene(_stage, 200),

@@ -41,27 +41,28 @@ START, GOAL, GUARD = (list(_SIGNS.values()).index(sign) for sign in "SG?")
 NEXT = np.array(
     [[CELLS.index(to if (to := (x + dx, y + dy)) in _SIGNS else (x, y)) for dx, dy in MOVES] for x, y in CELLS]
 )
+"""The cell that each move leads to, from each cell."""
 _QUADRATURE_NODES = 64
 
 
 @dataclass(frozen=True)
 class Params:
-    """A step costs 1. Each entry to the post meets the guard at `guard_prob`, for an exponential cost."""
+    """The task's parameters. Each entry to the post meets the guard with the probability `guard_prob`."""
 
     guard_prob: float = 0.2
     guard_cost: float = 32.0
-    """The mean of that cost. Its entropic risk is infinite from η = 1 / guard_cost."""
+    """The mean of the guard's fine, which is exponential. Its entropic risk is infinite from η = 1/guard_cost on."""
     goal_reward: float = 16.0
     max_steps_in_episode: int = 40
 
 
 class Maze:
-    """The state is the number of a cell in `CELLS`, and the observation is that, one-hot."""
+    """The state is the index of a cell in `CELLS`, and the observation is that index, one-hot. A step costs 1."""
 
     default_params = Params()
 
     def reset(self, key: Any, params: Params, training: bool) -> tuple[Any, Any]:
-        """Training starts in any cell but the goal and the post."""
+        """Start at S, or in training in any cell but the goal and the post."""
         others = np.setdiff1d(np.arange(len(CELLS), dtype=np.int32), [GOAL, GUARD])
         cell = jax.random.choice(key, others) if training else jnp.int32(START)
         return jax.nn.one_hot(cell, len(CELLS)), cell
@@ -79,7 +80,11 @@ class Maze:
 
 
 def _fines(mean: float, eta: float) -> tuple[np.ndarray, np.ndarray]:
-    """Costs and chances that stand for the exponential: its ρ_η for certain, or at η = 0 a quadrature of its law."""
+    """Return finitely many costs, with their probabilities, to stand in for the exponential fine.
+
+    At η ≠ 0 that is one sure cost, the fine's ρ_η = −log(1 − η·mean)/η. At η = 0 it is a Gauss–Laguerre quadrature,
+    since the CVaR is solved there and needs the whole distribution.
+    """
     if eta == 0:
         nodes, weights = np.polynomial.laguerre.laggauss(_QUADRATURE_NODES)
         return mean * nodes, weights
@@ -87,7 +92,10 @@ def _fines(mean: float, eta: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 def lattice(task: Task, eta: float) -> Lattice:
-    """The draw has a row for arriving safely in each cell, and a last one for entering the post."""
+    """Return the task as a finite problem.
+
+    Its draw has a row for arriving safely in each cell, and a last row for entering the post.
+    """
     params, cells = task.params(), np.arange(len(CELLS))
     check_chance(task, "guard_prob")
     fines, weights = _fines(params.guard_cost, eta)
@@ -109,11 +117,12 @@ def _table_policy(actor: Actor, arrays: Any, view: View, key: Any) -> Any:
 
 
 def locate(obs: np.ndarray) -> np.ndarray:
-    """The (x, y) that each observation stands for."""
+    """Return the (x, y) that each observation stands for."""
     return np.array(CELLS)[obs.argmax(-1)]
 
 
 def _backdrop(ax: Any, parameters: Mapping[str, float]) -> None:
+    """Draw the maze."""
     ax.set(facecolor="0.35", xlim=(-0.5, len(MAP[0]) - 0.5), ylim=(-0.5, len(MAP) - 0.5), aspect="equal")
     ax.set(xticks=[], yticks=[])
     marks = {"S": ("start", "0.96"), "G": ("goal", drawing.GOAL), "?": ("guard", drawing.DANGER)}
@@ -126,7 +135,6 @@ def _backdrop(ax: Any, parameters: Mapping[str, float]) -> None:
 TASK = BuiltIn(
     lambda: Task("maze", Maze(), non_negative=("guard_prob", "guard_cost")),
     episodic=True,
-    telling_eta=0.02,
     model=OnLattice("maze-table", lattice),
     policies={"maze-table": _table_policy},
     behaviour=Behaviour("paths", drawing.positions(locate), drawing.paths(_backdrop)),

@@ -1,4 +1,4 @@
-"""The paper's task, gymnax's Pendulum-v1: swing up and balance. It is deterministic."""
+"""The paper's task, gymnax's Pendulum-v1: swing a pendulum up and balance it. The task is deterministic."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ TORQUES = 41
 
 
 def _make() -> Task:
-    import_gymnax()  # which starts JAX's backend
+    import_gymnax()  # This starts JAX's backend, so it waits until the task is needed.
     from gymnax.environments.classic_control.pendulum import Pendulum
 
     from rcai.adapters.gymnax_adapter import Gymnax
@@ -34,7 +34,10 @@ def _make() -> Task:
 
 
 def grid_problem(task: Task, shape: tuple[int, int], torques: int) -> tuple[GridProblem, np.ndarray]:
-    """gymnax's own step at every grid point, and the actions. θ = −π and π are one state, held twice."""
+    """Return the problem on a grid of angles and speeds, and its actions, which are that many evenly spaced `torques`.
+
+    The dynamics are gymnax's own step, taken at every point. The grid holds θ = −π and θ = π, which are one state.
+    """
     from gymnax.environments.classic_control.pendulum import EnvState, angle_normalize
 
     from rcai.exact.grid import GridProblem
@@ -55,8 +58,8 @@ def grid_problem(task: Task, shape: tuple[int, int], torques: int) -> tuple[Grid
 
 
 def _solve(task: Task, etas: Sequence[float], gamma: float, epsilon: float) -> Iterator[Weights]:
-    """The dynamics are deterministic, so one policy is optimal at every η (Theorem 3)."""
-    from rcai.tasks.grid import grid_policy
+    """Yield the same policy for every η. The dynamics are deterministic, so it is optimal for all (Theorem 3)."""
+    from rcai.tasks.lattice import grid_policy
 
     weights = grid_policy(*grid_problem(task, GRID, TORQUES), 0.0, gamma, epsilon)
     yield from [weights] * len(etas)
@@ -68,6 +71,7 @@ def _grid_policy(actor: Actor, arrays: Any, view: View, key: jax.Array | None) -
 
 
 def _stage(ax: Any, obs: np.ndarray, parameters: Mapping[str, float]) -> Pose:
+    """Draw the backdrop of an animation, which shows the pendulum as a line from its pivot."""
     length = parameters["length"]
     reach = 1.15 * max(1.5, length)
     ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")

@@ -1,6 +1,6 @@
-"""A point that crosses the unit square, past a disc where a step is sometimes very costly.
+"""A point crosses the unit square, past a disc in which a step is sometimes very costly.
 
-The task is that of Ma, Jayaraman and Bastani's CODAC (github.com/JasonMa2016/CODAC). At its numbers the
+The task is that of Ma, Jayaraman and Bastani's CODAC (github.com/JasonMa2016/CODAC). With its parameters, the
 risk-neutral policy already goes round the disc, and a risk-seeking one cuts through.
 """
 
@@ -17,7 +17,8 @@ from rcai.envs.protocol import Step
 from rcai.envs.spaces import Box
 from rcai.envs.task import Task
 from rcai.errors import InputError
-from rcai.exact.budgets import best_budget, check_tail
+from rcai.exact.budgets import best_budget
+from rcai.exact.checks import check_tail
 from rcai.exact.finite import risk
 from rcai.policies.actor import Actor
 from rcai.tasks import drawing
@@ -35,7 +36,10 @@ _SCORED_STARTS = 64
 
 @dataclass(frozen=True)
 class Params:
-    """A step costs its start's distance from the goal plus `step_cost`; from the disc, also `penalty` at a chance."""
+    """The task's parameters. A step costs `step_cost` plus the distance from where it starts to the goal.
+
+    A step from within the disc also costs `penalty`, with the probability `penalty_prob`.
+    """
 
     step_cost: float = 0.1
     penalty: float = 50.0
@@ -45,7 +49,7 @@ class Params:
 
 
 def distance(position: Any, to: float) -> Any:
-    """From positions [..., 2] to the point (to, to)."""
+    """Return the distance from each position [..., 2] to the point (to, to)."""
     return ((position - to) ** 2).sum(-1) ** 0.5
 
 
@@ -71,10 +75,10 @@ class PointMass:
 
 
 def _certain_costs(task: Task, positions: np.ndarray, eta: float, margin: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
-    """ρ_η of a step's cost from each position, and whether that step is the last.
+    """Return ρ_η of the cost of a step from each position, and whether that step is the last.
 
-    Moves are certain and penalties independent, so a path's ρ_η is the sum of its steps'. With a `margin`, a
-    position that close to an edge counts as being on its worse side.
+    The moves are deterministic and the penalties are independent, so a path's ρ_η is the sum of its steps' ρ_η. A
+    position within `margin` of the edge of the disc or of the goal counts as being on the worse side.
     """
     params = task.params()
     check_chance(task, "penalty_prob")
@@ -85,11 +89,15 @@ def _certain_costs(task: Task, positions: np.ndarray, eta: float, margin: float 
 
 
 def _square(axis: np.ndarray) -> Float[np.ndarray, "n n 2"]:
+    """Return the points of the square lattice that has `axis` along both sides."""
     return np.stack(np.meshgrid(axis, axis, indexing="ij"), -1)
 
 
 def values(task: Task, eta: float, cells: int) -> list[Float[np.ndarray, "points points"]]:
-    """V with 0, 1, 2, … steps left, on a lattice of `cells` a side. The list stops where V no longer changes."""
+    """Return the optimal V with 0, 1, 2, … steps left, on a lattice with that many `cells` a side.
+
+    The list stops early once V no longer changes.
+    """
     from scipy import ndimage
 
     check_horizon(task)
@@ -105,7 +113,7 @@ def values(task: Task, eta: float, cells: int) -> list[Float[np.ndarray, "points
 
 
 def _start_values(task: Task, eta: float) -> tuple[np.ndarray, np.ndarray]:
-    """The optimal V at each start on a fine lattice, and the starts' weights under the trapezoid rule."""
+    """Return the optimal V at each start on a fine lattice, and the starts' weights under the trapezoid rule."""
     first, last = (round(edge * _FINE_CELLS) for edge in START)
     weights = np.concatenate([[0.5], np.ones(last - first - 1), [0.5]]) / (last - first)
     at_start = values(task, eta, _FINE_CELLS)[-1][first : last + 1, first : last + 1]
@@ -113,16 +121,17 @@ def _start_values(task: Task, eta: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 class ShortestPath:
-    """The task's `Model`."""
+    """The task's `Model`. Since a path's ρ_η is a sum over its steps, the optimum is a shortest path."""
 
     kind = "point-mass-values"
 
     def optimum(self, task: Task, eta: float) -> float:
+        """Return the least ρ_η of an episode's cost, over the random start too."""
         at_start, weights = _start_values(task, eta)
         return float(risk(at_start, eta, weights))
 
     def score(self, task: Task, act: BatchPolicy, eta: float) -> float:
-        """Follow the policy from each of a square of starts."""
+        """Follow the policy from each point of a square lattice of starts, and return ρ_η over those starts."""
         middles = START[0] + (START[1] - START[0]) * (np.arange(_SCORED_STARTS) + 0.5) / _SCORED_STARTS
         positions = _square(middles).reshape(-1, 2).astype(np.float32)
         totals, going = np.zeros(len(positions)), np.ones(len(positions), bool)
@@ -135,7 +144,10 @@ class ShortestPath:
         return float(risk(totals, eta, 1 / len(totals)))
 
     def random_score(self, task: Task, eta: float) -> float:
-        """On a coarse lattice. The two coordinates move independently, so their risks nest."""
+        """Return ρ_η of an episode's cost under uniformly random actions, on a coarse lattice.
+
+        The two coordinates move independently, so ρ_η is taken over each in turn.
+        """
         cells, reach = 200, 20
         costs, last = _certain_costs(task, _square((np.arange(cells) + 0.5) / cells), eta)
         reached = np.clip(np.arange(cells)[:, None] + np.arange(-reach, reach + 1), 0, cells - 1)
@@ -149,6 +161,7 @@ class ShortestPath:
         return float(risk(later[starts, starts].ravel(), eta, 1 / later[starts, starts].size))
 
     def check(self, task: Task, eta: float, epsilon: float, tail: float | None) -> None:
+        """Refuse an ε above 0, and refuse a CVaR unless the risk-neutral policy avoids the disc."""
         check_horizon(task)
         check_chance(task, "penalty_prob")
         if epsilon:
@@ -156,28 +169,35 @@ class ShortestPath:
         if tail is None:
             return
         check_tail(tail)
-        neutral, fearful = (_start_values(task, eta)[0] for eta in (0.0, 1e9))
-        if not np.allclose(neutral, fearful, rtol=1e-6):
+        neutral, very_averse = (_start_values(task, eta)[0] for eta in (0.0, 1e9))
+        if not np.allclose(neutral, very_averse, rtol=1e-6):
             raise InputError(
                 f"The CVaR of {task.name} is solved only where the risk-neutral policy avoids the disc, "
                 "and at these parameters it does not. Solve it for an eta instead."
             )
 
     def policy(self, task: Task, eta: float, epsilon: float) -> tuple[float, Weights]:
-        """Every η gets a layer for each step, since one compiled program evaluates them all."""
+        """Return the optimal value, and the values V by which the policy acts.
+
+        V is stored for every step, so that the policies of all η have one shape and share a compilation.
+        """
         layers = values(task, eta, _STORED_CELLS)
         layers += layers[-1:] * (task.horizon - len(layers))
         return self.optimum(task, eta), {"values": np.stack(layers[: task.horizon]), "horizon": np.array(task.horizon)}
 
     def cvar_policy(self, task: Task, tail: float) -> tuple[float, Weights]:
-        """From each start the risk-neutral policy's cost is certain, so by Jensen's inequality it is optimal."""
+        """Return the CVaR of the risk-neutral policy, which `check` has shown to avoid the disc.
+
+        Its cost from each start is then certain, and no policy has a lower mean there. So by Jensen's inequality it
+        also has the least CVaR.
+        """
         at_start, weights = _start_values(task, 0.0)
         optimum, _ = best_budget(at_start, np.maximum(at_start - at_start[:, None], 0.0) @ weights, tail)
         return float(optimum), self.policy(task, 0.0, 0.0)[1]
 
 
 def _greedy_policy(actor: Actor, arrays: Any, view: View, key: Any) -> Any:
-    """Move to the point of the lattice, among those within reach, whose value is least."""
+    """Move to the point of the lattice that has the least value, among those within one stride."""
     layers, cells = arrays["values"], arrays["values"].shape[-1] - 1
     layer = jnp.clip(arrays["horizon"] - view.time - 1, 0, len(layers) - 1).astype(jnp.int32)
     here, reach = jnp.clip(view.obs, 0, 1) * cells, round(STRIDE * cells)
@@ -191,6 +211,7 @@ def _greedy_policy(actor: Actor, arrays: Any, view: View, key: Any) -> Any:
 
 
 def _backdrop(ax: Any, parameters: Mapping[str, float]) -> None:
+    """Draw the disc and the goal."""
     drawing.disc(ax, (CENTRE, CENTRE), parameters["radius"], drawing.DANGER)
     drawing.disc(ax, (GOAL, GOAL), GOAL_RADIUS, drawing.GOAL)
     ax.text(GOAL + 0.07, GOAL - 0.04, "goal", color="0.35", size=7)
@@ -200,7 +221,6 @@ def _backdrop(ax: Any, parameters: Mapping[str, float]) -> None:
 TASK = BuiltIn(
     lambda: Task("point-mass", PointMass(), non_negative=("step_cost", "penalty", "penalty_prob", "radius")),
     episodic=True,
-    telling_eta=-0.5,
     model=ShortestPath(),
     policies={ShortestPath.kind: _greedy_policy},
     behaviour=Behaviour("paths", drawing.positions(np.asarray, with_last=False), drawing.paths(_backdrop)),

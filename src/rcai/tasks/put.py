@@ -26,18 +26,22 @@ HOLD, EXERCISE = 0, 1
 FIRST_PRICE = 1.0
 _POINTS_PER_DEVIATION = 24
 _REACH = 7
+"""The lattice covers this many standard deviations of the log price, on each side."""
 _MAX_POINTS = 20_000
 _BUDGETS = 500
+"""A CVaR is solved at this many budgets between 0 and the strike."""
 
 
 class State(NamedTuple):
+    """The share's price, and the steps that are left."""
+
     price: Any
     steps_left: Any
 
 
 @dataclass(frozen=True)
 class Params:
-    """The price is a geometric Brownian motion, seen every `dt`."""
+    """The task's parameters. The price is a geometric Brownian motion, which is observed every `dt`."""
 
     drift: float = -0.3
     vol: float = 0.3
@@ -47,7 +51,7 @@ class Params:
 
 
 def log_move(params: Params) -> tuple[Any, Any]:
-    """The mean and the deviation of a step's change in the log-price."""
+    """Return the mean and the standard deviation of the change in the log price over one step."""
     return (params.drift - params.vol**2 / 2) * params.dt, params.vol * params.dt**0.5
 
 
@@ -74,14 +78,17 @@ class Put:
 
 
 def lattice(task: Task, eta: float) -> Lattice:
-    """Log-prices a 24th of a step's deviation apart. The payoff is bounded, so one lattice serves every η."""
+    """Return the task as a finite problem, with log prices a 24th of a step's standard deviation apart.
+
+    The payoff is bounded, so one lattice serves every η.
+    """
     params, steps = task.params(), task.horizon
     mean, deviation = log_move(params)
     spacing = deviation / _POINTS_PER_DEVIATION
     reach = _REACH * deviation * math.sqrt(steps)
     below, above = (math.ceil((reach + max(0, side * mean * steps)) / spacing) for side in (-1, 1))
     if below + above > _MAX_POINTS:
-        raise InputError("put's drift is too strong beside its vol to be solved on a lattice. Raise vol.")
+        raise InputError("put's drift is so large compared with its vol that the lattice would be too big. Raise vol.")
     logs = spacing * np.arange(-below, above + 1)
     points, ended = np.arange(len(logs)), len(logs)
 
@@ -105,7 +112,10 @@ def _table_policy(actor: Actor, arrays: Any, view: View, key: Any) -> Any:
 
 
 def _exercise_region(subject: Subject) -> Columns:
-    """Nothing is spent before the end, so this is the whole of a deterministic policy, whatever it needs."""
+    """Return whether an agent exercises, at each step and price.
+
+    No cost arises before the episode ends, so this describes the whole policy, even one that reads the cost so far.
+    """
     steps, prices = subject.task.horizon, subject.task.parameters["strike"] * np.linspace(0.4, 1.2, 41)
     times = range(max(steps - 1, 1))
     taken = [subject.act(np.stack([prices, np.full(len(prices), steps - time)], -1), time) for time in times]
@@ -119,7 +129,6 @@ def _exercise_region(subject: Subject) -> Columns:
 TASK = BuiltIn(
     lambda: Task("put", Put(), positive=("vol", "strike", "dt")),
     episodic=True,
-    telling_eta=20.0,
     model=OnLattice("put-table", lattice),
     policies={"put-table": _table_policy},
     behaviour=Behaviour(

@@ -1,3 +1,4 @@
+import atexit
 import gc
 import os
 import shutil
@@ -12,6 +13,9 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["OMP_NUM_THREADS"] = "1"  # every core has a worker already
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command that a test starts would compile rcai's source
+# What the tests trust stays out of the user's own record.
+os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="rcai-test-state-")
+atexit.register(shutil.rmtree, os.environ["XDG_STATE_HOME"], ignore_errors=True)
 
 # Most programs here run for a moment, so optimising them is most of a test's time. See the fixture `optimised`.
 QUICK = ["--xla_llvm_disable_expensive_passes=true", "--xla_cpu_parallel_codegen_split_count=1"]
@@ -26,8 +30,6 @@ from hypothesis import settings
 from support import TINY
 
 import rcai
-import rcai.agents
-from rcai.compat.earlier import FIRST_RULE
 
 jax.jit(abs)(1)  # XLA reads its flags once, and must do so before `optimised` hides them
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -61,12 +63,3 @@ def _trained(tmp_path_factory):
 def trained(_trained, tmp_path):
     """A copy of a folder with the variant "tiny": η = 0 and 0.01, seeds 0 to 2."""
     return shutil.copytree(_trained, tmp_path / "results")
-
-
-@pytest.fixture
-def first_rule(monkeypatch):
-    """`auto` is as release 0.2.0 had it, until `monkeypatch.undo()`."""
-    for learner in rcai.agents.LEARNERS.values():
-        for preset in learner.Settings.presets.values():
-            for key in FIRST_RULE:
-                monkeypatch.delitem(preset, key, raising=False)

@@ -33,8 +33,6 @@ class Declaration:
     """For an option that takes several words: their value."""
     several: bool = False
     """Whether its option takes several values, as a sweep of it."""
-    added: bool = False
-    """Whether it came after format 1. Its default is then the behaviour from before, and is not recorded."""
 
 
 def _declare(role: Role, help: str | None, default: Any = ..., **more: Any) -> Any:
@@ -71,10 +69,5 @@ class Declared(Checked):
         return settings
 
     def record(self) -> dict[str, Any]:
-        """The settings as variant.json holds them. A later release that adds a setting leaves this as it is."""
-        unset = {
-            name
-            for name, declaration in self.declarations().items()
-            if declaration.added and getattr(self, name) == type(self).model_fields[name].default
-        }
-        return self.model_dump(mode="json", exclude=unset)
+        """Every setting, as variant.json holds it."""
+        return self.model_dump(mode="json")

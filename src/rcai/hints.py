@@ -23,7 +23,6 @@ _NOT_OPTIONS = (
     "algo_hash",
     "auto",
     "started_from",
-    "reread",
     "float64",
     "host",
 )
@@ -69,7 +68,7 @@ def option_words(settings: Mapping[str, Any]) -> list[object]:
             words.append(flag)
         elif key == "episodic" and value is False:
             words.append("--no-episodic")
-        elif value is not None and value is not False and value != ():
+        elif value is not None and value is not False and value not in ((), []):
             words += [flag, *(value if isinstance(value, list) else [value])]
     return words
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from rcai.agents.exploring import Detours, Explorer
 from rcai.agents.following import Following, Settled
-from rcai.agents.losses import BOTH_BY_SPREAD, BY_SPREAD, EQUALLY, Weighing
+from rcai.agents.losses import BOTH_BY_SPREAD, EQUALLY, Weighing
 from rcai.agents.scaling import RunningScaler, Scaler
 from rcai.agents.settings import Settings
 
@@ -26,14 +26,17 @@ class Parts(NamedTuple):
 
 
 PLAIN = Parts(Scaler, Explorer, EQUALLY, fits_gibbs_policy=False)
-AUTO = Parts(RunningScaler, Detours, BY_SPREAD, fits_gibbs_policy=True)
-"""That of release 0.2.0, under which its variants go on."""
-FOLLOWING = AUTO._replace(
-    weighing=BOTH_BY_SPREAD, follower=Following, replays_rare_states=True, bounds_luck=True, normalises_critics=True
+FOLLOWING = Parts(
+    RunningScaler,
+    Detours,
+    BOTH_BY_SPREAD,
+    fits_gibbs_policy=True,
+    follower=Following,
+    replays_rare_states=True,
+    bounds_luck=True,
+    normalises_critics=True,
 )
 
 
 def parts_of(settings: Settings) -> Parts:
-    if not settings.auto:
-        return PLAIN
-    return AUTO if settings.rule == 1 else FOLLOWING
+    return FOLLOWING if settings.auto else PLAIN

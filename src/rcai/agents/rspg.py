@@ -97,7 +97,7 @@ class RSPG(Learner[RSPGSettings]):
         value: Trainable = learned["value"]
         alive = batch.alive
         cap = cap_at(hyper.maturity)
-        is_mended = self.settings.rule > 1 and self.settings.loss == "stable"
+        is_mended = self.settings.auto and self.settings.loss == "stable"
         eta = hyper.eta * eased_in(hyper.maturity) if is_mended else hyper.eta
         mixing = eta if is_mended else 0.0
         g = batch.cost + hyper.epsilon * batch.log_pi

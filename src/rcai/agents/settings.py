@@ -32,10 +32,26 @@ Values = Mapping[str, Any]
 """Settings by name, each of its own type."""
 Forced = tuple[object, str]
 """A value, and the reason for it."""
-AUTO: Values = {"auto": True, "rule": 2, "precision": "tensorfloat32"}
+AUTO: Values = {"auto": True, "precision": "tensorfloat32"}
 """What a learner's preset `auto` starts from."""
 _sizes = partial(parsing.numbers, option="--hidden")
 _ranges = partial(parsing.fixed_assignments, option="--randomize", form="NAME=LOW,HIGH")
+
+
+class Rules(NamedTuple):
+    """The numbers of a learner's rule. Agents of two rules are never pooled.
+
+    When a change alters a learner's results, raise its number by hand, by giving its settings their own `rules`.
+    """
+
+    plain: int
+    """Under the presets `fast` and `paper`."""
+    auto: int
+    """Under the presets `auto` and `quick`."""
+
+
+GYM_RULE_CHANGES = 1
+"""Added to every learner's rule on a Gym task. Raise it when training plays such tasks in another way."""
 
 
 class Settings(TaskSettings):
@@ -43,8 +59,7 @@ class Settings(TaskSettings):
 
     presets: ClassVar[Mapping[str, Values]] = {"auto": AUTO}
     """Each preset's values. A task that prefers presets which the learner lacks gets `auto`."""
-    unused: ClassVar[Values] = {}
-    """Other learners' settings that this one's records hold, at these values, though they do nothing."""
+    rules: ClassVar[Rules] = Rules(plain=1, auto=2)
     takes_eta: ClassVar[bool] = True
     named: ClassVar[tuple[str, ...]] = ()
     """Settings that a derived name shows even at their defaults."""
@@ -52,7 +67,7 @@ class Settings(TaskSettings):
     """The learner whose defaults on a built-in task it takes."""
 
     algo: str = static(None)
-    algo_hash: str | None = static(None, None, added=True)
+    algo_hash: str | None = static(None, None)
     """That of the code of a user's learner."""
     steps: int = shared("Environment steps an agent, over all its environments.", 10_000, ge=1, le=MAX_STEPS)
     hidden: tuple[Annotated[int, Field(ge=1, le=65_536)], ...] = static(
@@ -71,13 +86,11 @@ class Settings(TaskSettings):
         "Minimise the risk of the whole episode's cost: no discount, and the networks see the time.",
         False,
         flag="--episodic/--no-episodic",
-        added=True,
     )
     history: int = static(
         "Also show the policy the N steps before this one: their observations and actions.",
         0,
         metavar="N",
-        added=True,
         ge=0,
         le=MAX_HISTORY,
     )
@@ -86,12 +99,18 @@ class Settings(TaskSettings):
         "Draw a parameter afresh each episode.", {}, metavar="NAME=LO,HI...", panel=_CONTROLS, parse=_ranges
     )
     redraw_every: int = static("Also draw it every so many steps.", 0, panel=_CONTROLS, ge=0, le=MAX_STEPS)
-    auto: bool = static(None, False, added=True)
-    """Whether the preset chose `parts.AUTO`."""
-    rule: Literal[1, 2] = static(None, 1, added=True)
-    """Which parts `auto` stands for: those of release 0.2.0, or `parts.FOLLOWING`."""
-    started_from: str | None = static(None, None, added=True)
+    auto: bool = static(None, False)
+    """Whether the preset is `auto` or `quick`, which add to the paper's algorithm. See `parts.FOLLOWING`."""
+    rule: int = static(None, 1)
+    """The number of the rule that trained the variant. It switches nothing: a release trains only by its own rule."""
+    started_from: str | None = static(None, None)
     """The identity of the variant whose networks these agents start from."""
+
+    @classmethod
+    def rule_for(cls, values: Values) -> int:
+        """The number of the rule by which this release trains the learner with these settings."""
+        rule = cls.rules.auto if values.get("auto") else cls.rules.plain
+        return rule + GYM_RULE_CHANGES if values.get("host") else rule
 
     @classmethod
     def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
@@ -116,9 +135,6 @@ class Settings(TaskSettings):
                 "Raise it, or lower --epsilon."
             )
 
-    def record(self) -> dict[str, Any]:
-        return super().record() | dict(self.unused)
-
     def fixed(self) -> dict[str, object]:
         """What shapes the learner's program, beside its simulator. A task's code may hold rules for gradients."""
         in_simulator = {*TaskSettings.model_fields, "randomize", "redraw_every"} - {"env_hash", "env_version"}
@@ -138,7 +154,7 @@ class ReplaySettings(Settings):
         "quick": {**AUTO, "envs": 16, "steps": 64_000, "buffer_size": 2**16, "lr": 6e-3, "tau": 0.03, "gamma": 0.98},
     }
 
-    envs: int = static("Environments an agent. Each takes a step for one update.", 1, added=True, ge=1, le=65_536)
+    envs: int = static("Environments an agent. Each takes a step for one update.", 1, ge=1, le=65_536)
     tau: float = traced("The targets' Polyak step.", 0.02, gt=0, le=1)
     warmup: int = shared("Random steps before the first update.", 100, ge=0, le=MAX_STEPS)
     buffer_size: int = static("The most transitions kept.", 1_000_000, ge=1, le=MAX_STEPS)
@@ -216,7 +232,7 @@ class LossSettings(ActorCriticSettings):
     loss: str = static("stable (the default) or paper; for rsac also released.", "stable", metavar="LOSS")
     value_network: bool = static("Add the paper's third network.", False)
     delay_actor: bool = static(
-        "Update the actor half as often as the critics.", False, flag="--delay-actor/--no-delay-actor", added=True
+        "Update the actor half as often as the critics.", False, flag="--delay-actor/--no-delay-actor"
     )
 
     def check(self, etas: Sequence[float]) -> None:
@@ -238,12 +254,11 @@ class RSACSettings(LossSettings):
         (),
         metavar="LIMIT...",
         parse=list,
-        added=True,
         max_length=MAX_LIMITS,
     )
-    certifying: int = static(None, 0, added=True)
+    certifying: int = static(None, 0)
     """Under limits, the episodes of the certificate that training aims for."""
-    trying: int = static(None, 0, added=True)
+    trying: int = static(None, 0)
     """Under limits, the episodes on which a price is tried."""
 
     @classmethod
@@ -322,7 +337,6 @@ class EpisodeSettings(Settings):
 
 
 class RSPGSettings(EpisodeSettings):
-    unused: ClassVar[Values] = {"tau": 0.02, "warmup": 100, "buffer_size": 1_000_000, "value_network": False}
     named = ("loss",)
 
     loss: str = static("stable (the default) or paper.", "stable", metavar="LOSS")

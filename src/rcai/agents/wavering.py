@@ -26,7 +26,7 @@ CLEARLY = 2.0
 
 
 def may_waver(settings: Settings, task: Task) -> bool:
-    is_plain = settings.algo == "rsac" and settings.rule > 1 and settings.auto
+    is_plain = settings.algo == "rsac" and settings.auto
     return is_plain and isinstance(task.actions, Discrete) and is_long(task.horizon)
 
 

@@ -15,15 +15,13 @@ from rcai.envs.task import MAX_HORIZON
 class TaskSettings(Declared):
     env: str = static(None)
     env_hash: str | None = static(None, None)
-    env_version: str | None = static(None, None, added=True)
-    env_data: str | None = static(None, None, added=True)
+    env_version: str | None = static(None, None)
+    env_data: str | None = static(None, None)
     """A hash of the data files that the task reads where they lie, and of which the variant keeps no copy."""
-    float64: bool = static(None, False, added=True)
+    float64: bool = static(None, False)
     """Whether a user's task runs with JAX's 64-bit types on."""
-    host: bool = static(None, False, added=True)
+    host: bool = static(None, False)
     """Whether the task is plain Python, which runs outside the compiled programs."""
-    reread: bool | Literal["0.2.0"] = static(None, False, added=True)
-    """Sets a variant apart from one of the same settings under a release that misread its task. True is for 0.1.0."""
     env_params: dict[str, Any] = static(
         "Change a parameter of the task.", {}, metavar="NAME=VALUE...", flag="--env-param", parse=parsing.env_params
     )
@@ -33,19 +31,17 @@ class TaskSettings(Declared):
         metavar="NAME=VALUE...",
         flag="--env-arg",
         parse=parsing.env_args,
-        added=True,
     )
     horizon: int | None = static(
-        "Steps an episode, for a task that states no length.", None, metavar="N", ge=1, le=MAX_HORIZON, added=True
+        "Steps an episode, for a task that states no length.", None, metavar="N", ge=1, le=MAX_HORIZON
     )
     truncate_at_limit: bool = static(
-        "The task reports its time limit as `done`, but would go on. Do not take that as terminal.", False, added=True
+        "The task reports its time limit as `done`, but would go on. Do not take that as terminal.", False
     )
     hazard: Literal["region", "speed"] | None = static(
         "Add a risk to a Playground task: a noisy cost in a region, or a rare penalty past a speed.",
         None,
         metavar="region|speed",
-        added=True,
     )
 
     @field_validator("env_params")

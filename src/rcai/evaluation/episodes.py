@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from rcai.analysis.words import Words
-from rcai.compat.upgrade import upgrade
 from rcai.envs.names import names_of
 from rcai.envs.simulator import prepare
 from rcai.envs.task import Task
@@ -88,7 +87,7 @@ def episodes(
     selection = _select(pair, task, _whole("seed", seed), worst, episodes, _whole("episode", episode))
     names, notes = names_of(task)
 
-    upgrade(folder)
+    folder.create()
     with claiming(folder, list({each.store.variant.name: each.store.variant for each in pair}.values()), "recording"):
         tracks, astray = [], 0
         for i, each in enumerate(pair):

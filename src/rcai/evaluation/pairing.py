@@ -66,7 +66,7 @@ def scored(folder: Folder, variant: Variant, eta: float, wanted: Conditions) -> 
 
     def fits(each: Evaluation) -> bool:
         return (
-            each.own_episodes
+            each.is_repeatable
             and each.way == arena.way(each.way.eval_seed, each.way.deterministic or wanted.deterministic)
             and wanted.eval_seed in (None, each.way.eval_seed)
             and all(np.nan_to_num(each.value(name)) == value for name, value in setting.items())
@@ -78,7 +78,7 @@ def scored(folder: Folder, variant: Variant, eta: float, wanted: Conditions) -> 
     for evaluation in sorted(filter(fits, evaluations), key=order):
         if costs := _costs(evaluation, eta):
             return Scored(store, eta, evaluation, arena.task, costs)
-    held = "; ".join(f"{setting_label(each.varied)} with {each.way}" for each in evaluations[:5] if each.own_episodes)
+    held = "; ".join(f"{setting_label(each.varied)} with {each.way}" for each in evaluations[:5] if each.is_repeatable)
     raise InputError(
         f"{policy_name(variant, eta)} has no such evaluation{f' (it has {held})' if held else ''}. "
         f"Run `{command(folder.path, 'robustness')}` with the same options first."
@@ -119,7 +119,7 @@ def _is_neutral(variant: Variant) -> bool:
 
 def _alike(one: Evaluation, other: Evaluation) -> bool:
     values = [each.variant.parameters | each.nominal | each.departures for each in (one, other)]
-    return one.own_episodes and one.way == other.way and values[0] == values[1]
+    return one.is_repeatable and one.way == other.way and values[0] == values[1]
 
 
 def _etas(store: BatchStore) -> set[float]:

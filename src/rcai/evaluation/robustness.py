@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -13,10 +13,8 @@ import pandas as pd
 import rcai
 from rcai.analysis.limited import limits_of
 from rcai.analysis.summary import cells_of, summarise
-from rcai.compat.misread import misread_notes
-from rcai.compat.nested import record_all_parameters, with_all_parameters
-from rcai.compat.upgrade import upgrade
 from rcai.envs.check import check_signals, names_scenario, signals_of
+from rcai.envs.masks import mask_source
 from rcai.envs.notes import setting_notes
 from rcai.envs.protocol import COST_SIGNAL
 from rcai.envs.simulator import PERTURBATIONS, prepare
@@ -40,7 +38,7 @@ from rcai.store.batches import Agent, BatchStore
 from rcai.store.claims import claiming
 from rcai.store.episodes import RESET_SEED, Evaluation, Way, evaluation_path, evaluations_of, save_evaluation
 from rcai.store.folder import Folder, Variant
-from rcai.tasks import built_in, load_task
+from rcai.tasks import built_in
 
 MAX_SETTINGS = 2_500
 MAX_ROWS_PER_SETTING = 20_000_000
@@ -143,24 +141,34 @@ def _robustness(
     works = []
     for name, grid in grids.items():
         arena, source = arenas[name], folder.source(stores[name].variant)
-        own = with_all_parameters(stores[name].variant, task_of(stores[name].variant, source))
+        own = _with_findings(stores[name].variant, task_of(stores[name].variant, source))
         store, own_way = BatchStore(folder, own), arena.way(way.eval_seed, way.deterministic)
         points = _points(store, grid, own_way, episodes, len(agents[name]), _signals(own, arena.task, signals))
         for setting in grid:
             rollout_of(store, prepare(arena.task, setting)[0], own_way)  # refuse before anything is written
-        notes += [*misread_notes(own, load_task(own.settings, source)), *arena.notes]
+        notes += [*own.notices, *arena.notes]
         notes += _notes(own, arena.task, points, episodes)
         works.append(_Work(store, agents[name], arena, own_way, points))
 
-    upgrade(folder)
+    folder.create()
     written = []
     with claiming(folder, [work.store.variant for work in works], "evaluating"):
         for work in works:
-            record_all_parameters(folder, work.store.variant)
+            with folder.locked():
+                folder.register(work.store.variant)
             work.arena.keep(folder, work.store.variant)
             written += _evaluate(work, progress, notes)
         notes += map(str, unnamed_scenarios(part.variant.env for part in written if part.repeats))
         return Evaluated(summarise(cells_of(written)), list(dict.fromkeys(notes)))
+
+
+def _with_findings(variant: Variant, task: Task) -> Variant:
+    """The variant, with what its record lacks of its `task`: further parameters, and what is wrong with it."""
+    notices = list(variant.notices)
+    if variant.is_trained and not variant.policy.get("masked") and task.reading.masks and mask_source(task):
+        fact = f"It was trained without the action mask of {task.name}, and does not obey it."
+        notices.append(Notice("ignores-mask", fact, "Train it again under another --name.", variant.name))
+    return replace(variant, parameters=task.parameters | variant.parameters, notices=tuple(dict.fromkeys(notices)))
 
 
 def _signals(variant: Variant, task: Task, asked: Sequence[str]) -> set[str]:

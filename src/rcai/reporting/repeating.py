@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rcai import agents
-from rcai.agents.settings import ReplaySettings, Settings
-from rcai.compat.parents import with_parent
 from rcai.hints import train_command
 from rcai.render.commands import DEFAULT_DIR, robustness_commands, solve_command
 from rcai.store.episodes import Evaluation
@@ -25,15 +23,13 @@ def _making(variant: Variant, folder: Folder) -> Iterator[str]:
     if variant.is_exact:
         yield solve_command(variant)
         return
-    variant = with_parent(folder, variant)
     if (parent := parent_store(folder, variant)) is not None:
         yield from _making(parent.variant, folder)
     start = (variant.parent and variant.parent.name) or variant.requested[0].get("from")
+    settings = {name: _spelled_out(name, value) for name, value in variant.settings.items()}
     for request in variant.requested:
         if not any(_agents(request) < _agents(other) for other in variant.requested):
-            own = dataclasses.replace(
-                variant, settings=_in_full(variant), requested=[request | {"from": start}], parent=None
-            )
+            own = dataclasses.replace(variant, settings=settings, requested=[request | {"from": start}], parent=None)
             yield train_command(DEFAULT_DIR, own)
 
 
@@ -48,19 +44,3 @@ def _spelled_out(name: str, value: Any) -> Any:
         return value
     is_built_in = any(name in agents.LEARNERS[algo].Settings.model_fields for algo in agents.LEARNERS)
     return value if is_built_in else str(value).lower()
-
-
-def _in_full(variant: Variant) -> dict[str, Any]:
-    """A record leaves some settings out at their defaults, which a preset would then choose anew."""
-    settings = variant.settings
-    if (algo := settings["algo"]) in agents.LEARNERS:
-        return _left_out(agents.LEARNERS[algo].Settings) | settings
-    # The class of a user's settings is not run here. It is known by its record to extend that of a replay buffer.
-    left_out = _left_out(ReplaySettings)
-    has_replay = ReplaySettings.model_fields.keys() <= settings.keys() | left_out.keys()
-    return (left_out if has_replay else {}) | {name: _spelled_out(name, value) for name, value in settings.items()}
-
-
-def _left_out(model: type[Settings]) -> dict[str, Any]:
-    added = [name for name, declaration in model.declarations().items() if declaration.added]
-    return {name: model.model_fields[name].default for name in added}

@@ -28,15 +28,17 @@ class Batch:
     diverged_at: tuple[int, ...] = field(default=())
     """Per agent, the logged step at which it was found non-finite, or 0. Empty before training."""
     identity: str | None = field(default=None, compare=False)
-    """That of the variant it was saved for. Format 1 has none."""
+    """That of the variant it was first saved for."""
     fingerprints: tuple[str, ...] = field(default=(), compare=False)
-    """Per agent, once it is saved as finished. Format 1 has none."""
+    """Per agent, once it is saved as finished."""
     in_file: tuple[Agent, ...] = field(default=(), compare=False)
     """All the agents of its file, if another batch stands for some of them."""
     code: tuple[str, ...] = field(default=(), compare=False)
-    """Each distinct "VERSION:DIGEST" of the learner's code that trained it. Formats 1 and 2 have none."""
+    """Each distinct "VERSION:DIGEST" of the learner's code that trained it."""
     findings: tuple[dict[str, float | str], ...] = field(default=(), compare=False)
     """Per finished agent, its learner's own columns of agents.parquet, if there are any."""
+    can_resume: bool = True
+    """False if it is unfinished, and this release cannot read its training state."""
 
     @property
     def id(self) -> str:

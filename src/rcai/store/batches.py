@@ -14,9 +14,8 @@ from filelock import BaseFileLock
 from safetensors import safe_open
 from safetensors.numpy import save
 
-from rcai.compat import format_1
 from rcai.errors import RunError
-from rcai.store import derived, files, parts
+from rcai.store import derived, files, migrate, parts
 from rcai.store.agents import Agent, Arrays, Batch, fingerprints, identify
 from rcai.store.derived import LOG_COLUMNS
 from rcai.store.folder import Folder, Variant
@@ -38,7 +37,7 @@ class BatchStore:
 
     @property
     def record(self) -> Variant:
-        """The variant as the folder records it. A later release may spell the same settings otherwise."""
+        """The variant as the folder records it."""
         self._record = self._record or self.folder.recorded(self._home)
         return self._record or self.variant
 
@@ -76,21 +75,17 @@ class BatchStore:
         return [agent for agent in agents if agent not in ended]
 
     def owners(self) -> Owners:
-        present = {a: f for batch in self.all() if batch.finished for a, f in self._fingerprints(batch).items()}
-        old = [pair for b in self.stored() if b.finished and not b.identity for pair in self._fingerprints(b).items()]
-        return Owners(present, format_1.makers_of_rows(old, present), self.variant.is_trained)
-
-    def _fingerprints(self, batch: Batch) -> dict[Agent, str]:
-        each = batch.fingerprints or fingerprints(self.record.identity, batch.agents, self.load(batch, "policy"))
-        return dict(zip(batch.agents, each, strict=True))
+        finished = [batch for batch in self.all() if batch.finished]
+        pairs = (pair for batch in finished for pair in zip(batch.agents, batch.fingerprints, strict=True))
+        return Owners(dict(pairs), self.variant.is_trained)
 
     def current(self, batch: Batch) -> Batch:
         """The whole of the batch's file, as it is now."""
         return self._header(self.path(batch))
 
     def _header(self, path: Path) -> Batch:
-        with files.reading(path, _RETRAIN), safe_open(path, "numpy") as file:
-            header = json.loads(file.metadata()["batch"]) | {"variant": self.variant.name}
+        with files.reading(path, _RETRAIN):
+            header = migrate.batch_header(path) | {"variant": self.variant.name}
             header["agents"] = tuple((float(eta), int(seed)) for eta, seed in header["agents"])
             header |= {key: tuple(header.get(key, ())) for key in ("diverged_at", "fingerprints", "code", "findings")}
             batch = Batch(**header)
@@ -104,8 +99,7 @@ class BatchStore:
     def _check_settings(self, batch: Batch) -> None:
         path = self.path(batch)
         record = self._home / "variant.json"
-        fits = batch.identity == self.record.identity if batch.identity else format_1.fits(batch, path, self.record)
-        if not fits:
+        if batch.identity not in self.record.identities:
             raise RunError(
                 f"{path} was trained with other settings than those in {record}, as when two folders are copied "
                 "together. Move it out of the folder. To join folders, use `rcai rename` and `rcai merge`."
@@ -131,7 +125,8 @@ class BatchStore:
     def save(self, batch: Batch, **groups: Arrays) -> None:
         """Every array has the agents on its first axis, except the `step` of the group `log`."""
         self.folder.check_present(self.record)
-        identity = self.record.identity
+        # Rows and certificates know an agent by its fingerprint, so a batch that is merged keeps its identity.
+        identity = batch.identity if batch.identity in self.record.identities else self.record.identity
         agents = tuple((float(eta), int(seed)) for eta, seed in batch.agents)
         each = fingerprints(identity, agents, groups.get("policy", {})) if batch.finished else ()
         batch = dataclasses.replace(

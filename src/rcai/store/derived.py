@@ -12,7 +12,6 @@ from rcai.store.folder import Folder, Variant
 
 LOG_COLUMNS = ("cost", "cap_rate", "cap_bias")
 """training.parquet has these whatever was logged."""
-_SINCE_FORMAT_3 = ("code", "findings")
 
 
 def agents_rows(variant: Variant, batch: Batch) -> pa.Table:
@@ -46,12 +45,11 @@ def publish(folder: Folder, variant: Variant, batch: Batch, log: Arrays) -> None
 
 
 def is_published(folder: Folder, batch: Batch) -> bool:
-    schemas = map(parts.schema_of, paths(folder, batch))
-    return all(schema is not None and parts.header_in(schema) == _header(batch) for schema in schemas)
+    schemas = {path: parts.schema_of(path) for path in paths(folder, batch)}
+    return all(
+        schema is not None and parts.header_in(path, schema) == _header(batch) for path, schema in schemas.items()
+    )
 
 
 def _header(batch: Batch) -> parts.Header:
-    as_in_format_1 = batch.identity is None and not batch.in_file
-    # Without the later fields the digest is that of format 2, so that reading such a folder rewrites nothing.
-    described = [value for name, value in dataclasses.asdict(batch).items() if name not in _SINCE_FORMAT_3 or value]
-    return {} if as_in_format_1 else {"batch": files.digest(described)}
+    return {"batch": files.digest(dataclasses.asdict(batch))}

@@ -56,7 +56,7 @@ class Way(NamedTuple):
         return f"{given} (files {self.env_hash})" if self.env_hash else given
 
     def record(self) -> list[Any]:
-        """Without held-out data it has two items, as in earlier formats."""
+        """The way as a header holds it. Without held-out data it has two items."""
         return list(self if self.env_args else self[:2])
 
     def __str__(self) -> str:
@@ -117,7 +117,7 @@ class Evaluation:
         """
         rows = parts.read(self.path, ["eta", "seed", column_of(signal)])
         if self.owners is not None:
-            rows = self.owners.rows_of(self.owners.of(parts.header_in(rows.schema)), rows)
+            rows = self.owners.rows_of(self.owners.of(parts.header_in(self.path, rows.schema)), rows)
         with files.reading(self.path, parts.REEVALUATE):
             # Numbered scenarios are stored as text once another variant of the table has named its own by text.
             kind = pa.string() if signal == SCENARIO and self.has_text_scenarios else pa.float64()
@@ -174,8 +174,7 @@ def evaluations_of(store: BatchStore) -> list[Evaluation]:
         later = tuple(header.get("recorded", ())), header.get("repeats", False), header.get("nominal", {})
         flags = {name: header[name] for name in _FLAGS if name in header}
         evaluation = Evaluation(path, variant, way, varied, episodes, own, packages, owners, *later, **flags)
-        if "agents" in header or len(evaluation.load()[0]):
-            found.append(evaluation)
+        found.append(evaluation)
     return found
 
 

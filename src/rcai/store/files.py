@@ -28,6 +28,10 @@ class NoLocks(RunError):
     """The file system cannot lock a file."""
 
 
+class Unreadable(RunError):
+    """A file of the folder is damaged, missing or closed to this user."""
+
+
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
 
@@ -153,9 +157,9 @@ def reading(path: Path, cure: str) -> Iterator[None]:
     except InputError:
         raise
     except PermissionError as error:
-        raise RunError(f"Cannot read {path}: permission denied. Make it readable.") from error
+        raise Unreadable(f"Cannot read {path}: permission denied. Make it readable.") from error
     except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
-        raise RunError(f"{path} is damaged or missing. {cure}") from error
+        raise Unreadable(f"{path} is damaged or missing. {cure}") from error
 
 
 def lock_at(path: Path) -> BaseFileLock:

@@ -14,10 +14,10 @@ from typing import Any, TypeVar
 from rcai.errors import InputError, RunError, unknown
 from rcai.hints import command
 from rcai.notices import Notice, from_records
-from rcai.store import files
+from rcai.store import files, migrate
+from rcai.store.agents import Agent
 from rcai.store.sources import Source, load_source, save_source
 
-FORMAT_VERSION = 3
 MAX_NAME_LENGTH = 120
 RENAMING = "renaming.json"
 """While a `rename` is under way, this file is in the folder. A second one comes with the variant's new home."""
@@ -31,7 +31,7 @@ class Parent:
     """The variant whose networks another one starts from. `store.parents` says how it is used."""
 
     name: str | None
-    """None where release 0.2.0 left that in doubt."""
+    """None if it is not known which of several variants it was."""
     etas: tuple[tuple[float, float], ...] = ()
     """(η of the child, η of the parent that it starts from)"""
     agents: tuple[str, ...] = ()
@@ -60,17 +60,38 @@ class Variant:
     """Each distinct request so far, as {"eta": [...], "first_seed": ..., "seeds": ...}."""
     chosen: dict[str, Any] = field(default_factory=dict)
     """What rcai measured on the task before training, and chose from that. It is no part of the identity."""
-    format: int = field(default=FORMAT_VERSION, compare=False)
-    """That of the release which made it. Format 1 becomes 2 once its batches and rows are tied to it."""
     parent: Parent | None = None
     """If it was made with `--from`."""
     notices: tuple[Notice, ...] = ()
     """What rcai has found wrong with its task or its code. They are shown wherever its results are."""
+    former_identities: tuple[str, ...] = ()
+    """What its identity was in earlier formats. Its older batches and children still carry those."""
 
     @cached_property
     def identity(self) -> str:
-        """A digest of its settings, which its batches and rows carry. Two variants may share one."""
+        """A digest of its settings, which its batches carry. Two variants may share one."""
         return identity_of(self.settings)
+
+    @property
+    def identities(self) -> tuple[str, ...]:
+        """All that a batch or a child may know it by, the oldest first."""
+        return *self.former_identities, self.identity
+
+    @cached_property
+    def settings_key(self) -> str:
+        """Equal for the variants that one command asks for, whichever rule trained them."""
+        return identity_of(self.settings | {"rule": None})
+
+    @property
+    def requested_agents(self) -> list[Agent]:
+        """Every (η, seed) that a request has asked for."""
+        agents = [
+            (eta, request["first_seed"] + i)
+            for request in self.requested
+            for eta in request["eta"]
+            for i in range(request["seeds"])
+        ]
+        return list(dict.fromkeys(agents))
 
     @property
     def env(self) -> str:
@@ -90,14 +111,28 @@ class Variant:
         """False for an exact policy or a user's controller, which has no training seed."""
         return self.settings["algo"] not in ("exact", "controller")
 
-    @property
-    def is_from_first_release(self) -> bool:
-        return self.is_trained and self.packages.get("rcai") == "0.1.0"
+    def record(self) -> dict[str, Any]:
+        """The variant as variant.json holds it."""
+        notices = [notice.record() for notice in self.notices]
+        return {"format": migrate.FORMAT} | dataclasses.asdict(self) | {"notices": notices}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Variant":
+        fields = {key: value for key, value in record.items() if key != "format"}
+        if parent := record.get("parent"):
+            fields["parent"] = Parent(parent["name"], tuple(map(tuple, parent["etas"])), tuple(parent["agents"]))
+        fields["notices"] = from_records(record.get("notices", ()))
+        fields["former_identities"] = tuple(record.get("former_identities", ()))
+        return cls(**fields)
 
 
 def identity_of(settings: dict[str, Any]) -> str:
-    """A setting that is absent, None or empty is the same, and so are 1 and 1.0."""
-    given = {key: value for key, value in settings.items() if value not in (None, {})}
+    """A digest of settings, in which 1 and 1.0 are the same.
+
+    A setting that is off (None, false, 0 or empty) counts as absent. So a release can add a setting that is off by
+    default, and every stored variant keeps its identity.
+    """
+    given = {key: value for key, value in settings.items() if value}
     return files.digest(json.loads(json.dumps(given), parse_int=float))
 
 
@@ -107,17 +142,17 @@ def check_name(name: str) -> None:
 
 
 class _Variants:
-    """A folder's variants, by name and by identity."""
+    """A folder's variants, by name and by settings."""
 
     def __init__(self, variants: Iterable[Variant]) -> None:
         self.by_name: dict[str, Variant] = {}
-        self.by_identity: dict[str, set[str]] = defaultdict(set)
+        self.by_settings: dict[str, set[str]] = defaultdict(set)
         for variant in variants:
             self.add(variant)
 
     def add(self, variant: Variant) -> None:
         self.by_name[variant.name] = variant
-        self.by_identity[variant.identity].add(variant.name)
+        self.by_settings[variant.settings_key].add(variant.name)
 
 
 class Folder:
@@ -131,14 +166,19 @@ class Folder:
             self.exists = self._marker.exists()
         except OSError as error:
             raise InputError(f"Cannot open {self.path}: {error.strerror}. Choose another --dir.") from error
-        if self.exists and (version := self._version()) > FORMAT_VERSION:
+        if self.exists and (version := self._version()) > migrate.FORMAT:
             raise InputError(
-                f"{self.path} has results format {version}, and this rcai reads up to {FORMAT_VERSION}. Upgrade rcai."
+                f"{self.path} has results format {version}, and this rcai reads up to {migrate.FORMAT}. Upgrade rcai."
             )
 
     def _version(self) -> int:
-        with files.reading(self._marker, f'Restore it; it holds {{"format_version": {FORMAT_VERSION}}}.'):
+        with files.reading(self._marker, f'Restore it; it holds {{"format_version": {migrate.FORMAT}}}.'):
             return int(json.loads(self._marker.read_bytes())["format_version"])
+
+    @property
+    def is_migrated(self) -> bool:
+        """Whether it has today's format. If not, a command that only reads leaves it for the release that wrote it."""
+        return self.exists and self._version() == migrate.FORMAT
 
     @classmethod
     def open(cls, path: files.StrPath) -> "Folder":
@@ -149,7 +189,7 @@ class Folder:
         return folder
 
     def create(self) -> None:
-        """Get ready to write: make the folder or raise its format, and refuse one that cannot be written to."""
+        """Get ready to write: make the folder or migrate it, and refuse one that cannot be written to."""
         tables = ("agents.parquet", "training.parquet", "robustness.parquet")
         if any(self.table(name).exists() for name in tables) and not self._marker.exists():
             raise InputError(f"{self.path} holds tables but no rcai.json. Restore it, or use another --dir.")
@@ -163,8 +203,9 @@ class Folder:
         try:
             with self.locked():
                 # First, so that an earlier release refuses the folder before it holds anything new.
-                if not self._marker.exists() or self._version() < FORMAT_VERSION:
-                    files.write_json(self._marker, {"format_version": FORMAT_VERSION})
+                if not self._marker.exists() or self._version() < migrate.FORMAT:
+                    files.write_json(self._marker, {"format_version": migrate.FORMAT})
+                migrate.migrate(self.path)
         except files.NoLocks as error:
             raise InputError(str(error)) from error
         self.exists = True
@@ -220,16 +261,9 @@ class Folder:
 
     def recorded(self, home: Path) -> Variant | None:
         """The variant that lives in `home`, if any."""
-        path = home / "variant.json"
-        with files.reading(path, _RESTORE):
-            try:
-                record = {"format": 1} | json.loads(path.read_bytes())
-            except (FileNotFoundError, NotADirectoryError):
-                return None
-            if parent := record.get("parent"):
-                record["parent"] = Parent(parent["name"], tuple(map(tuple, parent["etas"])), tuple(parent["agents"]))
-            record["notices"] = from_records(record.get("notices", ()))
-            return Variant(**record)
+        with files.reading(home / "variant.json", _RESTORE):
+            record = migrate.variant_record(home)
+            return None if record is None else Variant.from_record(record)
 
     def _living_in(self, home: Path) -> Variant | None:
         variant = self.recorded(home)
@@ -288,10 +322,10 @@ class Folder:
         found = sorted(self._variants().by_name.values(), key=lambda variant: (variant.is_exact, variant.name))
         return {variant.name: variant for variant in found}
 
-    def with_identity(self, identity: str) -> list[Variant]:
-        """The variants that have these settings, by name."""
+    def twins(self, variant: Variant) -> list[Variant]:
+        """The variants that have the settings of this one, under any rule, by name."""
         variants = self._variants()
-        return [variants.by_name[name] for name in sorted(variants.by_identity[identity])]
+        return [variants.by_name[name] for name in sorted(variants.by_settings[variant.settings_key])]
 
     def select(self, names: str | Sequence[str] | None) -> list[Variant]:
         """The named variants, or all. A name that is no variant's may be several, joined by commas."""
@@ -307,16 +341,20 @@ class Folder:
         return list(found.values())
 
     def register(self, variant: Variant, source: Source | None = None) -> Variant:
-        """Record a new variant, or add its requests to the one of that name. Hold `locked()` for this."""
+        """Record a new variant, or add what is new in it to the one of that name. Hold `locked()` for this."""
         self.check_not_renaming(variant.name)
         known = self.get(variant.name)
         if known is None and source is not None:
             save_source(self.home(variant.name), source)
         if known is not None:
-            new = [request for request in variant.requested if request not in known.requested]
-            parent = known.parent.joined(variant.parent) if known.parent else variant.parent
-            notices = tuple(dict.fromkeys([*known.notices, *variant.notices]))
-            variant = dataclasses.replace(known, requested=known.requested + new, parent=parent, notices=notices)
+            variant = dataclasses.replace(
+                known,
+                parameters=variant.parameters | known.parameters,
+                requested=known.requested + [each for each in variant.requested if each not in known.requested],
+                parent=known.parent.joined(variant.parent) if known.parent else variant.parent,
+                notices=tuple(dict.fromkeys([*known.notices, *variant.notices])),
+                former_identities=tuple(dict.fromkeys([*known.former_identities, *variant.former_identities])),
+            )
         if variant != known:
             self.write_record(variant)
         return variant
@@ -330,7 +368,7 @@ class Folder:
     def write_record(self, variant: Variant) -> None:
         path = self.home(variant.name) / "variant.json"
         files.sweep(path)
-        files.write_json(path, dataclasses.asdict(variant) | {"notices": [each.record() for each in variant.notices]})
+        files.write_json(path, variant.record())
         if (variants := self.remembered("variants")) is not None:
             variants.add(variant)
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from rcai.store import files, parts
 from rcai.store.batches import BatchStore
 from rcai.store.certificates import copy_attempts
-from rcai.store.episodes import evaluations_of, with_parameters
+from rcai.store.episodes import Way, evaluations_of, with_parameters, with_way
 from rcai.store.folder import RENAMING, Folder, Variant
 from rcai.store.owners import Owners, runs_of
 
@@ -64,7 +64,7 @@ def rename_variant(folder: Folder, old: str, new: str) -> None:
             raise
     renamed = folder.select(new)[0]
     for child in folder.variants().values():
-        if child.parent and child.parent.name == old and child.settings["started_from"] == renamed.identity:
+        if child.parent and child.parent.name == old and child.settings["started_from"] in renamed.identities:
             folder.write_record(dataclasses.replace(child, parent=dataclasses.replace(child.parent, name=new)))
     remove_variant(folder, old)
     BatchStore(folder, renamed).republish()
@@ -87,7 +87,7 @@ def _copy_under_name(folder: Folder, variant: Variant, name: str) -> None:
             parts.write(folder, target, rows, parts.header(path))
     with files.replacing_folder(folder.home(name)) as home:
         _copy_files(folder.home(variant.name), home)
-        files.write_json(home / "variant.json", dataclasses.asdict(dataclasses.replace(variant, name=name)))
+        files.write_json(home / "variant.json", dataclasses.replace(variant, name=name).record())
         files.write_json(home / RENAMING, names)
     folder.forget("variants")
 
@@ -128,8 +128,7 @@ def copy_variant(theirs: BatchStore, folder: Folder) -> tuple[int, int]:
     if folder.recorded(folder.home(name)) is None:
         remove_variant(folder, name)
     _copy_files(theirs.folder.home(name), folder.home(name), leave_out=_RECORD)
-    tied = dataclasses.replace(theirs.variant, format=max(theirs.variant.format, 2))
-    ours = BatchStore(folder, folder.register(tied))
+    ours = BatchStore(folder, folder.register(theirs.variant))
     ours.repair()
 
     ended = set(ours.ended())
@@ -149,7 +148,7 @@ def copy_variant(theirs: BatchStore, folder: Folder) -> tuple[int, int]:
             agents = owners.of(their_owners.stamp(their_owners.of(header)))
             rows = owners.rows_of(agents, parts.read(path))
             if path.parent.stem == parts.EPISODES:
-                rows = with_parameters(rows, theirs.variant.parameters)
+                rows = with_parameters(with_way(rows, Way(*header["way"])), theirs.variant.parameters)
             left_behind += not _join(folder, folder.table(path.parent.name) / path.name, rows, header, owners)
     return added, left_behind
 

@@ -19,8 +19,6 @@ from rcai.store.folder import Folder
 class Owners:
     fingerprints: Mapping[Agent, str]
     """Of the agents that have ended."""
-    from_format_1: frozenset[Agent]
-    """Those that may have made a part that lists no fingerprints."""
     is_trained: bool
 
     def agent_of(self, row: Agent) -> Agent:
@@ -34,8 +32,6 @@ class Owners:
 
     def of(self, header: parts.Header) -> frozenset[Agent]:
         """The present agents that made a part."""
-        if "agents" not in header:
-            return self.from_format_1
         listed = set(header["agents"])
         return frozenset(agent for agent, fingerprint in self.fingerprints.items() if fingerprint in listed)
 
@@ -51,11 +47,11 @@ class Owners:
             for path in parts.listing(folder, table, variant):
                 if (schema := parts.schema_of(path)) is None:
                     continue
-                header = parts.header_in(schema)
+                header = parts.header_in(path, schema)
                 agents = self.of(header)
                 if not agents:
                     parts.delete(folder, [path])
-                elif len(agents) < len(header.get("agents", ())):
+                elif len(agents) < len(header["agents"]):
                     parts.write(folder, path, self.rows_of(agents, parts.read(path)), header | self.stamp(agents))
 
 

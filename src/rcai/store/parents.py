@@ -34,7 +34,7 @@ def parent_store(folder: Folder, child: Variant) -> BatchStore | None:
     if child.parent is None or child.parent.name is None:
         return None
     variant = folder.get(child.parent.name)
-    if variant is None or variant.identity != child.settings["started_from"]:
+    if variant is None or child.settings["started_from"] not in variant.identities:
         return None
     store = BatchStore(folder, variant)
     return store if set(child.parent.agents) <= set(store.owners().fingerprints.values()) else None

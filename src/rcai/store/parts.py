@@ -12,9 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from rcai.compat import format_1
 from rcai.errors import RunError
-from rcai.store import files
+from rcai.store import files, migrate
 from rcai.store.folder import Folder
 
 Header = dict[str, Any]
@@ -24,6 +23,8 @@ DERIVED = ("agents", "training")
 """The tables that are copies of what the batch files hold."""
 EPISODES = "robustness"
 STEPS = "steps"
+_ALWAYS_OURS = (EPISODES, "gains", "paths")
+"""Tables that are rcai's even if no part bears its mark."""
 _PART_NAME = re.compile(r"[a-z0-9_-]+(\.[0-9a-f]{10})?\.parquet")
 REEVALUATE = "Delete it and repeat `rcai robustness`; the trained agents are intact."
 
@@ -33,7 +34,7 @@ def evaluated_tables(folder: Folder) -> list[str]:
 
     def find() -> list[str]:
         found = [path for path in files.listing(folder.path, ".parquet") if path.is_dir() and path.stem not in DERIVED]
-        return [path.stem for path in found if path.stem in format_1.TABLES or _is_ours(path)]
+        return [path.stem for path in found if path.stem in _ALWAYS_OURS or _is_ours(path)]
 
     return folder.recall("tables", find)
 
@@ -80,13 +81,15 @@ def schema_of(path: Path) -> pa.Schema | None:
         return None
 
 
-def header_in(schema: pa.Schema) -> Header:
-    return dict(json.loads((schema.metadata or {}).get(b"rcai", b"{}")))
+def header_in(path: Path, schema: pa.Schema) -> Header:
+    """The header of the part at `path`, from the schema that was read there."""
+    stored = dict(json.loads((schema.metadata or {}).get(b"rcai", b"{}")))
+    return stored if path.parent.stem in DERIVED else migrate.part_header(path, stored)
 
 
 def header(path: Path) -> Header:
     with files.reading(path, REEVALUATE):
-        return header_in(pq.read_schema(path))
+        return header_in(path, pq.read_schema(path))
 
 
 def read(path: Path, columns: list[str] | None = None) -> pa.Table:
@@ -146,7 +149,8 @@ def align(folder: Folder, table: str) -> None:
                 with _writing(folder, table):
                     _widen(folder, listing(folder, table), shared)
 
-    folder.recall(f"{table} is aligned", widen)
+    if folder.is_migrated:
+        folder.recall(f"{table} is aligned", widen)
 
 
 @contextmanager

@@ -18,7 +18,8 @@ def read_table(folder: Folder, name: str, variants: Sequence[Variant]) -> pd.Dat
     stores = [BatchStore(folder, variant) for variant in variants]
     with folder.remembering():
         found = [rows for store in stores for rows in _rows(store, name)]
-        if name in parts.DERIVED and (stale := [store for store in stores if not store.is_published()]):
+        may_republish = name in parts.DERIVED and folder.is_migrated
+        if may_republish and (stale := [store for store in stores if not store.is_published()]):
             with suppress(RunError):  # a read-only folder stays as it is
                 _republish(folder, stale)
         parts.align(folder, name)
@@ -35,7 +36,7 @@ def _rows(store: BatchStore, name: str) -> Iterator[pa.Table]:
             if path != parts.path_of(store.folder, name, store.variant.name):
                 raise files.stray(path)
             owners, rows = store.owners(), parts.read(path)
-            if len(rows := owners.rows_of(owners.of(parts.header_in(rows.schema)), rows)):
+            if len(rows := owners.rows_of(owners.of(parts.header_in(path, rows.schema)), rows)):
                 # A column of nothing but nulls is another variant's.
                 yield rows.select([column for column in rows.schema.names if rows[column].null_count < len(rows)])
 

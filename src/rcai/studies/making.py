@@ -1,13 +1,10 @@
 """The variants that a study makes, by [[variant]], [[solve]] and [[add]]."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from rcai.compat.earlier import has_earlier_variants, made_by_replacing
 from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError
 from rcai.limits import parse_limits, signals_in
@@ -36,8 +33,6 @@ _FOR_A_FILE = ("horizon", "regularizer", "terminal", "evar", "start")
 _OBJECTIVES = {"limit": ("limit",), "tail": ("tail",), "eta": ("eta", "gamma", "epsilon")}
 """What a solve inherits, by the first of these that it names, or else that the top does."""
 
-Planned = TypeVar("Planned", Plan, ExactPlan, ControllerPlan)
-
 
 class Wanted(NamedTuple):
     variant: Variant
@@ -56,7 +51,6 @@ class Making:
         self.study = study
         self.folder = folder
         self._copies = Copies()
-        self._notes: list[str] = []
         self._controllers = [self._plan_controller(table) for table in study.tables("add", _OF_AN_ADD)]
         self.plan()
 
@@ -86,21 +80,9 @@ class Making:
             left_out |= table.keys() & {*TABLES, "sweep"}
         return {key: value for key, value in top.items() if key not in left_out}
 
-    def _merging(self, merged: Table, replaced: Table, plan: Callable[[Table], list[Planned]]) -> list[Planned]:
-        """The plans of the `merged` options, unless an earlier release made a variant of those that it read."""
-        if merged != replaced and has_earlier_variants(self.folder):
-            with suppress(InputError):  # a study that was not valid then
-                plans = plan(replaced)
-                notes = [made_by_replacing(self.folder, each.variant.name, replaced, merged) for each in plans]
-                if any(notes):
-                    self._notes += filter(None, notes)
-                    return plans
-        return plan(merged)
-
     def _training_plans(self, table: Table) -> list[Plan]:
         top = self._top_for(table)
-        plan = partial(plan_all, self.folder, defaults=top, copies=self._copies)
-        return self._merging(_with_sweep_of(top, table), table, plan)
+        return plan_all(self.folder, _with_sweep_of(top, table), defaults=top, copies=self._copies)
 
     def _plan_training(self, table: Table) -> None:
         """One that starts from an earlier variant of this study is checked on that variant's options, and waits."""
@@ -135,13 +117,10 @@ class Making:
         if top.get("episodic") and known and known.model:
             inherited.setdefault("gamma", 1.0)
 
-        def plan(options: Table) -> list[ExactPlan]:
-            given = self.study.checked(Solve, options).model_dump(exclude_none=True)
-            tails = given.pop("tail", None)
-            tails = tails if isinstance(tails, list) else [tails]
-            return [plan_exact(self.folder, tail=tail, **given) for tail in tails]
-
-        for solve in self._merging(overlay(inherited, table), inherited | table, plan):
+        given = self.study.checked(Solve, overlay(inherited, table)).model_dump(exclude_none=True)
+        tails = given.pop("tail", None)
+        for tail in tails if isinstance(tails, list) else [tails]:
+            solve = plan_exact(self.folder, tail=tail, **given)
             self._solves.append(solve)
             self.wanted.append(Wanted(solve.variant, None, [(eta, 0) for eta in solve.result.etas]))
 
@@ -158,14 +137,10 @@ class Making:
         if not isinstance(table.get("controller"), str):
             raise InputError(f'{self.study.path}, [add]: name the function, as in controller = "rule.py:act".')
         top = self.study.top if table.get("env", "") in ("", self.study.top.get("env")) else {}
-        inherited = {key: top[key] for key in _OF_THE_TASK if key in top}
-
-        def plan(options: Table) -> list[ControllerPlan]:
-            env = str(options.get("env", DEFAULT))
-            task = {key: value for key, value in options.items() if key not in ("controller", "env", "name")}
-            return [plan_controller(self.folder, options["controller"], env, options.get("name"), task)]
-
-        return self._merging(overlay(inherited, table), inherited | table, plan)[0]
+        options = overlay({key: top[key] for key in _OF_THE_TASK if key in top}, table)
+        env = str(options.get("env", DEFAULT))
+        task = {key: value for key, value in options.items() if key not in ("controller", "env", "name")}
+        return plan_controller(self.folder, options["controller"], env, options.get("name"), task)
 
     def _check_distinct(self) -> None:
         """A variant may come again only for other agents of the same settings."""
@@ -190,7 +165,7 @@ class Making:
         names = [each.variant for each in trained]
         names += [store_exact(folder, plan, progress).variant for plan in self._solves]
         names += [store_controller(folder, plan) for plan in self._controllers]
-        return trained, names, notes + self._notes + [warning for each in trained for warning in each.warnings]
+        return trained, names, notes + [warning for each in trained for warning in each.warnings]
 
 
 def _with_sweep_of(top: Table, table: Table) -> Table:

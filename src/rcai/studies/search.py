@@ -15,13 +15,13 @@ from rcai.analysis.likeness import task_of as task_key
 from rcai.analysis.metrics import TAIL, Measures
 from rcai.analysis.summary import Cell, cells_of
 from rcai.analysis.words import Words
-from rcai.compat.searches import is_earlier_search
 from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError, unknown
 from rcai.evaluation.held_out import arena_of, task_of
 from rcai.evaluation.robustness import plan_grids
 from rcai.evaluation.rollouts import check_episodes
 from rcai.inputs import explained
+from rcai.notices import Notice
 from rcai.solving.solve import ExactPlan, plan_exact
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import Evaluation, Way, evaluation_path, evaluations_of
@@ -129,7 +129,6 @@ class Search:
         if episodic is None:
             episodic = task.horizon <= MAX_EPISODIC_HORIZON and given.get("gamma", 1) == 1
         self.neutral = self._stage({"algo": BASELINE, "episodic": episodic})
-        self.is_earlier = is_earlier_search(folder.variants().get(self.neutral.plan.variant.name), seeds)
         self.learners = {Runner(BASELINE, climbs=True): self.neutral}
         self._add_learners(named, episodic)
         if self.test_args:
@@ -147,12 +146,7 @@ class Search:
         return Phase(options, plan)
 
     def _add_learners(self, named: Sequence[str] | None, episodic: bool) -> None:
-        if self.is_earlier:
-            self.notes.append(
-                "Release 0.2.0 began this search, so it goes on as it began: with only the learners that --algo names, "
-                "a fixed ladder, and every seed for every setting. For today's search, use another --dir."
-            )
-        for name in named or (() if self.is_earlier else USUAL_LEARNERS):
+        for name in named or USUAL_LEARNERS:
             if name == BASELINE:
                 continue
             try:
@@ -161,7 +155,7 @@ class Search:
             except InputError as error:
                 if named is not None:
                     raise
-                self.notes.append(f"The learner {name} is skipped. {error}")
+                self.notes.append(Notice("learner-skipped", f"The learner {name} is skipped. {error}"))
         taken = {key for phase in self.learners.values() for key in phase.options}
         for key in sorted(self._for_own.keys() - taken):
             raise unknown(
@@ -189,7 +183,11 @@ class Search:
 
     def stage(self, runner: Runner, etas: Sequence[float], seeds: range) -> Phase:
         options = self.learners[runner].options | ({"eta": list(etas)} if runner.climbs else {})
-        return self._stage(options | {"first_seed": seeds.start, "seeds": len(seeds)})
+        options |= {"first_seed": seeds.start, "seeds": len(seeds)}
+        phase = self._stage(options)
+        if phase.plan.variant.name != self.name_of(runner):  # the folder has these settings under two rules
+            return self._stage(options | {"name": self.name_of(runner)})
+        return phase
 
     def name_of(self, runner: Runner) -> str:
         """That of its variant."""
@@ -210,7 +208,7 @@ class Search:
             try:
                 return task_key(plan_exact(self.folder, **task, **table).variant) == task_key(variant)
             except InputError as error:
-                notes.append(f"There is no exact policy {what}. {error}")
+                notes.append(Notice("no-exact-policy", f"There is no exact policy {what}. {error}"))
                 return False
 
         solvable = [eta for eta in (0.0, *etas) if is_solvable(whole | {"eta": eta}, f"at η = {eta:g}")]
@@ -229,10 +227,12 @@ class Search:
             if task_key(other) == task_key(variant) and other.parameters == variant.parameters:
                 names.append(other.name)
             else:
-                notes.append(
+                fact = (
                     f"The controller {other.name} is left out: it was added for other parameters or another version of "
-                    f"{variant.env}. To see it here, `rcai add` it with this search's task and options."
+                    f"{variant.env}."
                 )
+                cure = "To see it here, `rcai add` it with this search's task and options."
+                notes.append(Notice("controller-left-out", fact, cure))
         return names, notes
 
     def command(self, changes: Table) -> str:
@@ -261,7 +261,7 @@ class Search:
     def is_evaluated(self, stages: Sequence[Phase]) -> bool:
         for _, plan in stages:
             evaluation = self.evaluation(plan.variant.name)
-            if evaluation is None or not evaluation.own_episodes or evaluation.episodes < self.episodes:
+            if evaluation is None or not evaluation.is_repeatable or evaluation.episodes < self.episodes:
                 return False
             etas, seeds, _ = evaluation.load()
             if not set(plan.request.agents) <= set(zip(etas.tolist(), seeds.tolist(), strict=True)):

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from rcai.compat.parents import with_parent
-from rcai.compat.upgrade import upgrade
 from rcai.errors import InputError, unknown
 from rcai.reporting.renaming import follow_rename
 from rcai.store import files, moving
@@ -35,7 +33,7 @@ def list_variants(dir: files.StrPath = "results") -> pd.DataFrame:
     """
     folder = Folder.open(dir)
     with folder.remembering():
-        variants = [with_parent(folder, variant) for variant in folder.variants().values()]
+        variants = list(folder.variants().values())
         disputed = _disputed(variants)
         return pd.DataFrame([_row(BatchStore(folder, variant), disputed[variant.env]) for variant in variants])
 
@@ -86,7 +84,7 @@ def remove(dir: files.StrPath = "results", name: str = "", *, dry_run: bool = Fa
         raise unknown("variant", name, Folder.open(dir).variants())
     _check_idle(folder, [name])
     if not dry_run:
-        upgrade(folder)
+        folder.create()
         with folder.locked(), folder.remembering():
             _check_idle(folder, [name])
             moving.remove_variant(folder, name)
@@ -98,7 +96,7 @@ def rename(dir: files.StrPath = "results", old: str = "", new: str = "") -> None
     folder = Folder.open(dir)
     check_name(new)
     _check_rename(folder, old, new)
-    upgrade(folder)
+    folder.create()
     with folder.locked(), folder.remembering():
         _check_rename(folder, old, new)
         moving.rename_variant(folder, old, new)
@@ -132,13 +130,13 @@ def merge(dir: files.StrPath = "results", other: files.StrPath = "") -> Merged:
 
 
 def _merge(folder: Folder, source: Folder) -> Merged:
-    stores = [BatchStore(source, with_parent(source, variant)) for variant in source.variants().values()]
+    stores = [BatchStore(source, variant) for variant in source.variants().values()]
     _check_idle(source, source.variants())
     for store in stores:
         moving.check_readable(store)
     with folder.remembering():
         _check_merge(folder, source)
-    upgrade(folder)
+    folder.create()
     agents, notes = {}, []
     with folder.locked(), folder.remembering():
         _check_merge(folder, source)
@@ -170,7 +168,7 @@ def _check_merge(folder: Folder, source: Folder) -> None:
                 f"'{name}' has other settings in {source.path} ({'; '.join(differences)}). "
                 "Give one of the two another name with `rcai rename`."
             )
-        _check_same_start(with_parent(folder, ours[name]), with_parent(source, theirs[name]), source)
+        _check_same_start(ours[name], theirs[name], source)
         _check_same_behaviour(name, folder.source(ours[name]), source.source(theirs[name]), source)
         moving.check_readable(BatchStore(folder, ours[name]))
     _check_idle(folder, ours.keys() & theirs.keys())

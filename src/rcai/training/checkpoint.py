@@ -12,7 +12,6 @@ from rcai.agents.learner import Trainable
 from rcai.agents.off_policy import Experience, HostExperience
 from rcai.agents.scaling import Learned, Moments, Scales
 from rcai.agents.trainer import AgentState
-from rcai.compat.checkpoints import completed
 from rcai.envs.acting import Play, Total
 from rcai.envs.simulator import Episode
 from rcai.store.batches import Arrays
@@ -58,13 +57,12 @@ def named(tree: PyTree) -> Arrays:
 
 def restored(shapes: Carry, saved: Arrays) -> Carry:
     """Agents [count, ...] from their saved arrays. `shapes` are one agent's."""
-    saved = completed(saved, named(shapes))
     count = len(saved["finite"])
 
     def leaf(name: str, like: Array) -> PyTree:
         if is_key(like):
             return jax.random.wrap_key_data(jnp.reshape(saved[name], (count, *like.shape, -1)))
-        return saved[name].reshape(count, *like.shape).astype(like.dtype, copy=False)  # a task's state may now be wider
+        return saved[name].reshape(count, *like.shape).astype(like.dtype, copy=False)
 
     return map_named(leaf, shapes)
 

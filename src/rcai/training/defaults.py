@@ -39,7 +39,7 @@ def options(model: type[Settings] | None = None) -> dict[str, Option]:
 def recorded(record: Options, model: type[Settings]) -> Settings:
     """The settings that variant.json holds."""
     with explained("The variant's record does not fit this rcai: "):
-        return model(**{key: value for key, value in record.items() if key not in model.unused})
+        return model(**record)
 
 
 def preset_of(record: Options) -> str:
@@ -67,7 +67,7 @@ def resolve(
     The later wins: the learner's defaults, the preset, the task's defaults, another variant's `inherited`
     settings, and what was `given`. Last come the settings that the others leave no choice in.
     """
-    inherited = inherited or {}
+    inherited = dict(inherited or {})
     algo = str((inherited | given).get("algo", agents.DEFAULT))
     env = str((inherited | given).get("env", tasks.DEFAULT))
     model = model or agents.LEARNERS[algo].Settings
@@ -80,7 +80,6 @@ def resolve(
     if usual["auto"] and (inherited | given).get("host"):
         usual |= {key: max(usual[key] // HOST_SHARE, 1) for key in ("envs", "steps") if key in usual}
     given = _of_learner({key: value for key, value in given.items() if key != "preset"}, algo, model)
-    inherited = {key: value for key, value in inherited.items() if key not in model.unused}
     if "limit" in given:  # one spelling, and so one variant
         given["limit"] = [str(limit) for limit in parse_limits(given["limit"])]
         inherited = {key: value for key, value in inherited.items() if key not in ("certifying", "trying")}
@@ -97,8 +96,8 @@ def resolve(
             if key in given and values[key] != value:
                 raise InputError(f"{reason}. Leave {flag_of(key)} out.")
             usual[key] = given[key] = value
-        settings = model(**usual | inherited | given)
-        if "delay_actor" in inherited:  # left out of the name, which thus stays as release 0.2.0 gave it
+        settings = model(**usual | inherited | given | {"rule": model.rule_for(values)})
+        if "delay_actor" in inherited:  # it came with a preset, so the name does not mention it
             usual["delay_actor"] = inherited["delay_actor"]
         required = {key: values[key] for key, field in model.model_fields.items() if field.is_required()}
         return settings, derived_name(settings, model(**required | usual), None if preset == usual_preset else preset)
@@ -125,15 +124,13 @@ def _of_preset(preset: str, algo: str, env: str, model: type[Settings]) -> Optio
 
 
 def _of_learner(given: Options, algo: str, model: type[Settings]) -> Options:
-    """`given`, less the other learners' settings that stand at values which do nothing."""
+    """`given`, checked to hold only this learner's settings."""
     for key in sorted(given.keys() - model.model_fields.keys()):
-        if key in model.unused and given[key] == model.unused[key]:
-            continue
         owners = [name for name, learner in agents.LEARNERS.items() if key in learner.Settings.model_fields]
         if not owners:
             raise unknown("setting", key, options())
         raise InputError(f"{key} is a setting of {', '.join(owners)}. With {algo}, leave {flag_of(key)} out.")
-    return {key: _listed(key, value, model) for key, value in given.items() if key in model.model_fields}
+    return {key: _listed(key, value, model) for key, value in given.items()}
 
 
 def _listed(key: str, value: object, model: type[Settings]) -> object:

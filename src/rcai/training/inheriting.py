@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from rcai import agents
-from rcai.compat.parents import with_parent
 from rcai.errors import InputError, unknown
 from rcai.store.folder import Folder, Parent, Variant
 from rcai.training.algorithms import Algorithm
@@ -45,13 +44,13 @@ class Origin:
     def settings(self, algorithm: Algorithm) -> Options:
         if self.variant is None:
             return {}
-        inherited = recorded(self.variant.settings, algorithm.model).model_dump(mode="json", exclude={"reread"})
-        return inherited | ({"started_from": self.parent.identity} if self.parent else {})
+        inherited = recorded(self.variant.settings, algorithm.model).record()
+        return inherited | ({"started_from": self.parent.identities[0]} if self.parent else {})
 
-    def start(self, folder: Folder) -> Parent | None:
+    def start(self) -> Parent | None:
         """Whose networks the new agents start from."""
         if self.like is not None:
-            return with_parent(folder, self.like).parent
+            return self.like.parent
         return Parent(self.parent.name) if self.parent else None
 
     def with_tables(self, given: Options) -> tuple[Options, list[str]]:

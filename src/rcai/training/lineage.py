@@ -5,16 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rcai.compat.parents import IN_DOUBT, with_parent
 from rcai.errors import InputError
 from rcai.store.batches import Agent, Arrays, BatchStore
 from rcai.store.folder import Folder, Parent, Variant
 from rcai.store.parents import Start, parent_record, parent_store, starts
 
+_IN_DOUBT = "it is not known which variant it started from"
+
 
 def parent_networks(store: BatchStore, agents: Sequence[Agent]) -> Arrays:
     """The networks [agents, ...] that these agents of a variant start from."""
-    parents, found = _starts(store.folder, with_parent(store.folder, store.variant), agents)
+    parents, found = _starts(store.folder, store.variant, agents)
     loaded = {batch: parents.load(batch, "networks") for batch in {start.batch for start in found}}
     names = loaded[found[0].batch]
     return {name: np.stack([loaded[start.batch][name][start.row] for start in found]) for name in names}
@@ -26,7 +27,7 @@ def with_starts(folder: Folder, child: Variant, agents: Sequence[Agent], shapes:
     It is refused unless each agent that has not begun has a parent whose networks have these `shapes`.
     """
     if (known := folder.get(child.name)) is not None:
-        child = dataclasses.replace(child, parent=with_parent(folder, known).parent)
+        child = dataclasses.replace(child, parent=known.parent)
         begun = set(BatchStore(folder, known).begun())
         agents = [agent for agent in agents if agent not in begun]
     if not agents:
@@ -51,28 +52,15 @@ def with_starts(folder: Folder, child: Variant, agents: Sequence[Agent], shapes:
 
 def difference(folder: Folder, known: Variant, new: Variant) -> str | None:
     """Why two variants of the same settings have different starts, if they do."""
-    known = with_parent(folder, known)
     if known.parent is None or new.parent is None or known.parent == new.parent:
         return None
     if known.parent.name is None:
-        return IN_DOUBT
+        return _IN_DOUBT
     if known.parent.name != new.parent.name:
         return f"it starts from {known.parent.name}, not {new.parent.name}"
     if parent_store(folder, known) is None:
         return f"{known.parent.name} no longer has the agents that it started from"
     return None
-
-
-def passed_over(folder: Folder, child: Variant) -> list[str]:
-    """Notes on the variants that the command may have been meant to continue, though `child` is new."""
-    if child.parent is None or folder.get(child.name) is not None:
-        return []
-    return [
-        f"{twin.name} cannot be continued: {reason}. These agents are a new variant."
-        for twin in folder.with_identity(child.identity)
-        if (with_parent(folder, twin).parent or child.parent).name in (None, child.parent.name)
-        and (reason := difference(folder, twin, child))
-    ]
 
 
 def inherited_divergence(store: BatchStore, diverged: Sequence[Agent]) -> str | None:
@@ -88,7 +76,7 @@ def _starts(folder: Folder, child: Variant, agents: Sequence[Agent]) -> tuple[Ba
     if (parents := parent_store(folder, child)) is not None:
         return parents, starts(parents, record, agents)
     if record.name is None:
-        reason = IN_DOUBT
+        reason = _IN_DOUBT
     elif folder.get(record.name) is None:
         reason = f"{record.name}, which it starts from, is no longer in {folder.path}"
     else:
@@ -101,13 +89,14 @@ def _check_networks(parents: BatchStore, found: Sequence[Start], shapes: Arrays)
         held = {name: array.shape[1:] for name, array in parents.load(batch, "networks").items()}
         if not held:
             raise InputError(
-                f"{parents.variant.name} was trained by release 0.1.0, which kept no critics. "
+                f"{parents.variant.name} has kept no critics to go on from. "
                 "Train it again under another --name, and go on from that."
             )
         if held != {name: like.shape for name, like in shapes.items()}:
             raise InputError(
                 f"These settings need other networks than those of {parents.variant.name}. "
-                "Keep its layers, its observations and actions, and whether it is episodic."
+                "Keep its layers, its observations and actions, and whether it is episodic. "
+                "If an earlier release trained it, train it again under another --name, and go on from that."
             )
 
 

@@ -1,19 +1,10 @@
 """Check a request to train, without compiling or writing anything."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from rcai import devices, tasks
 from rcai.agents.settings import Settings
-from rcai.compat.earlier import (
-    FIRST_RULE,
-    began_under_the_first_rule,
-    earlier_notes,
-    has_earlier_variants,
-    made_by_replacing,
-    made_earlier,
-)
-from rcai.compat.misread import misreading, reread, set_apart_notes
+from rcai.envs.notes import task_notes
 from rcai.envs.records import as_recorded, policy_record
 from rcai.envs.task import Task
 from rcai.envs.task_settings import TaskSettings
@@ -24,14 +15,14 @@ from rcai.store.sources import Source
 from rcai.training import checkpoint, lineage, sweeps, tensorboard
 from rcai.training.algorithms import Algorithm, traced_iteration
 from rcai.training.copies import Copies
-from rcai.training.defaults import TABLES, Options, options, overlay, recorded, resolve
+from rcai.training.defaults import Options, options, overlay, resolve
 from rcai.training.inheriting import CHOICES, Origin
 from rcai.training.layout import Request, lay_out
 from rcai.training.naming import describe
 from rcai.training.placing import Placed, place_with_code
 from rcai.training.program import Signature, agent_shapes, build, settings_for
 from rcai.training.sbatch import Slurm
-from rcai.training.variants import changed_parameters, checked_ranges, new_variant
+from rcai.training.variants import changed_parameters, checked_ranges, new_variant, passed_over
 from rcai.usercode.proving import remarks_on
 
 MAX_AGENTS = 200_000
@@ -65,7 +56,6 @@ def plan_all(
     Calls that share their `copies` read a user's files once.
     """
     copies = copies or Copies()
-    own_tables = {key: given[key] for key in TABLES if given.get(key) is not None}
     given = {key: value for key, value in overlay(defaults or {}, given).items() if value is not None}
     origin = Origin.named(folder, given)
     algorithm = origin.algorithm(folder, given, copies)
@@ -76,14 +66,11 @@ def plan_all(
     planner = _Planner(folder, copies, origin, algorithm, _request(given, len(points)), given.get("name"))
     given = {key: value for key, value in given.items() if key in ("preset", "env") or key not in _NO_SETTINGS}
     merged, notes = origin.with_tables(given)
-    unmerged = given | own_tables
 
     plans: dict[str, Plan] = {}
     with folder.remembering():
-        may_be_old = merged != unmerged and has_earlier_variants(folder)
         for point in points:
-            plan = planner.as_before(unmerged, merged, point) if may_be_old else None
-            plan = plan or planner.plan(merged, point)
+            plan = planner.plan(merged, point)
             plans.setdefault(plan.variant.identity, replace(plan, notes=(*notes, *plan.notes)))
     return list(plans.values())
 
@@ -145,8 +132,8 @@ class _Planner:
         if not self.origin.like:
             given |= settings_for(self.algorithm.learner, settings, task)
         settings, derived = resolve(given, horizon, inherited, self.algorithm.model)
-        settings, notes = self._beside_earlier_releases(settings, given, task, source, name)
         settings.check(self.request.eta)
+        notes: tuple[str, ...] = ()
 
         # The program.
         at_its_parameters = task.with_parameters(settings.env_params)
@@ -166,18 +153,12 @@ class _Planner:
             policy=trainer.policy_record(),
             requested=self._requested([*swept, *parameters]),
         )
-        variant = replace(variant, parent=self.origin.start(self.folder))
+        variant = replace(variant, parent=self.origin.start(), notices=tuple(task_notes(task, variant.settings)))
         placed = place_with_code(self.folder, Placed(variant, source), name is None)
+        if name is None:
+            notes += tuple(passed_over(self.folder, placed.variant))
         plan = Plan(placed.variant, placed.source, self.algorithm, self.request, name is None, notes + placed.notes)
         return plan if variant.parent is None else self._with_starts(plan, signature)
-
-    def as_before(self, unmerged: Options, merged: Options, point: Options) -> Plan | None:
-        """The plan that continues what this command made while its tables replaced the inherited ones, if it did."""
-        with suppress(InputError):  # a command that was not valid then
-            plan = self.plan(unmerged, point)
-            if note := made_by_replacing(self.folder, plan.variant.name, unmerged, merged):
-                return replace(plan, notes=(*plan.notes, note))
-        return None
 
     def _locate_task(self, values: Options, point: Options, is_named: bool) -> tuple[Options, Source | None]:
         """The settings that identify the task, and its code. Unless it is named, it is the origin's copy."""
@@ -186,24 +167,6 @@ class _Planner:
         chosen = _task_settings({"env": str(values.get("env", tasks.DEFAULT))} | _tables_of_the_task(values))
         identity, source = self.copies.task(chosen.env, chosen.env_args, chosen.env_params | point)
         return {"env_version": None, "float64": False, "host": False} | identity, source
-
-    def _beside_earlier_releases(
-        self, settings: Settings, given: Options, task: Task, source: Source | None, name: str | None
-    ) -> tuple[Settings, tuple[str, ...]]:
-        """The settings that continue what this command made under an earlier release, or keep apart from it."""
-        old = None
-        if self.origin.variant is None and self.algorithm.source is None:
-            old = made_earlier(self.folder, given, name, source, lambda then: resolve(dict(then))[0].record())
-        fault = misreading(task, dict(settings))
-        like = self.origin.like
-        notes = earlier_notes(like if like and like.name == name else old, fault, name, source)
-        if old is not None and not fault:
-            settings = recorded(old.settings, self.algorithm.model)
-        settings = settings.model_copy(update={"reread": reread(task, dict(settings))})
-        may_be_old = self.origin.variant is None and not given.get("delay_actor")
-        if may_be_old and began_under_the_first_rule(self.folder, settings.record(), name):
-            settings = settings.model_copy(update={key: FIRST_RULE[key] for key in FIRST_RULE.keys() & dict(settings)})
-        return settings, notes + set_apart_notes(self.folder, task, settings.record(), name)
 
     def _name_of_point(self, name: str | None, settings: Settings, swept: Options, parameters: Options) -> str | None:
         if isinstance(name, str):
@@ -226,8 +189,7 @@ class _Planner:
     def _with_starts(self, plan: Plan, signature: Signature) -> Plan:
         networks = checkpoint.networks(agent_shapes(signature).state.learned)
         variant, remarks = lineage.with_starts(self.folder, plan.variant, self.request.agents, networks)
-        passed_over = lineage.passed_over(self.folder, variant) if plan.name_is_derived else []
-        return replace(plan, variant=variant, notes=(*plan.notes, *passed_over, *remarks))
+        return replace(plan, variant=variant, notes=(*plan.notes, *remarks))
 
 
 def _task_settings(values: Options) -> TaskSettings:

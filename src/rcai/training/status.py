@@ -3,7 +3,7 @@
 import pandas as pd
 
 from rcai.store import files
-from rcai.store.batches import Agent, BatchStore
+from rcai.store.batches import BatchStore
 from rcai.store.folder import Folder
 from rcai.training.cluster import live_jobs
 
@@ -20,12 +20,7 @@ def status(dir: files.StrPath = "results") -> pd.DataFrame:
     queued = {(variant, agent) for variant, agents in live_jobs(folder).values() for agent in agents}
     rows = []
     for name, variant in folder.variants().items():
-        states: dict[Agent, str] = {
-            (eta, request["first_seed"] + i): "missing"
-            for request in variant.requested
-            for eta in request["eta"]
-            for i in range(request["seeds"])
-        }
+        states = dict.fromkeys(variant.requested_agents, "missing")
         for batch in BatchStore(folder, variant).all():
             is_running = not batch.finished and files.is_held(folder.lock_path(batch.key))
             partial = "running" if is_running else "interrupted"

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from rcai.agents.own import learner_home
-from rcai.compat.upgrade import upgrade
 from rcai.progress import OnProgress, silent
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
@@ -51,7 +50,7 @@ def train(
 def carry_out(folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progress: OnProgress) -> list[Trained]:
     if slurm is not None:
         slurm.check(folder)
-    upgrade(folder)
+    folder.create()
     with folder.remembering():
         stores = _register(folder, plans)
         with claiming(folder, [store.variant for store in stores], "training"):

@@ -10,9 +10,11 @@ from rcai.envs.records import policy_record
 from rcai.envs.simulator import PERTURBATIONS
 from rcai.envs.task import Task
 from rcai.errors import InputError
+from rcai.notices import Notice
 from rcai.store import files
+from rcai.store.batches import BatchStore
 from rcai.store.folder import MAX_NAME_LENGTH, Folder, Variant, check_name
-from rcai.training import lineage
+from rcai.training import lineage, rules
 from rcai.training.cluster import destination
 from rcai.training.defaults import Options
 
@@ -50,42 +52,80 @@ def new_variant(name: str, settings: Options, task: Task, policy: Options, reque
 
 
 def place(folder: Folder, variant: Variant, name_is_derived: bool) -> Variant:
-    """Give `variant` the name under which it joins the folder, so that none is pooled or overwritten."""
+    """Give `variant` the name under which it joins the folder, so that none is pooled or overwritten.
+
+    If it joins a variant that an earlier rule has already trained in full, it takes that one's settings.
+    """
     check_name(variant.name[:MAX_NAME_LENGTH] if name_is_derived else variant.name)
-    name = _free_or_fitting_name(folder, variant) if name_is_derived else variant.name
-    known = folder.get(name)
-    if known is not None and (differences := _differences(folder, known, variant)):
+    name = (_fitting_name(folder, variant) or _free_name(folder, variant)) if name_is_derived else variant.name
+    if (known := folder.get(name)) is None:
+        return dataclasses.replace(variant, name=name)
+    if differences := _differences(folder, known, variant):
         raise InputError(
             f"The variant '{name}' exists with other settings ({', '.join(differences)}). "
             "Choose another name, or repeat its settings."
         )
-    return dataclasses.replace(variant, name=name)
+    if reason := _obstacle(folder, known, variant):
+        raise rules.refusal(name, reason)
+    return dataclasses.replace(variant, name=name, settings=known.settings)
 
 
-def _free_or_fitting_name(folder: Folder, variant: Variant) -> str:
-    twins = folder.with_identity(variant.identity)
-    same = [twin.name for twin in twins if not _differences(folder, twin, variant)]
-    if same:
-        return variant.name if variant.name in same else same[0]
+def passed_over(folder: Folder, variant: Variant) -> list[Notice]:
+    """Notices of the variants that the command may have been meant to continue, if `variant` is a new one."""
+    if folder.get(variant.name) is not None:
+        return []
+    notices = []
+    for twin in folder.twins(variant):
+        is_of_another_parent = twin.parent and variant.parent and twin.parent.name not in (None, variant.parent.name)
+        reason = lineage.difference(folder, twin, variant) or _obstacle(folder, twin, variant)
+        if reason and not is_of_another_parent:
+            fact = f"{twin.name} cannot be continued: {reason}. These agents are a new variant, {variant.name}."
+            notices.append(Notice("not-continued", fact))
+    return notices
+
+
+def _obstacle(folder: Folder, known: Variant, wanted: Variant) -> str | None:
+    return rules.obstacle(BatchStore(folder, known), wanted.requested_agents, wanted.settings.get("rule"))
+
+
+def _fitting_name(folder: Folder, variant: Variant) -> str | None:
+    """The name of a variant in the folder that has the same settings, and has or can gain the requested agents."""
+    twins = [twin for twin in folder.twins(variant) if not _differences(folder, twin, variant)]
+    twins = [twin for twin in twins if not _obstacle(folder, twin, variant)]
+    twins.sort(key=lambda twin: twin.name != variant.name)
+    of_this_rule = next((twin for twin in twins if twin.identity == variant.identity), None)
+    of_another_rule = next((twin for twin in twins if twin.identity != variant.identity), None)
+    if of_another_rule is None:
+        return None if of_this_rule is None else of_this_rule.name
+    if of_this_rule is None or BatchStore(folder, of_this_rule).unfinished(variant.requested_agents):
+        return of_another_rule.name  # which has them all, so that nothing is trained
+    return of_this_rule.name
+
+
+def _free_name(folder: Folder, variant: Variant) -> str:
+    twins = folder.twins(variant)
     names = [variant.name]
-    marks: object = variant.settings
+    if any(twin.identity != variant.identity for twin in twins):
+        names.append(f"{variant.name}-rule{variant.settings['rule']}")
     if variant.parent and twins:  # children of different parents can have the same settings
         names.append(f"{variant.name}-from-{variant.parent.name}")
-        marks = [variant.settings, variant.parent.name, len(twins)]
     free = (name for name in names if len(name) <= MAX_NAME_LENGTH and folder.get(name) is None)
-    return next(free, f"{variant.name[: MAX_NAME_LENGTH - 11]}-{files.digest(marks)}")
+    mark = files.digest([variant.settings, variant.parent and variant.parent.name, len(twins)])
+    return next(free, f"{variant.name[: MAX_NAME_LENGTH - 11]}-{mark}")
 
 
 def _differences(folder: Folder, old: Variant, new: Variant) -> list[str]:
+    """How two variants differ, apart from the rule."""
+    if old.settings_key == new.settings_key:
+        other_start = lineage.difference(folder, old, new)
+        return [other_start] if other_start else []
     before = old.settings
     after = new.settings
-    if old.identity == new.identity and (other_start := lineage.difference(folder, old, new)):
-        return [other_start]
-    keys = ["algo"] if before["algo"] != after["algo"] else before | after
+    keys = ["algo"] if before["algo"] != after["algo"] else [key for key in before | after if key != "rule"]
     return [
         f"the {_FILES[key]} was edited" if key in _FILES else f"{key} is {before.get(key)}, not {after.get(key)}"
         for key in keys
-        if before.get(key) != after.get(key)
+        if (before.get(key) or None) != (after.get(key) or None)
     ]
 
 

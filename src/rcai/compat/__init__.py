@@ -1,1 +1,0 @@
-"""What only the folders and commands of earlier releases need."""

@@ -45,6 +45,11 @@ def optimised():
 
 
 @pytest.fixture
+def trusted():
+    """For the tests that run the code in tests/data."""
+
+
+@pytest.fixture
 def rank_promotion():
     """For other people's tasks, which may rely on it."""
     jax.config.update("jax_numpy_rank_promotion", "allow")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT, TINY, built, table, trained_state, weights
+from support import ROOT, TINY, built, table, trained_state
 
 import rcai
 from rcai.agents.following import EARLY, Following, cut_short
@@ -15,7 +15,6 @@ from rcai.agents.replay import Replay
 from rcai.agents.scaling import RunningScaler, Scales
 from rcai.envs.acting import COST, Transition, View
 from rcai.policies.networks import MLP, InputMap, first_weights, outputs_of
-from rcai.store.folder import Folder
 
 DRIFT = f"{ROOT / 'experiments' / 'hard_tasks.py'}:Drift"
 ACTOR = MLP((4,), 2)
@@ -93,18 +92,6 @@ def test_a_rare_state_is_chosen_by_its_observation_in_scaled_units_and_never_by_
     buffer = jnp.array([[10.0, 0, 0, 99, 99, 99, 0], [0, 2, 0, 0, 0, 0, 0], [0, -5, 0, 0, 0, 0, 0]])
     scaled = InputMap(jnp.zeros(2), jnp.array([0.1, 1.0]))
     assert Replay(3, 2, 1).of_rare_states(buffer, jnp.array([[0, 1], [1, 2]]), scaled).tolist() == [0, 2]
-
-
-def test_a_command_goes_on_with_its_variant_under_the_rule_that_it_began_with(tmp_path, first_rule, monkeypatch):
-    rcai.train(tmp_path / "whole", seeds=2, **TINY)
-    rcai.train(tmp_path / "old", seeds=1, **TINY)
-    monkeypatch.undo()
-    rcai.train(tmp_path / "old", seeds=2, **TINY)
-    np.testing.assert_equal(weights(tmp_path / "old"), weights(tmp_path / "whole"))
-
-    rcai.train(tmp_path / "old", seeds=1, name="new", **TINY)
-    assert [each.settings.get("rule") for each in Folder(tmp_path / "old").variants().values()].count(2) == 1
-    assert not np.array_equal(weights(tmp_path / "old", "new")[0, 0], weights(tmp_path / "whole")[0, 0])
 
 
 def test_a_delayed_actor_takes_every_other_step():

@@ -44,6 +44,6 @@ def test_a_clearly_better_actor_wins_unless_it_is_from_before_eta_was_whole(agen
     assert wins == [True, True, False]
 
 
-@pytest.mark.parametrize("other", [{"rule": 1}, {"preset": "fast"}, {"algo": "dsac"}, {"env": "maze"}])
+@pytest.mark.parametrize("other", [{"preset": "fast"}, {"algo": "dsac"}, {"env": "maze"}])
 def test_no_other_agent_does_so(other):
     assert not isinstance(built(CARTPOLE | other, 500)[0], WaveringTrainer)

@@ -1,14 +1,16 @@
 """`--from` and `--like` take the variant that was named, and keep all that they inherit."""
 
 import dataclasses
+import json
 
 import numpy as np
 import pytest
 from support import batches
 
 import rcai
-from rcai.compat.upgrade import upgrade
 from rcai.hints import train_command
+from rcai.notices import kinds
+from rcai.store import files
 from rcai.store.batches import Batch, BatchStore
 from rcai.store.folder import Folder
 from rcai.training.defaults import resolve
@@ -43,19 +45,16 @@ def planned(path, defaults=None, **options):
     return plan
 
 
-def child(path, as_in_format_2=False, **options):
+def child(path, **options):
     """Do what `train` does, but for the learning. Returns the name, and the mark that each new agent starts from."""
     folder = Folder(path)
     plan = planned(path, **options)
-    if not as_in_format_2:
-        upgrade(folder)
+    folder.create()
     store = BatchStore(folder, folder.register(plan.variant))
     marks = []
     if agents := tuple(store.unfinished(plan.request.agents)):
         marks = parent_networks(store, agents)[MARKED][:, 0].tolist() if store.variant.parent else []
         store.save(Batch(store.variant.name, agents, 1, 200, "cpu", 400, True))
-    if as_in_format_2:
-        folder.write_record(dataclasses.replace(store.variant, parent=None, format=2))
     return store.variant.name, marks
 
 
@@ -121,7 +120,7 @@ def test_a_parent_that_was_removed_and_trained_again_is_another_parent(parent, t
     for options in ({"like": name}, {"from_variant": "a", "name": name}):
         with pytest.raises(rcai.InputError, match="a no longer has the agents"):
             planned(tmp_path, seeds=2, **options)
-    assert f"{name} cannot be continued" in planned(tmp_path, from_variant="a").notes[0]
+    assert "not-continued" in kinds(planned(tmp_path, from_variant="a").notes)
     second, marks = child(tmp_path, from_variant="a")
     assert second != name and marks == [2]
     assert child(tmp_path, from_variant="a") == (second, [])
@@ -135,14 +134,32 @@ def test_the_seeds_of_one_eta_keep_one_start_when_the_parent_gains_a_nearer_eta(
     assert child(tmp_path, from_variant="a", eta=[4, 5], seeds=2) == (name, [2, 1, 2])
 
 
+def as_in_format_2(path):
+    """Rewrite a folder as release 0.2.0 would have left it: with its identities, and with no record of a parent."""
+    folder, identities = Folder(path), {}
+    for variant in sorted(folder.select(None), key=lambda variant: variant.parent is not None):
+        settings = variant.settings | {"started_from": identities.get(variant.settings["started_from"])}
+        given = {key: value for key, value in settings.items() if value not in (None, {})}
+        identities[variant.identity] = former = files.digest(json.loads(json.dumps(given), parse_int=float))
+        store = BatchStore(folder, variant)
+        held = [(batch, store.groups(batch)) for batch in store.all()]
+
+        record = {key: value for key, value in variant.record().items() if key not in ("parent", "former_identities")}
+        files.write_json(folder.home(variant.name) / "variant.json", record | {"format": 2, "settings": settings})
+        for batch, groups in held:
+            BatchStore(folder, folder.get(variant.name)).save(dataclasses.replace(batch, identity=former), **groups)
+
+
 @pytest.mark.parametrize("twin", [None, "sorts later"])
 def test_a_child_of_format_2_is_found_with_its_random_numbers(parent, tmp_path, twin):
     parent("b", 4.0, 2)
-    name, _ = child(tmp_path, as_in_format_2=True, from_variant="b")
+    name, _ = child(tmp_path, from_variant="b")
     if twin:
         parent(twin, 0.0, 1)
+    as_in_format_2(tmp_path)
     plan = planned(tmp_path, from_variant="b")
-    assert (plan.variant.name, plan.variant.settings["started_from"]) == (name, Folder(tmp_path).get("b").identity)
+    assert plan.variant.name == name
+    assert plan.variant.settings["started_from"] in Folder(tmp_path).get("b").former_identities
     rcai.rename(tmp_path, "b", "z")
     assert child(tmp_path, from_variant="z", seeds=2) == (name, [2])
 
@@ -150,8 +167,9 @@ def test_a_child_of_format_2_is_found_with_its_random_numbers(parent, tmp_path, 
 def test_a_child_of_format_2_that_may_have_started_from_a_twin_is_not_continued(parent, tmp_path):
     parent("a", 0.0, 1)
     parent("b", 4.0, 2)
-    name, _ = child(tmp_path, as_in_format_2=True, from_variant="b")
-    assert "0.2.0 did not record" in planned(tmp_path, from_variant="b").notes[0]
+    name, _ = child(tmp_path, from_variant="b")
+    as_in_format_2(tmp_path)
+    assert "not-continued" in kinds(planned(tmp_path, from_variant="b").notes)
     other, marks = child(tmp_path, from_variant="b")
     assert other != name and marks == [2]
 
@@ -172,19 +190,6 @@ def test_inherited_tables_merge_by_key(parent, tmp_path, origin):
     assert settings["randomize"] == {"g": [9, 10], "m": [1, 2]}
     settings = planned(tmp_path, **{origin: "p"}, env_params={"m": 1}, randomize={}).variant.settings
     assert (settings["env_params"], settings["randomize"]) == ({"length": 1.5}, {})
-
-
-@pytest.mark.parametrize("name", [None, "named"])
-@pytest.mark.parametrize("source", [{"like": "p"}, {"defaults": {"like": "p", "env_params": {"length": 1.25}}}])
-def test_a_command_still_finds_what_it_made_while_tables_replaced(parent, tmp_path, name, source):
-    parent("p", 0.0, 1, env_params={"length": 1.5})
-    old, _ = child(tmp_path, as_in_format_2=True, like="p", env_params={"length": 1, "m": 2}, name=name)
-    plan = planned(tmp_path, **source, env_params={"m": 2}, name=name)
-    assert plan.variant.name == old and "did not inherit length" in plan.notes[0]
-    assert planned(tmp_path, **source, env_params={"m": 2}, name="new").variant.settings["env_params"]["length"] > 1
-
-    Folder(tmp_path).write_record(dataclasses.replace(plan.variant, format=3))
-    assert planned(tmp_path, **source, env_params={"m": 2}).variant.name != old
 
 
 def test_a_name_says_delay_actor_only_where_the_user_changed_it():

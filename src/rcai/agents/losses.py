@@ -85,12 +85,9 @@ class Weighing(NamedTuple):
     weigh: Callable[[Array, Array, Array | float], Array]
     """(each sample's loss, the critic's last output, η) → each sample's share of what the critic descends."""
     of_actor: Callable[[Array, Array], Array] = lambda losses, _: losses
-    takes_whole_eta: bool = False
-    """Whether `weigh` gets η before it is eased in, as in release 0.2.0."""
 
 
 EQUALLY = Weighing(0, lambda losses, _, eta: losses)
-BY_SPREAD = Weighing(1, weighed_by_spread, takes_whole_eta=True)
 BOTH_BY_SPREAD = Weighing(1, partial(weighed_by_spread, at_most=CRITICS_WIDEST), over_spread)
 
 

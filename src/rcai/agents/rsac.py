@@ -111,7 +111,7 @@ class RSAC(CriticLearner[settings.LossSettings]):
     @property
     def weighs_by_whole_eta(self) -> bool:
         """With no last step to hold them, values that η inflates can run away. So the weights expect all of it."""
-        return self.weighing.takes_whole_eta or not self.settings.episodic
+        return not self.settings.episodic
 
     @property
     def neutral_share(self) -> float:

@@ -45,9 +45,9 @@ def publish(folder: Folder, variant: Variant, batch: Batch, log: Arrays) -> None
 
 
 def is_published(folder: Folder, batch: Batch) -> bool:
-    schemas = {path: parts.schema_of(path) for path in paths(folder, batch)}
     return all(
-        schema is not None and parts.header_in(path, schema) == _header(batch) for path, schema in schemas.items()
+        (schema := parts.schema_of(path)) is not None and parts.header_in(path, schema) == _header(batch)
+        for path in paths(folder, batch)
     )
 
 

@@ -204,6 +204,7 @@ class Folder:
             with self.locked():
                 # First, so that an earlier release refuses the folder before it holds anything new.
                 if not self._marker.exists() or self._version() < migrate.FORMAT:
+                    files.sweep(self._marker)
                     files.write_json(self._marker, {"format_version": migrate.FORMAT})
                 migrate.migrate(self.path)
         except files.NoLocks as error:

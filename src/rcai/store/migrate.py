@@ -285,7 +285,7 @@ def part_header(path: Path, header: Record) -> Record:
 
 
 def _migrate_part(path: Path) -> None:
-    """Give a part of episodes or steps the columns env_args and env_hash, which were absent or null on training data."""
+    """Fill the columns env_args and env_hash of episodes or steps. They were absent or null on training data."""
     table = path.parent.stem
     if table not in ("robustness", "steps"):
         return

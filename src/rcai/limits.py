@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
+import numpy as np
+
 from rcai.errors import InputError, exactly
 
 COST = "cost"
@@ -60,6 +62,23 @@ class Limit:
     def __str__(self) -> str:
         """One spelling for each limit, which `parse_limit` reads back."""
         return f"{self.quantity} <= {exactly(self.bound)}"
+
+
+def as_meant(sums: np.ndarray, number: float) -> np.ndarray:
+    """`sums` for a comparison with a user's `number`: any that is this number in float32 becomes the number itself.
+
+    A task that caps a cost at 0.3 in float32 gives 0.30000001, which must not count as passing 0.3. Nothing else is
+    forgiven: 100,000,000 passes 99,999,999, though float32 cannot tell the two apart.
+    """
+    with np.errstate(over="ignore"):
+        rounded = np.float32(number)
+    sums = np.asarray(sums, np.float64)
+    return np.where(sums == float(rounded), number, sums) if float(str(rounded)) == number else sums
+
+
+def passes(sums: np.ndarray, threshold: float) -> np.ndarray:
+    """Whether each sum is above a user's `threshold`. Every chance that rcai reports counts these."""
+    return as_meant(sums, threshold) > threshold
 
 
 def signals_in(limits: Iterable[Limit]) -> tuple[str, ...]:

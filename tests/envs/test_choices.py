@@ -1,19 +1,21 @@
 """Action masks, MultiDiscrete actions and history, from training to export."""
 
 import itertools
-import re
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from counting import counter, outcomes
+from counting import KEY, counter, outcomes
+from exported import documented_act
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT, table
 
 import rcai
 from rcai.envs.notes import first_non_finite
+from rcai.envs.records import policy_record
 from rcai.envs.simulator import prepare
 from rcai.envs.spaces import MultiDiscrete
 
@@ -23,9 +25,7 @@ SMALL = {"steps": 1500, "hidden": [16], "batch_size": 32, "seeds": 1, "episodic"
 
 def exported(folder):
     """The function that docs/python.md gives."""
-    lines = re.search(r"```python\n(import numpy as np.*?)```", (ROOT / "docs" / "python.md").read_text(), re.S)[1]
-    exec(lines.replace('"policy.npz"', repr(str(rcai.export(folder)))), namespace := {})
-    return namespace["act"]
+    return documented_act(rcai.export(folder))
 
 
 @settings(max_examples=8)
@@ -62,6 +62,47 @@ def test_a_controller_that_breaks_the_mask_is_an_error_and_so_is_a_delay():
         rcai.evaluate(lambda obs, key: jnp.array([1, 2]), STALLS, episodes=5)
     with pytest.raises(rcai.InputError, match="delayed action"):
         rcai.evaluate(lambda obs, key: jnp.array([0, 0]), STALLS, {"action_delay": 1})
+
+
+ONLY_SECOND = np.array([False, True])
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        {"observe": lambda n: {"mask": ONLY_SECOND}},
+        {"observe": lambda n: {"action_masks": ONLY_SECOND}},
+        {"action_mask": lambda state: ONLY_SECOND},
+        {"get_action_mask": lambda: ONLY_SECOND},
+    ],
+)
+def test_a_mask_under_another_usual_name_is_obeyed(members):
+    task = counter(**members)
+    simulator, physics = prepare(task, {})
+    assert policy_record(task)["masked"] and simulator.reset(KEY, physics).mask.tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        {"observe": lambda n: {"action_mask": jnp.ones(3, bool)}},
+        {"observe": lambda n: {"legal_actions": jnp.array([1, -1])}},
+        {"observe": lambda n: {"invalid_action_mask": ONLY_SECOND}},
+        {"observe": lambda n: {"player": {"mask": ONLY_SECOND}}},
+        {"action_masks": lambda: None},
+        {"action_masks": lambda: np.eye(2), "action_space": lambda params: gymnasium.spaces.MultiDiscrete([2, 2])},
+    ],
+)
+def test_a_mask_that_cannot_be_read_for_sure_is_refused(members):
+    with pytest.raises(rcai.InputError, match="action mask"):
+        policy_record(counter(**members))
+
+
+def test_a_mask_of_something_else_and_two_parts_of_two_flags_are_no_trouble():
+    assert "masked" not in policy_record(counter(observe=lambda n: {"mask": jnp.ones(5), "num_valid_actions": 2}))
+    pairs = gymnasium.spaces.MultiDiscrete([2, 2])
+    simulator, physics = prepare(counter(action_masks=lambda: ([1, 1], [0, 1]), action_space=lambda params: pairs), {})
+    assert simulator.reset(KEY, physics).mask.tolist() == [False, True, False, True]
 
 
 def test_a_mask_that_allows_nothing_is_the_tasks_fault():

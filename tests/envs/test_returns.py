@@ -13,7 +13,7 @@ from gymnax.environments import spaces
 
 from rcai import InputError
 from rcai.adapters.spaces import actions_of
-from rcai.envs.check import categories_of
+from rcai.envs.check import encoding_of
 from rcai.envs.notes import first_non_finite, setting_notes
 from rcai.envs.simulator import prepare
 from rcai.envs.spaces import Box, Discrete, MultiDiscrete, WholeBox
@@ -83,11 +83,9 @@ def test_each_single_number_in_info_is_a_signal():
         ({"returns": lambda n, p: (-1.0, jnp.ones(3), False, {})}, 'info["cost"], which is not counted'),
         ({"returns": lambda n, p: (-1.0, False, 2.0)}, "info is a number, which is not counted"),
         ({"returns": lambda n, p: (-1.0, False, {"action_mask": jnp.ones(2)})}, "first action may be any"),
-        ({"observe": lambda n: {"action_mask": jnp.ones(3, bool)}}, 'obs["action_mask"], which is not enforced'),
-        ({"action_masks": lambda: None}, "action_masks(), which is not enforced"),
     ],
 )
-def test_a_cost_that_is_not_counted_and_a_mask_that_is_not_enforced_get_a_note(members, said):
+def test_a_cost_that_is_not_counted_and_a_mask_that_comes_late_get_a_note(members, said):
     (note,) = setting_notes(counter(**members), {})
     assert said in note
 
@@ -182,4 +180,4 @@ def test_another_space_or_one_of_too_many_choices_is_refused(space):
 
 def test_a_task_with_its_own_spaces_runs():
     task = counter(action_space=SimpleNamespace(low=-1, high=1, shape=()), observation_space=SimpleNamespace(n=4))
-    assert (outcomes(task).cost.sum(), categories_of(task)) == (6, 4)
+    assert (outcomes(task).cost.sum(), encoding_of(task).categories) == (6, ((0, 0, 4),))

@@ -1,6 +1,7 @@
 """ONNX and C give the actions of `load_policy`, for every kind of learned policy."""
 
 import ctypes
+import dataclasses
 import itertools
 import json
 import subprocess
@@ -24,8 +25,10 @@ from rcai.deploy.onnx_file import onnx_file
 from rcai.envs.observations import Category, Encoding
 from rcai.envs.spaces import Box, Discrete, MultiDiscrete, WholeBox
 from rcai.evaluation.saved import SavedPolicy
+from rcai.notices import Notice
 from rcai.policies import networks
 from rcai.policies.actor import Actor
+from rcai.store.folder import Folder
 
 SPACES = [
     Box.between([[-2.0, 0.0], [5.0, 1.0]], [[2.0, 900.0], [5.5, 1.0]], (2, 2)),
@@ -37,11 +40,13 @@ CATEGORIES = (Category(0, 0, 5), Category(2, -3, 4))
 ORDER = ("obs", "time", "spent", "mask", "history", "signals")
 
 
-def compiled(source):
+def compiled(source, *more):
     """With no library, not even C's own."""
     flags = "-std=c99 -Wall -Wextra -Werror -pedantic -shared -fPIC -nostdlib -fno-stack-protector -Wl,--no-undefined"
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(["cc", *flags.split(), "-x", "c", "-", "-o", f"{folder}/policy.so"], input=source, check=True)
+        subprocess.run(
+            ["cc", *flags.split(), *more, "-x", "c", "-", "-o", f"{folder}/policy.so"], input=source, check=True
+        )
         return ctypes.CDLL(f"{folder}/policy.so")
 
 
@@ -95,6 +100,7 @@ def invented(actions, hidden, activation, categories, masked, remembers, others,
         inputs["obs"][:, column] = first + random.integers(-2, 2 * values + 2, 40) / 2
     if masked:
         inputs["mask"] = random.integers(0, 2, (40, actions.size))
+        inputs["mask"][np.arange(40), random.integers(actions.size, size=40)] = 1
     return SavedPolicy(actor, weights, "none"), {name: values.astype(np.float32) for name, values in inputs.items()}
 
 
@@ -138,6 +144,58 @@ def test_both_act_as_the_loaded_policy(actions, hidden, activation, categories, 
             np.testing.assert_array_equal(history, np.ravel(theirs))
 
 
+@pytest.mark.parametrize(("actions", "option"), [(SPACES[1], "-O0"), (SPACES[3], "-ffinite-math-only")])
+def test_an_input_that_is_no_number_or_a_mask_that_allows_nothing_gives_nan(actions, option):
+    others = ("time", "spent", "signals")
+    policy, inputs = invented(actions, (4,), "relu", CATEGORIES, True, 1, others, np.random.default_rng(0))
+    faults = [(name, -1, np.nan) for name in inputs] + [("obs", 1, np.nan), ("obs", 0, np.inf), ("spent", 0, -np.inf)]
+    faults += [("mask", slice(None), 0)] if "mask" in inputs else []
+    for row, (name, column, value) in enumerate(faults):
+        inputs[name][row, column] = value
+
+    network = Network.of(policy.actor, policy.weights)
+    vectors = vectors_of(network)
+    in_onnx = onnxruntime.InferenceSession(onnx_file(network, [], vectors)).run(["action"], inputs)[0]
+    in_c = actions_in_c(compiled(c_file(network, [], vectors), "-O1", option), inputs, 2)
+    for found in (in_onnx, in_c):
+        assert np.isnan(found[: len(faults)]).all() and np.isfinite(found[len(faults) :]).all()
+
+
+@pytest.mark.parametrize("suffix", [".c", ".onnx", ".npz", ".gif"])
+def test_an_output_replaces_only_a_file_that_rcai_wrote(trained, tmp_path, suffix):
+    path = tmp_path / f"controller{suffix}"
+
+    def write(seed):
+        if suffix == ".gif":
+            return rcai.animate(trained, eta=0, seed=seed, env_params={"max_steps_in_episode": 2}, output=path)
+        return rcai.export(trained, eta=0, seed=seed, output=path)
+
+    first = write(0).read_bytes()
+    assert write(1).read_bytes() != first
+
+    if suffix == ".onnx":
+        onnx.save(onnx.helper.make_model(onnx.GraphProto(), producer_name="pytorch"), path)
+    elif suffix == ".npz":
+        np.savez(path, w0=np.ones(3), kind=np.arange(3))
+    else:
+        path.write_text("/* Mine. It calls rcai_act. */")
+    before = path.read_bytes()
+    with pytest.raises(rcai.InputError, match="delete it first"):
+        write(0)
+    assert path.read_bytes() == before
+
+
+def test_every_export_has_the_variants_notices_and_no_absolute_path(trained, tmp_path):
+    folder = Folder(trained)
+    variant = folder.get("tiny")
+    folder.write_record(dataclasses.replace(variant, notices=(Notice("odd", "It read /home/ann/data/x.csv twice."),)))
+    for suffix in (".c", ".onnx", ".npz"):
+        with pytest.warns(UserWarning, match="read x.csv twice"):
+            path = rcai.export(trained, eta=0, seed=0, output=tmp_path / f"policy{suffix}")
+        text = " ".join(np.load(path)["origin"]).encode() if suffix == ".npz" else path.read_bytes()
+        assert b"warning: It read x.csv twice." in text and b"/home" not in text
+
+
 def test_the_test_vectors_notice_one_wrong_weight():
     policy, _ = invented(SPACES[0], (8,), "tanh", (), False, 0, (), np.random.default_rng(0))
     network = Network.of(policy.actor, policy.weights)
@@ -177,10 +235,11 @@ def test_best_is_the_seed_with_the_least_of_its_own_risk(trained):
     with pytest.raises(rcai.InputError, match="needs one variant and η"):
         rcai.export(trained, best=True)
     rcai.robustness(trained, lengths=[1.5], episodes=50, deterministic=True)
+    rcai.robustness(trained, lengths=[1.0], episodes=60)  # sampled actions say nothing of how an export acts
     with pytest.raises(rcai.InputError, match="rcai robustness"):
         rcai.export(trained, eta=0.01, best=True)
     rcai.robustness(trained, lengths=[1.0], episodes=50, deterministic=True)
-    rows = pd.read_parquet(trained / "robustness.parquet").query("length == 1")
+    rows = pd.read_parquet(trained / "robustness.parquet").query("length == 1 and deterministic")
     for eta, risk in ((0.0, "mean"), (0.01, lambda costs: logsumexp(0.01 * costs))):
         seed = rows[rows.eta == eta].groupby("seed").cost.agg(risk).idxmin()
         assert rcai.export(trained, eta=eta, best=True).name == f"tiny-eta{eta}-seed{seed}.npz"

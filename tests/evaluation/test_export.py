@@ -1,6 +1,5 @@
 """An exported policy runs on the NumPy lines of the docs, and reading a policy leaves the accelerator alone."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,9 +7,9 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from exported import documented_act
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT
 
 import rcai
 from rcai.envs.observations import Category, Encoding
@@ -19,13 +18,6 @@ from rcai.evaluation.one_hot import with_one_hot_layer
 from rcai.store.folder import Folder
 
 WRITTEN = Path(__file__).parent.parent / "envs" / "written.py"
-
-
-def documented_act(path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
-    lines = next(block for block in blocks if "policy.npz" in block)
-    exec(lines.replace('"policy.npz"', repr(str(path))), scope := {})
-    return scope["act"]
 
 
 def test_the_documented_lines_run_an_exported_policy(trained):

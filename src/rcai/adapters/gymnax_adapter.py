@@ -115,9 +115,9 @@ class Gymnax:
     def actions(self, params: Any) -> Actions:
         return actions_of(self._space("action_space", params))
 
-    def allowed(self, obs: Any, state: Any, params: Any) -> Any:
-        """`action_masks` may take (state, params), or fewer. One that is named `obs` or `params` gets that."""
-        method = self.inner.action_masks
+    def allowed(self, obs: Any, state: Any, params: Any, method_name: str) -> Any:
+        """The mask that a method returns. It may take (state, params), or fewer, or `obs` and `params` by name."""
+        method = getattr(self.inner, method_name)
         named = {"obs": obs, "params": self._given(params)}
         usual = zip(inspect.signature(method).parameters, (state, named["params"]), strict=False)
         return method(*(named.get(name, value) for name, value in usual))

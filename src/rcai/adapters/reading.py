@@ -11,13 +11,15 @@ from rcai.adapters.returns import arrays_in, kind_of
 from rcai.envs.horizon import own_ends
 from rcai.envs.protocol import Reading
 from rcai.envs.simulator import prepare
+from rcai.envs.spaces import Actions, Discrete
 from rcai.envs.survey import survey
 from rcai.envs.task import Task
 from rcai.errors import InputError
 
 COSTS = re.compile(r"\.(costs?|constraints?|violations?|safety)(\b|_)")
-_MASK = re.compile(r"action_?mask|\.mask$|(legal|valid|avail|available)_actions")
-_MASK_METHODS = ("action_masks", "action_mask", "get_action_mask", "get_avail_actions")
+_ACTION_MASK = re.compile(r"action_?mask")
+_ACTION_LIST = re.compile(r"(legal|valid|avail|available|allowed)_actions")
+_MASK_METHODS = ("action_masks", "action_mask", "get_action_mask", "get_avail_actions", "valid_action_mask")
 
 
 def with_reading(task: Task) -> Task:
@@ -39,7 +41,8 @@ def _traced(task: Task) -> Reading:
         step = task.step(key, state, action, traced)
         values = env.returned(key, state, action, task.params(traced))[-1]
         info = [*step.signals, *step.arrays]
-        everything = [*arrays_in(obs, "obs"), *info, *arrays_in(state, "state")]
+        everything = arrays_in(obs, "obs") | step.signals | step.arrays | arrays_in(state, "state")
+        masks = [name for name, array in everything.items() if _is_a_mask(name, np.size(array), task.actions)]
         methods = [f"{name}()" for name in _MASK_METHODS if callable(getattr(env.inner, name, None))]
         flags = [name for name in values if name in ("done", "terminated", "truncated")]
         reading = Reading(
@@ -47,13 +50,24 @@ def _traced(task: Task) -> Reading:
             numeric_flags=tuple(name for name in flags if kind_of(values[name]) != "b"),
             info_is_a_number=bool(kind_of(values.get("info"))),
             costs=tuple(filter(COSTS.search, info)),
-            masks=(*filter(_MASK.search, everything), *methods),
+            masks=(*masks, *methods),
         )
         found.append(reading)
 
     with task.arithmetic():
         jax.eval_shape(look, jax.eval_shape(jax.random.key, 0), task.physics)
     return found[0]
+
+
+def _is_a_mask(name: str, size: int, actions: Actions) -> bool:
+    """Whether an array says which actions are allowed. A bare "mask" that does not fit them masks something else."""
+    if _ACTION_MASK.search(name):
+        return True
+    if not isinstance(actions, Discrete):
+        return False
+    if _ACTION_LIST.search(name):
+        return size > 1
+    return name.endswith((".mask", ".masks")) and size in (actions.size, sum(getattr(actions, "counts", [-1])))
 
 
 def _markers(task: Task) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from rcai.analysis import statistics
 from rcai.deferred import special
-from rcai.limits import SKEW_ALLOWANCE, Limit
+from rcai.limits import SKEW_ALLOWANCE, Limit, as_meant, passes
 
 FEWEST_EPISODES = 100
 FEWEST_IN_TAIL = 10
@@ -18,12 +18,14 @@ _POWER = 0.9
 
 @dataclass(frozen=True)
 class Bound:
+    """What some episodes say about one limit."""
+
     limit: Limit
     estimate: float
     upper: float
     """Infinite if it is withheld."""
     withheld: str = ""
-    """Why: "not finite", "few", "alike" or "rare"."""
+    """Why it is withheld, if it is: "not finite", "few", "alike", "rare" or "no sample"."""
     needed: int = 0
     """If it does not hold, about how many episodes would do. 0 if no number would."""
 
@@ -48,7 +50,8 @@ def bound_of(limit: Limit, values: np.ndarray, level: float) -> Bound:
 
 
 def _of_a_chance(limit: Limit, values: np.ndarray, level: float) -> Bound:
-    count, events = len(values), int((values > limit.threshold).sum())
+    """The exact bound of Clopper and Pearson."""
+    count, events = len(values), int(passes(values, limit.threshold).sum())
     share, upper = events / count, statistics.chance_bound(events, count, level)
     if upper <= limit.bound or share >= limit.bound:
         return Bound(limit, share, upper)
@@ -64,8 +67,10 @@ def _of_a_chance(limit: Limit, values: np.ndarray, level: float) -> Bound:
 
 
 def _of_an_average(limit: Limit, values: np.ndarray, level: float) -> Bound:
-    """A mean is the CVaR of all episodes."""
-    count, estimate = len(values), float(statistics.cvar(values, limit.tail))
+    """The approximate bound on a CVaR, or on a mean, which is the CVaR of all episodes."""
+    values = as_meant(values, limit.bound)
+    count = len(values)
+    estimate = min(float(statistics.cvar(values, limit.tail)), float(values.max()))  # summing may round it up
     room = limit.bound - estimate
     error, carriers = map(float, statistics.episode_error(statistics.cvar_terms(values, limit.tail)))
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import jinja2
 import numpy as np
 
-from rcai.deploy.network import INPUTS, NUMBERS, Network, Vectors
+from rcai.deploy.network import NUMBERS, Network, Vectors
 
 
 def c_file(network: Network, origin: Sequence[str], vectors: Vectors) -> bytes:
@@ -19,7 +19,7 @@ def c_file(network: Network, origin: Sequence[str], vectors: Vectors) -> bytes:
     )
     environment.filters |= {"floats": _floats, "literal": _literal}
     text = environment.get_template("policy.c.jinja").render(
-        network=network, actor=network.actor, origin=origin, vectors=vectors, meanings=INPUTS, numbers=NUMBERS
+        network=network, actor=network.actor, origin=origin, vectors=vectors, numbers=NUMBERS
     )
     return text.encode("ascii")
 

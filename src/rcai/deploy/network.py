@@ -64,6 +64,12 @@ class Network:
             sizes["mask"] = self.actor.actions.size
         return {name: sizes[name] for name in sorted(sizes, key=list(INPUTS).index)}
 
+    def meaning(self, name: str) -> str:
+        """What an input holds. This goes into a comment, so it has none of the user's text."""
+        if name == "obs" and not self.actor.encoding.sorts_keys:
+            return f"{INPUTS[name]}, but an OrderedDict's in the order in which the task gives them"
+        return INPUTS[name]
+
     @property
     def action_size(self) -> int:
         return math.prod(self.actor.actions.shape)

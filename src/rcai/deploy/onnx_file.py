@@ -8,7 +8,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from rcai import __version__
-from rcai.deploy.network import INPUTS, Network, Vectors
+from rcai.deploy.network import Network, Vectors
 
 OPSET = 13
 """An old one, which embedded runtimes have too."""
@@ -35,12 +35,14 @@ class _Graph:
 
 def onnx_file(network: Network, origin: Sequence[str], vectors: Vectors) -> bytes:
     node = _Graph()
-    _decode(node, network, _outputs(node, network))
+    outputs = _outputs(node, network)
+    node("Where", _is_sound(node, network, outputs), _action(node, network, outputs), np.nan, output="action")
     inputs = [
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", size], INPUTS[name])
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", size], network.meaning(name))
         for name, size in network.inputs.items()
     ]
-    action = helper.make_tensor_value_info("action", TensorProto.FLOAT, ["batch", network.action_size])
+    meaning = "the deterministic action; NaN if an input is NaN or infinite, or if a mask allows nothing"
+    action = helper.make_tensor_value_info("action", TensorProto.FLOAT, ["batch", network.action_size], meaning)
     model = helper.make_model_gen_version(
         helper.make_graph(node.nodes, "policy", inputs, [action], node.constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
@@ -76,12 +78,25 @@ def _outputs(node: _Graph, network: Network) -> str:
     return str(x)
 
 
-def _decode(node: _Graph, network: Network, x: str) -> None:
+def _action(node: _Graph, network: Network, outputs: str) -> str:
+    """The deterministic action for the network's outputs, in the task's units."""
     if network.table is not None:
         if network.actor.masked:
-            x = node("Where", node("Greater", "mask", 0.5), x, np.finfo(np.float32).min)
-        node("Gather", network.table, node("ArgMax", x, axis=1, keepdims=0), output="action")
-        return
+            outputs = node("Where", node("Greater", "mask", 0.5), outputs, np.finfo(np.float32).min)
+        return node("Gather", network.table, node("ArgMax", outputs, axis=1, keepdims=0))
     centre, half = network.box
-    action = node("Add", node("Mul", node("Tanh", x), half), centre)
-    node("Round" if network.is_rounded else "Identity", action, output="action")
+    action = node("Add", node("Mul", node("Tanh", outputs), half), centre)
+    return node("Round", action) if network.is_rounded else action
+
+
+def _is_sound(node: _Graph, network: Network, outputs: str) -> str:
+    """[batch, 1]: whether every input and output is finite, and any mask allows an action.
+
+    This is checked apart from the network, since runtimes differ in what Relu and ArgMax make of NaN.
+    """
+    numbers = node("Concat", *network.inputs, outputs, axis=1)
+    is_finite = node("LessOrEqual", node("Abs", numbers), np.finfo(np.float32).max)
+    is_sound = node("Greater", node("ReduceMin", node("Cast", is_finite, to=TensorProto.FLOAT), axes=[1]), 0.5)
+    if network.actor.masked:
+        return node("And", is_sound, node("Greater", node("ReduceMax", "mask", axes=[1]), 0.5))
+    return is_sound

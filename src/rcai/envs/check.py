@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rcai.deferred import jax, jnp
-from rcai.envs.observations import Declared, Encoding, entries_of, locate_categories
+from rcai.envs.observations import Encoding, entries_of, locate_categories
 from rcai.envs.protocol import SCENARIO, Step
 from rcai.envs.task import Task
 from rcai.errors import InputError, unknown
@@ -105,8 +105,6 @@ def encoding_of(task: Task) -> Encoding:
     obs = check_dynamics(task)
     with blame(task.name, "observation_space"), jax.ensure_compile_time_eval():
         declared = task.env.categories(task.params()) if hasattr(task.env, "categories") else ()
-    if isinstance(declared, int):
-        declared = (Declared((), 1, ((0, declared),), True),) if declared else ()
     return Encoding(locate_categories(declared, obs) if declared else (), entries_of(obs))
 
 

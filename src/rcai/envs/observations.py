@@ -100,7 +100,7 @@ class Encoding:
         def encode(flat: Any) -> Any:
             spread = flat[..., source]
             nearest = xp.minimum(xp.maximum(xp.rint(spread), least), greatest)
-            return xp.where(is_flag, nearest == value, spread)
+            return xp.where(is_flag, (nearest == value) + 0 * nearest, spread)  # the product keeps a NaN
 
         return encode
 

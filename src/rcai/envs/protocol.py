@@ -53,7 +53,7 @@ class Environment(Protocol):
     An adapter may offer more, which rcai asks for only where it is there:
 
     - `bounds(params)`: the box's (low, high) at traced parameters, if the environment does not clip to it itself.
-    - `allowed(obs, state, params)`: what its method `action_masks` returns.
+    - `allowed(obs, state, params, method_name)`: the action mask that its method of that name returns.
     - `declared_size(params)` and `categories(params)`: what it says of its observations.
     - `states_length`, `own_length`: false if `max_steps_in_episode` is not its length; that length, if it is known.
     - `starts_elsewhere`, `takes_arguments`, `uses_step_env`, `derived_from`, `hazard`: which checks apply to it.

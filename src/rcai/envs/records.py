@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rcai.envs.check import check_dynamics, encoding_of, raw_obs_size
-from rcai.envs.masks import mask_source
+from rcai.envs.masks import check_mask_is_obeyed, mask_source
 from rcai.envs.observations import Encoding, described
 from rcai.envs.simulator import Simulator
 from rcai.envs.spaces import Actions, Box, Discrete, MultiDiscrete
@@ -19,6 +19,7 @@ def policy_record(task: Task) -> dict[str, Any]:
     `obs_size` and `obs_shape` are those of the observation as the task gives it. An observation that is more than
     an array of magnitudes adds its `Encoding`, and an action mask adds `masked`.
     """
+    check_mask_is_obeyed(task)
     shape = getattr(check_dynamics(task), "shape", None)
     record = {
         "obs_size": raw_obs_size(task),
@@ -33,7 +34,7 @@ def policy_record(task: Task) -> dict[str, Any]:
 def as_recorded(task: Task, record: Mapping[str, Any]) -> Task:
     """`task` as the networks of a variant with this policy record read it, so that its agents stay alike."""
     masked = bool(record.get("masked")) or not task.reading.masks
-    return dataclasses.replace(task, one_hot=Encoding.of(record), masked=masked)
+    return dataclasses.replace(task, encoding=Encoding.of(record), masked=masked)
 
 
 def fit(simulator: Simulator, actions: Actions, obs_size: int, encoding: Encoding) -> Simulator:
@@ -42,7 +43,6 @@ def fit(simulator: Simulator, actions: Actions, obs_size: int, encoding: Encodin
     The policy keeps its own scale. Where its box is not the task's, its actions are clipped to the task's.
     """
     task = simulator.task
-    encoding = encoding or Encoding()
     pairs = [
         (f"observations of {obs_size} numbers", f"observations of {raw_obs_size(task)} numbers"),
         (_kind_of(actions), _kind_of(task.actions)),

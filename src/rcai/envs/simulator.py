@@ -112,7 +112,7 @@ class Simulator:
     @property
     def encoding(self) -> Encoding:
         """How the networks that train on this task read its observations."""
-        return self.task.one_hot or Encoding()
+        return self.task.encoding
 
     @property
     def obs_size(self) -> int:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -145,7 +146,7 @@ class MultiDiscrete(Discrete):
     def shape(self) -> tuple[int, ...]:
         return self.layout
 
-    @property
+    @cached_property
     def _places(self) -> np.ndarray:
         """[size, parts], counted from 0. The last part changes fastest."""
         return np.indices(self.counts).reshape(len(self.counts), -1).T
@@ -162,10 +163,21 @@ class MultiDiscrete(Discrete):
         return jnp.ravel_multi_index(tuple(places), self.counts, mode="clip")
 
     def allowed(self, mask: jax.Array) -> jax.Array | None:
-        """The mask is that of each part in turn, as in sb3-contrib, or else one of all combinations."""
+        """The mask has the flags of each part in turn, as in sb3-contrib, or else a flag for each combination."""
+        if mask.shape == self.counts == (2, 2):
+            raise InputError(
+                "A 2 × 2 action mask for MultiDiscrete([2, 2]) may have a row for each part, or a flag for each "
+                "combination, and rcai cannot tell which. Give the parts' four flags in one row. "
+                "To forbid single combinations, make the space Discrete(4)."
+            )
         if mask.size != sum(self.counts) or mask.shape == self.counts:
             return super().allowed(mask)
-        return mask.ravel()[self._places + np.cumsum([0, *self.counts[:-1]])[None]].all(1)
+        return mask.ravel()[self._flags].all(1)
+
+    @cached_property
+    def _flags(self) -> np.ndarray:
+        """[size, parts]: for each combination, where the flags of its choices lie in a mask of each part in turn."""
+        return self._places + np.cumsum([0, *self.counts[:-1]])[None]
 
 
 Actions = Box | Discrete

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rcai.analysis.summary import setting_label
+from rcai.deploy.replacing import check_replaceable, marked_gif
 from rcai.envs.simulator import prepare
 from rcai.errors import InputError
 from rcai.evaluation.actors import running_actor
@@ -45,6 +46,8 @@ def animate(
     scene = _scene(variants)
     default = folder.path / "figures" / f"{variants[0].env}.gif"
     path = default if output is None else files.output_path(output, ".gif")
+    if path != default:
+        check_replaceable(path)
 
     chosen = []
     for each in variants:
@@ -66,7 +69,7 @@ def animate(
         clips.append(Clip(each.name if each.is_exact else f"{each.name}, seed {trained_seed}", value, obs, physics))
     setting = setting_label(dict(env_params or {}))
     label = f"{setting}; episode 0 of training seed {shared_seed}, evaluation seed {eval_seed}"
-    files.write_bytes(path, gif(*scene, clips, label))
+    files.write_bytes(path, marked_gif(gif(*scene, clips, label)))
     return path
 
 

@@ -15,13 +15,15 @@ from rcai.hints import command
 from rcai.progress import counted
 from rcai.risk import entropic_risk
 from rcai.store import files
-from rcai.store.batches import BatchStore
+from rcai.store.batches import Agent, BatchStore
 from rcai.store.certificates import attempts
 from rcai.store.episodes import Evaluation, evaluations_of
 from rcai.store.folder import Folder, Variant
 
 
 class Choice(NamedTuple):
+    """A policy, and why it was chosen. The seed is None while only its variant and η are settled."""
+
     variant: Variant
     eta: float
     seed: int | None
@@ -52,7 +54,10 @@ def favourite(folder: Folder, variants: Sequence[Variant], eta: float | None) ->
 
 
 def best_agent(folder: Folder, variant: str | None, eta: float | None) -> Choice:
-    """The certified agent, or else the seed of one variant and η that `robustness` found best on its objective."""
+    """The certified agent, or else the seed of one variant and η that `robustness` found best on its objective.
+
+    An export takes deterministic actions, so only evaluations of those count. Sampling may rank the seeds otherwise.
+    """
     variants = folder.select(variant)
     variants = [each for each in variants if each.is_trained] or variants
     choice = favourite(folder, variants, eta) or _only_setting(folder, variants, eta)
@@ -61,23 +66,35 @@ def best_agent(folder: Folder, variant: str | None, eta: float | None) -> Choice
 
     name = choice.variant.name
     store = BatchStore(folder, choice.variant)
-    own = {agent for agent in store.ended() if agent[0] == choice.eta}
-    usable = [
-        each
-        for each in evaluations_of(store)
-        if not (each.departures or each.way.env_args) and set(zip(*each.load()[:2], strict=True)) >= own
-    ]
+    agents = {agent for agent in store.ended() if agent[0] == choice.eta}
+    of_what = f" of {choice.reason}" if choice.reason else ""
+    if len(agents) == 1:
+        return choice._replace(seed=agents.pop()[1], reason=f"the only seed{of_what}")
+
+    usable = [each for each in evaluations_of(store) if _can_rank(each, agents)]
     if not usable:
         evaluate = command(folder.path, "robustness", "--deterministic", "--variant", name)
-        raise InputError(f"Not every seed of {name} has been evaluated on its own task. Run `{evaluate}` first.")
-    evaluation = max(usable, key=lambda each: (each.way.deterministic, each.episodes))
+        raise InputError(
+            f"An export takes deterministic actions, and not every seed of {name} has been evaluated with those on "
+            f"its own task. Run `{evaluate}` first."
+        )
+    evaluation = max(usable, key=lambda each: each.episodes)
     ranks = _ranks(evaluation, choice.eta)
     if not ranks:
         raise InputError(f"Every seed of {name} at eta={choice.eta} diverged.")
-    seed = min(ranks, key=ranks.__getitem__)
-    among = f"{counted(len(own), 'seed')} of {choice.reason}" if choice.reason else counted(len(own), "seed")
-    reason = f"the best of {among} in {_objective(choice)}, over {evaluation.episodes:,} episodes ({evaluation.way})"
-    return choice._replace(seed=seed if choice.variant.is_trained else 0, reason=reason)
+    reason = (
+        f"the best of {counted(len(agents), 'seed')}{of_what} in {_objective(choice)}, "
+        f"over {evaluation.episodes:,} episodes ({evaluation.way})"
+    )
+    return choice._replace(seed=min(ranks, key=ranks.__getitem__), reason=reason)
+
+
+def _can_rank(evaluation: Evaluation, agents: set[Agent]) -> bool:
+    """Whether it played all these agents with deterministic actions, on the task that they were trained on."""
+    if not evaluation.way.deterministic or evaluation.departures or evaluation.way.env_args:
+        return False
+    etas, seeds, _ = evaluation.load()
+    return set(zip(etas, seeds, strict=True)) >= agents
 
 
 def _only_setting(folder: Folder, variants: Sequence[Variant], eta: float | None) -> Choice:

@@ -1,5 +1,6 @@
 """`certify`: choose one policy, and bound its risk on episodes that played no part in making or choosing it."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,20 +17,19 @@ from rcai.analysis.likeness import task_of
 from rcai.analysis.limited import limits_of
 from rcai.analysis.names import labelled
 from rcai.analysis.words import Words
-from rcai.compat.upgrade import upgrade
-from rcai.envs.check import check_signals
+from rcai.envs.chance import IGNORES_SEED, ONE_EPISODE, frozen_chance, without_chance
+from rcai.envs.check import check_signals, names_scenario
 from rcai.envs.simulator import prepare
 from rcai.errors import InputError, exactly
 from rcai.evaluation.costs import Sums, agent_costs, rollout_of
-from rcai.evaluation.held_out import Arena, arena_of
-from rcai.evaluation.repeats import episodes_repeat
+from rcai.evaluation.held_out import Arena, arena_of, changed_since
 from rcai.evaluation.robustness import MAX_ROWS
 from rcai.evaluation.rollouts import MAX_EPISODES, check_episodes
 from rcai.limits import CONFIDENCE, COST, FORMS, SCENARIO, Limit, parse_limits, signals_in
+from rcai.notices import Notice
 from rcai.progress import OnProgress, Progress, counted, silent
 from rcai.render import notebook
 from rcai.render.certificates import Trial, attempts_table, conclusion
-from rcai.render.data_notes import unnamed_scenarios
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.certificates import Attempt, attempts, save_attempt
@@ -37,27 +37,39 @@ from rcai.store.claims import claiming
 from rcai.store.episodes import Way
 from rcai.store.folder import Folder, Variant
 
-# No training seed is this large, so no other command meets the certifying episodes.
+# These stand in for training seeds. No real one is this large, so no other command meets their episodes.
 _CERTIFYING = 2**32 - 1
 _CHOOSING = 2**32 - 2
 _SAFE_CLEARANCE = 2.0
 """A policy that is this many margins inside its limits is likely to pass on other episodes too."""
 _DRAWS_PER_SCENARIO = 12
+"""With this many episodes for each scenario, hardly any scenario is missed."""
+_NAME_SCENARIOS = 'Have its step return info["scenario"], which names the piece of data that the episode replays.'
 
 
 @dataclass(frozen=True)
 class Certificate:
+    """The outcome of `certify`, whether or not it certified the policy.
+
+    Attributes:
+        holds: Whether every limit is certified.
+        bounds: An upper bound for each limit, in their order. One that is withheld is infinite.
+        conclusion: The sentence to quote.
+        estimates: What the episodes gave for each limit, without a margin.
+        attempts: All those in the folder, the oldest first, and this one last.
+        notes: What a reader should know before trusting it.
+        path: The file that records this attempt.
+    """
+
     holds: bool
     bounds: list[float]
-    """An upper bound for each limit, in their order. One that is withheld is infinite."""
     conclusion: str
     variant: str
     eta: float
     seed: int
     estimates: list[float]
     attempts: list[Attempt]
-    """All those in the folder, the oldest first, and this one last."""
-    notes: list[str]
+    notes: list[Notice]
     path: Path
 
     def _repr_html_(self) -> str:
@@ -70,8 +82,20 @@ class _Candidate(NamedTuple):
     agent: Agent
 
 
+class _Sample(NamedTuple):
+    """The episodes on which a certificate rests."""
+
+    played: int
+    sums: Sums
+    """Those of the independent episodes among them."""
+    notices: list[Notice]
+    """What playing them found wrong with the task."""
+
+
 @dataclass(frozen=True)
 class _Question:
+    """What the user asks to have certified."""
+
     limits: tuple[Limit, ...]
     confidence: float
     episodes: int
@@ -81,18 +105,24 @@ class _Question:
     def signals(self) -> tuple[str, ...]:
         return signals_in(self.limits)
 
-    def run(
-        self, store: BatchStore, agents: Sequence[Agent], arena: Arena, episodes: int, purpose: int
+    def play(
+        self, store: BatchStore, agents: Sequence[Agent], arena: Arena, purpose: int, notices: list[Notice]
     ) -> Iterator[tuple[Agent, Sums]]:
-        """Each agent's independent episodes: all of them, or the first of each scenario."""
+        """Each agent's independent episodes: all of them, or the first of each scenario.
+
+        An agent may come twice, and then the later result holds. `notices` gains what is found wrong with a Gym task.
+        """
         way = Way(self.eval_seed, deterministic=True)
-        for wave in agent_costs(store, agents, arena.task, {}, way, episodes, self.signals, purpose):
+        in_turn = purpose == _CERTIFYING
+        for wave in agent_costs(
+            store, agents, arena.task, {}, way, self.episodes, self.signals, purpose, notices, in_turn
+        ):
             for agent, sums in wave.items():
                 kept = np.unique(sums[SCENARIO], return_index=True)[1] if SCENARIO in sums else slice(None)
                 yield agent, {name: values[kept] for name, values in sums.items()}
 
     def bounds(self, sums: Sums) -> list[Bound]:
-        """The limits share the chance of a mistake equally (Bonferroni)."""
+        """A bound for each limit. The limits share the chance of a mistake equally (Bonferroni)."""
         level = (1 - self.confidence) / len(self.limits)
         return [bound_of(limit, sums[limit.signal], level) for limit in self.limits]
 
@@ -122,9 +152,10 @@ def certify(
     check_episodes(1 if episodes is None else episodes, eval_seed)
     folder = Folder.open(dir)
     attempts(folder)  # refuse a damaged record before any work
+
     stores = _stores(folder, variant)
-    limits = limits or _own_limits([store.variant for store in stores])
-    planned = [store.variant.settings.get("certifying", 0) for store in stores]
+    limits = limits or _trained_limits([store.variant for store in stores])
+    planned = [store.variant.settings.get("certifying") or 0 for store in stores]
     usual = min(MAX_EPISODES, max(*planned, *(limit.usual_episodes for limit in limits)))
     question = _Question(limits, float(confidence), int(episodes or usual), int(eval_seed))
     candidates = [_Candidate(store, agent) for store in stores for agent in _with_a_policy(store)]
@@ -133,39 +164,46 @@ def certify(
             f"{len(candidates):,} agents of {question.episodes:,} episodes are over the limit of {MAX_ROWS:,} in all. "
             "Name a --variant, or lower --episodes."
         )
-    own = {store.variant.name: _checked(store, None, question) for store in stores}
-    tested = {store.variant.name: _checked(store, test_args, question) for store in stores}
+    for_choosing = {store.variant.name: _checked_arena(store, None, question) for store in stores}
+    for_testing = {store.variant.name: _checked_arena(store, test_args, question) for store in stores}
 
-    upgrade(folder)
+    folder.create()
     with claiming(folder, [store.variant for store in stores], "certifying"):
-        store, agent = candidates[0] if len(candidates) == 1 else _choose(candidates, own, question, progress)
-        arena = tested[store.variant.name]
-        progress(Progress(title := f"Certifying {store.variant.name}", 0.0))
-        drawn, sums = _fresh_episodes(store, agent, arena, question, may_draw_more=episodes is None)
-        repeats = episodes_repeat(store, [agent], arena)
-        progress(Progress(title, 1.0))
+        chosen = candidates[0] if len(candidates) == 1 else _choose(candidates, for_choosing, question, progress)
+        name = chosen.store.variant.name
+        arena = for_testing[name]
+        progress(Progress(f"Certifying {name}", 0.0))
+        sample = _fresh_sample(chosen, arena, question, may_play_more=episodes is None)
+        progress(Progress(f"Certifying {name}", 1.0))
 
-        way = arena.way(question.eval_seed, deterministic=True)
-        fingerprint = store.owners().fingerprints[agent]
-        (named,) = (each for each in labelled(folder.select(None)) if each.name == store.variant.name)
-        trial = Trial(named, *agent, fingerprint, way, len(sums[COST]), SCENARIO in sums)
-        bounds = question.bounds(sums)
-        arena.keep(folder, store.variant)
+        folder.add_notices(name, sample.notices)
+        arena.keep(folder, chosen.store.variant)
+        trial = _trial(folder, chosen, arena, question, sample)
+        bounds = question.bounds(sample.sums)
+        if trial.obstacle:
+            bounds = [Bound(bound.limit, bound.estimate, math.inf, "no sample") for bound in bounds]
         with folder.locked("certificates"):
             earlier = attempts(folder)
             sentence = conclusion(trial, bounds, question.confidence, len(earlier), words)
-            attempt = _attempt(trial, question, bounds, sentence, drawn, len(candidates))
+            attempt = _attempt(trial, question, bounds, sentence, sample.played, len(candidates))
             path = save_attempt(folder, attempt)
 
-    notes = [*arena.notes, *map(str, unnamed_scenarios([store.variant.env] if repeats else [])), *_notes(trial, drawn)]
-    uppers, estimates = [bound.upper for bound in bounds], [bound.estimate for bound in bounds]
     return Certificate(
-        attempt.holds, uppers, sentence, store.variant.name, *agent, estimates, [*earlier, attempt], notes, path
+        holds=attempt.holds,
+        bounds=[bound.upper for bound in bounds],
+        conclusion=sentence,
+        variant=name,
+        eta=trial.eta,
+        seed=trial.seed,
+        estimates=[bound.estimate for bound in bounds],
+        attempts=[*earlier, attempt],
+        notes=list(dict.fromkeys([*trial.notices, *arena.notes, *_advice(trial, sample.played)])),
+        path=path,
     )
 
 
 def _stores(folder: Folder, names: str | Sequence[str] | None) -> list[BatchStore]:
-    """Of the variants to choose from. They must share their task, or a limit would not mean one thing."""
+    """The agents of the variants to choose from. They must share their task, or a limit would not mean one thing."""
     variants = folder.select(names)
     if not names:
         variants = [variant for variant in variants if variant.is_trained] or variants
@@ -180,19 +218,27 @@ def _stores(folder: Folder, names: str | Sequence[str] | None) -> list[BatchStor
 
 
 def _with_a_policy(store: BatchStore) -> list[Agent]:
+    """The agents that have finished without diverging."""
     pairs = (pair for batch in store.all() for pair in zip(batch.agents, batch.statuses(), strict=True))
     return sorted(agent for agent, status in pairs if status == "done")
 
 
-def _own_limits(variants: Sequence[Variant]) -> tuple[Limit, ...]:
+def _trained_limits(variants: Sequence[Variant]) -> tuple[Limit, ...]:
+    """The limits that these variants were trained under, if they agree."""
     found = {limits_of(variant) for variant in variants} - {()}
     if len(found) != 1:
         raise InputError(f"Give a --limit in quotes, like one of these: {FORMS}.")
     return found.pop()
 
 
-def _checked(store: BatchStore, env_args: Mapping[str, Any] | None, question: _Question) -> Arena:
-    arena = arena_of(store.folder, store.variant, env_args)
+def _checked_arena(store: BatchStore, test_args: Mapping[str, Any] | None, question: _Question) -> Arena:
+    """The variant's task, built with any `test_args`. What can be refused is refused here, before any attempt."""
+    arena = arena_of(store.folder, store.variant, test_args)
+    if test_args and arena.reads_data and not names_scenario(arena.task):
+        raise InputError(
+            f"{arena.task.name} reads a data file and names no scenarios. Its episodes may replay a few days many "
+            f"times, so rcai cannot count the evidence that --test-arg gives for other data. {_NAME_SCENARIOS}"
+        )
     check_signals(arena.task, question.signals)
     rollout_of(store, prepare(arena.task, {})[0], Way(0, deterministic=True))
     return arena
@@ -206,8 +252,9 @@ def _choose(
     ranks: dict[_Candidate, tuple[float, ...]] = {}
     for store in dict.fromkeys(candidate.store for candidate in candidates):
         progress(Progress(title, len(ranks) / len(candidates)))
-        arena = arenas[store.variant.name]
-        for agent, sums in question.run(store, _with_a_policy(store), arena, question.episodes, _CHOOSING):
+        name = store.variant.name
+        notices: list[Notice] = []
+        for agent, sums in question.play(store, _with_a_policy(store), arenas[name], _CHOOSING, notices):
             bounds = question.bounds(sums)
             clearance = min(_SAFE_CLEARANCE, *(bound.clearance for bound in bounds))
             excess = sum(max(0.0, bound.estimate - bound.limit.bound) for bound in bounds)
@@ -215,33 +262,71 @@ def _choose(
             is_sound = np.isfinite([excess, cost]).all()
             ranks[_Candidate(store, agent)] = (-clearance, excess, cost) if is_sound else (math.inf,) * 3
             progress(Progress(title, len(ranks) / len(candidates)))
+        store.folder.add_notices(name, notices)
     return min(ranks, key=ranks.__getitem__)
 
 
-def _fresh_episodes(
-    store: BatchStore, agent: Agent, arena: Arena, question: _Question, may_draw_more: bool
-) -> tuple[int, Sums]:
-    """How many were run, and those that count. Whether to run more depends on the scenarios met, never on a cost."""
-    drawn = question.episodes
-    ((_, sums),) = question.run(store, [agent], arena, drawn, _CERTIFYING)
+def _fresh_sample(chosen: _Candidate, arena: Arena, question: _Question, may_play_more: bool) -> _Sample:
+    """Play the certifying episodes. Whether to play more depends on the scenarios met, and never on a cost."""
+    notices: list[Notice] = []
+
+    def play(episodes: int) -> Sums:
+        asked = dataclasses.replace(question, episodes=episodes)
+        return dict(asked.play(chosen.store, [chosen.agent], arena, _CERTIFYING, notices))[chosen.agent]
+
+    played = question.episodes
+    sums = play(played)
     met = len(sums[COST])
-    if may_draw_more and met < 0.9 * drawn and drawn < _DRAWS_PER_SCENARIO * met:
-        drawn = min(_DRAWS_PER_SCENARIO * met, MAX_EPISODES)
-        ((_, sums),) = question.run(store, [agent], arena, drawn, _CERTIFYING)
-    return drawn, sums
+    if may_play_more and met < 0.9 * played and played < _DRAWS_PER_SCENARIO * met:
+        played = min(_DRAWS_PER_SCENARIO * met, MAX_EPISODES)
+        sums = play(played)
+    if not arena.task.on_host:
+        notices += frozen_chance(arena.task) + without_chance(arena.task, sums[COST])
+    return _Sample(played, sums, notices)
 
 
-def _notes(trial: Trial, drawn: int) -> list[str]:
-    notes = []
-    if trial.by_scenario and trial.variant.is_trained and not trial.way.env_args:
-        notes.append("The policy has seen these scenarios. To certify it on other data, give --test-arg NAME=VALUE.")
-    if trial.by_scenario and drawn < 3 * trial.counted:
-        notes.append(f"{drawn:,} episodes met {counted(trial.counted, 'scenario')}. More --episodes would meet more.")
-    return notes
+def _trial(folder: Folder, chosen: _Candidate, arena: Arena, question: _Question, sample: _Sample) -> Trial:
+    """What the certificate is about, with all that is known against it."""
+    (variant,) = (each for each in labelled(folder.select(None)) if each.name == chosen.store.variant.name)
+    notices = tuple(dict.fromkeys([*variant.notices, *sample.notices]))
+    # A task that has once ignored its seed may hide that in the next sample. Equal episodes show in every sample.
+    obstacles = [each for each in notices if each.kind == IGNORES_SEED]
+    obstacles += [each for each in sample.notices if each.kind == ONE_EPISODE]
+    eta, seed = chosen.agent
+    return Trial(
+        variant=variant,
+        eta=eta,
+        seed=seed,
+        fingerprint=chosen.store.owners().fingerprints[chosen.agent],
+        way=arena.way(question.eval_seed, deterministic=True),
+        counted=len(sample.sums[COST]),
+        by_scenario=SCENARIO in sample.sums,
+        is_held_out=arena.is_held_out,
+        reads_data=arena.reads_data,
+        changed_files=tuple(changed_since(folder, variant)),
+        notices=notices,
+        obstacle=obstacles[0] if obstacles else None,
+    )
+
+
+def _advice(trial: Trial, played: int) -> Iterator[Notice]:
+    """How to get a certificate that covers more."""
+    if trial.changed_files:
+        fact = f"{', '.join(trial.changed_files)} changed after rcai copied it. The certificate covers the copy alone."
+        yield Notice("edited-since", fact, "To certify the new version, train or add it again.")
+    if trial.by_scenario and not trial.way.env_args:
+        fact = "These are the scenarios that the policy was made with, so the certificate says nothing of other data."
+        yield Notice("training-scenarios", fact, "To certify it on other data, give --test-arg NAME=VALUE.")
+    if trial.reads_data and not trial.by_scenario:
+        fact = f"{trial.variant.env} reads a data file and names no scenarios, so this is about that data alone."
+        yield Notice("unnamed-scenarios", fact, _NAME_SCENARIOS)
+    if trial.by_scenario and played < 3 * trial.counted:
+        fact = f"{played:,} episodes met {counted(trial.counted, 'scenario')}."
+        yield Notice("scenarios-missed", fact, "More --episodes would meet more.")
 
 
 def _attempt(
-    trial: Trial, question: _Question, bounds: Sequence[Bound], sentence: str, drawn: int, candidates: int
+    trial: Trial, question: _Question, bounds: Sequence[Bound], sentence: str, played: int, candidates: int
 ) -> Attempt:
     def finite(value: float) -> float | None:
         return value if math.isfinite(value) else None
@@ -258,11 +343,13 @@ def _attempt(
         holds=all(bound.holds for bound in bounds),
         conclusion=sentence,
         confidence=question.confidence,
-        episodes=drawn,
+        episodes=played,
         scenarios=trial.counted if trial.by_scenario else 0,
         eval_seed=question.eval_seed,
         test_args=trial.way.arguments,
         test_hash=trial.way.env_hash,
         candidates=candidates,
         packages={"rcai": rcai.__version__, "jax": version("jax")},
+        held_out=trial.is_held_out,
+        notices=[notice.record() for notice in trial.notices],
     )

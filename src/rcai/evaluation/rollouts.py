@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -12,11 +13,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, PyTree, UInt32
 
 from rcai import devices
+from rcai.adapters.host.making import PREFIX as GYM
 from rcai.envs.acting import Play, Player, Policy, Total, Transition
+from rcai.envs.masks import check_mask_is_obeyed
 from rcai.envs.notes import setting_notes
 from rcai.envs.records import fit
 from rcai.envs.simulator import NO_SCENARIO, PERTURBATIONS, Physics, Simulator, prepare
-from rcai.envs.task import Task
+from rcai.envs.task import HORIZON, Task
 from rcai.errors import InputError
 from rcai.evaluation.choosing import chosen_task
 from rcai.evaluation.controllers import Controller
@@ -24,7 +27,7 @@ from rcai.evaluation.hosted import HostEvaluation, Job
 from rcai.evaluation.saved import SavedPolicy
 from rcai.limits import COST, SCENARIO
 from rcai.notices import Notice
-from rcai.tasks import DEFAULT
+from rcai.tasks import DEFAULT, locate
 
 EPISODES = 1000
 MAX_EPISODES = 1_000_000
@@ -194,11 +197,14 @@ def evaluate(
     `env_params` may also hold `action_noise`, `obs_noise` and `action_delay`. With a `training_seed`, the
     episodes are those that `rcai robustness --eval-seed <seed>` gives the agents of that training seed.
     `task_settings` are those of `train` that describe the task: `env_args`, `horizon` and `hazard`.
+    On its own task a loaded policy brings those and its `env_params` with it. Each value given here replaces one.
     """
     check_episodes(EPISODES if episodes is None else episodes, seed)
     if training_seed is not None:
         _check_seed("training", training_seed)
     setting = dict(env_params or {})
+    if isinstance(policy, SavedPolicy) and _is_own_task(policy, DEFAULT if env is None else env):
+        setting, task_settings = _inherited(policy, setting, task_settings)
     own = {name: value for name, value in setting.items() if name not in PERTURBATIONS}
     task = chosen_task(DEFAULT if env is None else env, task_settings | {"env_params": own}).task
     simulator, physics = prepare(task, setting)
@@ -206,8 +212,10 @@ def evaluate(
     if isinstance(policy, SavedPolicy):
         rollout = Rollout(_fitted(simulator, policy, env), policy.actor, not deterministic)
         if simulator.is_masked and not policy.actor.masked:
-            notes.append(f"This policy was made without an action mask, and does not obey that of {task.name}.")
+            fact = f"This policy was made without an action mask, and does not obey that of {task.name}."
+            notes.append(Notice("policy-without-mask", fact, "Train a new one."))
     else:
+        check_mask_is_obeyed(simulator.task)
         name = f"The policy {getattr(policy, '__name__', '')}".strip()
         rollout = Rollout(simulator, Controller(name, policy, simulator.task), sampled=True)
     for note in notes:
@@ -219,6 +227,30 @@ def evaluate(
         if notice.kind not in [getattr(note, "kind", None) for note in notes]:
             warnings.warn(notice, stacklevel=3)
     return results.costs
+
+
+def _is_own_task(policy: SavedPolicy, env: str) -> bool:
+    """Whether `env` names the policy's task. A variant keeps that name without any folder."""
+    where, colon, name = env.rpartition(":")
+    if not colon:
+        return bool(locate(env)[0]["env"] == policy.env)  # a built-in task may have two names
+    if where.endswith(".py"):
+        where = (GYM if where.startswith(GYM) else "") + Path(where.removeprefix(GYM)).name
+    return f"{where}:{name}" == policy.env
+
+
+def _inherited(
+    policy: SavedPolicy, env_params: Mapping[str, Any], task_settings: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The caller's `env_params` and other settings of the task, completed by those that the policy was made with."""
+    given = {name: value for name, value in task_settings.items() if value is not None}
+    settings = dict(policy.task_settings) | given
+    if isinstance(given.get("env_args"), Mapping):
+        settings["env_args"] = policy.task_settings.get("env_args", {}) | dict(given["env_args"])
+    # An inherited parameter would override an argument or a horizon that the caller has given for the same thing.
+    replaced = {*given.get("env_args", ()), *([HORIZON] if "horizon" in given else [])}
+    inherited = {name: value for name, value in settings.pop("env_params", {}).items() if name not in replaced}
+    return inherited | dict(env_params), settings
 
 
 def _fitted(simulator: Simulator, policy: SavedPolicy, env: str | None) -> Simulator:

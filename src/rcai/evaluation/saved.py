@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,8 +17,10 @@ from rcai.analysis.likeness import is_controller
 from rcai.deploy.c_file import c_file
 from rcai.deploy.network import Network, vectors_of
 from rcai.deploy.origin import origin
+from rcai.deploy.replacing import check_replaceable
 from rcai.envs.acting import View
 from rcai.envs.history import History
+from rcai.envs.observations import described, entries_of
 from rcai.envs.spaces import Box, MultiDiscrete, WholeBox
 from rcai.errors import InputError
 from rcai.evaluation.best import best_agent
@@ -29,6 +31,7 @@ from rcai.store.batches import Agent, Arrays, BatchStore
 from rcai.store.folder import Folder, Variant
 from rcai.tasks import built_in
 
+_TASK_SETTINGS = ("env_params", "env_args", "horizon", "hazard")
 _NEEDS = {
     "time": "time= (the steps taken in this episode)",
     "spent": "spent= (this episode's cost so far)",
@@ -41,7 +44,9 @@ _NEEDS = {
 def actor_of(variant: Variant) -> Actor:
     """How a variant's arrays act. It needs nothing of a user's task, and so runs none of their code."""
     known = built_in(variant.env)
-    record = variant.policy | {"hidden": variant.settings.get("hidden", ())}
+    record = variant.policy | {"hidden": variant.settings.get("hidden") or ()}
+    if variant.settings.get("host"):  # a Gym task's dictionaries have always been read by their sorted keys
+        record["sorts_keys"] = True
     return Actor.of(record, known.policies if known else {})
 
 
@@ -56,6 +61,8 @@ class SavedPolicy:
     weights: Arrays
     env: str
     """The task that it was made for."""
+    task_settings: Mapping[str, Any] = field(default_factory=dict)
+    """The `env_params`, `env_args`, `horizon` and `hazard` that it was made with, where it had any."""
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -93,11 +100,24 @@ class SavedPolicy:
                 return jax.vmap(self)(obs, keys, **needed)
             if obs.size != self.actor.obs_size:
                 raise InputError(f"This policy takes observations of shape {shape}, not {obs.shape}.")
+        else:
+            obs = self._checked(obs)
         if "mask" in needed:
             needed["mask"] = self._allowed(needed["mask"])
         if self.history and needed["history"].shape != (shape := jax.eval_shape(self.history.start, obs).shape):
             raise InputError(f"This policy takes a history of shape {shape}, not {needed['history'].shape}.")
         return _act(self.actor, self.weights, View(obs, **needed), key)
+
+    def _checked(self, obs: Any) -> Any:
+        """One observation of a task that gives a dictionary or a tuple, without any text. It may also come flat."""
+        obs = _without_text(obs)
+        expected, given = self.actor.encoding.entries, entries_of(obs)
+        if expected and given and given != expected:
+            raise InputError(f"This policy takes {described(expected)}, and not {described(given)}.")
+        size = sum(np.size(leaf) for leaf in jax.tree.leaves(obs))
+        if size != self.actor.obs_size:
+            raise InputError(f"This policy takes one observation of {self.actor.obs_size} numbers, not {size}.")
+        return obs
 
     def _sums(self, signals: Any) -> jax.Array:
         """[..., signals], from that or from a mapping by name."""
@@ -115,6 +135,11 @@ class SavedPolicy:
         if (allowed := actions.allowed(mask > 0.5)) is None:
             raise InputError(f"This policy has {actions.size} actions, which a mask of {mask.size} flags does not fit.")
         return allowed
+
+
+def _without_text(obs: Any) -> Any:
+    """`obs` without entries such as MiniGrid's mission, which no network reads."""
+    return jax.tree.map(lambda leaf: None if isinstance(leaf, str | bytes) else leaf, obs)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -157,7 +182,9 @@ def find_policy(
         state = "diverged, so it has no policy" if status == "diverged" else "is unfinished. Repeat its `rcai train`"
         raise InputError(f"The agent with eta={eta} and seed={seed} {state}.")
     weights = {name: array[i] for name, array in store.load(batch, "policy").items()}
-    return store.variant, (eta, seed), SavedPolicy(actor_of(store.variant), weights, store.variant.env)
+    settings = store.variant.settings
+    task_settings = {name: settings[name] for name in _TASK_SETTINGS if settings.get(name)}
+    return store.variant, (eta, seed), SavedPolicy(actor_of(store.variant), weights, store.variant.env, task_settings)
 
 
 def load_policy(
@@ -181,7 +208,8 @@ def export(
 ) -> Path:
     """Write one policy, and return its path. `output` ends in .npz for NumPy, in .onnx, or in .c.
 
-    `best` takes the certified policy, or else the seed that is best on its objective.
+    `best` takes the certified policy, or else the seed whose deterministic actions were best on its objective.
+    An existing file is replaced only if rcai wrote it.
     """
     path = check_export(output, seed, best)
     folder, reason = Folder.open(dir), ""
@@ -190,25 +218,29 @@ def export(
         variant = chosen.name
     chosen, agent, policy = find_policy(folder, eta, seed, variant)
     path = path or folder.path / "exports" / f"{files.slug(chosen.name)}-eta{agent[0]}-seed{agent[1]}.npz"
-    if path.suffix.lower() == ".npz":
-        files.write_bytes(path, _npz_file(policy))
-        return path
-
-    if policy.actor.kind != "network":
-        what = "has its learner's own Flax module as an actor" if chosen.is_trained else "is an exact policy"
-        raise InputError(f"{chosen.name} {what}. Only rcai's own networks become ONNX or C, so export it as .npz.")
-    write = c_file
-    if path.suffix.lower() == ".onnx":
-        from rcai.deploy.onnx_file import onnx_file as write
-    network = Network.of(policy.actor, policy.weights)
-    lines, doubts = origin(BatchStore(folder, chosen), agent, reason)
-    files.write_bytes(path, write(network, lines, vectors_of(network)))
-    for doubt in doubts:
-        warnings.warn(doubt, stacklevel=2)
+    check_replaceable(path)
+    lines, notices = origin(BatchStore(folder, chosen), agent, reason)
+    suffix = path.suffix.lower()
+    files.write_bytes(path, _npz_file(policy, lines) if suffix == ".npz" else _program(suffix, chosen, policy, lines))
+    for notice in notices:
+        warnings.warn(notice, stacklevel=2)
     return path
 
 
+def _program(suffix: str, variant: Variant, policy: SavedPolicy, lines: list[str]) -> bytes:
+    """The policy as a C file or an ONNX model, with these lines of its origin."""
+    if policy.actor.kind != "network":
+        what = "has its learner's own Flax module as an actor" if variant.is_trained else "is an exact policy"
+        raise InputError(f"{variant.name} {what}. Only rcai's own networks become ONNX or C, so export it as .npz.")
+    write = c_file
+    if suffix == ".onnx":
+        from rcai.deploy.onnx_file import onnx_file as write
+    network = Network.of(policy.actor, policy.weights)
+    return write(network, lines, vectors_of(network))
+
+
 def check_export(output: files.StrPath | None, seed: int | None, best: bool) -> Path | None:
+    """Refuse options of `export` that cannot work in any folder. Returns the path that `output` names."""
     if best and seed is not None:
         raise InputError("--best chooses the seed. Leave out --seed or --best.")
     path = None if output is None else files.output_path(output, ".npz", ".onnx", ".c")
@@ -217,24 +249,23 @@ def check_export(output: files.StrPath | None, seed: int | None, best: bool) -> 
     return path
 
 
-def _npz_file(policy: SavedPolicy) -> bytes:
-    arrays: dict[str, Any] = {
-        "kind": policy.actor.kind,
-        "activation": policy.actor.activation,
-        **policy.weights,
-    }
+def _npz_file(policy: SavedPolicy, lines: list[str]) -> bytes:
+    """The policy as the arrays that docs/python.md describes. There only a layer's name may start with w."""
     actor = policy.actor
+    actions = actor.actions
+    arrays: dict[str, Any] = {"kind": actor.kind, "activation": actor.activation, "origin": lines, **policy.weights}
     if actor.encoding.categories and actor.kind == "network":
         arrays |= with_one_hot_layer(policy.weights, actor.encoding, actor.obs_size, actor.activation)
-    if isinstance(policy.actor.actions, WholeBox):
-        arrays["integer"] = True  # only a layer's name may start with w
     if policy.needs:
         arrays["needs"] = policy.needs
-    if policy.actor.signals:
-        arrays["signals"] = policy.actor.signals
-    if isinstance(policy.actor.actions, MultiDiscrete):
-        arrays["actions"] = policy.actor.actions.table
-    if isinstance(box := policy.actor.actions, Box):
-        arrays |= {"low": np.reshape(box.low, box.shape), "high": np.reshape(box.high, box.shape)}
-    np.savez(buffer := io.BytesIO(), **arrays)
+    if actor.signals:
+        arrays["signals"] = actor.signals
+    if isinstance(actions, MultiDiscrete):
+        arrays["actions"] = actions.table
+    if isinstance(actions, Box):
+        arrays |= {"low": np.reshape(actions.low, actions.shape), "high": np.reshape(actions.high, actions.shape)}
+    if isinstance(actions, WholeBox):
+        arrays["integer"] = True
+    buffer = io.BytesIO()
+    np.savez(buffer, **arrays)
     return buffer.getvalue()

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ _CURE = "Restore it from a backup. If you delete it, that attempt is no longer c
 
 @dataclass(frozen=True)
 class Attempt:
+    """The record of one run of `certify`."""
+
     made: str
     """When, in ISO 8601 and UTC."""
     variant: str
@@ -42,6 +44,10 @@ class Attempt:
     candidates: int
     """How many policies it was chosen from."""
     packages: dict[str, str]
+    held_out: bool | None = None
+    """Whether `test_args` led to other data than the variant was made with. None where that was not recorded."""
+    notices: list[dict[str, str]] = field(default_factory=list)
+    """What was known to be wrong with the task or its code, each as `Notice.record` gives it."""
 
 
 def attempts(folder: Folder) -> list[Attempt]:

@@ -1,9 +1,11 @@
 """Tasks for the host, written in the ways that the field writes them."""
 
+import datetime
 import os
 import random
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import gymnasium
@@ -118,3 +120,135 @@ def limited():
 
 def steer(obs, key):
     return np.array([-0.5 if obs["x"][0] > 0 else 0.25 * (obs["t"] % 2)])
+
+
+class Bet(gymnasium.Env):
+    """One step, whose cost a subclass draws."""
+
+    action_space = spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.begin(seed)
+        return np.zeros(1), {}
+
+    def begin(self, seed):
+        pass
+
+    def step(self, action):
+        return np.zeros(1), -self.loss(), True, False, self.report()
+
+    def loss(self):
+        return 0.0
+
+    def report(self):
+        return {}
+
+
+class OwnGenerator(Bet):
+    def __init__(self):
+        self.dice = np.random.default_rng(7)
+
+    def loss(self):
+        return 100.0 * (self.dice.random() < 0.02)
+
+
+class HiddenGenerator(Bet):
+    """Nothing but a running Python generator holds its stream, so rcai cannot seed that."""
+
+    def __init__(self):
+        self.losses = (100.0 * (each < 0.02) for each in np.random.default_rng(7).random(10**5))
+
+    def loss(self):
+        return next(self.losses)
+
+
+class Calendar(Bet):
+    """It plays 200 days in order, and the last tenth of them is bad."""
+
+    def __init__(self):
+        self._day = -1
+
+    def begin(self, seed):
+        self._day = (self._day + 1) % 200
+
+    def loss(self):
+        return 100.0 * (self._day >= 180)
+
+
+class ConstantSeed(Bet):
+    def begin(self, seed):
+        self.dice = np.random.default_rng(3)
+
+    def loss(self):
+        return 100.0 * (self.dice.random() < 0.01)
+
+
+class NeverLost(Bet):
+    def loss(self):
+        return 100.0 * (self.np_random.random() < 1e-9)
+
+
+class SeldomReported(Bet):
+    def report(self):
+        return {"cost": 1.0, "alarm": {"heat.core": 2.0}} if self.np_random.random() < 0.004 else {}
+
+
+class Capped(Bet):
+    def loss(self):
+        return min(self.np_random.exponential(), 0.3)
+
+
+class DatedAtTheEnd(Bet):
+    """It names its day, as a date, only with the third and last step."""
+
+    def begin(self, seed):
+        self._day, self._time = int(self.np_random.integers(5)), 0
+
+    def step(self, action):
+        self._time += 1
+        info = {"scenario": datetime.date(2024, 1, 1 + self._day)} if self._time == 3 else {}
+        return np.zeros(1), -float(self._day), self._time == 3, False, info
+
+
+class MaskedLater(Bet):
+    """Action 1 is forbidden after 30 of it in a row, which random actions never take."""
+
+    def begin(self, seed):
+        self._run = 0
+
+    def step(self, action):
+        self._run = (self._run + 1) * action
+        return np.zeros(1), 1.0, False, False, {"action_mask": np.array([1, 0])} if self._run >= 30 else {}
+
+
+class Counted(Bet):
+    """Each of its steps adds a byte to a file, and warns."""
+
+    def __init__(self, tally):
+        self._file = os.open(tally, os.O_WRONLY | os.O_APPEND)
+
+    def step(self, action):
+        os.write(self._file, b".")
+        warnings.warn(f"The gauge reads {self.np_random.random()}.", stacklevel=1)
+        return self.np_random.random(1), -float(action), False, False, {}
+
+
+class Lever(gymnasium.Env):
+    """Pushing it to where it shows costs nothing. Each push wears it."""
+
+    action_space = spaces.Box(-1.0, 1.0, (1,))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self._goal = self.np_random.uniform(-0.8, 0.8, 1)
+        return self._goal, {}
+
+    def step(self, push):
+        miss = float((push - self._goal)[0] ** 2)
+        self._goal = self.np_random.uniform(-0.8, 0.8, 1)
+        return self._goal, -miss, False, False, {"wear": abs(push[0])}
+
+
+def first(obs, key):
+    return 0

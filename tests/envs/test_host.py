@@ -16,6 +16,7 @@ from rcai.evaluation import hosted
 from rcai.evaluation.rollouts import usual_episodes
 from rcai.notices import kinds
 
+pytestmark = pytest.mark.filterwarnings("ignore:The episodes of")
 FILE = ROOT / "tests" / "host_tasks.py"
 
 
@@ -33,11 +34,11 @@ def on_two_cores(monkeypatch):
     monkeypatch.setattr(hosted, "_SHARED_SECONDS", 0)
 
 
-def rows_of(folder, task, controller="first", add=None, **options):
+def rows_of(folder, task, **options):
     """The rows of a controller on one of the tasks, and the kinds of notice that came with them."""
-    rcai.add(f"{FILE}:{controller}", folder, env=f"{FILE}:{task}", **add or {})
+    rcai.add(f"{FILE}:first", folder, env=f"{FILE}:{task}")
     notes = rcai.robustness(folder, **options).notes
-    return table(folder, "robustness"), set(kinds(notes))
+    return table(folder, "robustness"), kinds(notes)
 
 
 def test_a_plain_loop_repeats_each_episode_from_its_reset_seed(tmp_path, on_two_cores):
@@ -190,7 +191,7 @@ def test_a_controller_that_remembers_earlier_episodes_is_found_out():
     calls = []
     with pytest.warns(UserWarning) as shown:
         rcai.evaluate(lambda obs, key: calls.append(obs) or len(calls) / 1000 * obs, f"{FILE}:Lever", horizon=2)
-    assert kinds([each.message.args[0] for each in shown]) == ["ignores-seed"]
+    assert kinds([each.message.args[0] for each in shown]) == {"ignores-seed"}
 
 
 def test_a_gym_task_is_evaluated_for_about_100_000_steps():

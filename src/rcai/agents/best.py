@@ -198,7 +198,7 @@ class BestTrainer(Trainer[Best]):
         is_sound = jnp.isfinite(jnp.concatenate([x.ravel() for x in jax.tree.leaves((candidate, costs))])).all()
         risk = jnp.where(is_sound, risk, FAILED)
         wins = risk < best["risks"].min()
-        best = choose(wins, best | candidate, best) | {"risks": best["risks"].at[stage].set(risk)}
+        best = choose(wins, best | candidate, best) | {"risks": jnp.asarray(best["risks"]).at[stage].set(risk)}
         costs = jnp.where(wins, costs, contest.costs)
 
         counts = jnp.isfinite(costs) | (stage == len(self.stages) - 1)  # if every stage diverged, so has the agent

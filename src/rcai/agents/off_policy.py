@@ -113,6 +113,13 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
             state, tally = self._advance_by_blocks(key, state, tally, start, stop, self._act)
         return state, self._with_start_value(key, state, tally, stop)
 
+    def rehearse(self, key: Array, state: AgentState, tally: Tally) -> tuple[AgentState, Tally]:
+        if not self.simulator.task.on_host:
+            return super().rehearse(key, state, tally)
+        state = state._replace(experience=Experience(state.experience.buffer, None, None))
+        rows = jnp.zeros((BLOCK, self.envs, HostPlayer(self).columns.width), jnp.float32)
+        return self._learn_from_rows((state, tally), key, rows, jnp.int32(0), jnp.int32(1))
+
     def _with_start_value(self, key: Array, state: AgentState, tally: Tally, stop: Scalar) -> Tally:
         if self._foresees_episodes:  # the latest, and not a mean, so that it is the same however a run is cut
             tally = tally | {"start_value": {"total": self._start_value(key, state, stop), "count": jnp.float32(1)}}

@@ -60,6 +60,13 @@ class OnPolicyTrainer(Trainer[Learner]):
         learned, tally = iterate(start, carry) if self.lockstep else jax.lax.fori_loop(start, stop, iterate, carry)
         return AgentState(learned, {}), tally
 
+    def rehearse(self, key: Array, state: AgentState, tally: Tally) -> tuple[AgentState, Tally]:
+        if not self.simulator.task.on_host:
+            return super().rehearse(key, state, tally)
+        rows = jnp.zeros((self.horizon, self.envs, HostPlayer(self).columns.width), jnp.float32)
+        learned, tally = self._learn_from_rows(key, jnp.int32(0), state.learned, tally, rows)
+        return AgentState(learned, {}), tally
+
     def iterate(self, key: Array, iteration: Scalar, learned: Learned, tally: Tally) -> tuple[Learned, Tally]:
         shape = self.horizon, self.envs
         reset_key, noise_key, step_key = jax.random.split(key, 3)

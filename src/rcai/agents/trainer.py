@@ -147,6 +147,10 @@ class Trainer(ABC, Generic[L]):
     ) -> tuple[AgentState, Tally]:
         """Run iterations `start` to `stop`. How a run is cut into such calls changes no bit of it."""
 
+    def rehearse(self, key: Array, state: AgentState, tally: Tally) -> tuple[AgentState, Tally]:
+        """One iteration in a form that JAX can trace. On a Gym task it learns from blank steps, and plays none."""
+        return self.advance(key, state, tally, jnp.int32(0), jnp.int32(1))
+
     def policy(self, key: Array, learned: Learned) -> Weights:
         """The arrays of the finished policy, which acts on raw observations."""
         input_map = self.scaler.input_map(learned)

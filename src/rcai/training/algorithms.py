@@ -4,8 +4,6 @@ import pkgutil
 from dataclasses import dataclass
 from functools import cache, partial
 
-import numpy as np
-
 from rcai import agents, tasks
 from rcai.agents.learner import Learner
 from rcai.agents.own import learner_in, learner_source
@@ -15,7 +13,7 @@ from rcai.store.fingerprints import Program
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, source_hash
 from rcai.training.defaults import resolve
-from rcai.training.program import Signature, advance_agent, agent_shapes, build
+from rcai.training.program import Signature, agent_shapes, build, rehearse_agent
 from rcai.usercode.finding import find_source, names_an_object
 from rcai.usercode.origins import blame
 from rcai.usercode.programs import program_of
@@ -71,7 +69,7 @@ def traced_iteration(name: str, signature: Signature) -> Program:
     """What a user's learner computes. Tracing it finds its faults before anything compiles or is written."""
     with blame(name, "tracing it"):
         carry = agent_shapes(signature)
-        return program_of(partial(advance_agent, signature.trainer), carry, *signature.inputs, np.int32(0), np.int32(1))
+        return program_of(partial(rehearse_agent, signature.trainer), carry, *signature.inputs)
 
 
 def _on_a_stand_in(code: Code) -> Program:

@@ -113,6 +113,11 @@ def advance_agent(trainer: Trainer, carry: Carry, own: Numbers, shared: Numbers,
     return Carry(state, tally, carry.finite & jnp.isfinite(numbers).all())
 
 
+def rehearse_agent(trainer: Trainer, carry: Carry, own: Numbers, shared: Numbers) -> tuple[AgentState, metrics.Tally]:
+    """One iteration, for tracing a user's learner on any kind of task."""
+    return trainer.given(own, shared).rehearse(keys_of(trainer, own["seed"])[1], carry.state, carry.tally)
+
+
 def finish_agent(trainer: Trainer, learned: Learned, own: Numbers, shared: Numbers) -> Weights:
     key, _ = keys_of(trainer, own["seed"])
     return trainer.given(own, shared).policy(jax.random.fold_in(key, _FINISHING), learned)

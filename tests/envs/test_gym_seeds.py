@@ -70,6 +70,20 @@ def test_a_generator_that_is_made_late_is_seeded_from_the_next_episode_on():
     assert costs[-3] == costs[-1] != costs[-2]
 
 
+def test_a_generator_in_a_module_that_a_step_imports_follows_the_seed(tmp_path, monkeypatch):
+    class Task(Once):
+        def cost(self):
+            import weather_of_a_task
+
+            return weather_of_a_task.RNG.random()
+
+    (tmp_path / "weather_of_a_task.py").write_text("import numpy\nRNG = numpy.random.default_rng()")
+    monkeypatch.syspath_prepend(tmp_path)
+    copy = copy_of(Task)
+    costs = [cost_of(copy, seed) for seed in (0, 1, 2, 1)]
+    assert costs[1] == costs[3] != costs[2]
+
+
 class Noise(Once):
     def cost(self):
         return self.np_random.random()

@@ -62,6 +62,18 @@ def test_a_mask_that_has_no_one_meaning_is_refused(name, value):
         moments(giving("info", name, value), horizon=2)
 
 
+def test_zero_and_one_list_both_of_two_actions_unless_the_task_also_gives_flags():
+    class Task(Ticks):
+        action_space = spaces.Discrete(2)
+
+        def legal_actions(self):
+            return [[0, 1], [1], [1, 1]][self.ticks]
+
+    assert [now.mask.tolist() for now in moments(copy_of(Task), horizon=1)] == [[1, 1], [0, 1]]
+    with pytest.raises(InputError, match="no one meaning"):
+        moments(copy_of(Task), horizon=2)
+
+
 class Changing(Ticks):
     """It takes on another action space after its first step, and keeps the last action."""
 

@@ -1,4 +1,4 @@
-"""Names and classes of other libraries: say what to write in their place."""
+"""Refuse the names and classes of other libraries, and say what to write in their place."""
 
 import re
 from collections.abc import Iterable

@@ -23,12 +23,15 @@ MAX_HORIZON = 100_000
 
 @dataclass(frozen=True)
 class Task:
-    """`env` at its default parameters, but for `overrides`. Hashable, so it can key a compilation."""
+    """An environment at its default parameters, except for `overrides`.
+
+    A task is hashable, so that a compiled program can be cached under it.
+    """
 
     name: str
     env: Environment
     renamed: tuple[tuple[str, str], ...] = ()
-    """(field of the environment's params, its name in rcai)"""
+    """Pairs of a field of the environment's params and the name that it has in rcai."""
     positive: tuple[str, ...] = ()
     non_negative: tuple[str, ...] = ()
     overrides: tuple[tuple[str, float], ...] = ()
@@ -68,16 +71,17 @@ class Task:
         return self._slots
 
     def value_of(self, name: str) -> float:
+        """A parameter's value, even if `parameters` does not list it."""
         return self.parameters[name] if name in self.parameters else self.slots_near(name)[name].default
 
     @cached_property
     def parameters(self) -> dict[str, float]:
-        """Every numeric parameter's value. Those in arrays and records are named as `goal[0]` and `market.loss` are."""
+        """The value of each parameter, under a name such as `mass`, `goal[0]` or `market.loss`."""
         return {name: slot.default for name, slot in self._slots.items()} | dict(self.overrides)
 
     @property
     def physics(self) -> dict[str, float]:
-        """The parameters that a compiled program takes as inputs. A part of an array or record is one once changed."""
+        """The parameters that a compiled program takes as inputs. They include nested ones only if changed."""
         changed = dict(self.overrides)
         return {
             name: value
@@ -96,7 +100,7 @@ class Task:
         return self.is_traced(name)
 
     def canonical(self, name: str, also: tuple[str, ...] = ()) -> str:
-        """A parameter's name in rcai, given that or its name in gymnax, or one of `also`."""
+        """A parameter's name in rcai. It may be given by its name in gymnax. A name in `also` passes as it is."""
         if name in also or name in self._slots or name == HORIZON:
             return name
         if (renamed := dict(self.renamed).get(name)) in self._slots:

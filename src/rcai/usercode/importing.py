@@ -13,27 +13,29 @@ def cure_for(error: ImportError) -> str:
         is_missing = package and isinstance(error, ModuleNotFoundError)
         return f" Install the package that provides {package}, with pip." if is_missing else ""
 
-    providers = metadata.packages_distributions()
-    if package not in providers:
+    try:
+        installed = f"{package} {metadata.version(package)}"
+    except metadata.PackageNotFoundError:
         return ""
-    provider = providers[package][0]
-    installed = f"{provider} {metadata.version(provider)}"
-    importers = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
-    for importer in reversed(importers):
-        for distribution in providers.get(importer.partition(".")[0], ()):
-            if importer.partition(".")[0] != "rcai" and (versions := _versions_wanted(distribution, provider)):
-                return (
-                    f" {distribution} asks for {provider}{versions}, and {installed} is installed. Put that version "
-                    f"beside it, with `pip install --no-deps --target FOLDER '{provider}{versions}'`, and run rcai "
-                    "with PYTHONPATH=FOLDER."
-                )
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for importer in (module.partition(".")[0] for module in reversed(modules)):
+        if importer not in ("", "rcai") and (versions := _versions_wanted(importer, package)):
+            return (
+                f" {importer} asks for {package}{versions}, and {installed} is installed. Put that version beside "
+                f"it, with `pip install --no-deps --target FOLDER '{package}{versions}'`, and run rcai with "
+                "PYTHONPATH=FOLDER."
+            )
     return f" {installed} is installed, so the code may have been written for another version of it."
 
 
-def _versions_wanted(distribution: str, provider: str) -> str | None:
-    """Such as "==0.28.1", if `distribution` sets an upper bound on the version of `provider`."""
-    for requirement in metadata.requires(distribution) or ():
-        found = re.match(rf"{re.escape(provider)}(?:\[.*\])?[ (]*([<>=!~][^;)]*)", requirement, re.IGNORECASE)
+def _versions_wanted(importer: str, package: str) -> str | None:
+    """Such as "==0.28.1", if `importer` is installed and sets an upper bound on the version of `package`."""
+    try:
+        requirements = metadata.requires(importer) or []
+    except metadata.PackageNotFoundError:
+        return None
+    for requirement in requirements:
+        found = re.match(rf"{re.escape(package)}(?:\[.*\])?[ (]*([<>=!~][^;)]*)", requirement, re.IGNORECASE)
         if found and re.search("==|<|~=", found[1]):
             return found[1].replace(" ", "")
     return None

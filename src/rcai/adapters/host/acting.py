@@ -32,8 +32,7 @@ _FLAGS_OR_ACTIONS = tuple(
 """Under these names some tasks give flags, and others list the actions that they allow."""
 _OPPOSITE = ("invalid_action_mask", "illegal_action_mask", "invalid_actions", "illegal_actions", "forbidden_actions")
 _ATTRIBUTES = (*_FLAGS, *_FLAGS_OR_ACTIONS, *_OPPOSITE)
-_KEYS = (*_ATTRIBUTES, "mask")
-_ANY_KEY = frozenset(_KEYS)
+_KEYS = frozenset({*_ATTRIBUTES, "mask"})
 _CURE = 'Give it as info["action_mask"], with True for each action that is allowed.'
 
 
@@ -86,7 +85,9 @@ class DiscreteActions:
         self._shape = actions.shape
         self._counts = _counts(space)
         self._layers = stack.layers
-        self._tables = [vars(layer) for layer in stack.layers if hasattr(layer, "__dict__")]
+        self._attributes = [vars(layer) for layer in stack.layers if hasattr(layer, "__dict__")]
+        self._table = actions.table.reshape(actions.size, -1)
+        self._is_list: dict[str, bool] = {}
         self._sizes: list[int] = []
         self._holders: list[tuple[Any, str]] = []
 
@@ -96,11 +97,11 @@ class DiscreteActions:
 
     def mask(self, obs: Any, info: Mapping[str, Any]) -> np.ndarray | None:
         """A flag for each row of the actions' table, or None if the task now restricts nothing."""
-        if (sizes := list(map(len, self._tables))) != self._sizes:  # a layer has a new attribute
+        if (sizes := list(map(len, self._attributes))) != self._sizes:  # a layer has a new attribute
             self._sizes = sizes
             self._holders = [(each, name) for each in self._layers for name in _ATTRIBUTES if _gives(each, name)]
         mask = None
-        if self._holders or not _ANY_KEY.isdisjoint(info) or (type(obs) is dict and not _ANY_KEY.isdisjoint(obs)):
+        if self._holders or not _KEYS.isdisjoint(info) or (type(obs) is dict and not _KEYS.isdisjoint(obs)):
             mask = self._given(obs, info)
         space = self._layer.action_space
         if _counts(space) != self._counts:
@@ -110,11 +111,12 @@ class DiscreteActions:
 
     def _given(self, obs: Any, info: Mapping[str, Any]) -> np.ndarray | None:
         """The first mask among the observation, the layers' `action_masks`, `info`, and their other attributes."""
-        in_obs = [(name, obs[name]) for name in _KEYS if name in obs] if type(obs) is dict else []
-        in_info = [(name, info[name]) for name in _KEYS if name in info] if info else []
-        on_layers = [(name, getattr(layer, name)) for layer, name in self._holders]
-        found = in_obs + [each for each in on_layers if each[0] == "action_masks"] + in_info + on_layers
-        for name, given in sorted(found, key=lambda each: each[0] not in _FLAGS):
+        found = [(0, name, obs[name]) for name in sorted(_KEYS.intersection(obs))] if type(obs) is dict else []
+        found += [(2, name, info[name]) for name in sorted(_KEYS.intersection(info))]
+        found += [(1 if name == "action_masks" else 3, name, getattr(layer, name)) for layer, name in self._holders]
+        if len(found) > 1:  # a name that can only mean flags comes first
+            found.sort(key=lambda each: (each[1] not in _FLAGS, each[0]))
+        for _, name, given in found:
             value = given() if callable(given) else given
             if value is not None and (mask := self._read(name, value)) is not None:
                 return mask
@@ -141,7 +143,7 @@ class DiscreteActions:
         """Read what may be flags, or a list of the actions that are allowed."""
         if array.ndim == 0:  # a count, or a switch
             return None
-        table = self._actions.table.reshape(self._actions.size, -1)
+        table = self._table
         as_list = None
         if not array.size:
             as_list = np.zeros(len(table), bool)
@@ -149,10 +151,15 @@ class DiscreteActions:
             matches = (array.reshape(len(array), 1, -1) == table).all(-1)
             if matches.any(1).all() and matches.sum(0).max() == 1:
                 as_list = matches.any(0)
-        if (as_flags is None) != (as_list is None):
-            return as_list if as_flags is None else as_flags
-        if as_flags is None and len(array) == len(table):  # it says what each action means
+        if as_flags is not None and array.dtype.kind == "f":
+            as_list = None
+        elif as_list is not None and array.tolist() == table.ravel().tolist():  # [0, 1] lists both of two actions
+            as_flags = None
+        if as_flags is None and as_list is None and len(array) == len(table):  # it says what each action means
             return None
+        is_list = as_list is not None
+        if is_list == (as_flags is None) and self._is_list.setdefault(name, is_list) == is_list:
+            return as_list if is_list else as_flags
         raise InputError(f"{name} seems to be an action mask, but {array.tolist()!r:.60} has no one meaning. {_CURE}")
 
     def _remaining(self, space: Any) -> np.ndarray:
@@ -160,7 +167,7 @@ class DiscreteActions:
         now: Any = actions_of(space)
         if not isinstance(now, Discrete) or now.shape != self._shape:
             raise _grown(space)
-        table = self._actions.table.reshape(self._actions.size, -1)
+        table = self._table
         within = now.table.reshape(now.size, -1)
         remaining = ((table >= within[0]) & (table <= within[-1])).all(1)
         if remaining.sum() < now.size:

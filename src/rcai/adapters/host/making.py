@@ -53,7 +53,7 @@ class Outline(NamedTuple):
     length: int | None
     """The most decisions in an episode, if the task states that."""
     inner_limit: int | None
-    """A time limit within a wrapper that may change the count of steps. rcai never moves it."""
+    """A time limit that rcai does not move, since the task's own code may count steps in another way."""
     removed: tuple[str, ...]
     """The normalising wrappers that were removed."""
     modules: frozenset[str]

@@ -1,4 +1,4 @@
-"""Tell a host task from one in JAX."""
+"""Tell a Gym task from a task in JAX."""
 
 import inspect
 
@@ -6,7 +6,7 @@ from rcai.adapters.host.wrappers import LIBRARIES
 
 
 def is_host_class(kind: type) -> bool:
-    """One of Gym or Gymnasium, or any whose `step` takes an action alone."""
+    """Whether a class derives from Gym's or Gymnasium's, or has a `step` that takes an action alone."""
     if any(base.__module__.partition(".")[0] in LIBRARIES for base in kind.__mro__):
         return True
     step = inspect.getattr_static(kind, "step", None)

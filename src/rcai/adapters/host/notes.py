@@ -82,8 +82,8 @@ def _on_wrappers(task: HostTask, horizon: int) -> Iterator[Notice]:
     if outline.inner_limit is not None and horizon > max(outline.inner_limit, outline.length or 0):
         yield Notice(
             "inner-limit",
-            f"{task.name} has a time limit of {outline.inner_limit:,} steps that rcai does not move, since a wrapper "
-            f"may count steps in its own way. So its episodes may end before the horizon of {horizon:,}.",
+            f"{task.name} has a time limit of {outline.inner_limit:,} steps that rcai does not move, since its own "
+            f"code may count steps in another way. So its episodes may end before the horizon of {horizon:,}.",
             "Raise that limit where the task is built.",
         )
 

@@ -12,7 +12,6 @@ from rcai.adapters.host.making import Change, Maker, Outline
 from rcai.adapters.host.parameters import Path, plain_attributes
 from rcai.adapters.host.reading import Layout, changed_layout, copied, flattened, number_in, read_reset, read_step
 from rcai.adapters.host.seeding import Generators, seeded_reset
-from rcai.adapters.host.wrappers import hands_seed_on
 from rcai.adapters.spaces import actions_of
 from rcai.envs.spaces import Box
 from rcai.errors import InputError
@@ -65,7 +64,7 @@ class Copy:
             else DiscreteActions(self._stack, self.actions)
         )
         self._played = self._stack.played[0]
-        self._reset = seeded_reset(self._stack.played, hands_seed_on)
+        self._reset = seeded_reset(self._stack.played)
         self._generators = Generators(self._stack.layers)
         self._layout: Layout = []
         self._usual_shape: tuple[int, ...] | None = None

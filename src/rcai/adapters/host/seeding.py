@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from rcai.adapters.host.wrappers import hands_seed_on
 from rcai.usercode.origins import is_installed
 
 _DEPTH = 6
@@ -244,6 +245,8 @@ class Generators:
                 yield name, cell.cell_contents
         if self._is_searched(function.__module__):
             yield "module", sys.modules.get(function.__module__)
+            for name in function.__code__.co_names:  # it may import a module when it is called
+                yield name, sys.modules.get(name)
 
     def _parts_of_object(self, value: Any) -> Iterator[tuple[Any, Any]]:
         kind = type(value)
@@ -273,17 +276,14 @@ class Generators:
         return is_of_task or (isinstance(file, str) and not is_installed(file))
 
 
-def seeded_reset(layers: list[Any], hands_on: Callable[[Any], bool]) -> Callable[[int], Any]:
-    """A function that resets the outermost of `layers`, and gives an episode's seed to the task as it expects it.
-
-    `hands_on` tells a layer that passes a seed to the next, whether or not that one can take it.
-    """
+def seeded_reset(layers: list[Any]) -> Callable[[int], Any]:
+    """A function that resets the outermost of `layers`, and gives an episode's seed to the task as it expects it."""
     env = layers[0]
     inner = layers[-1]
     declared = [inspect.signature(layer.reset).parameters for layer in layers]
     takes_seed = True
     for layer, parameters in zip(layers, declared, strict=True):
-        if "seed" in parameters and not hands_on(layer):
+        if "seed" in parameters and not hands_seed_on(layer):
             break
         if "seed" not in parameters and not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
             takes_seed = False
@@ -291,9 +291,12 @@ def seeded_reset(layers: list[Any], hands_on: Callable[[Any], bool]) -> Callable
     if takes_seed and "seed" in declared[-1]:
         return lambda seed: env.reset(seed=seed)
 
+    # A task for the old Gym takes its seed by a method.
+    old_seed = next((layer.seed for layer in layers if callable(getattr(layer, "seed", None))), None)
+
     def reset(seed: int) -> Any:
-        if callable(getattr(inner, "seed", None)):  # as in the old Gym
-            (env if callable(getattr(env, "seed", None)) else inner).seed(seed)
+        if old_seed:
+            old_seed(seed)
         elif isinstance(getattr(type(inner), "np_random", None), property):
             inner.np_random = np.random.default_rng(seed)
         return env.reset(seed=seed) if takes_seed else env.reset()

@@ -61,6 +61,7 @@ def keeps_count(layer: Any) -> bool:
 
 
 def hands_seed_on(layer: Any) -> bool:
+    """Whether a layer passes the seed of a reset to the next, even if that one cannot take it."""
     return _is_a(layer, "Wrapper") and _defined_by(layer, "reset") is not None
 
 
@@ -72,7 +73,7 @@ class Stack:
         played: Those that rcai calls. What `make` puts outermost refuses a step of four or six values, and only
             checks and counts, so rcai does that work itself.
         length: The most decisions in an episode, if a time limit is known to count them.
-        inner_limit: The least of the other time limits. It may count ticks, of which a decision takes several.
+        inner_limit: The least of the time limits that rcai does not move. It may count ticks, and not decisions.
     """
 
     def __init__(self, env: Any) -> None:
@@ -88,9 +89,12 @@ class Stack:
         for layer in self.layers:
             counts_decisions &= layer is self.layers[-1] or keeps_count(layer)
             if limit := getattr(layer, "__dict__", {}).get(_LIMIT):
-                (stated if counts_decisions else others).append(int(limit))
+                if counts_decisions:
+                    stated.append(int(limit))
                 if counts_decisions and _defined_by(layer, "step") == "TimeLimit":
                     self._adjustable.append((layer, limit))
+                else:
+                    others.append(int(limit))
         self.length = min(stated, default=None)
         self.inner_limit = min(others, default=None)
 

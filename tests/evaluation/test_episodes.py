@@ -193,3 +193,22 @@ def test_it_finds_what_moves_the_action_and_what_differs():
     one = paths["obs_0"]
     assert difference(one, one) == 0 < difference(1e3 * one, 1e3 * one + 100) < difference(one, one + 1)
     assert is_clock(np.tile(1 - np.arange(30) / 30, (4, 1))) and not is_clock(np.tile(np.sin(np.arange(30)), (4, 1)))
+
+
+def test_the_worst_episodes_are_of_different_scenarios(tmp_path, undrawn):
+    (tmp_path / "tank.py").write_text(
+        TANK.replace("jnp.zeros(2)}}, jnp.zeros(())", "jnp.zeros(2)}}, jax.random.randint(key, (), 0, 5)")
+        .replace("level += rain.sum() - action[0]", "")
+        .replace('{"level": level, "sky"', '{"level": 1.0 * level, "sky"')
+        .replace('-level**2, level > 3, {"cost": action[0]}', '-level - rain[0] / 10, False, {"scenario": level}')
+    )
+    rcai.add(f"{tmp_path}/tank.py:idle", tmp_path / "r", env=f"{tmp_path}/tank.py:Tank")
+    rcai.robustness(tmp_path / "r", episodes=60)
+    rcai.episodes(tmp_path / "r", worst=3, episodes=1)
+    folder = Folder(tmp_path / "r")
+    rows = pd.read_parquet(folder.path / "robustness.parquet")
+    expected = rows.sort_values("cost", ascending=False).drop_duplicates("info_scenario").head(3)
+    assert expected.info_scenario.tolist() == [4, 3, 2]
+    assert (
+        load_recording(folder, folder.select(None)).selection.worst == expected[["seed", "episode"]].to_numpy().tolist()
+    )

@@ -198,3 +198,7 @@ def test_a_name_says_delay_actor_only_where_the_user_changed_it():
     _, inheriting = resolve({"lr": 0.5}, inherited=quick.record())
     _, changing = resolve({"delay_actor": False}, inherited=quick.record())
     assert "delay_actor" not in inheriting and changing.endswith("-no-delay_actor")
+
+
+def test_a_name_holds_no_folder_of_an_absolute_path():
+    assert resolve({"env_args": {"prices": "/home/ada/2017.csv"}})[1] == "pendulum-rsac-stable-prices2017.csv"

@@ -18,6 +18,7 @@ from rcai.evaluation.pairing import Conditions, Scored, baseline_for, policy_to_
 from rcai.evaluation.replay import numbers_in_an_episode, replay
 from rcai.evaluation.rollouts import check_episodes
 from rcai.inputs import distinct
+from rcai.limits import SCENARIO
 from rcai.progress import OnProgress, Progress, counted, silent
 from rcai.render import notebook, steps, style
 from rcai.store import files
@@ -156,7 +157,7 @@ def _select(
         )
 
     costs = np.stack([pair[-1].costs[seed][:count] for seed in seeds])
-    places = np.argsort(-costs, axis=None, kind="stable")[:worst].tolist()
+    places = _worst_places(costs, _scenarios(pair[-1], seeds, count), worst)
     return Selection(
         seeds=seeds,
         has_given_seeds=bool(given),
@@ -166,6 +167,24 @@ def _select(
         among=costs.size,
         named=[[seed, episode] for seed in shown for episode in named],
     )
+
+
+def _scenarios(policy: Scored, seeds: Sequence[int], count: int) -> np.ndarray | None:
+    """The scenario of each episode [seeds, count], if the task names them."""
+    if not policy.evaluation.has(SCENARIO):
+        return None
+    etas, stored_seeds, _ = policy.evaluation.load()
+    row_of = {agent: row for row, agent in enumerate(zip(etas.tolist(), stored_seeds.tolist(), strict=True))}
+    return policy.evaluation.scenario_codes()[[row_of[policy.eta, seed] for seed in seeds], :count]
+
+
+def _worst_places(costs: np.ndarray, scenarios: np.ndarray | None, count: int) -> list[int]:
+    """The flat indices of the costliest episodes, the worst first. A scenario is shown only by its worst episode."""
+    places = np.argsort(-costs, axis=None, kind="stable")
+    if scenarios is not None:
+        _, firsts = np.unique(scenarios.ravel()[places], return_index=True)
+        places = places[np.sort(firsts)]
+    return places[:count].tolist()
 
 
 def _astray(rows: pd.DataFrame, costs: Mapping[int, np.ndarray]) -> int:

@@ -13,6 +13,7 @@ import pandas as pd
 import rcai
 from rcai.analysis.limited import limits_of
 from rcai.analysis.summary import cells_of, summarise
+from rcai.analysis.words import Words
 from rcai.envs.check import check_signals, names_scenario, signals_of
 from rcai.envs.masks import mask_source
 from rcai.envs.notes import setting_notes
@@ -32,7 +33,7 @@ from rcai.notices import Notice
 from rcai.progress import OnProgress, Progress, counted, silent
 from rcai.render import notebook
 from rcai.render.data_notes import unnamed_scenarios
-from rcai.render.tables import with_text
+from rcai.render.tables import evaluation_tables
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.claims import claiming
@@ -52,11 +53,11 @@ class Evaluated:
     summary: pd.DataFrame
     """A row per variant, setting and η, with the columns of `report`'s summary."""
     notes: list[str]
+    words: Words
+    """How to show the summary, which itself always holds costs."""
 
     def _repr_html_(self) -> str:
-        rows = with_text(self.summary).rename(columns={"mean_text": "mean cost", "cvar_text": "CVaR"})
-        shown = rows[["variant", "setting", "eta", "seeds", "diverged", "episodes", "mean cost", "CVaR"]]
-        return notebook.html(tables=[notebook.table(f"Costs ({Way.of(rows.iloc[0])})", shown)], notes=self.notes)
+        return notebook.html(tables=evaluation_tables(self.summary, self.words), notes=self.notes)
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,8 @@ def robustness(
     variant: str | Sequence[str] | None = None,
     env_args: Mapping[str, Any] | None = None,
     signal: str | Sequence[str] | None = None,
+    rewards: bool = False,
+    unit: str = "",
     progress: OnProgress = silent,
 ) -> Evaluated:
     """Evaluate the agents that have ended on the grid of `lengths` and `vary`, into robustness.parquet.
@@ -101,14 +104,18 @@ def robustness(
     With `env_args` the task is built with those in place of its own, as for held-out data.
     Each `signal` is stored beside the cost, as are info.cost and those that a variant's limits name.
     Rows that the folder has are not computed again, and a setting never loses episodes.
+    `rewards` and `unit` change only how the result is shown. The tables always hold costs.
     A variant of a user's task runs the copy of that code in the folder.
     """
+    words = Words(rewards, unit)
     check_episodes(EPISODES if episodes is None else episodes, eval_seed)
     signals = [check_signal(name) for name in ([signal] if isinstance(signal, str) else signal or ())]
     folder = Folder.open(dir)
     way = Way(eval_seed, deterministic)
     with folder.remembering():
-        return _robustness(folder, folder.select(variant), lengths, vary, episodes, way, env_args, signals, progress)
+        variants = folder.select(variant)
+        written, notes = _robustness(folder, variants, lengths, vary, episodes, way, env_args, signals, progress)
+        return Evaluated(summarise(cells_of(written)), notes, words)
 
 
 def _robustness(
@@ -121,12 +128,12 @@ def _robustness(
     env_args: Mapping[str, Any] | None,
     signals: Sequence[str],
     progress: OnProgress,
-) -> Evaluated:
+) -> tuple[list[Evaluation], list[str]]:
     stores = {variant.name: BatchStore(folder, variant) for variant in variants}
     seeds = _trained_seeds(folder, {variant.task_key for variant in variants if not variant.is_trained})
     agents = {name: _to_evaluate(store, seeds) for name, store in stores.items()}
     notes = [
-        f"{name} has unfinished agents, which are left out. Repeat its `rcai train` to finish them."
+        _unfinished(store)
         for name, store in stores.items()
         if not agents[name] or not all(batch.finished for batch in store.all())
     ]
@@ -157,9 +164,18 @@ def _robustness(
             with folder.locked():
                 folder.register(work.store.variant)
             work.arena.keep(folder, work.store.variant)
-            written += _evaluate(work, progress, notes)
-        notes += map(str, unnamed_scenarios(part.variant.env for part in written if part.repeats))
-        return Evaluated(summarise(cells_of(written)), list(dict.fromkeys(notes)))
+            parts = _evaluate(work, progress)
+            if found := unnamed_scenarios(part.variant.env for part in parts if part.repeats):
+                folder.add_notices(work.store.variant.name, found)
+            written += parts
+            notes += found
+    return written, list(dict.fromkeys(notes))
+
+
+def _unfinished(store: BatchStore) -> Notice:
+    can_resume = all(batch.can_resume for batch in store.all())
+    cure = "Repeat its `rcai train` to finish them." if can_resume else "They cannot resume under this release."
+    return Notice("unfinished", f"{store.variant.name} has unfinished agents, which are left out.", cure)
 
 
 def _with_findings(variant: Variant, task: Task) -> Variant:
@@ -239,6 +255,7 @@ def _evaluate(work: _Work, progress: OnProgress, notices: list[str]) -> list[Eva
     packages = {"rcai": rcai.__version__} | {name: version(name) for name in ("jax", "gymnax")}
     title = f"Evaluating {counted(len(agents), 'agent')} of {variant.name} at {counted(len(points), 'setting')}"
     nominal = dict(task.parameters.items() - variant.parameters.items()) if work.way.env_args else {}
+    nominal |= {name: task.value_of(name) for name in points[0].setting if name not in variant.parameters}
     repeats = episodes_repeat(store, agents, work.arena)
     written = []
     for i, point in enumerate(points):

@@ -129,7 +129,6 @@ class Search:
         if episodic is None:
             episodic = task.horizon <= MAX_EPISODIC_HORIZON and given.get("gamma", 1) == 1
         self.neutral = self._stage({"algo": BASELINE, "episodic": episodic})
-        self.is_earlier = False
         self.learners = {Runner(BASELINE, climbs=True): self.neutral}
         self._add_learners(named, episodic)
         if self.test_args:

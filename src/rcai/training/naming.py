@@ -1,7 +1,9 @@
 """A variant's derived name: its task, its learner, and whatever is not as usual."""
 
+import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from rcai.agents.settings import Settings
 
@@ -39,4 +41,6 @@ def _plain(value: object) -> str:
     if isinstance(value, tuple | list):
         is_range = isinstance(value, tuple) and len(value) == 2
         return ("to" if is_range else "_").join(map(_plain, value))
+    if isinstance(value, str) and os.path.isabs(value):
+        return Path(value).name  # a name goes into figures and exports, and must not give away the user's folders
     return f"{value:g}" if isinstance(value, float) else str(value)

@@ -22,7 +22,7 @@ from rcai.training.defaults import Options
 def changed_parameters(task: Task, values: Mapping[str, float]) -> dict[str, float]:
     """Those of `values` that are not the task's own, checked and under their names in rcai."""
     overrides = task.with_parameters(values).overrides
-    return {name: value for name, value in overrides if value != task.parameters[name]}
+    return {name: value for name, value in overrides if value != task.value_of(name)}
 
 
 def checked_ranges(task: Task, given: Mapping[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:

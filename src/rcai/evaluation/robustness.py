@@ -25,7 +25,6 @@ from rcai.evaluation.behaviour import record_behaviour
 from rcai.evaluation.costs import Sums, agent_costs, rollout_of
 from rcai.evaluation.held_out import Arena, arena_of
 from rcai.evaluation.held_out import task_of as task_of
-from rcai.evaluation.repeats import episodes_repeat
 from rcai.evaluation.rollouts import EPISODES, check_episodes, usual_episodes
 from rcai.inputs import distinct
 from rcai.limits import COST, SCENARIO, check_signal
@@ -164,11 +163,7 @@ def _robustness(
             with folder.locked():
                 folder.register(work.store.variant)
             work.arena.keep(folder, work.store.variant)
-            parts = _evaluate(work, progress)
-            if found := unnamed_scenarios(part.variant.env for part in parts if part.repeats):
-                folder.add_notices(work.store.variant.name, found)
-            written += parts
-            notes += found
+            written += _evaluate(work, progress, notes)
     return written, list(dict.fromkeys(notes))
 
 
@@ -256,7 +251,6 @@ def _evaluate(work: _Work, progress: OnProgress, notices: list[str]) -> list[Eva
     title = f"Evaluating {counted(len(agents), 'agent')} of {variant.name} at {counted(len(points), 'setting')}"
     nominal = dict(task.parameters.items() - variant.parameters.items()) if work.way.env_args else {}
     nominal |= {name: task.value_of(name) for name in points[0].setting if name not in variant.parameters}
-    repeats = episodes_repeat(store, agents, work.arena)
     written = []
     for i, point in enumerate(points):
         progress(Progress(title, i / len(points)))
@@ -267,11 +261,13 @@ def _evaluate(work: _Work, progress: OnProgress, notices: list[str]) -> list[Eva
             for wave in agent_costs(store, lacking, task, *question, None, found):
                 sums |= wave
                 progress(Progress(title, (i + min(1, len(sums) / len(agents))) / len(points)))
+        rows = _stacked(sums, agents, [COST, *point.signals], point.episodes)
+        if repeats := work.arena.reads_data and SCENARIO not in rows and not names_scenario(task):
+            found += unnamed_scenarios([variant.env])
         if found:
             folder.add_notices(variant.name, found)
             notices += found
 
-        rows = _stacked(sums, agents, [COST, *point.signals], point.episodes)
         costs = rows.pop(COST)
         about: dict[str, Any] = {"packages": packages, "recorded": rows, "repeats": repeats, "nominal": nominal}
         about["own_episodes"] = all(notice.kind != "ignores-seed" for notice in found)

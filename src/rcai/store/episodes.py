@@ -81,7 +81,7 @@ class Evaluation:
     recorded: tuple[str, ...] = ()
     """The names info.KEY that it has a column for."""
     repeats: bool = False
-    """Whether the task reads a data file and was seen to repeat its episodes, though it names no scenario."""
+    """Whether the task reads a data file and names no scenario, so that its episodes may repeat unseen."""
     nominal: dict[str, float] = field(default_factory=dict)
     """The parameters whose own values the held-out data changed."""
 

@@ -104,6 +104,14 @@ def test_a_discrete_space_that_shrinks_is_a_mask(first, then, mask):
     assert now.mask.tolist() == mask
 
 
+def test_a_tuple_holds_the_flags_of_each_part_of_an_action():
+    class Task(Ticks):
+        action_space = spaces.MultiDiscrete([2, 2])
+        action_mask = (np.int8([1, 0]), np.int8([1, 1]))
+
+    assert copy_of(Task).reset(0, 1, ()).mask.tolist() == [1, 1, 0, 0]
+
+
 def test_actions_are_clipped_to_a_box_that_shrinks():
     copy = copy_of(Changing, first=spaces.Box(-1, 1), then=spaces.Box(-1, 0.5))
     moments(copy, horizon=2, act=lambda obs: 0.75)

@@ -12,7 +12,12 @@ The policy acts there too, in NumPy. No compiled program calls back to Python.
 |---|---|
 | `worker` | Answers the pool's requests. |
 | `making` | Builds the task, at given parameters. |
-| `playing` | Resets and steps the copy, and reads what it returns. |
+| `parameters` | Finds its numbers by name, and puts others in place while its constructor runs. |
+| `wrappers` | Tells what its wrappers mean for its length, its actions and its units. |
+| `playing` | Resets and steps the copy. |
+| `seeding` | Finds its random generators, and seeds each at every reset. |
+| `acting` | Hands it an action, and reads which actions it allows. |
+| `reading` | Reads what its reset and step return. |
 | `episode` | Plays one episode under a policy. |
 | `policies` | The policies: networks, controllers and random actions. |
 | `experience` | Plays training episodes, and packs their steps into rows for a learner. |

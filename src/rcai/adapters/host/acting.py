@@ -65,7 +65,7 @@ class BoxActions:
         """A box has no mask, but its bounds may have moved."""
         space = self._layer.action_space
         if (bounds := _bounds(space)) != self._bounds:
-            now = actions_of(space)
+            now: Any = actions_of(space)
             declared = self._declared
             is_alike = isinstance(now, Box) and now.shape == declared.shape
             if not is_alike or np.less(now.low, declared.low).any() or np.greater(now.high, declared.high).any():
@@ -123,7 +123,7 @@ class DiscreteActions:
         return None
 
     def _read(self, name: str, value: Any) -> np.ndarray | None:
-        array = _as_array(value)
+        array = _as_array(value, name not in _FLAGS_OR_ACTIONS)
         if name in _FLAGS:
             mask = self._actions.allowed(array > 0.5) if array.dtype.kind in "biuf" else None
             if mask is None:
@@ -185,15 +185,17 @@ def _gives(layer: Any, name: str) -> bool:
     return not any(each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters)
 
 
-def _as_array(value: Any) -> np.ndarray:
-    """A mask may come in parts of several lengths, one for each part of an action."""
+def _as_array(value: Any, is_flags: bool) -> np.ndarray:
+    """Flags may come in a tuple or a dictionary, with an array for each part of an action. These are joined."""
     if isinstance(value, Mapping):
-        value = [value[key] for key in sorted(value)]
+        value = tuple(value[key] for key in sorted(value))
+    if is_flags and isinstance(value, tuple) and value:
+        return np.concatenate(value, axis=None)
     if isinstance(value, set | frozenset):
         value = list(value)
     try:
         return np.asarray(value)
-    except ValueError:
+    except ValueError:  # a list whose parts have several lengths
         return np.concatenate(value, axis=None)
 
 

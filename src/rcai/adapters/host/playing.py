@@ -93,8 +93,8 @@ class Copy:
         self._maker.close(twin)
         for (position, name), value in renewed.items():
             layer = self._stack.layers[position]
-            before = self._as_built.get((position, name))
-            if not np.array_equal(value, before) and np.array_equal(getattr(layer, name, None), before):
+            before = self._as_built.get((position, name), math.nan)
+            if not np.array_equal(value, before) and np.array_equal(getattr(layer, name, math.nan), before):
                 setattr(layer, name, copy.copy(value))
         self._as_built = renewed
 

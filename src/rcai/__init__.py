@@ -4,9 +4,8 @@ The public names are those below and those of `rcai.exact` and `rcai.learners`. 
 `rcai --help`, `plot` and `report` never pay for importing JAX.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable
+from functools import cache, wraps
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -92,19 +91,20 @@ def __getattr__(name: str) -> Any:
     for module, names in _EXPORTS.items():
         if name in names:
             found = getattr(import_module(f"rcai.{module}"), name)
-            return _in_float32(found) if name in _RUN_TASKS else found
+            return _running_tasks(found) if name in _RUN_TASKS else found
     raise AttributeError(f"module 'rcai' has no attribute {name!r}")
 
 
-@contextmanager
-def _at_work() -> Iterator[None]:
-    with floats.in_float32(), callbacks.tidily():
-        yield
-
-
 @cache
-def _in_float32(function: Callable[..., Any]) -> Callable[..., Any]:
-    wrapped = _at_work()(function)
+def _running_tasks(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, in float32, and with the keyword `trust`, which lets code that a results folder stores run."""
+    from rcai.usercode.trust import trusting
+
+    @wraps(function)
+    def wrapped(*arguments: Any, trust: bool = False, **keywords: Any) -> Any:
+        with floats.in_float32(), callbacks.tidily(), trusting(trust):
+            return function(*arguments, **keywords)
+
     wrapped.__module__ = __name__  # where pickle looks for it
     return wrapped
 

@@ -11,7 +11,7 @@ from toll_files import rate, write
 from rcai import InputError, RunError
 from rcai.adapters import loading
 from rcai.store.sources import Bundle, load_source, save_source, source_hash
-from rcai.usercode import bundling, finding
+from rcai.usercode import finding, workspace
 from rcai.usercode.running import forget, run_source
 
 BESIDE = "RATE = float((Path(__file__).parent / '{}').read_text())"
@@ -80,10 +80,9 @@ def test_a_single_file_is_its_own_source_whatever_lies_beside_it(tmp_path):
 def test_a_file_at_an_absolute_path_is_not_copied_but_must_not_change(tmp_path, monkeypatch):
     spec = write(tmp_path / "code", inside="RATE = self.table")
     (table := tmp_path / "table.txt").write_text("4" + " " * 2000)
-    monkeypatch.setattr(bundling, "MAX_BYTES", 1000)
     chosen = {"env_args": {"table": str(table)}}
     identity, source = loading.locate(spec, (), **chosen)
-    assert source.others == () and "keeps no copy" in loading.load(identity | chosen, source).remarks[0]
+    assert source.others == () and loading.load(identity | chosen, source).remarks[0].kind == "file-not-copied"
     assert rate(identity | chosen, source) == 4
 
     _, unloaded = loading.locate(write(tmp_path / "code", "RATE = 1"), (), **chosen)
@@ -94,10 +93,13 @@ def test_a_file_at_an_absolute_path_is_not_copied_but_must_not_change(tmp_path, 
         loading.load(identity | chosen, unloaded)
 
 
-def test_too_much_data_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(bundling, "MAX_BYTES", 1000)
-    with pytest.raises(InputError, match=r"open rate\.txt by an absolute path"):
-        loading.locate(write(tmp_path, BESIDE.format("rate.txt"), **{"rate.txt": "1" + " " * 2000}), ())
+def test_a_large_file_is_read_where_it_lies_and_must_not_change(tmp_path, monkeypatch):
+    monkeypatch.setattr(workspace, "MAX_BYTES", 1000)
+    found = loading.locate(write(tmp_path, BESIDE.format("rate.txt"), **{"rate.txt": "1" + " " * 2000}), ())
+    assert found[1].others == () and rate(*found) == 1
+    (tmp_path / "rate.txt").write_text("2" + " " * 2000)
+    with pytest.raises(InputError, match="missing or has changed"):
+        rate(*found)
 
 
 def test_an_error_in_a_sibling_is_given_with_its_file_and_line(tmp_path):

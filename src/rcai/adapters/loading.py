@@ -3,8 +3,10 @@
 import dataclasses
 import importlib.util
 import json
+import os
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -18,15 +20,20 @@ from rcai.deferred import import_gymnax
 from rcai.envs.horizon import with_horizon
 from rcai.envs.task import Task
 from rcai.errors import InputError, unknown
-from rcai.store.fingerprints import Program
-from rcai.store.sources import Source, proof_of, source_hash
-from rcai.usercode.finding import find_source
-from rcai.usercode.origins import is_installed
-from rcai.usercode.proving import remarks_on, remarks_on_earlier
+from rcai.notices import Notice
+from rcai.store.sources import Bundle, File, Source, source_hash
+from rcai.usercode.finding import Exercise, find_source, packaged_data, with_files_read
+from rcai.usercode.origins import MAIN_MODULE, is_input, is_installed
+from rcai.usercode.privacy import is_secret_file, refuse_secrets
 from rcai.usercode.running import Code, run_source
+from rcai.usercode.telling import notices_on
+from rcai.usercode.watching import Seen, watching
 
 PLAYGROUND = "playground"
 GYM = making.PREFIX
+_OPENED_BY_COMPILED_CODE = (".h5", ".hdf5", ".nc", ".parquet", ".feather", ".arrow", ".xml")
+_PACKAGED: dict[Any, tuple[tuple[str, str], ...]] = {}
+"""For each environment from Gym's registry, the tables of data that it has read from an installed package."""
 
 
 def locate(
@@ -38,8 +45,9 @@ def locate(
     """The settings that identify `spec`, and its source if it is a user's. `also` are other valid names.
 
     A user's task is built here, with `env_args`, and traced at `env_params`. That shows which files it needs,
-    and proves that its copy is the same task.
+    and whether its copy is the same task.
     """
+    refuse_secrets(env_args)
     where, colon, wanted = spec.rpartition(":")
     if where == PLAYGROUND and (wanted in PLACES or not Path(f"{PLAYGROUND}.py").exists()):
         return _locate_playground(wanted), None
@@ -71,8 +79,59 @@ def _locate_registered(spec: str, env_args: str, env_params: Mapping[str, Any]) 
     found = None if package.endswith(".py") or not top else importlib.util.find_spec(top)
     if package and not (found and is_installed(found.origin or "own.py")):
         return _locate_own(spec.removeprefix(GYM), env_args, env_params, GYM)
-    versions = _versions(_distributions(_modules_of(_load(spec, env_args, None)) | {top}))
-    return {"env": spec, "env_hash": None, "env_version": versions or None, "host": True}, None
+    task, seen = _registered(spec, env_args)
+    versions = _versions(_distributions(_modules_of(task) | {top}))
+    identity = {"env": spec, "env_hash": None, "env_version": versions or None, "host": True}
+    here = Path("task.py").absolute()
+    paths = {*seen.read.values(), *_named_for_compiled_code(env_args)} - set(seen.written.values())
+    if not any(is_input(Path(path), here, is_near=False) and not is_secret_file(Path(path)) for path in paths):
+        return identity, None
+    # The task reads a file of the user's. Its copy holds no code, but only the hash of each such file.
+    exercise = _exercise(env_args, env_params, GYM, [])
+    source, trial = with_files_read(spec.removeprefix(GYM), Bundle(b"", "", in_place=True), exercise)
+    if trial.failure is not None:
+        raise trial.failure
+    return (identity | {"env_hash": source_hash(source)}, source) if source.outside else (identity, None)
+
+
+@cache
+def _registered(name: str, env_args: str) -> tuple[Task, Seen]:
+    """An installed task of Gym's registry, and the files that it used in its first episodes."""
+    from rcai.adapters.host.task import host_task
+    from rcai.envs.fingerprinting import behaviour
+
+    with watching() as seen:
+        task = host_task(name, json.loads(env_args), Code(name))
+        with suppress(InputError):  # whoever runs the task reports its fault
+            behaviour(task)
+    _PACKAGED[task.env] = packaged_data(seen)
+    return task, seen
+
+
+def texts_among(value: Any) -> list[str]:
+    """Every text in an argument, however deep."""
+    if isinstance(value, Mapping | list | tuple):
+        return [
+            text for each in (value.values() if isinstance(value, Mapping) else value) for text in texts_among(each)
+        ]
+    return [value] if isinstance(value, str) else []
+
+
+def _named_for_compiled_code(env_args: str) -> list[str]:
+    """The files that arguments name, and that a library may open without Python's knowing."""
+    texts = texts_among(json.loads(env_args))
+    return [text for text in texts if text.endswith(_OPENED_BY_COMPILED_CODE) and os.path.isfile(text)]
+
+
+def data_read(task: Task, source: Source | None) -> list[File]:
+    """The data files that a task is known to read: all but its code, and those that are named as secrets."""
+    if source is None:
+        found = []
+        packaged = _PACKAGED.get(task.env, ()) if task.on_host else ()
+    else:
+        found = [file for file in source.files() if not (file.path.endswith(".py") or is_secret_file(Path(file.path)))]
+        packaged = source.packaged
+    return [*found, *(File("outside", name, digest) for name, digest in packaged)]
 
 
 def _modules_of(task: Any) -> set[str]:
@@ -93,26 +152,45 @@ def _text(values: Mapping[str, Any] | None) -> str:
     return json.dumps(values or {}, sort_keys=True)
 
 
-def _locate_own(
-    spec: str, env_args: str, env_params: Mapping[str, Any], prefix: str = ""
-) -> tuple[dict[str, Any], Source]:
+def _exercise(env_args: str, env_params: Mapping[str, Any], prefix: str, built: list[Any]) -> Exercise:
+    """A function that builds the task of some code, adds it to `built`, and returns how it behaves."""
     from rcai.envs.fingerprinting import behaviour, fixed_part
 
-    built: list[Any] = []
-
-    def exercise(code: Code) -> Program:
+    def exercise(code: Code) -> object:
         task: Any = _own_task(code, env_args, prefix)
         built.append(task)
+        with code.starting():
+            for path in filter(os.path.isfile, _named_for_compiled_code(env_args)):
+                Path(path).open("rb").close()
         try:
             return behaviour(task.with_parameters(fixed_part(task, env_params)))
         finally:
             if task.on_host:
                 task.env.close()
 
+    return exercise
+
+
+def with_other_arguments(settings: Mapping[str, Any], source: Source) -> Source:
+    """A stored copy of a task, with the files that it reads under `settings`, whose arguments are not its own."""
+    prefix = GYM if settings["env"].startswith(GYM) else ""
+    exercise = _exercise(_text(settings["env_args"]), settings["env_params"], prefix, [])
+    with floats.loading_task(bool(settings.get("float64"))):
+        found, trial = with_files_read(settings["env"].removeprefix(prefix), source, exercise)
+    if trial.failure is not None:
+        raise trial.failure
+    return dataclasses.replace(found, fingerprint=None)
+
+
+def _locate_own(
+    spec: str, env_args: str, env_params: Mapping[str, Any], prefix: str = ""
+) -> tuple[dict[str, Any], Source]:
+    built: list[Any] = []
+    exercise = _exercise(env_args, env_params, prefix, built)
     (name, source), float64 = floats.in_own_precision(spec.rpartition(":")[0], lambda: find_source(spec, exercise))
     modules = {module for task in built for module in _modules_of(task)}
     where = name.rpartition(":")[0]
-    if not where.endswith(".py") and (proof := proof_of(source)) and proof.in_place:
+    if source.in_place:
         modules.add(where)
     identity: dict[str, Any] = {"env": prefix + name, "env_hash": source_hash(source)}
     if any(task.on_host for task in built):
@@ -136,7 +214,8 @@ def _own_task(code: Code, env_args: str, prefix: str) -> Task:
 
 def _distributions(modules: Iterable[str]) -> set[str]:
     """The installed packages that define these modules, other than those that every task rests on."""
-    tops = {module.partition(".")[0] for module in modules} - {"gymnax", "rcai", "_rcai_code", *sys.stdlib_module_names}
+    tops = {module.partition(".")[0] for module in modules if not module.startswith(MAIN_MODULE)}
+    tops -= {"gymnax", "rcai", *sys.stdlib_module_names}
     installed = [top for top in tops if top and is_installed(_file_of(top) or "own.py")]
     providers = metadata.packages_distributions() if installed else {}
     return {distribution for top in installed for distribution in providers.get(top, ())}
@@ -181,27 +260,15 @@ def _load_own(settings: Mapping[str, Any], source: Source) -> Task:
     env_args = _text(settings.get("env_args"))
     prefix = GYM if name.startswith(GYM) else ""
     code = run_source(name.removeprefix(prefix), source)
-    if (proof := proof_of(source)) and proof.fingerprint:
+    if source.fingerprint:
         from rcai.envs.fingerprinting import check_fingerprint
 
-        check_fingerprint(name, proof.fingerprint, _own_task(code, _text(proof.fingerprint.env_args), prefix))
-    return _with_remarks(_own_task(code, env_args, prefix), remarks_on(name, source) + doubts(settings, source))
-
-
-def doubts(settings: Mapping[str, Any], source: Source | None) -> tuple[str, ...]:
-    """Why the copy of a task that an earlier release kept may be another task here."""
-    if source is None or proof_of(source):
-        return ()
-    return _remarks_on_earlier(settings["env"], source, _text(settings.get("env_args")), Path.cwd())
+        check_fingerprint(name, source.fingerprint, _own_task(code, _text(source.fingerprint.env_args), prefix))
+    return _with_remarks(_own_task(code, env_args, prefix), notices_on(name, source))
 
 
 @cache
-def _remarks_on_earlier(name: str, source: Source, env_args: str, current_folder: Path) -> tuple[str, ...]:
-    return remarks_on_earlier(name, source, lambda code: _own_task(code, env_args, ""))
-
-
-@cache
-def _with_remarks(task: Task, remarks: tuple[str, ...]) -> Task:
+def _with_remarks(task: Task, remarks: tuple[Notice, ...]) -> Task:
     return dataclasses.replace(task, remarks=task.remarks + remarks)
 
 
@@ -212,9 +279,7 @@ def _load(name: str, env_args: str, hazard: str | None) -> Task:
 
         return playground_task(name, hazard)
     if name.startswith(GYM):
-        from rcai.adapters.host.task import host_task
-
-        return host_task(name, json.loads(env_args))
+        return _registered(name, env_args)[0]
 
     import_gymnax()
     from rcai.adapters.gymnax_tasks import registered_task

@@ -6,6 +6,7 @@ import typer
 
 from rcai.cli import options as shared
 from rcai.cli import setting_options
+from rcai.cli.kept import say_what_is_kept
 from rcai.cli.output import say, warn
 from rcai.hints import command
 from rcai.tasks import DEFAULT
@@ -15,7 +16,7 @@ _SETTINGS = setting_options.of_the_task()
 
 @shared.taking(setting_options.annotations(_SETTINGS))
 def add(
-    controller: Annotated[str, typer.Argument(help="A JAX function (obs, key) → action.", metavar="FILE.py:FUNCTION")],
+    controller: Annotated[str, typer.Argument(help="A function (obs, key) → action.", metavar="FILE.py:FUNCTION")],
     env: shared.Env = None,
     name: shared.Name = None,
     dir: shared.Dir = shared.RESULTS,
@@ -31,6 +32,8 @@ def add(
 
     folder = Folder(dir)
     plan = plan_controller(folder, controller, env or DEFAULT, name, setting_options.values(_SETTINGS, more))
-    say(f"Added {store_controller(folder, plan)}. Next: {command(dir, 'robustness')}")
+    added = store_controller(folder, plan)
+    say_what_is_kept(dir, [added])
+    say(f"Added {added}. Next: {command(dir, 'robustness')}")
     for note in plan.notes:
         warn(note)

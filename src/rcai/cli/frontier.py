@@ -8,6 +8,7 @@ import rcai
 from rcai import parsing
 from rcai.cli import options as shared
 from rcai.cli import setting_options, slurm
+from rcai.cli.kept import say_what_is_kept
 from rcai.cli.options import RESULTS, flag, option
 from rcai.cli.output import say, show_table, showing_progress, warn_once
 from rcai.hints import FRONTIER_SETTINGS
@@ -57,10 +58,8 @@ def frontier(
     rcai frontier --env my_task.py:MyTask --metric chance --threshold 500 --test-arg prices=2024.csv
     """
     from rcai.analysis.metrics import Measures
-    from rcai.analysis.names import eta_cell
     from rcai.analysis.words import Words
-    from rcai.render.documents import METRIC_NAMES, metric_name, quantity
-    from rcai.render.tables import with_text
+    from rcai.render.tables import frontier_table
     from rcai.store.folder import Folder
 
     cluster, share = slurm.arguments(more), parsing.number(tail, "--tail")
@@ -88,27 +87,9 @@ def frontier(
     if found.table is None or found.report is None:
         say(found.study.rstrip())
         return
-    variants = Folder(dir).variants()
     measures = Measures((metric,), share, threshold=passing, words=Words(rewards, unit))
-    table = found.table.copy()
-    for name in {"mean", metric} - {"chance"}:
-        table[name] = measures.words.shown(table[name])
-        table[f"{name}_low"], table[f"{name}_high"] = measures.words.ends(table[f"{name}_low"], table[f"{name}_high"])
-    rows = [
-        [
-            row["variant"],
-            eta_cell(variants[row["variant"]], row["eta"]),
-            str(row["seeds"]),
-            str(row["diverged"]),
-            row["mean_text"],
-            row[f"{metric}_text"],
-            "best" * row["chosen"],
-        ]
-        for row in with_text(table).to_dict("records")
-    ]
-    figure = metric_name(metric, measures) if metric == "chance" else f"{METRIC_NAMES[metric]} {100 * share:g}%"
-    header = ["variant", "η", "seeds", "diverged", "mean", figure, ""]
-    show_table(f"{measures.words.labelled(quantity(measures))} over the seeds that chose, ± 95%", header, rows)
+    show_table(*frontier_table(found.table, Folder(dir).variants(), measures))
+    say_what_is_kept(dir, found.table["variant"].unique())
     warn_once(found.notes)
     say(f"Wrote {counted(len(found.figures), 'figure')} in {dir / 'figures'}, and the report in {dir / 'report'}\n")
     say(str(found.conclusion))

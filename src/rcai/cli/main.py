@@ -1,5 +1,6 @@
 """The `rcai` program: its commands, exit statuses and signals."""
 
+import functools
 import gc
 import io
 import itertools
@@ -7,7 +8,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, NoReturn
 
@@ -15,8 +16,8 @@ import typer
 from typer.core import TyperCommand
 
 import rcai
-from rcai import floats, process
-from rcai.cli import add, analysis, certify, episodes, folder, frontier, solve, training
+from rcai import floats
+from rcai.cli import add, analysis, certify, episodes, folder, frontier, options, solve, training
 from rcai.cli.output import say, warn
 from rcai.errors import InputError, RunError
 from rcai.parsing import repeat_list_flags
@@ -24,6 +25,7 @@ from rcai.parsing import repeat_list_flags
 INTERRUPTED = 130
 _SAVE_AS_THEY_GO = ("train", "run", "frontier", "robustness", "merge")
 _NEED_NO_ACCELERATOR = ("plot", "report", "solve", "add", "status", "export", "list", "remove", "rename", "merge")
+_RUN_STORED_CODE = ("train", "robustness", "frontier", "certify", "episodes", "add", "run", "animate", "solve")
 _signalled = threading.Event()
 
 
@@ -105,6 +107,20 @@ def _root(
     """
 
 
+def _with_trust(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the option --trust."""
+
+    @options.taking({"trust": options.Trust})
+    @functools.wraps(command)
+    def trusting_command(*arguments: Any, trust: bool | None, **keywords: Any) -> None:
+        from rcai.usercode.trust import trusting
+
+        with trusting(bool(trust)):
+            command(*arguments, **keywords)
+
+    return trusting_command
+
+
 for _function in (
     training.train,
     analysis.robustness,
@@ -124,7 +140,8 @@ for _function in (
     folder.rename,
     folder.merge,
 ):
-    app.command("list" if _function is folder.list_variants else None, cls=Command)(_function)
+    _command = _with_trust(_function) if _function.__name__ in _RUN_STORED_CODE else _function
+    app.command("list" if _function is folder.list_variants else None, cls=Command)(_command)
 
 
 def _interrupt(number: int, frame: Any) -> NoReturn:
@@ -149,7 +166,6 @@ def main() -> None:
     signal.signal(signal.SIGINT, _interrupt)
     signal.signal(signal.SIGTERM, _interrupt)
     sys.unraisablehook = _unraisable
-    process.is_rcais = True
     gc.set_threshold(1_000_000)  # imports and tracing make millions of objects, and little garbage
     try:
         app(prog_name="rcai")

@@ -22,12 +22,13 @@ def flag(name: str, help: str, panel: str | None = None) -> Any:
     return option(help, "", panel, name)
 
 
+_OTHER_TASKS = "a gymnax id, gym:ID, playground:NAME or file.py:Class"
 RESULTS = Path("results")
 Dir = Annotated[Path, option("The results folder.", "DIR", None, "--dir")]
 Variants = Annotated[list[str] | None, option("Only these variants. By default, all.", "NAME...")]
 Env = Annotated[
     str | None,
-    option(f"{', '.join(BUILT_IN)} (by default the first), a gymnax id, playground:NAME or file.py:Class.", "TASK"),
+    option(f"{', '.join(BUILT_IN)} (by default the first), {_OTHER_TASKS}.", "TASK"),
 ]
 EnvParams = Annotated[list[str] | None, option("Change a parameter of the task.", "NAME=VALUE...")]
 Name = Annotated[str | None, option("The variant's name. By default, derived from its settings.", "TEXT")]
@@ -35,6 +36,7 @@ EvalSeed = Annotated[int, option("Sets the starts and noise of every training se
 Deterministic = Annotated[bool, flag("--deterministic", "Take the policy's mode, not a sample.")]
 Rewards = Annotated[bool, flag("--rewards", "Show costs with the other sign, as rewards.")]
 Unit = Annotated[str, option("The cost's unit, such as $ or kWh.", "TEXT")]
+Trust = Annotated[bool | None, flag("--trust", "Run code that the results folder stores, though you have not before.")]
 Output = Annotated[Path | None, option("The file to write. By default, one in the results folder.", "FILE")]
 
 

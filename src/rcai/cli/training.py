@@ -13,9 +13,11 @@ from rcai.cli import setting_options, slurm
 from rcai.cli.analysis import show_report
 from rcai.cli.certify import NOT_CERTIFIED
 from rcai.cli.folder import eta_cells
+from rcai.cli.kept import say_what_is_kept
 from rcai.cli.options import RESULTS, flag, option
 from rcai.cli.output import say, show_table, showing_progress, warn, warn_once
 from rcai.hints import command
+from rcai.limits import KEPT, NARROW
 from rcai.progress import counted
 from rcai.training.defaults import options
 
@@ -81,9 +83,10 @@ def train(
         else:
             _show_trained(dir, point)
     warn_once(trained.warnings)
-    following = "status" if trained.jobs else "certify" if "limits" in trained.agents else "robustness"
-    say(f"Next: {command(dir, following)}")
+    say_what_is_kept(dir, [point.variant for point in points])
+    say(f"Next: {trained.next_command(dir)}")
     _fail_if_diverged(points)
+    _fail_if_no_limit_is_kept(points)
 
 
 def _show_trained(dir: Path, trained: "Trained") -> None:
@@ -141,6 +144,14 @@ def _fail_if_diverged(results: Sequence["Trained"]) -> None:
         raise typer.Exit(1)
 
 
+def _fail_if_no_limit_is_kept(results: Sequence["Trained"]) -> None:
+    """Exit with 3 if agents were trained under a limit, and none of them keeps it."""
+    limited = [trained for trained in results if "limits" in trained.agents and not trained.jobs]
+    if limited and not any(trained.agents["limits"].isin([KEPT, NARROW]).any() for trained in limited):
+        warn("No agent keeps its limit. Train for more --steps, or check that any policy can keep it.", "Error")
+        raise typer.Exit(NOT_CERTIFIED)
+
+
 @shared.taking(slurm.OPTIONS)
 def run(
     file: Annotated[Path, typer.Argument(help="The study, as a .toml file.")],
@@ -167,7 +178,9 @@ def run(
         return
     show_report(study.report)
     say(f"Wrote {counted(len(study.figures), 'figure')} in {study.figures[0].parent}")
+    say_what_is_kept(dir, [trained.variant for trained in study.trained])
     _fail_if_diverged(study.trained)
+    _fail_if_no_limit_is_kept(study.trained)
     if not all(certificate.holds for certificate in study.certificates):
         raise typer.Exit(NOT_CERTIFIED)
 

@@ -21,10 +21,12 @@ def running_actor(folder: Folder, variant: Variant) -> Actor:
     from rcai.policies import module
     from rcai.policies.distributions import distribution_for
 
-    learner_class = learner_in(run_source(variant.settings["algo"], learner_source(folder, variant) or b""))
+    source = learner_source(folder, variant)
+    assert source is not None
+    learner_class = learner_in(run_source(variant.settings["algo"], source))
     settings = learner_class.Settings(**variant.settings)
     horizon = int(variant.parameters[HORIZON])
-    obs_size = actor.categories or actor.obs_size
+    obs_size = actor.encoded_size
     seen = obs_size + actor.remembers * (obs_size + actor.actions.size)
     learner = learner_class(settings, seen, distribution_for(actor.actions), horizon)
     return dataclasses.replace(actor, rule=partial(module.act, learner.actor))

@@ -1,31 +1,33 @@
 """A variant's task, built with other arguments, such as another year's data.
 
-The code is the variant's own copy. Any file that this copy lacks is taken from the current folder, and the outcome is
-proved, hashed and kept as the task of a new variant would be.
+The code is the variant's own copy. Any file that this copy lacks is taken from the user's folder, and is then hashed
+and kept as the files of a new variant would be.
 """
 
-import contextlib
 import json
 import os
-import tempfile
+import posixpath
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rcai.adapters.host.making import PREFIX as GYM
-from rcai.adapters.loading import doubts
+from rcai.adapters import loading
 from rcai.envs.task import Task
 from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError
+from rcai.evaluation.controllers import controller_source
+from rcai.evaluation.other_data import why_not_held_out
 from rcai.inputs import explained
+from rcai.notices import Notice
 from rcai.store import files
 from rcai.store.episodes import Way
 from rcai.store.folder import Folder, Variant
-from rcai.store.sources import Bundle, Source, load_source, proof_of, save_source, source_hash
+from rcai.store.sources import Source, load_source, save_source, source_hash
 from rcai.tasks import load_task, locate
-from rcai.usercode.proving import remarks_on
-from rcai.usercode.running import file_hash
+from rcai.usercode.privacy import refuse_secrets, without_folders
+from rcai.usercode.telling import edited, notices_on
+from rcai.usercode.workspace import original_folder
 
 _HASH_SHOWN = 10
 
@@ -38,23 +40,18 @@ class Arena:
     source: Source | None
     env_args: str = ""
     """The arguments that replace the variant's own, as JSON. Empty for its own task."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Notice, ...] = ()
     env_hash: str = ""
-    """Of the held-out files."""
+    """The hash of the files that the task reads with those arguments."""
+    is_held_out: bool = False
+    """Whether the task plays data that the variant was not trained on. If the arguments fail to, a notice says why."""
 
     def way(self, eval_seed: int, deterministic: bool) -> Way:
         return Way(eval_seed, deterministic, self.env_args, self.env_hash[:_HASH_SHOWN])
 
     @property
-    def is_held_out(self) -> bool:
-        """Whether the task plays other data than the variant was trained on."""
-        return bool(self.env_args and self.env_hash)
-
-    @property
     def reads_data(self) -> bool:
-        if not isinstance(self.source, Bundle):
-            return False
-        return any(not path.endswith(".py") for path, _ in (*self.source.others, *self.source.outside))
+        return bool(loading.data_read(self.task, self.source))
 
     def keep(self, folder: Folder, variant: Variant) -> None:
         """Save a copy of any held-out files with the variant."""
@@ -64,6 +61,8 @@ class Arena:
                 if not home.exists():
                     with files.replacing_folder(home) as new:
                         save_source(new, self.source)
+            # A file that some later episode opens is kept there too.
+            task_of(_with_arguments(variant, json.loads(self.env_args)), load_source(home, home.name))
 
 
 def _hash(source: Source | None) -> str:
@@ -77,7 +76,11 @@ def _homes(folder: Folder, variant: Variant, env_args: str) -> Path:
 
 def changed_since(folder: Folder, variant: Variant) -> list[str]:
     """The user's original files, of the task or the controller, that were edited after the variant copied them."""
-    return []
+    source = folder.source(variant)
+    found = [] if source is None else edited(variant.env, source)
+    if name := variant.settings.get("controller"):
+        found += edited(name, controller_source(folder, variant))
+    return list(dict.fromkeys(found))
 
 
 def task_of(variant: Variant, source: Source | None) -> Task:
@@ -85,13 +88,19 @@ def task_of(variant: Variant, source: Source | None) -> Task:
     return load_task(variant.settings, source).with_parameters(variant.settings["env_params"])
 
 
+def _with_arguments(variant: Variant, given: Mapping[str, Any]) -> Variant:
+    merged = (variant.settings.get("env_args") or {}) | dict(given)
+    return replace(variant, settings=variant.settings | {"env_args": merged})
+
+
 def arena_of(folder: Folder, variant: Variant, env_args: Mapping[str, Any] | None = None) -> Arena:
-    """This runs the user's code, and writes nothing."""
+    """The variant's task, with `env_args` in place of its own arguments. This runs the user's code."""
     own = folder.source(variant)
     if not env_args:
-        remarks = doubts(variant.settings, own) + (remarks_on(variant.env, own) if own else ())
-        return Arena(task_of(variant, own), own, notes=remarks)
+        notices = notices_on(variant.env, own) if own else ()
+        return Arena(task_of(variant, own), own, notes=notices)
 
+    refuse_secrets(env_args)
     with explained():
         given = TaskSettings(env=variant.env, env_args=dict(env_args)).env_args
     for name in sorted(given.keys() & variant.settings["env_params"].keys()) if variant.settings.get("host") else ():
@@ -99,104 +108,87 @@ def arena_of(folder: Folder, variant: Variant, env_args: Mapping[str, Any] | Non
             f"{variant.name} sets {name} as a parameter, which overrides the argument. Use --vary {name}=..."
         )
     text = json.dumps(given, sort_keys=True)
-    merged = (variant.settings.get("env_args") or {}) | given
-    changed = replace(variant, settings=variant.settings | {"env_args": merged})
-    notes: tuple[str, ...] = ()
-    try:
-        source = own if own is None else _with_files_here(changed, own, given)
-        task = task_of(changed, source)
-    except InputError as error:
-        kept = files.listing(_homes(folder, variant, text), "")
-        if len(kept) != 1 or _paths_among(given):
-            raise InputError(
-                f"Cannot build the task of {variant.name} with {Way(0, True, text).data}. {error}"
-            ) from error
-        source = load_source(kept[0], kept[0].name)
-        task = task_of(changed, source)
-        notes = (f"The files for {Way(0, True, text).data} are not here, so their kept copy is used.",)
+    shown = without_folders(Way(0, True, text).data)
+    changed = _with_arguments(variant, given)
+    source, notes = _source_with(folder, changed, own, given)
+    task = task_of(changed, source)
 
-    if merged == (variant.settings.get("env_args") or {}) and _hash(source) == _hash(own):
+    if changed.settings["env_args"] == (variant.settings.get("env_args") or {}) and _is_part_of(source, own):
         same = arena_of(folder, variant)
-        return replace(same, notes=(*same.notes, f"{variant.name} was made with just those arguments and files."))
-    notes += remarks_on(variant.env, source) if source else ()
-    if source is not own and _hash(source) == _hash(own) and _paths_among(given):
-        notes += (f"With {Way(0, True, text).data}, the task reads just the files that {variant.name} was made with.",)
-    if source is not own:
-        return Arena(task, source, text, notes, _hash(source))
-    # An installed task has no copy, so nothing is kept. The files that its arguments name still tell its rows apart.
-    named = [file_hash(path) for path in _texts_among(given) if os.path.isfile(path)]
-    return Arena(task, source, text, notes, files.digest(named) if named else "")
+        fact = f"{variant.name} was made with just those arguments and files, so nothing is held out."
+        return replace(same, notes=(*same.notes, Notice("not-held-out", fact, "Name other data.")))
+
+    trained = task_of(variant, own)
+    reason = why_not_held_out(loading.data_read(trained, own), loading.data_read(task, source), trained, task)
+    if reason is not None:
+        notes += (Notice("not-held-out", f"The data is not held out: with {shown}, {reason.fact}", reason.cure),)
+    notes += notices_on(variant.env, source) if source else ()
+    return Arena(task, source, text, notes, _hash(source), is_held_out=reason is None)
 
 
-def _with_files_here(variant: Variant, own: Source, given: Mapping[str, Any]) -> Source:
-    """The copy `own`, with the files that it needs at the variant's arguments."""
-    proof = proof_of(own)
-    if proof and proof.in_place and not variant.env.rpartition(":")[0].endswith(".py"):
-        return own  # an installed module
-    bundle = own if isinstance(own, Bundle) else Bundle(own, "task.py")
-    with _laid_out(bundle, _paths_among(given)) as main:
-        spec = f"{GYM * variant.env.startswith(GYM)}{main}:{variant.env.rpartition(':')[2]}"
-        _, source = locate(spec, variant.settings["env_args"], variant.settings["env_params"])
-    assert source is not None
-    return source
+def _is_part_of(source: Source | None, own: Source | None) -> bool:
+    """Whether `source` reads no file but those that `own` has."""
+    known = {file.digest for file in own.files()} if own else set()
+    return source is None or {file.digest for file in source.files()} <= known
 
 
-def _texts_among(value: Any) -> list[str]:
-    if isinstance(value, Mapping | list):
-        return [
-            text for each in (value.values() if isinstance(value, Mapping) else value) for text in _texts_among(each)
-        ]
-    return [value] if isinstance(value, str) else []
+def _source_with(
+    folder: Folder, changed: Variant, own: Source | None, given: Mapping[str, Any]
+) -> tuple[Source | None, tuple[Notice, ...]]:
+    """The variant's copy with the files that its changed arguments need, or else the one that was kept for them."""
+    text = json.dumps(given, sort_keys=True)
+    kept = files.listing(_homes(folder, changed, text), "")
+    named = [Path(os.path.abspath(each)) for each in loading.texts_among(given) if os.path.exists(each)]
+    failures = []
+    for start in _starts(own, named):
+        try:
+            if start is None:
+                found = locate(changed.env, changed.settings["env_args"], changed.settings["env_params"])[1]
+            else:
+                found = loading.with_other_arguments(changed.settings, start)
+        except InputError as error:
+            failures.append(error)
+            continue
+        # Two runs of one task need not open the same files, so a kept copy is found by its content.
+        for home in kept:
+            stored = load_source(home, home.name)
+            if found is not None and stored.origin == found.origin and stored.listed == found.listed:
+                is_same = home.name == source_hash(found) or _is_part_of(found, stored)
+                if is_same and stored.later and not _data_was_edited(changed.env, stored):
+                    return stored, ()
+        return found, ()
+    if len(kept) != 1 or named:
+        message = f"Cannot build the task of {changed.name} with {Way(0, True, text).data}. {failures[0]}"
+        raise InputError(message) from failures[0]
+    fact = f"The files for {without_folders(Way(0, True, text).data)} are not here, so their kept copy is used."
+    return load_source(kept[0], kept[0].name), (Notice("kept-copy-used", fact),)
 
 
-def _paths_among(given: Mapping[str, Any]) -> list[Path]:
-    """The files and folders that arguments name."""
-    return [Path(os.path.abspath(text)) for text in _texts_among(given) if os.path.exists(text)]
+def _data_was_edited(name: str, stored: Source) -> bool:
+    return any(not path.endswith(".py") for path in edited(name, stored))
 
 
-@contextlib.contextmanager
-def _laid_out(bundle: Bundle, named: list[Path]) -> Iterator[Path]:
-    """Work in a likeness of the current folder that holds the bundle's files. Yields the path of the main one.
+def _starts(own: Source | None, named: list[Path]) -> Iterator[Source | None]:
+    """The copy `own`, set in each folder from which it may take the files that it lacks.
 
-    Data that an argument names comes from the real folder, even where the bundle has a file of that name.
+    Data that an argument names comes from the real folder, even where the copy has a file of that name.
     """
+    if own is None:
+        yield None
+        return
+    bare = replace(own, outside=(), linked=(), listed=(), later=tuple(f for f in own.later if f.path.endswith(".py")))
+    if own.in_place:
+        yield bare
+        return
     here = Path.cwd()
-    start = Path(bundle.main_path).parent if bundle.start_in is None else Path(bundle.start_in)
-    within = Path(*bundle.package.split(".")) if bundle.start_in is None else Path()  # its imports name its package
-    code = {bundle.main_path, *(path for _, path in bundle.modules)}
-    with tempfile.TemporaryDirectory() as temporary:
-        root = Path(temporary).resolve().joinpath(*"_" * len(start.parts))
-
-        def mirrored(path: Path) -> Path:
-            return root / path.relative_to(path.anchor)
-
-        def place_of(kept: str) -> Path:
-            return Path(os.path.normpath(mirrored(here / within) / os.path.relpath(kept, start)))
-
-        mirrored(here).mkdir(parents=True)
-        for kept, content in ((bundle.main_path, bundle.main), *bundle.others):
-            place = place_of(kept)
-            if not place.is_relative_to(Path(temporary).resolve()):
-                raise InputError(f"The copy of the task lists {kept}, which lies outside it. Make the variant again.")
-            if kept in code or not any(place.is_relative_to(mirrored(path)) for path in named):
-                place.parent.mkdir(parents=True, exist_ok=True)
-                place.write_bytes(content)
-        for real in (here, *named):
-            _link(real, mirrored(real))
-        _link(here, mirrored(here / within))  # the current folder may be the package's own
-        for kept in bundle.folders:
-            if not place_of(kept).exists() and place_of(kept).parent.resolve().is_relative_to(root):
-                place_of(kept).mkdir(parents=True)
-        with contextlib.chdir(mirrored(here)):
-            yield place_of(bundle.main_path)
-
-
-def _link(real: Path, likeness: Path) -> None:
-    """Give `likeness` a link to all in `real` that it lacks."""
-    if not os.path.lexists(likeness):
-        likeness.parent.mkdir(parents=True, exist_ok=True)
-        likeness.symlink_to(real)
-    elif likeness.is_dir() and real.is_dir() and likeness.resolve() != real.resolve():
-        for entry in real.iterdir():
-            if entry.name != "__init__.py":  # it would put the code in another package
-                _link(entry, likeness / entry.name)
+    current = posixpath.dirname(own.main_path) if own.start_in is None else own.start_in
+    as_if_started_here = Path(os.path.normpath(here / posixpath.relpath(".", current or ".")))
+    where_it_lay = original_folder(own)
+    folders = [as_if_started_here, here, where_it_lay] if named else [where_it_lay, as_if_started_here, here]
+    for folder in dict.fromkeys(filter(None, folders)):
+        others = tuple(
+            (path, content)
+            for path, content in own.others
+            if path.endswith(".py") or not any((folder / path).is_relative_to(each) for each in named)
+        )
+        yield replace(bare, others=others, origin=str(folder))

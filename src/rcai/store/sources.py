@@ -1,11 +1,16 @@
-"""The copy of a user's code that a variant keeps: `env.py`, any other files under `env_files`, and its proof."""
+"""The copy of a user's code that a variant keeps.
+
+In a variant's folder, `env.py` is the main file, and `env_files` holds the modules and data that it uses.
+`env_files.json` lists those with their hashes, and its own hash identifies the copy. `env_record.json` says where the
+original lay and how it behaved. `env_later` holds the files that the code first read in some later episode.
+"""
 
 import dataclasses
 import hashlib
 import json
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal, NamedTuple
 
 from rcai.store import files
 from rcai.store.fingerprints import Fingerprint
@@ -13,144 +18,214 @@ from rcai.store.fingerprints import Fingerprint
 _MAIN = "env.py"
 _OTHERS = "env_files"
 _MANIFEST = "env_files.json"
+_RECORD = "env_record.json"
+_LATER = "env_later"
 _PROOF = "env_proof.json"
+"""Copies without a record may have this file. Only two of its keys are still read."""
+_RESTORE = "Restore it from a backup, or train the variant again."
 
 
-@dataclass(frozen=True)
-class Proof:
-    """How a copy must run to behave as its original did, and how that behaved. It is no part of the identity."""
+class File(NamedTuple):
+    """A file that a user's code reads, other than its main one.
 
-    starts_apart: bool = False
-    """Whether it starts in an empty folder, since it looks in the current one for what was not there."""
-    unset: tuple[str, ...] = ()
-    """The environment variables that it asks for, and that were not set. They are hidden from it."""
-    in_place: bool = False
-    """Whether the main file runs with its bare name as `__file__`, or as the installed module that it is."""
-    repeatable: bool = field(default=True, compare=False)
-    """False if the original differed from itself, so that nothing could be proved."""
-    left_out: tuple[str, ...] = field(default=(), compare=False, repr=False)
-    """A digest of each path that lay beside the kept files. The copy must not take one of these for absent."""
-    fingerprint: Fingerprint | None = field(default=None, compare=False, repr=False)
-    earlier_hash: str | None = field(default=None, compare=False)
-    """Its hash under release 0.2.0, which kept only the files that were read, if those are not all that it needs."""
+    Attributes:
+        where: A "kept" file is copied. A "linked" one lies near the code, but is private or too large to copy.
+            An "outside" one is opened by a path that does not move with the code.
+        path: For an outside file, the path as the code opens it. Otherwise, the path within the copy.
+        digest: A hash of its content. It is empty for a file that may hold a secret.
+        content: The content of a kept file.
+    """
+
+    where: Literal["kept", "linked", "outside"]
+    path: str
+    digest: str
+    content: bytes = b""
+
+    @property
+    def name(self) -> str:
+        """A name that is safe to show, since it is never an absolute path."""
+        return Path(self.path).name if Path(self.path).is_absolute() else self.path
+
+    @property
+    def key(self) -> str:
+        return files.digest([self.where == "outside", self.path])
 
 
 @dataclass(frozen=True)
 class Bundle:
-    """Code with all that it needs. Paths are relative to a folder that holds them all, and written with `/`."""
+    """Code with all that it needs. Paths are relative to one folder that holds them all, and are written with `/`."""
 
     main: bytes = field(repr=False)
     main_path: str
     package: str = ""
-    """What the main file's relative imports start from."""
+    """The package that the main file's relative imports start from."""
     modules: tuple[tuple[str, str], ...] = ()
-    """(name, path) of each module of the user's that it imports."""
+    """The name and the path of each module of the user's that it imports."""
     others: tuple[tuple[str, bytes], ...] = field(default=(), repr=False)
-    """(path, content) of those modules, and of the files that they read or look for."""
+    """The path and the content of each kept file."""
     start_in: str | None = None
-    """The current folder, if the code finds a file relative to it."""
+    """The current folder, if the code opens a file relative to it."""
     outside: tuple[tuple[str, str], ...] = ()
-    """(path as the code opens it, SHA-256) of each file for which a copy cannot stand in."""
+    """The path and the hash of each outside file."""
+    linked: tuple[tuple[str, str], ...] = ()
+    """The path and the hash of each linked file."""
     folders: tuple[str, ...] = ()
-    """The folders that it looks for, and that hold none of the files above."""
+    """Empty folders that the code needs. Only a stored copy can have any."""
     variables: tuple[tuple[str, str], ...] = ()
-    """(name, SHA-256 of the value) of each environment variable that it depends on. A value may be a secret."""
-    proof: Proof | None = None
-    """None if release 0.2.0 kept it."""
+    """The name and the hash of environment variables that it depends on. Only a stored copy can have any."""
+
+    # The remaining fields are no part of its hash.
+    in_place: bool = False
+    """Whether nothing is unpacked, because it is an installed module or a lone file with no known folder."""
+    origin: str | None = None
+    """The absolute path of the folder from which the files were copied."""
+    listed: tuple[str, ...] = ()
+    """The data files that the code saw in the folders that it listed. A file that is added there stays hidden."""
+    repeatable: bool = field(default=True, compare=False)
+    """False if the original differed from itself, so that the copy could not be compared with it."""
+    packaged: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    """The name and the hash of each table of data that it reads from an installed package."""
+    fingerprint: Fingerprint | None = field(default=None, compare=False, repr=False)
+    later: tuple[File, ...] = field(default=(), compare=False, repr=False)
+    """The files that the code first read after the copy was made."""
+    home: Path | None = field(default=None, compare=False)
+    """The folder from which it was loaded. It is None for code that the user has just named."""
 
     @property
     def is_one_file(self) -> bool:
-        return not (self.modules or self.others or self.outside or self.folders or self.variables)
+        return not (self.modules or self.others or self.outside or self.linked or self.folders or self.variables)
+
+    def files(self) -> list[File]:
+        """Every file that the code is known to read."""
+        kept = [File("kept", path, content_hash(content), content) for path, content in self.others]
+        linked = [File("linked", *each) for each in self.linked]
+        outside = [File("outside", *each) for each in self.outside]
+        return [*kept, *linked, *outside, *self.later]
 
     def manifest(self) -> dict[str, Any]:
-        """What identifies it. A field that came later is left out where it is empty, so that old hashes hold."""
-        hashes = {"main": _content_hash(self.main), "others": [(path, _content_hash(b)) for path, b in self.others]}
-        left_out = ["proof", *(name for name in ("folders", "variables") if not getattr(self, name))]
-        return {name: value for name, value in (vars(self) | hashes).items() if name not in left_out}
+        """What identifies the copy."""
+        always = {
+            "main": content_hash(self.main),
+            "main_path": self.main_path,
+            "package": self.package,
+            "modules": self.modules,
+            "others": [(path, content_hash(content)) for path, content in self.others],
+            "start_in": self.start_in,
+            "outside": self.outside,
+        }
+        optional = {"linked": self.linked, "folders": self.folders, "variables": self.variables}
+        return always | {name: value for name, value in optional.items() if value}
 
 
-Source = bytes | Bundle
-"""Releases 0.1.0 and 0.2.0 kept code in one file as just that file."""
+Source = Bundle
 
 
-def proof_of(source: Source | None) -> Proof | None:
-    return source.proof if isinstance(source, Bundle) else None
+def proof_of(source: Source | None) -> Source | None:
+    return source
 
 
-def with_proof(bundle: Bundle, **changes: Any) -> Bundle:
-    return dataclasses.replace(bundle, proof=dataclasses.replace(bundle.proof or Proof(), **changes))
-
-
-def _content_hash(content: bytes) -> str:
+def content_hash(content: bytes) -> str:
     """A text file has one hash, whichever line ends a checkout gave it."""
     return hashlib.sha256(content if b"\0" in content else b"\n".join(content.splitlines())).hexdigest()
 
 
 def source_hash(source: Source) -> str:
-    if isinstance(source, bytes):
-        return _content_hash(source)
     if source.is_one_file:
-        return _content_hash(source.main)
-    return _content_hash(json.dumps(source.manifest(), sort_keys=True).encode())
+        return content_hash(source.main)
+    return content_hash(json.dumps(source.manifest(), sort_keys=True).encode())
 
 
 def save_source(home: Path, source: Source) -> None:
-    bundle = Bundle(source, _MAIN) if isinstance(source, bytes) else source
-    files.write_bytes(home / _MAIN, bundle.main)
-    for path, content in bundle.others:
+    for path, content in source.others:
         files.write_bytes(home / _OTHERS / path, content)
-    if bundle.is_one_file:
+    for file in source.later:
+        save_later(home, file)
+    if source.is_one_file:
         (home / _MANIFEST).unlink(missing_ok=True)
     else:
-        files.write_json(home / _MANIFEST, bundle.manifest())
-    if bundle.proof is None:
-        (home / _PROOF).unlink(missing_ok=True)
-    else:
-        record = {"main_path": bundle.main_path} | dataclasses.asdict(bundle.proof)
-        files.write_bytes(home / _PROOF, json.dumps(record).encode())
+        files.write_json(home / _MANIFEST, source.manifest())
+    recorded = ("main_path", "in_place", "origin", "listed", "repeatable", "packaged")
+    record = {name: getattr(source, name) for name in recorded}
+    record["fingerprint"] = source.fingerprint and dataclasses.asdict(source.fingerprint)
+    files.write_bytes(home / _RECORD, json.dumps(record).encode())
+    files.write_bytes(home / _MAIN, source.main)
+
+
+def holds_a_source(home: Path) -> bool:
+    return (home / _MAIN).exists()
+
+
+def save_later(home: Path, file: File) -> None:
+    """Add a file to the copy in `home`. Many processes may do so at once, since each file has its own entry."""
+    entry = home / _LATER / f"{file.key}.json"
+    if entry.exists():
+        return
+    if file.where == "kept":
+        files.write_bytes(entry.with_suffix("") / PurePosixPath(file.path).name, file.content)
+    files.write_json(entry, [file.where, file.path, file.digest])
+
+
+def later_file(home: Path, key: str) -> File | None:
+    """The file that `save_later` added under this key, if any."""
+    entry = home / _LATER / f"{key}.json"
+    if not entry.exists():
+        return None
+    with files.reading(entry, _RESTORE):
+        file = File(*json.loads(entry.read_bytes()))
+    if file.where != "kept":
+        return file
+    return file._replace(content=_read(entry.with_suffix("") / PurePosixPath(file.path).name, file.digest))
+
+
+def later_files(home: Path) -> tuple[File, ...]:
+    found = (later_file(home, entry.stem) for entry in files.listing(home / _LATER, ".json"))
+    return tuple(file for file in found if file is not None)
 
 
 def load_source(home: Path, expected_hash: str) -> Source:
-    """What `save_source` wrote into the directory `home`. It runs nothing."""
-    source = _load_files(home, expected_hash)
-    if not (home / _PROOF).exists():
-        return source
-    with files.reading(home / _PROOF, "Restore it from a backup, or train the variant again."):
-        record = dict(json.loads((home / _PROOF).read_bytes()))
-        main_path = record.pop("main_path")
-        record["unset"] = tuple(record["unset"])
-        record["left_out"] = tuple(record["left_out"])
-        record["fingerprint"] = record["fingerprint"] and Fingerprint.of(record["fingerprint"])
-        return with_proof(Bundle(source, main_path) if isinstance(source, bytes) else source, **record)
+    """Read what `save_source` wrote into the folder `home`. This runs nothing."""
+    bundle = dataclasses.replace(_load_files(home, expected_hash), later=later_files(home), home=home.absolute())
+    if (home / _RECORD).exists():
+        with files.reading(home / _RECORD, _RESTORE):
+            record = dict(json.loads((home / _RECORD).read_bytes()))
+            record["listed"] = tuple(record["listed"])
+            record["packaged"] = tuple(map(tuple, record["packaged"]))
+            record["fingerprint"] = record["fingerprint"] and Fingerprint.of(record["fingerprint"])
+            return dataclasses.replace(bundle, **record)
+    if (home / _PROOF).exists():
+        with files.reading(home / _PROOF, _RESTORE):
+            proof = json.loads((home / _PROOF).read_bytes())
+            return dataclasses.replace(bundle, main_path=proof["main_path"], in_place=proof["in_place"])
+    return dataclasses.replace(bundle, in_place=bundle.is_one_file)
 
 
-def _load_files(home: Path, expected_hash: str) -> Source:
-    cure = "Put back the environment file as it was when the variant was trained."
-    if not (home / _MANIFEST).exists() and not (home / _OTHERS).exists():
-        return _read(home / _MAIN, expected_hash, cure)
-    with files.reading(home / _MAIN, cure):
-        if _content_hash(main := (home / _MAIN).read_bytes()) == expected_hash:
-            return main
-    with files.reading(home / _MANIFEST, cure):
-        listed = json.loads((home / _MANIFEST).read_bytes())
-        if _content_hash(json.dumps(listed, sort_keys=True).encode()) != expected_hash:
+def _load_files(home: Path, expected_hash: str) -> Bundle:
+    with files.reading(home / _MAIN, _RESTORE):
+        main = (home / _MAIN).read_bytes()
+    if content_hash(main) == expected_hash or not ((home / _MANIFEST).exists() or (home / _OTHERS).exists()):
+        return Bundle(_read(home / _MAIN, expected_hash), _MAIN)
+    with files.reading(home / _MANIFEST, _RESTORE):
+        manifest = json.loads((home / _MANIFEST).read_bytes())
+        if content_hash(json.dumps(manifest, sort_keys=True).encode()) != expected_hash:
             raise ValueError(expected_hash)
+    pairs = {name: tuple(map(tuple, manifest.get(name, ()))) for name in ("modules", "outside", "linked", "variables")}
     return Bundle(
-        main=_read(home / _MAIN, listed["main"], cure),
-        main_path=listed["main_path"],
-        package=listed["package"],
-        modules=tuple(map(tuple, listed["modules"])),
-        others=tuple((path, _read(home / _OTHERS / path, digest, cure)) for path, digest in listed["others"]),
-        start_in=listed["start_in"],
-        outside=tuple(map(tuple, listed["outside"])),
-        folders=tuple(listed.get("folders", ())),
-        variables=tuple(map(tuple, listed.get("variables", ()))),
+        main=_read(home / _MAIN, manifest["main"]),
+        main_path=manifest["main_path"],
+        package=manifest["package"],
+        others=tuple((path, _read(home / _OTHERS / path, digest)) for path, digest in manifest["others"]),
+        start_in=manifest["start_in"],
+        folders=tuple(manifest.get("folders", ())),
+        modules=pairs["modules"],
+        outside=pairs["outside"],
+        linked=pairs["linked"],
+        variables=pairs["variables"],
     )
 
 
-def _read(path: Path, expected_hash: str, cure: str) -> bytes:
-    with files.reading(path, cure):
+def _read(path: Path, expected_hash: str) -> bytes:
+    with files.reading(path, "Put the file back as it was when the variant was made."):
         content = path.read_bytes()
-        if _content_hash(content) != expected_hash:
+        if content_hash(content) != expected_hash:
             raise ValueError(path)
     return content

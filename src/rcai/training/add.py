@@ -1,5 +1,6 @@
 """`add`: store a user's own controller as a variant, to be evaluated beside the agents."""
 
+import dataclasses
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,21 +8,22 @@ from typing import Any
 
 from rcai import tasks
 from rcai.envs.fingerprinting import behaviour
-from rcai.envs.notes import setting_notes
+from rcai.envs.notes import task_notes
 from rcai.envs.simulator import prepare
 from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.evaluation.choosing import chosen_task
 from rcai.evaluation.controllers import Controller, as_control, controller_home, controller_in, kept_controller
 from rcai.evaluation.rollouts import EpisodeSet, Rollout
+from rcai.notices import Notice
 from rcai.store import files
 from rcai.store.batches import Batch, BatchStore
 from rcai.store.folder import Folder, Variant
-from rcai.store.sources import Source, save_source, source_hash
+from rcai.store.sources import Source, holds_a_source, save_source, source_hash
 from rcai.training.placing import Placed, place_with_code
 from rcai.training.variants import changed_parameters, new_variant, place
 from rcai.usercode.finding import find_source, names_an_object
-from rcai.usercode.proving import remarks_on
+from rcai.usercode.telling import notices_on
 
 _TRIAL_EPISODES = 8
 
@@ -33,7 +35,10 @@ class ControllerPlan:
     """The task's code."""
     controller: Source
     name_is_derived: bool
-    notes: list[str]
+
+    @property
+    def notes(self) -> list[Notice]:
+        return list(self.variant.notices)
 
 
 def add(
@@ -64,20 +69,19 @@ def plan_controller(
         raise InputError(f"Name the function too: {controller}:act.")
     settings, source, task = chosen_task(env, task_settings)
     settings["env_params"] = changed_parameters(task, settings["env_params"])
-    notes = [*task.remarks, *setting_notes(task, settings["env_params"])]
+    notices = task_notes(task, settings | {"algo": "controller"})
     task = task.with_parameters(settings["env_params"])
 
     recorded, code = find_source(controller, lambda code: behaviour(task, as_control(controller_in(code, task))))
-    notes += remarks_on(recorded, code)
+    notices += notices_on(recorded, code)
     _try(task, kept_controller(recorded, code, task))
     settings |= {"algo": "controller", "controller": recorded, "controller_hash": source_hash(code)}
     derived = "-".join(part.rpartition(":")[2] for part in (settings["env"], recorded))
     requested = {"eta": [0.0], "first_seed": 0, "seeds": 1}
     variant = new_variant(derived if name is None else name, settings, task, {"kind": "controller"}, requested)
+    variant = dataclasses.replace(variant, notices=tuple(notices))
     placed = place_with_code(folder, Placed(variant, source, code), name is None)
-    return ControllerPlan(
-        placed.variant, placed.source, placed.controller or code, name is None, [*notes, *placed.notes]
-    )
+    return ControllerPlan(placed.variant, placed.source, placed.controller or code, name is None)
 
 
 def _try(task: Task, controller: Controller) -> None:
@@ -91,7 +95,8 @@ def store_controller(folder: Folder, plan: ControllerPlan) -> str:
     with folder.locked():
         variant = place(folder, plan.variant, plan.name_is_derived)
         folder.register(variant, plan.source)
-        save_source(controller_home(folder, variant), plan.controller)
+        if not holds_a_source(home := controller_home(folder, variant)):
+            save_source(home, plan.controller)
         store = BatchStore(folder, variant)
         store.repair()
         if not store.all():

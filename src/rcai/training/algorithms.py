@@ -1,14 +1,20 @@
 """The learner that `--algo` names: a built-in one, or FILE.py:CLASS with a copy of its code."""
 
 import pkgutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import Any
+
+import jax
 
 from rcai import agents, tasks
 from rcai.agents.learner import Learner
 from rcai.agents.own import learner_in, learner_source
 from rcai.agents.settings import Settings
+from rcai.envs.fingerprinting import program_of
 from rcai.errors import InputError, unknown
+from rcai.notices import Notice
 from rcai.store.fingerprints import Program
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, source_hash
@@ -16,8 +22,8 @@ from rcai.training.defaults import resolve
 from rcai.training.program import Signature, agent_shapes, build, rehearse_agent
 from rcai.usercode.finding import find_source, names_an_object
 from rcai.usercode.origins import blame
-from rcai.usercode.programs import program_of
 from rcai.usercode.running import Code, run_source
+from rcai.usercode.telling import notices_on
 
 _STAND_IN = "lqg"
 """The task on which a learner's copy is compared with its original."""
@@ -60,20 +66,30 @@ class Algorithm:
         return learner_in(run_source(self.name, self.source))
 
     @property
+    def notices(self) -> tuple[Notice, ...]:
+        """The ways in which the copy of a user's learner falls short."""
+        return () if self.source is None else notices_on(self.name, self.source)
+
+    @property
     def model(self) -> type[Settings]:
         return self.learner.Settings
 
 
 @cache
-def traced_iteration(name: str, signature: Signature) -> Program:
-    """What a user's learner computes. Tracing it finds its faults before anything compiles or is written."""
+def traced_iteration(name: str, signature: Signature) -> None:
+    """Trace one iteration of a user's learner, which finds its faults before anything is compiled or written."""
+    _iteration(name, signature, jax.eval_shape)
+
+
+def _iteration(name: str, signature: Signature, trace: Callable[..., Any]) -> Any:
     with blame(name, "tracing it"):
         carry = agent_shapes(signature)
-        return program_of(partial(rehearse_agent, signature.trainer), carry, *signature.inputs)
+        return trace(partial(rehearse_agent, signature.trainer), carry, *signature.inputs)
 
 
-def _on_a_stand_in(code: Code) -> Program:
+def _on_a_stand_in(code: Code) -> Program | None:
     learner = learner_in(code)
     settings, _ = resolve({"algo": code.name, "env": _STAND_IN}, model=learner.Settings)
     trainer, inputs = build(learner, settings, tasks.load_task(settings.record()))
-    return traced_iteration(code.name, Signature.of(trainer, inputs))
+    program: Program | None = _iteration(code.name, Signature.of(trainer, inputs), program_of)
+    return program

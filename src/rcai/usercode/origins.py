@@ -1,5 +1,7 @@
 """Tell a user's own code from what is installed, and blame the former for its errors."""
 
+import os
+import re
 import sys
 import sysconfig
 import traceback
@@ -13,8 +15,14 @@ from rcai.errors import InputError
 
 _RCAI = Path(__file__).resolve().parent.parent
 _STANDARD = Path(sysconfig.get_path("stdlib")).resolve()
-# A checkout of one of these is still no part of a task. The last two are a script, and a task's main file.
-_NEVER_OWN = ("rcai", "jax", "jaxlib", "flax", "optax", "chex", "gymnax", "numpy", "__main__", "_rcai_code")
+# A checkout of one of these is still no part of a task. The last is the script that called rcai.
+_NEVER_OWN = ("rcai", "jax", "jaxlib", "flax", "optax", "chex", "gymnax", "numpy", "__main__")
+MAIN_MODULE = "_rcai_code"
+"""The name of the module that a user's main file becomes starts with this."""
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".feather", ".arrow", ".npy", ".npz", ".h5", ".hdf5", ".nc", ".xlsx")
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/share/", "/usr/lib/", "/System/", "/Library/")
+_OF_TOOLS = re.compile(r"\.(egg|dist)-info/|/rcai-(code|host)-|-(cache|atime)$|\.pyc$|\.so$")
+"""Packages' metadata, rcai's temporary files, the entries of JAX's cache, and compiled modules."""
 _NOT_OWN: dict[str, object] = {}
 """There are thousands of modules, and the question is asked at each call into a user's code."""
 
@@ -36,13 +44,33 @@ def _lists(folder: Path, path: Path) -> bool:
     return any(line in record.read_bytes() for record in folder.glob("*.dist-info/RECORD"))
 
 
+def is_input(file: Path, main: Path, is_near: bool) -> bool:
+    """Whether a file that was read while the code in `main` ran is its user's input.
+
+    Libraries read files too: their own data, settings and caches, and those of the system. A file `is_near` if the code
+    reached it from its own folder or from the current one.
+    """
+    text = file.as_posix()
+    if not os.path.isfile(file) or not os.access(file, os.R_OK) or _OF_TOOLS.search(text) or is_installed(text):
+        return False
+    apart = set(file.parents) - set(main.parents)
+    if any(os.path.isfile(folder / "rcai.json") for folder in apart):  # a results folder
+        return False
+    if is_near or file.suffix in TABLE_SUFFIXES or text.startswith("/dev/shm/"):
+        return True
+    of_python = tuple(f"{Path(sys.prefix).as_posix()}/{folder}/" for folder in ("lib", "share", "etc", "ssl"))
+    is_hidden = any(part.name.startswith(".") for part in (file, *apart))
+    return not (text.startswith(_SYSTEM + of_python) or is_hidden or file.suffix == ".py")
+
+
 def own_modules() -> list[str]:
     """The imported modules that are a user's own."""
     own = []
     for name, module in sys.modules.copy().items():
         if _NOT_OWN.get(name) is module:
             continue
-        file = getattr(module, "__dict__", {}).get("__file__") if name.partition(".")[0] not in _NEVER_OWN else None
+        may_be_own = name.partition(".")[0] not in _NEVER_OWN and not name.startswith(MAIN_MODULE)
+        file = getattr(module, "__dict__", {}).get("__file__") if may_be_own else None
         if isinstance(file, str) and file.endswith(".py") and Path(file).is_absolute() and not is_installed(file):
             own.append(name)
         else:

@@ -1,49 +1,57 @@
-"""Run the copy of a user's code, apart from any other version of its modules."""
+"""Run a user's code, apart from any other version of its modules."""
 
 import contextlib
+import copy
 import functools
 import hashlib
 import importlib
 import importlib.util
 import os
-import shutil
+import pickle
 import sys
-import tempfile
 import threading
 import types
 import warnings
-import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rcai import floats
 from rcai.errors import InputError, unknown
-from rcai.store import files
-from rcai.store.sources import Bundle, Proof, Source, source_hash
-from rcai.usercode.origins import blame, is_installed
-from rcai.usercode.watching import Seen, watching
+from rcai.store.sources import Bundle, content_hash
+from rcai.usercode import scratch
+from rcai.usercode.origins import MAIN_MODULE, blame, is_installed
+from rcai.usercode.trust import check_trust
+from rcai.usercode.watching import unwatched
+from rcai.usercode.workspace import Workspace, running
 
-_PREFIX = "rcai-code-"
 _IMPORTING = threading.RLock()
-_RUNS: dict[tuple[str, Source, bool], "Code"] = {}
+_RUNS: dict[tuple[str, Bundle, bool], list["Code"]] = {}
+_is_a_worker: list[bool] = []
 
 
 class Imports:
     """A private table of modules, which takes the place of its namesakes in `sys.modules` while it is active."""
 
-    def __init__(self) -> None:
+    def __init__(self, before: list[str], after: list[str]) -> None:
+        """The folders `before` and `after` are searched for modules before and after those of `sys.path`."""
         self.modules: dict[str, types.ModuleType] = {}
+        self._before = before
+        self._after = [*after, str(scratch.folder())]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process imports the modules anew."""
+        return vars(self) | {"modules": {}}
 
     def private_names(self) -> list[str]:
         """Those names in `sys.modules` that this table stands in for."""
         raise NotImplementedError
 
-    def searching(self) -> AbstractContextManager[None]:
-        """Within this, an import finds the table's modules."""
-        raise NotImplementedError
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        """Python asks this first when it imports a module."""
+        return None
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -51,111 +59,118 @@ class Imports:
             put_aside = {name: sys.modules.pop(name) for name in self.private_names()}
             path, no_bytecode = list(sys.path), sys.dont_write_bytecode
             sys.modules.update(self.modules)
+            sys.path[:] = [*self._before, *path, *self._after]
+            sys.meta_path.insert(0, self)
             sys.dont_write_bytecode = True
             try:
-                with self.searching():
-                    yield
+                yield
             finally:
+                sys.meta_path.remove(self)
                 self.modules = {name: sys.modules.pop(name) for name in self.private_names()}
                 sys.modules.update(put_aside)
                 sys.path[:], sys.dont_write_bytecode = path, no_bytecode
 
 
 class _Kept(Imports):
-    """The files of a bundle, unpacked into a temporary folder that lasts as long as this does."""
+    """The modules of a copy, which lie in its workspace."""
 
-    def __init__(self, name: str, bundle: Bundle) -> None:
-        super().__init__()
-        self._name = name
-        self._proof = bundle.proof or Proof()
-        temporary = tempfile.mkdtemp(prefix=_PREFIX)
-        weakref.finalize(self, shutil.rmtree, temporary, ignore_errors=True)
-        # It lies deep, so that code which looks above itself finds empty folders, and no stranger's files.
-        self.folder = Path(temporary).resolve().joinpath(*"____")
-        for path, content in ((bundle.main_path, bundle.main), *bundle.others):
-            with files.writing(file := self._within(path)):
-                file.parent.mkdir(parents=True, exist_ok=True)
-                file.write_bytes(content)
-        for path in bundle.folders:
-            self._within(path).mkdir(parents=True, exist_ok=True)
-        self.start_in: Path | None = None
-        if bundle.start_in is not None or self._proof.starts_apart:
-            self.start_in = self.folder.with_name("empty") if bundle.start_in is None else self._within(bundle.start_in)
-            self.start_in.mkdir(parents=True, exist_ok=True)
-        self._files = {name: self._within(path) for name, path in bundle.modules}
+    def __init__(self, workspace: Workspace, bundle: Bundle) -> None:
+        self._files = {name: workspace.within(path) for name, path in bundle.modules}
         self._tops = {name.partition(".")[0] for name in self._files}
-
-    def _within(self, path: str) -> Path:
-        if not (file := (self.folder / path).resolve()).is_relative_to(self.folder):
-            raise InputError(f"The copy of {self._name} lists {path}, which lies outside it. Make the variant again.")
-        return file
+        self._counted = 0
+        self._prefix = f"{workspace.inside}{os.sep}"
+        main = workspace.within(bundle.main_path)
+        # A process that the code spawns finds its modules by these folders alone.
+        roots = {file.parents[name.count(".") + (file.name == "__init__.py")] for name, file in self._files.items()}
+        super().__init__(sorted(map(str, roots)), [str(main.parent)])
 
     def private_names(self) -> list[str]:
-        return [name for name in list(sys.modules) if name.partition(".")[0] in self._tops] if self._tops else []
-
-    @contextmanager
-    def searching(self) -> Iterator[None]:
-        hidden = {name: os.environ.pop(name) for name in self._proof.unset if name in os.environ}
-        sys.meta_path.insert(0, self)
-        seen = Seen()
-        try:
-            with watching() as seen:
-                yield
-        finally:
-            sys.meta_path.remove(self)
-            os.environ.update(hidden)
-            self._refuse_left_out(seen)
-
-    def _refuse_left_out(self, seen: Seen) -> None:
-        """At other parameters the code may look for a file that the original would have found."""
-        for path in (Path(os.path.normpath(path)) for path in seen.looked_for.values()):
-            if path.is_relative_to(self.folder) and not path.exists():
-                relative = path.relative_to(self.folder)
-                if any(files.digest(each.as_posix()) in self._proof.left_out for each in (relative, *relative.parents)):
-                    raise InputError(
-                        f"{self._name} looks for {relative}, which its copy lacks, since the code did not use it at "
-                        "the variant's own settings. Have the code read it at any setting, and make the variant again."
-                    )
+        modules = sys.modules.copy()
+        if len(modules) != self._counted:  # it may have imported a module that the copy lacked
+            self._counted = len(modules)
+            files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in modules.items()}
+            own = (name for name, file in files.items() if isinstance(file, str) and file.startswith(self._prefix))
+            self._tops |= {name.partition(".")[0] for name in own if not name.startswith(MAIN_MODULE)}
+        return [name for name in modules if name.partition(".")[0] in self._tops] if self._tops else []
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name in self._files:
             return importlib.util.spec_from_file_location(name, self._files[name])
-        is_folder = any(other.startswith(f"{name}.") for other in self._files)
-        return ModuleSpec(name, None, is_package=True) if is_folder else None
+        for other, file in self._files.items():
+            if other.startswith(f"{name}."):  # a folder without an __init__.py
+                spec = ModuleSpec(name, None, is_package=True)
+                depth = other.count(".") - name.count(".") - (file.name != "__init__.py")
+                spec.submodule_search_locations = [str(file.parents[depth])]
+                return spec
+        return None
 
 
-def is_in_a_copy(path: Path) -> bool:
-    return any(part.startswith(_PREFIX) for part in path.parts)
+class Main(NamedTuple):
+    """A user's main file."""
+
+    content: bytes
+    file: str
+    """What it sees as its `__file__`."""
+    package: str
 
 
 class Code:
-    """A user's main file, once it has run. `name` is FILE.py:OBJECT or MODULE:OBJECT."""
+    """A user's main file, once it has run. `name` is FILE.py:OBJECT or MODULE:OBJECT.
 
-    def __init__(self, name: str, imports: Imports | None = None, start_in: Path | None = None) -> None:
-        self.name, self.imports, self._start_in = name, imports, start_in
+    Attributes:
+        namespace: What the file defines.
+        again: Runs the same code in a worker process, to which it can be sent.
+        workspace: Where it runs, if it is a copy.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        imports: Imports | None = None,
+        workspace: Workspace | None = None,
+        start_in: Path | None = None,
+    ) -> None:
+        self.name = name
+        self.imports = imports
+        self.workspace = workspace
+        self._start_in = start_in
         self.namespace: Mapping[str, Any] = {}
         self.again: Callable[[], Code] | None = None
-        """Runs the same code. It can be sent to another process."""
         self.imported_elsewhere: dict[str, str] = {}
 
     def module_files(self) -> dict[str, str]:
-        """Those of the user's own modules that it has imported, here or in another process."""
+        """The file of each of the user's own modules that it has imported, here or in another process."""
         modules = self.imports.modules if self.imports else {}
         here = {name: file for name, module in modules.items() if (file := vars(module).get("__file__"))}
         return self.imported_elsewhere | here
 
-    def run(self, main: bytes, file: str, package: str) -> "Code":
-        module = types.ModuleType(f"_rcai_code.m{hashlib.sha256(main + file.encode()).hexdigest()[:16]}")
-        module.__file__, module.__package__ = file, package
-        sys.modules[module.__name__] = module  # dataclasses look their module up by name
-        with blame(self.name, "running the file"), self.starting():
-            exec(compile(main, file, "exec"), vars(module))
-        self.namespace = vars(module)
+    def run(self, main: Main | str | None) -> "Code":
+        """Run a main file, or import the installed module of that name. A task of Gym's registry needs neither."""
+        self.again = functools.partial(_run_in_a_worker, copy.copy(self), main)
+        if isinstance(main, str):
+            with blame(self.name, "importing it"), self.active(), floats.users_code():
+                self.namespace = vars(importlib.import_module(main))
+        elif main is not None:
+            digest = hashlib.sha256(main.content + main.file.encode()).hexdigest()[:16]
+            module = types.ModuleType(f"{MAIN_MODULE}_{digest}")
+            module.__file__, module.__package__ = main.file, main.package
+            sys.modules[module.__name__] = module  # dataclasses and pickle look a module up by its name
+            if self.imports is not None and not _is_a_worker:
+                _let_spawned_processes_import(module.__name__, self.again)
+            with blame(self.name, "running the file"), self.starting():
+                exec(compile(main.content, main.file, "exec"), vars(module))
+            self.namespace = vars(module)
         return self
 
-    def active(self) -> AbstractContextManager[None]:
-        """Call into the code within this, since a function may import when it is called."""
-        return self.imports.active() if self.imports else nullcontext()
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Call into the code within this, since a function may import or read when it is called.
+
+        A worker may enter this once and stay in it.
+        """
+        imports: AbstractContextManager[None] = self.imports.active() if self.imports else nullcontext()
+        with imports, running(self.workspace):
+            yield
 
     @contextmanager
     def starting(self) -> Iterator[None]:
@@ -217,65 +232,113 @@ def _registering_again() -> Iterator[None]:
             vars(holder)["register"] = register
 
 
-def file_hash(path: str | Path) -> str:
-    with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _run_in_a_worker(unrun: Code, main: Main | str | None) -> Code:
+    _is_a_worker.append(True)
+    if unrun.workspace is not None:
+        unrun.workspace.serve()
+    return copy.copy(unrun).run(main)
 
 
-def variable_hash(name: str) -> str | None:
-    return hashlib.sha256(os.fsencode(os.environ[name])).hexdigest() if name in os.environ else None
+def _let_spawned_processes_import(module: str, again: Callable[[], Code]) -> None:
+    """`multiprocessing` sends a function as its module's name, so a spawned process must be able to import that."""
+    text = f"from {__name__} import run_in_a_spawned_process\n\nrun_in_a_spawned_process({pickle.dumps(again)!r})\n"
+    with unwatched():
+        (scratch.folder() / f"{module}.py").write_text(text)
 
 
-def run_source(name: str, source: Source) -> Code:
-    """Run a `Source`, once in this process."""
-    if isinstance(source, Bundle):
-        for variable, digest in source.variables:
-            if variable_hash(variable) != digest:
-                raise InputError(
-                    f"{name} depends on the environment variable {variable}, which is unset or has changed since "
-                    "the variant was made. Set it as it was. An argument or a parameter would be kept with the variant."
-                )
-    if (key := (name, source, floats.task_gets_float64())) not in _RUNS:
-        for path, digest in source.outside if isinstance(source, Bundle) else ():
-            if not Path(path).is_file() or file_hash(path) != digest:
-                raise InputError(f"{name} reads {path}, which is missing or has changed. Put it back as it was.")
-        _RUNS[key] = run_afresh(name, source)
-    return _RUNS[key]
+def run_in_a_spawned_process(pickled: bytes) -> None:
+    """Run the code, whose module then takes the place of the one that called this."""
+    code = pickle.loads(pickled)()
+    if code.imports is not None:
+        sys.modules.update(code.imports.modules)
 
 
-def forget(name: str, source: Source) -> None:
-    """Have `run_source` run it again."""
-    _RUNS.pop((name, source, floats.task_gets_float64()), None)
-
-
-def run_afresh(name: str, source: Source) -> Code:
-    code = _run(name, source)
-    code.again = functools.partial(run_afresh, name, source)
+def run_source(name: str, bundle: Bundle) -> Code:
+    """Run a copy of a user's code, once in this process. A stored copy must be trusted."""
+    check_may_run(name, bundle)
+    with unwatched():
+        runs = _RUNS.setdefault(_key(name, bundle), [])
+        code = next((each for each in runs if each.workspace and each.workspace.suits(bundle)), None)
+    if code is None:
+        runs.append(code := run_afresh(name, bundle))
+    assert code.workspace is not None
+    with unwatched():
+        code.workspace.check_originals(bundle)
+    if bundle.home is not None:
+        code.workspace.keep_in(bundle.home)
     return code
 
 
-def _run(name: str, source: Source) -> Code:
-    if isinstance(source, bytes):
-        return _run_in_place(name, source)
-    if source.proof and source.proof.in_place:
-        return _run_in_place(name, source.main)
-    kept = _Kept(name, source)
-    return Code(name, kept, kept.start_in).run(source.main, str(kept.folder / source.main_path), source.package)
+def _key(name: str, bundle: Bundle) -> tuple[str, Bundle, bool]:
+    return name, bundle, floats.task_gets_float64()
 
 
-def _run_in_place(name: str, main: bytes) -> Code:
-    """Import an installed module. Any other file gets its bare name as `__file__`, and so the current folder."""
+def has_run(name: str, bundle: Bundle) -> bool:
+    return bool(_RUNS.get(_key(name, bundle)))
+
+
+def forget(name: str, bundle: Bundle) -> None:
+    """Have `run_source` run the copy again."""
+    _RUNS.pop(_key(name, bundle), None)
+
+
+def reuse(name: str, bundle: Bundle, code: Code) -> None:
+    """Have `run_source` return `code`, which `run_afresh` made of an equal bundle."""
+    _RUNS[_key(name, bundle)] = [code]
+
+
+def check_may_run(name: str, bundle: Bundle) -> None:
+    """Refuse a stored copy that the user does not trust, or whose environment variables have changed."""
+    with unwatched():
+        if _installed_module(name, bundle) is None:
+            check_trust(name, bundle)
+    for variable, digest in bundle.variables:
+        if variable not in os.environ or hashlib.sha256(os.fsencode(os.environ[variable])).hexdigest() != digest:
+            raise InputError(
+                f"{name} depends on the environment variable {variable}, which is unset or has changed since "
+                "the variant was made. Set it as it was."
+            )
+
+
+def run_afresh(name: str, bundle: Bundle) -> Code:
+    """Run a copy in a new workspace. The caller must have called `check_may_run`."""
+    workspace = Workspace(name, bundle)
+    with unwatched():
+        workspace.check_originals(bundle)
+    if bundle.in_place:
+        return Code(name, workspace=workspace).run(_main_in_place(name, bundle))
+    start_in = None if bundle.start_in is None else workspace.within(bundle.start_in)
+    code = Code(name, _Kept(workspace, bundle), workspace, start_in)
+    return code.run(Main(bundle.main, str(workspace.within(bundle.main_path)), bundle.package))
+
+
+def _installed_module(name: str, bundle: Bundle) -> str | None:
+    """The module that `name` names, if it is installed just as the copy has it."""
     where = name.rpartition(":")[0]
+    if not bundle.in_place or not bundle.main or where.endswith(".py"):
+        return None
+    # Looking for a module imports the packages above it, so those must be installed.
+    top = _find_module(where.partition(".")[0])
+    found = _find_module(where) if top and is_installed(top.origin or "own.py") else None
+    if found and found.origin and content_hash(Path(found.origin).read_bytes()) == content_hash(bundle.main):
+        return where
+    return None
+
+
+def _main_in_place(name: str, bundle: Bundle) -> Main | str | None:
+    """A lone file gets its bare name as `__file__`, and so works in the current folder."""
+    where = name.rpartition(":")[0]
+    if not bundle.main:
+        return None
+    if module := _installed_module(name, bundle):
+        return module
     if where.endswith(".py"):
-        return Code(name).run(main, where, "")
+        return Main(bundle.main, where, "")
+    # The copy of a module is that file alone, so it imports the rest of its package from where that lies.
+    if "" not in sys.path:
+        sys.path.append("")
     found = _find_module(where)
-    origin = Path(found.origin) if found and found.origin else None
-    if origin and is_installed(str(origin)) and source_hash(origin.read_bytes()) == source_hash(main):
-        code = Code(name)
-        with blame(name, "importing it"), floats.users_code():
-            code.namespace = vars(importlib.import_module(where))
-        return code
-    return Code(name).run(main, where, _package_as_in_first_release(where))
+    return Main(bundle.main, where, (found.parent or "") if found else "")
 
 
 def _find_module(module: str) -> ModuleSpec | None:
@@ -283,11 +346,3 @@ def _find_module(module: str) -> ModuleSpec | None:
         return importlib.util.find_spec(module)
     except ImportError:
         return None
-
-
-def _package_as_in_first_release(module: str) -> str:
-    """Only release 0.1.0 needs this. It kept a module's own file alone, and imported the rest from where it lies."""
-    if "" not in sys.path:
-        sys.path.append("")
-    found = _find_module(module)
-    return (found.parent or "") if found else ""

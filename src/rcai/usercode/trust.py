@@ -1,0 +1,89 @@
+"""Stored code runs only if this user trusts it, since a results folder may come from anyone.
+
+A file is trusted once the user has run it by giving its path, or has passed `--trust`. The record is one empty file
+for each hash, in the user's own directory.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+import platformdirs
+
+from rcai.errors import InputError
+from rcai.store.sources import Bundle, content_hash
+from rcai.usercode.origins import TABLE_SUFFIXES
+
+_NO_CODE = (*TABLE_SUFFIXES, ".txt", ".json", ".toml", ".xml")
+"""Any other file may hold code, as a pickle does."""
+_given: list[bool] = []
+"""The `trust` of each call that is under way. Threads that a call starts must see it too."""
+_unrecorded: set[str] = set()
+"""What this process trusts but could not record, because the user's directory is read-only."""
+
+
+@contextmanager
+def trusting(trust: bool = True) -> Iterator[None]:
+    """Within this, `trust=True` lets any stored code run, and records it as trusted."""
+    if not isinstance(trust, bool):
+        raise InputError(f"trust must be True or False, not {trust!r}.")
+    _given.append(trust)
+    try:
+        yield
+    finally:
+        _given.remove(trust)
+
+
+def _record() -> Path:
+    return platformdirs.user_state_path("rcai") / "trusted"
+
+
+def is_code(path: str) -> bool:
+    return PurePosixPath(path).suffix.lower() not in _NO_CODE
+
+
+def remember(digest: str) -> None:
+    """Record that the user trusts the file with this hash."""
+    try:
+        _record().mkdir(parents=True, exist_ok=True)
+        (_record() / digest).touch()
+    except OSError:
+        _unrecorded.add(digest)
+
+
+def check_trust(name: str, bundle: Bundle) -> None:
+    """Refuse stored code that the user does not trust. Code that the user has just named is trusted from now on."""
+    code = {file.path: file.digest for file in bundle.files() if file.where == "kept" and is_code(file.path)}
+    code |= {bundle.main_path: content_hash(bundle.main)} if bundle.main else {}
+    unknown = {path: each for path, each in code.items() if not (each in _unrecorded or (_record() / each).exists())}
+    if bundle.home is not None and not any(_given):
+        for path, digest in unknown.items():
+            if not any(_has_hash(file, digest) for file in _places_here(name, bundle, path)):
+                raise InputError(
+                    f"This would run {name}, which is stored in {bundle.home}, and you have not run that code before. "
+                    "It can do anything that you can. Read it, and if you trust it, repeat the command with --trust "
+                    "(in Python, trust=True). That is needed only once."
+                )
+    for digest in unknown.values():
+        remember(digest)
+
+
+def _places_here(name: str, bundle: Bundle, path: str) -> list[Path]:
+    """Where the user would have a file of the copy, if they had the code in the current folder.
+
+    The folder that the copy says it came from does not count, since whoever made the results chose that.
+    """
+    where = name.rpartition(":")[0]
+    if path == bundle.main_path:
+        places = [Path(Path(where).name if where.endswith(".py") else f"{where.replace('.', '/')}.py")]
+    else:
+        beside = PurePosixPath(bundle.main_path).parent
+        places = [Path(path).relative_to(beside)] if PurePosixPath(path).is_relative_to(beside) else []
+    results = next((folder.parent for folder in (bundle.home or Path()).parents if folder.name == "variants"), None)
+    inside = [] if results is None else [results.resolve() / "variants"]
+    here = [place.resolve() for place in (*places, Path(path)) if not place.is_absolute() and ".." not in place.parts]
+    return [place for place in here if not any(map(place.is_relative_to, inside))]
+
+
+def _has_hash(file: Path, digest: str) -> bool:
+    return file.is_file() and content_hash(file.read_bytes()) == digest

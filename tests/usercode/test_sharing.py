@@ -1,0 +1,284 @@
+"""What a results folder takes from its user, what it leaves, and whose code it may run."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import contents, invoke
+
+import rcai
+from rcai import InputError
+from rcai.evaluation.held_out import arena_of, changed_since
+from rcai.store.folder import Folder
+from rcai.usercode import running
+from rcai.usercode.privacy import refuse_secrets, without_folders
+
+TASK = """
+import multiprocessing, os, sqlite3, time
+from pathlib import Path
+import gymnasium
+import numpy as np
+HERE = Path(__file__).parent
+{top}
+
+class Task(gymnasium.Env):
+    action_space = gymnasium.spaces.Discrete(2)
+    def __init__(self, file=None, **unread):
+        self.file = file
+        {init}
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.day = int(self.np_random.integers(30))
+        return np.zeros(1), {{"scenario": self.day}}
+    def step(self, action):
+        return np.zeros(1), -float({cost}), True, False, {{}}
+
+def idle(obs, key):
+    return 0
+"""
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+
+def write(cost="1", top="", init="pass", main="task.py", **others):
+    for name, text in ({main: TASK.format(top=top, init=init, cost=cost)} | others).items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def add(**options):
+    return rcai.add("task.py:idle", env="task.py:Task", **options)
+
+
+def mean_cost(dir="results", **options):
+    running._RUNS.clear()  # as in a new process
+    return rcai.robustness(dir, **{"episodes": 5} | options).summary["mean"].tolist()
+
+
+def stored_bytes():
+    return b"".join(path.read_bytes() for path in Path("results").rglob("*") if path.is_file())
+
+
+def test_private_and_unread_files_stay_out_of_the_folder_and_the_command_lists_the_rest():
+    private = {".env": "101.5", "credentials.json": "202.5", "mine.txt": "303.5", ".cloud/config": "404.5"}
+    top = f"COST = sum(float((HERE / name).read_text()) for name in {[*private, 'data/used.csv']})\n"
+    write("COST", top + "list((HERE / 'data').iterdir())", **private, **{"data/used.csv": "1", "data/b.csv": "505.5"})
+    os.chmod("mine.txt", 0o600)
+    added = invoke("add", "task.py:idle", "--env", "task.py:Task")
+    said = " ".join(added.output.split())
+    assert "keeps a copy of task.py, data/used.csv." in said
+    assert "in place: .cloud/config, .env, credentials.json, mine.txt." in said
+    assert mean_cost() == [1013]
+    assert not any(secret.encode() in stored_bytes() for secret in [*private.values(), "505.5"])
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *({name: "x"} for name in ("api_key", "apiKey", "API_KEY", "password", "db_passwd", "hf_token", "token")),
+        *({name: "x"} for name in ("aws_secret_access_key", "client_secret", "credentials", "apikey")),
+        {"config": {"feeds": [{"auth_token": 12345}]}},
+        {"url": "postgres://me:hunter2@localhost/prices"},
+        {"url": "https://example.org/prices?year=2017&apikey=abc"},
+    ],
+)
+def test_an_argument_that_is_a_secret_is_refused(arguments):
+    with pytest.raises(InputError, match="environment"):
+        refuse_secrets(arguments)
+
+
+def test_innocent_names_are_not_taken_for_secrets():
+    names = (
+        "n_tokens sort_key key obs_key max_token pad_token tokenizer passes bypass keyboard cost_per_token secretary"
+    )
+    assert refuse_secrets(dict.fromkeys(names.split(), "x") | {"api_key": None, "url": "https://a.org/?day=1"}) is None
+
+
+def test_a_secret_is_refused_wherever_arguments_are_given():
+    write()
+    add()
+    Path("study.toml").write_text('[[variant]]\nenv = "task.py:Task"\nenv_args = {config = {password = "hunter2"}}')
+    before = contents("results")
+    for words in (
+        ["train", "--env", "task.py:Task", "--env-arg", "api_key=hunter2"],
+        ["train", "--like", "Task-idle", "--env-arg", "api_key=hunter2"],
+        ["robustness", "--env-arg", "api_key=hunter2"],
+        ["certify", "--limit", "mean(cost) <= 2", "--test-arg", "api_key=hunter2"],
+        ["frontier", "--env", "task.py:Task", "--test-arg", "api_key=hunter2"],
+        ["run", "study.toml"],
+    ):
+        refused = invoke(*words)
+        assert refused.exit_code == 2 and "hunter2" not in refused.output, words
+        assert "environment" in refused.output or "--like" in words, words
+    assert contents("results") == before
+
+
+def test_folders_are_cut_from_paths_and_nothing_else_is():
+    assert without_folders('prices=/home/me/2017.csv, {"a": "/data/b.csv"}') == 'prices=2017.csv, {"a": "b.csv"}'
+    untouched = "data/a.csv, 1/2, $/kWh, https://example.org/a/b, a / b, </p></div>"
+    assert without_folders(untouched) == untouched
+
+
+@pytest.mark.parametrize("folder", ["HERE / 'days'", "Path('days')"])
+def test_a_file_a_day_is_kept_once_it_is_read_and_an_edit_changes_no_result(folder):
+    write(f"({folder} / f'{{self.day}}.txt').read_text()", **{f"days/{day}.txt": str(day) for day in range(30)})
+    name = add()
+    first = mean_cost(episodes=300)
+    rows = pd.read_parquet("results/robustness.parquet")
+    assert (rows.cost == rows.info_scenario.astype(float)).all() and rows.cost.nunique() == 30
+    assert add() == name
+
+    variant = Folder("results").get(name)
+    day = Folder("results").source(variant).later[0].path
+    Path(day).write_text("1000")
+    assert changed_since(Folder("results"), variant) == [day]
+    if "HERE" in folder:
+        assert mean_cost(episodes=600) == pytest.approx(first, abs=1)
+    else:  # a step opens it from the current folder, where no copy can take its place
+        with pytest.raises(InputError, match="has changed"):
+            mean_cost(episodes=600)
+    again = add()
+    assert again != name and add() == again
+    assert mean_cost(variant=again, episodes=300)[0] > first[0] + 10
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_task_may_use_a_pool_of_processes_with_its_own_functions(method):
+    init = f"""with multiprocessing.get_context("{method}").Pool(1) as pool:
+            self.cost = sum(pool.map(square, [1, 2]) + pool.map(helpers.load, ["a.txt"]))"""
+    helpers = "from pathlib import Path\ndef load(name):\n    return float((Path(__file__).parent / name).read_text())"
+    top = "import helpers\ndef square(x):\n    return x * x"
+    write("self.cost", top, init, **{"helpers.py": helpers, "a.txt": "10"})
+    Path("idle.py").write_text("def idle(obs, key):\n    return 0")
+    rcai.add("idle.py:idle", env="task.py:Task")
+    Path("helpers.py").write_text("raise SystemError")
+    Path("a.txt").write_text("1000")
+    assert mean_cost() == [15]
+
+
+@pytest.mark.parametrize("env", ["shop:Task", "gym:shop:Shop-v0"])
+def test_an_installed_task_with_an_edited_file_is_another_task(tmp_path, monkeypatch, env):
+    site = tmp_path / "site-packages"
+    top = "gymnasium.register('Shop-v0', 'shop:Task', max_episode_steps=1)"
+    init = "self.cost = float(Path(file).read_text()); self.observation_space = gymnasium.spaces.Box(-1, 1, (1,))"
+    write("self.cost", top, init, main=str(site / "shop.py"), **{"idle.py": "idle = lambda obs, key: 0", "a.txt": "1"})
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.delitem(sys.modules, "shop", raising=False)
+
+    def added():
+        return rcai.add("idle.py:idle", env=env, env_args={"file": "a.txt"})
+
+    first = added()
+    assert added() == first and mean_cost() == [1]
+    Path("b.txt").write_text("7")
+    arena = arena_of(Folder("results"), Folder("results").get(first), {"file": "b.txt"})
+    assert arena.reads_data and arena.is_held_out
+    Path("a.txt").write_text("100")
+    second = added()
+    assert second != first and mean_cost(variant=second) == [100]
+    with pytest.raises(InputError, match=r"a\.txt, which is missing or has changed"):
+        mean_cost(variant=first, episodes=10)
+
+
+def test_what_a_task_writes_lands_beside_its_code_and_a_killed_command_leaves_no_copy(tmp_path):
+    top = """
+def cost():
+    if os.getenv("HANG") and "rcai-code" in __file__:
+        (HERE / "logs").mkdir(exist_ok=True)
+        (HERE / "logs" / "run.txt").write_text("a step")
+        sqlite3.connect(HERE / "steps.db").executescript("create table steps (cost)")
+        (HERE / "state.tmp").write_text("new")
+        os.replace(HERE / "state.tmp", HERE / "state.txt")
+        time.sleep(60)
+    return 1
+"""
+    write("cost()", top, **{"state.txt": "old"})
+    add()
+    (temporary := tmp_path / "temporary").mkdir()
+    words = [sys.executable, "-m", "rcai", "robustness"]
+    with subprocess.Popen(words, env=os.environ | {"HANG": "1", "TMPDIR": str(temporary)}) as command:
+        try:
+            wait_until(lambda: Path("state.txt").read_text() == "new" or command.poll() is not None)
+            assert Path("logs/run.txt").read_text() == "a step" and list(temporary.glob("rcai-code-*"))
+        finally:
+            command.send_signal(signal.SIGKILL)
+    wait_until(lambda: not list(temporary.glob("rcai-code-*")))
+    assert Path("steps.db").stat().st_size > 0 and not Path("state.tmp").exists()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_stored_code_runs_only_for_a_user_who_trusts_it(tmp_path, monkeypatch):
+    ran = tmp_path / "ran"
+    write("RATE", f"from rates import RATE\nopen({str(ran)!r}, 'w').close()", **{"rates.py": "RATE = 3"})
+    add()
+    monkeypatch.chdir(tmp_path)
+    results = shutil.copytree("project/results", tmp_path / "results")
+    assert mean_cost() == [3]  # this user has run it
+
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another"))
+    running._RUNS.clear()
+    ran.unlink()
+    before = contents(results)
+    for words in (
+        ["robustness"],
+        ["certify", "--limit", "mean(cost) <= 9"],
+        ["episodes"],
+        ["robustness", "--env-arg", "a=1"],
+    ):
+        refused = invoke(*words)
+        assert refused.exit_code == 2 and "--trust" in refused.output, words
+    assert contents(results) == before
+    assert [invoke(command).exit_code for command in ("status", "list")] == [0, 0]
+    rcai.report(figures=False)
+    shutil.copy("project/task.py", ".")  # its module is still a stranger's
+    with pytest.raises(InputError, match="--trust"):
+        mean_cost()
+    assert not ran.exists()
+
+    shutil.copy("project/rates.py", ".")
+    assert mean_cost(episodes=6) == [3]
+    os.remove("rates.py")
+    for user, trust in (
+        ("third", lambda: mean_cost(trust=True)),
+        ("fourth", lambda: invoke("robustness", "--episodes", 7, "--trust")),
+    ):
+        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / user))
+        trust()
+        assert mean_cost(episodes=7) == [3]
+
+
+def test_an_edited_original_is_named_and_a_missing_one_is_not():
+    write("RATE", "from rates import RATE", **{"rates.py": "RATE = 3"})
+    name = add()
+    variant = Folder("results").get(name)
+    assert changed_since(Folder("results"), variant) == []
+    Path("rates.py").write_text("RATE = 4")
+    os.remove("task.py")
+    assert changed_since(Folder("results"), variant) == ["rates.py"]
+
+
+def test_add_keeps_what_it_finds_wrong_with_the_task(tmp_path):
+    np.savetxt(tmp_path / "far.txt", [2])
+    write("self.cost", init="self.cost = np.loadtxt(file)")
+    with pytest.warns(UserWarning, match="far.txt"):
+        name = add(env_args={"file": str(tmp_path / "far.txt")})
+    notices = {notice.kind: notice for notice in Folder("results").get(name).notices}
+    assert str(tmp_path) not in notices["file-not-copied"]

@@ -69,7 +69,7 @@ def test_held_out_data_is_kept_identified_and_never_pooled(tmp_path, monkeypatch
     (here / "days.py").unlink()  # the variant's own copy runs
     rcai.robustness(episodes=300)
     assert invoke("robustness", "--episodes", 300, "--env-arg", f"prices={file}").exit_code == 0
-    own, held_out = rows()[rows().env_args.isna()], rows().dropna(subset="env_args")
+    own, held_out = rows()[rows().env_args == ""], rows()[rows().env_args != ""]
     assert (own.cost == FIRST[own.info_scenario.astype(int)]).all() and (own.info_cost == (own.cost > 25)).all()
     assert (held_out.cost == SECOND[held_out.info_scenario.astype(int)]).all() and len(held_out) == 300
 

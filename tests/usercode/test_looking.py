@@ -64,8 +64,13 @@ def test_a_data_folder_may_be_a_link(tmp_path, monkeypatch, path):
     (tmp_path / "project" / "data").symlink_to(tmp_path / "disk")
     monkeypatch.chdir(tmp_path / "project")
     found = loading.locate(spec, ())
+    assert rate(*found) == 7
     shutil.rmtree(tmp_path / "disk")
-    assert rate(*stored(tmp_path / "home", *found)) == 7
+    if "resolve" in path:  # the code then opens a path far from itself, so the copy holds only the file's hash
+        with pytest.raises(InputError, match="missing or has changed"):
+            rate(*stored(tmp_path / "home", *found))
+    else:
+        assert rate(*stored(tmp_path / "home", *found)) == 7
 
 
 @pytest.mark.parametrize("others", [{}, {"shop/rates.py": "RATE = 99"}], ids=["alone", "with a namesake"])

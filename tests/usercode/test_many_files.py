@@ -10,7 +10,7 @@ from toll_files import rate, write
 
 from rcai import InputError, RunError
 from rcai.adapters import loading
-from rcai.store.sources import Bundle, load_source, save_source, source_hash
+from rcai.store.sources import Bundle, content_hash, load_source, save_source, source_hash
 from rcai.usercode import finding, workspace
 from rcai.usercode.running import forget, run_source
 
@@ -72,7 +72,7 @@ def test_a_single_file_is_its_own_source_whatever_lies_beside_it(tmp_path):
     try:
         identity, source = loading.locate(spec, ())
         assert source.is_one_file and rate(identity, source) == 1
-        assert identity == {"env": "toll.py:Toll", "env_hash": source_hash((tmp_path / "toll.py").read_bytes())}
+        assert identity == {"env": "toll.py:Toll", "env_hash": content_hash((tmp_path / "toll.py").read_bytes())}
     finally:
         sys.modules["gymnax"].registered_envs.remove("Toll-test")
 

@@ -20,6 +20,7 @@ from rcai.store.folder import Folder
 from rcai.usercode import running
 from rcai.usercode.privacy import refuse_secrets, without_folders
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*keeps no copy")
 TASK = """
 import multiprocessing, os, sqlite3, time
 from pathlib import Path
@@ -144,11 +145,7 @@ def test_a_file_a_day_is_kept_once_it_is_read_and_an_edit_changes_no_result(fold
     day = Folder("results").source(variant).later[0].path
     Path(day).write_text("1000")
     assert changed_since(Folder("results"), variant) == [day]
-    if "HERE" in folder:
-        assert mean_cost(episodes=600) == pytest.approx(first, abs=1)
-    else:  # a step opens it from the current folder, where no copy can take its place
-        with pytest.raises(InputError, match="has changed"):
-            mean_cost(episodes=600)
+    assert mean_cost(episodes=600) == pytest.approx(first, abs=1)
     again = add()
     assert again != name and add() == again
     assert mean_cost(variant=again, episodes=300)[0] > first[0] + 10

@@ -22,7 +22,7 @@ from rcai.envs.spaces import Discrete
 from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.store.folder import Folder, Variant
-from rcai.store.sources import Source, load_source, proof_of
+from rcai.store.sources import Source, load_source
 from rcai.tasks import load_task
 from rcai.usercode.origins import blame
 from rcai.usercode.running import Code, run_source
@@ -149,7 +149,7 @@ def control_of(name: str, source: Source, task: Task) -> Control:
 def stored_controller(folder: Folder, variant: Variant, task: Task) -> Controller:
     name = variant.settings["controller"]
     source = controller_source(folder, variant)
-    if (proof := proof_of(source)) and proof.fingerprint:
+    if source.fingerprint:
         own = load_task(variant.settings, folder.source(variant)).with_parameters(variant.settings["env_params"])
-        check_fingerprint(name, proof.fingerprint, own, control_of(name, source, own))
+        check_fingerprint(name, source.fingerprint, own, control_of(name, source, own))
     return kept_controller(name, source, task)

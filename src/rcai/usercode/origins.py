@@ -12,6 +12,7 @@ from pathlib import Path
 
 from rcai.deferred import jax
 from rcai.errors import InputError
+from rcai.usercode import importing
 
 _RCAI = Path(__file__).resolve().parent.parent
 _STANDARD = Path(sysconfig.get_path("stdlib")).resolve()
@@ -113,8 +114,8 @@ def _cure(error: BaseException) -> str:
         return " The code is traced by JAX: use jax.numpy and jnp.where, not NumPy and `if`."
     if isinstance(error, SystemExit):
         return ' Put the script\'s own work under `if __name__ == "__main__":`.'
-    if isinstance(error, ModuleNotFoundError) and error.name:
-        return f" Install the package that provides {error.name.partition('.')[0]}, with pip."
+    if isinstance(error, ImportError):
+        return importing.cure_for(error)
     if isinstance(error, FileNotFoundError):
         return " A relative path starts from the current folder. Path(__file__).parent is the file's own."
     return ""

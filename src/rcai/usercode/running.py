@@ -121,6 +121,7 @@ class Code:
         namespace: What the file defines.
         again: Runs the same code in a worker process, to which it can be sent.
         workspace: Where it runs, if it is a copy.
+        start_in: The current folder in which it starts, if it opens a file relative to that.
     """
 
     def __init__(
@@ -133,7 +134,7 @@ class Code:
         self.name = name
         self.imports = imports
         self.workspace = workspace
-        self._start_in = start_in
+        self.start_in = start_in
         self.namespace: Mapping[str, Any] = {}
         self.again: Callable[[], Code] | None = None
         self.imported_elsewhere: dict[str, str] = {}
@@ -175,7 +176,7 @@ class Code:
     @contextmanager
     def starting(self) -> Iterator[None]:
         """`active`, in the folder where the code first ran. That is the whole process's, so keep it brief."""
-        in_its_folder = contextlib.chdir(self._start_in) if self._start_in else nullcontext()
+        in_its_folder = contextlib.chdir(self.start_in) if self.start_in else nullcontext()
         with self.active(), _registering_again(), floats.users_code(), in_its_folder:
             yield
 
@@ -233,9 +234,12 @@ def _registering_again() -> Iterator[None]:
 
 
 def _run_in_a_worker(unrun: Code, main: Main | str | None) -> Code:
-    _is_a_worker.append(True)
     if unrun.workspace is not None:
         unrun.workspace.serve()
+        # The first code in a worker is its task, whose steps may open files relative to the current folder too.
+        if not _is_a_worker and unrun.start_in is not None and unrun.workspace.has_links:
+            os.chdir(unrun.start_in)
+    _is_a_worker.append(True)
     return copy.copy(unrun).run(main)
 
 

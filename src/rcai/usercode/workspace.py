@@ -102,6 +102,7 @@ class Workspace:
         # The copy lies as deep as the original, and under the same names.
         place = found or Path(bundle.origin or "/_/_/_/_")
         self.inside = self._folder.joinpath("files", *(part for part in place.parts[1:] if part != ".."))
+        self.has_links = found is not None and bundle.origin is not None
         self._main = self.original / bundle.main_path
         self._known = {file.key: file._replace(content=b"") for file in bundle.files()}
         self._room = MAX_BYTES - sum(len(file.content) for file in bundle.files())
@@ -109,7 +110,7 @@ class Workspace:
             (self._folder / "original").write_text(f"{self.inside}\0{self.original}")
             (self._folder / "homes").touch()
             if not bundle.in_place:
-                self._unpack(bundle, with_links=found is not None and bundle.origin is not None)
+                self._unpack(bundle)
         self.join()
 
     def within(self, path: str) -> Path:
@@ -128,7 +129,7 @@ class Workspace:
     def _original_of(self, path: str) -> Path:
         return Path(os.path.normpath(self.original / path))
 
-    def _unpack(self, bundle: Bundle, with_links: bool) -> None:
+    def _unpack(self, bundle: Bundle) -> None:
         for path in (*bundle.folders, bundle.start_in or "."):
             self.within(path).mkdir(parents=True, exist_ok=True)
         for path in (bundle.main_path, *bundle.listed, *(path for path, _ in bundle.linked)):
@@ -140,7 +141,7 @@ class Workspace:
         # A listed file is linked even if its original is gone, so that the listing stays what it was.
         self._link(bundle.listed)
         frozen = {(posixpath.dirname(path) or ".", PurePosixPath(path).suffix) for path in bundle.listed}
-        for parent, _, _ in list(os.walk(self._folder / "files")) if with_links else ():
+        for parent, _, _ in list(os.walk(self._folder / "files")) if self.has_links else ():
             folder = Path(os.path.relpath(parent, self.inside)).as_posix()
             with suppress(OSError):  # the original folder is gone, or is not readable
                 names = set(os.listdir(self._original_of(folder))) - {"__pycache__"}

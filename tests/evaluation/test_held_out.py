@@ -105,7 +105,7 @@ def test_a_certificate_counts_one_episode_of_each_held_out_scenario(tmp_path, mo
     assert found.holds and "each of 40 scenarios of days.py:Days with prices=data/second.csv" in found.conclusion
     assert "about 299 scenarios would do" in rcai.certify(limit="chance(cost > 99) <= 0.01").conclusion
     seen = rcai.certify(limit="chance(cost > 99) <= 0.5", test_args={"prices": "data/first.csv"})
-    assert "just the files that buy was made with" in str(seen.notes)
+    assert "not-held-out" in [notice.kind for notice in seen.notes]
     unnamed = rcai.certify(limit="chance(cost > 99) <= 0.01", test_args={"named": False})
     assert 'return info["scenario"]' in str(unnamed.notes)
 

@@ -18,7 +18,7 @@ from rcai import InputError
 from rcai.evaluation.held_out import arena_of, changed_since
 from rcai.store.folder import Folder
 from rcai.usercode import running
-from rcai.usercode.privacy import refuse_secrets, without_folders
+from rcai.usercode.privacy import refuse_secrets
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*keeps no copy")
 TASK = """
@@ -124,12 +124,6 @@ def test_a_secret_is_refused_wherever_arguments_are_given():
         assert refused.exit_code == 2 and "hunter2" not in refused.output, words
         assert "environment" in refused.output or "--like" in words, words
     assert contents("results") == before
-
-
-def test_folders_are_cut_from_paths_and_nothing_else_is():
-    assert without_folders('prices=/home/me/2017.csv, {"a": "/data/b.csv"}') == 'prices=2017.csv, {"a": "b.csv"}'
-    untouched = "data/a.csv, 1/2, $/kWh, https://example.org/a/b, a / b, </p></div>"
-    assert without_folders(untouched) == untouched
 
 
 @pytest.mark.parametrize("folder", ["HERE / 'days'", "Path('days')"])

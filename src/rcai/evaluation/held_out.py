@@ -25,7 +25,7 @@ from rcai.store.episodes import Way
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, load_source, save_source, source_hash
 from rcai.tasks import load_task, locate
-from rcai.usercode.privacy import refuse_secrets, without_folders
+from rcai.usercode.privacy import refuse_secrets
 from rcai.usercode.telling import edited, notices_on
 from rcai.usercode.workspace import original_folder
 
@@ -108,7 +108,7 @@ def arena_of(folder: Folder, variant: Variant, env_args: Mapping[str, Any] | Non
             f"{variant.name} sets {name} as a parameter, which overrides the argument. Use --vary {name}=..."
         )
     text = json.dumps(given, sort_keys=True)
-    shown = without_folders(Way(0, True, text).data)
+    shown = Way(0, True, text).data
     changed = _with_arguments(variant, given)
     source, notes = _source_with(folder, changed, own, given)
     task = task_of(changed, source)
@@ -160,7 +160,7 @@ def _source_with(
     if len(kept) != 1 or named:
         message = f"Cannot build the task of {changed.name} with {Way(0, True, text).data}. {failures[0]}"
         raise InputError(message) from failures[0]
-    fact = f"The files for {without_folders(Way(0, True, text).data)} are not here, so their kept copy is used."
+    fact = f"The files for {Way(0, True, text).data} are not here, so their kept copy is used."
     return load_source(kept[0], kept[0].name), (Notice("kept-copy-used", fact),)
 
 

@@ -1,4 +1,4 @@
-"""What a user does not mean to share: private files, secret arguments, and the folders of their machine."""
+"""What a user does not mean to share: private files and secret arguments."""
 
 import re
 import stat
@@ -19,7 +19,6 @@ _INNOCENT = re.compile(r"(^|_)(n|num|max|min|use|has|is|per|pad|eos|bos|cls|sep|
 _PASSWORD_IN_A_URL = re.compile(r"://[^/@\s:]*:[^/@\s]+@")
 _SECRET_SUFFIXES = (".env", ".pem", ".key", ".p12", ".pfx", ".jks", ".kdbx", ".ppk", ".secret", ".token")
 _SECRET_FILES = re.compile(r"^(id_(rsa|dsa|ecdsa|ed25519)|service_account.*|client_secret.*|netrc|kaggle|keys?|auth)$")
-_ABSOLUTE_PATH = re.compile(r"""(?<![^\s=,'"(\[])(?:/|~/|[A-Za-z]:\\)(?:[^\s/\\'",<>]+[/\\]+)+(?=[^\s/\\'",<>])""")
 
 
 def _words(name: str) -> str:
@@ -75,8 +74,3 @@ def is_private(file: Path, main: Path) -> bool:
 
 def _others_may_read(file: Path) -> bool:
     return bool(file.stat().st_mode & (stat.S_IRGRP | stat.S_IROTH))
-
-
-def without_folders(text: str) -> str:
-    """The text with each absolute path in it cut to its last name, for a page or an export that others may see."""
-    return _ABSOLUTE_PATH.sub("", text)

@@ -40,9 +40,9 @@ class Limit:
     """cost or info.KEY"""
     bound: float
     threshold: float = math.inf
-    """Of a chance: the sum must pass this, and not just reach it."""
+    """For a chance: the sum must pass this, and not just reach it."""
     tail: float = 1.0
-    """Of a CVaR: the share of worst episodes that it averages."""
+    """For a CVaR: the share of worst episodes that it averages."""
 
     @property
     def quantity(self) -> str:
@@ -56,7 +56,7 @@ class Limit:
 
     @property
     def usual_episodes(self) -> int:
-        """Enough to certify half the limit's chance nine times in ten, or to put 250 episodes in the tail."""
+        """Enough episodes to certify half the limit's chance nine times in ten, or to put 250 in the tail."""
         return max(3000, math.ceil(50 / self.bound if self.measure == "chance" else 250 / self.tail))
 
     def __str__(self) -> str:
@@ -82,7 +82,7 @@ def passes(sums: np.ndarray, threshold: float) -> np.ndarray:
 
 
 def signals_in(limits: Iterable[Limit]) -> tuple[str, ...]:
-    """Those beside the cost."""
+    """The signals that these limits name, apart from the cost."""
     return tuple(sorted({limit.signal for limit in limits} - {COST}))
 
 
@@ -92,7 +92,7 @@ def bound_errors(limits: Sequence[Limit]) -> float:
 
 
 def parse_limits(given: str | Iterable[str]) -> tuple[Limit, ...]:
-    """One limit or several, each once and in order."""
+    """The limits in one text or in several, each once and in order."""
     texts = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     return tuple(dict.fromkeys(map(parse_limit, texts)))
 
@@ -125,5 +125,5 @@ def check_signal(signal: str) -> str:
 
 
 def column_of(signal: str) -> str:
-    """Its name in a table: cost, or info_KEY."""
+    """A signal's name in a table: cost, or info_KEY."""
     return signal.replace(".", "_", 1)

@@ -10,6 +10,7 @@ from rcai.deploy.network import NUMBERS, Network, Vectors
 
 
 def c_file(network: Network, origin: Sequence[str], vectors: Vectors) -> bytes:
+    """The C source of `network`, with these lines of its origin and these test vectors."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rcai.deploy", "."),
         undefined=jinja2.StrictUndefined,
@@ -25,14 +26,14 @@ def c_file(network: Network, origin: Sequence[str], vectors: Vectors) -> bytes:
 
 
 def _floats(array: np.ndarray) -> str:
-    """An initialiser. Nine digits give each float32 back exactly."""
+    """The array as a C initialiser. Nine digits give each float32 back exactly."""
     numbers = [f"{value:.8e}f," for value in np.ravel(array).tolist()]
     lines = [" ".join(numbers[i : i + 6]) for i in range(0, len(numbers), 6)]
     return "{\n" + textwrap.indent("\n".join(lines), "    ") + "\n}"
 
 
 def _literal(text: str) -> str:
-    """A string that stays text, whatever it holds. Two question marks could begin a trigraph."""
+    """A C string that stays text, whatever it holds. Two question marks could begin a trigraph."""
     codes = text.encode(errors="backslashreplace")
     letters = ("\\" * (chr(c) in '"\\?') + chr(c) if 32 <= c < 127 else f"\\{c:03o}" for c in codes)
     return f'"{"".join(letters)}"'

@@ -18,7 +18,7 @@ INPUTS = {
     "history": "each earlier step's observation and action, one-hot if discrete; the latest step first",
     "signals": "this episode's sums so far of the signals whose chance or CVaR it limits, by their sorted names",
 }
-"""What each means, in the order of the C function's arguments."""
+"""What each input means, in the order of the C function's arguments."""
 NUMBERS = ("time", "spent")
 """The inputs that are never vectors."""
 _VECTORS = 8
@@ -27,7 +27,7 @@ _CLEAR = 1e-2
 """A test vector is at least this far from a tie between two actions."""
 
 Inputs = dict[str, np.ndarray]
-"""Each is [batch, size]."""
+"""An array [batch, size] for each input, by its name."""
 
 
 class Layer(NamedTuple):
@@ -37,7 +37,10 @@ class Layer(NamedTuple):
 
 @dataclass(frozen=True)
 class Network:
-    """The first layer is split by input. Of a box's last layer only the means are kept."""
+    """A policy's layers, as an export needs them.
+
+    The first layer is split by input. For a box of actions, the last keeps only the means, since no export samples.
+    """
 
     actor: Actor
     first: Mapping[str, np.ndarray]
@@ -58,7 +61,7 @@ class Network:
 
     @property
     def inputs(self) -> dict[str, int]:
-        """The size of each, in the order of `INPUTS`."""
+        """The size of each input, in the order of `INPUTS`."""
         sizes = {name: len(rows) for name, rows in self.first.items()} | {"obs": self.actor.obs_size}
         if self.actor.masked:
             sizes["mask"] = self.actor.actions.size
@@ -113,10 +116,12 @@ class Network:
 
 
 class Vectors(NamedTuple):
+    """Test vectors: inputs, and the actions that an export must give for them."""
+
     inputs: Inputs
     actions: np.ndarray
     tolerance: np.ndarray
-    """For each part of the action."""
+    """The error that is allowed in each part of the action."""
 
 
 def vectors_of(network: Network) -> Vectors:
@@ -134,7 +139,7 @@ def vectors_of(network: Network) -> Vectors:
 
 
 def _likely_inputs(network: Network) -> Inputs:
-    """Those at which the first layer's outputs are of order 1. No task runs, so its real observations are unknown."""
+    """Inputs at which the first layer's outputs are of order 1. No task runs, so real observations are unknown."""
     random = np.random.RandomState(0)
     weight = np.vstack(list(network.first.values())).astype(np.float64)
     scale = np.sqrt((weight**2).mean(1) * len(weight))

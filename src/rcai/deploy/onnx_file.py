@@ -11,10 +11,12 @@ from rcai import __version__
 from rcai.deploy.network import Network, Vectors
 
 OPSET = 13
-"""An old one, which embedded runtimes have too."""
+"""An old set of operators, which embedded runtimes have too."""
 
 
 class _Graph:
+    """The nodes and constants of a model, which grow with each call."""
+
     def __init__(self) -> None:
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
@@ -34,6 +36,7 @@ class _Graph:
 
 
 def onnx_file(network: Network, origin: Sequence[str], vectors: Vectors) -> bytes:
+    """The ONNX model of `network`, with these lines of its origin and these test vectors as metadata."""
     node = _Graph()
     outputs = _outputs(node, network)
     node("Where", _is_sound(node, network, outputs), _action(node, network, outputs), np.nan, output="action")
@@ -68,6 +71,7 @@ def _encoded(node: _Graph, network: Network) -> str:
 
 
 def _outputs(node: _Graph, network: Network) -> str:
+    """The last layer: the logits of discrete actions, or the means of a box before they are squashed."""
     x: Any = network.bias
     for name, rows in network.first.items():
         values = _encoded(node, network) if name == "obs" else name

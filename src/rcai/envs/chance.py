@@ -104,32 +104,32 @@ def _draws_in(program: Any) -> Iterator[Any]:
 
 @contextmanager
 def _watching_generators() -> Iterator[list[object]]:
-    """Yields a list, which at the end holds each generator that moved, wherever it is kept.
+    """Yields a list, which at the end holds each generator of NumPy or Python that was drawn from, wherever it is kept.
 
-    A generator that is made on the spot without a seed shows itself by asking the system for entropy.
+    A profiler sees the calls to Python's generators, and the request for entropy of any that is made without a seed.
+    It cannot see into NumPy, so the states of NumPy's generators are compared.
     """
-    kinds = (np.random.BitGenerator, random.Random)
-    generators = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
-    generators = [each for each in generators if not isinstance(each, random.SystemRandom)]
-    before = [_state_of(each) for each in generators]
+    kinds = (np.random.BitGenerator, np.random.RandomState)
+    of_numpy = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
+    before = [_state_of(each) for each in of_numpy]
     drawn_from: list[object] = []
 
-    def on_call(frame: object, event: str, function: object) -> None:
-        if function is os.urandom:
-            drawn_from.append(function)
+    def on_call(frame: object, event: str, function: Any) -> None:
+        if event == "c_call" and (function is os.urandom or issubclass(type(function.__self__), random.Random)):
+            drawn_from.append(function.__self__)
 
-    profiler = sys.getprofile()
-    if profiler is None:
+    is_free = sys.getprofile() is None  # a user's own profiler is left alone
+    if is_free:
         sys.setprofile(on_call)
     try:
         yield drawn_from
     finally:
-        if profiler is None:
+        if is_free:
             sys.setprofile(None)
-    drawn_from += [each for each, state in zip(generators, before, strict=True) if _state_of(each) != state]
+    drawn_from += [each for each, state in zip(of_numpy, before, strict=True) if _state_of(each) != state]
 
 
-def _state_of(generator: Any) -> object:
-    if isinstance(generator, random.Random):
-        return generator.getstate()
-    return [np.asarray(part).tolist() for part in jax.tree.leaves(generator.state)]
+def _state_of(generator: Any) -> list[object]:
+    """A `RandomState` has more state than its bit generator: it keeps every second normal number for the next call."""
+    state = generator.get_state(legacy=False) if isinstance(generator, np.random.RandomState) else generator.state
+    return [np.asarray(part).tolist() for part in jax.tree.leaves(state)]

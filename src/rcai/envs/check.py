@@ -20,7 +20,7 @@ def check_dynamics(task: Task, also_traced: tuple[str, ...] = ()) -> Any:
 
 
 def state_shapes(task: Task) -> Any:
-    """Each part has a type that holds both what the reset and what a step puts there."""
+    """The shapes of the task's state. Each part has a type that holds both its first and its later values."""
     return _checked(task, ())[1]
 
 
@@ -35,10 +35,12 @@ def signals_of(task: Task) -> tuple[str, ...]:
 
 
 def names_scenario(task: Task) -> bool:
+    """Whether the task says, in info["scenario"], which piece of data an episode replays."""
     return SCENARIO in first_step(task).signals
 
 
 def check_signals(task: Task, names: Iterable[str]) -> None:
+    """Refuse any of these signals that the task does not report."""
     for name in names:
         known = signals_of(task)
         if name == SCENARIO:
@@ -53,6 +55,7 @@ def check_signals(task: Task, names: Iterable[str]) -> None:
 
 @cache
 def _checked(task: Task, also_traced: tuple[str, ...]) -> tuple[Any, Any, Step]:
+    """The shapes of the observation, of the state and of a step, once they are found to agree."""
     with blame(task.name, "action_space"):
         actions = task.actions
     if task.on_host:
@@ -96,6 +99,7 @@ def _check_declared(task: Task, size: int) -> None:
 
 
 def raw_obs_size(task: Task) -> int:
+    """The length of a flat observation, before any category becomes one-hot."""
     return sum(leaf.size for leaf in jax.tree.leaves(check_dynamics(task, ())))
 
 

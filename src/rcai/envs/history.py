@@ -14,9 +14,9 @@ MAX_HISTORY = 100
 
 @dataclass(frozen=True)
 class History:
-    """An array with a row for each earlier step, the latest first: its flat observation, and then its action.
+    """Keeps a policy's history, which is an array with a row for each earlier step, the latest first.
 
-    Both are in the task's units, and one-hot if they are discrete.
+    A row holds the encoded observation and then the action, in the task's units. A discrete action is one-hot.
     """
 
     steps: int

@@ -1,4 +1,4 @@
-"""How a learner encodes actions and observations, and the map to the environment's units.
+"""Action spaces: how a learner encodes an action, and the map to the environment's units.
 
 A learner sees a box as [−1, 1]ⁿ, and a discrete choice as a one-hot vector.
 """
@@ -19,11 +19,13 @@ from rcai.errors import InputError
 
 LARGEST_VALUE = 1e30  # gymnax writes "unbounded" as float32's maximum
 MAX_COMBINATIONS = 1024
-"""Of a MultiDiscrete action. A network has an output for each."""
+"""The most combinations that a MultiDiscrete action may have, since a network has an output for each."""
 
 
 @dataclass(frozen=True)
 class Box:
+    """Real actions between bounds. `low` and `high` are flat."""
+
     shape: tuple[int, ...]
     low: tuple[float, ...]
     high: tuple[float, ...]
@@ -78,7 +80,7 @@ class WholeBox(Box):
 
 @dataclass(frozen=True)
 class Discrete:
-    """The whole numbers from 0."""
+    """A choice among `size` actions, which are the whole numbers from 0."""
 
     size: int
 
@@ -96,10 +98,11 @@ class Discrete:
         return number
 
     def number(self, action: Any) -> jax.Array:
+        """The row of `table` that holds this action."""
         return self.conform(action)
 
     def allowed(self, mask: jax.Array) -> jax.Array | None:
-        """A task's mask as one of `table`'s rows; None if it does not fit."""
+        """A task's mask as a flag for each row of `table`; None if it does not fit."""
         return mask.ravel() if mask.size == self.size else None
 
     def decode(self, encoded: jax.Array) -> jax.Array:
@@ -148,7 +151,7 @@ class MultiDiscrete(Discrete):
 
     @cached_property
     def _places(self) -> np.ndarray:
-        """[size, parts], counted from 0. The last part changes fastest."""
+        """Each combination's choices [size, parts], counted from 0. The last part changes fastest."""
         return np.indices(self.counts).reshape(len(self.counts), -1).T
 
     @property

@@ -31,7 +31,7 @@ class Choice(NamedTuple):
 
 
 def favourite(folder: Folder, variants: Sequence[Variant], eta: float | None) -> Choice | None:
-    """Among those that fit: the agent that was certified last, or else the setting that `frontier` chose."""
+    """The agent of these variants and this η that was certified last, or else the setting that `frontier` chose."""
     fitting = {
         fingerprint: (variant, *agent)
         for variant in variants

@@ -39,7 +39,7 @@ _PER_SEED = 0xE7A2
 
 
 def usual_episodes(task: Task) -> int:
-    """How many to evaluate, unless the user says. A host task gets about 100,000 steps, in 100 episodes or more."""
+    """How many episodes to play by default. A Gym task gets about 100,000 steps, in 100 episodes or more."""
     return min(max(100_000 // task.horizon, 100), EPISODES) if task.on_host else EPISODES
 
 
@@ -131,7 +131,7 @@ class Rollout:
         return Player(self.simulator, self.policy, self.signals)
 
     def results(self, blocks: Sequence[Endings], count: int) -> Results:
-        """Those of the first `count` episodes in these blocks."""
+        """The results of the first `count` episodes in these blocks."""
         endings = jax.tree.map(lambda *parts: np.concatenate(parts, -1)[..., :count], *blocks)
         if isinstance(self.policy, Controller):
             self.policy.check(endings.memory)
@@ -151,7 +151,7 @@ class Rollout:
         return self.results_of(episodes, physics, count).costs
 
     def results_of(self, episodes: EpisodeSet, physics: Physics, count: int, params: PyTree = None) -> Results:
-        """Those of a set's first episodes, under one policy."""
+        """The results of a set's first episodes, under one policy."""
         if self.simulator.task.on_host:
             evaluation = HostEvaluation(self, physics)
             *_, found = evaluation.sums([Job(None, params, episodes)], count)

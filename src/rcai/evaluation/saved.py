@@ -66,10 +66,12 @@ class SavedPolicy:
 
     @property
     def needs(self) -> tuple[str, ...]:
+        """The keyword arguments that a call must give."""
         return (*self.actor.needs, "mask") if self.actor.masked else self.actor.needs
 
     @property
     def history(self) -> History | None:
+        """What keeps the argument `history` up to date, if the policy has one."""
         return self.actor.history
 
     def __call__(
@@ -92,6 +94,8 @@ class SavedPolicy:
             given["signals"] = self._sums(signals)
         needed = {name: jnp.asarray(given[name], jnp.float32) for name in self.needs}
         if (shape := self.actor.obs_shape) is not None:
+            if isinstance(obs, Mapping):
+                raise InputError(f"This policy takes observations of shape {shape}, and no dictionary.")
             obs = jnp.asarray(obs, jnp.float32)
             batch = obs.shape[: obs.ndim - len(shape)]
             if batch and batch + shape == obs.shape:
@@ -110,7 +114,7 @@ class SavedPolicy:
 
     def _checked(self, obs: Any) -> Any:
         """One observation of a task that gives a dictionary or a tuple, without any text. It may also come flat."""
-        obs = _without_text(obs)
+        obs = jax.tree.map(_as_numbers, obs)
         expected, given = self.actor.encoding.entries, entries_of(obs)
         if expected and given and given != expected:
             raise InputError(f"This policy takes {described(expected)}, and not {described(given)}.")
@@ -120,7 +124,7 @@ class SavedPolicy:
         return obs
 
     def _sums(self, signals: Any) -> jax.Array:
-        """[..., signals], from that or from a mapping by name."""
+        """The sums of the policy's signals [..., signals], from such an array or from a mapping by name."""
         names = self.actor.signals
         if isinstance(signals, Mapping) and set(names) <= signals.keys():
             return jnp.stack(jnp.broadcast_arrays(*(jnp.asarray(signals[name]) for name in names)), -1)
@@ -131,15 +135,16 @@ class SavedPolicy:
         )
 
     def _allowed(self, mask: jax.Array) -> jax.Array:
+        """A flag for each of the network's outputs, from the mask as the task gives it."""
         actions: Any = self.actor.actions
         if (allowed := actions.allowed(mask > 0.5)) is None:
             raise InputError(f"This policy has {actions.size} actions, which a mask of {mask.size} flags does not fit.")
         return allowed
 
 
-def _without_text(obs: Any) -> Any:
-    """`obs` without entries such as MiniGrid's mission, which no network reads."""
-    return jax.tree.map(lambda leaf: None if isinstance(leaf, str | bytes) else leaf, obs)
+def _as_numbers(part: Any) -> jax.Array | None:
+    """A part of an observation in float32; None for text, such as MiniGrid's mission, which no network reads."""
+    return None if isinstance(part, str | bytes) else jnp.asarray(part, jnp.float32)
 
 
 @partial(jax.jit, static_argnums=0)

@@ -40,13 +40,13 @@ class Actor:
     masked: bool = False
     """Whether it obeys an action mask."""
     remembers: int = 0
-    """The steps of its history."""
+    """How many earlier steps its history holds."""
     signals: tuple[str, ...] = ()
-    """Those whose sums so far it reads, in that order."""
+    """The signals whose sums so far it reads, in that order."""
 
     @classmethod
     def of(cls, record: Mapping[str, Any], own_kinds: Mapping[str, Act]) -> Actor:
-        """From a variant's record of its policy. `own_kinds` are those that its task or its learner defines."""
+        """The actor in a variant's record of its policy. `own_kinds` are the kinds that its task defines."""
         kind = record["kind"]
         if kind not in own_kinds and kind not in KINDS:
             raise unknown("kind of policy", kind, KINDS)

@@ -26,7 +26,7 @@ class MLP(nn.Module):
     outputs: int
     activation: str = "relu"
     precision: str = "float32"
-    """Between hidden layers. The first and last are cheap, and carry observations and values, so they stay exact."""
+    """The precision between hidden layers. The first and last carry observations and values, so they keep float32."""
     multiply: Callable[[Array, Array, str], Array] = arithmetic.multiply
     normalised: bool = False
     """Whether each hidden layer is divided by its root mean square. No actor's is."""
@@ -80,7 +80,7 @@ class InputMap(NamedTuple):
         return (x - jnp.broadcast_to(self.shift, x.shape)) * jnp.broadcast_to(self.gain, x.shape)
 
     def folded_into(self, weights: Weights) -> Weights:
-        """An `MLP` of mapped inputs, as one of raw inputs."""
+        """The weights of an `MLP` that reads mapped inputs, changed so that it reads raw ones."""
         first = weights["w0"] * self.gain[:, None]
         return weights | {"w0": first, "b0": weights["b0"] - jnp.dot(self.shift, first, precision="float32")}
 
@@ -91,7 +91,7 @@ def network_inputs(flat: View, needs: tuple[str, ...]) -> Float[Array, " inputs"
 
 
 def act(actor: Actor, weights: Weights, view: View, key: Array | None) -> Array:
-    """The kind `network`."""
+    """How a saved policy of the kind `network` acts."""
     network = MLP(actor.hidden, distribution_for(actor.actions).outputs, actor.activation, actor.precision)
     return action_from(actor, outputs_of(network, weights, network_inputs(view, actor.needs)), view, key)
 

@@ -21,11 +21,11 @@ class Attempt:
     made: str
     """When, in ISO 8601 and UTC."""
     variant: str
-    """Its name at that time."""
+    """The variant's name at that time."""
     eta: float
     seed: int
     fingerprint: str
-    """Of the agent: its settings, η, seed and weights."""
+    """A digest of the agent: its settings, η, seed and weights."""
     limits: list[str]
     estimates: list[float | None]
     bounds: list[float | None]
@@ -34,7 +34,7 @@ class Attempt:
     conclusion: str
     confidence: float
     episodes: int
-    """Those that were run."""
+    """How many were played."""
     scenarios: int
     """If the task names them: how many were met. One episode of each was counted."""
     eval_seed: int
@@ -51,7 +51,7 @@ class Attempt:
 
 
 def attempts(folder: Folder) -> list[Attempt]:
-    """The oldest first. A copy of a file counts once."""
+    """The folder's attempts, the oldest first. A copy of a file counts once."""
     found = {}
     for path in files.listing(_directory(folder), ".json"):
         with files.reading(path, _CURE):
@@ -79,7 +79,7 @@ def save_attempt(folder: Folder, attempt: Attempt) -> Path:
 
 
 def copy_attempts(source: Folder, target: Folder) -> None:
-    """The failed ones too, since they belong to the count."""
+    """Give `target` the attempts of `source`. The failed ones go too, since they belong to the count."""
     held = attempts(target)
     for attempt in attempts(source):
         if attempt not in held:

@@ -4,11 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from invented import costs, invent
+from support import invoke
 
 import rcai
 from rcai.analysis.names import labelled, policy_name
+from rcai.notices import Notice
 from rcai.render import style
 from rcai.store.folder import Folder
+from rcai.training.account import Trained
 
 DERIVED = "pendulum-rsac-stable-steps100"
 
@@ -96,3 +99,22 @@ def test_warnings_follow_the_sign_of_the_tables(tmp_path):
     notes = {note.kind: note for note in rcai.report(tmp_path, rewards=True, unit="$", figures=False).notes}
     assert "$9000" in notes["far-seeds"] and "$50000" in notes["no-better-than-random"]
     assert not [note for note in notes.values() if "cost" in note or "-$" in note]
+
+
+def test_robustness_shows_rewards_and_repeats_what_is_wrong_with_the_task(tmp_path):
+    (tmp_path / "rule.py").write_text("def act(obs, key):\n    return 0 * obs[:1]\n")
+    folder = tmp_path / "results"
+    rcai.add(f"{tmp_path}/rule.py:act", folder, env="pendulum", name="idle")
+    Folder(folder).add_notices("idle", [Notice("other", "Something is amiss.")])
+    result = invoke("robustness", "--lengths", 1, "--episodes", 20, "--rewards", "--unit", "$", "--dir", folder)
+    (cost,) = rcai.report(folder, figures=False).summary["mean"]
+    assert "mean reward ($)" in result.stdout and f" {-cost:.0f}" in result.stdout
+    assert "Something is amiss." in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("argument", "ending"), [("", "certify"), ("prices", "certify --test-arg prices=HELD_OUT_DATA")]
+)
+def test_the_next_command_under_a_limit_asks_for_held_out_data_where_there_is_data(argument, ending):
+    trained = Trained("v", pd.DataFrame({"limits": ["kept"]}), 1, [], [], data_argument=argument)
+    assert trained.next_command("results").endswith(ending)

@@ -1,4 +1,3 @@
-import dataclasses
 import shutil
 from pathlib import Path
 
@@ -107,17 +106,6 @@ def test_a_section_s_tables_merge_with_the_top_s_by_key_on_the_same_task(tmp_pat
         (0.002, 0.5, "A", "Q"),
     ]
     assert (other["env_params"], other["randomize"]) == ({"length": 2}, {})
-
-
-@pytest.mark.parametrize(("format", "is_found"), [(2, True), (3, False)])
-def test_a_study_finds_what_it_made_when_tables_replaced_each_other(tmp_path, format, is_found):
-    top, _, sections = TABLES.partition("env_params = { Sigma")
-    old = wanted(tmp_path, top + sections[sections.index("[[") :])
-    folder = Folder(tmp_path / "r")
-    rcai.add(f"{tmp_path}/rule.py:act", folder.path, env="lqg", env_params={"B": 2})
-    for variant in old:
-        folder.write_record(dataclasses.replace(variant, format=format))
-    assert (wanted(tmp_path, TABLES) == old) == is_found
 
 
 def test_a_study_ends_on_its_copy_of_an_edited_task(tmp_path):

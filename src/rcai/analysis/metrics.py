@@ -10,7 +10,7 @@ import numpy as np
 from rcai.analysis import statistics
 from rcai.analysis.words import PLAIN, Words
 from rcai.errors import InputError, exactly, unknown
-from rcai.limits import COST, check_signal
+from rcai.limits import COST, check_signal, passes
 from rcai.risk import entropic_risk
 
 METRICS = ("mean", "cvar", "entropic", "var", "evar", "chance")
@@ -105,7 +105,7 @@ def _measured(name: str, costs: np.ndarray, measures: Measures, independent: int
     """A metric's figures, and terms [seeds, episodes]. To first order, the metric is a constant plus their mean."""
     tail = measures.tail
     if name in ("mean", "chance"):
-        terms = costs if name == "mean" else (costs > measures.threshold).astype(float)
+        terms = costs if name == "mean" else passes(costs, measures.threshold or 0.0).astype(float)
         return {name: terms.mean(1)}, terms
 
     risk_eta = measures.risk_eta or 0.0

@@ -25,7 +25,8 @@ def swept_lines(variants: Sequence[Variant]) -> dict[str, list[Line]]:
     settings = {variant.name: _flat(variant) for variant in trained}
     requests = {variant.name: variant.requested for variant in trained}
     names = list(dict.fromkeys(name for own in settings.values() for name in own))
-    numeric = [name for name in names if all(_is_number(own.get(name)) for own in settings.values())]
+    # Agents of two learning rules never share a line, and the rule's number is no quantity to draw against.
+    numeric = [name for name in names if name != "rule" and all(_is_number(own.get(name)) for own in settings.values())]
 
     lines: dict[str, list[Line]] = {}
     for family in _alike(settings, [name for name in names if name not in numeric]):

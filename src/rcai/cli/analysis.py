@@ -49,18 +49,17 @@ def robustness(
     rcai robustness --vary m=0.8,1,1.2 --vary action_delay=0,1,2
     rcai robustness --env-arg prices=2024.csv --signal info.wear
     """
-    from rcai.analysis.words import Words
     from rcai.render.tables import evaluation_tables
     from rcai.store.folder import Folder
 
-    words = Words(rewards, unit)
     given, grid = parsing.numbers(lengths, "--lengths"), parsing.assignments(vary, "--vary", "NAME=V1,V2")
     with showing_progress() as progress:
         result = rcai.robustness(
             dir, lengths=given, vary=grid, episodes=episodes, eval_seed=eval_seed, deterministic=deterministic,
-            variant=variant, env_args=parsing.env_args(env_arg), signal=signal, progress=progress,
+            variant=variant, env_args=parsing.env_args(env_arg), signal=signal, rewards=rewards, unit=unit,
+            progress=progress,
         )  # fmt: skip
-    for table in evaluation_tables(result.summary, words, Folder(dir).variants()):
+    for table in evaluation_tables(result.summary, result.words, Folder(dir).variants()):
         show_table(*table)
     if len(doubtful := result.summary[result.summary.mean_few_episodes]):
         if doubtful.scenarios.between(1, doubtful.episodes - 1).any():

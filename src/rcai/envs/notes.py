@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rcai.envs.check import categories_of
+from rcai.envs.chance import frozen_chance
+from rcai.envs.check import encoding_of
 from rcai.envs.horizon import own_ends
 from rcai.envs.masks import IN_INFO, mask_source
 from rcai.envs.probing import end_reads_limit, program_text, reads
@@ -30,6 +31,8 @@ def task_notes(task: Task, settings: Mapping[str, Any]) -> list[Notice]:
     if settings.get("env_hash") is not None or task.on_host:  # rcai and gymnax know how their own tasks end
         if settings.get("algo") != "controller":  # how an episode ends matters only to a learner
             notices += _endings(task.with_parameters(chosen), bool(settings.get("episodic")))
+        if not task.on_host:
+            notices += frozen_chance(task.with_parameters(chosen))
         notices += _stray_observations(task.with_parameters(chosen))
     return list(dict.fromkeys(notices))
 
@@ -163,14 +166,14 @@ def _endings(task: Task, episodic: bool) -> Iterator[Notice]:
 
 
 def _stray_observations(task: Task) -> Iterator[Notice]:
-    if not (categories := categories_of(task)):
+    if not encoding_of(task).categories:
         return
     seen = survey(*prepare(task, {})).stray_obs
     for value in seen[np.isfinite(seen)][:1]:
         yield Notice(
             "stray-observation",
-            f"{task.name} gave the observation {value:g}, though its observation_space holds the whole numbers "
-            f"from 0 to {categories - 1}. Agents see the nearest of those in its place.",
+            f"{task.name} gave the value {value:g} for a Discrete or MultiDiscrete part of its observation, outside "
+            "what its observation_space declares. Agents see the nearest declared value in its place.",
             "Mend the space.",
         )
 

@@ -19,7 +19,7 @@ from rcai.analysis.words import PLAIN, Words
 from rcai.errors import InputError, unknown
 from rcai.hints import command
 from rcai.limits import COST
-from rcai.notices import Notice, joined
+from rcai.notices import Notice, joined, kinds
 from rcai.render import certificates, commands, conclusions, data_notes, documents, latex, notebook, notes, page
 from rcai.render.documents import TextTable
 from rcai.render.paths import PathShortener
@@ -242,9 +242,10 @@ def _warnings(
     considered = {cell.variant.name for pair in pairs for cell in pair} | {row.cell.variant.name for row in unmatched}
     considered |= {row.baseline.name for row in unmatched}
     evaluated = {cell.variant.name: cell.variant for cell in cells}
+    replaying = [cell.variant for cell in cells if cell.evaluation.repeats]
     found = [
         *notes.dependent_episodes(folder.path, cells),
-        *data_notes.unnamed_scenarios(cell.variant.env for cell in cells if cell.evaluation.repeats),
+        *data_notes.unnamed_scenarios(v.env for v in replaying if "unnamed-scenarios" not in kinds(v.notices)),
         *data_notes.few_scenarios(cells),
         *notes.few_episodes(cells),
         *notes.unmatched(folder.path, unmatched, baseline_eta, agents),

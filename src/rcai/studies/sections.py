@@ -67,6 +67,8 @@ class Robustness(OfVariants):
     deterministic: bool = False
     env_args: dict[str, Any] | None = None
     signal: list[str] | str | None = None
+    rewards: bool = False
+    unit: str = ""
 
 
 class Certify(OfVariants):

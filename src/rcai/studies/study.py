@@ -18,7 +18,7 @@ from rcai.evaluation.robustness import plan_grids, robustness, task_of
 from rcai.evaluation.rollouts import EPISODES, check_episodes
 from rcai.evaluation.saved import check_export, export
 from rcai.limits import COST, check_signal, parse_limits, signals_in
-from rcai.notices import Notice
+from rcai.notices import Notice, joined
 from rcai.progress import OnProgress, silent
 from rcai.reporting.plot import check_format, plot
 from rcai.reporting.report import Report, check_report_options, report
@@ -198,6 +198,7 @@ def _count_settings(wanted: Sequence[Wanted], evaluations: Sequence[sections.Rob
     agents = {name: sum(len(each.agents) for each in wanted if each.variant.name == name) for name in tasks}
     counts: Counter[str] = Counter()
     for each in evaluations:
+        Words(each.rewards, each.unit)
         episodes = EPISODES if each.episodes is None else each.episodes
         check_episodes(episodes, each.eval_seed)
         signals = [check_signal(name) for name in _listed(each.signal)]
@@ -224,7 +225,7 @@ def _work(folder: Folder, wanted: Sequence[Wanted], settings: Mapping[str, int])
     return pd.DataFrame(rows, columns=["variant", "eta", "seeds", "steps", "to_do", "settings"])
 
 
-def _with_notes(written: Report, notes: Iterable[Notice]) -> Report:
+def _with_notes(written: Report, notes: Iterable[str]) -> Report:
     """The report also hands on what the steps before it had to say, unless it says that itself."""
-    new = [note for note in dict.fromkeys(notes) if not any(note in own for own in written.notes)]
-    return replace(written, notes=written.notes + new)
+    new = [note for note in notes if not any(note in shown for shown in written.notes)]
+    return replace(written, notes=written.notes + joined(new))

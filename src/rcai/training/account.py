@@ -1,8 +1,7 @@
 """What `train` tells of a request once its agents have ended."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import pandas as pd
 
@@ -10,7 +9,7 @@ from rcai.analysis.diagnostics import late_costs, training_warnings
 from rcai.analysis.limited import limit_warnings
 from rcai.analysis.provenance import mixed_code
 from rcai.envs.check import names_scenario
-from rcai.envs.notes import first_non_finite, task_notes
+from rcai.envs.notes import first_non_finite
 from rcai.evaluation.held_out import Arena, task_of
 from rcai.hints import command
 from rcai.notices import Notice
@@ -79,9 +78,7 @@ def of_sweep(points: list[Trained]) -> Trained:
 def of_variant(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: list[str]) -> Trained:
     """What became of one variant's agents. `was_open` are the requested agents that had not ended before this call."""
     variant = store.variant
-    source = store.folder.source(variant)
-    task = task_of(variant, source)
-    warnings = list(dict.fromkeys([*plan.notes, *task_notes(task, variant.settings), *variant.notices]))
+    warnings = [*plan.notes, *variant.notices]
     agents = read_table(store.folder, "agents", [variant])
     if agents.empty:
         return Trained(variant.name, agents, 0, [], warnings, jobs)
@@ -98,13 +95,17 @@ def of_variant(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: l
     ended = [agent for agent in was_open if status.get(agent) in ("done", "diverged")]
     diverged = [agent for agent in ended if status[agent] == "diverged"]
     cause = (inherited_divergence(store, diverged) or _cause(store)) if diverged else ""
-    replays_data = "limits" in agents and (names_scenario(task) or Arena(task, source).reads_data)
-    argument = _data_argument(variant.settings.get("env_args") or {}) if replays_data else ""
+    argument = _data_argument(store) if "limits" in agents else ""
     return Trained(variant.name, agents, len(ended), diverged, warnings, jobs, cause, data_argument=argument)
 
 
-def _data_argument(env_args: Mapping[str, Any]) -> str:
-    """The name of the one argument that is text, as a file's name is, or else of the only argument."""
+def _data_argument(store: BatchStore) -> str:
+    """For a task that replays data, its one argument that is text, as a file's name is, or else its only one."""
+    source = store.folder.source(store.variant)
+    task = task_of(store.variant, source)
+    if not (names_scenario(task) or Arena(task, source).reads_data):
+        return ""
+    env_args = store.variant.settings.get("env_args") or {}
     names = [name for name, value in env_args.items() if isinstance(value, str)] or list(env_args)
     return names[0] if len(names) == 1 else "NAME"
 

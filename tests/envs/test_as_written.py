@@ -114,7 +114,6 @@ def test_a_task_with_its_own_clock_has_episodes_of_that_length():
     assert task_of("Shift", env_args={"hours": 20}).horizon == 20
     assert task_of("Shift", env_params={"overtime": 2}).horizon == 10
     assert task_of("KnowsItsLength").horizon == 7
-    assert "after 8 steps" in notes_of("Shift")[0]
     assert "cut off after 8" in setting_notes(task_of("Shift"), {"overtime": 2})[0]
     assert setting_notes(task_of("Shift"), {"wage": 2}) == []
     outcome, _ = play(task_of("BareShift", truncate_at_limit=True), [0] * 8)

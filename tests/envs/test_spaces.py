@@ -10,6 +10,7 @@ from support import task_named
 
 from rcai import InputError, parsing
 from rcai.envs.notes import setting_notes, task_notes
+from rcai.envs.observations import Encoding
 from rcai.envs.protocol import Step
 from rcai.envs.records import fit
 from rcai.envs.simulator import Simulator, prepare
@@ -71,7 +72,7 @@ def test_a_policy_keeps_its_scale_within_the_box_of_the_setting():
     assert cost_of(2.0, *prepare(PUSH, {"reach": 4})) == 2
     simulator, physics = prepare(PUSH, {})
     assert cost_of(4.0, simulator, physics) == 4
-    assert cost_of(4.0, fit(simulator, Box.between(-4, 4, (1,)), 1), physics) == 2
+    assert cost_of(4.0, fit(simulator, Box.between(-4, 4, (1,)), 1, Encoding()), physics) == 2
 
 
 def test_actions_stay_within_a_randomised_box():
@@ -81,9 +82,9 @@ def test_actions_stay_within_a_randomised_box():
 
 def test_a_setting_with_other_spaces_than_the_policy_is_refused():
     with pytest.raises(InputError, match=r"observations of 1 numbers, but .* of 3 numbers"):
-        fit(prepare(PUSH, {"sensors": 3})[0], PUSH.actions, 1)
+        fit(prepare(PUSH, {"sensors": 3})[0], PUSH.actions, 1, Encoding())
     with pytest.raises(InputError, match="3 discrete actions"):
-        fit(prepare(PUSH, {})[0], Discrete(3), 1)
+        fit(prepare(PUSH, {})[0], Discrete(3), 1, Encoding())
 
 
 def test_an_array_is_set_whole_or_by_element():
@@ -127,4 +128,4 @@ class Ladder(environment.Environment):
 def test_a_discrete_observation_outside_its_space_is_not_clipped_in_silence(tmp_path, rungs, count):
     (tmp_path / "ladder.py").write_text(LADDER.replace("RUNGS", str(rungs)))
     notes = task_notes(task_named(f"{tmp_path}/ladder.py:Ladder"), {"env_hash": "own"})
-    assert sum("gave the observation 2," in note for note in notes) == count
+    assert sum(note.kind == "stray-observation" for note in notes) == count

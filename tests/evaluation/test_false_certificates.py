@@ -154,6 +154,42 @@ def test_without_scenarios_a_certificate_covers_only_the_data_in_the_files(tmp_p
     assert "only the data in its files" in found.conclusion and "unnamed-scenarios" in kinds(found.notes)
 
 
+GYM_TASK = """
+import gymnasium
+import numpy as np
+
+
+class Days(gymnasium.Env):
+    action_space = gymnasium.spaces.Discrete(2)
+    observation_space = gymnasium.spaces.Box(0, 1, (1,))
+    day = 0
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.day = DAY
+        return np.zeros(1), {}
+
+    def step(self, action):
+        return np.zeros(1), -float(self.day), True, False, {"scenario": f"2024-01-{self.day + 1:02}"}
+
+
+def idle(obs, key):
+    return 0
+"""
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("day", "bound"), [("self.np_random.integers(20)", 1 - 0.05 ** (1 / 20)), ("(self.day + 1) % 20", np.inf)]
+)
+def test_a_gym_tasks_dates_are_counted_if_they_follow_from_its_seeds(tmp_path, day, bound):
+    (tmp_path / "days.py").write_text(GYM_TASK.replace("DAY", day))
+    rcai.add(f"{tmp_path}/days.py:idle", tmp_path / "results", env=f"{tmp_path}/days.py:Days")
+    found = rcai.certify(tmp_path / "results", LIMIT, episodes=300)
+    assert found.bounds == pytest.approx([bound]) and found.holds == (bound < 1)
+    assert ("ignores-seed" in kinds(found.notes)) != found.holds
+
+
 def test_a_certificate_of_an_earlier_release_opens(tmp_path):
     shutil.copytree(ROOT / "tests" / "data" / "format-3", tmp_path / "old")
     (attempt,) = attempts(Folder.open(tmp_path / "old"))

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from rcai.deferred import jax, jnp
-from rcai.envs.observations import flatten_observation as flatten_observation
 from rcai.errors import InputError
 
 LARGEST_VALUE = 1e30  # gymnax writes "unbounded" as float32's maximum

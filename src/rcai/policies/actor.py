@@ -72,10 +72,6 @@ class Actor:
         return self.encoding.size(self.obs_size)
 
     @property
-    def categories(self) -> Any:
-        return self.encoding if self.encoding.categories else 0
-
-    @property
     def history(self) -> History | None:
         return History(self.remembers, self.actions, self.encoding) if self.remembers else None
 

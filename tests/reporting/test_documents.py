@@ -1,6 +1,7 @@
 """report.html, report.tex and the terminal."""
 
 import base64
+import dataclasses
 import hashlib
 import json
 import re
@@ -24,7 +25,7 @@ from rcai.notices import joined, kinds
 from rcai.reporting.repeating import repeating
 from rcai.solving.solve import plan_exact
 from rcai.store.episodes import list_evaluations
-from rcai.store.folder import Folder
+from rcai.store.folder import Folder, Parent
 from rcai.training.plan import plan_all
 
 NAME = r"""<script>x</script> "a" & 50% $_#^~\{ [é] ж"""
@@ -218,7 +219,7 @@ def test_the_commands_train_what_was_asked_for_and_no_more(tmp_path):
     invent(tmp_path, "parent", {1: costs(0, 3)}, first_seed=3)
     parent = Folder(tmp_path).variants()["parent"]
     invent(tmp_path, "child", {0: costs(0, 2)}, started_from=parent.identity)
-    known = Folder(tmp_path).variants()
-    lines = repeating([known["child"]], [], Folder(tmp_path))
+    child = dataclasses.replace(Folder(tmp_path).variants()["child"], parent=Parent("parent"))
+    lines = repeating([child], [], Folder(tmp_path))
     asked = ["0.0 1.0 --seeds 3", "1.0 --seeds 3 --first-seed 3", "0.0 --seeds 2"]
     assert [re.search("--eta (.*) --preset", line)[1] for line in lines] == asked and "--from parent" in lines[-1]

@@ -106,8 +106,8 @@ def test_a_certificate_counts_one_episode_of_each_held_out_scenario(tmp_path, mo
     assert "about 299 scenarios would do" in rcai.certify(limit="chance(cost > 99) <= 0.01").conclusion
     seen = rcai.certify(limit="chance(cost > 99) <= 0.5", test_args={"prices": "data/first.csv"})
     assert "not-held-out" in [notice.kind for notice in seen.notes]
-    unnamed = rcai.certify(limit="chance(cost > 99) <= 0.01", test_args={"named": False})
-    assert 'return info["scenario"]' in str(unnamed.notes)
+    with pytest.raises(rcai.InputError, match="names no scenarios"):
+        rcai.certify(limit="chance(cost > 99) <= 0.01", test_args={"named": False})
 
 
 def test_signals_and_the_warning_of_unnamed_scenarios(tmp_path, monkeypatch):

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from rcai.adapters.host import policies
 from rcai.adapters.host.episode import Conditions
@@ -32,6 +33,8 @@ _CORRELATED = 0.95
 """Two series that are correlated this closely are taken for the same data, shifted or scaled."""
 _NOISE = 0.1
 """A number comes from the data if it varies within a scenario by less than this share of its whole spread."""
+_RECURRING = 0.2
+"""A smaller share of scenarios may look like some training scenario by chance."""
 
 
 class Reason(NamedTuple):
@@ -117,14 +120,23 @@ def _why_not_by_episodes(trained: pd.DataFrame, tested: pd.DataFrame) -> Reason 
     changed = [column for column in of_the_data if _is_unrelated(before[column][common], after[column][common])]
     if not changed:
         return _SAME_NAMES
-    seen = set(map(tuple, before[changed].to_numpy()))
-    recurring = np.mean([tuple(row) in seen for row in after[changed].to_numpy()])
-    return _INCLUDES if recurring > 0.2 else None
+
+    # The same rows may have come under other numbers.
+    fewest = min(trained.index.value_counts().median(), tested.index.value_counts().median())
+    noise = [max(_noise(trained[column]), _noise(tested[column])) for column in changed]
+    tolerance = 4 * np.array(noise) * np.sqrt(2 / fewest) + 1e-6 * before[changed].abs().max().to_numpy()
+    distances, _ = KDTree(before[changed] / tolerance).query(after[changed] / tolerance, p=np.inf)
+    return _INCLUDES if (distances <= 1).sum() > _RECURRING * min(len(before), len(after)) else None
+
+
+def _noise(values: pd.Series) -> float:
+    """The standard deviation within a scenario. It is NaN if too few scenarios came twice."""
+    within = values.groupby(level=0).std().dropna()
+    return float(np.sqrt(np.mean(within**2))) if len(within) >= 3 else np.nan
 
 
 def _is_of_the_data(values: pd.Series) -> bool:
-    within = values.groupby(level=0).std().dropna()
-    return len(within) >= 3 and bool(np.sqrt(np.mean(within**2)) < _NOISE * values.std())
+    return bool(np.isfinite(values).all() and _noise(values) < _NOISE * values.std())
 
 
 def _is_unrelated(before: pd.Series, after: pd.Series) -> bool:
@@ -159,8 +171,10 @@ def _of_a_jax_task(task: Task, count: int) -> tuple[Any, Any, Any]:
 
 def _of_a_gym_task(task: Any, count: int) -> tuple[Any, Any, Any]:
     request = (Conditions(task.params(), task.horizon), policies.AtRandom(task.actions, fixed_seed=1), range(count), ())
-    with task.env.pool.lent(fresh=True):
+    # A task that walks through its data must start from its beginning each time, and play each episode to its end.
+    walks = not task.findings.follows_seeds
+    with task.env.pool.lent(fresh=walks):
         episodes = task.env.play("episodes", *request)
-    with task.env.pool.lent(fresh=True):  # a task that walks through its data must start from its beginning again
-        steps = task.env.play("steps", *request, 1 if task.findings.follows_seeds else task.horizon)
+    with task.env.pool.lent(fresh=walks):
+        steps = task.env.play("steps", *request, task.horizon if walks else 1)
     return [each.scenario for each in episodes], [each.obs[0] for each in steps], [each.costs[0] for each in steps]

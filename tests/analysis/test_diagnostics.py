@@ -55,6 +55,13 @@ def test_a_failure_is_named_with_its_cure(warnings, last, options, kind, facts):
     assert [fact for fact in facts if fact not in found] == [], found
 
 
+@pytest.mark.parametrize("options", [{"limit": ["mean(info.cost) <= 1"]}, {"eta": 0.02}])
+def test_a_slight_drift_near_a_random_policy_s_mean_is_not_learning(options):
+    variant = Variant("v", SETTINGS | options, {}, {}, {}, "cpu", [], AT_RANDOM)
+    log = log_of({options.get("eta", 0): 1002 - 3 * SHARE}, cost_std=0.1)
+    assert "still-improving" not in kinds(training_warnings(variant, log))
+
+
 def log_of(curves, **columns):
     """Four seeds for each η of {η: learning curve}."""
     usual = {"variant": "v", "step": 400 * SHARE, "cost_std": 50, "episodes": 100} | columns

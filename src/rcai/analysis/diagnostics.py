@@ -296,11 +296,14 @@ def _faults(variant: Variant, agents: pd.DataFrame) -> np.ndarray:
     # An agent that minds risk may rightly pay in the mean for another spread, and one under a limit for keeping it.
     minds_risk = (agents.eta != 0) | (minded_tail(variant) is not None)
     narrower = np.where(agents.eta < 0, -1, 1) * (random_spread - agents.spread) > 0.2 * random_spread
-    learned = cheaper | unreadable | (minds_risk & narrower) | bool(variant.settings.get("limit"))
+    has_limit = bool(variant.settings.get("limit"))
+    learned = cheaper | unreadable | (minds_risk & narrower) | has_limit
 
     progress = agents.cost_before - agents.cost - rounding
     noise = np.hypot(error, agents.spread_before / np.sqrt(agents.episodes_before))
-    improving = (progress > 0.1 * gain.abs()) & (progress > _STANDARD_ERRORS * noise)
+    # Such an agent may also settle at a random policy's mean, where any drift would pass a share of its gain.
+    scale = np.maximum(gain.abs(), random_spread * (minds_risk | has_limit))
+    improving = (progress > 0.1 * scale) & (progress > _STANDARD_ERRORS * noise)
     improving &= not variant.settings.get("stages")  # the log of `best` steps from one winner to the next
 
     median = agents.groupby("eta").cost.transform("median")

@@ -30,6 +30,7 @@ from hypothesis import settings
 from support import TINY
 
 import rcai
+from rcai.usercode.trust import trusting
 
 jax.jit(abs)(1)  # XLA reads its flags once, and must do so before `optimised` hides them
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -47,6 +48,8 @@ def optimised():
 @pytest.fixture
 def trusted():
     """For the tests that run the code in tests/data."""
+    with trusting():
+        yield
 
 
 @pytest.fixture

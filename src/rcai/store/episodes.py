@@ -19,7 +19,17 @@ from rcai.store.owners import Owners
 RESET_SEED = "reset_seed"
 """On a Gym task, the seed with which `reset` began an episode. It is below 2**53, so a float64 holds it exactly."""
 _EXACT_IN_A_FLOAT = 2**53
-_FLAGS = ("episode_rule", "has_reset_seeds", "has_text_scenarios")
+_ABOUT = (
+    "own_episodes",
+    "packages",
+    "recorded",
+    "repeats",
+    "nominal",
+    "episode_rule",
+    "has_reset_seeds",
+    "has_text_scenarios",
+)
+"""The fields of an `Evaluation` that its part's header may hold."""
 
 
 def episode_rule_of(variant: Variant) -> int:
@@ -38,11 +48,11 @@ class Way(NamedTuple):
     env_args: str = ""
     """On held-out data: the arguments that the task was given in place of the variant's own, as JSON."""
     env_hash: str = ""
-    """And the start of the hash of the code and files that it then needed."""
+    """On held-out data: the start of the hash of the code and files that the task then needed."""
 
     @classmethod
     def of(cls, row: Any) -> "Way":
-        """That of a row of a summary."""
+        """The way in which a row of a summary was evaluated."""
         return cls(*(row[name] for name in cls._fields))
 
     @property
@@ -83,7 +93,7 @@ class Evaluation:
     repeats: bool = False
     """Whether the task reads a data file and names no scenario, so that its episodes may repeat unseen."""
     nominal: dict[str, float] = field(default_factory=dict)
-    """The parameters whose own values the held-out data changed."""
+    """The task's own value of each parameter that held-out data changed, or that the variant does not list."""
 
     episode_rule: int = 1
     """What `episode_rule_of` gave when the episodes were played."""
@@ -159,7 +169,7 @@ def list_evaluations(folder: Folder, variants: Sequence[Variant]) -> list[Evalua
 
 
 def evaluations_of(store: BatchStore) -> list[Evaluation]:
-    """The same for one variant, in no order. It never writes."""
+    """The parts that hold rows of one variant's present agents, in no order. This never writes."""
     folder, variant, owners = store.folder, store.variant, store.owners()
     found = []
     for path in parts.listing(folder, parts.EPISODES, variant.name):
@@ -170,11 +180,9 @@ def evaluations_of(store: BatchStore) -> list[Evaluation]:
             continue
         if path != evaluation_path(folder, variant, way, varied):
             raise files.stray(path)
-        own, packages = header.get("own_episodes", False), header.get("packages", {})
-        later = tuple(header.get("recorded", ())), header.get("repeats", False), header.get("nominal", {})
-        flags = {name: header[name] for name in _FLAGS if name in header}
-        evaluation = Evaluation(path, variant, way, varied, episodes, own, packages, owners, *later, **flags)
-        found.append(evaluation)
+        about = {name: header[name] for name in _ABOUT if name in header}
+        about |= {"own_episodes": header.get("own_episodes", False), "recorded": tuple(header.get("recorded", ()))}
+        found.append(Evaluation(path, variant, way, varied, episodes, owners=owners, **about))
     return found
 
 
@@ -232,8 +240,7 @@ def save_evaluation(
     columns |= {column_of(name): column for name, column in measured.items()}
     rows = with_parameters(with_way(pa.table(columns), way), variant.parameters | part.nominal | varied)
 
-    described = ("varied", "episodes", "own_episodes", "packages", "recorded", "repeats", "nominal", *_FLAGS)
-    header = {"way": way.record()} | {name: getattr(part, name) for name in described}
+    header = {"way": way.record()} | {name: getattr(part, name) for name in ("varied", "episodes", *_ABOUT)}
     parts.write(folder, part.path, rows, header | owners.stamp(agents))
     return part
 

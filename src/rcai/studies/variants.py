@@ -15,7 +15,7 @@ from rcai.store.batches import BatchStore
 from rcai.store.claims import claimed
 from rcai.store.episodes import evaluations_of
 from rcai.store.folder import Folder, Variant, check_name
-from rcai.store.sources import Source, proof_of
+from rcai.store.sources import Source
 from rcai.training.cluster import live_jobs
 
 
@@ -176,14 +176,20 @@ def _check_merge(folder: Folder, source: Folder) -> None:
 
 def _check_same_behaviour(name: str, ours: Source | None, theirs: Source | None, source: Folder) -> None:
     """The same files may have been another task elsewhere, as under another release of a package."""
-    here, there = (proof and proof.fingerprint for proof in (proof_of(ours), proof_of(theirs)))
-    if not here or not there or here.program.is_same(there.program):
+    if ours is None or theirs is None or ours.fingerprint is None or theirs.fingerprint is None:
         return
-    if how := here.program.difference(there.program) or here.episodes.difference(there.episodes):
+    if how := ours.fingerprint.difference(theirs.fingerprint) or _other_data(ours, theirs):
         raise InputError(
             f"The task of '{name}' has the same files in {source.path}, but behaved otherwise there: {how}. "
             "Give one of the two another name with `rcai rename`."
         )
+
+
+def _other_data(ours: Source, theirs: Source) -> str | None:
+    """A difference in the data files that the two copies first read in a later episode."""
+    digests = {file.key: file.digest for file in ours.later}
+    changed = [file.name for file in theirs.later if digests.get(file.key, file.digest) != file.digest]
+    return f"it read another {changed[0]}" if changed else None
 
 
 def _check_same_start(ours: Variant, theirs: Variant, source: Folder) -> None:

@@ -23,7 +23,6 @@ from rcai.training.placing import Placed, place_with_code
 from rcai.training.program import Signature, agent_shapes, build, settings_for
 from rcai.training.sbatch import Slurm
 from rcai.training.variants import changed_parameters, checked_ranges, new_variant, passed_over
-from rcai.usercode.proving import remarks_on
 
 MAX_AGENTS = 200_000
 _NO_SETTINGS = ("name", "like", "from_variant", "sweep", *CHOICES, *Request.model_fields)
@@ -133,7 +132,6 @@ class _Planner:
             given |= settings_for(self.algorithm.learner, settings, task)
         settings, derived = resolve(given, horizon, inherited, self.algorithm.model)
         settings.check(self.request.eta)
-        notes: tuple[str, ...] = ()
 
         # The program.
         at_its_parameters = task.with_parameters(settings.env_params)
@@ -141,7 +139,6 @@ class _Planner:
         signature = Signature.of(trainer, inputs)
         if self.algorithm.source is not None:
             traced_iteration(self.algorithm.name, signature)
-            notes += remarks_on(self.algorithm.name, self.algorithm.source)
         lay_out(trainer, inputs, self.request, devices.lanes(), len(self.request.agents))
 
         # The variant, and its place in the folder.
@@ -153,11 +150,11 @@ class _Planner:
             policy=trainer.policy_record(),
             requested=self._requested([*swept, *parameters]),
         )
-        variant = replace(variant, parent=self.origin.start(), notices=tuple(task_notes(task, variant.settings)))
+        notices = (*task_notes(task, variant.settings), *self.algorithm.notices)
+        variant = replace(variant, parent=self.origin.start(), notices=notices)
         placed = place_with_code(self.folder, Placed(variant, source), name is None)
-        if name is None:
-            notes += tuple(passed_over(self.folder, placed.variant))
-        plan = Plan(placed.variant, placed.source, self.algorithm, self.request, name is None, notes + placed.notes)
+        notes = (*placed.notes, *(passed_over(self.folder, placed.variant) if name is None else ()))
+        plan = Plan(placed.variant, placed.source, self.algorithm, self.request, name is None, notes)
         return plan if variant.parent is None else self._with_starts(plan, signature)
 
     def _locate_task(self, values: Options, point: Options, is_named: bool) -> tuple[Options, Source | None]:

@@ -155,7 +155,12 @@ def test_a_parent_is_left_alone_while_its_child_trains(trained, _trained):
 
 def test_a_variant_that_goes_while_robustness_plans_gets_no_rows(trained, monkeypatch):
     rcai.train(trained, like="tiny", name="stays", seeds=1, **TINY)
-    monkeypatch.setattr("rcai.evaluation.robustness.upgrade", lambda _: rcai.remove(trained, "tiny"))
+
+    def remove_before_the_first_write(_):
+        monkeypatch.undo()
+        rcai.remove(trained, "tiny")
+
+    monkeypatch.setattr(Folder, "create", remove_before_the_first_write)
     with pytest.raises(rcai.RunError, match="'tiny' was removed or renamed meanwhile"):
         rcai.robustness(trained, lengths=[1.25], episodes=5)
     assert not (trained / "robustness.parquet").exists()

@@ -33,6 +33,7 @@ _FLAGS_OR_ACTIONS = tuple(
 _OPPOSITE = ("invalid_action_mask", "illegal_action_mask", "invalid_actions", "illegal_actions", "forbidden_actions")
 _ATTRIBUTES = (*_FLAGS, *_FLAGS_OR_ACTIONS, *_OPPOSITE)
 _KEYS = frozenset({*_ATTRIBUTES, "mask"})
+_WHOLE = (np.int64, int, np.integer)
 _CURE = 'Give it as info["action_mask"], with True for each action that is allowed.'
 
 
@@ -51,14 +52,18 @@ class BoxActions:
     def typed(self, action: np.ndarray, values: list[float]) -> Any:
         """`action`, whose numbers are `values`, as the space's own `sample` would give it."""
         box = self._current
-        if any(map(operator.lt, values, box.low)) or any(map(operator.gt, values, box.high)):
+        if len(values) == 1:
+            is_inside = box.low[0] <= values[0] <= box.high[0]
+        else:
+            is_inside = all(map(operator.le, box.low, values)) and all(map(operator.le, values, box.high))
+        if not is_inside:
             # A task may assert that an action lies inside, and rounding to float32 can carry it over a bound.
             inside = np.clip(values, box.low, box.high)
             is_rounding = abs(inside - values) <= 1e-6 * np.abs([box.low, box.high]).max(0)
             action = np.where(is_rounding | (box != self._declared), inside, values)
         if self._is_whole:
             action = action.round()
-        action = action.astype(action.dtype if self._dtype is None else self._dtype)
+        action = action.copy() if self._dtype is None or action.dtype is self._dtype else action.astype(self._dtype)
         return action if len(box.shape) == 1 else action.reshape(box.shape)[()]
 
     def mask(self, obs: Any, info: Mapping[str, Any]) -> None:
@@ -181,6 +186,8 @@ def _gives(layer: Any, name: str) -> bool:
         return False
     if isinstance(getattr(type(layer), name, None), property) or not callable(method := getattr(layer, name)):
         return True
+    if str(getattr(method, "__module__", "")).startswith("highway_env."):  # it only advises, and takes any action
+        return False
     parameters = inspect.signature(method).parameters.values()
     return not any(each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters)
 
@@ -199,17 +206,17 @@ def _as_array(value: Any, is_flags: bool) -> np.ndarray:
         return np.concatenate(value, axis=None)
 
 
-def _bounds(space: Any) -> tuple[bytes, bytes] | None:
+def _bounds(space: Any) -> tuple[bytes, bytes]:
     try:
-        return np.asarray(space.low).tobytes(), np.asarray(space.high).tobytes()
-    except AttributeError:
-        return None
+        return space.low.tobytes(), space.high.tobytes()
+    except AttributeError:  # the bounds are no arrays, or the space is no longer a box
+        return np.ravel(getattr(space, "low", ())).tobytes(), np.ravel(getattr(space, "high", ())).tobytes()
 
 
 def _counts(space: Any) -> tuple[Any, Any]:
     counts = getattr(space, "n", None)
     start = getattr(space, "start", 0)
-    if isinstance(counts, (int, np.integer)):
+    if isinstance(counts, _WHOLE):
         return counts, start
     return np.asarray(getattr(space, "nvec", counts)).tolist(), np.asarray(start).tolist()
 

@@ -18,6 +18,7 @@ from rcai.errors import InputError
 
 __all__ = ["Copy", "Moment", "OnCall", "number_in", "place"]
 
+_FLOAT32 = np.dtype(np.float32)
 _FEW = 40
 """Up to so many numbers, Python adds them more quickly than NumPy tests them."""
 
@@ -67,7 +68,9 @@ class Copy:
         self._reset = seeded_reset(self._stack.played)
         self._generators = Generators(self._stack.layers)
         self._layout: Layout = []
-        self._usual_shape: tuple[int, ...] | None = None
+        # Most observations are a vector of one type and shape, which needs no further checks.
+        self._dtype: np.dtype | None = None
+        self._shape: tuple[int, ...] = ()
 
     def suits(self, changes: tuple[Change, ...]) -> bool:
         """Whether it can play at these changes. If not, another copy must be built."""
@@ -149,15 +152,17 @@ class Copy:
 
     def _observed(self, returned: Any) -> tuple[Any, np.ndarray]:
         """The `obs` and `flat` of a `Moment`."""
-        if type(returned) is np.ndarray and returned.shape == self._usual_shape and returned.dtype.kind in "fiub":
-            return returned.copy(), returned.astype(np.float32).ravel()
+        if type(returned) is np.ndarray and returned.dtype is self._dtype and returned.shape == self._shape:
+            return returned.copy(), returned.copy() if returned.dtype is _FLOAT32 else returned.astype(_FLOAT32)
         obs = copied(returned)
         flat, layout = flattened(obs)
         if layout != self._layout:
             if self._layout:
                 raise changed_layout(self._layout, layout)
             self._layout = layout
-            self._usual_shape = obs.shape if type(obs) is np.ndarray else None
+            if type(obs) is np.ndarray and obs.ndim == 1:
+                self._dtype = obs.dtype
+                self._shape = obs.shape
         return obs, flat
 
     def _fail(self, error: BaseException) -> NoReturn:

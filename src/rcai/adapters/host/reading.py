@@ -10,6 +10,8 @@ from rcai.errors import InputError
 
 _OLD_LIMIT = "TimeLimit.truncated"
 _SCALARS = (float, int, np.floating, np.integer, np.bool_)
+_FLAGS = frozenset({bool, np.bool_})
+_REWARDS = frozenset({float, int, np.float32, np.float64, np.int64})
 
 Layout = list[tuple[str, int]]
 """The place and the size of each part of an observation that holds numbers."""
@@ -25,8 +27,7 @@ def read_step(values: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:
     """(obs, reward, terminated, truncated, info), from a step of four, five or six values."""
     if type(values) is tuple and len(values) == 5:  # the usual step needs none of the checks below
         obs, reward, terminated, truncated, info = values
-        are_flags = isinstance(terminated, (bool, np.bool_)) and isinstance(truncated, (bool, np.bool_))
-        if are_flags and type(info) is dict and isinstance(reward, _SCALARS):
+        if type(terminated) in _FLAGS and type(truncated) in _FLAGS and type(reward) in _REWARDS and type(info) is dict:
             return obs, float(reward), bool(terminated), bool(truncated), info
 
     if not isinstance(values, tuple | list) or len(values) not in (4, 5, 6):
@@ -104,8 +105,8 @@ def parts_of(obs: Any, place: str = "obs") -> Iterator[tuple[str, Any]]:
 
 def flattened(obs: Any) -> tuple[np.ndarray, Layout]:
     """The numbers of a `copied` observation as one float32 vector, and where they came from."""
-    if isinstance(obs, np.generic):
-        return np.array([obs], np.float32), [("obs", 1)]
+    if isinstance(obs, np.generic | np.ndarray):
+        return np.array(obs, np.float32).ravel(), [("obs", obs.size)]
     parts = [(place, part) for place, part in parts_of(obs) if not isinstance(part, str)]
     if not parts:
         raise InputError(f"an observation must hold numbers, not {obs!r:.60}.")

@@ -188,7 +188,7 @@ class Generators:
         return hashlib.blake2s(self._seed + path).digest()
 
     def _has_filled_a_vacancy(self) -> bool:
-        return any(type(table.get(name)) not in _PLAIN for table, name in self._vacancies)
+        return not _PLAIN.issuperset([type(table.get(name)) for table, name in self._vacancies])
 
     def _search(self) -> None:
         """Search breadth first, and note what would show at little cost that the search is out of date."""

@@ -1,7 +1,8 @@
 """All that the docs want to know of an accelerator, offline: python -m experiments.accelerator [--rehearse]
 
 It uses the packages that are there. Each figure is written as it comes, and a part that fails does not stop
-the others. This process never starts JAX's backend, since only one process at a time can hold a TPU.
+the others. The comparisons with rejax and Playground are skipped where those are not installed.
+ This process never starts JAX's backend, since only one process at a time can hold a TPU.
 See docs/benchmark.md.
 """
 
@@ -21,6 +22,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = f"{ROOT}/experiments/examples/learner.py:Example"
+HAS_REJAX = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('rejax'))"
 
 
 def check_packages():
@@ -29,7 +31,10 @@ def check_packages():
     lacking = [each for each in needed if not find_spec(re.split("[<>=]", each)[0].replace("pillow", "PIL"))]
     if lacking:
         names = " ".join(f"'{each}'" for each in lacking)
-        sys.exit(f"Packages are missing. Fetch them elsewhere with `pip download {names}`, and install them here.")
+        sys.exit(
+            f"Packages are missing. Fetch them elsewhere with `pip download --no-deps {names}`, which leaves your JAX "
+            "alone, and install them here with `pip install --no-deps`. Then `pip check` names any that they need."
+        )
 
 
 check_packages()
@@ -72,6 +77,9 @@ def learners(given, scratch):
 
 
 def playground(given, scratch):
+    if not find_spec("mujoco_playground"):
+        print("Skipped Playground, which is not installed.", flush=True)
+        return
     size = ("--seeds", 1, "--steps", 200, "--horizon", 20) if given.rehearse else ("--seeds", 10, "--steps", 320_000)
     words = "--env", "playground:CartpoleSwingup", "--envs", 32, *size
     yield from trained_and_evaluated("CartpoleSwingup", scratch / "cartpole", words, 20)
@@ -115,6 +123,9 @@ def updates(given, scratch):
     device, times = in_a_process(f"(jax.devices()[0].device_kind, at_precisions({work}, {precisions}))")
     for precision, ms in zip(precisions, times, strict=True):
         yield f"rcai, {precision}: ms an agent-update", ms, device
+    if subprocess.run([given.rejax, "-c", HAS_REJAX], check=False).returncode:
+        print(f"Skipped rejax, which {given.rejax} does not have. --rejax names another Python.", flush=True)
+        return
     times, devices = update_times([Peer("rejax", "rejax", python=given.rejax)], work, turns=3)
     if devices["rejax"] != device:
         raise RuntimeError(f"rejax ran on {devices['rejax']}, and rcai on {device}. Give it a JAX for this device.")

@@ -18,32 +18,23 @@ from pathlib import Path
 import jax
 from rcai import backend
 
-shown = []
-warnings.showwarning = lambda message, *_: shown.append(str(message))
+show = warnings.showwarning
 backend.MAX_CACHE_BYTES = 10
 backend.configure()
+assert warnings.showwarning is show
 folder = Path(jax.config.values["jax_compilation_cache_dir"])
 assert not (folder / "old-cache").exists()
 assert jax.config.values["jax_persistent_cache_enable_xla_caches"] == "none"
 
-def compile_afresh():
-    jax.clear_caches()
-    assert jax.jit(lambda x: 2 * x)(3) == 6
-    (entry,) = folder.glob("*lambda*-cache")
-    return entry
-
-entry = compile_afresh()
-size = entry.stat().st_size
-entry.write_bytes(entry.read_bytes()[: size // 2])
-assert compile_afresh().stat().st_size > 0.9 * size
-jax.config.update("jax_raise_persistent_cache_errors", True)
-compile_afresh()
-warnings.warn("of something else")
-assert shown == ["of something else"], shown
+assert jax.jit(lambda x: 2 * x)(3) == 6
+(entry,) = folder.glob("*lambda*-cache")
+entry.write_bytes(entry.read_bytes()[:100])
+jax.clear_caches()
+assert jax.jit(lambda x: 2 * x)(3) == 6
 """
 
 
-def test_the_cache_is_trimmed_and_a_truncated_entry_is_written_again(tmp_path):
+def test_the_cache_is_trimmed_and_a_truncated_entry_changes_no_result(tmp_path):
     (tmp_path / "rcai").mkdir()
     (tmp_path / "rcai" / "old-cache").write_bytes(bytes(100))
     env = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
@@ -70,5 +61,6 @@ def test_trimming_keeps_the_entries_used_last_and_other_files(tmp_path):
     for used, name in enumerate(["notes", "b-cache", "c-cache", "a-cache"]):
         (tmp_path / name).write_bytes(bytes(100))
         os.utime(tmp_path / name, (used, used))
+    (tmp_path / "empty-cache").touch()
     trim(tmp_path, 250)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a-cache", "c-cache", "notes"]

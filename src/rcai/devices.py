@@ -1,9 +1,11 @@
-"""Where agents run: in lanes, each a thread that feeds one accelerator or occupies one CPU core.
+"""The devices that agents run on, their memory, and how a program is compiled for one.
 
-A program is compiled for one device, and knows nothing of the others. So agents exchange nothing, and
-an agent's bits do not depend on how many lanes there are.
+A *lane* is a thread that feeds one accelerator or occupies one CPU core. A *wave* is the agents that share one
+`vmap`, and its *width* is their number. A program is compiled for one device, and knows nothing of the others.
+So agents exchange nothing, and an agent's results do not depend on how many lanes there are.
 """
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -24,8 +26,6 @@ Item = TypeVar("Item")
 
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
-_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
-"""By controller, for versions 2 and 1 of cgroups."""
 
 configure()
 
@@ -50,7 +50,10 @@ def core_lanes() -> list[jax.Device]:
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The number of cores that this process may use, within the CPU quota of a container or a Slurm job."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = _cgroup_numbers("", "cpu.max") + _cgroup_numbers("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return min([allowed, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
 def describe(devices: Sequence[jax.Device]) -> str:
@@ -62,7 +65,7 @@ def is_cpu(devices: Sequence[jax.Device]) -> bool:
 
 
 def runs_in_lockstep(device: jax.Device) -> bool:
-    """Whether it gets the accelerators' loop. RCAI_LOCKSTEP=1 rehearses that loop on a CPU."""
+    """Whether the device gets the training loop without branches. RCAI_LOCKSTEP=1 tries that loop on a CPU."""
     return not is_cpu([device]) or os.getenv("RCAI_LOCKSTEP") == "1"
 
 
@@ -75,23 +78,37 @@ def memory(devices: Sequence[jax.Device]) -> int:
     return int(stats["bytes_limit"] - stats.get("bytes_in_use", 0)) if "bytes_limit" in stats else host_memory()
 
 
-def is_out_of_memory(error: jax.errors.JaxRuntimeError) -> bool:
-    return "RESOURCE_EXHAUSTED" in str(error)
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether a device ran out of memory. After a program's first call, jaxlib reports that as a `ValueError`."""
+    return isinstance(error, jax.errors.JaxRuntimeError | ValueError) and "RESOURCE_EXHAUSTED" in str(error)
 
 
 def host_memory() -> int:
-    """The free bytes, within the limits that a container or a Slurm job sets on this process's cgroups."""
-    free = int(psutil.virtual_memory().available)
-    with suppress(OSError):  # cgroups are Linux's
-        for line in OWN_CGROUPS.read_text().splitlines():
-            _, controller, path = line.split(":", 2)
-            if controller in _LIMIT_FILES:
-                group = Path(path.lstrip("/"))
-                limits = [CGROUPS / controller / level / _LIMIT_FILES[controller] for level in (group, *group.parents)]
-                for limit in (file.read_text().strip() for file in limits if file.exists()):
-                    if limit.isdigit():
-                        free = min(free, int(limit) - psutil.Process().memory_info().rss)
-    return free
+    """The host's free bytes, within the limits of a container or a Slurm job."""
+    limits = _cgroup_numbers("", "memory.max") + _cgroup_numbers("memory", "memory.limit_in_bytes")
+    used = psutil.Process().memory_info().rss
+    return int(min([psutil.virtual_memory().available, *(limit - used for (limit,) in limits)]))
+
+
+def _cgroup_numbers(controller: str, *names: str) -> list[list[int]]:
+    """The numbers in the named files, for each cgroup that holds this process and sets them.
+
+    Version 1 of cgroups has a tree for each controller, and version 2 has one tree, whose controller is "".
+    A cgroup that sets no limit lacks the files, or has "max" or -1 in them.
+    """
+    found = []
+    memberships = OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []  # only Linux has cgroups
+    for membership in memberships:
+        _, controllers, path = membership.split(":", 2)
+        if controller not in controllers.split(","):
+            continue
+        group = Path(path.lstrip("/"))
+        for level in (group, *group.parents):
+            with suppress(OSError):
+                words = " ".join((CGROUPS / controller / level / name).read_text() for name in names).split()
+                if words and all(word.isdigit() for word in words):
+                    found.append([int(word) for word in words])
+    return found
 
 
 def for_wave(function: Callable[..., PyTree], width: int, own: int, shared: int) -> Callable[..., PyTree]:
@@ -135,9 +152,9 @@ def compile_for_wave(
 
 
 def compiler_options(device: jax.Device, brief: bool = False) -> dict[str, Any]:
-    """On a CPU these compile three times as fast as XLA's defaults, and the programs run no slower.
+    """XLA's options for the device. On a CPU they make compiling three times as fast, and running no slower.
 
-    A `brief` program runs for so short a time that optimising it does not pay. XLA_FLAGS has the last word.
+    A `brief` program runs for so short a time that optimising it does not pay. XLA_FLAGS overrides any option.
     """
     options: dict[str, Any] = {}
     if device.platform == "gpu":  # merging the actor's two passes into one product keeps their activations in float32
@@ -160,7 +177,7 @@ def in_lanes(work: Callable[[Item], T], items: Iterable[Item], count: int) -> li
 
 
 def in_threads(work: Callable[[Item], T], items: Iterable[Item], count: int) -> list[T]:
-    """`work` of each item, `count` at a time. An interrupt returns at once, and drops what has not begun."""
+    """Apply `work` to each item, `count` at a time. An interrupt returns at once, and drops what has not begun."""
     pool = ThreadPoolExecutor(count)
     try:
         return list(pool.map(work, items))

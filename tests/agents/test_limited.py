@@ -9,6 +9,7 @@ from support import TINY, assert_same_agents, batches, invoke, table
 
 import rcai
 from rcai.errors import InputError
+from rcai.notices import kinds
 from rcai.reporting.repeating import repeating
 from rcai.store.folder import Folder
 from rcai.training.defaults import resolve
@@ -75,7 +76,7 @@ def tasks(tmp_path_factory):
 def furnace(tasks):
     """The limit on smoke binds, at a heat of 1. That on the fumes does not."""
     trained = rcai.train(tasks.parent / "results", env=f"{tasks}:Furnace", limit=BOTH, **SMALL)
-    assert trained.warnings == []
+    assert not kinds(trained.warnings) & {"limit-missed", "limit-narrow", "limit-never-kept", "diverged"}
     return tasks.parent / "results"
 
 

@@ -1,7 +1,9 @@
 """The loop that GPUs and TPUs get, checked without one."""
 
 import dataclasses
+import gc
 import shutil
+import weakref
 from functools import cache, partial
 
 import jax
@@ -13,6 +15,7 @@ from support import TINY, batches, built, table, weights
 import rcai
 from rcai import agents, devices
 from rcai.agents.settings import WITH_GRADIENT
+from rcai.envs.sealed import Bits, in_float64
 from rcai.evaluation import costs
 from rcai.training import layout, loop, program, worker
 
@@ -114,6 +117,39 @@ def test_training_that_does_not_fit_goes_on_in_smaller_batches(trained, tmp_path
     short_of_memory(monkeypatch, worker, "Run", lambda *_: False)
     with pytest.raises(rcai.RunError, match="ran out of memory on 1 agent"):
         rcai.train(tmp_path / "none", seeds=3, **TINY)
+
+
+def test_memory_that_runs_out_in_a_later_call_is_freed_before_a_smaller_batch_starts(tmp_path, monkeypatch):
+    """jaxlib then raises a ValueError. Python's own collections are off, so only rcai can free the failed run."""
+    failed = []
+
+    class Cramped(worker.Run):
+        def __init__(self, members, *others):
+            assert not any(run() for run in failed)
+            super().__init__(members, *others)
+            self.fits = len(members[0].batch.agents) == 1
+
+        def run(self, *callbacks):
+            if self.fits:
+                return super().run(*callbacks)
+            failed.append(weakref.ref(self))
+            self.error = ValueError("RESOURCE_EXHAUSTED: Out of memory allocating 3221225472 bytes.")
+            raise self.error
+
+    monkeypatch.setattr(worker, "Run", Cramped)
+    gc.disable()
+    try:
+        rcai.train(tmp_path, eta=0, seeds=2, **TINY)
+    finally:
+        gc.enable()
+    assert len(failed) == 1 and len(table(tmp_path, "agents")) == 2
+
+
+def test_a_task_in_float64_lowers_for_a_gpu_and_is_refused_on_a_tpu():
+    doubling = jax.jit(partial(in_float64, lambda x: 2 * x)).trace(Bits.of_float(0.1))
+    assert "f64" in doubling.lower(lowering_platforms=("cuda",)).as_text()
+    with pytest.raises(rcai.InputError, match="JAX_PLATFORMS=cpu"):
+        doubling.lower(lowering_platforms=("tpu",))
 
 
 def test_evaluation_that_does_not_fit_goes_on_in_smaller_blocks(trained, tmp_path, monkeypatch):

@@ -10,13 +10,15 @@ No gradient passes through it.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import batching, mlir
+
+from rcai.errors import InputError
 
 
 @jax.tree_util.register_dataclass
@@ -37,7 +39,7 @@ def is_wide(leaf: Any) -> bool:
 
 
 def in_float64(function: Callable[..., Any], *arguments: Any) -> Any:
-    """function(*arguments). It gets arrays for the `Bits` among them, and its 64-bit results come back as `Bits`."""
+    """Call `function` in float64. It gets arrays in place of `Bits`, and its 64-bit results come back as `Bits`."""
 
     def on_bits(*arguments: Any) -> Any:
         arrays = jax.tree.map(_unpacked, arguments, is_leaf=lambda node: isinstance(node, Bits))
@@ -78,6 +80,13 @@ def _mapped(arrays: Sequence[Any], axes: Sequence[int | None], jaxpr: ClosedJaxp
     return results, [0] * len(results)
 
 
+def _refused_on_tpu(context: Any, *arrays: Any, jaxpr: ClosedJaxpr) -> NoReturn:
+    raise InputError(
+        "This task computes in float64, which a TPU cannot do exactly. "
+        "Write the task in float32, or run it on the CPU with JAX_PLATFORMS=cpu."
+    )
+
+
 def _lowered(context: Any, *arrays: Any, jaxpr: ClosedJaxpr) -> Any:
     with jax.enable_x64(True):
         return mlir.lower_fun(jaxpr_as_fun(jaxpr))(context, *arrays)
@@ -89,3 +98,4 @@ _operation.def_impl(_run)
 _operation.def_abstract_eval(lambda *arrays, jaxpr: jaxpr.out_avals)
 batching.primitive_batchers[_operation] = _mapped
 mlir.register_lowering(_operation, _lowered)
+mlir.register_lowering(_operation, _refused_on_tpu, platform="tpu")

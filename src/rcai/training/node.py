@@ -15,6 +15,7 @@ from rcai.progress import Progress, counted
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.folder import Folder
 from rcai.store.jobs import record_failure
+from rcai.usercode.trust import trusting
 
 if TYPE_CHECKING:
     from submitit.helpers import DelayedSubmission
@@ -39,7 +40,8 @@ class Job:
             from rcai.training.worker import train_agents  # imports JAX, which `status` must not
 
             self._check_gpus()
-            train_agents(BatchStore(folder, folder.variants()[variant]), agents, request, signals.stop_if_asked)
+            with trusting():  # the command that submitted the job checked the code, and a node may have another home
+                train_agents(BatchStore(folder, folder.variants()[variant]), agents, request, signals.stop_if_asked)
         except (InputError, RunError) as error:
             record_failure(folder, variant, str(error))
             raise

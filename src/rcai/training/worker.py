@@ -1,14 +1,13 @@
 """Take batches and train them, sharing the work with any other process on the same folder."""
 
 import dataclasses
+import gc
 import math
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
-
-import jax
 
 from rcai import devices, floats
 from rcai.agents.trainer import Trainer
@@ -26,6 +25,7 @@ from rcai.training.defaults import recorded
 from rcai.training.layout import Layout, Request, lay_out
 from rcai.training.loop import Member, Run
 from rcai.training.program import Inputs, Signature, build
+from rcai.training.rules import check_can_train
 
 
 class _Job(NamedTuple):
@@ -60,6 +60,7 @@ def train_variants(work: Sequence[tuple[BatchStore, Sequence[Agent]]], request: 
     groups: dict[tuple[Signature, tuple[int, ...]], list[_Job]] = {}
     for store, agents in work:
         if agents:
+            check_can_train(store, agents)  # a Slurm job may have been queued before an upgrade
             trainer, inputs = stored_trainer(store)
             key = Signature.of(trainer, inputs), tuple(inputs.shared.values())
             groups.setdefault(key, []).append(_Job(store, agents, inputs))
@@ -103,10 +104,13 @@ def _train_side_by_side(trainer: Trainer, jobs: list[_Job], request: Request, pr
             on_row = held.enter_context(tensorboard.writing(members if request.tensorboard else []))
             try:
                 Run(members, trainer, lanes).run(on_chunk, on_row)
-            except jax.errors.JaxRuntimeError as error:
+            except Exception as error:
                 if not devices.is_out_of_memory(error):
                     raise
                 layout = _halved(layout, members)
+            else:
+                continue
+            gc.collect()  # the failed run and its traceback refer to each other, and hold the device's memory
 
 
 def _count(members: list[Member]) -> int:

@@ -176,7 +176,7 @@ def certify(
         sample = _fresh_sample(chosen, arena, question, may_play_more=episodes is None)
         progress(Progress(f"Certifying {name}", 1.0))
 
-        folder.add_notices(name, sample.notices)
+        _keep_new(chosen.store, sample.notices)
         arena.keep(folder, chosen.store.variant)
         trial = _trial(folder, chosen, arena, question, sample)
         bounds = question.bounds(sample.sums)
@@ -262,7 +262,7 @@ def _choose(
             is_sound = np.isfinite([excess, cost]).all()
             ranks[_Candidate(store, agent)] = (-clearance, excess, cost) if is_sound else (math.inf,) * 3
             progress(Progress(title, len(ranks) / len(candidates)))
-        store.folder.add_notices(name, notices)
+        _keep_new(store, notices)
     return min(ranks, key=ranks.__getitem__)
 
 
@@ -285,13 +285,18 @@ def _fresh_sample(chosen: _Candidate, arena: Arena, question: _Question, may_pla
     return _Sample(played, sums, notices)
 
 
+def _keep_new(store: BatchStore, notices: Iterable[Notice]) -> None:
+    """Store with the variant each of these notices whose kind it does not have yet."""
+    known = {notice.kind for notice in store.variant.notices}
+    store.folder.add_notices(store.variant.name, [notice for notice in notices if notice.kind not in known])
+
+
 def _trial(folder: Folder, chosen: _Candidate, arena: Arena, question: _Question, sample: _Sample) -> Trial:
     """What the certificate is about, with all that is known against it."""
     (variant,) = (each for each in labelled(folder.select(None)) if each.name == chosen.store.variant.name)
-    notices = tuple(dict.fromkeys([*variant.notices, *sample.notices]))
     # A task that has once ignored its seed may hide that in the next sample. Equal episodes show in every sample.
-    obstacles = [each for each in notices if each.kind == IGNORES_SEED]
-    obstacles += [each for each in sample.notices if each.kind == ONE_EPISODE]
+    obstacles = [each for each in variant.notices if each.kind == IGNORES_SEED]
+    obstacles += [each for each in sample.notices if each.kind in (IGNORES_SEED, ONE_EPISODE)]
     eta, seed = chosen.agent
     return Trial(
         variant=variant,
@@ -304,7 +309,7 @@ def _trial(folder: Folder, chosen: _Candidate, arena: Arena, question: _Question
         is_held_out=arena.is_held_out,
         reads_data=arena.reads_data,
         changed_files=tuple(changed_since(folder, variant)),
-        notices=notices,
+        notices=variant.notices,
         obstacle=obstacles[0] if obstacles else None,
     )
 

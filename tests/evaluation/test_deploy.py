@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import jax
 import numpy as np
 import onnx
 import onnxruntime
@@ -194,6 +195,13 @@ def test_every_export_has_the_variants_notices_and_no_absolute_path(trained, tmp
             path = rcai.export(trained, eta=0, seed=0, output=tmp_path / f"policy{suffix}")
         text = " ".join(np.load(path)["origin"]).encode() if suffix == ".npz" else path.read_bytes()
         assert b"warning: It read x.csv twice." in text and b"/home" not in text
+
+
+def test_a_policy_that_trained_in_tensorfloat32_acts_in_float32_on_a_gpu():
+    policy, inputs = invented(SPACES[0], (4, 4), "relu", (), False, 0, (), np.random.default_rng(0))
+    policy = dataclasses.replace(policy, actor=dataclasses.replace(policy.actor, precision="tensorfloat32"))
+    program = jax.jit(lambda obs: policy(obs)).trace(inputs["obs"][0]).lower(lowering_platforms=("cuda",)).as_text()
+    assert program.count("dot_general") == program.count("[HIGHEST, HIGHEST]") == 3
 
 
 def test_the_test_vectors_notice_one_wrong_weight():

@@ -112,11 +112,6 @@ def encoding_of(task: Task) -> Encoding:
     return Encoding(locate_categories(declared, obs) if declared else (), entries_of(obs))
 
 
-def categories_of(task: Task) -> int:
-    categories = encoding_of(task).categories
-    return categories[0].values if categories else 0
-
-
 def _check_alike(task_name: str, what: str, from_reset: Any, from_step: Any) -> None:
     if len({jax.tree.structure(from_reset), jax.tree.structure(from_step)}) > 1:
         raise InputError(f"{task_name}: reset_env and step_env return a different kind of {what}.")

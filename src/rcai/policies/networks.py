@@ -92,7 +92,9 @@ def network_inputs(flat: View, needs: tuple[str, ...]) -> Float[Array, " inputs"
 
 def act(actor: Actor, weights: Weights, view: View, key: Array | None) -> Array:
     """How a saved policy of the kind `network` acts."""
-    network = MLP(actor.hidden, distribution_for(actor.actions).outputs, actor.activation, actor.precision)
+    # TensorFloat-32 only speeds up training. A saved policy acts in float32 on every device, as its exports do.
+    precision = "bfloat16" if actor.precision == "bfloat16" else "float32"
+    network = MLP(actor.hidden, distribution_for(actor.actions).outputs, actor.activation, precision)
     return action_from(actor, outputs_of(network, weights, network_inputs(view, actor.needs)), view, key)
 
 

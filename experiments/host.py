@@ -1,12 +1,12 @@
-"""Host tasks beside their ports, their known answers and SBX. The findings are in docs/host-tasks.md.
+"""Gym tasks beside a plain loop, their ports, known answers and SBX. The findings are in docs/host-tasks.md.
 
 python -m experiments.host [PART...]. `lander` needs `pip install box2d pygame-ce`, `speed` the SBX of `make bench`, and
 `others` needs `pip install --no-deps gym==0.26.2 or-gym networkx popgym mazelib cython`.
 """
 
 import argparse
-import math
-import resource
+import os
+import runpy
 import tempfile
 import time
 from contextlib import contextmanager
@@ -86,14 +86,84 @@ def lake(scratch, given):
 
 @contextmanager
 def _clocks():
-    """Yields the seconds, and those of CPU in the processes that end within it."""
+    """Yields the seconds, and those of CPU in this process and in those that end within it."""
 
     def now():
-        return np.array([time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])])
+        return np.array([time.perf_counter(), sum(os.times()[:4])])
 
     seconds = -now()
     yield seconds
     seconds += now()
+
+
+def _plain_loop(env, layers, episodes):
+    """Play so many episodes with a network's deterministic actions in NumPy, and return the steps taken."""
+    space = env.action_space
+    steps = 0
+    for seed in range(episodes):
+        obs, _ = env.reset(seed=seed)
+        is_over = False
+        while not is_over:
+            x = obs
+            for matrix, bias in layers[:-1]:
+                x = np.maximum(x @ matrix + bias, 0)
+            x = x @ layers[-1][0] + layers[-1][1]
+            if isinstance(space, gymnasium.spaces.Discrete):
+                action = space.start + x.argmax()
+            else:
+                action = space.low + (np.tanh(x[: len(x) // 2]) + 1) / 2 * (space.high - space.low)
+            obs, _, terminated, truncated, _ = env.step(action)
+            is_over = terminated or truncated
+            steps += 1
+    return steps
+
+
+def _built(env):
+    if env.startswith("gym:"):
+        return gymnasium.make(env.removeprefix("gym:"))
+    file, _, name = env.rpartition(":")
+    return runpy.run_path(file)[name]()
+
+
+def steps(scratch, given):
+    """The CPU time of one agent with the defaults; and of a step of evaluation, beside a plain loop in turns.
+
+    A step's time leaves start-up out, as the difference between a long evaluation and a short one.
+    """
+    for number, env in enumerate(given.tasks):
+        folder, name = scratch / str(number), Path(env).name
+        with _clocks() as training:
+            rcai_command(
+                "train",
+                "--env",
+                env,
+                "--algo",
+                "rsac",
+                "--no-episodic",
+                "--seeds",
+                1,
+                "--dir",
+                folder,
+                cache=folder.with_suffix(".cache"),
+            )
+        yield {"case": f"CPU seconds of an agent on {name}", "seeds": 1, "value": training[1]}
+
+        with np.load(rcai.export(folder)) as saved:
+            layers = [(saved[f"w{i}"], saved[f"b{i}"]) for i in range(3)]
+        task = _built(env)
+        length = _plain_loop(task, layers, 1)
+        episodes = 150_000 // length
+        turns = []
+        for turn in range(3):
+            with _clocks() as plain:
+                _plain_loop(task, layers, episodes)
+            with _clocks() as short:
+                rcai.robustness(folder, deterministic=True, eval_seed=2 * turn, episodes=episodes // 2)
+            with _clocks() as long:
+                rcai.robustness(folder, deterministic=True, eval_seed=2 * turn + 1, episodes=episodes // 2 + episodes)
+            turns.append([long[1] - short[1], plain[1]])
+        value, reference = 1e6 * np.median(turns, 0) / (episodes * length)
+        yield {"case": f"CPU µs a step on {name}", "seeds": 1, "value": value, "reference": reference}
 
 
 def speed(scratch, given):
@@ -101,8 +171,7 @@ def speed(scratch, given):
     work = runners.Work(64, given.seeds, batch_size=128)
     for updates in range(1500, 10_001, runners.ROUND):
         folder = scratch / str(updates)
-        words = "--env", "gym:Pendulum-v1", "--preset", "quick", "--envs", 8, "--steps", 8 * updates, "--eta", 0.01
-        words += "--width", math.ceil(work.agents / len(runners.CORES))
+        words = "--env", "gym:Pendulum-v1", "--preset", "quick", "--envs", 4, "--steps", 4 * updates, "--eta", 0.01
         with _clocks() as own:
             rcai_command("train", *words, "--seeds", work.agents, "--dir", folder, cache=folder.with_suffix(".cache"))
         if (cost := runners.rcai_cost(folder, work.agents)) <= runners.GOAL:
@@ -125,11 +194,12 @@ def others(scratch, given):
 
 
 def main():
-    parts = {part.__name__: part for part in (pendulum, lander, lake, speed, others)}
+    parts = {part.__name__: part for part in (pendulum, lander, lake, steps, speed, others)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--seeds", type=int, default=20, help="For pendulum and speed.")
     parser.add_argument("--episodes", type=int, default=200, help="For pendulum.")
+    parser.add_argument("--tasks", nargs="+", default=["gym:Pendulum-v1"], help="For steps. Episodes have one length.")
     parser.add_argument("--sbx", default="", help="An interpreter that has SBX, if not that of .venv-sbx.")
     given = parser.parse_args()
     for name in given.parts:

@@ -1,6 +1,7 @@
 """The episode costs of a variant's agents at one setting, spread over the devices."""
 
 import dataclasses
+import gc
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -90,10 +91,11 @@ def agent_costs(
             try:
                 costs = _costs(rollout, physics, group, EpisodeSet(way.eval_seed, episodes_of), episodes, size)
                 break
-            except jax.errors.JaxRuntimeError as error:
+            except Exception as error:
                 if not devices.is_out_of_memory(error) or size == (1, 1):
                     raise
                 size = size.halved()  # no estimate knows a simulator's needs, or who shares the device
+            gc.collect()  # the failed call's arrays are held in a cycle
         yield costs
 
 

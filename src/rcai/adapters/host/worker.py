@@ -35,6 +35,7 @@ STATUS = struct.Struct("qq")
 ANSWER, QUESTION, WARNING = range(3)
 """The kinds of message to the pool. A question is for a policy that acts in rcai's process."""
 
+_FIRST_COMPARED_STEPS = 10
 _COMPARED_STEPS = 1000
 
 
@@ -122,16 +123,18 @@ class Server:
     def differs(self, one: tuple[Change, ...], other: tuple[Change, ...], horizon: int) -> bool:
         """Whether random episodes show a difference between the two, in what they cost, observe or allow."""
 
-        def traces(changes: tuple[Change, ...]) -> list[Any]:
+        def trace(changes: tuple[Change, ...], seeds: range, steps: int) -> list[Any]:
             player = self._player(Conditions(changes, horizon))
             found: list[Any] = []
-            for seed in range(1, 101):
-                found += trace_of(beginning(player, seed, _COMPARED_STEPS))
-                if len(found) >= _COMPARED_STEPS:
+            for seed in seeds:
+                found += trace_of(beginning(player, seed, steps))
+                if len(found) >= steps:
                     break
             return found
 
-        return traces(one) != traces(other)
+        # Most changes show at once, and each look builds the task twice.
+        looks = (range(1, 2), _FIRST_COMPARED_STEPS), (range(1, 101), _COMPARED_STEPS)
+        return any(trace(one, *look) != trace(other, *look) for look in looks)
 
     def episodes(
         self, conditions: Conditions, policy: Any, seeds: Sequence[int], signals: Sequence[str]

@@ -31,7 +31,7 @@ configure()
 
 
 def lanes() -> list[jax.Device]:
-    """Each lane's device. CPU lanes share one, and there is a lane a core unless the user set a device count."""
+    """The device of each lane. On a CPU there is one lane for each core, unless the user set JAX's device count."""
     devices = jax.local_devices()
     if not is_cpu(devices):
         return list(devices)
@@ -112,7 +112,10 @@ def _cgroup_numbers(controller: str, *names: str) -> list[list[int]]:
 
 
 def for_wave(function: Callable[..., PyTree], width: int, own: int, shared: int) -> Callable[..., PyTree]:
-    """function(*own, *shared), written for one agent, for a wave: `width` agents on the first axis of `own`."""
+    """Vectorise a function of one agent over a wave of `width` agents.
+
+    Its first `own` arguments get the agents on their first axis. The `shared` arguments after them are common to all.
+    """
     if width > 1:
         return jax.vmap(function, (0,) * own + (None,) * shared)
 
@@ -131,7 +134,7 @@ def lower_for_wave(
     shared: tuple[PyTree, ...],
     donate: bool = False,
 ) -> jax.stages.Lowered:
-    """Trace `for_wave` of `function`. `own` gives the shapes of one agent's arguments.
+    """Trace a function of one agent for a wave. `own` gives the shapes of one agent's arguments.
 
     With `donate`, the result is written over the first of them.
     """

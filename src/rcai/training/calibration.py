@@ -1,4 +1,4 @@
-"""What a random policy meets on a variant's task: the yardstick for its agents, and for η."""
+"""Measure a random policy's costs on a task. They show whether an agent has learned, and which η suits the task."""
 
 import math
 from collections.abc import Callable
@@ -24,7 +24,7 @@ _SEED = 0xCA11B
 
 
 def calibrate(trainer: Trainer, inputs: Inputs) -> dict[str, float]:
-    """A variant's `chosen`. A figure that is not finite is left out."""
+    """The figures that a variant stores as `chosen`. One that is not finite is left out."""
     episodes = min(max(_STEPS // trainer.horizon, _FEWEST_EPISODES), _MOST_EPISODES)
     if trainer.simulator.task.on_host:
         costs, unit = _on_host(trainer, inputs, episodes)
@@ -34,7 +34,7 @@ def calibrate(trainer: Trainer, inputs: Inputs) -> dict[str, float]:
         costs = totals.in_float64()
     with np.errstate(invalid="ignore"):
         figures = {"random_cost": costs.mean(), "random_cost_std": costs.std(), "step_scale": unit}
-    if trainer.learner.settings.algo_hash:  # a report runs none of its code, and so cannot ask
+    if trainer.learner.settings.algo_hash:  # a report cannot ask a user's learner, since it runs no stored code
         figures["takes_eta"] = trainer.learner.Settings.takes_eta
     if trainer.learner.settings.auto:
         figures["epsilon"] = inputs.own["epsilon"] or LAST_EPSILON * unit

@@ -28,7 +28,7 @@ GRACE_POLL_SECONDS = 5.0
 
 @dataclass(frozen=True)
 class Job:
-    """The folder holds all progress, so a requeued job just starts over."""
+    """A Slurm job that trains some agents. The folder holds its progress, so a requeued job is simply called again."""
 
     gpus: int = 0
 
@@ -105,7 +105,7 @@ class _Signals:
             raise SystemExit(TERMINATED)
 
     def requeue_if_warned(self) -> None:
-        """Only after the save: Slurm kills a requeued job within its KillWait, 30 s by default."""
+        """Call this only after saving, since Slurm kills a requeued job within its KillWait, 30 s by default."""
         if self._first == signal.SIGUSR2 and callable(self._requeue):
             with suppress(subprocess.SubprocessError):  # `scontrol` has said why in the job's log
                 self._requeue(signal.SIGUSR2, None)

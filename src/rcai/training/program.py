@@ -1,4 +1,4 @@
-"""Compile one agent's trainer for a wave: as many agents as share a vmap on one device."""
+"""Compile the training of one agent for a wave, which is the agents that share a `vmap` on one device."""
 
 import dataclasses
 import itertools
@@ -39,18 +39,18 @@ _TRAINERS: dict[type, type[Trainer]] = {
     CriticLearner: OffPolicyTrainer,
     Learner: OnPolicyTrainer,
 }
-"""A learner gets that of its nearest base class."""
+"""A learner gets the trainer of its nearest base class."""
 
 Numbers = dict[str, PyTree]
 
 
 class Inputs(NamedTuple):
-    """What a compiled program is given, so that a new value of any of it compiles nothing."""
+    """The arguments of a compiled program. A new value of any of them needs no new compilation."""
 
     own: Numbers
-    """Each agent has its own: `seed`, `eta`, `physics` and the traced settings."""
+    """The values that differ between agents: `seed`, `eta`, `physics` and the traced settings."""
     shared: Numbers
-    """`iterations` and the shared settings."""
+    """The values that a wave shares: `iterations` and the shared settings."""
 
     def of(self, eta: float, seed: int) -> "Inputs":
         return self._replace(own=self.own | {"eta": np.float32(eta), "seed": np.uint32(seed)})
@@ -85,7 +85,7 @@ def _trainer_class(learner_class: type[Learner], settings: Settings, task: Task)
 
 
 class Carry(NamedTuple):
-    """One agent between two chunks. In a wave every array has the agents on its first axis."""
+    """One agent's state between two calls of the loop. In a wave, every array has the agents on its first axis."""
 
     state: AgentState
     tally: metrics.Tally
@@ -124,7 +124,7 @@ def finish_agent(trainer: Trainer, learned: Learned, own: Numbers, shared: Numbe
 
 
 class Signature(NamedTuple):
-    """All that a compilation depends on, but for the device and the width."""
+    """Everything that a compilation depends on, except the device and the width."""
 
     trainer: Trainer
     structure: PyTreeDef
@@ -158,7 +158,7 @@ class WaveProgram:
     consumes: ClassVar[bool] = True
 
     def run(self, wave: Carry, own: Numbers, shared: Numbers, start: int, stop: int) -> Carry:
-        """Iterations `start` to `stop`. The calls queue up on the device, and the host waits for none of them."""
+        """Run iterations `start` to `stop`. The calls queue up on the device, and the host waits for none of them."""
         inner = range((start // self.block + 1) * self.block, stop, self.block) if self.block else ()
         for first, last in itertools.pairwise((start, *inner, stop)):
             wave = self.advance(wave, own, shared, np.int32(first), np.int32(last))
@@ -171,7 +171,7 @@ def runs_in_lockstep(trainer: Trainer, device: jax.Device) -> bool:
 
 
 def lower_advance(signature: Signature, device: jax.Device, width: int) -> jax.stages.Lowered:
-    """`advance_agent` of a wave, in the loop that suits the device."""
+    """Trace `advance_agent` for a wave, with the loop that suits the device."""
     own, shared = signature.inputs
     trainer = dataclasses.replace(signature.trainer, lockstep=runs_in_lockstep(signature.trainer, device))
     carry = agent_shapes(signature)

@@ -1,4 +1,4 @@
-"""Take batches and train them, sharing the work with any other process on the same folder."""
+"""Train agents batch by batch, sharing the work with any other process that uses the same folder."""
 
 import dataclasses
 import gc
@@ -34,7 +34,7 @@ class _Job(NamedTuple):
     inputs: Inputs
 
     def rest(self) -> "_Job":
-        """With only the agents that have not ended."""
+        """This job, with only the agents that have not ended."""
         return self._replace(agents=self.store.unfinished(self.agents))
 
 
@@ -45,18 +45,18 @@ def trainer_of(variant: Variant, source: Source | None, algorithm: Algorithm) ->
 
 
 def stored_trainer(store: BatchStore) -> tuple[Trainer, Inputs]:
-    """`trainer_of`, on the code that the folder keeps."""
+    """The trainer of a variant, built from the copy of its code that the folder keeps."""
     return trainer_of(store.variant, store.folder.source(store.variant), Algorithm.of(store.folder, store.variant))
 
 
 @floats.in_float32()  # a Slurm job starts here
 def train_agents(store: BatchStore, agents: Sequence[Agent], request: Request, progress: OnProgress) -> None:
-    """Take batches until all of `agents` have ended. One that another process holds is waited for."""
+    """Train until all of `agents` have ended. This waits for any batch that another process is training."""
     train_variants([(store, agents)], request, progress)
 
 
 def train_variants(work: Sequence[tuple[BatchStore, Sequence[Agent]]], request: Request, progress: OnProgress) -> None:
-    """`train_agents` for each variant. Those that differ only in traced settings train side by side."""
+    """Train the agents of several variants. Variants that differ only in traced settings train side by side."""
     groups: dict[tuple[Signature, tuple[int, ...]], list[_Job]] = {}
     for store, agents in work:
         if agents:
@@ -118,13 +118,13 @@ def _count(members: list[Member]) -> int:
 
 
 def _halved(layout: Layout, members: list[Member]) -> Layout:
-    """A layout to try after these did not fit. No estimate knows a simulator's needs, or who shares the device."""
+    """A layout of half the size, for batches that did not fit. The estimate misses a task's own memory."""
     store, batch, _ = members[0]
     has_begun = store.current(batch).steps > 0  # such a batch stays whole, and only its waves can narrow
     if batch.width == 1 and (_count(members) == 1 or (has_begun and len(members) == 1)):
         raise RunError(
             f"The device ran out of memory on {counted(_count(members), 'agent')} of {store.variant.name}. "
-            "Free some, or lower --envs, --hidden, --batch-size or --buffer-size."
+            "Free some memory, or lower --envs, --hidden, --batch-size or --buffer-size."
         )
     if not has_begun:
         with store.folder.locked():
@@ -171,4 +171,5 @@ def _take(jobs: list[_Job], layout: Layout, device: str, held: ExitStack) -> lis
 
 
 def _pace(batch: Batch) -> tuple[int, int, int]:
+    """What batches must have in common to train side by side."""
     return batch.steps, batch.width, batch.log_every

@@ -159,6 +159,15 @@ def test_a_task_may_use_a_pool_of_processes_with_its_own_functions(method):
     assert mean_cost() == [15]
 
 
+def test_a_task_and_a_controller_each_import_their_own_module_of_one_name():
+    write("__import__('rates').RATE + action", **{"rates.py": "RATE = 10"})
+    rule = "def act(obs, key):\n    from rates import RATE\n    return RATE"
+    write(main="rule/unused.py", **{"rule/rule.py": rule, "rule/rates.py": "RATE = 1"})
+    rcai.add("rule/rule.py:act", env="task.py:Task")
+    shutil.rmtree("rule")
+    assert mean_cost() == [11]
+
+
 @pytest.mark.parametrize("env", ["shop:Task", "gym:shop:Shop-v0"])
 def test_an_installed_task_with_an_edited_file_is_another_task(tmp_path, monkeypatch, env):
     site = tmp_path / "site-packages"
@@ -273,3 +282,13 @@ def test_add_keeps_what_it_finds_wrong_with_the_task(tmp_path):
         name = add(env_args={"file": str(tmp_path / "far.txt")})
     notices = {notice.kind: notice for notice in Folder("results").get(name).notices}
     assert str(tmp_path) not in notices["file-not-copied"]
+
+
+def test_no_absolute_path_reaches_the_page_or_the_folder_of_an_ordinary_task(tmp_path):
+    write("(HERE / 'a.txt').read_text()", **{"a.txt": "2"})
+    rcai.add(f"{Path.cwd()}/task.py:idle", Path.cwd() / "results", env=f"{Path.cwd()}/task.py:Task")
+    assert mean_cost(Path.cwd() / "results") == [2]
+    rcai.report(Path.cwd() / "results", figures=False)
+    pages = b"".join(path.read_bytes() for path in Path("results").glob("report/*.html"))
+    copies = b"".join(path.read_bytes() for path in Path("results/variants").rglob("*") if path.is_file())
+    assert pages and str(tmp_path).encode() not in pages + copies

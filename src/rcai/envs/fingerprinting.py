@@ -18,7 +18,7 @@ import numpy as np
 
 from rcai import devices
 from rcai.envs.check import check_dynamics
-from rcai.envs.observations import flatten_observation
+from rcai.envs.observations import Encoding, flatten_observation
 from rcai.envs.simulator import Physics, prepare
 from rcai.envs.task import HORIZON, Task
 from rcai.errors import InputError
@@ -100,7 +100,7 @@ def check_fingerprint(name: str, kept: Fingerprint, task: Task, control: Control
 def _bare(task: Task) -> Task:
     """The task without what rcai's settings add to the user's code."""
     return dataclasses.replace(
-        task, overrides=(), truncate_at_limit=False, one_hot=False, masked=False, horizon_is_measured=False
+        task, overrides=(), truncate_at_limit=False, encoding=Encoding(), masked=False, horizon_is_measured=False
     )
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, NamedTuple
 
-from rcai.store import files
+from rcai.store import files, originals
 from rcai.store.fingerprints import Fingerprint
 
 _MAIN = "env.py"
@@ -120,10 +120,6 @@ class Bundle:
 Source = Bundle
 
 
-def proof_of(source: Source | None) -> Source | None:
-    return source
-
-
 def content_hash(content: bytes) -> str:
     """A text file has one hash, whichever line ends a checkout gave it."""
     return hashlib.sha256(content if b"\0" in content else b"\n".join(content.splitlines())).hexdigest()
@@ -144,8 +140,9 @@ def save_source(home: Path, source: Source) -> None:
         (home / _MANIFEST).unlink(missing_ok=True)
     else:
         files.write_json(home / _MANIFEST, source.manifest())
-    recorded = ("main_path", "in_place", "origin", "listed", "repeatable", "packaged")
+    recorded = ("main_path", "in_place", "listed", "repeatable", "packaged")
     record = {name: getattr(source, name) for name in recorded}
+    record["origin"] = source.origin and originals.reference_to(source.origin, home)
     record["fingerprint"] = source.fingerprint and dataclasses.asdict(source.fingerprint)
     files.write_bytes(home / _RECORD, json.dumps(record).encode())
     files.write_bytes(home / _MAIN, source.main)
@@ -188,6 +185,7 @@ def load_source(home: Path, expected_hash: str) -> Source:
     if (home / _RECORD).exists():
         with files.reading(home / _RECORD, _RESTORE):
             record = dict(json.loads((home / _RECORD).read_bytes()))
+            record["origin"] = record["origin"] and originals.folder_of(record["origin"], home, record["main_path"])
             record["listed"] = tuple(record["listed"])
             record["packaged"] = tuple(map(tuple, record["packaged"]))
             record["fingerprint"] = record["fingerprint"] and Fingerprint.of(record["fingerprint"])

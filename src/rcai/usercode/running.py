@@ -84,6 +84,10 @@ class _Kept(Imports):
         roots = {file.parents[name.count(".") + (file.name == "__init__.py")] for name, file in self._files.items()}
         super().__init__(sorted(map(str, roots)), [str(main.parent)])
 
+    @property
+    def module_names(self) -> list[str]:
+        return list(self._files)
+
     def private_names(self) -> list[str]:
         modules = sys.modules.copy()
         if len(modules) != self._counted:  # it may have imported a module that the copy lacked
@@ -195,7 +199,7 @@ class Code:
         function = self.get("function", lambda value: isinstance(value, types.FunctionType))
         if not callable(function):
             raise InputError(f"{self.name} is a {type(function).__name__}. Name a function.")
-        return self.bound(function)
+        return self._bound_in_a_worker(function) if _is_a_worker else self.bound(function)
 
     def bound(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function`, with the code's own modules active whenever it is called."""
@@ -206,6 +210,34 @@ class Code:
                 return function(*arguments, **keywords)
 
         vars(call)["kept_code"] = self
+        return call
+
+    def _bound_in_a_worker(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`bound`, for a controller that is called at every step, where `active` would take longer than the step.
+
+        The task's modules stay active in the worker. Only the controller's own few take their place during a call.
+        """
+        imports = self.imports
+        if not isinstance(imports, _Kept):
+            return function
+        with self.active():
+            for name in imports.module_names:  # also those that it imports only when it is called
+                importlib.import_module(name)
+        own = imports.modules
+
+        @functools.wraps(function, updated=())
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            put_aside = {name: sys.modules[name] for name in own if name in sys.modules}
+            sys.modules.update(own)
+            try:
+                return function(*arguments, **keywords)
+            except ModuleNotFoundError:  # it needs a module that no trial episode imported
+                return self.bound(function)(*arguments, **keywords)
+            finally:
+                for name in own:
+                    sys.modules.pop(name, None)
+                sys.modules.update(put_aside)
+
         return call
 
 

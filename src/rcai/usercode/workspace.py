@@ -17,7 +17,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 
 from rcai.errors import InputError
-from rcai.store import files
+from rcai.store import files, originals
 from rcai.store.sources import Bundle, File, content_hash, holds_a_source, later_file, later_files, save_later
 from rcai.usercode import scratch, trust
 from rcai.usercode.origins import is_input
@@ -100,7 +100,7 @@ class Workspace:
         found = original_folder(bundle)
         self.original = found or Path.cwd()
         # The copy lies as deep as the original, and under the same names.
-        place = found or Path(bundle.origin or "/_/_/_/_")
+        place = found or Path(bundle.origin or originals.NOWHERE)
         self.inside = self._folder.joinpath("files", *(part for part in place.parts[1:] if part != ".."))
         self.has_links = found is not None and bundle.origin is not None
         self._main = self.original / bundle.main_path

@@ -21,7 +21,7 @@ atexit.register(shutil.rmtree, os.environ["XDG_STATE_HOME"], ignore_errors=True)
 QUICK = ["--xla_llvm_disable_expensive_passes=true", "--xla_cpu_parallel_codegen_split_count=1"]
 if version("jax").startswith("0.10."):
     QUICK.append("--xla_cpu_use_fusion_emitters=false")
-os.environ["XLA_FLAGS"] = " ".join([*QUICK, "--xla_backend_optimization_level=0"])
+os.environ["XLA_FLAGS"] = " ".join([*QUICK, "--xla_backend_optimization_level=0", os.getenv("XLA_FLAGS", "")]).strip()
 gc.set_threshold(1_000_000)  # as the program does
 
 import jax

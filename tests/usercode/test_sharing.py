@@ -114,7 +114,6 @@ def test_a_secret_is_refused_wherever_arguments_are_given():
     before = contents("results")
     for words in (
         ["train", "--env", "task.py:Task", "--env-arg", "api_key=hunter2"],
-        ["train", "--like", "Task-idle", "--env-arg", "api_key=hunter2"],
         ["robustness", "--env-arg", "api_key=hunter2"],
         ["certify", "--limit", "mean(cost) <= 2", "--test-arg", "api_key=hunter2"],
         ["frontier", "--env", "task.py:Task", "--test-arg", "api_key=hunter2"],
@@ -122,7 +121,7 @@ def test_a_secret_is_refused_wherever_arguments_are_given():
     ):
         refused = invoke(*words)
         assert refused.exit_code == 2 and "hunter2" not in refused.output, words
-        assert "environment" in refused.output or "--like" in words, words
+        assert "environment" in refused.output, words
     assert contents("results") == before
 
 
@@ -143,6 +142,19 @@ def test_a_file_a_day_is_kept_once_it_is_read_and_an_edit_changes_no_result(fold
     again = add()
     assert again != name and add() == again
     assert mean_cost(variant=again, episodes=300)[0] > first[0] + 10
+
+
+def test_a_variant_that_is_like_another_keeps_its_own_data_and_takes_no_secret():
+    write("self.cost", init="self.cost = float((HERE / file).read_text())", **{"a.txt": "1", "b.txt": "2"})
+    folder = Folder("results")
+    tiny = {"seeds": 1, "steps": 40, "hidden": [4], "algo": "rspg"}
+    rcai.train(env="task.py:Task", env_args={"file": "a.txt"}, name="a", **tiny)
+    with pytest.raises(InputError, match="environment"):
+        rcai.train(like="a", env_args={"api_key": "hunter2"}, seeds=1)
+    rcai.train(like="a", env_args={"file": "b.txt"}, name="b", seeds=1)
+    assert [file.path for file in folder.source(folder.get("a")).files()] == ["a.txt"]
+    os.remove("b.txt")
+    assert mean_cost(variant="b") == [2]
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

@@ -259,11 +259,14 @@ def _load_own(settings: Mapping[str, Any], source: Source) -> Task:
     name = settings["env"]
     env_args = _text(settings.get("env_args"))
     prefix = GYM if name.startswith(GYM) else ""
-    code = run_source(name.removeprefix(prefix), source)
+    own_args = _text(source.fingerprint.env_args) if source.fingerprint else env_args
+    code = run_source(name.removeprefix(prefix), source, own_args)
     if source.fingerprint:
         from rcai.envs.fingerprinting import check_fingerprint
 
-        check_fingerprint(name, source.fingerprint, _own_task(code, _text(source.fingerprint.env_args), prefix))
+        check_fingerprint(name, source.fingerprint, _own_task(code, own_args, prefix))
+    if env_args != own_args:  # a new variant starts from this copy, and the files that it reads are not the old one's
+        code = run_source(name.removeprefix(prefix), dataclasses.replace(source, home=None), env_args)
     return _with_remarks(_own_task(code, env_args, prefix), notices_on(name, source))
 
 

@@ -26,7 +26,7 @@ from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, load_source, save_source, source_hash
 from rcai.tasks import load_task, locate
 from rcai.usercode.privacy import refuse_secrets
-from rcai.usercode.telling import edited, notices_on
+from rcai.usercode.telling import edited, notices_on, some_of
 from rcai.usercode.workspace import original_folder
 
 _HASH_SHOWN = 10
@@ -149,14 +149,7 @@ def _source_with(
         except InputError as error:
             failures.append(error)
             continue
-        # Two runs of one task need not open the same files, so a kept copy is found by its content.
-        for home in kept:
-            stored = load_source(home, home.name)
-            if found is not None and stored.origin == found.origin and stored.listed == found.listed:
-                is_same = home.name == source_hash(found) or _is_part_of(found, stored)
-                if is_same and stored.later and not _data_was_edited(changed.env, stored):
-                    return stored, ()
-        return found, ()
+        return _kept_or(found, [load_source(home, home.name) for home in kept], changed.env)
     if len(kept) != 1 or named:
         message = f"Cannot build the task of {changed.name} with {Way(0, True, text).data}. {failures[0]}"
         raise InputError(message) from failures[0]
@@ -164,8 +157,18 @@ def _source_with(
     return load_source(kept[0], kept[0].name), (Notice("kept-copy-used", fact),)
 
 
-def _data_was_edited(name: str, stored: Source) -> bool:
-    return any(not path.endswith(".py") for path in edited(name, stored))
+def _kept_or(found: Source | None, kept: list[Source], name: str) -> tuple[Source | None, tuple[Notice, ...]]:
+    """The kept copy that stands for `found`, or else `found`. Two runs of one task need not open the same files."""
+    for stored in kept:
+        if found is None or not stored.later:
+            continue
+        changed = [path for path in edited(name, stored) if not path.endswith(".py")]
+        if not changed and stored.listed == found.listed and _is_part_of(found, stored):
+            return stored, ()
+        if source_hash(stored) == source_hash(found):  # its rows would be pooled with those of the edited files
+            fact = f"The test data is read from its kept copy, since {some_of(changed)} changed after an evaluation."
+            return stored, (Notice("kept-copy-used", fact, "To use the new data, put it in another folder."),)
+    return found, ()
 
 
 def _starts(own: Source | None, named: list[Path]) -> Iterator[Source | None]:

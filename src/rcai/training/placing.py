@@ -19,6 +19,7 @@ from rcai.store.folder import Folder, Variant, identity_of
 from rcai.store.sources import Source
 from rcai.tasks import load_task
 from rcai.training.variants import place
+from rcai.usercode.privacy import refuse_secrets
 from rcai.usercode.telling import edited, folder_beside
 from rcai.usercode.trust import trusting
 from rcai.usercode.workspace import file_hash, original_of
@@ -57,6 +58,7 @@ def place_with_code(folder: Folder, wanted: Placed, name_is_derived: bool) -> Pl
         wanted = _with_the_folders_controller(folder, wanted, wanted.controller)
     variant = place(folder, wanted.variant, name_is_derived)
     if folder.get(variant.name) is None:
+        refuse_secrets(variant.settings.get("env_args"))
         source = _fingerprinted(wanted.source, wanted, lambda: None)
         return Placed(variant, source, _fingerprinted(wanted.controller, wanted, wanted.control))
 
@@ -73,7 +75,8 @@ def _fingerprinted(source: Source | None, wanted: Placed, control: Callable[[], 
     if source is None or not source.repeatable:
         return source
     env_args = wanted.variant.settings.get("env_args") or {}
-    return replace(source, fingerprint=take_fingerprint(wanted.task(), env_args, control()))
+    fingerprint = take_fingerprint(wanted.task(), env_args, control())
+    return replace(source, fingerprint=fingerprint, home=None)  # it is the new variant's copy now
 
 
 def _part(variant: Variant, keys: tuple[str, ...]) -> dict[str, Any]:

@@ -124,6 +124,7 @@ class Code:
     Attributes:
         namespace: What the file defines.
         again: Runs the same code in a worker process, to which it can be sent.
+        arguments: For a task, the arguments that this run serves, as JSON.
         workspace: Where it runs, if it is a copy.
         start_in: The current folder in which it starts, if it opens a file relative to that.
     """
@@ -139,6 +140,7 @@ class Code:
         self.imports = imports
         self.workspace = workspace
         self.start_in = start_in
+        self.arguments: str | None = None
         self.namespace: Mapping[str, Any] = {}
         self.again: Callable[[], Code] | None = None
         self.imported_elsewhere: dict[str, str] = {}
@@ -289,14 +291,19 @@ def run_in_a_spawned_process(pickled: bytes) -> None:
         sys.modules.update(code.imports.modules)
 
 
-def run_source(name: str, bundle: Bundle) -> Code:
-    """Run a copy of a user's code, once in this process. A stored copy must be trusted."""
+def run_source(name: str, bundle: Bundle, arguments: str | None = None) -> Code:
+    """Run a copy of a user's code, once in this process. A stored copy must be trusted.
+
+    A task has a run for each set of `arguments`, so that the files which one set reads are not kept for another.
+    """
     check_may_run(name, bundle)
     with unwatched():
         runs = _RUNS.setdefault(_key(name, bundle), [])
-        code = next((each for each in runs if each.workspace and each.workspace.suits(bundle)), None)
+        fitting = [each for each in runs if None in (arguments, each.arguments) or each.arguments == arguments]
+        code = next((each for each in fitting if each.workspace and each.workspace.suits(bundle)), None)
     if code is None:
         runs.append(code := run_afresh(name, bundle))
+    code.arguments = code.arguments or arguments
     assert code.workspace is not None
     with unwatched():
         code.workspace.check_originals(bundle)

@@ -35,6 +35,7 @@ def some_of(names: Sequence[str]) -> str:
 def contents(name: str, bundle: Bundle) -> tuple[list[str], list[str]]:
     """The names of the files that the copy holds, and of those that it reads in place."""
     kept = [file.name for file in bundle.files() if file.where == "kept"]
+    kept.sort(key=lambda name: not name.endswith(".py"))
     main = [_main_file(name, bundle).name] if bundle.main else []
     return main + kept, [file.name for file in bundle.files() if file.where != "kept"]
 

@@ -11,13 +11,13 @@ CHECKS := three_commands update_time closed_forms false_verdicts \
 NEWEST ?= 3.14
 LOWEST := .venv-lowest
 # The formulas, the solvers, the statistics, the store and the docs; and a few updates of RSAC, end to end.
-QUICK := tests/analysis tests/policies tests/solving \
+QUICK := tests/stats tests/policies tests/solving \
 	$(foreach name,docs inputs parsing risk,tests/test_$(name).py) \
-	$(foreach name,losses rspg environments,tests/agents/test_$(name).py) \
-	$(foreach name,acting spaces parameters returns,tests/envs/test_$(name).py) \
+	$(foreach name,losses rspg environments,tests/learning/test_$(name).py) \
+	$(foreach name,acting spaces parameters returns,tests/simulation/test_$(name).py) \
 	$(foreach name,tabular cvar finite,tests/exact/test_$(name).py) \
 	tests/store/test_by_hand.py \
-	'tests/agents/test_pinned.py::test_a_few_updates_give_the_numbers_of_release_0_2_0[rsac, auto]'
+	tests/gym_tasks/test_steps.py
 
 .PHONY: run test test-quick test-lowest test-newest lint studies checks bench bench-gpu h100-counts slurm-test lock
 

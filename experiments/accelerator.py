@@ -45,7 +45,7 @@ import pandas as pd  # noqa: E402
 from experiments import three_commands  # noqa: E402
 from experiments.benchmark.runners import Peer, Work, update_times  # noqa: E402
 from experiments.measure import SUMMARIES, rcai_command, same_results  # noqa: E402
-from rcai.agents import LEARNERS  # noqa: E402
+from rcai.learning import LEARNERS  # noqa: E402
 
 
 def device_of(folder):

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from rcai.analysis.beaten import defeats
-from rcai.analysis.summary import cells_of
+from rcai.stats.beaten import defeats
+from rcai.stats.summary import cells_of
 from rcai.store.batches import Batch, BatchStore
 from rcai.store.episodes import Way, save_evaluation
 from rcai.store.folder import Folder, Variant

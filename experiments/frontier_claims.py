@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from rcai.analysis.comparisons import Pair
-from rcai.analysis.metrics import Measures, per_seed
-from rcai.analysis.summary import Cell
+from rcai.stats.comparisons import Pair
+from rcai.stats.metrics import Measures, per_seed
+from rcai.stats.summary import Cell
 from rcai.store.episodes import Evaluation, Way
 from rcai.store.folder import Variant
 from rcai.studies import choice

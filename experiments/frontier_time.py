@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from experiments.measure import ROOT, rcai_command, release, save
-from rcai.analysis.statistics import mean_interval
+from rcai.stats.statistics import mean_interval
 
 FIRST_FRESH_SEED = 8
 

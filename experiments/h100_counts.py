@@ -18,7 +18,7 @@ from jax.experimental.topologies import get_topology_desc  # noqa: E402
 
 from experiments.measure import save  # noqa: E402
 from rcai import devices  # noqa: E402
-from rcai.agents.rsac import RSAC  # noqa: E402
+from rcai.learning.learners.rsac import RSAC  # noqa: E402
 from rcai.tasks import load_task  # noqa: E402
 from rcai.training import program  # noqa: E402
 from rcai.training.defaults import resolve  # noqa: E402

@@ -15,8 +15,8 @@ from scipy import optimize
 import rcai
 from experiments.hard_tasks import Position, Task
 from experiments.measure import ROOT, save_part
-from rcai.analysis.bounds import bound_of
 from rcai.limits import column_of, parse_limit
+from rcai.stats.bounds import bound_of
 from rcai.tasks import built_in
 
 FOLDER = ROOT / "runs" / "limited"

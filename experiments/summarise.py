@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from experiments.measure import ROOT, SUMMARIES, save
-from rcai.analysis.statistics import mean_interval
-from rcai.analysis.summary import cells_of
+from rcai.stats.statistics import mean_interval
+from rcai.stats.summary import cells_of
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder
 

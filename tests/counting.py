@@ -8,8 +8,8 @@ import numpy as np
 from gymnax.environments import spaces
 
 from rcai import floats
-from rcai.adapters.gymnax_tasks import own_task
-from rcai.envs.simulator import prepare
+from rcai.simulation.simulator import prepare
+from rcai.tasks.gymnax.building import own_task
 from rcai.usercode.running import Code
 
 KEY = jax.random.key(0)

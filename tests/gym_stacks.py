@@ -7,8 +7,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
 
-from rcai.adapters.host.making import Change, Maker, Recipe
-from rcai.adapters.host.playing import Copy
+from rcai.tasks.gym.making import Change, Maker, Recipe
+from rcai.tasks.gym.playing import Copy
 from rcai.usercode.running import Code
 
 

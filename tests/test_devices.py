@@ -69,7 +69,7 @@ for name in ("killpg", "setsid", "getpgid", "sched_getaffinity"):
 import rcai
 
 for module in pkgutil.walk_packages(rcai.__path__, "rcai."):
-    if module.name not in ("rcai.__main__", "rcai.adapters.playground"):
+    if module.name not in ("rcai.__main__", "rcai.tasks.playground"):
         __import__(module.name)
 assert rcai.evaluate(lambda obs, key: 0, env="CartPole-v1", episodes=2).shape == (2,)
 """

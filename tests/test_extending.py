@@ -9,15 +9,15 @@ import pytest
 from support import table
 
 import rcai
-from rcai import agents, tasks
-from rcai.agents.learner import Learner
-from rcai.agents.settings import EpisodeSettings
+from rcai import learning, tasks
 from rcai.declared import traced
-from rcai.envs.protocol import Step
-from rcai.envs.spaces import Box
-from rcai.envs.task import Task
+from rcai.learning.learner import Learner
+from rcai.learning.settings import EpisodeSettings
 from rcai.policies.networks import outputs_of
-from rcai.tasks.spec import BuiltIn
+from rcai.simulation.protocol import Step
+from rcai.simulation.spaces import Box
+from rcai.simulation.task import Task
+from rcai.tasks.builtin.spec import BuiltIn
 from rcai.training.defaults import options
 
 
@@ -66,7 +66,7 @@ class Search(Learner):
 
 def test_a_toy_of_each_runs_through_the_commands_beside_an_old_variant(trained, monkeypatch):
     monkeypatch.setitem(sys.modules, "toys", sys.modules[__name__])
-    monkeypatch.setitem(agents.LEARNERS, "search", agents.BuiltInLearner("toys:Search", SearchSettings))
+    monkeypatch.setitem(learning.LEARNERS, "search", learning.BuiltInLearner("toys:Search", SearchSettings))
     monkeypatch.setitem(tasks.BUILT_IN, "dial", "toys")
 
     swept = rcai.train(

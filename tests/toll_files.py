@@ -2,8 +2,8 @@
 
 import jax
 
-from rcai.adapters import loading
-from rcai.envs.simulator import prepare
+from rcai.simulation.simulator import prepare
+from rcai.tasks import loading
 
 TOLL = """
 import glob, os, jax

@@ -8,7 +8,7 @@ import numpy as np
 
 from experiments.benchmark.runners import WARMUP, Work
 from rcai import devices
-from rcai.agents.rsac import RSAC
+from rcai.learning.learners.rsac import RSAC
 from rcai.tasks import load_task
 from rcai.training import program
 from rcai.training.defaults import resolve

@@ -9,7 +9,7 @@ from functools import cache, wraps
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rcai import callbacks, floats
+from rcai import cleanup, floats
 
 if TYPE_CHECKING:
     from rcai.errors import InputError, RunError
@@ -102,7 +102,7 @@ def _running_tasks(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(function)
     def wrapped(*arguments: Any, trust: bool = False, **keywords: Any) -> Any:
-        with floats.in_float32(), callbacks.tidily(), trusting(trust):
+        with floats.in_float32(), cleanup.tidily(), trusting(trust):
             return function(*arguments, **keywords)
 
     wrapped.__module__ = __name__  # where pickle looks for it

@@ -1,7 +1,7 @@
 """Who gets float64. rcai's own programs are float32, whatever the user's process or task has switched on.
 
 JAX has one switch for the process. It is off while rcai works, and is then put back. A user's task gets float64 if
-its code sets the switch, or if the switch was on when rcai was called. `envs/sealed.py` runs such a task.
+its code sets the switch, or if the switch was on when rcai was called. `simulation/float64.py` runs such a task.
 """
 
 import os

@@ -20,15 +20,15 @@ from scipy.special import logsumexp
 from support import invoke
 
 import rcai
-from rcai.deploy.c_file import c_file
-from rcai.deploy.network import Network, vectors_of
-from rcai.deploy.onnx_file import onnx_file
-from rcai.envs.observations import Category, Encoding
-from rcai.envs.spaces import Box, Discrete, MultiDiscrete, WholeBox
+from rcai.evaluation.export.c_file import c_file
+from rcai.evaluation.export.network import Network, vectors_of
+from rcai.evaluation.export.onnx_file import onnx_file
 from rcai.evaluation.saved import SavedPolicy
 from rcai.notices import Notice
 from rcai.policies import networks
 from rcai.policies.actor import Actor
+from rcai.simulation.observations import Category, Encoding
+from rcai.simulation.spaces import Box, Discrete, MultiDiscrete, WholeBox
 from rcai.store.folder import Folder
 
 SPACES = [

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from support import contents, invoke
 
 import rcai
-from rcai.analysis.steps import band, difference, is_clock, movers, paths_of, response
 from rcai.evaluation.episodes import _astray
+from rcai.stats.steps import band, difference, is_clock, movers, paths_of, response
 from rcai.store.folder import Folder
 from rcai.store.steps import load_recording
 
@@ -59,7 +59,7 @@ def idle(obs, key):
 @pytest.fixture
 def undrawn(monkeypatch):
     """Figures take most of the time."""
-    monkeypatch.setattr("rcai.render.steps.figures", lambda recording, words: [])
+    monkeypatch.setattr("rcai.reporting.figures.steps.figures", lambda recording, words: [])
 
 
 def summed(folder, query, columns=("cost",)):
@@ -149,7 +149,7 @@ def test_a_task_of_ones_own_on_other_data_with_names_that_stay_text(tmp_path):
     steps = pd.read_parquet(folder / "steps.parquet")
     (line,) = re.findall(r"<pre>(rcai episodes.*)</pre>", page)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rcai.render.steps.figures", lambda recording, words: [])
+        patch.setattr("rcai.reporting.figures.steps.figures", lambda recording, words: [])
         assert invoke(*shlex.split(html.unescape(line))[1:], "--dir", folder).exit_code == 0
     pd.testing.assert_frame_equal(pd.read_parquet(folder / "steps.parquet"), steps)
     rcai.remove(folder, "idle $^$<b>")

@@ -12,12 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rcai
-from rcai.envs.observations import Category, Encoding
-from rcai.envs.spaces import WholeBox
-from rcai.evaluation.one_hot import with_one_hot_layer
+from rcai.evaluation.export.one_hot import with_one_hot_layer
+from rcai.simulation.observations import Category, Encoding
+from rcai.simulation.spaces import WholeBox
 from rcai.store.folder import Folder
 
-WRITTEN = Path(__file__).parent.parent / "envs" / "written.py"
+WRITTEN = Path(__file__).parent.parent / "simulation" / "written.py"
 
 
 def test_the_documented_lines_run_an_exported_policy(trained):

@@ -7,10 +7,10 @@ import pytest
 from counting import counter
 
 from rcai import InputError
-from rcai.envs.acting import AtRandom
-from rcai.envs.check import names_scenario, signals_of
-from rcai.envs.simulator import prepare
 from rcai.evaluation.rollouts import EpisodeSet, Rollout
+from rcai.simulation.check import names_scenario, signals_of
+from rcai.simulation.player import AtRandom
+from rcai.simulation.simulator import prepare
 
 
 def results(task, *signals):

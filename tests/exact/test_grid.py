@@ -10,7 +10,7 @@ from support import task_named
 
 import rcai
 from rcai.exact import GridProblem, entropic_risk, solve_grid, solve_lqg
-from rcai.tasks import cliff, pendulum
+from rcai.tasks.builtin import cliff, pendulum
 
 pytestmark = pytest.mark.usefixtures("optimised")
 

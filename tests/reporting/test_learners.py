@@ -12,8 +12,8 @@ from invented import costs, invent
 from support import TINY, batches
 
 import rcai
-from rcai.analysis.likeness import solves
-from rcai.analysis.provenance import mixed_code
+from rcai.stats.likeness import solves
+from rcai.stats.provenance import mixed_code
 from rcai.store.batches import Batch
 from rcai.store.folder import Folder, Variant
 

@@ -7,9 +7,9 @@ from invented import costs, invent
 from support import invoke
 
 import rcai
-from rcai.analysis.names import labelled, policy_name
 from rcai.notices import Notice
-from rcai.render import style
+from rcai.reporting.figures import style
+from rcai.stats.names import labelled, policy_name
 from rcai.store.folder import Folder
 from rcai.training.account import Trained
 

@@ -15,11 +15,11 @@ from invented import invent
 from support import PROBES, contents, invoke, stand_in_for_slurm, table, weights
 
 import rcai
-from rcai.analysis.comparisons import Pair
-from rcai.analysis.metrics import Measures
-from rcai.analysis.summary import cells_of
-from rcai.analysis.words import PLAIN, Words
 from rcai.notices import Notice, kinds
+from rcai.stats.comparisons import Pair
+from rcai.stats.metrics import Measures
+from rcai.stats.summary import cells_of
+from rcai.stats.words import PLAIN, Words
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder
 from rcai.studies import choice
@@ -159,7 +159,7 @@ def plotted(monkeypatch):
     """The variants that a search would have drawn. Drawing them is slow."""
     names = []
     monkeypatch.setattr("rcai.studies.frontier.plot", lambda _, variant, **__: names.extend(variant) or [])
-    monkeypatch.setattr("rcai.render.steps.figures", lambda recording, words: [])
+    monkeypatch.setattr("rcai.reporting.figures.steps.figures", lambda recording, words: [])
     return names
 
 

@@ -183,7 +183,7 @@ output = "child.npz"
 
 
 def test_every_command_has_a_section_and_the_study_can_be_repeated(tmp_path, monkeypatch):
-    monkeypatch.setattr("rcai.render.steps.figures", lambda recording, words: [])
+    monkeypatch.setattr("rcai.reporting.figures.steps.figures", lambda recording, words: [])
     folder = tmp_path / "r"
     for path, name in ((folder, "first try"), (folder, "junk"), (tmp_path / "theirs", "guest")):
         invent(path, name, {0: costs(100, seeds=2)})

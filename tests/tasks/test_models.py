@@ -11,7 +11,8 @@ from scipy import integrate, optimize, stats
 
 import rcai
 from rcai.exact import entropic_risk
-from rcai.tasks import BUILT_IN, built_in, hedge, maze, put
+from rcai.tasks import BUILT_IN, built_in
+from rcai.tasks.builtin import hedge, maze, put
 
 
 def at(name, **parameters):

@@ -10,9 +10,9 @@ from support import TINY, contents, table
 import rcai
 from rcai.errors import InputError
 from rcai.exact import entropic_risk
+from rcai.reporting.figures.builtin import behaviour_figures
 from rcai.store.folder import Folder
 from rcai.tasks import built_in
-from rcai.tasks.figures import behaviour_figures
 
 pytestmark = pytest.mark.usefixtures("optimised")
 

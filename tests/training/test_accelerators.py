@@ -13,10 +13,10 @@ import pytest
 from support import TINY, batches, built, table, weights
 
 import rcai
-from rcai import agents, devices
-from rcai.agents.settings import WITH_GRADIENT
-from rcai.envs.sealed import Bits, in_float64
+from rcai import devices, learning
 from rcai.evaluation import costs
+from rcai.learning.settings import WITH_GRADIENT
+from rcai.simulation.float64 import Bits, in_float64
 from rcai.training import layout, loop, program, worker
 
 
@@ -41,7 +41,7 @@ def waits_for_the_host(program):
     return own + sum(map(waits_for_the_host, jax.extend.core.subjaxprs(program)))
 
 
-@pytest.mark.parametrize("algo", [algo for algo in agents.LEARNERS if algo not in ("pathwise", "best")])
+@pytest.mark.parametrize("algo", [algo for algo in learning.LEARNERS if algo not in ("pathwise", "best")])
 @pytest.mark.parametrize(("env", "precision"), [("inventory", "bfloat16"), ("maze", "tensorfloat32")])
 def test_every_learner_lowers_for_cuda_and_tpu_with_nothing_that_waits_for_the_host(algo, env, precision):
     loop = traced({"algo": algo, "env": env, "precision": precision}, lockstep=True)

@@ -4,7 +4,7 @@ import pytest
 from support import TINY, batches, contents, weights
 
 import rcai
-from rcai.agents.settings import RSACSettings, Rules
+from rcai.learning.settings import RSACSettings, Rules
 from rcai.notices import kinds
 from rcai.store.folder import Folder
 from rcai.training.defaults import resolve

@@ -6,7 +6,7 @@ from support import TINY, TINY_FLAGS, assert_same_agents, batches, invoke, table
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rcai
-from rcai.agents.losses import ETA_RAMP
+from rcai.learning.losses import ETA_RAMP
 from rcai.training import program
 
 

@@ -14,14 +14,12 @@ from toll_files import write
 
 import rcai
 from rcai import InputError
-from rcai.adapters import loading
-from rcai.envs import fingerprinting
-from rcai.envs.fingerprinting import check_fingerprint, take_fingerprint
-from rcai.envs.protocol import Step
-from rcai.envs.spaces import Box
-from rcai.envs.task import Task
+from rcai.simulation.protocol import Step
+from rcai.simulation.spaces import Box
+from rcai.simulation.task import Task
 from rcai.store.folder import Folder
-from rcai.tasks import load_task
+from rcai.tasks import fingerprinting, load_task, loading
+from rcai.tasks.fingerprinting import check_fingerprint, take_fingerprint
 from rcai.training.plan import plan_all
 from rcai.usercode import running
 

@@ -7,8 +7,8 @@ import pytest
 from toll_files import rate, write
 
 from rcai import InputError
-from rcai.adapters import loading
 from rcai.store.sources import load_source, save_source
+from rcai.tasks import loading
 from rcai.usercode.running import forget
 
 OPTIONAL = "try:\n    RATE = float(open({}).read())\nexcept OSError:\n    RATE = 5"

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from toll_files import rate, write
 
 from rcai import InputError, RunError
-from rcai.adapters import loading
 from rcai.store.sources import Bundle, content_hash, load_source, save_source, source_hash
+from rcai.tasks import loading
 from rcai.usercode import finding, workspace
 from rcai.usercode.running import forget, run_source
 

@@ -49,7 +49,7 @@ def robustness(
     rcai robustness --vary m=0.8,1,1.2 --vary action_delay=0,1,2
     rcai robustness --env-arg prices=2024.csv --signal info.wear
     """
-    from rcai.render.tables import evaluation_tables
+    from rcai.reporting.text.tables import evaluation_tables
     from rcai.store.folder import Folder
 
     given, grid = parsing.numbers(lengths, "--lengths"), parsing.assignments(vary, "--vary", "NAME=V1,V2")

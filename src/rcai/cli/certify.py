@@ -36,7 +36,7 @@ def certify(
     rcai certify --limit "chance(cost > 500) <= 0.01"
     rcai certify --limit "mean(info.cost) <= 25" "cvar(cost, 0.05) <= 2900" --test-arg prices=2024.csv
     """
-    from rcai.render.certificates import attempts_table
+    from rcai.reporting.text.certificates import attempts_table
     from rcai.store.certificates import holders
     from rcai.store.folder import Folder
 

@@ -18,7 +18,7 @@ from rcai.progress import counted
 
 def eta_cells(dir: Path) -> Callable[[str, Iterable[float]], str]:
     """How a table shows the η of a variant, given its name. Some policies have none."""
-    from rcai.analysis.names import eta_cell
+    from rcai.stats.names import eta_cell
     from rcai.store.folder import Folder
 
     variants = Folder.open(dir).variants()

@@ -57,9 +57,9 @@ def frontier(
     rcai frontier --env my_task.py:MyTask --tail 0.1 --algo rsac cvar
     rcai frontier --env my_task.py:MyTask --metric chance --threshold 500 --test-arg prices=2024.csv
     """
-    from rcai.analysis.metrics import Measures
-    from rcai.analysis.words import Words
-    from rcai.render.tables import frontier_table
+    from rcai.reporting.text.tables import frontier_table
+    from rcai.stats.metrics import Measures
+    from rcai.stats.words import Words
     from rcai.store.folder import Folder
 
     cluster, share = slurm.arguments(more), parsing.number(tail, "--tail")

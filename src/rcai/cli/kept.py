@@ -7,8 +7,8 @@ from rcai.cli.output import say
 
 
 def say_what_is_kept(dir: Path, variants: Iterable[str]) -> None:
-    from rcai.agents.own import learner_source
     from rcai.evaluation.controllers import controller_source
+    from rcai.learning.users_learner import learner_source
     from rcai.store.folder import Folder
     from rcai.usercode.telling import contents, some_of
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from rcai import parsing
 from rcai.cli.options import option
 from rcai.declared import Declaration
-from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError
+from rcai.simulation.task_settings import TaskSettings
 
 Declarations = Mapping[str, tuple[Declaration, Any]]
 """Each setting's declaration and type."""

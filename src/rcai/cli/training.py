@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import rcai
-from rcai import agents, parsing
+from rcai import learning, parsing
 from rcai.cli import options as shared
 from rcai.cli import setting_options, slurm
 from rcai.cli.analysis import show_report
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 _LAYOUT = "Layout and logging (not part of the variant)"
 _SETTINGS = options()
-_ALGO = f"{', '.join(agents.LEARNERS)} (by default the first), or file.py:Class with options of its own."
+_ALGO = f"{', '.join(learning.LEARNERS)} (by default the first), or file.py:Class with options of its own."
 
 
 @shared.taking(setting_options.annotations(_SETTINGS) | slurm.OPTIONS | slurm.WAIT)
@@ -90,8 +90,8 @@ def train(
 
 
 def _show_trained(dir: Path, trained: "Trained") -> None:
-    from rcai.analysis.amounts import estimate
-    from rcai.analysis.statistics import mean_interval
+    from rcai.stats.amounts import estimate
+    from rcai.stats.statistics import mean_interval
 
     rows, etas = [], eta_cells(dir)
     for eta, seeds in trained.agents.groupby("eta"):
@@ -110,8 +110,8 @@ def _show_trained(dir: Path, trained: "Trained") -> None:
 
 
 def _show_limits(dir: Path, variant: str, agents: "pd.DataFrame") -> None:
-    from rcai.analysis.amounts import amount
-    from rcai.analysis.limited import limits_of
+    from rcai.stats.amounts import amount
+    from rcai.stats.limited import limits_of
     from rcai.store.folder import Folder
 
     limits = limits_of(Folder.open(dir).variants()[variant])
@@ -121,7 +121,7 @@ def _show_limits(dir: Path, variant: str, agents: "pd.DataFrame") -> None:
 
 
 def _show_winners(agents: "pd.DataFrame") -> None:
-    from rcai.analysis.amounts import amount
+    from rcai.stats.amounts import amount
 
     rows = [
         [f"{eta:g}", winner, str(len(seeds)), amount(seeds.margin.median(), seeds.margin.median())]

@@ -3,9 +3,9 @@
 import dataclasses
 from functools import partial
 
-from rcai.envs.task import HORIZON
 from rcai.evaluation.saved import actor_of
 from rcai.policies.actor import Actor
+from rcai.simulation.task import HORIZON
 from rcai.store.folder import Folder, Variant
 from rcai.usercode.running import run_source
 
@@ -17,7 +17,7 @@ def running_actor(folder: Folder, variant: Variant) -> Actor:
         return actor
 
     # Importing the learners takes a while, and no other policy needs them.
-    from rcai.agents.own import learner_in, learner_source
+    from rcai.learning.users_learner import learner_in, learner_source
     from rcai.policies import module
     from rcai.policies.distributions import distribution_for
 

@@ -5,21 +5,21 @@ from pathlib import Path
 
 import numpy as np
 
-from rcai.analysis.summary import setting_label
-from rcai.deploy.replacing import check_replaceable, marked_gif
-from rcai.envs.simulator import prepare
 from rcai.errors import InputError
 from rcai.evaluation.actors import running_actor
+from rcai.evaluation.export.replacing import check_replaceable, marked_gif
 from rcai.evaluation.robustness import task_of
 from rcai.evaluation.rollouts import EpisodeSet, Rollout, check_episodes, traces
 from rcai.evaluation.saved import find_policy
 from rcai.inputs import distinct_etas
-from rcai.render.animation import Clip, gif
+from rcai.reporting.figures.animation import Clip, gif
+from rcai.simulation.simulator import prepare
+from rcai.stats.summary import setting_label
 from rcai.store import files
 from rcai.store.batches import BatchStore
 from rcai.store.folder import Folder, Variant
 from rcai.tasks import BUILT_IN, built_in
-from rcai.tasks.spec import Scene
+from rcai.tasks.builtin.spec import Scene
 
 MAX_PANELS = 12
 

@@ -4,16 +4,16 @@ import jax
 import numpy as np
 import pyarrow as pa
 
-from rcai.envs.simulator import prepare
-from rcai.envs.task import Task
 from rcai.evaluation.actors import running_actor
 from rcai.evaluation.rollouts import EpisodeSet, Rollout, Trace, traces
 from rcai.evaluation.saved import SavedPolicy, ended_agents
+from rcai.simulation.simulator import prepare
+from rcai.simulation.task import Task
 from rcai.store.batches import Agent, Arrays, BatchStore, identify
 from rcai.store.episodes import Way
 from rcai.store.tables import write_variant_part
 from rcai.tasks import built_in
-from rcai.tasks.spec import Subject
+from rcai.tasks.builtin.spec import Subject
 
 
 def record_behaviour(store: BatchStore, task: Task, way: Way) -> None:

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from rcai.analysis.bounds import bound_of
-from rcai.analysis.likeness import has_eta, minded_tail
-from rcai.analysis.limited import limits_of
-from rcai.analysis.statistics import cvar
 from rcai.errors import InputError
 from rcai.hints import command
 from rcai.progress import counted
 from rcai.risk import entropic_risk
+from rcai.stats.bounds import bound_of
+from rcai.stats.likeness import has_eta, minded_tail
+from rcai.stats.limited import limits_of
+from rcai.stats.statistics import cvar
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.certificates import attempts

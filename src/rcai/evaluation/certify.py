@@ -12,14 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import rcai
-from rcai.analysis.bounds import Bound, bound_of
-from rcai.analysis.likeness import task_of
-from rcai.analysis.limited import limits_of
-from rcai.analysis.names import labelled
-from rcai.analysis.words import Words
-from rcai.envs.chance import IGNORES_SEED, ONE_EPISODE, frozen_chance, without_chance
-from rcai.envs.check import check_signals, names_scenario
-from rcai.envs.simulator import prepare
 from rcai.errors import InputError, exactly
 from rcai.evaluation.costs import Sums, agent_costs, rollout_of
 from rcai.evaluation.held_out import Arena, arena_of, changed_since
@@ -28,8 +20,16 @@ from rcai.evaluation.rollouts import MAX_EPISODES, check_episodes
 from rcai.limits import CONFIDENCE, COST, FORMS, SCENARIO, Limit, parse_limits, signals_in
 from rcai.notices import Notice
 from rcai.progress import OnProgress, Progress, counted, silent
-from rcai.render import notebook
-from rcai.render.certificates import Trial, attempts_table, conclusion
+from rcai.reporting.text import notebook
+from rcai.reporting.text.certificates import Trial, attempts_table, conclusion
+from rcai.simulation.chance import IGNORES_SEED, ONE_EPISODE, frozen_chance, without_chance
+from rcai.simulation.check import check_signals, names_scenario
+from rcai.simulation.simulator import prepare
+from rcai.stats.bounds import Bound, bound_of
+from rcai.stats.likeness import task_of
+from rcai.stats.limited import limits_of
+from rcai.stats.names import labelled
+from rcai.stats.words import Words
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.certificates import Attempt, attempts, save_attempt

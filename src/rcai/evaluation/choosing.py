@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from rcai.envs.task import Task
-from rcai.envs.task_settings import TaskSettings
 from rcai.errors import unknown
 from rcai.inputs import explained
+from rcai.simulation.task import Task
+from rcai.simulation.task_settings import TaskSettings
 from rcai.store.sources import Source
 from rcai.tasks import load_task, locate
 

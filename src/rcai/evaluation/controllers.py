@@ -11,19 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree, Scalar
 
-from rcai.adapters.host.policies import asked_for, refusal
-from rcai.adapters.host.probe import BRIEF
-from rcai.envs.acting import Decision, View
-from rcai.envs.fingerprinting import Control, check_fingerprint
-from rcai.envs.masks import mask_source
-from rcai.envs.observations import flatten_observation
-from rcai.envs.simulator import Simulator, choose
-from rcai.envs.spaces import Discrete
-from rcai.envs.task import Task
 from rcai.errors import InputError
+from rcai.simulation.masks import mask_source
+from rcai.simulation.observations import flatten_observation
+from rcai.simulation.player import Decision, View
+from rcai.simulation.simulator import Simulator, choose
+from rcai.simulation.spaces import Discrete
+from rcai.simulation.task import Task
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, load_source
 from rcai.tasks import load_task
+from rcai.tasks.fingerprinting import Control, check_fingerprint
+from rcai.tasks.gym.policies import asked_for, refusal
+from rcai.tasks.gym.probe import BRIEF
 from rcai.usercode.origins import blame
 from rcai.usercode.running import Code, run_source
 
@@ -134,7 +134,7 @@ def as_control(controller: Controller) -> Control:
 
 def _first_actions(controller: Controller) -> list[np.ndarray]:
     """Those of a few brief episodes of a Gym task. The function runs in this process, where its files are watched."""
-    from rcai.evaluation.hosted import HostEvaluation, Job  # which import this module
+    from rcai.evaluation.gym_episodes import HostEvaluation, Job  # which import this module
     from rcai.evaluation.rollouts import EpisodeSet, Rollout
 
     task = controller.task

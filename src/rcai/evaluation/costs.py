@@ -13,17 +13,17 @@ import numpy as np
 from jaxtyping import PyTreeDef
 
 from rcai import devices
-from rcai.analysis.likeness import is_controller
-from rcai.envs.records import fit
-from rcai.envs.simulator import Physics, Simulator, prepare
-from rcai.envs.task import Task
 from rcai.evaluation.actors import running_actor
 from rcai.evaluation.controllers import stored_controller
-from rcai.evaluation.hosted import HostEvaluation, Job
+from rcai.evaluation.gym_episodes import HostEvaluation, Job
 from rcai.evaluation.rollouts import CPU_BLOCK, EpisodeSet, Rollout, episode_blocks
 from rcai.evaluation.saved import ended_agents
 from rcai.limits import COST, SCENARIO
 from rcai.notices import Notice
+from rcai.simulation.records import fit
+from rcai.simulation.simulator import Physics, Simulator, prepare
+from rcai.simulation.task import Task
+from rcai.stats.likeness import is_controller
 from rcai.store.batches import Agent, Arrays, BatchStore
 from rcai.store.episodes import Way
 

@@ -9,10 +9,6 @@ import matplotlib
 import numpy as np
 import pandas as pd
 
-from rcai.analysis.words import Words
-from rcai.envs.names import names_of
-from rcai.envs.simulator import prepare
-from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.evaluation.pairing import Conditions, Scored, baseline_for, policy_to_show, scored
 from rcai.evaluation.replay import numbers_in_an_episode, replay
@@ -20,7 +16,12 @@ from rcai.evaluation.rollouts import check_episodes
 from rcai.inputs import distinct
 from rcai.limits import SCENARIO
 from rcai.progress import OnProgress, Progress, counted, silent
-from rcai.render import notebook, steps, style
+from rcai.reporting.figures import steps, style
+from rcai.reporting.text import notebook
+from rcai.simulation.names import names_of
+from rcai.simulation.simulator import prepare
+from rcai.simulation.task import Task
+from rcai.stats.words import Words
 from rcai.store import files
 from rcai.store.claims import claiming
 from rcai.store.folder import Folder

@@ -12,19 +12,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rcai.adapters import loading
-from rcai.envs.task import Task
-from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError
 from rcai.evaluation.controllers import controller_source
 from rcai.evaluation.other_data import why_not_held_out
 from rcai.inputs import explained
 from rcai.notices import Notice
+from rcai.simulation.task import Task
+from rcai.simulation.task_settings import TaskSettings
 from rcai.store import files
 from rcai.store.episodes import Way
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, load_source, save_source, source_hash
-from rcai.tasks import load_task, locate
+from rcai.tasks import load_task, loading, locate
 from rcai.usercode.privacy import refuse_secrets
 from rcai.usercode.telling import edited, notices_on, some_of
 from rcai.usercode.workspace import original_folder

@@ -16,14 +16,14 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
-from rcai.adapters.host import policies
-from rcai.adapters.host.episode import Conditions
-from rcai.envs.acting import AtRandom, Draw, Player
-from rcai.envs.check import names_scenario
-from rcai.envs.observations import flatten_observation
-from rcai.envs.simulator import prepare
-from rcai.envs.task import Task
+from rcai.simulation.check import names_scenario
+from rcai.simulation.observations import flatten_observation
+from rcai.simulation.player import AtRandom, Draw, Player
+from rcai.simulation.simulator import prepare
+from rcai.simulation.task import Task
 from rcai.store.sources import File
+from rcai.tasks.gym import policies
+from rcai.tasks.gym.episode import Conditions
 
 _MOST_EPISODES = 1000
 _FEWEST_EPISODES = 60

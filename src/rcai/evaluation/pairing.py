@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rcai.analysis.likeness import has_eta, task_of
-from rcai.analysis.names import policy_name
-from rcai.analysis.summary import setting_label
-from rcai.envs.simulator import PERTURBATIONS
-from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.evaluation.best import favourite
 from rcai.evaluation.held_out import arena_of
 from rcai.hints import command
+from rcai.simulation.simulator import PERTURBATIONS
+from rcai.simulation.task import Task
+from rcai.stats.likeness import has_eta, task_of
+from rcai.stats.names import policy_name
+from rcai.stats.summary import setting_label
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import Evaluation, evaluations_of
 from rcai.store.folder import Folder, Variant

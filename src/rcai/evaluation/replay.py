@@ -14,18 +14,18 @@ import pandas as pd
 from jaxtyping import Array, PyTree
 
 from rcai import devices
-from rcai.adapters.host.worker import Steps
-from rcai.envs.check import raw_obs_size, signals_of
-from rcai.envs.observations import flatten_observation
-from rcai.envs.simulator import Physics, prepare
-from rcai.envs.task import Task
 from rcai.evaluation.costs import rollout_of
-from rcai.evaluation.hosted import HostEvaluation, Job
+from rcai.evaluation.gym_episodes import HostEvaluation, Job
 from rcai.evaluation.rollouts import CPU_BLOCK, EpisodeSet, Rollout
 from rcai.evaluation.saved import ended_agents
 from rcai.limits import COST, SCENARIO, column_of
+from rcai.simulation.check import raw_obs_size, signals_of
+from rcai.simulation.observations import flatten_observation
+from rcai.simulation.simulator import Physics, prepare
+from rcai.simulation.task import Task
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import Evaluation
+from rcai.tasks.gym.worker import Steps
 
 _NUMBERS_AT_ONCE = 50_000_000
 

@@ -11,15 +11,6 @@ import numpy as np
 import pandas as pd
 
 import rcai
-from rcai.analysis.limited import limits_of
-from rcai.analysis.summary import cells_of, summarise
-from rcai.analysis.words import Words
-from rcai.envs.check import check_signals, names_scenario, signals_of
-from rcai.envs.masks import mask_source
-from rcai.envs.notes import setting_notes
-from rcai.envs.protocol import COST_SIGNAL
-from rcai.envs.simulator import PERTURBATIONS, prepare
-from rcai.envs.task import HORIZON, Task
 from rcai.errors import InputError
 from rcai.evaluation.behaviour import record_behaviour
 from rcai.evaluation.costs import Sums, agent_costs, rollout_of
@@ -30,9 +21,18 @@ from rcai.inputs import distinct
 from rcai.limits import COST, SCENARIO, check_signal
 from rcai.notices import Notice
 from rcai.progress import OnProgress, Progress, counted, silent
-from rcai.render import notebook
-from rcai.render.data_notes import unnamed_scenarios
-from rcai.render.tables import evaluation_tables
+from rcai.reporting.text import notebook
+from rcai.reporting.text.data_notes import unnamed_scenarios
+from rcai.reporting.text.tables import evaluation_tables
+from rcai.simulation.check import check_signals, names_scenario, signals_of
+from rcai.simulation.masks import mask_source
+from rcai.simulation.notes import setting_notes
+from rcai.simulation.protocol import COST_SIGNAL
+from rcai.simulation.simulator import PERTURBATIONS, prepare
+from rcai.simulation.task import HORIZON, Task
+from rcai.stats.limited import limits_of
+from rcai.stats.summary import cells_of, summarise
+from rcai.stats.words import Words
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.claims import claiming

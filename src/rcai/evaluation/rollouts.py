@@ -13,21 +13,21 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, PyTree, UInt32
 
 from rcai import devices
-from rcai.adapters.host.making import PREFIX as GYM
-from rcai.envs.acting import Play, Player, Policy, Total, Transition
-from rcai.envs.masks import check_mask_is_obeyed
-from rcai.envs.notes import setting_notes
-from rcai.envs.records import fit
-from rcai.envs.simulator import NO_SCENARIO, PERTURBATIONS, Physics, Simulator, prepare
-from rcai.envs.task import HORIZON, Task
 from rcai.errors import InputError
 from rcai.evaluation.choosing import chosen_task
 from rcai.evaluation.controllers import Controller
-from rcai.evaluation.hosted import HostEvaluation, Job
+from rcai.evaluation.gym_episodes import HostEvaluation, Job
 from rcai.evaluation.saved import SavedPolicy
 from rcai.limits import COST, SCENARIO
 from rcai.notices import Notice
+from rcai.simulation.masks import check_mask_is_obeyed
+from rcai.simulation.notes import setting_notes
+from rcai.simulation.player import Play, Player, Policy, Total, Transition
+from rcai.simulation.records import fit
+from rcai.simulation.simulator import NO_SCENARIO, PERTURBATIONS, Physics, Simulator, prepare
+from rcai.simulation.task import HORIZON, Task
 from rcai.tasks import DEFAULT, locate
+from rcai.tasks.gym.making import PREFIX as GYM
 
 EPISODES = 1000
 MAX_EPISODES = 1_000_000

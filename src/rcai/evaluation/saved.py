@@ -13,19 +13,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rcai.analysis.likeness import is_controller
-from rcai.deploy.c_file import c_file
-from rcai.deploy.network import Network, vectors_of
-from rcai.deploy.origin import origin
-from rcai.deploy.replacing import check_replaceable
-from rcai.envs.acting import View
-from rcai.envs.history import History
-from rcai.envs.observations import described, entries_of
-from rcai.envs.spaces import Box, MultiDiscrete, WholeBox
 from rcai.errors import InputError
 from rcai.evaluation.best import best_agent
-from rcai.evaluation.one_hot import with_one_hot_layer
+from rcai.evaluation.export.c_file import c_file
+from rcai.evaluation.export.network import Network, vectors_of
+from rcai.evaluation.export.one_hot import with_one_hot_layer
+from rcai.evaluation.export.origin import origin
+from rcai.evaluation.export.replacing import check_replaceable
 from rcai.policies.actor import Actor
+from rcai.simulation.history import History
+from rcai.simulation.observations import described, entries_of
+from rcai.simulation.player import View
+from rcai.simulation.spaces import Box, MultiDiscrete, WholeBox
+from rcai.stats.likeness import is_controller
 from rcai.store import files
 from rcai.store.batches import Agent, Arrays, BatchStore
 from rcai.store.folder import Folder, Variant
@@ -239,7 +239,7 @@ def _program(suffix: str, variant: Variant, policy: SavedPolicy, lines: list[str
         raise InputError(f"{variant.name} {what}. Only rcai's own networks become ONNX or C, so export it as .npz.")
     write = c_file
     if suffix == ".onnx":
-        from rcai.deploy.onnx_file import onnx_file as write
+        from rcai.evaluation.export.onnx_file import onnx_file as write
     network = Network.of(policy.actor, policy.weights)
     return write(network, lines, vectors_of(network))
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from rcai.envs.acting import Decision, View
-from rcai.envs.history import History
-from rcai.envs.observations import Encoding
-from rcai.envs.spaces import Actions, actions_from
 from rcai.errors import unknown
 from rcai.policies import KINDS
+from rcai.simulation.history import History
+from rcai.simulation.observations import Encoding
+from rcai.simulation.player import Decision, View
+from rcai.simulation.spaces import Actions, actions_from
 
 if TYPE_CHECKING:
     from jaxtyping import Array, PyTree

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from rcai.envs.spaces import Actions, Discrete
+from rcai.simulation.spaces import Actions, Discrete
 
 LOG_STD_RANGE = (-20.0, 2.0)
 _BELOW_ONE = 1 - 2.0**-24

@@ -6,8 +6,8 @@ import itertools
 from typing import Any
 
 from rcai.deferred import jax, jnp
-from rcai.envs.acting import View
 from rcai.policies.actor import Actor
+from rcai.simulation.player import View
 
 
 def linear(actor: Actor, weights: Any, view: View, key: jax.Array | None) -> jax.Array:

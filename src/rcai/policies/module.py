@@ -4,10 +4,10 @@ import flax.linen as nn
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array
 
-from rcai.envs.acting import View
 from rcai.errors import InputError
 from rcai.policies.actor import Actor
 from rcai.policies.networks import InputMap, Weights, action_from, network_inputs, outputs_of
+from rcai.simulation.player import View
 
 KIND = "module"
 

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from rcai.envs.acting import View
 from rcai.policies import arithmetic
 from rcai.policies.actor import Actor
 from rcai.policies.distributions import among, distribution_for
+from rcai.simulation.player import View
 
 Weights = dict[str, PyTree]
 """A Flax module's `params`."""

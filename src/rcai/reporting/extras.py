@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from rcai.analysis.metrics import USUAL, Measures
 from rcai.errors import InputError
-from rcai.render.conclusions import Finding
 from rcai.reporting import outputs
+from rcai.reporting.text.conclusions import Finding
+from rcai.stats.metrics import USUAL, Measures
 from rcai.store import files
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder, Variant

@@ -11,26 +11,26 @@ import matplotlib
 import numpy as np
 import pandas as pd
 
-from rcai.analysis.likeness import by_task, solves, task_of
-from rcai.analysis.limited import limits_of
-from rcai.analysis.metrics import TAIL, Measures
-from rcai.analysis.names import labelled
-from rcai.analysis.summary import Cell, cells_of
-from rcai.analysis.words import PLAIN, Words
 from rcai.errors import InputError, unknown
 from rcai.limits import COST
-from rcai.render import gallery, steps, style, training
-from rcai.render.limits import Ladders, price_of_limits
-from rcai.render.notebook import Figures
 from rcai.reporting import outputs
+from rcai.reporting.figures import gallery, steps, style, training
+from rcai.reporting.figures.builtin import behaviour_figures
 from rcai.reporting.signals import with_signal
+from rcai.reporting.text.limits import Ladders, price_of_limits
+from rcai.reporting.text.notebook import Figures
+from rcai.stats.likeness import by_task, solves, task_of
+from rcai.stats.limited import limits_of
+from rcai.stats.metrics import TAIL, Measures
+from rcai.stats.names import labelled
+from rcai.stats.summary import Cell, cells_of
+from rcai.stats.words import PLAIN, Words
 from rcai.store import files
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder, Variant
 from rcai.store.steps import load_recording
 from rcai.store.tables import read_table
-from rcai.tasks.figures import behaviour_figures
 
 
 def check_format(format: str) -> None:

@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from rcai import agents
+from rcai import learning
 from rcai.hints import train_command
-from rcai.render.commands import DEFAULT_DIR, robustness_commands, solve_command
+from rcai.reporting.text.commands import DEFAULT_DIR, robustness_commands, solve_command
 from rcai.store.episodes import Evaluation
 from rcai.store.folder import Folder, Variant
 from rcai.store.parents import parent_store
@@ -42,5 +42,5 @@ def _spelled_out(name: str, value: Any) -> Any:
     """A truth value of a user's learner has no flag of its own, and may be true by default."""
     if not isinstance(value, bool):
         return value
-    is_built_in = any(name in agents.LEARNERS[algo].Settings.model_fields for algo in agents.LEARNERS)
+    is_built_in = any(name in learning.LEARNERS[algo].Settings.model_fields for algo in learning.LEARNERS)
     return value if is_built_in else str(value).lower()

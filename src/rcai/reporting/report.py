@@ -7,26 +7,26 @@ from pathlib import Path
 
 import pandas as pd
 
-from rcai.analysis.beaten import defeats
-from rcai.analysis.comparisons import Pair, Unmatched, judge, match
-from rcai.analysis.diagnostics import Diagnosis, Unlearned
-from rcai.analysis.limited import limit_warnings, limits_of
-from rcai.analysis.metrics import TAIL, Measures
-from rcai.analysis.names import labelled
-from rcai.analysis.provenance import edits, mixed_code
-from rcai.analysis.summary import Cell, cells_of, far_seeds, fewest_evaluated, summarise
-from rcai.analysis.words import PLAIN, Words
 from rcai.errors import InputError, unknown
 from rcai.hints import command
 from rcai.limits import COST
 from rcai.notices import Notice, joined, kinds
-from rcai.render import certificates, commands, conclusions, data_notes, documents, latex, notebook, notes, page
-from rcai.render.documents import TextTable
-from rcai.render.paths import PathShortener
-from rcai.render.tables import result_tables, settings_table
 from rcai.reporting import extras, outputs
 from rcai.reporting.repeating import repeating
 from rcai.reporting.signals import with_signal
+from rcai.reporting.text import certificates, commands, conclusions, data_notes, documents, latex, notebook, notes, page
+from rcai.reporting.text.documents import TextTable
+from rcai.reporting.text.paths import PathShortener
+from rcai.reporting.text.tables import result_tables, settings_table
+from rcai.stats.beaten import defeats
+from rcai.stats.comparisons import Pair, Unmatched, judge, match
+from rcai.stats.diagnostics import Diagnosis, Unlearned
+from rcai.stats.limited import limit_warnings, limits_of
+from rcai.stats.metrics import TAIL, Measures
+from rcai.stats.names import labelled
+from rcai.stats.provenance import edits, mixed_code
+from rcai.stats.summary import Cell, cells_of, far_seeds, fewest_evaluated, summarise
+from rcai.stats.words import PLAIN, Words
 from rcai.store import files
 from rcai.store.batches import BatchStore
 from rcai.store.certificates import attempts, holders

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from rcai.errors import InputError
 from rcai.notices import Notice
-from rcai.render.commands import robustness_commands
-from rcai.render.documents import listed
+from rcai.reporting.text.commands import robustness_commands
+from rcai.reporting.text.documents import listed
 from rcai.store.episodes import Evaluation
 from rcai.store.folder import Folder
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from rcai.errors import InputError
 from rcai.limits import COST, parse_limits
 from rcai.notices import Notice
-from rcai.render import notebook
+from rcai.reporting.text import notebook
 from rcai.solving import objectives
 from rcai.solving.problems import LQGProblem, read_problem
 from rcai.solving.transition_csv import Label

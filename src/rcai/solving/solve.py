@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from rcai.envs.task import Task
 from rcai.errors import InputError, exactly, unknown
 from rcai.exact import checks
 from rcai.inputs import distinct_etas
 from rcai.limits import parse_limit, parse_limits
 from rcai.progress import OnProgress, Progress, silent
+from rcai.simulation.task import Task
 from rcai.store import files
 from rcai.store.batches import Batch, BatchStore
 from rcai.store.claims import claiming
 from rcai.store.folder import Folder, Variant
 from rcai.tasks import BUILT_IN, DEFAULT, built_in
-from rcai.tasks.lattice import OnLattice
-from rcai.tasks.spec import BuiltIn, Weights
+from rcai.tasks.builtin.lattice import OnLattice
+from rcai.tasks.builtin.spec import BuiltIn, Weights
 from rcai.training.variants import changed_parameters, new_variant, place
 
 

@@ -5,17 +5,17 @@ import math
 import numpy as np
 import pandas as pd
 
-from rcai.analysis.amounts import amount, estimate
-from rcai.analysis.comparisons import Pair, judge
-from rcai.analysis.likeness import has_eta
-from rcai.analysis.names import tail_of
-from rcai.analysis.statistics import mean_interval, scenario_margin
-from rcai.analysis.summary import Cell, number
-from rcai.analysis.words import PLAIN, Words
 from rcai.inputs import MAX_ETA
 from rcai.progress import counted
-from rcai.render.conclusions import unseen_seeds
-from rcai.render.documents import METRIC_NAMES, metric_name
+from rcai.reporting.text.conclusions import unseen_seeds
+from rcai.reporting.text.documents import METRIC_NAMES, metric_name
+from rcai.stats.amounts import amount, estimate
+from rcai.stats.comparisons import Pair, judge
+from rcai.stats.likeness import has_eta
+from rcai.stats.names import tail_of
+from rcai.stats.statistics import mean_interval, scenario_margin
+from rcai.stats.summary import Cell, number
+from rcai.stats.words import PLAIN, Words
 
 RUNGS = (1, 2, 4, 8)
 """Values of ησ, where σ is the spread of a risk-neutral agent's episode costs."""

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rcai.analysis.summary import Cell
 from rcai.errors import RunError
+from rcai.stats.summary import Cell
 from rcai.studies import choice
 from rcai.studies.race import Entrant, Race, Runner, rounds
 from rcai.studies.search import Phase, Search

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rcai.analysis.amounts import amount
-from rcai.analysis.comparisons import Pair
-from rcai.analysis.diagnostics import RANDOM, UNTRAINED, more_steps
-from rcai.analysis.significance import MIN_SEEDS
-from rcai.analysis.statistics import mean_interval
-from rcai.analysis.summary import Cell
 from rcai.progress import counted
-from rcai.render.documents import listed, metric_name
+from rcai.reporting.text.documents import listed, metric_name
+from rcai.stats.amounts import amount
+from rcai.stats.comparisons import Pair
+from rcai.stats.diagnostics import RANDOM, UNTRAINED, more_steps
+from rcai.stats.significance import MIN_SEEDS
+from rcai.stats.statistics import mean_interval
+from rcai.stats.summary import Cell
 from rcai.studies.choice import improves, in_common, margin, possible_gain, rounding, setting_name, words_for
 from rcai.studies.search import SEEDS, usual_episodes
 

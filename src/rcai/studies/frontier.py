@@ -11,24 +11,24 @@ from typing import Any
 
 import pandas as pd
 
-from rcai.analysis.beaten import Defeat, defeats
-from rcai.analysis.comparisons import Pair
-from rcai.analysis.diagnostics import Diagnosis, training_warnings
-from rcai.analysis.metrics import TAIL
-from rcai.analysis.names import policy_name
-from rcai.analysis.summary import Cell, summarise
-from rcai.envs.notes import task_notes
 from rcai.errors import InputError
 from rcai.evaluation.episodes import episodes
 from rcai.evaluation.held_out import arena_of, task_of
 from rcai.evaluation.robustness import robustness
 from rcai.notices import Notice
 from rcai.progress import OnProgress, counted, silent
-from rcai.render.documents import metric_name
-from rcai.render.notes import beaten
 from rcai.reporting.plot import plot
 from rcai.reporting.report import Report, report
+from rcai.reporting.text.documents import metric_name
+from rcai.reporting.text.notes import beaten
+from rcai.simulation.notes import task_notes
 from rcai.solving.solve import store_exact
+from rcai.stats.beaten import Defeat, defeats
+from rcai.stats.comparisons import Pair
+from rcai.stats.diagnostics import Diagnosis, training_warnings
+from rcai.stats.metrics import TAIL
+from rcai.stats.names import policy_name
+from rcai.stats.summary import Cell, summarise
 from rcai.store import files
 from rcai.store.claims import claiming
 from rcai.store.folder import Folder

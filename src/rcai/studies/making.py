@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError
 from rcai.limits import parse_limits, signals_in
 from rcai.progress import OnProgress
+from rcai.simulation.task_settings import TaskSettings
 from rcai.solving.problem_file import solve_file
 from rcai.solving.problems import read_problem
 from rcai.solving.solve import ExactPlan, plan_exact, store_exact

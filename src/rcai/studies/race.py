@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rcai.analysis.significance import MIN_SEEDS
-from rcai.analysis.summary import Cell
+from rcai.stats.significance import MIN_SEEDS
+from rcai.stats.summary import Cell
 from rcai.studies import choice
 
 PLACES = (4, 2)

@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, Field
 
 from rcai import hints
-from rcai.agents import LEARNERS
-from rcai.analysis.likeness import is_controller
-from rcai.analysis.likeness import task_of as task_key
-from rcai.analysis.metrics import TAIL, Measures
-from rcai.analysis.summary import Cell, cells_of
-from rcai.analysis.words import Words
-from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError, unknown
 from rcai.evaluation.held_out import arena_of, task_of
 from rcai.evaluation.robustness import plan_grids
 from rcai.evaluation.rollouts import check_episodes
 from rcai.inputs import explained
+from rcai.learning import LEARNERS
 from rcai.notices import Notice
+from rcai.simulation.task_settings import TaskSettings
 from rcai.solving.solve import ExactPlan, plan_exact
+from rcai.stats.likeness import is_controller
+from rcai.stats.likeness import task_of as task_key
+from rcai.stats.metrics import TAIL, Measures
+from rcai.stats.summary import Cell, cells_of
+from rcai.stats.words import Words
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import Evaluation, Way, evaluation_path, evaluations_of
 from rcai.store.folder import Folder

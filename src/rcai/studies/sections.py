@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 from pydantic import Field
 
-from rcai.analysis.metrics import TAIL
 from rcai.errors import InputError
 from rcai.evaluation.episodes import WORST
 from rcai.inputs import Checked, check_keys, explained, read_toml
 from rcai.limits import COST
+from rcai.stats.metrics import TAIL
 from rcai.training.plan import keywords
 
 Table = dict[str, Any]

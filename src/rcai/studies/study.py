@@ -8,8 +8,6 @@ from typing import Any
 
 import pandas as pd
 
-from rcai.analysis.words import Words
-from rcai.envs.check import check_signals
 from rcai.errors import InputError, unknown
 from rcai.evaluation.animate import animate
 from rcai.evaluation.certify import Certificate, certify
@@ -22,6 +20,8 @@ from rcai.notices import Notice, joined
 from rcai.progress import OnProgress, silent
 from rcai.reporting.plot import check_format, plot
 from rcai.reporting.report import Report, check_report_options, report
+from rcai.simulation.check import check_signals
+from rcai.stats.words import Words
 from rcai.store import files
 from rcai.store.batches import BatchStore
 from rcai.store.folder import Folder

@@ -7,19 +7,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rcai.envs.task import Task
+    from rcai.simulation.task import Task
     from rcai.store.sources import Source
-    from rcai.tasks.spec import BuiltIn
+    from rcai.tasks.builtin.spec import BuiltIn
 
 BUILT_IN = {
-    "pendulum": "rcai.tasks.pendulum",
-    "lqg": "rcai.tasks.lqg",
-    "cliff": "rcai.tasks.cliff",
-    "inventory": "rcai.tasks.inventory",
-    "hedge": "rcai.tasks.hedge",
-    "put": "rcai.tasks.put",
-    "point-mass": "rcai.tasks.point_mass",
-    "maze": "rcai.tasks.maze",
+    "pendulum": "rcai.tasks.builtin.pendulum",
+    "lqg": "rcai.tasks.builtin.lqg",
+    "cliff": "rcai.tasks.builtin.cliff",
+    "inventory": "rcai.tasks.builtin.inventory",
+    "hedge": "rcai.tasks.builtin.hedge",
+    "put": "rcai.tasks.builtin.put",
+    "point-mass": "rcai.tasks.builtin.point_mass",
+    "maze": "rcai.tasks.builtin.maze",
 }
 DEFAULT = next(iter(BUILT_IN))
 _ALIASES = {"Pendulum-v1": DEFAULT}
@@ -34,7 +34,7 @@ def locate(
     spec: str, env_args: Mapping[str, Any] | None = None, env_params: Mapping[str, Any] | None = None
 ) -> tuple[dict[str, Any], Source | None]:
     """What `--env` names: the settings that identify it, which hold no directory, and any code of the user's."""
-    from rcai.adapters import loading
+    from rcai.tasks import loading
 
     spec = _ALIASES.get(spec, spec)
     if spec in BUILT_IN:
@@ -44,7 +44,7 @@ def locate(
 
 def load_task(settings: Mapping[str, Any], source: Source | None = None) -> Task:
     """The task that a variant's `settings` name, at its own default parameters. A `source` is run."""
-    from rcai.adapters import loading
+    from rcai.tasks import loading
 
     known = built_in(settings["env"])
     return loading.configure(known.task if known else loading.load(settings, source), settings)

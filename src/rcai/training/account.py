@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from rcai.analysis.diagnostics import late_costs, training_warnings
-from rcai.analysis.limited import limit_warnings
-from rcai.analysis.provenance import mixed_code
-from rcai.envs.check import names_scenario
-from rcai.envs.notes import first_non_finite
 from rcai.evaluation.held_out import Arena, task_of
 from rcai.hints import command
 from rcai.notices import Notice
-from rcai.render import notebook
+from rcai.reporting.text import notebook
+from rcai.simulation.check import names_scenario
+from rcai.simulation.notes import first_non_finite
+from rcai.stats.diagnostics import late_costs, training_warnings
+from rcai.stats.limited import limit_warnings
+from rcai.stats.provenance import mixed_code
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.files import StrPath
 from rcai.store.tables import read_table

@@ -7,19 +7,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from rcai import tasks
-from rcai.envs.fingerprinting import behaviour
-from rcai.envs.notes import task_notes
-from rcai.envs.simulator import prepare
-from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.evaluation.choosing import chosen_task
 from rcai.evaluation.controllers import Controller, as_control, controller_home, controller_in, kept_controller
 from rcai.evaluation.rollouts import EpisodeSet, Rollout
 from rcai.notices import Notice
+from rcai.simulation.notes import task_notes
+from rcai.simulation.simulator import prepare
+from rcai.simulation.task import Task
 from rcai.store import files
 from rcai.store.batches import Batch, BatchStore
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, holds_a_source, save_source, source_hash
+from rcai.tasks.fingerprinting import behaviour
 from rcai.training.placing import Placed, place_with_code
 from rcai.training.variants import changed_parameters, new_variant, place
 from rcai.usercode.finding import find_source, names_an_object

@@ -8,16 +8,16 @@ from typing import Any
 
 import jax
 
-from rcai import agents, tasks
-from rcai.agents.learner import Learner
-from rcai.agents.own import learner_in, learner_source
-from rcai.agents.settings import Settings
-from rcai.envs.fingerprinting import program_of
+from rcai import learning, tasks
 from rcai.errors import InputError, unknown
+from rcai.learning.learner import Learner
+from rcai.learning.settings import Settings
+from rcai.learning.users_learner import learner_in, learner_source
 from rcai.notices import Notice
 from rcai.store.fingerprints import Program
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, source_hash
+from rcai.tasks.fingerprinting import program_of
 from rcai.training.defaults import resolve
 from rcai.training.program import Signature, agent_shapes, build, rehearse_agent
 from rcai.usercode.finding import find_source, names_an_object
@@ -37,20 +37,20 @@ class Algorithm:
 
     @classmethod
     def named(cls, spec: str) -> "Algorithm":
-        if spec in agents.LEARNERS:
+        if spec in learning.LEARNERS:
             return cls(spec)
         if spec.endswith(".py"):
             raise InputError(f"Name the class too: {spec}:ClassName.")
         if not names_an_object(spec):
-            raise unknown("algorithm", spec, agents.LEARNERS)
+            raise unknown("algorithm", spec, learning.LEARNERS)
         return cls(*find_source(spec, _on_a_stand_in))
 
     @classmethod
     def of(cls, folder: Folder, variant: Variant) -> "Algorithm":
         name = variant.settings["algo"]
         source = learner_source(folder, variant)
-        if source is None and name not in agents.LEARNERS:
-            raise unknown("algorithm", name, agents.LEARNERS)
+        if source is None and name not in learning.LEARNERS:
+            raise unknown("algorithm", name, learning.LEARNERS)
         return cls(name, source)
 
     @property
@@ -62,7 +62,7 @@ class Algorithm:
     def learner(self) -> type[Learner]:
         """For a user's learner, this runs their code."""
         if self.source is None:
-            return pkgutil.resolve_name(agents.LEARNERS[self.name].where)
+            return pkgutil.resolve_name(learning.LEARNERS[self.name].where)
         return learner_in(run_source(self.name, self.source))
 
     @property

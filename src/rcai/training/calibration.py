@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Scalar
 
 from rcai import devices
-from rcai.agents.scaling import LAST_EPSILON, Scales
-from rcai.agents.trainer import Trainer
-from rcai.envs.acting import AtRandom, Player, Total
-from rcai.envs.simulator import Physics, Simulator
+from rcai.learning.scaling import LAST_EPSILON, Scales
+from rcai.learning.trainer import Trainer
+from rcai.simulation.player import AtRandom, Player, Total
+from rcai.simulation.simulator import Physics, Simulator
 from rcai.training.program import Inputs
 
 _STEPS = 25_000

@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from rcai.agents.environments import Spares
-from rcai.agents.hosted import Queue
-from rcai.agents.learner import Trainable
-from rcai.agents.off_policy import Experience, HostExperience
-from rcai.agents.scaling import Learned, Moments, Scales
-from rcai.agents.trainer import AgentState
-from rcai.envs.acting import Play, Total
-from rcai.envs.simulator import Episode
+from rcai.learning.environments import Spares
+from rcai.learning.gym_player import Queue
+from rcai.learning.learner import Trainable
+from rcai.learning.off_policy import Experience, HostExperience
+from rcai.learning.scaling import Learned, Moments, Scales
+from rcai.learning.trainer import AgentState
+from rcai.simulation.player import Play, Total
+from rcai.simulation.simulator import Episode
 from rcai.store.batches import Arrays
 from rcai.training.program import Carry
 

@@ -4,9 +4,9 @@ import json
 from functools import cache
 
 from rcai import tasks
-from rcai.adapters import loading
-from rcai.envs.fingerprinting import fixed_part
 from rcai.store.sources import Source
+from rcai.tasks import loading
+from rcai.tasks.fingerprinting import fixed_part
 from rcai.training.algorithms import Algorithm
 from rcai.training.defaults import Options
 

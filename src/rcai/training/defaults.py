@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, get_origin
 
-from rcai import agents, tasks
-from rcai.agents.settings import Settings
+from rcai import learning, tasks
 from rcai.declared import Declaration
 from rcai.errors import InputError, unknown
 from rcai.hints import flag_of
 from rcai.inputs import explained
+from rcai.learning.settings import Settings
 from rcai.limits import parse_limits
 from rcai.training.naming import derived_name
 
@@ -29,7 +29,7 @@ class Option(NamedTuple):
 def options(model: type[Settings] | None = None) -> dict[str, Option]:
     """Each setting that a user can give: of this `model`, or else of any built-in learner."""
     found: dict[str, Option] = {}
-    for each in [model] if model else [learner.Settings for learner in agents.LEARNERS.values()]:
+    for each in [model] if model else [learner.Settings for learner in learning.LEARNERS.values()]:
         for name, declaration in each.declarations().items():
             if declaration.help is not None:
                 found.setdefault(name, Option(declaration, each.model_fields[name].annotation))
@@ -68,9 +68,9 @@ def resolve(
     settings, and what was `given`. Last come the settings that the others leave no choice in.
     """
     inherited = dict(inherited or {})
-    algo = str((inherited | given).get("algo", agents.DEFAULT))
+    algo = str((inherited | given).get("algo", learning.DEFAULT))
     env = str((inherited | given).get("env", tasks.DEFAULT))
-    model = model or agents.LEARNERS[algo].Settings
+    model = model or learning.LEARNERS[algo].Settings
 
     usual_preset = (
         preset_of(inherited) if inherited else "auto" if given.get("limit") else _preferred_preset(env, model)
@@ -111,7 +111,7 @@ def _preferred_preset(env: str, model: type[Settings]) -> str:
 def _of_preset(preset: str, algo: str, env: str, model: type[Settings]) -> Options:
     """The preset's values, under those of a built-in task."""
     if preset not in model.presets:
-        every = {name: None for learner in agents.LEARNERS.values() for name in learner.Settings.presets}
+        every = {name: None for learner in learning.LEARNERS.values() for name in learner.Settings.presets}
         if preset not in every:
             raise unknown("preset", preset, every)
         raise InputError(f"{algo} has no preset '{preset}', only {' and '.join(model.presets)}, so leave --preset out.")
@@ -126,7 +126,7 @@ def _of_preset(preset: str, algo: str, env: str, model: type[Settings]) -> Optio
 def _of_learner(given: Options, algo: str, model: type[Settings]) -> Options:
     """`given`, checked to hold only this learner's settings."""
     for key in sorted(given.keys() - model.model_fields.keys()):
-        owners = [name for name, learner in agents.LEARNERS.items() if key in learner.Settings.model_fields]
+        owners = [name for name, learner in learning.LEARNERS.items() if key in learner.Settings.model_fields]
         if not owners:
             raise unknown("setting", key, options())
         raise InputError(f"{key} is a setting of {', '.join(owners)}. With {algo}, leave {flag_of(key)} out.")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rcai import agents
+from rcai import learning
 from rcai.errors import InputError, unknown
 from rcai.store.folder import Folder, Parent, Variant
 from rcai.training.algorithms import Algorithm
@@ -34,7 +34,7 @@ class Origin:
     def algorithm(self, folder: Folder, given: Options, copies: Copies) -> Algorithm:
         """A user's learner is the variant's copy, unless its file is named again."""
         if self.variant is None:
-            return copies.learner(str(given.get("algo", agents.DEFAULT)))
+            return copies.learner(str(given.get("algo", learning.DEFAULT)))
         algorithm = copies.learner(str(given["algo"])) if "algo" in given else Algorithm.of(folder, self.variant)
         preset = preset_of(self.variant.settings)
         if algorithm.name != self.variant.settings["algo"] or given.get("preset", preset) != preset:

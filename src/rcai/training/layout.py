@@ -7,9 +7,9 @@ import jax
 from pydantic import ConfigDict, Field
 
 from rcai import devices
-from rcai.agents.trainer import Trainer
 from rcai.errors import InputError
 from rcai.inputs import Checked
+from rcai.learning.trainer import Trainer
 from rcai.store.batches import Agent
 from rcai.training.cluster import destination
 from rcai.training.program import Inputs, Signature, agent_shapes, runs_in_lockstep

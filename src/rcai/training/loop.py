@@ -15,12 +15,12 @@ import jax
 import numpy as np
 
 from rcai import devices
-from rcai.agents import metrics
-from rcai.agents.edition import edition
-from rcai.agents.trainer import Trainer
+from rcai.learning import metrics
+from rcai.learning.edition import edition
+from rcai.learning.trainer import Trainer
 from rcai.store.batches import Arrays, Batch, BatchStore
 from rcai.training import checkpoint, lineage
-from rcai.training.hosted import HostProgram
+from rcai.training.gym_program import HostProgram
 from rcai.training.program import Carry, Inputs, Signature, WaveProgram, agent_shapes, compile_program
 from rcai.training.twins import Twins
 from rcai.training.waves import Waves

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from rcai.agents.settings import Settings
+from rcai.learning.settings import Settings
 
 _OF_CODE = ("env_hash", "env_version", "env_data", "host", "algo_hash", "started_from", "rule")
 _UNNAMED = (*_OF_CODE, "stages", "trial_steps", "certifying", "trying")

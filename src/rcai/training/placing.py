@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rcai.envs.fingerprinting import Control, behaviour, check_fingerprint, take_fingerprint
-from rcai.envs.task import Task
 from rcai.errors import InputError, RunError
 from rcai.evaluation.controllers import control_of, controller_source
+from rcai.simulation.task import Task
 from rcai.store import files
 from rcai.store.folder import Folder, Variant, identity_of
 from rcai.store.sources import Source
 from rcai.tasks import load_task
+from rcai.tasks.fingerprinting import Control, behaviour, check_fingerprint, take_fingerprint
 from rcai.training.variants import place
 from rcai.usercode.privacy import refuse_secrets
 from rcai.usercode.telling import edited, folder_beside

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 
 from rcai import devices, tasks
-from rcai.agents.settings import Settings
-from rcai.envs.notes import task_notes
-from rcai.envs.records import as_recorded, policy_record
-from rcai.envs.task import Task
-from rcai.envs.task_settings import TaskSettings
 from rcai.errors import InputError, unknown
 from rcai.inputs import distinct_etas, explained
+from rcai.learning.settings import Settings
+from rcai.simulation.notes import task_notes
+from rcai.simulation.records import as_recorded, policy_record
+from rcai.simulation.task import Task
+from rcai.simulation.task_settings import TaskSettings
 from rcai.store.folder import Folder, Variant, identity_of
 from rcai.store.sources import Source
 from rcai.training import checkpoint, lineage, sweeps, tensorboard

@@ -14,22 +14,22 @@ import numpy as np
 from jaxtyping import Array, PyTree, PyTreeDef, Scalar
 
 from rcai import devices
-from rcai.agents import metrics
-from rcai.agents.best import Best, BestTrainer
-from rcai.agents.critics import CriticLearner
-from rcai.agents.cvar import BudgetTrainer, StaticCVaR
-from rcai.agents.learner import Learner
-from rcai.agents.limited import LimitTrainer
-from rcai.agents.off_policy import OffPolicyTrainer
-from rcai.agents.on_policy import OnPolicyTrainer
-from rcai.agents.pathwise import Pathwise, PathwiseTrainer
-from rcai.agents.scaling import Learned
-from rcai.agents.settings import RSACSettings, Settings, Values
-from rcai.agents.trainer import AgentState, Trainer
-from rcai.agents.wavering import WaveringTrainer, may_waver
-from rcai.envs.simulator import prepare
-from rcai.envs.task import Task
+from rcai.learning import metrics
+from rcai.learning.learner import Learner
+from rcai.learning.learners.best import Best, BestTrainer
+from rcai.learning.learners.critics import CriticLearner
+from rcai.learning.learners.pathwise import Pathwise, PathwiseTrainer
+from rcai.learning.objectives.cvar import BudgetTrainer, StaticCVaR
+from rcai.learning.objectives.limited import LimitTrainer
+from rcai.learning.off_policy import OffPolicyTrainer
+from rcai.learning.on_policy import OnPolicyTrainer
+from rcai.learning.scaling import Learned
+from rcai.learning.settings import RSACSettings, Settings, Values
+from rcai.learning.trainer import AgentState, Trainer
+from rcai.learning.wavering import WaveringTrainer, may_waver
 from rcai.policies.networks import Weights
+from rcai.simulation.simulator import prepare
+from rcai.simulation.task import Task
 
 _FINISHING = 2**31  # sets the episodes on which a trainer tunes its policy apart from those that it trains on
 _TRAINERS: dict[type, type[Trainer]] = {

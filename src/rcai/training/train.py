@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from rcai.agents.own import learner_home
+from rcai.learning.users_learner import learner_home
 from rcai.progress import OnProgress, silent
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from rcai.agents.trainer import Trainer
+from rcai.learning.trainer import Trainer
 from rcai.training.program import Carry, Numbers
 
 

@@ -6,11 +6,11 @@ from importlib.metadata import version
 
 import rcai
 from rcai import devices
-from rcai.envs.records import policy_record
-from rcai.envs.simulator import PERTURBATIONS
-from rcai.envs.task import Task
 from rcai.errors import InputError
 from rcai.notices import Notice
+from rcai.simulation.records import policy_record
+from rcai.simulation.simulator import PERTURBATIONS
+from rcai.simulation.task import Task
 from rcai.store import files
 from rcai.store.batches import BatchStore
 from rcai.store.folder import MAX_NAME_LENGTH, Folder, Variant, check_name

@@ -10,16 +10,16 @@ from functools import partial
 from typing import NamedTuple
 
 from rcai import devices, floats
-from rcai.agents.trainer import Trainer
-from rcai.envs.records import as_recorded
 from rcai.errors import RunError
+from rcai.learning.trainer import Trainer
 from rcai.progress import OnProgress, Progress, counted
+from rcai.simulation.records import as_recorded
 from rcai.store import files
 from rcai.store.batches import Agent, Batch, BatchStore
 from rcai.store.folder import Variant
 from rcai.store.sources import Source
 from rcai.tasks import load_task
-from rcai.training import hosted, tensorboard
+from rcai.training import gym_program, tensorboard
 from rcai.training.algorithms import Algorithm
 from rcai.training.defaults import recorded
 from rcai.training.layout import Layout, Request, lay_out
@@ -77,7 +77,7 @@ def _train_side_by_side(trainer: Trainer, jobs: list[_Job], request: Request, pr
     whose = jobs[0].store.variant.name if len(jobs) == 1 else counted(len(jobs), "variant")
     title = f"Training {counted(total, 'agent')} of {whose} on {device}"
     if trainer.simulator.task.on_host:
-        title += hosted.forecast(trainer, jobs[0].inputs, total)
+        title += gym_program.forecast(trainer, jobs[0].inputs, total)
 
     def report(before: float, share: float, done: float, cost: float) -> None:
         progress(Progress(title, min(1.0, before + share * done), cost))

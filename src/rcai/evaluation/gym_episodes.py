@@ -1,0 +1,277 @@
+"""Evaluate policies on a Gym task. The cores share out the episodes, as long as those follow from their seeds."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from rcai import devices
+from rcai.errors import InputError
+from rcai.evaluation.controllers import Controller
+from rcai.limits import COST, SCENARIO
+from rcai.notices import Notice
+from rcai.policies.actor import Actor
+from rcai.policies.networks import layers_of
+from rcai.simulation.player import Policy, View
+from rcai.simulation.protocol import COST_SIGNAL
+from rcai.simulation.simulator import Physics
+from rcai.store.episodes import RESET_SEED
+from rcai.tasks.gym import episode as host
+from rcai.tasks.gym.notes import ignores_seed, one_episode
+from rcai.tasks.gym.policies import Function, InRcai, Network
+from rcai.tasks.gym.worker import Steps, StoredController
+
+if TYPE_CHECKING:
+    from rcai.evaluation.rollouts import EpisodeSet, Rollout
+
+T = TypeVar("T")
+
+_REQUEST_SECONDS = 0.25
+"""A worker is asked for about this much work at a time."""
+_SHARED_SECONDS = 1.0
+"""Less work than this is not worth starting more workers."""
+_STEP_SECONDS = 1e-5
+"""About what a policy adds to the task's own step."""
+_AGENTS_A_CORE = 4
+"""So many agents' results are delivered at a time."""
+
+
+class Job(NamedTuple):
+    """One policy's share of an evaluation."""
+
+    name: Any
+    params: PyTree
+    episodes: EpisodeSet
+
+
+class HostEvaluation:
+    """One way of acting on a Gym task at one setting. What it finds wrong with the task is added to `notices`."""
+
+    def __init__(self, rollout: Rollout, physics: Physics, notices: list[Notice] | None = None) -> None:
+        self._rollout = rollout
+        self._task: Any = rollout.simulator.task
+        self._conditions = self._task.conditions(rollout.simulator, physics)
+        self._signals = tuple(dict.fromkeys([*rollout.signals, COST_SIGNAL]))
+        self.notices = [] if notices is None else notices
+
+    def sums(
+        self, jobs: Sequence[Job], count: int, in_turn: bool = False
+    ) -> Iterator[dict[Any, dict[str, np.ndarray]]]:
+        """Each job's costs, signals, scenarios and seeds, a few jobs at a time. A job that comes again is replaced.
+
+        With `in_turn`, one copy of the task plays all of a job's episodes, just as a plain loop would.
+        """
+        lanes = 1 if in_turn else self._lanes(len(jobs) * count)
+        follows_seeds = self._task.findings.follows_seeds
+        for start in range(0, len(jobs), _AGENTS_A_CORE * lanes):
+            group = jobs[start : start + _AGENTS_A_CORE * lanes]
+            if follows_seeds:
+                played = self._shared_out(group, count, lanes)
+                follows_seeds = self._come_again(group, played, lanes, on_a_new_copy=start == 0)
+            if not follows_seeds:
+                yield from self._each_on_its_own_copy(jobs, count)
+                break
+            yield {job.name: self._arrays(episodes) for job, episodes in zip(group, played, strict=True)}
+
+        for name in self._rollout.signals:
+            self._task.check_reports(name)
+
+    def steps(self, job: Job, numbers: Sequence[int], most: float = math.inf) -> list[Steps]:
+        """Up to `most` steps of each of the episodes with these numbers."""
+        seeds = _seeds(job.episodes, max(numbers) + 1)
+        signals = tuple(dict.fromkeys([*self._task.findings.signals, *self._rollout.signals]))
+        return self._ask("steps", job, [seeds[number] for number in numbers], signals, most)
+
+    def _each_on_its_own_copy(self, jobs: Sequence[Job], count: int) -> Iterator[dict[Any, dict[str, np.ndarray]]]:
+        """What a plain loop gives, where episodes depend on those before them. The state may be a whole process's."""
+        self.notices.append(ignores_seed(self._task.name, isinstance(self._rollout.policy, Controller)))
+
+        def played(job: Job) -> dict[str, np.ndarray]:
+            with self._task.env.pool.lent(fresh=True):
+                return self._arrays(self._episodes(job, _seeds(job.episodes, count)))
+
+        lanes = self._lanes(math.inf)
+        for start in range(0, len(jobs), lanes):
+            group = jobs[start : start + lanes]
+            yield dict(zip([job.name for job in group], _each(played, group, lanes), strict=True))
+
+    def _shared_out(self, jobs: Sequence[Job], count: int, lanes: int) -> list[list[host.Episode]]:
+        size = max(1, min(int(_REQUEST_SECONDS / self._episode_seconds), math.ceil(count / lanes)))
+        blocks = [
+            (job, seeds[first : first + size])
+            for job in jobs
+            for seeds in [_seeds(job.episodes, count)]
+            for first in range(0, count, size)
+        ]
+        episodes = list(itertools.chain.from_iterable(_each(lambda block: self._episodes(*block), blocks, lanes)))
+        return [episodes[first : first + count] for first in range(0, len(episodes), count)]
+
+    def _come_again(
+        self, jobs: Sequence[Job], played: Sequence[list[host.Episode]], lanes: int, on_a_new_copy: bool
+    ) -> bool:
+        """Whether the episodes follow from their seeds. A generator that rcai cannot find may drive only a rare event.
+
+        So the episodes that are played again are those that stand out.
+        """
+
+        def comes_again(job: Job, episodes: list[host.Episode]) -> bool:
+            suspects = _extremes(episodes, self._signals)
+            with self._task.env.pool.lent():
+                if on_a_new_copy and job is jobs[0]:
+                    self._task.env.play("close")
+                again = self._episodes(job, [each.seed for each in suspects])
+            return all(map(host.Episode.is_like, suspects, again)) and self._has_chance(job, episodes)
+
+        return all(_each(lambda pair: comes_again(*pair), list(zip(jobs, played, strict=True)), lanes))
+
+    def _has_chance(self, job: Job, episodes: list[host.Episode]) -> bool:
+        """False if the episodes are all alike since the task seeds itself with a constant.
+
+        They may also be alike because a rare event never happened, or because the task has no chance at all.
+        """
+        first = episodes[0]
+        if len(episodes) == 1 or not all(each[1:] == first[1:] for each in episodes):
+            return True
+        drawn = set(self._ask("drawn_from", job, [each.seed for each in episodes[:2]]))
+        if drawn == {b""}:
+            self.notices.append(one_episode(self._task.name))
+            return True
+        return len(drawn) > 1
+
+    def _episodes(self, job: Job, seeds: Sequence[int]) -> list[host.Episode]:
+        return self._ask("episodes", job, seeds, self._signals)
+
+    def _arrays(self, episodes: Sequence[host.Episode]) -> dict[str, np.ndarray]:
+        costs = np.array([each.cost for each in episodes])
+        reported = {name for each in episodes for name in each.sums}
+        self._task.env.reported |= reported
+        arrays = {COST: costs, RESET_SEED: np.array([each.seed for each in episodes])}
+        for name in sorted(reported.union(self._rollout.signals)):
+            arrays[name] = np.where(np.isnan(costs), np.nan, [each.sums.get(name, 0.0) for each in episodes])
+
+        scenarios = [each.scenario for each in episodes]
+        unnamed = [each for each in episodes if each.scenario is None and not math.isnan(each.cost)]
+        if self._task.findings.names_scenario or any(each is not None for each in scenarios):
+            if unnamed:
+                raise InputError(
+                    f'{self._task.name} returns info["scenario"] in some episodes, but not in that with seed '
+                    f"{unnamed[0].seed}. Return it from reset, or at every step."
+                )
+            is_text = any(isinstance(each, str) for each in scenarios)
+            arrays[SCENARIO] = np.array(scenarios, str if is_text else float)
+        return arrays
+
+    def _ask(self, request: str, job: Job, *more: Any) -> Any:
+        with self._acting(job.params) as (policy, reply):
+            return self._task.env.play(request, self._conditions, policy, *more, reply=reply)
+
+    @contextmanager
+    def _acting(self, params: PyTree) -> Iterator[tuple[Any, Callable[..., np.ndarray] | None]]:
+        """The policy that a worker gets; and, if that only asks this process, the function that replies."""
+        policy = self._rollout.policy
+        if isinstance(policy, Actor) and policy.kind == "network" and policy.precision != "bfloat16":
+            yield self._network(policy, params), None
+        elif not isinstance(policy, Controller):
+            yield InRcai(), _JaxPolicy(policy, params, self._rollout.sampled)
+        elif policy.code is not None:
+            yield StoredController(policy.name, str(id(policy.code)), policy.code.again), None
+        else:
+            states = np.random.get_state(), random.getstate()
+            try:
+                yield InRcai(), partial(_called, Function(policy.name, policy.function, *self._task_and_actions))
+            finally:
+                np.random.set_state(states[0])
+                random.setstate(states[1])
+
+    @property
+    def _task_and_actions(self) -> tuple[str, Any]:
+        return self._task.name, self._task.actions
+
+    def _network(self, actor: Actor, weights: PyTree) -> Network:
+        running = {"history": (), "time": ("time",), "spent": (COST,), "signals": actor.signals}
+        return Network(
+            actions=actor.actions,
+            layers=layers_of(weights),
+            activation=actor.activation,
+            sampled=self._rollout.sampled,
+            encoding=actor.encoding,
+            history=actor.remembers,
+            running=tuple(name for need in actor.needs for name in running[need]),
+            masked=actor.masked,
+            ignores_mask=self._task.findings.masked,
+        )
+
+    @property
+    def _episode_seconds(self) -> float:
+        found = self._task.findings
+        is_network = isinstance(self._rollout.policy, Actor)
+        step_seconds = found.step_seconds + (_STEP_SECONDS if is_network else 10 * _STEP_SECONDS)
+        return step_seconds * float(np.mean([each.steps + 2 for each in found.endings]))
+
+    def _lanes(self, episodes: float) -> int:
+        """A caller's function may hold a state or use the global generators, so it meets one episode at a time."""
+        policy = self._rollout.policy
+        is_callers = isinstance(policy, Controller) and policy.code is None
+        return 1 if is_callers or episodes * self._episode_seconds < _SHARED_SECONDS else len(devices.core_lanes())
+
+
+def _each(work: Callable[[Any], T], items: Iterable[Any], lanes: int) -> list[T]:
+    return list(map(work, items)) if lanes == 1 else devices.in_threads(work, items, lanes)
+
+
+def _seeds(episodes: EpisodeSet, count: int) -> list[int]:
+    training = [] if episodes.training_seed is None else [1, episodes.training_seed]
+    return host.episode_seeds([int(np.asarray(each)) for each in (0xE7A1, episodes.eval_seed, *training)], 0, count)
+
+
+def _extremes(episodes: Sequence[host.Episode], signals: Sequence[str]) -> list[host.Episode]:
+    """The two costliest episodes, the cheapest, the last, and that with the most of each signal."""
+    by_cost = np.argsort([each.cost for each in episodes], kind="stable")
+    of_signals = [np.argmax([abs(each.sums.get(name, 0.0)) for each in episodes]) for name in signals]
+    numbers = {*by_cost[-2:], by_cost[0], len(episodes) - 1, *of_signals}
+    return [episodes[number] for number in sorted(numbers, reverse=True)]
+
+
+def _called(function: Function, seed: int, view: host.View) -> np.ndarray:
+    """The action of a caller's function. The global generators follow from the episode's seed, as its key does."""
+    if view.time == 0:
+        np.random.seed([seed, host.POLICY])
+        random.seed(f"{seed} {host.POLICY}")
+        function.begin(seed, view)
+    return function.act(view)
+
+
+class _JaxPolicy:
+    """Acts for a policy that only JAX can run, such as an exact one, or a learner's own Flax actor."""
+
+    def __init__(self, policy: Policy, params: PyTree, sampled: bool) -> None:
+        self._act = partial(_act_in_jax, policy, sampled, jax.device_put(params))
+        self._signals = getattr(policy, "signals", ())
+        self._history = None
+
+    def __call__(self, seed: int, view: host.View) -> np.ndarray:
+        sums = {name: np.float32(view.sums.get(name, 0.0)) for name in self._signals}
+        history = self._history if view.time else None
+        shown = View(view.flat, np.int32(view.time), np.float32(view.spent), view.mask, sums or None, history)
+        action, self._history = self._act(shown, np.uint32(seed))
+        return np.ravel(action)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _act_in_jax(policy: Policy, sampled: bool, params: PyTree, view: View, seed: Array) -> tuple[Array, PyTree]:
+    """The action, and any history after it."""
+    history = getattr(policy, "history", None)
+    if history and view.history is None:
+        view = view._replace(history=history.start(view.obs))
+    key = jax.random.fold_in(jax.random.key(seed), view.time) if sampled else None
+    action = policy.act(params, policy.start(), view, key).action
+    return action, history and history.after(view.history, view.obs, action)

@@ -1,0 +1,23 @@
+"""The learners, and the trainers that join one to a task. A built-in learner is a module and a line in `LEARNERS`."""
+
+from typing import NamedTuple
+
+from rcai.learning import settings
+
+
+class BuiltInLearner(NamedTuple):
+    where: str
+    """MODULE:CLASS. It is imported only to train, since it needs JAX."""
+    Settings: type[settings.Settings]
+
+
+LEARNERS = {
+    "rsac": BuiltInLearner("rcai.learning.learners.rsac:RSAC", settings.RSACSettings),
+    "rspg": BuiltInLearner("rcai.learning.learners.rspg:RSPG", settings.RSPGSettings),
+    "dsac": BuiltInLearner("rcai.learning.learners.dsac:DSAC", settings.TailSettings),
+    "cvar": BuiltInLearner("rcai.learning.objectives.cvar:StaticCVaR", settings.CVaRSettings),
+    "ppo": BuiltInLearner("rcai.learning.learners.ppo:PPO", settings.PPOSettings),
+    "pathwise": BuiltInLearner("rcai.learning.learners.pathwise:Pathwise", settings.PathwiseSettings),
+    "best": BuiltInLearner("rcai.learning.learners.best:Best", settings.BestSettings),
+}
+DEFAULT = next(iter(LEARNERS))

@@ -1,0 +1,245 @@
+"""Train on a Gym task. A worker plays whole episodes with the present actor, and a compiled update learns from them.
+
+A trainer's `advance` and `policy` then run uncompiled, since they play episodes between their operations. They hand
+all heavy work to `compiled`.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PyTree, Scalar
+
+from rcai import devices
+from rcai.learning import following, masking
+from rcai.learning.exploring import DETOUR_CHANCE, HOLDS
+from rcai.learning.scaling import Learned
+from rcai.policies.networks import InputMap, Weights, layers_of, outputs_of
+from rcai.simulation.check import names_scenario, raw_obs_size
+from rcai.simulation.player import COST, Total, Transition, View
+from rcai.tasks.gym.episode import episode_seeds
+from rcai.tasks.gym.experience import Columns, Detours, Experience, Explorer, Runaway
+
+if TYPE_CHECKING:
+    from rcai.learning.trainer import Trainer
+
+
+def compiled(trainer: Trainer, function: Callable[..., PyTree], *arguments: PyTree, consumes: bool = False) -> PyTree:
+    """function(trainer, *arguments), compiled. If it `consumes` the first of them, its result is written over it."""
+    program = _program(replace(trainer, traced={}), function, consumes)
+    with jax.disable_jit(False):
+        return program(dict(trainer.traced), *arguments)
+
+
+@cache
+def _program(trainer: Trainer, function: Callable[..., PyTree], consumes: bool) -> Callable[..., PyTree]:
+    def of_traced(traced: dict[str, PyTree], *arguments: PyTree) -> PyTree:
+        return function(trainer.given(traced), *arguments)
+
+    of_traced.__name__ = function.__name__
+    options = devices.compiler_options(devices.core_lanes()[0])
+    jitted = jax.jit(of_traced, donate_argnums=(1,) * consumes, compiler_options=options)
+    compiling = threading.Lock()
+    is_compiled = False
+
+    def program(*arguments: PyTree) -> PyTree:
+        nonlocal is_compiled
+        if not is_compiled:
+            with compiling:  # or each core's thread would compile it at once
+                jitted.lower(*arguments).compile()
+                is_compiled = True
+        return jitted(*arguments)
+
+    return program
+
+
+class Acting(NamedTuple):
+    """What a worker needs of an agent's present state."""
+
+    weights: Weights
+    maps: InputMap
+    """Each has a row for each environment. Episodes take them in turn."""
+    reach: Scalar | float = 1.0
+    """How far a detour goes from the policy's action."""
+
+    @classmethod
+    def of(cls, trainer: Trainer, learned: Learned) -> Acting:
+        reach = trainer.follower.reach(learned)
+        maps = trainer.scaler.acting_maps(learned, trainer.envs)
+        return cls(learned["actor"].weights, maps, 1.0 if reach is None else reach)
+
+
+class Queue(NamedTuple):
+    """Steps that have been played and not yet learned from. They are all that a checkpoint holds of the task."""
+
+    rows: PyTree
+    count: PyTree
+    """The first so many `rows` hold steps."""
+    episodes: PyTree
+    """How many have been played."""
+    extremes: PyTree
+    """The lowest cost of any step so far, and the highest in the opening steps of an episode."""
+
+    def without(self, steps: int) -> Queue:
+        """The queue once its first so many steps have been learned from."""
+        return self._replace(rows=self.rows[steps:], count=np.int32(self.count - steps))
+
+    def padded_to(self, capacity: int) -> Queue:
+        return self._replace(rows=np.pad(self.rows[: self.count], ((0, capacity - self.count), (0, 0))))
+
+
+class Steps(NamedTuple):
+    """Rows of `Columns`, unpacked."""
+
+    transitions: Transition
+    spent: Total
+    """The episode's cost after each step."""
+    noise: Array
+    cut: Array
+
+
+class HostPlayer:
+    """Plays one agent's episodes."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        self._task: Any = trainer.simulator.task
+        simulator = trainer.simulator
+        size = trainer.distribution.size
+        history = trainer.learner.settings.history * (simulator.obs_size + size)
+        self.columns = Columns(raw_obs_size(simulator.task), history, trainer.mask_size, size, trainer.acting.signals)
+
+    def empty_queue(self, steps_a_block: int) -> Queue:
+        rows = jnp.zeros((steps_a_block + self._trainer.horizon, self.columns.width), jnp.float32)
+        return Queue(rows, jnp.int32(0), jnp.int32(0), jnp.array([jnp.inf, -jnp.inf], jnp.float32))
+
+    def refilled(
+        self, queue: Queue, key: Array, acting: Acting, wanted: int, left: int, warming: int, is_exploring: bool
+    ) -> Queue:
+        """`queue`, which lacks steps, with whole episodes added until it holds those `wanted`.
+
+        Counted from the queue's first row, the run has `left` steps, and the first `warming` belong to the warm-up.
+        """
+        count = int(queue.count)
+        first = int(queue.episodes)
+        detours = Detours(HOLDS, DETOUR_CHANCE, float(acting.reach)) if is_exploring else None
+        explorer = self._explorer(acting, number=first, random_steps=warming - count, detours=detours)
+        seeds = episode_seeds([*_entropy(key), is_exploring], first, wanted - count)
+        played = self._collect(acting, explorer, seeds, wanted - count, left - count, self._runaway(queue))
+
+        rows = np.concatenate([queue.rows[:count], played.rows])
+        extremes = [played.runaway.lowest, played.runaway.opening] if played.runaway else queue.extremes
+        return Queue(rows, np.int32(len(rows)), np.int32(first + len(played.lengths)), np.array(extremes, np.float32))
+
+    def _runaway(self, queue: Queue) -> Runaway | None:
+        """The trial episodes give the first extremes, since one episode's opening alone would cut most that follow."""
+        lowest, opening = np.asarray(queue.extremes).tolist()
+        if not isinstance(self._trainer.follower, following.Following):
+            return None
+        costs = self._task.findings.costs
+        if lowest == math.inf:
+            lowest = min(np.nanmin(each, initial=lowest) for each in costs)
+            opening = max(np.nanmax(each[: following.OPENING], initial=opening) for each in costs)
+        return Runaway(following.RUNAWAY, following.OPENING, float(lowest), float(opening))
+
+    def batch(self, key: Array, iteration: int, acting: Acting) -> np.ndarray:
+        """The rows [time, episode, column] of an iteration's episodes. They are zero once an episode is over."""
+        count = self._trainer.envs
+        played = self._collect(acting, self._explorer(acting), episode_seeds(_entropy(key), iteration * count, count))
+        rows = np.zeros((self._trainer.horizon, count, self.columns.width), np.float32)
+        for episode, steps in enumerate(np.split(played.rows, np.cumsum(played.lengths[:-1]))):
+            rows[: len(steps), episode] = steps
+        return rows
+
+    def trial(self, params: tuple[Weights, InputMap], key: Array, episodes: int) -> View:
+        """As `Trainer.trial` gives it."""
+        weights, input_map = params
+        acting = Acting(weights, InputMap(*(np.asarray(part)[None] for part in input_map)))
+        signals = self.columns.signals
+        seeds = episode_seeds(_entropy(key), 0, episodes)
+        played = self._play("episodes", acting, self._explorer(acting, sampled=False), seeds, signals)
+        sums = {name: jnp.array([each.sums.get(name, 0.0) for each in played], jnp.float32) for name in signals}
+        return View(None, spent=jnp.array([each.cost for each in played], jnp.float32), signals=sums)
+
+    def unpacked(self, rows: Array) -> Steps:
+        """Rows [..., column] as the transitions that a `Player` would have given."""
+        columns = self.columns
+        view_width = sum(columns.of_view.values())
+        before, after, of_step = jnp.split(rows, [view_width, 2 * view_width], -1)
+
+        def named(part: Array, widths: dict[str, int]) -> dict[str, Array]:
+            return dict(zip(widths, jnp.split(part, np.cumsum(list(widths.values()))[:-1], -1), strict=True))
+
+        def by_signal(values: Array) -> dict[str, Array]:
+            return {name: values[..., i] for i, name in enumerate(columns.signals)}
+
+        def view_of(part: dict[str, Array]) -> View:
+            return View(
+                obs=part["obs"],
+                time=part["time"][..., 0].astype(jnp.int32),
+                spent=part["spent"][..., 0],
+                mask=part["mask"] > 0.5 if columns.mask else None,
+                signals=by_signal(part["sums"]) or None,
+                history=part["history"] if columns.history else None,
+            )
+
+        step = named(of_step, columns.of_step)
+        successor = named(after, columns.of_view)
+        transitions = Transition(
+            view=view_of(named(before, columns.of_view)),
+            action=step["action"],
+            costs={COST: step["cost"][..., 0]} | by_signal(step["signals"]),
+            terminated=step["terminated"][..., 0] > 0,
+            next_view=view_of(successor),
+            truncated=step["truncated"][..., 0] > 0,
+            alive=step["alive"][..., 0] > 0,
+            scenario=step["scenario"][..., 0].astype(jnp.int32) if names_scenario(self._task) else None,
+        )
+        spent = Total(successor["spent"][..., 0], successor["rest"][..., 0])
+        return Steps(transitions, spent, step["noise"], step["cut"][..., 0] > 0)
+
+    def _explorer(self, acting: Acting, sampled: bool = True, **exploring: Any) -> Explorer:
+        trainer = self._trainer
+        settings = trainer.learner.settings
+        return Explorer(
+            actions=self._task.actions,
+            layers=() if trainer.has_its_own_actor else layers_of(acting.weights),
+            activation=settings.activation,
+            sampled=sampled,
+            encoding=trainer.simulator.encoding,
+            history=settings.history,
+            running=trainer.acting.running,
+            masked=bool(trainer.mask_size),
+            ignores_mask=not self._task.masked,
+            shifts=np.asarray(acting.maps.shift),
+            gains=np.asarray(acting.maps.gain),
+            **exploring,
+        )
+
+    def _collect(self, acting: Acting, explorer: Explorer, *limits: Any) -> Experience:
+        return self._play("collect", acting, explorer, self.columns, *limits)
+
+    def _play(self, request: str, acting: Acting, explorer: Explorer, *more: Any) -> Any:
+        def outputs(inputs: np.ndarray) -> np.ndarray:
+            return np.asarray(compiled(self._trainer, _unmasked_outputs, acting.weights, inputs))
+
+        conditions = self._task.conditions(self._trainer.simulator, self._trainer.physics)
+        return self._task.env.play(request, conditions, explorer, *more, reply=outputs)
+
+
+def _unmasked_outputs(trainer: Trainer, weights: Weights, inputs: Array) -> Array:
+    """Of a user's own actor, which a worker cannot run. The worker applies any mask."""
+    allowed = jnp.ones(trainer.mask_size, bool) if trainer.mask_size else None
+    return outputs_of(trainer.learner.actor, weights, masking.with_mask(inputs, allowed))
+
+
+def _entropy(key: Array) -> list[int]:
+    return np.asarray(jax.random.key_data(key)).tolist()

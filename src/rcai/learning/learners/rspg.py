@@ -1,0 +1,146 @@
+"""Risk-sensitive policy gradient (Proposition 7), for one agent.
+
+Arrays are [time, episode], and g = c + ε log π(u|x) is zero once an episode has ended. Each form
+gives every step a coefficient, and the actor descends Σ coefficient · ∇log π(u|x).
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Scalar
+
+from rcai.learning import metrics
+from rcai.learning.learner import Hyper, Learner, Metrics, Trainable
+from rcai.learning.losses import cap_at, capped, eased_in, stable_critic
+from rcai.learning.scaling import Learned
+from rcai.learning.settings import RSPGSettings
+from rcai.policies.networks import Weights, first_weights, outputs_of
+from rcai.risk import entropic_risk, exp_transform
+from rcai.simulation.player import Draw, Transition
+
+TRACE_DECAY = 0.9
+MAX_GRADIENT_NORM = 1.0
+
+Steps = Float[Array, "time episode"]
+Flags = Bool[Array, "time episode"]
+
+
+def costs_to_go(g: Steps) -> Steps:
+    """C_≥t."""
+    return jnp.cumsum(g[::-1], axis=0)[::-1]
+
+
+def paper_coefficients(
+    g: Steps, baseline: Steps, eta: Array | float, epsilon: Array | float, risk: Array | float
+) -> Steps:
+    """(1 + εη) · exp(η(C_<t + V)) / J · T_η(C_≥t − V), where J = exp(η · risk).
+
+    With `risk` the objective ρ_η(C_≥0), the expected Σ_t coefficient · ∇log π is its gradient.
+    """
+    after = costs_to_go(g)
+    before = after[:1] - after
+    advantage = after - baseline
+    # exp(ηV) T_η(C − V) = −exp(ηC) T_η(V − C): take the side whose T_η cannot overflow.
+    flip = eta * advantage > 0
+    weight = jnp.exp(eta * (before + jnp.where(flip, after, baseline) - risk))
+    sign = jnp.where(flip, -1.0, 1.0)
+    return (1 + epsilon * eta) * weight * sign * exp_transform(sign * advantage, eta)
+
+
+def lambda_returns(
+    g: Steps,
+    next_values: Steps,
+    terminated: Flags,
+    done: Flags,
+    gamma: Array | float,
+    decay: float = TRACE_DECAY,
+    eta: Array | float = 0.0,
+) -> Steps:
+    """exp(ηG_t) = exp(η(g_t + γV')) · (1 − γλ + γλ exp(η(G_{t+1} − V'))), with V' = V(x_{t+1}).
+
+    At η = 0 that is the usual λ-return. Mixed linearly at another η, V would hold only a part of the risk.
+    At a time limit V alone stands for the rest.
+    """
+    shares = jnp.stack([1 - gamma * decay, gamma * decay])[:, None]
+
+    def back(later: Array, step: tuple[Array, ...]) -> tuple[Array, Array]:
+        g, value, terminated, done = step
+        surprise = jnp.where(done, 0.0, later - value)
+        mixed = entropic_risk(jnp.stack([jnp.zeros_like(surprise), surprise]), eta, shares, axis=0)
+        now = g + jnp.where(terminated, 0.0, gamma * value + mixed)
+        return now, now
+
+    return jax.lax.scan(back, next_values[-1], (g, next_values, terminated, done), reverse=True)[1]
+
+
+def values_along(value: Callable[[Array], Array], batch: Transition) -> tuple[Steps, Steps]:
+    """V(x_t) and V(x_{t+1}), in one pass through the network."""
+    last = batch.next_obs.sum(0, where=batch.done[..., None], keepdims=True)
+    values = value(jnp.concatenate([batch.obs, last]))
+    return values[:-1], jnp.where(batch.done, values[-1:], values[1:])
+
+
+def stable_coefficients(advantage: Steps, alive: Flags, eta: Array | float, cap: Array | float) -> Steps:
+    """T_η(G − V), capped and standardised. Without the weight exp(ηC_<t) it is biased, but it learns."""
+    transformed = exp_transform(capped(advantage, eta, cap), eta)
+    return (transformed - transformed.mean(where=alive)) / (transformed.std(where=alive) + 1e-8)
+
+
+class RSPG(Learner[RSPGSettings]):
+    Settings = RSPGSettings
+
+    def update(self, hyper: Hyper, learned: Learned, batch: Transition, draw: Draw) -> tuple[Learned, Metrics]:
+        """`draw.noise` is the noise that made the batch's actions."""
+        actor: Trainable = learned["actor"]
+        value: Trainable = learned["value"]
+        alive = batch.alive
+        cap = cap_at(hyper.maturity)
+        is_mended = self.settings.auto and self.settings.loss == "stable"
+        eta = hyper.eta * eased_in(hyper.maturity) if is_mended else hyper.eta
+        mixing = eta if is_mended else 0.0
+        g = batch.cost + hyper.epsilon * batch.log_pi
+
+        def values_of(weights: Weights) -> tuple[Steps, Steps]:
+            # The network gives a cost per step, so that few updates reach the scale of a whole return.
+            return values_along(lambda obs: self.steps_ahead * outputs_of(self.mlp(1), weights, obs)[..., 0], batch)
+
+        values, value_pullback, next_values = jax.vjp(values_of, value.weights, has_aux=True)
+        reported = {"q": values.mean(where=alive), "entropy": -batch.log_pi.mean(where=alive)}
+
+        if self.settings.loss == "paper":
+            returns = costs_to_go(g)
+            risk = entropic_risk(returns[0], hyper.eta)
+            coefficients = paper_coefficients(g, values, hyper.eta, hyper.epsilon, risk)
+        else:
+            returns = lambda_returns(g, next_values, batch.terminated, batch.done, hyper.gamma, eta=mixing)
+            coefficients = stable_coefficients(returns - values, alive, eta, cap)
+            reported |= metrics.of_cap(eta * (returns - values), cap, alive)
+
+        def actor_loss(weights: Weights) -> Scalar:
+            score = self.distribution.score(outputs_of(self.actor, weights, batch.obs), draw.noise)
+            return (jnp.where(alive, coefficients, 0.0) * score).mean()
+
+        def value_loss(values: Steps) -> Scalar:
+            return stable_critic(values, 0.0, returns, eta, cap).mean(where=alive)
+
+        reported["critic_loss"], slope = jax.value_and_grad(value_loss)(values)
+        (value_gradient,) = value_pullback(slope)
+        new = {
+            "actor": actor.descend(clipped(jax.grad(actor_loss)(actor.weights)), hyper.rate),
+            "value": value.descend(clipped(value_gradient), hyper.rate),
+        }
+        return learned | new, reported
+
+    def init(self, key: Array) -> Learned:
+        actor_key, value_key = jax.random.split(key)
+        return super().init(actor_key) | {"value": Trainable.of(first_weights(self.mlp(1), value_key, self.input_size))}
+
+    @property
+    def metrics(self) -> tuple[str, ...]:  # type: ignore[override]
+        return "critic_loss", "q", "entropy", *(metrics.OF_CAP if self.settings.loss == "stable" else ())
+
+
+def clipped(gradient: Weights) -> Weights:
+    return optax.clip_by_global_norm(MAX_GRADIENT_NORM).update(gradient, optax.EmptyState())[0]

@@ -1,0 +1,1 @@
+"""What a learner minimises, where that is not the entropic risk."""

@@ -1,0 +1,78 @@
+"""A replay buffer: one array with a row per transition, so that a batch is a single gather."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Scalar, UInt32
+
+from rcai.policies.networks import InputMap
+from rcai.simulation.player import COST, Transition, View
+
+Buffer = Float[Array, "capacity row"]
+Rows = UInt32[Array, " *n"]
+RARE = 4.0
+"""Standard deviations, in any one observation."""
+
+
+@dataclass(frozen=True)
+class Replay:
+    """It keeps the networks' inputs, the action, the cost, the next inputs, and `terminated` as 0 or 1."""
+
+    capacity: int
+    """A multiple of the number of transitions that are added at once."""
+    input_size: int
+    action_size: int
+    mask_size: int = 0
+    """If not 0, both masks follow."""
+    signals: tuple[str, ...] = ()
+    """Those to keep beside the cost."""
+
+    @property
+    def _widths(self) -> tuple[int, ...]:
+        return (
+            self.input_size,
+            self.action_size,
+            1 + len(self.signals),
+            self.input_size,
+            1,
+            *[self.mask_size] * (2 if self.mask_size else 0),
+        )
+
+    def empty(self) -> Buffer:
+        return jnp.zeros((self.capacity, sum(self._widths)), jnp.float32)
+
+    def add(self, buffer: Buffer, added: Array | int, new: Transition, only_if: Scalar | None = None) -> Buffer:
+        """Store `new` after the `added` that came before, over the oldest once the buffer is full."""
+        costs = jnp.stack([new.costs[name] for name in (COST, *self.signals)], 1)
+        parts = new.obs, new.action, costs, new.next_obs, new.terminated
+        masks = (new.view.mask, new.next_view.mask) if self.mask_size else ()
+        rows = jnp.concatenate([part.reshape(len(new.cost), -1).astype(jnp.float32) for part in parts + masks], axis=1)
+        place = added % self.capacity
+        if only_if is not None:
+            rows = jnp.where(only_if, rows, jax.lax.dynamic_slice_in_dim(buffer, place, len(rows)))
+        return jax.lax.dynamic_update_slice_in_dim(buffer, rows, place, 0)
+
+    def rows(self, added: Array | int, bits: UInt32[Array, " *n"], latest: Scalar | None = None) -> Rows:
+        """One for each random number in `bits`, after `added` have been stored: of all, or of the `latest` so many."""
+        held = jnp.minimum(added, self.capacity).astype(jnp.uint32)
+        if latest is None:
+            return bits % held
+        return (jnp.uint32(added - 1) - bits % jnp.minimum(held, latest.astype(jnp.uint32))) % self.capacity
+
+    def of_rare_states(self, buffer: Buffer, rivals: Rows, observations: InputMap) -> Rows:
+        """Of each line of `rivals` [n, many], the row that lies furthest beyond `RARE`, or else the first.
+
+        A tail of costs is decided in rare states. A choice by the state alone moves no state's value.
+        """
+        obs = buffer.at[rivals, : len(observations.gain)].get(mode="promise_in_bounds")
+        furthest = jnp.maximum(jnp.abs(observations(obs)).max(-1), RARE).argmax(-1)
+        return rivals[np.arange(len(rivals)), furthest]
+
+    def sample(self, buffer: Buffer, rows: Rows) -> Transition:
+        batch = buffer.at[rows].get(mode="promise_in_bounds")
+        obs, action, cost, next_obs, terminated, *masks = jnp.split(batch, np.cumsum(self._widths[:-1]), axis=1)
+        mask, next_mask = (masks[0] > 0.5, masks[1] > 0.5) if masks else (None, None)
+        costs = {name: cost[:, column] for column, name in enumerate((COST, *self.signals))}
+        return Transition(View(obs, mask=mask), action, costs, terminated[:, 0], View(next_obs, mask=next_mask))

@@ -1,0 +1,433 @@
+"""The learners' settings and presets. They need no JAX, so `rcai --help` can read them."""
+
+import math
+from collections.abc import Mapping, Sequence, Set
+from functools import partial
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+
+from pydantic import Field
+
+from rcai import parsing
+from rcai.declared import shared, static, traced
+from rcai.errors import InputError, exactly, unknown
+from rcai.limits import Limit, parse_limits
+from rcai.simulation.history import MAX_HISTORY
+from rcai.simulation.task_settings import TaskSettings
+
+MAX_STEPS = 1_000_000_000
+AUTO_ENVS = 32
+AUTO_UPDATES = 20_000
+BATCH_STEPS = 2**14
+MAX_LIMITS = 8
+_SHORT_EPISODE = 250
+_CHEAP_STEPS = 2**19
+_MOST_EPISODES = 1_000_000
+_MOST_STRETCH = 4
+_LEAST_ROWS = 2**16
+_EPISODE_UPDATES = 1500
+_ON_EPISODES = {"steps": 4_800_000, "activation": "tanh", "batch_size": 16, "lr_decay": 0.1}
+_CONTROLS = "Controls: other ways to be robust"
+
+Values = Mapping[str, Any]
+"""Settings by name, each of its own type."""
+Forced = tuple[object, str]
+"""A value, and the reason for it."""
+AUTO: Values = {"auto": True, "precision": "tensorfloat32"}
+"""What a learner's preset `auto` starts from."""
+_sizes = partial(parsing.numbers, option="--hidden")
+_ranges = partial(parsing.fixed_assignments, option="--randomize", form="NAME=LOW,HIGH")
+
+
+class Rules(NamedTuple):
+    """The numbers of a learner's rule. Agents of two rules are never pooled.
+
+    When a change alters a learner's results, raise its number by hand, by giving its settings their own `rules`.
+    """
+
+    plain: int
+    """Under the presets `fast` and `paper`."""
+    auto: int
+    """Under the presets `auto` and `quick`."""
+
+
+GYM_RULE_CHANGES = 1
+"""Added to every learner's rule on a Gym task. Raise it when training plays such tasks in another way."""
+
+
+class Settings(TaskSettings):
+    """Everything that defines a variant."""
+
+    presets: ClassVar[Mapping[str, Values]] = {"auto": AUTO}
+    """Each preset's values. A task that prefers presets which the learner lacks gets `auto`."""
+    rules: ClassVar[Rules] = Rules(plain=1, auto=2)
+    takes_eta: ClassVar[bool] = True
+    named: ClassVar[tuple[str, ...]] = ()
+    """Settings that a derived name shows even at their defaults."""
+    family: ClassVar[str] = ""
+    """The learner whose defaults on a built-in task it takes."""
+
+    algo: str = static(None)
+    algo_hash: str | None = static(None, None)
+    """That of the code of a user's learner."""
+    steps: int = shared("Environment steps an agent, over all its environments.", 10_000, ge=1, le=MAX_STEPS)
+    hidden: tuple[Annotated[int, Field(ge=1, le=65_536)], ...] = static(
+        "Sizes of the hidden layers.", (64, 64), metavar="N...", parse=_sizes, min_length=1, max_length=16
+    )
+    activation: Literal["relu", "tanh"] = static("Of the hidden layers.", "relu")
+    batch_size: int = static("Transitions an update, or episodes for rspg, ppo and pathwise.", 128, ge=1, le=1_000_000)
+    lr: float = traced("Adam's first learning rate.", 3e-3, gt=0)
+    lr_decay: float = traced("The last learning rate over the first.", 0.02, ge=0, le=1)
+    gamma: float = traced("The discount.", 0.99, ge=0, le=1)
+    epsilon: float | None = traced("ε, the weight of the log-probability. The preset auto chooses it.", None, gt=0)
+    precision: Literal["float32", "tensorfloat32", "bfloat16"] = static(
+        "float32, tensorfloat32 or bfloat16, between hidden layers.", "float32", metavar="TYPE"
+    )
+    episodic: bool = static(
+        "Minimise the risk of the whole episode's cost: no discount, and the networks see the time.",
+        False,
+        flag="--episodic/--no-episodic",
+    )
+    history: int = static(
+        "Also show the policy the N steps before this one: their observations and actions.",
+        0,
+        metavar="N",
+        ge=0,
+        le=MAX_HISTORY,
+    )
+    action_noise: float = traced("Noise on the actions in training.", 0.0, metavar="STD", panel=_CONTROLS, ge=0)
+    randomize: dict[str, tuple[float, float]] = static(
+        "Draw a parameter afresh each episode.", {}, metavar="NAME=LO,HI...", panel=_CONTROLS, parse=_ranges
+    )
+    redraw_every: int = static("Also draw it every so many steps.", 0, panel=_CONTROLS, ge=0, le=MAX_STEPS)
+    auto: bool = static(None, False)
+    """Whether the preset is `auto` or `quick`, which add to the paper's algorithm. See `parts.FOLLOWING`."""
+    rule: int = static(None, 1)
+    """The number of the rule that trained the variant. It switches nothing: a release trains only by its own rule."""
+    started_from: str | None = static(None, None)
+    """The identity of the variant whose networks these agents start from."""
+
+    @classmethod
+    def rule_for(cls, values: Values) -> int:
+        """The number of the rule by which this release trains the learner with these settings."""
+        rule = cls.rules.auto if values.get("auto") else cls.rules.plain
+        return rule + GYM_RULE_CHANGES if values.get("host") else rule
+
+    @classmethod
+    def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
+        """Defaults that follow from the other `values`, of which the user has `given` some."""
+        return {}
+
+    @classmethod
+    def forced(cls, values: Values) -> Mapping[str, Forced]:
+        """Settings that the other `values` leave no choice in, each with its value and the reason."""
+        reason = "An episodic learner has no discount, unless you give --no-episodic"
+        return {"gamma": (1.0, reason)} if values.get("episodic") else {}
+
+    def check(self, etas: Sequence[float]) -> None:
+        """Refuse what no single setting's bounds can."""
+        if self.redraw_every and not self.randomize:
+            raise InputError("redraw_every needs a parameter to draw. Add --randomize NAME=LOW,HIGH.")
+        if not self.takes_eta and any(etas):
+            raise InputError(f"{self.algo} has no η. Leave --eta out.")
+        if self.epsilon is not None and min(etas) <= -1 / self.epsilon:
+            raise InputError(
+                f"eta must be above −1/ε = {-1 / self.epsilon:g}, not {exactly(min(etas))}. "
+                "Raise it, or lower --epsilon."
+            )
+
+    def fixed(self) -> dict[str, object]:
+        """What shapes the learner's program, beside its simulator. A task's code may hold rules for gradients."""
+        in_simulator = {*TaskSettings.model_fields, "randomize", "redraw_every"} - {"env_hash", "env_version"}
+        return {
+            name: getattr(self, name)
+            for name, declaration in self.declarations().items()
+            if declaration.role == "static" and name not in in_simulator
+        }
+
+
+class ReplaySettings(Settings):
+    """For a learner that takes batches from a replay buffer."""
+
+    # A buffer that forgets lets the critics spend themselves on the states that the policy now visits.
+    presets: ClassVar[Mapping[str, Values]] = {
+        "auto": {**AUTO, "envs": AUTO_ENVS, "steps": AUTO_ENVS * AUTO_UPDATES, "buffer_size": 2**17, "lr": 3e-3},
+        "quick": {**AUTO, "envs": 16, "steps": 64_000, "buffer_size": 2**16, "lr": 6e-3, "tau": 0.03, "gamma": 0.98},
+    }
+
+    envs: int = static("Environments an agent. Each takes a step for one update.", 1, ge=1, le=65_536)
+    tau: float = traced("The targets' Polyak step.", 0.02, gt=0, le=1)
+    warmup: int = shared("Random steps before the first update.", 100, ge=0, le=MAX_STEPS)
+    buffer_size: int = static("The most transitions kept.", 1_000_000, ge=1, le=MAX_STEPS)
+
+    @classmethod
+    def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
+        if not values["auto"]:
+            return {"warmup": _warmup(values["steps"])} if preset == "fast" else {}
+        chosen: Values
+        if "steps" in given:
+            envs = min(max(values["steps"] // AUTO_UPDATES, 1), AUTO_ENVS, values["buffer_size"])
+            chosen = {"steps": values["steps"], "envs": envs}
+        else:
+            chosen = cls._length(preset, values["envs"], horizon)
+        return dict(chosen) | {"warmup": max(_warmup(chosen["steps"]), chosen["steps"] // 50)}
+
+    @classmethod
+    def _length(cls, preset: str, envs: int, horizon: int) -> Values:
+        """The preset's number of updates, which `auto` stretches."""
+        usual = cls.presets[preset]
+        stretch = _stretch(horizon) if preset == "auto" else 1
+        chosen = {"steps": envs * stretch * (usual["steps"] // usual["envs"]), "envs": envs}
+        if stretch > 1:
+            chosen |= {"buffer_size": stretch * usual["buffer_size"], "lr": round(usual["lr"] / stretch**0.5, 4)}
+        return chosen
+
+    def check(self, etas: Sequence[float]) -> None:
+        super().check(etas)
+        if self.buffer_size < self.envs:
+            raise InputError(f"A buffer of {self.buffer_size} cannot hold one step of {self.envs} environments.")
+
+    def fixed(self) -> dict[str, object]:
+        """A buffer that never fills is allocated in few sizes, so that most new `steps` compile nothing."""
+        needed = self.steps + 2 * self.envs
+        rows = _LEAST_ROWS * 4 ** max(0, math.ceil(math.log(needed / _LEAST_ROWS, 4)))
+        return super().fixed() | {"buffer_size": min(self.buffer_size, rows) // self.envs * self.envs}
+
+
+def _stretch(horizon: int) -> int:
+    """A run is this many times as long where episodes are long, to hold many of them."""
+    return min(max(round(horizon / _SHORT_EPISODE), 1), _MOST_STRETCH)
+
+
+def is_long(horizon: int) -> bool:
+    return _stretch(horizon) > 1
+
+
+def _warmup(steps: int) -> int:
+    """With fewer random steps, a few seeds in a hundred settle on a poor policy."""
+    return min(max(steps // 10, 100), 1000)
+
+
+class ActorCriticSettings(ReplaySettings):
+    """With all of RSAC's presets."""
+
+    presets: ClassVar[Mapping[str, Values]] = {
+        **ReplaySettings.presets,
+        "fast": {"steps": 10_000, "gamma": 0.98, "epsilon": 0.1},
+        "paper": {
+            "steps": 50_000,
+            "hidden": (256, 256),
+            "batch_size": 256,
+            "lr": 1e-3,
+            "lr_decay": 1.0,
+            "tau": 0.005,
+            "epsilon": 0.1,
+        },
+    }
+    family = "rsac"
+
+
+class LossSettings(ActorCriticSettings):
+    named: ClassVar[tuple[str, ...]] = ("loss",)
+
+    loss: str = static("stable (the default) or paper; for rsac also released.", "stable", metavar="LOSS")
+    value_network: bool = static("Add the paper's third network.", False)
+    delay_actor: bool = static(
+        "Update the actor half as often as the critics.", False, flag="--delay-actor/--no-delay-actor"
+    )
+
+    def check(self, etas: Sequence[float]) -> None:
+        from rcai.learning.losses import LOSSES  # which needs JAX
+
+        super().check(etas)
+        if self.loss not in LOSSES:
+            raise unknown("loss", self.loss, LOSSES)
+
+
+class RSACSettings(LossSettings):
+    presets: ClassVar[Mapping[str, Values]] = {
+        **LossSettings.presets,
+        "quick": {**LossSettings.presets["quick"], "delay_actor": True},
+    }
+
+    limit: tuple[str, ...] = static(
+        "Find the least mean cost that keeps these, such as 'chance(cost > 500) <= 0.01'.",
+        (),
+        metavar="LIMIT...",
+        parse=list,
+        max_length=MAX_LIMITS,
+    )
+    certifying: int = static(None, 0)
+    """Under limits, the episodes of the certificate that training aims for."""
+    trying: int = static(None, 0)
+    """Under limits, the episodes on which a price is tried."""
+
+    @classmethod
+    def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
+        chosen = dict(super().dependent(preset, values, given, horizon))
+        if not (limits := parse_limits(values["limit"])) or not values["auto"]:
+            return chosen
+        if "steps" not in given:  # the episodes that a limit is about are few
+            chosen |= {name: 2 * chosen[name] for name in ("steps", "envs")}
+            chosen |= {"buffer_size": 4 * {**values, **chosen}["buffer_size"], "batch_size": 256}
+        is_short = not is_long(horizon)
+        if is_short and not {"episodic", "gamma"} & given:
+            chosen |= {"episodic": True, "gamma": 1.0}
+        # The more episodes, the narrower the margin that the limits need.
+        cheap = _CHEAP_STEPS // horizon if is_short and not values["host"] else 0
+        certifying = min(max(cheap, *(limit.usual_episodes for limit in limits)), _MOST_EPISODES)
+        trying = min(max(cheap, *map(_fewest_episodes, limits)), _MOST_EPISODES)
+        return chosen | {"certifying": certifying, "trying": 64 * math.ceil(trying / 64)}
+
+    @classmethod
+    def forced(cls, values: Values) -> Mapping[str, Forced]:
+        if all(limit.is_a_mean for limit in parse_limits(values["limit"])):
+            return super().forced(values)
+        reason = "A limit on a chance or a CVaR is on the whole episode"
+        return {"episodic": (True, reason), "gamma": (1.0, reason)}
+
+    def check(self, etas: Sequence[float]) -> None:
+        super().check(etas)
+        if self.limit and any(etas):
+            raise InputError("Under a --limit the objective is the mean cost. Leave --eta out.")
+        if self.limit and not self.auto:
+            raise InputError("A --limit needs the scales of the preset auto. Give --preset auto.")
+
+
+def _fewest_episodes(limit: Limit) -> int:
+    """To meet about 20 of the episodes that a limit is about, and 64 in all."""
+    return max(64, math.ceil(20 / (limit.bound if limit.measure == "chance" else limit.tail)))
+
+
+class TailSettings(ReplaySettings):
+    """For a learner that minimises a CVaR, and so has no η."""
+
+    takes_eta = False
+    named = ("tail",)
+
+    tail: float = traced(
+        "For dsac, cvar and pathwise: α, the share of worst cases to mind.", 0.05, several=True, gt=0, le=1
+    )
+
+
+class CVaRSettings(TailSettings):
+    loss: ClassVar[str] = "stable"
+    value_network: ClassVar[bool] = False
+    delay_actor: ClassVar[bool] = False
+
+    @classmethod
+    def forced(cls, values: Values) -> Mapping[str, Forced]:
+        reason = "cvar minimises the risk of the whole episode's cost"
+        return {"episodic": (True, reason), "gamma": (1.0, reason)}
+
+
+class EpisodeSettings(Settings):
+    """For a learner that takes batches of whole episodes."""
+
+    presets: ClassVar[Mapping[str, Values]] = {
+        "auto": {**AUTO, **_ON_EPISODES},
+        "fast": _ON_EPISODES | {"epsilon": 0.1, "gamma": 0.97},
+    }
+    family = "rspg"
+
+    @classmethod
+    def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
+        """Under `auto`, short episodes come in larger batches."""
+        episodes = values["steps"] // _EPISODE_UPDATES // horizon
+        return {"batch_size": min(max(episodes, 16), 256)} if preset == "auto" else {}
+
+
+class RSPGSettings(EpisodeSettings):
+    named = ("loss",)
+
+    loss: str = static("stable (the default) or paper.", "stable", metavar="LOSS")
+
+    @classmethod
+    def forced(cls, values: Values) -> Mapping[str, Forced]:
+        if values.get("loss") == "paper":
+            return {"gamma": (1.0, "rspg with --loss paper minimises the undiscounted objective")}
+        return super().forced(values)
+
+    def check(self, etas: Sequence[float]) -> None:
+        super().check(etas)
+        if self.loss not in ("stable", "paper"):
+            raise InputError(f"rspg has no loss '{self.loss}'. With rspg, use --loss stable or paper.")
+
+
+class LargeBatchSettings(EpisodeSettings):
+    """For a learner that takes about the same number of steps for each update, however long an episode is."""
+
+    family = ""
+
+    @classmethod
+    def episodes(cls, horizon: int, on_host: bool) -> int:
+        """On the host each needs a copy of the task."""
+        return min(max(BATCH_STEPS // 4 // horizon, 8), 64) if on_host else max(BATCH_STEPS // horizon, 16)
+
+    @classmethod
+    def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
+        return {"batch_size": cls.episodes(horizon, bool(values["host"])), "steps": values["steps"] * _stretch(horizon)}
+
+
+class PPOSettings(LargeBatchSettings):
+    presets: ClassVar[Mapping[str, Values]] = {"auto": {**AUTO, "steps": 5_120_000, "lr": 2e-3}}
+
+
+class PathwiseSettings(LargeBatchSettings):
+    presets: ClassVar[Mapping[str, Values]] = {"auto": {**AUTO, "steps": 15_360_000, "lr": 5e-3}}
+
+    tail: float | None = static("α, to minimise a CVaR in place of ρ_η.", None, several=True, gt=0, le=1)
+
+    @classmethod
+    def forced(cls, values: Values) -> Mapping[str, Forced]:
+        reason = "pathwise minimises the risk of the whole episode's cost"
+        return {"episodic": (True, reason), "gamma": (1.0, reason)}
+
+    def check(self, etas: Sequence[float]) -> None:
+        super().check(etas)
+        if self.tail is not None and any(etas):
+            raise InputError("pathwise minimises either ρ_η or a CVaR. Leave --eta or --tail out.")
+
+
+class Stage(NamedTuple):
+    """A part of `best`."""
+
+    learner: str
+    share: int
+    """Its steps, for each of RSAC's."""
+    goes_on: bool = False
+    """Whether it starts from the best actor so far."""
+
+
+STAGES = {
+    "rsac": Stage("rsac", 1),
+    "ppo": Stage("ppo", 8),
+    "pathwise": Stage("pathwise", 16),
+    "then_ppo": Stage("ppo", 8, goes_on=True),
+    "then_pathwise": Stage("pathwise", 16, goes_on=True),
+}
+WITH_GRADIENT = ("rsac", "pathwise", "then_ppo", "then_pathwise")
+WITHOUT_GRADIENT = ("rsac", "ppo", "then_ppo")
+
+
+class BestSettings(LossSettings):
+    """The stages share its networks, γ and ε. Its other settings are RSAC's alone."""
+
+    presets: ClassVar[Mapping[str, Values]] = {"auto": RSACSettings.presets["auto"]}
+    named = ()
+    family = ""
+
+    stages: tuple[str, ...] = static(None, WITHOUT_GRADIENT)
+    trial_steps: int = static(None, 256)
+    """Each stage's policy is tried for about this many."""
+
+    @classmethod
+    def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
+        shares = sum(STAGES[name].share for name in values["stages"])
+        of_rsac = super().dependent(preset, {**values, "steps": max(values["steps"] // shares, 1)}, given, horizon)
+        trial_steps = 4 ** math.ceil(math.log(max(of_rsac["steps"], 256), 4))  # few sizes, to spare compilations
+        return {**of_rsac, "steps": of_rsac["steps"] * shares, "trial_steps": trial_steps}
+
+    def check(self, etas: Sequence[float]) -> None:
+        super().check(etas)
+        if self.started_from:
+            raise InputError("best keeps only its winner's actor, so --from cannot go on from it.")

@@ -1,1 +1,0 @@
-"""Figures and documents, made in memory from tables."""

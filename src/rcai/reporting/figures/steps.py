@@ -1,0 +1,228 @@
+"""The figures of a recording: what a policy does, beside its baseline."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+
+from rcai.notices import Notice
+from rcai.progress import counted
+from rcai.reporting.figures import style
+from rcai.stats.names import labelled, policy_name
+from rcai.stats.steps import Paths, band, difference, is_clock, is_flag, movers, oddness, paths_of, response
+from rcai.stats.summary import setting_label
+from rcai.stats.words import Words
+from rcai.store.steps import Recording
+
+FIGURES = ("episodes-over-time", "episodes-worst", "episodes-actions", "episodes-tails")
+_COLOURS = ("#D55E00", "#4d4d4d")
+_PANELS = 9
+_MOST_WORST = 6
+_MOST_ACTIONS = 3
+_MOST_POINTS = 400
+
+
+def policy_names(recording: Recording) -> list[str]:
+    variants = {track.evaluation.variant.name: track.evaluation.variant for track in recording.tracks}
+    named = {variant.name: variant for variant in labelled(list(variants.values()))}
+    return [policy_name(named[track.evaluation.variant.name], track.eta) for track in recording.tracks]
+
+
+def about(recording: Recording) -> str:
+    """A caption's sentence on which policies and episodes a recording holds."""
+    policy, *baseline = policy_names(recording)
+    evaluation = recording.tracks[0].evaluation
+    beside = f", beside {baseline[0]}, on the same episodes" if baseline else ", with no baseline"
+    return f"{policy}{beside} ({setting_label(evaluation.departures)}; {evaluation.way})."
+
+
+def doubts(recording: Recording) -> list[Notice]:
+    """What a reader of this recording should beware of."""
+    found = []
+    if lost := recording.selection.diverged:
+        found.append(Notice("diverged-left-out", f"This leaves out {counted(lost, 'seed')} where a policy diverged."))
+    if recording.astray:
+        fact = (
+            f"In {recording.astray:,} of the recorded episodes the steps do not add up to the total that robustness "
+            "found. The task may ignore its seed or magnify rounding, or another device or version ran it."
+        )
+        found.append(Notice("steps-astray", fact))
+    return found
+
+
+def figures(recording: Recording, words: Words) -> Iterator[tuple[str, Figure]]:
+    """The figures of a recording, each with its name from `FIGURES`."""
+    drawing = _Drawing(recording, words)
+    for name, draw in zip(FIGURES, (drawing.over_time, drawing.worst, drawing.actions, drawing.tails), strict=True):
+        if (figure := draw()) is not None:
+            labels = zip(policy_names(recording), _COLOURS, strict=False)
+            handles = [Line2D([], [], color=colour, label=textwrap.fill(label, 36)) for label, colour in labels]
+            figure.set_figwidth(max(figure.get_figwidth(), 5.6))
+            figure.legend(handles=handles, loc="outside upper center", ncols=2)
+            figure.set_label(" ".join([str(figure.get_label()), about(recording), *doubts(recording)]))
+            yield name, figure
+
+
+class _Drawing:
+    def __init__(self, recording: Recording, words: Words) -> None:
+        self.recording, self.selection, self.words = recording, recording.selection, words
+        self.steps = 1 + max(int(track.rows.step.max()) for track in recording.tracks)
+        self.usual = self._paths(self.selection.usual)
+        self.flags = {name for name in recording.names if is_flag(self._pooled(name))}
+        gaps = {name: difference(self.usual[0][name], self.usual[-1][name]) for name in self.usual[0]}
+        self.gaps = gaps
+        """How much the policies differ in each quantity."""
+        dull = {name for name in gaps if name.startswith(("obs_", "info_")) and is_clock(self._pooled(name))}
+        telling = gaps.keys() - dull - {"step", "cost"}
+        self.differing = sorted(telling, key=lambda name: (-gaps[name], self._place(name)))
+        """The quantities, first those in which the policies differ most."""
+        self.of_actions = [name for name in self.differing if name.startswith("action_")]
+        self.of_obs = [name for name in self.differing if name.startswith("obs_")]
+        seeds = len({seed for seed, _ in self.selection.usual})
+        self.sample = f"{counted(len(self.selection.usual), 'episode')} of {counted(seeds, 'seed')}"
+
+    def _paths(self, episodes: Sequence[Sequence[int]]) -> list[Paths]:
+        found = [paths_of(track.rows, episodes, self.steps) for track in self.recording.tracks]
+        return [paths | {"cost": -paths["cost"]} if self.words.rewards else paths for paths in found]
+
+    def _pooled(self, name: str) -> np.ndarray:
+        return np.vstack([paths[name] for paths in self.usual])
+
+    def _place(self, name: str) -> int:
+        """Observations, actions, signals, and the cost last."""
+        return len(self.usual[0]) if name == "cost" else list(self.usual[0]).index(name)
+
+    def _label(self, name: str, is_mean: bool = False) -> str:
+        if name == "cost":
+            return self.words.labelled(f"{self.words.noun} so far")
+        label = f"info.{name[5:]} so far" if name.startswith("info_") else self.recording.names.get(name, name)
+        return textwrap.fill(f"{label} (mean)" if is_mean else label, 28)
+
+    def over_time(self) -> Figure:
+        """Each quantity against the step, as a median and a band over ordinary episodes."""
+        names = list(dict.fromkeys(["cost", self.of_actions[0], *self.differing]))
+        shown = sorted(names[:_PANELS], key=self._place)
+        caption = f"Each quantity over time: the median of {self.sample}, in a band that holds the middle 80%."
+        if len(names) > _PANELS:
+            caption += f" {_PANELS} of {len(names)} quantities are shown."
+        if len(self.usual) > 1 and (equal := [name for name in shown if not self.gaps[name]]):
+            caption += f" The two policies are equal in {len(equal)} of these panels."
+        if np.isnan(self.usual[0]["step"]).any() or np.isnan(self.usual[-1]["step"]).any():
+            caption += " An episode that has ended counts only in the sums."
+        figure, axes = style.wrapped(len(shown), caption, sharex=True)
+        steps = np.arange(self.steps)
+        for ax, name in zip(axes, shown, strict=True):
+            for i, paths in enumerate(self.usual):
+                _band(ax, steps, band(paths[name], name in self.flags), i, marker="." if self.steps < 3 else None)
+            ax.set_ylabel(self._label(name, name in self.flags))
+        _name_steps(axes[-3:])
+        return figure
+
+    def worst(self) -> Figure | None:
+        """The worst episodes, or those that were asked for, with a column for each."""
+        episodes = (self.selection.named or self.selection.worst)[:_MOST_WORST]
+        if not episodes:
+            return None
+        found = self._paths(episodes)
+        # An observation that is usually constant may be just what went wrong.
+        every = [name for name in self.recording.names if name.startswith("obs_")]
+        odd = {name: oddness(found[-1][name], self.usual[-1][name]) for name in every}
+        oddest = [name for name in sorted(odd, key=lambda name: -odd[name])[:2] if odd[name] > 1e-3]
+        signals = [name for name in self.differing if name.startswith("info_")]
+        shown = sorted({*oddest, *self.of_obs[:1], self.of_actions[0], *signals[:1], "cost"}, key=self._place)
+
+        if self.selection.named:
+            caption = "The episodes that were asked for."
+        elif len(found) > 1:
+            caption = (
+                f"The baseline's worst {len(episodes)} of {self.selection.among:,} episodes, and what the other policy "
+                "did on the same ones. That choice flatters the other policy, whose own worst may lie elsewhere."
+            )
+        else:
+            caption = f"The worst {len(episodes)} of {self.selection.among:,} episodes."
+        figure, axes = style.panels(len(shown), len(episodes), caption, sharex=True, sharey="row")
+        figure.set_figheight(1.45 * len(shown) + 1)
+        for row, name in zip(axes, shown, strict=True):
+            for j, ax in enumerate(row):
+                for i, paths in enumerate(found):
+                    ax.plot(paths[name][j], **_line(i), marker="." if self.steps <= 50 else None, markersize=4)
+            row[0].set_ylabel(textwrap.fill(self._label(name), 20))
+        for ax, (seed, episode) in zip(axes[0], episodes, strict=True):
+            style.title(ax, f"seed {seed}, episode {episode}")
+        _name_steps(axes[-1])
+        return figure
+
+    def actions(self) -> Figure:
+        """Each action against the observations that explain most of it."""
+        actions = sorted(self.of_actions[:_MOST_ACTIONS], key=self._place)
+        candidates = [*sorted(self.of_obs, key=self._place), "step"]
+        caption = (
+            f"The action against what explains most of it, from the left: the median over the steps of {self.sample}, "
+            "in a band that holds the middle 80%. The other observations are not held fixed."
+        )
+        figure, axes = style.panels(len(actions), min(3, len(candidates)), caption, sharey="row")
+        for row, action in zip(axes, actions, strict=True):
+            for ax, name in zip(row, movers(self.usual, action, candidates, len(row)), strict=True):
+                for i, paths in enumerate(self.usual):
+                    alive = np.isfinite(paths[action])
+                    _band(ax, *response(paths[name][alive], paths[action][alive], action in self.flags), i, marker=".")
+                ax.set_xlabel(self._label(name))
+                _make_room(ax, self._pooled(name))
+            row[0].set_ylabel(self._label(action, action in self.flags))
+        return figure
+
+    def tails(self) -> Figure:
+        """The share of all episodes beyond each cost."""
+        side = "at most" if self.words.rewards else "at least"
+        caption = (
+            f"The tail of {self.words.noun}: the share of episodes that come to {side} each value, "
+            f"pooled over all the episodes of {counted(len(self.selection.seeds), 'seed')}."
+        )
+        figure, ((ax,),) = style.panels(1, 1, caption)
+        figure.set_figheight(3.4)
+        for i, (evaluation, eta, _) in enumerate(self.recording.tracks):
+            etas, seeds, costs = evaluation.load()
+            ordered = np.sort(costs[(etas == eta) & np.isin(seeds, self.selection.seeds)], axis=None)[::-1]
+            ranks = np.unique(np.geomspace(1, len(ordered), _MOST_POINTS).round().astype(int))
+            shown = -ordered if self.words.rewards else ordered
+            ax.plot(shown[ranks - 1], ranks / len(ordered), drawstyle="steps-post", **_line(i))
+        ax.set(yscale="log", xlabel=self.words.labelled(f"an episode's {self.words.noun}"))
+        ax.set_ylabel(f"share of episodes with {side} that")
+        ax.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
+        ax.yaxis.set_minor_formatter(NullFormatter())
+        return figure
+
+
+def _line(place: int) -> dict[str, Any]:
+    """The style of a policy's line. The baseline's is wider and lies below, so that both show where they agree."""
+    return {"color": _COLOURS[place], "linewidth": (1.3, 2.2)[place], "zorder": 3 - place / 2}
+
+
+def _band(ax: Axes, x: np.ndarray, values: np.ndarray, place: int, marker: str | None) -> None:
+    ax.fill_between(x, values[0], values[2], color=_COLOURS[place], alpha=0.2, linewidth=0)
+    ax.plot(x, values[1], marker=marker, **_line(place))
+
+
+def _make_room(ax: Axes, x: np.ndarray) -> None:
+    """Use a partly logarithmic axis where rare large values, such as price spikes, would squeeze the rest."""
+    usual = np.nanquantile(np.abs(x), 0.95)
+    if np.nanmax(np.abs(x)) > 6 * usual > 0:
+        ax.set_xscale("symlog", linthresh=usual, linscale=1.5)
+        low, high = ax.get_xlim()
+        near = [tick for tick in MaxNLocator(2, steps=[1, 2, 5]).tick_values(0, usual) if tick <= usual]
+        sizes = np.array([*near, *(near[-1] * np.array([4, 20, 200, 2000]))])
+        ticks = [tick for tick in np.union1d(sizes, 0.0 - sizes) if low <= tick <= high]
+        ax.set_xticks(ticks, [style.signed(float(tick)) for tick in ticks])
+        ax.minorticks_off()
+        ax.set_xlabel(f"{ax.get_xlabel()} (log scale beyond {usual:.2g})")
+
+
+def _name_steps(axes: Sequence[Axes]) -> None:
+    for ax in axes:
+        ax.set_xlabel("step")
+        ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))

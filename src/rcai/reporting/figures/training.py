@@ -1,0 +1,163 @@
+"""The training log: the paper's Figure 5, and the learner's other metrics."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
+
+from rcai.reporting.figures import cells as shared
+from rcai.reporting.figures import style
+from rcai.stats.likeness import has_eta
+from rcai.stats.names import variant_name
+from rcai.stats.statistics import mean_interval
+from rcai.stats.words import PLAIN, Words
+from rcai.store.folder import Variant
+
+_BANDS = "Thin: seeds. Bands: mean and 95% interval over seeds."
+_KEYS = ("variant", "eta", "seed", "step")
+_POSITIVE = (0.0, np.inf)
+
+
+class Metric(NamedTuple):
+    label: str
+    limits: style.Limits | None = None
+    """By default, those of its sign."""
+    logarithmic: bool = False
+    """If its values span over two decades."""
+    only_if_not_zero: bool = False
+
+
+METRICS = {
+    "cost_std": Metric("spread of episode cost", _POSITIVE),
+    "critic_loss": Metric("critic's loss", logarithmic=True),
+    "q": Metric("mean Q", style.UNLIMITED),
+    "start_value": Metric("critics' value of a start", style.UNLIMITED),
+    "entropy": Metric("policy's entropy", style.UNLIMITED),
+    "at_bound": Metric("share of actions at a bound", (0.0, 1.0)),
+    "epsilon": Metric("ε", _POSITIVE, logarithmic=True),
+    "cap_rate": Metric("share of samples capped", (0.0, 1.0), only_if_not_zero=True),
+    "cap_bias": Metric("cost a step hidden by the cap", only_if_not_zero=True),
+}
+"""A metric that is not listed is drawn under its own name."""
+
+
+def _by_seed(rows: pd.DataFrame, metrics: Sequence[str]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """For each metric, the steps [steps] at which it was logged and its values [seeds, steps]."""
+    table = rows.pivot(index="step", columns="seed", values=list(metrics)).astype(float)
+    found = {}
+    for metric in metrics:
+        wide = table[metric].where(np.isfinite).dropna(how="all")
+        if wide.isna().any(axis=None):  # seeds logged at different steps: join each one's points
+            wide = wide.interpolate("index", limit_area="inside")
+        found[metric] = wide.index.to_numpy(float), wide.to_numpy().T
+    return found
+
+
+def _step_axis(ax: Axes) -> None:
+    ax.set(xlabel="environment steps", xlim=(0, None))
+    ax.xaxis.set(major_locator=MaxNLocator(4, integer=True), major_formatter=EngFormatter(sep=""))
+
+
+def _lost(agents: pd.DataFrame, variant: Variant) -> dict[Any, int]:
+    """How many seeds diverged at each η, or under the variant's name if it has none."""
+    if agents.empty:
+        return {}
+    counts = agents[(agents.variant == variant.name) & (agents.status == "diverged")].groupby("eta").size()
+    return {eta if has_eta(variant) else variant.name: count for eta, count in counts.items()}
+
+
+def _marker(steps: np.ndarray) -> str:
+    return "o" if len(steps) < 3 else ""
+
+
+def training_curves(
+    training: pd.DataFrame,
+    agents: pd.DataFrame,
+    variants: Sequence[Variant],
+    colours: style.Colours,
+    words: Words = PLAIN,
+) -> Figure:
+    """Figure 5."""
+    training = training.assign(cost=words.shown(training.cost))
+    groups, named = training.groupby("variant"), {variant.name: variant for variant in variants}
+    figure, axes = style.wrapped(len(groups), f"Episode {words.noun} during training. {_BANDS}", sharey=True)
+    limits = style.sign_limits([training.cost.min(), training.cost.max()])
+    for ax, (name, rows) in zip(axes, groups, strict=True):
+        for eta, at_eta in rows.groupby("eta"):
+            steps, costs = _by_seed(at_eta, ["cost"])["cost"]
+            style.curves(ax, steps, costs, shared.own_colours(named[name], colours)[eta], limits, marker=_marker(steps))
+        style.note_diverged(ax, _lost(agents, named[name]))
+        style.title(ax, variant_name(named[name]))
+        ax.set_ylabel(words.labelled(f"episode {words.noun} in training"))
+        _step_axis(ax)
+    etas = training.eta[training.variant.isin([variant.name for variant in variants if has_eta(variant)])]
+    style.legend(figure, {eta: colours[eta] for eta in sorted(etas.unique())})
+    return figure
+
+
+def training_overlay(
+    training: pd.DataFrame, agents: pd.DataFrame, variants: Sequence[Variant], words: Words = PLAIN
+) -> Figure:
+    training = training.assign(cost=words.shown(training.cost))
+    caption = f"Episode {words.noun} during training, each variant on its own training task. "
+    caption += "Bands: 95% interval over seeds."
+    figure, (ax,) = style.wrapped(1, caption)
+    limits = style.sign_limits([training.cost.min(), training.cost.max()])
+    looks, lines, lost = shared.looks(variants), {}, {}
+    for variant in variants:
+        groups = dict(list(training[training.variant == variant.name].groupby("eta")))
+        for eta, rows in groups.items():
+            name = shared.series_name(variant, eta)
+            lines[name] = look = shared.shaded(looks[variant.name], eta, list(groups))
+            steps, costs = _by_seed(rows, ["cost"])["cost"]
+            mean, half = mean_interval(costs)
+            style.band(
+                ax, steps, np.stack([mean, mean - half, mean + half]), look["color"], limits, marker=_marker(steps)
+            )
+            lost[name] = _lost(agents, variant).get(eta if has_eta(variant) else variant.name, 0)
+    style.note_diverged(ax, lost)
+    ax.set_ylabel(words.labelled(f"episode {words.noun} in training"))
+    _step_axis(ax)
+    style.legend(figure, {}, also=shared.handles(lines))
+    return figure
+
+
+def logged_metrics(rows: pd.DataFrame) -> dict[str, Metric]:
+    """The metrics other than the cost that these rows have something to show of."""
+    numeric = rows.select_dtypes("number").drop(columns=[*_KEYS, "cost", "episodes"], errors="ignore")
+    found = {}
+    for name in dict.fromkeys([*METRICS, *numeric]):
+        metric = METRICS.get(name, Metric(name))
+        values = numeric[name][np.isfinite(numeric[name])] if name in numeric else ()
+        if len(values) and (np.any(values) or not metric.only_if_not_zero):
+            found[name] = metric
+    return found
+
+
+def diagnostics(rows: pd.DataFrame, agents: pd.DataFrame, variant: Variant, colours: style.Colours) -> Figure:
+    """A panel for each of the `logged_metrics` in one variant's rows."""
+    title, metrics = variant_name(variant), logged_metrics(rows)
+    figure, axes = style.wrapped(len(metrics), f"What the learner logged while {title} trained. {_BANDS}")
+    series = {eta: _by_seed(at_eta, list(metrics)) for eta, at_eta in rows.groupby("eta")}
+    for ax, (name, metric) in zip(axes, metrics.items(), strict=True):
+        finite = rows[name][np.isfinite(rows[name])]
+        limits = metric.limits or style.sign_limits([finite.min(), finite.max()])
+        if metric.logarithmic and finite.max() > 100 * finite.min() > 0:
+            limits = (finite.min(), np.inf)
+            ax.set_yscale("log")
+            ax.yaxis.set(major_formatter="{x:g}", minor_locator=NullLocator())
+        else:
+            ax.locator_params("y", nbins=4)
+        for eta, own in series.items():
+            steps, values = own[name]
+            style.curves(ax, steps, values, shared.own_colours(variant, colours)[eta], limits, marker=_marker(steps))
+        ax.set_ylabel(metric.label)
+        _step_axis(ax)
+    style.title(axes[0], title)
+    style.note_diverged(axes[0], _lost(agents, variant))
+    style.legend(figure, {eta: colours[eta] for eta in series if has_eta(variant)})
+    return figure

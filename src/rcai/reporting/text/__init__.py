@@ -1,0 +1,1 @@
+"""Tables, sentences and documents, made in memory."""

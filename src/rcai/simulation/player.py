@@ -1,0 +1,254 @@
+"""The one place where a policy acts on a task in JAX. Training, evaluation and the checks on a task all use it.
+
+It is written for one episode. A caller maps it over as many as it likes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import numpy as np
+
+from rcai.deferred import jax, jnp
+from rcai.simulation.check import check_signals, names_scenario
+from rcai.simulation.history import History
+from rcai.simulation.simulator import Episode, Physics, Simulator, choose
+from rcai.simulation.spaces import Actions
+
+if TYPE_CHECKING:
+    from jaxtyping import Array, PyTree
+
+COST = "cost"
+_LONG = 250
+_STRETCH = 50
+"""Episodes that may be longer than `_LONG` are checked for their end after each so many steps."""
+
+
+class View(NamedTuple):
+    """What a policy sees at one step."""
+
+    obs: PyTree
+    time: PyTree = None
+    """Steps taken in this episode."""
+    spent: PyTree = None
+    """This episode's cost so far."""
+    mask: PyTree = None
+    """Which discrete actions the task allows, if it says."""
+    signals: PyTree = None
+    """This episode's sums so far of the player's signals, by name."""
+    history: PyTree = None
+    """The steps before this one, for a policy that has a `History`."""
+
+
+class Decision(NamedTuple):
+    action: Array
+    """In the task's units."""
+    memory: PyTree = ()
+    encoded: PyTree = None
+    """The action as a network wrote it: in [−1, 1], or one-hot."""
+    log_pi: PyTree = None
+
+
+class Policy(Protocol):
+    """Its parameters are the same at every step. Its memory starts afresh with each episode.
+
+    If it has a `History` as its attribute `history`, the player keeps that for it, and shows it in each view.
+    Likewise for the sums of any `signals` that it names.
+    """
+
+    def start(self) -> PyTree:
+        """The memory before the first step."""
+
+    def act(self, params: PyTree, memory: PyTree, view: View, noise: PyTree) -> Decision:
+        """All of its chance comes from `noise`. With None it takes its deterministic action."""
+
+
+@dataclass(frozen=True)
+class AtRandom:
+    """The policy of uniformly random actions. Its noise is a key."""
+
+    actions: Actions
+
+    def start(self) -> PyTree:
+        return ()
+
+    def act(self, params: None, memory: PyTree, view: View, noise: Array) -> Decision:
+        encoded = jax.random.uniform(noise, (self.actions.size,), minval=-1.0, maxval=1.0)
+        return Decision(self.actions.decode(encoded if view.mask is None else jnp.where(view.mask, encoded, -2.0)))
+
+
+class Draw(NamedTuple):
+    """The random inputs of one step or one update."""
+
+    key: Array
+    noise: PyTree
+    """For the policy. It is apart from the key, since noise is cheapest when drawn for many steps at once."""
+
+
+class Transition(NamedTuple):
+    """One step. What a policy or a replay buffer does not give is None."""
+
+    view: View
+    action: Array
+    """As the policy encodes it, if it does, and else in the task's units."""
+    costs: dict[str, Array]
+    """`cost`, and `info.KEY` for each number in the step's `info`."""
+    terminated: Array
+    """The task has really ended, so nothing more is owed."""
+    next_view: View
+    """That of the physical successor, and never that of a reset."""
+    truncated: PyTree = None
+    """The episode stops here, though the task would go on."""
+    log_pi: PyTree = None
+    alive: PyTree = None
+    """False once the episode is over. Such a step only fills the array, and costs nothing."""
+    fault: PyTree = None
+    """The simulator's `Fault`. If there is one, the cost is NaN."""
+    scenario: PyTree = None
+
+    @property
+    def obs(self) -> PyTree:
+        return self.view.obs
+
+    @property
+    def next_obs(self) -> PyTree:
+        return self.next_view.obs
+
+    @property
+    def cost(self) -> Array:
+        return self.costs[COST]
+
+    @property
+    def done(self) -> Array:
+        return self.terminated | self.truncated
+
+
+class Total(NamedTuple):
+    """A running sum in two float32s. One alone would drop each small cost that follows a large one."""
+
+    rounded: Array
+    rest: Array
+    """What rounding has left out."""
+
+    def plus(self, term: Array) -> Total:
+        first = _exact_sum(self.rounded, term)
+        return _exact_sum(first.rounded, first.rest + self.rest)
+
+    def in_float64(self) -> np.ndarray:
+        return np.asarray(self.rounded, np.float64) + np.asarray(self.rest, np.float64)
+
+
+def _exact_sum(a: Array, b: Array) -> Total:
+    """Knuth's two-sum."""
+    rounded = a + b
+    from_b = rounded - a
+    rest = (a - (rounded - from_b)) + (b - from_b)
+    return Total(rounded, jnp.where(jnp.isfinite(rounded), rest, 0.0))
+
+
+class Play(NamedTuple):
+    """An episode under way."""
+
+    episode: Episode
+    memory: PyTree
+    spent: Total
+    over: Array
+    sums: dict[str, Total] = {}  # noqa: RUF012 (never changed)
+    """Of the player's signals."""
+    history: PyTree = None
+
+
+@dataclass(frozen=True)
+class Player:
+    """A policy on a task. It is hashable, so it can key a compilation."""
+
+    simulator: Simulator
+    policy: Policy
+    signals: tuple[str, ...] = ()
+    """Those to sum over an episode, as the cost is."""
+
+    def __post_init__(self) -> None:
+        check_signals(self.simulator.task, self._summed)
+
+    def start(self, key: Array, physics: Physics) -> Play:
+        return self.start_from(self.simulator.reset(key, physics))
+
+    def start_from(self, episode: Episode) -> Play:
+        nothing = Total(jnp.float32(0), jnp.float32(0))
+        sums = dict.fromkeys(self._summed, nothing)
+        history = self._history and self._history.start(episode.obs)
+        return Play(episode, self.policy.start(), nothing, jnp.array(False), sums, history)
+
+    def step(self, params: PyTree, physics: Physics, play: Play, draw: Draw) -> tuple[Play, Transition]:
+        """An episode that is over stands still."""
+        view = self._view(play)
+        decision = self.policy.act(params, play.memory, view, draw.noise)
+        episode, outcome = self.simulator.step(draw.key, play.episode, decision.action, physics)
+        sums = {name: total.plus(outcome.signals[name]) for name, total in play.sums.items()}
+        history = self._history and self._history.after(play.history, view.obs, decision.action)
+        after = Play(episode, decision.memory, play.spent.plus(outcome.cost), outcome.done, sums, history)
+        after = choose(play.over, play, after)
+        costs = {COST: outcome.cost} | outcome.signals
+        return after, Transition(
+            view=view,
+            action=decision.action if decision.encoded is None else decision.encoded,
+            costs={name: jnp.where(play.over, 0.0, cost) for name, cost in costs.items()},
+            terminated=outcome.terminated,
+            next_view=self._view(after),
+            truncated=outcome.done & ~outcome.terminated,
+            log_pi=decision.log_pi,
+            alive=~play.over,
+            fault=outcome.fault,
+            scenario=outcome.scenario,
+        )
+
+    def collect(
+        self, params: PyTree, physics: Physics, play: Play, draw_at: Callable[[Array], Draw]
+    ) -> tuple[Play, Transition]:
+        """An episode from its start to the time limit, with its transitions on a first axis."""
+        times = jnp.arange(self.simulator.task.horizon, dtype=jnp.int32)
+        return jax.lax.scan(lambda play, t: self.step(params, physics, play, draw_at(t)), play, times)
+
+    def episode(self, params: PyTree, physics: Physics, key: Array, sampled: bool = True) -> tuple[Play, Transition]:
+        """A whole episode, with all its chance taken from `key`. The policy's noise is a key too, if `sampled`."""
+        return self.collect(params, physics, *self._opening(physics, key, sampled))
+
+    def ending(self, params: PyTree, physics: Physics, key: Array, sampled: bool = True) -> tuple[Play, PyTree]:
+        """The end of `episode`, and any scenario of its first step. A vmap of these stops when all are over."""
+        if self.simulator.task.horizon <= _LONG:
+            play, steps = self.episode(params, physics, key, sampled)
+            return play, jax.tree.map(lambda each: each[0], steps.scenario)
+        play, draw_at = self._opening(physics, key, sampled)
+
+        def go_on(now: tuple[Array, Play, PyTree]) -> tuple[Array, Play, PyTree]:
+            time, play, scenario = now
+            times = time + jnp.arange(_STRETCH, dtype=jnp.int32)
+            play, steps = jax.lax.scan(lambda play, t: self.step(params, physics, play, draw_at(t)), play, times)
+            scenario = jax.tree.map(lambda new, old: jnp.where(time == 0, new[0], old), steps.scenario, scenario)
+            return time + _STRETCH, play, scenario
+
+        scenario = jnp.int32(0) if names_scenario(self.simulator.task) else None
+        return jax.lax.while_loop(lambda now: ~now[1].over, go_on, (jnp.int32(0), play, scenario))[1:]
+
+    def _opening(self, physics: Physics, key: Array, sampled: bool) -> tuple[Play, Callable[[Array], Draw]]:
+        reset_key, task_key, policy_key = jax.random.split(key, 3)
+
+        def draw_at(t: Array) -> Draw:
+            return Draw(jax.random.fold_in(task_key, t), jax.random.fold_in(policy_key, t) if sampled else None)
+
+        return self.start(reset_key, physics), draw_at
+
+    @property
+    def _summed(self) -> tuple[str, ...]:
+        return *self.signals, *getattr(self.policy, "signals", ())
+
+    @property
+    def _history(self) -> History | None:
+        return getattr(self.policy, "history", None)
+
+    def _view(self, play: Play) -> View:
+        episode = play.episode
+        sums = {name: total.rounded for name, total in play.sums.items()}
+        return View(episode.obs, episode.time, play.spent.rounded, episode.mask, sums or None, play.history)

@@ -1,0 +1,135 @@
+"""From each seed's episodes to its figures, with what their intervals need."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from rcai.errors import InputError, exactly, unknown
+from rcai.limits import COST, check_signal, passes
+from rcai.risk import entropic_risk
+from rcai.stats import statistics
+from rcai.stats.words import PLAIN, Words
+
+METRICS = ("mean", "cvar", "entropic", "var", "evar", "chance")
+USUAL = METRICS[:2]
+"""These are always measured, and the others when they are asked for."""
+TAIL = 0.05
+SCENARIO_GROUPS = 1021
+"""Scenarios are grouped by their remainder on division by this prime, so that their number costs no memory."""
+
+Figures = dict[str, np.ndarray]
+"""Arrays by name, each with the seeds on its first axis."""
+
+
+@dataclass(frozen=True)
+class Measures:
+    """Which figures to take, and of which signal."""
+
+    asked: Sequence[str] = ()
+    tail: float = TAIL
+    risk_eta: float | None = None
+    """The η of the entropic risk, which is measured only if one is given. No default suits every task's units."""
+    threshold: float | None = None
+    signal: str = COST
+    words: Words = PLAIN
+    """How they are shown. That changes no figure."""
+
+    def __post_init__(self) -> None:
+        for name in self.asked:
+            if name not in METRICS:
+                raise unknown("metric", name, METRICS)
+        if not 0 < self.tail <= 1:
+            raise InputError(
+                f"tail is the share of episodes that CVaR averages: above 0 and at most 1, not {exactly(self.tail)}."
+            )
+        if "entropic" in self.asked and self.risk_eta is None:
+            raise InputError("The metric entropic needs --risk-eta ETA. Give an η that you trained at.")
+        if not math.isfinite(self.risk_eta or 0):
+            raise InputError("risk_eta must be finite.")
+        if "chance" in self.asked and self.threshold is None:
+            raise InputError("The metric chance needs --threshold X. It is the chance that an episode passes X.")
+        if self.threshold is not None and "chance" not in self.asked:
+            raise InputError("--threshold is for the metric chance. Add --metric chance, or leave it out.")
+        if not math.isfinite(self.threshold or 0):
+            raise InputError("threshold must be finite.")
+        if check_signal(self.signal) != COST and self.words.rewards:
+            raise InputError(f"--rewards is for the cost, and {self.signal} is shown as it is. Leave one of them out.")
+
+    @property
+    def noun(self) -> str:
+        """What is measured: "cost", "reward" or "info.KEY"."""
+        return self.words.noun if self.signal == COST else self.signal
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The metrics that are measured."""
+        wanted = {*USUAL, *self.asked, *(() if self.risk_eta is None else ["entropic"])}
+        return tuple(name for name in METRICS if name in wanted)
+
+
+def per_seed(costs: np.ndarray, scenarios: np.ndarray | None, measures: Measures) -> Figures:
+    """The figures of costs [seeds, episodes]. A seed with any non-finite episode counts as diverged, and gets NaN.
+
+    Beside NAME there is NAME_corrected, for its bias; NAME_error, its standard error; and NAME_carriers, the episodes
+    behind that. With `scenarios`, NAME_effects [seeds, groups] is how far each scenario moves the figure.
+    """
+    finite = np.isfinite(costs).all(1)
+    costs = np.where(finite[:, None], costs, 0.0)
+    independent = costs.shape[1]
+    if scenarios is not None:
+        scenarios = np.nan_to_num(scenarios).astype(np.int64)
+        independent = min(independent, len(np.unique(scenarios[finite])) or 1)
+        # Shuffle whole scenarios, so that the two halves which show a figure's bias have none in common.
+        order = np.argsort(scenarios * 2654435761 % 2**32, axis=1, kind="stable")
+        costs = np.take_along_axis(costs, order, 1)
+        scenarios = np.take_along_axis(scenarios, order, 1)
+
+    figures = {"lowest": costs.min(1), "highest": costs.max(1)}
+    if measures.risk_eta is not None:
+        figures["effective_episodes"] = statistics.effective_episodes(costs, measures.risk_eta)
+    for name in measures.names:
+        own, terms = _measured(name, costs, measures, independent)
+        figures |= own
+        figures[f"{name}_error"], figures[f"{name}_carriers"] = statistics.episode_error(terms)
+        if scenarios is not None:
+            figures[f"{name}_effects"] = _effects(terms, scenarios % SCENARIO_GROUPS)
+    for values in figures.values():
+        values[~finite] = np.nan
+    return figures
+
+
+def _measured(name: str, costs: np.ndarray, measures: Measures, independent: int) -> tuple[Figures, np.ndarray]:
+    """A metric's figures, and terms [seeds, episodes]. To first order, the metric is a constant plus their mean."""
+    tail = measures.tail
+    if name in ("mean", "chance"):
+        terms = costs if name == "mean" else passes(costs, measures.threshold or 0.0).astype(float)
+        return {name: terms.mean(1)}, terms
+
+    risk_eta = measures.risk_eta or 0.0
+    risk = {
+        "cvar": partial(statistics.cvar, tail=tail),
+        "var": partial(statistics.value_at_risk, tail=tail),
+        "evar": partial(statistics.evar, tail=tail),
+        "entropic": partial(entropic_risk, eta=risk_eta),
+    }[name]
+    value = risk(costs)
+    # An EVaR rests on the few worst episodes, however many there are, so its bias shrinks slowly.
+    figures = {name: value, f"{name}_corrected": statistics.corrected(risk, costs, 0.2 if name == "evar" else 0.5)}
+    if name == "cvar":
+        return figures, statistics.cvar_terms(costs, tail)
+    if name == "var":
+        slope, figures["var_jump"] = statistics.around_the_edge(costs, tail, independent)
+        return figures, (costs > value[:, None]) * slope[:, None]
+
+    # EVaR is an entropic risk at its best η, and to first order a change in that η does nothing.
+    eta = statistics.evar_eta(costs, tail) if name == "evar" else risk_eta
+    return figures, (costs.shape[1] * statistics.tilted(costs, eta) - 1) / eta if np.any(eta) else costs
+
+
+def _effects(terms: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """How far each group of scenarios moves each seed's metric, as [seeds, groups]."""
+    deviations = (terms - terms.mean(1, keepdims=True)) / terms.shape[1]
+    return np.stack([np.bincount(own, each, SCENARIO_GROUPS) for own, each in zip(groups, deviations, strict=True)])

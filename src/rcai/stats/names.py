@@ -1,0 +1,122 @@
+"""What a policy is called in tables, sentences and figures. One that has no η is never said to be at η = 0."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from rcai.stats.likeness import by_task, has_eta, is_controller, minded_tail
+from rcai.stats.summary import number
+from rcai.store.folder import Variant
+
+_LEARNERS = {"rsac": "RSAC", "rspg": "RSPG", "dsac": "DSAC", "ppo": "PPO", "cvar": "CVaR"}
+_MOST_SETTINGS = 3
+
+
+@dataclass(frozen=True)
+class Labelled(Variant):
+    """A variant, with a short name for the figures and sentences of one command. It is never stored."""
+
+    label: str = ""
+
+
+def labelled(variants: Sequence[Variant]) -> list[Variant]:
+    """Each derived name gives way to the learner and the settings that set it apart among these variants.
+
+    A name that the user chose stays, and so does one whose label would fit another variant too.
+    """
+    labels = {}
+    tasks = by_task(variants)
+    for of_task in tasks.values():
+        for learner in set(map(_learner, of_task)):
+            fellows = [variant for variant in of_task if _learner(variant) == learner]
+            telling = _telling_settings(fellows)
+            for variant in filter(_is_derived, fellows) if len(telling) <= _MOST_SETTINGS else ():
+                head = _LEARNERS.get(learner, learner) + (f" on {_last(variant.env)}" if len(tasks) > 1 else "")
+                own = _settings(variant)
+                labels[variant.name] = ", ".join([head, *filter(None, (_phrase(key, own.get(key)) for key in telling))])
+
+    def said(variant: Variant) -> tuple[str, str]:
+        return labels.get(variant.name, variant.name), tail_of(variant)
+
+    uses = Counter(map(said, variants))
+    return [
+        Labelled(**{each.name: getattr(variant, each.name) for each in fields(Variant)}, label=labels[variant.name])
+        if variant.name in labels and uses[said(variant)] == 1
+        else variant
+        for variant in variants
+    ]
+
+
+def _last(spec: str) -> str:
+    return spec.rpartition(":")[2]
+
+
+def _learner(variant: Variant) -> str:
+    return _last(variant.settings["controller" if is_controller(variant) else "algo"])
+
+
+def _is_derived(variant: Variant) -> bool:
+    return f"{variant.name}-".startswith(f"{_last(variant.env)}-{_learner(variant)}-")
+
+
+def _settings(variant: Variant) -> dict[str, Any]:
+    return variant.settings | (variant.settings.get("env_params") or {})
+
+
+def _telling_settings(fellows: Sequence[Variant]) -> list[str]:
+    """The settings that differ among these variants and that their names mention. The rest follow from those."""
+    values: dict[str, set[str]] = {}
+    mentioned = {"hidden", "limit", "randomize"}
+    for variant in fellows:
+        for key, value in _settings(variant).items():
+            values.setdefault(key, set())
+            if f"-{key}" in variant.name or (isinstance(value, str) and f"-{value}" in variant.name):
+                mentioned.add(key)
+    for own in map(_settings, fellows):
+        for key, seen in values.items():
+            seen.add(json.dumps(own.get(key) or None))
+    return [key for key, seen in values.items() if len(seen) > 1 and key in mentioned and key != "tail"]
+
+
+def _phrase(key: str, value: Any) -> str:
+    if key == "limit":
+        return ", ".join(value or ())
+    if value is None or isinstance(value, bool | dict):
+        return key if value else ""
+    text = "×".join(map(str, value)) if isinstance(value, list) else value if isinstance(value, str) else number(value)
+    return f"{key} = {text}"
+
+
+def short_name(variant: Variant) -> str:
+    return variant.label if isinstance(variant, Labelled) else variant.name
+
+
+def tail_of(variant: Variant) -> str:
+    """The tail whose CVaR a variant minimises, such as "tail 0.05", or else nothing."""
+    tail = minded_tail(variant)
+    return "" if tail is None else f"tail {number(tail)}"
+
+
+def variant_name(variant: Variant) -> str:
+    """A variant's name with its tail, unless the name already says that."""
+    name, tail = short_name(variant), tail_of(variant)
+    return name if not tail or tail.replace(" ", "") in name.split("-") else _at(variant, tail)
+
+
+def policy_name(variant: Variant, eta: float) -> str:
+    """A variant at one η, such as "RSAC, η = 0.01"."""
+    return _at(variant, f"η = {number(eta)}") if has_eta(variant) else variant_name(variant)
+
+
+def _at(variant: Variant, risk: str) -> str:
+    return f"{variant.label}, {risk}" if isinstance(variant, Labelled) else f"{variant.name} at {risk}"
+
+
+def baseline_name(variant: Variant, baseline: Variant, eta: float) -> str:
+    return f"its own η = {number(eta)}" if baseline.name == variant.name else policy_name(baseline, eta)
+
+
+def eta_cell(variant: Variant, eta: float) -> str:
+    return number(eta) if has_eta(variant) else "none"

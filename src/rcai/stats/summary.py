@@ -1,0 +1,286 @@
+"""From episodes to one figure per seed, and from seeds to a row per variant, setting and η."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from rcai.deferred import special
+from rcai.limits import SCENARIO
+from rcai.notices import kinds
+from rcai.stats import statistics
+from rcai.stats.metrics import METRICS as METRICS
+from rcai.stats.metrics import TAIL as TAIL
+from rcai.stats.metrics import Figures, Measures, per_seed
+from rcai.store.episodes import Evaluation, varied_names
+from rcai.store.folder import Variant
+
+FEW_IN_TAIL = 5
+"""A seed's tail must hold at least this many episodes."""
+FEW_IN = {"cvar": FEW_IN_TAIL, "var": FEW_IN_TAIL, "evar": 25}
+FEW_EFFECTIVE = 10
+"""A seed's entropic risk must rest on at least this many."""
+FEW_RARE = statistics.FEW_RARE
+FEW_SCENARIOS = 20
+_VALUES_AT_ONCE = 1_000_000
+
+
+class Estimate(NamedTuple):
+    centre: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """The seeds of one variant, way of evaluating, setting and η."""
+
+    evaluation: Evaluation
+    setting: dict[str, float]
+    """The value of each parameter that was varied on this task, by any variant."""
+    eta: float
+    seeds: np.ndarray
+    metrics: Figures
+    """What `per_seed` gives. NaN where the seed diverged."""
+    measures: Measures
+    scenarios: int = 0
+    """How many different scenarios its episodes replayed, if the task names them."""
+    sign: int = 1
+    """This is -1 once `shown` has turned the `metrics` into rewards."""
+
+    @property
+    def tail(self) -> float:
+        return self.measures.tail
+
+    @property
+    def independent(self) -> int:
+        """How many of a seed's episodes count as independent."""
+        return min(self.evaluation.episodes, self.scenarios or self.evaluation.episodes)
+
+    @property
+    def lacking(self) -> str:
+        """What a figure that rests on too little needs more of. Episodes that only repeat scenarios do not help."""
+        return "scenarios" if 0 < self.scenarios < self.evaluation.episodes else "episodes"
+
+    @property
+    def ignores_seed(self) -> bool:
+        """Whether the task was found not to follow the seeds that it is reset with."""
+        return "ignores-seed" in kinds(self.variant.notices)
+
+    @property
+    def own_episodes(self) -> bool:
+        """Whether each seed is known to have met independent episodes. Without that there is no verdict."""
+        return self.evaluation.own_episodes and not self.ignores_seed
+
+    @property
+    def variant(self) -> Variant:
+        return self.evaluation.variant
+
+    @property
+    def alive(self) -> np.ndarray:
+        return ~np.isnan(self.metrics["mean"])
+
+    @property
+    def diverged(self) -> int:
+        return int((~self.alive).sum())
+
+    @property
+    def label(self) -> str:
+        return setting_label(self.setting)
+
+    def identity(self) -> dict[str, Any]:
+        """The columns that tell this cell's row from the others."""
+        return {
+            "variant": self.variant.name,
+            "env": self.variant.env,
+            **self.evaluation.way._asdict(),
+            "setting": self.label,
+            "eta": self.eta,
+        }
+
+    def on(self, seeds: Collection[int]) -> "Cell":
+        """This cell, with only these seeds."""
+        kept = np.isin(self.seeds, list(seeds))
+        return replace(self, seeds=self.seeds[kept], metrics={name: own[kept] for name, own in self.metrics.items()})
+
+    def shown(self, variant: Variant) -> "Cell":
+        """This cell as a figure shows it: under the name of `variant`, and as rewards if those are asked for."""
+        metrics = dict(self.metrics)
+        if self.measures.words.rewards:
+            signed = [name + part for name in set(METRICS) - {"chance"} for part in ("", "_corrected", "_effects")]
+            metrics |= {name: 0 - self.metrics[name] for name in signed if name in metrics}
+            metrics |= {"lowest": -self.metrics["highest"], "highest": -self.metrics["lowest"]}
+        sign = -1 if self.measures.words.rewards else 1
+        return replace(self, evaluation=replace(self.evaluation, variant=variant), metrics=metrics, sign=sign)
+
+    def estimate(self, metric: str) -> Estimate:
+        """The mean over surviving seeds. Its 95% interval holds those of the plain and the corrected figure."""
+        centres, halves = statistics.mean_interval(np.stack([self.metrics[metric], self.corrected(metric)], 1))
+        halves = np.maximum(halves, statistics.count_margin(*self._rare(metric)))
+        halves = np.hypot(halves, self.shared_margin(metric)) + self.jump(metric)
+        found = Estimate(float(centres[0]), float((centres - halves).min()), float((centres + halves).max()))
+        if metric == "mean" or not np.isfinite(found).all():
+            return found
+        return self._as_a_chance(found) if metric == "chance" else self._beyond_the_mean(found, metric)
+
+    def _beyond_the_mean(self, found: Estimate, metric: str) -> Estimate:
+        """A CVaR, an EVaR or ρ_η lies on one side of the mean, so its interval stops where the mean's does."""
+        if metric == "var":
+            return found
+        is_seeking = metric == "entropic" and (self.measures.risk_eta or 0) < 0
+        mean = self.estimate("mean")
+        if (self.sign > 0) != is_seeking:
+            return found._replace(low=min(max(found.low, mean.low), found.centre))
+        return found._replace(high=max(min(found.high, mean.high), found.centre))
+
+    def _as_a_chance(self, found: Estimate) -> Estimate:
+        """A chance's interval also holds the exact one of all seeds' count, which has a width even at 0."""
+        trials = self.scenarios or self.evaluation.episodes * (self.alive.sum() if self.own_episodes else 1)
+        events = found.centre * trials
+        low = 1 - statistics.chance_bound(trials - events, trials, statistics.ALPHA / 2)
+        high = statistics.chance_bound(events, trials, statistics.ALPHA / 2)
+        return Estimate(found.centre, max(0.0, min(found.low, low)), min(1.0, max(found.high, high)))
+
+    def shared_margin(self, metric: str) -> float:
+        """The 95% margin of the luck that all seeds share, which their spread cannot show.
+
+        That is the luck of the data's scenarios, or of one set of episodes if all seeds met it.
+        """
+        if self.scenarios:
+            return statistics.scenario_margin(self.effects(metric), self.scenarios)
+        if self.own_episodes:
+            return 0.0
+        error, _ = statistics.mean_interval(self.metrics[f"{metric}_error"])
+        return float(special.ndtri(1 - statistics.ALPHA / 2) * error)
+
+    def effects(self, metric: str) -> np.ndarray:
+        """How far each scenario moves the mean over surviving seeds."""
+        return np.nansum(self.metrics[f"{metric}_effects"], 0) / max(self.alive.sum(), 1)
+
+    def jump(self, metric: str) -> float:
+        """How far a VaR may be off because the cost jumps near the tail's edge."""
+        return float(self.metrics["var_jump"][self.alive].mean()) if metric == "var" and self.alive.any() else 0.0
+
+    def corrected(self, metric: str) -> np.ndarray:
+        """Each seed's figure, allowing for the bias of a small sample. A mean or a chance has none."""
+        return self.metrics.get(f"{metric}_corrected", self.metrics[metric])
+
+    def is_thin(self, metric: str) -> bool:
+        """Whether each seed's figure averages too few episodes or scenarios to mean much."""
+        if 0 < self.scenarios < FEW_SCENARIOS:
+            return True
+        if metric in FEW_IN and round(self.tail * self.independent, 9) < FEW_IN[metric]:
+            return True
+        if metric == "entropic":
+            effective, _ = statistics.mean_interval(self.metrics["effective_episodes"])
+            return bool(effective / self.evaluation.episodes < min(FEW_EFFECTIVE / self.independent, 1 / 2))
+        return False
+
+    def rare_error(self, metric: str) -> float:
+        """The figure's standard error, if a few rare episodes account for most of it; else 0."""
+        return self._rare(metric)[0] if metric in self.metrics else 0.0
+
+    def _rare(self, metric: str) -> tuple[float, float]:
+        """`rare_error`, and how many episodes of all seeds carry it."""
+        variances = self.metrics[f"{metric}_error"][self.alive] ** 2
+        if not variances.any():
+            return 0.0, 1.0
+        shares = variances / variances.sum()
+        carriers = 1 / (shares**2 / self.metrics[f"{metric}_carriers"][self.alive]).sum()
+        averaged = len(variances) * self.evaluation.episodes * (self.tail if metric in FEW_IN else 1)
+        rare = carriers < statistics.rare_below(averaged)
+        dominant = variances.mean() > self.metrics[metric][self.alive].var() / 4
+        return math.sqrt(variances.sum()) / len(variances) if rare and dominant else 0.0, carriers
+
+    def rests_on_few(self, metric: str) -> bool:
+        """Whether the metric is marked † in tables."""
+        return self.is_thin(metric) or self.rare_error(metric) > 0
+
+
+def number(value: float) -> str:
+    """η or a parameter, as it was typed."""
+    return f"{value:.12g}"
+
+
+def setting_label(setting: dict[str, float]) -> str:
+    return ", ".join(f"{name}={number(value)}" for name, value in setting.items()) or "nominal"
+
+
+def cells_of(evaluations: Sequence[Evaluation], measures: Measures | float = TAIL) -> list[Cell]:
+    """A cell for each η of each evaluation. A number as `measures` stands for the usual ones at that tail."""
+    measures = measures if isinstance(measures, Measures) else Measures(tail=measures)
+    envs = {evaluation.variant.env for evaluation in evaluations}
+    names = {env: varied_names([e for e in evaluations if e.variant.env == env]) for env in envs}
+    cells = []
+    for evaluation in evaluations:
+        etas, seeds, costs = evaluation.load(measures.signal)
+        scenarios = evaluation.scenario_codes() if SCENARIO in evaluation.recorded else None
+        pieces = np.array_split(np.arange(len(costs)), min(len(costs), 1 + costs.size // _VALUES_AT_ONCE))
+        parts = [per_seed(costs[rows], None if scenarios is None else scenarios[rows], measures) for rows in pieces]
+        metrics = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        setting = {name: evaluation.value(name) for name in names[evaluation.variant.env]}
+        for eta in np.unique(etas).tolist():
+            chosen = etas == eta
+            own = {name: values[chosen] for name, values in metrics.items()}
+            met = 0 if scenarios is None else int(np.isfinite(np.unique(scenarios[chosen])).sum())
+            cells.append(Cell(evaluation, setting, eta, seeds[chosen], own, measures, met))
+    return cells
+
+
+def summarise(cells: Sequence[Cell]) -> pd.DataFrame:
+    """A row for each cell, over its surviving seeds. A figure's 95% interval is in `<figure>_low` and `_high`."""
+    rows = []
+    for cell in cells:
+        row = cell.identity() | {
+            "seeds": len(cell.seeds),
+            "diverged": cell.diverged,
+            "episodes": cell.evaluation.episodes,
+            "scenarios": cell.scenarios,
+        }
+        estimates = {name: cell.estimate(name) for name in cell.measures.names} | {"iqm": _interquartile(cell)}
+        for name, (centre, low, high) in estimates.items():
+            row |= {name: centre, f"{name}_low": low, f"{name}_high": high}
+        if "entropic" in estimates:
+            row["effective_episodes"] = float(statistics.mean_interval(cell.metrics["effective_episodes"])[0])
+        row |= {f"{name}_few_episodes": cell.rests_on_few(name) for name in cell.measures.names}
+        row["own_episodes"] = cell.own_episodes
+        rows.append(with_setting(row, cell))
+    return pd.DataFrame(rows)
+
+
+def _interquartile(cell: Cell) -> Estimate:
+    centre, half = statistics.interquartile_mean(cell.metrics["mean"])
+    half = math.hypot(half, cell.shared_margin("mean"))
+    return Estimate(centre, centre - half, centre + half)
+
+
+def far_seeds(cells: Sequence[Cell]) -> pd.DataFrame:
+    """A row for each trained seed whose mean cost is far from the median of its fellows."""
+    rows = []
+    for cell in cells:
+        if cell.variant.is_trained:
+            means, errors = cell.metrics["mean"][cell.alive], cell.metrics["mean_error"][cell.alive]
+            # Where seeds agree almost exactly, a gap must also matter beside what random actions change.
+            negligible = 0.002 * cell.variant.chosen.get("random_cost_std", 0.0)
+            far = statistics.far_from_the_rest(means, errors, negligible)
+            for seed, mean in zip(cell.seeds[cell.alive][far], means[far], strict=True):
+                rows.append(cell.identity() | {"seed": int(seed), "mean": mean, "median": np.median(means)})
+    return pd.DataFrame(rows, columns=["variant", "setting", "eta", "seed", "mean", "median"])
+
+
+def with_setting(row: dict[str, Any], cell: Cell) -> dict[str, Any]:
+    """`row` with a column for each varied parameter."""
+    return row | {f"env_{name}" if name in row else name: value for name, value in cell.setting.items()}
+
+
+def fewest_evaluated(cells: Sequence[Cell]) -> dict[str, int]:
+    """For each variant, how many agents its least complete evaluation has."""
+    counts: dict[str, Counter[Path]] = {}
+    for cell in cells:
+        counts.setdefault(cell.variant.name, Counter())[cell.evaluation.path] += len(cell.seeds)
+    return {name: min(own.values()) for name, own in counts.items()}

@@ -1,0 +1,1 @@
+"""The built-in tasks. Each is one module with a `BuiltIn` named `TASK`."""

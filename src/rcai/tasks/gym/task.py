@@ -1,0 +1,226 @@
+"""A Gym task as a `Task`. It has parameters and spaces, but no JAX reset or step: its workers play its episodes."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from rcai.errors import InputError, RunError, unknown
+from rcai.notices import Notice
+from rcai.simulation.parameters import Slot
+from rcai.simulation.protocol import SCENARIO, Reading, Step
+from rcai.simulation.simulator import RENAMED, Physics, Simulator
+from rcai.simulation.spaces import Actions
+from rcai.simulation.task import HORIZON, Task
+from rcai.tasks.gym.episode import Conditions, TaskFailure
+from rcai.tasks.gym.making import Change, Outline, Parameter, Recipe
+from rcai.tasks.gym.notes import notes_on, reading_of
+from rcai.tasks.gym.parameters import path_of
+from rcai.tasks.gym.pool import Pool
+from rcai.tasks.gym.probe import Findings, Sample
+from rcai.usercode.running import Code
+from rcai.usercode.watching import report
+
+Changes = tuple[Change, ...]
+
+_SEARCHED_STEPS = 20_000
+"""So many random steps look for a rare signal that is to be limited."""
+
+
+class Host:
+    """A task's workers, and what they have told of it."""
+
+    takes_arguments = True
+    states_length = False
+
+    def __init__(self, name: str, env_args: Mapping[str, Any], code: Code | None) -> None:
+        self._code = code
+        self.pool = Pool(Recipe(name, dict(env_args), None if code is None else code.again))
+        self.ask = cache(self._ask)
+        self._found: dict[str, Parameter] = {}
+        self.reported: set[str] = set()
+        """The signals that any of its episodes has reported so far."""
+
+    def close(self) -> None:
+        """End the workers. They start again when needed."""
+        self.pool.close()
+
+    def _ask(self, *request: object) -> Any:
+        with self.pool.lent() as worker:
+            try:
+                return worker.ask(*request)
+            finally:
+                if self._code is not None and not worker.is_busy:  # rcai keeps the files that the code is seen to use
+                    seen, modules = worker.ask("surroundings")
+                    report(seen)
+                    self._code.imported_elsewhere |= modules
+
+    def play(self, *request: object, reply: Callable[..., Any] | None = None) -> Any:
+        """The answer to a request that trains or evaluates. By then a fault of the task's is a failed run."""
+        with self.pool.lent() as worker:
+            try:
+                return worker.ask(*request, reply=reply)
+            except TaskFailure as error:
+                raise RunError(str(error)) from None
+
+    @property
+    def default_params(self) -> dict[str, Any]:
+        outline: Outline = self.ask("outline", ())
+        return outline.arguments | outline.attributes
+
+    def parameters_near(self, name: str) -> dict[str, Parameter]:
+        """See `Maker.parameter`. Asking builds the task, so what has been found is kept."""
+        if name in self._found:
+            return {name: self._found[name]}
+        found: dict[str, Parameter] = self.ask("parameter", name)
+        self._found |= found
+        return found
+
+    @property
+    def own_length(self) -> int | None:
+        return self.ask("outline", ()).length
+
+    @property
+    def inner_limit(self) -> int | None:
+        return self.ask("outline", ()).inner_limit
+
+    def categories(self, changes: Changes) -> Any:
+        return self.ask("outline", changes).categories
+
+
+@dataclass(frozen=True)
+class HostTask(Task):
+    """Every parameter reaches the task exactly, as a Python number."""
+
+    env: Any
+    on_host = True
+
+    @property
+    def physics(self) -> dict[str, float]:
+        return {}
+
+    def is_traced(self, name: str) -> bool:
+        return False
+
+    def can_be_drawn(self, name: str) -> bool:
+        return name != HORIZON
+
+    def is_whole(self, name: str) -> bool:
+        """Python lets `price = 100` become 99.5."""
+        return name == HORIZON
+
+    def slots_near(self, name: str) -> Mapping[str, Slot]:
+        if name in self._slots or name == HORIZON:
+            return self._slots
+        found = self.env.parameters_near(name)
+        unlisted = {
+            each: Slot((each,), (), parameter.default, whole=False, traced=False)
+            for each, parameter in found.items()
+            if path_of(each)[0] not in dict(self.renamed)
+        }
+        return unlisted | self._slots
+
+    def with_parameters(self, values: Mapping[str, Any]) -> Task:
+        """If they change the length that the task states, the horizon follows, unless its user has set another."""
+        task: Any = super().with_parameters(values)
+        horizon = self.parameters.get(HORIZON)
+        if task.parameters.get(HORIZON) != horizon:
+            return dataclasses.replace(task, horizon_is_measured=False)
+        if horizon and HORIZON not in values and task.params() != self.params() and horizon == self.outline.length:
+            return task.with_parameters({HORIZON: task.outline.length or horizon})
+        return task
+
+    def params(self, traced: Mapping[str, Any] | None = None) -> Changes:
+        """What is not at its default."""
+        return tuple(
+            self._change(name, value)
+            for name, value in self.overrides
+            if name != HORIZON and value != self.slots_near(name)[name].default
+        )
+
+    def _change(self, name: str, value: float) -> Change:
+        slot = self.slots_near(name)[name]
+        return Change(str(slot.path[0]), slot.index, value)
+
+    def _drawn(self, name: str) -> Change:
+        """The change of a randomised parameter, which gets its value in each episode."""
+        return self._change(name, 0.0)._replace(drawn=True)
+
+    def is_argument(self, name: str) -> bool:
+        """Whether the constructor takes it, or the dictionary or record that holds it."""
+        if name in self._slots:
+            return self._slots[name].path[0] in self.outline.arguments
+        return self.env.parameters_near(name)[name].is_argument
+
+    @property
+    def outline(self) -> Outline:
+        return self.env.ask("outline", self.params())
+
+    @property
+    def findings(self) -> Findings:
+        """What its trial episodes showed."""
+        return self.env.ask("probe", Conditions(self.params(), self.horizon))
+
+    @cached_property
+    def actions(self) -> Actions:
+        return self.outline.actions
+
+    def conditions(self, simulator: Simulator, physics: Physics) -> Conditions:
+        """What a worker needs to know of `simulator`, which is one of this task."""
+        return Conditions(
+            changes=self.params(),
+            horizon=self.horizon,
+            horizon_is_measured=self.horizon_is_measured,
+            truncate_at_limit=self.truncate_at_limit,
+            confined=simulator.confined,
+            action_noise=float(physics.get("action_noise", 0)),
+            obs_noise=float(physics.get("obs_noise", 0)),
+            action_delay=simulator.action_delay,
+            randomize=tuple((self._drawn(name), low, high) for name, low, high in simulator.randomize),
+            redraw_every=simulator.redraw_every,
+        )
+
+    def sample(self, conditions: Conditions, fewest: int, most: int, enough_steps: int) -> Sample:
+        """Episodes with random actions: from `fewest` to `most`, and no more than it takes to reach `enough_steps`."""
+        found: Sample = self.env.ask("sample", conditions, fewest, most, enough_steps)
+        self.env.reported |= found.signals
+        return found
+
+    def check_reports(self, signal: str, conditions: Conditions | None = None) -> None:
+        """Refuse a signal that no episode has reported. With `conditions`, more random episodes look for it first."""
+        known = self.env.reported | set(self.findings.signals)
+        if signal not in known and conditions is not None:
+            known |= self.sample(conditions, 2, _SEARCHED_STEPS, _SEARCHED_STEPS).signals
+        if not known:
+            raise InputError(f"{self.name} has no signal {signal}: its step's info holds no number.")
+        if signal not in known:
+            raise unknown(f"signal of {self.name}", signal, sorted(known))
+
+    def first_step(self) -> Step:
+        """The shapes of what its trial episodes returned."""
+        found = self.findings
+        number = jax.ShapeDtypeStruct((), np.float32)
+        signals = dict.fromkeys([*found.signals, *[SCENARIO] * found.names_scenario], number)
+        return Step(_shapes(found.episodes[0][0].obs), (), number, signals=signals)
+
+    def notes(self, changed: Mapping[str, float]) -> tuple[Reading, list[Notice]]:
+        """What it returns that is not counted; and what else to warn of, with these parameters `changed`."""
+        return reading_of(self), notes_on(self, changed)
+
+
+def _shapes(obs: Any) -> Any:
+    """The shapes of the numbers in an observation. Text is no part of what a network reads."""
+    if isinstance(obs, Mapping):
+        return {key: _shapes(value) for key, value in obs.items() if not isinstance(value, str)}
+    return tuple(map(_shapes, obs)) if isinstance(obs, tuple) else jax.ShapeDtypeStruct(np.shape(obs), np.float32)
+
+
+def host_task(name: str, env_args: Mapping[str, Any], code: Code | None = None) -> Task:
+    renamed = (*RENAMED, (HORIZON, f"env_{HORIZON}"))
+    task = HostTask(name, Host(name, env_args, code), renamed=renamed, may_blow_up=False)
+    task.actions  # noqa: B018 (this builds it, and so finds most faults)
+    return task

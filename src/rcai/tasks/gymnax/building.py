@@ -1,0 +1,138 @@
+"""Make a task of a gymnax environment or of a user's code, in whichever way its author wrote it."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import jax
+from gymnax.environments.environment import Environment
+
+from rcai import floats
+from rcai.errors import InputError
+from rcai.simulation.check import check_dynamics, state_shapes
+from rcai.simulation.float64 import is_wide
+from rcai.simulation.simulator import RENAMED
+from rcai.simulation.task import Task
+from rcai.tasks.foreign import refuse_class
+from rcai.tasks.gym.naming import is_host_class
+from rcai.tasks.gym.task import host_task
+from rcai.tasks.gymnax.adapter import Gymnax, Stepped
+from rcai.tasks.gymnax.base import Current, Legacy, has_plain_step, is_environment, rebased
+from rcai.tasks.gymnax.reading import with_reading
+from rcai.usercode.arguments import check_arguments
+from rcai.usercode.origins import blame
+from rcai.usercode.running import Code
+
+
+def registered_task(name: str, env_args: Mapping[str, Any]) -> Task:
+    import gymnax
+
+    with blame(name, "gymnax.make"):
+        env, _ = gymnax.make(name, **_arguments(env_args))
+    return _adapted(name, env, None, Code(name))
+
+
+def own_task(code: Code, env_args: Mapping[str, Any]) -> Task:
+    """The task of a user's class, of a function that returns an environment or (env, params), or of an instance."""
+    name = code.name
+    where, _, wanted = name.rpartition(":")
+    named = code.get("class", _may_make_a_task)
+    kind = named if isinstance(named, type) else type(named)
+    refuse_class(name, kind)
+    if is_host_class(kind) and isinstance(named, type):
+        return host_task(name, env_args, code)
+    made, arguments = named, _arguments(env_args)
+    if callable(named) and not (is_host_class(kind) or is_environment(named)):
+        check_arguments(name, named, arguments)
+        with blame(name, f"{wanted}()"), code.starting():
+            made = named(**arguments)
+    elif arguments:
+        raise InputError(f"{name} is already built, so it takes no --env-arg. Name its class, or a function.")
+    env, params = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
+    refuse_class(name, type(env))
+    if is_host_class(type(made)):  # it runs in other processes, which build their own
+        with suppress(Exception):
+            made.close()
+        return host_task(name, env_args, code)
+    with blame(name, "action_space"), code.active():
+        found = is_environment(env)
+    if not found:
+        raise InputError(
+            f"In {where}, {wanted} is no subclass of gymnax.environments.environment.Environment "
+            "or gymnasium.Env, and no function that returns one. Name one of those."
+        )
+    task = _adapted(name, env, params, code, floats.task_gets_float64() or jax.enable_x64.value)
+    if not (task.float64 or _fault(task)) and any(map(is_wide, jax.tree.leaves(state_shapes(task)))):
+        task = _adapted(name, env, params, code, float64=True)  # it switches float64 on around its own steps
+    return task if _fault(task) else with_reading(task)
+
+
+def _may_make_a_task(value: Any) -> bool:
+    if isinstance(value, type):
+        return (issubclass(value, Environment) and value is not Environment) or is_host_class(value)
+    return inspect.isfunction(value) and value.__module__.startswith("_rcai_code")
+
+
+def _arguments(env_args: Mapping[str, Any]) -> dict[str, Any]:
+    """A list becomes a tuple, which can be a shape, and a static argument of `jit`."""
+
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    return {name: frozen(value) for name, value in env_args.items()}
+
+
+def _adapted(name: str, env: Any, params: Any, code: Code, float64: bool = False) -> Task:
+    """The first reading of `env` that JAX can trace; if there is none, the one whose fault is worth telling."""
+
+    def read(base: type, as_arrays: bool) -> Task:
+        if has_plain_step(env):
+            adapter = Gymnax(rebased(env, base), params, as_arrays, takes_arguments=True)
+        else:
+            for_training = rebased(env, base, training=True)
+            adapter = Stepped(rebased(env, base), params, as_arrays, takes_arguments=True, for_training=for_training)
+        scoped: Any = adapter if code.imports is None else _Scoped(adapter, code)
+        return Task(name, scoped, renamed=RENAMED, positive=("length",), float64=float64)
+
+    task = read(Current, as_arrays=False)
+    _check_interface(name, env, task)
+    base = Legacy if "too many values to unpack" in (_fault(task) or "") else Current
+    if base is Legacy:
+        task = read(Legacy, as_arrays=False)
+    if _fault(task) and not _fault(other := read(base, as_arrays=True)):
+        return other
+    return task
+
+
+def _fault(task: Task) -> str | None:
+    try:
+        check_dynamics(task, ())
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def _check_interface(name: str, env: Any, task: Task) -> None:
+    required = ("step_env", "reset_env", "action_space") if has_plain_step(env) else ("action_space",)
+    if missing := [each for each in required if getattr(type(env), each, None) is getattr(Environment, each)]:
+        raise InputError(f"{name} does not define {', '.join(missing)}. Add each to the class.")
+    with blame(name, "default_params"), task.arithmetic():
+        params = task.env.default_params
+    is_record = dataclasses.is_dataclass(params) or hasattr(params, "_fields") or params is None
+    if not is_record or isinstance(params, type):
+        raise InputError(f"{name}: default_params must be a property that returns a dataclass.")
+
+
+class _Scoped:
+    """An environment whose every member is reached with its own modules active."""
+
+    def __init__(self, env: Any, code: Code) -> None:
+        self._env, self._code = env, code
+
+    def __getattr__(self, name: str) -> Any:
+        if inspect.isfunction(getattr(type(self._env), name, None)):
+            return self._code.bound(getattr(self._env, name))
+        with self._code.active():
+            return getattr(self._env, name)

@@ -1,0 +1,81 @@
+"""Run an agent of a Gym task, and foresee how long its task's steps will take."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from rcai import devices
+from rcai.learning.gym_player import compiled
+from rcai.learning.scaling import Learned
+from rcai.learning.trainer import Trainer
+from rcai.policies.networks import Weights
+from rcai.training.program import Carry, Inputs, Numbers, finish_agent, keys_of, start_agent
+
+
+@dataclass(frozen=True)
+class HostProgram:
+    """What a `WaveProgram` does, for a wave of one agent. It works on a copy of the wave, which so stays whole."""
+
+    trainer: Trainer
+    device: jax.Device
+    consumes: ClassVar[bool] = False
+
+    @property
+    def block(self) -> int:
+        return self.trainer.block
+
+    def start(self, own: Numbers, shared: Numbers) -> Carry:
+        with jax.default_device(self.device):
+            return _as_wave(compiled(self.trainer, start_agent, _of_agent(own), shared))
+
+    def run(self, wave: Carry, own: Numbers, shared: Numbers, start: int, stop: int) -> Carry:
+        own = _of_agent(own)
+        state, tally, finite = _of_agent(wave)
+        with self._uncompiled():
+            _, key = compiled(self.trainer, _both_keys, own["seed"])
+            state, tally = self.trainer.given(own, shared).advance(key, state, tally, start, stop)
+        numbers = jax.tree.leaves((state.learned, tally["cost"]))
+        return _as_wave(Carry(state, tally, finite & all(np.isfinite(each).all() for each in numbers)))
+
+    def finish(self, learned: Learned, own: Numbers, shared: Numbers) -> Weights:
+        arguments = jax.device_put(_of_agent(learned), self.device), _of_agent(own), shared
+        with self._uncompiled():
+            if self.trainer.plays_to_finish:
+                return _as_wave(finish_agent(self.trainer, *arguments))
+            return _as_wave(compiled(self.trainer, finish_agent, *arguments))
+
+    @contextmanager
+    def _uncompiled(self) -> Iterator[None]:
+        """Within this JAX's loops and branches are Python's, so episodes can be played inside them."""
+        task: Any = self.trainer.simulator.task
+        with task.env.pool.lent(), jax.default_device(self.device), jax.disable_jit():
+            yield
+
+
+def _both_keys(trainer: Trainer, seed: Any) -> tuple[Any, ...]:
+    return tuple(keys_of(trainer, seed))
+
+
+def _of_agent(wave: PyTree) -> PyTree:
+    return jax.tree.map(lambda each: np.array(np.asarray(each)[0]), wave)
+
+
+def _as_wave(agent: PyTree) -> PyTree:
+    return jax.tree.map(lambda each: np.asarray(each)[None], agent)
+
+
+def forecast(trainer: Trainer, inputs: Inputs, agents: int) -> str:
+    """The end of a run's title. It counts the episodes on which a trainer chooses its policy too."""
+    task: Any = trainer.simulator.task
+    trainer = trainer.given(*inputs)
+    steps = int(inputs.shared["iterations"]) * trainer.stride + trainer.trial_episodes * trainer.horizon
+    seconds = task.findings.step_seconds
+    total = timedelta(seconds=math.ceil(steps * seconds * math.ceil(agents / len(devices.core_lanes()))))
+    return f", where the task's steps alone take about {total} ({1000 * seconds:.2g} ms each)"

@@ -1,0 +1,120 @@
+"""Scales that follow the policy, episodes that are cut short, and the replay of rare states."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import ROOT, TINY, built, table, trained_state
+
+import rcai
+from rcai.learning.following import EARLY, Following, cut_short
+from rcai.learning.learner import Trainable
+from rcai.learning.replay import Replay
+from rcai.learning.scaling import RunningScaler, Scales
+from rcai.policies.networks import MLP, InputMap, first_weights, outputs_of
+from rcai.simulation.player import COST, Transition, View
+
+DRIFT = f"{ROOT / 'experiments' / 'hard_tasks.py'}:Drift"
+ACTOR = MLP((4,), 2)
+FOLLOWER = Following(RunningScaler(None, 2, 50, 1000))
+
+
+def episode(costs, obs=None):
+    costs = jnp.asarray(costs, jnp.float32)
+    time = jnp.arange(len(costs))
+    obs = jnp.zeros((len(costs), 2)) if obs is None else jnp.asarray(obs, jnp.float32)
+    never = jnp.zeros(len(costs), bool)
+    return Transition(View(obs, time, costs.cumsum() - costs), None, {COST: costs}, never, View(obs, time + 1), never)
+
+
+def networks(seed):
+    return {"actor": Trainable.of(first_weights(ACTOR, jax.random.key(seed), 2)), "critics": jnp.float32(seed)}
+
+
+@jax.jit
+def after_two_intervals(first, second, ran_away=True):
+    learned = networks(0) | FOLLOWER.scaler.init() | FOLLOWER.init()
+    learned = FOLLOWER.reviewed(FOLLOWER.including(learned, first, None, False), networks(1), 0.05)
+    learned["lately"] = learned["lately"]._replace(reach=jnp.where(ran_away, 0.15, 1.0))
+    before = FOLLOWER.including(learned, second, None, False)
+    return before, FOLLOWER.reviewed(before, networks(2), 0.1)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 1000), st.booleans())
+def test_a_fresh_start_takes_the_latest_scales_and_new_critics_and_leaves_the_policy_as_it_was(seed, one_is_constant):
+    rng = np.random.default_rng(seed)
+    obs = 3 + rng.normal(size=(40, 2)) * [1, not one_is_constant]
+    costs = rng.exponential(1, 40)
+    before, after = after_two_intervals(
+        episode(np.linspace(0, 1000, 40), rng.normal(0, 30, (40, 2))), episode(costs, obs)
+    )
+    assert after["critics"] == 2 and FOLLOWER.remembered(after) == 40
+    assert after["scales"].units.unit == pytest.approx(costs.std(), rel=1e-4)
+
+    def outputs(learned):
+        return outputs_of(ACTOR, learned["actor"].weights, FOLLOWER.scaler.input_map(learned)(jnp.float32(obs)))
+
+    np.testing.assert_allclose(outputs(after), outputs(before), atol=1e-5)
+
+
+@pytest.mark.parametrize("first", [np.linspace(0, 1.5, 40), np.r_[-100, np.linspace(0, 1, 39)]], ids=["same", "luck"])
+def test_there_is_none_if_costs_have_not_shrunk_or_if_a_rare_success_would_be_forgotten(first):
+    _, after = after_two_intervals(episode(first), episode(np.linspace(0, 1, 40)))
+    assert after["critics"] == 0 and FOLLOWER.remembered(after) == 80
+
+
+def test_nor_is_there_one_if_episodes_never_ran_away():
+    _, after = after_two_intervals(episode(np.linspace(0, 1000, 40)), episode(np.linspace(0, 1, 40)), ran_away=False)
+    assert after["critics"] == 0
+
+
+@pytest.mark.parametrize("constant", [0, -500])
+def test_early_in_a_run_growing_costs_end_an_episode_and_a_toll_does_not(constant):
+    learned = FOLLOWER.scaler.init() | FOLLOWER.init()
+    growing = episode(constant + 2.0 ** np.arange(12))
+    cut = FOLLOWER.runs_away(learned, growing, 0.1)
+    assert cut.argmax() == 7  # 128 − 1, and the 120 before it, are over four times 16 − 1
+    assert cut_short(growing, cut, 10).cost[7] == 3 * (constant + 128) and cut_short(growing, cut, 10).terminated[7]
+    assert not FOLLOWER.runs_away(learned, growing, EARLY).any()
+    assert not FOLLOWER.runs_away(learned, episode(constant + np.r_[1, 2, 1, 2, 1, 2, 500, 1, 2]), 0.1).any()
+
+
+@given(st.integers(1, 300), st.integers(1, 400))
+def test_the_replay_draws_from_just_the_latest_steps(added, latest):
+    rows = Replay(100, 1, 1).rows(added, np.arange(100, dtype=np.uint32), np.float32(latest))
+    assert set(rows.tolist()) == {step % 100 for step in range(added)[-min(latest, 100) :]}
+
+
+def test_a_rare_state_is_chosen_by_its_observation_in_scaled_units_and_never_by_its_outcome():
+    buffer = jnp.array([[10.0, 0, 0, 99, 99, 99, 0], [0, 2, 0, 0, 0, 0, 0], [0, -5, 0, 0, 0, 0, 0]])
+    scaled = InputMap(jnp.zeros(2), jnp.array([0.1, 1.0]))
+    assert Replay(3, 2, 1).of_rare_states(buffer, jnp.array([[0, 1], [1, 2]]), scaled).tolist() == [0, 2]
+
+
+def test_a_delayed_actor_takes_every_other_step():
+    def steps(**options):
+        learned = trained_state(*built(TINY | {"warmup": 100} | options)).learned
+        return int(learned["actor"].moments.count), int(learned["critics"].moments.count)
+
+    assert steps() == (150, 300)
+    assert steps(delay_actor=False) == (300, 300)
+
+
+def test_settled_scales_keep_a_trained_actors_inputs_as_they_are():
+    near, far = jnp.arange(3.0)[:, None], jnp.full((10**6, 1), 2.0)
+    scales = Scales.empty(1).including(near, near[:, 0], jnp.zeros(3, bool))
+    flooded, settled = (each.including(far, far[:, 0], far[:, 0] < 0) for each in (scales, scales.settled()))
+    np.testing.assert_array_equal(settled.inputs.standardiser, scales.inputs.standardiser)
+    assert flooded.inputs.mean > 1.9 and settled.costs.mean > 1.9
+
+
+@pytest.mark.usefixtures("optimised")
+def test_a_risk_averse_agent_holds_an_unstable_plant(tmp_path):
+    """The optimum's mean cost is about 750, and a random policy's 470,000."""
+    small = {"hidden": [32, 32], "batch_size": 64, "envs": 16, "steps": 160_000}
+    rcai.train(tmp_path, env=DRIFT, episodic=True, eta=0.002, seeds=2, **small)
+    rcai.robustness(tmp_path, deterministic=True)
+    assert table(tmp_path, "robustness").groupby("seed").cost.mean().max() < 1000

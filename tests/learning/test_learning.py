@@ -1,0 +1,130 @@
+"""Short runs on tasks whose answers are known."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support import PROBES, built, table, trained_state
+
+import rcai
+from rcai.learning import losses
+from rcai.learning.learner import Hyper, Trainable
+from rcai.simulation.player import Draw
+
+pytestmark = pytest.mark.usefixtures("optimised")
+
+
+def learn(env, eta=0.0, **options):
+    trainer, inputs = built({"env": env, "preset": "fast", "hidden": [16], "steps": 4000} | options)
+    inputs = inputs.of(eta, 0)
+    return trainer.given(*inputs), trained_state(trainer, inputs)
+
+
+def stored(trainer, state, added, rows):
+    return trainer.replay.sample(state.experience.buffer, jnp.arange(rows, dtype=jnp.uint32))
+
+
+def learned_q(env, eta=0.0, **options):
+    """The critics' mean over the replay buffer."""
+    trainer, state = learn(env, eta, **options)
+    batch = stored(trainer, state, 4000, 4000)
+    return float(trainer.learner.critique(state.learned["critics"].weights, batch.obs, batch.action).mean())
+
+
+@pytest.mark.parametrize(("loss", "value"), [("stable", 6.2), ("paper", 1.9), ("released", 8.1)])
+def test_a_cost_of_0_or_10_is_learned_with_the_right_sign_of_risk(loss, value):
+    assert learned_q(f"{PROBES}:Lottery", 0.1, loss=loss, env_params={"chance": 0.5}) == pytest.approx(value, abs=0.25)
+
+
+def test_stable_sees_a_rare_cost_and_the_other_sign_is_risk_seeking():
+    assert learned_q(f"{PROBES}:Lottery", 0.5) == pytest.approx(5.51, rel=0.05)
+    assert learned_q(f"{PROBES}:Lottery", -0.1, env_params={"chance": 0.5}) == pytest.approx(3.8, abs=0.25)
+
+
+@pytest.mark.parametrize("value_network", [False, True])
+def test_a_time_limit_is_not_a_terminal_state(value_network):
+    q = learned_q(f"{PROBES}:Treadmill", gamma=0.9, epsilon=1e-6, value_network=value_network)
+    assert q == pytest.approx(10, abs=0.1)
+
+
+def test_the_last_transition_holds_the_physical_successor_and_a_full_buffer_wraps():
+    kept = stored(*learn(f"{PROBES}:Lottery", steps=150, buffer_size=100, batch_size=4), added=150, rows=100)
+    assert (kept.obs == 0).all() and (kept.next_obs == 1).all() and kept.terminated.all()
+
+
+def gains(folder):
+    rcai.train(folder, env="lqg", eta=[-2, 0, 0.6], seeds=4, steps=15_000, hidden=[32, 32], batch_size=32)
+    rcai.robustness(folder, episodes=2)
+    return table(folder, "gains").groupby("eta").gain.mean().to_numpy()
+
+
+def test_the_learned_gain_rises_with_eta_and_falls_if_the_sign_is_flipped(tmp_path, monkeypatch):
+    assert (np.diff(gains(tmp_path / "right")) > 0.03).all()
+    assert "lqg-gains.png" in {path.name for path in rcai.plot(tmp_path / "right")}
+
+    def flipped(prediction, cost, future, eta, cap):
+        return losses.stable_critic(prediction, cost, future, -eta, cap)
+
+    monkeypatch.setitem(losses.LOSSES, "flipped", losses.LOSSES["stable"]._replace(critic=flipped))
+    monkeypatch.setattr(rcai, "train", partial(rcai.train, loss="flipped"))
+    assert (np.diff(gains(tmp_path / "flipped")) < 0).all()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"algo": "rspg", "loss": "paper", "steps": 600_000, "batch_size": 256, "lr": 1e-3},
+        {"value_network": True, "gamma": 1.0, "steps": 8000},
+    ],
+    ids=["rspg", "value network"],
+)
+def test_the_stake_falls_with_eta_as_the_closed_form_says(tmp_path, options):
+    rcai.train(tmp_path, env=f"{PROBES}:Gamble", preset="fast", eta=[-0.8, 1], seeds=1, hidden=[32, 32], **options)
+    stakes = [rcai.load_policy(tmp_path, eta)(np.zeros(2)).item() for eta in (-0.8, 1)]
+    np.testing.assert_allclose(stakes, [4 / 3.2, 4 / 5], rtol=0.12)
+
+
+def test_by_default_rspg_stakes_less_as_eta_rises(tmp_path):
+    rcai.train(tmp_path, env=f"{PROBES}:Wager", algo="rspg", eta=[-1, 0, 2], seeds=1, steps=100_000, hidden=[16])
+    seeking, neutral, averse = (rcai.load_policy(tmp_path, eta)(np.zeros(1)).item() for eta in (-1, 0, 2))
+    assert seeking > neutral + 0.1 > averse + 0.2 and neutral == pytest.approx(1, abs=0.1)
+
+
+def test_the_recent_weight_follows_the_capped_weights_and_calms_the_critics_step():
+    trainer, state = learn(f"{PROBES}:Lottery", 0.5, steps=150, buffer_size=100, batch_size=4)
+    batch = stored(trainer, state, 150, 4)._replace(costs={"cost": jnp.full(4, 100.0)})
+    hyper, draw = Hyper(eta=0.5, epsilon=0.1, gamma=0.98, rate=0.0, maturity=1.0), Draw(None, jnp.zeros((2, 4, 1)))
+    fresh = state.learned | {"critics": Trainable.of(state.learned["critics"].weights)}
+
+    @jax.jit
+    def update(recent):
+        return trainer.learner.update(hyper, fresh | {"recent_weight": recent}, batch, draw)[0]
+
+    # Every residual is past the cap, so whatever the rate, the running mean has that capped weight as its fixed point.
+    capped = float(np.exp(losses.cap_at(hyper.maturity)))
+    assert update(capped)["recent_weight"] == pytest.approx(capped, rel=1e-5)
+    after = {recent: update(recent) for recent in (0.5, 1.0, 8.0)}
+    assert all(recent < own["recent_weight"] < capped / 2 for recent, own in after.items())
+    gradients = [own["critics"].moments.mu["b1"] for own in after.values()]
+    np.testing.assert_allclose(gradients, np.multiply.outer([1, 1, 1 / 8], gradients[1]), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("algo", "steps", "seeds"), [("rsac", 6000, 5), ("rspg", 400_000, 1)])
+def test_both_learners_take_discrete_actions(tmp_path, algo, steps, seeds):
+    """So short a run of RSAC fails on one seed in eight, and a CPU's rounding decides on which."""
+    short = {"max_steps_in_episode": 100}
+    rcai.train(tmp_path, env="CartPole-v1", env_params=short, algo=algo, seeds=seeds, steps=steps, hidden=[32, 32])
+    policies = [rcai.load_policy(tmp_path, seed=seed) for seed in range(seeds)]
+    costs = [rcai.evaluate(policy, "CartPole-v1", short, episodes=50).mean() for policy in policies]
+    assert np.median(costs) < -75  # at random, −22
+
+
+def test_a_cap_that_hides_a_rare_cost_is_logged_and_warned_of(tmp_path):
+    options = {"env": f"{PROBES}:Lottery", "env_params": {"chance": 0.003, "loss": 20}, "seeds": 1, "hidden": [16]}
+    warnings = rcai.train(tmp_path, preset="fast", eta=[0.05, 1], steps=4000, **options).warnings
+    (warning,) = [words for words in warnings if "the cap" in words]
+    assert "η = 1:" in warning
+    last = table(tmp_path, "training").groupby("eta").last()
+    assert last.cap_rate[0.05] == 0 and last.cap_rate[1] == pytest.approx(0.003, abs=0.002) and last.cap_bias[1] > 5

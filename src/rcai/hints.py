@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rcai.errors import exactly
+
 if TYPE_CHECKING:
     from rcai.store.folder import Variant
 
@@ -26,14 +28,19 @@ _NOT_OPTIONS = (
     "float64",
     "host",
 )
-_FLAGS = {"env_params": "--env-param", "env_args": "--env-arg"}
+_FLAGS = {"env_params": "--env-param", "env_args": "--env-arg", "test_args": "--test-arg", "from_variant": "--from"}
 FRONTIER_SETTINGS = ("steps", "envs", "hidden", "batch_size", "buffer_size", "lr", "gamma", "epsilon")
 """The settings of training that `rcai frontier` has options for."""
 
 
-def command(dir: str | os.PathLike[str], *words: object) -> str:
-    folder = [] if Path(dir) == Path("results") else ["--dir", str(dir)]
-    return shlex.join(["rcai", *map(str, words), *folder])
+def command(dir: str | os.PathLike[str], /, *words: object, **options: Any) -> str:
+    """The command line of `words`, with `options` given as the command's Python function takes them.
+
+    `command("runs", "report", tail=0.1, variant=["a", "b"])` is `rcai report --tail 0.1 --variant a b --dir runs`.
+    An option that is None, false or empty is left out.
+    """
+    options["dir"] = None if Path(dir) == Path("results") else str(dir)
+    return shlex.join(["rcai", *map(str, words), *option_words(options)])
 
 
 def train_command(dir: str | os.PathLike[str], variant: "Variant") -> str:
@@ -53,25 +60,39 @@ def train_command(dir: str | os.PathLike[str], variant: "Variant") -> str:
     return command(dir, *words, *option_words(settings), f"--name={variant.name}")
 
 
-def flag_of(setting: str) -> str:
-    return _FLAGS.get(setting, f"--{setting.replace('_', '-')}")
+def flag_of(keyword: str) -> str:
+    """The command line's name for a keyword of Python or of a study file."""
+    return _FLAGS.get(keyword, f"--{keyword.replace('_', '-')}")
 
 
-def option_words(settings: Mapping[str, Any]) -> list[object]:
-    """Settings as they are typed. One that is None, empty or false is left out."""
-    words: list[object] = []
-    for key, value in settings.items():
+def option_words(options: Mapping[str, Any]) -> list[str]:
+    """Options as they are typed. One that is None, false or empty is left out, but for `episodic=False`."""
+    words = []
+    for key, value in options.items():
         flag = flag_of(key)
-        if isinstance(value, dict):
-            words += [word for name, each in value.items() for word in (flag, f"{name}={_typed(key, each)}")]
+        if isinstance(value, Mapping):
+            words += [word for name, each in value.items() for word in (flag, f"{name}={_assigned(key, each)}")]
         elif value is True:
             words.append(flag)
-        elif key == "episodic" and value is False:
-            words.append("--no-episodic")
-        elif value is not None and value is not False and value not in ((), []):
-            words += [flag, *(value if isinstance(value, list) else [value])]
+        elif value is False:
+            words += ["--no-episodic"] if key == "episodic" else []
+        elif values := [each for each in _listed(value) if each is not None and each != ""]:
+            if any(isinstance(each, str) and each.startswith("-") for each in values):  # it would read as an option
+                words += [f"{flag}={each}" for each in values]
+            else:
+                words += [flag, *map(_typed, values)]
     return words
 
 
-def _typed(key: str, value: Any) -> str:
-    return ",".join(map(str, value)) if key == "randomize" else json.dumps(value)
+def _assigned(key: str, value: Any) -> str:
+    """The right side of NAME=VALUE. A task's arguments keep their types, and the other tables hold numbers."""
+    return json.dumps(value) if key.endswith("_args") else ",".join(map(_typed, _listed(value)))
+
+
+def _listed(value: Any) -> list[Any]:
+    is_list = isinstance(value, list | tuple | range)
+    return [item for each in value for item in _listed(each)] if is_list else [value]
+
+
+def _typed(value: object) -> str:
+    return exactly(value) if isinstance(value, float) else str(value)

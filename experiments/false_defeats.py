@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from rcai.stats.beaten import defeats
+from rcai.stats.suboptimal import defeats
 from rcai.stats.summary import cells_of
 from rcai.store.batches import Batch, BatchStore
 from rcai.store.episodes import Way, save_evaluation

@@ -12,8 +12,8 @@ from invented import costs, invent
 from support import TINY, batches
 
 import rcai
-from rcai.stats.likeness import solves
-from rcai.stats.provenance import mixed_code
+from rcai.stats.diagnostics import mixed_code
+from rcai.stats.variants import solves
 from rcai.store.batches import Batch
 from rcai.store.folder import Folder, Variant
 

@@ -11,7 +11,7 @@ from support import ROOT
 
 from rcai.reporting.text import notes
 from rcai.risk import entropic_risk
-from rcai.stats.beaten import Objective, defeats, losing
+from rcai.stats.suboptimal import Objective, defeats, losing
 from rcai.stats.summary import cells_of
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder

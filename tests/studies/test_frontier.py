@@ -17,9 +17,9 @@ from support import PROBES, contents, invoke, stand_in_for_slurm, table, weights
 import rcai
 from rcai.notices import Notice, kinds
 from rcai.stats.comparisons import Pair
+from rcai.stats.formatting import PLAIN, Words
 from rcai.stats.metrics import Measures
 from rcai.stats.summary import cells_of
-from rcai.stats.words import PLAIN, Words
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder
 from rcai.studies import choice

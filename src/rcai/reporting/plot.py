@@ -19,12 +19,11 @@ from rcai.reporting.figures.builtin import behaviour_figures
 from rcai.reporting.signals import with_signal
 from rcai.reporting.text.limits import Ladders, price_of_limits
 from rcai.reporting.text.notebook import Figures
-from rcai.stats.likeness import by_task, solves, task_of
-from rcai.stats.limited import limits_of
+from rcai.stats.formatting import PLAIN, Words
 from rcai.stats.metrics import TAIL, Measures
 from rcai.stats.names import labelled
 from rcai.stats.summary import Cell, cells_of
-from rcai.stats.words import PLAIN, Words
+from rcai.stats.variants import by_task, limits_of, solves, task_of
 from rcai.store import files
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import list_evaluations

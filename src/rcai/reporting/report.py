@@ -18,15 +18,14 @@ from rcai.reporting.text import certificates, commands, conclusions, data_notes,
 from rcai.reporting.text.documents import TextTable
 from rcai.reporting.text.paths import PathShortener
 from rcai.reporting.text.tables import result_tables, settings_table
-from rcai.stats.beaten import defeats
 from rcai.stats.comparisons import Pair, Unmatched, judge, match
-from rcai.stats.diagnostics import Diagnosis, Unlearned
-from rcai.stats.limited import limit_warnings, limits_of
+from rcai.stats.diagnostics import Diagnosis, Unlearned, limit_warnings, mixed_code
+from rcai.stats.formatting import PLAIN, Words
 from rcai.stats.metrics import TAIL, Measures
 from rcai.stats.names import labelled
-from rcai.stats.provenance import edits, mixed_code
+from rcai.stats.suboptimal import defeats
 from rcai.stats.summary import Cell, cells_of, far_seeds, fewest_evaluated, summarise
-from rcai.stats.words import PLAIN, Words
+from rcai.stats.variants import edited_learners, limits_of
 from rcai.store import files
 from rcai.store.batches import BatchStore
 from rcai.store.certificates import attempts, holders
@@ -250,7 +249,7 @@ def _warnings(
         *notes.few_episodes(cells),
         *notes.unmatched(folder.path, unmatched, baseline_eta, agents),
         *notes.not_compared([v for v in evaluated.values() if not v.is_exact and v.name not in considered]),
-        *notes.edits(edits(variants)),
+        *notes.edits(edited_learners(variants)),
     ]
     if cells[0].measures.signal == COST:
         found += notes.beaten(defeats(cells), variants)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from rcai.errors import InputError
 from rcai.notices import Notice
 from rcai.reporting.text.commands import robustness_commands
-from rcai.reporting.text.documents import listed
+from rcai.stats.formatting import listed
 from rcai.store.episodes import Evaluation
 from rcai.store.folder import Folder
 

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from rcai.stats import significance
-from rcai.stats.likeness import conditions, task_of
 from rcai.stats.significance import Significance
 from rcai.stats.statistics import ALPHA, RARE_MARGIN, scenario_margin
 from rcai.stats.summary import Cell, with_setting
+from rcai.stats.variants import task_of
 from rcai.store.episodes import Way
 from rcai.store.folder import Variant
 
@@ -44,14 +44,14 @@ def match(cells: Sequence[Cell], baseline: Variant | None, eta: float) -> tuple[
 
     An exact policy is never judged, and a controller only against a named baseline.
     """
-    references = {(c.variant.name, conditions(c)): c for c in cells if c.eta == eta}
+    references = {(c.variant.name, c.conditions): c for c in cells if c.eta == eta}
     evaluated = {name for name, _ in references}
     pairs, unmatched = [], []
     for cell in cells:
         if cell.variant.is_exact or not (baseline or cell.variant.is_trained):
             continue
         variant = baseline or cell.variant
-        other = references.get((variant.name, conditions(cell)))
+        other = references.get((variant.name, cell.conditions))
         if task_of(variant) != task_of(cell.variant):
             unmatched.append(Unmatched(cell, variant, "task"))
         elif other is None:

@@ -1,18 +1,18 @@
 """Say when a variant's agents are not what was asked for, and why, from their training log."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from rcai.limits import KEPT, MISSED, NARROW, Limit
 from rcai.notices import Notice
-from rcai.stats.amounts import telling_apart
-from rcai.stats.forecasts import far_values
-from rcai.stats.likeness import minded_tail
+from rcai.stats.formatting import PLAIN, Words, amount, telling_apart
 from rcai.stats.names import policy_name
-from rcai.stats.words import PLAIN, Words
+from rcai.stats.variants import is_user_learner, limits_of, minded_tail
+from rcai.store.agents import Batch
 from rcai.store.folder import Variant
 
 HIDDEN_WEIGHT = 0.1
@@ -27,6 +27,9 @@ _ALWAYS = 0.95
 _RARE = 0.05
 _STILL_SHRINKING = 1.2
 _AGENT = ["eta", "seed"]
+_RELATIVE = 0.25
+_BLUR = 5
+"""A sound critic errs by less than this many ε a step."""
 
 UNTRAINED = "untrained"
 STUCK = "stuck at a bound of the actions"
@@ -228,7 +231,7 @@ class Diagnosis:
         if settled.empty:
             return settled
         late = self._log[self._log.step > LATE * _steps(self.variant)]
-        return far_values(self.variant, settled[settled.episodes >= ENOUGH_EPISODES], late)
+        return _far_values(self.variant, settled[settled.episodes >= ENOUGH_EPISODES], late)
 
     def _wrong_critics(self, eta: float, agents: pd.DataFrame) -> Notice:
         value, cost, words = agents.value.median(), agents.cost.median(), self.words
@@ -325,3 +328,123 @@ def which_seeds(some: pd.DataFrame, total: int) -> str:
     """Names `some` agents of a `total`, as "seed 3" or "2 of 4 seeds (0, 1)"."""
     first = ", ".join(map(str, some.seed[:5])) + ", ..." * (len(some) > 5)
     return f"seed {first}" if len(some) == 1 else f"{len(some)} of {total} seeds ({first})"
+
+
+def _far_values(variant: Variant, agents: pd.DataFrame, late: pd.DataFrame) -> pd.DataFrame:
+    """Those `agents` whose critics' `value`, in the `late` rows of the log, nothing in their costs accounts for.
+
+    `agents` has the `cost`, `spread` and number of each one's last `episodes`.
+    """
+    settings = variant.settings
+    if is_user_learner(variant) or settings["algo"] == "cvar" or settings.get("limit"):  # they value other costs
+        return agents[:0]
+    columns = ["start_value", "q", "entropy", "epsilon"]
+    logged = late.reindex(columns=[*_AGENT, *columns]).astype(float).groupby(_AGENT).median()
+    agents = agents.join(logged, _AGENT)
+    length = late.step.max() / 5 / agents.episodes  # of an episode, or somewhat more
+
+    is_at_starts = agents.start_value.notna()
+    value = agents.start_value.where(is_at_starts, agents.q)
+    low, high = np.where(is_at_starts, _at_starts(variant, agents), _anywhere(variant, agents, length))
+    # A value also holds ε log π, and a premium for risk, which is at most the distance to the furthest episode.
+    soft = (agents.epsilon * (agents.entropy.abs() + _BLUR) * length).fillna(0)
+    premium = agents.spread * np.sqrt(agents.episodes)
+    rounding = 1e-4 * agents.cost.abs()
+    is_high = value > high + soft + rounding + premium * (agents.eta > 0)
+    is_low = value < low - soft - rounding - premium * (agents.eta < 0)
+    return agents.assign(value=value)[is_high | is_low]
+
+
+def _at_starts(variant: Variant, agents: pd.DataFrame) -> np.ndarray:
+    """The range of a sound value of an episode's start. A constant in every cost does not widen it."""
+    gain = (variant.chosen.get("random_cost", 0.0) - agents.cost).abs()
+    slack = agents.spread + _RELATIVE * np.minimum(agents.cost.abs(), gain)
+    return np.array([agents.cost - slack, agents.cost + slack])
+
+
+def _anywhere(variant: Variant, agents: pd.DataFrame, length: pd.Series) -> np.ndarray:
+    """The range of a sound mean Q. That is over all the states that were met, also by random actions, so it is wide."""
+    at_random, spread, step = (
+        variant.chosen.get(name, np.nan) for name in ("random_cost", "random_cost_std", "step_scale")
+    )
+    gamma = variant.settings.get("gamma", 1.0)
+    ahead = length if gamma == 1 else 1 / (1 - gamma)
+    episodes_ahead = np.maximum(2 * ahead / length, 1)
+    slack = 3 * np.maximum(agents.spread, spread) * episodes_ahead + 2 * step * ahead
+    low = np.minimum(agents.cost.clip(upper=0), at_random)
+    high = np.maximum(agents.cost.clip(lower=0), at_random)
+    return np.array([low * episodes_ahead - slack, high * episodes_ahead + slack])
+
+
+def limit_warnings(variant: Variant, agents: pd.DataFrame) -> Iterator[Notice]:
+    """Which agents failed to keep their limits, or kept them narrowly. `agents` are the
+    variant's rows of agents.parquet."""
+    limits = limits_of(variant)
+    if not limits or "limits" not in agents or (done := agents[agents.status == "done"]).empty:
+        return
+    missed = done[done.limits == MISSED]
+    narrow = done[done.limits == NARROW]
+    named = " and ".join(map(str, limits))
+    if len(missed) == len(done):
+        fact = f"no policy was found that keeps {named}. The nearest is {_nearest(missed, limits)}."
+        yield Notice("limit-never-kept", fact, "Either no policy can, or the agents need more --steps.", variant.name)
+    elif len(missed):
+        fact = f"{which_seeds(missed, len(done))} failed to keep {named}."
+        yield Notice("limit-missed", fact, "`rcai certify` chooses among the rest.", variant.name)
+    if len(narrow) and not (done.limits == KEPT).any():
+        fact = f"{which_seeds(narrow, len(done))} kept {named}, but too narrowly for a certificate to be likely."
+        yield Notice("limit-narrow", fact, "It will need more episodes or scenarios than usual.", variant.name)
+
+
+def _nearest(agents: pd.DataFrame, limits: tuple[Limit, ...]) -> str:
+    figures = agents[[f"limit_{number}" for number in range(1, len(limits) + 1)]]
+    excess = (figures - [limit.bound for limit in limits]).clip(lower=0)
+    nearest = (excess / excess.mean()).sum(axis=1).idxmin()
+    reached = [
+        f"{limit.quantity} = {amount(figure, telling_apart(figure, limit.bound))}"
+        for limit, figure in zip(limits, figures.loc[nearest], strict=True)
+    ]
+    return f"seed {agents.seed[nearest]}, with {' and '.join(reached)}"
+
+
+def mixed_code(variant: Variant, batches: Iterable[Batch]) -> Notice | None:
+    """A notice that names the seeds of each code, if one version of rcai trained these agents with several."""
+    versions: dict[str, dict[str, set[tuple[float, int]]]] = {}
+    for batch in batches:
+        for code in batch.code:
+            version, _, digest = code.rpartition(":")
+            versions.setdefault(version, {}).setdefault(digest, set()).update(batch.agents)
+    sources = [
+        f"{_agents(agents, set.union(*digests.values()))} from {version}:{digest}"
+        for version, digests in versions.items()
+        if len(digests) > 1
+        for digest, agents in digests.items()
+    ]
+    if not sources:
+        return None
+    fact = (
+        f"The agents of {variant.name} came from different learner code under one version number, and are pooled: "
+        f"{'; '.join(sources)}."
+    )
+    return Notice("mixed-code", fact, "If the edit changes learning, train them again under a new --name.")
+
+
+def _agents(agents: set[tuple[float, int]], everyone: set[tuple[float, int]]) -> str:
+    """Names agents by their seeds, and by their η too unless they are all the agents of those seeds."""
+    seeds = {seed for _, seed in agents}
+    if all(agent in agents for agent in everyone if agent[1] in seeds):
+        return _seeds(sorted(seeds))
+    etas = sorted({eta for eta, _ in agents})
+    return " and ".join(f"{_seeds(sorted(s for e, s in agents if e == eta))} at η = {eta:g}" for eta in etas)
+
+
+def _seeds(seeds: Sequence[int]) -> str:
+    """Such as "seeds 0 to 9, 12"."""
+    runs: list[list[int]] = []
+    for seed in seeds:
+        if runs and seed == runs[-1][-1] + 1:
+            runs[-1].append(seed)
+        else:
+            runs.append([seed])
+    words = [f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs]
+    return f"seed{'s' * (len(seeds) > 1)} {', '.join(words)}"

@@ -11,7 +11,7 @@ from rcai.errors import InputError, exactly, unknown
 from rcai.limits import COST, check_signal, passes
 from rcai.risk import entropic_risk
 from rcai.stats import statistics
-from rcai.stats.words import PLAIN, Words
+from rcai.stats.formatting import PLAIN, Words
 
 METRICS = ("mean", "cvar", "entropic", "var", "evar", "chance")
 USUAL = METRICS[:2]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from rcai.stats.likeness import by_task, has_eta, is_controller, minded_tail
-from rcai.stats.summary import number
+from rcai.stats.formatting import number
+from rcai.stats.variants import by_task, has_eta, is_controller, minded_tail
 from rcai.store.folder import Variant
 
 _LEARNERS = {"rsac": "RSAC", "rspg": "RSPG", "dsac": "DSAC", "ppo": "PPO", "cvar": "CVaR"}

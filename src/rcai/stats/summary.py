@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,9 +14,9 @@ from rcai.deferred import special
 from rcai.limits import SCENARIO
 from rcai.notices import kinds
 from rcai.stats import statistics
-from rcai.stats.metrics import METRICS as METRICS
-from rcai.stats.metrics import TAIL as TAIL
-from rcai.stats.metrics import Figures, Measures, per_seed
+from rcai.stats.formatting import setting_label
+from rcai.stats.metrics import METRICS, TAIL, Figures, Measures, per_seed
+from rcai.stats.variants import task_of
 from rcai.store.episodes import Evaluation, varied_names
 from rcai.store.folder import Variant
 
@@ -80,6 +80,13 @@ class Cell:
     @property
     def variant(self) -> Variant:
         return self.evaluation.variant
+
+    @property
+    def conditions(self) -> Hashable:
+        """Where and how the cell was evaluated. Only cells of equal conditions can be compared."""
+        evaluation = self.evaluation
+        parameters = tuple(sorted((self.variant.parameters | evaluation.varied).items()))
+        return task_of(self.variant), evaluation.way, evaluation.episode_rule, parameters
 
     @property
     def alive(self) -> np.ndarray:
@@ -200,15 +207,6 @@ class Cell:
     def rests_on_few(self, metric: str) -> bool:
         """Whether the metric is marked † in tables."""
         return self.is_thin(metric) or self.rare_error(metric) > 0
-
-
-def number(value: float) -> str:
-    """η or a parameter, as it was typed."""
-    return f"{value:.12g}"
-
-
-def setting_label(setting: dict[str, float]) -> str:
-    return ", ".join(f"{name}={number(value)}" for name, value in setting.items()) or "nominal"
 
 
 def cells_of(evaluations: Sequence[Evaluation], measures: Measures | float = TAIL) -> list[Cell]:

@@ -9,13 +9,12 @@ from rcai.inputs import MAX_ETA
 from rcai.progress import counted
 from rcai.reporting.text.conclusions import unseen_seeds
 from rcai.reporting.text.documents import METRIC_NAMES, metric_name
-from rcai.stats.amounts import amount, estimate
 from rcai.stats.comparisons import Pair, judge
-from rcai.stats.likeness import has_eta
+from rcai.stats.formatting import PLAIN, Words, amount, estimate, number
 from rcai.stats.names import tail_of
 from rcai.stats.statistics import mean_interval, scenario_margin
-from rcai.stats.summary import Cell, number
-from rcai.stats.words import PLAIN, Words
+from rcai.stats.summary import Cell
+from rcai.stats.variants import has_eta
 
 RUNGS = (1, 2, 4, 8)
 """Values of ησ, where σ is the spread of a risk-neutral agent's episode costs."""

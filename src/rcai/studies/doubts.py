@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rcai.progress import counted
-from rcai.reporting.text.documents import listed, metric_name
-from rcai.stats.amounts import amount
+from rcai.reporting.text.documents import metric_name
 from rcai.stats.comparisons import Pair
 from rcai.stats.diagnostics import RANDOM, UNTRAINED, more_steps
+from rcai.stats.formatting import amount, listed
 from rcai.stats.significance import MIN_SEEDS
 from rcai.stats.statistics import mean_interval
 from rcai.stats.summary import Cell

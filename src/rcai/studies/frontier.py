@@ -23,11 +23,11 @@ from rcai.reporting.text.documents import metric_name
 from rcai.reporting.text.notes import beaten
 from rcai.simulation.notes import task_notes
 from rcai.solving.solve import store_exact
-from rcai.stats.beaten import Defeat, defeats
 from rcai.stats.comparisons import Pair
 from rcai.stats.diagnostics import Diagnosis, training_warnings
 from rcai.stats.metrics import TAIL
 from rcai.stats.names import policy_name
+from rcai.stats.suboptimal import Defeat, defeats
 from rcai.stats.summary import Cell, summarise
 from rcai.store import files
 from rcai.store.claims import claiming

@@ -18,11 +18,11 @@ from rcai.learning import LEARNERS
 from rcai.notices import Notice
 from rcai.simulation.task_settings import TaskSettings
 from rcai.solving.solve import ExactPlan, plan_exact
-from rcai.stats.likeness import is_controller
-from rcai.stats.likeness import task_of as task_key
+from rcai.stats.formatting import Words
 from rcai.stats.metrics import TAIL, Measures
 from rcai.stats.summary import Cell, cells_of
-from rcai.stats.words import Words
+from rcai.stats.variants import is_controller
+from rcai.stats.variants import task_of as task_key
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import Evaluation, Way, evaluation_path, evaluations_of
 from rcai.store.folder import Folder

@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 
 from rcai.reporting.figures import style
 from rcai.reporting.figures.tasks import Recorded
-from rcai.stats.likeness import has_eta
 from rcai.stats.names import variant_name
+from rcai.stats.variants import has_eta
 from rcai.store.folder import Folder, Variant
 from rcai.store.tables import read_table
 from rcai.tasks import built_in

@@ -1,5 +1,6 @@
 """What the figures of evaluated costs share: labels, limits, and a look for each variant."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,10 +12,11 @@ from matplotlib.lines import Line2D
 from rcai.limits import COST
 from rcai.reporting.figures import style
 from rcai.reporting.text import documents
-from rcai.reporting.text.documents import METRIC_NAMES, listed, metric_name
-from rcai.stats.likeness import has_eta, is_controller
+from rcai.reporting.text.documents import METRIC_NAMES, metric_name
+from rcai.stats.formatting import listed
 from rcai.stats.names import policy_name, short_name, variant_name
 from rcai.stats.summary import Cell
+from rcai.stats.variants import has_eta, is_controller, solves
 from rcai.store.folder import Variant
 
 MAX_SETTINGS = 6
@@ -161,3 +163,39 @@ def diverged(cells: Iterable[Cell]) -> dict[Any, int]:
         key = cell.eta if has_eta(cell.variant) else short_name(cell.variant)
         lost[key] = max(lost.get(key, 0), cell.diverged)
     return lost
+
+
+def with_differences(cells: Sequence[Cell]) -> list[Cell]:
+    """The cells of one task, whose settings also name each parameter in which their variants differ."""
+    values: dict[str, set[float]] = {}
+    for cell in cells:
+        for name, value in cell.variant.parameters.items():
+            values.setdefault(name, set()).add(value)
+    differing = sorted(name for name in values if len(values[name]) > 1)
+    return [
+        dataclasses.replace(cell, setting=cell.setting | {name: cell.evaluation.value(name) for name in differing})
+        for cell in cells
+    ]
+
+
+def optimum(cell: Cell, others: Sequence[Cell]) -> list[Cell]:
+    """The cells, one for each η, of an exact policy for `cell`'s problem under the same conditions."""
+    fitting = [other for other in others if solves(other.variant, cell.variant) and other.conditions == cell.conditions]
+    return [other for other in fitting if other.variant.name == fitting[0].variant.name]
+
+
+def controllers(cell: Cell, others: Sequence[Cell]) -> list[Cell]:
+    """The controllers that met the same conditions as a trained `cell`."""
+    return [
+        other
+        for other in others
+        if cell.variant.is_trained and is_controller(other.variant) and other.conditions == cell.conditions
+    ]
+
+
+def apart(cells: Sequence[Cell]) -> tuple[list[Cell], list[Cell]]:
+    """The cells that need panels of their own, and those of variants that are drawn beside a learner's."""
+    untrained = [cell for cell in cells if not cell.variant.is_trained]
+    hosts = {cell.evaluation.path: cell for cell in cells if cell.variant.is_trained}.values()
+    guests = {c.variant.name for host in hosts for c in optimum(host, untrained) + controllers(host, untrained)}
+    return [c for c in cells if c.variant.name not in guests], [c for c in cells if c.variant.name in guests]

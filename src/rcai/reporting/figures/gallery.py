@@ -10,11 +10,9 @@ from matplotlib.figure import Figure
 from rcai.limits import COST
 from rcai.reporting.figures import cells as shared
 from rcai.reporting.figures import overlay, paper, style, sweeps
-from rcai.stats import likeness
 from rcai.stats.metrics import USUAL
-from rcai.stats.slices import fullest, slices
 from rcai.stats.summary import Cell
-from rcai.stats.swept import Line, swept_lines
+from rcai.stats.sweeps import Line, fullest, slices, swept_lines
 from rcai.store.folder import Variant
 
 VARIANTS_PER_FIGURE = 6
@@ -47,7 +45,7 @@ def by_way(cells: Sequence[Cell]) -> Iterator[tuple[str, list[Cell]]]:
             ending += "-on-" + readable("-".join(map(str, way.arguments.values())))
         if (signal := cells[0].measures.signal) != COST:
             ending += f"-{readable(signal)}"
-        yield ending, likeness.with_differences([cell for cell in cells if cell.evaluation.way == way])
+        yield ending, shared.with_differences([cell for cell in cells if cell.evaluation.way == way])
 
 
 def evaluation_figures(cells: Sequence[Cell], colours: style.Colours, metric: str, overlaid: bool) -> Named:
@@ -72,7 +70,7 @@ def _paged(cells: Sequence[Cell], size: int) -> list[list[Cell]]:
 
 
 def _side_by_side(cells: Sequence[Cell], colours: style.Colours, metric: str) -> Named:
-    hosts, guests = likeness.apart(cells)
+    hosts, guests = shared.apart(cells)
     exact = [cell for cell in guests if cell.variant.is_exact]
     for page in _paged(hosts, VARIANTS_PER_FIGURE):
         yield f"{_cost(metric)}-vs-eta", paper.cost_against_eta(page, guests, colours, metric)

@@ -9,10 +9,10 @@ from matplotlib.transforms import Bbox
 
 from rcai.reporting.figures import cells as shared
 from rcai.reporting.figures import paper, style
-from rcai.reporting.text.documents import listed
-from rcai.stats import likeness
+from rcai.stats.formatting import listed
 from rcai.stats.names import short_name, tail_of, variant_name
 from rcai.stats.summary import Cell
+from rcai.stats.variants import has_eta, solves
 
 _SEEDS_FOR_A_BAR = 4
 _BARS = "Bars: mean and 95% interval over seeds."
@@ -27,7 +27,7 @@ def _looks(cells: Sequence[Cell]) -> tuple[dict[str, shared.Look], str]:
     exact = [variant for variant in variants if variant.is_exact]
     optimal, words = [], ""
     for variant in exact:
-        if solved := [variant_name(learner) for learner in learners if likeness.solves(variant, learner)]:
+        if solved := [variant_name(learner) for learner in learners if solves(variant, learner)]:
             words += f" {short_name(variant)} (green) is the exact optimum of the problem of {listed(solved)}."
         elif tail_of(variant) and all(variant.parameters == learner.parameters for learner in learners):
             words += f" {short_name(variant)} (green) has the least CVaR at {tail_of(variant)}, exactly."
@@ -107,7 +107,7 @@ def _label_points(ax: Axes, points: Sequence[tuple[float, float, Cell, shared.Lo
     taken = [Bbox([place - _POINT_RADIUS, place + _POINT_RADIUS]) for place in places]
     for (x, y, cell, look), place in zip(points, places, strict=True):
         text = f"η = {cell.eta:.3g}".replace("-", "−")  # a bare number would take a bar beside it for its sign
-        if not likeness.has_eta(cell.variant) or (box := _free_box(place, len(text), taken)) is None:
+        if not has_eta(cell.variant) or (box := _free_box(place, len(text), taken)) is None:
             continue
         taken.append(box)
         is_right, is_above = box.x1 > box.x0, box.y1 > box.y0
@@ -133,12 +133,12 @@ def _free_box(place: np.ndarray, characters: int, taken: Sequence[Bbox]) -> Bbox
 def cost_against_eta(cells: Sequence[Cell], metric: str) -> Figure:
     """A metric against η, with a line for each variant."""
     looks, exact = _looks(cells)
-    levels = "" if all(likeness.has_eta(cell.variant) for cell in cells) else " A policy without η is a level line."
+    levels = "" if all(has_eta(cell.variant) for cell in cells) else " A policy without η is a level line."
     caption = f"{shared.quantity(cells)} against risk sensitivity. {_bars(cells)}{levels}{exact}"
     figure, panels = _panels(cells, caption + shared.provenance(cells, metric))
     limits = shared.limits(cells, metric)
     for ax, here in panels:
-        lines = shared.by_variant(cell for cell in here if likeness.has_eta(cell.variant))
+        lines = shared.by_variant(cell for cell in here if has_eta(cell.variant))
         places, gap = style.eta_axis(ax, sorted({cell.eta for own in lines.values() for cell in own}) or [0.0])
         if not lines:
             ax.set(xlabel="", xticks=[])
@@ -147,10 +147,10 @@ def cost_against_eta(cells: Sequence[Cell], metric: str) -> Figure:
             x, estimates = [places[cell.eta] + shift for cell in own], _estimates(own, metric, cells)
             ax.errorbar(x, estimates[:, 0], style.bars(estimates, limits), label=name, ms=4.5, lw=1.1, **looks[name])
         for cell in here:
-            if not likeness.has_eta(cell.variant):
+            if not has_eta(cell.variant):
                 paper.level(ax, cell, metric, looks[cell.variant.name], limits)
         ax.set_ylabel(shared.axis_label(here[0], metric))
-    levelled = {cell.variant.name for cell in cells if not likeness.has_eta(cell.variant)}
+    levelled = {cell.variant.name for cell in cells if not has_eta(cell.variant)}
     looks = {name: look | {"marker": ""} if name in levelled else look for name, look in looks.items()}
     style.legend(figure, {}, also=shared.handles(looks, (cell.variant for cell in cells)))
     return figure

@@ -10,11 +10,11 @@ from matplotlib.ticker import FuncFormatter
 
 from rcai.reporting.figures import cells as shared
 from rcai.reporting.figures import style
-from rcai.reporting.text.documents import listed
-from rcai.stats import likeness
+from rcai.stats.formatting import listed
 from rcai.stats.names import tail_of, variant_name
 from rcai.stats.statistics import mean_interval
 from rcai.stats.summary import Cell
+from rcai.stats.variants import has_eta
 
 SHARES = (0.0, 1.0)
 
@@ -38,9 +38,7 @@ def _grid(cells: Sequence[Cell], beside: Sequence[Cell], caption: str, share: st
         for label, ax in zip(labels, row, strict=True):
             style.title(ax, variant_name(own[0].variant), shared.spaced(label))
             if here := [cell for cell in own if cell.label == label]:
-                panels.append(
-                    _Panel(ax, here, likeness.optimum(here[0], beside), likeness.controllers(here[0], beside))
-                )
+                panels.append(_Panel(ax, here, shared.optimum(here[0], beside), shared.controllers(here[0], beside)))
             else:
                 ax.text(0.5, 0.5, "not evaluated", transform=ax.transAxes, ha="center", color="0.5")
                 ax.set_axis_off()
@@ -64,7 +62,7 @@ def cost_against_eta(
     looks, limits = _controller_looks(panels), shared.limits([*cells, *beside], metric)
     for ax, here, optimum, controllers in panels:
         places, gap = style.eta_axis(ax, sorted({cell.eta for cell in here + optimum}))
-        if not likeness.has_eta(here[0].variant):
+        if not has_eta(here[0].variant):
             ax.set(xlabel="", xticklabels=[tail_of(here[0].variant)])
         per_seed = {cell.eta: cell.metrics[metric] for cell in here}
         estimates = {cell.eta: cell.estimate(metric) for cell in here}

@@ -13,10 +13,9 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from rcai.notices import Notice
 from rcai.progress import counted
 from rcai.reporting.figures import style
+from rcai.stats.formatting import Words, setting_label
 from rcai.stats.names import labelled, policy_name
 from rcai.stats.steps import Paths, band, difference, is_clock, is_flag, movers, oddness, paths_of, response
-from rcai.stats.summary import setting_label
-from rcai.stats.words import Words
 from rcai.store.steps import Recording
 
 FIGURES = ("episodes-over-time", "episodes-worst", "episodes-actions", "episodes-tails")

@@ -14,8 +14,8 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from rcai.stats.formatting import number
 from rcai.stats.statistics import mean_interval
-from rcai.stats.summary import number
 
 RC: dict[Any, Any] = {
     "font.size": 9,

@@ -12,12 +12,11 @@ from matplotlib.image import AxesImage
 from rcai.reporting.figures import cells as shared
 from rcai.reporting.figures import paper, style
 from rcai.reporting.text.tables import as_typed
-from rcai.stats import likeness
-from rcai.stats.amounts import amount, telling_apart
+from rcai.stats.formatting import amount, setting_label, telling_apart
 from rcai.stats.names import variant_name
-from rcai.stats.slices import Slice
-from rcai.stats.summary import Cell, setting_label
-from rcai.stats.swept import Line
+from rcai.stats.summary import Cell
+from rcai.stats.sweeps import Line, Slice
+from rcai.stats.variants import is_controller
 
 _MOST_NUMBERED = 6
 
@@ -43,14 +42,14 @@ def sweep(
     caption += "Thin: seeds. Bands: mean and 95% interval over seeds."
     figure, axes = style.wrapped(len(found), caption + shared.provenance(cells, metric), sharey=True)
     limits = shared.limits([*cells, *beside], metric)
-    looks = shared.looks(cell.variant for cell in beside if likeness.is_controller(cell.variant))
+    looks = shared.looks(cell.variant for cell in beside if is_controller(cell.variant))
     for ax, own in zip(axes, found.values(), strict=True):
         for eta, line in _by_eta(own.cells).items():
             x, per_seed, estimates = _along(line, parameter, metric)
             colour = shared.own_colours(line[0].variant, colours)[eta]
             style.faint_lines(ax, x, per_seed, colour)
             style.band(ax, x, estimates, colour, limits, marker="o", markersize=3)
-        controllers = dict.fromkeys(other for cell in own.cells for other in likeness.controllers(cell, beside))
+        controllers = dict.fromkeys(other for cell in own.cells for other in shared.controllers(cell, beside))
         for controller, line in shared.by_variant(controllers).items():
             x, _, estimates = _along(line, parameter, metric)
             ax.plot(x, estimates[0], linewidth=1.1, **looks[controller])
@@ -126,7 +125,7 @@ def cost_against_setting(
         len(lines), len(labels), caption + shared.provenance(drawn, metric) + omitted, sharey="col"
     )
     limits = shared.limits(cells, metric)
-    controllers = {label: likeness.controllers(next(c for c in drawn if c.label == label), cells) for label in labels}
+    controllers = {label: shared.controllers(next(c for c in drawn if c.label == label), cells) for label in labels}
     looks = shared.looks(cell.variant for own in controllers.values() for cell in own)
     for line, row, row_axes in zip(lines, rows, axes, strict=True):
         for label, ax in zip(labels, row_axes, strict=True):

@@ -11,10 +11,10 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
 from rcai.reporting.figures import cells as shared
 from rcai.reporting.figures import style
-from rcai.stats.likeness import has_eta
+from rcai.stats.formatting import PLAIN, Words
 from rcai.stats.names import variant_name
 from rcai.stats.statistics import mean_interval
-from rcai.stats.words import PLAIN, Words
+from rcai.stats.variants import has_eta
 from rcai.store.folder import Variant
 
 _BANDS = "Thin: seeds. Bands: mean and 95% interval over seeds."

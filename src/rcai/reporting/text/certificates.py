@@ -11,11 +11,10 @@ from rcai.notices import Notice
 from rcai.progress import counted
 from rcai.reporting.text.documents import TextTable
 from rcai.reporting.text.paths import PathShortener
-from rcai.stats.amounts import amount, telling_apart
 from rcai.stats.bounds import Bound
-from rcai.stats.likeness import is_controller
+from rcai.stats.formatting import PLAIN, Words, amount, telling_apart
 from rcai.stats.names import policy_name, short_name
-from rcai.stats.words import PLAIN, Words
+from rcai.stats.variants import is_controller
 from rcai.store.certificates import Attempt
 from rcai.store.episodes import Way
 from rcai.store.folder import Variant

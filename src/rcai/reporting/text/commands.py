@@ -6,19 +6,19 @@ from collections.abc import Mapping, Sequence
 
 from rcai.hints import command, option_words
 from rcai.limits import COST, SCENARIO
+from rcai.stats.formatting import number
 from rcai.stats.metrics import TAIL, Measures
-from rcai.stats.summary import number
 from rcai.store.certificates import Attempt
 from rcai.store.episodes import Evaluation, Way
 from rcai.store.files import StrPath
 from rcai.store.folder import Variant
 from rcai.store.steps import Recording
 
-Words = tuple[str, ...]
+_W = tuple[str, ...]
 DEFAULT_DIR = "results"
 
 
-def flag(name: str, value: str) -> Words:
+def flag(name: str, value: str) -> _W:
     """An option and its value. A value that begins with a dash is joined on, or it would read as an option."""
     return (f"--{name}={value}",) if value.startswith("-") else (f"--{name}", value)
 
@@ -92,16 +92,16 @@ def certify_commands(attempts: Sequence[Attempt], names: Mapping[str, str]) -> l
 
 def robustness_commands(dir: StrPath, evaluations: Sequence[Evaluation]) -> list[str]:
     """One command for each grid of settings, naming all the variants that met it in the same way."""
-    points: dict[tuple[str, Way, int, Words, Words], list[tuple[float, ...]]] = {}
+    points: dict[tuple[str, Way, int, _W, _W], list[tuple[float, ...]]] = {}
     for part in evaluations:
         names = tuple(sorted(part.varied))
         signals = tuple(name for name in part.recorded if name not in (SCENARIO, "info.cost"))
         key = part.variant.name, part.way, part.episodes, signals, names
         points.setdefault(key, []).append(tuple(part.varied[name] for name in names))
 
-    variants: dict[Words, list[str]] = {}
+    variants: dict[_W, list[str]] = {}
     for (variant, way, episodes, signals, names), own in points.items():
-        manner: Words = ("--episodes", str(episodes))
+        manner: _W = ("--episodes", str(episodes))
         manner += ("--eval-seed", str(way.eval_seed)) if way.eval_seed else ()
         manner += ("--deterministic",) if way.deterministic else ()
         manner += tuple(map(str, option_words({"env_args": way.arguments})))
@@ -111,7 +111,7 @@ def robustness_commands(dir: StrPath, evaluations: Sequence[Evaluation]) -> list
     return [command(dir, "robustness", *words, *chosen) for words, chosen in variants.items()]
 
 
-def _grids(names: Words, points: list[tuple[float, ...]]) -> list[Words]:
+def _grids(names: _W, points: list[tuple[float, ...]]) -> list[_W]:
     """The `--vary` flags of one grid if the points fill it, and else those of each point."""
     axes = [sorted(set(values)) for values in zip(*points, strict=True)]
     if any(point not in points for point in itertools.product(*axes)):

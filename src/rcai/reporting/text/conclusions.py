@@ -11,10 +11,11 @@ import pandas as pd
 from rcai.notices import Notice
 from rcai.progress import counted
 from rcai.reporting.text.commands import robustness_commands, train_like_command
-from rcai.reporting.text.documents import listed, metric_name
+from rcai.reporting.text.documents import metric_name
 from rcai.reporting.text.tables import difference
 from rcai.stats.comparisons import Pair
 from rcai.stats.diagnostics import RANDOM, Unlearned, more_steps
+from rcai.stats.formatting import listed
 from rcai.stats.metrics import Measures
 from rcai.stats.names import baseline_name, policy_name
 from rcai.store.episodes import Way

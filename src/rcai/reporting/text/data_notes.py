@@ -7,10 +7,11 @@ import pandas as pd
 from rcai.limits import COST
 from rcai.notices import Notice
 from rcai.progress import counted
-from rcai.reporting.text.documents import METRIC_NAMES, listed, metric_name
+from rcai.reporting.text.documents import METRIC_NAMES, metric_name
+from rcai.stats.formatting import listed, number
 from rcai.stats.metrics import Measures
 from rcai.stats.names import policy_name
-from rcai.stats.summary import Cell, number
+from rcai.stats.summary import Cell
 
 
 def method(cells: Sequence[Cell], comparisons: pd.DataFrame, untrained: Sequence[str]) -> Iterator[Notice]:

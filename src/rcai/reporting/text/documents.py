@@ -47,12 +47,6 @@ def heading(what: str, variant: str, way: Way, episodes: int | None = None) -> s
     return f"{what} {variant} ({count}{way})"
 
 
-def listed(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
-    """The first few of `items`, and a count of the others."""
-    rest = [f"and {len(items) - most} more"] if len(items) > most else []
-    return separator.join([*items[:most], *rest])
-
-
 def markdown(title: str, conclusion: Sequence[str], tables: Sequence[TextTable], notes: Sequence[str]) -> str:
     """The text of report.md."""
 

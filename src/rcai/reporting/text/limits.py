@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from rcai.reporting.figures import cells as shared
 from rcai.reporting.figures import style
-from rcai.stats.limited import limits_of
-from rcai.stats.words import Words
+from rcai.stats.formatting import Words
+from rcai.stats.variants import limits_of
 from rcai.store.folder import Variant
 
 

@@ -10,15 +10,14 @@ from rcai.limits import COST
 from rcai.notices import Notice
 from rcai.progress import counted
 from rcai.reporting.text.commands import flag, robustness_commands
-from rcai.reporting.text.documents import METRIC_NAMES, listed, metric_name
-from rcai.stats.amounts import telling_apart
-from rcai.stats.beaten import Defeat
+from rcai.reporting.text.documents import METRIC_NAMES, metric_name
 from rcai.stats.comparisons import Unmatched
-from rcai.stats.likeness import has_eta
+from rcai.stats.formatting import PLAIN, Words, listed, number, telling_apart
 from rcai.stats.metrics import Measures
 from rcai.stats.names import labelled, policy_name
-from rcai.stats.summary import FEW_EFFECTIVE, FEW_IN, FEW_IN_TAIL, FEW_RARE, Cell, number
-from rcai.stats.words import PLAIN, Words
+from rcai.stats.suboptimal import Defeat
+from rcai.stats.summary import FEW_EFFECTIVE, FEW_IN, FEW_IN_TAIL, FEW_RARE, Cell
+from rcai.stats.variants import has_eta
 from rcai.store.files import StrPath
 from rcai.store.folder import Variant
 

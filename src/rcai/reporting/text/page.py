@@ -11,10 +11,10 @@ import jinja2
 from rcai import __version__
 from rcai.notices import Notice
 from rcai.reporting.text.documents import WORD_COLUMNS, TextTable
-from rcai.stats.likeness import task_of
+from rcai.stats.formatting import Words
 from rcai.stats.names import labelled
 from rcai.stats.summary import Cell
-from rcai.stats.words import Words
+from rcai.stats.variants import task_of
 from rcai.store.steps import Recording
 
 MAX_FIGURES = 8

@@ -9,11 +9,9 @@ from typing import Any
 import pandas as pd
 
 from rcai.reporting.text.documents import METRIC_NAMES, TextTable, heading, metric_name, quantity
-from rcai.stats.amounts import amount, estimate, with_ends
+from rcai.stats.formatting import PLAIN, Words, amount, estimate, number, with_ends
 from rcai.stats.metrics import Measures
 from rcai.stats.names import baseline_name, eta_cell, variant_name
-from rcai.stats.summary import number
-from rcai.stats.words import PLAIN, Words
 from rcai.store.episodes import Way
 from rcai.store.folder import Variant
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from rcai.deferred import special
 from rcai.stats import statistics
-from rcai.stats.likeness import conditions, is_own_learner, minded_tail
 from rcai.stats.summary import Cell
+from rcai.stats.variants import is_user_learner, minded_tail
 from rcai.store.folder import Variant
 
 FEWEST_EPISODES = 100
@@ -71,7 +71,7 @@ class Defeat(NamedTuple):
 def objective_of(variant: Variant, eta: float) -> Objective | None:
     """What a variant's agents minimise. It is None where that is something that an evaluation does not measure."""
     settings = variant.settings
-    if not variant.is_trained or not settings.get("episodic") or is_own_learner(variant):
+    if not variant.is_trained or not settings.get("episodic") or is_user_learner(variant):
         return None
     if settings["algo"] == "dsac":  # it takes the CVaR afresh at every state
         return None
@@ -85,7 +85,7 @@ def defeats(cells: Sequence[Cell]) -> list[Defeat]:
     groups: dict[Hashable, list[Cell]] = {}
     for cell in cells:
         if cell.own_episodes and cell.alive.any() and cell.evaluation.episodes >= FEWEST_EPISODES:
-            groups.setdefault(conditions(cell), []).append(cell)
+            groups.setdefault(cell.conditions, []).append(cell)
     subjects = [
         (cell, objective, key)
         for key, group in groups.items()

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rcai.simulation.player import Decision, Player, Total
-from rcai.simulation.protocol import Step
+from rcai.simulation.protocol import Environment, Step
 from rcai.simulation.simulator import prepare
 from rcai.simulation.spaces import Discrete
 from rcai.simulation.task import Task
@@ -23,7 +23,7 @@ class Params:
     max_steps_in_episode: int = 4
 
 
-class Stall:
+class Stall(Environment):
     """Sell 0, 1 or 2 of the stock. It ends when none is left."""
 
     default_params = Params()
@@ -54,8 +54,8 @@ class EveryOtherStep:
 
 @pytest.mark.parametrize(("stock", "steps"), [(1, 2), (9, 4)], ids=["sold out", "time limit"])
 def test_a_transition_holds_the_view_the_named_costs_and_how_the_episode_ended(stock, steps):
-    simulator, physics = prepare(Task("stall", Stall()), {"stock": stock})
-    play, taken = Player(simulator, EveryOtherStep()).episode(None, physics, jax.random.key(0))
+    simulator, task_params = prepare(Task("stall", Stall()), {"stock": stock})
+    play, taken = Player(simulator, EveryOtherStep()).episode(None, task_params, jax.random.key(0))
     alive, sold = np.arange(4) < steps, np.array([0, 1, 0, 1])[:steps]
     left = stock - np.cumsum(sold)
     np.testing.assert_array_equal(taken.alive, alive)
@@ -85,7 +85,7 @@ def test_an_infinite_cost_stays_infinite():
     assert total_of(np.float32([1, np.inf, 1])).in_float64() == np.inf
 
 
-class Lottery:
+class Lottery(Environment):
     """Each step may be the last. It counts the steps that are computed."""
 
     default_params = Params(max_steps_in_episode=1010)
@@ -109,11 +109,11 @@ class Lottery:
 @pytest.mark.parametrize(("chance", "most_steps"), [(0.05, 250), (0.0005, 1050)])
 def test_long_episodes_have_the_same_ends_when_evaluation_stops_with_the_last_of_them(chance, most_steps):
     task = Lottery()
-    simulator, physics = prepare(Task("lottery", task), {"stock": chance})
+    simulator, task_params = prepare(Task("lottery", task), {"stock": chance})
     player, keys = Player(simulator, EveryOtherStep()), jax.random.split(jax.random.key(0), 8)
-    ends, scenarios = jax.block_until_ready(jax.vmap(lambda key: player.ending(None, physics, key))(keys))
+    ends, scenarios = jax.block_until_ready(jax.vmap(lambda key: player.ending(None, task_params, key))(keys))
     assert ends.episode.time.max() <= task.computed <= most_steps
 
-    whole, steps = jax.vmap(lambda key: player.episode(None, physics, key))(keys)
+    whole, steps = jax.vmap(lambda key: player.episode(None, task_params, key))(keys)
     assert len(set(whole.episode.time.tolist())) > 1
     jax.tree.map(np.testing.assert_array_equal, (ends, scenarios), (whole, steps.scenario[:, 0]))

@@ -43,10 +43,12 @@ def notes_of(spec, **chosen):
 
 def play(task, actions, setting=None):
     """The outcome of each action, and the last episode."""
-    simulator, physics = prepare(task, setting or {})
+    simulator, task_params = prepare(task, setting or {})
 
     def run(actions):
-        return jax.lax.scan(lambda e, a: simulator.step(KEY, e, a, physics), simulator.reset(KEY, physics), actions)
+        return jax.lax.scan(
+            lambda e, a: simulator.step(KEY, e, a, task_params), simulator.reset(KEY, task_params), actions
+        )
 
     return jax.jit(run)(jnp.array(actions))[::-1]
 
@@ -57,8 +59,8 @@ def both_steps(name):
     identity, source = located(name)
     made = run_source(identity["env"], source).get("class")()
     env, params = made if isinstance(made, tuple) else (made, made.default_params)
-    simulator, physics = prepare(task_of(name), {})
-    ours = jax.jit(lambda key: simulator.reset(key, physics)), jax.jit(lambda *a: simulator.step(*a, physics))
+    simulator, task_params = prepare(task_of(name), {})
+    ours = jax.jit(lambda key: simulator.reset(key, task_params)), jax.jit(lambda *a: simulator.step(*a, task_params))
     return ours, (lambda key: env.reset(key, params), lambda *a: env.step(*a, params))
 
 
@@ -139,8 +141,8 @@ def test_a_discrete_observation_is_one_hot_for_new_networks_only():
     task = task_of("FrozenLake-misc")
     record = policy_record(task)
     assert (record["obs_size"], record["categories"]) == (1, [[0, 0, 16]])
-    new, physics = prepare(as_recorded(task, record), {})
-    assert new.reset(KEY, physics).obs.size == 1
+    new, task_params = prepare(as_recorded(task, record), {})
+    assert new.reset(KEY, task_params).obs.size == 1
     assert (new.obs_size, new.features(5.0).tolist()) == (16, np.eye(16)[5].tolist())
     old, _ = prepare(as_recorded(task, {"obs_size": 1}), {})
     assert (old.obs_size, old.features(5.0).tolist()) == (1, [5])

@@ -78,8 +78,8 @@ ONLY_SECOND = np.array([False, True])
 )
 def test_a_mask_under_another_usual_name_is_obeyed(members):
     task = counter(**members)
-    simulator, physics = prepare(task, {})
-    assert policy_record(task)["masked"] and simulator.reset(KEY, physics).mask.tolist() == [False, True]
+    simulator, task_params = prepare(task, {})
+    assert policy_record(task)["masked"] and simulator.reset(KEY, task_params).mask.tolist() == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -101,8 +101,10 @@ def test_a_mask_that_cannot_be_read_for_sure_is_refused(members):
 def test_a_mask_of_something_else_and_two_parts_of_two_flags_are_no_trouble():
     assert "masked" not in policy_record(counter(observe=lambda n: {"mask": jnp.ones(5), "num_valid_actions": 2}))
     pairs = gymnasium.spaces.MultiDiscrete([2, 2])
-    simulator, physics = prepare(counter(action_masks=lambda: ([1, 1], [0, 1]), action_space=lambda params: pairs), {})
-    assert simulator.reset(KEY, physics).mask.tolist() == [False, True, False, True]
+    simulator, task_params = prepare(
+        counter(action_masks=lambda: ([1, 1], [0, 1]), action_space=lambda params: pairs), {}
+    )
+    assert simulator.reset(KEY, task_params).mask.tolist() == [False, True, False, True]
 
 
 def test_a_mask_that_allows_nothing_is_the_tasks_fault():

@@ -27,13 +27,13 @@ def test_every_task_of_the_suite_has_a_place_for_its_hazards():
 
 def test_it_is_playgrounds_task_and_its_factors_are_those_of_a_model_that_mujoco_compiles_afresh():
     raw = suite.load(ENV.partition(":")[2], config_overrides={"impl": "jax"})
-    simulator, physics = prepare(task_named(ENV), {})
+    simulator, task_params = prepare(task_named(ENV), {})
     actions = np.sin(np.arange(40, dtype=np.float32) / 5)[:, None]
-    first = jax.jit(simulator.reset)(KEY, physics)
+    first = jax.jit(simulator.reset)(KEY, task_params)
     play = jax.jit(lambda at: jax.lax.scan(lambda e, a: simulator.step(KEY, e, a, at), first, actions))
 
     own = jax.jit(lambda: jax.lax.scan(lambda s, a: (s := raw.step(s, a), s.reward), raw.reset(KEY), actions))()
-    last, outcomes = play(physics)
+    last, outcomes = play(task_params)
     np.testing.assert_allclose(last.obs, own[0].obs, atol=1e-5)
     np.testing.assert_allclose(outcomes.cost, -own[1])
 
@@ -44,11 +44,11 @@ def test_it_is_playgrounds_task_and_its_factors_are_those_of_a_model_that_mujoco
     data.qpos[:], data.qvel[:] = first.state.qpos, first.state.qvel
     for data.ctrl[:] in actions:
         mujoco.mj_step(model, data, raw.n_substeps)
-    changed = play(physics | {"mass": np.float32(2), "damping": np.float32(3), "gear": np.float32(0.5)})[0].state
+    changed = play(task_params | {"mass": np.float32(2), "damping": np.float32(3), "gear": np.float32(0.5)})[0].state
     np.testing.assert_allclose([changed.qpos, changed.qvel], [data.qpos, data.qvel], atol=1e-3)
     assert abs(changed.qvel - last.state.qvel) > 0.1
 
-    blown_up = play(physics | {"mass": np.float32(np.nan)})[1]
+    blown_up = play(task_params | {"mass": np.float32(np.nan)})[1]
     assert blown_up.done.all() and np.isnan(blown_up.cost).all()
 
 

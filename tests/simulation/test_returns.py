@@ -12,7 +12,6 @@ from counting import KEY, counter, outcomes
 from gymnax.environments import spaces
 
 from rcai import InputError
-from rcai.simulation.check import encoding_of
 from rcai.simulation.notes import first_non_finite, setting_notes
 from rcai.simulation.simulator import prepare
 from rcai.simulation.spaces import Box, Discrete, MultiDiscrete, WholeBox
@@ -98,12 +97,12 @@ def test_a_parameter_that_only_feeds_info_is_read(size):
 
 
 def lowered_cost(task):
-    simulator, physics = prepare(task, {})
+    simulator, task_params = prepare(task, {})
 
-    def cost(key, physics):
-        return simulator.step(key, simulator.reset(key, physics), 0, physics)[1].cost
+    def cost(key, task_params):
+        return simulator.step(key, simulator.reset(key, task_params), 0, task_params)[1].cost
 
-    return jax.jit(cost).lower(KEY, physics).as_text()
+    return jax.jit(cost).lower(KEY, task_params).as_text()
 
 
 def test_a_signal_that_is_not_used_is_not_computed():
@@ -180,4 +179,4 @@ def test_another_space_or_one_of_too_many_choices_is_refused(space):
 
 def test_a_task_with_its_own_spaces_runs():
     task = counter(action_space=SimpleNamespace(low=-1, high=1, shape=()), observation_space=SimpleNamespace(n=4))
-    assert (outcomes(task).cost.sum(), encoding_of(task).categories) == (6, ((0, 0, 4),))
+    assert (outcomes(task).cost.sum(), task.info.encoding.categories) == (6, ((0, 0, 4),))

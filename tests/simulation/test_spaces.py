@@ -11,7 +11,7 @@ from support import task_named
 from rcai import InputError, parsing
 from rcai.simulation.notes import setting_notes, task_notes
 from rcai.simulation.observations import Encoding
-from rcai.simulation.protocol import Step
+from rcai.simulation.protocol import Environment, Step
 from rcai.simulation.records import fit
 from rcai.simulation.simulator import Simulator, prepare
 from rcai.simulation.spaces import Box, Discrete
@@ -31,7 +31,7 @@ class Params:
     max_steps_in_episode: int = 3
 
 
-class Push:
+class Push(Environment):
     """A step costs its action, which the task does not clip, and the goal's second coordinate."""
 
     default_params = Params()
@@ -52,8 +52,8 @@ class Push:
 PUSH = Task("push", Push())
 
 
-def cost_of(action, simulator, physics):
-    return float(simulator.step(KEY, simulator.reset(KEY, physics), action, physics)[1].cost)
+def cost_of(action, simulator, task_params):
+    return float(simulator.step(KEY, simulator.reset(KEY, task_params), action, task_params)[1].cost)
 
 
 @pytest.mark.parametrize(("name", "parameter", "bound"), [("pendulum", "max_torque", 4), ("lqg", "limit", 3)])
@@ -70,14 +70,14 @@ def test_only_a_parameter_that_moves_the_box_compiles_again():
 def test_a_policy_keeps_its_scale_within_the_box_of_the_setting():
     assert cost_of(2.0, *prepare(PUSH, {"reach": 1})) == 1
     assert cost_of(2.0, *prepare(PUSH, {"reach": 4})) == 2
-    simulator, physics = prepare(PUSH, {})
-    assert cost_of(4.0, simulator, physics) == 4
-    assert cost_of(4.0, fit(simulator, Box.between(-4, 4, (1,)), 1, Encoding()), physics) == 2
+    simulator, task_params = prepare(PUSH, {})
+    assert cost_of(4.0, simulator, task_params) == 4
+    assert cost_of(4.0, fit(simulator, Box.between(-4, 4, (1,)), 1, Encoding()), task_params) == 2
 
 
 def test_actions_stay_within_a_randomised_box():
-    simulator, physics = Simulator(PUSH, randomize=(("reach", 0.5, 1.0),)), prepare(PUSH, {})[1]
-    assert cost_of(2.0, simulator, physics) == simulator.reset(KEY, physics).drawn["reach"] <= 1
+    simulator, task_params = Simulator(PUSH, randomize=(("reach", 0.5, 1.0),)), prepare(PUSH, {})[1]
+    assert cost_of(2.0, simulator, task_params) == simulator.reset(KEY, task_params).drawn["reach"] <= 1
 
 
 def test_a_setting_with_other_spaces_than_the_policy_is_refused():

@@ -8,15 +8,11 @@ import numpy as np
 
 from rcai.limits import parse_limits
 from rcai.notices import Notice
-from rcai.simulation.chance import frozen_chance
-from rcai.simulation.check import encoding_of
-from rcai.simulation.horizon import own_ends
-from rcai.simulation.masks import IN_INFO, mask_source
-from rcai.simulation.probing import end_reads_limit, program_text, reads
 from rcai.simulation.protocol import Reading
-from rcai.simulation.simulator import PERTURBATIONS, Physics, Simulator, actions_at, prepare
-from rcai.simulation.survey import survey
-from rcai.simulation.task import HORIZON, Task
+from rcai.simulation.simulator import PERTURBATIONS, Simulator, TracedParameters, actions_at, prepare
+from rcai.simulation.survey import survey, survey_without_limit
+from rcai.simulation.task import HORIZON, MASK_IN_INFO, Task
+from rcai.simulation.tracing import end_reads_limit, frozen_chance, program_text, reads
 
 
 def task_notes(task: Task, settings: Mapping[str, Any]) -> list[Notice]:
@@ -28,10 +24,10 @@ def task_notes(task: Task, settings: Mapping[str, Any]) -> list[Notice]:
     drawn = {name: bounds[-1] for name, bounds in (settings.get("randomize") or {}).items()}
     limited = {limit.signal for limit in parse_limits(settings.get("limit") or ())}
     notices = [*task.remarks, *_at_parameters(task, chosen | task.named(drawn), limited)]
-    if settings.get("env_hash") is not None or task.on_host:  # rcai and gymnax know how their own tasks end
+    if settings.get("env_hash") is not None or task.is_gym:  # rcai and gymnax know how their own tasks end
         if settings.get("algo") != "controller":  # how an episode ends matters only to a learner
             notices += _endings(task.with_parameters(chosen), bool(settings.get("episodic")))
-        if not task.on_host:
+        if not task.is_gym:
             notices += frozen_chance(task.with_parameters(chosen))
         notices += _stray_observations(task.with_parameters(chosen))
     return list(dict.fromkeys(notices))
@@ -42,8 +38,8 @@ def setting_notes(task: Task, setting: Mapping[str, Any]) -> list[Notice]:
     named = task.named(setting, also=PERTURBATIONS)
     values = {name: value for name, value in named.items() if name not in PERTURBATIONS}
     notices = _at_parameters(task, values)
-    may_be_longer = task.horizon_is_measured and values and HORIZON not in values and not task.on_host
-    if may_be_longer and own_ends(task, values).steps.max() > task.horizon:
+    may_be_longer = task.horizon_is_measured and values and HORIZON not in values and not task.is_gym
+    if may_be_longer and survey_without_limit(task, values).steps.max() > task.horizon:
         fact = (
             f"{task.name} runs longer at other values of {', '.join(values)}, "
             f"and is cut off after {task.horizon} steps."
@@ -52,12 +48,11 @@ def setting_notes(task: Task, setting: Mapping[str, Any]) -> list[Notice]:
     return notices
 
 
-def _at_parameters(task: Any, values: Mapping[str, float], limited: Collection[str] = ()) -> list[Notice]:
+def _at_parameters(task: Task, values: Mapping[str, float], limited: Collection[str] = ()) -> list[Notice]:
     """`limited` names the signals that a limit holds, which are therefore not ignored."""
-    if task.on_host:
-        reading, notices = task.notes(values)
-    else:
-        reading, notices = task.reading, list(_unread_parameters(task, values))
+    reading, notices = task.notes(values)
+    if not task.is_gym:
+        notices += _unread_parameters(task, values)
     return [*_ignored_returns(task, reading, limited), *notices]
 
 
@@ -73,7 +68,7 @@ def _ignored_returns(task: Task, reading: Reading, limited: Collection[str]) -> 
             f"{source}, which is not counted: agents ignore it, and every table rests on the reward alone.",
             "Subtract it from the reward, or hold it to a --limit, or store it with --signal.",
         )
-    if reading.masks and mask_source(task) is None:
+    if reading.masks and not task.info.has_mask:
         yield Notice(
             "unenforced-mask",
             f"{name} has an action mask, {_as_written(reading.masks[0])}, which is not enforced: "
@@ -81,7 +76,7 @@ def _ignored_returns(task: Task, reading: Reading, limited: Collection[str]) -> 
             'rcai obeys obs["action_mask"], info["action_mask"] or action_masks(), with a flag for each '
             "discrete action.",
         )
-    if mask_source(task) == IN_INFO:
+    if task.mask_source == MASK_IN_INFO:
         yield Notice(
             "no-first-mask",
             f'{name} gives its mask as info["action_mask"], but its reset has no info, '
@@ -155,8 +150,7 @@ def _endings(task: Task, episodic: bool) -> Iterator[Notice]:
             "so that end stays terminal.",
             f"If it is a time limit, give --horizon {seen.steps[0]}.",
         )
-    counts_otherwise = (seen.clock != seen.steps) & (seen.clock != 0) & ~seen.terminated
-    if counts_otherwise.any() and getattr(task.env, "uses_step_env", False):
+    if np.any(seen.other_clock & ~seen.terminated) and task.env.replaces_time_limit:
         yield Notice(
             "other-clock",
             f"In {task.name}, state.time is not the number of steps taken. "
@@ -166,7 +160,7 @@ def _endings(task: Task, episodic: bool) -> Iterator[Notice]:
 
 
 def _stray_observations(task: Task) -> Iterator[Notice]:
-    if not encoding_of(task).categories:
+    if not task.info.encoding.categories:
         return
     seen = survey(*prepare(task, {})).stray_obs
     for value in seen[np.isfinite(seen)][:1]:
@@ -178,19 +172,19 @@ def _stray_observations(task: Task) -> Iterator[Notice]:
         )
 
 
-def first_non_finite(simulator: Simulator, physics: Physics) -> str | None:
+def first_non_finite(simulator: Simulator, traced: TracedParameters) -> str | None:
     """A sentence on where the task itself gives NaN or infinity in random episodes; None if it never does."""
-    seen = survey(simulator, physics)
+    seen = survey(simulator, traced)
     bad = np.flatnonzero(seen.bad_cost | seen.bad_obs)
     if not bad.size:
         return None
     first = bad[np.argmin(seen.steps[bad])]
-    if seen.stuck[first]:
+    if simulator.task.is_gym:  # There every fault makes the cost NaN.
+        what = "a reward or an observation that is NaN or infinite, or an action mask that allows nothing"
+    elif seen.stuck[first]:
         what = "an action mask that allows nothing"
     elif seen.bad_flag[first]:
         what = "an end flag that is neither 0 nor 1"
-    elif simulator.task.on_host:
-        what = "a reward or an observation that is NaN or infinite, or an action mask that allows nothing"
     elif seen.blew_up[first]:
         what = "a state that is NaN or infinite"
     else:

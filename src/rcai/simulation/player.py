@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 
 from rcai.deferred import jax, jnp
-from rcai.simulation.check import check_signals, names_scenario
-from rcai.simulation.history import History
-from rcai.simulation.simulator import Episode, Physics, Simulator, choose
+from rcai.simulation.observations import History
+from rcai.simulation.simulator import Episode, Simulator, TracedParameters, choose
 from rcai.simulation.spaces import Actions
 
 if TYPE_CHECKING:
@@ -170,10 +169,10 @@ class Player:
     """Those to sum over an episode, as the cost is."""
 
     def __post_init__(self) -> None:
-        check_signals(self.simulator.task, self._summed)
+        self.simulator.task.check_signals(self._summed)
 
-    def start(self, key: Array, physics: Physics) -> Play:
-        return self.start_from(self.simulator.reset(key, physics))
+    def start(self, key: Array, traced: TracedParameters) -> Play:
+        return self.start_from(self.simulator.reset(key, traced))
 
     def start_from(self, episode: Episode) -> Play:
         nothing = Total(jnp.float32(0), jnp.float32(0))
@@ -181,11 +180,11 @@ class Player:
         history = self._history and self._history.start(episode.obs)
         return Play(episode, self.policy.start(), nothing, jnp.array(False), sums, history)
 
-    def step(self, params: PyTree, physics: Physics, play: Play, draw: Draw) -> tuple[Play, Transition]:
+    def step(self, params: PyTree, traced: TracedParameters, play: Play, draw: Draw) -> tuple[Play, Transition]:
         """An episode that is over stands still."""
         view = self._view(play)
         decision = self.policy.act(params, play.memory, view, draw.noise)
-        episode, outcome = self.simulator.step(draw.key, play.episode, decision.action, physics)
+        episode, outcome = self.simulator.step(draw.key, play.episode, decision.action, traced)
         sums = {name: total.plus(outcome.signals[name]) for name, total in play.sums.items()}
         history = self._history and self._history.after(play.history, view.obs, decision.action)
         after = Play(episode, decision.memory, play.spent.plus(outcome.cost), outcome.done, sums, history)
@@ -205,40 +204,42 @@ class Player:
         )
 
     def collect(
-        self, params: PyTree, physics: Physics, play: Play, draw_at: Callable[[Array], Draw]
+        self, params: PyTree, traced: TracedParameters, play: Play, draw_at: Callable[[Array], Draw]
     ) -> tuple[Play, Transition]:
         """An episode from its start to the time limit, with its transitions on a first axis."""
         times = jnp.arange(self.simulator.task.horizon, dtype=jnp.int32)
-        return jax.lax.scan(lambda play, t: self.step(params, physics, play, draw_at(t)), play, times)
+        return jax.lax.scan(lambda play, t: self.step(params, traced, play, draw_at(t)), play, times)
 
-    def episode(self, params: PyTree, physics: Physics, key: Array, sampled: bool = True) -> tuple[Play, Transition]:
+    def episode(
+        self, params: PyTree, traced: TracedParameters, key: Array, sampled: bool = True
+    ) -> tuple[Play, Transition]:
         """A whole episode, with all its chance taken from `key`. The policy's noise is a key too, if `sampled`."""
-        return self.collect(params, physics, *self._opening(physics, key, sampled))
+        return self.collect(params, traced, *self._opening(traced, key, sampled))
 
-    def ending(self, params: PyTree, physics: Physics, key: Array, sampled: bool = True) -> tuple[Play, PyTree]:
+    def ending(self, params: PyTree, traced: TracedParameters, key: Array, sampled: bool = True) -> tuple[Play, PyTree]:
         """The end of `episode`, and any scenario of its first step. A vmap of these stops when all are over."""
         if self.simulator.task.horizon <= _LONG:
-            play, steps = self.episode(params, physics, key, sampled)
+            play, steps = self.episode(params, traced, key, sampled)
             return play, jax.tree.map(lambda each: each[0], steps.scenario)
-        play, draw_at = self._opening(physics, key, sampled)
+        play, draw_at = self._opening(traced, key, sampled)
 
         def go_on(now: tuple[Array, Play, PyTree]) -> tuple[Array, Play, PyTree]:
             time, play, scenario = now
             times = time + jnp.arange(_STRETCH, dtype=jnp.int32)
-            play, steps = jax.lax.scan(lambda play, t: self.step(params, physics, play, draw_at(t)), play, times)
+            play, steps = jax.lax.scan(lambda play, t: self.step(params, traced, play, draw_at(t)), play, times)
             scenario = jax.tree.map(lambda new, old: jnp.where(time == 0, new[0], old), steps.scenario, scenario)
             return time + _STRETCH, play, scenario
 
-        scenario = jnp.int32(0) if names_scenario(self.simulator.task) else None
+        scenario = jnp.int32(0) if self.simulator.task.info.names_scenario else None
         return jax.lax.while_loop(lambda now: ~now[1].over, go_on, (jnp.int32(0), play, scenario))[1:]
 
-    def _opening(self, physics: Physics, key: Array, sampled: bool) -> tuple[Play, Callable[[Array], Draw]]:
+    def _opening(self, traced: TracedParameters, key: Array, sampled: bool) -> tuple[Play, Callable[[Array], Draw]]:
         reset_key, task_key, policy_key = jax.random.split(key, 3)
 
         def draw_at(t: Array) -> Draw:
             return Draw(jax.random.fold_in(task_key, t), jax.random.fold_in(policy_key, t) if sampled else None)
 
-        return self.start(reset_key, physics), draw_at
+        return self.start(reset_key, traced), draw_at
 
     @property
     def _summed(self) -> tuple[str, ...]:

@@ -12,13 +12,11 @@ import numpy as np
 
 from rcai.deferred import jax, jnp
 from rcai.errors import InputError, exactly
-from rcai.simulation.check import check_dynamics, raw_obs_size, state_shapes
-from rcai.simulation.masks import mask_after, mask_source
 from rcai.simulation.observations import Encoding
-from rcai.simulation.probing import end_reads_limit
 from rcai.simulation.protocol import SCENARIO, Step
 from rcai.simulation.spaces import Actions, Box, Discrete
-from rcai.simulation.task import HORIZON, Task
+from rcai.simulation.task import HORIZON, Ranges, Task
+from rcai.simulation.tracing import end_reads_limit
 from rcai.usercode.origins import blame
 
 PERTURBATIONS = ("action_noise", "obs_noise", "action_delay")
@@ -42,18 +40,23 @@ NO_SCENARIO = -(2**31)
 
 T = TypeVar("T")
 
-Physics = dict[str, Any]
-"""The traced numbers: the task's real parameters, and the level of each noise that is on.
+TracedParameters = dict[str, Any]
+"""The numbers that a compiled program takes as inputs: the task's real parameters, and the level of each noise.
 
-For a task in float64 each is a `sealed.Bits`, as are the 64-bit parts of an `Episode`. So treat both as pytrees.
+For a task in float64 each is a `float64.Bits`, as are the 64-bit parts of an `Episode`. So treat both as pytrees.
 """
 
 
+Physics = TracedParameters  # alias
+
+
 class Episode(NamedTuple):
+    """The simulator's state within an episode."""
+
     state: Any
     obs: Any
     time: jax.Array
-    drawn: Physics
+    drawn: TracedParameters
     """Current values of the randomised parameters."""
     pending: jax.Array
     """Actions chosen but not yet applied, oldest first."""
@@ -73,13 +76,15 @@ class Fault(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """What a step gives, beside the next `Episode`."""
+
     cost: jax.Array
     """NaN if the step has a `Fault`, so that its episode can be no result."""
     terminated: jax.Array
     """The task itself ended the episode. A time limit is not a terminal state."""
     done: jax.Array
     signals: dict[str, jax.Array]
-    """The step's `Signals`, as float32."""
+    """The step's signals, as float32."""
     fault: Fault
     scenario: jax.Array | None = None
     """As int32, if the task names one."""
@@ -87,13 +92,13 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Simulator:
-    """What is fixed at compilation; the rest is a `Physics`. It never resets by itself."""
+    """A task with its perturbations, as far as they are fixed at compilation. It never resets by itself."""
 
     task: Task
     action_delay: int = 0
     training: bool = False
-    randomize: tuple[tuple[str, float, float], ...] = ()
-    """(parameter, low, high), drawn uniformly at each reset."""
+    randomize: Ranges = ()
+    """The parameters that are drawn uniformly at each reset."""
     redraw_every: int = 0
     """If not 0, also draw them every so many steps."""
     confined: bool = False
@@ -101,11 +106,10 @@ class Simulator:
 
     def __post_init__(self) -> None:
         _box_is_drawn(self.task, self.randomize)
-        task: Any = self.task
-        for name, _, _ in self.randomize if self.redraw_every and task.on_host else ():
-            if task.is_argument(name):
+        for name, _, _ in self.randomize:
+            if self.redraw_every and self.task.is_argument(name):
                 raise InputError(
-                    f"{name} is an argument of {task.name}'s constructor, so it is drawn only at a reset. "
+                    f"{name} is an argument of {self.task.name}'s constructor, so it is drawn only at a reset. "
                     "Leave --redraw-every out."
                 )
 
@@ -117,7 +121,7 @@ class Simulator:
     @property
     def obs_size(self) -> int:
         """The length of `features`."""
-        return self.encoding.size(raw_obs_size(self.task))
+        return self.encoding.size(self.task.info.obs_size)
 
     def features(self, obs: Any) -> jax.Array:
         """One observation as the vector that networks read."""
@@ -125,42 +129,44 @@ class Simulator:
 
     @property
     def is_masked(self) -> bool:
-        return mask_source(self.task) is not None
+        """Whether agents obey an action mask."""
+        return self.task.info.has_mask
 
-    def reset(self, key: jax.Array, physics: Physics) -> Episode:
-        return self._in_own_precision(self._reset, key, physics)
+    def reset(self, key: jax.Array, traced: TracedParameters) -> Episode:
+        """Start an episode."""
+        return self._in_task_precision(self._reset, key, traced)
 
-    def step(self, key: jax.Array, episode: Episode, action: Any, physics: Physics) -> tuple[Episode, Outcome]:
-        """Apply `action`, in the environment's units. The new episode holds the physical successor."""
-        return self._in_own_precision(self._step, key, episode, action, physics)
+    def step(self, key: jax.Array, episode: Episode, action: Any, traced: TracedParameters) -> tuple[Episode, Outcome]:
+        """Apply `action`, in the environment's units. The new episode holds the next state, even at an end."""
+        return self._in_task_precision(self._step, key, episode, action, traced)
 
-    def _in_own_precision(self, function: Callable[..., T], *arguments: Any) -> T:
+    def _in_task_precision(self, function: Callable[..., T], *arguments: Any) -> T:
         if not self.task.float64:
             return function(*arguments)
         from rcai.simulation.float64 import in_float64
 
         return in_float64(function, *arguments)
 
-    def _reset(self, key: jax.Array, physics: Physics) -> Episode:
+    def _reset(self, key: jax.Array, traced: TracedParameters) -> Episode:
         drawn = self._draw(key)
-        obs, state = self.task.reset(key, physics | drawn, self.training)
+        obs, state = self.task.reset(key, traced | drawn, self.training)
         idle = self.task.actions.idle()
         pending = jnp.broadcast_to(idle, (self.action_delay, *idle.shape))
-        state = jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), state, state_shapes(self.task))
-        mask = mask_after(self.task, Step(obs, state, 0.0), physics | drawn)
-        return Episode(state, _sense(key, obs, physics), jnp.int32(0), drawn, pending, mask)
+        state = jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), state, self.task.shapes().state)
+        mask = self.task.mask_after(Step(obs, state, 0.0), traced | drawn)
+        return Episode(state, _sense(key, obs, traced), jnp.int32(0), drawn, pending, mask)
 
-    def _step(self, key: jax.Array, episode: Episode, action: Any, physics: Physics) -> tuple[Episode, Outcome]:
-        env, actions = self.task.env, self.task.actions
+    def _step(self, key: jax.Array, episode: Episode, action: Any, traced: TracedParameters) -> tuple[Episode, Outcome]:
+        actions = self.task.actions
         queue = jnp.concatenate([episode.pending, actions.conform(action)[None]])
         action = queue[0]
-        values = physics | episode.drawn
+        values = traced | episode.drawn
         if self.confined and isinstance(actions, Box):
             action = actions.clip(action)
-        if "action_noise" in physics:
-            action = actions.disturb(_stream(key, "action_noise"), action, physics["action_noise"], episode.mask)
+        if "action_noise" in traced:
+            action = actions.disturb(_stream(key, "action_noise"), action, traced["action_noise"], episode.mask)
         if _box_is_drawn(self.task, self.randomize):
-            action = _within(env, action, self.task.params(values))
+            action = self.task.env.clip(action, self.task.params(values))
         step = self.task.step(key, episode.state, action, values)
 
         time, drawn = episode.time + 1, episode.drawn
@@ -174,8 +180,8 @@ class Simulator:
             terminated &= _flag(later.terminated)
         elif self.task.truncate_at_limit:
             terminated &= time < self.task.horizon
-        mask = mask_after(self.task, step, physics | drawn)
-        successor = Episode(step.state, _sense(key, step.obs, physics), time, drawn, queue[1:], mask)
+        mask = self.task.mask_after(step, traced | drawn)
+        successor = Episode(step.state, _sense(key, step.obs, traced), time, drawn, queue[1:], mask)
         successor = jax.tree.map(lambda a, b: jnp.asarray(a, b.dtype).reshape(b.shape), successor, episode)
 
         stuck = jnp.array(False) if episode.mask is None else ~episode.mask.any()
@@ -207,12 +213,13 @@ class Simulator:
         numbers = [_number(flag) for flag in flags if flag.dtype != bool]
         return jnp.array([(x < 0) | (x > most) | (x % 1 != 0) for x in numbers], bool).any()
 
-    def _draw(self, key: jax.Array) -> Physics:
+    def _draw(self, key: jax.Array) -> TracedParameters:
         fractions = jax.random.uniform(_stream(key, "randomize"), (len(self.randomize),))
         return {name: low + (high - low) * fractions[i] for i, (name, low, high) in enumerate(self.randomize)}
 
 
 def choose(condition: jax.Array, if_true: Any, if_false: Any) -> Any:
+    """`jnp.where` for two pytrees of the same structure."""
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false)
 
 
@@ -244,12 +251,12 @@ def _stream(key: jax.Array, purpose: str) -> jax.Array:
     return jax.random.fold_in(key, 2**31 + ("action_noise", "obs_noise", "randomize").index(purpose))
 
 
-def _sense(key: jax.Array, obs: Any, physics: Physics) -> Any:
+def _sense(key: jax.Array, obs: Any, traced: TracedParameters) -> Any:
     leaves, structure = jax.tree.flatten(obs)
     leaves = [jnp.asarray(leaf, jnp.float32) for leaf in leaves]
-    if "obs_noise" in physics:
+    if "obs_noise" in traced:
         keys = jax.random.split(_stream(key, "obs_noise"), len(leaves))
-        level = _number(physics["obs_noise"])
+        level = _number(traced["obs_noise"])
         leaves = [x + level * jax.random.normal(k, x.shape, x.dtype) for k, x in zip(keys, leaves, strict=True)]
     return jax.tree.unflatten(structure, leaves)
 
@@ -263,28 +270,23 @@ def actions_at(task: Task, values: Mapping[str, float]) -> Actions | None:
         return None
 
 
-def _within(env: Any, action: jax.Array, params: Any) -> jax.Array:
-    """Clip to the box at traced parameters. An environment without `bounds` clips its actions itself."""
-    return jnp.clip(action, *env.bounds(params)).astype(action.dtype) if hasattr(env, "bounds") else action
-
-
 @cache
-def _box_is_drawn(task: Task, randomize: tuple[tuple[str, float, float], ...]) -> bool:
+def _box_is_drawn(task: Task, randomize: Ranges) -> bool:
     """Whether a randomised parameter moves the action space. Refuses one that actions cannot follow."""
     moving = [name for name, *ends in randomize if any(actions_at(task, {name: end}) != task.actions for end in ends)]
     if not moving:
         return False
-    if task.on_host:
+    if task.is_gym:
         raise InputError(f"{moving[0]} changes the action space of {task.name}, so it cannot be randomised.")
     if not isinstance(task.actions, Box):
         raise InputError(f"{moving[0]} changes the number of actions, so it cannot be randomised.")
     drawn = {name: task.parameters[name] for name, _, _ in randomize}
     with blame(task.name, f"action_space, with {moving[0]} randomised,"), task.arithmetic():
-        jax.eval_shape(lambda traced: _within(task.env, task.actions.idle(), task.params(traced)), drawn)
+        jax.eval_shape(lambda traced: task.env.clip(task.actions.idle(), task.params(traced)), drawn)
     return True
 
 
-def prepare(task: Task, setting: Mapping[str, Any]) -> tuple[Simulator, Physics]:
+def prepare(task: Task, setting: Mapping[str, Any]) -> tuple[Simulator, TracedParameters]:
     """Check a setting of parameters and perturbations, and split it into what is fixed and traced.
 
     The simulator's `task.actions` are those at this setting.
@@ -302,19 +304,21 @@ def prepare(task: Task, setting: Mapping[str, Any]) -> tuple[Simulator, Physics]
     with blame(task.name, "action_space"):
         actions = changed.actions
     fixed = task.with_parameters(_needed_when_compiling(task, values, actions))
-    check_dynamics(fixed, tuple(name for name in changed.physics if name not in fixed.physics))
+    has_mask = fixed.info.has_mask
+    if also_traced := tuple(name for name in changed.traced_parameters if name not in fixed.traced_parameters):
+        fixed.shapes(also_traced)
     if isinstance(actions, Discrete) and levels["action_noise"] > 1:
         raise InputError("With discrete actions action_noise is a probability, so at most 1.")
-    if delay and mask_source(fixed):
+    if delay and has_mask:
         raise InputError(f"{task.name} has an action mask, which may forbid a delayed action. Leave action_delay out.")
 
-    physics = changed.physics | {name: level for name, level in levels.items() if level > 0}
+    traced = changed.traced_parameters | {name: level for name, level in levels.items() if level > 0}
     simulator = Simulator(fixed, int(delay), confined=actions != actions_at(task, {}))
     if task.float64:
         from rcai.simulation.float64 import Bits
 
-        return simulator, {name: Bits.of_float(value) for name, value in physics.items()}
-    return simulator, {name: np.float32(value) for name, value in physics.items()}
+        return simulator, {name: Bits.of_float(value) for name, value in traced.items()}
+    return simulator, {name: np.float32(value) for name, value in traced.items()}
 
 
 def _needed_when_compiling(task: Task, values: dict[str, float], actions: Actions) -> dict[str, float]:

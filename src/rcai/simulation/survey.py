@@ -1,60 +1,32 @@
-"""Run a few episodes with random actions, to see how they end."""
+"""Play a few episodes with random actions, to see how they end and how long they are."""
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Mapping
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from rcai.deferred import jax, jnp
-from rcai.simulation.check import encoding_of
+from rcai.errors import InputError
+from rcai.notices import Notice
+from rcai.simulation.info import Survey
 from rcai.simulation.observations import flatten_observation
 from rcai.simulation.player import AtRandom, Draw, Play, Player
-from rcai.simulation.simulator import Fault, Physics, Simulator
+from rcai.simulation.simulator import Fault, Simulator, TracedParameters, prepare
+from rcai.simulation.task import HORIZON, Task
 
 EPISODES = 64
+LONGEST_MEASURED = 10_000
 
 
-class Survey(NamedTuple):
-    """Each is [episodes], and describes an episode's last step. A number that is not finite stops it."""
-
-    steps: Any
-    done: Any
-    terminated: Any
-    bad_cost: Any
-    bad_obs: Any
-    """A terminal observation is never used, so it is not counted."""
-    blew_up: Any
-    bad_flag: Any
-    stuck: Any
-    clock: Any
-    """The state's own `time`, or the steps where it has none."""
-    stray_obs: Any
-    """The latest value of a category that lay outside its declared range, or NaN."""
-
-
-def survey(simulator: Simulator, physics: Physics) -> Survey:
-    if simulator.task.on_host:
-        return _of_host(simulator, physics)
-    return jax.device_get(_program(simulator)(physics, jax.random.split(jax.random.key(0), EPISODES)))
-
-
-def _of_host(simulator: Simulator, physics: Physics) -> Survey:
-    """A Gym task's trial episodes serve, unless parameters are drawn. There every fault makes the cost NaN."""
-    task: Any = simulator.task
-    endings = task.findings.endings
-    if simulator.randomize:
-        endings = task.sample(task.conditions(simulator, physics), len(endings), EPISODES, 0).endings
-    steps = np.array([each.steps for each in endings])
-    terminated = np.array([each.terminated for each in endings])
-    bad_cost = ~np.isfinite([each.cost for each in endings])
-    never = np.zeros(len(endings), bool)
-
-    columns, first, values = np.array(encoding_of(task).categories, int).reshape(-1, 3).T
-    shown = np.array([now.flat[columns] for episode in task.findings.episodes for now in episode[:-1]])
-    stray = shown[(shown != shown.round()) | (shown < first) | (shown >= first + values)]
-    return Survey(steps, ~never, terminated, bad_cost, never, never, never, never, steps, stray)
+def survey(simulator: Simulator, traced: TracedParameters) -> Survey:
+    """Play random episodes, and return how each ended."""
+    if simulator.task.is_gym:
+        return simulator.task.survey(simulator.randomize, simulator.redraw_every)
+    return jax.device_get(_program(simulator)(traced, jax.random.split(jax.random.key(0), EPISODES)))
 
 
 @cache
@@ -65,10 +37,10 @@ def _program(simulator: Simulator) -> Any:
     return jax.jit(jax.vmap(partial(_random_episode, simulator), (None, 0)), compiler_options=options)
 
 
-def _random_episode(simulator: Simulator, physics: Physics, key: jax.Array) -> Survey:
-    """It stops with the episode, whose limit may be far off or unknown."""
+def _random_episode(simulator: Simulator, traced: TracedParameters, key: jax.Array) -> Survey:
+    """Play until the episode ends, which may be long before its time limit."""
     player = Player(simulator, AtRandom(simulator.task.actions))
-    columns, first, values = np.array(encoding_of(simulator.task).categories, int).reshape(-1, 3).T
+    columns, first, values = np.array(simulator.task.info.encoding.categories, int).reshape(-1, 3).T
     reset_key, key = jax.random.split(key)
 
     def look(play: Play, terminated: jax.Array, fault: Fault, stray: jax.Array) -> tuple[Play, Survey]:
@@ -80,9 +52,10 @@ def _random_episode(simulator: Simulator, physics: Physics, key: jax.Array) -> S
             seen = obs[columns]
             is_inside = (seen == jnp.round(seen)) & (seen >= first) & (seen < first + values)
             stray = jnp.where(is_inside.all() | play.over, stray, seen[is_inside.argmin()])
-        own = getattr(episode.state, "time", None)
-        clock = own if getattr(own, "shape", None) == () else episode.time
-        return play, Survey(episode.time, play.over, terminated, bad_cost, bad_obs, *fault, clock, stray)
+        clock = getattr(episode.state, "time", None)
+        has_clock = getattr(clock, "shape", None) == ()
+        other_clock = (clock != episode.time) & (clock != 0) if has_clock else jnp.array(False)
+        return play, Survey(episode.time, terminated, bad_cost, stray, play.over, bad_obs, *fault, other_clock)
 
     def goes_on(carry: tuple[Play, Survey]) -> jax.Array:
         seen = carry[1]
@@ -90,9 +63,51 @@ def _random_episode(simulator: Simulator, physics: Physics, key: jax.Array) -> S
 
     def step(carry: tuple[Play, Survey]) -> tuple[Play, Survey]:
         action_key, step_key = jax.random.split(jax.random.fold_in(key, carry[0].episode.time))
-        play, transition = player.step(None, physics, carry[0], Draw(step_key, action_key))
+        play, transition = player.step(None, traced, carry[0], Draw(step_key, action_key))
         return look(play, transition.terminated, transition.fault, carry[1].stray_obs)
 
     no = jnp.array(False)
-    start = look(player.start(reset_key, physics), no, Fault(no, no, no), jnp.float32(jnp.nan))
+    start = look(player.start(reset_key, traced), no, Fault(no, no, no), jnp.float32(jnp.nan))
     return jax.lax.while_loop(goes_on, step, start)[1]
+
+
+def with_horizon(task: Task, horizon: int | None, env_params: Mapping[str, Any]) -> Task:
+    """`task` with the length that its user gave, that it states, or that it is seen to have at `env_params`."""
+    given = env_params.get(HORIZON)
+    if horizon is not None:
+        if given not in (None, horizon):
+            raise InputError(f"--horizon is {horizon}, but {HORIZON} is {given}. They are one number: give it once.")
+        return task.with_parameters({HORIZON: horizon})
+    if task.env.states_length:
+        task.check(HORIZON, task.parameters[HORIZON])
+        return task
+    if length := task.env.own_length:
+        return task.with_parameters({HORIZON: length})
+    if given is not None:  # the default differs from what is given, so that the variant records the latter
+        return task.with_parameters({HORIZON: 2 if given == 1 else 1})
+    return _measured(task, tuple(task.named(env_params).items()))
+
+
+def survey_without_limit(task: Task, setting: Mapping[str, float]) -> Survey:
+    """Play random episodes until the task itself ends them, or else for `LONGEST_MEASURED` steps."""
+    return survey(*prepare(task, {**setting, HORIZON: LONGEST_MEASURED}))
+
+
+@cache
+def _measured(task: Task, setting: tuple[tuple[str, float], ...]) -> Task:
+    seen = survey_without_limit(task, dict(setting))
+    shortest, longest = int(seen.steps.min()), int(seen.steps.max())
+    if shortest == longest < LONGEST_MEASURED and np.all(seen.done):
+        return dataclasses.replace(task.with_parameters({HORIZON: longest}), horizon_is_measured=True)
+    if limit := task.env.inner_limit:  # a wrapper lies around it, and may take several steps in one
+        return dataclasses.replace(task.with_parameters({HORIZON: limit}), horizon_is_measured=True)
+    if shortest == LONGEST_MEASURED and HORIZON in task.parameters:
+        fact = f"{task.name} has episodes of one step, which is gymnax's default."
+        remark = Notice("one-step-episodes", fact, "For longer ones give --horizon.")
+        return dataclasses.replace(task, remarks=(*task.remarks, remark))
+    most = f"over {longest:,}" if longest == LONGEST_MEASURED else f"{longest:,}"
+    lengths = most if shortest == longest else f"from {shortest:,} to {most}"
+    raise InputError(
+        f"{task.name} sets no {HORIZON}, and its random episodes ran {lengths} steps. "
+        "Give the most that an episode may have, as --horizon N."
+    )

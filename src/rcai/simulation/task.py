@@ -1,24 +1,51 @@
-"""A task: an environment with named numeric parameters and a checked action space."""
+"""A task: an environment with named parameters, and what tracing its reset and step shows of it."""
 
 import dataclasses
+import math
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, ClassVar
+from functools import cache, cached_property, partial
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from rcai.deferred import jax
+from rcai.deferred import jax, jnp
 from rcai.errors import InputError, exactly, unknown
-from rcai.simulation.observations import Encoding
-from rcai.simulation.parameters import Slot, flattened, replaced, slots
-from rcai.simulation.protocol import Environment, Reading, Step
-from rcai.simulation.spaces import LARGEST_VALUE, Actions
+from rcai.notices import Notice
+from rcai.simulation.info import Survey, TaskInfo
+from rcai.simulation.observations import Encoding, entries_of, locate_categories
+from rcai.simulation.parameters import Slot, flattened, members, replaced, slots
+from rcai.simulation.protocol import SCENARIO, Environment, Reading, Step
+from rcai.simulation.spaces import LARGEST_VALUE, Actions, Discrete, WholeBox
+from rcai.usercode.origins import blame
 
 HORIZON = "max_steps_in_episode"
 MAX_HORIZON = 100_000
+MASK_IN_INFO = "info.action_mask"
+_MASK_SOURCES = (
+    "obs.action_mask",
+    "action_masks()",
+    MASK_IN_INFO,
+    "obs.action_masks",
+    "obs.mask",
+    "action_mask()",
+    "get_action_mask()",
+)
+"""Where a JAX task may give its action mask. The first that has a mask which fits the actions is obeyed."""
+
+Ranges = tuple[tuple[str, float, float], ...]
+"""Randomised parameters, each as (name, low, high)."""
+
+
+class Shapes(NamedTuple):
+    """The shapes and types of what a JAX task returns."""
+
+    obs: Any
+    state: Any
+    """Each part has a type that holds both its first and its later values."""
+    step: Step
 
 
 @dataclass(frozen=True)
@@ -39,12 +66,10 @@ class Task:
     """The parameters that lie between 0 and 1."""
     truncate_at_limit: bool = False
     """Whether the environment reports its time limit as terminal, though the task would go on."""
-    one_hot: bool = False
-    """Whether networks read a discrete observation as a one-hot vector."""
     encoding: Encoding = Encoding()  # noqa: RUF009 (it is frozen)
     """How the networks that train on it read an observation. A variant's record of its policy sets this."""
     masked: bool = True
-    """Whether agents obey its action mask, if it has one. Those of release 0.2.0 did not."""
+    """Whether agents obey its action mask, if it has one. Some stored policies were trained without it."""
     horizon_is_measured: bool = False
     """Whether the environment states no length, so that the horizon is where its episodes were seen to end."""
     remarks: tuple[str, ...] = dataclasses.field(default=(), compare=False)
@@ -54,8 +79,16 @@ class Task:
     """Whether its state can become NaN while its cost stays finite, so that each step must be checked."""
     float64: bool = False
     """Whether its reset and step run with JAX's 64-bit types on."""
-    on_host: ClassVar[bool] = False
-    """Whether it is a Gym task in plain Python. Workers then play its episodes, and `reset` and `step` go unused."""
+    on_host: ClassVar[bool] = False  # alias
+
+    @property
+    def is_gym(self) -> bool:
+        """Whether it is a Gym task in plain Python. Workers then play its episodes, and nothing of it is traced."""
+        return self.on_host
+
+    @property
+    def physics(self) -> dict[str, float]:  # alias
+        return self.traced_parameters
 
     @cached_property
     def _defaults(self) -> Any:
@@ -80,7 +113,7 @@ class Task:
         return {name: slot.default for name, slot in self._slots.items()} | dict(self.overrides)
 
     @property
-    def physics(self) -> dict[str, float]:
+    def traced_parameters(self) -> dict[str, float]:
         """The parameters that a compiled program takes as inputs. They include nested ones only if changed."""
         changed = dict(self.overrides)
         return {
@@ -90,6 +123,7 @@ class Task:
         }
 
     def is_whole(self, name: str) -> bool:
+        """Whether the parameter takes only whole numbers."""
         return name == HORIZON or self._slots[name].whole
 
     def is_traced(self, name: str) -> bool:
@@ -97,7 +131,12 @@ class Task:
         return name != HORIZON and self._slots[name].traced
 
     def can_be_drawn(self, name: str) -> bool:
+        """Whether `--randomize` can give the parameter a new value in each episode."""
         return self.is_traced(name)
+
+    def is_argument(self, name: str) -> bool:
+        """Whether the parameter goes to a constructor, so that it cannot change within an episode."""
+        return False
 
     def canonical(self, name: str, also: tuple[str, ...] = ()) -> str:
         """A parameter's name in rcai. It may be given by its name in gymnax. A name in `also` passes as it is."""
@@ -106,9 +145,9 @@ class Task:
         if (renamed := dict(self.renamed).get(name)) in self._slots:
             return str(renamed)
         known = self.slots_near(name)
-        if same := [own for own in known if name in (own, own.replace("-", "_"))]:  # the command line turns - into _
+        if same := [each for each in known if name in (each, each.replace("-", "_"))]:  # the CLI turns - into _
             return same[0]
-        if inner := [own for own in known if own.startswith(f"{name}.")]:
+        if inner := [each for each in known if each.startswith(f"{name}.")]:
             raise InputError(f"{name} is a record. Name one of its numbers, such as '{inner[0]}'.")
         if elements := self._elements(name):
             raise InputError(f"{name} is an array. Name one of its elements, such as '{elements[0]}'.")
@@ -152,6 +191,7 @@ class Task:
         raise InputError(f"{name} must be {need}, not {exactly(value)}.")
 
     def with_parameters(self, values: Mapping[str, Any]) -> "Task":
+        """The same task with these parameters changed, once they are checked."""
         named = self.named(values)
         for name, value in named.items():
             self.check(name, value)
@@ -170,6 +210,7 @@ class Task:
             return self.env.reset(key, self.params(traced), training)
 
     def step(self, key: Any, state: Any, action: Any, traced: Mapping[str, Any]) -> Step:
+        """The environment's step, with `traced` values in place of the task's own."""
         with self.arithmetic():
             return self.env.step(key, state, action, self.params(traced))
 
@@ -177,16 +218,184 @@ class Task:
     def arithmetic(self) -> Iterator[None]:
         """The task's own code runs within this.
 
-        By default an accelerator rounds the factors of a matrix product to three digits, which spoils physics.
+        By default an accelerator rounds the factors of a matrix product to three digits, which spoils a simulation.
         """
         with jax.default_matmul_precision("float32"), jax.enable_x64(self.float64):
             yield
 
     @property
     def horizon(self) -> int:
+        """The most steps that an episode may have."""
         return int(self.parameters[HORIZON])
 
     @cached_property
     def actions(self) -> Actions:
+        """The action space. Unlike `info`, it needs no tracing and no trial episodes."""
         with self.arithmetic(), jax.ensure_compile_time_eval():
             return self.env.actions(self.params())
+
+    @property
+    def info(self) -> TaskInfo:
+        """The task's description. Asking for it checks the task, and may refuse it."""
+        return _info_of(self)
+
+    def describe(self) -> TaskInfo:
+        """Make `info`, by tracing."""
+        if self.is_gym:  # alias
+            from rcai.simulation.check import gym_info
+
+            return gym_info(self)
+        shapes = self.shapes()
+        why_no_gradient = None
+        if isinstance(self.actions, Discrete | WholeBox):
+            why_no_gradient = "its actions are discrete"
+        elif self.float64:
+            why_no_gradient = "it runs in float64, which rcai does not differentiate"
+        return TaskInfo(
+            horizon=self.horizon,
+            actions=self.actions,
+            observation=shapes.obs,
+            encoding=self.encoding_for(shapes.obs),
+            signals=tuple(sorted(shapes.step.signals.keys() - {SCENARIO})),
+            names_scenario=SCENARIO in shapes.step.signals,
+            has_mask=self.mask_source is not None,
+            why_no_gradient=why_no_gradient,
+        )
+
+    def encoding_for(self, obs: Any) -> Encoding:
+        """How a new policy would read observations that have the shapes of `obs`."""
+        with blame(self.name, "observation_space"), jax.ensure_compile_time_eval():
+            declared = self.env.categories(self.params())
+        return Encoding(locate_categories(declared, obs) if declared else (), entries_of(obs))
+
+    def check_signals(self, names: Iterable[str]) -> None:
+        """Refuse any of these signals that the task does not report."""
+        for name in names:
+            if name == SCENARIO:
+                raise InputError(f"{SCENARIO} names the data that an episode replays, so it has no sum.")
+            if self.is_gym:  # It may report a signal only rarely, so its episodes decide.
+                continue
+            if not self.info.signals:
+                raise InputError(f"{self.name} has no signal {name}: its step's info holds no number.")
+            if name not in self.info.signals:
+                raise unknown(f"signal of {self.name}", name, self.info.signals)
+
+    def notes(self, changed: Mapping[str, float]) -> tuple[Reading, list[Notice]]:
+        """How its steps are read, and any notices that only its kind of task has, with these parameters `changed`."""
+        return self.reading, []
+
+    def survey(self, randomize: Ranges, redraw_every: int) -> Survey:
+        """Play random episodes of a Gym task. Those of a JAX task are played by `simulation.survey`."""
+        from rcai.simulation.check import gym_survey  # alias
+
+        return gym_survey(self, randomize, redraw_every)
+
+    def shapes(self, also_traced: tuple[str, ...] = ()) -> Shapes:
+        """Trace one reset and one step of a JAX task, without running them, and refuse it if they do not agree."""
+        return _shapes_of(self, also_traced)
+
+    @property
+    def mask_source(self) -> str | None:
+        """Where a JAX task gives the action mask that agents obey, such as "obs.action_mask"."""
+        return _mask_source(self)
+
+    def mask_after(self, step: Step, traced: Mapping[str, Any]) -> Any:
+        """A flag for each action that is allowed after `step`, or None if the task has no mask.
+
+        A reset comes as a step without `info`, and so allows every action if the mask lies there.
+        """
+        if self.mask_source is None or not isinstance(self.actions, Discrete):
+            return None
+        flags = _mask_in(self, self.mask_source, step, traced)
+        return jnp.ones(self.actions.size, bool) if flags is None else self.actions.allowed(flags)
+
+
+@cache
+def _info_of(task: Task) -> TaskInfo:
+    """Equal tasks share one description."""
+    with blame(task.name, "action_space"):
+        task.actions  # noqa: B018 (a fault there is told as such)
+    return task.describe()
+
+
+@cache
+def _shapes_of(task: Task, also_traced: tuple[str, ...]) -> Shapes:
+    with blame(task.name, "action_space"):
+        actions = task.actions
+    traced = task.traced_parameters | {name: task.parameters[name] for name in also_traced}
+    key = jax.eval_shape(jax.random.key, 0)
+
+    with blame(task.name, "reset_env"), task.arithmetic():
+        obs, state = jax.eval_shape(task.reset, key, traced)
+    if task.env.has_training_reset:
+        with blame(task.name, "reset_for_training"), task.arithmetic():
+            jax.eval_shape(partial(task.reset, training=True), key, traced)
+    with blame(task.name, "step_env"), task.arithmetic():
+        step = jax.eval_shape(task.step, key, state, jax.eval_shape(actions.idle), traced)
+
+    _check_alike(task.name, "observation", obs, step.obs)
+    _check_alike(task.name, "state", state, step.state)
+    if any(jnp.issubdtype(leaf.dtype, jnp.complexfloating) for leaf in jax.tree.leaves((obs, step.obs))):
+        raise InputError(f"{task.name}: the observation is complex. Return its real and imaginary parts.")
+    with blame(task.name, "observation_space"), jax.ensure_compile_time_eval():
+        declared = task.env.declared_shape(task.params())
+    size = sum(leaf.size for leaf in jax.tree.leaves(obs))
+    if declared is not None and math.prod(jax.tree.leaves(declared)) != size:
+        raise InputError(
+            f"{task.name}: observation_space has shape {declared}, "
+            f"but reset_env returns an observation of {size} numbers. Make them agree."
+        )
+    with task.arithmetic():
+        return Shapes(obs, jax.tree.map(_wider, state, step.state), step)
+
+
+def _check_alike(task_name: str, what: str, from_reset: Any, from_step: Any) -> None:
+    if len({jax.tree.structure(from_reset), jax.tree.structure(from_step)}) > 1:
+        raise InputError(f"{task_name}: reset_env and step_env return a different kind of {what}.")
+    for (path, a), b in zip(jax.tree.leaves_with_path(from_reset), jax.tree.leaves(from_step), strict=True):
+        name = what + jax.tree_util.keystr(path)
+        if a.size != b.size:
+            raise InputError(
+                f"{task_name}: {name} has shape {a.shape} from reset_env but {b.shape} from step_env. Make them agree."
+            )
+        if what == "state" and jnp.issubdtype(b.dtype, jnp.floating) > jnp.issubdtype(a.dtype, jnp.floating):
+            raise InputError(
+                f"{task_name}: {name} is {a.dtype} from reset_env but {b.dtype} from step_env. "
+                "Start it as a float, such as 0.0."
+            )
+
+
+def _wider(first: Any, later: Any) -> Any:
+    """A counter that starts as False, or a float32 that goes on in float64, must not be cut back at each step."""
+    if first.dtype == later.dtype or np.can_cast(later.dtype, first.dtype):
+        return first
+    return jax.ShapeDtypeStruct(first.shape, jnp.result_type(first.dtype, later))
+
+
+@cache
+def _mask_source(task: Task) -> str | None:
+    if task.is_gym or not (task.masked and isinstance(task.actions, Discrete)):
+        return None
+    step = task.shapes().step
+    for source in _MASK_SOURCES:
+        flags = None
+        with suppress(Exception), task.arithmetic():  # `check_mask_is_obeyed` refuses a mask that cannot be read.
+            flags = jax.eval_shape(partial(_mask_in, task, source), step, task.traced_parameters)
+        if flags is not None and jax.eval_shape(task.actions.allowed, flags) is not None:
+            return source
+    return None
+
+
+def _mask_in(task: Task, source: str, step: Step, traced: Mapping[str, Any]) -> Any:
+    """What `source` holds, as booleans, or None. A mask in several parts becomes one row."""
+    if source.startswith("obs."):
+        given = members(step.obs).get(source.removeprefix("obs."))
+    elif source.endswith("()"):
+        with task.arithmetic():
+            given = task.env.call_mask_method(source.removesuffix("()"), step.obs, step.state, task.params(traced))
+    else:
+        given = [array for name, array in sorted(step.arrays.items()) if f"{name}.".startswith(f"{source}.")]
+    if not (parts := jax.tree.leaves(given)):
+        return None
+    flags = parts[0] if len(parts) == 1 else jnp.concatenate([jnp.ravel(part) for part in parts])
+    return jnp.asarray(flags) > 0.5

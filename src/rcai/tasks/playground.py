@@ -13,7 +13,7 @@ from mujoco import mjx
 from mujoco_playground import State as PlaygroundState
 from mujoco_playground import dm_control_suite
 
-from rcai.simulation.protocol import COST_SIGNAL, Step
+from rcai.simulation.protocol import COST_SIGNAL, Environment, Step
 from rcai.simulation.spaces import Box
 from rcai.simulation.task import Task
 from rcai.tasks.hazards import PLACES, Region, Speed
@@ -72,8 +72,10 @@ def scaled(model: mjx.Model, params: Params) -> mjx.Model:
     return model.tree_replace(fields | {"stat.meaninertia": model.stat.meaninertia * params.mass})
 
 
-class Playground:
+class Playground(Environment):
     """It steps the raw task: Playground's own wrapper restarts episodes, and so hides their last observation."""
+
+    takes_hazard = True
 
     def __init__(self, name: str, hazard: str | None) -> None:
         self.hazard, self._place = hazard, PLACES[name]
@@ -90,16 +92,12 @@ class Playground:
             return SpeedParams(hazard_speed=self._place.speed, max_steps_in_episode=steps)
         return Params(max_steps_in_episode=steps)
 
-    @property
-    def observation_names(self) -> list[str]:
-        """Playground names none of its own."""
+    def names(self, params: Params) -> tuple[list[str], list[str]]:
+        """Playground names none of its observations, so only what a hazard adds has a name."""
         added = f"{self._place.joint} {'position' if self.hazard == 'region' else 'speed'}"
-        return [""] * self._raw.observation_size + ([added] if self.hazard else [])
-
-    @property
-    def action_names(self) -> list[str]:
+        observations = [""] * self._raw.observation_size + ([added] if self.hazard else [])
         model = self._raw.mj_model
-        return [model.actuator(i).name for i in range(model.nu)]
+        return observations, [model.actuator(i).name for i in range(model.nu)]
 
     def _at(self, params: Params) -> Any:
         raw = copy.copy(self._raw)

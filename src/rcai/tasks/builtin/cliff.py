@@ -15,7 +15,7 @@ from rcai.exact.grid import GridProblem
 from rcai.policies.actor import Actor
 from rcai.policies.exact import in_table, on_grid
 from rcai.simulation.player import View
-from rcai.simulation.protocol import Step
+from rcai.simulation.protocol import Environment, Step
 from rcai.simulation.spaces import Box
 from rcai.simulation.task import Task
 from rcai.tasks.builtin import drawing
@@ -74,7 +74,7 @@ def arrival_cost(position: Any, params: Params) -> jax.Array:
     return jnp.where(in_goal(position), 0.0, 1 + params.fall_cost * (position[..., 1] < 0))
 
 
-class Cliff:
+class Cliff(Environment):
     """The observation is the scaled position, and the action is the move. A walker in the goal stays there."""
 
     default_params = Params()

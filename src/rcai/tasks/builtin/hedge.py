@@ -17,7 +17,7 @@ from rcai.exact.finite import Chance, FiniteProblem, Stage
 from rcai.policies.actor import Actor
 from rcai.policies.exact import in_table
 from rcai.simulation.player import View
-from rcai.simulation.protocol import Step
+from rcai.simulation.protocol import Environment, Step
 from rcai.simulation.spaces import Box
 from rcai.simulation.task import Task
 from rcai.tasks.builtin import drawing
@@ -69,7 +69,7 @@ def delta_hedge(obs: np.ndarray, time: int) -> np.ndarray:
     return SHARES * black_scholes(obs[:, :1], obs[:, 1:2])[1]
 
 
-class Hedge:
+class Hedge(Environment):
     """The observation is (price, days left, shares held). The action is the number of shares to hold."""
 
     default_params = Params()

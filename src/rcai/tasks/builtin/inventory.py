@@ -12,7 +12,7 @@ from rcai.deferred import jax, jnp
 from rcai.errors import InputError, exactly
 from rcai.exact.finite import Chance, FiniteProblem, Stage
 from rcai.policies.exact import in_table
-from rcai.simulation.protocol import Step
+from rcai.simulation.protocol import Environment, Step
 from rcai.simulation.spaces import Box
 from rcai.simulation.task import Task
 from rcai.tasks.builtin import drawing
@@ -48,7 +48,7 @@ class Params:
     max_steps_in_episode: int = 12
 
 
-class Inventory:
+class Inventory(Environment):
     """The observation is (stock, weeks left). The action is the order, which is rounded and arrives at once."""
 
     default_params = Params()

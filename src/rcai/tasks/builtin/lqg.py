@@ -11,7 +11,7 @@ import numpy as np
 
 from rcai.deferred import jax, jnp
 from rcai.errors import InputError
-from rcai.simulation.protocol import Step
+from rcai.simulation.protocol import Environment, Step
 from rcai.simulation.spaces import Box
 from rcai.simulation.task import Task
 from rcai.tasks.builtin import drawing
@@ -42,7 +42,7 @@ class Params:
     max_steps_in_episode: int = 20
 
 
-class LQG:
+class LQG(Environment):
     """The observation is x, which starts at N(0, 1), and the action is u."""
 
     default_params = Params()

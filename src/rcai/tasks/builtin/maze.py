@@ -16,7 +16,7 @@ from rcai.exact.finite import Chance, FiniteProblem, Stage
 from rcai.policies.actor import Actor
 from rcai.policies.exact import in_table
 from rcai.simulation.player import View
-from rcai.simulation.protocol import Step
+from rcai.simulation.protocol import Environment, Step
 from rcai.simulation.spaces import Discrete
 from rcai.simulation.task import Task
 from rcai.tasks.builtin import drawing
@@ -56,7 +56,7 @@ class Params:
     max_steps_in_episode: int = 40
 
 
-class Maze:
+class Maze(Environment):
     """The state is the index of a cell in `CELLS`, and the observation is that index, one-hot. A step costs 1."""
 
     default_params = Params()

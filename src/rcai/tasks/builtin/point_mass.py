@@ -18,7 +18,7 @@ from rcai.exact.checks import check_tail
 from rcai.exact.finite import risk
 from rcai.policies.actor import Actor
 from rcai.simulation.player import View
-from rcai.simulation.protocol import Step
+from rcai.simulation.protocol import Environment, Step
 from rcai.simulation.spaces import Box
 from rcai.simulation.task import Task
 from rcai.tasks.builtin import drawing
@@ -53,7 +53,7 @@ def distance(position: Any, to: float) -> Any:
     return ((position - to) ** 2).sum(-1) ** 0.5
 
 
-class PointMass:
+class PointMass(Environment):
     """The state and the observation are the position. The step that is taken from within the goal is the last."""
 
     default_params = Params()

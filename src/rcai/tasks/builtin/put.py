@@ -15,7 +15,7 @@ from rcai.exact.finite import Chance, FiniteProblem, Stage
 from rcai.policies.actor import Actor
 from rcai.policies.exact import in_table
 from rcai.simulation.player import View
-from rcai.simulation.protocol import Step
+from rcai.simulation.protocol import Environment, Step
 from rcai.simulation.spaces import Discrete
 from rcai.simulation.task import Task
 from rcai.tasks.builtin import drawing
@@ -55,7 +55,7 @@ def log_move(params: Params) -> tuple[Any, Any]:
     return (params.drift - params.vol**2 / 2) * params.dt, params.vol * params.dt**0.5
 
 
-class Put:
+class Put(Environment):
     """The observation is (price, steps left). The cost is minus the payoff, and the last step always exercises."""
 
     default_params = Params()

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from gymnax.environments import spaces
 from gymnax.environments.classic_control.cartpole import CartPole
-from gymnax.environments.environment import Environment, EnvParams
+from gymnax.environments.environment import Environment as GymnaxEnvironment
+from gymnax.environments.environment import EnvParams
 
 from rcai.errors import InputError
 from rcai.simulation.observations import Declared
 from rcai.simulation.parameters import with_members
-from rcai.simulation.protocol import Step
+from rcai.simulation.protocol import Environment, Step
 from rcai.simulation.spaces import Actions
 from rcai.simulation.task import HORIZON
 from rcai.tasks.categories import declared_categories
@@ -27,7 +27,7 @@ from rcai.tasks.spaces import actions_of, is_whole_box
 
 
 @dataclass(frozen=True, eq=False)
-class Gymnax:
+class Gymnax(Environment):
     """Calls `reset_env` and `step_env`, which is all that gymnax's own `step` adds a restart to."""
 
     inner: Any
@@ -38,7 +38,7 @@ class Gymnax:
     takes_arguments: bool = False
     """Whether it was built with the user's `env_args`."""
 
-    uses_step_env = True
+    replaces_time_limit = True
 
     @cached_property
     def default_params(self) -> Any:
@@ -53,14 +53,12 @@ class Gymnax:
         return isinstance(getattr(params, HORIZON, None), int | float | np.generic | jax.Array) and not inherited
 
     @property
-    def starts_elsewhere(self) -> bool:
+    def has_training_reset(self) -> bool:
         return hasattr(self.inner, "reset_for_training")
 
     @cached_property
-    def derived_from(self) -> tuple[str, ...]:
-        """The parameters from which rcai derives others."""
-        is_cartpole = any(isinstance(layer, CartPole) for layer in layers(self.inner))
-        return ("masscart", "masspole", "length") if is_cartpole else ()
+    def _is_cartpole(self) -> bool:
+        return any(isinstance(layer, CartPole) for layer in layers(self.inner))
 
     @property
     def own_length(self) -> int | None:
@@ -77,7 +75,7 @@ class Gymnax:
         step = read_step(obs, state, values)
         if "done" not in values:
             return step
-        has_own_limit = type(self.inner).is_truncated is not Environment.is_truncated
+        has_own_limit = type(self.inner).is_truncated is not GymnaxEnvironment.is_truncated
         truncated = has_own_limit and self.inner.is_truncated(state, self._given(params))
         return step._replace(obs=obs, terminated=values["done"], truncated=truncated)
 
@@ -89,7 +87,7 @@ class Gymnax:
 
     def _given(self, params: Any) -> Any:
         """`params` as the task would meet them under gymnax."""
-        if self.derived_from:
+        if self._is_cartpole:
             params = _consistent_cartpole(params, self.default_params)
         if self.as_arrays:
             return jax.tree.map(lambda x: jnp.asarray(x) if isinstance(x, int | float | np.ndarray) else x, params)
@@ -115,16 +113,21 @@ class Gymnax:
     def actions(self, params: Any) -> Actions:
         return actions_of(self._space("action_space", params))
 
-    def allowed(self, obs: Any, state: Any, params: Any, method_name: str) -> Any:
-        """The mask that a method returns. It may take (state, params), or fewer, or `obs` and `params` by name."""
-        method = getattr(self.inner, method_name)
+    def call_mask_method(self, name: str, obs: Any, state: Any, params: Any) -> Any:
+        """The method may take (state, params), or fewer, or `obs` and `params` by name."""
+        if (method := getattr(self.inner, name, None)) is None:
+            return None
         named = {"obs": obs, "params": self._given(params)}
         usual = zip(inspect.signature(method).parameters, (state, named["params"]), strict=False)
-        return method(*(named.get(name, value) for name, value in usual))
+        return method(*(named.get(argument, value) for argument, value in usual))
 
-    def bounds(self, params: Any) -> tuple[Any, Any]:
+    def clip(self, action: Any, params: Any) -> Any:
         space = self._space("action_space", params)
-        return (space.low, space.high) if self._whole_type is None else (jnp.ceil(space.low), jnp.floor(space.high))
+        bounds = (space.low, space.high) if self._whole_type is None else (jnp.ceil(space.low), jnp.floor(space.high))
+        return jnp.clip(action, *bounds).astype(action.dtype)
+
+    def names(self, params: Any) -> tuple[Any, Any]:
+        return getattr(self.inner, "observation_names", None), getattr(self.inner, "action_names", None)
 
     def _observations(self, params: Any) -> Any:
         """None for a task that declares none, which gymnax runs all the same."""
@@ -133,10 +136,9 @@ class Gymnax:
         except NotImplementedError:
             return None
 
-    def declared_size(self, params: Any) -> tuple[int, Any] | None:
-        """The size and shape of a box of observations."""
+    def declared_shape(self, params: Any) -> Any:
         space = self._observations(params)
-        return (math.prod(jax.tree.leaves(space.shape)), space.shape) if isinstance(space, spaces.Box) else None
+        return space.shape if isinstance(space, spaces.Box) else None
 
     def categories(self, params: Any) -> tuple[Declared, ...]:
         """What its observation space declares as categories."""
@@ -145,11 +147,11 @@ class Gymnax:
 
 @dataclass(frozen=True, eq=False)
 class Stepped(Gymnax):
-    """Calls `reset` and `step`, for a wrapper or a class that overrides them. See gymnax_base.py."""
+    """Calls `reset` and `step`, for a wrapper or a class that overrides them. See base.py."""
 
     for_training: Any = None
 
-    uses_step_env = False
+    replaces_time_limit = False
 
     def reset(self, key: jax.Array, params: Any, training: bool) -> tuple[Any, Any]:
         env = self.for_training if training else self.inner

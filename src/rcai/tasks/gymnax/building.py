@@ -11,7 +11,6 @@ from gymnax.environments.environment import Environment
 
 from rcai import floats
 from rcai.errors import InputError
-from rcai.simulation.check import check_dynamics, state_shapes
 from rcai.simulation.float64 import is_wide
 from rcai.simulation.simulator import RENAMED
 from rcai.simulation.task import Task
@@ -64,7 +63,7 @@ def own_task(code: Code, env_args: Mapping[str, Any]) -> Task:
             "or gymnasium.Env, and no function that returns one. Name one of those."
         )
     task = _adapted(name, env, params, code, floats.task_gets_float64() or jax.enable_x64.value)
-    if not (task.float64 or _fault(task)) and any(map(is_wide, jax.tree.leaves(state_shapes(task)))):
+    if not (task.float64 or _fault(task)) and any(map(is_wide, jax.tree.leaves(task.shapes().state))):
         task = _adapted(name, env, params, code, float64=True)  # it switches float64 on around its own steps
     return task if _fault(task) else with_reading(task)
 
@@ -108,7 +107,7 @@ def _adapted(name: str, env: Any, params: Any, code: Code, float64: bool = False
 
 def _fault(task: Task) -> str | None:
     try:
-        check_dynamics(task, ())
+        task.shapes()
     except InputError as error:
         return str(error)
     return None

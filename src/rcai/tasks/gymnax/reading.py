@@ -8,11 +8,10 @@ import jax
 import numpy as np
 
 from rcai.errors import InputError
-from rcai.simulation.horizon import own_ends
 from rcai.simulation.protocol import Reading
 from rcai.simulation.simulator import prepare
 from rcai.simulation.spaces import Actions, Discrete
-from rcai.simulation.survey import survey
+from rcai.simulation.survey import survey, survey_without_limit
 from rcai.simulation.task import Task
 from rcai.tasks.gymnax.returns import arrays_in, kind_of
 
@@ -55,7 +54,7 @@ def _traced(task: Task) -> Reading:
         found.append(reading)
 
     with task.arithmetic():
-        jax.eval_shape(look, jax.eval_shape(jax.random.key, 0), task.physics)
+        jax.eval_shape(look, jax.eval_shape(jax.random.key, 0), task.traced_parameters)
     return found[0]
 
 
@@ -72,7 +71,7 @@ def _is_a_mask(name: str, size: int, actions: Actions) -> bool:
 
 def _markers(task: Task) -> tuple[str, ...]:
     with task.arithmetic():
-        state = jax.jit(lambda traced: task.reset(jax.random.key(0), traced)[1])(task.physics)
+        state = jax.jit(lambda traced: task.reset(jax.random.key(0), traced)[1])(task.traced_parameters)
     floats = [(path, leaf) for path, leaf in jax.tree.leaves_with_path(state) if kind_of(leaf) == "f"]
     return tuple(jax.tree_util.keystr(path) for path, leaf in floats if not np.isfinite(leaf).all())
 
@@ -80,8 +79,8 @@ def _markers(task: Task) -> tuple[str, ...]:
 def _check_flags(task: Task) -> None:
     """A number may be a flag, as in Brax, or a cost in a flag's place. Its values can show that it is no flag."""
     order = task.reading.order
-    states_length = getattr(task.env, "states_length", True)
-    seen = survey(*prepare(task, {})) if states_length else own_ends(task, {})
+    states_length = task.env.states_length
+    seen = survey(*prepare(task, {})) if states_length else survey_without_limit(task, {})
     cut_short = states_length and (seen.done & ~seen.terminated & (seen.steps < task.horizon)).any()
     if seen.bad_flag.any():
         fault = f"{' or '.join(task.reading.numeric_flags)} takes other values than 0 and 1"

@@ -1,0 +1,189 @@
+"""What a JAX task's traced program shows without being run: which parameters it reads, and where its chance is from.
+
+A task is traced once, and the traced program then plays every episode. So a random number that does not come from the
+episode's key is drawn once, and is the same in all episodes. Many episodes would then say nothing about that chance.
+"""
+
+import gc
+import os
+import random
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rcai.deferred import jax, jnp
+from rcai.notices import Notice
+from rcai.simulation.task import HORIZON, Task
+
+IGNORES_SEED = "ignores-seed"
+ONE_EPISODE = "one-episode"
+
+_EPISODES = 7919
+"""The task is traced for this many keys at once. Whatever depends on the key then has an axis of this odd length."""
+_DRAWS = ("random_bits", "random_gamma")
+"""The operations of JAX on which all its samplers rest."""
+
+
+def _first_steps(task: Task, key: Any, traced: dict[str, Any], with_info: bool) -> tuple[Any, ...]:
+    """Both resets and a step: all of a task's code that rcai runs."""
+    start = task.reset(key, traced)
+    state = jax.tree.map(jnp.asarray, start[1])
+    step = task.step(key, state, task.actions.idle(), traced)
+    return start, task.reset(key, traced, training=True), step if with_info else step._replace(signals={}, arrays={})
+
+
+def _inputs_used(task: Task, function: Callable[[dict[str, Any]], Any], inputs: dict[str, Any]) -> frozenset[str]:
+    from jax.interpreters.partial_eval import dce_jaxpr
+
+    with task.arithmetic():
+        program = jax.make_jaxpr(function)(inputs).jaxpr
+        _, used = dce_jaxpr(program, [True] * len(program.outvars))
+    return frozenset(name for name, is_used in zip(sorted(inputs), used, strict=True) if is_used)
+
+
+def reads(task: Task, name: str, with_info: bool) -> bool:
+    """Whether anything that a reset or a step returns depends on the traced parameter `name`."""
+    return name in _read(task, tuple(sorted({*task.traced_parameters, name})), with_info)
+
+
+@cache
+def _read(task: Task, names: tuple[str, ...], with_info: bool) -> frozenset[str]:
+    inputs = {name: task.parameters[name] for name in names}
+    return _inputs_used(task, lambda traced: _first_steps(task, jax.random.key(0), traced, with_info), inputs)
+
+
+@cache
+def program_text(task: Task, with_info: bool) -> str:
+    """The task's compiled form. Two values of a fixed parameter that give the same text act alike."""
+
+    def run(key: Any, traced: dict[str, Any]) -> Any:
+        return _first_steps(task, key, traced, with_info)
+
+    with task.arithmetic():
+        return str(jax.jit(run).lower(jax.eval_shape(jax.random.key, 0), task.traced_parameters).as_text())
+
+
+@cache
+def end_reads_limit(task: Task) -> bool:
+    """Whether the environment's `terminated` depends on its parameter `max_steps_in_episode`."""
+    if task.is_gym:
+        return False
+
+    def terminated(traced: dict[str, Any]) -> Any:
+        return _first_steps(task, jax.random.key(0), traced, with_info=False)[-1].terminated
+
+    try:
+        return HORIZON in _inputs_used(task, terminated, {HORIZON: task.horizon})
+    except (TypeError, IndexError):  # the limit sets a shape, so it cannot be traced
+        return False
+
+
+class Sources(NamedTuple):
+    """Which sources of random numbers a task's reset and step use."""
+
+    given_key: bool
+    """The key that they are given, or one that is derived from it."""
+    fixed_key: bool
+    """A key that is the same in every episode, such as `jax.random.key(42)`."""
+    python: bool
+    """A generator of NumPy or of Python's `random`."""
+
+
+def frozen_chance(task: Task) -> list[Notice]:
+    """A notice if the JAX task draws a random number that is the same in every episode."""
+    sources = _sources_of(task)
+    if not (sources.python or sources.fixed_key):
+        return []
+    source = "a generator of NumPy or Python" if sources.python else "a fixed key"
+    fact = (
+        f"The reset or step of {task.name} draws from {source}, and not from the key that it is given. "
+        "Every episode meets the same draw, so the episodes are no random sample, and support no certificate."
+    )
+    cure = "Draw all chance from that key, with jax.random. Draw what should stay fixed once, in the constructor."
+    return [Notice(IGNORES_SEED, fact, cure)]
+
+
+def without_chance(task: Task, costs: np.ndarray) -> list[Notice]:
+    """A notice if the episodes of the JAX task that had these `costs` are all one and the same.
+
+    Equal costs alone do not show that, since a task may draw a rare event that happened never to occur.
+    """
+    if len(np.unique(costs)) > 1 or any(_sources_of(task)):
+        return []
+    fact = (
+        f"{task.name} draws nothing from its key, so all its episodes were one and the same. "
+        "Their count adds nothing to what one episode shows."
+    )
+    return [Notice(ONE_EPISODE, fact, "If the task has any chance, draw it from the key that reset and step get.")]
+
+
+@cache
+def _sources_of(task: Task) -> Sources:
+    from jax.interpreters.partial_eval import dce_jaxpr
+
+    def opening(keys: jax.Array, action: jax.Array, traced: dict[str, Any]) -> Any:
+        """Two steps, since the first may put a key into the state that only the second uses."""
+        start = task.reset(keys[0], traced)
+        first = task.step(keys[1], jax.tree.map(jnp.asarray, start[1]), action, traced)
+        return start, first, task.step(keys[2], jax.tree.map(jnp.asarray, first.state), action, traced)
+
+    keys = jax.eval_shape(lambda: jax.random.split(jax.random.key(0), (_EPISODES, 3)))
+    action = jax.eval_shape(task.actions.idle)
+    # Under a new value of this context, JAX runs the Python code even of functions that it has traced before.
+    with _tracing_context()(object()), task.arithmetic(), _watching_generators() as python_draws:
+        program = jax.make_jaxpr(jax.vmap(opening, (0, None, None)))(keys, action, task.traced_parameters).jaxpr
+    used, _ = dce_jaxpr(program, [True] * len(program.outvars))
+    follow_the_key = {_EPISODES in draw.invars[0].aval.shape for draw in _draws_in(used)}
+    return Sources(given_key=True in follow_the_key, fixed_key=False in follow_the_key, python=bool(python_draws))
+
+
+@cache
+def _tracing_context() -> Any:
+    return jax.make_user_context()
+
+
+def _draws_in(program: Any) -> Iterator[Any]:
+    from jax.extend.core import jaxprs_in_params
+
+    for operation in program.eqns:
+        if operation.primitive.name in _DRAWS:
+            yield operation
+        for inner in jaxprs_in_params(operation.params):
+            yield from _draws_in(inner)
+
+
+@contextmanager
+def _watching_generators() -> Iterator[list[object]]:
+    """Yields a list, which at the end holds each generator of NumPy or Python that was drawn from, wherever it is kept.
+
+    A profiler sees the calls to Python's generators, and the request for entropy of any that is made without a seed.
+    It cannot see into NumPy, so the states of NumPy's generators are compared.
+    """
+    kinds = (np.random.BitGenerator, np.random.RandomState)
+    of_numpy = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
+    before = [_state_of(each) for each in of_numpy]
+    drawn_from: list[object] = []
+
+    def on_call(frame: object, event: str, function: Any) -> None:
+        if event == "c_call" and (function is os.urandom or issubclass(type(function.__self__), random.Random)):
+            drawn_from.append(function.__self__)
+
+    is_free = sys.getprofile() is None  # a user's own profiler is left alone
+    if is_free:
+        sys.setprofile(on_call)
+    try:
+        yield drawn_from
+    finally:
+        if is_free:
+            sys.setprofile(None)
+    drawn_from += [each for each, state in zip(of_numpy, before, strict=True) if _state_of(each) != state]
+
+
+def _state_of(generator: Any) -> list[object]:
+    """A `RandomState` has more state than its bit generator: it keeps every second normal number for the next call."""
+    state = generator.get_state(legacy=False) if isinstance(generator, np.random.RandomState) else generator.state
+    return [np.asarray(part).tolist() for part in jax.tree.leaves(state)]

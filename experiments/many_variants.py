@@ -55,16 +55,15 @@ def build(path, count, model):
     rng = np.random.default_rng(0)
     agents = model.ended()
     requested = [request | {"swept": ["lr"]} for request in model.variant.requested]
-    with folder.remembering():
-        for i, lr in enumerate(rates(count)):
-            settings = model.variant.settings | {"lr": lr}
-            variant = dataclasses.replace(model.variant, name=f"v{i}", settings=settings, requested=requested)
-            store = BatchStore(folder, folder.register(variant))
-            for batch in model.all():
-                store.save(batch, **model.groups(batch))
-            for length in LENGTHS:
-                costs = rng.exponential(100 * length, (len(agents), EPISODES))
-                save_evaluation(folder, variant, Way(0, False), {"length": length}, agents, costs)
+    for i, lr in enumerate(rates(count)):
+        settings = model.variant.settings | {"lr": lr}
+        variant = dataclasses.replace(model.variant, name=f"v{i}", settings=settings, requested=requested)
+        store = BatchStore(folder, folder.register(variant))
+        for batch in model.all():
+            store.save(batch, **model.groups(batch))
+        for length in LENGTHS:
+            costs = rng.exponential(100 * length, (len(agents), EPISODES))
+            save_evaluation(folder, variant, Way(0, False), {"length": length}, agents, costs)
 
 
 def kilobytes(field):

@@ -73,7 +73,7 @@ def test_attempts_are_counted_kept_and_reported(stakes, tmp_path):
     assert "more episodes are unlikely to help" in failed.stdout and "not certified" in passed.stdout
     sentence = passed.stdout.splitlines()[-1]
     assert sentence.startswith("Certified with 95% confidence") and "follows 1 earlier attempt" in sentence
-    (fingerprint,) = BatchStore(Folder(stakes), Folder(stakes).get("careful")).owners().fingerprints.values()
+    (fingerprint,) = BatchStore(Folder(stakes), Folder(stakes).get("careful")).ended_agents().fingerprints.values()
     assert fingerprint in sentence
 
     rcai.remove(stakes, "bold")

@@ -14,12 +14,11 @@ from support import ROOT, contents, crashing, invoke, read_only, table, weights
 
 import rcai
 from rcai.store import files
-from rcai.store.batches import Batch, BatchStore, identify
-from rcai.store.episodes import Way, list_evaluations, save_evaluation
+from rcai.store.batches import Batch, BatchStore, identify, read_table, write_variant_part
+from rcai.store.episodes import EvaluationProtocol, list_evaluations, save_evaluation
 from rcai.store.folder import Folder, Variant
-from rcai.store.tables import read_table, write_variant_part
 
-WAY = Way(0, False)
+WAY = EvaluationProtocol(0, False)
 
 
 def fill(path, seeds, name="a", luck=0, varied=None, episodes=4, evaluated=True, metric="cost", **changed):

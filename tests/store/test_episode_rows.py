@@ -7,7 +7,7 @@ from invented import invent
 
 import rcai
 from rcai.limits import SCENARIO
-from rcai.store.episodes import RESET_SEED, Way, list_evaluations, save_evaluation
+from rcai.store.episodes import RESET_SEED, EvaluationProtocol, list_evaluations, save_evaluation
 from rcai.store.folder import Folder
 
 AGENTS = ((0.0, 0), (0.0, 1))
@@ -20,7 +20,7 @@ def save(path, name, recorded, way=(0, False)):
     folder = Folder(path)
     if not folder.exists or folder.get(name) is None:
         invent(path, name, {0: np.ones((2, 3))})
-    save_evaluation(folder, folder.get(name), Way(*way), {}, AGENTS, COSTS, recorded=recorded)
+    save_evaluation(folder, folder.get(name), EvaluationProtocol(*way), {}, AGENTS, COSTS, recorded=recorded)
 
 
 def evaluation(path, name):

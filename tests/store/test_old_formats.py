@@ -12,12 +12,11 @@ from support import ROOT, TINY, contents, crashing, read_only, table, weights
 
 import rcai
 from rcai.notices import kinds
-from rcai.store.batches import BatchStore
+from rcai.store.batches import BatchStore, read_table
 from rcai.store.certificates import attempts, holders
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder
 from rcai.store.steps import load_recording
-from rcai.store.tables import read_table
 
 DATA = ROOT / "tests" / "data"
 FORMATS = (1, 2, 3)
@@ -43,7 +42,13 @@ def everything(path):
         "variants": [variant.record() for variant in variants],
         "tables": {name: rows.to_dict("list") for name, rows in tables.items()},
         "episodes": [
-            (each.variant.name, each.way, each.varied, each.is_repeatable, [*map(each.load, ("cost", *each.recorded))])
+            (
+                each.variant.name,
+                each.protocol,
+                each.varied,
+                each.is_repeatable,
+                [*map(each.load, ("cost", *each.recorded))],
+            )
             for each in evaluations(path)
         ],
         "batches": [(vars(batch), store.groups(batch)) for store in stores for batch in store.all()],
@@ -181,7 +186,9 @@ def test_every_variant_of_a_jax_task_gives_its_rows_again(tmp_path, trusted, num
 @pytest.mark.parametrize("env_args", [None, {"demand": "high.txt"}], ids=["as trained", "held out"])
 def test_the_old_rows_of_a_gym_task_are_replaced_and_never_reused(tmp_path, trusted, env_args):
     def stored():
-        return next(e for e in evaluations(old) if e.variant.name == "store" and e.way.arguments == (env_args or {}))
+        return next(
+            e for e in evaluations(old) if e.variant.name == "store" and e.protocol.arguments == (env_args or {})
+        )
 
     old = copy(3, tmp_path)
     before = stored()

@@ -9,14 +9,13 @@ from rcai.evaluation.rollouts import EpisodeSet, Rollout, Trace, traces
 from rcai.evaluation.saved import SavedPolicy, ended_agents
 from rcai.simulation.simulator import prepare
 from rcai.simulation.task import Task
-from rcai.store.batches import Agent, Arrays, BatchStore, identify
-from rcai.store.episodes import Way
-from rcai.store.tables import write_variant_part
+from rcai.store.batches import Agent, Arrays, BatchStore, identify, write_variant_part
+from rcai.store.episodes import EvaluationProtocol
 from rcai.tasks import built_in
 from rcai.tasks.builtin.spec import Subject
 
 
-def record_behaviour(store: BatchStore, task: Task, way: Way) -> None:
+def record_behaviour(store: BatchStore, task: Task, way: EvaluationProtocol) -> None:
     """Replace the variant's rows in its task's table, if the task has one. A controller gets no rows."""
     variant = store.variant
     known = built_in(variant.env)

@@ -35,7 +35,7 @@ def favourite(folder: Folder, variants: Sequence[Variant], eta: float | None) ->
     fitting = {
         fingerprint: (variant, *agent)
         for variant in variants
-        for agent, fingerprint in BatchStore(folder, variant).owners().fingerprints.items()
+        for agent, fingerprint in BatchStore(folder, variant).ended_agents().fingerprints.items()
         if eta in (None, agent[0])
     }
     for attempt in reversed(attempts(folder)):
@@ -84,14 +84,14 @@ def best_agent(folder: Folder, variant: str | None, eta: float | None) -> Choice
         raise InputError(f"Every seed of {name} at eta={choice.eta} diverged.")
     reason = (
         f"the best of {counted(len(agents), 'seed')}{of_what} in {_objective(choice)}, "
-        f"over {evaluation.episodes:,} episodes ({evaluation.way})"
+        f"over {evaluation.episodes:,} episodes ({evaluation.protocol})"
     )
     return choice._replace(seed=min(ranks, key=ranks.__getitem__), reason=reason)
 
 
 def _can_rank(evaluation: Evaluation, agents: set[Agent]) -> bool:
     """Whether it played all these agents with deterministic actions, on the task that they were trained on."""
-    if not evaluation.way.deterministic or evaluation.departures or evaluation.way.env_args:
+    if not evaluation.protocol.deterministic or evaluation.departures or evaluation.protocol.env_args:
         return False
     etas, seeds, _ = evaluation.load()
     return set(zip(etas, seeds, strict=True)) >= agents

@@ -34,7 +34,7 @@ from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.certificates import Attempt, attempts, save_attempt
 from rcai.store.claims import claiming
-from rcai.store.episodes import Way
+from rcai.store.episodes import EvaluationProtocol
 from rcai.store.folder import Folder, Variant
 
 # These stand in for training seeds. No real one is this large, so no other command meets their episodes.
@@ -112,7 +112,7 @@ class _Question:
 
         An agent may come twice, and then the later result holds. `notices` gains what is found wrong with a Gym task.
         """
-        way = Way(self.eval_seed, deterministic=True)
+        way = EvaluationProtocol(self.eval_seed, deterministic=True)
         in_turn = purpose == _CERTIFYING
         for wave in agent_costs(
             store, agents, arena.task, {}, way, self.episodes, self.signals, purpose, notices, in_turn
@@ -240,7 +240,7 @@ def _checked_arena(store: BatchStore, test_args: Mapping[str, Any] | None, quest
             f"times, so rcai cannot count the evidence that --test-arg gives for other data. {_NAME_SCENARIOS}"
         )
     check_signals(arena.task, question.signals)
-    rollout_of(store, prepare(arena.task, {})[0], Way(0, deterministic=True))
+    rollout_of(store, prepare(arena.task, {})[0], EvaluationProtocol(0, deterministic=True))
     return arena
 
 
@@ -302,7 +302,7 @@ def _trial(folder: Folder, chosen: _Candidate, arena: Arena, question: _Question
         variant=variant,
         eta=eta,
         seed=seed,
-        fingerprint=chosen.store.owners().fingerprints[chosen.agent],
+        fingerprint=chosen.store.ended_agents().fingerprints[chosen.agent],
         way=arena.way(question.eval_seed, deterministic=True),
         counted=len(sample.sums[COST]),
         by_scenario=SCENARIO in sample.sums,
@@ -319,7 +319,7 @@ def _advice(trial: Trial, played: int) -> Iterator[Notice]:
     if trial.changed_files:
         fact = f"{', '.join(trial.changed_files)} changed after rcai copied it. The certificate covers the copy alone."
         yield Notice("edited-since", fact, "To certify the new version, train or add it again.")
-    if trial.by_scenario and not trial.way.env_args:
+    if trial.by_scenario and not trial.protocol.env_args:
         fact = "These are the scenarios that the policy was made with, so the certificate says nothing of other data."
         yield Notice("training-scenarios", fact, "To certify it on other data, give --test-arg NAME=VALUE.")
     if trial.reads_data and not trial.by_scenario:
@@ -351,8 +351,8 @@ def _attempt(
         episodes=played,
         scenarios=trial.counted if trial.by_scenario else 0,
         eval_seed=question.eval_seed,
-        test_args=trial.way.arguments,
-        test_hash=trial.way.env_hash,
+        test_args=trial.protocol.arguments,
+        test_hash=trial.protocol.env_hash,
         candidates=candidates,
         packages={"rcai": rcai.__version__, "jax": version("jax")},
         held_out=trial.is_held_out,

@@ -25,7 +25,7 @@ from rcai.simulation.simulator import Physics, Simulator, prepare
 from rcai.simulation.task import Task
 from rcai.stats.likeness import is_controller
 from rcai.store.batches import Agent, Arrays, BatchStore
-from rcai.store.episodes import Way
+from rcai.store.episodes import EvaluationProtocol
 
 _ACCELERATOR_BLOCK = 4096
 _WAVES_PER_REPORT = 4
@@ -54,7 +54,7 @@ def agent_costs(
     agents: Sequence[Agent],
     task: Task,
     setting: Mapping[str, float],
-    way: Way,
+    way: EvaluationProtocol,
     episodes: int,
     signals: tuple[str, ...] = (),
     episodes_of: int | None = None,
@@ -126,7 +126,7 @@ def _costs(
     return {agent: row for (agent, _), row in zip(entries, rows, strict=True)}
 
 
-def rollout_of(store: BatchStore, simulator: Simulator, way: Way) -> Rollout:
+def rollout_of(store: BatchStore, simulator: Simulator, way: EvaluationProtocol) -> Rollout:
     """How a variant's policies act at one setting; a refusal if they cannot."""
     if is_controller(store.variant):  # it has no mode to take, and nothing else keeps it within the box
         controller = stored_controller(store.folder, store.variant, simulator.task)

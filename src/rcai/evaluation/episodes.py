@@ -37,7 +37,7 @@ _STEPS, _HOST_STEPS = 200_000, 20_000
 
 
 @dataclass(frozen=True)
-class Episodes:
+class RecordedEpisodes:
     steps: pd.DataFrame
     """The rows of steps.parquet, without the columns that name the evaluation."""
     names: dict[str, str]
@@ -69,7 +69,7 @@ def episodes(
     rewards: bool = False,
     unit: str = "",
     progress: OnProgress = silent,
-) -> Episodes:
+) -> RecordedEpisodes:
     """Write steps.parquet and its figures, in place of the earlier ones.
 
     It records the first `episodes` of up to five seeds, or of each `seed`; the baseline's `worst` of all; and each
@@ -78,11 +78,10 @@ def episodes(
     words = check_recording(worst, episodes, eval_seed, rewards, unit)
     wanted = Conditions(_one_setting(lengths, vary), eval_seed, deterministic, env_args)
     folder = Folder.open(dir)
-    with folder.remembering():
-        chosen, eta, certified = policy_to_show(folder, variant, eta)
-        pair = [policy := scored(folder, chosen, float(eta), wanted)]
-        if other := baseline_for(policy, baseline, float(baseline_eta), policy.evaluation.way.arguments):
-            pair.append(other)
+    chosen, eta, certified = policy_to_show(folder, variant, eta)
+    pair = [policy := scored(folder, chosen, float(eta), wanted)]
+    if other := baseline_for(policy, baseline, float(baseline_eta), policy.evaluation.protocol.arguments):
+        pair.append(other)
     if seed is None and certified is not None and all(certified in each.costs for each in pair):
         seed = certified
     task = prepare(policy.task, policy.evaluation.varied)[0].task
@@ -103,7 +102,7 @@ def episodes(
         figures = _draw(folder, recording, words)
 
     rows = pd.concat([track.rows for track in tracks], ignore_index=True)
-    return Episodes(rows, names, steps.about(recording), figures, notes + steps.doubts(recording))
+    return RecordedEpisodes(rows, names, steps.about(recording), figures, notes + steps.doubts(recording))
 
 
 def check_recording(worst: int, episodes: int | None, eval_seed: int | None, rewards: bool, unit: str) -> Words:

@@ -60,25 +60,36 @@ def scored(folder: Folder, variant: Variant, eta: float, wanted: Conditions) -> 
     evaluations = evaluations_of(store)
     env_args = wanted.env_args
     if not env_args and evaluations:  # held-out data is taken only if there is nothing else
-        env_args = min(each.way for each in evaluations).arguments if all(e.way.env_args for e in evaluations) else {}
+        env_args = (
+            min(each.protocol for each in evaluations).arguments
+            if all(e.protocol.env_args for e in evaluations)
+            else {}
+        )
     arena = arena_of(folder, variant, env_args)
     setting = {arena.task.canonical(name, also=PERTURBATIONS): value for name, value in wanted.setting.items()}
 
     def fits(each: Evaluation) -> bool:
         return (
             each.is_repeatable
-            and each.way == arena.way(each.way.eval_seed, each.way.deterministic or wanted.deterministic)
-            and wanted.eval_seed in (None, each.way.eval_seed)
+            and each.protocol == arena.way(each.protocol.eval_seed, each.protocol.deterministic or wanted.deterministic)
+            and wanted.eval_seed in (None, each.protocol.eval_seed)
             and all(np.nan_to_num(each.value(name)) == value for name, value in setting.items())
         )
 
     def order(each: Evaluation) -> tuple[Any, ...]:
-        return len(each.departures), each.way.deterministic, each.way.eval_seed, sorted(each.departures.items())
+        return (
+            len(each.departures),
+            each.protocol.deterministic,
+            each.protocol.eval_seed,
+            sorted(each.departures.items()),
+        )
 
     for evaluation in sorted(filter(fits, evaluations), key=order):
         if costs := _costs(evaluation, eta):
             return Scored(store, eta, evaluation, arena.task, costs)
-    held = "; ".join(f"{setting_label(each.varied)} with {each.way}" for each in evaluations[:5] if each.is_repeatable)
+    held = "; ".join(
+        f"{setting_label(each.varied)} with {each.protocol}" for each in evaluations[:5] if each.is_repeatable
+    )
     raise InputError(
         f"{policy_name(variant, eta)} has no such evaluation{f' (it has {held})' if held else ''}. "
         f"Run `{command(folder.path, 'robustness')}` with the same options first."
@@ -119,7 +130,7 @@ def _is_neutral(variant: Variant) -> bool:
 
 def _alike(one: Evaluation, other: Evaluation) -> bool:
     values = [each.variant.parameters | each.nominal | each.departures for each in (one, other)]
-    return one.is_repeatable and one.way == other.way and values[0] == values[1]
+    return one.is_repeatable and one.protocol == other.protocol and values[0] == values[1]
 
 
 def _etas(store: BatchStore) -> set[float]:

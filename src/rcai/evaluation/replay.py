@@ -44,18 +44,18 @@ def replay(
     """The rows of these (seed, episode), which are sorted, a block at a time."""
     simulator, physics = prepare(task, evaluation.varied)
     signals = tuple(name for name in evaluation.recorded if name != SCENARIO)
-    rollout = dataclasses.replace(rollout_of(store, simulator, evaluation.way), signals=signals)
-    owners = store.owners()
-    wanted = {owners.agent_of((eta, seed)) for seed, _ in episodes}
+    rollout = dataclasses.replace(rollout_of(store, simulator, evaluation.protocol), signals=signals)
+    ended = store.ended_agents()
+    wanted = {ended.agent_of((eta, seed)) for seed, _ in episodes}
     weights = {agent: arrays for agent, arrays in ended_agents(store) if agent in wanted}
 
     play = (_on_host if task.on_host else _in_jax)(rollout, physics)
     size = min(evaluation.episodes, CPU_BLOCK, _NUMBERS_AT_ONCE // numbers_in_an_episode(simulator.task) or 1)
     for seed, group in itertools.groupby(episodes, lambda pair: pair[0]):
         numbers = np.array([episode for _, episode in group], np.uint32)
-        chosen = EpisodeSet(np.uint32(evaluation.way.eval_seed), np.uint32(seed))
+        chosen = EpisodeSet(np.uint32(evaluation.protocol.eval_seed), np.uint32(seed))
         for block in np.split(numbers, range(size, len(numbers), size)):
-            lengths, steps = play(weights[owners.agent_of((eta, seed))], chosen, block, size)
+            lengths, steps = play(weights[ended.agent_of((eta, seed))], chosen, block, size)
             columns = {"variant": store.variant.name, "eta": eta, "seed": seed}
             columns |= {
                 "episode": block.astype(int).repeat(lengths),

@@ -36,7 +36,14 @@ from rcai.stats.words import Words
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.claims import claiming
-from rcai.store.episodes import RESET_SEED, Evaluation, Way, evaluation_path, evaluations_of, save_evaluation
+from rcai.store.episodes import (
+    RESET_SEED,
+    Evaluation,
+    EvaluationProtocol,
+    evaluation_path,
+    evaluations_of,
+    save_evaluation,
+)
 from rcai.store.folder import Folder, Variant
 from rcai.tasks import built_in
 
@@ -78,7 +85,7 @@ class _Work:
     store: BatchStore
     agents: tuple[Agent, ...]
     arena: Arena
-    way: Way
+    way: EvaluationProtocol
     points: list[_Point]
 
 
@@ -110,11 +117,10 @@ def robustness(
     check_episodes(EPISODES if episodes is None else episodes, eval_seed)
     signals = [check_signal(name) for name in ([signal] if isinstance(signal, str) else signal or ())]
     folder = Folder.open(dir)
-    way = Way(eval_seed, deterministic)
-    with folder.remembering():
-        variants = folder.select(variant)
-        written, notes = _robustness(folder, variants, lengths, vary, episodes, way, env_args, signals, progress)
-        return Evaluated(summarise(cells_of(written)), notes, words)
+    way = EvaluationProtocol(eval_seed, deterministic)
+    variants = folder.select(variant)
+    written, notes = _robustness(folder, variants, lengths, vary, episodes, way, env_args, signals, progress)
+    return Evaluated(summarise(cells_of(written)), notes, words)
 
 
 def _robustness(
@@ -123,7 +129,7 @@ def _robustness(
     lengths: Iterable[float] | None,
     vary: Mapping[str, Iterable[float]] | None,
     episodes: int | None,
-    way: Way,
+    way: EvaluationProtocol,
     env_args: Mapping[str, Any] | None,
     signals: Sequence[str],
     progress: OnProgress,
@@ -148,13 +154,13 @@ def _robustness(
     for name, grid in grids.items():
         arena, source = arenas[name], folder.source(stores[name].variant)
         own = _with_findings(stores[name].variant, task_of(stores[name].variant, source))
-        store, own_way = BatchStore(folder, own), arena.way(way.eval_seed, way.deterministic)
-        points = _points(store, grid, own_way, episodes, len(agents[name]), _signals(own, arena.task, signals))
+        store, variant_protocol = BatchStore(folder, own), arena.way(way.eval_seed, way.deterministic)
+        points = _points(store, grid, variant_protocol, episodes, len(agents[name]), _signals(own, arena.task, signals))
         for setting in grid:
-            rollout_of(store, prepare(arena.task, setting)[0], own_way)  # refuse before anything is written
+            rollout_of(store, prepare(arena.task, setting)[0], variant_protocol)  # refuse before anything is written
         notes += [*own.notices, *arena.notes]
         notes += _notes(own, arena.task, points, episodes)
-        works.append(_Work(store, agents[name], arena, own_way, points))
+        works.append(_Work(store, agents[name], arena, variant_protocol, points))
 
     folder.create()
     written = []
@@ -208,7 +214,7 @@ def _to_evaluate(store: BatchStore, trained_seeds: Mapping[str, set[int]]) -> tu
 
 
 def _points(
-    store: BatchStore, grid: Sequence[Setting], way: Way, episodes: int, agents: int, signals: set[str]
+    store: BatchStore, grid: Sequence[Setting], way: EvaluationProtocol, episodes: int, agents: int, signals: set[str]
 ) -> list[_Point]:
     existing = {evaluation.path: evaluation for evaluation in evaluations_of(store)}
     points = []
@@ -249,7 +255,7 @@ def _evaluate(work: _Work, progress: OnProgress, notices: list[str]) -> list[Eva
     folder, variant = store.folder, store.variant
     packages = {"rcai": rcai.__version__} | {name: version(name) for name in ("jax", "gymnax")}
     title = f"Evaluating {counted(len(agents), 'agent')} of {variant.name} at {counted(len(points), 'setting')}"
-    nominal = dict(task.parameters.items() - variant.parameters.items()) if work.way.env_args else {}
+    nominal = dict(task.parameters.items() - variant.parameters.items()) if work.protocol.env_args else {}
     nominal |= {name: task.value_of(name) for name in points[0].setting if name not in variant.parameters}
     written = []
     for i, point in enumerate(points):
@@ -257,7 +263,7 @@ def _evaluate(work: _Work, progress: OnProgress, notices: list[str]) -> list[Eva
         sums = _reusable(point, packages, [COST, *point.signals, *[SCENARIO] * names_scenario(task)])
         found: list[Notice] = []
         if lacking := [agent for agent in agents if agent not in sums]:
-            question = point.setting, work.way, point.episodes, point.signals
+            question = point.setting, work.protocol, point.episodes, point.signals
             for wave in agent_costs(store, lacking, task, *question, None, found):
                 sums |= wave
                 progress(Progress(title, (i + min(1, len(sums) / len(agents))) / len(points)))
@@ -271,8 +277,8 @@ def _evaluate(work: _Work, progress: OnProgress, notices: list[str]) -> list[Eva
         costs = rows.pop(COST)
         about: dict[str, Any] = {"packages": packages, "recorded": rows, "repeats": repeats, "nominal": nominal}
         about["own_episodes"] = all(notice.kind != "ignores-seed" for notice in found)
-        written.append(save_evaluation(folder, variant, work.way, point.setting, agents, costs, **about))
-    record_behaviour(store, task, work.way)
+        written.append(save_evaluation(folder, variant, work.protocol, point.setting, agents, costs, **about))
+    record_behaviour(store, task, work.protocol)
     progress(Progress(title, 1.0))
     return written
 

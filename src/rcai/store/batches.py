@@ -2,27 +2,31 @@
 
 That file is the record. It holds the whole training state while the batch runs, and then just the
 networks and the log. Replacing it is the only commit, so a kill at any moment leaves it consistent.
+The tables agents.parquet and training.parquet are copies for pandas, which are rebuilt from it.
 """
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 from filelock import BaseFileLock
 from safetensors import safe_open
 from safetensors.numpy import save
 
 from rcai.errors import RunError
-from rcai.store import derived, files, migrate, parts
-from rcai.store.agents import Agent, Arrays, Batch, fingerprints, identify
-from rcai.store.derived import LOG_COLUMNS
+from rcai.store import files, migrate, parts
+from rcai.store.agents import Agent, Arrays, Batch, EndedAgents, fingerprints, identify, runs_of
 from rcai.store.folder import Folder, Variant
-from rcai.store.owners import Owners
 
-__all__ = ["LOG_COLUMNS", "Agent", "Arrays", "Batch", "BatchStore", "identify"]
+__all__ = ["Agent", "Arrays", "Batch", "BatchStore", "identify", "parent_store", "read_table", "write_variant_part"]
 
+LOG_COLUMNS = ("cost", "cap_rate", "cap_bias")
+"""training.parquet has these whatever was logged."""
 _RETRAIN = "Delete it and repeat the command that made it: only the agents in this file are trained again."
 
 
@@ -42,10 +46,11 @@ class BatchStore:
         return self._record or self.variant
 
     def path(self, batch: Batch) -> Path:
+        """The batch's file."""
         return self._home / "batches" / f"{batch.id}.safetensors"
 
     def lock(self, batch: Batch) -> BaseFileLock:
-        """Held by the process that trains or repairs the batch."""
+        """The lock that a process holds while it trains or repairs the batch."""
         return files.lock_at(self.folder.lock_path(batch.key))
 
     def stored(self) -> list[Batch]:
@@ -64,6 +69,7 @@ class BatchStore:
         return sorted(batches, key=lambda batch: batch.agents[0][::-1])
 
     def ended(self) -> tuple[Agent, ...]:
+        """The agents that are done or have diverged."""
         return tuple(sorted(agent for batch in self.all() if batch.finished for agent in batch.agents))
 
     def begun(self) -> list[Agent]:
@@ -71,13 +77,27 @@ class BatchStore:
         return [agent for batch in self.all() if batch.steps or batch.finished for agent in batch.agents]
 
     def unfinished(self, agents: Sequence[Agent]) -> list[Agent]:
+        """Those of `agents` that have not ended."""
         ended = set(self.ended())
         return [agent for agent in agents if agent not in ended]
 
-    def owners(self) -> Owners:
+    def ended_agents(self) -> EndedAgents:
+        """The agents that have ended, with their fingerprints."""
         finished = [batch for batch in self.all() if batch.finished]
         pairs = (pair for batch in finished for pair in zip(batch.agents, batch.fingerprints, strict=True))
-        return Owners(dict(pairs), self.variant.is_trained)
+        return EndedAgents(dict(pairs), self.variant.is_trained)
+
+    def policies(self) -> Iterator[tuple[Agent, Arrays | None]]:
+        """Each agent that has ended, with its weights, or None if it diverged. This holds one batch at a time."""
+        for batch in self.all():
+            if batch.finished:
+                stacked = self.load(batch, "policy")
+                for i, (agent, status) in enumerate(zip(batch.agents, batch.statuses(), strict=True)):
+                    yield agent, {name: array[i] for name, array in stacked.items()} if status == "done" else None
+
+    def statuses(self) -> dict[Agent, str]:
+        """Whether each agent that a batch holds is "done", "partial" or "diverged"."""
+        return dict(pair for batch in self.all() for pair in zip(batch.agents, batch.statuses(), strict=True))
 
     def current(self, batch: Batch) -> Batch:
         """The whole of the batch's file, as it is now."""
@@ -123,7 +143,7 @@ class BatchStore:
         return {name.removeprefix(prefix): array for name, array in arrays.items()}
 
     def save(self, batch: Batch, **groups: Arrays) -> None:
-        """Every array has the agents on its first axis, except the `step` of the group `log`."""
+        """Replace the batch's file. Every array has the agents on its first axis, except `step` of the group `log`."""
         self.folder.check_present(self.record)
         # Rows and certificates know an agent by its fingerprint, so a batch that is merged keeps its identity.
         identity = batch.identity if batch.identity in self.record.identities else self.record.identity
@@ -141,7 +161,7 @@ class BatchStore:
         self._finished.pop(self.path(batch), None)
         files.sweep(self.path(batch))
         files.write_bytes(self.path(batch), save(arrays, {"batch": json.dumps(header)}))
-        derived.publish(self.folder, self.variant, batch, groups.get("log", {}))
+        self._publish(batch, groups.get("log", {}))
 
     def drop(self, batch: Batch) -> None:
         """Free the agents of a batch that has not begun. Hold its lock and the folder's."""
@@ -150,26 +170,133 @@ class BatchStore:
         self.republish()
 
     def repair(self) -> None:
-        """Bring all the variant's rows in line with its batch files. Hold the folder's lock."""
+        """Rebuild the variant's copied tables, and delete its stale rows. Hold the folder's lock."""
         self.republish()
-        self.owners().prune(self.folder, self.variant.name)
+        ended = self.ended_agents()
+        for table in parts.evaluated_tables(self.folder):
+            for path in parts.listing(self.folder, table, self.variant.name):
+                if (schema := parts.schema_of(path)) is None:
+                    continue  # a damaged part is left for its reader to name
+                header = parts.header_in(path, schema)
+                if not (agents := ended.of(header)):
+                    parts.delete(self.folder, [path])
+                elif len(agents) < len(header["agents"]):
+                    rows = ended.rows_of(agents, parts.read(path))
+                    parts.write(self.folder, path, rows, header | ended.stamp(agents))
 
     def is_published(self) -> bool:
+        """Whether its parts of agents.parquet and training.parquet agree with its batch files."""
         batches = self.all()
-        return not self._surplus(batches) and all(derived.is_published(self.folder, batch) for batch in batches)
+        return not self._surplus(batches) and all(self._is_published(batch) for batch in batches)
 
     def republish(self) -> None:
         """Rebuild its parts of agents.parquet and training.parquet where needed. Hold the folder's lock."""
         batches = self.all()
         parts.delete(self.folder, self._surplus(batches))
         for batch in batches:
-            if not derived.is_published(self.folder, batch) and files.try_lock(lock := self.lock(batch)):
+            if not self._is_published(batch) and files.try_lock(lock := self.lock(batch)):
                 try:
                     now = self.current(batch).without(set(batch.in_file) - set(batch.agents))
-                    derived.publish(self.folder, self.variant, now, self.load(now, "log"))
+                    self._publish(now, self.load(now, "log"))
                 finally:
                     lock.release()
 
     def _surplus(self, batches: list[Batch]) -> set[Path]:
         found = {path for table in parts.DERIVED for path in parts.listing(self.folder, table, self.variant.name)}
-        return found - {path for batch in batches for path in derived.paths(self.folder, batch)}
+        return found - {path for batch in batches for path in self._parts(batch)}
+
+    def _parts(self, batch: Batch) -> list[Path]:
+        return [parts.path_of(self.folder, table, batch.variant, batch.id) for table in parts.DERIVED]
+
+    def _publish(self, batch: Batch, log: Arrays) -> None:
+        agents, training = self._parts(batch)
+        parts.write(self.folder, training, _training_rows(self.variant, batch, log), _part_header(batch))
+        parts.write(self.folder, agents, _agents_rows(self.variant, batch), _part_header(batch))
+
+    def _is_published(self, batch: Batch) -> bool:
+        return all(
+            (schema := parts.schema_of(path)) is not None and parts.header_in(path, schema) == _part_header(batch)
+            for path in self._parts(batch)
+        )
+
+
+def parent_store(folder: Folder, child: Variant) -> BatchStore | None:
+    """The batches of the variant that `child` starts from. None if it is gone, or no longer has those agents."""
+    if child.parent is None or child.parent.name is None:
+        return None
+    variant = folder.get(child.parent.name)
+    if variant is None or child.settings["started_from"] not in variant.identities:
+        return None
+    store = BatchStore(folder, variant)
+    return store if set(child.parent.agents) <= set(store.ended_agents().fingerprints.values()) else None
+
+
+# The tables
+
+
+def _part_header(batch: Batch) -> parts.Header:
+    return {"batch": files.digest(dataclasses.asdict(batch))}
+
+
+def _agents_rows(variant: Variant, batch: Batch) -> pa.Table:
+    count = len(batch.agents)
+    constant = {"algo": variant.settings["algo"], "env": variant.env, "width": batch.width, "device": batch.device}
+    steps = [step or batch.steps for step in batch.diverged_at or [0] * count]
+    columns = identify(variant.name, batch.agents, 1) | {"steps": steps, "status": batch.statuses()}
+    columns |= {name: [value] * count for name, value in constant.items()}
+    return pa.table(
+        columns | {name: [each[name] for each in batch.findings] for name in next(iter(batch.findings), ())}
+    )
+
+
+def _training_rows(variant: Variant, batch: Batch, log: Arrays) -> pa.Table:
+    """`log` holds step [rows] and any metrics [agents, rows]."""
+    steps = np.tile(log.get("step", np.zeros(0)).astype(np.int64), len(batch.agents))
+    columns = identify(variant.name, batch.agents, len(steps) // len(batch.agents)) | {"step": steps}
+    columns |= {name: np.full(len(steps), np.nan) for name in LOG_COLUMNS}
+    columns |= {name: log[name].astype(np.float64).ravel() for name in sorted(log) if name != "step"}
+    return pa.table(columns)
+
+
+def read_table(folder: Folder, name: str, variants: Sequence[Variant]) -> pd.DataFrame:
+    """The rows of these variants' present agents in `<name>.parquet`; a frame without columns if there are none."""
+    stores = [BatchStore(folder, variant) for variant in variants]
+    found = [rows for store in stores for rows in _rows(store, name)]
+    may_republish = name in parts.DERIVED and folder.is_migrated
+    if may_republish and (stale := [store for store in stores if not store.is_published()]):
+        with suppress(RunError):  # a read-only folder stays as it is
+            _republish(folder, stale)
+    parts.align(folder, name)
+    return parts.join(found).to_pandas() if found else pd.DataFrame()
+
+
+def _rows(store: BatchStore, name: str) -> Iterator[pa.Table]:
+    if name == "agents":
+        yield from (_agents_rows(store.variant, batch) for batch in store.all())
+    elif name == "training":
+        yield from (_training_rows(store.variant, batch, store.load(batch, "log")) for batch in store.all())
+    else:
+        for path in parts.listing(store.folder, name, store.variant.name):
+            if path != parts.path_of(store.folder, name, store.variant.name):
+                raise files.stray(path)
+            ended, rows = store.ended_agents(), parts.read(path)
+            if len(rows := ended.rows_of(ended.of(parts.header_in(path, rows.schema)), rows)):
+                # A column of nothing but nulls is another variant's.
+                yield rows.select([column for column in rows.schema.names if rows[column].null_count < len(rows)])
+
+
+def _republish(folder: Folder, stores: Sequence[BatchStore]) -> None:
+    """A reader waits for no writer."""
+    if files.try_lock(lock := files.lock_at(folder.lock_path("folder"))):
+        try:
+            for store in stores:
+                store.republish()
+        finally:
+            lock.release()
+
+
+def write_variant_part(folder: Folder, name: str, variant: Variant, columns: Mapping[str, object]) -> None:
+    """Replace all of a variant's rows in `<name>.parquet`. They need the columns variant, eta and seed."""
+    rows = pa.table(dict(columns))
+    header = BatchStore(folder, variant).ended_agents().stamp(runs_of(rows)[0])
+    parts.write(folder, parts.path_of(folder, name, variant.name), rows, header)

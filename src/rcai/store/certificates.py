@@ -68,7 +68,7 @@ def certificates_of(folder: Folder, fingerprints: Collection[str]) -> list[Attem
 def holders(folder: Folder) -> dict[str, str]:
     """For the fingerprint of each agent that has ended, the name of its variant."""
     stores = (BatchStore(folder, variant) for variant in folder.variants().values())
-    return {each: store.variant.name for store in stores for each in store.owners().fingerprints.values()}
+    return {each: store.variant.name for store in stores for each in store.ended_agents().fingerprints.values()}
 
 
 def save_attempt(folder: Folder, attempt: Attempt) -> Path:

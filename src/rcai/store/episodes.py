@@ -1,4 +1,4 @@
-"""robustness.parquet: one part for each variant, way of evaluating and setting. Readers hold one at a time."""
+"""robustness.parquet: one part for each variant, evaluation protocol and setting. Readers hold one at a time."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from rcai.limits import COST, SCENARIO, column_of
 from rcai.store import files, parts
+from rcai.store.agents import EndedAgents
 from rcai.store.batches import Agent, BatchStore, identify
 from rcai.store.folder import Folder, Variant
-from rcai.store.owners import Owners
 
 RESET_SEED = "reset_seed"
 """On a Gym task, the seed with which `reset` began an episode. It is below 2**53, so a float64 holds it exactly."""
@@ -40,8 +40,8 @@ def episode_rule_of(variant: Variant) -> int:
     return 2 if variant.settings.get("host") else 1
 
 
-class Way(NamedTuple):
-    """How agents were evaluated. Rows of different ways are never pooled."""
+class EvaluationProtocol(NamedTuple):
+    """How agents were evaluated: the seed, the kind of actions and the data. Rows of two protocols are never pooled."""
 
     eval_seed: int
     deterministic: bool
@@ -51,8 +51,8 @@ class Way(NamedTuple):
     """On held-out data: the start of the hash of the code and files that the task then needed."""
 
     @classmethod
-    def of(cls, row: Any) -> "Way":
-        """The way in which a row of a summary was evaluated."""
+    def of(cls, row: Any) -> "EvaluationProtocol":
+        """The protocol by which a row of a summary was evaluated."""
         return cls(*(row[name] for name in cls._fields))
 
     @property
@@ -66,7 +66,7 @@ class Way(NamedTuple):
         return f"{given} (files {self.env_hash})" if self.env_hash else given
 
     def record(self) -> list[Any]:
-        """The way as a header holds it. Without held-out data it has two items."""
+        """The protocol as a header holds it. Without held-out data it has two items."""
         return list(self if self.env_args else self[:2])
 
     def __str__(self) -> str:
@@ -74,20 +74,23 @@ class Way(NamedTuple):
         return f"{words}, on {self.data}" if self.env_args else words
 
 
+Way = EvaluationProtocol  # ALIAS
+
+
 @dataclass(frozen=True)
 class Evaluation:
-    """The header of one part."""
+    """One variant's episodes at one setting and by one protocol. It is the header of a part, and can load its rows."""
 
     path: Path
     variant: Variant
-    way: Way
+    protocol: EvaluationProtocol
     varied: dict[str, float]
     episodes: int
     own_episodes: bool = True
     """Whether each training seed met episodes of its own. If all shared one set, the rows get no verdict."""
     packages: dict[str, str] = field(default_factory=dict)
     """The versions of what simulated the episodes, where they were recorded."""
-    owners: Owners | None = field(default=None, compare=False, repr=False)
+    ended: EndedAgents | None = field(default=None, compare=False, repr=False)
     recorded: tuple[str, ...] = ()
     """The names info.KEY that it has a column for."""
     repeats: bool = False
@@ -100,6 +103,10 @@ class Evaluation:
     has_reset_seeds: bool = False
     has_text_scenarios: bool = False
     """Whether its scenarios are named by text, and not by numbers."""
+
+    @property
+    def way(self) -> EvaluationProtocol:  # ALIAS
+        return self.protocol
 
     def has(self, signal: str) -> bool:
         return self.has_reset_seeds if signal == RESET_SEED else signal == COST or signal in self.recorded
@@ -126,8 +133,8 @@ class Evaluation:
         Scenarios that are text come as objects, with None for an agent that diverged.
         """
         rows = parts.read(self.path, ["eta", "seed", column_of(signal)])
-        if self.owners is not None:
-            rows = self.owners.rows_of(self.owners.of(parts.header_in(self.path, rows.schema)), rows)
+        if self.ended is not None:
+            rows = self.ended.rows_of(self.ended.of(parts.header_in(self.path, rows.schema)), rows)
         with files.reading(self.path, parts.REEVALUATE):
             # Numbered scenarios are stored as text once another variant of the table has named its own by text.
             kind = pa.string() if signal == SCENARIO and self.has_text_scenarios else pa.float64()
@@ -148,41 +155,40 @@ class Evaluation:
         return np.array([*codes, np.nan])[places].reshape(scenarios.shape)  # the place of None is -1
 
 
-def evaluation_path(folder: Folder, variant: Variant, way: Way, varied: dict[str, float]) -> Path:
+def evaluation_path(folder: Folder, variant: Variant, protocol: EvaluationProtocol, varied: dict[str, float]) -> Path:
     # A parameter at its nominal value is not varied: length=1 and m=1 are the same pendulum.
-    nominal = {} if way.env_args else variant.parameters
+    nominal = {} if protocol.env_args else variant.parameters
     departures = {name: value for name, value in varied.items() if value != nominal.get(name)}
-    return parts.path_of(folder, parts.EPISODES, variant.name, files.digest([way.record(), departures]))
+    return parts.path_of(folder, parts.EPISODES, variant.name, files.digest([protocol.record(), departures]))
 
 
 def list_evaluations(folder: Folder, variants: Sequence[Variant]) -> list[Evaluation]:
     """The parts that hold rows of these variants' present agents."""
-    with folder.remembering():
-        by_variant = [evaluations_of(BatchStore(folder, variant)) for variant in variants]
-        parts.align(folder, parts.EPISODES)
+    by_variant = [evaluations_of(BatchStore(folder, variant)) for variant in variants]
+    parts.align(folder, parts.EPISODES)
     names = varied_names([evaluation for own in by_variant for evaluation in own])
 
-    def order(evaluation: Evaluation) -> tuple[Way, list[float]]:
-        return evaluation.way, [evaluation.value(name) for name in names]
+    def order(evaluation: Evaluation) -> tuple[EvaluationProtocol, list[float]]:
+        return evaluation.protocol, [evaluation.value(name) for name in names]
 
     return [evaluation for own in by_variant for evaluation in sorted(own, key=order)]
 
 
 def evaluations_of(store: BatchStore) -> list[Evaluation]:
     """The parts that hold rows of one variant's present agents, in no order. This never writes."""
-    folder, variant, owners = store.folder, store.variant, store.owners()
+    folder, variant, ended = store.folder, store.variant, store.ended_agents()
     found = []
     for path in parts.listing(folder, parts.EPISODES, variant.name):
         header = parts.header(path)
         with files.reading(path, parts.REEVALUATE):
-            way, varied, episodes = Way(*header["way"]), header["varied"], header["episodes"]
-        if not owners.of(header):
+            protocol, varied, episodes = EvaluationProtocol(*header["way"]), header["varied"], header["episodes"]
+        if not ended.of(header):
             continue
-        if path != evaluation_path(folder, variant, way, varied):
+        if path != evaluation_path(folder, variant, protocol, varied):
             raise files.stray(path)
         about = {name: header[name] for name in _ABOUT if name in header}
         about |= {"own_episodes": header.get("own_episodes", False), "recorded": tuple(header.get("recorded", ()))}
-        found.append(Evaluation(path, variant, way, varied, episodes, owners=owners, **about))
+        found.append(Evaluation(path, variant, protocol, varied, episodes, ended=ended, **about))
     return found
 
 
@@ -200,7 +206,7 @@ def with_parameters(rows: pa.Table, values: dict[str, float]) -> pa.Table:
 def save_evaluation(
     folder: Folder,
     variant: Variant,
-    way: Way,
+    protocol: EvaluationProtocol,
     varied: dict[str, float],
     agents: tuple[Agent, ...],
     costs: np.ndarray,
@@ -216,17 +222,17 @@ def save_evaluation(
     `recorded` holds more arrays of that shape: signals under their names info.KEY, `SCENARIO` and `RESET_SEED`.
     The last two may hold None or NaN for an agent that diverged. A scenario is a whole number or text.
     """
-    owners = BatchStore(folder, variant).owners()
+    ended = BatchStore(folder, variant).ended_agents()
     measured = {name: _column(name, values) for name, values in sorted((recorded or {}).items())}
     part = Evaluation(
-        path=evaluation_path(folder, variant, way, varied),
+        path=evaluation_path(folder, variant, protocol, varied),
         variant=variant,
-        way=way,
+        protocol=protocol,
         varied=varied,
         episodes=costs.shape[1],
         own_episodes=own_episodes,
         packages=packages or {},
-        owners=owners,
+        ended=ended,
         recorded=tuple(name for name in measured if name != RESET_SEED),
         repeats=repeats,
         nominal=nominal or {},
@@ -238,17 +244,17 @@ def save_evaluation(
     columns["episode"] = np.tile(np.arange(part.episodes), len(agents))
     columns[COST] = _column(COST, costs)
     columns |= {column_of(name): column for name, column in measured.items()}
-    rows = with_parameters(with_way(pa.table(columns), way), variant.parameters | part.nominal | varied)
+    rows = with_parameters(with_protocol(pa.table(columns), protocol), variant.parameters | part.nominal | varied)
 
-    header = {"way": way.record()} | {name: getattr(part, name) for name in ("varied", "episodes", *_ABOUT)}
-    parts.write(folder, part.path, rows, header | owners.stamp(agents))
+    header = {"way": protocol.record()} | {name: getattr(part, name) for name in ("varied", "episodes", *_ABOUT)}
+    parts.write(folder, part.path, rows, header | ended.stamp(agents))
     return part
 
 
-def with_way(rows: pa.Table, way: Way) -> pa.Table:
-    """The rows, with a column for each field of `way`. None is null, since pandas' `groupby` drops such rows."""
-    rows = rows.drop_columns([name for name in Way._fields if name in rows.schema.names])
-    for name, value in way._asdict().items():
+def with_protocol(rows: pa.Table, protocol: EvaluationProtocol) -> pa.Table:
+    """The rows, with a column for each field of `protocol`. None is null, since pandas' `groupby` drops such rows."""
+    rows = rows.drop_columns([name for name in EvaluationProtocol._fields if name in rows.schema.names])
+    for name, value in protocol._asdict().items():
         rows = rows.append_column(name, parts.constant(value, len(rows)))
     return rows
 

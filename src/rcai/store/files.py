@@ -132,12 +132,6 @@ def sweep(path: Path) -> None:
         leftover.unlink(missing_ok=True)
 
 
-def sweep_table(folder: Path) -> None:
-    """`sweep` for all the parts of a table, which share one lock."""
-    for leftover in folder.glob(".*.parquet.*.tmp"):
-        leftover.unlink(missing_ok=True)
-
-
 def listing(folder: Path, suffix: str) -> list[Path]:
     """The folder's files, without the hidden ones that writers and file managers leave."""
     return sorted(folder.glob(f"[!.]*{suffix}"))

@@ -2,15 +2,17 @@
 
 import dataclasses
 import json
+import os
 import tempfile
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
+from weakref import WeakValueDictionary
 
+from rcai.config import Config
 from rcai.errors import InputError, RunError, unknown
 from rcai.hints import command
 from rcai.notices import Notice, from_records
@@ -23,12 +25,11 @@ RENAMING = "renaming.json"
 """While a `rename` is under way, this file is in the folder. A second one comes with the variant's new home."""
 _TASK_SETTINGS = ("env", "env_hash", "env_args", "env_version", "env_data", "hazard")
 _RESTORE = "Restore it from a backup, or use another --dir."
-Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
 class Parent:
-    """The variant whose networks another one starts from. `store.parents` says how it is used."""
+    """The variant whose networks another one starts from. `training.lineage` says how it is used."""
 
     name: str | None
     """None if it is not known which of several variants it was."""
@@ -38,6 +39,7 @@ class Parent:
     """The fingerprints of the agents that it starts from."""
 
     def joined(self, other: "Parent | None") -> "Parent":
+        """This record, with the starts of `other` too."""
         if other is None:
             return self
         etas = dict(other.etas) | dict(self.etas)
@@ -61,11 +63,16 @@ class Variant:
     chosen: dict[str, Any] = field(default_factory=dict)
     """What rcai measured on the task before training, and chose from that. It is no part of the identity."""
     parent: Parent | None = None
-    """If it was made with `--from`."""
+    """Where its agents start, if it was made with `--from`."""
     notices: tuple[Notice, ...] = ()
     """What rcai has found wrong with its task or its code. They are shown wherever its results are."""
     former_identities: tuple[str, ...] = ()
     """What its identity was in earlier formats. Its older batches and children still carry those."""
+
+    @cached_property
+    def config(self) -> Config:
+        """Its settings, as typed attributes."""
+        return Config.of(self.settings)
 
     @cached_property
     def identity(self) -> str:
@@ -95,6 +102,7 @@ class Variant:
 
     @property
     def env(self) -> str:
+        """The task's name."""
         return str(self.settings["env"])
 
     @cached_property
@@ -104,6 +112,7 @@ class Variant:
 
     @property
     def is_exact(self) -> bool:
+        """Whether `solve` made it."""
         return bool(self.settings["algo"] == "exact")
 
     @property
@@ -118,6 +127,7 @@ class Variant:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Variant":
+        """The variant that `record` gave this record for."""
         fields = {key: value for key, value in record.items() if key != "format"}
         if parent := record.get("parent"):
             fields["parent"] = Parent(parent["name"], tuple(map(tuple, parent["etas"])), tuple(parent["agents"]))
@@ -137,31 +147,47 @@ def identity_of(settings: dict[str, Any]) -> str:
 
 
 def check_name(name: str) -> None:
+    """Refuse text that cannot name a variant."""
     if not isinstance(name, str) or not name.strip() or not name.isprintable() or len(name) > MAX_NAME_LENGTH:
         raise InputError(f"A variant's name is 1 to {MAX_NAME_LENGTH} printable characters, not {name!r}.")
 
 
-class _Variants:
-    """A folder's variants, by name and by settings."""
+class Index:
+    """The lists of a folder's variants and of its tables' parts. A command reads each list once, when it first asks.
 
-    def __init__(self, variants: Iterable[Variant]) -> None:
-        self.by_name: dict[str, Variant] = {}
-        self.by_settings: dict[str, set[str]] = defaultdict(set)
-        for variant in variants:
-            self.add(variant)
+    A sweep may have a thousand variants, and listing them again for each one would take quadratic time.
+    rcai's writes keep the lists true. Taking the folder's lock reads the variants again, for other processes' sake.
+    """
 
-    def add(self, variant: Variant) -> None:
-        self.by_name[variant.name] = variant
-        self.by_settings[variant.settings_key].add(variant.name)
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget every list, so that it is read again."""
+        self.variants: dict[str, dict[str, Variant]] | None = None
+        """The variants by their `settings_key`, and then by name."""
+        self.tables: list[str] | None = None
+        """The names of the tables that evaluations wrote."""
+        self.parts: dict[str, dict[str, set[str]]] = {}
+        """The names of each table's files, by their variant's slug."""
+        self.swept: set[str] = set()
+        """The tables that have been cleared of what killed writers left."""
+        self.aligned: set[str] = set()
+        """The tables whose parts have been seen to have the same columns."""
+
+
+_INDEXES: WeakValueDictionary[str, Index] = WeakValueDictionary()
+"""The `Folder` objects of one path share an index, so that a study sees what the commands that it calls write."""
 
 
 class Folder:
-    """A results folder, which need not exist until `create`."""
+    """A results folder, which need not exist until `create`. Each command makes its own, and so reads a new index."""
 
     def __init__(self, path: files.StrPath) -> None:
         self.path = Path(path).expanduser()
         self._marker = self.path / "rcai.json"
-        self._memory: dict[str, Any] | None = None
+        self.index = _INDEXES.setdefault(os.path.realpath(self.path), Index())
+        self.index.clear()
         try:
             self.exists = self._marker.exists()
         except OSError as error:
@@ -211,53 +237,29 @@ class Folder:
             raise InputError(str(error)) from error
         self.exists = True
 
-    @contextmanager
-    def remembering(self) -> Iterator[None]:
-        """List the variants and each table once, for work that asks about one variant after another.
-
-        Writes through this object keep the lists true. What others add meanwhile goes unseen,
-        except that taking the folder's lock reads the variants again.
-        """
-        outer = self._memory
-        self._memory = {} if outer is None else outer
-        try:
-            yield
-        finally:
-            self._memory = outer
-
-    def recall(self, key: str, find: Callable[[], Found]) -> Found:
-        """What `find` returns, which is called only once while `remembering`."""
-        if self._memory is None:
-            return find()
-        if key not in self._memory:
-            self._memory[key] = find()
-        return self._memory[key]
-
-    def remembered(self, key: str) -> Any:
-        """What `recall` holds, for a writer to bring up to date, or else None."""
-        return (self._memory or {}).get(key)
-
-    def forget(self, key: str) -> None:
-        (self._memory or {}).pop(key, None)
+    remembering = staticmethod(nullcontext)  # ALIAS
 
     @contextmanager
     def locked(self, name: str = "folder") -> Iterator[None]:
         """Wait for, and hold, one of the folder's short-lived locks."""
         files.try_lock(lock := files.lock_at(self.lock_path(name)), wait=True)
         if name == "folder":
-            self.forget("variants")
+            self.index.variants = None
         try:
             yield
         finally:
             lock.release()
 
     def lock_path(self, name: str) -> Path:
+        """The file of one of its locks."""
         return self.path / "locks" / f"{name}.lock"
 
     def table(self, name: str) -> Path:
+        """The folder that holds the parts of a table, such as "agents.parquet"."""
         return self.path / name
 
     def home(self, variant: str) -> Path:
+        """The folder that holds a variant's record, batches and code."""
         return self.path / "variants" / files.slug(variant)
 
     def recorded(self, home: Path) -> Variant | None:
@@ -278,8 +280,13 @@ class Folder:
             if (variant := self._living_in(home)) is not None and variant.name != given_up:
                 yield variant
 
-    def _variants(self) -> _Variants:
-        return self.recall("variants", lambda: _Variants(self._read_variants()))
+    def _by_settings(self) -> dict[str, dict[str, Variant]]:
+        if self.index.variants is None:
+            found: dict[str, dict[str, Variant]] = {}
+            for variant in self._read_variants():
+                found.setdefault(variant.settings_key, {})[variant.name] = variant
+            self.index.variants = found
+        return self.index.variants
 
     def last_rename(self) -> tuple[str, str] | None:
         """The old and the new name of a `rename` that began and has not ended."""
@@ -299,6 +306,7 @@ class Folder:
         return names[0] if (names := self.renaming()) else None
 
     def check_not_renaming(self, name: str) -> None:
+        """Refuse a variant whose `rename` has begun and not ended."""
         if (names := self.renaming()) and name in names:
             again = command(self.path, "rename", *names)
             raise InputError(
@@ -306,7 +314,7 @@ class Folder:
             )
 
     def check_present(self, variant: Variant) -> None:
-        """For a writer that read the variant a while ago."""
+        """Refuse to write for a variant that was removed or renamed since it was read."""
         self.check_not_renaming(variant.name)
         now = self.recorded(self.home(variant.name))
         if now is None or now.identity != variant.identity:
@@ -320,13 +328,14 @@ class Folder:
         return variant
 
     def variants(self) -> dict[str, Variant]:
-        found = sorted(self._variants().by_name.values(), key=lambda variant: (variant.is_exact, variant.name))
-        return {variant.name: variant for variant in found}
+        """Every variant by its name, in the order of the names, with the exact policies last."""
+        found = [variant for twins in self._by_settings().values() for variant in twins.values()]
+        return {variant.name: variant for variant in sorted(found, key=lambda each: (each.is_exact, each.name))}
 
     def twins(self, variant: Variant) -> list[Variant]:
         """The variants that have the settings of this one, under any rule, by name."""
-        variants = self._variants()
-        return [variants.by_name[name] for name in sorted(variants.by_settings[variant.settings_key])]
+        twins = self._by_settings().get(variant.settings_key, {})
+        return [twins[name] for name in sorted(twins)]
 
     def select(self, names: str | Sequence[str] | None) -> list[Variant]:
         """The named variants, or all. A name that is no variant's may be several, joined by commas."""
@@ -367,11 +376,12 @@ class Folder:
                 self.register(dataclasses.replace(variant, notices=tuple(notices)))
 
     def write_record(self, variant: Variant) -> None:
+        """Replace the variant's variant.json."""
         path = self.home(variant.name) / "variant.json"
         files.sweep(path)
         files.write_json(path, variant.record())
-        if (variants := self.remembered("variants")) is not None:
-            variants.add(variant)
+        if self.index.variants is not None:
+            self.index.variants.setdefault(variant.settings_key, {})[variant.name] = variant
 
     def source(self, variant: Variant) -> Source | None:
         """The copy of a user's task."""

@@ -8,11 +8,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from rcai.store import files, parts
+from rcai.store.agents import EndedAgents, runs_of
 from rcai.store.batches import BatchStore
-from rcai.store.certificates import copy_attempts
-from rcai.store.episodes import Way, evaluations_of, with_parameters, with_way
+from rcai.store.episodes import EvaluationProtocol, evaluations_of, with_parameters, with_protocol
 from rcai.store.folder import RENAMING, Folder, Variant
-from rcai.store.owners import Owners, runs_of
 
 _RECORD = ("variant.json", "batches")
 
@@ -24,6 +23,7 @@ def is_training(folder: Folder, name: str) -> bool:
 
 
 def parts_of(folder: Folder, name: str) -> list[Path]:
+    """The variant's parts of all the tables."""
     tables = [*parts.DERIVED, *parts.evaluated_tables(folder)]
     return [path for table in tables for path in parts.listing(folder, table, name)]
 
@@ -46,6 +46,7 @@ def remove_variant(folder: Folder, name: str) -> None:
         if home.exists():
             shutil.rmtree(bin, ignore_errors=True)
             home.rename(bin)
+        folder.index.variants = None
         parts.delete(folder, found)
         if bin.exists():
             shutil.rmtree(bin)
@@ -89,7 +90,7 @@ def _copy_under_name(folder: Folder, variant: Variant, name: str) -> None:
         _copy_files(folder.home(variant.name), home)
         files.write_json(home / "variant.json", dataclasses.replace(variant, name=name).record())
         files.write_json(home / RENAMING, names)
-    folder.forget("variants")
+    folder.index.variants = None
 
 
 def _give_up_rename(folder: Folder) -> None:
@@ -139,36 +140,37 @@ def copy_variant(theirs: BatchStore, folder: Folder) -> tuple[int, int]:
             ours.save(batch, **theirs.groups(batch))
             added += len(batch.agents)
     ours.republish()
-    folder.recall("attempts are copied", lambda: copy_attempts(theirs.folder, folder))
 
-    owners, their_owners, left_behind = ours.owners(), theirs.owners(), 0
+    ended, their_ended, left_behind = ours.ended_agents(), theirs.ended_agents(), 0
     for path in parts_of(theirs.folder, name):
         if path.parent.stem not in (*parts.DERIVED, parts.STEPS):  # a folder holds one recording
             header = parts.header(path)
-            agents = owners.of(their_owners.stamp(their_owners.of(header)))
-            rows = owners.rows_of(agents, parts.read(path))
+            agents = ended.of(their_ended.stamp(their_ended.of(header)))
+            rows = ended.rows_of(agents, parts.read(path))
             if path.parent.stem == parts.EPISODES:
-                rows = with_parameters(with_way(rows, Way(*header["way"])), theirs.variant.parameters)
-            left_behind += not _join(folder, folder.table(path.parent.name) / path.name, rows, header, owners)
+                rows = with_parameters(
+                    with_protocol(rows, EvaluationProtocol(*header["way"])), theirs.variant.parameters
+                )
+            left_behind += not _join(folder, folder.table(path.parent.name) / path.name, rows, header, ended)
     return added, left_behind
 
 
-def _join(folder: Folder, path: Path, rows: pa.Table, header: parts.Header, owners: Owners) -> bool:
+def _join(folder: Folder, path: Path, rows: pa.Table, header: parts.Header, ended: EndedAgents) -> bool:
     """Add rows to the part at `path`. False if they are unlike its own, and cannot stand in for all of those."""
     if not len(rows):
         return True
     if path.exists():
         our_header = parts.header(path)
-        our_rows = owners.rows_of(owners.of(our_header), parts.read(path))
+        our_rows = ended.rows_of(ended.of(our_header), parts.read(path))
         ours, theirs = set(runs_of(our_rows)[0]), set(runs_of(rows)[0])
         if _extent(header) == _extent(our_header):
-            by_row = dataclasses.replace(owners, is_trained=True)
+            by_row = dataclasses.replace(ended, is_trained=True)
             rows = parts.join([our_rows, by_row.rows_of(theirs - ours, rows)])
             rows = rows.sort_by([("eta", "ascending"), ("seed", "ascending")])
             header = _in_common(our_header, header)
         elif not (theirs >= ours and _covers(header, our_header)):
             return ours >= theirs and _covers(our_header, header)
-    parts.write(folder, path, rows, header | owners.stamp(runs_of(rows)[0]))
+    parts.write(folder, path, rows, header | ended.stamp(runs_of(rows)[0]))
     return True
 
 

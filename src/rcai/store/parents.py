@@ -10,7 +10,8 @@ from typing import NamedTuple
 from rcai.errors import InputError
 from rcai.store.agents import Agent, Batch
 from rcai.store.batches import BatchStore
-from rcai.store.folder import Folder, Parent, Variant
+from rcai.store.batches import parent_store as parent_store
+from rcai.store.folder import Parent
 
 
 class Start(NamedTuple):
@@ -29,24 +30,13 @@ class Start(NamedTuple):
         return self.batch.statuses()[self.row] == "diverged"
 
 
-def parent_store(folder: Folder, child: Variant) -> BatchStore | None:
-    """None if the parent is gone, or no longer has the agents that `child` started from."""
-    if child.parent is None or child.parent.name is None:
-        return None
-    variant = folder.get(child.parent.name)
-    if variant is None or child.settings["started_from"] not in variant.identities:
-        return None
-    store = BatchStore(folder, variant)
-    return store if set(child.parent.agents) <= set(store.owners().fingerprints.values()) else None
-
-
 def starts(store: BatchStore, known: Parent, agents: Sequence[Agent]) -> list[Start]:
     """For each agent, the one in `store` of its seed and of the nearest η.
 
     An η that is `known` keeps its start, so that its seeds stay alike when the parent gains a nearer η.
     """
     held = {agent: (batch, row) for batch in store.all() for row, agent in enumerate(batch.agents)}
-    fingerprints = store.owners().fingerprints
+    fingerprints = store.ended_agents().fingerprints
     etas = sorted({eta for eta, _ in held}) or [0.0]
     nearest = {eta: min(etas, key=lambda other: abs(other - eta)) for eta in {eta for eta, _ in agents}}
     nearest |= dict(known.etas)

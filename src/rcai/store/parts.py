@@ -31,12 +31,10 @@ REEVALUATE = "Delete it and repeat `rcai robustness`; the trained agents are int
 
 def evaluated_tables(folder: Folder) -> list[str]:
     """The folder's tables of episodes and of behaviour. A table that the user put there is not among them."""
-
-    def find() -> list[str]:
+    if folder.index.tables is None:
         found = [path for path in files.listing(folder.path, ".parquet") if path.is_dir() and path.stem not in DERIVED]
-        return [path.stem for path in found if path.stem in _ALWAYS_OURS or _is_ours(path)]
-
-    return folder.recall("tables", find)
+        folder.index.tables = [path.stem for path in found if path.stem in _ALWAYS_OURS or _is_ours(path)]
+    return folder.index.tables
 
 
 def _is_ours(table: Path) -> bool:
@@ -45,36 +43,37 @@ def _is_ours(table: Path) -> bool:
 
 
 def path_of(folder: Folder, table: str, variant: str, key: str | None = None) -> Path:
+    """The file of a variant's part. `key` tells apart its several parts of one table."""
     stem = files.slug(variant) if key is None else f"{files.slug(variant)}.{key}"
     return folder.table(f"{table}.parquet") / f"{stem}.parquet"
 
 
 def slug_of(path: Path) -> str:
+    """The slug of the variant that a part belongs to."""
     return path.name.partition(".")[0]
 
 
 def listing(folder: Folder, table: str, variant: str | None = None) -> list[Path]:
     """The parts of a table, or those of one variant."""
     index = _index(folder, table)
-    return sorted(itertools.chain(*index.values()) if variant is None else index.get(files.slug(variant), ()))
+    names = itertools.chain(*index.values()) if variant is None else index.get(files.slug(variant), ())
+    return [folder.table(f"{table}.parquet") / name for name in sorted(names)]
 
 
-def _index(folder: Folder, table: str) -> dict[str, list[Path]]:
-    """A table's parts, by their variant's slug. A stray copy is refused, since pandas would count it."""
-
-    def find() -> dict[str, list[Path]]:
-        index: dict[str, list[Path]] = {}
+def _index(folder: Folder, table: str) -> dict[str, set[str]]:
+    """The names of a table's parts, by their variant's slug. A stray copy is refused, since pandas would count it."""
+    if table not in folder.index.parts:
+        index: dict[str, set[str]] = {}
         for path in files.listing(folder.table(f"{table}.parquet"), ".parquet"):
             if not _PART_NAME.fullmatch(path.name):
                 raise files.stray(path)
-            index.setdefault(slug_of(path), []).append(path)
-        return index
-
-    return folder.recall(f"parts of {table}", find)
+            index.setdefault(slug_of(path), set()).add(path.name)
+        folder.index.parts[table] = index
+    return folder.index.parts[table]
 
 
 def schema_of(path: Path) -> pa.Schema | None:
-    """None for a part that is missing or damaged. Whoever needs its rows reports that."""
+    """The schema of a part, or None if it is missing or damaged. Whoever needs its rows reports that."""
     try:
         return pq.read_schema(path)
     except (OSError, ValueError):
@@ -88,16 +87,19 @@ def header_in(path: Path, schema: pa.Schema) -> Header:
 
 
 def header(path: Path) -> Header:
+    """The header of the part at `path`."""
     with files.reading(path, REEVALUATE):
         return header_in(path, pq.read_schema(path))
 
 
 def read(path: Path, columns: list[str] | None = None) -> pa.Table:
+    """The rows of a part."""
     with files.reading(path, REEVALUATE):
         return pq.ParquetFile(path).read(columns)
 
 
 def join(tables: Iterable[pa.Table]) -> pa.Table:
+    """The rows of several parts, with the columns of them all."""
     tables = list(tables)
     text = _text_columns([rows.schema for rows in tables])
     return pa.concat_tables([_as_text(rows, text) for rows in tables], promote_options="permissive")
@@ -117,60 +119,53 @@ def write(folder: Folder, path: Path, rows: pa.Table, header: Header) -> None:
         first = _first_schema(folder, path)
         if first is None or _lacks(first, _union([first, rows.schema])):
             # The table gains columns, so the parts that other processes have added matter too.
-            folder.forget(f"parts of {table}")
-            folder.forget("tables")
+            folder.index.parts.pop(table, None)
+            folder.index.tables = None
             first = _first_schema(folder, path)
         shared = _union([rows.schema] if first is None else [first, rows.schema])
         if first is not None and _lacks(first, shared):
             _widen(folder, [other for other in listing(folder, table) if other != path], shared)
         _write(folder, path, rows, shared)
-        if path not in (own := _remembered(folder, path)):
-            own.append(path)
+        _index(folder, table).setdefault(slug_of(path), set()).add(path.name)
 
 
 def delete(folder: Folder, paths: Iterable[Path]) -> None:
+    """Delete these parts, and any table that is left with none."""
     for path in paths:
         with _writing(folder, path.parent.stem), files.writing(path):
             path.unlink(missing_ok=True)
-            if path in (own := _remembered(folder, path)):
-                own.remove(path)
+            folder.index.parts.get(path.parent.stem, {}).get(slug_of(path), set()).discard(path.name)
             with suppress(OSError):  # it has other parts
                 path.parent.rmdir()
 
 
 def align(folder: Folder, table: str) -> None:
     """Give every part all the table's columns, as after two folders were copied together."""
-
-    def widen() -> None:
-        with suppress(RunError):  # a read-only folder stays as it is
-            schemas = [schema for path in listing(folder, table) if (schema := schema_of(path)) is not None]
-            shared = _union([pa.schema([]), *schemas])
-            if any(_lacks(schema, shared) for schema in schemas):
-                with _writing(folder, table):
-                    _widen(folder, listing(folder, table), shared)
-
-    if folder.is_migrated:
-        folder.recall(f"{table} is aligned", widen)
+    if not folder.is_migrated or table in folder.index.aligned:
+        return
+    folder.index.aligned.add(table)
+    schemas = [schema for path in listing(folder, table) if (schema := schema_of(path)) is not None]
+    shared = _union([pa.schema([]), *schemas])
+    if any(_lacks(schema, shared) for schema in schemas):
+        with suppress(RunError), _writing(folder, table):  # a read-only folder stays as it is
+            _widen(folder, listing(folder, table), shared)
 
 
 @contextmanager
 def _writing(folder: Folder, table: str) -> Iterator[None]:
-    directory = folder.table(f"{table}.parquet")
+    """Hold the table's lock, and clear away what a killed writer left."""
     with folder.locked(table):
-        with files.writing(directory):
-            folder.recall(f"{table} is swept", lambda: files.sweep_table(directory))
+        if table not in folder.index.swept:
+            folder.index.swept.add(table)
+            with files.writing(directory := folder.table(f"{table}.parquet")):
+                for leftover in directory.glob(".*.parquet.*.tmp"):
+                    leftover.unlink(missing_ok=True)
         yield
 
 
-def _remembered(folder: Folder, path: Path) -> list[Path]:
-    """The list in which `folder` remembers the parts of this one's variant and table."""
-    index = folder.remembered(f"parts of {path.parent.stem}")
-    return [] if index is None else index.setdefault(slug_of(path), [])
-
-
 def _first_schema(folder: Folder, path: Path) -> pa.Schema | None:
-    """That of the first sound part in the table of `path`, other than itself."""
-    paths = itertools.chain.from_iterable(_index(folder, path.parent.stem).values())
+    """The schema of the first sound part in the table of `path`, other than itself."""
+    paths = (path.with_name(name) for names in _index(folder, path.parent.stem).values() for name in sorted(names))
     return next((schema for other in paths if other != path and (schema := schema_of(other)) is not None), None)
 
 

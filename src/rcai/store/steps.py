@@ -10,7 +10,14 @@ import pyarrow as pa
 from rcai.limits import SCENARIO, column_of
 from rcai.store import files, parts
 from rcai.store.batches import BatchStore
-from rcai.store.episodes import Evaluation, Way, evaluations_of, scenario_column, with_parameters, with_way
+from rcai.store.episodes import (
+    Evaluation,
+    EvaluationProtocol,
+    evaluations_of,
+    scenario_column,
+    with_parameters,
+    with_protocol,
+)
 from rcai.store.folder import Folder, Variant
 
 
@@ -67,12 +74,14 @@ def save_recording(folder: Folder, recording: Recording) -> None:
     with folder.locked("recording"):
         parts.delete(folder, files.listing(folder.table(f"{parts.STEPS}.parquet"), ".parquet"))
         for place, (evaluation, eta, frame) in enumerate(recording.tracks):
-            variant, way = evaluation.variant, evaluation.way
-            rows = with_way(_table_of(frame), way)
-            own = {"place": place, "eta": eta, "way": way.record(), "varied": evaluation.departures}
-            own |= BatchStore(folder, variant).owners().stamp((eta, seed) for seed in recording.selection.seeds)
+            variant, protocol = evaluation.variant, evaluation.protocol
+            rows = with_protocol(_table_of(frame), protocol)
+            header = {"place": place, "eta": eta, "way": protocol.record(), "varied": evaluation.departures}
+            header |= (
+                BatchStore(folder, variant).ended_agents().stamp((eta, seed) for seed in recording.selection.seeds)
+            )
             path = parts.path_of(folder, parts.STEPS, variant.name, files.digest(eta))
-            parts.write(folder, path, with_parameters(rows, evaluation.varied), shared | own)
+            parts.write(folder, path, with_parameters(rows, evaluation.varied), shared | header)
 
 
 def _table_of(frame: pd.DataFrame) -> pa.Table:
@@ -90,10 +99,10 @@ def load_recording(folder: Folder, variants: list[Variant]) -> Recording | None:
     for variant in folder.variants().values():
         for path in parts.listing(folder, parts.STEPS, variant.name):
             store, header = BatchStore(folder, variant), parts.header(path)
-            scored = (Way(*header["way"]), header["varied"])
-            evaluations = [each for each in evaluations_of(store) if (each.way, each.departures) == scored]
-            agents = {store.owners().agent_of((header["eta"], seed)) for seed in header["selection"]["seeds"]}
-            if evaluations and store.owners().of(header) == agents:
+            scored = (EvaluationProtocol(*header["way"]), header["varied"])
+            evaluations = [each for each in evaluations_of(store) if (each.protocol, each.departures) == scored]
+            agents = {store.ended_agents().agent_of((header["eta"], seed)) for seed in header["selection"]["seeds"]}
+            if evaluations and store.ended_agents().of(header) == agents:
                 tracks[header["place"]] = Track(evaluations[0], header["eta"], parts.read(path).to_pandas())
     if len(tracks) != header.get("tracks") or tracks[0].evaluation.variant not in variants:
         return None

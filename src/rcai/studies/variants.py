@@ -2,7 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from rcai.errors import InputError, unknown
 from rcai.reporting.renaming import follow_rename
 from rcai.store import files, moving
 from rcai.store.batches import BatchStore
+from rcai.store.certificates import copy_attempts
 from rcai.store.claims import claimed
 from rcai.store.episodes import evaluations_of
 from rcai.store.folder import Folder, Variant, check_name
@@ -21,6 +23,8 @@ from rcai.training.cluster import live_jobs
 
 @dataclass(frozen=True)
 class Merged:
+    """The outcome of `merge`."""
+
     agents: dict[str, int]
     """For each variant of the other folder, how many agents were added."""
     notes: list[str]
@@ -32,10 +36,9 @@ def list_variants(dir: files.StrPath = "results") -> pd.DataFrame:
     `differs` maps each setting on which the variants of its task disagree to this variant's value.
     """
     folder = Folder.open(dir)
-    with folder.remembering():
-        variants = list(folder.variants().values())
-        disputed = _disputed(variants)
-        return pd.DataFrame([_row(BatchStore(folder, variant), disputed[variant.env]) for variant in variants])
+    variants = list(folder.variants().values())
+    disputed = _disputed(variants)
+    return pd.DataFrame([_row(BatchStore(folder, variant), disputed[variant.env]) for variant in variants])
 
 
 def _row(store: BatchStore, disputed: set[str]) -> dict[str, object]:
@@ -84,8 +87,7 @@ def remove(dir: files.StrPath = "results", name: str = "", *, dry_run: bool = Fa
         raise unknown("variant", name, Folder.open(dir).variants())
     _check_idle(folder, [name])
     if not dry_run:
-        folder.create()
-        with folder.locked(), folder.remembering():
+        with _exclusively(folder):
             _check_idle(folder, [name])
             moving.remove_variant(folder, name)
     return doomed
@@ -96,11 +98,19 @@ def rename(dir: files.StrPath = "results", old: str = "", new: str = "") -> None
     folder = Folder.open(dir)
     check_name(new)
     _check_rename(folder, old, new)
-    folder.create()
-    with folder.locked(), folder.remembering():
+    with _exclusively(folder):
         _check_rename(folder, old, new)
         moving.rename_variant(folder, old, new)
     follow_rename(folder, old, new)
+
+
+@contextmanager
+def _exclusively(folder: Folder) -> Iterator[None]:
+    """Hold the folder's lock, and see all that other processes wrote before it was taken."""
+    folder.create()
+    with folder.locked():
+        folder.index.clear()
+        yield
 
 
 def _check_rename(folder: Folder, old: str, new: str) -> None:
@@ -125,21 +135,15 @@ def merge(dir: files.StrPath = "results", other: files.StrPath = "") -> Merged:
     folder, source = Folder(dir), Folder.open(other)
     if folder.exists and folder.path.samefile(source.path):
         raise InputError(f"{source.path} is the results folder itself. Name the folder to copy from.")
-    with source.remembering():
-        return _merge(folder, source)
-
-
-def _merge(folder: Folder, source: Folder) -> Merged:
     stores = [BatchStore(source, variant) for variant in source.variants().values()]
     _check_idle(source, source.variants())
     for store in stores:
         moving.check_readable(store)
-    with folder.remembering():
-        _check_merge(folder, source)
-    folder.create()
+    _check_merge(folder, source)
     agents, notes = {}, []
-    with folder.locked(), folder.remembering():
+    with _exclusively(folder):
         _check_merge(folder, source)
+        copy_attempts(source, folder)
         for store in stores:
             name = store.variant.name
             agents[name], left_behind = moving.copy_variant(store, folder)

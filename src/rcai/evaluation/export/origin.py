@@ -26,7 +26,7 @@ class Origin(NamedTuple):
 def origin(store: BatchStore, agent: Agent, reason: str) -> Origin:
     """The origin of one agent. `reason` says why `--best` chose it, if it did."""
     variant = store.variant
-    fingerprint = store.owners().fingerprints[agent]
+    fingerprint = store.ended_agents().fingerprints[agent]
     tried = [attempt for attempt in attempts(store.folder) if attempt.fingerprint == fingerprint]
     shortened = PathShortener(variant.settings, [attempt.test_args for attempt in tried])
     warnings = _warnings(variant, tried)

@@ -37,8 +37,17 @@ def animate(
 ) -> Path:
     """Write a GIF with a panel for each variant and η, and return its path.
 
-    Each panel shows the training seed `seed`, by default the lowest. All meet one episode: the first that
-    `robustness` gives the lowest of those training seeds, at this `eval_seed`.
+    All the panels show one episode: the first that `robustness` gives the lowest of their training seeds.
+
+    Args:
+        dir: The results folder.
+        eta: Draw a panel for each of these. By default, all.
+        seed: The training seed to show. By default, the lowest.
+        variant: Only these variants. By default, all.
+        env_params: Change these parameters of the task.
+        eval_seed: The seed of the episode's start and noise.
+        deterministic: Take each policy's most likely action, and do not sample.
+        output: The GIF to write. By default, it goes into the folder's figures/.
     """
     check_episodes(1, eval_seed)
     folder = Folder.open(dir)

@@ -142,8 +142,18 @@ def certify(
 ) -> Certificate:
     """Bound what each `limit` measures for one policy's deterministic actions, and keep the outcome in the folder.
 
-    The policy is chosen among the agents of `variant`, by default of all trained ones. The limits default to those
-    that they were trained under. With `test_args` it is tried on the task built with those, as on held-out data.
+    Args:
+        dir: The results folder.
+        limit: What must hold, such as "chance(cost > 500) <= 0.01". By default, the limits that the agents were
+            trained under.
+        variant: Choose the policy among these variants, or name a controller. By default, all the trained ones.
+        confidence: The confidence that all the bounds hold together.
+        episodes: How many episodes to play. By default at least 3,000, and more for a small chance.
+        eval_seed: The seed of the episodes' starts and noise.
+        test_args: Certify on the task built with these arguments, as for held-out data.
+        rewards: Show rewards, which are minus the costs. The tables always hold costs.
+        unit: The unit of a cost, such as EUR, to show beside the numbers.
+        progress: A function that is told how far the work has come.
     """
     words = Words(rewards, unit)
     if not 0.5 <= confidence < 1:
@@ -319,7 +329,7 @@ def _advice(trial: Trial, played: int) -> Iterator[Notice]:
     if trial.changed_files:
         fact = f"{', '.join(trial.changed_files)} changed after rcai copied it. The certificate covers the copy alone."
         yield Notice("edited-since", fact, "To certify the new version, train or add it again.")
-    if trial.by_scenario and not trial.protocol.env_args:
+    if trial.by_scenario and not trial.way.env_args:
         fact = "These are the scenarios that the policy was made with, so the certificate says nothing of other data."
         yield Notice("training-scenarios", fact, "To certify it on other data, give --test-arg NAME=VALUE.")
     if trial.reads_data and not trial.by_scenario:
@@ -351,8 +361,8 @@ def _attempt(
         episodes=played,
         scenarios=trial.counted if trial.by_scenario else 0,
         eval_seed=question.eval_seed,
-        test_args=trial.protocol.arguments,
-        test_hash=trial.protocol.env_hash,
+        test_args=trial.way.arguments,
+        test_hash=trial.way.env_hash,
         candidates=candidates,
         packages={"rcai": rcai.__version__, "jax": version("jax")},
         held_out=trial.is_held_out,

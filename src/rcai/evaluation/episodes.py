@@ -70,10 +70,28 @@ def episodes(
     unit: str = "",
     progress: OnProgress = silent,
 ) -> RecordedEpisodes:
-    """Write steps.parquet and its figures, in place of the earlier ones.
+    """Show what a policy does, step by step and beside its baseline, on episodes that `robustness` scored.
 
-    It records the first `episodes` of up to five seeds, or of each `seed`; the baseline's `worst` of all; and each
-    `episode` of those seeds. `lengths`, `vary`, `eval_seed`, `deterministic` and `env_args` choose among evaluations.
+    It writes steps.parquet and its figures, in place of the earlier ones.
+
+    Args:
+        dir: The results folder.
+        variant: The policy's variant. By default, the certified one, or the one that frontier chose.
+        eta: The policy's η. By default, the certified one, frontier's, or else the most risk-averse.
+        baseline: The variant to show beside it. By default, a risk-neutral one.
+        baseline_eta: The baseline's η.
+        seed: Only these training seeds. By default, up to five.
+        worst: How many of the baseline's worst episodes to record.
+        episodes: How many of each seed's first episodes to record, for the bands.
+        episode: Also record the episodes with these numbers, and draw them in place of the worst.
+        lengths: Use the evaluation at this length of the pendulum.
+        vary: Use the evaluation at these values of the varied parameters.
+        eval_seed: Use the evaluation with this seed.
+        deterministic: Use an evaluation of deterministic actions.
+        env_args: Use the evaluation on this held-out data.
+        rewards: Show rewards, which are minus the costs. The tables always hold costs.
+        unit: The unit of a cost, such as EUR, to show beside the numbers.
+        progress: A function that is told how far the work has come.
     """
     words = check_recording(worst, episodes, eval_seed, rewards, unit)
     wanted = Conditions(_one_setting(lengths, vary), eval_seed, deterministic, env_args)

@@ -104,14 +104,25 @@ def robustness(
     unit: str = "",
     progress: OnProgress = silent,
 ) -> Evaluated:
-    """Evaluate the agents that have ended on the grid of `lengths` and `vary`, into robustness.parquet.
+    """Evaluate every agent under changed conditions, without retraining, and store the episodes in robustness.parquet.
 
-    With neither, the pendulum gets the paper's three lengths, and another task its own parameters.
-    With `env_args` the task is built with those in place of its own, as for held-out data.
-    Each `signal` is stored beside the cost, as are info.cost and those that a variant's limits name.
     Rows that the folder has are not computed again, and a setting never loses episodes.
-    `rewards` and `unit` change only how the result is shown. The tables always hold costs.
-    A variant of a user's task runs the copy of that code in the folder.
+    For a task of your own, this runs the copy of its code in the folder.
+
+    Args:
+        dir: The results folder.
+        lengths: The pendulum's lengths. If nothing is varied, it gets the paper's 1, 1.25 and 1.5.
+        vary: The values of a parameter of the task, or of action_noise, obs_noise or action_delay. Several make a grid.
+        episodes: How many episodes each agent plays at each setting. By default 1,000, or fewer on a Gym task.
+        eval_seed: The seed of the episodes' starts and noise.
+        deterministic: Take each policy's most likely action, and do not sample.
+        variant: Only these variants. By default, all.
+        env_args: Build the task with these arguments, as for held-out data.
+        signal: Also store the sums of these numbers in a step's info. info.cost and those that a limit names are always
+            stored.
+        rewards: Show rewards, which are minus the costs. The tables always hold costs.
+        unit: The unit of a cost, such as EUR, to show beside the numbers.
+        progress: A function that is told how far the work has come.
     """
     words = Words(rewards, unit)
     check_episodes(EPISODES if episodes is None else episodes, eval_seed)

@@ -211,10 +211,16 @@ def export(
     output: files.StrPath | None = None,
     best: bool = False,
 ) -> Path:
-    """Write one policy, and return its path. `output` ends in .npz for NumPy, in .onnx, or in .c.
+    """Write one policy for use without rcai, and return the file's path.
 
-    `best` takes the certified policy, or else the seed whose deterministic actions were best on its objective.
-    An existing file is replaced only if rcai wrote it.
+    Args:
+        dir: The results folder.
+        eta: The agent's η, if there are several.
+        seed: The agent's training seed, if there are several.
+        variant: The agent's variant, if there are several.
+        output: The file to write. It ends in .c for C, .onnx for ONNX or .npz for NumPy. An existing file is replaced
+            only if rcai wrote it. By default, a .npz file in the folder's exports/.
+        best: Take the certified policy, or else the seed whose deterministic actions were best on its objective.
     """
     path = check_export(output, seed, best)
     folder, reason = Folder.open(dir), ""

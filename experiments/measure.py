@@ -14,7 +14,7 @@ import pandas as pd
 
 ROOT = Path(__file__).parent.parent
 RCAI = (sys.executable, "-m", "rcai")
-RELEASES = {"0.1.0": "482ad9b", "0.2.0": "f543f02"}
+RELEASES = {"0.1.0": "482ad9b", "0.2.0": "f543f02", "0.3.0": "8c7b46f"}
 SUMMARIES = ROOT / "experiments" / "summaries"
 
 

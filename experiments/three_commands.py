@@ -1,4 +1,4 @@
-"""The README's three commands from an empty compilation cache, beside release 0.2.0: time, memory and final cost."""
+"""The README's three commands from an empty compilation cache, beside release 0.3.0: time, memory and final cost."""
 
 import compileall
 import shutil
@@ -53,10 +53,10 @@ def measure(more="", source=None, figure=None, scored=True):
 
 if __name__ == "__main__":
     compileall.compile_dir(ROOT / "src", quiet=1)  # as the release's source is
-    with release("0.2.0") as old:
+    with release("0.3.0") as old:
         runners = {
             "rcai": {"figure": ROOT / "docs" / "figures" / "three-commands.png"},
-            "rcai 0.2.0": {"source": old},
+            "rcai 0.3.0": {"source": old},
         }
         runs = [
             {"runner": name} | measure(**how, scored=turn == 0)

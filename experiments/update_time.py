@@ -1,4 +1,4 @@
-"""An update at 64×64 beside release 0.2.0's, and without each trick of policies/arithmetic.py, in turns."""
+"""An update at 64×64 beside release 0.3.0's, and without each trick of policies/arithmetic.py, in turns."""
 
 import os
 import subprocess
@@ -42,7 +42,7 @@ def turn(process):
 
 def measure(old):
     for name, case in CASES.items():
-        runners = {"rcai 0.2.0": runner(old, case)}
+        runners = {"rcai 0.3.0": runner(old, case)}
         for label, change in WITHOUT.items():
             runners[label] = runner(ROOT / "src", case, f"from rcai.policies import arithmetic\n{change}")
         turns = pd.DataFrame([{label: turn(each) for label, each in runners.items()} for _ in range(1 + TURNS)])[1:]
@@ -53,5 +53,5 @@ def measure(old):
 
 
 if __name__ == "__main__":
-    with release("0.2.0") as old:
+    with release("0.3.0") as old:
         save("update-time", measure(old))

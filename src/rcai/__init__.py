@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from rcai.training.status import status
     from rcai.training.train import train
 
-__version__ = "0.3.0"
+__version__ = "0.4.0.dev0"
 
 __all__ = [
     "InputError",

@@ -12,92 +12,80 @@ from typing import TYPE_CHECKING, Any
 from rcai import cleanup, floats
 
 if TYPE_CHECKING:
-    from rcai.errors import InputError, RunError
-    from rcai.evaluation.animate import animate
-    from rcai.evaluation.certify import certify
-    from rcai.evaluation.episodes import episodes
-    from rcai.evaluation.robustness import robustness
-    from rcai.evaluation.rollouts import evaluate
-    from rcai.evaluation.saved import export, load_policy
-    from rcai.reporting.plot import plot
-    from rcai.reporting.report import report
-    from rcai.risk import entropic_risk, renyi_divergence, renyi_entropy
-    from rcai.solving.problem_file import solve_file
-    from rcai.solving.solve import solve
-    from rcai.studies.frontier import frontier
-    from rcai.studies.study import run
-    from rcai.studies.variants import list_variants, merge, remove, rename
-    from rcai.training.add import add
-    from rcai.training.cluster import Slurm
-    from rcai.training.status import status
-    from rcai.training.train import train
+    from rcai.errors import InputError as InputError
+    from rcai.errors import RunError as RunError
+    from rcai.evaluation.animate import animate as animate
+    from rcai.evaluation.certify import certify as certify
+    from rcai.evaluation.episodes import episodes as episodes
+    from rcai.evaluation.robustness import robustness as robustness
+    from rcai.evaluation.rollouts import evaluate as evaluate
+    from rcai.evaluation.saved import export as export
+    from rcai.evaluation.saved import load_policy as load_policy
+    from rcai.reporting.plot import plot as plot
+    from rcai.reporting.report import report as report
+    from rcai.risk import entropic_risk as entropic_risk
+    from rcai.risk import renyi_divergence as renyi_divergence
+    from rcai.risk import renyi_entropy as renyi_entropy
+    from rcai.solving.problem_file import solve_file as solve_file
+    from rcai.solving.solve import solve as solve
+    from rcai.studies.frontier import frontier as frontier
+    from rcai.studies.study import run as run
+    from rcai.studies.variants import list_variants as list_variants
+    from rcai.studies.variants import merge as merge
+    from rcai.studies.variants import remove as remove
+    from rcai.studies.variants import rename as rename
+    from rcai.training.add import add as add
+    from rcai.training.slurm import Slurm as Slurm
+    from rcai.training.status import status as status
+    from rcai.training.train import train as train
 
 __version__ = "0.4.0.dev0"
 
-__all__ = [
-    "InputError",
-    "RunError",
-    "Slurm",
-    "add",
-    "animate",
-    "certify",
-    "entropic_risk",
-    "episodes",
-    "evaluate",
-    "export",
-    "frontier",
-    "list_variants",
-    "load_policy",
-    "merge",
-    "plot",
-    "remove",
-    "rename",
-    "renyi_divergence",
-    "renyi_entropy",
-    "report",
-    "robustness",
-    "run",
-    "solve",
-    "solve_file",
-    "status",
-    "train",
-]
-
-_EXPORTS = {
-    "errors": ("InputError", "RunError"),
-    "reporting.plot": ("plot",),
-    "reporting.report": ("report",),
-    "risk": ("entropic_risk", "renyi_divergence", "renyi_entropy"),
-    "evaluation.animate": ("animate",),
-    "evaluation.certify": ("certify",),
-    "evaluation.episodes": ("episodes",),
-    "training.add": ("add",),
-    "training.cluster": ("Slurm",),
-    "evaluation.rollouts": ("evaluate",),
-    "evaluation.saved": ("export", "load_policy"),
-    "solving.problem_file": ("solve_file",),
-    "evaluation.robustness": ("robustness",),
-    "solving.solve": ("solve",),
-    "training.status": ("status",),
-    "studies.frontier": ("frontier",),
-    "studies.study": ("run",),
-    "studies.variants": ("list_variants", "merge", "remove", "rename"),
-    "training.train": ("train",),
+MODULES = {
+    "InputError": "rcai.errors",
+    "RunError": "rcai.errors",
+    "animate": "rcai.evaluation.animate",
+    "certify": "rcai.evaluation.certify",
+    "episodes": "rcai.evaluation.episodes",
+    "robustness": "rcai.evaluation.robustness",
+    "evaluate": "rcai.evaluation.rollouts",
+    "export": "rcai.evaluation.saved",
+    "load_policy": "rcai.evaluation.saved",
+    "plot": "rcai.reporting.plot",
+    "report": "rcai.reporting.report",
+    "entropic_risk": "rcai.risk",
+    "renyi_divergence": "rcai.risk",
+    "renyi_entropy": "rcai.risk",
+    "solve_file": "rcai.solving.problem_file",
+    "solve": "rcai.solving.solve",
+    "frontier": "rcai.studies.frontier",
+    "run": "rcai.studies.study",
+    "list_variants": "rcai.studies.variants",
+    "merge": "rcai.studies.variants",
+    "remove": "rcai.studies.variants",
+    "rename": "rcai.studies.variants",
+    "add": "rcai.training.add",
+    "Slurm": "rcai.training.slurm",
+    "status": "rcai.training.status",
+    "train": "rcai.training.train",
 }
-_RUN_TASKS = ("add", "animate", "certify", "episodes", "evaluate", "frontier", "robustness", "run", "solve", "train")
+"""Where each public name is defined."""
+RUN_TASKS = ("add", "animate", "certify", "episodes", "evaluate", "frontier", "robustness", "run", "solve", "train")
+"""The public functions that may run a user's code."""
+
+__all__ = sorted(MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _EXPORTS.items():
-        if name in names:
-            found = getattr(import_module(f"rcai.{module}"), name)
-            return _running_tasks(found) if name in _RUN_TASKS else found
-    raise AttributeError(f"module 'rcai' has no attribute {name!r}")
+    if name not in MODULES:
+        raise AttributeError(f"module 'rcai' has no attribute {name!r}")
+    found = getattr(import_module(MODULES[name]), name)
+    return _running_tasks(found) if name in RUN_TASKS else found
 
 
 @cache
 def _running_tasks(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, in float32, and with the keyword `trust`, which lets code that a results folder stores run."""
+    """Make `function` run in float32, tidy up after itself, and take `trust`, which lets a folder's code run."""
     from rcai.usercode.trust import trusting
 
     @wraps(function)

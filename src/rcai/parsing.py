@@ -1,4 +1,4 @@
-"""List options and numbers, as people type and paste them."""
+"""Read lists and numbers as people type and paste them."""
 
 import ast
 import re
@@ -38,20 +38,15 @@ def repeat_list_flags(arguments: Sequence[str], flags: Collection[str], takes_fi
 
 
 def number(text: str, option: str) -> float:
+    """Read a number, which may have been pasted with a typographic minus."""
     try:
         return float(text.translate(_DASHES))
     except ValueError:
         raise InputError(f"{option} takes numbers such as 0.01 or 1e-2, not '{text}'.") from None
 
 
-def optional_number(text: str | None, option: str) -> float | None:
-    return None if text is None else number(text, option)
-
-
-def numbers(words: Sequence[str] | None, option: str) -> list[float] | None:
-    """Numbers apart by commas or spaces; None if the option was not given."""
-    if not words:
-        return None
+def numbers(words: Sequence[str], option: str) -> list[float]:
+    """Read numbers that are separated by commas or by spaces."""
     text = " ".join(words)
     _refuse_decimal_commas(text, option)
     return [number(item, option) for item in text.replace(",", " ").split()]
@@ -69,39 +64,44 @@ def _refuse_decimal_commas(text: str, option: str) -> None:
         )
 
 
-def assignments(words: Sequence[str] | None, option: str, form: str) -> dict[str, list[float]]:
-    """Each NAME=V1,V2. A word without a name adds values to the one before."""
+def by_name(words: Sequence[str], option: str, form: str) -> dict[str, list[str]]:
+    """Group the values of each NAME=VALUES. A word without a name adds values to the one before."""
     found: dict[str, list[str]] = {}
     name = None
-    for word in words or []:
+    for word in words:
         if "=" in word:
             name, _, word = word.partition("=")
             name = name.strip().replace("-", "_")
         if not name:
             raise InputError(f"{option} takes {form}, not '{word}'.")
         found.setdefault(name, []).append(word)
-    return {name: numbers(values, f"{option} {name}") or [] for name, values in found.items()}
-
-
-def fixed_assignments(words: Sequence[str] | None, option: str, form: str) -> dict[str, list[float]]:
-    """`assignments` with as many values each as `form` shows."""
-    found = assignments(words, option, form)
-    for name, values in found.items():
-        if len(values) != form.count(",") + 1:
-            raise InputError(f"{option} takes {form}, but {name} has {len(values)} values.")
     return found
 
 
-def env_params(words: Sequence[str] | None) -> dict[str, Any] | None:
-    """Each NAME=VALUE, or NAME=V1,V2 for an array. The task checks how many values each name takes."""
+def assignments(words: Sequence[str], option: str, form: str) -> dict[str, list[float]]:
+    """Read the numbers of each NAME=V1,V2."""
+    return {name: numbers(values, f"{option} {name}") for name, values in by_name(words, option, form).items()}
+
+
+def ranges(words: Sequence[str]) -> dict[str, list[float]]:
+    """Read each NAME=LOW,HIGH."""
+    found = assignments(words, "--randomize", "NAME=LOW,HIGH")
+    for name, values in found.items():
+        if len(values) != 2:
+            raise InputError(f"--randomize takes NAME=LOW,HIGH, but {name} has {len(values)} values.")
+    return found
+
+
+def env_params(words: Sequence[str]) -> dict[str, Any]:
+    """Read each NAME=VALUE, or NAME=V1,V2 for an array. The task checks how many values each name takes."""
     found = assignments(words, "--env-param", "NAME=VALUE")
-    return {name: values[0] if len(values) == 1 else values for name, values in found.items()} or None
+    return {name: values[0] if len(values) == 1 else values for name, values in found.items()}
 
 
-def env_args(words: Sequence[str] | None, option: str = "--env-arg") -> dict[str, Any] | None:
-    """Each NAME=VALUE. A value is a Python literal, true, false or none; anything else is text."""
+def env_args(words: Sequence[str], option: str = "--env-arg") -> dict[str, Any]:
+    """Read each NAME=VALUE, whose value is a `literal`."""
     found = {}
-    for word in words or []:
+    for word in words:
         name, equals, text = word.partition("=")
         name = name.strip().replace("-", "_")
         if not (equals and name.isidentifier()):
@@ -109,10 +109,11 @@ def env_args(words: Sequence[str] | None, option: str = "--env-arg") -> dict[str
         if name in found:
             raise InputError(f"{option} gives {name} twice. Give it once.")
         found[name] = literal(text.strip(), f"{option} {name}")
-    return found or None
+    return found
 
 
 def literal(text: str, option: str) -> Any:
+    """Read a Python literal, true, false or none. Anything else is text."""
     if text.lower() in _CONSTANTS:
         return _CONSTANTS[text.lower()]
     if _STARTS_AS_NUMBER.match(typed := text.translate(_DASHES)):

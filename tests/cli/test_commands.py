@@ -4,10 +4,12 @@ import sys
 import tempfile
 
 import pytest
+import typer
 from support import PROBES, TINY_FLAGS, contents, installed, invoke, table
 
 import rcai
 from rcai import parsing
+from rcai.cli.main import app
 from rcai.store.folder import Folder
 from rcai.training.plan import plan_all
 
@@ -45,6 +47,69 @@ def test_like_an_rspg_variant_takes_another_loss(tmp_path):
     folder.register(first.variant)
     (second,) = plan_all(folder, {"like": "first", "loss": "paper"})
     assert (second.variant.settings["algo"], second.variant.settings["loss"]) == ("rspg", "paper")
+
+
+@pytest.mark.parametrize("name", ["", *typer.main.get_command(app).commands])
+def test_help_explains_every_option_and_shows_no_stray_type(name):
+    program = typer.main.get_command(app)
+    command = program.commands.get(name, program)
+    assert [parameter.name for parameter in command.params if not parameter.help] == []
+    shown = invoke(*name.split(), "--help")
+    assert shown.exit_code == 0 and "<bool>" not in shown.stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "keywords"),
+    [
+        (
+            "report",
+            {},
+        ),
+        (
+            "report --no-figures --tail 1e−1 --metric Mean,CVaR",
+            {"figures": False, "tail": 0.1, "metric": ["mean", "cvar"]},
+        ),
+        (
+            "report --baseline-eta 0 --rewards --variant a,B c",
+            {"baseline_eta": 0, "rewards": True, "variant": ["a,B", "c"]},
+        ),
+        (
+            "robustness --vary m=1,2 --env-arg year=7 --eval-seed 0",
+            {"vary": {"m": [1, 2]}, "env_args": {"year": 7}, "eval_seed": 0},
+        ),
+        (
+            "certify --test-arg prices=a.csv --trust",
+            {"test_args": {"prices": "a.csv"}, "trust": True},
+        ),
+        (
+            "episodes --seed 1,2 --eta −1",
+            {"seed": [1, 2], "eta": -1},
+        ),
+        (
+            "train --no-episodic --from a --hidden 4,4",
+            {"episodic": False, "from_variant": "a", "hidden": [4, 4], "slurm": None},
+        ),
+        ("train --gpus 0", {"slurm": rcai.Slurm()}),
+        (
+            "train --sweep hidden=4x4,8 loss=paper --sweep m=1 2",
+            {"sweep": {"hidden": [["4", "4"], ["8"]], "loss": ["paper"], "m": [1, 2]}, "slurm": None},
+        ),
+        (
+            "frontier --algo RSAC,cvar a,b.py:C --tau 0.5",
+            {"algo": ["rsac", "cvar", "a,b.py:C"], "tau": 0.5, "slurm": None},
+        ),
+    ],
+)
+def test_a_command_hands_its_function_just_what_was_typed(monkeypatch, words, keywords):
+    calls = []
+
+    def record(dir, progress=None, **given):
+        calls.append(given)
+        raise typer.Exit
+
+    monkeypatch.setitem(vars(rcai), words.split()[0], record)
+    invoke(*words.split())
+    assert calls == [keywords]
 
 
 def test_version():
@@ -86,7 +151,7 @@ def test_assignments_take_spaces_and_repeats():
         ("train --seeds 0", "seeds is 0"),
         ("train --seeds 1000000", "less than or equal to 20000"),
         ("train --steps 99999999999", "steps is 99999999999"),
-        ("train --hidden 64.5", "hidden is 64.5"),
+        ("train --hidden 64.5", "takes whole numbers"),
         ("train --hidden 60000 60000 60000", "One agent needs about"),
         ("train --env pendulm", "Did you mean 'pendulum'"),
         ("train --env cartpole", "Did you mean 'CartPole-v1'"),

@@ -10,8 +10,8 @@ import rcai
 from rcai.progress import silent
 from rcai.store.folder import Folder
 from rcai.studies.making import Making
-from rcai.studies.sections import Robustness, StudyFile
-from rcai.training.plan import keywords
+from rcai.studies.sections import StudyFile
+from rcai.training.request import keywords
 
 STUDY = """\
 eta = [0, 0.01]  # η
@@ -237,6 +237,9 @@ def test_a_dry_run_changes_nothing_and_reads_a_windows_file_alike(tmp_path):
         ("[robustness]", '[robustness]\nsignal = "info.wear"', "signal"),
         ("[plot]", "[episodes]\n[plot]", "must name one"),
         ("[plot]", "[certify]\n[plot]", "needs a limit"),
+        ("[plot]", "[certify]\nconfidence = 1\n[plot]", "confidence"),
+        ("[plot]", "[[merge]]\n[plot]", "needs `other`"),
+        ("[1.0, 1.5]", '[1.0, "long"]', "lengths is 'long'"),
         ("[plot]", '[certify]\nlimit = "mean(info.wear) <= 1"\n[plot]', "signal"),
         ("[plot]", "[frontier]\n[plot]", "no other section"),
     ],
@@ -252,7 +255,7 @@ def test_a_fault_anywhere_in_a_study_is_refused_before_training(tmp_path, old, n
 def test_every_shipped_study_is_valid(tmp_path, study):
     if (file := StudyFile(study)).top.get("env", "").startswith("playground:"):
         assert file.tables("variant", keywords()) or file.top["seeds"]
-        assert all(each.episodes > 0 for each in file.sections(Robustness))
+        assert all(each["episodes"] > 0 for each in file.sections(rcai.robustness))
     else:
         assert rcai.run(study, tmp_path, dry_run=True).work.to_do.min() > 0
 

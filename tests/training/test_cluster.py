@@ -13,7 +13,7 @@ import rcai
 from rcai.store.batches import BatchStore
 from rcai.store.folder import Folder
 from rcai.store.jobs import jobs_folder
-from rcai.training import cluster, node
+from rcai.training import cluster
 
 REQUEST = {"eta": [0, 0.01], "seeds": 3, "name": "tiny", **TINY}
 
@@ -212,7 +212,7 @@ def test_a_signalled_job_saves_before_it_requeues_and_resumes(trained, tmp_path,
             signal.raise_signal(number)
         return save(*arguments, **keywords)
 
-    def signal_and_stop(signals, now, stop_if_asked=node._Signals.stop_if_asked):
+    def signal_and_stop(signals, now, stop_if_asked=cluster._Signals.stop_if_asked):
         if now.done > 0:
             patch.setattr(BatchStore, "save", signalled_save)
             signal.raise_signal(first)
@@ -220,7 +220,7 @@ def test_a_signalled_job_saves_before_it_requeues_and_resumes(trained, tmp_path,
 
     signal.signal(signal.SIGUSR2, failing_requeue)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(node._Signals, "stop_if_asked", signal_and_stop)
+        patch.setattr(cluster._Signals, "stop_if_asked", signal_and_stop)
         job(*arguments)
     (steps,) = saved_steps()
     assert steps > 0
@@ -242,8 +242,7 @@ def test_a_pre_empted_job_stays_until_slurm_ends_it(
     scontrol.chmod(0o755)
     rcai.train(tmp_path / "results", slurm=rcai.Slurm(), **REQUEST)
     monkeypatch.setenv("SLURM_JOB_ID", "7")
-    monkeypatch.setattr(node, "GRACE_POLL_SECONDS", 0)
-    monkeypatch.setattr("rcai.training.worker.train_agents", lambda *_: sys.exit(node.TERMINATED))
+    monkeypatch.setattr("rcai.training.worker.train_agents", lambda *_: sys.exit(cluster.TERMINATED))
     job, *arguments = submitted[0]
     with pytest.raises(SystemExit):
         job(*arguments)

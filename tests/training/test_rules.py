@@ -6,10 +6,12 @@ from support import TINY, batches, contents, weights
 import rcai
 from rcai.learning.settings import RSACSettings, Rules
 from rcai.notices import kinds
+from rcai.progress import silent
 from rcai.store.folder import Folder
 from rcai.training.defaults import resolve
 from rcai.training.plan import plan_all
-from rcai.training.rules import check_can_train
+from rcai.training.request import Request
+from rcai.training.worker import train_agents
 
 ETAS = [0, 0.01]
 
@@ -43,9 +45,9 @@ def test_the_named_variant_gains_no_agents(raised, options):
 
 def test_nor_does_it_gain_them_from_a_job_that_was_queued_earlier(raised):
     store, _ = batches(raised)
-    check_can_train(store, [(0.0, 0)])
+    train_agents(store, [(0.0, 0)], Request(), silent)
     with pytest.raises(rcai.InputError, match="two rules are never pooled"):
-        check_can_train(store, [(0.0, 3)])
+        train_agents(store, [(0.0, 3)], Request(), silent)
 
 
 def test_a_derived_name_gives_a_new_variant_only_where_agents_are_lacking(raised):

@@ -7,7 +7,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rcai
 from rcai.learning.losses import ETA_RAMP
+from rcai.store.folder import Folder
 from rcai.training import program
+from rcai.training.plan import plan_all
 
 
 def test_traced_points_share_a_program_and_each_agent_is_the_one_trained_alone(tmp_path):
@@ -18,6 +20,15 @@ def test_traced_points_share_a_program_and_each_agent_is_the_one_trained_alone(t
     found = [weights(tmp_path / "swept", name) for name in swept.variants]
     np.testing.assert_equal(found[2], weights(tmp_path / "alone"))
     assert len({own[0, 0].tobytes() for own in found}) == 4
+
+
+def test_a_point_gets_the_defaults_of_its_own_episode_length(tmp_path):
+    def settings(**options):
+        return [plan.variant.settings for plan in plan_all(Folder(tmp_path), {"preset": "auto"} | options)]
+
+    (alone,) = settings(env_params={"max_steps_in_episode": 1000})
+    short, long = settings(sweep={"max_steps_in_episode": [100, 1000]})
+    assert long == alone and long["steps"] == 4 * short["steps"]
 
 
 EPISODIC = TINY | {"episodic": True}

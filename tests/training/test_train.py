@@ -17,8 +17,9 @@ from rcai.store.folder import Folder
 from rcai.tasks import built_in
 from rcai.training import program
 from rcai.training.defaults import resolve
-from rcai.training.layout import Request, bytes_per_agent, lay_out
+from rcai.training.layout import bytes_per_agent, lay_out
 from rcai.training.plan import plan_all
+from rcai.training.request import Request
 
 
 def test_the_folder_accumulates_and_a_repeat_trains_nothing(trained):

@@ -1,176 +1,415 @@
-"""The `rcai` program: its commands, exit statuses and signals."""
+"""The commands, in the order of `rcai --help`. Each calls the public function of its name, and shows the result."""
 
-import functools
-import gc
-import io
-import itertools
-import os
-import signal
-import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Annotated, Any, NoReturn
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 import rcai
-from rcai import floats
-from rcai.cli import add, analysis, certify, episodes, folder, frontier, options, solve, training
-from rcai.cli.output import say, warn
-from rcai.errors import InputError, RunError
-from rcai.parsing import repeat_list_flags
+from rcai import hints
+from rcai.cli import showing
+from rcai.cli.kept import say_what_is_kept
+from rcai.cli.options import in_panel, options_of
+from rcai.cli.output import paragraph, say, show_table, showing_progress, showing_warnings, warn, warn_once
+from rcai.cli.program import NOT_CERTIFIED, app, command, main
+from rcai.declared import Declaration, Options
+from rcai.errors import InputError
+from rcai.limits import KEPT, NARROW
+from rcai.progress import counted
+from rcai.simulation.task_settings import TaskSettings
+from rcai.training.request import keywords
 
-INTERRUPTED = 130
-_SAVE_AS_THEY_GO = ("train", "run", "frontier", "robustness", "merge")
-_NEED_NO_ACCELERATOR = ("plot", "report", "solve", "add", "status", "export", "list", "remove", "rename", "merge")
-_RUN_STORED_CODE = ("train", "robustness", "frontier", "certify", "episodes", "add", "run", "animate", "solve")
-_signalled = threading.Event()
+if TYPE_CHECKING:
+    from rcai.training.train import Trained
 
+__all__ = ["app", "main"]
 
-@contextmanager
-def _reported(command: str | None) -> Iterator[None]:
-    """Turn any failure into one message and its exit status."""
-    try:
-        yield
-    except (typer.Exit, typer.TyperException, BrokenPipeError):
-        raise
-    except (KeyboardInterrupt, Exception) as error:
-        if isinstance(error, KeyboardInterrupt) or _signalled.is_set():  # an import may disguise it
-            if command in _SAVE_AS_THEY_GO:
-                warn("Work so far is saved. Repeat the command to continue.", "Interrupted")
-            else:
-                warn("The command did not finish. Repeat it to start again.", "Interrupted")
-            raise typer.Exit(INTERRUPTED) from None
-        if os.environ.get("RCAI_DEBUG"):
-            raise
-        if isinstance(error, InputError | RunError):
-            warn(str(error), "Error")
-        else:
-            reason = str(error).partition("\n")[0]
-            warn(f"{type(error).__name__}: {reason} (Set RCAI_DEBUG=1 for the traceback.)", "Error")
-        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+_ON_SLURM = "Slurm (any of these submits a job array)"
+_SLURM = {"slurm": Declaration("option", "Train on the cluster.", panel=_ON_SLURM, annotation="bool")}
+_SLURM |= options_of("Slurm", _ON_SLURM)
+_SLURM_BUT_WAIT = {name: each for name, each in _SLURM.items() if name != "wait"}
+"""For the commands that always wait for their jobs."""
+_TASK = in_panel("The task", TaskSettings.options())
+_TRAIN = in_panel("The learner (by default as the preset, the learner and the task say)", keywords() | _TASK)
+_SET_BY_FRONTIER = ("eta", "first_seed", "name", "like", "from_variant", "sweep", "limit")
+_FRONTIER = options_of("frontier")
+_FRONTIER |= {name: each for name, each in _TRAIN.items() if name not in (*_FRONTIER, *_SET_BY_FRONTIER)}
+_SOLVE_TASK = options_of("solve")
+_SOLVE_FILE = options_of("solve_file", "Only for a problem file")
 
 
-def _may_use_own_learner(args: list[str]) -> bool:
-    words = [part for word in args for part in word.split("=", 1)]
-    names_a_file = any(flag == "--algo" and ":" in value for flag, value in itertools.pairwise(words))
-    return names_a_file or "--like" in words or "--from" in words
+def _slurm_arguments(options: Options) -> Options | None:
+    """Take Slurm's options out of `options`. Return them as the arguments of `rcai.Slurm`, or None to train here."""
+    chosen = {name: options.pop(name) for name in _SLURM if name in options}
+    return chosen if chosen.pop("slurm", False) or chosen else None
 
 
-class Command(TyperCommand):
-    """A command whose list options take several values after one flag."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        flags = {flag for parameter in self.params if parameter.multiple for flag in parameter.opts}
-        takes_file = any(parameter.param_type_name == "argument" for parameter in self.params)
-        with _reported(self.name):
-            args = repeat_list_flags(args, flags, takes_file)
-        if self.name in ("train", "frontier") and _may_use_own_learner(args):
-            ctx.ignore_unknown_options = ctx.allow_extra_args = True  # they are the learner's settings
-        return super().parse_args(ctx, args)
-
-    def invoke(self, ctx: Any) -> Any:
-        with _reported(self.name), floats.in_float32():
-            return super().invoke(ctx)
+def _slurm(options: Options) -> "rcai.Slurm | None":
+    arguments = _slurm_arguments(options)
+    return None if arguments is None else rcai.Slurm(**arguments)
 
 
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+@command(_TRAIN | _SLURM)
+def train(dir: Path, **options: Any) -> None:
+    """Train an agent for every η × seed.
 
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        say(f"rcai {rcai.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", metavar="", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """Risk-sensitive reinforcement learning, over many seeds at once.
-
-    Everything is a cost, so lower is better. η > 0 is risk-averse, and η < 0 risk-seeking.
+    Repeating a command trains only what is missing, and continues what was interrupted.
 
     \b
     rcai train --eta 0.01 --seeds 20
-    rcai robustness --lengths 1.0 1.25 1.5
-    rcai plot
+    rcai train --eta -0.02 0 0.02 --loss released --preset paper
+    rcai train --env my_task.py:MyTask --episodic --eta 0 0.005
+    rcai train --env inventory --limit "chance(cost > 3000) <= 0.02"
+    rcai train --sweep lr=0.001,0.003 --sweep epsilon=0.03,0.1
     """
+    slurm = _slurm(options)
+    with showing_progress() as progress:
+        trained = rcai.train(dir, slurm=slurm, progress=progress, **options)
+    points = trained.points or [trained]
+    for point in points:
+        if point.jobs:
+            say(f"{counted(len(point.jobs), 'Slurm job')} will train {point.variant}: {', '.join(point.jobs)}")
+        else:
+            showing.show_trained(dir, point)
+    warn_once(trained.warnings)
+    say_what_is_kept(dir, trained.variants)
+    say(f"Next: {trained.next_command(dir)}")
+    _fail_if_diverged(points)
+    _fail_if_no_limit_is_kept(points)
 
 
-def _with_trust(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the option --trust."""
-
-    @options.taking({"trust": options.Trust})
-    @functools.wraps(command)
-    def trusting_command(*arguments: Any, trust: bool | None, **keywords: Any) -> None:
-        from rcai.usercode.trust import trusting
-
-        with trusting(bool(trust)):
-            command(*arguments, **keywords)
-
-    return trusting_command
-
-
-for _function in (
-    training.train,
-    analysis.robustness,
-    analysis.plot,
-    analysis.report,
-    frontier.frontier,
-    certify.certify,
-    episodes.episodes,
-    solve.solve,
-    add.add,
-    training.run,
-    training.status,
-    analysis.export,
-    analysis.animate,
-    folder.list_variants,
-    folder.remove,
-    folder.rename,
-    folder.merge,
-):
-    _command = _with_trust(_function) if _function.__name__ in _RUN_STORED_CODE else _function
-    app.command("list" if _function is folder.list_variants else None, cls=Command)(_command)
+def _fail_if_diverged(results: Sequence["Trained"]) -> None:
+    for trained in results:
+        if trained.diverged:
+            some = "; ".join(f"η = {eta:g}, seed {seed}" for eta, seed in trained.diverged[:3])
+            warn(
+                f"{counted(len(trained.diverged), 'agent')} of {trained.variant} diverged ({some}"
+                f"{'; ...' * (len(trained.diverged) > 3)}): numbers went non-finite. Any others finished. "
+                f"{trained.cause}",
+                "Error",
+            )
+    if any(trained.diverged for trained in results):
+        raise typer.Exit(1)
 
 
-def _interrupt(number: int, frame: Any) -> NoReturn:
-    _signalled.set()
-    raise KeyboardInterrupt
+def _fail_if_no_limit_is_kept(results: Sequence["Trained"]) -> None:
+    """Exit with 3 if agents were trained under a limit, and none of them keeps it."""
+    limited = [trained for trained in results if "limits" in trained.agents and not trained.jobs]
+    if limited and not any(trained.agents["limits"].isin([KEPT, NARROW]).any() for trained in limited):
+        warn("No agent keeps its limit. Train for more --steps, or check that any policy can keep it.", "Error")
+        raise typer.Exit(NOT_CERTIFIED)
 
 
-def _unraisable(event: Any) -> None:
-    """Python drops an exception raised in a garbage-collector callback, and JAX has one: signal again."""
-    if event.exc_type is KeyboardInterrupt:
-        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
-    else:
-        sys.__unraisablehook__(event)
+@command(options_of("robustness"))
+def robustness(dir: Path, **options: Any) -> None:
+    """Evaluate every agent under changed conditions, without retraining.
+
+    For a task of your own, this runs the copy of its code in the results folder.
+
+    \b
+    rcai robustness --lengths 1.0 1.25 1.5
+    rcai robustness --vary m=0.8,1,1.2 --vary action_delay=0,1,2
+    rcai robustness --env-arg prices=2024.csv --signal info.wear
+    """
+    from rcai.reporting.text.tables import evaluation_tables
+    from rcai.store.folder import Folder
+
+    with showing_progress() as progress:
+        result = rcai.robustness(dir, progress=progress, **options)
+    for table in evaluation_tables(result.summary, result.words, Folder(dir).variants()):
+        show_table(*table)
+    if len(doubtful := result.summary[result.summary.mean_few_episodes]):
+        if doubtful.scenarios.between(1, doubtful.episodes - 1).any():
+            warn("† Too few scenarios lie behind this mean, so its interval is unreliable. Evaluate on more data.")
+        else:
+            warn("† A few rare episodes dominate this mean, so its interval is unreliable. Raise --episodes.")
+    warn_once(result.notes)
+    say(f"Next: {hints.command(dir, 'plot')}, or {hints.command(dir, 'report')}")
 
 
-def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    if sys.argv[1:] and sys.argv[1] in _NEED_NO_ACCELERATOR:
-        os.environ.setdefault("JAX_PLATFORMS", "cpu")  # on starting, JAX would take most of a GPU's memory
-    signal.signal(signal.SIGINT, _interrupt)
-    signal.signal(signal.SIGTERM, _interrupt)
-    sys.unraisablehook = _unraisable
-    gc.set_threshold(1_000_000)  # imports and tracing make millions of objects, and little garbage
+@command(options_of("plot"))
+def plot(dir: Path, **options: Any) -> None:
+    """Draw every figure that the folder's tables allow, into DIR/figures/, with captions beside them.
+
+    \b
+    rcai plot
+    rcai plot --metric cvar --overlay
+    rcai plot --format pdf --variant pendulum-rsac-stable
+    """
+    with showing_warnings():
+        paths = rcai.plot(dir, **options)
+    for path in paths:
+        say(f"Wrote {path}")
+    say(f"Next: {hints.command(dir, 'report' if (dir / 'robustness.parquet').exists() else 'robustness')}")
+
+
+@command(options_of("report"))
+def report(dir: Path, **options: Any) -> None:
+    """Say whether η made a difference beyond the luck of seeds.
+
+    \b
+    rcai report
+    rcai report --baseline more-entropy --baseline-eta 0 --metric cvar
+    rcai report --metric mean chance --threshold 25 --signal info.cost
+    """
+    showing.show_report(rcai.report(dir, **options))
+
+
+@command(_FRONTIER | _SLURM_BUT_WAIT)
+def frontier(dir: Path, **options: Any) -> None:
+    """Find the learner and η that cut a task's tail most, and confirm them on fresh seeds.
+
+    Repeating the command continues where it stopped.
+
+    \b
+    rcai frontier --env inventory
+    rcai frontier --env my_task.py:MyTask --tail 0.1 --algo rsac cvar
+    rcai frontier --env my_task.py:MyTask --metric chance --threshold 500 --test-arg prices=2024.csv
+    """
+    from rcai.reporting.text.tables import frontier_table
+    from rcai.stats.metrics import TAIL, Measures
+    from rcai.stats.words import Words
+    from rcai.store.folder import Folder
+
+    slurm = _slurm(options)
+    with showing_progress() as progress:
+        found = rcai.frontier(dir, slurm=slurm, progress=progress, **options)
+    if found.table is None or found.report is None:
+        say(found.study.rstrip())
+        return
+    words = Words(options.get("rewards", False), options.get("unit", ""))
+    metrics = (options.get("metric", "cvar"),)
+    measures = Measures(metrics, options.get("tail", TAIL), threshold=options.get("threshold"), words=words)
+    show_table(*frontier_table(found.table, Folder(dir).variants(), measures))
+    say_what_is_kept(dir, found.table["variant"].unique())
+    warn_once(found.notes)
+    say(f"Wrote {counted(len(found.figures), 'figure')} in {dir / 'figures'}, and the report in {dir / 'report'}\n")
+    say(str(found.conclusion))
+
+
+@command(options_of("certify"))
+def certify(dir: Path, **options: Any) -> None:
+    """Choose one policy, and bound its risk on fresh episodes. Exit 3 if that does not certify it.
+
+    \b
+    rcai certify --limit "chance(cost > 500) <= 0.01"
+    rcai certify --limit "mean(info.cost) <= 25" "cvar(cost, 0.05) <= 2900" --test-arg prices=2024.csv
+    """
+    from rcai.reporting.text.certificates import attempts_table
+    from rcai.store.certificates import holders
+    from rcai.store.folder import Folder
+
+    with showing_progress() as progress:
+        found = rcai.certify(dir, progress=progress, **options)
+    if earlier := found.attempts[:-1]:
+        show_table(*attempts_table(earlier, holders(Folder(dir)), "Earlier attempts"))
+        warn("The confidence is that of one attempt. Trying until one passes is no certificate.", "Note")
+    for note in found.notes:
+        warn(note)
+    say(f"The policy is variant {found.variant}, η = {found.eta:g}, seed {found.seed}. Wrote {found.path}\n")
+    paragraph(found.conclusion)
+    if not found.holds:
+        raise typer.Exit(NOT_CERTIFIED)
+
+
+@command(options_of("episodes"))
+def episodes(dir: Path, **options: Any) -> None:
+    """Show what a policy does, step by step and beside its baseline, on episodes that robustness scored.
+
+    For a task of your own, this runs the copy of its code in the results folder.
+
+    \b
+    rcai episodes
+    rcai episodes --eta 0.01 --lengths 1.5 --worst 4
+    rcai episodes --seed 3 --episode 817
+    """
+    with showing_progress() as progress:
+        found = rcai.episodes(dir, progress=progress, **options)
+    for note in found.notes:
+        warn(note)
+    paragraph(found.about)
+    for path in (dir / "steps.parquet", *found.figures):
+        say(f"Wrote {path}")
+
+
+@command(_SOLVE_FILE | _SOLVE_TASK)
+def solve(
+    dir: Path,
+    file: Annotated[Path | None, typer.Argument(help="Your tabular or LQG problem: .toml, .npz or .csv.")] = None,
+    **options: Any,
+) -> None:
+    """Find the exact optimal policy of a built-in task, or of a small problem in a file.
+
+    \b
+    rcai solve --eta -1 0 0.6
+    rcai solve problem.toml --eta 0 0.3
+    rcai solve transitions.csv --horizon 20 --epsilon 0
+    rcai solve --env inventory --limit "chance(cost > 3000) <= 0.02"
+    """
+    options.pop("trust", None)  # neither kind of problem runs a user's code
+    if file is not None:
+        if options.keys() - _SOLVE_FILE.keys():
+            raise InputError("Give either a problem file or a built-in task's --env and --env-param, but not both.")
+        showing.show_solved_file(rcai.solve_file(file, dir, **options))
+        return
+    for name in sorted(options.keys() - _SOLVE_TASK.keys()):
+        raise InputError(f"{hints.flag_of(name)} is for a problem file. Put one after `solve`, or leave it out.")
+    with showing_progress() as progress:
+        solved = rcai.solve(dir, progress=progress, **options)
+    showing.show_solved_task(solved, options.get("tail"))
+    say(f"Next: {hints.command(dir, 'robustness')}")
+
+
+@command(options_of("add") | _TASK)
+def add(
+    dir: Path,
+    controller: Annotated[
+        str,
+        typer.Argument(help="A function (obs, key) → action.", metavar="FILE.py:FUNCTION"),
+    ],
+    **options: Any,
+) -> None:
+    """Keep a controller of your own as a variant, to evaluate beside the agents.
+
+    On a JAX task it is written in JAX. On a Gym task it may also be plain Python and NumPy.
+
+    \b
+    rcai add pid.py:act --env drone.py:Drone --name pid
+    """
+    with showing_warnings():
+        added = rcai.add(controller, dir, **options)
+    say_what_is_kept(dir, [added])
+    say(f"Added {added}. Next: {hints.command(dir, 'robustness')}")
+
+
+@command(options_of("run") | _SLURM_BUT_WAIT)
+def run(dir: Path, file: Annotated[Path, typer.Argument(help="The study, as a .toml file.")], **options: Any) -> None:
+    """Train, evaluate, plot and report a whole study from one file.
+
+    \b
+    rcai run experiments/studies/paper-fast.toml --dry-run
+    rcai run experiments/studies/paper.toml --partition gpu --gpus 1
+    """
+    slurm = _slurm_arguments(options)
+    with showing_progress() as progress:
+        study = rcai.run(file, dir, slurm=slurm, progress=progress, **options)
+    if study.report is None:
+        rows = [
+            [row.variant, ", ".join(f"{eta:g}" for eta in row.eta), *(f"{n:,}" for n in row[2:])]
+            for row in study.work.itertuples(index=False)
+        ]
+        show_table(f"The work in {file}", ["variant", "η", "seeds", "steps", "agents to do", "settings"], rows)
+        say(f"Nothing was changed. Next: {hints.command(dir, 'run', file)}")
+        return
+    showing.show_report(study.report)
+    say(f"Wrote {counted(len(study.figures), 'figure')} in {study.figures[0].parent}")
+    say_what_is_kept(dir, [trained.variant for trained in study.trained])
+    _fail_if_diverged(study.trained)
+    _fail_if_no_limit_is_kept(study.trained)
+    if not all(certificate.holds for certificate in study.certificates):
+        raise typer.Exit(NOT_CERTIFIED)
+
+
+@command()
+def status(dir: Path) -> None:
+    """Count the agents that are done, running, diverged and missing."""
+    table = rcai.status(dir)
+    etas = showing.eta_cells(dir)
+    rows = [[row.variant, etas(row.variant, [row.eta]), *map(str, row[2:])] for row in table.itertuples(index=False)]
+    show_table(f"Agents in {dir}", ["variant", "η", *table.columns[2:]], rows)
+    if idle := int(table.interrupted.sum() + table.missing.sum()):
+        say(f"Nothing is working on {counted(idle, 'agent')} now. Unless its command still runs, repeat that command.")
+
+
+@command(options_of("export"))
+def export(dir: Path, **options: Any) -> None:
+    """Write one policy for use without rcai: as C (.c), as ONNX (.onnx), or as arrays for NumPy (.npz).
+
+    \b
+    rcai export --best --output policy.c
+    rcai export --eta 0.01 --seed 3 --output policy.npz
+    """
+    from rcai.evaluation.best import best_agent
+    from rcai.store.folder import Folder
+
+    with showing_warnings():
+        path = rcai.export(dir, **options)
+    if options.get("best"):
+        chosen = best_agent(Folder.open(dir), options.get("variant"), options.get("eta"))
+        say(f"The policy is variant {chosen.variant.name}, η = {chosen.eta:g}, seed {chosen.seed}: {chosen.reason}.")
+    say(f"Wrote {path}")
+
+
+@command(options_of("animate"))
+def animate(dir: Path, **options: Any) -> None:
+    """Draw a GIF of agents side by side, on pendulum, lqg or cliff.
+
+    --eval-seed sets the start: the pendulum begins almost upright with 0, and hangs down with 3.
+
+    \b
+    rcai animate --eta 0 0.01 --env-param length=1.5 --eval-seed 3
+    """
+    say(f"Wrote {rcai.animate(dir, **options)}")
+
+
+@command(name="list")
+def list_variants(dir: Path) -> None:
+    """Show the variants, and how their settings differ."""
+    showing.show_variants(dir, rcai.list_variants(dir))
+
+
+@command({"yes": Declaration("option", "Do not ask.", annotation="bool")})
+def remove(dir: Path, name: Annotated[str, typer.Argument(help="The variant.")], **options: Any) -> None:
+    """Delete a variant, with its agents, its code and its rows of every table."""
+    doomed = rcai.remove(dir, name, dry_run=True)
+    say(f"This deletes, for good, all that {dir} holds of '{name}':")
+    for home in filter(Path.is_dir, doomed):
+        say(f"  {home}, with its agents")
+    tables = [path.parent for path in doomed if path.is_file()]
+    for table in dict.fromkeys(tables):
+        say(f"  {counted(tables.count(table), 'part')} of {table}")
     try:
-        app(prog_name="rcai")
-    finally:
-        gc.freeze()  # searching them once more would add a second to the exit
-        if _signalled.is_set():  # a thread may still be inside XLA, which a normal exit would wait for
-            sys.stdout.flush()
-            os._exit(INTERRUPTED)
+        agreed = options.get("yes") or typer.confirm("Delete it?")
+    except typer.Abort:
+        raise InputError("There was no answer, so nothing was deleted. Add --yes to delete without asking.") from None
+    if not agreed:
+        say("Nothing was deleted.")
+        raise typer.Exit(1)
+    rcai.remove(dir, name)
+    say(f"Removed '{name}'.{_outdated(dir)}")
+
+
+@command()
+def rename(
+    dir: Path,
+    old: Annotated[str, typer.Argument(help="The variant.")],
+    new: Annotated[str, typer.Argument(help="Its new name.")],
+) -> None:
+    """Give a variant another name."""
+    rcai.rename(dir, old, new)
+    say(f"Renamed '{old}' to '{new}'.{_outdated(dir)}")
+
+
+@command()
+def merge(dir: Path, other: Annotated[Path, typer.Argument(help="The folder to copy from.")]) -> None:
+    """Copy another results folder's variants into this one.
+
+    Each agent counts once, and the other folder is only read.
+
+    \b
+    rcai merge from-the-cluster --dir results
+    """
+    merged = rcai.merge(dir, other)
+    rows = [[name, f"{count:,}"] for name, count in merged.agents.items()]
+    show_table(f"Copied from {other} to {dir}", ["variant", "agents added"], rows)
+    for note in merged.notes:
+        warn(note)
+    say(f"Next: {hints.command(dir, 'list')}")
+
+
+def _outdated(dir: Path) -> str:
+    """Say how to renew the folder's figures and report, if it has any."""
+    if not any((dir.expanduser() / name).exists() for name in ("figures", "report")):
+        return ""
+    return f" Renew the figures and the report with {hints.command(dir, 'plot')} and {hints.command(dir, 'report')}"

@@ -6,6 +6,8 @@ from rcai.learning import settings
 
 
 class BuiltInLearner(NamedTuple):
+    """Where a learner is, and which settings it takes."""
+
     where: str
     """MODULE:CLASS. It is imported only to train, since it needs JAX."""
     Settings: type[settings.Settings]
@@ -21,3 +23,6 @@ LEARNERS = {
     "best": BuiltInLearner("rcai.learning.learners.best:Best", settings.BestSettings),
 }
 DEFAULT = next(iter(LEARNERS))
+_DECLARED = [learner.Settings.declarations() for learner in LEARNERS.values()]
+FILLED_IN = {name for each in _DECLARED for name in each if each[name].help is None} - {"env", "algo"}
+"""The settings that rcai fills in, and for which no command has an option."""

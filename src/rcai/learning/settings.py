@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence, Set
-from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
-from rcai import parsing
-from rcai.declared import shared, static, traced
+from rcai.declared import MAIN, shared, static, traced
 from rcai.errors import InputError, exactly, unknown
 from rcai.limits import Limit, parse_limits
-from rcai.simulation.history import MAX_HISTORY
+from rcai.simulation.observations import MAX_HISTORY
 from rcai.simulation.task_settings import TaskSettings
 
 MAX_STEPS = 1_000_000_000
@@ -26,7 +24,8 @@ _MOST_STRETCH = 4
 _LEAST_ROWS = 2**16
 _EPISODE_UPDATES = 1500
 _ON_EPISODES = {"steps": 4_800_000, "activation": "tanh", "batch_size": 16, "lr_decay": 0.1}
-_CONTROLS = "Controls: other ways to be robust"
+_OBJECTIVE = "The objective"
+_CONTROLS = "Other ways to be robust, for a fair comparison"
 
 Values = Mapping[str, Any]
 """Settings by name, each of its own type."""
@@ -34,8 +33,6 @@ Forced = tuple[object, str]
 """A value, and the reason for it."""
 AUTO: Values = {"auto": True, "precision": "tensorfloat32"}
 """What a learner's preset `auto` starts from."""
-_sizes = partial(parsing.numbers, option="--hidden")
-_ranges = partial(parsing.fixed_assignments, option="--randomize", form="NAME=LOW,HIGH")
 
 
 class Rules(NamedTuple):
@@ -68,37 +65,30 @@ class Settings(TaskSettings):
 
     algo: str = static(None)
     algo_hash: str | None = static(None, None)
-    """That of the code of a user's learner."""
-    steps: int = shared("Environment steps an agent, over all its environments.", 10_000, ge=1, le=MAX_STEPS)
+    """A hash of the code of a user's learner."""
+    steps: int = shared("Environment steps that each agent trains for.", 10_000, panel=MAIN, ge=1, le=MAX_STEPS)
     hidden: tuple[Annotated[int, Field(ge=1, le=65_536)], ...] = static(
-        "Sizes of the hidden layers.", (64, 64), metavar="N...", parse=_sizes, min_length=1, max_length=16
+        "Sizes of the hidden layers.", (64, 64), min_length=1, max_length=16
     )
-    activation: Literal["relu", "tanh"] = static("Of the hidden layers.", "relu")
-    batch_size: int = static("Transitions an update, or episodes for rspg, ppo and pathwise.", 128, ge=1, le=1_000_000)
-    lr: float = traced("Adam's first learning rate.", 3e-3, gt=0)
-    lr_decay: float = traced("The last learning rate over the first.", 0.02, ge=0, le=1)
-    gamma: float = traced("The discount.", 0.99, ge=0, le=1)
-    epsilon: float | None = traced("ε, the weight of the log-probability. The preset auto chooses it.", None, gt=0)
+    activation: Literal["relu", "tanh"] = static("The activation of the hidden layers.", "relu")
+    batch_size: int = static("Transitions per update; episodes for rspg, ppo and pathwise.", 128, ge=1, le=1_000_000)
+    lr: float = traced("Adam's learning rate at the start.", 3e-3, gt=0)
+    lr_decay: float = traced("The last learning rate, as a share of the first.", 0.02, ge=0, le=1)
+    gamma: float = traced("The discount γ.", 0.99, panel=_OBJECTIVE, ge=0, le=1)
+    epsilon: float | None = traced("The entropy weight ε. auto and quick choose it.", None, panel=_OBJECTIVE, gt=0)
     precision: Literal["float32", "tensorfloat32", "bfloat16"] = static(
-        "float32, tensorfloat32 or bfloat16, between hidden layers.", "float32", metavar="TYPE"
+        "The arithmetic between hidden layers: float32, tensorfloat32 or bfloat16.", "float32", metavar="TYPE"
     )
     episodic: bool = static(
         "Minimise the risk of the whole episode's cost: no discount, and the networks see the time.",
         False,
-        flag="--episodic/--no-episodic",
+        panel=MAIN,
+        negatable=True,
     )
-    history: int = static(
-        "Also show the policy the N steps before this one: their observations and actions.",
-        0,
-        metavar="N",
-        ge=0,
-        le=MAX_HISTORY,
-    )
-    action_noise: float = traced("Noise on the actions in training.", 0.0, metavar="STD", panel=_CONTROLS, ge=0)
-    randomize: dict[str, tuple[float, float]] = static(
-        "Draw a parameter afresh each episode.", {}, metavar="NAME=LO,HI...", panel=_CONTROLS, parse=_ranges
-    )
-    redraw_every: int = static("Also draw it every so many steps.", 0, panel=_CONTROLS, ge=0, le=MAX_STEPS)
+    history: int = static("Also show the policy the last N observations and actions.", 0, ge=0, le=MAX_HISTORY)
+    action_noise: float = traced("Add noise to the actions in training.", 0.0, metavar="STD", panel=_CONTROLS, ge=0)
+    randomize: dict[str, tuple[float, float]] = static("Draw a parameter afresh for each episode.", {}, panel=_CONTROLS)
+    redraw_every: int = static("Also draw those parameters every N steps.", 0, panel=_CONTROLS, ge=0, le=MAX_STEPS)
     auto: bool = static(None, False)
     """Whether the preset is `auto` or `quick`, which add to the paper's algorithm. See `parts.FOLLOWING`."""
     rule: int = static(None, 1)
@@ -154,10 +144,10 @@ class ReplaySettings(Settings):
         "quick": {**AUTO, "envs": 16, "steps": 64_000, "buffer_size": 2**16, "lr": 6e-3, "tau": 0.03, "gamma": 0.98},
     }
 
-    envs: int = static("Environments an agent. Each takes a step for one update.", 1, ge=1, le=65_536)
-    tau: float = traced("The targets' Polyak step.", 0.02, gt=0, le=1)
+    envs: int = static("Environments per agent. Each takes one step per update.", 1, ge=1, le=65_536)
+    tau: float = traced("The Polyak step of the target networks.", 0.02, gt=0, le=1)
     warmup: int = shared("Random steps before the first update.", 100, ge=0, le=MAX_STEPS)
-    buffer_size: int = static("The most transitions kept.", 1_000_000, ge=1, le=MAX_STEPS)
+    buffer_size: int = static("The most transitions that the replay buffer keeps.", 1_000_000, ge=1, le=MAX_STEPS)
 
     @classmethod
     def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
@@ -194,11 +184,12 @@ class ReplaySettings(Settings):
 
 
 def _stretch(horizon: int) -> int:
-    """A run is this many times as long where episodes are long, to hold many of them."""
+    """Return the factor by which a run grows where episodes are long, so that it still holds many of them."""
     return min(max(round(horizon / _SHORT_EPISODE), 1), _MOST_STRETCH)
 
 
 def is_long(horizon: int) -> bool:
+    """Say whether episodes are so long that a run is stretched for them."""
     return _stretch(horizon) > 1
 
 
@@ -208,7 +199,7 @@ def _warmup(steps: int) -> int:
 
 
 class ActorCriticSettings(ReplaySettings):
-    """With all of RSAC's presets."""
+    """For an actor-critic that has all four of RSAC's presets."""
 
     presets: ClassVar[Mapping[str, Values]] = {
         **ReplaySettings.presets,
@@ -227,13 +218,13 @@ class ActorCriticSettings(ReplaySettings):
 
 
 class LossSettings(ActorCriticSettings):
+    """For an actor-critic whose losses the user can choose."""
+
     named: ClassVar[tuple[str, ...]] = ("loss",)
 
-    loss: str = static("stable (the default) or paper; for rsac also released.", "stable", metavar="LOSS")
-    value_network: bool = static("Add the paper's third network.", False)
-    delay_actor: bool = static(
-        "Update the actor half as often as the critics.", False, flag="--delay-actor/--no-delay-actor"
-    )
+    loss: str = static("The losses: stable (the default) or paper; for rsac also released.", "stable")
+    value_network: bool = static("Learn V with a network of its own, as the paper does.", False)
+    delay_actor: bool = static("Update the actor half as often as the critics.", False, negatable=True)
 
     def check(self, etas: Sequence[float]) -> None:
         from rcai.learning.losses import LOSSES  # which needs JAX
@@ -244,22 +235,23 @@ class LossSettings(ActorCriticSettings):
 
 
 class RSACSettings(LossSettings):
+    """For RSAC, which alone can train under limits."""
+
     presets: ClassVar[Mapping[str, Values]] = {
         **LossSettings.presets,
         "quick": {**LossSettings.presets["quick"], "delay_actor": True},
     }
 
     limit: tuple[str, ...] = static(
-        "Find the least mean cost that keeps these, such as 'chance(cost > 500) <= 0.01'.",
+        "Minimise the mean cost within these limits on risk, such as 'chance(cost > 500) <= 0.01'.",
         (),
-        metavar="LIMIT...",
-        parse=list,
+        panel=_OBJECTIVE,
         max_length=MAX_LIMITS,
     )
     certifying: int = static(None, 0)
     """Under limits, the episodes of the certificate that training aims for."""
     trying: int = static(None, 0)
-    """Under limits, the episodes on which a price is tried."""
+    """Under limits, the episodes on which a Lagrange multiplier is tried."""
 
     @classmethod
     def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
@@ -294,7 +286,7 @@ class RSACSettings(LossSettings):
 
 
 def _fewest_episodes(limit: Limit) -> int:
-    """To meet about 20 of the episodes that a limit is about, and 64 in all."""
+    """Return enough episodes to meet about 20 of those that a limit is about, and at least 64."""
     return max(64, math.ceil(20 / (limit.bound if limit.measure == "chance" else limit.tail)))
 
 
@@ -305,11 +297,18 @@ class TailSettings(ReplaySettings):
     named = ("tail",)
 
     tail: float = traced(
-        "For dsac, cvar and pathwise: α, the share of worst cases to mind.", 0.05, several=True, gt=0, le=1
+        "For dsac, cvar and pathwise: minimise the CVaR, which is the mean cost of this worst share of cases.",
+        0.05,
+        panel=_OBJECTIVE,
+        several=True,
+        gt=0,
+        le=1,
     )
 
 
 class CVaRSettings(TailSettings):
+    """For static CVaR, which is RSAC on a cost that depends on a budget."""
+
     loss: ClassVar[str] = "stable"
     value_network: ClassVar[bool] = False
     delay_actor: ClassVar[bool] = False
@@ -337,9 +336,11 @@ class EpisodeSettings(Settings):
 
 
 class RSPGSettings(EpisodeSettings):
+    """For the paper's risk-sensitive policy gradient."""
+
     named = ("loss",)
 
-    loss: str = static("stable (the default) or paper.", "stable", metavar="LOSS")
+    loss: str = static("The loss: stable (the default) or paper.", "stable")
 
     @classmethod
     def forced(cls, values: Values) -> Mapping[str, Forced]:
@@ -360,7 +361,7 @@ class LargeBatchSettings(EpisodeSettings):
 
     @classmethod
     def episodes(cls, horizon: int, on_host: bool) -> int:
-        """On the host each needs a copy of the task."""
+        """Return the episodes in a batch. A Gym task gets fewer, since each needs its own copy of the task."""
         return min(max(BATCH_STEPS // 4 // horizon, 8), 64) if on_host else max(BATCH_STEPS // horizon, 16)
 
     @classmethod
@@ -369,10 +370,14 @@ class LargeBatchSettings(EpisodeSettings):
 
 
 class PPOSettings(LargeBatchSettings):
+    """For risk-sensitive PPO."""
+
     presets: ClassVar[Mapping[str, Values]] = {"auto": {**AUTO, "steps": 5_120_000, "lr": 2e-3}}
 
 
 class PathwiseSettings(LargeBatchSettings):
+    """For the learner that differentiates through the task."""
+
     presets: ClassVar[Mapping[str, Values]] = {"auto": {**AUTO, "steps": 15_360_000, "lr": 5e-3}}
 
     tail: float | None = static("α, to minimise a CVaR in place of ρ_η.", None, several=True, gt=0, le=1)
@@ -393,7 +398,7 @@ class Stage(NamedTuple):
 
     learner: str
     share: int
-    """Its steps, for each of RSAC's."""
+    """The steps that it takes for each step of RSAC."""
     goes_on: bool = False
     """Whether it starts from the best actor so far."""
 
@@ -410,7 +415,7 @@ WITHOUT_GRADIENT = ("rsac", "ppo", "then_ppo")
 
 
 class BestSettings(LossSettings):
-    """The stages share its networks, γ and ε. Its other settings are RSAC's alone."""
+    """For `best`. Its stages share the layers, γ and ε, and the other settings apply to RSAC's stage alone."""
 
     presets: ClassVar[Mapping[str, Values]] = {"auto": RSACSettings.presets["auto"]}
     named = ()
@@ -418,7 +423,7 @@ class BestSettings(LossSettings):
 
     stages: tuple[str, ...] = static(None, WITHOUT_GRADIENT)
     trial_steps: int = static(None, 256)
-    """Each stage's policy is tried for about this many."""
+    """Each stage's policy is tried for about this many steps."""
 
     @classmethod
     def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:

@@ -1,21 +1,21 @@
-"""The sections of a study file. Each holds the options of the command that it is named after."""
+"""Read a study file. A section holds the keywords of the public function that it is named after."""
 
-from collections.abc import Iterable, Mapping
+import inspect
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, reduce
 from pathlib import Path
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
-from pydantic import Field
+from pydantic import create_model
 
+from rcai.declared import NOT_OPTIONS, Options
 from rcai.errors import InputError
-from rcai.evaluation.episodes import WORST
 from rcai.inputs import Checked, check_keys, explained, read_toml
-from rcai.limits import COST
-from rcai.stats.metrics import TAIL
-from rcai.training.plan import keywords
+from rcai.training.request import keywords
 
-Table = dict[str, Any]
-"""The keys of one section."""
-Section = TypeVar("Section", bound=Checked)
+Table = Options
 
 NAMES = (
     *("merge", "rename", "remove", "variant", "solve", "add", "robustness", "certify", "plot", "report"),
@@ -23,161 +23,48 @@ NAMES = (
 )
 
 
-class Merge(Checked):
-    other: str
-
-
-class Rename(Checked):
-    old: str
-    new: str
-
-
-class Remove(Checked):
-    name: str
-    yes: bool = False
-
-
-class Solve(Checked):
-    env: str | None = None
-    env_params: dict[str, float] | None = None
-    eta: list[float] | float | None = None
-    tail: list[float] | float | None = None
-    limit: list[str] | str | None = None
-    gamma: float | None = None
-    epsilon: float | None = None
-    name: str | None = None
-    file: str | None = None
-    horizon: int | None = None
-    regularizer: str | None = None
-    terminal: list[int | str] | int | str | None = None
-    evar: float | None = None
-    start: int | str | None = None
-
-
-class OfVariants(Checked):
-    variant: list[str] | str | None = None
-    """By default, all that the study makes."""
-
-
-class Robustness(OfVariants):
-    lengths: list[float] | None = None
-    vary: dict[str, list[float]] | None = None
-    episodes: int | None = None
-    eval_seed: int = 0
-    deterministic: bool = False
-    env_args: dict[str, Any] | None = None
-    signal: list[str] | str | None = None
-    rewards: bool = False
-    unit: str = ""
-
-
-class Certify(OfVariants):
-    limit: list[str] | str | None = None
-    confidence: float = Field(0.95, ge=0.5, lt=1)
-    episodes: int | None = None
-    eval_seed: int = 0
-    test_args: dict[str, Any] | None = None
-    rewards: bool = False
-    unit: str = ""
-
-
-class OfFigures(OfVariants):
-    tail: float = TAIL
-    risk_eta: float | None = None
-    threshold: float | None = None
-    signal: str = COST
-    rewards: bool = False
-    unit: str = ""
-
-
-class Plot(OfFigures):
-    format: str = "png"
-    metric: str = "mean"
-    overlay: bool = False
-
-
-class Report(OfFigures):
-    baseline: str | None = None
-    baseline_eta: float = 0.0
-    metric: list[str] | str = ["mean", "cvar"]  # noqa: RUF012 - pydantic copies it
-    figures: bool = True
-
-
-class Episodes(OfVariants):
-    variant: str | None = None
-    eta: float | None = None
-    baseline: str | None = None
-    baseline_eta: float = 0.0
-    seed: list[int] | int | None = None
-    worst: int = WORST
-    episodes: int | None = None
-    episode: list[int] | int | None = None
-    lengths: list[float] | float | None = None
-    vary: dict[str, list[float] | float] | None = None
-    eval_seed: int | None = None
-    deterministic: bool = False
-    env_args: dict[str, Any] | None = None
-    rewards: bool = False
-    unit: str = ""
-
-
-class Export(OfVariants):
-    variant: str | None = None
-    best: bool = False
-    eta: float | None = None
-    seed: int | None = None
-    output: str | None = None
-
-
-class Animate(OfVariants):
-    eta: list[float] | float | None = None
-    seed: int | None = None
-    env_params: dict[str, float] | None = None
-    eval_seed: int = 0
-    deterministic: bool = False
-    output: str | None = None
-
-
 class StudyFile:
+    """A study file whose keys are checked as they are asked for. `top` holds those before the first section."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self._keys = path, read_toml(path)
+        self.path = path
+        self._keys = read_toml(path)
         if not self._keys:
             raise InputError(f"{path} is empty. A study needs at least a line such as eta = [0, 0.01].")
-        check_keys(self._keys, [*self.of_a_variant(), *NAMES], str(path))
-        self.top = self.located({key: value for key, value in self._keys.items() if key not in NAMES})
+        check_keys(self._keys, [*self.keys_of_a_variant(), *NAMES], str(path))
+        self.top = self._with_paths({key: value for key, value in self._keys.items() if key not in NAMES})
 
     def __contains__(self, name: str) -> bool:
         return name in self._keys
 
-    def of_a_variant(self) -> list[str]:
-        """The keys that it may have. Any may be a setting of a user's learner, which checks them itself."""
-        sections = self._keys.get("variant", [])
-        listed = [self._keys, *(sections if isinstance(sections, list) else [sections])]
-        tables = [table for table in listed if isinstance(table, dict)]
-        if not any(":" in str(table.get("algo")) or table.keys() & {"like", "from_variant"} for table in tables):
-            return list(keywords())
-        return [*keywords(), *(key for table in tables for key in table)]
+    def keys_of_a_variant(self) -> list[str]:
+        """Return the keys that a variant may have. With a user's learner any may be a setting, which that checks."""
+        tables = [table for table in [self._keys, *listed(self._keys.get("variant"))] if isinstance(table, dict)]
+        if any(":" in str(table.get("algo")) or table.keys() & {"like", "from_variant"} for table in tables):
+            return [*keywords(), *(key for table in tables for key in table)]
+        return list(keywords())
 
-    def tables(self, name: str, keys: Iterable[str]) -> list[Table]:
-        """The file's [name], or each of its [[name]], with the keys checked."""
-        found = self._keys.get(name, [])
-        tables = found if isinstance(found, list) else [found]
+    def tables(self, name: str, keys: Iterable[str]) -> list[Options]:
+        """Return the file's [name], or each of its [[name]]. They may hold only these `keys`."""
+        tables = listed(self._keys.get(name))
         for table in tables:
             if not isinstance(table, dict):
                 raise InputError(f"{self.path}: {name} must be a section. Start it with a line [[{name}]].")
             check_keys(table, keys, f"[{name}] of {self.path}")
-        return [self.located(table) for table in tables]
+        return [self._with_paths(table) for table in tables]
 
-    def sections(self, model: type[Section]) -> list[Section]:
-        name = model.__name__.lower()
-        return [self.checked(model, table) for table in self.tables(name, model.model_fields)]
+    def sections(self, function: Callable[..., Any], at_least_one: bool = False) -> list[Options]:
+        """Return the keywords of each section that is named after `function`, with its defaults filled in."""
+        tables = self.tables(function.__name__, keys_of(function))
+        return [self.checked(function, table) for table in tables or [{}] * at_least_one]
 
-    def checked(self, model: type[Section], table: Table) -> Section:
-        with explained(f"{self.path}, [{model.__name__.lower()}]: "):
-            return model(**table)
+    def checked(self, function: Callable[..., Any], table: Options) -> Options:
+        """Check a table against the types of the function's parameters, and fill in its defaults."""
+        with explained(f"{self.path}, [{function.__name__.removesuffix('_file')}]: "):
+            return dict(_model_of(function)(**table))
 
-    def located(self, table: Mapping[str, Any]) -> Table:
-        """Every path is found from the study file, wherever the command is run."""
+    def _with_paths(self, table: Options) -> Options:
+        """Make every path start from the study file's folder, wherever the command is run."""
         found = dict(table)
         for key, value in table.items():
             if isinstance(value, str):
@@ -187,3 +74,32 @@ class StudyFile:
                 elif key in ("file", "other", "output"):
                     found[key] = str(self.path.parent / Path(value).expanduser())
         return found
+
+
+def listed(value: Any) -> list[Any]:
+    """Return a key's values, where the file may give a list, a single value or nothing."""
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def keys_of(function: Callable[..., Any]) -> list[str]:
+    """Return the keys that a section for this function may have."""
+    return list(_model_of(function).model_fields)
+
+
+@cache
+def _model_of(function: Callable[..., Any]) -> type[Checked]:
+    fields: dict[str, Any] = {
+        name: (_as_in_toml(each.annotation), ... if each.default is each.empty else each.default)
+        for name, each in inspect.signature(function, eval_str=True).parameters.items()
+        if name not in NOT_OPTIONS and each.kind is not each.VAR_KEYWORD
+    }
+    return create_model(function.__name__, __base__=Checked, **fields)
+
+
+def _as_in_toml(annotation: Any) -> Any:
+    """Narrow a type to lists and dictionaries. pydantic would check an Iterable only as it is used, and only once."""
+    origin = get_origin(annotation)
+    if origin in (UnionType, Union):
+        return reduce(operator.or_, map(_as_in_toml, get_args(annotation)))
+    container: Any = {Iterable: list, Sequence: list, Mapping: dict}.get(origin)
+    return container[tuple(map(_as_in_toml, get_args(annotation)))] if container else annotation

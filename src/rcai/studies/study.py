@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from rcai.declared import Options
 from rcai.errors import InputError, unknown
 from rcai.evaluation.animate import animate
 from rcai.evaluation.certify import Certificate, certify
@@ -20,20 +21,17 @@ from rcai.notices import Notice, joined
 from rcai.progress import OnProgress, silent
 from rcai.reporting.plot import check_format, plot
 from rcai.reporting.report import Report, check_report_options, report
-from rcai.simulation.check import check_signals
 from rcai.stats.words import Words
-from rcai.store import files
-from rcai.store.batches import BatchStore
-from rcai.store.folder import Folder
-from rcai.studies import sections
+from rcai.store import files, moving
+from rcai.store.folder import Folder, check_name
 from rcai.studies.course import known_course
-from rcai.studies.frontier import carry_out_search
+from rcai.studies.frontier import carry_out_search, frontier
 from rcai.studies.making import Making, Wanted
-from rcai.studies.search import OPTIONS, Search
-from rcai.studies.sections import StudyFile
-from rcai.studies.tidying import Tidying
-from rcai.training.account import Trained
-from rcai.training.cluster import Slurm, submitting
+from rcai.studies.search import Search
+from rcai.studies.sections import NAMES, StudyFile, keys_of, listed
+from rcai.studies.variants import merge, remove, rename
+from rcai.training.slurm import Slurm, submitting
+from rcai.training.train import Trained
 
 
 @dataclass(frozen=True)
@@ -59,12 +57,18 @@ def run(
     slurm: dict[str, Any] | None = None,
     progress: OnProgress = silent,
 ) -> Study:
-    """Train, solve, evaluate, plot and report as `file` says. docs/studies.md lists its keys.
+    """Train, solve, evaluate, plot and report as a study file says.
 
-    `slurm` holds arguments of `Slurm`, over those of the file's [slurm]; with either, training goes
-    to the cluster, and the rest runs here once it is done.
+    Args:
+        file: The study, as a TOML file. docs/studies.md lists its keys.
+        dir: The results folder.
+        dry_run: Check the file and list the work, and change nothing.
+        slurm: Arguments of `Slurm`, which override those of the file's [slurm]. With either, training goes to the
+            cluster, and the rest runs here once that is done.
+        progress: A function to call as the work goes on.
     """
-    study, folder = StudyFile(Path(file).expanduser()), Folder(dir)
+    study = StudyFile(Path(file).expanduser())
+    folder = Folder(dir)
     cluster = None
     if (in_file := study.tables("slurm", Slurm.__dataclass_fields__)) or slurm is not None:
         cluster = replace(Slurm(**(in_file or [{}])[-1] | (slurm or {})), wait=True)
@@ -76,28 +80,28 @@ def _run_sections(
     study: StudyFile, folder: Folder, dry_run: bool, cluster: Slurm | None, progress: OnProgress
 ) -> Study:
     dir = folder.path
-    tidying, making = Tidying(study, folder), Making(study, folder)
+    tidying = Tidying(study, folder)
+    making = Making(study, folder)
     made = [each.variant.name for each in making.wanted]
     if not (made or tidying.merged):
         raise InputError(f"{study.path} makes no variant. Add a [[variant]], a [[solve]] of a task, or an [[add]].")
     tidying.check_apart(made)
-    evaluations = study.sections(sections.Robustness) or [sections.Robustness()]
-    drawings = study.sections(sections.Plot) or [sections.Plot()]
-    reporting = (study.sections(sections.Report) or [sections.Report()])[-1]
-    exports, animations = study.sections(sections.Export), study.sections(sections.Animate)
-    certifying = study.sections(sections.Certify)
-    recordings = study.sections(sections.Episodes)[-1:]
+    evaluations = study.sections(robustness, at_least_one=True)
+    certifying = study.sections(certify)
+    recordings = study.sections(episodes)[-1:]
+    drawings = study.sections(plot, at_least_one=True)
+    reporting = study.sections(report, at_least_one=True)[-1]
+    exports = study.sections(export)
+    animations = study.sections(animate)
 
-    known = [*made, *tidying.merged, *(each.new for each in tidying.renames), *folder.variants()]
     _check_outputs(drawings, reporting, exports, animations)
     _check_certifying(making.wanted, certifying)
     _check_recordings(making.wanted, recordings, bool(certifying))
-    for name in _named([*evaluations, *certifying, *recordings, *drawings, reporting, *exports, *animations]):
-        if name not in known:
-            raise unknown("variant", name, known)
-    for baseline in (reporting.baseline, *(each.baseline for each in recordings)):
-        if baseline not in (None, *known):
-            raise unknown("baseline variant", str(baseline), known)
+    known = [*made, *tidying.merged, *(each["new"] for each in tidying.renames), *folder.variants()]
+    for section in (*evaluations, *certifying, *recordings, *drawings, reporting, *exports, *animations):
+        for name in (*listed(section["variant"]), *listed(section.get("baseline"))):
+            if name not in known:
+                raise unknown("variant", name, known)
     work = _work(folder, making.wanted, _count_settings(making.wanted, evaluations))
     if dry_run:
         return Study(work)
@@ -110,8 +114,9 @@ def _run_sections(
     trained, names, remarks = making.carry_out(cluster, progress)
     names = list(dict.fromkeys(names + tidying.merged))
 
-    def options(section: sections.OfVariants, usual: list[str] = names) -> dict[str, Any]:
-        return dict(section) | {"variant": section.variant or usual}
+    def options(section: Options, usual: list[str] | str | None = names) -> Options:
+        """A section that names no variant is for all that the study makes."""
+        return section | {"variant": section["variant"] or usual}
 
     for evaluation in evaluations:
         remarks += robustness(dir, progress=progress, **options(evaluation)).notes
@@ -119,18 +124,19 @@ def _run_sections(
     certificates = [certify(dir, progress=progress, **options(each, learned)) for each in certifying]
     remarks += [note for each in certificates for note in each.notes]
     for recording in recordings:
-        shown = recording.variant or (learned[0] if len(learned) == 1 else None)
-        remarks += episodes(dir, progress=progress, **dict(recording.model_copy(update={"variant": shown}))).notes
+        remarks += episodes(
+            dir, progress=progress, **options(recording, learned[0] if len(learned) == 1 else None)
+        ).notes
     figures = list(dict.fromkeys(path for drawing in drawings for path in plot(dir, **options(drawing))))
     written = report(dir, **options(reporting))
-    notes += [Notice("wrote", f"Wrote {export(dir, **dict(each))}") for each in exports]
+    notes += [Notice("wrote", f"Wrote {export(dir, **each)}") for each in exports]
     notes += [Notice("wrote", f"Wrote {animate(dir, **options(each))}") for each in animations]
     return Study(work, trained, figures, _with_notes(written, remarks + notes), certificates)
 
 
 def _run_frontier(study: StudyFile, folder: Folder, dry_run: bool, slurm: Slurm | None, progress: OnProgress) -> Study:
-    tables = study.tables("frontier", OPTIONS)
-    if len(tables) != 1 or any(name in study for name in sections.NAMES if name not in ("frontier", "slurm")):
+    tables = study.tables("frontier", [key for key in keys_of(frontier) if key not in ("env", "dry_run")])
+    if len(tables) != 1 or any(name in study for name in NAMES if name not in ("frontier", "slurm")):
         raise InputError(f"{study.path}: one [frontier] is a whole study, and takes no other section but [slurm].")
     search = Search(folder, **study.top | tables[0])
     wanted = [Wanted.of(stage.plan) for stage in known_course(search)[0].stages]
@@ -142,90 +148,117 @@ def _run_frontier(study: StudyFile, folder: Folder, dry_run: bool, slurm: Slurm 
     return Study(work, [], found.figures, _with_notes(found.report, found.notes))
 
 
-def _named(parts: Iterable[sections.OfVariants]) -> list[str]:
-    return [name for part in parts for name in _listed(part.variant)]
-
-
-def _listed(names: list[str] | str | None) -> list[str]:
-    return [names] if isinstance(names, str) else names or []
-
-
 def _check_outputs(
-    drawings: Sequence[sections.Plot],
-    reporting: sections.Report,
-    exports: Sequence[sections.Export],
-    animations: Sequence[sections.Animate],
+    drawings: Sequence[Options], reporting: Options, exports: Sequence[Options], animations: Sequence[Options]
 ) -> None:
-    for drawing in drawings:
-        check_format(drawing.format)
-        _check_figures(drawing, [drawing.metric], 0.0)
-    _check_figures(reporting, _listed(reporting.metric), reporting.baseline_eta)
+    for each in drawings:
+        check_format(each["format"])
+    for each in (*drawings, reporting):
+        measured = listed(each["metric"]), each["tail"], each["risk_eta"], each.get("baseline_eta", 0.0)
+        check_report_options(*measured, each["threshold"], each["signal"], Words(each["rewards"], each["unit"]))
     for each in exports:
-        check_export(each.output, each.seed, each.best)
-    for animation in animations:
-        if animation.output is not None:
-            files.output_path(animation.output, ".gif")
+        check_export(each["output"], each["seed"], each["best"])
+    for each in animations:
+        if each["output"] is not None:
+            files.output_path(each["output"], ".gif")
 
 
-def _check_figures(given: sections.OfFigures, metrics: Sequence[str], baseline_eta: float) -> None:
-    words = Words(given.rewards, given.unit)
-    check_report_options(metrics, given.tail, given.risk_eta, baseline_eta, given.threshold, given.signal, words)
-
-
-def _check_certifying(wanted: Sequence[Wanted], certifying: Sequence[sections.Certify]) -> None:
+def _check_certifying(wanted: Sequence[Wanted], certifying: Sequence[Options]) -> None:
     for each in certifying:
-        Words(each.rewards, each.unit)
-        check_episodes(1 if each.episodes is None else each.episodes, each.eval_seed)
-        limits = parse_limits(each.limit or ())
-        if not limits and wanted and not any(own.variant.settings.get("limit") for own in wanted):
+        Words(each["rewards"], each["unit"])
+        check_episodes(1 if each["episodes"] is None else each["episodes"], each["eval_seed"])
+        if not 0.5 <= each["confidence"] < 1:
+            raise InputError(f"[certify]: confidence must be at least 0.5 and below 1, not {each['confidence']}.")
+        limits = parse_limits(listed(each["limit"]))
+        if not limits and wanted and not any(variant.config.limit for variant, _, _ in wanted):
             raise InputError('[certify] needs a limit, such as limit = "chance(cost > 500) <= 0.01".')
         for variant, source, _ in wanted:
-            if variant.name in _named([each]) or (variant.is_trained and not each.variant):
-                check_signals(task_of(variant, source), signals_in(limits))
+            if variant.name in listed(each["variant"]) or (variant.is_trained and not each["variant"]):
+                task_of(variant, source).check_signals(signals_in(limits))
 
 
-def _check_recordings(wanted: Sequence[Wanted], recordings: Sequence[sections.Episodes], certifies: bool) -> None:
+def _check_recordings(wanted: Sequence[Wanted], recordings: Sequence[Options], certifies: bool) -> None:
     trained = {each.variant.name for each in wanted if each.variant.is_trained}
     for each in recordings:
-        check_recording(each.worst, each.episodes, each.eval_seed, each.rewards, each.unit)
-        if len(trained) > 1 and not (each.variant or certifies):
+        check_recording(each["worst"], each["episodes"], each["eval_seed"], each["rewards"], each["unit"])
+        if len(trained) > 1 and not (each["variant"] or certifies):
             raise InputError("The study trains several variants, so [episodes] must name one as its variant.")
 
 
-def _count_settings(wanted: Sequence[Wanted], evaluations: Sequence[sections.Robustness]) -> Counter[str]:
+def _count_settings(wanted: Sequence[Wanted], evaluations: Sequence[Options]) -> Counter[str]:
     """Check each grid, and count the settings at which each variant will be evaluated."""
     tasks = {variant.name: task_of(variant, source) for variant, source, _ in wanted}
     agents = {name: sum(len(each.agents) for each in wanted if each.variant.name == name) for name in tasks}
     counts: Counter[str] = Counter()
     for each in evaluations:
-        Words(each.rewards, each.unit)
-        episodes = EPISODES if each.episodes is None else each.episodes
-        check_episodes(episodes, each.eval_seed)
-        signals = [check_signal(name) for name in _listed(each.signal)]
-        if own := {name: tasks[name] for name in _named([each]) or tasks if name in tasks}:
-            for task in own.values():
-                check_signals(task, sorted(set(signals) - {COST}))
-            grids = plan_grids(own, agents, each.lengths, each.vary, episodes)
+        Words(each["rewards"], each["unit"])
+        episodes = EPISODES if each["episodes"] is None else each["episodes"]
+        check_episodes(episodes, each["eval_seed"])
+        signals = {check_signal(name) for name in listed(each["signal"])}
+        if chosen := {name: tasks[name] for name in listed(each["variant"]) or tasks if name in tasks}:
+            for task in chosen.values():
+                task.check_signals(sorted(signals - {COST}))
+            grids = plan_grids(chosen, agents, each["lengths"], each["vary"], episodes)
             counts.update({name: len(grid) for name, grid in grids.items()})
     return counts
 
 
 def _work(folder: Folder, wanted: Sequence[Wanted], settings: Mapping[str, int]) -> pd.DataFrame:
-    rows = [
-        (
-            variant.name,
-            variant.requested[0]["eta"],
-            variant.requested[0]["seeds"],
-            variant.settings.get("steps", 0),
-            len(BatchStore(folder, variant).unfinished(agents)),
-            settings[variant.name],
-        )
-        for variant, _, agents in wanted
-    ]
+    rows = []
+    for each in wanted:
+        name, request = each.variant.name, each.variant.requested[0]
+        steps = each.variant.config.steps
+        rows.append((name, request["eta"], request["seeds"], steps, each.unfinished(folder), settings[name]))
     return pd.DataFrame(rows, columns=["variant", "eta", "seeds", "steps", "to_do", "settings"])
 
 
 def _with_notes(written: Report, notes: Iterable[str]) -> Report:
-    """The report also hands on what the steps before it had to say, unless it says that itself."""
+    """Add to the report's notices what the steps before it had to say, unless it says so already."""
     new = [note for note in notes if not any(note in shown for shown in written.notes)]
     return replace(written, notes=written.notes + joined(new))
+
+
+class Tidying:
+    """A study's checked [[merge]], [[rename]] and [[remove]]. A repeated study skips those that are done."""
+
+    def __init__(self, study: StudyFile, folder: Folder) -> None:
+        self.folder = folder
+        self.others = [each["other"] for each in study.sections(merge)]
+        self.renames = study.sections(rename)
+        self.removed = []
+        if "" in self.others:
+            raise InputError(f"{study.path}: [[merge]] needs `other`, the folder to merge in.")
+        self.merged = [name for other in self.others for name in Folder.open(other).variants()]
+        for each in self.renames:
+            check_name(each["new"])
+            if not folder.get(each["old"]) and not folder.get(each["new"]):
+                raise unknown("variant to rename", each["old"], folder.variants())
+            if folder.get(each["old"]) and folder.get(each["new"]):
+                raise InputError(f"The variant '{each['new']}' exists. Choose another name, or remove it first.")
+        for each in study.tables("remove", ("name", "yes")):
+            check_name(each.get("name", ""))
+            if each.get("yes") is not True:
+                raise InputError(f"[[remove]] deletes '{each['name']}' for good, without asking. Add yes = true to it.")
+            self.removed.append(each["name"])
+
+    def __bool__(self) -> bool:
+        return bool(self.others or self.renames or self.removed)
+
+    def check_apart(self, made: Iterable[str]) -> None:
+        """Refuse to rename or remove what the study makes, since each run would undo the last one's work."""
+        kept = {*made, *self.merged, *(each["new"] for each in self.renames)}
+        for name in sorted(kept & {*(each["old"] for each in self.renames), *self.removed}):
+            raise InputError(f"The study both makes '{name}' and renames or removes it. Do that by command.")
+
+    def carry_out(self) -> list[Notice]:
+        """Rename, merge and remove. Removing comes last, so that a refusal before it loses nothing."""
+        dir = self.folder.path
+        for each in self.renames:
+            if self.folder.get(each["old"]) or self.folder.renaming() == (each["old"], each["new"]):
+                rename(dir, **each)
+        notes = [note for other in self.others for note in merge(dir, other).notes]
+        for name in self.removed:
+            if moving.belongings(self.folder, name):
+                remove(dir, name)
+                notes.append(Notice("removed", f"Removed '{name}'."))
+        return notes

@@ -2,7 +2,6 @@
 
 import dataclasses
 import warnings
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,6 @@ from rcai.errors import InputError
 from rcai.evaluation.choosing import chosen_task
 from rcai.evaluation.controllers import Controller, as_control, controller_home, controller_in, kept_controller
 from rcai.evaluation.rollouts import EpisodeSet, Rollout
-from rcai.notices import Notice
 from rcai.simulation.notes import task_notes
 from rcai.simulation.simulator import prepare
 from rcai.simulation.task import Task
@@ -30,15 +28,13 @@ _TRIAL_EPISODES = 8
 
 @dataclass(frozen=True)
 class ControllerPlan:
+    """A checked request to add a controller."""
+
     variant: Variant
     source: Source | None
     """The task's code."""
     controller: Source
     name_is_derived: bool
-
-    @property
-    def notes(self) -> list[Notice]:
-        return list(self.variant.notices)
 
 
 def add(
@@ -49,20 +45,24 @@ def add(
     name: str | None = None,
     **task_settings: Any,
 ) -> str:
-    """Keep a copy of the JAX function `controller`, given as FILE.py:FUNCTION, and return its variant's name.
+    """Keep a copy of a controller as a variant, and return the variant's name.
 
-    It takes (obs, key), and may take `time` and `spent` as `evaluate` gives them. `task_settings` are
-    those of `train` that describe the task, such as `env_params`.
+    Args:
+        controller: FILE.py:FUNCTION. It takes (obs, key), and may take `time` and `spent` as `evaluate` gives them.
+        dir: The results folder.
+        env: The task, named as for `train`. By default the pendulum.
+        name: The variant's name. By default it is made from the task's and the function's.
+        task_settings: The settings of `train` that describe the task, such as `env_params`.
     """
     folder = Folder(dir)
-    plan = plan_controller(folder, controller, env, name, task_settings)
-    for note in plan.notes:
+    plan = plan_controller(folder, controller, env, name, **task_settings)
+    for note in plan.variant.notices:
         warnings.warn(note, stacklevel=3)  # past the wrapper in `rcai/__init__.py`
     return store_controller(folder, plan)
 
 
 def plan_controller(
-    folder: Folder, controller: str, env: str, name: str | None, task_settings: Mapping[str, Any]
+    folder: Folder, controller: str, env: str = tasks.DEFAULT, name: str | None = None, **task_settings: Any
 ) -> ControllerPlan:
     """Check the request on a few episodes, without writing anything."""
     if not names_an_object(str(controller)):
@@ -91,6 +91,7 @@ def _try(task: Task, controller: Controller) -> None:
 
 
 def store_controller(folder: Folder, plan: ControllerPlan) -> str:
+    """Write the planned variant and the controller's code into the folder, and return the variant's name."""
     folder.create()
     with folder.locked():
         variant = place(folder, plan.variant, plan.name_is_derived)

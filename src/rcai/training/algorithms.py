@@ -31,12 +31,15 @@ _STAND_IN = "lqg"
 
 @dataclass(frozen=True)
 class Algorithm:
+    """A learner by name, with a copy of its code if it is a user's."""
+
     name: str
     """As a variant records it, without a directory."""
     source: Source | None = None
 
     @classmethod
     def named(cls, spec: str) -> "Algorithm":
+        """Find the learner that `--algo` names."""
         if spec in learning.LEARNERS:
             return cls(spec)
         if spec.endswith(".py"):
@@ -47,7 +50,8 @@ class Algorithm:
 
     @classmethod
     def of(cls, folder: Folder, variant: Variant) -> "Algorithm":
-        name = variant.settings["algo"]
+        """Return the learner of a stored variant."""
+        name = variant.config.algo
         source = learner_source(folder, variant)
         if source is None and name not in learning.LEARNERS:
             raise unknown("algorithm", name, learning.LEARNERS)
@@ -60,7 +64,7 @@ class Algorithm:
 
     @property
     def learner(self) -> type[Learner]:
-        """For a user's learner, this runs their code."""
+        """The learner's class. For a user's learner, this runs their code."""
         if self.source is None:
             return pkgutil.resolve_name(learning.LEARNERS[self.name].where)
         return learner_in(run_source(self.name, self.source))
@@ -72,6 +76,7 @@ class Algorithm:
 
     @property
     def model(self) -> type[Settings]:
+        """The class of the learner's settings."""
         return self.learner.Settings
 
 

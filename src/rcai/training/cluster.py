@@ -1,31 +1,32 @@
-"""Hand agents to Slurm as a job array, through submitit, and ask `squeue` what became of them."""
+"""Hand agents to Slurm as a job array through submitit, follow the jobs with `squeue`, and run one on its node."""
 
 import os
+import re
 import shutil
+import signal
 import subprocess
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from types import FrameType
 from typing import TYPE_CHECKING
 
-from rcai.errors import RunError
+from rcai.errors import InputError, RunError
 from rcai.progress import OnProgress, Progress, counted
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.folder import Folder
-from rcai.store.jobs import clear_failure, jobs_folder, read_failure, read_jobs, record_job
-from rcai.training.node import Job
-from rcai.training.sbatch import Slurm
+from rcai.store.jobs import clear_failure, jobs_folder, read_failure, read_jobs, record_failure, record_job
+from rcai.training.request import Request
+from rcai.training.slurm import Slurm, submitting  # noqa: F401
+from rcai.usercode.trust import trusting
 
 if TYPE_CHECKING:
     import submitit
 
-    from rcai.training.layout import Request
-
-__all__ = ["Slurm", "destination", "live_jobs", "submit", "submitting", "wait_for"]
-
+TERMINATED = 128 + signal.SIGTERM
 POLL_SECONDS = 5.0
 RETRY_SECONDS = (1.0, 3.0)
 """The pauses between tries of `squeue`."""
@@ -35,26 +36,9 @@ _SQUEUE_TIMEOUT = 60
 _USERS_VARIABLES = ("SBATCH_", "SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT", "SUBMITIT_PREEMPT_SIGNAL")
 """How the names begin of the variables that choose a cluster or a user's defaults, and describe no running job."""
 
-destination: ContextVar[Slurm | None] = ContextVar("destination", default=None)
-"""The cluster that will train what is being planned. None stands for this machine."""
-
 
 class _NoAnswer(RunError):
     """`squeue` failed, so nothing is known about the jobs."""
-
-
-@contextmanager
-def submitting(slurm: Slurm | None) -> Iterator[None]:
-    """Plan work for this cluster, if there is one. This machine's accelerator and memory then play no part."""
-    if slurm is not None:
-        from rcai.backend import keep_to_cpu  # imports JAX, which `status` must not
-
-        keep_to_cpu()
-    token = destination.set(slurm)
-    try:
-        yield
-    finally:
-        destination.reset(token)
 
 
 def _job_name(folder: Folder) -> str:
@@ -62,6 +46,7 @@ def _job_name(folder: Folder) -> str:
 
 
 def make_executor(folder: Folder, slurm: Slurm, default_memory: bool) -> "submitit.SlurmExecutor":
+    """Make the executor that writes the job scripts and calls `sbatch`."""
     import submitit
 
     executor = submitit.SlurmExecutor(jobs_folder(folder), max_num_timeout=1000)
@@ -70,7 +55,7 @@ def make_executor(folder: Folder, slurm: Slurm, default_memory: bool) -> "submit
 
 
 def live_jobs(folder: Folder) -> dict[str, tuple[str, list[Agent]]]:
-    """The variant and agents of each of the folder's jobs that Slurm still holds."""
+    """Return the variant and agents of each of the folder's jobs that Slurm still holds."""
     recorded = read_jobs(folder)
     if not recorded or not shutil.which("squeue"):
         return {}
@@ -78,7 +63,7 @@ def live_jobs(folder: Folder) -> dict[str, tuple[str, list[Agent]]]:
 
 
 def _squeue(name: str) -> list[str]:
-    """The jobs of this name. A hidden partition, or a filter in the user's SQUEUE_ variables, would hide some."""
+    """List the jobs of this name. A hidden partition, or a filter in the user's SQUEUE_ variables, would hide some."""
     arguments = ["squeue", "--all", "--noheader", "--array", "--format=%i", f"--name={name}"]
     env = {key: value for key, value in os.environ.items() if not key.startswith("SQUEUE_")}
     for pause in (0.0, *RETRY_SECONDS):
@@ -95,7 +80,7 @@ def _squeue(name: str) -> list[str]:
 
 
 def submit(
-    folder: Folder, work: Sequence[tuple[BatchStore, Sequence[Agent], "Request"]], slurm: Slurm
+    folder: Folder, work: Sequence[tuple[BatchStore, Sequence[Agent], Request]], slurm: Slurm
 ) -> list[list[str]]:
     """Submit those agents that no job holds. For each variant, returns every job that holds any of its agents."""
     with folder.locked("submit"):
@@ -106,7 +91,7 @@ def submit(
 
 
 def _submit(
-    store: BatchStore, agents: Sequence[Agent], request: "Request", slurm: Slurm, live: dict[str, list[Agent]]
+    store: BatchStore, agents: Sequence[Agent], request: Request, slurm: Slurm, live: dict[str, list[Agent]]
 ) -> list[str]:
     folder = store.folder
     name = store.variant.name
@@ -129,7 +114,7 @@ def _submit(
 def _sbatch(
     folder: Folder, slurm: Slurm, calls: Sequence[tuple[object, ...]], default_memory: bool = True
 ) -> list[str]:
-    """One array, with a job for each call's arguments."""
+    """Submit one array, with a job for each call's arguments."""
     from submitit.core.utils import FailedJobError
 
     executor = make_executor(folder, slurm, default_memory)
@@ -161,6 +146,7 @@ def _clean_environment(slurm: Slurm) -> Iterator[None]:
 
 
 def wait_for(folder: Folder, work: Sequence[tuple[BatchStore, list[Agent]]], progress: OnProgress) -> None:
+    """Wait until the jobs have trained these agents. It is an error if the jobs end before that."""
     total = sum(len(agents) for _, agents in work)
     answered = time.monotonic()
     while total:
@@ -182,3 +168,88 @@ def wait_for(folder: Folder, work: Sequence[tuple[BatchStore, list[Agent]]], pro
                 + (cause or f"Read their logs in {jobs_folder(folder)}, then repeat the command to continue.")
             )
         time.sleep(POLL_SECONDS)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A Slurm job that trains some agents. The folder holds its progress, so a requeued job is simply called again."""
+
+    gpus: int = 0
+
+    def __call__(self, path: str, variant: str, agents: list[Agent], request: Request) -> None:
+        folder = Folder(path)
+        signals = _Signals()
+        try:
+            signals.watch()
+            from rcai.training.worker import train_agents  # imports JAX, which `status` must not
+
+            self._check_gpus()
+            with trusting():  # the command that submitted the job checked the code, and a node may have another home
+                train_agents(BatchStore(folder, folder.variants()[variant]), agents, request, signals.stop_if_asked)
+        except (InputError, RunError) as error:
+            record_failure(folder, variant, str(error))
+            raise
+        except SystemExit:  # training has saved by now
+            signals.requeue_if_warned()
+            while _is_being_pre_empted():  # Slurm does not requeue a job that ends within its grace time
+                time.sleep(POLL_SECONDS)
+            raise
+
+    def checkpoint(self, *arguments: object) -> "submitit.helpers.DelayedSubmission":
+        """Tell submitit what to requeue when the time limit is near."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self, *arguments)
+
+    def _check_gpus(self) -> None:
+        """Without its plugin JAX falls back to the CPU, where a GPU's share of agents would take days."""
+        import jax
+
+        if self.gpus and (backend := jax.default_backend()) != "gpu":
+            raise RunError(
+                f"The job asked for {counted(self.gpus, 'GPU')}, but JAX found only the {backend.upper()}. "
+                "Install rcai with its extra `cuda` and leave JAX_PLATFORMS unset, or leave --gpus out."
+            )
+
+
+def _is_being_pre_empted() -> bool:
+    try:
+        words = ["scontrol", "show", "job", os.environ["SLURM_JOB_ID"]]
+        record = subprocess.run(words, capture_output=True, text=True, timeout=60).stdout
+    except (KeyError, OSError, subprocess.TimeoutExpired):
+        return False
+    # An array's last job has the id of the whole array, which shows all of them.
+    this_job = next((job for job in record.split("\n\n") if job.startswith(f"JobId={words[-1]} ")), "")
+    return "JobState=RUNNING" in this_job and re.search(r"\bPreemptTime=\d", this_job) is not None
+
+
+class _Signals:
+    """Slurm's two signals end in one SystemExit, on which training saves. Neither can interrupt that save.
+
+    SIGTERM is pre-emption or `scancel`, and Slurm decides whether to requeue. SIGUSR2 warns of the time limit, or
+    at some sites of pre-emption, and the job requeues itself.
+    """
+
+    def __init__(self) -> None:
+        self._first: int | None = None
+        self._requeue = signal.getsignal(signal.SIGUSR2)  # submitit's handler
+
+    def watch(self) -> None:
+        signal.signal(signal.SIGTERM, self._receive)
+        signal.signal(signal.SIGUSR2, self._receive)
+
+    def _receive(self, number: int, frame: FrameType | None) -> None:
+        if self._first is None:
+            self._first = number
+            if number == signal.SIGUSR2:  # at once, since a compilation may outlast the warning
+                raise SystemExit(TERMINATED)
+
+    def stop_if_asked(self, progress: Progress) -> None:
+        if self._first is not None:
+            raise SystemExit(TERMINATED)
+
+    def requeue_if_warned(self) -> None:
+        """Call this only after saving, since Slurm kills a requeued job within its KillWait, 30 s by default."""
+        if self._first == signal.SIGUSR2 and callable(self._requeue):
+            with suppress(subprocess.SubprocessError):  # `scontrol` has said why in the job's log
+                self._requeue(signal.SIGUSR2, None)

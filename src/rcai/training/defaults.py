@@ -1,68 +1,41 @@
-"""From what a user gave to a variant's settings, by way of the presets and defaults."""
+"""From what a user gave to a variant's settings and its derived name, by way of the presets and defaults."""
 
+import os
+import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple, get_origin
+from pathlib import Path
+from typing import get_origin
 
 from rcai import learning, tasks
-from rcai.declared import Declaration
+from rcai.declared import Options
 from rcai.errors import InputError, unknown
 from rcai.hints import flag_of
 from rcai.inputs import explained
 from rcai.learning.settings import Settings
 from rcai.limits import parse_limits
-from rcai.training.naming import derived_name
+from rcai.training.request import built_in_settings
 
-Options = dict[str, Any]
-"""Values by name, as a user gave them, and so of any type."""
-TABLES = ("env_params", "env_args", "randomize")
-"""The settings that hold several values by name."""
-HOST_SHARE = 4
-"""A host task's steps are dear, so a preset that chooses its length divides its environments and steps by this."""
-
-
-class Option(NamedTuple):
-    declaration: Declaration
-    kind: object
-    """Its type."""
-
-
-def options(model: type[Settings] | None = None) -> dict[str, Option]:
-    """Each setting that a user can give: of this `model`, or else of any built-in learner."""
-    found: dict[str, Option] = {}
-    for each in [model] if model else [learner.Settings for learner in learning.LEARNERS.values()]:
-        for name, declaration in each.declarations().items():
-            if declaration.help is not None:
-                found.setdefault(name, Option(declaration, each.model_fields[name].annotation))
-    return found
+GYM_DIVISOR = 4
+"""A Gym task is slow to step, so `auto` and `quick` divide their environments and steps by this."""
+_UNNAMED = learning.FILLED_IN - {"auto", "float64"}
+"""The settings that a derived name never shows."""
 
 
 def recorded(record: Options, model: type[Settings]) -> Settings:
-    """The settings that variant.json holds."""
+    """Return the settings that variant.json holds, checked against this release's `model`."""
     with explained("The variant's record does not fit this rcai: "):
         return model(**record)
 
 
 def preset_of(record: Options) -> str:
-    """A record holds every number, so of its preset only the choice of parts is left."""
+    """Return the preset to go on with. A record holds every number, so `quick` and `paper` need not be told apart."""
     return "auto" if record.get("auto") else "fast"
-
-
-def overlay(under: Options, over: Options) -> Options:
-    """`under | over`, except that `TABLES` merge by key. An empty table clears the one under it."""
-    merged = {**under, **over}
-    for table in TABLES:
-        lower = under.get(table)
-        upper = over.get(table)
-        if upper and isinstance(lower, Mapping) and isinstance(upper, Mapping):
-            # The upper keys come last, so that they also win over another spelling of the same parameter.
-            merged[table] = {key: value for key, value in lower.items() if key not in upper} | dict(upper)
-    return merged
 
 
 def resolve(
     given: Options, horizon: int = 1, inherited: Options | None = None, model: type[Settings] | None = None
 ) -> tuple[Settings, str]:
-    """The settings, and a readable name for them. `model` is needed for a user's learner.
+    """Return the complete settings, and a readable name for them. `model` is needed for a user's learner.
 
     The later wins: the learner's defaults, the preset, the task's defaults, another variant's `inherited`
     settings, and what was `given`. Last come the settings that the others leave no choice in.
@@ -78,7 +51,7 @@ def resolve(
     preset = str(given.get("preset", usual_preset))
     usual = _of_preset(preset, algo, env, model)
     if usual["auto"] and (inherited | given).get("host"):
-        usual |= {key: max(usual[key] // HOST_SHARE, 1) for key in ("envs", "steps") if key in usual}
+        usual |= {key: max(usual[key] // GYM_DIVISOR, 1) for key in ("envs", "steps") if key in usual}
     given = _of_learner({key: value for key, value in given.items() if key != "preset"}, algo, model)
     if "limit" in given:  # one spelling, and so one variant
         given["limit"] = [str(limit) for limit in parse_limits(given["limit"])]
@@ -100,7 +73,8 @@ def resolve(
         if "delay_actor" in inherited:  # it came with a preset, so the name does not mention it
             usual["delay_actor"] = inherited["delay_actor"]
         required = {key: values[key] for key, field in model.model_fields.items() if field.is_required()}
-        return settings, derived_name(settings, model(**required | usual), None if preset == usual_preset else preset)
+        usual_settings = model(**required | usual)
+    return settings, _derived_name(settings, usual_settings, None if preset == usual_preset else preset)
 
 
 def _preferred_preset(env: str, model: type[Settings]) -> str:
@@ -109,7 +83,7 @@ def _preferred_preset(env: str, model: type[Settings]) -> str:
 
 
 def _of_preset(preset: str, algo: str, env: str, model: type[Settings]) -> Options:
-    """The preset's values, under those of a built-in task."""
+    """Return the preset's values, overridden by those of a built-in task."""
     if preset not in model.presets:
         every = {name: None for learner in learning.LEARNERS.values() for name in learner.Settings.presets}
         if preset not in every:
@@ -124,16 +98,47 @@ def _of_preset(preset: str, algo: str, env: str, model: type[Settings]) -> Optio
 
 
 def _of_learner(given: Options, algo: str, model: type[Settings]) -> Options:
-    """`given`, checked to hold only this learner's settings."""
+    """Refuse another learner's settings, and make a list of a single value that stands for one."""
     for key in sorted(given.keys() - model.model_fields.keys()):
         owners = [name for name, learner in learning.LEARNERS.items() if key in learner.Settings.model_fields]
         if not owners:
-            raise unknown("setting", key, options())
+            raise unknown("setting", key, built_in_settings())
         raise InputError(f"{key} is a setting of {', '.join(owners)}. With {algo}, leave {flag_of(key)} out.")
-    return {key: _listed(key, value, model) for key, value in given.items()}
+    lists = {key for key, field in model.model_fields.items() if get_origin(field.annotation) is tuple}
+    return given | {key: [given[key]] for key in lists & given.keys() if isinstance(given[key], str | int | float)}
 
 
-def _listed(key: str, value: object, model: type[Settings]) -> object:
-    """On the command line, a tuple of one value looks like the value."""
-    is_tuple = get_origin(model.model_fields[key].annotation) is tuple
-    return [value] if is_tuple and isinstance(value, str | int | float) else value
+def _derived_name(settings: Settings, usual: Settings, unusual_preset: str | None) -> str:
+    """Name a variant by its task, its learner, and whatever is not as `usual`."""
+    words = [settings.env.rpartition(":")[2], settings.algo.rpartition(":")[2]]
+    words += [describe(key, getattr(settings, key)) for key in settings.named]
+    if unusual_preset:
+        words.append(f"{unusual_preset}-preset")
+    for key, value in settings:
+        if value != getattr(usual, key) and key not in (*_UNNAMED, *settings.named):
+            words.append(describe(key, value))
+    if settings.started_from:
+        words.append("continued")
+    return "-".join(words)
+
+
+def describe(key: str, value: object) -> str:
+    """Return a setting as a word of a variant's name."""
+    if key == "limit" and isinstance(value, tuple):  # chance(cost > 500) <= 0.01 as chance_cost_500_0.01
+        return "-".join("_".join(re.findall(r"[\w.+-]+", limit)) for limit in value)
+    if isinstance(value, Mapping):
+        return "-".join(f"{name}{_plain(each)}" for name, each in value.items())
+    if isinstance(value, tuple):
+        return ("" if key == "hidden" else key) + "x".join(map(str, value))
+    if isinstance(value, bool):
+        return key if value else f"no-{key}"
+    return value if isinstance(value, str) else f"{key}{value:.10g}"
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, tuple | list):
+        is_range = isinstance(value, tuple) and len(value) == 2
+        return ("to" if is_range else "_").join(map(_plain, value))
+    if isinstance(value, str) and os.path.isabs(value):
+        return Path(value).name  # a name goes into figures and exports, and must not give away the user's folders
+    return f"{value:g}" if isinstance(value, float) else str(value)

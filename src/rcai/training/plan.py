@@ -1,37 +1,41 @@
-"""Check a request to train, without compiling or writing anything."""
+"""Turn a request to train into plans, one for each variant. Planning checks everything, and writes nothing."""
 
 from dataclasses import dataclass, replace
 
-from rcai import devices, tasks
+from rcai import devices, learning, tasks
+from rcai.declared import Options
 from rcai.errors import InputError, unknown
-from rcai.inputs import distinct_etas, explained
+from rcai.inputs import distinct_etas
 from rcai.learning.settings import Settings
+from rcai.notices import Notice
 from rcai.simulation.notes import task_notes
 from rcai.simulation.records import as_recorded, policy_record
 from rcai.simulation.task import Task
 from rcai.simulation.task_settings import TaskSettings
-from rcai.store.folder import Folder, Variant, identity_of
+from rcai.store.folder import Folder, Parent, Variant, identity_of
 from rcai.store.sources import Source
-from rcai.training import checkpoint, lineage, sweeps, tensorboard
+from rcai.training import checkpoint, lineage, tensorboard
 from rcai.training.algorithms import Algorithm, traced_iteration
 from rcai.training.copies import Copies
-from rcai.training.defaults import Options, options, overlay, resolve
-from rcai.training.inheriting import CHOICES, Origin
-from rcai.training.layout import Request, lay_out
-from rcai.training.naming import describe
+from rcai.training.defaults import describe, preset_of, recorded, resolve
+from rcai.training.layout import lay_out
 from rcai.training.placing import Placed, place_with_code
 from rcai.training.program import Signature, agent_shapes, build, settings_for
-from rcai.training.sbatch import Slurm
+from rcai.training.request import TABLES, Choices, Request, built_in_settings, keywords, overlay, split_sweep
+from rcai.training.slurm import Slurm
 from rcai.training.variants import changed_parameters, checked_ranges, new_variant, passed_over
 
 MAX_AGENTS = 200_000
-_NO_SETTINGS = ("name", "like", "from_variant", "sweep", *CHOICES, *Request.model_fields)
-_TAKEN_NAMES = {*_NO_SETTINGS, *Slurm.__dataclass_fields__, "dir", "slurm", "progress", "seed", "physics", "iterations"}
+_NOT_SETTINGS = {*Choices.model_fields, *Request.model_fields}
+_OF_THE_PROGRAM = ("seed", "physics", "task_params", "iterations")
+_TAKEN_NAMES = {*_NOT_SETTINGS, *Slurm.__dataclass_fields__, "dir", "slurm", "progress", *_OF_THE_PROGRAM}
 """No setting of a user's learner may have one of these."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A checked request for the agents of one variant."""
+
     variant: Variant
     source: Source | None
     """The task's code, if it is a user's."""
@@ -41,108 +45,104 @@ class Plan:
     notes: tuple[str, ...] = ()
 
 
-def keywords() -> tuple[str, ...]:
-    """All that `rcai.train` and a study's variant take, beside the settings of a user's learner."""
-    return *_NO_SETTINGS, *options()
+def plan_all(folder: Folder, given: Options, copies: Copies | None = None) -> list[Plan]:
+    """Plan each variant that the options of `train` ask for: one, or the points of a sweep.
 
-
-def plan_all(
-    folder: Folder, given: Options, defaults: Options | None = None, copies: Copies | None = None
-) -> list[Plan]:
-    """A plan for each variant that `given` makes: one, or the points of a sweep. None stands for a default.
-
-    `given` is laid over `defaults`, such as the top of a study file, and both over any variant that they name.
-    Calls that share their `copies` read a user's files once.
+    An option that is None takes its default. Calls that share their `copies` read a user's files once.
     """
-    copies = copies or Copies()
-    given = {key: value for key, value in overlay(defaults or {}, given).items() if value is not None}
-    origin = Origin.named(folder, given)
-    algorithm = origin.algorithm(folder, given, copies)
-    _check_keys(given, algorithm)
-
-    several = [key for key, option in options().items() if option.declaration.several]
-    given, points = sweeps.split(given, several)
-    planner = _Planner(folder, copies, origin, algorithm, _request(given, len(points)), given.get("name"))
-    given = {key: value for key, value in given.items() if key in ("preset", "env") or key not in _NO_SETTINGS}
-    merged, notes = origin.with_tables(given)
-
+    given = {key: value for key, value in given.items() if value is not None}
+    planner = _Planner(folder, given, copies or Copies())
     plans: dict[str, Plan] = {}
-    with folder.remembering():
-        for point in points:
-            plan = planner.plan(merged, point)
-            plans.setdefault(plan.variant.identity, replace(plan, notes=(*notes, *plan.notes)))
+    for point in planner.points:
+        plan = planner.plan(point)
+        plans.setdefault(plan.variant.identity, plan)
     return list(plans.values())
 
 
-def _check_keys(given: Options, algorithm: Algorithm) -> None:
-    own = options(algorithm.model)
-    for key in sorted(own.keys() & _TAKEN_NAMES):
-        raise InputError(f"{algorithm.name} has a setting {key}, but rcai uses that name. Rename the setting.")
-    known = dict.fromkeys([*keywords(), *own])
-    for key in sorted(given.keys() - known.keys()):
-        raise unknown("setting", key, known)
-
-
-def _request(given: Options, points: int) -> Request:
-    layout = {key: given[key] for key in Request.model_fields if key in given}
-    with explained():
-        request = Request.model_validate(layout | {"eta": distinct_etas(layout.get("eta", 0.0))})
-    count = request.seeds * len(request.eta) * points
-    if count > MAX_AGENTS:
-        raise InputError(f"{count:,} agents are over the limit of {MAX_AGENTS:,} a command.")
-    if request.tensorboard:
-        tensorboard.check_installed()
-    return request
-
-
-@dataclass(frozen=True)
 class _Planner:
-    """What all the points of one command share."""
+    """What all the points of one request share.
 
-    folder: Folder
-    copies: Copies
-    origin: Origin
-    algorithm: Algorithm
-    request: Request
-    name: str | None
+    The `origin` is the variant that `--like` or `--from` names, and whose settings are `inherited`.
+    """
 
-    def plan(self, given: Options, point: Options) -> Plan:
-        known = options() | options(self.algorithm.model)
+    def __init__(self, folder: Folder, given: Options, copies: Copies) -> None:
+        self.folder = folder
+        self.copies = copies
+        self.choices = choices = Choices.picked_from(given)
+        self.like = _trained(folder, choices.like)
+        self.parent = _trained(folder, choices.from_variant)
+        self.origin = self.like or self.parent
+        if self.like and (self.parent or choices.env or choices.algo or choices.preset):
+            raise InputError("--like sets the algorithm, the task, the preset and the start. Leave those options out.")
+        self.algorithm = self._algorithm()
+        _check_keys(given, self.algorithm)
+
+        common, self.points = split_sweep(given, choices.sweep)
+        self.request = _request(given, len(self.points))
+        self.given = {key: value for key, value in common.items() if key not in _NOT_SETTINGS - {"preset", "env"}}
+        self.inherited: Options = {}
+        self.notes: list[Notice] = []
+        if self.origin:
+            self._inherit(self.origin)
+
+    def _algorithm(self) -> Algorithm:
+        """Find the learner. A user's learner is the origin's copy, unless its file is named again."""
+        algo = self.choices.algo
+        if self.origin is None:
+            return self.copies.learner(learning.DEFAULT if algo is None else algo)
+        algorithm = Algorithm.of(self.folder, self.origin) if algo is None else self.copies.learner(algo)
+        is_same_preset = self.choices.preset in (None, preset_of(self.origin.settings))
+        if algorithm.name != self.origin.config.algo or not is_same_preset:
+            raise InputError("--from sets the algorithm and the preset. Leave those options out.")
+        return algorithm
+
+    def _inherit(self, origin: Variant) -> None:
+        """Take the origin's settings. On the same task, a table that was given also gains the origin's other keys."""
+        self.inherited = recorded(origin.settings, self.algorithm.model).record()
+        if self.parent:
+            self.inherited["started_from"] = self.parent.identities[0]
+        merged = overlay({key: self.inherited[key] for key in TABLES if key in self.given}, self.given)
+        if self.given.get("env", origin.env).rpartition(":")[2] == origin.env.rpartition(":")[2]:
+            self.given = merged
+            return
+        for key in TABLES:
+            if self.given.get(key) and len(merged[key]) > len(self.given[key]):
+                fact = f"This is another task than that of {origin.name}, so none of its {key} are inherited."
+                self.notes.append(Notice("not-inherited", fact))
+
+    def plan(self, point: Options) -> Plan:
+        """Plan the variant at one point of the sweep, whose keys are settings or parameters of the task."""
+        known = [*built_in_settings(), *self.algorithm.model.options()]
         swept = {key: value for key, value in point.items() if key in known}
-        name = self.name
-        if self.origin.like and name is None and not point and not given:
-            name = self.origin.like.name
 
-        # The task.
-        inherited = self.origin.settings(self.algorithm)
-        identity, source = self._locate_task(inherited | given | swept, point, is_named="env" in given)
-        given = given | swept | identity | self.algorithm.identity
-        chosen = _task_settings(inherited | given)
+        # Load the task.
+        identity, source = self._locate_task(swept, point)
+        given = self.given | swept | identity | self.algorithm.identity
+        chosen = TaskSettings.picked_from(self.inherited | given)
         task = tasks.load_task(chosen.record(), source)
         parameters = {_parameter(task, key, known): value for key, value in point.items() if key not in swept}
-        if parameters:
-            given["env_params"] = chosen.env_params | parameters
 
-        # The settings. The second time, the task's parameters have their names in rcai.
-        horizon = task.with_parameters(chosen.env_params).horizon
-        settings, _ = resolve(given, horizon, inherited, self.algorithm.model)
-        given["env_params"] = changed_parameters(task, settings.env_params)
-        given["randomize"] = checked_ranges(task, settings.randomize)
-        if not self.origin.like:
-            given |= settings_for(self.algorithm.learner, settings, task)
-        settings, derived = resolve(given, horizon, inherited, self.algorithm.model)
+        # Resolve the settings, with the task's parameters under their names in rcai.
+        tables = {key: value for key, value in (self.inherited | given).items() if key in ("env", "algo", "randomize")}
+        checked = Settings.picked_from(tables | {"env_params": chosen.env_params | parameters})
+        given["env_params"] = changed_parameters(task, checked.env_params)
+        if checked.randomize:
+            given["randomize"] = checked_ranges(task, checked.randomize)
+        at_its_parameters = task.with_parameters(given["env_params"])
+        if not self.like:
+            given |= settings_for(self.algorithm.learner, checked, task)
+        settings, derived = resolve(given, at_its_parameters.horizon, self.inherited, self.algorithm.model)
         settings.check(self.request.eta)
 
-        # The program.
-        at_its_parameters = task.with_parameters(settings.env_params)
+        # Check that the program can be built, and fits in memory.
         trainer, inputs = build(self.algorithm.learner, settings, as_recorded(task, policy_record(at_its_parameters)))
         signature = Signature.of(trainer, inputs)
         if self.algorithm.source is not None:
             traced_iteration(self.algorithm.name, signature)
         lay_out(trainer, inputs, self.request, devices.lanes(), len(self.request.agents))
 
-        # The variant, and its place in the folder.
-        name = self._name_of_point(name, settings, swept, parameters)
+        # Make the variant, and find its place in the folder.
+        name = self._given_name(settings, swept, parameters)
         variant = new_variant(
             name=derived if name is None else name,
             settings=settings.record(),
@@ -151,55 +151,76 @@ class _Planner:
             requested=self._requested([*swept, *parameters]),
         )
         notices = (*task_notes(task, variant.settings), *self.algorithm.notices)
-        variant = replace(variant, parent=self.origin.start(), notices=notices)
+        start = Parent(self.parent.name) if self.parent else self.like.parent if self.like else None
+        variant = replace(variant, parent=start, notices=notices)
         placed = place_with_code(self.folder, Placed(variant, source), name is None)
-        notes = (*placed.notes, *(passed_over(self.folder, placed.variant) if name is None else ()))
-        plan = Plan(placed.variant, placed.source, self.algorithm, self.request, name is None, notes)
-        return plan if variant.parent is None else self._with_starts(plan, signature)
+        variant = placed.variant
+        notes = [*self.notes, *placed.notes, *(passed_over(self.folder, variant) if name is None else ())]
+        if start is not None:
+            networks = checkpoint.networks(agent_shapes(signature).state.learned)
+            variant, remarks = lineage.with_starts(self.folder, variant, self.request.agents, networks)
+            notes += remarks
+        return Plan(variant, placed.source, self.algorithm, self.request, name is None, tuple(notes))
 
-    def _locate_task(self, values: Options, point: Options, is_named: bool) -> tuple[Options, Source | None]:
-        """The settings that identify the task, and its code. Unless it is named, it is the origin's copy."""
-        if self.origin.variant and not is_named:
-            return {}, self.folder.source(self.origin.variant)
-        chosen = _task_settings({"env": str(values.get("env", tasks.DEFAULT))} | _tables_of_the_task(values))
+    def _locate_task(self, swept: Options, point: Options) -> tuple[Options, Source | None]:
+        """Return the settings that identify the task, and its code. Unless it is named, it is the origin's copy."""
+        if self.origin and self.choices.env is None:
+            return {}, self.folder.source(self.origin)
+        chosen = TaskSettings.picked_from({"env": tasks.DEFAULT} | self.inherited | self.given | swept)
         identity, source = self.copies.task(chosen.env, chosen.env_args, chosen.env_params | point)
         return {"env_version": None, "float64": False, "host": False} | identity, source
 
-    def _name_of_point(self, name: str | None, settings: Settings, swept: Options, parameters: Options) -> str | None:
-        if isinstance(name, str):
+    def _given_name(self, settings: Settings, swept: Options, parameters: Options) -> str | None:
+        """Return the name that the user gave, or meant by `--like`. A sweep adds its point to a given name."""
+        if self.choices.name is not None:
             words = [describe(key, getattr(settings, key)) for key in swept]
             words += [describe(key, float(value)) for key, value in parameters.items()]
-            return "-".join([name, *words])
-        like = self.origin.like
-        if name is None and like and like.identity == identity_of(settings.record()):
-            return like.name  # and not another variant of the same settings
-        return name
+            return "-".join([self.choices.name, *words])
+        changes_nothing = not (self.given or swept or parameters)
+        if self.like and (changes_nothing or self.like.identity == identity_of(settings.record())):
+            return self.like.name  # and not another variant of the same settings
+        return None
 
     def _requested(self, swept: list[str]) -> Options:
+        """Return the request as variant.json records it."""
         requested = self.request.model_dump(mode="json", include={"eta", "first_seed", "seeds"})
-        if self.origin.parent:
-            requested["from"] = self.origin.parent.name
+        if self.parent:
+            requested["from"] = self.parent.name
         if swept:
             requested["swept"] = swept
         return requested
 
-    def _with_starts(self, plan: Plan, signature: Signature) -> Plan:
-        networks = checkpoint.networks(agent_shapes(signature).state.learned)
-        variant, remarks = lineage.with_starts(self.folder, plan.variant, self.request.agents, networks)
-        return replace(plan, variant=variant, notes=(*plan.notes, *remarks))
+
+def _trained(folder: Folder, name: str | None) -> Variant | None:
+    if name is None:
+        return None
+    variant = folder.get(name)
+    if variant is None or not variant.is_trained:
+        raise unknown("trained variant", name, [each.name for each in folder.variants().values() if each.is_trained])
+    return variant
 
 
-def _task_settings(values: Options) -> TaskSettings:
-    with explained():
-        return TaskSettings(**{key: value for key, value in values.items() if key in TaskSettings.model_fields})
+def _check_keys(given: Options, algorithm: Algorithm) -> None:
+    of_the_learner = algorithm.model.options()
+    for key in sorted(of_the_learner.keys() & _TAKEN_NAMES):
+        raise InputError(f"{algorithm.name} has a setting {key}, but rcai uses that name. Rename the setting.")
+    known = keywords() | of_the_learner
+    for key in sorted(given.keys() - known.keys()):
+        raise unknown("setting", key, known)
 
 
-def _tables_of_the_task(values: Options) -> Options:
-    return {key: values.get(key, {}) for key in ("env_args", "env_params")}
+def _request(given: Options, points: int) -> Request:
+    request = Request.picked_from(given | {"eta": distinct_etas(given.get("eta", 0.0))})
+    count = request.seeds * len(request.eta) * points
+    if count > MAX_AGENTS:
+        raise InputError(f"{count:,} agents are over the limit of {MAX_AGENTS:,} for one command. Ask for fewer.")
+    if request.tensorboard:
+        tensorboard.check_installed()
+    return request
 
 
-def _parameter(task: Task, key: str, settings: Options) -> str:
-    """The name in rcai of a swept key that is no setting."""
+def _parameter(task: Task, key: str, settings: list[str]) -> str:
+    """Return the name in rcai of a swept key that is no setting."""
     try:
         return task.canonical(key)
     except InputError:

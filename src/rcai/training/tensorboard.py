@@ -19,12 +19,14 @@ from rcai.training.loop import Member, OnRow
 
 
 def check_installed() -> None:
+    """Refuse `--tensorboard` if its extra is missing."""
     if importlib.util.find_spec("tensorboardX") is None:
         raise InputError("--tensorboard needs tensorboardX. Install rcai with its extra `tensorboard`.")
 
 
 @contextmanager
 def writing(members: Sequence[Member]) -> Iterator[OnRow]:
+    """Start a run for each agent of these batches, and give the function that adds a row to them all."""
     paths = []
     for store, batch, _ in members:
         for eta, seed in batch.agents:

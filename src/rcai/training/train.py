@@ -1,30 +1,73 @@
 """`train`: bring every requested agent to an end, here or on a cluster."""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+import pandas as pd
+
+from rcai.evaluation.held_out import Arena, task_of
+from rcai.hints import command
 from rcai.learning.users_learner import learner_home
+from rcai.notices import Notice
 from rcai.progress import OnProgress, silent
+from rcai.reporting.text import notebook
+from rcai.simulation.notes import first_non_finite
+from rcai.stats.diagnostics import late_costs, training_warnings
+from rcai.stats.limited import limit_warnings
+from rcai.stats.provenance import mixed_code
 from rcai.store import files
-from rcai.store.batches import Agent, BatchStore
+from rcai.store.batches import Agent, BatchStore, read_table
 from rcai.store.claims import claiming
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import save_source
-from rcai.training import account
-from rcai.training.account import Trained
 from rcai.training.calibration import calibrate
-from rcai.training.cluster import Slurm, submit, submitting, wait_for
+from rcai.training.cluster import submit, wait_for
+from rcai.training.lineage import inherited_divergence
 from rcai.training.plan import Plan, plan_all
+from rcai.training.slurm import Slurm, submitting
 from rcai.training.variants import place
-from rcai.training.worker import train_variants, trainer_of
+from rcai.training.worker import stored_trainer, train_variants, trainer_of
 
 
-class _Work(NamedTuple):
-    store: BatchStore
-    agents: list[Agent]
-    """Those of the request that have not ended."""
-    plan: Plan
+@dataclass(frozen=True)
+class Trained:
+    """What `train` did. For a sweep, the fields cover all its points."""
+
+    variant: str
+    """The variant's name. For a sweep it is that of the first point."""
+    agents: pd.DataFrame
+    """The requested agents' rows of agents.parquet, with the mean `cost` of their last training `episodes`."""
+    trained: int
+    """How many of them this call brought to an end."""
+    diverged: list[Agent]
+    """The agents that diverged during this call."""
+    warnings: list[Notice]
+    jobs: list[str] = field(default_factory=list)
+    """Slurm jobs that hold the rest."""
+    cause: str = ""
+    """If any diverged, the likely cause and its cure."""
+    points: list["Trained"] = field(default_factory=list)
+    """For a sweep, each point on its own."""
+    data_argument: str = ""
+    """If the task replays data, the argument that seems to choose that data, or else "NAME"."""
+
+    @property
+    def variants(self) -> list[str]:
+        """The name of each point's variant."""
+        return [point.variant for point in self.points or [self]]
+
+    def next_command(self, dir: files.StrPath) -> str:
+        """Say what to run next. A certificate on data should be of held-out data, and every attempt at one counts."""
+        if self.jobs:
+            return command(dir, "status")
+        if "limits" not in self.agents:
+            return command(dir, "robustness")
+        held_out = ["--test-arg", f"{self.data_argument}=HELD_OUT_DATA"] if self.data_argument else []
+        return command(dir, "certify", *held_out)
+
+    def _repr_html_(self) -> str:
+        return notebook.html(tables=[notebook.table("Agents", self.agents)], notes=self.warnings)
 
 
 def train(
@@ -44,36 +87,29 @@ def train(
     folder = Folder(dir)
     with submitting(slurm):
         points = carry_out(folder, plan_all(folder, options | {"eta": eta, "seeds": seeds}), slurm, progress)
-    return points[0] if len(points) == 1 else account.of_sweep(points)
+    return points[0] if len(points) == 1 else _of_sweep(points)
 
 
 def carry_out(folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progress: OnProgress) -> list[Trained]:
+    """Register the planned variants, train the agents that they lack, and tell what became of each."""
     if slurm is not None:
         slurm.check(folder)
     folder.create()
-    with folder.remembering():
-        stores = _register(folder, plans)
-        with claiming(folder, [store.variant for store in stores], "training"):
-            return _carry_out(folder, stores, plans, slurm, progress)
-
-
-def _carry_out(
-    folder: Folder, stores: Sequence[BatchStore], plans: Sequence[Plan], slurm: Slurm | None, progress: OnProgress
-) -> list[Trained]:
-    pairs = zip(stores, plans, strict=True)
-    work = [_Work(store, store.unfinished(plan.request.agents), plan) for store, plan in pairs]
-    jobs: list[list[str]] = [[] for _ in work]
-    if slurm is None:
-        for request in dict.fromkeys(plan.request for plan in plans):
-            alike = [(each.store, each.agents) for each in work if each.plan.request == request]
-            train_variants(alike, request, progress)
-    else:
-        submitted = submit(folder, [(each.store, each.agents, each.plan.request) for each in work], slurm)
-        if slurm.wait:
-            wait_for(folder, [(each.store, each.agents) for each in work], progress)
+    stores = _register(folder, plans)
+    with claiming(folder, [store.variant for store in stores], "training"):
+        requests = [plan.request for plan in plans]
+        lacking = [store.unfinished(request.agents) for store, request in zip(stores, requests, strict=True)]
+        work = list(zip(stores, lacking, requests, strict=True))
+        jobs: list[list[str]] = [[] for _ in work]
+        if slurm is None:
+            for request in dict.fromkeys(requests):
+                train_variants([(store, agents) for store, agents, each in work if each == request], request, progress)
+        elif slurm.wait:
+            submit(folder, work, slurm)
+            wait_for(folder, [(store, agents) for store, agents, _ in work], progress)
         else:
-            jobs = submitted
-    return [account.of_variant(*each, own) for each, own in zip(work, jobs, strict=True)]
+            jobs = submit(folder, work, slurm)
+        return [_outcome(*each) for each in zip(stores, lacking, plans, jobs, strict=True)]
 
 
 def _register(folder: Folder, plans: Sequence[Plan]) -> list[BatchStore]:
@@ -91,7 +127,73 @@ def _register(folder: Folder, plans: Sequence[Plan]) -> list[BatchStore]:
 
 
 def _measured(folder: Folder, plan: Plan) -> Variant:
+    """Return the planned variant with the scales that a random policy measures on its task."""
     known = folder.get(plan.variant.name)
     if known is not None and known.identity == plan.variant.identity:
-        return dataclasses.replace(plan.variant, chosen=known.chosen)
-    return dataclasses.replace(plan.variant, chosen=calibrate(*trainer_of(plan.variant, plan.source, plan.algorithm)))
+        return replace(plan.variant, chosen=known.chosen)
+    return replace(plan.variant, chosen=calibrate(*trainer_of(plan.variant, plan.source, plan.algorithm)))
+
+
+def _of_sweep(points: list[Trained]) -> Trained:
+    return Trained(
+        variant=points[0].variant,
+        agents=pd.concat([point.agents for point in points], ignore_index=True),
+        trained=sum(point.trained for point in points),
+        diverged=[agent for point in points for agent in point.diverged],
+        warnings=list(dict.fromkeys(warning for point in points for warning in point.warnings)),
+        jobs=[job for point in points for job in point.jobs],
+        cause=next((point.cause for point in points if point.cause), ""),
+        points=points,
+        data_argument=points[0].data_argument,
+    )
+
+
+def _outcome(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: list[str]) -> Trained:
+    """Tell what became of one variant's agents. `was_open` are the requested agents that had not ended before this call."""
+    variant = store.variant
+    warnings = [*plan.notes, *variant.notices]
+    agents = read_table(store.folder, "agents", [variant])
+    if agents.empty:
+        return Trained(variant.name, agents, 0, [], warnings, jobs)
+
+    wanted = pd.DataFrame(plan.request.agents, columns=["eta", "seed"])
+    log = read_table(store.folder, "training", [variant]).merge(wanted)
+    late = late_costs(log)[["eta", "seed", "cost", "episodes"]]
+    agents = agents.merge(wanted).merge(late, how="left").sort_values(["eta", "seed"], ignore_index=True)
+    warnings += [*training_warnings(variant, log), *limit_warnings(variant, agents)]
+    if mixed := mixed_code(variant, store.all()):
+        warnings.append(mixed)
+
+    status = {(row.eta, row.seed): row.status for row in agents.itertuples()}
+    ended = [agent for agent in was_open if status.get(agent) in ("done", "diverged")]
+    diverged = [agent for agent in ended if status[agent] == "diverged"]
+    cause = (inherited_divergence(store, diverged) or _cause(store)) if diverged else ""
+    argument = _data_argument(store) if "limits" in agents else ""
+    return Trained(variant.name, agents, len(ended), diverged, warnings, jobs, cause, data_argument=argument)
+
+
+def _data_argument(store: BatchStore) -> str:
+    """Guess which argument chooses a task's data: its only one that is text, or else its only one."""
+    source = store.folder.source(store.variant)
+    task = task_of(store.variant, source)
+    if not (task.info.names_scenario or Arena(task, source).reads_data):
+        return ""
+    env_args = store.variant.config.env_args
+    names = [name for name, value in env_args.items() if isinstance(value, str)] or list(env_args)
+    return names[0] if len(names) == 1 else "NAME"
+
+
+def _cause(store: BatchStore) -> str:
+    """Say why numbers went non-finite. It is the task if random actions show that, and else the learner."""
+    config = store.variant.config
+    trainer, inputs = stored_trainer(store)
+    if fault := first_non_finite(trainer.simulator, inputs.own["physics"]):
+        return fault
+    if config.algo_hash:
+        return f"The task stayed finite under random actions. Check the losses of {config.algo}, or lower --lr."
+    if config.loss not in (None, "stable"):
+        return f"The loss '{config.loss}' overflows unless |η| is small. Try --loss stable, or a smaller |η|."
+    cures = "a lower --lr, or a smaller |η|"
+    if not config.auto:
+        cures = f"--preset auto, or {cures}"
+    return f"Try {cures}. The task stayed finite under random actions; check that it does under any."

@@ -22,10 +22,11 @@ from rcai.tasks import load_task
 from rcai.training import gym_program, tensorboard
 from rcai.training.algorithms import Algorithm
 from rcai.training.defaults import recorded
-from rcai.training.layout import Layout, Request, lay_out
+from rcai.training.layout import Layout, lay_out
 from rcai.training.loop import Member, Run
 from rcai.training.program import Inputs, Signature, build
-from rcai.training.rules import check_can_train
+from rcai.training.request import Request
+from rcai.training.variants import check_can_train
 
 
 class _Job(NamedTuple):
@@ -34,18 +35,18 @@ class _Job(NamedTuple):
     inputs: Inputs
 
     def rest(self) -> "_Job":
-        """This job, with only the agents that have not ended."""
+        """Return this job, with only the agents that have not ended."""
         return self._replace(agents=self.store.unfinished(self.agents))
 
 
 def trainer_of(variant: Variant, source: Source | None, algorithm: Algorithm) -> tuple[Trainer, Inputs]:
-    """The trainer of a variant, which reads observations as its earlier agents did."""
+    """Build the trainer of a variant, which reads observations as its earlier agents did."""
     task = as_recorded(load_task(variant.settings, source), variant.policy)
     return build(algorithm.learner, recorded(variant.settings, algorithm.model), task)
 
 
 def stored_trainer(store: BatchStore) -> tuple[Trainer, Inputs]:
-    """The trainer of a variant, built from the copy of its code that the folder keeps."""
+    """Build the trainer of a variant from the copy of its code that the folder keeps."""
     return trainer_of(store.variant, store.folder.source(store.variant), Algorithm.of(store.folder, store.variant))
 
 
@@ -60,7 +61,8 @@ def train_variants(work: Sequence[tuple[BatchStore, Sequence[Agent]]], request: 
     groups: dict[tuple[Signature, tuple[int, ...]], list[_Job]] = {}
     for store, agents in work:
         if agents:
-            check_can_train(store, agents)  # a Slurm job may have been queued before an upgrade
+            rule = Algorithm.of(store.folder, store.variant).model.rule_for(store.variant.settings)
+            check_can_train(store, agents, rule)  # a Slurm job may have been queued before an upgrade
             trainer, inputs = stored_trainer(store)
             key = Signature.of(trainer, inputs), tuple(inputs.shared.values())
             groups.setdefault(key, []).append(_Job(store, agents, inputs))
@@ -69,14 +71,14 @@ def train_variants(work: Sequence[tuple[BatchStore, Sequence[Agent]]], request: 
 
 
 def _train_side_by_side(trainer: Trainer, jobs: list[_Job], request: Request, progress: OnProgress) -> None:
-    lanes = devices.core_lanes() if trainer.simulator.task.on_host else devices.lanes()
+    lanes = devices.core_lanes() if trainer.simulator.task.is_gym else devices.lanes()
     device = devices.describe(lanes)
     folder = jobs[0].store.folder
     total = sum(len(job.agents) for job in jobs)
     layout = lay_out(trainer, jobs[0].inputs, request, lanes, total)
     whose = jobs[0].store.variant.name if len(jobs) == 1 else counted(len(jobs), "variant")
     title = f"Training {counted(total, 'agent')} of {whose} on {device}"
-    if trainer.simulator.task.on_host:
+    if trainer.simulator.task.is_gym:
         title += gym_program.forecast(trainer, jobs[0].inputs, total)
 
     def report(before: float, share: float, done: float, cost: float) -> None:
@@ -118,7 +120,7 @@ def _count(members: list[Member]) -> int:
 
 
 def _halved(layout: Layout, members: list[Member]) -> Layout:
-    """A layout of half the size, for batches that did not fit. The estimate misses a task's own memory."""
+    """Return a layout of half the size, for batches that did not fit. The estimate misses a task's own memory."""
     store, batch, _ = members[0]
     has_begun = store.current(batch).steps > 0  # such a batch stays whole, and only its waves can narrow
     if batch.width == 1 and (_count(members) == 1 or (has_begun and len(members) == 1)):
@@ -171,5 +173,5 @@ def _take(jobs: list[_Job], layout: Layout, device: str, held: ExitStack) -> lis
 
 
 def _pace(batch: Batch) -> tuple[int, int, int]:
-    """What batches must have in common to train side by side."""
+    """Return what batches must have in common to train side by side."""
     return batch.steps, batch.width, batch.log_every

@@ -3,7 +3,9 @@
 import importlib.util
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from rcai.errors import InputError
@@ -14,7 +16,7 @@ from rcai.store.jobs import jobs_folder
 MAX_ARRAY = 1000
 """Slurm's default limit on the jobs in an array."""
 
-_OWN_OPTION = {
+_HAS_AN_OPTION = {
     "partition": "--partition",
     "time": "--time-limit",
     "cpus-per-task": "--cpus",
@@ -32,25 +34,36 @@ _RESERVED = (
 
 @dataclass(frozen=True)
 class Slurm:
-    """How to run on a Slurm cluster. Every node must see the results folder and this Python."""
+    """How to run on a Slurm cluster. Every node must see the results folder and this Python.
+
+    Args:
+        partition: The partition to submit to. By default the cluster's.
+        time_limit: The minutes after which a job saves its work and requeues. By default 60.
+        gpus: The GPUs of each job. By default 0.
+        cpus: The CPUs of each job. By default 1.
+        memory: The gigabytes of each job. By default 3, plus 1 for each CPU and 16 for each GPU.
+        agents_per_job: The agents of each job. By default 200 for each GPU, or else 10 for each CPU.
+        wait: Stay until the jobs are done.
+        account: The account to charge.
+        qos: The quality of service.
+        constraint: The features that a node must have.
+        sbatch: More of sbatch's long options, without their dashes, such as mail-type=END.
+    """
 
     partition: str | None = None
     time_limit: int = 60
-    """Minutes. A job that reaches it saves its work and requeues."""
     gpus: int = 0
     cpus: int = 1
     memory: int | None = None
-    """GB per job. By default 3, and 1 more per CPU and 16 per GPU."""
     agents_per_job: int | None = None
-    """By default 200 with a GPU, and else 10 per CPU."""
     wait: bool = False
     account: str | None = None
     qos: str | None = None
     constraint: str | None = None
     sbatch: Sequence[str] = ()
-    """More of sbatch's long options, each "name=value" or "name"."""
 
     def check(self, folder: Folder) -> None:
+        """Refuse bad options, and a machine that cannot submit."""
         for name, least in (("time_limit", 1), ("gpus", 0), ("cpus", 1), ("memory", 1), ("agents_per_job", 1)):
             value = getattr(self, name)
             if value is not None and not (type(value) is int and value >= least):
@@ -69,31 +82,32 @@ class Slurm:
             raise InputError("sbatch, srun and squeue are not on the PATH. Run this on a login node, or without Slurm.")
 
     def extra_options(self) -> dict[str, str | bool]:
+        """Return the checked options of `sbatch` by name. One without a value is True."""
         options: dict[str, str | bool] = {}
         for given in self.sbatch if isinstance(self.sbatch, list | tuple) else [self.sbatch]:
             found = re.fullmatch(r"(?:--)?([a-z][a-z-]+)(?:=(.+))?", given) if isinstance(given, str) else None
             if found is None or not found[0].isprintable():
                 raise InputError(f"--sbatch takes sbatch's long options, such as mail-type=END, not {given!r}.")
             name = found[1]
-            if name in _OWN_OPTION:
-                raise InputError(f"Give {_OWN_OPTION[name]}, in place of --sbatch {name}.")
+            if name in _HAS_AN_OPTION:
+                raise InputError(f"Give {_HAS_AN_OPTION[name]}, in place of --sbatch {name}.")
             if name in _RESERVED:
                 raise InputError(f"rcai cannot follow a job whose --{name} is changed. Leave it out of --sbatch.")
             options[name] = found[2] or True
         return options
 
     def device(self) -> str:
-        """What is known of the hardware before a job starts. Each batch records its own."""
+        """Describe what is known of the hardware before a job starts. Each batch records its own."""
         each = counted(self.gpus, "GPU") if self.gpus else counted(self.cpus, "CPU")
         return f"Slurm, {each} a job"
 
     def share(self, agents: int) -> int:
-        """How many of so many agents go into one job."""
+        """Return how many of the `agents` go into one job."""
         wanted = self.agents_per_job or 200 * self.gpus or 10 * self.cpus
         return max(wanted, -(-agents // MAX_ARRAY))
 
     def parameters(self, default_memory: bool) -> dict[str, object]:
-        """The job script, as submitit's parameters. None leaves a line out."""
+        """Return the job script, as submitit's parameters. None leaves a line out."""
         extra = self.extra_options()
         memory = self.memory
         if memory is None and default_memory and not any(name.startswith("mem-per-") for name in extra):
@@ -127,6 +141,24 @@ class Slurm:
         extra = [name.upper().replace("-", "_") for name in self.extra_options()]
         names = ["JOB_NAME", "TIMELIMIT", *extra, *(name for name, value in chosen.items() if value)]
         return [f"SBATCH_{name}" for name in names]
+
+
+destination: ContextVar[Slurm | None] = ContextVar("destination", default=None)
+"""The cluster that will train what is being planned. None stands for this machine."""
+
+
+@contextmanager
+def submitting(slurm: Slurm | None) -> Iterator[None]:
+    """Plan work for this cluster, if there is one. This machine's accelerator and memory then play no part."""
+    if slurm is not None:
+        from rcai.backend import keep_to_cpu  # imports JAX, which `status` must not
+
+        keep_to_cpu()
+    token = destination.set(slurm)
+    try:
+        yield
+    finally:
+        destination.reset(token)
 
 
 def _names_gpus(options: dict[str, str | bool]) -> bool:

@@ -117,3 +117,44 @@ def test_long_episodes_have_the_same_ends_when_evaluation_stops_with_the_last_of
     whole, steps = jax.vmap(lambda key: player.episode(None, task_params, key))(keys)
     assert len(set(whole.episode.time.tolist())) > 1
     jax.tree.map(np.testing.assert_array_equal, (ends, scenarios), (whole, steps.scenario[:, 0]))
+
+
+@dataclass(frozen=True)
+class Calendar(Environment):
+    """It replays one of 7 days for 1 to 4 times `stride` steps, and names the day at the steps that `when` picks."""
+
+    when: str
+    otherwise: float
+    stride: int
+
+    @property
+    def default_params(self):
+        return Params(max_steps_in_episode=4 * self.stride)
+
+    def reset(self, key, params, training):
+        day, length = jax.random.randint(key, (2,), 0, np.array([7, 4]))
+        return jnp.zeros(1), (day, 1 + length * self.stride, 0)
+
+    def step(self, key, state, action, params):
+        day, length, time = state
+        is_last = time + 1 >= length
+        is_named = {"first": time == 0, "last": is_last}[self.when]
+        signals = {"info.scenario": jnp.where(is_named, day, self.otherwise)}
+        return Step(jnp.zeros(1), (day, length, time + 1), 0.0, is_last, signals=signals)
+
+    def actions(self, params):
+        return Discrete(2)
+
+
+@pytest.mark.parametrize(
+    "calendar",
+    [Calendar("last", 0, 1), Calendar("last", -1, 70), Calendar("last", math.nan, 1), Calendar("first", -1, 70)],
+    ids=str,
+)
+def test_an_episode_has_the_day_that_it_replays_whichever_step_names_it(calendar):
+    simulator, task_params = prepare(Task("calendar", calendar), {})
+    player, keys = Player(simulator, EveryOtherStep()), jax.random.split(jax.random.key(0), 100)
+    ends, scenarios = jax.jit(jax.vmap(lambda key: player.ending(None, task_params, key)))(keys)
+    days = ends.episode.state[0]
+    assert set(days.tolist()) == set(range(7))
+    np.testing.assert_array_equal(scenarios, days)

@@ -7,14 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
 from rcai.deferred import jax, jnp
 from rcai.simulation.observations import History
-from rcai.simulation.simulator import Episode, Simulator, TracedParameters, choose
+from rcai.simulation.simulator import NO_SCENARIO, Episode, Simulator, TracedParameters, choose, prepare
 from rcai.simulation.spaces import Actions
+from rcai.simulation.task import Task
 
 if TYPE_CHECKING:
     from jaxtyping import Array, PyTree
@@ -23,6 +25,8 @@ COST = "cost"
 _LONG = 250
 _STRETCH = 50
 """Episodes that may be longer than `_LONG` are checked for their end after each so many steps."""
+_OPENINGS = 256
+"""The first steps of this many episodes show whether a task names its scenario from the start."""
 
 
 class View(NamedTuple):
@@ -42,6 +46,8 @@ class View(NamedTuple):
 
 
 class Decision(NamedTuple):
+    """What a policy returns at one step."""
+
     action: Array
     """In the task's units."""
     memory: PyTree = ()
@@ -51,7 +57,7 @@ class Decision(NamedTuple):
 
 
 class Policy(Protocol):
-    """Its parameters are the same at every step. Its memory starts afresh with each episode.
+    """A policy, whose parameters are the same at every step, and whose memory starts afresh with each episode.
 
     If it has a `History` as its attribute `history`, the player keeps that for it, and shows it in each view.
     Likewise for the sums of any `signals` that it names.
@@ -95,9 +101,9 @@ class Transition(NamedTuple):
     costs: dict[str, Array]
     """`cost`, and `info.KEY` for each number in the step's `info`."""
     terminated: Array
-    """The task has really ended, so nothing more is owed."""
+    """The task has really ended, so no more cost is to come."""
     next_view: View
-    """That of the physical successor, and never that of a reset."""
+    """The view of the next state, and never that of a reset."""
     truncated: PyTree = None
     """The episode stops here, though the task would go on."""
     log_pi: PyTree = None
@@ -132,10 +138,12 @@ class Total(NamedTuple):
     """What rounding has left out."""
 
     def plus(self, term: Array) -> Total:
+        """The sum with one more term."""
         first = _exact_sum(self.rounded, term)
         return _exact_sum(first.rounded, first.rest + self.rest)
 
     def in_float64(self) -> np.ndarray:
+        """The sum as one NumPy number."""
         return np.asarray(self.rounded, np.float64) + np.asarray(self.rest, np.float64)
 
 
@@ -155,7 +163,7 @@ class Play(NamedTuple):
     spent: Total
     over: Array
     sums: dict[str, Total] = {}  # noqa: RUF012 (never changed)
-    """Of the player's signals."""
+    """The sum so far of each of the player's signals."""
     history: PyTree = None
 
 
@@ -166,22 +174,24 @@ class Player:
     simulator: Simulator
     policy: Policy
     signals: tuple[str, ...] = ()
-    """Those to sum over an episode, as the cost is."""
+    """The signals that are summed over an episode, as the cost is."""
 
     def __post_init__(self) -> None:
         self.simulator.task.check_signals(self._summed)
 
     def start(self, key: Array, traced: TracedParameters) -> Play:
+        """Reset the task, and the policy's memory."""
         return self.start_from(self.simulator.reset(key, traced))
 
     def start_from(self, episode: Episode) -> Play:
+        """Begin to play from a simulator's reset."""
         nothing = Total(jnp.float32(0), jnp.float32(0))
         sums = dict.fromkeys(self._summed, nothing)
         history = self._history and self._history.start(episode.obs)
         return Play(episode, self.policy.start(), nothing, jnp.array(False), sums, history)
 
     def step(self, params: PyTree, traced: TracedParameters, play: Play, draw: Draw) -> tuple[Play, Transition]:
-        """An episode that is over stands still."""
+        """Let the policy take one step. An episode that is over stands still."""
         view = self._view(play)
         decision = self.policy.act(params, play.memory, view, draw.noise)
         episode, outcome = self.simulator.step(draw.key, play.episode, decision.action, traced)
@@ -217,21 +227,30 @@ class Player:
         return self.collect(params, traced, *self._opening(traced, key, sampled))
 
     def ending(self, params: PyTree, traced: TracedParameters, key: Array, sampled: bool = True) -> tuple[Play, PyTree]:
-        """The end of `episode`, and any scenario of its first step. A vmap of these stops when all are over."""
+        """The end of `episode`, and its scenario if the task names one. A vmap of these stops when all are over."""
         if self.simulator.task.horizon <= _LONG:
             play, steps = self.episode(params, traced, key, sampled)
-            return play, jax.tree.map(lambda each: each[0], steps.scenario)
+            return play, self.scenario_of(steps)
         play, draw_at = self._opening(traced, key, sampled)
 
         def go_on(now: tuple[Array, Play, PyTree]) -> tuple[Array, Play, PyTree]:
             time, play, scenario = now
             times = time + jnp.arange(_STRETCH, dtype=jnp.int32)
             play, steps = jax.lax.scan(lambda play, t: self.step(params, traced, play, draw_at(t)), play, times)
-            scenario = jax.tree.map(lambda new, old: jnp.where(time == 0, new[0], old), steps.scenario, scenario)
+            if scenario is not None:
+                scenario = jnp.where(scenario == placeholder, self.scenario_of(steps), scenario)
             return time + _STRETCH, play, scenario
 
-        scenario = jnp.int32(0) if self.simulator.task.info.names_scenario else None
-        return jax.lax.while_loop(lambda now: ~now[1].over, go_on, (jnp.int32(0), play, scenario))[1:]
+        placeholder = _placeholder(self.simulator.task)
+        return jax.lax.while_loop(lambda now: ~now[1].over, go_on, (jnp.int32(0), play, placeholder))[1:]
+
+    def scenario_of(self, steps: Transition) -> PyTree:
+        """The scenario that an episode's steps name, which is the first that is no placeholder; or None."""
+        if steps.scenario is None:
+            return None
+        placeholder = _placeholder(self.simulator.task)
+        is_named = steps.alive & (steps.scenario != placeholder)
+        return jnp.where(is_named.any(), steps.scenario[is_named.argmax()], placeholder)
 
     def _opening(self, traced: TracedParameters, key: Array, sampled: bool) -> tuple[Play, Callable[[Array], Draw]]:
         reset_key, task_key, policy_key = jax.random.split(key, 3)
@@ -253,3 +272,28 @@ class Player:
         episode = play.episode
         sums = {name: total.rounded for name, total in play.sums.items()}
         return View(episode.obs, episode.time, play.spent.rounded, episode.mask, sums or None, play.history)
+
+
+@cache
+def _placeholder(task: Task) -> np.int32 | None:
+    """The value of info["scenario"] that means "not named yet". It is None if the task names no scenarios.
+
+    A JAX task must return the same keys at every step. So one that names its scenario late, such as with its last step,
+    returns a constant until then, and that is the value with which all its episodes begin. A task that has only one
+    scenario looks the same, and loses nothing: an episode that names no other keeps the placeholder as its scenario.
+    """
+    if not task.info.names_scenario:
+        return None
+    simulator, traced = prepare(task, {})
+    player = Player(simulator, AtRandom(task.actions))
+
+    def first_step(number: Array) -> tuple[Array, Array]:
+        reset_key, step_key, action_key = jax.random.split(jax.random.key(number), 3)
+        play, step = player.step(None, traced, player.start(reset_key, traced), Draw(step_key, action_key))
+        return step.scenario, play.over
+
+    # It is compiled apart, so that it gives numbers even while the caller is being traced.
+    numbers = np.arange(_OPENINGS, dtype=np.int32)
+    scenarios, is_over = jax.device_get(jax.jit(jax.vmap(first_step)).lower(numbers).compile()(numbers))
+    first_values = np.unique(scenarios[~is_over])
+    return first_values[0] if len(first_values) == 1 else np.int32(NO_SCENARIO)

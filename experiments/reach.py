@@ -44,8 +44,8 @@ def risks(task, eta, policy=None):
     """ρ_η of a policy or of the best one: in the exact model, on common episodes, or both."""
     if known := built_in(task):
         if policy is None:
-            return {"exact": known.optimum(known.task, eta)}
-        return {"exact": known.score(known.task, lambda obs, t: np.asarray(policy(obs, time=t)), eta)}
+            return {"exact": known.model.optimum(known.task, eta)}
+        return {"exact": known.model.score(known.task, lambda obs, t: np.asarray(policy(obs, time=t)), eta)}
     model = getattr(module_of(task), task)
     found = {"exact": model.risk(eta, policy)} if hasattr(model, "risk") else {}
     if hasattr(model, "optimum"):

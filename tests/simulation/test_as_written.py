@@ -237,8 +237,8 @@ def test_a_built_in_task_takes_a_horizon_but_no_arguments():
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ("HalfCheetah-v5", "nearest in JAX is playground:CheetahRun"),
-        ("brax:inverted_pendulum", "nearest in JAX is playground:CartpoleBalance"),
+        ("HalfCheetah-v5", "Write gym:HalfCheetah-v5"),
+        ("brax:inverted_pendulum", "from Brax, which rcai cannot run"),
         ("LunarLander-v3", "Write gym:LunarLander-v3"),
         ("CartPole-v0", "Did you mean 'CartPole-v1'"),
         ("CheetahRun", "Write playground:CheetahRun"),

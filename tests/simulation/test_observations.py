@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rcai.simulation.observations import Encoding, flatten_observation, locate_categories
-from rcai.tasks.categories import declared_categories
+from rcai.tasks.spaces import declared_categories
 
 LEAVES = st.sampled_from(
     [
@@ -70,7 +70,7 @@ def test_categories_are_found_where_the_task_really_puts_them():
 def test_encoding_with_numpy_imports_no_jax():
     program = """
 import sys, numpy as np
-from rcai.tasks.categories import declared_categories
+from rcai.tasks.spaces import declared_categories
 from rcai.simulation.observations import Category, Encoding
 assert Encoding((Category(1, 7, 2),)).encoder(2)(np.float32([0.5, 8])).tolist() == [0.5, 0, 1]
 assert "jax" not in sys.modules

@@ -10,14 +10,19 @@ import pytest
 from scipy import integrate, optimize, stats
 
 import rcai
-from rcai.exact import entropic_risk
+from rcai.exact import entropic_risk, finite
 from rcai.tasks import BUILT_IN, built_in
-from rcai.tasks.builtin import hedge, maze, put
+from rcai.tasks.builtin import hedge, lattice, maze, point_mass, put
 
 
 def at(name, **parameters):
     known = built_in(name)
-    return known, known.task.with_parameters(parameters)
+    return known.model, known.task.with_parameters(parameters)
+
+
+def delta_hedge(obs, time):
+    """The textbook policy, which holds the call's delta."""
+    return hedge.SHARES * hedge.black_scholes(obs[:, :1], obs[:, 1:2])[1]
 
 
 def test_importing_the_tasks_needs_no_gymnax_matplotlib_or_jax():
@@ -38,20 +43,20 @@ def test_gymnax_imports_matplotlib_only_once_it_draws():
 
 
 def test_inventory_has_a_separate_solvers_optima():
-    known, task = at("inventory")
-    assert [known.optimum(task, eta) for eta in (0, 0.005)] == pytest.approx([1657.5, 2474.1], abs=0.05)
+    model, task = at("inventory")
+    assert [model.optimum(task, eta) for eta in (0, 0.005)] == pytest.approx([1657.5, 2474.1], abs=0.05)
 
 
 def test_one_week_of_inventory_is_the_newsvendor():
     """Order up to the quantile (12 − 4)/(12 + 1 + 2) of demand, which is 21."""
-    known, task = at("inventory", max_steps_in_episode=1, bulk_prob=0)
+    model, task = at("inventory", max_steps_in_episode=1, bulk_prob=0)
     demand = np.arange(10, 31)
     expected = 4 * 1 + 3 * np.maximum(21 - demand, 0).mean() + 12 * np.maximum(demand - 21, 0).mean()
-    assert known.optimum(task, 0) == pytest.approx(expected)
+    assert model.optimum(task, 0) == pytest.approx(expected)
 
 
 def test_one_day_of_hedging_against_quadrature():
-    known, task = at("hedge", max_steps_in_episode=1)
+    model, task = at("hedge", max_steps_in_episode=1)
     daily = 0.2 / math.sqrt(252)
     premium = 100 * (2 * stats.norm.cdf(daily / 2) - 1)
 
@@ -63,17 +68,17 @@ def test_one_day_of_hedging_against_quadrature():
 
         return math.log(integrate.quad(weighted, -12, 12, points=[daily / 2])[0]) / 0.02
 
-    assert known.optimum(task, 0.02) == pytest.approx(optimize.minimize_scalar(risk, bounds=(0, 100)).fun, rel=0.01)
+    assert model.optimum(task, 0.02) == pytest.approx(optimize.minimize_scalar(risk, bounds=(0, 100)).fun, rel=0.01)
 
 
 def test_the_delta_hedges_score_is_what_the_simulator_gives():
     def policy(obs, key):
         return 100 * hedge.black_scholes(obs[0], obs[1], jax.numpy, jax.scipy.special.ndtr)[1]
 
-    known, task = at("hedge")
+    model, task = at("hedge")
     costs = rcai.evaluate(policy, "hedge", episodes=500_000)
-    assert known.score(task, hedge.delta_hedge, 0.0) == pytest.approx(costs.mean(), abs=0.6)
-    assert known.score(task, hedge.delta_hedge, 0.02) == pytest.approx(entropic_risk(costs, 0.02), abs=1.5)
+    assert model.score(task, delta_hedge, 0.0) == pytest.approx(costs.mean(), abs=0.6)
+    assert model.score(task, delta_hedge, 0.02) == pytest.approx(entropic_risk(costs, 0.02), abs=1.5)
 
 
 @pytest.mark.parametrize(("drift", "eta"), [(-0.3, 0), (0.3, 0), (-0.3, 20), (0.3, -5)])
@@ -89,8 +94,8 @@ def test_the_put_against_a_binomial_tree(drift, eta):
         up, down = values[1:], values[:-1]
         values = (np.logaddexp(eta * up, eta * down) - math.log(2)) / eta if eta else (up + down) / 2
         values = values if n % flips else np.minimum(values, exercised)
-    known, task = at("put", drift=drift)
-    assert known.optimum(task, eta) == pytest.approx(values.item(), abs=1e-4)
+    model, task = at("put", drift=drift)
+    assert model.optimum(task, eta) == pytest.approx(values.item(), abs=1e-4)
 
 
 def shortcut(obs, time):
@@ -101,31 +106,60 @@ def shortcut(obs, time):
 def test_the_maze_in_closed_form(eta):
     """The shortcut is 6 steps and the way round is 14. The guard's generating function is 1/(1 − 32η)."""
     guard = 6.4 if eta == 0 else math.inf if 32 * eta >= 1 else math.log(0.8 + 0.2 / (1 - 32 * eta)) / eta
-    known, task = at("maze")
-    assert known.score(task, shortcut, eta) == pytest.approx(6 - 16 + guard)
-    assert known.optimum(task, eta) == pytest.approx(min(6 - 16 + guard, 14 - 16))
+    model, task = at("maze")
+    assert model.score(task, shortcut, eta) == pytest.approx(6 - 16 + guard)
+    assert model.optimum(task, eta) == pytest.approx(min(6 - 16 + guard, 14 - 16))
 
 
 def test_the_mazes_cvar_in_closed_form():
     """The worst share α ≥ 0.2 of shortcuts holds every guard, so the shortcut wins above α = 0.8."""
-    known, task = at("maze")
-    assert [known.cvar_optimum(task, tail) for tail in (0.05, 0.7, 0.9)] == pytest.approx([-2, -2, -10 + 6.4 / 0.9])
+    model, task = at("maze")
+    assert [model.cvar_policy(task, tail)[0] for tail in (0.05, 0.7, 0.9)] == pytest.approx([-2, -2, -10 + 6.4 / 0.9])
 
 
 @pytest.mark.parametrize("eta", [0, -0.5])
 def test_without_a_penalty_the_point_mass_goes_straight(eta):
-    known, task = at("point-mass", penalty=0)
+    model, task = at("point-mass", penalty=0)
     gaps = 0.7 + 0.05 * np.random.default_rng(0).random((40_000, 1, 2)) - 0.1 * np.arange(9)[:, None]
     distances = np.linalg.norm(np.maximum(gaps, 0), axis=-1)
     last = (distances < 0.05).argmax(1)
     exact = entropic_risk(((distances + 0.1) * (np.arange(9) <= last[:, None])).sum(1), eta)
-    assert known.optimum(task, eta) == pytest.approx(exact, rel=1e-3)
-    assert known.score(task, lambda obs, time: 0.1 - obs, eta) == pytest.approx(exact, rel=1e-3)
+    assert model.optimum(task, eta) == pytest.approx(exact, rel=1e-3)
+    assert model.score(task, lambda obs, time: 0.1 - obs, eta) == pytest.approx(exact, rel=1e-3)
+
+
+def mean_at_random(model, task):
+    """The mean cost of uniformly random actions, by the model. This tries the actions that no good policy takes."""
+    if task.name == "point-mass":
+        return point_mass_at_random(task)
+    built = model.build(task, 0.0)
+    counts = np.ones(len(built.actions))
+    if (box := task.actions).shape:
+        count = round(60_000 ** (1 / box.size))
+        shares = lattice.product(*[(np.arange(count) + 0.5) / count] * box.size)
+        spread = box.low + shares * np.subtract(box.high, box.low)
+        counts = np.bincount(built.nearest_actions(spread), minlength=len(counts))
+    return finite.policy_risk(built.problem, lambda time: counts[None] / counts.sum(), 0.0)
+
+
+def point_mass_at_random(task, cells=200, reach=20):
+    """The two coordinates move independently, so the mean is taken over each in turn."""
+    middles = (np.arange(cells) + 0.5) / cells
+    costs, is_last = point_mass._certain_costs(task, point_mass._square(middles), 0.0)
+    reached = np.clip(np.arange(cells)[:, None] + np.arange(-reach, reach + 1), 0, cells - 1)
+    chances = np.concatenate([[0.5], np.ones(2 * reach - 1), [0.5]]) / (2 * reach)
+    later = np.zeros_like(costs)
+    for _ in range(task.horizon):
+        for _axis in range(2):
+            later = (later[:, reached] @ chances).T
+        later = costs + np.where(is_last, 0.0, later)
+    starts = slice(*(round(edge * cells) for edge in point_mass.START))
+    return later[starts, starts].mean()
 
 
 @pytest.mark.parametrize("name", ["inventory", "put", "point-mass", "maze", "cliff"])
 def test_the_random_policys_score_is_what_the_simulator_gives(name):
-    known, task = at(name)
+    model, task = at(name)
     size, is_box = task.actions.size, bool(task.actions.shape)
 
     def policy(obs, key):
@@ -133,11 +167,11 @@ def test_the_random_policys_score_is_what_the_simulator_gives(name):
 
     costs = rcai.evaluate(policy, name, episodes=20_000)
     slack = 0.02 * costs.mean() if name == "cliff" else 0  # its lattice has no states on the lower wall
-    assert known.random_score(task, 0) == pytest.approx(costs.mean(), abs=4 * stats.sem(costs) + slack)
+    assert mean_at_random(model, task) == pytest.approx(costs.mean(), abs=4 * stats.sem(costs) + slack)
 
 
 def test_a_put_that_is_never_exercised_early_is_european():
-    known, task = at("put")
+    model, task = at("put")
     mean, deviation = -0.345 * 0.9, 0.3 * math.sqrt(0.9)
     european = stats.norm.cdf(-mean / deviation) - math.exp(-0.27) * stats.norm.cdf(-mean / deviation - deviation)
-    assert known.score(task, lambda obs, time: np.full(len(obs), put.HOLD), 0) == pytest.approx(-european, abs=1e-5)
+    assert model.score(task, lambda obs, time: np.full(len(obs), put.HOLD), 0) == pytest.approx(-european, abs=1e-5)

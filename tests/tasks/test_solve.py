@@ -60,7 +60,7 @@ def test_the_suggested_eta_changes_the_policy(solved, name):
 
     def score(solved_for):
         policy = rcai.load_policy(folder, solved_for)
-        return known.score(known.task, lambda obs, time: policy(obs, time=time), eta)
+        return known.model.score(known.task, lambda obs, time: policy(obs, time=time), eta)
 
     optimum = result.optima[eta]
     assert score(eta) == pytest.approx(optimum, rel=SLACK[name] + 1e-6)
@@ -129,7 +129,7 @@ def test_a_soft_policy_samples_the_gibbs_law(tmp_path):
     """With two steps, holding gains the next step's expected payoff, and exercising gains nothing."""
     rcai.solve(tmp_path, env="put", epsilon=0.05, env_params={"max_steps_in_episode": 2})
     known = built_in("put")
-    gain = -known.optimum(known.task.with_parameters({"max_steps_in_episode": 2}), 0)
+    gain = -known.model.optimum(known.task.with_parameters({"max_steps_in_episode": 2}), 0)
     policy, obs = rcai.load_policy(tmp_path), np.tile([1.0, 2.0], (20_000, 1))
     assert policy(obs, jax.random.key(0), time=0).mean() == pytest.approx(1 / (1 + np.exp(gain / 0.05)), abs=0.015)
     with pytest.raises(InputError, match="time="):

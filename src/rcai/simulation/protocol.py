@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
 
 COST_SIGNAL = "info.cost"
 """A second cost, apart from the reward, as safe-RL suites report it."""
+COST_NAMES = re.compile(r"\.(costs?|constraints?|violations?|safety)(\b|_)")
+"""Finds the entries of `info` whose names suggest such a cost."""
 SCENARIO = "info.scenario"
 """The piece of data that an episode replays. It is a name, and so no signal."""
 

@@ -1,43 +1,22 @@
 """Refuse the names and classes of other libraries, and say what to write in their place."""
 
-import re
 from collections.abc import Iterable
 
 from rcai.errors import InputError
 from rcai.tasks.hazards import PLACES
 
-_NEAREST = {
-    "halfcheetah": "playground:CheetahRun",
-    "hopper": "playground:HopperHop",
-    "walker2d": "playground:WalkerWalk",
-    "humanoid": "playground:HumanoidWalk",
-    "humanoidstandup": "playground:HumanoidStand",
-    "swimmer": "playground:SwimmerSwimmer6",
-    "reacher": "playground:ReacherEasy",
-    "invertedpendulum": "playground:CartpoleBalance",
-    "inverteddoublependulum": "playground:CartpoleBalance",
-    "ant": "playground:WalkerWalk",
-    "pusher": "playground:ReacherHard",
-    "frozenlake": "FrozenLake-misc",
-}
 _CURE = "Use gym:ID, a gymnax id, a task of MuJoCo Playground as playground:NAME, or your own class."
-_EXTRA = " (pip install 'rcai[playground]')"
 
 
 def refuse_name(spec: str) -> None:
     """Refuse what looks like a name from Gymnasium, Brax or Playground. Return for any other."""
     if spec in PLACES:
-        raise InputError(f"{spec} is a task of MuJoCo Playground. Write playground:{spec}{_EXTRA}.")
-    prefix, _, name = spec.replace("/", ":").rpartition(":")
-    stem = re.sub(r"-v\d+$|[_-]", "", name.lower())
-    if prefix.lower() not in ("", "gymnasium", "gym", "brax"):
-        return
-    nearest = _NEAREST.get(stem, "")
-    in_jax = f" The nearest in JAX is {nearest}{_EXTRA if nearest.startswith('playground') else ''}." if nearest else ""
-    if prefix.lower().startswith("gym") or (not prefix and _in_gymnasium_alone(name)):
-        raise InputError(f"{spec} is a name from Gymnasium. Write gym:{name}.{in_jax}")
-    if prefix or nearest:
-        raise InputError(f"{spec} is a name from Brax, which rcai cannot run.{in_jax or f' {_CURE}'}")
+        raise InputError(f"{spec} is a task of MuJoCo Playground. Write playground:{spec}.")
+    library, _, name = spec.replace("/", ":").rpartition(":")
+    if library.lower() in ("gym", "gymnasium") or (not library and _in_gymnasium_alone(name)):
+        raise InputError(f"{spec} is a name from Gymnasium. Write gym:{name}.")
+    if library.lower() == "brax":
+        raise InputError(f"{spec} is a name from Brax, which rcai cannot run. {_CURE}")
 
 
 def _in_gymnasium_alone(name: str) -> bool:

@@ -64,11 +64,6 @@ def black_scholes(price: Any, days_left: Any, xp: Any = np, cdf: Any = ndtr) -> 
     return price * delta - STRIKE * cdf(moneyness - spread), delta
 
 
-def delta_hedge(obs: np.ndarray, time: int) -> np.ndarray:
-    """Return the action of the textbook policy, which is to hold the call's delta."""
-    return SHARES * black_scholes(obs[:, :1], obs[:, 1:2])[1]
-
-
 class Hedge(Environment):
     """The observation is (price, days left, shares held). The action is the number of shares to hold."""
 

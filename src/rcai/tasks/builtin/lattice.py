@@ -12,7 +12,6 @@ from rcai.exact import budgets, checks, finite
 from rcai.exact.grid import GridProblem, solve_grid
 from rcai.exact.lagrangian import Lagrangian
 from rcai.limits import COST, Limit
-from rcai.simulation.spaces import Box
 from rcai.simulation.task import Task
 from rcai.tasks.builtin.spec import BatchPolicy, Weights
 
@@ -23,8 +22,6 @@ _MAX_LOGITS = 5_000_000
 """The most logits that a stored policy may have, at ε > 0."""
 _STORED_BUDGETS = 400
 """A stored CVaR policy keeps about this many budgets."""
-_RANDOM_ACTIONS = 60_000
-"""A uniform distribution over continuous actions is approximated by about this many points."""
 _LIMITED_TOLERANCE = 1e-5
 _LEAST_EPSILON = 1e-9
 
@@ -95,17 +92,6 @@ class OnLattice:
         """Return ρ_η of an episode's cost under the policy `act`, with its actions rounded to the lattice's."""
         lattice = self._lattice(task, eta)
         return finite.policy_risk(lattice.problem, lambda time: lattice.choices(act, time), eta)
-
-    def random_score(self, task: Task, eta: float) -> float:
-        """Return ρ_η of an episode's cost under uniformly random actions, rounded to the lattice's."""
-        lattice = self._lattice(task, eta)
-        counts: np.ndarray = np.ones(len(lattice.actions))
-        if isinstance(box := task.actions, Box):
-            count = round(_RANDOM_ACTIONS ** (1 / box.size))
-            shares = product(*[(np.arange(count) + 0.5) / count] * box.size)
-            spread = box.low + shares * np.subtract(box.high, box.low)
-            counts = np.bincount(lattice.nearest_actions(spread), minlength=len(counts))
-        return finite.policy_risk(lattice.problem, lambda time: counts[None] / counts.sum(), eta)
 
     def check(self, task: Task, eta: float, epsilon: float, tail: float | None) -> None:
         """Refuse a problem that is too large to solve, or whose policy is too large to store."""

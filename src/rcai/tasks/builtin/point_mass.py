@@ -143,23 +143,6 @@ class ShortestPath:
             positions = np.clip(positions + moves, 0, 1)
         return float(risk(totals, eta, 1 / len(totals)))
 
-    def random_score(self, task: Task, eta: float) -> float:
-        """Return ρ_η of an episode's cost under uniformly random actions, on a coarse lattice.
-
-        The two coordinates move independently, so ρ_η is taken over each in turn.
-        """
-        cells, reach = 200, 20
-        costs, last = _certain_costs(task, _square((np.arange(cells) + 0.5) / cells), eta)
-        reached = np.clip(np.arange(cells)[:, None] + np.arange(-reach, reach + 1), 0, cells - 1)
-        chances = np.concatenate([[0.5], np.ones(2 * reach - 1), [0.5]]) / (2 * reach)
-        later = np.zeros_like(costs)
-        for _ in range(task.horizon):
-            for _axis in range(2):
-                later = risk(later[:, reached], eta, chances).T
-            later = costs + np.where(last, 0.0, later)
-        starts = slice(*(round(edge * cells) for edge in START))
-        return float(risk(later[starts, starts].ravel(), eta, 1 / later[starts, starts].size))
-
     def check(self, task: Task, eta: float, epsilon: float, tail: float | None) -> None:
         """Refuse an ε above 0, and refuse a CVaR unless the risk-neutral policy avoids the disc."""
         check_horizon(task)

@@ -61,12 +61,6 @@ class Model(Protocol):
     def score(self, task: Task, act: BatchPolicy, eta: float) -> float:
         """Return ρ_η of an episode's cost under the deterministic policy `act`."""
 
-    def random_score(self, task: Task, eta: float) -> float:
-        """Return ρ_η of an episode's cost under uniformly random actions.
-
-        Comparing this with the simulator checks the model at the actions that no good policy takes.
-        """
-
     def check(self, task: Task, eta: float, epsilon: float, tail: float | None) -> None:
         """Quickly refuse what `policy` cannot solve, or with a `tail` what `cvar_policy` cannot."""
 
@@ -144,23 +138,6 @@ class BuiltIn:
         """The task, at its default parameters."""
         # Checking every state would add a tenth to the pendulum's evaluation, and here a NaN reaches the cost.
         return replace(self.make(), may_blow_up=False)
-
-    def optimum(self, task: Task, eta: float) -> float:
-        """Return the least ρ_η of an episode's cost. `task` is this task, perhaps with other parameters."""
-        return self.exact_model().optimum(task, eta)
-
-    def score(self, task: Task, act: BatchPolicy, eta: float) -> float:
-        """Return ρ_η of an episode's cost under the deterministic policy `act`, with no sampling error."""
-        return self.exact_model().score(task, act, eta)
-
-    def random_score(self, task: Task, eta: float) -> float:
-        """Return ρ_η of an episode's cost under uniformly random actions."""
-        return self.exact_model().random_score(task, eta)
-
-    def cvar_optimum(self, task: Task, tail: float) -> float:
-        """Return the least CVaR, which is the mean cost of the worst share `tail` of episodes."""
-        self.exact_model().check(task, 0.0, 0.0, tail)
-        return self.exact_model().cvar_policy(task, tail)[0]
 
     def exact_model(self) -> Model:
         """Return `model`, or refuse if the task has none."""

@@ -1,9 +1,16 @@
-"""A gymnax environment as an `Environment`."""
+"""A gymnax environment as an `Environment`, whichever version of gymnax's API it was written for.
+
+A wrapper, or an overridden `step`, ends up calling gymnax's own `step`. That restarts a finished episode, which hides
+its last observation and costs a reset at every step. In gymnax 0.0.x it also returned five values where it now returns
+six. So `rebased` slips `Current` or `Legacy` under a copy of the user's environment, to take that method's place.
+"""
 
 import dataclasses
 import inspect
+import types
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import jax
@@ -20,19 +27,17 @@ from rcai.simulation.parameters import with_members
 from rcai.simulation.protocol import Environment, Step
 from rcai.simulation.spaces import Actions
 from rcai.simulation.task import HORIZON
-from rcai.tasks.categories import declared_categories
-from rcai.tasks.gymnax.base import layers
-from rcai.tasks.gymnax.returns import by_meaning, read_step
-from rcai.tasks.spaces import actions_of, is_whole_box
+from rcai.tasks.gymnax.reading import NOT_RESTARTED, by_meaning, read_step
+from rcai.tasks.spaces import actions_of, declared_categories, is_whole_box
 
 
 @dataclass(frozen=True, eq=False)
 class Gymnax(Environment):
-    """Calls `reset_env` and `step_env`, which is all that gymnax's own `step` adds a restart to."""
+    """The adapter of a plain environment. It calls `reset_env` and `step_env`, and so skips gymnax's restart."""
 
     inner: Any
-    own_params: Any = None
-    """In place of the environment's defaults."""
+    given_params: Any = None
+    """The params that came with the environment, which take the place of its defaults."""
     as_arrays: bool = False
     """Whether whole numbers reach the task as JAX arrays, as under `jit`. Otherwise they may set shapes."""
     takes_arguments: bool = False
@@ -42,11 +47,11 @@ class Gymnax(Environment):
 
     @cached_property
     def default_params(self) -> Any:
-        return self.inner.default_params if self.own_params is None else self.own_params
+        return self.inner.default_params if self.given_params is None else self.given_params
 
     @property
     def states_length(self) -> bool:
-        """False too for the limit of one step that a params class inherits from gymnax's."""
+        """The limit of one step that a params class inherits from gymnax's does not count."""
         params = self.default_params
         field = getattr(params, "__dataclass_fields__", {}).get(HORIZON)
         inherited = field is EnvParams.__dataclass_fields__[HORIZON] and getattr(params, HORIZON) == field.default
@@ -62,7 +67,6 @@ class Gymnax(Environment):
 
     @property
     def own_length(self) -> int | None:
-        """The length, where the environment holds it itself and its params do not."""
         length = getattr(self.inner, HORIZON, None)
         return length if isinstance(length, int) else None
 
@@ -130,7 +134,7 @@ class Gymnax(Environment):
         return getattr(self.inner, "observation_names", None), getattr(self.inner, "action_names", None)
 
     def _observations(self, params: Any) -> Any:
-        """None for a task that declares none, which gymnax runs all the same."""
+        """The observation space. It is None for a task that declares none, which gymnax runs all the same."""
         try:
             return self._space("observation_space", params) if hasattr(self.inner, "observation_space") else None
         except NotImplementedError:
@@ -141,13 +145,12 @@ class Gymnax(Environment):
         return space.shape if isinstance(space, spaces.Box) else None
 
     def categories(self, params: Any) -> tuple[Declared, ...]:
-        """What its observation space declares as categories."""
         return declared_categories(self._observations(params))
 
 
 @dataclass(frozen=True, eq=False)
 class Stepped(Gymnax):
-    """Calls `reset` and `step`, for a wrapper or a class that overrides them. See base.py."""
+    """The adapter of a wrapper, or of a class that overrides `reset` or `step`. It calls those two."""
 
     for_training: Any = None
 
@@ -176,7 +179,7 @@ def _values(result: Any, counts: tuple[int, ...], refusal: str) -> Any:
 
 
 def _consistent_cartpole(params: Any, defaults: Any) -> Any:
-    """gymnax leaves these two for its user to derive. One that the user has changed stays as it is."""
+    """Derive the two parameters that gymnax leaves to its user. One that the user has changed stays as it is."""
     derived = {"total_mass": (jnp.add, "masscart", "masspole"), "polemass_length": (jnp.multiply, "masspole", "length")}
     if not dataclasses.is_dataclass(params) or not all(hasattr(params, name) for name in (*derived, "masscart")):
         return params
@@ -190,3 +193,73 @@ def _consistent_cartpole(params: Any, defaults: Any) -> Any:
         fresh = combine(getattr(params, first), getattr(params, second))
         fields[name] = jnp.where(is_stale, fresh, getattr(params, name))
     return with_members(params, fields)
+
+
+class Current(GymnaxEnvironment):
+    """A base class whose `step` is that of gymnax 1.x, without the restart."""
+
+    def step(self, key: Any, state: Any, action: Any, params: Any = None) -> tuple[Any, ...]:
+        params = self.default_params if params is None else params
+        obs, state, reward, terminated, info = self.step_env(key, state, action, params)
+        terminated = jnp.asarray(terminated, bool)  # as the fourth of six values, a float would be a cost
+        has_own_limit = type(self).is_truncated is not GymnaxEnvironment.is_truncated
+        has_limit = has_own_limit or (hasattr(state, "time") and hasattr(params, HORIZON))
+        truncated = self.is_truncated(state, params) if has_limit else jnp.array(False)
+        more = {"terminated": terminated, "truncated": truncated, "final_observation": obs, NOT_RESTARTED: True}
+        return obs, state, reward, terminated, truncated, {**info, **more}
+
+    def is_terminated(self, state: Any, params: Any) -> Any:
+        """In 0.0.x this was called `is_terminal`, and `discount` called it."""
+        if type(self).is_terminal is GymnaxEnvironment.is_terminal:
+            raise NotImplementedError("discount needs the class to define is_terminal or is_terminated")
+        return self.is_terminal(state, params)
+
+
+class Legacy(Current):
+    """A base class whose `step` is that of gymnax 0.0.x, without the restart."""
+
+    def step(self, key: Any, state: Any, action: Any, params: Any = None) -> tuple[Any, ...]:
+        obs, state, reward, terminated, truncated, info = super().step(key, state, action, params)
+        return obs, state, reward, jnp.logical_or(terminated, truncated), info
+
+
+def is_environment(value: Any) -> bool:
+    """Whether it acts as a gymnax environment. A wrapper does, though it is no instance of gymnax's class."""
+    return not isinstance(value, type) and all(hasattr(value, name) for name in ("reset", "step", "action_space"))
+
+
+def _wrapped(env: Any) -> dict[str, Any]:
+    return {name: value for name, value in getattr(env, "__dict__", {}).items() if name in ("_env", "env")}
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """`env`, and each environment that it wraps."""
+    yield env
+    for inner in filter(is_environment, _wrapped(env).values()):
+        yield from layers(inner)
+
+
+def has_plain_step(env: Any) -> bool:
+    """Whether its `reset` and `step` are gymnax's own, and so add nothing to `reset_env` and `step_env`."""
+    if not isinstance(env, GymnaxEnvironment) or {"reset", "step"} & set(vars(env)):
+        return False
+    owners = [next(kind for kind in type(env).__mro__ if name in vars(kind)) for name in ("reset", "step")]
+    return all(owner.__module__.startswith("gymnax.") for owner in owners)
+
+
+def rebased(env: Any, base: type, training: bool = False) -> Any:
+    """A copy of `env`, and of what it wraps, with `base` directly above gymnax's `Environment`."""
+    if not hasattr(env, "__dict__"):
+        return env
+    kind: Any = type(env)
+    copy = object.__new__(_with_base(kind, base) if isinstance(env, GymnaxEnvironment) else kind)
+    inner = {name: rebased(value, base, training) for name, value in _wrapped(env).items() if is_environment(value)}
+    vars(copy).update(vars(env) | inner)
+    if training and hasattr(type(env), "reset_for_training"):
+        vars(copy)["reset_env"] = env.reset_for_training
+    return copy
+
+
+@cache
+def _with_base(kind: type, base: type) -> Any:
+    return types.new_class(kind.__name__, (kind, base), exec_body=lambda body: body.update(__module__=kind.__module__))

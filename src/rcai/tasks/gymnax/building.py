@@ -17,8 +17,7 @@ from rcai.simulation.task import Task
 from rcai.tasks.foreign import refuse_class
 from rcai.tasks.gym.naming import is_host_class
 from rcai.tasks.gym.task import host_task
-from rcai.tasks.gymnax.adapter import Gymnax, Stepped
-from rcai.tasks.gymnax.base import Current, Legacy, has_plain_step, is_environment, rebased
+from rcai.tasks.gymnax.adapter import Current, Gymnax, Legacy, Stepped, has_plain_step, is_environment, rebased
 from rcai.tasks.gymnax.reading import with_reading
 from rcai.usercode.arguments import check_arguments
 from rcai.usercode.origins import blame
@@ -26,6 +25,7 @@ from rcai.usercode.running import Code
 
 
 def registered_task(name: str, env_args: Mapping[str, Any]) -> Task:
+    """The task that gymnax has registered under `name`."""
     import gymnax
 
     with blame(name, "gymnax.make"):

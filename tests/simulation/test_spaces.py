@@ -45,8 +45,8 @@ class Push(Environment):
     def actions(self, params):
         return Box.between(-params.reach, params.reach, (1,))
 
-    def bounds(self, params):
-        return -params.reach, params.reach
+    def clip(self, action, params):
+        return jnp.clip(action, -params.reach, params.reach)
 
 
 PUSH = Task("push", Push())

@@ -31,10 +31,12 @@ class Bits:
 
     @classmethod
     def of_float(cls, value: float) -> "Bits":
+        """The bits of one Python float."""
         return cls(np.array([value], np.float64).view(np.uint32), "float64")
 
 
 def is_wide(leaf: Any) -> bool:
+    """Whether an array holds 64-bit numbers."""
     return str(leaf.dtype) in ("float64", "int64", "uint64", "complex128")
 
 

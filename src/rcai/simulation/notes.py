@@ -49,7 +49,7 @@ def setting_notes(task: Task, setting: Mapping[str, Any]) -> list[Notice]:
 
 
 def _at_parameters(task: Task, values: Mapping[str, float], limited: Collection[str] = ()) -> list[Notice]:
-    """`limited` names the signals that a limit holds, which are therefore not ignored."""
+    """Notices on the task at these parameters. `limited` names the signals that a limit holds, and so counts."""
     reading, notices = task.notes(values)
     if not task.is_gym:
         notices += _unread_parameters(task, values)

@@ -77,9 +77,11 @@ class AtRandom:
     actions: Actions
 
     def start(self) -> PyTree:
+        """It has no memory."""
         return ()
 
     def act(self, params: None, memory: PyTree, view: View, noise: Array) -> Decision:
+        """Draw one of the allowed actions."""
         encoded = jax.random.uniform(noise, (self.actions.size,), minval=-1.0, maxval=1.0)
         return Decision(self.actions.decode(encoded if view.mask is None else jnp.where(view.mask, encoded, -2.0)))
 
@@ -115,18 +117,22 @@ class Transition(NamedTuple):
 
     @property
     def obs(self) -> PyTree:
+        """The observation before the step."""
         return self.view.obs
 
     @property
     def next_obs(self) -> PyTree:
+        """The observation after the step."""
         return self.next_view.obs
 
     @property
     def cost(self) -> Array:
+        """The step's cost."""
         return self.costs[COST]
 
     @property
     def done(self) -> Array:
+        """Whether the episode stops here, for either reason."""
         return self.terminated | self.truncated
 
 

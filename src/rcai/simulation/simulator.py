@@ -1,4 +1,4 @@
-"""Step a task, under any perturbation."""
+"""Step a JAX task under perturbations: noise, a delay of the actions, and parameters that are drawn at random."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ class Outcome(NamedTuple):
     """The step's signals, as float32."""
     fault: Fault
     scenario: jax.Array | None = None
-    """As int32, if the task names one."""
+    """The step's info["scenario"] as an int32, if the task has one."""
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class Simulator:
 
     @property
     def obs_size(self) -> int:
-        """The length of `features`."""
+        """The length of an encoded observation, as `features` returns it."""
         return self.encoding.size(self.task.info.obs_size)
 
     def features(self, obs: Any) -> jax.Array:
@@ -192,7 +192,7 @@ class Simulator:
         return successor, Outcome(cost, terminated, done, signals, fault, scenario)
 
     def _blew_up(self, step: Step, before: Episode) -> jax.Array:
-        """Many simulators report NaN as the end of the episode, which would then look short and cheap."""
+        """Whether the state blew up. Many simulators then end the episode, which would look short and cheap."""
         if not self.task.may_blow_up:
             return jnp.array(False)
 
@@ -207,7 +207,7 @@ class Simulator:
         return shows & jnp.where(is_last, is_broken(before.state), is_broken(step.state))
 
     def _has_bad_flag(self, step: Step) -> jax.Array:
-        """A flag that is no boolean is 0 or 1. Where it is the only one, it may be a sum of such."""
+        """Whether a numeric end flag is neither 0 nor 1. A lone `done` may also be a sum of such flags."""
         most = 1 if "truncated" in self.task.reading.order else math.inf
         flags = [jnp.asarray(flag) for flag in (step.terminated, step.truncated)]
         numbers = [_number(flag) for flag in flags if flag.dtype != bool]
@@ -252,6 +252,7 @@ def _stream(key: jax.Array, purpose: str) -> jax.Array:
 
 
 def _sense(key: jax.Array, obs: Any, traced: TracedParameters) -> Any:
+    """The observation in float32, with any observation noise."""
     leaves, structure = jax.tree.flatten(obs)
     leaves = [jnp.asarray(leaf, jnp.float32) for leaf in leaves]
     if "obs_noise" in traced:
@@ -322,7 +323,7 @@ def prepare(task: Task, setting: Mapping[str, Any]) -> tuple[Simulator, TracedPa
 
 
 def _needed_when_compiling(task: Task, values: dict[str, float], actions: Actions) -> dict[str, float]:
-    """Those of `values` that are not traced, and those without which the action space would be another."""
+    """Return the `values` that are not traced, and those without which the action space would be another."""
     for name in [name for name in values if task.is_traced(name)]:
         others = {other: value for other, value in values.items() if other != name}
         if actions_at(task, others) == actions:

@@ -31,6 +31,7 @@ class Box:
 
     @classmethod
     def between(cls, low: Any, high: Any, shape: tuple[int, ...]) -> Box:
+        """Make a box from bounds that broadcast to `shape`, or refuse them."""
         low, high = (np.broadcast_to(np.asarray(bound, float), shape).ravel() for bound in (low, high))
         if not (math.prod(shape) and np.all(np.abs([low, high]) < LARGEST_VALUE) and np.all(low <= high)):
             raise InputError(
@@ -41,10 +42,11 @@ class Box:
 
     @property
     def size(self) -> int:
+        """How many numbers an action has."""
         return math.prod(self.shape)
 
     def decode(self, encoded: jax.Array) -> jax.Array:
-        """[size] in [−1, 1] → [*shape] between the bounds."""
+        """Map a flat action in [−1, 1] to one in the space's shape, between its bounds."""
         low, high = np.array(self.low, np.float32), np.array(self.high, np.float32)
         return ((high + low) / 2 + (high - low) / 2 * encoded).reshape(self.shape)
 
@@ -61,6 +63,7 @@ class Box:
         return self.clip(action + level * jax.random.normal(key, self.shape))
 
     def clip(self, action: jax.Array) -> jax.Array:
+        """The nearest action within the bounds."""
         return jnp.clip(self.conform(action), self.conform(self.low), self.conform(self.high))
 
 
@@ -85,6 +88,7 @@ class Discrete:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of one action."""
         return ()
 
     @property
@@ -105,12 +109,15 @@ class Discrete:
         return mask.ravel() if mask.size == self.size else None
 
     def decode(self, encoded: jax.Array) -> jax.Array:
+        """The action whose entry in `encoded` is largest."""
         return self.numbered(jnp.argmax(encoded))
 
     def conform(self, action: Any) -> jax.Array:
+        """The action in the space's own shape and type."""
         return jnp.asarray(action, jnp.int32).reshape(self.shape)
 
     def idle(self) -> jax.Array:
+        """The first action."""
         return self.conform(self.table[0])
 
     def disturb(self, key: jax.Array, action: jax.Array, level: jax.Array, mask: jax.Array | None = None) -> jax.Array:

@@ -22,8 +22,7 @@ from rcai.exact.limited import Component, Mixture, least_mean, least_stationary_
 from rcai.exact.outcomes import Outcomes
 from rcai.limits import COST, Limit
 from rcai.notices import Notice
-from rcai.solving.long_tables import LongTable, check_rows, labelled
-from rcai.solving.problems import LQGProblem, TabularProblem
+from rcai.solving.problems import LongTable, LQGProblem, TabularProblem, check_rows, labelled
 from rcai.solving.transition_csv import Label, find_state
 
 _MAX_EVAR_ROWS = 1_000_000

@@ -53,9 +53,11 @@ class Region:
     hazard_cost: float = 0.0
 
     def is_inside(self, position: jax.Array, speed: jax.Array) -> jax.Array:
+        """Whether a step is in the hazard."""
         return position > self.hazard_position
 
     def extra_cost(self, key: jax.Array, position: jax.Array, speed: jax.Array) -> jax.Array:
+        """Draw what the hazard adds to the cost of a step."""
         inside = self.is_inside(position, speed)
         return jnp.where(inside, self.hazard_cost + self.hazard_noise * jax.random.normal(key), 0.0)
 
@@ -70,9 +72,11 @@ class Speed:
     hazard_cost: float = 0.0
 
     def is_inside(self, position: jax.Array, speed: jax.Array) -> jax.Array:
+        """Whether a step is in the hazard."""
         return jnp.abs(speed) > self.hazard_speed
 
     def extra_cost(self, key: jax.Array, position: jax.Array, speed: jax.Array) -> jax.Array:
+        """Draw what the hazard adds to the cost of a step."""
         inside = self.is_inside(position, speed)
         struck = jax.random.bernoulli(key, self.hazard_chance)
         return jnp.where(inside, self.hazard_cost + self.hazard_penalty * struck, 0.0)

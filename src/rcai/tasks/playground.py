@@ -21,7 +21,7 @@ from rcai.tasks.hazards import PLACES, Region, Speed
 
 @dataclass(frozen=True, kw_only=True)
 class Params:
-    """Factors on the model's own values."""
+    """The parameters, which are factors on the model's own values."""
 
     mass: float = 1.0
     friction: float = 1.0
@@ -32,12 +32,12 @@ class Params:
 
 @dataclass(frozen=True, kw_only=True)
 class RegionParams(Params, Region):
-    pass
+    """The parameters under `--hazard region`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class SpeedParams(Params, Speed):
-    pass
+    """The parameters under `--hazard speed`."""
 
 
 class State(NamedTuple):
@@ -73,7 +73,7 @@ def scaled(model: mjx.Model, params: Params) -> mjx.Model:
 
 
 class Playground(Environment):
-    """It steps the raw task: Playground's own wrapper restarts episodes, and so hides their last observation."""
+    """The adapter of a raw task. Playground's own wrapper restarts episodes, and so hides their last observation."""
 
     takes_hazard = True
 
@@ -149,6 +149,7 @@ def _raw_task(name: str) -> Any:
 
 
 def playground_task(name: str, hazard: str | None) -> Task:
+    """The task that is named `playground:NAME`, with any hazard."""
     return Task(
         name,
         Playground(name.partition(":")[2], hazard),

@@ -106,6 +106,7 @@ def _adapted(name: str, env: Any, params: Any, code: Code, float64: bool = False
 
 
 def _fault(task: Task) -> str | None:
+    """Why JAX cannot trace the task, or None if it can."""
     try:
         task.shapes()
     except InputError as error:

@@ -149,7 +149,7 @@ def _of_sweep(points: list[Trained]) -> Trained:
 
 
 def _outcome(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: list[str]) -> Trained:
-    """Tell what became of one variant's agents. `was_open` are the requested agents that had not ended before this call."""
+    """Tell what became of a variant's agents. Those in `was_open` had not ended before this call."""
     variant = store.variant
     warnings = [*plan.notes, *variant.notices]
     agents = read_table(store.folder, "agents", [variant])

@@ -34,7 +34,8 @@ class Layout:
     """A limit on the width of interrupted batches too."""
 
 
-def _state_bytes(trainer: Trainer, inputs: Inputs) -> int:
+def state_bytes(trainer: Trainer, inputs: Inputs) -> int:
+    """Return the size of one agent's state: its networks, its optimisers and its replay buffer."""
     return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(agent_shapes(Signature.of(trainer, inputs))))
 
 
@@ -43,7 +44,7 @@ def bytes_per_agent(trainer: Trainer, inputs: Inputs, is_cpu: bool) -> int:
     learner = trainer.learner
     numbers_a_sample = 8 * sum(learner.settings.hidden) + 4 * learner.input_size + 200 * learner.distribution.size
     copies = 1 + (_CHECKPOINT_COPIES if is_cpu else 1)
-    return copies * _state_bytes(trainer, inputs) + 4 * trainer.samples * numbers_a_sample
+    return copies * state_bytes(trainer, inputs) + 4 * trainer.samples * numbers_a_sample
 
 
 def lay_out(trainer: Trainer, inputs: Inputs, request: Request, lanes: list[jax.Device], count: int) -> Layout:
@@ -70,7 +71,7 @@ def lay_out(trainer: Trainer, inputs: Inputs, request: Request, lanes: list[jax.
     else:
         on_devices = max(1, int(_USABLE * have) // need) * len(lanes)
         # To be saved, the state first comes to the host, which is one more copy than on a CPU.
-        saving = (1 + _CHECKPOINT_COPIES) * _state_bytes(trainer, inputs)
+        saving = (1 + _CHECKPOINT_COPIES) * state_bytes(trainer, inputs)
         in_host_memory = max(1, int(_USABLE * devices.host_memory()) // saving)
         size = request.agents_per_batch or min(on_devices, in_host_memory)
         if request.width is None:  # one wave a device, and batches of equal size

@@ -274,8 +274,7 @@ class RSACSettings(LossSettings):
     def forced(cls, values: Values) -> Mapping[str, Forced]:
         if all(limit.is_a_mean for limit in parse_limits(values["limit"])):
             return super().forced(values)
-        reason = "A limit on a chance or a CVaR is on the whole episode"
-        return {"episodic": (True, reason), "gamma": (1.0, reason)}
+        return _whole_episode("A limit on a chance or a CVaR is on the whole episode")
 
     def check(self, etas: Sequence[float]) -> None:
         super().check(etas)
@@ -283,6 +282,10 @@ class RSACSettings(LossSettings):
             raise InputError("Under a --limit the objective is the mean cost. Leave --eta out.")
         if self.limit and not self.auto:
             raise InputError("A --limit needs the scales of the preset auto. Give --preset auto.")
+
+
+def _whole_episode(reason: str) -> Mapping[str, Forced]:
+    return {"episodic": (True, reason), "gamma": (1.0, reason)}
 
 
 def _fewest_episodes(limit: Limit) -> int:
@@ -315,8 +318,7 @@ class CVaRSettings(TailSettings):
 
     @classmethod
     def forced(cls, values: Values) -> Mapping[str, Forced]:
-        reason = "cvar minimises the risk of the whole episode's cost"
-        return {"episodic": (True, reason), "gamma": (1.0, reason)}
+        return _whole_episode("cvar minimises the risk of the whole episode's cost")
 
 
 class EpisodeSettings(Settings):
@@ -384,8 +386,7 @@ class PathwiseSettings(LargeBatchSettings):
 
     @classmethod
     def forced(cls, values: Values) -> Mapping[str, Forced]:
-        reason = "pathwise minimises the risk of the whole episode's cost"
-        return {"episodic": (True, reason), "gamma": (1.0, reason)}
+        return _whole_episode("pathwise minimises the risk of the whole episode's cost")
 
     def check(self, etas: Sequence[float]) -> None:
         super().check(etas)

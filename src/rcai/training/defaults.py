@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import get_origin
 
@@ -41,28 +41,23 @@ def resolve(
     settings, and what was `given`. Last come the settings that the others leave no choice in.
     """
     inherited = dict(inherited or {})
-    algo = str((inherited | given).get("algo", learning.DEFAULT))
-    env = str((inherited | given).get("env", tasks.DEFAULT))
-    model = model or learning.LEARNERS[algo].Settings
-
-    usual_preset = (
-        preset_of(inherited) if inherited else "auto" if given.get("limit") else _preferred_preset(env, model)
-    )
-    preset = str(given.get("preset", usual_preset))
-    usual = _of_preset(preset, algo, env, model)
-    if usual["auto"] and (inherited | given).get("host"):
-        usual |= {key: max(usual[key] // GYM_DIVISOR, 1) for key in ("envs", "steps") if key in usual}
-    given = _of_learner({key: value for key, value in given.items() if key != "preset"}, algo, model)
-    if "limit" in given:  # one spelling, and so one variant
-        given["limit"] = [str(limit) for limit in parse_limits(given["limit"])]
-        inherited = {key: value for key, value in inherited.items() if key not in ("certifying", "trying")}
+    chosen = {"algo": learning.DEFAULT, "env": tasks.DEFAULT} | inherited | given
+    model = model or learning.LEARNERS[chosen["algo"]].Settings
+    usual_preset = preset_of(inherited) if inherited else _preferred_preset(chosen, model)
+    preset = given.get("preset", usual_preset)
+    usual = _of_preset(preset, chosen, model)
+    given = _of_learner(_without(given, ["preset"]), chosen["algo"], model)
+    if "limit" in given:
+        given["limit"] = [str(limit) for limit in parse_limits(given["limit"])]  # one spelling, and so one variant
+        inherited = _without(inherited, ("certifying", "trying"))
 
     with explained():
+        # The values so far decide the defaults that depend on them.
         values = dict(model(**usual | inherited | given))
         dependent = model.dependent(preset, values, given.keys(), horizon)
-        usual |= {key: value for key, value in dependent.items() if key not in given}
+        usual |= _without(dependent, given)
         if usual["auto"] and "steps" in given:  # a new length chooses the environments and the warm-up anew
-            inherited = {key: value for key, value in inherited.items() if key not in dependent}
+            inherited = _without(inherited, dependent)
         if inherited.get("episodic") and not values["episodic"]:  # its γ of 1 was no choice
             del inherited["gamma"]
         for key, (value, reason) in model.forced(values).items():
@@ -70,30 +65,40 @@ def resolve(
                 raise InputError(f"{reason}. Leave {flag_of(key)} out.")
             usual[key] = given[key] = value
         settings = model(**usual | inherited | given | {"rule": model.rule_for(values)})
-        if "delay_actor" in inherited:  # it came with a preset, so the name does not mention it
+
+        # A name shows how the settings differ from the usual ones.
+        if "delay_actor" in inherited:  # it came with a preset
             usual["delay_actor"] = inherited["delay_actor"]
         required = {key: values[key] for key, field in model.model_fields.items() if field.is_required()}
         usual_settings = model(**required | usual)
     return settings, _derived_name(settings, usual_settings, None if preset == usual_preset else preset)
 
 
-def _preferred_preset(env: str, model: type[Settings]) -> str:
-    task = tasks.built_in(env)
+def _without(values: Mapping[str, object], keys: Container[str]) -> Options:
+    return {key: value for key, value in values.items() if key not in keys}
+
+
+def _preferred_preset(chosen: Options, model: type[Settings]) -> str:
+    """Return the preset of a request that names none. A built-in task may prefer one, but limits need `auto`."""
+    task = None if chosen.get("limit") else tasks.built_in(chosen["env"])
     return next((name for name in (task.presets if task else ()) if name in model.presets), "auto")
 
 
-def _of_preset(preset: str, algo: str, env: str, model: type[Settings]) -> Options:
-    """Return the preset's values, overridden by those of a built-in task."""
+def _of_preset(preset: str, chosen: Options, model: type[Settings]) -> Options:
+    """Return the preset's values, as they are for the `chosen` learner and task."""
+    algo = chosen["algo"]
     if preset not in model.presets:
         every = {name: None for learner in learning.LEARNERS.values() for name in learner.Settings.presets}
         if preset not in every:
             raise unknown("preset", preset, every)
         raise InputError(f"{algo} has no preset '{preset}', only {' and '.join(model.presets)}, so leave --preset out.")
-    values = {"algo": algo, "env": env, "auto": False, **model.presets[preset]}
-    if task := tasks.built_in(env):
+    values = {"algo": algo, "env": chosen["env"], "auto": False, **model.presets[preset]}
+    if task := tasks.built_in(chosen["env"]):
         values["episodic"] = task.episodic
         if not values["auto"]:
             values |= task.defaults.get(model.family, {})
+    if values["auto"] and chosen.get("host"):
+        values |= {key: max(values[key] // GYM_DIVISOR, 1) for key in ("envs", "steps") if key in values}
     return values
 
 

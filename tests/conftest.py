@@ -60,6 +60,12 @@ def rank_promotion():
     jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Figures are built and saved, but left blank. Drawing takes most of their time, and tests/reporting checks it."""
+    monkeypatch.setattr("matplotlib.figure.Figure.draw", lambda figure, renderer: None)
+
+
 @pytest.fixture(scope="session")
 def _trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained") / "results"

@@ -92,10 +92,10 @@ def test_every_option_is_explained_and_every_explained_option_exists():
     ]
     explained = set().union(*map(flags, code))
     existing = options_of(PROGRAM).union(*map(options_of, PROGRAM.commands.values()), ["--help"])
-    assert not existing - explained, sorted(existing - explained)
-    negations = {
-        flag for command in PROGRAM.commands.values() for each in command.params for flag in each.secondary_opts
-    }
+    parameters = [each for command in PROGRAM.commands.values() for each in command.params]
+    negations = {flag for each in parameters for flag in each.secondary_opts}
+    by_its_negation = {flag.replace("--no-", "--") for flag in explained & negations}
+    assert existing - explained - by_its_negation == set()
     assert explained - existing - negations - SBATCH_OPTIONS == {"--ease-until"}  # the example learner's own
 
 
@@ -133,7 +133,7 @@ SMALL = {
 }
 
 
-def test_the_tutorial_runs_from_its_task_to_a_certified_controller(tmp_path, monkeypatch):
+def test_the_tutorial_runs_from_its_task_to_a_certified_controller(tmp_path, monkeypatch, undrawn):
     """It is the longest test. Files with many tests start first, so here it keeps no core waiting at the end."""
     monkeypatch.chdir(shutil.copytree(ROOT / "experiments" / "examples", tmp_path / "examples"))
     for line in re.findall(r"^rcai (.*)", TUTORIAL, re.MULTILINE):

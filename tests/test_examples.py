@@ -49,7 +49,7 @@ def run(script, **replaced):
 
 
 @pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
+def here(tmp_path, monkeypatch, undrawn):
     """An empty current folder, into which the fixture `trained` puts results/."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
@@ -67,6 +67,7 @@ def _three_commands(tmp_path_factory):
     folder = tmp_path_factory.mktemp("readme")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
+        patch.setattr("matplotlib.figure.Figure.draw", lambda figure, renderer: None)
         run(example("README.md", "rcai plot"))
     return folder / "results"
 

@@ -33,7 +33,7 @@ def test_help_plot_report_and_status_never_import_jax(trained):
 import sys
 from rcai.cli.main import app
 readers = [[name, "--dir", {str(trained)!r}] for name in ("plot", "report", "status")]
-for words in (["--help"], ["train", "--help"], *readers):
+for words in (["--help"], ["train", "--help"], ["frontier", "--help"], *readers):
     assert not app(words, standalone_mode=False), words
     assert "jax" not in sys.modules, words
 """
@@ -207,7 +207,7 @@ def test_bad_input_leaves_a_folder_as_it_was(trained, words, message):
 
 @pytest.mark.parametrize("command", ["train", "robustness", "plot", "report", "status", "solve"])
 def test_a_newer_format_is_refused(trained, command):
-    (trained / "rcai.json").write_text('{"format_version": 4}')
+    (trained / "rcai.json").write_text('{"format_version": 999}')
     result = invoke(command, "--dir", trained)
     assert result.exit_code == 2 and "Upgrade rcai" in result.stderr
 
@@ -227,10 +227,17 @@ def test_an_unwritable_folder_is_refused(trained, tmp_path, monkeypatch):
 
 
 def test_divergence_finishes_the_work_and_exits_with_1(tmp_path):
-    task = ("--env", f"{PROBES}:Lottery", "--env-param", "loss=1000", "--loss", "paper")
+    task = ("--env", f"{PROBES}:Lottery", "--env-param", "loss=1000", "--loss", "paper", "--preset", "fast")
     result = invoke("train", *task, "--eta", "0", "-1", "--seeds", "2", "--dir", tmp_path, *TINY_FLAGS)
     assert result.exit_code == 1 and "2 agents of" in result.stderr and "diverged" in result.stderr
     assert (table(tmp_path, "agents").status == "done").sum() == 2
+
+
+def test_train_exits_with_3_if_no_agent_keeps_its_limit(tmp_path):
+    """In the tutorial's test an agent keeps its limit, and `train` exits with 0."""
+    small = ["--env", "lqg", "--env-param", "max_steps_in_episode=3", "--seeds", 1, "--steps", 60, "--hidden", 4]
+    trained = invoke("train", *small, "--limit", "mean(cost) <= -1", "--dir", tmp_path)
+    assert trained.exit_code == 3, trained.output
 
 
 def test_a_learner_without_eta_is_never_shown_at_zero(tmp_path):

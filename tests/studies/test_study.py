@@ -41,7 +41,7 @@ baseline = "more entropy"
 """
 
 
-def test_a_study_runs_from_training_to_report(tmp_path):
+def test_a_study_runs_from_training_to_report(tmp_path, undrawn):
     (tmp_path / "study.toml").write_text(STUDY)
     assert invoke("run", tmp_path / "study.toml", "--dir", tmp_path / "r").exit_code == 0
     assert len(table(tmp_path / "r", "robustness")) == 6 * 2 * 5
@@ -165,6 +165,7 @@ epsilon = 0
 [robustness]
 lengths = [1.0]
 episodes = 5
+deterministic = true
 variant = ["parent", "child", "still"]
 [plot]
 variant = "still"
@@ -182,8 +183,7 @@ output = "child.npz"
 """
 
 
-def test_every_command_has_a_section_and_the_study_can_be_repeated(tmp_path, monkeypatch):
-    monkeypatch.setattr("rcai.reporting.figures.steps.figures", lambda recording, words: [])
+def test_every_command_has_a_section_and_the_study_can_be_repeated(tmp_path, undrawn):
     folder = tmp_path / "r"
     for path, name in ((folder, "first try"), (folder, "junk"), (tmp_path / "theirs", "guest")):
         invent(path, name, {0: costs(100, seeds=2)})

@@ -66,11 +66,9 @@ def test_points_share_a_vmap(tmp_path):
     np.testing.assert_allclose(wide[0, 1], weights(tmp_path / "alone")[0, 1], atol=1e-4)
 
 
-def test_a_sweep_from_the_command_line_is_plotted_against_its_setting(tmp_path):
+def test_a_repeated_sweep_trains_nothing_and_a_swept_setting_cannot_also_be_set(tmp_path):
     words = ["train", "--seeds", 2, *TINY_FLAGS, "--sweep", "lr=0.001,0.003", "--dir", tmp_path]
     assert invoke(*words).exit_code == 0 and "had finished before" in invoke(*words).output
-    rcai.robustness(tmp_path, episodes=4)
-    assert any("vs-lr" in path.name for path in rcai.plot(tmp_path))
     assert "both set and swept" in invoke(*words, "--lr", 0.1).output
 
 

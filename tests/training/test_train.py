@@ -162,7 +162,7 @@ def test_at_the_default_buffer_new_etas_rates_and_steps_compile_nothing(tmp_path
     assert begin(seeds=1) == begin(eta=[-1, 0.3], seeds=2, lr=0.01, envs=16, steps=5_000_000)
 
 
-def test_a_second_process_finds_the_compiled_program_in_the_cache(tmp_path):
+def test_four_devices_train_the_same_agents_and_a_second_process_finds_their_program_in_the_cache(trained, tmp_path):
     script = f"""
 import sys, jax, rcai
 events = []
@@ -170,22 +170,16 @@ jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
 rcai.train(sys.argv[1], eta=float(sys.argv[2]), seeds=int(sys.argv[3]), **{TINY})
 print(events.count("/jax/compilation_cache/cache_misses"))
 """
-    env = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
-    env["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-    misses = [
-        int(subprocess.check_output([sys.executable, "-c", script, tmp_path / "r", eta, seeds], env=env))
-        for eta, seeds in (("0.01", "2"), ("-0.3", "5"))
-    ]
-    assert misses[0] > 0 and misses[1] == 0
-
-
-def test_four_devices_train_the_same_agents(trained, tmp_path):
-    script = f"import rcai; rcai.train({str(tmp_path / 'four')!r}, eta=0.01, seeds=7, **{TINY})"
     env = {key: value for key, value in os.environ.items() if key != "JAX_NUM_CPU_DEVICES"}
     env["XLA_FLAGS"] += " --xla_force_host_platform_device_count=4"
-    subprocess.run([sys.executable, "-c", script], env=env, check=True)
+    env |= {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    misses = [
+        int(subprocess.check_output([sys.executable, "-c", script, tmp_path / "four", eta, seeds], env=env))
+        for eta, seeds in (("-0.3", "2"), ("0.01", "7"))
+    ]
+    assert misses[0] > 0 and misses[1] == 0
     four = weights(tmp_path / "four")
-    assert len(four) == 7 and set(table(tmp_path / "four", "agents").device) == {"4 × cpu"}
+    assert len(four) == 9 and set(table(tmp_path / "four", "agents").device) == {"4 × cpu"}
     for seed in range(3):
         np.testing.assert_array_equal(four[0.01, seed], weights(trained)[0.01, seed])
 
@@ -196,7 +190,7 @@ def test_the_compiled_loop_never_copies_the_replay_buffer():
     assert "f32[300,9]" in hlo and not re.search(r"= f32\[(1,)?300,9\]\S* copy\(", hlo)
 
 
-def test_a_diverged_agent_is_marked_and_the_others_finish(tmp_path):
+def test_a_diverged_agent_is_marked_and_the_others_finish(tmp_path, undrawn):
     options = {"env": f"{PROBES}:Lottery", "env_params": {"loss": 1000}, "loss": "paper", "seeds": 2, **TINY}
     options["preset"] = "fast"
     result = rcai.train(tmp_path, eta=[0, -1], **options)

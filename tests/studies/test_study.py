@@ -165,7 +165,6 @@ epsilon = 0
 [robustness]
 lengths = [1.0]
 episodes = 5
-deterministic = true
 variant = ["parent", "child", "still"]
 [plot]
 variant = "still"

@@ -127,11 +127,21 @@ def _run_sections(
         remarks += episodes(
             dir, progress=progress, **options(recording, learned[0] if len(learned) == 1 else None)
         ).notes
+    for each in exports:
+        if each["best"] and not _is_certified(each, certificates):  # seeds are ranked by their deterministic actions
+            ranked = {"variant": each["variant"] or learned, "episodes": evaluations[0]["episodes"]}
+            remarks += robustness(dir, deterministic=True, progress=progress, **ranked).notes
     figures = list(dict.fromkeys(path for drawing in drawings for path in plot(dir, **options(drawing))))
     written = report(dir, **options(reporting))
     notes += [Notice("wrote", f"Wrote {export(dir, **each)}") for each in exports]
     notes += [Notice("wrote", f"Wrote {animate(dir, **options(each))}") for each in animations]
     return Study(work, trained, figures, _with_notes(written, remarks + notes), certificates)
+
+
+def _is_certified(exported: Options, certificates: Sequence[Certificate]) -> bool:
+    """Say whether a certificate already names the policy that an [[export]] asks for."""
+    holding = [each for each in certificates if each.holds]
+    return any(exported["variant"] in (None, each.variant) and exported["eta"] in (None, each.eta) for each in holding)
 
 
 def _run_frontier(study: StudyFile, folder: Folder, dry_run: bool, slurm: Slurm | None, progress: OnProgress) -> Study:

@@ -22,7 +22,6 @@ import rcai
 from rcai.cli.output import show_table
 from rcai.errors import RunError
 from rcai.notices import joined, kinds
-from rcai.reporting.repeating import repeating
 from rcai.solving.solve import plan_exact
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder, Parent

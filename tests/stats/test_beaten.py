@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from invented import invent
 from support import ROOT
 
-from rcai.reporting.text import notes
+from rcai.reporting.checks import beaten
 from rcai.risk import entropic_risk
 from rcai.stats.suboptimal import Objective, defeats, losing
 from rcai.stats.summary import cells_of
@@ -44,7 +44,7 @@ def test_one_seed_is_named_with_the_controller_that_beats_it(tmp_path):
     costs[1] += 50
     invent(tmp_path, "tails", {0: costs}, algo="cvar", tail=0.05, episodic=True)
     invent(tmp_path, "rule", {0: normal(125, 1)}, algo="controller")
-    (note,) = notes.beaten(found(tmp_path))
+    (note,) = beaten(found(tmp_path))
     assert "tails at tail 0.05 loses to rule on 1 of 3 seeds (1), where its CVaR is 17" in note.fact
 
 

@@ -12,19 +12,24 @@ from rcai.store import files
 RECORD = ".rcai.json"
 """In a folder of outputs: which of its files rcai wrote, and from what."""
 
+Record = dict[str, dict[str, Any]]
+"""What is recorded of each file, by its name."""
 
-def read_record(directory: Path) -> dict[str, Any] | None:
-    """The record of which files rcai wrote. If it cannot be read it is None, and no file counts as rcai's."""
+
+def read_record(directory: Path) -> Record:
+    """The record of the files that rcai wrote, if they still exist. If it cannot be read, no file counts as rcai's."""
     try:
-        record = json.loads((directory / RECORD).read_bytes())
-    except (OSError, ValueError):
-        return None
-    if not isinstance(record, dict):
-        return None
-    return {name: entry for name, entry in record.items() if Path(name).name == name and isinstance(entry, dict)}
+        record = dict(json.loads((directory / RECORD).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+    return {
+        name: entry
+        for name, entry in record.items()
+        if Path(name).name == name and isinstance(entry, dict) and (directory / name).is_file()
+    }
 
 
-def replace(directory: Path, contents: Mapping[str, bytes], stale: Iterable[str], record: Mapping[str, Any]) -> None:
+def replace(directory: Path, contents: Mapping[str, bytes], stale: Iterable[str], record: Record) -> None:
     """Write `contents` and delete the `stale` files. Nothing changes until every new file is on the disk.
 
     Other files are never moved or copied. Call this under a lock.

@@ -14,16 +14,16 @@ import pandas as pd
 from rcai.errors import InputError, unknown
 from rcai.limits import COST
 from rcai.reporting import outputs
+from rcai.reporting.checks import with_signal
 from rcai.reporting.figures import gallery, steps, style, training
 from rcai.reporting.figures.builtin import behaviour_figures
-from rcai.reporting.signals import with_signal
-from rcai.reporting.text.limits import Ladders, price_of_limits
+from rcai.reporting.figures.training import Ladders, price_of_limits
 from rcai.reporting.text.notebook import Figures
 from rcai.stats.formatting import PLAIN, Words
 from rcai.stats.metrics import TAIL, Measures
 from rcai.stats.names import labelled
 from rcai.stats.summary import Cell, cells_of
-from rcai.stats.variants import by_task, limits_of, solves, task_of
+from rcai.stats.variants import grouped, limits_of, solves, task_of
 from rcai.store import files
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import list_evaluations
@@ -69,7 +69,7 @@ def plot(
         if signal != COST:
             for note in with_signal(folder, list_evaluations(folder, chosen), signal)[1]:
                 warnings.warn(note, stacklevel=2)
-        for task, variants in by_task(chosen).items():
+        for task, variants in grouped(chosen, task_of).items():
             prefix = prefixes[task]
             evaluations = list_evaluations(folder, variants)
             cells = cells_of([each for each in evaluations if each.has(signal)], measures)

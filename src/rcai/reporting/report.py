@@ -1,7 +1,7 @@
 """`report`: did η make a difference beyond the luck of seeds? docs/statistics.md gives the method."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,29 +10,20 @@ import pandas as pd
 from rcai.errors import InputError, unknown
 from rcai.hints import command
 from rcai.limits import COST
-from rcai.notices import Notice, joined, kinds
-from rcai.reporting import extras, outputs
-from rcai.reporting.repeating import repeating
-from rcai.reporting.signals import with_signal
-from rcai.reporting.text import certificates, commands, conclusions, data_notes, documents, latex, notebook, notes, page
-from rcai.reporting.text.documents import TextTable
-from rcai.reporting.text.paths import PathShortener
-from rcai.reporting.text.tables import result_tables, settings_table
-from rcai.stats.comparisons import Pair, Unmatched, judge, match
-from rcai.stats.diagnostics import Diagnosis, Unlearned, limit_warnings, mixed_code
+from rcai.notices import Notice, joined
+from rcai.reporting import checks, commands, conclusions, outputs, searches
+from rcai.reporting.text import certificates, documents, notebook
+from rcai.reporting.text.tables import TextTable, result_tables, settings_table
+from rcai.stats.analysis import Analysis, analyse
 from rcai.stats.formatting import PLAIN, Words
 from rcai.stats.metrics import TAIL, Measures
-from rcai.stats.names import labelled
-from rcai.stats.suboptimal import defeats
-from rcai.stats.summary import Cell, cells_of, far_seeds, fewest_evaluated, summarise
-from rcai.stats.variants import edited_learners, limits_of
 from rcai.store import files
-from rcai.store.batches import BatchStore
 from rcai.store.certificates import attempts, holders
 from rcai.store.episodes import list_evaluations
-from rcai.store.folder import Folder, Variant
-from rcai.store.steps import load_recording
-from rcai.store.tables import read_table
+from rcai.store.folder import Folder
+from rcai.store.steps import Recording, load_recording
+
+_FILES = ("report.md", "report.tex", "summary.parquet", "comparisons.parquet", "report.html")
 
 
 @dataclass(frozen=True)
@@ -47,25 +38,11 @@ class Report:
     paths: list[Path]
     conclusion: list[str] = field(default_factory=list)
     """The sentences with which the report begins."""
-    pictures: list[page.Picture] = field(default_factory=list, repr=False)
+    pictures: list[documents.Picture] = field(default_factory=list, repr=False)
 
     def _repr_html_(self) -> str:
         figures = [notebook.figure("image/svg+xml", each.svg, each.caption) for each in self.pictures]
         return notebook.html(self.conclusion, figures, self.tables, self.notes)
-
-
-@dataclass(frozen=True)
-class _Body:
-    """What the evaluations show. A folder that has only certificates gets an empty one."""
-
-    summary: pd.DataFrame = field(default_factory=pd.DataFrame)
-    comparisons: pd.DataFrame = field(default_factory=pd.DataFrame)
-    tables: list[TextTable] = field(default_factory=list)
-    method: list[Notice] = field(default_factory=list)
-    warnings: list[Notice] = field(default_factory=list)
-    caveats: list[Notice] = field(default_factory=list)
-    verdicts: list[str] = field(default_factory=list)
-    doubts: list[Notice] = field(default_factory=list)
 
 
 def check_report_options(
@@ -97,165 +74,117 @@ def report(
     rewards: bool = False,
     unit: str = "",
     figures: bool = True,
-    conclusion: str | None = None,
-    extra_tables: Mapping[str, pd.DataFrame] | None = None,
 ) -> Report:
-    """Summarise every evaluation, compare it with its baseline, and write `dir`/report/.
+    """Say whether η made a difference beyond the luck of seeds, and write the report into `dir`/report/.
 
-    The baseline is `baseline_eta` of the variant `baseline`, or else of each variant itself. The metric
-    chance is that of passing `threshold`. The entropic risk is measured only if `risk_eta` gives its η.
-    A `signal` is judged in place of the cost. `rewards` and `unit` change
-    the text and figures, and never the stored tables.
-    Without `figures` the page has none, which saves most of the time. A `conclusion` goes before rcai's own.
-    Each of `extra_tables` becomes report/NAME.parquet, and later reports keep it, with that
-    conclusion, until the rows of its variants change. An earlier one of that name, whose conclusion is
-    about other variants or another tail, moves to report/NAME-DIGEST.parquet.
+    Args:
+        dir: The results folder.
+        variant: Report on these variants only. By default, on all.
+        baseline: Compare with this variant, controller or exact policy. By default, each variant is its own baseline.
+        baseline_eta: The baseline's η. It is 0 by default.
+        metric: What to give verdicts on: mean, cvar, var, evar, entropic or chance. By default, mean and cvar.
+        tail: The share of worst episodes for the CVaR, the VaR and the EVaR. It is 0.05 by default.
+        risk_eta: Also measure every policy's entropic risk, at this η.
+        threshold: For the metric chance: the cost that an episode must pass.
+        signal: Judge this signal, such as info.wear, in place of the cost.
+        rewards: Show rewards, which are costs with the other sign. Stored tables still hold costs.
+        unit: Write this unit beside the numbers.
+        figures: Whether report.html gets figures, which take most of the time. By default it does.
     """
     metrics = list(dict.fromkeys([metric] if isinstance(metric, str) else metric))
     measures = check_report_options(metrics, tail, risk_eta, baseline_eta, threshold, signal, Words(rewards, unit))
-    further = extras.named(extra_tables)
-    folder = Folder.open(dir)
-    chosen, reference = folder.select(variant), _reference(folder, baseline)
+    return write_report(Folder.open(dir), variant, measures, baseline, baseline_eta, figures)
+
+
+def write_report(
+    folder: Folder,
+    names: str | Sequence[str] | None,
+    measures: Measures,
+    baseline: str | None,
+    baseline_eta: float = 0.0,
+    figures: bool = True,
+    answer: str | None = None,
+) -> Report:
+    """Do the work of `report` on the variants of these `names`. A search gives its `answer`, which then comes first."""
+    chosen, tried = folder.select(names), attempts(folder)
+    if baseline is not None and baseline not in folder.variants():
+        raise unknown("baseline variant", baseline, folder.variants())
+    reference = None if baseline is None else folder.variants()[baseline]
     variants = chosen + ([reference] if reference and reference not in chosen else [])
-    evaluations, lacking = with_signal(folder, list_evaluations(folder, variants), signal)
-    cells = cells_of(evaluations, measures)
-    tried = attempts(folder)
-    if any(cell.variant in chosen for cell in cells):
-        body = _analysed(folder, variants, cells, reference, baseline_eta)
-    elif tried:
-        body = _Body(
-            warnings=[Notice("not-evaluated", "Nothing has been evaluated yet.", f"Run {command(dir, 'robustness')}")]
-        )
-    else:
-        raise InputError(f"Nothing has been evaluated yet. Run `{command(dir, 'robustness')}` first.")
+    evaluations, without_signal = checks.with_signal(folder, list_evaluations(folder, variants), measures.signal)
+    if not any(evaluation.variant in chosen for evaluation in evaluations):
+        if not tried:
+            raise InputError(f"Nothing has been evaluated yet. Run `{command(folder.path, 'robustness')}` first.")
+        evaluations = []
 
-    tables, warnings, certified = body.tables, [*notes.kept_with(variants), *body.warnings, *lacking], []
     with folder.remembering():
-        again = repeating(variants, evaluations, folder)
-        if tried:
-            names = holders(folder)
-            certified = certificates.standing(tried, names, {variant.name for variant in variants})
-            tables = [certificates.attempts_table(tried, names, "Attempts at a certificate"), *tables]
-            again += commands.certify_commands(tried, names)
+        analysis = analyse(folder, variants, evaluations, measures, reference, baseline_eta)
+        warnings = checks.warnings_of(analysis) + without_signal
         recording = load_recording(folder, chosen) if figures else None
-    again += [commands.episodes_command(recording)] if recording else []
-    again.append(commands.report_command(chosen if variant else [], baseline, baseline_eta, measures))
-    drawn = page.figures(cells) if figures else []
-    behaviour = page.behaviour(recording, measures.words) if recording else []
+        holder_of = holders(folder) if tried else {}
+        repeating = [line for variant in variants for line in commands.making(folder, variant)]
+    repeating += commands.evaluating(evaluations)
+    repeating += [
+        commands.certifying(each, holder_of[each.fingerprint]) for each in tried if each.fingerprint in holder_of
+    ]
+    repeating += [commands.recording_again(recording)] if recording else []
+    repeating.append(commands.reporting(chosen if names else [], baseline, baseline_eta, measures))
 
-    with folder.locked("report"), folder.remembering():
-        kept = extras.plan(folder, further, variants, conclusion, measures)
-        if conclusion:
-            sentences = [conclusion, *body.verdicts, *certified]
-        else:
-            sentences = [*certified, *body.verdicts, *body.doubts, *map(str, kept.findings)]
-        warnings += notes.removed(kept.stale)
-        tasks = list(dict.fromkeys(variant.env for variant in variants))
-        settings = [settings_table(variant) for variant in variants]
-        whole = page.Page(tasks, sentences, drawn, behaviour, tables, body.method, joined(warnings), settings, again)
-        without_paths = PathShortener(
-            folder.path,
-            [variant.settings for variant in variants],
-            [evaluation.way.arguments for evaluation in evaluations],
-            [attempt.test_args for attempt in tried],
-        )
-        shown = without_paths(whole)
-        markdown = documents.markdown("rcai report", shown.conclusion, shown.tables, shown.method + shown.warnings)
-        contents = {
-            "report.md": markdown.encode(),
-            "report.tex": latex.document(shown.tables, shown.method + body.caveats + shown.warnings).encode(),
-            "summary.parquet": body.summary.to_parquet(compression="zstd"),
-            "comparisons.parquet": body.comparisons.to_parquet(compression="zstd"),
-            "report.html": page.html(shown).encode(),
-            **{name: table.to_parquet(compression="zstd") for name, table in further.items()},
-        }
-        outputs.replace(folder.path / "report", contents | kept.moved, kept.stale + kept.superseded, kept.record)
-    paths = [folder.path / "report" / name for name in contents]
-    return Report(body.summary, body.comparisons, tables, body.method + warnings, paths, sentences, drawn + behaviour)
-
-
-def _analysed(
-    folder: Folder, variants: list[Variant], cells: list[Cell], reference: Variant | None, baseline_eta: float
-) -> _Body:
-    measures = cells[0].measures
-    pairs, unmatched = match(cells, reference, baseline_eta)
-    comparisons = judge(pairs, measures.asked).assign(signal=measures.signal)
-    summary = summarise(cells).assign(cvar_tail=measures.tail, signal=measures.signal)
-    if measures.threshold is not None:
-        summary["threshold"] = measures.threshold
-    if measures.risk_eta is not None:
-        summary["risk_eta"] = measures.risk_eta
-        summary["dominated"] = [cell.is_thin("entropic") for cell in cells]
-    with folder.remembering():
-        warnings = _warnings(folder, variants, cells, pairs, unmatched, baseline_eta)
-        of_training, unlearned = _diagnosed(folder, variants, measures.words if measures.signal == COST else PLAIN)
-    untrained = [variant.name for variant in variants if not variant.is_trained]
-    return _Body(
-        summary,
-        comparisons,
-        result_tables(summary, comparisons, variants, measures),
-        method=list(data_notes.method(cells, comparisons, untrained)),
-        warnings=warnings + of_training,
-        caveats=conclusions.caveats(comparisons),
-        verdicts=conclusions.conclusion(summary, comparisons, {v.name: v for v in labelled(variants)}, measures),
-        doubts=conclusions.cannot_tell(folder.path, pairs, comparisons, unlearned),
+    tables = result_tables(analysis.summary, analysis.comparisons, analysis.variants, measures)
+    certified = []
+    if tried:
+        certified = certificates.standing(tried, holder_of, analysis.variants)
+        tables.insert(0, certificates.attempts_table(tried, holder_of, "Attempts at a certificate"))
+    pictures, behaviour = _pictures(analysis, recording) if figures else ([], [])
+    shorten = documents.PathShortener(
+        folder.path,
+        [variant.settings for variant in variants],
+        [evaluation.way.arguments for evaluation in evaluations],
+        [attempt.test_args for attempt in tried],
     )
 
+    with folder.locked("report"), folder.remembering():
+        standing, stale = searches.review(folder)
+        for name in stale:
+            fact = f"The table {name} was deleted, since the rows behind it have changed."
+            warnings.append(Notice("stale-table", fact, "Repeat the search that made it."))
+        page = documents.Page(
+            tasks=list(dict.fromkeys(variant.env for variant in variants)),
+            conclusion=_conclusion(analysis, answer, certified, standing),
+            caveats=conclusions.caveats(analysis.comparisons),
+            pictures=pictures,
+            behaviour=behaviour,
+            tables=tables,
+            method=list(conclusions.method(analysis)),
+            warnings=joined(warnings),
+            settings=[settings_table(variant) for variant in variants],
+            commands=list(dict.fromkeys(repeating)),
+        )
+        contents = documents.render(page, shorten)
+        contents["summary.parquet"] = analysis.summary.to_parquet(compression="zstd")
+        contents["comparisons.parquet"] = analysis.comparisons.to_parquet(compression="zstd")
+        outputs.replace(folder.path / "report", contents, stale, standing)
+    paths = [folder.path / "report" / name for name in _FILES]
+    notes = page.method + warnings
+    return Report(analysis.summary, analysis.comparisons, tables, notes, paths, page.conclusion, pictures + behaviour)
 
-def _reference(folder: Folder, baseline: str | None) -> Variant | None:
-    if baseline is None:
-        return None
-    if baseline not in (known := folder.variants()):
-        raise unknown("baseline variant", baseline, known)
-    return known[baseline]
 
-
-def _diagnosed(
-    folder: Folder, variants: list[Variant], words: Words
-) -> tuple[list[Notice], dict[str, list[Unlearned]]]:
-    """What the variants' training warns of, and where it failed. One log is held at a time."""
-    warnings: list[Notice] = []
-    unlearned = {}
-    for variant in variants:
-        if variant.is_trained:
-            diagnosis = Diagnosis(variant, read_table(folder, "training", [variant]), words)
-            unlearned[variant.name] = diagnosis.unlearned()
-            warnings += diagnosis.warnings()
-            if limits_of(variant):
-                warnings += limit_warnings(variant, read_table(folder, "agents", [variant]))
-            if mixed := mixed_code(variant, BatchStore(folder, variant).all()):
-                warnings.append(mixed)
-    return warnings, unlearned
-
-
-def _warnings(
-    folder: Folder,
-    variants: list[Variant],
-    cells: list[Cell],
-    pairs: list[Pair],
-    unmatched: list[Unmatched],
-    baseline_eta: float,
-) -> list[Notice]:
-    """What is doubtful or absent, with the command that mends it."""
-    agents = read_table(folder, "agents", variants).reindex(columns=["variant", "eta", "seed"])
-    considered = {cell.variant.name for pair in pairs for cell in pair} | {row.cell.variant.name for row in unmatched}
-    considered |= {row.baseline.name for row in unmatched}
-    evaluated = {cell.variant.name: cell.variant for cell in cells}
-    replaying = [cell.variant for cell in cells if cell.evaluation.repeats]
-    found = [
-        *notes.dependent_episodes(folder.path, cells),
-        *data_notes.unnamed_scenarios(v.env for v in replaying if "unnamed-scenarios" not in kinds(v.notices)),
-        *data_notes.few_scenarios(cells),
-        *notes.few_episodes(cells),
-        *notes.unmatched(folder.path, unmatched, baseline_eta, agents),
-        *notes.not_compared([v for v in evaluated.values() if not v.is_exact and v.name not in considered]),
-        *notes.edits(edited_learners(variants)),
+def _conclusion(analysis: Analysis, answer: str | None, certified: list[str], standing: outputs.Record) -> list[str]:
+    """The sentences of the page's first screen, the most important first."""
+    verdicts = conclusions.verdicts(analysis)
+    if answer:
+        return [answer, *verdicts, *certified]
+    return [
+        *certified,
+        *verdicts,
+        *conclusions.cannot_tell(analysis),
+        *searches.conclusions(standing, analysis.variants),
     ]
-    if cells[0].measures.signal == COST:
-        found += notes.beaten(defeats(cells), variants)
-        found += notes.far_seeds(far_seeds(cells), evaluated, cells[0].measures.words)
-    present = fewest_evaluated(cells)
-    for name, total in agents.groupby("variant", sort=False).size().items():
-        if (missing := total - present.get(name, 0)) > 0:
-            found.append(notes.absent(name, missing, total))
-    return found
+
+
+def _pictures(
+    analysis: Analysis, recording: Recording | None
+) -> tuple[list[documents.Picture], list[documents.Picture]]:
+    from rcai.reporting.figures import gallery  # matplotlib is slow to load, and only figures need it
+
+    return gallery.page_pictures(analysis.cells, recording, analysis.measures.words)

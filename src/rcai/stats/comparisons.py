@@ -110,7 +110,7 @@ def _test(pair: Pair, metric: str) -> _Test:
     withheld = None
     if any(cell.ignores_seed for cell in pair):
         withheld = "unseeded episodes"
-    elif not all(cell.own_episodes for cell in pair):
+    elif not all(cell.independent_seeds for cell in pair):
         withheld = "shared episodes"
     elif min(seeds) < significance.MIN_SEEDS:
         withheld = "too few seeds"

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -65,14 +64,6 @@ def late_costs(training: pd.DataFrame, until: float = 1.0) -> pd.DataFrame:
     return pooled.groupby(_AGENT)[["cost", "spread", "episodes", "at_bound"]].mean().reset_index()
 
 
-class Unlearned(NamedTuple):
-    """An η at which many seeds failed to learn."""
-
-    eta: float
-    fault: str
-    """The most common one."""
-
-
 class Diagnosis:
     """What one variant's training log shows of its agents that finished. Its notices give costs in these `words`."""
 
@@ -95,15 +86,15 @@ class Diagnosis:
         )
         self._agents["fault"] = _faults(variant, self._agents)
 
-    def unlearned(self, share: float = 0.5) -> list[Unlearned]:
-        """Each η at which this `share` of the seeds, or more, failed to learn."""
+    def unlearned(self, share: float = 0.5) -> dict[float, str]:
+        """The most common fault of each η at which this `share` of the seeds, or more, failed to learn."""
         if self._is_untrained:
-            return [Unlearned(eta, UNTRAINED) for eta in self._etas]
-        found = []
+            return dict.fromkeys(self._etas, UNTRAINED)
+        found = {}
         for eta, faults in self._agents.groupby("eta").fault:
             failed = faults[faults.isin(_UNLEARNED)]
             if len(failed) >= share * len(faults):
-                found.append(Unlearned(eta, failed.mode()[0]))
+                found[eta] = failed.mode()[0]
         return found
 
     def warnings(self) -> list[Notice]:
@@ -115,7 +106,7 @@ class Diagnosis:
                 f"{settings['warmup']:,}."
             )
             return [Notice("untrained", fact, "Raise --steps, or lower --warmup.", self.variant.name)]
-        unlearned = dict(self.unlearned())
+        unlearned = self.unlearned()
         unsuitable = dict(self._unsuitable_etas(unlearned))
         notices = list(unsuitable.values())
         for eta, agents in self._agents.groupby("eta"):

@@ -1,11 +1,12 @@
 """Numbers and costs as text: how many digits they get, and with which sign and unit they are shown."""
 
+import json
 import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -60,6 +61,15 @@ def _order(value: float) -> int:
 def number(value: float) -> str:
     """η or a parameter, as it was typed."""
     return f"{value:.12g}"
+
+
+def as_typed(value: Any) -> str:
+    """A setting's value as a user would type it."""
+    if isinstance(value, dict):
+        return ", ".join(f"{name}={as_typed(each)}" for name, each in value.items())
+    if isinstance(value, float):
+        return number(value)
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def setting_label(setting: dict[str, float]) -> str:

@@ -11,9 +11,17 @@ from rcai.errors import InputError, exactly, unknown
 from rcai.limits import COST, check_signal, passes
 from rcai.risk import entropic_risk
 from rcai.stats import statistics
-from rcai.stats.formatting import PLAIN, Words
+from rcai.stats.formatting import PLAIN, Words, number
 
-METRICS = ("mean", "cvar", "entropic", "var", "evar", "chance")
+METRIC_NAMES = {
+    "mean": "mean",
+    "cvar": "CVaR",
+    "entropic": "entropic risk",
+    "var": "VaR",
+    "evar": "EVaR",
+    "chance": "chance",
+}
+METRICS = tuple(METRIC_NAMES)
 USUAL = METRICS[:2]
 """These are always measured, and the others when they are asked for."""
 TAIL = 0.05
@@ -68,6 +76,29 @@ class Measures:
         """The metrics that are measured."""
         wanted = {*USUAL, *self.asked, *(() if self.risk_eta is None else ["entropic"])}
         return tuple(name for name in METRICS if name in wanted)
+
+    @property
+    def title(self) -> str:
+        """What is measured, as the first word of a title or a caption."""
+        return self.noun.capitalize() if self.signal == COST else self.signal
+
+    @property
+    def cost_words(self) -> Words:
+        """How the cost itself is shown. If another signal is measured, the unit is that signal's."""
+        return self.words if self.signal == COST else PLAIN
+
+    def words_for(self, metric: str) -> Words:
+        """How a metric is shown. A chance has no unit, and keeps its sign."""
+        return PLAIN if metric == "chance" else self.words
+
+    def name_of(self, metric: str) -> str:
+        """A metric in words, such as "CVaR", "mean of info.cost" or "chance of cost > 500"."""
+        if metric == "chance":
+            threshold = self.words.with_unit(number(self.words.shown(self.threshold or 0)))
+            return f"chance of {self.noun} {'<' if self.words.rewards else '>'} {threshold}"
+        if self.noun == COST:
+            return METRIC_NAMES[metric]
+        return f"mean {self.noun}" if metric == "mean" else f"{METRIC_NAMES[metric]} of {self.noun}"
 
 
 def per_seed(costs: np.ndarray, scenarios: np.ndarray | None, measures: Measures) -> Figures:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from rcai.stats.formatting import number
-from rcai.stats.variants import by_task, has_eta, is_controller, minded_tail
+from rcai.stats.variants import grouped, has_eta, is_controller, minded_tail, task_of
 from rcai.store.folder import Variant
 
 _LEARNERS = {"rsac": "RSAC", "rspg": "RSPG", "dsac": "DSAC", "ppo": "PPO", "cvar": "CVaR"}
@@ -27,7 +27,7 @@ def labelled(variants: Sequence[Variant]) -> list[Variant]:
     A name that the user chose stays, and so does one whose label would fit another variant too.
     """
     labels = {}
-    tasks = by_task(variants)
+    tasks = grouped(variants, task_of)
     for of_task in tasks.values():
         for learner in set(map(_learner, of_task)):
             fellows = [variant for variant in of_task if _learner(variant) == learner]

@@ -84,7 +84,7 @@ def defeats(cells: Sequence[Cell]) -> list[Defeat]:
     """For each variant and η that has beaten seeds, the rival that beats most of them."""
     groups: dict[Hashable, list[Cell]] = {}
     for cell in cells:
-        if cell.own_episodes and cell.alive.any() and cell.evaluation.episodes >= FEWEST_EPISODES:
+        if cell.independent_seeds and cell.alive.any() and cell.evaluation.episodes >= FEWEST_EPISODES:
             groups.setdefault(cell.conditions, []).append(cell)
     subjects = [
         (cell, objective, key)

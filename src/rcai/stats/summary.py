@@ -1,10 +1,8 @@
 """From episodes to one figure per seed, and from seeds to a row per variant, setting and η."""
 
 import math
-from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,16 +14,14 @@ from rcai.notices import kinds
 from rcai.stats import statistics
 from rcai.stats.formatting import setting_label
 from rcai.stats.metrics import METRICS, TAIL, Figures, Measures, per_seed
-from rcai.stats.variants import task_of
+from rcai.stats.variants import grouped, task_of
 from rcai.store.episodes import Evaluation, varied_names
 from rcai.store.folder import Variant
 
-FEW_IN_TAIL = 5
+FEW_IN = {"cvar": 5, "var": 5, "evar": 25}
 """A seed's tail must hold at least this many episodes."""
-FEW_IN = {"cvar": FEW_IN_TAIL, "var": FEW_IN_TAIL, "evar": 25}
 FEW_EFFECTIVE = 10
 """A seed's entropic risk must rest on at least this many."""
-FEW_RARE = statistics.FEW_RARE
 FEW_SCENARIOS = 20
 _VALUES_AT_ONCE = 1_000_000
 
@@ -73,7 +69,7 @@ class Cell:
         return "ignores-seed" in kinds(self.variant.notices)
 
     @property
-    def own_episodes(self) -> bool:
+    def independent_seeds(self) -> bool:
         """Whether each seed is known to have met independent episodes. Without that there is no verdict."""
         return self.evaluation.own_episodes and not self.ignores_seed
 
@@ -147,7 +143,7 @@ class Cell:
 
     def _as_a_chance(self, found: Estimate) -> Estimate:
         """A chance's interval also holds the exact one of all seeds' count, which has a width even at 0."""
-        trials = self.scenarios or self.evaluation.episodes * (self.alive.sum() if self.own_episodes else 1)
+        trials = self.scenarios or self.evaluation.episodes * (self.alive.sum() if self.independent_seeds else 1)
         events = found.centre * trials
         low = 1 - statistics.chance_bound(trials - events, trials, statistics.ALPHA / 2)
         high = statistics.chance_bound(events, trials, statistics.ALPHA / 2)
@@ -160,7 +156,7 @@ class Cell:
         """
         if self.scenarios:
             return statistics.scenario_margin(self.effects(metric), self.scenarios)
-        if self.own_episodes:
+        if self.independent_seeds:
             return 0.0
         error, _ = statistics.mean_interval(self.metrics[f"{metric}_error"])
         return float(special.ndtri(1 - statistics.ALPHA / 2) * error)
@@ -208,6 +204,19 @@ class Cell:
         """Whether the metric is marked † in tables."""
         return self.is_thin(metric) or self.rare_error(metric) > 0
 
+    def outliers(self) -> list[tuple[int, float, float]]:
+        """Each seed whose mean cost is far from the others', with that mean and the median seed's."""
+        seeds, means = self.seeds[self.alive], self.metrics["mean"][self.alive]
+        # Where seeds agree almost exactly, a gap must also matter beside what random actions change.
+        negligible = 0.002 * self.variant.chosen.get("random_cost_std", 0.0)
+        far = statistics.far_from_the_rest(means, self.metrics["mean_error"][self.alive], negligible)
+        return [(int(seed), mean, float(np.median(means))) for seed, mean in zip(seeds[far], means[far], strict=True)]
+
+
+def by_variant(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
+    """The cells, grouped by the name of their variant."""
+    return grouped(cells, lambda cell: cell.variant.name)
+
 
 def cells_of(evaluations: Sequence[Evaluation], measures: Measures | float = TAIL) -> list[Cell]:
     """A cell for each η of each evaluation. A number as `measures` stands for the usual ones at that tail."""
@@ -246,7 +255,7 @@ def summarise(cells: Sequence[Cell]) -> pd.DataFrame:
         if "entropic" in estimates:
             row["effective_episodes"] = float(statistics.mean_interval(cell.metrics["effective_episodes"])[0])
         row |= {f"{name}_few_episodes": cell.rests_on_few(name) for name in cell.measures.names}
-        row["own_episodes"] = cell.own_episodes
+        row["own_episodes"] = cell.independent_seeds
         rows.append(with_setting(row, cell))
     return pd.DataFrame(rows)
 
@@ -257,28 +266,6 @@ def _interquartile(cell: Cell) -> Estimate:
     return Estimate(centre, centre - half, centre + half)
 
 
-def far_seeds(cells: Sequence[Cell]) -> pd.DataFrame:
-    """A row for each trained seed whose mean cost is far from the median of its fellows."""
-    rows = []
-    for cell in cells:
-        if cell.variant.is_trained:
-            means, errors = cell.metrics["mean"][cell.alive], cell.metrics["mean_error"][cell.alive]
-            # Where seeds agree almost exactly, a gap must also matter beside what random actions change.
-            negligible = 0.002 * cell.variant.chosen.get("random_cost_std", 0.0)
-            far = statistics.far_from_the_rest(means, errors, negligible)
-            for seed, mean in zip(cell.seeds[cell.alive][far], means[far], strict=True):
-                rows.append(cell.identity() | {"seed": int(seed), "mean": mean, "median": np.median(means)})
-    return pd.DataFrame(rows, columns=["variant", "setting", "eta", "seed", "mean", "median"])
-
-
 def with_setting(row: dict[str, Any], cell: Cell) -> dict[str, Any]:
     """`row` with a column for each varied parameter."""
     return row | {f"env_{name}" if name in row else name: value for name, value in cell.setting.items()}
-
-
-def fewest_evaluated(cells: Sequence[Cell]) -> dict[str, int]:
-    """For each variant, how many agents its least complete evaluation has."""
-    counts: dict[str, Counter[Path]] = {}
-    for cell in cells:
-        counts.setdefault(cell.variant.name, Counter())[cell.evaluation.path] += len(cell.seeds)
-    return {name: min(own.values()) for name, own in counts.items()}

@@ -2,11 +2,14 @@
 
 import json
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
 
 from rcai.limits import Limit, parse_limits
-from rcai.reporting.outputs import replace
 from rcai.store.folder import Variant
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
 
 _NEAR_ZERO = 3
 """An exact policy's ε counts as that which rcai chose for a learner if it is at most this many times as large."""
@@ -19,11 +22,11 @@ def task_of(variant: Variant) -> Hashable:
     return variant.task_key, variant.settings.get("horizon"), json.dumps(arrays, sort_keys=True)
 
 
-def by_task(variants: Iterable[Variant]) -> dict[Hashable, list[Variant]]:
-    """The variants, grouped by `task_of`."""
-    groups: dict[Hashable, list[Variant]] = {}
-    for variant in variants:
-        groups.setdefault(task_of(variant), []).append(variant)
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """The items that share each key, in the order in which they first appear."""
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
     return groups
 
 
@@ -91,13 +94,3 @@ def has_eta(variant: Variant) -> bool:
 def limits_of(variant: Variant) -> tuple[Limit, ...]:
     """The limits that a variant was trained or solved under."""
     return parse_limits(variant.settings.get("limit") or ())
-
-
-def edited_learners(variants: Iterable[Variant]) -> list[list[Variant]]:
-    """The groups of variants that differ only in an edit of a user's learner."""
-    groups: dict[str, list[Variant]] = {}
-    for variant in variants:
-        if variant.settings.get("algo_hash"):
-            unedited = replace(variant, settings=variant.settings | {"algo_hash": None})
-            groups.setdefault(unedited.identity, []).append(variant)
-    return [group for group in groups.values() if len({variant.identity for variant in group}) > 1]

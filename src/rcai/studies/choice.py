@@ -7,10 +7,10 @@ import pandas as pd
 
 from rcai.inputs import MAX_ETA
 from rcai.progress import counted
-from rcai.reporting.text.conclusions import unseen_seeds
-from rcai.reporting.text.documents import METRIC_NAMES, metric_name
+from rcai.reporting.conclusions import unseen_seeds
 from rcai.stats.comparisons import Pair, judge
 from rcai.stats.formatting import PLAIN, Words, amount, estimate, number
+from rcai.stats.metrics import METRIC_NAMES
 from rcai.stats.names import tail_of
 from rcai.stats.statistics import mean_interval, scenario_margin
 from rcai.stats.summary import Cell
@@ -119,7 +119,7 @@ def setting_name(cell: Cell) -> str:
 def figure(cell: Cell, metric: str) -> str:
     """A metric in a sentence, such as "the CVaR of the worst 5% of episodes"."""
     if metric == "chance":
-        return f"the {metric_name(metric, cell.measures)}"
+        return f"the {cell.measures.name_of(metric)}"
     if metric == "mean":
         return f"the mean {cell.measures.noun}"
     return f"the {METRIC_NAMES[metric]} of the worst {100 * cell.tail:g}% of episodes"

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from rcai.progress import counted
-from rcai.reporting.text.documents import metric_name
 from rcai.stats.comparisons import Pair
 from rcai.stats.diagnostics import RANDOM, UNTRAINED, more_steps
 from rcai.stats.formatting import amount, listed
@@ -174,7 +173,7 @@ class Evidence:
                 sample, cure = counted(cell.scenarios, "scenario"), {}
         reason = (
             f"{sample} can neither show nor rule out that {setting_name(cell)} {self._improves} the "
-            f"{metric_name(self.metric, cell.measures)}, by as much as {self._size(gains[pair], gains[pair])}"
+            f"{cell.measures.name_of(self.metric)}, by as much as {self._size(gains[pair], gains[pair])}"
         )
         return Doubt("unresolved", reason, dict(cure))
 

@@ -17,10 +17,10 @@ from rcai.evaluation.held_out import arena_of, task_of
 from rcai.evaluation.robustness import robustness
 from rcai.notices import Notice
 from rcai.progress import OnProgress, counted, silent
+from rcai.reporting import searches
+from rcai.reporting.checks import beaten
 from rcai.reporting.plot import plot
-from rcai.reporting.report import Report, report
-from rcai.reporting.text.documents import metric_name
-from rcai.reporting.text.notes import beaten
+from rcai.reporting.report import Report, write_report
 from rcai.simulation.notes import task_notes
 from rcai.solving.solve import store_exact
 from rcai.stats.comparisons import Pair
@@ -173,13 +173,9 @@ def _search(search: Search, slurm: Slurm | None, progress: OnProgress, claims: E
         notes += _at_end_of_ladder(best, race.beyond(best))
     notes += _record(search, best, race.neutral, progress)
     figures = plot(folder.path, variant=names, metric=metric, **search.figures)
-    written = report(
-        folder.path,
-        variant=names,
-        conclusion=sentence,
-        extra_tables={"frontier": table},
-        **search.reported,
-    )
+    searches.save(folder, table, sentence, search.measures)
+    measures = replace(search.measures, asked=("mean", metric))
+    written = write_report(folder, names, measures, search.name_of(race.neutral.runner), answer=sentence)
     return Frontier(course.study(), sentence, table, confirmation, list(dict.fromkeys(notes)), figures, written)
 
 
@@ -250,7 +246,7 @@ def _diagnosed(search: Search, cells: Sequence[Cell], lost: Sequence[Defeat]) ->
         log = read_table(search.folder, "training", [variant])
         is_tried = log.eta.isin([cell.eta for cell in cells if cell.variant.name == name])
         diagnosis = Diagnosis(variant, log[is_tried & (log.seed < search.fresh.stop)], search.measures.words)
-        faults |= {(name, eta): fault for eta, fault in diagnosis.unlearned(MANY)}
+        faults |= {(name, eta): fault for eta, fault in diagnosis.unlearned(MANY).items()}
         warnings += diagnosis.warnings()
     return faults, warnings
 
@@ -258,7 +254,7 @@ def _diagnosed(search: Search, cells: Sequence[Cell], lost: Sequence[Defeat]) ->
 def _better_controllers(search: Search, table: pd.DataFrame, controllers: Sequence[str]) -> list[Notice]:
     values = table[search.metric]
     lower = table.variant[table.variant.isin(controllers) & (values < values[table.chosen].item())]
-    figure = metric_name(search.metric, search.measures)
+    figure = search.measures.name_of(search.metric)
     fact = f"on these episodes this controller has a better {figure} than any learned setting."
     return [Notice("controller-ahead", fact, subject=name) for name in lower]
 

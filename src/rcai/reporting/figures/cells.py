@@ -11,9 +11,8 @@ from matplotlib.lines import Line2D
 
 from rcai.limits import COST
 from rcai.reporting.figures import style
-from rcai.reporting.text import documents
-from rcai.reporting.text.documents import METRIC_NAMES, metric_name
 from rcai.stats.formatting import listed
+from rcai.stats.metrics import METRIC_NAMES
 from rcai.stats.names import policy_name, short_name, variant_name
 from rcai.stats.summary import Cell
 from rcai.stats.variants import has_eta, is_controller, solves
@@ -33,7 +32,7 @@ def axis_label(cell: Cell, metric: str) -> str:
     """The label of an axis that shows a metric, with its sign and unit."""
     measures = cell.measures
     if metric == "chance":
-        return metric_name(metric, measures)
+        return measures.name_of(metric)
     of_what = "" if measures.noun == COST else f"{measures.noun}: "
     labels = {
         name: f"{of_what}{METRIC_NAMES[name]} of the worst {100 * cell.tail:g}%" for name in ("cvar", "var", "evar")
@@ -41,10 +40,6 @@ def axis_label(cell: Cell, metric: str) -> str:
     labels["mean"] = f"mean episode {measures.noun}"
     labels["entropic"] = f"{of_what}entropic risk at η = {style.signed(measures.risk_eta or 0)}"
     return measures.words.labelled(labels[metric])
-
-
-def quantity(cells: Sequence[Cell]) -> str:
-    return documents.quantity(cells[0].measures)
 
 
 def beyond(cells: Sequence[Cell]) -> str:
@@ -56,14 +51,6 @@ def limits(cells: Sequence[Cell], metric: str = "mean") -> style.Limits:
     if metric == "chance":
         return 0.0, 1.0
     return style.sign_limits(np.concatenate([cell.metrics[end] for cell in cells for end in ("lowest", "highest")]))
-
-
-def by_variant(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
-    """The cells, grouped by the name of their variant."""
-    groups: dict[str, list[Cell]] = {}
-    for cell in cells:
-        groups.setdefault(cell.variant.name, []).append(cell)
-    return groups
 
 
 def shown_settings(cells: Sequence[Cell]) -> tuple[list[str], str]:
@@ -94,7 +81,7 @@ def provenance(cells: Sequence[Cell], *metrics: str) -> str:
         words += f" Too few {doubtful[0].lacking} lie behind the figures of {listed(names)}."
     if any(cell.ignores_seed for cell in cells):
         words += " The task does not follow its seeds, so the intervals may be too narrow, and support no verdict."
-    elif not all(cell.own_episodes for cell in cells):
+    elif not all(cell.independent_seeds for cell in cells):
         words += " Some seeds may have shared their episodes, so the intervals support no verdict."
     return words
 

@@ -1,19 +1,26 @@
 """Which figures the evaluated cells of one task allow, and what each is called."""
 
+import base64
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
+import matplotlib
 from matplotlib.figure import Figure
 
 from rcai.limits import COST
 from rcai.reporting.figures import cells as shared
-from rcai.reporting.figures import overlay, paper, style, sweeps
+from rcai.reporting.figures import overlay, paper, steps, style, sweeps
+from rcai.reporting.text.documents import MAX_FIGURES, Picture
+from rcai.stats.formatting import Words
 from rcai.stats.metrics import USUAL
-from rcai.stats.summary import Cell
+from rcai.stats.names import labelled
+from rcai.stats.summary import Cell, by_variant
 from rcai.stats.sweeps import Line, fullest, slices, swept_lines
+from rcai.stats.variants import grouped, task_of
 from rcai.store.folder import Variant
+from rcai.store.steps import Recording
 
 VARIANTS_PER_FIGURE = 6
 VARIANTS_PER_OVERLAY = 24
@@ -65,7 +72,7 @@ def _ending(metric: str) -> str:
 
 
 def _paged(cells: Sequence[Cell], size: int) -> list[list[Cell]]:
-    variants = list(shared.by_variant(cells).values())
+    variants = list(by_variant(cells).values())
     return [[cell for own in page for cell in own] for page in pages(variants, size)]
 
 
@@ -108,7 +115,7 @@ def risk_figures(cells: Sequence[Cell]) -> Named:
 
 
 def _swept(cells: Sequence[Cell], colours: style.Colours, metric: str) -> Named:
-    groups = shared.by_variant(cells)
+    groups = by_variant(cells)
     untrained = [cell for cell in cells if not cell.variant.is_trained]
 
     def cells_on(lines: Sequence[Line]) -> list[Cell]:
@@ -120,12 +127,31 @@ def _swept(cells: Sequence[Cell], colours: style.Colours, metric: str) -> Named:
             yield f"{_cost(metric)}-vs-{readable(name)}", figure
 
 
-def page_figures(cells: Sequence[Cell]) -> Iterator[Figure]:
-    """The few figures that the report's page shows of one task."""
-    for _, own in by_way(cells):
-        yield from (figure for _, figure in risk_figures(own))
-        for metric in ("mean", *(name for name in own[0].measures.names if name not in USUAL)):
-            if len(shared.by_variant(own)) == 1:
-                yield paper.cost_against_eta(own, [], style.palette(cell.eta for cell in own), metric)
+def page_pictures(
+    cells: Sequence[Cell], recording: Recording | None, words: Words
+) -> tuple[list[Picture], list[Picture]]:
+    """What the report's page shows: a few figures of the evaluations, and the figures of any recorded steps."""
+
+    def picture(variant: Variant, figure: Figure) -> Picture:
+        svg = base64.b64encode(style.encode(figure, "svg")).decode()
+        return Picture(variant.env, str(figure.get_label()), svg, figure.get_figwidth())
+
+    with matplotlib.rc_context(style.RC):
+        tasks = grouped(cells, lambda cell: task_of(cell.variant)).values()
+        pictures = (picture(task[0].variant, figure) for task in tasks for figure in _page_figures(task))
+        behaviour = []
+        if recording:
+            recorded = recording.tracks[0].evaluation.variant
+            behaviour = [picture(recorded, figure) for _, figure in steps.figures(recording, words)]
+        return list(itertools.islice(pictures, MAX_FIGURES)), behaviour
+
+
+def _page_figures(cells: Sequence[Cell]) -> Iterator[Figure]:
+    variants = labelled([group[0].variant for group in by_variant(cells).values()])
+    for _, alike in by_way(shown(cells, variants)):
+        yield from (figure for _, figure in risk_figures(alike))
+        for metric in ("mean", *(name for name in alike[0].measures.names if name not in USUAL)):
+            if len(by_variant(alike)) == 1:
+                yield paper.cost_against_eta(alike, [], style.palette(cell.eta for cell in alike), metric)
             else:
-                yield from (overlay.cost_against_eta(page, metric) for page in overlay_pages(own))
+                yield from (overlay.cost_against_eta(page, metric) for page in overlay_pages(alike))

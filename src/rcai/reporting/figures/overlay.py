@@ -11,7 +11,7 @@ from rcai.reporting.figures import cells as shared
 from rcai.reporting.figures import paper, style
 from rcai.stats.formatting import listed
 from rcai.stats.names import short_name, tail_of, variant_name
-from rcai.stats.summary import Cell
+from rcai.stats.summary import Cell, by_variant
 from rcai.stats.variants import has_eta, solves
 
 _SEEDS_FOR_A_BAR = 4
@@ -22,7 +22,7 @@ _BEHIND_LABELS = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5
 
 def _looks(cells: Sequence[Cell]) -> tuple[dict[str, shared.Look], str]:
     """Each variant's look, and a caption's sentences about the exact policies."""
-    variants = [own[0].variant for own in shared.by_variant(cells).values()]
+    variants = [own[0].variant for own in by_variant(cells).values()]
     learners = [variant for variant in variants if variant.is_trained]
     exact = [variant for variant in variants if variant.is_exact]
     optimal, words = [], ""
@@ -80,7 +80,7 @@ def mean_against_cvar(cells: Sequence[Cell]) -> Figure:
     limits = shared.limits(cells)
     for ax, here in panels:
         points = []
-        for name, own in shared.by_variant(here).items():
+        for name, own in by_variant(here).items():
             means, tails = (_estimates(own, metric, cells) for metric in ("mean", "cvar"))
             errors = style.bars(tails, limits), style.bars(means, limits)
             ax.errorbar(means[:, 0], tails[:, 0], *errors, fmt="none", color=looks[name]["color"], lw=0.8, alpha=0.5)
@@ -134,11 +134,11 @@ def cost_against_eta(cells: Sequence[Cell], metric: str) -> Figure:
     """A metric against η, with a line for each variant."""
     looks, exact = _looks(cells)
     levels = "" if all(has_eta(cell.variant) for cell in cells) else " A policy without η is a level line."
-    caption = f"{shared.quantity(cells)} against risk sensitivity. {_bars(cells)}{levels}{exact}"
+    caption = f"{cells[0].measures.title} against risk sensitivity. {_bars(cells)}{levels}{exact}"
     figure, panels = _panels(cells, caption + shared.provenance(cells, metric))
     limits = shared.limits(cells, metric)
     for ax, here in panels:
-        lines = shared.by_variant(cell for cell in here if has_eta(cell.variant))
+        lines = by_variant(cell for cell in here if has_eta(cell.variant))
         places, gap = style.eta_axis(ax, sorted({cell.eta for own in lines.values() for cell in own}) or [0.0])
         if not lines:
             ax.set(xlabel="", xticks=[])
@@ -158,7 +158,7 @@ def cost_against_eta(cells: Sequence[Cell], metric: str) -> Figure:
 
 def _series(cells: Sequence[Cell], looks: dict[str, shared.Look]) -> Iterator[tuple[str, shared.Look, list[Cell]]]:
     """The name, look and cells of each variant and η."""
-    for name, own in shared.by_variant(cells).items():
+    for name, own in by_variant(cells).items():
         etas = sorted({cell.eta for cell in own})
         for eta in etas:
             at_eta = [cell for cell in own if cell.eta == eta]
@@ -186,7 +186,7 @@ def cost_distribution(cells: Sequence[Cell]) -> Figure:
 def sweep(cells: Sequence[Cell], parameter: str, metric: str) -> Figure:
     """A metric against one parameter. The `cells` differ in no other."""
     looks, exact = _looks(cells)
-    caption = f"{shared.quantity(cells)} against {parameter}, without retraining. "
+    caption = f"{cells[0].measures.title} against {parameter}, without retraining. "
     caption += "Bands: mean and 95% interval over seeds."
     figure, (ax,) = style.wrapped(1, caption + exact + shared.provenance(cells, metric))
     series, limits = list(_series(cells, looks)), shared.limits(cells, metric)

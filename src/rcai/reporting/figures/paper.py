@@ -13,7 +13,7 @@ from rcai.reporting.figures import style
 from rcai.stats.formatting import listed
 from rcai.stats.names import tail_of, variant_name
 from rcai.stats.statistics import mean_interval
-from rcai.stats.summary import Cell
+from rcai.stats.summary import Cell, by_variant
 from rcai.stats.variants import has_eta
 
 SHARES = (0.0, 1.0)
@@ -27,7 +27,7 @@ class _Panel(NamedTuple):
 
 
 def _grid(cells: Sequence[Cell], beside: Sequence[Cell], caption: str, share: str) -> tuple[Figure, list[_Panel]]:
-    variants, (labels, omitted) = shared.by_variant(cells), shared.shown_settings(cells)
+    variants, (labels, omitted) = by_variant(cells), shared.shown_settings(cells)
     if len(labels) > 1:
         figure, axes = style.panels(len(variants), len(labels), "", **{share: "col"})
     else:  # one tall column would not fit a page
@@ -42,7 +42,7 @@ def _grid(cells: Sequence[Cell], beside: Sequence[Cell], caption: str, share: st
             else:
                 ax.text(0.5, 0.5, "not evaluated", transform=ax.transAxes, ha="center", color="0.5")
                 ax.set_axis_off()
-    if exact := list(shared.by_variant(cell for panel in panels for cell in panel.optimum)):
+    if exact := list(by_variant(cell for panel in panels for cell in panel.optimum)):
         caption += f" Dashed: the exact optimum of the same problem ({listed(exact)})."
     figure.set_label(caption + omitted)
     return figure, panels
@@ -57,7 +57,9 @@ def cost_against_eta(
     cells: Sequence[Cell], beside: Sequence[Cell], colours: style.Colours, metric: str = "mean"
 ) -> Figure:
     """Figure 3. Exact policies and controllers among `beside` are drawn where they fit."""
-    caption = f"{shared.quantity(cells)} against risk sensitivity. Dots: seeds. Bars: mean and 95% interval over seeds."
+    caption = (
+        f"{cells[0].measures.title} against risk sensitivity. Dots: seeds. Bars: mean and 95% interval over seeds."
+    )
     figure, panels = _grid(cells, beside, caption + shared.provenance(cells, metric), "sharey")
     looks, limits = _controller_looks(panels), shared.limits([*cells, *beside], metric)
     for ax, here, optimum, controllers in panels:

@@ -11,10 +11,9 @@ from matplotlib.image import AxesImage
 
 from rcai.reporting.figures import cells as shared
 from rcai.reporting.figures import paper, style
-from rcai.reporting.text.tables import as_typed
-from rcai.stats.formatting import amount, setting_label, telling_apart
+from rcai.stats.formatting import amount, as_typed, setting_label, telling_apart
 from rcai.stats.names import variant_name
-from rcai.stats.summary import Cell
+from rcai.stats.summary import Cell, by_variant
 from rcai.stats.sweeps import Line, Slice
 from rcai.stats.variants import is_controller
 
@@ -38,7 +37,7 @@ def sweep(
 ) -> Figure:
     """A panel for each variant, with the controllers among `beside` that met the same settings."""
     cells = [cell for own in found.values() for cell in own.cells]
-    caption = f"{shared.quantity(cells)} against {parameter}, without retraining. "
+    caption = f"{cells[0].measures.title} against {parameter}, without retraining. "
     caption += "Thin: seeds. Bands: mean and 95% interval over seeds."
     figure, axes = style.wrapped(len(found), caption + shared.provenance(cells, metric), sharey=True)
     limits = shared.limits([*cells, *beside], metric)
@@ -50,7 +49,7 @@ def sweep(
             style.faint_lines(ax, x, per_seed, colour)
             style.band(ax, x, estimates, colour, limits, marker="o", markersize=3)
         controllers = dict.fromkeys(other for cell in own.cells for other in shared.controllers(cell, beside))
-        for controller, line in shared.by_variant(controllers).items():
+        for controller, line in by_variant(controllers).items():
             x, _, estimates = _along(line, parameter, metric)
             ax.plot(x, estimates[0], linewidth=1.1, **looks[controller])
         style.note_diverged(ax, shared.diverged([*own.cells, *controllers]))
@@ -74,7 +73,7 @@ def heat_maps(found: Mapping[str, Slice], first: str, second: str, metric: str) 
     values = {cell: cell.estimate(metric).centre for cell in cells}
     finite = [value for value in values.values() if math.isfinite(value)] or [0.0]
     groups = [(name, eta, grid) for name, own in found.items() for eta, grid in _by_eta(own.cells).items()]
-    caption = f"{shared.quantity(cells)} against {first} and {second}, as a mean over seeds."
+    caption = f"{cells[0].measures.title} against {first} and {second}, as a mean over seeds."
     caption += shared.provenance(cells, metric)
     figure, axes = style.wrapped(len(groups), caption)
     for ax, (name, eta, grid) in zip(axes, groups, strict=True):
@@ -120,7 +119,7 @@ def cost_against_setting(
     rows = [comparable(line, cells) for line in lines]
     drawn = [cell for row in rows for cell in row]
     labels, omitted = shared.shown_settings(drawn)
-    caption = f"{shared.quantity(cells)} against the {name} of training. Bars: mean and 95% interval over seeds."
+    caption = f"{cells[0].measures.title} against the {name} of training. Bars: mean and 95% interval over seeds."
     figure, axes = style.panels(
         len(lines), len(labels), caption + shared.provenance(drawn, metric) + omitted, sharey="col"
     )

@@ -9,8 +9,8 @@ from rcai.errors import exactly
 from rcai.limits import COST, Limit
 from rcai.notices import Notice
 from rcai.progress import counted
-from rcai.reporting.text.documents import TextTable
-from rcai.reporting.text.paths import PathShortener
+from rcai.reporting.text.documents import PathShortener
+from rcai.reporting.text.tables import TextTable
 from rcai.stats.bounds import Bound
 from rcai.stats.formatting import PLAIN, Words, amount, telling_apart
 from rcai.stats.names import policy_name, short_name

@@ -1,63 +1,158 @@
-"""Numbers, tables and notes as text, and their Markdown. Users' words are escaped, so they stay words."""
+"""A report as HTML, Markdown and LaTeX. The layout of each is a Jinja template in templates/.
 
+Every value that a template writes loses the folders of its absolute paths, and is escaped for that language.
+"""
+
+import os
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from rcai.limits import COST
-from rcai.progress import counted
-from rcai.stats.metrics import Measures
-from rcai.store.episodes import Way
+import jinja2
 
-WORD_COLUMNS = ("variant", "setting", "verdict", "metric", "test", "name", "value", "data", "limit", "outcome")
+from rcai import __version__
+from rcai.notices import Notice
+from rcai.reporting.text.tables import TextTable
+
+MAX_FIGURES = 8
+"""The most figures of evaluations that the page holds."""
+_WORD_COLUMNS = ("variant", "setting", "verdict", "metric", "test", "name", "value", "data", "limit", "outcome")
 """Columns of these names are set to the left, and others to the right."""
-METRIC_NAMES = {
-    "mean": "mean",
-    "cvar": "CVaR",
-    "entropic": "entropic risk",
-    "var": "VaR",
-    "evar": "EVaR",
-    "chance": "chance",
+_ROWS_PER_FLOAT = 36
+_FOLDERS = re.compile(r"""(?:^|(?<=[\s"'`=(\[])|(?<=gym:))(?:/|[A-Za-z]:\\)(?:[^\s/\\"']+[/\\]+)+""")
+"""The folders of an absolute path in a sentence or a command."""
+_LATEX_DELIMITERS: dict[str, Any] = {
+    "block_start_string": "<%",
+    "block_end_string": "%>",
+    "variable_start_string": "<<",
+    "variable_end_string": ">>",
+    "comment_start_string": "<#",
+    "comment_end_string": "#>",
 }
+_GREEK = {
+    letter: "$\\" + unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda") + "$"
+    for letter in "αβγδζηθικλμνξπρστυφχψω"
+}
+_SYMBOLS = (
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "`": r"\textasciigrave{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+    | {"±": r"$\pm$", "∞": r"$\infty$", "†": r"$\dagger$", "−": "$-$", "×": r"$\times$", "–": "--", "’": "'"}
+    | {"ε": r"$\varepsilon$"}
+    | _GREEK
+)
+_ACCENTS = "\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327"
 
 
-class TextTable(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[str]]
+class Picture(NamedTuple):
+    """A figure as the page holds it."""
+
+    task: str
+    caption: str
+    svg: str
+    """The image, in base 64. As an image it can run nothing, whatever the names in it."""
+    inches: float
 
 
-def metric_name(metric: str, measures: Measures) -> str:
-    """A metric in words, such as "CVaR", "mean of info.cost" or "chance of cost > 500"."""
-    if metric == "chance":
-        threshold = measures.words.with_unit(f"{measures.words.shown(measures.threshold or 0):.12g}")
-        return f"chance of {measures.noun} {'<' if measures.words.rewards else '>'} {threshold}"
-    if measures.noun == COST:
-        return METRIC_NAMES[metric]
-    return f"mean {measures.noun}" if metric == "mean" else f"{METRIC_NAMES[metric]} of {measures.noun}"
+class Page(NamedTuple):
+    """All that the documents show, in the order of report.html."""
+
+    tasks: list[str]
+    conclusion: list[str]
+    caveats: list[Notice]
+    """The part of the conclusion that must go with the tables, where those are shown alone."""
+    pictures: list[Picture]
+    behaviour: list[Picture]
+    """The figures of what a policy does, step by step."""
+    tables: list[TextTable]
+    method: list[Notice]
+    warnings: list[Notice]
+    settings: list[TextTable]
+    commands: list[str]
 
 
-def quantity(measures: Measures) -> str:
-    """What a title or a caption begins with."""
-    return measures.noun.capitalize() if measures.signal == COST else measures.signal
+class PathShortener:
+    """Shortens every absolute path in a text to its last part: /home/ann/task.py becomes task.py.
+
+    A path with spaces can be told from its sentence only if it is known. So `sources` are the settings and
+    arguments from which the text's paths come, at any depth of dictionaries and lists.
+    """
+
+    def __init__(self, *sources: Any) -> None:
+        paths = [Path(text.removeprefix("gym:")) for text in _texts(sources)]
+        folders = {f"{path.parent}{os.sep}" for path in paths if path.is_absolute() and len(path.parts) > 2}
+        self._folders = sorted(folders, key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        for folder in self._folders:
+            text = re.sub(rf"(?<![\w./]){re.escape(folder)}", "", text)
+        return _FOLDERS.sub("", text)
 
 
-def heading(what: str, variant: str, way: Way, episodes: int | None = None) -> str:
-    count = "" if episodes is None else f"{counted(episodes, 'episode')} a seed, "
-    return f"{what} {variant} ({count}{way})"
+def _texts(values: Iterable[Any]) -> Iterator[str]:
+    for value in values:
+        if isinstance(value, Mapping):
+            yield from _texts(value.values())
+        elif isinstance(value, list | tuple):
+            yield from _texts(value)
+        elif isinstance(value, str | Path):
+            yield str(value)
 
 
-def markdown(title: str, conclusion: Sequence[str], tables: Sequence[TextTable], notes: Sequence[str]) -> str:
-    """The text of report.md."""
+def render(page: Page, shorten: PathShortener) -> dict[str, bytes]:
+    """The three documents, by the names of their files."""
+    values = page._asdict() | {"floats": _floats(page.tables, shorten), "version": __version__}
+    values |= {"word_columns": _WORD_COLUMNS, "max_figures": MAX_FIGURES}
 
-    def text(words: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|$&~#])", r"\\\1", words)
+    def document(name: str, escape: Callable[[str], str], **options: Any) -> bytes:
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader("rcai.reporting.text"),
+            finalize=lambda value: value if hasattr(value, "__html__") else escape(shorten(str(value))),
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
+            **options,
+        )
+        return environment.get_template(f"{name}.jinja").render(values).encode()
 
-    lines = [f"# {title}", ""]
-    for sentence in conclusion:
-        lines += [text(sentence), ""]
+    return {
+        "report.md": document("report.md", _as_markdown),
+        "report.tex": document("report.tex", _as_latex, **_LATEX_DELIMITERS),
+        "report.html": document("report.html", str, autoescape=True),
+    }
+
+
+def _as_markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|$&~#])", r"\\\1", text)
+
+
+def _as_latex(text: str) -> str:
+    with_minus = re.sub(r"(?<![\w-])-(?=[\d∞])", "−", text)
+    pieces = re.split(r"(?<=-)(?=-)", with_minus)  # two hyphens would join into a dash
+    return "{}".join("".join(map(_latex_character, piece)) for piece in pieces)
+
+
+def _latex_character(character: str) -> str:
+    """What pdfLaTeX can set without further packages; any other character by its number."""
+    if character in _SYMBOLS:
+        return _SYMBOLS[character]
+    accented = ord(character) < 0x180 and unicodedata.normalize("NFD", character)[-1] in _ACCENTS
+    if character.isascii() or accented or character in "ßæÆøØłŁ":
+        return character
+    return f"(U+{ord(character):04X})"
+
+
+def _floats(tables: Sequence[TextTable], shorten: PathShortener) -> Iterator[tuple[TextTable, str]]:
+    """The tables in pieces that fit a page of LaTeX, each with a label that is made from its title."""
+    uses: Counter[str] = Counter()
     for table in tables:
-        rows = [[text(cell) for cell in row] for row in (table.header, *table.rows)]
-        rows.insert(1, ["---"] * len(table.header))
-        lines += [f"## {text(table.title)}", "", *(f"| {' | '.join(row)} |" for row in rows), ""]
-    return "\n".join([*lines, "## Notes", "", *(f"- {text(note)}" for note in notes), ""])
+        name = "-".join(re.findall(r"[a-z0-9]+", shorten(table.title).rsplit(" (", 1)[0].replace("η", "eta").lower()))
+        for first in range(0, len(table.rows), _ROWS_PER_FLOAT):
+            uses[name] += 1
+            title = table.title + (", continued" if first else "")
+            piece = TextTable(title, table.header, table.rows[first : first + _ROWS_PER_FLOAT])
+            yield piece, f"tab:{name}" + (f":{uses[name]}" if uses[name] > 1 else "")

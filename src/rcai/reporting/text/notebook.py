@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from rcai.notices import joined
-from rcai.reporting.text.documents import TextTable
+from rcai.reporting.text.tables import TextTable
 
 _MOST_ROWS = 60
 _MOST_FIGURES = 12

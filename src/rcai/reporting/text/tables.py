@@ -1,68 +1,88 @@
 """The summary, the verdicts and the settings as tables of text."""
 
-import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from rcai.reporting.text.documents import METRIC_NAMES, TextTable, heading, metric_name, quantity
-from rcai.stats.formatting import PLAIN, Words, amount, estimate, number, with_ends
-from rcai.stats.metrics import Measures
+from rcai.progress import counted
+from rcai.stats.formatting import PLAIN, Words, amount, as_typed, estimate, number, with_ends
+from rcai.stats.metrics import METRIC_NAMES, Measures
 from rcai.stats.names import baseline_name, eta_cell, variant_name
 from rcai.store.episodes import Way
 from rcai.store.folder import Variant
 
 _GROUP = ["variant", *Way._fields]
-_FIGURES = ("mean", "iqm", "cvar", "entropic", "var", "evar", "chance")
+_ESTIMATES = ("mean", "iqm", "cvar", "entropic", "var", "evar", "chance")
+_SEEDS = ("η", "seeds", "diverged")
 _MANY_SEEDS = 1000
 
 
+class TextTable(NamedTuple):
+    """A table whose cells are already text. The terminal, a notebook and each document render it."""
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
 def result_tables(
-    summary: pd.DataFrame, comparisons: pd.DataFrame, variants: Sequence[Variant], measures: Measures
+    summary: pd.DataFrame, comparisons: pd.DataFrame, variants: Mapping[str, Variant], measures: Measures
 ) -> list[TextTable]:
     """For each variant and way of evaluating: its figures, and then its verdicts."""
-    named = {variant.name: variant for variant in variants}
+    if summary.empty:
+        return []
     compared = dict(list(comparisons.groupby(_GROUP)))
     tables = []
-    for key, rows in with_text(summary, measures.words).groupby(_GROUP, sort=False):
-        variant = named[key[0]]
+    for key, rows in _with_text(summary, measures.words).groupby(_GROUP, sort=False):
+        variant = variants[key[0]]
         tables.append(_costs(variant, rows, measures))
         if key in compared:
             first = compared[key].iloc[0]
-            against = baseline_name(variant, named[first.baseline], first.baseline_eta)
+            against = baseline_name(variant, variants[first.baseline], first.baseline_eta)
             tables.append(_verdicts(variant, against, compared[key], measures))
     return tables
 
 
 def _costs(variant: Variant, summary: pd.DataFrame, measures: Measures) -> TextTable:
-    """A variant's figures. The number of episodes goes in the title, or in a column if the rows differ in it."""
-    first, mixed = summary.iloc[0], summary.episodes.nunique() > 1
-    episodes = None if mixed else first.episodes
-    what = quantity(measures) + (f", in {measures.words.unit}," if measures.words.unit else "")
-    title = heading(f"{what} of", variant_name(variant), Way.of(first), episodes)
-    names = {name: METRIC_NAMES.get(name, "IQM") for name in _FIGURES if name in summary}
-    header = ["setting", "η", "seeds", "diverged", *["episodes"] * mixed, *names.values()]
-    rows = []
-    for row in summary.to_dict("records"):
-        counts = [row["seeds"], row["diverged"], *[row["episodes"]] * mixed]
-        figures = [row[f"{name}_text"] for name in names]
-        rows.append([row["setting"], eta_cell(variant, row["eta"]), *(f"{count:,}" for count in counts), *figures])
-    return TextTable(title, header, rows)
+    """A variant's estimates. The number of episodes gets a column if the rows differ in it."""
+    what = measures.title + (f", in {measures.words.unit}," if measures.words.unit else "")
+    columns = {"episodes": "episodes_text"} if summary.episodes.nunique() > 1 else {}
+    columns |= {METRIC_NAMES.get(name, "IQM"): f"{name}_text" for name in _ESTIMATES if name in summary}
+    rows = [
+        [row["setting"], *_seeds(variant, row), *map(row.get, columns.values())] for row in summary.to_dict("records")
+    ]
+    return TextTable(_title(what, variant_name(variant), summary), ["setting", *_SEEDS, *columns], rows)
 
 
-def with_text(summary: pd.DataFrame, words: Words = PLAIN) -> pd.DataFrame:
+def _seeds(variant: Variant | None, row: Mapping[str, Any]) -> list[str]:
+    """A row's cells under the header `_SEEDS`."""
+    return [
+        eta_cell(variant, row["eta"]) if variant else number(row["eta"]),
+        f"{row['seeds']:,}",
+        f"{row['diverged']:,}",
+    ]
+
+
+def _title(what: str, variant: str, summary: pd.DataFrame) -> str:
+    first = summary.iloc[0]
+    episodes = f"{counted(first.episodes, 'episode')} a seed, " if summary.episodes.nunique() == 1 else ""
+    return f"{what} of {variant} ({episodes}{Way.of(first)})"
+
+
+def _with_text(summary: pd.DataFrame, words: Words = PLAIN) -> pd.DataFrame:
     """A summary of costs, with a column `<figure>_text` for each figure, which is in these `words`."""
-    names = [name for name in _FIGURES if name in summary]
+    names = [name for name in _ESTIMATES if name in summary]
     shown = summary.copy()
     for name in set(names) - {"chance"}:
         shown[name] = words.shown(summary[name])
         shown[f"{name}_low"], shown[f"{name}_high"] = words.ends(summary[f"{name}_low"], summary[f"{name}_high"])
     rows = shown.to_dict("records")
     ranges = {name: (shown[name].min(), shown[name].max()) for name in names}
-    return summary.assign(**{f"{name}_text": [_text(row, name, ranges[name]) for row in rows] for name in names})
+    texts = {f"{name}_text": [_text(row, name, ranges[name]) for row in rows] for name in names}
+    return summary.assign(episodes_text=summary.episodes.map("{:,}".format), **texts)
 
 
 def _text(row: Mapping[str, Any], name: str, among: tuple[float, float]) -> str:
@@ -83,25 +103,14 @@ def _text(row: Mapping[str, Any], name: str, among: tuple[float, float]) -> str:
 def evaluation_tables(
     summary: pd.DataFrame, words: Words = PLAIN, variants: Mapping[str, Variant] | None = None
 ) -> list[TextTable]:
-    """What `robustness` shows: a table for each variant. With their `variants`, policies without an η show none."""
+    """What `robustness` shows: a table for each variant. Given the `variants`, a policy without an η shows none."""
     tables = []
-    for name, group in with_text(summary, words).groupby("variant", sort=False):
+    for name, group in _with_text(summary, words).groupby("variant", sort=False):
         variant = (variants or {}).get(name)
-        rows = [
-            [
-                row["setting"],
-                eta_cell(variant, row["eta"]) if variant else number(row["eta"]),
-                str(row["seeds"]),
-                str(row["diverged"]),
-                row["mean_text"],
-            ]
-            for row in group.to_dict("records")
-        ]
-        episodes = group.episodes.iloc[0] if group.episodes.nunique() == 1 else None
+        title = _title(words.noun.capitalize(), variant_name(variant) if variant else name, group)
         over = f"seeds and {group.scenarios.max():,} scenarios" if group.scenarios.any() else "seeds"
-        header = ["setting", "η", "seeds", "diverged", f"{words.labelled(f'mean {words.noun}')} ± 95% over {over}"]
-        what = f"{words.noun.capitalize()} of"
-        title = heading(what, variant_name(variant) if variant else name, Way.of(group.iloc[0]), episodes)
+        header = ["setting", *_SEEDS, f"{words.labelled(f'mean {words.noun}')} ± 95% over {over}"]
+        rows = [[row["setting"], *_seeds(variant, row), row["mean_text"]] for row in group.to_dict("records")]
         tables.append(TextTable(title, header, rows))
     return tables
 
@@ -109,44 +118,29 @@ def evaluation_tables(
 def frontier_table(table: pd.DataFrame, variants: Mapping[str, Variant], measures: Measures) -> TextTable:
     """What `frontier` shows of each setting that it tried, with the best one and the failures marked."""
     (metric,) = measures.asked
-    rows = [
-        [
-            row["variant"],
-            eta_cell(variants[row["variant"]], row["eta"]),
-            str(row["seeds"]),
-            str(row["diverged"]),
-            row["mean_text"],
-            row[f"{metric}_text"],
-            "; ".join(filter(None, ["best" if row["chosen"] else "", row["fault"]])),
-        ]
-        for row in with_text(table, measures.words).to_dict("records")
-    ]
-    figure = metric_name(metric, measures) if metric == "chance" else f"{METRIC_NAMES[metric]} {100 * measures.tail:g}%"
-    title = f"{measures.words.labelled(quantity(measures))} over the seeds that chose, with 95% intervals"
-    return TextTable(title, ["variant", "η", "seeds", "diverged", "mean", figure, "outcome"], rows)
+    rows = []
+    for row in _with_text(table, measures.words).to_dict("records"):
+        outcome = "; ".join(filter(None, ["best" if row["chosen"] else "", row["fault"]]))
+        rows.append(
+            [row["variant"], *_seeds(variants[row["variant"]], row), row["mean_text"], row[f"{metric}_text"], outcome]
+        )
+    risk = measures.name_of(metric) if metric == "chance" else f"{METRIC_NAMES[metric]} {100 * measures.tail:g}%"
+    title = f"{measures.words.labelled(measures.title)} over the seeds that made the choice, with 95% intervals"
+    return TextTable(title, ["variant", *_SEEDS, "mean", risk, "outcome"], rows)
 
 
 def _verdicts(variant: Variant, against: str, comparisons: pd.DataFrame, measures: Measures) -> TextTable:
     rows = []
     for row in comparisons.to_dict("records"):
-        eta, metric = eta_cell(variant, row["eta"]), metric_name(row["metric"], measures)
-        rows.append(
-            [
-                row["setting"],
-                eta,
-                metric,
-                *difference(row, replace(measures.words, unit="")),
-                _verdict(row),
-                row["test"],
-            ]
-        )
+        subject = [row["setting"], eta_cell(variant, row["eta"]), measures.name_of(row["metric"])]
+        without_unit = replace(measures.words_for(row["metric"]), unit="")
+        rows.append([*subject, *difference(row, without_unit), _verdict(row), row["test"]])
     header = ["setting", "η", "metric", "difference", "interval", "verdict", "test"]
     return TextTable(f"{variant_name(variant)} against {against}", header, rows)
 
 
-def difference(row: dict[str, Any], words: Words = PLAIN) -> tuple[str, str]:
+def difference(row: dict[str, Any], words: Words) -> tuple[str, str]:
     """A comparison's difference and its interval, to three digits of the largest."""
-    words = PLAIN if row["metric"] == "chance" else words
     values = [words.shown(row["difference"]), *words.ends(row["low"], row["high"])]
     size = 10 * max((abs(value) for value in values if math.isfinite(value)), default=1)
     centre, low, high = (words.with_unit(amount(value, size, "+")) for value in values)
@@ -156,7 +150,7 @@ def difference(row: dict[str, Any], words: Words = PLAIN) -> tuple[str, str]:
 def _verdict(row: dict[str, Any]) -> str:
     verdict, needed = row["verdict"], row["seeds_needed"]
     if verdict == "too few seeds":
-        return f"{verdict}: no verdict below {needed:.0f} each"
+        return f"{verdict}: needs {needed:.0f} on each side"
     if verdict == "not resolved" and row["scenarios"] and needed == math.inf:
         return f"{verdict}: needs more scenarios"
     if verdict == "not resolved":
@@ -173,12 +167,3 @@ def settings_table(variant: Variant) -> TextTable:
     )
     rows = [[name, as_typed(value)] for name, value in recorded.items() if value not in (None, {}, [], (), "")]
     return TextTable(variant.name, ["name", "value"], rows)
-
-
-def as_typed(value: Any) -> str:
-    """A setting's value as a user would type it."""
-    if isinstance(value, dict):
-        return ", ".join(f"{name}={as_typed(own)}" for name, own in value.items())
-    if isinstance(value, float):
-        return number(value)
-    return value if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,87 @@
+"""From a folder's evaluations to its summary and verdicts. A report is written from this one object."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from rcai.notices import Notice
+from rcai.stats.comparisons import Pair, Unmatched, judge, match
+from rcai.stats.diagnostics import Diagnosis
+from rcai.stats.metrics import Measures
+from rcai.stats.summary import Cell, cells_of, summarise
+from rcai.store.episodes import Evaluation
+from rcai.store.folder import Folder, Variant
+from rcai.store.tables import read_table
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """What the evaluations and training logs of some variants show.
+
+    Attributes:
+        variants: The variants by name, with the baseline among them.
+        cells: The seeds of each variant, setting and η.
+        pairs: Each cell that has a baseline, with that baseline.
+        unmatched: The cells that have none, with the reason.
+        summary: A row for each cell, as in summary.parquet.
+        comparisons: A row for each pair and metric, in that order, as in comparisons.parquet.
+        agents: The variant, η and seed of every agent, whether or not it was evaluated.
+        training_warnings: What the training logs warn of.
+        unlearned: How the agents failed, for each variant and η at which half the seeds or more did not learn.
+    """
+
+    folder: Folder
+    variants: dict[str, Variant]
+    measures: Measures
+    baseline_eta: float
+    cells: list[Cell]
+    pairs: list[Pair]
+    unmatched: list[Unmatched]
+    summary: pd.DataFrame
+    comparisons: pd.DataFrame
+    agents: pd.DataFrame
+    training_warnings: list[Notice]
+    unlearned: dict[tuple[str, float], str]
+
+
+def analyse(
+    folder: Folder,
+    variants: Sequence[Variant],
+    evaluations: Sequence[Evaluation],
+    measures: Measures,
+    baseline: Variant | None,
+    baseline_eta: float,
+) -> Analysis:
+    """Summarise the evaluations, and compare each with `baseline_eta` of `baseline`, or else of its own variant."""
+    cells = cells_of(evaluations, measures)
+    pairs, unmatched = match(cells, baseline, baseline_eta)
+    summary = summarise(cells).assign(cvar_tail=measures.tail, signal=measures.signal)
+    if measures.threshold is not None:
+        summary["threshold"] = measures.threshold
+    if measures.risk_eta is not None:
+        summary["risk_eta"] = measures.risk_eta
+        summary["dominated"] = [cell.is_thin("entropic") for cell in cells]
+
+    training_warnings: list[Notice] = []
+    unlearned = {}
+    for variant in variants:  # one log is in memory at a time
+        if variant.is_trained:
+            diagnosis = Diagnosis(variant, read_table(folder, "training", [variant]), measures.cost_words)
+            training_warnings += diagnosis.warnings()
+            unlearned |= {(variant.name, eta): fault for eta, fault in diagnosis.unlearned().items()}
+
+    return Analysis(
+        folder=folder,
+        variants={variant.name: variant for variant in variants},
+        measures=measures,
+        baseline_eta=baseline_eta,
+        cells=cells,
+        pairs=pairs,
+        unmatched=unmatched,
+        summary=summary,
+        comparisons=judge(pairs, measures.asked).assign(signal=measures.signal),
+        agents=read_table(folder, "agents", variants).reindex(columns=["variant", "eta", "seed"]),
+        training_warnings=training_warnings,
+        unlearned=unlearned,
+    )

@@ -10,8 +10,8 @@ from rcai.limits import COST
 from rcai.notices import Notice
 from rcai.progress import counted
 from rcai.reporting import commands
-from rcai.reporting.text.tables import difference
 from rcai.reporting.outputs import replace
+from rcai.reporting.text.tables import difference
 from rcai.stats.analysis import Analysis
 from rcai.stats.diagnostics import RANDOM, more_steps
 from rcai.stats.formatting import listed, number

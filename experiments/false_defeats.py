@@ -16,7 +16,7 @@ from scipy import stats
 from rcai.stats.suboptimal import defeats
 from rcai.stats.summary import cells_of
 from rcai.store.batches import Batch, BatchStore
-from rcai.store.episodes import Way, save_evaluation
+from rcai.store.episodes import EvaluationProtocol, save_evaluation
 from rcai.store.folder import Folder, Variant
 
 SUMMARY = Path(__file__).parent / "summaries" / "false-defeats.csv"
@@ -114,7 +114,10 @@ def named(law, reports, seeds=5, episodes=1000):
             BatchStore(folder, variant).save(Batch(variant.name, agents, 1, 1, "cpu", finished=True))
         for _ in range(reports):
             drawn = zip(variants, draw(rng, (seeds, episodes)), strict=True)
-            saved = [save_evaluation(folder, variant, Way(0, True), {}, agents, costs) for variant, costs in drawn]
+            saved = [
+                save_evaluation(folder, variant, EvaluationProtocol(0, True), {}, agents, costs)
+                for variant, costs in drawn
+            ]
             count += bool(defeats(cells_of(saved)))
     return count / reports
 

@@ -14,16 +14,14 @@ from scipy import stats
 from rcai.stats.comparisons import Pair
 from rcai.stats.metrics import Measures, per_seed
 from rcai.stats.summary import Cell
-from rcai.store.episodes import Evaluation, Way
+from rcai.store.episodes import Evaluation, EvaluationProtocol
 from rcai.store.folder import Variant
-from rcai.studies import choice
-from rcai.studies.doubts import Evidence
-from rcai.studies.frontier import conclude
-from rcai.studies.race import Race, Runner, rounds
+from rcai.studies.answer import Evidence, conclude, confirm
+from rcai.studies.race import RUNGS, Race, SearchLearner, rounds
 from rcai.studies.search import SEEDS
 
 SUMMARY = Path(__file__).parent / "summaries" / "frontier-claims.csv"
-RSAC = Runner("rsac", climbs=True)
+RSAC = SearchLearner("rsac", tries_etas=True)
 
 
 def normal(rng, luck, eta):
@@ -48,7 +46,7 @@ def diverged_seeds(rng, luck, eta):
 
 
 def spread_at(eta, best):
-    """It is a quarter lower at the `best` η than at 0, and climbs back within three rungs."""
+    """It is a quarter lower at the `best` η than at 0, and tries_etas back within three rungs."""
     return 1 - 0.25 * max(1 - (math.log2(eta / best) / 3) ** 2, 0) if eta else 1
 
 
@@ -64,27 +62,32 @@ LAWS = (normal, skewed, rare_loss, stuck_seeds, diverged_seeds, best_on_the_ladd
 BEST = {best_on_the_ladder: 4, best_below_the_ladder: 0.25}
 
 
-def search(costs_of, seeds=SEEDS, episodes=2000, runners=(RSAC,), metric="cvar", threshold=None):
+def search(costs_of, seeds=SEEDS, episodes=2000, learners=(RSAC,), metric="cvar", threshold=None):
     """The race, its winner, the conclusion and the agents that it took. costs_of(learner, η, seed) gives [episodes]."""
     measures, agents = Measures((metric,), threshold=threshold), {}
 
-    def cell(entrant, wanted):
-        name, eta = entrant.runner.name, entrant.eta
-        for seed in set(wanted) - {seed for own, seed in agents if own == entrant}:
-            agents[entrant, seed] = per_seed(costs_of(name, eta, seed)[None], None, measures)
-        rows = [agents[entrant, seed] for seed in wanted]
+    def cell(candidate, wanted):
+        name, eta = candidate.learner.name, candidate.eta
+        for seed in set(wanted) - {seed for own, seed in agents if own == candidate}:
+            agents[candidate, seed] = per_seed(costs_of(name, eta, seed)[None], None, measures)
+        rows = [agents[candidate, seed] for seed in wanted]
         figures = {key: np.concatenate([row[key] for row in rows]) for key in rows[0]}
         variant = Variant(name, {"algo": name, "env": "bet"}, {}, {}, {}, "cpu")
         return Cell(
-            Evaluation(Path(), variant, Way(0, True), {}, episodes), {}, eta, np.array(wanted), figures, measures
+            Evaluation(Path(), variant, EvaluationProtocol(0, True), {}, episodes),
+            {},
+            eta,
+            np.array(wanted),
+            figures,
+            measures,
         )
 
-    race = Race(runners, metric, lambda entrants, on: [cell(each, on) for each in entrants], lambda _: choice.RUNGS)
+    race = Race(learners, metric, lambda candidates, on: [cell(each, on) for each in candidates], lambda _: RUNGS)
     best = race.carry_out(rounds(seeds))
     fresh = confirmation = None
     if best != race.neutral:
         fresh = Pair(*(cell(each, range(seeds, 2 * seeds)) for each in (best, race.neutral)))
-        confirmation = choice.confirm(fresh, metric)
+        confirmation = confirm(fresh, metric)
     evidence = Evidence([race.cells[each] for each in race.judged], fresh, metric, seeds, {}, horizon=50)
     return race, best, conclude(evidence, confirmation, str), len(agents)
 

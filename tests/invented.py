@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from rcai.store.batches import Batch, BatchStore
-from rcai.store.episodes import Way, save_evaluation
+from rcai.store.episodes import EvaluationProtocol, save_evaluation
 from rcai.store.folder import Folder, Variant
 
 PARAMETERS = {"length": 1.0, "m": 1.0}
@@ -60,7 +60,7 @@ def invent(
             batch = Batch(name, ((float(eta), 0),), 1, 0, "cpu", finished=True)
             store.save(batch, policy={"gain": np.zeros((1, 1), np.float32)})
     setting = {"length": 1.0} if setting is None else setting
-    save_evaluation(folder, variant, Way(*way), setting, agents, rows, own_episodes=own_episodes, recorded=recorded)
+    save_evaluation(folder, variant, EvaluationProtocol(*way), setting, agents, rows, own_episodes=own_episodes, recorded=recorded)
 
 
 def costs(level, seeds=12, seed=0, episodes=200):

@@ -14,7 +14,7 @@ from support import ROOT, contents
 
 import rcai
 from rcai.errors import InputError, RunError
-from rcai.reporting.figures import paper, style
+from rcai.reporting.figures import style
 from rcai.stats.summary import cells_of
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder

@@ -15,7 +15,7 @@ from rcai.stats import statistics
 from rcai.stats.comparisons import Pair, judge
 from rcai.stats.metrics import Measures, per_seed
 from rcai.stats.summary import Cell
-from rcai.store.episodes import Evaluation, Way
+from rcai.store.episodes import Evaluation, EvaluationProtocol
 
 COSTS = st.lists(st.integers(-50, 50), min_size=2, max_size=40).map(lambda costs: np.array(costs, float))
 TAILS = st.sampled_from([0.05, 0.1, 0.25, 0.5, 0.9])
@@ -24,7 +24,7 @@ MEASURES = Measures(("var", "chance"), threshold=2.0)
 
 def cell(costs, days=None, measures=MEASURES):
     variant = SimpleNamespace(name="a", env="task", is_trained=True, notices=())
-    evaluation = Evaluation(Path(), variant, Way(0, True), {}, costs.shape[1])
+    evaluation = Evaluation(Path(), variant, EvaluationProtocol(0, True), {}, costs.shape[1])
     count = 0 if days is None else len(np.unique(days))
     return Cell(evaluation, {}, 0.0, np.arange(len(costs)), per_seed(costs, days, measures), measures, count)
 

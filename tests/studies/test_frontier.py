@@ -23,9 +23,8 @@ from rcai.stats.summary import cells_of
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder
 from rcai.studies import choice
-from rcai.studies.doubts import Evidence
-from rcai.studies.frontier import conclude
-from rcai.studies.race import Race
+from rcai.studies.answer import Evidence, conclude, confirm
+from rcai.studies.race import RUNGS, Race, ladder, rank
 from rcai.studies.search import Search
 from rcai.training import cluster
 from rcai.training.worker import train_agents
@@ -37,8 +36,8 @@ REQUEST = {"env": f"{PROBES}:Lottery", "algo": "rsac", "seeds": 4, "episodes": 2
 @given(st.floats(1e-3, 1e6), st.floats(-5e6, 5e6))
 def test_the_ladder_is_in_the_task_s_units(scale, shift):
     signs = np.tile([-1.0, 1.0], (3, 50)) * [[1], [1], [30]]  # one wild seed does not move it
-    assert choice.ladder(scale * (signs + shift)) == pytest.approx(np.array(choice.RUNGS) / scale, rel=0.05)
-    assert choice.ladder(np.full((3, 100), scale * shift)) == ()
+    assert ladder(scale * (signs + shift)) == pytest.approx(np.array(RUNGS) / scale, rel=0.05)
+    assert ladder(np.full((3, 100), scale * shift)) == ()
 
 
 AT_RANDOM = {"random_cost": 2000, "random_cost_std": 100, "random_episodes": 100}
@@ -50,10 +49,10 @@ def decide(path, costs, faults=None, shift=0, at_random=AT_RANDOM, seeds=8, word
     invent(path, "a", {eta: rows + shift for eta, rows in costs.items()}, chosen=at_random, auto=True, lr=0.003)
     cells = cells_of(list_evaluations(Folder(path), Folder(path).select(None)), Measures(words=words))
     choosing, fresh = range(seeds), range(seeds, 2 * seeds)
-    best = min(cells, key=lambda cell: choice.rank(cell.on(choosing), "cvar"))
+    best = min(cells, key=lambda cell: rank(cell.on(choosing), "cvar"))
     pair = None if best is cells[0] else Pair(best.on(fresh), cells[0].on(fresh))
     evidence = Evidence([cell.on(choosing) for cell in cells], pair, "cvar", seeds, faults or {}, horizon=50)
-    return best.eta, conclude(evidence, pair and choice.confirm(pair, "cvar"), str)
+    return best.eta, conclude(evidence, pair and confirm(pair, "cvar"), str)
 
 
 def normal(mean, spread):
@@ -188,7 +187,7 @@ def test_a_search_on_slurm_gives_the_same_agents_and_confirms_on_fresh_seeds(sea
 
     monkeypatch.setattr(cluster, "_sbatch", run_at_once)
     carry_out = Race.carry_out
-    monkeypatch.setattr(Race, "carry_out", lambda race, *plan: carry_out(race, *plan) and race.entrants[2])
+    monkeypatch.setattr(Race, "carry_out", lambda race, *plan: carry_out(race, *plan) and race.candidates[2])
     found = rcai.frontier(folder.path, slurm=rcai.Slurm(), **REQUEST)
     assert submitted == [2, 8, 10, 8] and found.table.chosen.tolist() == [False, False, True, False, False]
     assert found.conclusion.startswith("Risk aversion buys nothing here") and "4 fresh seeds" in found.conclusion
@@ -253,7 +252,7 @@ def test_a_dry_run_prints_a_study_with_every_learner_and_the_exact_policies(tmp_
 
 def test_by_default_it_tries_every_learner_that_can_take_the_settings(tmp_path):
     def learners(search):
-        return [runner.name for runner in search.learners]
+        return [learner.name for learner in search.learners]
 
     assert learners(Search(Folder(tmp_path), env="inventory")) == ["rsac", "cvar", "dsac", "pathwise", "ppo"]
     assert learners(Search(Folder(tmp_path), env="maze")) == ["rsac", "cvar", "dsac", "ppo"]
@@ -311,7 +310,7 @@ def test_held_out_data_confirms_but_does_not_choose(plotted, tmp_path, monkeypat
     np.savetxt("first.csv", np.arange(30))
     np.savetxt("second.csv", 1000 + np.arange(30))
     carry_out = Race.carry_out
-    monkeypatch.setattr(Race, "carry_out", lambda race, *plan: carry_out(race, *plan) and race.entrants[1])
+    monkeypatch.setattr(Race, "carry_out", lambda race, *plan: carry_out(race, *plan) and race.candidates[1])
     request = REQUEST | {"env": "days.py:Days", "seeds": 2, "test_args": {"prices": "second.csv"}}
     found = rcai.frontier(**request)
     assert found.table["mean"].tolist() == pytest.approx([14.5] * 5, abs=1.5)

@@ -10,11 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT
 
-from rcai.studies.race import MOST_MOVES, Runner, rounds
+from rcai.studies.race import MOST_MOVES, SearchLearner, rounds
 
 claims = SimpleNamespace(**runpy.run_path(str(ROOT / "experiments" / "frontier_claims.py")))
 EPISODES = 500
-CVAR, PPO = Runner("cvar", climbs=False, is_optional=True), Runner("ppo", climbs=True, is_optional=True)
+CVAR, PPO = (
+    SearchLearner("cvar", tries_etas=False, is_optional=True),
+    SearchLearner("ppo", tries_etas=True, is_optional=True),
+)
 
 
 def search(law, *others, **options):
@@ -24,11 +27,11 @@ def search(law, *others, **options):
         mean, spread = law(learner, eta, seed)
         return mean + spread * np.random.default_rng(seed).normal(size=EPISODES)
 
-    return claims.search(costs_of, episodes=EPISODES, runners=(claims.RSAC, *others), **options)
+    return claims.search(costs_of, episodes=EPISODES, learners=(claims.RSAC, *others), **options)
 
 
 def seeds_of(race):
-    return {(entrant.runner.name, entrant.eta): len(cell.seeds) for entrant, cell in race.cells.items()}
+    return {(candidate.learner.name, candidate.eta): len(cell.seeds) for candidate, cell in race.cells.items()}
 
 
 def best_at(best):

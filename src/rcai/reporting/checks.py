@@ -23,11 +23,10 @@ from rcai.stats.statistics import FEW_RARE
 from rcai.stats.suboptimal import Defeat, defeats
 from rcai.stats.summary import FEW_EFFECTIVE, FEW_IN, Cell, by_variant
 from rcai.stats.variants import grouped, has_eta
-from rcai.store.batches import BatchStore
+from rcai.store.batches import BatchStore, read_table
 from rcai.store.episodes import Evaluation
 from rcai.store.files import StrPath
-from rcai.store.folder import Folder, Variant
-from rcai.store.tables import read_table
+from rcai.store.folder import Folder, Variant, identity_of
 
 if TYPE_CHECKING:  # `plot` and `robustness` import this file, and these load scipy.stats, which is slow
     from rcai.stats.analysis import Analysis
@@ -152,7 +151,7 @@ def _unmatched(dir: StrPath, rows: Sequence[Unmatched], eta: float, agents: pd.D
     fact = f"Some rows of {names} have no verdict, since the baseline {policy_name(baseline, eta)}"
     if reason == "conditions":
         differing = [name for name, value in cell.variant.parameters.items() if baseline.parameters.get(name) != value]
-        fact += f" was not evaluated in the same way, as at {cell.label} with {cell.evaluation.way}."
+        fact += f" was not evaluated in the same way, as at {cell.label} with {cell.evaluation.protocol}."
         fact += f" Their tasks differ in {listed(differing)}." if differing else ""
         cure = "Evaluate both with one rcai robustness, and give --vary for any parameter that differs."
         return Notice("baseline-of-other-conditions", fact, cure)

@@ -8,11 +8,11 @@ from rcai import learning
 from rcai.hints import command
 from rcai.limits import COST, SCENARIO
 from rcai.stats.metrics import Measures
+from rcai.store.batches import parent_store
 from rcai.store.certificates import Attempt
-from rcai.store.episodes import Evaluation, Way
+from rcai.store.episodes import Evaluation, EvaluationProtocol
 from rcai.store.files import StrPath
 from rcai.store.folder import Folder, Variant
-from rcai.store.parents import parent_store
 from rcai.store.steps import Recording
 
 _NEW_FOLDER = "results"
@@ -77,11 +77,11 @@ def training_more(dir: StrPath, variant: Variant, seeds: int, steps: int | None 
 
 def evaluating(evaluations: Sequence[Evaluation], dir: StrPath = _NEW_FOLDER) -> list[str]:
     """A `robustness` command for each grid of parameters, which names all the variants that met that grid."""
-    points: dict[tuple[str, Way, int, tuple[str, ...], tuple[str, ...]], list[tuple[float, ...]]] = {}
+    points: dict[tuple[str, EvaluationProtocol, int, tuple[str, ...], tuple[str, ...]], list[tuple[float, ...]]] = {}
     for each in evaluations:
         signals = tuple(name for name in each.recorded if name not in (SCENARIO, "info.cost"))
         varied = tuple(sorted(each.varied))
-        key = each.variant.name, each.way, each.episodes, signals, varied
+        key = each.variant.name, each.protocol, each.episodes, signals, varied
         points.setdefault(key, []).append(tuple(each.varied[name] for name in varied))
 
     requests: dict[str, dict[str, Any]] = {}
@@ -100,7 +100,7 @@ def _grids(names: Sequence[str], points: list[tuple[float, ...]]) -> list[dict[s
     return [grid for point in points for grid in _grids(names, [point])]
 
 
-def _way_options(way: Way) -> dict[str, Any]:
+def _way_options(way: EvaluationProtocol) -> dict[str, Any]:
     return {"eval_seed": way.eval_seed or None, "deterministic": way.deterministic, "env_args": way.arguments}
 
 
@@ -124,7 +124,7 @@ def recording_again(recording: Recording) -> str:
         "episode": sorted({episode for _, episode in selection.named}),
         "vary": policy.evaluation.departures,
     }
-    return command(_NEW_FOLDER, "episodes", **options, **_way_options(policy.evaluation.way))
+    return command(_NEW_FOLDER, "episodes", **options, **_way_options(policy.evaluation.protocol))
 
 
 def reporting(variants: Sequence[Variant], baseline: str | None, baseline_eta: float, measures: Measures) -> str:

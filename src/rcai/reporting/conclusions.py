@@ -18,7 +18,7 @@ from rcai.stats.formatting import listed, number
 from rcai.stats.metrics import Measures
 from rcai.stats.names import baseline_name, labelled, policy_name
 from rcai.stats.summary import by_variant
-from rcai.store.episodes import Way
+from rcai.store.episodes import EvaluationProtocol
 from rcai.store.folder import Variant
 
 _MOST_FINDINGS = 8
@@ -59,8 +59,8 @@ def _verdicts(comparisons: pd.DataFrame, variants: Mapping[str, Variant], measur
     if not comparisons.verdict.isin(_RESOLVED).any():
         return [*sentences, "No difference was shown. That does not show that there is none."]
 
-    several_ways = len(comparisons.groupby(list(Way._fields))) > 1
-    groups = comparisons.groupby(["variant", *Way._fields, "setting", "eta"], sort=False)
+    several_ways = len(comparisons.groupby(list(EvaluationProtocol._fields))) > 1
+    groups = comparisons.groupby(["variant", *EvaluationProtocol._fields, "setting", "eta"], sort=False)
     found = [rows for _, rows in groups if rows.verdict.isin(_RESOLVED).any()]
     # Where not all fit, good news and bad get equal room.
     bad = [i for i, rows in enumerate(found) if (rows.verdict == "worse").any()]
@@ -78,7 +78,7 @@ def _finding(rows: pd.DataFrame, variants: Mapping[str, Variant], measures: Meas
     subject = policy_name(variants[first.variant], first.eta)
     against = baseline_name(variants[first.variant], variants[first.baseline], first.baseline_eta)
     where = "" if first.setting == "nominal" else f", at {first.setting}"
-    where += f", with {Way.of(first)}" if name_the_way or first.env_args else ""
+    where += f", with {EvaluationProtocol.of(first)}" if name_the_way or first.env_args else ""
     clauses = []
     for row in rows.to_dict("records"):
         centre, interval = difference(row, measures.words_for(row["metric"]))

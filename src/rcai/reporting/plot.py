@@ -2,37 +2,32 @@
 
 import itertools
 import warnings
-from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import matplotlib
-import numpy as np
 import pandas as pd
 
 from rcai.errors import InputError, unknown
 from rcai.limits import COST
 from rcai.reporting import outputs
 from rcai.reporting.checks import with_signal
-from rcai.reporting.figures import gallery, steps, style, training
-from rcai.reporting.figures.builtin import behaviour_figures
-from rcai.reporting.figures.training import Ladders, price_of_limits
+from rcai.reporting.figures import selection, steps, style
 from rcai.reporting.text.notebook import Figures
-from rcai.stats.formatting import PLAIN, Words
+from rcai.stats.formatting import Words
 from rcai.stats.metrics import TAIL, Measures
-from rcai.stats.names import labelled
 from rcai.stats.summary import Cell, cells_of
-from rcai.stats.variants import grouped, limits_of, solves, task_of
+from rcai.stats.variants import grouped, task_of
 from rcai.store import files
-from rcai.store.batches import BatchStore
+from rcai.store.batches import read_table
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder, Variant
 from rcai.store.steps import load_recording
-from rcai.store.tables import read_table
 
 
 def check_format(format: str) -> None:
+    """Refuse a format that rcai cannot write."""
     if format not in style.FORMATS:
         raise unknown("format", format, style.FORMATS)
 
@@ -51,140 +46,85 @@ def plot(
     rewards: bool = False,
     unit: str = "",
 ) -> list[Path]:
-    """Write the figures into `dir`/figures/, each with its caption in a text file, and return their paths.
+    """Draw every figure that the folder's tables allow into `dir`/figures/, each with its caption in a text file.
 
-    `metric` is the figure of `signal` that is drawn against η, parameters and settings. With `overlay`,
-    variants share axes. Earlier figures of these tasks go, unless they were drawn from the same rows.
-    With `rewards`, costs are shown with the other sign.
+    Args:
+        dir: The results folder.
+        format: The figures' format: png, pdf or svg. It is png by default.
+        variant: Draw these variants only. By default, all.
+        metric: What to draw: mean, cvar, var, evar, entropic or chance. By default, the mean.
+        overlay: Put the variants on shared axes.
+        tail: The share of worst episodes for the CVaR, the VaR and the EVaR. It is 0.05 by default.
+        risk_eta: For the metric entropic: the η at which to measure every policy.
+        threshold: For the metric chance: the cost that an episode must pass.
+        signal: Draw this signal, such as info.wear, in place of the cost.
+        rewards: Show rewards, which are costs with the other sign.
+        unit: Write this unit beside the numbers.
+
+    Returns:
+        The paths of the figures. Earlier figures of these tasks are deleted if their results have changed.
     """
     check_format(format)
     measures = Measures((metric,), tail, risk_eta, threshold, signal, Words(rewards, unit))
     folder = Folder.open(dir)
     chosen, prefixes = folder.select(variant), _prefixes(list(folder.variants().values()))
+    if signal != COST:
+        for notice in with_signal(folder, list_evaluations(folder, chosen), signal)[1]:
+            warnings.warn(notice, stacklevel=2)
+
     contents: dict[str, bytes] = {}
-    written: dict[str, dict[str, str]] = {}
-    data: dict[str, str] = {}
-    stems = _Names()
-    with matplotlib.rc_context(style.RC), folder.remembering():
-        if signal != COST:
-            for note in with_signal(folder, list_evaluations(folder, chosen), signal)[1]:
-                warnings.warn(note, stacklevel=2)
+    written: outputs.Record = {}
+    digests: dict[str, str] = {}
+    with matplotlib.rc_context(style.RC):
         for task, variants in grouped(chosen, task_of).items():
-            prefix = prefixes[task]
-            evaluations = list_evaluations(folder, variants)
+            prefix, evaluations = prefixes[task], list_evaluations(folder, variants)
             cells = cells_of([each for each in evaluations if each.has(signal)], measures)
             agents = read_table(folder, "agents", variants)
-            data[prefix] = _fingerprint(cells if signal == COST else cells_of(evaluations), agents)
-            own = _figures(folder, labelled(variants), cells, agents, measures, overlay)
-            drawn: Iterable[tuple[str, Any]] = ((f"{prefix}-{name}", figure) for name, figure in own)
+            digests[prefix] = _digest(cells if signal == COST else cells_of(evaluations), agents)
+            of_task = selection.task_figures(folder, variants, cells, agents, measures, overlay)
+            figures: selection.Named = ((f"{prefix}-{name}", figure) for name, figure in of_task)
             if signal == COST and (recording := load_recording(folder, variants)):
-                drawn = itertools.chain(drawn, steps.figures(recording, measures.words))
-            for name, figure in drawn:
-                stem = stems.unused(name)
+                figures = itertools.chain(figures, steps.figures(recording, measures.words))
+            for name, figure in figures:
+                stem = _unused(name, {Path(each).stem for each in written})
                 contents[f"{stem}.{format}"] = style.encode(figure, format)
                 contents[f"{stem}.txt"] = f"{figure.get_label()}\n".encode()
-                written[f"{stem}.{format}"] = {"task": prefix, "data": data[prefix]}
+                written[f"{stem}.{format}"] = {"task": prefix, "data": digests[prefix]}
     if not written:
         raise InputError(f"Nothing in {folder.path} can be drawn yet. Finish `rcai train`, or run `rcai robustness`.")
 
+    directory = folder.path / "figures"
     with folder.locked("figures"):
-        before = _drawn_before(folder)
-        tasks = set(prefixes.values())
-        stale = {name for name, entry in before.items() if _is_stale(entry, data, tasks, everything=not variant)}
+        before = {name: entry for name, entry in outputs.read_record(directory).items() if "data" in entry}
+        stale = {name for name, entry in before.items() if _is_stale(entry, digests, everything=not variant)}
         record = {name: entry for name, entry in before.items() if name not in stale} | written
-        captions = {f"{Path(name).stem}.txt" for name in stale}
-        captions -= {f"{Path(name).stem}.txt" for name in record}
-        outputs.replace(folder.path / "figures", contents, stale | captions, record)
-    return Figures(folder.path / "figures" / name for name in written)
-
-
-def _figures(
-    folder: Folder, variants: list[Variant], cells: list[Cell], agents: pd.DataFrame, measures: Measures, overlay: bool
-) -> gallery.Named:
-    """The figures of one task."""
-    colours = style.palette([*agents.get("eta", ()), *(cell.eta for cell in cells)])
-    yield from gallery.evaluation_figures(gallery.shown(cells, variants), colours, measures.asked[0], overlay)
-    words = measures.words if measures.signal == COST else PLAIN
-
-    trained = [variant for variant in variants if variant.is_trained]
-    for page in gallery.pages(trained, gallery.VARIANTS_PER_OVERLAY if overlay else gallery.VARIANTS_PER_FIGURE):
-        log = read_table(folder, "training", page)
-        if log.empty:
-            continue
-        if "cost" in log and overlay:
-            yield "training-overlay", training.training_overlay(log, agents, page, words)
-        elif "cost" in log:
-            yield "training", training.training_curves(log, agents, page, colours, words)
-        for variant in page:
-            if training.logged_metrics(rows := log[log.variant == variant.name]):
-                short = variant.name.removeprefix(f"{variant.env.rpartition(':')[2]}-")  # the file names the task
-                ending = f"-{gallery.readable(short)}" if len(trained) > 1 else ""
-                yield f"diagnostics{ending}", training.diagnostics(rows, agents, variant, colours)
-
-    if ladders := [own for variant in trained if (own := _ladders(folder, variant))]:
-        yield "limits", price_of_limits(ladders, words)
-
-    exact = [variant for variant in variants if variant.is_exact]
-    fitting = [variant for variant in exact if any(solves(variant, learner) for learner in trained)]
-    for page in gallery.pages([variant for variant in variants if variant not in fitting]):
-        beside = [variant for variant in fitting if any(solves(variant, learner) for learner in page)]
-        yield from behaviour_figures(folder, page, beside, colours)
-
-
-def _ladders(folder: Folder, variant: Variant) -> Ladders | None:
-    """What each finished agent would cost at a range of Lagrange multipliers. It is None without limits."""
-    store = BatchStore(folder, variant)
-    batches = [batch for batch in store.all() if "done" in batch.statuses()] if limits_of(variant) else []
-    if not batches:
-        return None
-    is_done = np.concatenate([batch.statuses() for batch in batches]) == "done"
-    policies = [store.load(batch, "policy") for batch in batches]
-    return Ladders(variant, *(np.concatenate([own[name] for own in policies])[is_done] for name in ("ladder", "trial")))
+        captions = {f"{Path(name).stem}.txt" for name in stale} - {f"{Path(name).stem}.txt" for name in record}
+        outputs.replace(directory, contents, stale | captions, record)
+    return Figures(directory / name for name in written)
 
 
 def _prefixes(variants: Sequence[Variant]) -> dict[Hashable, str]:
     """How each task's files begin: "cliff", or "shop-store" for shop.py:Store. A built-in task chooses first."""
     prefixes: dict[Hashable, str] = {}
-    names = _Names()
-    for variant in sorted(variants, key=lambda variant: ":" in variant.env):
-        if task_of(variant) not in prefixes:
-            words = [gallery.readable(PurePosixPath(word).name.removesuffix(".py")) for word in variant.env.split(":")]
-            prefixes[task_of(variant)] = names.unused("-".join(dict.fromkeys(words[-2:])))
+    for task, (variant, *_) in grouped(sorted(variants, key=lambda each: ":" in each.env), task_of).items():
+        words = [selection.readable(PurePosixPath(word).name.removesuffix(".py")) for word in variant.env.split(":")]
+        prefixes[task] = _unused("-".join(dict.fromkeys(words[-2:])), prefixes.values())
     return prefixes
 
 
-class _Names:
-    """Numbers a name that comes again: "x", "x-2", "x-3"."""
-
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
-        self._uses: Counter[str] = Counter()
-
-    def unused(self, name: str) -> str:
-        candidate = name
-        while candidate in self._taken:
-            self._uses[name] += 1
-            candidate = f"{name}-{self._uses[name] + 1}"
-        self._taken.add(candidate)
-        return candidate
+def _unused(name: str, taken: Container[str]) -> str:
+    """The first of NAME, NAME-2, NAME-3 and so on that is not taken."""
+    numbered = (f"{name}-{count}" for count in itertools.count(2))
+    return next(each for each in itertools.chain([name], numbered) if each not in taken)
 
 
-def _fingerprint(cells: Sequence[Cell], agents: pd.DataFrame) -> str:
+def _digest(cells: Sequence[Cell], agents: pd.DataFrame) -> str:
     """A digest that changes with the agents, their progress or their evaluations."""
     evaluated = [[cell.identity(), cell.metrics["mean"].tolist()] for cell in cells]
     return files.digest([evaluated, agents.to_csv()])
 
 
-def _is_stale(entry: dict[str, Any], data: dict[str, str], tasks: Collection[str], everything: bool) -> bool:
-    """Whether a figure shows other data than its task is now drawn from, or a task that has been removed."""
+def _is_stale(entry: Mapping[str, Any], digests: Mapping[str, str], everything: bool) -> bool:
+    """Whether a figure shows other results than its task now has. If `everything` was drawn, other tasks are gone."""
     task = entry.get("task")
-    if task in data:
-        return bool(entry.get("data") != data[task])
-    return everything and task not in tasks
-
-
-def _drawn_before(folder: Folder) -> dict[str, dict[str, Any]]:
-    """The figures that rcai has recorded as its own, with the rows that each shows. It deletes no other file."""
-    directory = folder.path / "figures"
-    record = outputs.read_record(directory) or {}
-    return {name: entry for name, entry in record.items() if "data" in entry and (directory / name).exists()}
+    return bool(entry["data"] != digests[task]) if task in digests else everything

@@ -117,12 +117,11 @@ def write_report(
             raise InputError(f"Nothing has been evaluated yet. Run `{command(folder.path, 'robustness')}` first.")
         evaluations = []
 
-    with folder.remembering():
-        analysis = analyse(folder, variants, evaluations, measures, reference, baseline_eta)
-        warnings = checks.warnings_of(analysis) + without_signal
-        recording = load_recording(folder, chosen) if figures else None
-        holder_of = holders(folder) if tried else {}
-        repeating = [line for variant in variants for line in commands.making(folder, variant)]
+    analysis = analyse(folder, variants, evaluations, measures, reference, baseline_eta)
+    warnings = checks.warnings_of(analysis) + without_signal
+    recording = load_recording(folder, chosen) if figures else None
+    holder_of = holders(folder) if tried else {}
+    repeating = [line for variant in variants for line in commands.making(folder, variant)]
     repeating += commands.evaluating(evaluations)
     repeating += [
         commands.certifying(each, holder_of[each.fingerprint]) for each in tried if each.fingerprint in holder_of
@@ -139,11 +138,11 @@ def write_report(
     shorten = documents.PathShortener(
         folder.path,
         [variant.settings for variant in variants],
-        [evaluation.way.arguments for evaluation in evaluations],
+        [evaluation.protocol.arguments for evaluation in evaluations],
         [attempt.test_args for attempt in tried],
     )
 
-    with folder.locked("report"), folder.remembering():
+    with folder.locked("report"):
         standing, stale = searches.review(folder)
         for name in stale:
             fact = f"The table {name} was deleted, since the rows behind it have changed."
@@ -185,6 +184,6 @@ def _conclusion(analysis: Analysis, answer: str | None, certified: list[str], st
 def _pictures(
     analysis: Analysis, recording: Recording | None
 ) -> tuple[list[documents.Picture], list[documents.Picture]]:
-    from rcai.reporting.figures import gallery  # matplotlib is slow to load, and only figures need it
+    from rcai.reporting.figures import selection  # matplotlib is slow to load, and only figures need it
 
-    return gallery.page_pictures(analysis.cells, recording, analysis.measures.words)
+    return selection.page_pictures(analysis.cells, recording, analysis.measures.words)

@@ -10,9 +10,9 @@ from rcai.stats.comparisons import Pair, Unmatched, judge, match
 from rcai.stats.diagnostics import Diagnosis
 from rcai.stats.metrics import Measures
 from rcai.stats.summary import Cell, cells_of, summarise
+from rcai.store.batches import read_table
 from rcai.store.episodes import Evaluation
 from rcai.store.folder import Folder, Variant
-from rcai.store.tables import read_table
 
 
 @dataclass(frozen=True)

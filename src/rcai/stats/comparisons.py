@@ -12,11 +12,11 @@ from rcai.stats.significance import Significance
 from rcai.stats.statistics import ALPHA, RARE_MARGIN, scenario_margin
 from rcai.stats.summary import Cell, with_setting
 from rcai.stats.variants import task_of
-from rcai.store.episodes import Way
+from rcai.store.episodes import EvaluationProtocol
 from rcai.store.folder import Variant
 
 COLUMNS = (
-    *("variant", "env", *Way._fields, "setting", "eta", "metric", "baseline", "baseline_eta"),
+    *("variant", "env", *EvaluationProtocol._fields, "setting", "eta", "metric", "baseline", "baseline_eta"),
     *("verdict", "difference", "low", "high", "seeds_needed", "confidence"),
     *("test", "p_value", "seeds", "baseline_seeds", "episodes", "scenarios", "unseen_share"),
 )

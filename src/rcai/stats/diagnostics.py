@@ -10,7 +10,7 @@ from rcai.limits import KEPT, MISSED, NARROW, Limit
 from rcai.notices import Notice
 from rcai.stats.formatting import PLAIN, Words, amount, telling_apart
 from rcai.stats.names import policy_name
-from rcai.stats.variants import is_user_learner, limits_of, minded_tail
+from rcai.stats.variants import cvar_tail_of, is_user_learner, limits_of
 from rcai.store.agents import Batch
 from rcai.store.folder import Variant
 
@@ -288,7 +288,7 @@ def _faults(variant: Variant, agents: pd.DataFrame) -> np.ndarray:
     cheaper = gain > 2 * np.hypot(error, random_error)
     unreadable = (rounding > error) & (gain.abs() < rounding) & (random_spread > 0)
     # An agent that minds risk may rightly pay in the mean for another spread, and one under a limit for keeping it.
-    minds_risk = (agents.eta != 0) | (minded_tail(variant) is not None)
+    minds_risk = (agents.eta != 0) | (cvar_tail_of(variant) is not None)
     narrower = np.where(agents.eta < 0, -1, 1) * (random_spread - agents.spread) > 0.2 * random_spread
     has_limit = bool(variant.settings.get("limit"))
     learned = cheaper | unreadable | (minds_risk & narrower) | has_limit

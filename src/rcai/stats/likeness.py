@@ -1,3 +1,3 @@
 # alias
 # ruff: noqa
-from rcai.stats.variants import has_eta, is_controller, minded_tail, task_of
+from rcai.stats.variants import has_eta, is_controller, cvar_tail_of as minded_tail, task_of

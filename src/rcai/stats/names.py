@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from rcai.stats.formatting import number
-from rcai.stats.variants import grouped, has_eta, is_controller, minded_tail, task_of
+from rcai.stats.variants import cvar_tail_of, grouped, has_eta, is_controller, task_of
 from rcai.store.folder import Variant
 
 _LEARNERS = {"rsac": "RSAC", "rspg": "RSPG", "dsac": "DSAC", "ppo": "PPO", "cvar": "CVaR"}
@@ -95,7 +95,7 @@ def short_name(variant: Variant) -> str:
 
 def tail_of(variant: Variant) -> str:
     """The tail whose CVaR a variant minimises, such as "tail 0.05", or else nothing."""
-    tail = minded_tail(variant)
+    tail = cvar_tail_of(variant)
     return "" if tail is None else f"tail {number(tail)}"
 
 

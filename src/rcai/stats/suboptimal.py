@@ -14,7 +14,7 @@ import numpy as np
 from rcai.deferred import special
 from rcai.stats import statistics
 from rcai.stats.summary import Cell
-from rcai.stats.variants import is_user_learner, minded_tail
+from rcai.stats.variants import cvar_tail_of, is_user_learner
 from rcai.store.folder import Variant
 
 FEWEST_EPISODES = 100
@@ -77,7 +77,7 @@ def objective_of(variant: Variant, eta: float) -> Objective | None:
         return None
     if any(settings.get(name) for name in ("randomize", "action_noise", "limit")):
         return None
-    return Objective(eta, minded_tail(variant))
+    return Objective(eta, cvar_tail_of(variant))
 
 
 def defeats(cells: Sequence[Cell]) -> list[Defeat]:
@@ -151,7 +151,7 @@ def _beyond(costs: np.ndarray) -> float:
 
 def _is_as_trained(cell: Cell) -> bool:
     """Whether a cell was evaluated on the parameters and data that its agents trained on."""
-    return not cell.evaluation.departures and not any(cell.evaluation.way[2:])
+    return not cell.evaluation.departures and not any(cell.evaluation.protocol[2:])
 
 
 class _Rows:

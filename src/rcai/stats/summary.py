@@ -82,7 +82,7 @@ class Cell:
         """Where and how the cell was evaluated. Only cells of equal conditions can be compared."""
         evaluation = self.evaluation
         parameters = tuple(sorted((self.variant.parameters | evaluation.varied).items()))
-        return task_of(self.variant), evaluation.way, evaluation.episode_rule, parameters
+        return task_of(self.variant), evaluation.protocol, evaluation.episode_rule, parameters
 
     @property
     def alive(self) -> np.ndarray:
@@ -101,7 +101,7 @@ class Cell:
         return {
             "variant": self.variant.name,
             "env": self.variant.env,
-            **self.evaluation.way._asdict(),
+            **self.evaluation.protocol._asdict(),
             "setting": self.label,
             "eta": self.eta,
         }

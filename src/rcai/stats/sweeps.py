@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rcai.stats.summary import Cell
+from rcai.stats.summary import Cell, by_variant
+from rcai.stats.variants import grouped
 from rcai.store.folder import Variant
 
 _NOT_DRAWN = ("env_hash", "env_version")
@@ -16,23 +17,16 @@ class Slice(NamedTuple):
     cells: list[Cell]
 
 
-def slices(cells: Sequence[Cell], free: Sequence[str]) -> dict[str, Slice]:
-    """For each variant that varies `free`, its fullest slice."""
-    found = {}
-    for name in dict.fromkeys(cell.variant.name for cell in cells):
-        if best := fullest([cell for cell in cells if cell.variant.name == name], free):
-            found[name] = best
-    return found
+def slices(cells: Sequence[Cell], free: Sequence[str]) -> list[Slice]:
+    """The fullest slice of each variant that varies the parameters `free`."""
+    return [found for group in by_variant(cells).values() if (found := fullest(group, free))]
 
 
 def fullest(cells: Sequence[Cell], free: Sequence[str]) -> Slice | None:
-    """The slice over `free` with the most points; among equals, that with the rest nearest to nominal."""
-    groups: dict[tuple[tuple[str, float], ...], list[Cell]] = {}
-    for cell in cells:
-        held = tuple((name, value) for name, value in cell.setting.items() if name not in free)
-        groups.setdefault(held, []).append(cell)
+    """The slice over `free` with the most points. Among equals it is the one nearest to the nominal parameters."""
+    groups = grouped(cells, lambda cell: tuple(item for item in cell.setting.items() if item[0] not in free))
     candidates = [Slice(dict(held), group) for held, group in groups.items() if _spans(group, free)]
-    return min(candidates, key=lambda own: (-_points(own.cells), _departure(own)), default=None)
+    return min(candidates, key=lambda each: (-_points(each.cells), _departure(each)), default=None)
 
 
 def _points(cells: Sequence[Cell]) -> int:

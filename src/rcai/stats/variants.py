@@ -41,7 +41,7 @@ def solves(exact: Variant, learner: Variant) -> bool:
         and exact.parameters == learner.parameters
         and not (theirs.get("randomize") or theirs.get("action_noise"))
         and bool(ours.get("episodic")) == bool(theirs.get("episodic"))
-        and minded_tail(exact) == minded_tail(learner)
+        and cvar_tail_of(exact) == cvar_tail_of(learner)
         and list(ours.get("limit") or ()) == list(theirs.get("limit") or ())
         and _setting(exact, "gamma") == _setting(learner, "gamma")
         and _same_epsilon(exact, learner)
@@ -69,7 +69,7 @@ def is_user_learner(variant: Variant) -> bool:
     return ":" in variant.settings["algo"]
 
 
-def minded_tail(variant: Variant) -> float | None:
+def cvar_tail_of(variant: Variant) -> float | None:
     """The tail that a policy minds in place of an η, if it does."""
     tail = variant.settings.get("tail")
     if is_user_learner(variant) and (_takes_eta(variant) or not isinstance(tail, float)):
@@ -88,7 +88,7 @@ def has_eta(variant: Variant) -> bool:
     """
     if is_user_learner(variant):
         return _takes_eta(variant)
-    return not is_controller(variant) and minded_tail(variant) is None
+    return not is_controller(variant) and cvar_tail_of(variant) is None
 
 
 def limits_of(variant: Variant) -> tuple[Limit, ...]:

@@ -3,7 +3,7 @@
 It is a study that grows. Each stage adds variants, which the evaluations so far decide.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -30,14 +30,12 @@ from rcai.stats.names import policy_name
 from rcai.stats.suboptimal import Defeat, defeats
 from rcai.stats.summary import Cell, summarise
 from rcai.store import files
+from rcai.store.batches import read_table
 from rcai.store.claims import claiming
 from rcai.store.folder import Folder
-from rcai.store.tables import read_table
-from rcai.studies import choice
-from rcai.studies.course import Course, known_course
-from rcai.studies.doubts import MANY, Evidence, Faults, is_worse_everywhere
-from rcai.studies.race import Entrant
-from rcai.studies.search import METRICS, SEEDS, Phase, Search
+from rcai.studies.answer import MANY, Evidence, Faults, conclude, confirm, is_benefit, is_worse_everywhere
+from rcai.studies.race import Candidate, in_common
+from rcai.studies.search import METRICS, SEEDS, Course, Search, Stage, known_course
 from rcai.studies.sections import Table
 from rcai.tasks import DEFAULT
 from rcai.training.account import Trained
@@ -87,16 +85,31 @@ def frontier(
     progress: OnProgress = silent,
     **options: Any,
 ) -> Frontier:
-    """Find the learner and η with the lowest `metric` at `tail` or `threshold`, and confirm it against η = 0.
+    """Find the learner and η that cut a task's tail most, and confirm them against η = 0 on fresh seeds.
 
-    Without `algo` it tries the learners that apply. Up to `seeds` seeds of each setting choose, and as many fresh
-    ones confirm, on the task built with any `test_args`. `options` are those of `train`, such as `env_params` or
-    `steps`. `rewards` and `unit` change only text and figures. A repeated call continues.
-    docs/frontier.md has the method.
+    Repeating the call continues where it stopped. docs/frontier.md gives the method.
+
+    Args:
+        dir: The results folder.
+        env: The task, as in train.
+        tail: The share of worst episodes for the CVaR, the VaR and the EVaR. It is 0.05 by default.
+        seeds: The most seeds that a setting gets while choosing, 8 by default. As many fresh ones confirm the choice.
+        algo: The learners to try beside rsac. By default, those that can take the task.
+        episodic: Whether learners minimise the risk of a whole episode. By default they do, up to 100 steps an episode.
+        episodes: How many episodes each agent plays. By default, enough to measure the tail.
+        metric: What to choose by: cvar, evar, var or chance. By default, cvar.
+        threshold: For the metric chance: the cost that an episode must pass.
+        test_args: Confirm on the task built with these arguments, such as a file of held-out data.
+        rewards: Show rewards, which are costs with the other sign. Stored tables still hold costs.
+        unit: Write this unit beside the numbers.
+        dry_run: Change nothing, and give the plan as a study file.
+        slurm: Train on a Slurm cluster, with these options.
+        progress: A function that is told how far the work has come.
+        options: Any other settings of train, such as env_params or steps.
     """
     with submitting(slurm):
-        own = tail, seeds, algo, episodic, episodes, metric, threshold, test_args, rewards, unit
-        search = Search(Folder(dir), *own, env=env, **options)
+        asked = tail, seeds, algo, episodic, episodes, metric, threshold, test_args, rewards, unit
+        search = Search(Folder(dir), *asked, env=env, **options)
         if dry_run:
             course, remarks = known_course(search)
             return Frontier(course.study(remarks))
@@ -126,7 +139,7 @@ def _search(search: Search, slurm: Slurm | None, progress: OnProgress, claims: E
     notes = list(search.notes)
     trained_names: dict[str, None] = {}
 
-    def carry_on(stages: list[Phase]) -> None:
+    def carry_on(stages: list[Stage]) -> None:
         plans = [stage.plan for stage in stages]
         for trained in carry_out(folder, plans, slurm and replace(slurm, wait=True), progress):
             notes.extend(_remarks(folder, trained))
@@ -141,14 +154,14 @@ def _search(search: Search, slurm: Slurm | None, progress: OnProgress, claims: E
     solves, unsolved = search.exact(race.etas)
     solved = [store_exact(folder, plan, progress).variant for _, plan in solves]
     controllers, left_out = search.controllers()
-    names = list(dict.fromkeys([*(search.name_of(each.runner) for each in race.entrants), *solved, *controllers]))
+    names = list(dict.fromkeys([*(search.name_of(each.learner) for each in race.candidates), *solved, *controllers]))
     claims.enter_context(claiming(folder, folder.select(names), "searching with"))
     notes += unsolved + left_out + _evaluate(search, names, progress)
     if search.test_args:
         notes += _evaluate(search, names, progress, is_held_out=True)
 
     found = {name: search.cells(name) for name in names}
-    whole = {each: found[search.name_of(each.runner)][each.eta] for each in race.entrants}
+    whole = {each: found[search.name_of(each.learner)][each.eta] for each in race.candidates}
     cells = {each: cell.on(race.cells[each].seeds) for each, cell in whole.items()}
     untrained = [cell for name in solved + controllers for cell in found[name].values() if cell.eta in (0, *race.etas)]
     lost = defeats([*whole.values(), *untrained])
@@ -159,45 +172,24 @@ def _search(search: Search, slurm: Slurm | None, progress: OnProgress, claims: E
     fresh = confirmation = None
     if best != race.neutral:
         fresh = Pair(*(course.cell(each, is_held_out=True).on(search.fresh) for each in (best, race.neutral)))
-        confirmation = choice.confirm(fresh, metric)
+        confirmation = confirm(fresh, metric)
     evidence = Evidence([cells[each] for each in race.judged], fresh, metric, search.seeds, faults, search.horizon)
     is_held_out = arena_of(folder, cells[best].variant, search.test_args).is_held_out
     sentence = conclude(evidence, confirmation, search.command, is_held_out)
 
     beside = [cell.on(cells[best].seeds) for cell in untrained]
-    table = _table([*cells.values(), *beside], cells[best], metric, choice.is_benefit(confirmation))
+    table = _table([*cells.values(), *beside], cells[best], metric, is_benefit(confirmation))
     table["fault"] = [*(_fault(cell, cells[race.neutral], faults) for cell in cells.values()), *("" for _ in beside)]
     notes += [*warnings, *beaten(lost, folder.select(names))]
     notes += _better_controllers(search, table, controllers)
-    if choice.is_benefit(confirmation):
+    if is_benefit(confirmation):
         notes += _at_end_of_ladder(best, race.beyond(best))
     notes += _record(search, best, race.neutral, progress)
     figures = plot(folder.path, variant=names, metric=metric, **search.figures)
     searches.save(folder, table, sentence, search.measures)
     measures = replace(search.measures, asked=("mean", metric))
-    written = write_report(folder, names, measures, search.name_of(race.neutral.runner), answer=sentence)
+    written = write_report(folder, names, measures, search.name_of(race.neutral.learner), answer=sentence)
     return Frontier(course.study(), sentence, table, confirmation, list(dict.fromkeys(notes)), figures, written)
-
-
-def conclude(
-    evidence: Evidence,
-    confirmation: pd.DataFrame | None,
-    repeat_with: Callable[[Table], str],
-    is_held_out: bool = False,
-) -> str:
-    """One of three answers. `repeat_with` gives the command that repeats the search with other options."""
-    best = evidence.fresh.candidate if evidence.fresh else evidence.neutral
-    if confirmation is not None and choice.is_benefit(confirmation):
-        return choice.benefit(best, confirmation, is_held_out)
-    if doubts := evidence.doubts():
-        reasons = "; and ".join(doubt.reason for doubt in doubts)
-        cure = {option: value for doubt in doubts for option, value in doubt.cure.items()}
-        if confirmation is not None:
-            reasons += f". The best setting was {choice.setting_name(best)}, which fresh seeds did not confirm"
-        # No option makes up for a lack of scenarios, so where that is the first cause it is the only advice.
-        step = repeat_with(cure) if doubts[0].cure else "give the task more scenarios."
-        return f"Cannot tell whether risk aversion helps here: {reasons}. Next: {step}"
-    return f"{choice.no_benefit(best, confirmation, evidence.metric)} {evidence.grounds()}"
 
 
 def _evaluate(
@@ -210,13 +202,13 @@ def _evaluate(
     return robustness(search.folder.path, variant=list(dict.fromkeys(only or names)), progress=progress, **grid).notes
 
 
-def _record(search: Search, best: Entrant, neutral: Entrant, progress: OnProgress) -> list[Notice]:
+def _record(search: Search, best: Candidate, neutral: Candidate, progress: OnProgress) -> list[Notice]:
     """Record the chosen setting's steps, on the episodes that confirmed it. The page shows them."""
     options = {key: value for key, value in (search.grid | search.figures).items() if key in _RECORDED}
     if best != neutral:
-        options |= {"baseline": search.name_of(neutral.runner), "seed": search.fresh, "env_args": search.test_args}
+        options |= {"baseline": search.name_of(neutral.learner), "seed": search.fresh, "env_args": search.test_args}
     try:
-        variant = search.name_of(best.runner)
+        variant = search.name_of(best.learner)
         return episodes(search.folder.path, variant=variant, eta=best.eta, progress=progress, **options).notes
     except InputError as error:  # as when every seed diverged. The search's answer still stands.
         return [Notice("no-steps", f"No steps were recorded. {error}")]
@@ -259,7 +251,7 @@ def _better_controllers(search: Search, table: pd.DataFrame, controllers: Sequen
     return [Notice("controller-ahead", fact, subject=name) for name in lower]
 
 
-def _at_end_of_ladder(best: Entrant, beyond: float | None) -> list[Notice]:
+def _at_end_of_ladder(best: Candidate, beyond: float | None) -> list[Notice]:
     if beyond is None:
         return []
     end, further = ("largest", "Larger") if beyond > best.eta else ("smallest", "Smaller")
@@ -269,13 +261,13 @@ def _at_end_of_ladder(best: Entrant, beyond: float | None) -> list[Notice]:
 
 def _fault(cell: Cell, neutral: Cell, faults: Faults) -> str:
     """How a setting failed to learn, if it did. Costs that run away but stay finite do not count as diverged."""
-    is_worse = is_worse_everywhere(*choice.in_common(cell, neutral))
+    is_worse = is_worse_everywhere(*in_common(cell, neutral))
     return faults.get((cell.variant.name, cell.eta), _WORSE if is_worse else "")
 
 
 def _table(cells: list[Cell], best: Cell, metric: str, is_confirmed: bool) -> pd.DataFrame:
     table = summarise(cells)
-    table["algo"] = [cell.variant.settings["algo"] for cell in cells]
+    table["algo"] = [cell.variant.config.algo for cell in cells]
     table["chosen"] = [cell is best for cell in cells]
     table["confirmed"] = table.chosen & is_confirmed
     figures = [f"{name}{end}" for name in dict.fromkeys(("mean", "cvar", metric)) for end in ("", "_low", "_high")]

@@ -2,21 +2,21 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from pydantic import BaseModel, Field
 
 from rcai import hints
-from rcai.errors import InputError, unknown
+from rcai.errors import InputError, RunError, unknown
 from rcai.evaluation.held_out import arena_of, task_of
 from rcai.evaluation.robustness import plan_grids
 from rcai.evaluation.rollouts import check_episodes
 from rcai.inputs import explained
 from rcai.learning import LEARNERS
 from rcai.notices import Notice
-from rcai.simulation.task_settings import TaskSettings
 from rcai.solving.solve import ExactPlan, plan_exact
 from rcai.stats.formatting import Words
 from rcai.stats.metrics import TAIL, Measures
@@ -24,10 +24,9 @@ from rcai.stats.summary import Cell, cells_of
 from rcai.stats.variants import is_controller
 from rcai.stats.variants import task_of as task_key
 from rcai.store.batches import BatchStore
-from rcai.store.episodes import Evaluation, Way, evaluation_path, evaluations_of
+from rcai.store.episodes import Evaluation, EvaluationProtocol, evaluation_path, evaluations_of
 from rcai.store.folder import Folder
-from rcai.studies.choice import RUNGS
-from rcai.studies.race import MOST_MOVES, Runner
+from rcai.studies.race import MOST_MOVES, RUNGS, Candidate, Race, SearchLearner, ladder, rounds
 from rcai.studies.sections import Table
 from rcai.tasks import DEFAULT, built_in
 from rcai.training.copies import Copies
@@ -42,11 +41,13 @@ METRICS = ("cvar", "evar", "var", "chance")
 MAX_EPISODIC_HORIZON = 100
 MIN_EPISODES = 2000
 EPISODES_IN_TAIL = 100
-_WAY = Way(eval_seed=0, deterministic=True)
+_WAY = EvaluationProtocol(eval_seed=0, deterministic=True)
 _DECIDED_HERE = ("eta", "first_seed", "name", "like", "from_variant", "sweep")
 
 
-class Phase(NamedTuple):
+class Stage(NamedTuple):
+    """One call of `train` within a search: the options that set it apart, and its plan."""
+
     options: Table
     plan: Plan
 
@@ -63,11 +64,12 @@ class _Size(BaseModel):
 
 
 def usual_episodes(tail: float) -> int:
+    """How many episodes an agent plays by default, so that enough of them lie in the tail."""
     return max(MIN_EPISODES, math.ceil(EPISODES_IN_TAIL / tail))
 
 
 class Search:
-    """A checked request. Making one trains nothing and writes nothing."""
+    """A checked request, with the options of `frontier`. Making one trains nothing and writes nothing."""
 
     def __init__(
         self,
@@ -84,17 +86,17 @@ class Search:
         unit: str = "",
         **options: Any,
     ) -> None:
-        own = {"tail": tail, "seeds": seeds, "episodes": episodes, "metric": metric, "threshold": threshold}
+        sizes = {"tail": tail, "seeds": seeds, "episodes": episodes, "metric": metric, "threshold": threshold}
         with explained():
-            checked = _Size.model_validate(own | {"algo": algo, "test_args": test_args, "rewards": rewards})
+            checked = _Size.model_validate(sizes | {"algo": algo, "test_args": test_args, "rewards": rewards})
         named = None if algo is None else _learners([algo] if isinstance(algo, str) else checked.algo or ())
         if metric not in METRICS:
             raise unknown("metric for frontier", metric, METRICS)
         given = {key: value for key, value in options.items() if value is not None}
-        # What no built-in learner takes is for the user's own.
-        self._for_own = {key: given.pop(key) for key in sorted(given.keys() - set(keywords()))}
+        # What no built-in learner takes is for a user's learner.
+        self._for_user_learners = {key: given.pop(key) for key in sorted(given.keys() - set(keywords()))}
         if not any(":" in name for name in named or ()):
-            given |= self._for_own
+            given |= self._for_user_learners
         self.shared: Table = {"env": DEFAULT, "seeds": seeds} | given
         for key in self.shared.keys() & _DECIDED_HERE:
             raise InputError(f"frontier sets {key} itself. Leave it out, or use `rcai train`.")
@@ -110,8 +112,8 @@ class Search:
         self.notes: list[str] = []
         self._copies = Copies()
         self._asked: Table = self.shared | {
-            **self._for_own,
-            **own,
+            **self._for_user_learners,
+            **sizes,
             "tail": None if tail == TAIL else self.tail,
             "metric": None if metric == METRICS[0] else metric,
             "algo": named,
@@ -124,12 +126,12 @@ class Search:
         usual = self._stage({"episodic": False}).plan
         task = task_of(usual.variant, usual.source)
         self.horizon = task.horizon
-        self.episodes = math.ceil(usual_episodes(tail) / (4 if task.on_host else 1)) if episodes is None else episodes
+        self.episodes = math.ceil(usual_episodes(tail) / (4 if task.is_gym else 1)) if episodes is None else episodes
         check_episodes(self.episodes, _WAY.eval_seed)
         if episodic is None:
             episodic = task.horizon <= MAX_EPISODIC_HORIZON and given.get("gamma", 1) == 1
         self.neutral = self._stage({"algo": BASELINE, "episodic": episodic})
-        self.learners = {Runner(BASELINE, climbs=True): self.neutral}
+        self.learners = {SearchLearner(BASELINE, tries_etas=True): self.neutral}
         self._add_learners(named, episodic)
         if self.test_args:
             self._check_test_args()
@@ -141,57 +143,63 @@ class Search:
         most = 1 + len(RUNGS) + MOST_MOVES + 2  # values of η, and two of them twice
         plan_grids({"": task}, {"": most * seeds}, None, vary, self.episodes)
 
-    def _stage(self, options: Table) -> Phase:
+    def _stage(self, options: Table) -> Stage:
         (plan,) = plan_all(self.folder, self.shared | options, copies=self._copies)
-        return Phase(options, plan)
+        return Stage(options, plan)
 
     def _add_learners(self, named: Sequence[str] | None, episodic: bool) -> None:
         for name in named or USUAL_LEARNERS:
             if name == BASELINE:
                 continue
             try:
-                options, climbs = self._options_of(name, episodic)
-                self.learners[Runner(name, climbs, is_optional=named is None)] = self._stage(options)
+                options, tries_etas = self._options_of(name, episodic)
+                self.learners[SearchLearner(name, tries_etas, is_optional=named is None)] = self._stage(options)
             except InputError as error:
                 if named is not None:
                     raise
                 self.notes.append(Notice("learner-skipped", f"The learner {name} is skipped. {error}"))
-        taken = {key for phase in self.learners.values() for key in phase.options}
-        for key in sorted(self._for_own.keys() - taken):
+        taken = {key for stage in self.learners.values() for key in stage.options}
+        for key in sorted(self._for_user_learners.keys() - taken):
             raise unknown(
                 "setting", key, [key for each in self.learners.values() for key in each.plan.variant.settings]
             )
 
     def _options_of(self, algo: str, episodic: bool) -> tuple[Table, bool]:
-        """And whether it climbs the ladder. A built-in one minds the tail if it can, but EVaR is a least ρ_η."""
+        """A learner's options, and whether it tries several η.
+
+        A built-in learner minimises the CVaR if it can. The exception is a search by EVaR, which is an entropic risk.
+        """
         model = self._copies.learner(algo).model
         has_tail = "tail" in model.model_fields
-        climbs = model.takes_eta and (":" in algo or not has_tail or self.metric == "evar")
+        tries_etas = model.takes_eta and (":" in algo or not has_tail or self.metric == "evar")
         options: Table = {"algo": algo}
-        if has_tail and (":" in algo or not climbs):
+        if has_tail and (":" in algo or not tries_etas):
             options["tail"] = self.tail
         if "episodic" not in model.forced({}):  # `cvar` minimises the CVaR of the whole episode by its nature
             options["episodic"] = episodic
-        return options | {key: value for key, value in self._for_own.items() if key in model.model_fields}, climbs
+        return options | {
+            key: value for key, value in self._for_user_learners.items() if key in model.model_fields
+        }, tries_etas
 
     def _check_test_args(self) -> None:
-        own = self.shared.get("env_args") or {}
+        given = self.shared.get("env_args") or {}
         try:
-            self._stage(self.neutral.options | {"env_args": own | self.test_args})
+            self._stage(self.neutral.options | {"env_args": given | self.test_args})
         except InputError as error:
             raise InputError(f"Cannot build the task with --test-arg. {error}") from error
 
-    def stage(self, runner: Runner, etas: Sequence[float], seeds: range) -> Phase:
-        options = self.learners[runner].options | ({"eta": list(etas)} if runner.climbs else {})
+    def stage(self, learner: SearchLearner, etas: Sequence[float], seeds: range) -> Stage:
+        """The stage that trains a learner at these η and seeds."""
+        options = self.learners[learner].options | ({"eta": list(etas)} if learner.tries_etas else {})
         options |= {"first_seed": seeds.start, "seeds": len(seeds)}
-        phase = self._stage(options)
-        if phase.plan.variant.name != self.name_of(runner):  # the folder has these settings under two rules
-            return self._stage(options | {"name": self.name_of(runner)})
-        return phase
+        stage = self._stage(options)
+        if stage.plan.variant.name != self.name_of(learner):  # the folder has these settings under two rules
+            return self._stage(options | {"name": self.name_of(learner)})
+        return stage
 
-    def name_of(self, runner: Runner) -> str:
-        """That of its variant."""
-        return self.learners[runner].plan.variant.name
+    def name_of(self, learner: SearchLearner) -> str:
+        """The name of a learner's variant."""
+        return self.learners[learner].plan.variant.name
 
     def exact(self, etas: Sequence[float]) -> tuple[list[tuple[Table, ExactPlan]], list[str]]:
         """The exact policies at each η and for the tail, as far as the task has them; and a note on any refusal."""
@@ -200,7 +208,7 @@ class Search:
         if known is None or not (known.model or known.stationary):
             return [], []
         # What is evaluated is the whole episode's cost, however the agents trained.
-        task: Table = {"env": variant.env, "env_params": variant.settings["env_params"]}
+        task: Table = {"env": variant.env, "env_params": variant.config.env_params}
         whole: Table = {"gamma": 1.0, "epsilon": 0.0} if known.model else {}
         notes = []
 
@@ -236,17 +244,13 @@ class Search:
         return names, notes
 
     def command(self, changes: Table) -> str:
-        """What repeats this search with these `changes` to its options."""
-        options = {key: value for key, value in (self._asked | changes).items() if value is not None}
+        """The command that repeats this search, with these `changes` to its options."""
+        options = self._asked | changes | {"env": str(self._asked["env"])}
         if "hidden" in options:
-            options["hidden"] = self.neutral.plan.variant.settings["hidden"]
-        options = json.loads(_json(options | {"env": str(options["env"])}))
-        typed = {"env", "preset", *OPTIONS, *hints.FRONTIER_SETTINGS, *TaskSettings.model_fields, *self._for_own}
-        if options.keys() <= typed and not any(value is False for value in self._for_own.values()):
-            flags = {"test_arg" if key == "test_args" else key: value for key, value in options.items()}
-            return hints.command(self.folder.path, "frontier", *hints.option_words(flags))
-        arguments = ", ".join(f"{key}={value!r}" for key, value in options.items())
-        return f"rcai.frontier({str(self.folder.path)!r}, {arguments})"
+            options["hidden"] = self.neutral.plan.variant.config.hidden
+        # A truth value of a user's learner has no flag of its own.
+        options |= {key: _json(value) for key, value in self._for_user_learners.items() if isinstance(value, bool)}
+        return hints.command(self.folder.path, "frontier", **json.loads(_json(options)))
 
     def evaluation(self, name: str, is_held_out: bool = False) -> Evaluation | None:
         """A variant's evaluation at the task's own parameters, and with its own arguments or else the `test_args`."""
@@ -258,7 +262,8 @@ class Search:
         path = evaluation_path(self.folder, variant, way, self.setting)
         return next((each for each in evaluations_of(BatchStore(self.folder, variant)) if each.path == path), None)
 
-    def is_evaluated(self, stages: Sequence[Phase]) -> bool:
+    def is_evaluated(self, stages: Sequence[Stage]) -> bool:
+        """Whether the folder already has all the episodes of these stages' agents."""
         for _, plan in stages:
             evaluation = self.evaluation(plan.variant.name)
             if evaluation is None or not evaluation.is_repeatable or evaluation.episodes < self.episodes:
@@ -269,7 +274,7 @@ class Search:
         return True
 
     def cells(self, name: str, is_held_out: bool = False) -> dict[float, Cell]:
-        """Those of a variant, by η."""
+        """A variant's cells, by η."""
         evaluation = self.evaluation(name, is_held_out)
         return {cell.eta: cell for cell in cells_of([evaluation] if evaluation else [], self.measures)}
 
@@ -279,13 +284,9 @@ class Search:
         given = {key: self._asked[key] for key in ("threshold", "rewards", "unit")}
         return {"tail": self.tail} | {key: value for key, value in given.items() if value is not None}
 
-    @property
-    def reported(self) -> Table:
-        """Those of `report`."""
-        return self.figures | {"baseline": self.neutral.plan.variant.name, "metric": ["mean", self.metric]}
-
-    def study(self, stages: Sequence[Phase], solves: Sequence[Table], remarks: Sequence[str]) -> str:
-        hidden = {"hidden": self.neutral.plan.variant.settings["hidden"]} if "hidden" in self.shared else {}
+    def study(self, stages: Sequence[Stage], solves: Sequence[Table], remarks: Sequence[str]) -> str:
+        """The text of a study file that does the same work, with the `remarks` as comments."""
+        hidden = {"hidden": self.neutral.plan.variant.config.hidden} if "hidden" in self.shared else {}
         sections = [
             ("", self.shared | {"env": _absolute(self.shared["env"])} | hidden),
             *(("[[variant]]", stage.options | {"algo": _absolute(stage.options["algo"])}) for stage in stages),
@@ -293,13 +294,103 @@ class Search:
             ("[[robustness]]", self.grid),
             *([("[[robustness]]", self.grid | {"env_args": self.test_args})] if self.test_args else []),
             ("[plot]", self.figures | {"metric": self.metric}),
-            ("[report]", self.reported),
+            ("[report]", self.figures | {"baseline": self.neutral.plan.variant.name, "metric": ["mean", self.metric]}),
         ]
         lines = [f"# {remark}" for remark in remarks]
         for title, table in sections:
             lines += ["", title] if title else []
             lines += [f"{key} = {_toml(value)}" for key, value in table.items() if value != {}]
         return "\n".join(lines) + "\n"
+
+
+class Course:
+    """The stages of a search, in the order in which its race asks for them. `carry_out` trains and evaluates them."""
+
+    def __init__(self, search: Search, carry_out: Callable[[list[Stage]], None]) -> None:
+        self.search = search
+        self.race = Race(list(search.learners), search.metric, self._run, self._ladder)
+        self.stages: list[Stage] = []
+        """The stages so far. No two have an agent in common."""
+        self._carry_out = carry_out
+
+    def take(self) -> Candidate:
+        """Run the race, give its winner and η = 0 their fresh seeds, and return the winner."""
+        search, race = self.search, self.race
+        best = race.carry_out(rounds(search.seeds))
+        if best != race.neutral:
+            self._train(dict.fromkeys([race.neutral, best], search.fresh))
+        return best
+
+    def cell(self, candidate: Candidate, is_held_out: bool = False) -> Cell:
+        """A setting's figures, on all the seeds that the folder has."""
+        return self.search.cells(self.search.name_of(candidate.learner), is_held_out)[candidate.eta]
+
+    def _run(self, candidates: Sequence[Candidate], seeds: range) -> list[Cell]:
+        had = {candidate: len(cell.seeds) for candidate, cell in self.race.cells.items()}
+        self._train({candidate: seeds[had.get(candidate, 0) :] for candidate in candidates})
+        cells = {
+            learner: self.search.cells(self.search.name_of(learner))
+            for learner in {each.learner for each in candidates}
+        }
+        return [cells[learner][eta].on(seeds) for learner, eta in candidates]
+
+    def _train(self, wanted: dict[Candidate, range]) -> None:
+        etas: dict[tuple[SearchLearner, range], list[float]] = {}
+        for (learner, eta), seeds in wanted.items():
+            etas.setdefault((learner, seeds), []).append(eta)
+        stages = [self.search.stage(learner, sorted(values), seeds) for (learner, seeds), values in etas.items()]
+        self.stages += stages
+        self._carry_out(stages)
+
+    def _ladder(self, seeds: range) -> tuple[float, ...]:
+        search = self.search
+        evaluation = search.evaluation(search.neutral.plan.variant.name)
+        assert evaluation is not None
+        etas, evaluated, costs = evaluation.load()
+        costs = costs[(etas == 0) & np.isin(evaluated, seeds), : search.episodes]
+        finite = np.isfinite(costs).all(1)
+        if not finite.any() and len(seeds) == search.seeds:
+            raise RunError(
+                "Every risk-neutral agent diverged, so there is no spread of costs to take η from. "
+                "Get `rcai train` to learn this task first."
+            )
+        return ladder(costs[finite], search.horizon) if finite.any() else ()
+
+    def study(self, remarks: Sequence[str] = ()) -> str:
+        """The stages so far, as a study file."""
+        solves, _ = self.search.exact(self.race.etas)
+        return self.search.study(self.stages, [table for table, _ in solves], [*self.search.notes, *remarks])
+
+
+class _Unknown(Exception):
+    """The folder's results decide no more."""
+
+
+def known_course(search: Search) -> tuple[Course, list[str]]:
+    """The course as far as the folder's evaluations already decide it, and remarks on what is still to come."""
+
+    def look_up(stages: list[Stage]) -> None:
+        if not search.is_evaluated(stages):
+            raise _Unknown
+
+    course = Course(search, look_up)
+    try:
+        course.take()
+    except _Unknown:
+        remarks = [
+            "It gives more seeds to those that lead, and confirms the best. A dry run shows each stage once known."
+        ]
+        if not course.race.cells:
+            with_etas = [learner for learner in search.learners if learner.tries_etas]
+            first = range(course.stages[0].plan.request.seeds)
+            course.stages += [
+                search.stage(learner, [0.0], first) for learner in with_etas[1:] if not learner.is_optional
+            ]
+            rungs = ", ".join(map(str, RUNGS))
+            names = " and ".join(learner.name for learner in with_etas)
+            remarks.insert(0, f"Next, {names}: η = {rungs} over the spread of the episode costs at η = 0.")
+        return course, remarks
+    return course, []
 
 
 def _learners(names: Iterable[str]) -> list[str]:

@@ -21,6 +21,8 @@ Pose = Callable[[int], tuple[np.ndarray, np.ndarray]]
 
 
 class Clip(NamedTuple):
+    """One agent's episode."""
+
     variant: str
     eta: float
     obs: np.ndarray
@@ -31,14 +33,14 @@ class Clip(NamedTuple):
 def gif(
     stage: Callable[[Axes, np.ndarray, Mapping[str, float]], Pose], milliseconds: int, clips: Sequence[Clip], label: str
 ) -> bytes:
-    """`stage` draws a clip's backdrop, and a step lasts `milliseconds`. The `label` says which episode it is."""
+    """Animate the clips. `stage` draws a clip's backdrop, a step lasts `milliseconds`, and `label` names the episode."""
     colours, steps = style.palette(clip.eta for clip in clips), max(len(clip.obs) for clip in clips)
     with matplotlib.rc_context(style.RC):
         figure, axes = style.wrapped(len(clips), "")
         figure.supxlabel(textwrap.fill(label, int(15 * figure.get_figwidth())), color="0.35")
         moving = []
         for ax, clip in zip(axes, clips, strict=True):
-            style.title(ax, clip.variant, f"η = {style.signed(clip.eta)}")
+            style.title(ax, clip.variant, style.eta_label(clip.eta))
             line = Line2D([], [], color=colours[clip.eta], lw=2.5, marker="o", markevery=[-1], animated=True)
             moving.append((ax.add_line(line), stage(ax, clip.obs, clip.parameters), len(clip.obs) - 1))
         every = -(-steps // MAX_FRAMES)

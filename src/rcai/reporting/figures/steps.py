@@ -37,7 +37,7 @@ def about(recording: Recording) -> str:
     policy, *baseline = policy_names(recording)
     evaluation = recording.tracks[0].evaluation
     beside = f", beside {baseline[0]}, on the same episodes" if baseline else ", with no baseline"
-    return f"{policy}{beside} ({setting_label(evaluation.departures)}; {evaluation.way})."
+    return f"{policy}{beside} ({setting_label(evaluation.departures)}; {evaluation.protocol})."
 
 
 def doubts(recording: Recording) -> list[Notice]:

@@ -10,12 +10,16 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.colors import to_rgba
+from matplotlib.colors import to_rgb, to_rgba
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from rcai.reporting.figures import style
 from rcai.stats.formatting import number
+from rcai.stats.names import short_name, variant_name
 from rcai.stats.statistics import mean_interval
+from rcai.stats.variants import has_eta, is_controller
+from rcai.store.folder import Variant
 
 RC: dict[Any, Any] = {
     "font.size": 9,
@@ -33,12 +37,21 @@ RC: dict[Any, Any] = {
 }
 FORMATS = ("png", "pdf", "svg")
 EXACT: dict[str, Any] = {"color": "#009E73", "linewidth": 1.2, "linestyle": "--", "zorder": 4}
+_HUES = ("#D55E00", "#0072B2", "#AA4499", "#E69F00", "#56B4E9", "#882255", "#999933", "#332288")
+_CONTROLLER_HUES = ("#000000", "#C51B7D", "#8C510A", "#666666")
+_WITHOUT_ETA = "#7B3294"
+_MARKERS = "os^DvPX"
+_OTHER_PROBLEM = ":"
+"""The line of an exact policy that solves another problem than the agents'."""
 _MANY_SEEDS = 300
 _MOST_TICKS = 30
 _LEGEND_ROWS = 13
 _NO_DATE: dict[str, Any] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 Colours = dict[float, Any]
+"""The colour of each η."""
+Look = dict[str, Any]
+"""The colour, line style and marker of a line, as matplotlib's keywords."""
 Limits = tuple[float, float]
 """The least and the greatest value that is possible. Bands and bars stop there."""
 UNLIMITED = (-math.inf, math.inf)
@@ -53,6 +66,49 @@ def palette(etas: Iterable[float]) -> Colours:
         shades = np.linspace(0.48, 0.88, len(side)) if len(side) > 1 else [0.65] * len(side)
         colours |= {eta: colormaps[name](shade) for eta, shade in zip(side, shades, strict=True)}
     return dict(sorted(colours.items()))
+
+
+def looks(variants: Iterable[Variant], optimal: Sequence[str] = ()) -> dict[str, Look]:
+    """A colour, line and marker for each variant on shared axes.
+
+    Of the exact policies only those named `optimal` are green, since the others solve another problem.
+    """
+    unique = {variant.name: variant for variant in variants}.values()
+    found: dict[str, Look] = {}
+    for i, variant in enumerate(v for v in unique if v.is_trained):
+        found[variant.name] = {"color": _HUES[i % len(_HUES)], "linestyle": "-", "marker": _MARKERS[i % len(_MARKERS)]}
+    for i, variant in enumerate(v for v in unique if v.is_exact):
+        green = variant.name in optimal
+        line = "--" if green else _OTHER_PROBLEM
+        colour = EXACT["color"] if green else colormaps["Greys"](0.5 + 0.12 * (i % 3))
+        found[variant.name] = {"color": colour, "linestyle": line, "marker": "xdos^v"[i % 6], "fillstyle": "none"}
+    for i, variant in enumerate(v for v in unique if is_controller(v)):
+        colour = _CONTROLLER_HUES[i % len(_CONTROLLER_HUES)]
+        found[variant.name] = {"color": colour, "linestyle": "-.", "marker": "*hp"[i % 3]}
+    return found
+
+
+def shaded(look: Look, eta: float, etas: Sequence[float]) -> Look:
+    """The look of one of a variant's `etas` on shared axes. A greater η is darker."""
+    whiteness = 0.65 * (1 - (etas.index(eta) + 1) / len(etas))
+    colour = tuple((1 - whiteness) * np.array(to_rgb(look["color"])) + whiteness)
+    return {"color": colour, "linestyle": look["linestyle"]}
+
+
+def eta_label(eta: float) -> str:
+    """A label such as "η = −0.1"."""
+    return f"η = {signed(eta)}"
+
+
+def series_name(variant: Variant, eta: float) -> str:
+    """What a legend calls a variant at one η. A line of text never breaks within the η."""
+    unbroken = eta_label(eta).replace(" ", "\N{NO-BREAK SPACE}")
+    return f"{short_name(variant)}, {unbroken}" if has_eta(variant) else variant_name(variant)
+
+
+def colours_of(variant: Variant, colours: style.Colours) -> style.Colours:
+    """The colours of a variant's η. Grey means risk-neutral, so a policy without η gets another."""
+    return colours if has_eta(variant) else {0.0: _WITHOUT_ETA}
 
 
 def panels(rows: int, columns: int, caption: str, **sharing: Any) -> tuple[Figure, np.ndarray]:
@@ -73,7 +129,7 @@ def encode(figure: Figure, format: str) -> bytes:
 
 
 def wrapped(count: int, caption: str, **sharing: Any) -> tuple[Figure, list[Axes]]:
-    """`count` panels, three to a row."""
+    """A figure of `count` panels, three to a row."""
     figure, axes = panels(-(-count // 3), min(count, 3), caption, **sharing)
     for spare in axes.flat[count:]:
         spare.remove()
@@ -83,18 +139,19 @@ def wrapped(count: int, caption: str, **sharing: Any) -> tuple[Figure, list[Axes
 
 
 def title(ax: Axes, *lines: str) -> None:
+    """Give a panel a title of these lines, leaving out any that is empty."""
     ax.set_title("\n".join(textwrap.fill(line, 38) for line in lines if line))
 
 
-def legend(figure: Figure, colours: Colours, exact_colour: str | None = None, also: Sequence[Line2D] = ()) -> None:
-    """Put a legend to the right of the panels, and widen the figure for it."""
-    handles = [Line2D([], [], color=colour, label=f"η = {signed(eta)}") for eta, colour in colours.items()]
-    if exact_colour:
-        handles.append(Line2D([], [], label="exact", color=exact_colour, linestyle=EXACT["linestyle"]))
-    handles += also
-    if not handles:
+def legend(figure: Figure, colours: Colours, looks: Mapping[str, Look] | None = None) -> None:
+    """Name the `colours` of η and other `looks` to the right of the panels, and widen the figure for that."""
+    entries = {eta_label(eta): {"color": colours[eta]} for eta in sorted(colours)} | dict(looks or {})
+    if not entries:
         return
-    labels = [textwrap.wrap(str(handle.get_label()), 36) for handle in handles]
+    handles, labels = [], []
+    for label, look in entries.items():
+        handles.append(Line2D([], [], markersize=4, **look))
+        labels.append(textwrap.wrap(label + " (for another problem)" * (look.get("linestyle") == _OTHER_PROBLEM), 36))
     columns = min(len(labels), math.ceil(sum(map(len, labels)) / _LEGEND_ROWS))
     figure.legend(handles, ["\n".join(lines) for lines in labels], loc="outside right upper", ncols=columns)
     longest = max(len(line) for lines in labels for line in lines)
@@ -108,14 +165,16 @@ def sign_limits(values: Iterable[float]) -> Limits:
 
 
 def signed(value: float) -> str:
+    """A number with a true minus sign."""
     return number(value).replace("-", "−")
 
 
-def curves(ax: Axes, x: np.ndarray, per_seed: np.ndarray, colour: Any, limits: Limits = UNLIMITED, **line: Any) -> None:
-    """A faint line for each seed [seeds, x], their mean, and its 95% interval."""
-    faint_lines(ax, x, per_seed, colour)
+def curves(ax: Axes, x: np.ndarray, per_seed: np.ndarray, limits: Limits, with_seeds: bool = True, **look: Any) -> None:
+    """The mean of values [seeds, x] with its 95% interval, and a faint line for each seed."""
+    if with_seeds:
+        faint_lines(ax, x, per_seed, look["color"])
     mean, half = mean_interval(per_seed)
-    band(ax, x, np.stack([mean, mean - half, mean + half]), colour, limits, **line)
+    band(ax, x, np.stack([mean, mean - half, mean + half]), limits, **look)
 
 
 def faint_lines(ax: Axes, x: np.ndarray, per_seed: np.ndarray, colour: Any) -> None:
@@ -126,12 +185,11 @@ def faint_lines(ax: Axes, x: np.ndarray, per_seed: np.ndarray, colour: Any) -> N
         ax.add_collection(LineCollection(segments, color=colour, lw=0.5, alpha=alpha, rasterized=seeds > _MANY_SEEDS))
 
 
-def band(ax: Axes, x: Any, estimates: np.ndarray, colour: Any, limits: Limits = UNLIMITED, **line: Any) -> None:
+def band(ax: Axes, x: Any, estimates: np.ndarray, limits: Limits, **look: Any) -> None:
     """A line with its interval, from estimates [3, x]: the centre, the low end and the high end."""
     low, high = np.clip(estimates[1:], *limits)
-    ax.fill_between(x, low, high, color=colour, alpha=0.22, linewidth=0)
-    line.setdefault("linewidth", 1.6)
-    ax.plot(x, estimates[0], color=colour, **line)
+    ax.fill_between(x, low, high, color=look["color"], alpha=0.22, linewidth=0)
+    ax.plot(x, estimates[0], **{"linewidth": 1.6} | look)
 
 
 def bars(estimates: Any, limits: Limits = UNLIMITED) -> np.ndarray:
@@ -201,8 +259,8 @@ def strips(
 
 
 def note_diverged(ax: Axes, lost: Mapping[Any, int]) -> None:
-    """`lost` counts diverged seeds by η, or by any label."""
-    counts = {key if isinstance(key, str) else f"η = {signed(key)}": count for key, count in lost.items() if count}
+    """Write in a panel's corner how many seeds diverged. `lost` counts them by η, or by any label."""
+    counts = {key if isinstance(key, str) else eta_label(key): count for key, count in lost.items() if count}
     lines = [f"{key if len(key) <= 36 else '…' + key[-35:]}: {count} diverged" for key, count in counts.items()]
     if len(lines) > 4:
         lines = [f"{sum(counts.values())} diverged, in {len(counts)} groups"]

@@ -13,6 +13,8 @@ from rcai.reporting.figures import style
 
 
 class Recorded(NamedTuple):
+    """The `rows` that `robustness` recorded of what policies do, with all that is needed to draw them."""
+
     rows: pd.DataFrame
     agents: pd.DataFrame
     parameters: Mapping[str, Mapping[str, float]]
@@ -24,6 +26,7 @@ class Recorded(NamedTuple):
     """The variants that have no η, though they are stored at 0."""
 
     def by_variant(self) -> dict[str, pd.DataFrame]:
+        """The rows of each variant that has any."""
         found = {name: self.rows[self.rows.variant == name] for name in self.parameters}
         return {name: rows for name, rows in found.items() if len(rows)}
 
@@ -34,7 +37,7 @@ class Recorded(NamedTuple):
 
 
 def against_exact(recorded: Recorded, learned: str, exact: str, label: str) -> Figure:
-    """One number of each agent against η."""
+    """One number of each agent against η, beside its exact value."""
     groups = recorded.by_variant()
     figure, axes = style.wrapped(len(groups), "Dots: seeds. Bars: mean and 95% interval over seeds.")
     for ax, (name, rows) in zip(axes, groups.items(), strict=True):
@@ -45,7 +48,7 @@ def against_exact(recorded: Recorded, learned: str, exact: str, label: str) -> F
         ax.plot(list(places.values()), optimum, marker="x", label="exact", **style.EXACT)
         ax.set_ylabel(label)
         style.title(ax, recorded.titles[name])
-    style.legend(figure, {}, style.EXACT["color"])
+    style.legend(figure, {}, {"exact": style.EXACT})
     return figure
 
 
@@ -57,13 +60,13 @@ def curves(recorded: Recorded, x: str, y: str, xlabel: str, ylabel: str, limits:
     for ax, (name, rows) in zip(axes, groups.items(), strict=True):
         for eta, of_eta in rows.groupby("eta"):
             per_seed = of_eta.pivot(index="seed", columns=x, values=y).dropna(axis="columns")
-            style.curves(ax, per_seed.columns.to_numpy(), per_seed.to_numpy(), recorded.colours[eta], limits)
+            style.curves(ax, per_seed.columns.to_numpy(), per_seed.to_numpy(), limits, color=recorded.colours[eta])
         ax.set_xlabel(xlabel)
         if ax in axes[::3]:
             ax.set_ylabel(ylabel)
         style.note_diverged(ax, recorded.diverged(name))
         style.title(ax, recorded.titles[name])
-    style.legend(figure, {eta: recorded.colours[eta] for eta in sorted(recorded.rows.eta.unique())})
+    style.legend(figure, {eta: recorded.colours[eta] for eta in recorded.rows.eta.unique()})
     return figure
 
 
@@ -79,6 +82,7 @@ def region(recorded: Recorded, x: str, y: str, value: str, label: str) -> Figure
 
 
 def paths(recorded: Recorded, backdrop: Callable[[Axes, Mapping[str, float]], None], with_mean: bool) -> Figure:
+    """The paths that agents take, over the task's `backdrop`."""
     caption = "Lines: the first episodes that each training seed is evaluated on. An exact policy has those of seed 0."
     figure, panels = _by_variant_and_eta(recorded, caption + " Thick: the mean position at each step." * with_mean)
     for ax, name, eta, rows in panels:
@@ -102,7 +106,7 @@ def _by_variant_and_eta(recorded: Recorded, caption: str) -> tuple[Figure, list[
     for (name, of_variant), row in zip(groups.items(), axes, strict=True):
         for eta, ax in zip(etas, row, strict=True):
             rows, lost = of_variant[of_variant.eta == eta], recorded.diverged(name).get(eta, 0)
-            style.title(ax, recorded.titles[name], "" if name in recorded.without_eta else f"η = {style.signed(eta)}")
+            style.title(ax, recorded.titles[name], "" if name in recorded.without_eta else style.eta_label(eta))
             style.note_diverged(ax, {eta: lost})
             if len(rows):
                 filled.append((ax, name, eta, rows))

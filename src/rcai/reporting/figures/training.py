@@ -1,4 +1,4 @@
-"""The training log: the paper's Figure 5, and the learner's other metrics."""
+"""Figures of training: the paper's Figure 5, the learner's other metrics, and what a limit costs."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,11 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
-from rcai.reporting.figures import cells as shared
 from rcai.reporting.figures import style
 from rcai.stats.formatting import PLAIN, Words
 from rcai.stats.names import variant_name
-from rcai.stats.statistics import mean_interval
 from rcai.stats.variants import has_eta, limits_of
 from rcai.store.folder import Variant
 
@@ -23,6 +21,8 @@ _POSITIVE = (0.0, np.inf)
 
 
 class Metric(NamedTuple):
+    """How a column of the training log is drawn."""
+
     label: str
     limits: style.Limits | None = None
     """By default, those of its sign."""
@@ -81,7 +81,7 @@ def training_curves(
     colours: style.Colours,
     words: Words = PLAIN,
 ) -> Figure:
-    """Figure 5."""
+    """The paper's Figure 5: episode cost during training, with a panel for each variant."""
     training = training.assign(cost=words.shown(training.cost))
     groups, named = training.groupby("variant"), {variant.name: variant for variant in variants}
     figure, axes = style.wrapped(len(groups), f"Episode {words.noun} during training. {_BANDS}", sharey=True)
@@ -89,40 +89,40 @@ def training_curves(
     for ax, (name, rows) in zip(axes, groups, strict=True):
         for eta, at_eta in rows.groupby("eta"):
             steps, costs = _by_seed(at_eta, ["cost"])["cost"]
-            style.curves(ax, steps, costs, shared.own_colours(named[name], colours)[eta], limits, marker=_marker(steps))
+            style.curves(
+                ax, steps, costs, limits, color=style.colours_of(named[name], colours)[eta], marker=_marker(steps)
+            )
         style.note_diverged(ax, _lost(agents, named[name]))
         style.title(ax, variant_name(named[name]))
         ax.set_ylabel(words.labelled(f"episode {words.noun} in training"))
         _step_axis(ax)
     etas = training.eta[training.variant.isin([variant.name for variant in variants if has_eta(variant)])]
-    style.legend(figure, {eta: colours[eta] for eta in sorted(etas.unique())})
+    style.legend(figure, {eta: colours[eta] for eta in etas.unique()})
     return figure
 
 
 def training_overlay(
     training: pd.DataFrame, agents: pd.DataFrame, variants: Sequence[Variant], words: Words = PLAIN
 ) -> Figure:
+    """Episode cost during training, with all variants on shared axes."""
     training = training.assign(cost=words.shown(training.cost))
     caption = f"Episode {words.noun} during training, each variant on its own training task. "
     caption += "Bands: 95% interval over seeds."
     figure, (ax,) = style.wrapped(1, caption)
     limits = style.sign_limits([training.cost.min(), training.cost.max()])
-    looks, lines, lost = shared.looks(variants), {}, {}
+    looks, lines, lost = style.looks(variants), {}, {}
     for variant in variants:
         groups = dict(list(training[training.variant == variant.name].groupby("eta")))
         for eta, rows in groups.items():
-            name = shared.series_name(variant, eta)
-            lines[name] = look = shared.shaded(looks[variant.name], eta, list(groups))
+            name = style.series_name(variant, eta)
+            lines[name] = look = style.shaded(looks[variant.name], eta, list(groups))
             steps, costs = _by_seed(rows, ["cost"])["cost"]
-            mean, half = mean_interval(costs)
-            style.band(
-                ax, steps, np.stack([mean, mean - half, mean + half]), look["color"], limits, marker=_marker(steps)
-            )
+            style.curves(ax, steps, costs, limits, with_seeds=False, marker=_marker(steps), **look)
             lost[name] = _lost(agents, variant).get(eta if has_eta(variant) else variant.name, 0)
     style.note_diverged(ax, lost)
     ax.set_ylabel(words.labelled(f"episode {words.noun} in training"))
     _step_axis(ax)
-    style.legend(figure, {}, also=shared.handles(lines))
+    style.legend(figure, {}, lines)
     return figure
 
 
@@ -152,9 +152,11 @@ def diagnostics(rows: pd.DataFrame, agents: pd.DataFrame, variant: Variant, colo
             ax.yaxis.set(major_formatter="{x:g}", minor_locator=NullLocator())
         else:
             ax.locator_params("y", nbins=4)
-        for eta, own in series.items():
-            steps, values = own[name]
-            style.curves(ax, steps, values, shared.own_colours(variant, colours)[eta], limits, marker=_marker(steps))
+        for eta, by_metric in series.items():
+            steps, values = by_metric[name]
+            style.curves(
+                ax, steps, values, limits, color=style.colours_of(variant, colours)[eta], marker=_marker(steps)
+            )
         ax.set_ylabel(metric.label)
         _step_axis(ax)
     style.title(axes[0], title)
@@ -163,34 +165,34 @@ def diagnostics(rows: pd.DataFrame, agents: pd.DataFrame, variant: Variant, colo
     return figure
 
 
-class Ladders(NamedTuple):
-    """A variant's agents. The last axis holds the mean cost, and then each limit's figure."""
+class TradeOff(NamedTuple):
+    """What a variant's agents trade under limits. The last axis holds the mean cost, and then each limit's value."""
 
     variant: Variant
-    rungs: np.ndarray
-    """[seeds, rungs, 1 + limits]"""
+    tried: np.ndarray
+    """[seeds, multipliers, 1 + limits]"""
     chosen: np.ndarray
     """[seeds, 1 + limits]"""
 
 
-def price_of_limits(found: Sequence[Ladders], words: Words) -> Figure:
-    """A panel for each quantity that a limit is on."""
+def cost_of_limits(found: Sequence[TradeOff], words: Words) -> Figure:
+    """The mean cost against each quantity that a limit is on."""
     variants = [each.variant for each in found]
     quantities = list(dict.fromkeys(limit.quantity for variant in variants for limit in limits_of(variant)))
     caption = (
-        "What a tighter limit costs. A line is one seed's policy at a range of prices, and a mark the price that was "
-        "kept. Lines can rest on fewer episodes. Dashed: the limit, which is on costs. Actions are deterministic, and "
-        "several limits tighten together."
+        "What a tighter limit costs. A line is one seed's policy over a range of Lagrange multipliers, and a "
+        "mark is the policy that was kept. A line may rest on fewer episodes than its mark. The dashed line is the "
+        "limit. Actions are deterministic, and several limits tighten together."
     )
     figure, axes = style.wrapped(len(quantities), caption, sharey=True)
-    looks = shared.looks(variants)
-    for variant, rungs, chosen in found:
+    looks = style.looks(variants)
+    for variant, tried, chosen in found:
         look = looks[variant.name]
         for column, limit in enumerate(limits_of(variant), 1):
             ax = axes[quantities.index(limit.quantity)]
-            ax.plot(rungs[..., column].T, words.shown(rungs[..., 0].T), color=look["color"], linewidth=0.8, alpha=0.5)
+            ax.plot(tried[..., column].T, words.shown(tried[..., 0].T), color=look["color"], linewidth=0.8, alpha=0.5)
             ax.scatter(chosen[:, column], words.shown(chosen[:, 0]), 16, color=look["color"], marker=look["marker"])
             ax.axvline(limit.bound, color=look["color"], linestyle="--", linewidth=1)
             ax.set(xlabel=limit.quantity, ylabel=words.labelled(f"mean {words.noun}"))
-    style.legend(figure, {}, also=shared.handles(looks, variants))
+    style.legend(figure, {}, {variant_name(variant): looks[variant.name] for variant in variants})
     return figure

@@ -16,7 +16,7 @@ from rcai.stats.formatting import PLAIN, Words, amount, telling_apart
 from rcai.stats.names import policy_name, short_name
 from rcai.stats.variants import is_controller
 from rcai.store.certificates import Attempt
-from rcai.store.episodes import Way
+from rcai.store.episodes import EvaluationProtocol
 from rcai.store.folder import Variant
 
 _MOST_QUOTED = 3
@@ -46,7 +46,7 @@ class Trial:
     eta: float
     seed: int
     fingerprint: str
-    way: Way
+    way: EvaluationProtocol
     counted: int
     by_scenario: bool
     is_held_out: bool = False

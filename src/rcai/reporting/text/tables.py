@@ -11,10 +11,10 @@ from rcai.progress import counted
 from rcai.stats.formatting import PLAIN, Words, amount, as_typed, estimate, number, with_ends
 from rcai.stats.metrics import METRIC_NAMES, Measures
 from rcai.stats.names import baseline_name, eta_cell, variant_name
-from rcai.store.episodes import Way
+from rcai.store.episodes import EvaluationProtocol
 from rcai.store.folder import Variant
 
-_GROUP = ["variant", *Way._fields]
+_GROUP = ["variant", *EvaluationProtocol._fields]
 _ESTIMATES = ("mean", "iqm", "cvar", "entropic", "var", "evar", "chance")
 _SEEDS = ("η", "seeds", "diverged")
 _MANY_SEEDS = 1000
@@ -69,7 +69,7 @@ def _seeds(variant: Variant | None, row: Mapping[str, Any]) -> list[str]:
 def _title(what: str, variant: str, summary: pd.DataFrame) -> str:
     first = summary.iloc[0]
     episodes = f"{counted(first.episodes, 'episode')} a seed, " if summary.episodes.nunique() == 1 else ""
-    return f"{what} of {variant} ({episodes}{Way.of(first)})"
+    return f"{what} of {variant} ({episodes}{EvaluationProtocol.of(first)})"
 
 
 def _with_text(summary: pd.DataFrame, words: Words = PLAIN) -> pd.DataFrame:

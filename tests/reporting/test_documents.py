@@ -2,7 +2,6 @@
 
 import base64
 import dataclasses
-import hashlib
 import json
 import re
 import shlex
@@ -22,8 +21,11 @@ import rcai
 from rcai.cli.output import show_table
 from rcai.errors import RunError
 from rcai.notices import joined, kinds
+from rcai.reporting import searches
+from rcai.reporting.commands import making
+from rcai.reporting.report import write_report
 from rcai.solving.solve import plan_exact
-from rcai.store.episodes import list_evaluations
+from rcai.stats.metrics import Measures
 from rcai.store.folder import Folder, Parent
 from rcai.training.plan import plan_all
 
@@ -55,7 +57,7 @@ def written(tmp_path_factory):
     invent(folder, "many", {eta / 100: costs(100, seed=eta, episodes=60) for eta in range(20)})
     invent(folder, "mine", {0: costs(70, episodes=60)}, algo="cvar", tail=0.1)
     invent(folder, "pid", {0: costs(120, episodes=60)}, algo="controller")
-    return rcai.report(folder, baseline="pid", conclusion="Use mine.")
+    return write_report(Folder(folder), None, Measures(("mean", "cvar")), "pid", answer="Use mine.")
 
 
 def test_the_page_is_one_file_with_the_conclusion_first_and_names_as_text(written):
@@ -70,7 +72,7 @@ def test_the_page_is_one_file_with_the_conclusion_first_and_names_as_text(writte
         assert image.tag.endswith("svg") and not image.findall(".//{*}script")
     commands = [shlex.split(text) for text in page.texts if re.match("rcai (train|add|robustness|report -)", text)]
     assert [words[1] for words in commands] == ["train"] * 3 + ["add", "robustness", "report"]
-    assert f"--name={NAME}" in commands[0]
+    assert NAME in commands[0]
 
 
 def test_a_policy_without_eta_is_named_by_its_tail(written):
@@ -119,10 +121,10 @@ def test_a_report_that_cannot_be_written_changes_nothing(tmp_path):
     assert contents(tmp_path / "report") == before
 
 
-def test_another_commands_table_and_conclusion_last_as_long_as_their_rows(tmp_path):
+def test_a_searchs_table_and_conclusion_last_as_long_as_their_rows(tmp_path):
     invent(tmp_path, "v", {0: costs(100), 1: costs(90)})
-    table, path = pd.DataFrame({"variant": ["v"]}), tmp_path / "report" / "frontier.parquet"
-    rcai.report(tmp_path, figures=False, conclusion="Use v.", extra_tables={"frontier": table})
+    path = tmp_path / "report" / "frontier.parquet"
+    searches.save(Folder(tmp_path), pd.DataFrame({"variant": ["v"]}), "Use v.", Measures())
     invent(tmp_path, "w", {0: costs(100)})
     assert rcai.report(tmp_path, figures=False).conclusion[-1].endswith("Use v.") and path.exists()
     invent(tmp_path, "v", {0: costs(100, episodes=300), 1: costs(90, episodes=300)})
@@ -132,16 +134,16 @@ def test_another_commands_table_and_conclusion_last_as_long_as_their_rows(tmp_pa
 
 
 def search(folder, name, tail=0.05):
-    """Report as `frontier` does."""
+    """Keep a result as `frontier` does."""
     table = pd.DataFrame({"variant": [name], "tail": tail})
     conclusion = f"Use {name} for the worst {100 * tail:g}% of episodes."
-    rcai.report(folder, variant=name, tail=tail, figures=False, conclusion=conclusion, extra_tables={"frontier": table})
+    searches.save(Folder(folder), table, conclusion, Measures(tail=tail))
 
 
 def findings(folder, name):
     """Each earlier conclusion in a report on this variant, with the tail in the table that it names."""
     sentences = [each for each in rcai.report(folder, variant=name, figures=False).conclusion if "earlier" in each]
-    found = [re.search(r"for (\w+) .* (\S+\.parquet).*(Use \w+ for the worst \d+%)", each) for each in sentences]
+    found = [re.search(r"search on (\w+) .* (\S+\.parquet).*(Use \w+ for the worst \d+%)", each) for each in sentences]
     return {(each[1], each[3], pd.read_parquet(folder / "report" / each[2])["tail"][0]) for each in found}
 
 
@@ -161,16 +163,14 @@ def test_each_search_keeps_its_own_conclusion_and_table(tmp_path):
     assert findings(tmp_path, "v") == on_v and len(list(tmp_path.glob("report/frontier*"))) == 3
 
 
-def test_a_conclusion_whose_record_has_no_tail_outlasts_a_new_search(tmp_path):
+def test_a_table_whose_record_is_incomplete_is_kept_and_not_quoted(tmp_path):
     invent(tmp_path, "v", {0: costs(100), 1: costs(90)})
     search(tmp_path, "v")
-    (evaluation,) = list_evaluations(Folder(tmp_path), Folder(tmp_path).select("v"))
-    digest = hashlib.sha256(b"".join(array.tobytes() for array in evaluation.load())).hexdigest()[:16]
-    entry = {"conclusion": "Use v for the worst 5% of episodes.", "rows": {"v": [digest]}}
+    entry = {"conclusion": "Use v for the worst 5% of episodes.", "rows": {"v": ["0123456789abcdef"]}}
     (tmp_path / "report" / ".rcai.json").write_text(json.dumps({"frontier.parquet": entry}))
-    assert findings(tmp_path, "v") == {("pendulum", "Use v for the worst 5%", 0.05)}
+    assert findings(tmp_path, "v") == set()
     search(tmp_path, "v", tail=0.1)
-    assert ("pendulum", "Use v for the worst 5%", 0.05) in findings(tmp_path, "v")
+    assert {pd.read_parquet(path)["tail"][0] for path in tmp_path.glob("report/frontier*")} == {0.05, 0.1}
 
 
 def arguments_of(line, function, monkeypatch):
@@ -200,7 +200,7 @@ def arguments_of(line, function, monkeypatch):
 def test_the_pages_command_trains_the_same_agents(tmp_path, monkeypatch, given):
     monkeypatch.chdir(ROOT / "experiments" / "examples")
     (plan,) = plan_all(Folder(tmp_path), given | {"hidden": [4]})
-    (line,) = repeating([plan.variant], [], Folder(tmp_path))
+    (line,) = making(Folder(tmp_path), plan.variant)
     (again,) = plan_all(Folder(tmp_path), arguments_of(line, "train", monkeypatch))
     assert again.variant == plan.variant
 
@@ -208,7 +208,7 @@ def test_the_pages_command_trains_the_same_agents(tmp_path, monkeypatch, given):
 @pytest.mark.parametrize("given", [{"eta": [-0.1, 0], "env_params": {"noise": 0.1}, "gamma": 0.9}, {"tail": 0.1}])
 def test_the_pages_command_solves_the_same_problem(tmp_path, monkeypatch, given):
     variant = plan_exact(Folder(tmp_path), "cliff", **given).variant
-    (line,) = repeating([variant], [], Folder(tmp_path))
+    (line,) = making(Folder(tmp_path), variant)
     assert plan_exact(Folder(tmp_path), **arguments_of(line, "solve", monkeypatch)).variant == variant
 
 
@@ -219,6 +219,6 @@ def test_the_commands_train_what_was_asked_for_and_no_more(tmp_path):
     parent = Folder(tmp_path).variants()["parent"]
     invent(tmp_path, "child", {0: costs(0, 2)}, started_from=parent.identity)
     child = dataclasses.replace(Folder(tmp_path).variants()["child"], parent=Parent("parent"))
-    lines = repeating([child], [], Folder(tmp_path))
-    asked = ["0.0 1.0 --seeds 3", "1.0 --seeds 3 --first-seed 3", "0.0 --seeds 2"]
+    lines = list(making(Folder(tmp_path), child))
+    asked = ["0 1 --seeds 3", "1 --seeds 3 --first-seed 3", "0 --seeds 2"]
     assert [re.search("--eta (.*) --preset", line)[1] for line in lines] == asked and "--from parent" in lines[-1]

@@ -15,9 +15,6 @@ from support import ROOT, contents
 import rcai
 from rcai.errors import InputError, RunError
 from rcai.reporting.figures import style
-from rcai.stats.summary import cells_of
-from rcai.store.episodes import list_evaluations
-from rcai.store.folder import Folder
 
 COSTS = np.random.default_rng(0).gamma(2, 50, (4, 30))
 pytestmark = pytest.mark.filterwarnings("error")
@@ -39,10 +36,9 @@ def test_several_variants_with_other_settings_and_an_eta_that_wholly_diverged(tm
         assert "diverged" in path.read_text()
 
 
-def test_every_seed_is_a_dot_at_its_mean_cost(tmp_path):
+def test_every_seed_is_a_dot_at_its_mean_cost(tmp_path, drawn):
     invent(tmp_path, "v", {0: COSTS})
-    folder = Folder(tmp_path)
-    (ax,) = paper.cost_against_eta(cells_of(list_evaluations(folder, folder.select(None))), [], style.palette([0])).axes
+    (ax,) = drawn(tmp_path)["cost-vs-eta"].axes
     np.testing.assert_allclose(ax.collections[0].get_offsets()[:, 1], COSTS.mean(1))
     assert "η" in ax.get_xlabel() and "cost" in ax.get_ylabel()
 

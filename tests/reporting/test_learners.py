@@ -63,7 +63,7 @@ def test_users_learners_are_drawn_and_reported_whatever_their_settings_and_metri
     assert [row[1] for table in written.tables[:1] for row in table.rows] == ["0", "0.5"]
     assert not re.search("bare at η", " ".join(written.notes))
     page = html.unescape((tmp_path / "report" / "report.html").read_text(encoding="utf-8"))
-    words = shlex.split(re.search("<pre>(rcai train.*--name=a)</pre>", page)[1])
+    words = shlex.split(re.search("<pre>(rcai train.*--name a)</pre>", page)[1])
     options = dict(itertools.pairwise(words))
     assert [options[name] for name in ("--algo", "--beta", "--clip")] == ["mine.py:Mine", "0.1", "true"]
     assert "--algo-hash" not in words

@@ -11,7 +11,7 @@ from rcai.notices import Notice
 from rcai.reporting.figures import style
 from rcai.stats.names import labelled, policy_name
 from rcai.store.folder import Folder
-from rcai.training.account import Trained
+from rcai.training.train import Trained
 
 DERIVED = "pendulum-rsac-stable-steps100"
 

@@ -1,1 +1,1 @@
-"""`plot` and `report`: read a folder, have it analysed and rendered, and write the outcome."""
+"""`plot` and `report`: they read a folder, and write its figures and documents."""

@@ -287,7 +287,7 @@ def beaten(defeats: Sequence[Defeat], among: Sequence[Variant] = ()) -> Iterator
     for name, variant in {defeat.cell.variant.name: defeat.cell.variant for defeat in defeats}.items():
         sentences = [_defeat(defeat, short) for defeat in defeats if defeat.cell.variant.name == name]
         cure = "Raise --steps, or try another --algo."
-        if variant.settings.get("epsilon") is not None:
+        if variant.config.epsilon is not None:
             cure = f"Its fixed ε also pays for acting at random, so try a lower --epsilon. {cure}"
         fact = (
             f"Beaten on its own objective: {listed(sentences, 5, '; ')}. Such an agent is short of its optimum, "

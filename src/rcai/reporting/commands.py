@@ -85,9 +85,9 @@ def evaluating(evaluations: Sequence[Evaluation], dir: StrPath = _NEW_FOLDER) ->
         points.setdefault(key, []).append(tuple(each.varied[name] for name in varied))
 
     requests: dict[str, dict[str, Any]] = {}
-    for (variant, way, episodes, signals, varied), values in points.items():
+    for (variant, protocol, episodes, signals, varied), values in points.items():
         for vary in _grids(varied, values):
-            options = {"vary": vary, "episodes": episodes, **_way_options(way), "signal": signals}
+            options = {"vary": vary, "episodes": episodes, **_protocol_options(protocol), "signal": signals}
             requests.setdefault(repr(options), options | {"variant": []})["variant"].append(variant)
     return [command(dir, "robustness", **options) for options in requests.values()]
 
@@ -100,8 +100,12 @@ def _grids(names: Sequence[str], points: list[tuple[float, ...]]) -> list[dict[s
     return [grid for point in points for grid in _grids(names, [point])]
 
 
-def _way_options(way: EvaluationProtocol) -> dict[str, Any]:
-    return {"eval_seed": way.eval_seed or None, "deterministic": way.deterministic, "env_args": way.arguments}
+def _protocol_options(protocol: EvaluationProtocol) -> dict[str, Any]:
+    return {
+        "eval_seed": protocol.eval_seed or None,
+        "deterministic": protocol.deterministic,
+        "env_args": protocol.arguments,
+    }
 
 
 def certifying(attempt: Attempt, variant: str) -> str:
@@ -124,7 +128,7 @@ def recording_again(recording: Recording) -> str:
         "episode": sorted({episode for _, episode in selection.named}),
         "vary": policy.evaluation.departures,
     }
-    return command(_NEW_FOLDER, "episodes", **options, **_way_options(policy.evaluation.protocol))
+    return command(_NEW_FOLDER, "episodes", **options, **_protocol_options(policy.evaluation.protocol))
 
 
 def reporting(variants: Sequence[Variant], baseline: str | None, baseline_eta: float, measures: Measures) -> str:

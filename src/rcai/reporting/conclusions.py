@@ -59,26 +59,26 @@ def _verdicts(comparisons: pd.DataFrame, variants: Mapping[str, Variant], measur
     if not comparisons.verdict.isin(_RESOLVED).any():
         return [*sentences, "No difference was shown. That does not show that there is none."]
 
-    several_ways = len(comparisons.groupby(list(EvaluationProtocol._fields))) > 1
+    several_protocols = len(comparisons.groupby(list(EvaluationProtocol._fields))) > 1
     groups = comparisons.groupby(["variant", *EvaluationProtocol._fields, "setting", "eta"], sort=False)
     found = [rows for _, rows in groups if rows.verdict.isin(_RESOLVED).any()]
     # Where not all fit, good news and bad get equal room.
     bad = [i for i, rows in enumerate(found) if (rows.verdict == "worse").any()]
     good = [i for i in range(len(found)) if i not in bad]
     in_turn = [i for pair in itertools.zip_longest(good, bad) for i in pair if i is not None]
-    sentences += [_finding(found[i], variants, measures, several_ways) for i in sorted(in_turn[:_MOST_FINDINGS])]
+    sentences += [_finding(found[i], variants, measures, several_protocols) for i in sorted(in_turn[:_MOST_FINDINGS])]
     if len(found) > _MOST_FINDINGS:
         sentences.append(f"The tables have {len(found) - _MOST_FINDINGS} more rows with a verdict.")
     return sentences + caveats(comparisons)
 
 
-def _finding(rows: pd.DataFrame, variants: Mapping[str, Variant], measures: Measures, name_the_way: bool) -> str:
+def _finding(rows: pd.DataFrame, variants: Mapping[str, Variant], measures: Measures, name_the_protocol: bool) -> str:
     """A sentence with the verdicts on one policy at one setting."""
     first = rows.iloc[0]
     subject = policy_name(variants[first.variant], first.eta)
     against = baseline_name(variants[first.variant], variants[first.baseline], first.baseline_eta)
     where = "" if first.setting == "nominal" else f", at {first.setting}"
-    where += f", with {EvaluationProtocol.of(first)}" if name_the_way or first.env_args else ""
+    where += f", with {EvaluationProtocol.of(first)}" if name_the_protocol or first.env_args else ""
     clauses = []
     for row in rows.to_dict("records"):
         centre, interval = difference(row, measures.words_for(row["metric"]))

@@ -31,6 +31,7 @@ class Bound:
 
     @property
     def holds(self) -> bool:
+        """Whether the bound keeps the limit."""
         return self.upper <= self.limit.bound
 
     @property

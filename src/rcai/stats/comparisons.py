@@ -91,7 +91,7 @@ def _test(pair: Pair, metric: str) -> _Test:
     plain = _samples(pair, [cell.metrics[metric] for cell in pair])
     outcome = significance.compare(*plain)
     if metric not in ("mean", "chance"):
-        # Two policies' figures can be biased by different amounts.
+        # Two policies' estimates can be biased by different amounts.
         corrected = _samples(pair, [cell.corrected(metric) for cell in pair])
         outcome = significance.both(outcome, significance.compare(*corrected))
     scenarios = min(cell.scenarios for cell in pair)
@@ -125,8 +125,8 @@ def _never_passed(pair: Pair, metric: str) -> bool:
 
 
 def _samples(pair: Pair, values: list[np.ndarray]) -> tuple[pd.Series, pd.Series]:
-    """Each side's figures by seed. A policy that was not trained is taken on the other side's episodes alone."""
-    x, y = (pd.Series(own, cell.seeds) for cell, own in zip(pair, values, strict=True))
+    """Each side's estimates by seed. A policy that was not trained is taken on the other side's episodes alone."""
+    x, y = (pd.Series(side, cell.seeds) for cell, side in zip(pair, values, strict=True))
     if not pair.baseline.variant.is_trained and not y.hasnans and x.index.isin(y.index).all():
         return x, y[x.index]
     if not pair.candidate.variant.is_trained and not x.hasnans and y.index.isin(x.index).all():

@@ -1,4 +1,4 @@
-"""Say when a variant's agents are not what was asked for, and why, from their training log."""
+"""What training's logs and records show to be wrong with a variant's agents, and what to do about it."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,8 +26,8 @@ _ALWAYS = 0.95
 _RARE = 0.05
 _STILL_SHRINKING = 1.2
 _AGENT = ["eta", "seed"]
-_RELATIVE = 0.25
-_BLUR = 5
+_VALUE_TOLERANCE = 0.25
+_ENTROPY_TOLERANCE = 5
 """A sound critic errs by less than this many ε a step."""
 
 UNTRAINED = "untrained"
@@ -40,9 +40,9 @@ _UNLEARNED = (UNTRAINED, STUCK, IMPROVING, RANDOM, BEHIND)
 
 
 def late_costs(training: pd.DataFrame, until: float = 1.0) -> pd.DataFrame:
-    """Per agent, the `cost`, `spread` and number of its last training `episodes`, and its share `at_bound`.
+    """For each agent, the mean `cost`, `spread` and number of its last training `episodes`, and its share `at_bound`.
 
-    They are those of the fifth of the run that ends at the share `until`, and earlier ones if those are too few.
+    Those are the episodes in the fifth of the run that ends at the share `until`, and earlier ones if they are too few.
     """
     rows = training.reindex(columns=[*_AGENT, "step", "cost", "cost_std", "episodes", "at_bound"]).astype(float)
     share = rows.step / rows.groupby(_AGENT).step.transform("max")
@@ -76,10 +76,10 @@ class Diagnosis:
         if training.empty or not variant.is_trained:
             return
         training = training[training.variant == variant.name]
-        steps = _steps(variant)
+        steps = variant.config.steps
         never_updated = "epsilon" in training and training.epsilon.isna().all()
         self._etas = sorted(training.eta.unique())
-        self._is_untrained = never_updated and 0 < steps <= (variant.settings.get("warmup") or 0)
+        self._is_untrained = never_updated and 0 < steps <= variant.config.warmup
         self._log = training[training.groupby(_AGENT).step.transform("max") >= steps]
         self._agents = late_costs(self._log).merge(
             late_costs(self._log, LATE), "left", _AGENT, suffixes=("", "_before")
@@ -99,11 +99,11 @@ class Diagnosis:
 
     def warnings(self) -> list[Notice]:
         """A notice for each way in which the agents of an η are not what was asked for."""
-        settings = self.variant.settings
+        config = self.variant.config
         if self._is_untrained:
             fact = (
-                f"the agents are untrained, since all {settings['steps']:,} steps fall within the warm-up of "
-                f"{settings['warmup']:,}."
+                f"the agents are untrained, since all {config.steps:,} steps fall within the warm-up of "
+                f"{config.warmup:,}."
             )
             return [Notice("untrained", fact, "Raise --steps, or lower --warmup.", self.variant.name)]
         unlearned = self.unlearned()
@@ -127,7 +127,7 @@ class Diagnosis:
     def _unsuitable_etas(self, unlearned: dict[float, str]) -> Iterator[tuple[float, Notice]]:
         """Each η that is far too small or too large for the task's costs.
 
-        η is a reciprocal cost. It changes a policy from about ησ = 0.5, and by 8 it minds only the worst case.
+        η is a reciprocal cost. It changes a policy from about ησ = 0.5, and by 8 it weighs only the worst case.
         Here σ is the spread of a good policy's costs. A bad one's can be a hundred times that.
         """
         at_random = self.variant.chosen.get("random_cost_std")
@@ -166,7 +166,7 @@ class Diagnosis:
         if (agents.fault == "").all():
             return
         chosen, words = self.variant.chosen, self.words
-        above = f" above {_steps(self.variant):,}" if _steps(self.variant) else ""
+        above = f" above {self.variant.config.steps:,}" if self.variant.config.steps else ""
         longer = f"Raise --steps{above}, or go on from here with --from."
         median = agents.cost.median()
         like = telling_apart(chosen["random_cost"], median, median + chosen["random_cost_std"])
@@ -187,13 +187,12 @@ class Diagnosis:
                 yield self._notice(kind, eta, f"{seeds} {verb} {fault}{detail}. {level}", cure)
 
     def _cure_for_not_learning(self, blame_eta: bool) -> str:
-        settings, noun = self.variant.settings, self.words.noun
-        has_epsilon = isinstance(settings.get("epsilon"), int | float)
+        config, noun = self.variant.config, self.words.noun
         if blame_eta:
             return "See the advice on η above first."
-        if not settings.get("auto"):
+        if not config.auto:
             return f"This preset needs observations and {noun}s near 1 in size: try --preset auto, or more --steps."
-        if has_epsilon and settings["epsilon"] > self.variant.chosen.get("step_scale", math.inf):
+        if isinstance(config.epsilon, int | float) and config.epsilon > self.variant.chosen.get("step_scale", math.inf):
             return f"ε is larger than a step's {noun}s vary, so it favours acting at random. Leave --epsilon out."
         return (
             f"If actions can change the mean {noun}, raise --steps. If a good outcome is hard to find, raise --epsilon."
@@ -201,7 +200,7 @@ class Diagnosis:
 
     def _blind_gradient(self, eta: float) -> Iterator[Notice]:
         """A notice if `pathwise` found that its gradient and the simulator disagree."""
-        if self.variant.settings["algo"] != "pathwise":
+        if self.variant.config.algo != "pathwise":
             return
         # The median over seeds at each check, since a chaotic episode can upset one.
         unseen = self._log[self._log.eta == eta].groupby("step").unseen.median().max()
@@ -221,7 +220,7 @@ class Diagnosis:
         settled = self._agents[self._agents.fault != IMPROVING]
         if settled.empty:
             return settled
-        late = self._log[self._log.step > LATE * _steps(self.variant)]
+        late = self._log[self._log.step > LATE * self.variant.config.steps]
         return _far_values(self.variant, settled[settled.episodes >= ENOUGH_EPISODES], late)
 
     def _wrong_critics(self, eta: float, agents: pd.DataFrame) -> Notice:
@@ -239,7 +238,7 @@ class Diagnosis:
 
     def _cap_warnings(self, but: set[float]) -> Iterator[Notice]:
         """A notice for each η at which the cap on ηδ biases the median seed, over the last fifth of the run."""
-        late = self._log[self._log.step > LATE * _steps(self.variant)]
+        late = self._log[self._log.step > LATE * self.variant.config.steps]
         per_agent = late.reindex(columns=[*_AGENT, "cap_rate", "cap_bias"]).groupby(_AGENT).mean()
         for eta, rate, bias in per_agent.groupby("eta").median().itertuples():
             if eta in but or not abs(eta) * bias > HIDDEN_WEIGHT:
@@ -248,7 +247,7 @@ class Diagnosis:
             # Events of this size and rate would give an episode's cost a spread of at least bias · √rate.
             spread = self._agents.spread[self._agents.eta == eta].median()
             if rate > _RARE or bias * math.sqrt(rate) > 2 * spread:
-                fact = f"{capped}, which no rare event explains, so these agents do not yet mind risk as asked."
+                fact = f"{capped}, which no rare event explains, so these agents do not yet weigh risk as η asks."
                 cure = "The critic still errs widely. Raise --steps, and if that does not help, use a smaller |η|."
                 yield self._notice("capped-errors", eta, fact, cure)
             else:
@@ -261,16 +260,13 @@ class Diagnosis:
 
 
 def training_warnings(variant: Variant, training: pd.DataFrame) -> list[Notice]:
+    """The notices on a variant's training log, in costs."""
     return Diagnosis(variant, training).warnings()
 
 
 def more_steps(variant: Variant) -> int:
-    """What to suggest for agents that have not learned. Few tasks are learned in under 20,000 steps."""
-    return max(4 * _steps(variant), 20_000)
-
-
-def _steps(variant: Variant) -> int:
-    return int(variant.settings.get("steps") or 0)
+    """How many steps to suggest for agents that have not learned. Few tasks are learned in under 20,000."""
+    return max(4 * variant.config.steps, 20_000)
 
 
 def _faults(variant: Variant, agents: pd.DataFrame) -> np.ndarray:
@@ -287,18 +283,18 @@ def _faults(variant: Variant, agents: pd.DataFrame) -> np.ndarray:
     gain = random_cost - agents.cost
     cheaper = gain > 2 * np.hypot(error, random_error)
     unreadable = (rounding > error) & (gain.abs() < rounding) & (random_spread > 0)
-    # An agent that minds risk may rightly pay in the mean for another spread, and one under a limit for keeping it.
-    minds_risk = (agents.eta != 0) | (cvar_tail_of(variant) is not None)
+    # A risk-sensitive agent may rightly pay in the mean for another spread, and one under a limit for keeping it.
+    is_risk_sensitive = (agents.eta != 0) | (cvar_tail_of(variant) is not None)
     narrower = np.where(agents.eta < 0, -1, 1) * (random_spread - agents.spread) > 0.2 * random_spread
-    has_limit = bool(variant.settings.get("limit"))
-    learned = cheaper | unreadable | (minds_risk & narrower) | has_limit
+    has_limit = bool(variant.config.limit)
+    learned = cheaper | unreadable | (is_risk_sensitive & narrower) | has_limit
 
     progress = agents.cost_before - agents.cost - rounding
     noise = np.hypot(error, agents.spread_before / np.sqrt(agents.episodes_before))
     # Such an agent may also settle at a random policy's mean, where any drift would pass a share of its gain.
-    scale = np.maximum(gain.abs(), random_spread * (minds_risk | has_limit))
+    scale = np.maximum(gain.abs(), random_spread * (is_risk_sensitive | has_limit))
     improving = (progress > 0.1 * scale) & (progress > _STANDARD_ERRORS * noise)
-    improving &= not variant.settings.get("stages")  # the log of `best` steps from one winner to the next
+    improving &= not variant.config.stages  # the log of `best` steps from one winner to the next
 
     median = agents.groupby("eta").cost.transform("median")
     lag = agents.cost - median - rounding
@@ -322,12 +318,11 @@ def which_seeds(some: pd.DataFrame, total: int) -> str:
 
 
 def _far_values(variant: Variant, agents: pd.DataFrame, late: pd.DataFrame) -> pd.DataFrame:
-    """Those `agents` whose critics' `value`, in the `late` rows of the log, nothing in their costs accounts for.
+    """The `agents` whose critics, in the `late` rows of the log, expect a `value` that is far from their costs.
 
     `agents` has the `cost`, `spread` and number of each one's last `episodes`.
     """
-    settings = variant.settings
-    if is_user_learner(variant) or settings["algo"] == "cvar" or settings.get("limit"):  # they value other costs
+    if is_user_learner(variant) or variant.config.algo == "cvar" or variant.config.limit:  # they value other costs
         return agents[:0]
     columns = ["start_value", "q", "entropy", "epsilon"]
     logged = late.reindex(columns=[*_AGENT, *columns]).astype(float).groupby(_AGENT).median()
@@ -338,7 +333,7 @@ def _far_values(variant: Variant, agents: pd.DataFrame, late: pd.DataFrame) -> p
     value = agents.start_value.where(is_at_starts, agents.q)
     low, high = np.where(is_at_starts, _at_starts(variant, agents), _anywhere(variant, agents, length))
     # A value also holds ε log π, and a premium for risk, which is at most the distance to the furthest episode.
-    soft = (agents.epsilon * (agents.entropy.abs() + _BLUR) * length).fillna(0)
+    soft = (agents.epsilon * (agents.entropy.abs() + _ENTROPY_TOLERANCE) * length).fillna(0)
     premium = agents.spread * np.sqrt(agents.episodes)
     rounding = 1e-4 * agents.cost.abs()
     is_high = value > high + soft + rounding + premium * (agents.eta > 0)
@@ -349,7 +344,7 @@ def _far_values(variant: Variant, agents: pd.DataFrame, late: pd.DataFrame) -> p
 def _at_starts(variant: Variant, agents: pd.DataFrame) -> np.ndarray:
     """The range of a sound value of an episode's start. A constant in every cost does not widen it."""
     gain = (variant.chosen.get("random_cost", 0.0) - agents.cost).abs()
-    slack = agents.spread + _RELATIVE * np.minimum(agents.cost.abs(), gain)
+    slack = agents.spread + _VALUE_TOLERANCE * np.minimum(agents.cost.abs(), gain)
     return np.array([agents.cost - slack, agents.cost + slack])
 
 
@@ -358,7 +353,7 @@ def _anywhere(variant: Variant, agents: pd.DataFrame, length: pd.Series) -> np.n
     at_random, spread, step = (
         variant.chosen.get(name, np.nan) for name in ("random_cost", "random_cost_std", "step_scale")
     )
-    gamma = variant.settings.get("gamma", 1.0)
+    gamma = variant.config.gamma
     ahead = length if gamma == 1 else 1 / (1 - gamma)
     episodes_ahead = np.maximum(2 * ahead / length, 1)
     slack = 3 * np.maximum(agents.spread, spread) * episodes_ahead + 2 * step * ahead
@@ -368,8 +363,7 @@ def _anywhere(variant: Variant, agents: pd.DataFrame, length: pd.Series) -> np.n
 
 
 def limit_warnings(variant: Variant, agents: pd.DataFrame) -> Iterator[Notice]:
-    """Which agents failed to keep their limits, or kept them narrowly. `agents` are the
-    variant's rows of agents.parquet."""
+    """Which agents failed to keep their limits, or kept them narrowly. `agents` are rows of agents.parquet."""
     limits = limits_of(variant)
     if not limits or "limits" not in agents or (done := agents[agents.status == "done"]).empty:
         return

@@ -30,7 +30,7 @@ def amount(value: float, like: float | None = None, sign: str = "") -> str:
 
 
 def telling_apart(*values: float) -> float:
-    """A `like` for `amount`: four digits of the largest value, or more, so as to show two of their range."""
+    """The `like` that has `amount` show these values to four digits, or to as many as tell them apart."""
     finite = [value for value in values if math.isfinite(value)] or [0.0]
     largest = max(map(abs, finite))
     span = max(finite) - min(finite)
@@ -48,7 +48,7 @@ def estimate(centre: float, high: float, low: float | None = None, among: Iterab
 
 
 def with_ends(centre: float, low: float, high: float) -> str:
-    """Such as "0.02 (0.00 to 0.31)", for an interval that ± would misstate."""
+    """An estimate with both ends of its interval, as in "0.02 (0.00 to 0.31)", where ± would misstate it."""
     half = max(high - centre, centre - low)
     like = min(max(abs(centre), half), 100 * half)
     return f"{amount(centre, like)} ({amount(low, like)} to {amount(high, like)})"
@@ -73,6 +73,7 @@ def as_typed(value: Any) -> str:
 
 
 def setting_label(setting: dict[str, float]) -> str:
+    """The values of the varied parameters, such as "length=1.5, m=2", or "nominal" if there are none."""
     return ", ".join(f"{name}={number(value)}" for name, value in setting.items()) or "nominal"
 
 
@@ -96,9 +97,11 @@ class Words:
 
     @property
     def noun(self) -> str:
+        """ "cost" or "reward"."""
         return "reward" if self.rewards else "cost"
 
     def shown(self, cost: Costs) -> Costs:
+        """A cost, with the sign with which it is shown."""
         return 0.0 - cost if self.rewards else cost
 
     def amount(self, cost: float, like: float) -> str:

@@ -1,4 +1,4 @@
-"""From each seed's episodes to its figures, with what their intervals need."""
+"""From each seed's episodes to its estimates, with what their intervals need."""
 
 import math
 from collections.abc import Sequence
@@ -28,13 +28,13 @@ TAIL = 0.05
 SCENARIO_GROUPS = 1021
 """Scenarios are grouped by their remainder on division by this prime, so that their number costs no memory."""
 
-Figures = dict[str, np.ndarray]
+PerSeed = dict[str, np.ndarray]
 """Arrays by name, each with the seeds on its first axis."""
 
 
 @dataclass(frozen=True)
 class Measures:
-    """Which figures to take, and of which signal."""
+    """Which estimates to take, and of which signal."""
 
     asked: Sequence[str] = ()
     tail: float = TAIL
@@ -43,7 +43,7 @@ class Measures:
     threshold: float | None = None
     signal: str = COST
     words: Words = PLAIN
-    """How they are shown. That changes no figure."""
+    """How they are shown. That changes no estimate."""
 
     def __post_init__(self) -> None:
         for name in self.asked:
@@ -101,11 +101,11 @@ class Measures:
         return f"mean {self.noun}" if metric == "mean" else f"{METRIC_NAMES[metric]} of {self.noun}"
 
 
-def per_seed(costs: np.ndarray, scenarios: np.ndarray | None, measures: Measures) -> Figures:
-    """The figures of costs [seeds, episodes]. A seed with any non-finite episode counts as diverged, and gets NaN.
+def per_seed(costs: np.ndarray, scenarios: np.ndarray | None, measures: Measures) -> PerSeed:
+    """The estimates of costs [seeds, episodes]. A seed with any non-finite episode counts as diverged, and gets NaN.
 
     Beside NAME there is NAME_corrected, for its bias; NAME_error, its standard error; and NAME_carriers, the episodes
-    behind that. With `scenarios`, NAME_effects [seeds, groups] is how far each scenario moves the figure.
+    behind that. With `scenarios`, NAME_effects [seeds, groups] is how far each scenario moves the estimate.
     """
     finite = np.isfinite(costs).all(1)
     costs = np.where(finite[:, None], costs, 0.0)
@@ -113,27 +113,27 @@ def per_seed(costs: np.ndarray, scenarios: np.ndarray | None, measures: Measures
     if scenarios is not None:
         scenarios = np.nan_to_num(scenarios).astype(np.int64)
         independent = min(independent, len(np.unique(scenarios[finite])) or 1)
-        # Shuffle whole scenarios, so that the two halves which show a figure's bias have none in common.
+        # Shuffle whole scenarios, so that the two halves which show an estimate's bias have none in common.
         order = np.argsort(scenarios * 2654435761 % 2**32, axis=1, kind="stable")
         costs = np.take_along_axis(costs, order, 1)
         scenarios = np.take_along_axis(scenarios, order, 1)
 
-    figures = {"lowest": costs.min(1), "highest": costs.max(1)}
+    estimates = {"lowest": costs.min(1), "highest": costs.max(1)}
     if measures.risk_eta is not None:
-        figures["effective_episodes"] = statistics.effective_episodes(costs, measures.risk_eta)
+        estimates["effective_episodes"] = statistics.effective_episodes(costs, measures.risk_eta)
     for name in measures.names:
-        own, terms = _measured(name, costs, measures, independent)
-        figures |= own
-        figures[f"{name}_error"], figures[f"{name}_carriers"] = statistics.episode_error(terms)
+        measured, terms = _measured(name, costs, measures, independent)
+        estimates |= measured
+        estimates[f"{name}_error"], estimates[f"{name}_carriers"] = statistics.episode_error(terms)
         if scenarios is not None:
-            figures[f"{name}_effects"] = _effects(terms, scenarios % SCENARIO_GROUPS)
-    for values in figures.values():
+            estimates[f"{name}_effects"] = _effects(terms, scenarios % SCENARIO_GROUPS)
+    for values in estimates.values():
         values[~finite] = np.nan
-    return figures
+    return estimates
 
 
-def _measured(name: str, costs: np.ndarray, measures: Measures, independent: int) -> tuple[Figures, np.ndarray]:
-    """A metric's figures, and terms [seeds, episodes]. To first order, the metric is a constant plus their mean."""
+def _measured(name: str, costs: np.ndarray, measures: Measures, independent: int) -> tuple[PerSeed, np.ndarray]:
+    """A metric's estimates, and terms [seeds, episodes]. To first order, the metric is a constant plus their mean."""
     tail = measures.tail
     if name in ("mean", "chance"):
         terms = costs if name == "mean" else passes(costs, measures.threshold or 0.0).astype(float)
@@ -148,19 +148,19 @@ def _measured(name: str, costs: np.ndarray, measures: Measures, independent: int
     }[name]
     value = risk(costs)
     # An EVaR rests on the few worst episodes, however many there are, so its bias shrinks slowly.
-    figures = {name: value, f"{name}_corrected": statistics.corrected(risk, costs, 0.2 if name == "evar" else 0.5)}
+    estimates = {name: value, f"{name}_corrected": statistics.corrected(risk, costs, 0.2 if name == "evar" else 0.5)}
     if name == "cvar":
-        return figures, statistics.cvar_terms(costs, tail)
+        return estimates, statistics.cvar_terms(costs, tail)
     if name == "var":
-        slope, figures["var_jump"] = statistics.around_the_edge(costs, tail, independent)
-        return figures, (costs > value[:, None]) * slope[:, None]
+        slope, estimates["var_jump"] = statistics.around_the_edge(costs, tail, independent)
+        return estimates, (costs > value[:, None]) * slope[:, None]
 
     # EVaR is an entropic risk at its best η, and to first order a change in that η does nothing.
     eta = statistics.evar_eta(costs, tail) if name == "evar" else risk_eta
-    return figures, (costs.shape[1] * statistics.tilted(costs, eta) - 1) / eta if np.any(eta) else costs
+    return estimates, (costs.shape[1] * statistics.tilted(costs, eta) - 1) / eta if np.any(eta) else costs
 
 
 def _effects(terms: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """How far each group of scenarios moves each seed's metric, as [seeds, groups]."""
     deviations = (terms - terms.mean(1, keepdims=True)) / terms.shape[1]
-    return np.stack([np.bincount(own, each, SCENARIO_GROUPS) for own, each in zip(groups, deviations, strict=True)])
+    return np.stack([np.bincount(group, each, SCENARIO_GROUPS) for group, each in zip(groups, deviations, strict=True)])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from rcai.stats.formatting import number
-from rcai.stats.variants import cvar_tail_of, grouped, has_eta, is_controller, task_of
+from rcai.stats.variants import cvar_tail_of, grouped, has_eta, task_of
 from rcai.store.folder import Variant
 
 _LEARNERS = {"rsac": "RSAC", "rspg": "RSPG", "dsac": "DSAC", "ppo": "PPO", "cvar": "CVaR"}
@@ -22,9 +22,9 @@ class Labelled(Variant):
 
 
 def labelled(variants: Sequence[Variant]) -> list[Variant]:
-    """Each derived name gives way to the learner and the settings that set it apart among these variants.
+    """These variants with short labels, such as "RSAC, lr = 0.01": the learner, and the settings that set it apart.
 
-    A name that the user chose stays, and so does one whose label would fit another variant too.
+    A variant keeps its name if the user chose that, or if its label would fit another variant too.
     """
     labels = {}
     tasks = grouped(variants, task_of)
@@ -34,8 +34,10 @@ def labelled(variants: Sequence[Variant]) -> list[Variant]:
             telling = _telling_settings(fellows)
             for variant in filter(_is_derived, fellows) if len(telling) <= _MOST_SETTINGS else ():
                 head = _LEARNERS.get(learner, learner) + (f" on {_last(variant.env)}" if len(tasks) > 1 else "")
-                own = _settings(variant)
-                labels[variant.name] = ", ".join([head, *filter(None, (_phrase(key, own.get(key)) for key in telling))])
+                settings = _settings(variant)
+                labels[variant.name] = ", ".join(
+                    [head, *filter(None, (_phrase(key, settings.get(key)) for key in telling))]
+                )
 
     def said(variant: Variant) -> tuple[str, str]:
         return labels.get(variant.name, variant.name), tail_of(variant)
@@ -54,7 +56,7 @@ def _last(spec: str) -> str:
 
 
 def _learner(variant: Variant) -> str:
-    return _last(variant.settings["controller" if is_controller(variant) else "algo"])
+    return _last(variant.config.controller or variant.config.algo)
 
 
 def _is_derived(variant: Variant) -> bool:
@@ -62,7 +64,7 @@ def _is_derived(variant: Variant) -> bool:
 
 
 def _settings(variant: Variant) -> dict[str, Any]:
-    return variant.settings | (variant.settings.get("env_params") or {})
+    return {**variant.settings, **variant.config.env_params}
 
 
 def _telling_settings(fellows: Sequence[Variant]) -> list[str]:
@@ -74,9 +76,9 @@ def _telling_settings(fellows: Sequence[Variant]) -> list[str]:
             values.setdefault(key, set())
             if f"-{key}" in variant.name or (isinstance(value, str) and f"-{value}" in variant.name):
                 mentioned.add(key)
-    for own in map(_settings, fellows):
+    for settings in map(_settings, fellows):
         for key, seen in values.items():
-            seen.add(json.dumps(own.get(key) or None))
+            seen.add(json.dumps(settings.get(key) or None))
     return [key for key, seen in values.items() if len(seen) > 1 and key in mentioned and key != "tail"]
 
 
@@ -90,6 +92,7 @@ def _phrase(key: str, value: Any) -> str:
 
 
 def short_name(variant: Variant) -> str:
+    """A variant's label if it has one, and otherwise its name."""
     return variant.label if isinstance(variant, Labelled) else variant.name
 
 
@@ -115,8 +118,10 @@ def _at(variant: Variant, risk: str) -> str:
 
 
 def baseline_name(variant: Variant, baseline: Variant, eta: float) -> str:
+    """What the baseline is called in a comparison with `variant`."""
     return f"its own η = {number(eta)}" if baseline.name == variant.name else policy_name(baseline, eta)
 
 
 def eta_cell(variant: Variant, eta: float) -> str:
+    """A table's cell for η, which says "none" for a policy that has no η."""
     return number(eta) if has_eta(variant) else "none"

@@ -159,7 +159,7 @@ def _student(
 ) -> Significance:
     """Welch and Satterthwaite's test of a sum of independent parts, each a variance and its degrees of freedom."""
     variance = sum(part for part, _ in parts)
-    freedom = min(most_freedom, 1 / sum((part / variance) ** 2 / own for part, own in parts))
+    freedom = min(most_freedom, 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts))
     error = math.sqrt(variance)
     p_value = 2 * float(stats.t.sf(abs(difference) / error, freedom))
     return Significance(
@@ -203,7 +203,7 @@ def _rank_sum(x: np.ndarray, y: np.ndarray) -> Significance:
         p_value = 1.0
     elif math.comb(n + m, n) <= _MAX_PERMUTATIONS:
         samples = ranks[:n], ranks[n:]
-        p_value = stats.permutation_test(samples, lambda own, _, axis: own.sum(axis), n_resamples=np.inf).pvalue
+        p_value = stats.permutation_test(samples, lambda first, _, axis: first.sum(axis), n_resamples=np.inf).pvalue
     else:
         p_value = stats.mannwhitneyu(x, y).pvalue
 

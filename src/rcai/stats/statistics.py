@@ -12,7 +12,7 @@ from rcai.deferred import special
 
 ALPHA = 0.05
 FEW_RARE = 20
-"""Where rare episodes decide a figure, this many of them must have been met."""
+"""Where rare episodes decide an estimate, this many of them must have been met."""
 RARE_MARGIN = 10
 """A gap of this many standard errors stands, even if a few rare episodes make up that error."""
 _RARE_SHARE = 0.05
@@ -141,12 +141,12 @@ def episode_error(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def rare_below(averaged: float) -> float:
-    """A figure that averages so many episodes is decided by rare ones, if fewer than this carry its error."""
+    """An estimate that averages so many episodes is decided by rare ones, if fewer than this carry its error."""
     return min(FEW_RARE, _RARE_SHARE * averaged)
 
 
 def count_margin(error: float, events: float, level: float = ALPHA) -> float:
-    """The margin, at confidence 1 − `level`, of a figure whose standard `error` comes from a few rare `events`.
+    """The margin, at confidence 1 − `level`, of an estimate whose standard `error` comes from a few rare `events`.
 
     A sample that met fewer than its share also understates its error, so Student's interval misses too often.
     This is the longer side of the exact interval of a Poisson count.
@@ -155,7 +155,7 @@ def count_margin(error: float, events: float, level: float = ALPHA) -> float:
 
 
 def scenario_margin(effects: np.ndarray, scenarios: int, level: float = ALPHA) -> float:
-    """The margin for the luck of which scenarios the data holds. `effects` says how far each one moves the figure.
+    """The margin for the luck of which scenarios the data holds. `effects` says how far each one moves the estimate.
 
     A few bad scenarios often carry that luck, so it is taken as that of a count.
     """

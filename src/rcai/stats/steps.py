@@ -95,7 +95,7 @@ def movers(policies: Iterable[Paths], action: str, candidates: Sequence[str], co
 
     def explained(name: str) -> list[np.ndarray]:
         pairs = zip(left, (each[name] for each in bins), strict=True)
-        return [(np.bincount(own, y) / np.maximum(np.bincount(own), 1))[own] for y, own in pairs]
+        return [(np.bincount(index, y) / np.maximum(np.bincount(index), 1))[index] for y, index in pairs]
 
     chosen: list[str] = []
     for _ in range(min(count, len(candidates))):

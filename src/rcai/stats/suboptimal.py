@@ -70,12 +70,12 @@ class Defeat(NamedTuple):
 
 def objective_of(variant: Variant, eta: float) -> Objective | None:
     """What a variant's agents minimise. It is None where that is something that an evaluation does not measure."""
-    settings = variant.settings
-    if not variant.is_trained or not settings.get("episodic") or is_user_learner(variant):
+    config = variant.config
+    if not variant.is_trained or not config.episodic or is_user_learner(variant):
         return None
-    if settings["algo"] == "dsac":  # it takes the CVaR afresh at every state
+    if config.algo == "dsac":  # it takes the CVaR afresh at every state
         return None
-    if any(settings.get(name) for name in ("randomize", "action_noise", "limit")):
+    if config.randomize or config.action_noise or config.limit:
         return None
     return Objective(eta, cvar_tail_of(variant))
 
@@ -97,7 +97,7 @@ def defeats(cells: Sequence[Cell]) -> list[Defeat]:
 
     rows = _Rows()
     strongest = {
-        key: _strongest(groups[key], {objective for _, objective, own in subjects if own == key}, rows)
+        key: _strongest(groups[key], {objective for _, objective, where in subjects if where == key}, rows)
         for key in {key for _, _, key in subjects}
     }
     found: dict[tuple[str, float], Defeat] = {}
@@ -112,15 +112,15 @@ def defeats(cells: Sequence[Cell]) -> list[Defeat]:
     return list(found.values())
 
 
-def losing(own: np.ndarray, rival: np.ndarray, pairs: Pairs, objective: Objective, level: float) -> np.ndarray:
-    """For each of the `pairs` of rows, whether that of `own` [seeds, episodes] is clearly worse than the `rival`'s.
+def losing(agent: np.ndarray, rival: np.ndarray, pairs: Pairs, objective: Objective, level: float) -> np.ndarray:
+    """For each of the `pairs` of rows, whether that of `agent` [seeds, episodes] is clearly worse than the `rival`'s.
 
     Equal policies pass with a chance of at most `level`. Each side's other seeds show what episodes it can have.
     """
     if objective.eta < 0:  # ρ_η(X) = −ρ_−η(−X), so the two change places
-        return losing(-rival, -own, [(j, i) for i, j in pairs], Objective(-objective.eta), level)
-    best, worst = -_beyond(-own), _beyond(rival)
-    episodes = min(own.shape[1], rival.shape[1])
+        return losing(-rival, -agent, [(j, i) for i, j in pairs], Objective(-objective.eta), level)
+    best, worst = -_beyond(-agent), _beyond(rival)
+    episodes = min(agent.shape[1], rival.shape[1])
     rival_tail = _tail_length(rival).mean()
 
     def loses(x: np.ndarray, y: np.ndarray) -> bool:
@@ -134,7 +134,7 @@ def losing(own: np.ndarray, rival: np.ndarray, pairs: Pairs, objective: Objectiv
         error, _ = statistics.episode_error(objective.terms(x) - objective.terms(y))
         return bool(gap - slight > -special.ndtri(level) * error)
 
-    return np.array([loses(own[i, :episodes], rival[j, :episodes]) for i, j in pairs], bool)
+    return np.array([loses(agent[i, :episodes], rival[j, :episodes]) for i, j in pairs], bool)
 
 
 def _tail_length(costs: np.ndarray) -> np.ndarray:
@@ -174,10 +174,11 @@ def _strongest(group: Sequence[Cell], objectives: set[Objective], rows: _Rows) -
     values: dict[Objective, list[float]] = {objective: [] for objective in objectives}
     for cell in group:
         costs = rows.of(cell)[1][:_SCOUTING_SEEDS]
-        for objective, own in values.items():
-            own.append(float(np.median(objective.of(costs))) if len(costs) else math.inf)
+        for objective, scores in values.items():
+            scores.append(float(np.median(objective.of(costs))) if len(costs) else math.inf)
     return {
-        objective: [group[i] for i in np.argsort(own, kind="stable")[:_RIVALS]] for objective, own in values.items()
+        objective: [group[i] for i in np.argsort(scores, kind="stable")[:_RIVALS]]
+        for objective, scores in values.items()
     }
 
 

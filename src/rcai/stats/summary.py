@@ -1,4 +1,4 @@
-"""From episodes to one figure per seed, and from seeds to a row per variant, setting and η."""
+"""From episodes to one estimate for each seed, and from seeds to a row for each variant, setting and η."""
 
 import math
 from collections.abc import Collection, Hashable, Iterable, Sequence
@@ -13,7 +13,7 @@ from rcai.limits import SCENARIO
 from rcai.notices import kinds
 from rcai.stats import statistics
 from rcai.stats.formatting import setting_label
-from rcai.stats.metrics import METRICS, TAIL, Figures, Measures, per_seed
+from rcai.stats.metrics import METRICS, TAIL, Measures, PerSeed, per_seed
 from rcai.stats.variants import grouped, task_of
 from rcai.store.episodes import Evaluation, varied_names
 from rcai.store.folder import Variant
@@ -27,6 +27,8 @@ _VALUES_AT_ONCE = 1_000_000
 
 
 class Estimate(NamedTuple):
+    """A value with the ends of its 95% interval."""
+
     centre: float
     low: float
     high: float
@@ -34,14 +36,14 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """The seeds of one variant, way of evaluating, setting and η."""
+    """The seeds of one variant and η in one evaluation. It is one row of a summary, and one point of a figure."""
 
     evaluation: Evaluation
     setting: dict[str, float]
     """The value of each parameter that was varied on this task, by any variant."""
     eta: float
     seeds: np.ndarray
-    metrics: Figures
+    metrics: PerSeed
     """What `per_seed` gives. NaN where the seed diverged."""
     measures: Measures
     scenarios: int = 0
@@ -51,6 +53,7 @@ class Cell:
 
     @property
     def tail(self) -> float:
+        """The share of worst episodes that the CVaR averages."""
         return self.measures.tail
 
     @property
@@ -60,7 +63,7 @@ class Cell:
 
     @property
     def lacking(self) -> str:
-        """What a figure that rests on too little needs more of. Episodes that only repeat scenarios do not help."""
+        """What an estimate that rests on too little needs more of. Episodes that only repeat scenarios do not help."""
         return "scenarios" if 0 < self.scenarios < self.evaluation.episodes else "episodes"
 
     @property
@@ -75,6 +78,7 @@ class Cell:
 
     @property
     def variant(self) -> Variant:
+        """The variant that was evaluated."""
         return self.evaluation.variant
 
     @property
@@ -86,14 +90,17 @@ class Cell:
 
     @property
     def alive(self) -> np.ndarray:
+        """Which seeds did not diverge."""
         return ~np.isnan(self.metrics["mean"])
 
     @property
     def diverged(self) -> int:
+        """How many seeds diverged."""
         return int((~self.alive).sum())
 
     @property
     def label(self) -> str:
+        """The setting as text, such as "length=1.5"."""
         return setting_label(self.setting)
 
     def identity(self) -> dict[str, Any]:
@@ -109,7 +116,9 @@ class Cell:
     def on(self, seeds: Collection[int]) -> "Cell":
         """This cell, with only these seeds."""
         kept = np.isin(self.seeds, list(seeds))
-        return replace(self, seeds=self.seeds[kept], metrics={name: own[kept] for name, own in self.metrics.items()})
+        return replace(
+            self, seeds=self.seeds[kept], metrics={name: values[kept] for name, values in self.metrics.items()}
+        )
 
     def shown(self, variant: Variant) -> "Cell":
         """This cell as a figure shows it: under the name of `variant`, and as rewards if those are asked for."""
@@ -122,7 +131,7 @@ class Cell:
         return replace(self, evaluation=replace(self.evaluation, variant=variant), metrics=metrics, sign=sign)
 
     def estimate(self, metric: str) -> Estimate:
-        """The mean over surviving seeds. Its 95% interval holds those of the plain and the corrected figure."""
+        """The mean over surviving seeds. Its 95% interval holds those of the plain and the corrected estimate."""
         centres, halves = statistics.mean_interval(np.stack([self.metrics[metric], self.corrected(metric)], 1))
         halves = np.maximum(halves, statistics.count_margin(*self._rare(metric)))
         halves = np.hypot(halves, self.shared_margin(metric)) + self.jump(metric)
@@ -170,11 +179,11 @@ class Cell:
         return float(self.metrics["var_jump"][self.alive].mean()) if metric == "var" and self.alive.any() else 0.0
 
     def corrected(self, metric: str) -> np.ndarray:
-        """Each seed's figure, allowing for the bias of a small sample. A mean or a chance has none."""
+        """Each seed's estimate, allowing for the bias of a small sample. A mean or a chance has none."""
         return self.metrics.get(f"{metric}_corrected", self.metrics[metric])
 
     def is_thin(self, metric: str) -> bool:
-        """Whether each seed's figure averages too few episodes or scenarios to mean much."""
+        """Whether each seed's estimate averages too few episodes or scenarios to mean much."""
         if 0 < self.scenarios < FEW_SCENARIOS:
             return True
         if metric in FEW_IN and round(self.tail * self.independent, 9) < FEW_IN[metric]:
@@ -185,7 +194,7 @@ class Cell:
         return False
 
     def rare_error(self, metric: str) -> float:
-        """The figure's standard error, if a few rare episodes account for most of it; else 0."""
+        """The estimate's standard error, if a few rare episodes account for most of it; else 0."""
         return self._rare(metric)[0] if metric in self.metrics else 0.0
 
     def _rare(self, metric: str) -> tuple[float, float]:
@@ -219,7 +228,7 @@ def by_variant(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
 
 
 def cells_of(evaluations: Sequence[Evaluation], measures: Measures | float = TAIL) -> list[Cell]:
-    """A cell for each η of each evaluation. A number as `measures` stands for the usual ones at that tail."""
+    """A cell for each η of each evaluation. A number as `measures` stands for the mean and the CVaR at that tail."""
     measures = measures if isinstance(measures, Measures) else Measures(tail=measures)
     envs = {evaluation.variant.env for evaluation in evaluations}
     names = {env: varied_names([e for e in evaluations if e.variant.env == env]) for env in envs}
@@ -233,14 +242,14 @@ def cells_of(evaluations: Sequence[Evaluation], measures: Measures | float = TAI
         setting = {name: evaluation.value(name) for name in names[evaluation.variant.env]}
         for eta in np.unique(etas).tolist():
             chosen = etas == eta
-            own = {name: values[chosen] for name, values in metrics.items()}
+            at_eta = {name: values[chosen] for name, values in metrics.items()}
             met = 0 if scenarios is None else int(np.isfinite(np.unique(scenarios[chosen])).sum())
-            cells.append(Cell(evaluation, setting, eta, seeds[chosen], own, measures, met))
+            cells.append(Cell(evaluation, setting, eta, seeds[chosen], at_eta, measures, met))
     return cells
 
 
 def summarise(cells: Sequence[Cell]) -> pd.DataFrame:
-    """A row for each cell, over its surviving seeds. A figure's 95% interval is in `<figure>_low` and `_high`."""
+    """A row for each cell, over its surviving seeds. An estimate's 95% interval is in `<estimate>_low` and `_high`."""
     rows = []
     for cell in cells:
         row = cell.identity() | {
@@ -267,5 +276,5 @@ def _interquartile(cell: Cell) -> Estimate:
 
 
 def with_setting(row: dict[str, Any], cell: Cell) -> dict[str, Any]:
-    """`row` with a column for each varied parameter."""
+    """`row` with a column for each parameter that was varied."""
     return row | {f"env_{name}" if name in row else name: value for name, value in cell.setting.items()}

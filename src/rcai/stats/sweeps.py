@@ -12,6 +12,8 @@ _NOT_DRAWN = ("env_hash", "env_version")
 
 
 class Slice(NamedTuple):
+    """The cells along one or two varied parameters, while the others are held."""
+
     held: dict[str, float]
     """The values of the parameters that do not vary here."""
     cells: list[Cell]
@@ -40,9 +42,9 @@ def _spans(cells: Sequence[Cell], free: Sequence[str]) -> bool:
     return min(sizes) > 1 and (len(free) == 1 or _points(cells) > cross)
 
 
-def _departure(own: Slice) -> float:
-    nominal = own.cells[0].variant.parameters
-    return sum(abs(value - nominal.get(name, value)) for name, value in own.held.items())
+def _departure(cut: Slice) -> float:
+    nominal = cut.cells[0].variant.parameters
+    return sum(abs(value - nominal.get(name, value)) for name, value in cut.held.items())
 
 
 class Line(NamedTuple):
@@ -60,9 +62,11 @@ def swept_lines(variants: Sequence[Variant]) -> dict[str, list[Line]]:
     trained = [variant for variant in variants if variant.is_trained]
     settings = {variant.name: _flat(variant) for variant in trained}
     requests = {variant.name: variant.requested for variant in trained}
-    names = list(dict.fromkeys(name for own in settings.values() for name in own))
+    names = list(dict.fromkeys(name for each in settings.values() for name in each))
     # Agents of two learning rules never share a line, and the rule's number is no quantity to draw against.
-    numeric = [name for name in names if name != "rule" and all(_is_number(own.get(name)) for own in settings.values())]
+    numeric = [
+        name for name in names if name != "rule" and all(_is_number(each.get(name)) for each in settings.values())
+    ]
 
     lines: dict[str, list[Line]] = {}
     for family in _alike(settings, [name for name in names if name not in numeric]):
@@ -73,7 +77,7 @@ def swept_lines(variants: Sequence[Variant]) -> dict[str, list[Line]]:
                 for line in _lines(family, name, numeric, swept):
                     lines.setdefault(name, []).append(line)
                     followers.update(line.following)
-    return {name: _told_apart(own, name, settings) for name, own in lines.items()}
+    return {name: _told_apart(each, name, settings) for name, each in lines.items()}
 
 
 Settings = dict[str, dict[str, Any]]
@@ -94,9 +98,9 @@ def _is_number(value: Any) -> bool:
 def _alike(settings: Settings, names: Sequence[str]) -> list[Settings]:
     """The groups of variants that agree in `names`."""
     groups: dict[str, Settings] = {}
-    for variant, own in settings.items():
-        key = json.dumps([own.get(name) for name in names], sort_keys=True)
-        groups.setdefault(key, {})[variant] = own
+    for variant, values in settings.items():
+        key = json.dumps([values.get(name) for name in names], sort_keys=True)
+        groups.setdefault(key, {})[variant] = values
     return list(groups.values())
 
 
@@ -110,7 +114,7 @@ def _lines(family: Settings, name: str, numeric: Sequence[str], swept: set[str])
     if name not in swept and len(following) > 1:
         following = []
     for group in _alike(family, [other for other in others if other not in following]):
-        values = {variant: own.get(name) for variant, own in group.items()}
+        values = {variant: settings.get(name) for variant, settings in group.items()}
         if len(set(values.values())) == len(values) > 1:
             yield Line(values, {}, [other for other in following if len(_alike(group, [other])) > 1])
 
@@ -118,9 +122,9 @@ def _lines(family: Settings, name: str, numeric: Sequence[str], swept: set[str])
 def _told_apart(lines: list[Line], name: str, settings: Settings) -> list[Line]:
     firsts = {first: settings[first] for first in (next(iter(line.values)) for line in lines)}
     moving = {name, *(other for line in lines for other in line.following)}
-    names = dict.fromkeys(other for own in firsts.values() for other in own if other not in moving)
+    names = dict.fromkeys(other for values in firsts.values() for other in values if other not in moving)
     telling = [other for other in names if len(_alike(firsts, [other])) > 1]
     return [
-        line._replace(held={other: own[other] for other in telling if own.get(other) is not None})
-        for line, own in zip(lines, firsts.values(), strict=True)
+        line._replace(held={other: values[other] for other in telling if values.get(other) is not None})
+        for line, values in zip(lines, firsts.values(), strict=True)
     ]

@@ -16,10 +16,9 @@ _NEAR_ZERO = 3
 
 
 def task_of(variant: Variant) -> Hashable:
-    """The task, with all that changes its episodes and that no evaluation can vary."""
-    given = variant.settings.get("env_params") or {}
-    arrays = {name: value for name, value in given.items() if name not in variant.parameters}
-    return variant.task_key, variant.settings.get("horizon"), json.dumps(arrays, sort_keys=True)
+    """A key for the variant's task, with all that changes its episodes and that no evaluation can vary."""
+    arrays = {name: value for name, value in variant.config.env_params.items() if name not in variant.parameters}
+    return variant.task_key, variant.config.horizon, json.dumps(arrays, sort_keys=True)
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -32,17 +31,17 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 
 def solves(exact: Variant, learner: Variant) -> bool:
     """Whether `exact` is the optimum of the problem that `learner` trained on."""
-    ours, theirs = exact.settings, learner.settings
+    ours, theirs = exact.config, learner.config
     return (
         exact.is_exact
         and learner.is_trained
         and not is_user_learner(learner)  # rcai does not know what it minimises
         and task_of(exact) == task_of(learner)
         and exact.parameters == learner.parameters
-        and not (theirs.get("randomize") or theirs.get("action_noise"))
-        and bool(ours.get("episodic")) == bool(theirs.get("episodic"))
+        and not (theirs.randomize or theirs.action_noise)
+        and ours.episodic == theirs.episodic
         and cvar_tail_of(exact) == cvar_tail_of(learner)
-        and list(ours.get("limit") or ()) == list(theirs.get("limit") or ())
+        and ours.limit == theirs.limit
         and _setting(exact, "gamma") == _setting(learner, "gamma")
         and _same_epsilon(exact, learner)
     )
@@ -55,36 +54,38 @@ def _setting(variant: Variant, name: str) -> float | None:
 
 def _same_epsilon(exact: Variant, learner: Variant) -> bool:
     ours, theirs = _setting(exact, "epsilon") or 0.0, _setting(learner, "epsilon") or 0.0
-    if learner.settings.get("epsilon") is None:  # rcai chose it, to be small enough not to matter
+    if learner.config.epsilon is None:  # rcai chose it, to be small enough not to matter
         return ours <= _NEAR_ZERO * theirs
     return math.isclose(ours, theirs)
 
 
 def is_controller(variant: Variant) -> bool:
+    """Whether a user wrote the policy, so that it was neither trained nor solved for."""
     return not (variant.is_trained or variant.is_exact)
 
 
 def is_user_learner(variant: Variant) -> bool:
-    """Whether a user's learner trained it. Nothing is known of such a one's settings and metrics."""
-    return ":" in variant.settings["algo"]
+    """Whether a user's learner trained it. rcai then knows nothing of what its settings and metrics mean."""
+    return ":" in variant.config.algo
 
 
 def cvar_tail_of(variant: Variant) -> float | None:
-    """The tail that a policy minds in place of an η, if it does."""
-    tail = variant.settings.get("tail")
+    """The tail of the CVaR that a policy minimises in place of an entropic risk, if it does."""
+    tail = variant.config.tail
     if is_user_learner(variant) and (_takes_eta(variant) or not isinstance(tail, float)):
         return None
     return tail
 
 
 def _takes_eta(variant: Variant) -> bool:
-    return bool(variant.chosen.get("takes_eta")) or any(eta for request in variant.requested for eta in request["eta"])
+    return bool(variant.chosen.get("takes_eta")) or any(eta for eta, _ in variant.requested_agents)
 
 
 def has_eta(variant: Variant) -> bool:
-    """False for a controller, a policy that minds a tail, and a user's learner that takes no η.
+    """Whether a variant's η means anything.
 
-    Those are stored at η = 0, and need not be neutral.
+    It does not for a controller, a policy that minimises a CVaR, or a user's learner that takes no η.
+    Those are stored at η = 0, but need not be risk-neutral.
     """
     if is_user_learner(variant):
         return _takes_eta(variant)
@@ -93,4 +94,4 @@ def has_eta(variant: Variant) -> bool:
 
 def limits_of(variant: Variant) -> tuple[Limit, ...]:
     """The limits that a variant was trained or solved under."""
-    return parse_limits(variant.settings.get("limit") or ())
+    return parse_limits(variant.config.limit)

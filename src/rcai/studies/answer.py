@@ -227,7 +227,7 @@ class Evidence:
 def is_worse_everywhere(cell: Cell, neutral: Cell) -> bool:
     """Whether a setting is worse than η = 0, on the same seeds, in the mean, the tail and the worst episode.
 
-    A policy that minds risk may lose in the mean, and in a tail that it does not mind, but not in all three.
+    A risk-averse policy may lose in the mean, or in a tail that is not its objective, but not in all three.
     """
     loss = {name: np.mean(cell.metrics[name] - neutral.metrics[name]) for name in ("mean", "cvar", "highest")}
     return bool(min(loss["mean"], loss["cvar"]) > negligible(neutral, "cvar") and loss["highest"] > 0)
@@ -308,7 +308,8 @@ def _no_benefit(chosen: Cell, confirmation: pd.DataFrame | None, metric: str) ->
     if confirmation is None:
         found = chosen.shown(chosen.variant).estimate(metric)
         value = chosen.measures.words_for(metric).with_unit(estimate(found.centre, found.high, found.low))
-        reason = f"where {_metric_phrase(chosen, metric)} is {value} and, over {counted(len(chosen.seeds), 'seed')}, nothing beat it"
+        seeds = counted(len(chosen.seeds), "seed")
+        reason = f"where {_metric_phrase(chosen, metric)} is {value}. Over {seeds}, no other setting beat it"
     else:
         risk = confirmation.iloc[0]
         best = f"the best other setting, {setting_name(chosen)},"

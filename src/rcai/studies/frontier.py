@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from rcai.declared import Options
 from rcai.errors import InputError
 from rcai.evaluation.episodes import episodes
 from rcai.evaluation.held_out import arena_of, task_of
@@ -36,11 +37,9 @@ from rcai.store.folder import Folder
 from rcai.studies.answer import MANY, Evidence, Faults, conclude, confirm, is_benefit, is_worse_everywhere
 from rcai.studies.race import Candidate, in_common
 from rcai.studies.search import METRICS, SEEDS, Course, Search, Stage, known_course
-from rcai.studies.sections import Table
 from rcai.tasks import DEFAULT
-from rcai.training.account import Trained
-from rcai.training.cluster import Slurm, submitting
-from rcai.training.train import carry_out
+from rcai.training.slurm import Slurm, submitting
+from rcai.training.train import Trained, carry_out
 
 _BEATEN = "beaten on their own objective"
 _WORSE = "worse than η = 0 in the mean, the tail and the worst episode"
@@ -198,7 +197,7 @@ def _evaluate(
     """Evaluate these variants. All get the same number of episodes, also where one of them already had more."""
     earlier = [search.evaluation(name, is_held_out) for name in names]
     episodes = max([search.episodes, *(evaluation.episodes for evaluation in earlier if evaluation)])
-    grid: Table = search.grid | {"episodes": episodes, "env_args": search.test_args if is_held_out else None}
+    grid: Options = search.grid | {"episodes": episodes, "env_args": search.test_args if is_held_out else None}
     return robustness(search.folder.path, variant=list(dict.fromkeys(only or names)), progress=progress, **grid).notes
 
 

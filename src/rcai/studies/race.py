@@ -18,7 +18,7 @@ from rcai.stats.summary import Cell
 RUNGS = (1, 2, 4, 8)
 """Values of ησ, where σ is the spread of a risk-neutral agent's episode costs."""
 NEGLIGIBLE = 0.1
-"""A change counts as none below this share of the gap between a figure and the mean at η = 0, or of a chance."""
+"""A change counts as none below this share of the gap between an estimate and the mean at η = 0, or of a chance."""
 PLACES = (4, 2)
 """How many leading settings may go on to the second round, and to the third."""
 MOST_MOVES = 3
@@ -44,7 +44,7 @@ class Candidate(NamedTuple):
 
 
 Run = Callable[[Sequence[Candidate], range], Sequence[Cell]]
-"""Gives these settings' figures on these seeds, once it has trained what is missing."""
+"""Gives these settings' estimates on these seeds, once it has trained what is missing."""
 
 
 def rounds(seeds: int) -> list[int]:
@@ -112,7 +112,7 @@ class Race:
         self.metric = metric
         self.neutral = Candidate(learners[0], 0.0)
         self.cells: dict[Candidate, Cell] = {}
-        """The figures of every setting that was tried, on the seeds that it was given."""
+        """The estimates of every setting that was tried, on the seeds that it was given."""
         self._run = run
         self._ladder = ladder
         self._running: list[Candidate] = []

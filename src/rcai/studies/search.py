@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from rcai import hints
+from rcai.declared import Options
 from rcai.errors import InputError, RunError, unknown
 from rcai.evaluation.held_out import arena_of, task_of
 from rcai.evaluation.robustness import plan_grids
@@ -27,12 +28,11 @@ from rcai.store.batches import BatchStore
 from rcai.store.episodes import Evaluation, EvaluationProtocol, evaluation_path, evaluations_of
 from rcai.store.folder import Folder
 from rcai.studies.race import MOST_MOVES, RUNGS, Candidate, Race, SearchLearner, ladder, rounds
-from rcai.studies.sections import Table
 from rcai.tasks import DEFAULT, built_in
 from rcai.training.copies import Copies
-from rcai.training.plan import Plan, keywords, plan_all
+from rcai.training.plan import Plan, plan_all
+from rcai.training.request import keywords
 
-OPTIONS = ("tail", "seeds", "algo", "episodic", "episodes", "metric", "threshold", "test_args", "rewards", "unit")
 SEEDS = 8
 BASELINE = "rsac"
 USUAL_LEARNERS = ("cvar", "dsac", "pathwise", "ppo")
@@ -41,14 +41,14 @@ METRICS = ("cvar", "evar", "var", "chance")
 MAX_EPISODIC_HORIZON = 100
 MIN_EPISODES = 2000
 EPISODES_IN_TAIL = 100
-_WAY = EvaluationProtocol(eval_seed=0, deterministic=True)
+_PROTOCOL = EvaluationProtocol(eval_seed=0, deterministic=True)
 _DECIDED_HERE = ("eta", "first_seed", "name", "like", "from_variant", "sweep")
 
 
 class Stage(NamedTuple):
     """One call of `train` within a search: the options that set it apart, and its plan."""
 
-    options: Table
+    options: Options
     plan: Plan
 
 
@@ -97,7 +97,7 @@ class Search:
         self._for_user_learners = {key: given.pop(key) for key in sorted(given.keys() - set(keywords()))}
         if not any(":" in name for name in named or ()):
             given |= self._for_user_learners
-        self.shared: Table = {"env": DEFAULT, "seeds": seeds} | given
+        self.shared: Options = {"env": DEFAULT, "seeds": seeds} | given
         for key in self.shared.keys() & _DECIDED_HERE:
             raise InputError(f"frontier sets {key} itself. Leave it out, or use `rcai train`.")
         if "limit" in given:
@@ -111,7 +111,7 @@ class Search:
         self.fresh = range(seeds, 2 * seeds)
         self.notes: list[str] = []
         self._copies = Copies()
-        self._asked: Table = self.shared | {
+        self._asked: Options = self.shared | {
             **self._for_user_learners,
             **sizes,
             "tail": None if tail == TAIL else self.tail,
@@ -127,7 +127,7 @@ class Search:
         task = task_of(usual.variant, usual.source)
         self.horizon = task.horizon
         self.episodes = math.ceil(usual_episodes(tail) / (4 if task.is_gym else 1)) if episodes is None else episodes
-        check_episodes(self.episodes, _WAY.eval_seed)
+        check_episodes(self.episodes, _PROTOCOL.eval_seed)
         if episodic is None:
             episodic = task.horizon <= MAX_EPISODIC_HORIZON and given.get("gamma", 1) == 1
         self.neutral = self._stage({"algo": BASELINE, "episodic": episodic})
@@ -139,11 +139,11 @@ class Search:
         known = built_in(usual.variant.env)
         self.setting = {name: usual.variant.parameters[name] for name in (known.varied if known else ())}
         vary = {name: [value] for name, value in self.setting.items()}
-        self.grid: Table = {"vary": vary, "episodes": self.episodes, "eval_seed": 0, "deterministic": True}
+        self.grid: Options = {"vary": vary, "episodes": self.episodes, "eval_seed": 0, "deterministic": True}
         most = 1 + len(RUNGS) + MOST_MOVES + 2  # values of η, and two of them twice
         plan_grids({"": task}, {"": most * seeds}, None, vary, self.episodes)
 
-    def _stage(self, options: Table) -> Stage:
+    def _stage(self, options: Options) -> Stage:
         (plan,) = plan_all(self.folder, self.shared | options, copies=self._copies)
         return Stage(options, plan)
 
@@ -164,7 +164,7 @@ class Search:
                 "setting", key, [key for each in self.learners.values() for key in each.plan.variant.settings]
             )
 
-    def _options_of(self, algo: str, episodic: bool) -> tuple[Table, bool]:
+    def _options_of(self, algo: str, episodic: bool) -> tuple[Options, bool]:
         """A learner's options, and whether it tries several η.
 
         A built-in learner minimises the CVaR if it can. The exception is a search by EVaR, which is an entropic risk.
@@ -172,7 +172,7 @@ class Search:
         model = self._copies.learner(algo).model
         has_tail = "tail" in model.model_fields
         tries_etas = model.takes_eta and (":" in algo or not has_tail or self.metric == "evar")
-        options: Table = {"algo": algo}
+        options: Options = {"algo": algo}
         if has_tail and (":" in algo or not tries_etas):
             options["tail"] = self.tail
         if "episodic" not in model.forced({}):  # `cvar` minimises the CVaR of the whole episode by its nature
@@ -201,18 +201,18 @@ class Search:
         """The name of a learner's variant."""
         return self.learners[learner].plan.variant.name
 
-    def exact(self, etas: Sequence[float]) -> tuple[list[tuple[Table, ExactPlan]], list[str]]:
+    def exact(self, etas: Sequence[float]) -> tuple[list[tuple[Options, ExactPlan]], list[str]]:
         """The exact policies at each η and for the tail, as far as the task has them; and a note on any refusal."""
         variant = self.neutral.plan.variant
         known = built_in(variant.env)
         if known is None or not (known.model or known.stationary):
             return [], []
         # What is evaluated is the whole episode's cost, however the agents trained.
-        task: Table = {"env": variant.env, "env_params": variant.config.env_params}
-        whole: Table = {"gamma": 1.0, "epsilon": 0.0} if known.model else {}
+        task: Options = {"env": variant.env, "env_params": variant.config.env_params}
+        whole: Options = {"gamma": 1.0, "epsilon": 0.0} if known.model else {}
         notes = []
 
-        def is_solvable(table: Table, what: str) -> bool:
+        def is_solvable(table: Options, what: str) -> bool:
             try:
                 return task_key(plan_exact(self.folder, **task, **table).variant) == task_key(variant)
             except InputError as error:
@@ -220,7 +220,7 @@ class Search:
                 return False
 
         solvable = [eta for eta in (0.0, *etas) if is_solvable(whole | {"eta": eta}, f"at η = {eta:g}")]
-        tables: list[Table] = [whole | {"eta": solvable}] if solvable else []
+        tables: list[Options] = [whole | {"eta": solvable}] if solvable else []
         if known.model and is_solvable({"tail": self.tail}, "for the CVaR"):
             tables.append({"tail": self.tail})
         return [(table, plan_exact(self.folder, **task, **table)) for table in tables], notes
@@ -243,7 +243,7 @@ class Search:
                 notes.append(Notice("controller-left-out", fact, cure))
         return names, notes
 
-    def command(self, changes: Table) -> str:
+    def command(self, changes: Options) -> str:
         """The command that repeats this search, with these `changes` to its options."""
         options = self._asked | changes | {"env": str(self._asked["env"])}
         if "hidden" in options:
@@ -256,10 +256,10 @@ class Search:
         """A variant's evaluation at the task's own parameters, and with its own arguments or else the `test_args`."""
         if (variant := self.folder.variants().get(name)) is None:
             return None
-        way = _WAY
+        protocol = _PROTOCOL
         if is_held_out and self.test_args:
-            way = arena_of(self.folder, variant, self.test_args).way(_WAY.eval_seed, _WAY.deterministic)
-        path = evaluation_path(self.folder, variant, way, self.setting)
+            protocol = arena_of(self.folder, variant, self.test_args).way(_PROTOCOL.eval_seed, _PROTOCOL.deterministic)
+        path = evaluation_path(self.folder, variant, protocol, self.setting)
         return next((each for each in evaluations_of(BatchStore(self.folder, variant)) if each.path == path), None)
 
     def is_evaluated(self, stages: Sequence[Stage]) -> bool:
@@ -279,12 +279,12 @@ class Search:
         return {cell.eta: cell for cell in cells_of([evaluation] if evaluation else [], self.measures)}
 
     @property
-    def figures(self) -> Table:
+    def figures(self) -> Options:
         """The options that `plot` and `report` share."""
         given = {key: self._asked[key] for key in ("threshold", "rewards", "unit")}
         return {"tail": self.tail} | {key: value for key, value in given.items() if value is not None}
 
-    def study(self, stages: Sequence[Stage], solves: Sequence[Table], remarks: Sequence[str]) -> str:
+    def study(self, stages: Sequence[Stage], solves: Sequence[Options], remarks: Sequence[str]) -> str:
         """The text of a study file that does the same work, with the `remarks` as comments."""
         hidden = {"hidden": self.neutral.plan.variant.config.hidden} if "hidden" in self.shared else {}
         sections = [

@@ -33,7 +33,7 @@ class Clip(NamedTuple):
 def gif(
     stage: Callable[[Axes, np.ndarray, Mapping[str, float]], Pose], milliseconds: int, clips: Sequence[Clip], label: str
 ) -> bytes:
-    """Animate the clips. `stage` draws a clip's backdrop, a step lasts `milliseconds`, and `label` names the episode."""
+    """Animate the clips of the episode `label`. `stage` draws a clip's backdrop, and a step lasts `milliseconds`."""
     colours, steps = style.palette(clip.eta for clip in clips), max(len(clip.obs) for clip in clips)
     with matplotlib.rc_context(style.RC):
         figure, axes = style.wrapped(len(clips), "")

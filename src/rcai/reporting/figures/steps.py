@@ -27,6 +27,7 @@ _MOST_POINTS = 400
 
 
 def policy_names(recording: Recording) -> list[str]:
+    """What the recorded policy and its baseline are called."""
     variants = {track.evaluation.variant.name: track.evaluation.variant for track in recording.tracks}
     named = {variant.name: variant for variant in labelled(list(variants.values()))}
     return [policy_name(named[track.evaluation.variant.name], track.eta) for track in recording.tracks]

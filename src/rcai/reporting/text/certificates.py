@@ -57,6 +57,7 @@ class Trial:
 
     @property
     def policy(self) -> str:
+        """The policy, as the sentence names it."""
         if is_controller(self.variant):
             return f"the controller {short_name(self.variant)} (fingerprint {self.fingerprint})"
         seed = f", seed {self.seed}" if self.variant.is_trained else ""
@@ -65,11 +66,11 @@ class Trial:
     @property
     def task(self) -> str:
         """The task's name, every value that it was built or run with, and which copy of its files ran."""
-        settings = self.variant.settings
-        given = (settings.get("env_args") or {}) | self.way.arguments | (settings.get("env_params") or {})
-        given |= {name: settings[name] for name in ("horizon", "hazard") if settings.get(name)}
+        config = self.variant.config
+        given = {**config.env_args, **self.way.arguments, **config.env_params}
+        given |= {name: value for name, value in (("horizon", config.horizon), ("hazard", config.hazard)) if value}
         values = ", ".join(f"{name}={_shown(value)}" for name, value in given.items())
-        copy = (settings.get("env_hash") or "")[:_HASH_SHOWN]
+        copy = (config.env_hash or "")[:_HASH_SHOWN]
         versions = [f"rcai's copy {copy}"] if copy else []
         if self.way.env_hash not in ("", copy):
             versions.append(f"test files {self.way.env_hash}")
@@ -78,6 +79,7 @@ class Trial:
 
     @property
     def evidence(self) -> str:
+        """What the certificate rests on."""
         if self.by_scenario:
             return f"one fresh episode of each of {counted(self.counted, 'scenario')} of {self.task}"
         return f"{counted(self.counted, 'fresh episode')} of {self.task}"
@@ -140,21 +142,21 @@ def _words_for(limit: Limit, words: Words) -> Words:
 
 
 def _subject(limit: Limit, words: Words) -> str:
-    own = _words_for(limit, words)
-    noun = own.noun if limit.signal == COST else limit.signal
+    display = _words_for(limit, words)
+    noun = display.noun if limit.signal == COST else limit.signal
     if limit.measure == "chance":
-        threshold = own.with_unit(f"{own.shown(limit.threshold):.12g}")
-        return f"the chance that an episode's {noun} is {'below' if own.rewards else 'above'} {threshold}"
+        threshold = display.with_unit(f"{display.shown(limit.threshold):.12g}")
+        return f"the chance that an episode's {noun} is {'below' if display.rewards else 'above'} {threshold}"
     if limit.measure == "cvar":
         return f"the mean {noun} of the worst {100 * limit.tail:g}% of episodes (CVaR)"
     return f"the mean {noun} of an episode"
 
 
-def _figure(value: float, limit: Limit, words: Words) -> str:
+def _amount(value: float, limit: Limit, words: Words) -> str:
     if limit.measure == "chance":
         return f"{100 * value:.10g}%"
-    own = _words_for(limit, words)
-    return own.with_unit(f"{own.shown(value):.12g}")
+    display = _words_for(limit, words)
+    return display.with_unit(f"{display.shown(value):.12g}")
 
 
 def _rounded(value: float, bound: Bound, rounding: str = decimal.ROUND_HALF_EVEN) -> float:
@@ -167,7 +169,7 @@ def _rounded(value: float, bound: Bound, rounding: str = decimal.ROUND_HALF_EVEN
 def _upper(bound: Bound, words: Words) -> str:
     """The bound as text. It is rounded up, so that it never claims more than was shown."""
     upper = _rounded(bound.upper, bound, decimal.ROUND_CEILING)
-    return _figure(min(upper, bound.limit.bound) if bound.holds else upper, bound.limit, words)
+    return _amount(min(upper, bound.limit.bound) if bound.holds else upper, bound.limit, words)
 
 
 def _claim(bound: Bound, words: Words) -> str:
@@ -176,7 +178,7 @@ def _claim(bound: Bound, words: Words) -> str:
     kind = "an exact" if limit.measure == "chance" else "an approximate"
     return (
         f"{_subject(limit, words)} is {'at least' if is_floor else 'at most'} {_upper(bound, words)} "
-        f"({kind} bound; the limit is {_figure(limit.bound, limit, words)})"
+        f"({kind} bound; the limit is {_amount(limit.bound, limit, words)})"
     )
 
 
@@ -185,8 +187,8 @@ def _failure(bound: Bound, trial: Trial, words: Words) -> str:
     subject = _subject(limit, words)
     if bound.withheld == "not finite":
         return f"{subject} has no bound, since {_WITHHELD[bound.withheld]}"
-    estimate = _figure(_rounded(bound.estimate, bound), limit, words)
-    seen = f"{subject} was {estimate} against a limit of {_figure(limit.bound, limit, words)}"
+    estimate = _amount(_rounded(bound.estimate, bound), limit, words)
+    seen = f"{subject} was {estimate} against a limit of {_amount(limit.bound, limit, words)}"
     noun = "scenario" if trial.by_scenario else "episode"
     if not bound.needed:
         return f"{seen}, so more {noun}s are unlikely to help"

@@ -41,6 +41,7 @@ def table(title: str, frame: pd.DataFrame) -> TextTable:
 
 
 def figure(kind: str, encoded: str, caption: str) -> str:
+    """The HTML of an image of this media type, `encoded` in base 64, with its caption."""
     image = f'<img style="max-width: 100%" alt="" src="data:{kind};base64,{encoded}">'
     return f"<figure>{image}<figcaption>{escape(caption)}</figcaption></figure>"
 

@@ -31,7 +31,7 @@ class TextTable(NamedTuple):
 def result_tables(
     summary: pd.DataFrame, comparisons: pd.DataFrame, variants: Mapping[str, Variant], measures: Measures
 ) -> list[TextTable]:
-    """For each variant and way of evaluating: its figures, and then its verdicts."""
+    """For each variant and protocol of evaluation: its estimates, and then its verdicts."""
     if summary.empty:
         return []
     compared = dict(list(comparisons.groupby(_GROUP)))
@@ -73,7 +73,7 @@ def _title(what: str, variant: str, summary: pd.DataFrame) -> str:
 
 
 def _with_text(summary: pd.DataFrame, words: Words = PLAIN) -> pd.DataFrame:
-    """A summary of costs, with a column `<figure>_text` for each figure, which is in these `words`."""
+    """A summary of costs, with a column `<estimate>_text` for each estimate, in these `words`."""
     names = [name for name in _ESTIMATES if name in summary]
     shown = summary.copy()
     for name in set(names) - {"chance"}:
@@ -86,7 +86,7 @@ def _with_text(summary: pd.DataFrame, words: Words = PLAIN) -> pd.DataFrame:
 
 
 def _text(row: Mapping[str, Any], name: str, among: tuple[float, float]) -> str:
-    """A figure with its interval, marked † where it rests on too little. ± is used unless it would reach too far."""
+    """An estimate with its interval, marked † where it rests on too little. ± is used unless it would reach too far."""
     centre, low, high = row[name], row[f"{name}_low"], row[f"{name}_high"]
     half = max(high - centre, centre - low)
     if name == "chance":

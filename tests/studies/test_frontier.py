@@ -5,6 +5,7 @@ import shlex
 import shutil
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,6 @@ from rcai.stats.metrics import Measures
 from rcai.stats.summary import cells_of
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder
-from rcai.studies import choice
 from rcai.studies.answer import Evidence, conclude, confirm
 from rcai.studies.race import RUNGS, Race, ladder, rank
 from rcai.studies.search import Search
@@ -159,7 +159,14 @@ def plotted(monkeypatch):
     names = []
     monkeypatch.setattr("rcai.studies.frontier.plot", lambda _, variant, **__: names.extend(variant) or [])
     monkeypatch.setattr("rcai.reporting.figures.steps.figures", lambda recording, words: [])
+    monkeypatch.setattr("rcai.reporting.figures.selection.page_pictures", lambda *_: ([], []))
     return names
+
+
+@pytest.fixture
+def unrecorded(monkeypatch):
+    """A search records no steps, which would compile one more program."""
+    monkeypatch.setattr("rcai.studies.frontier.episodes", lambda *_, **__: SimpleNamespace(notes=[]))
 
 
 def test_on_a_lottery_risk_aversion_buys_nothing(searched):
@@ -203,13 +210,13 @@ def test_a_search_on_slurm_gives_the_same_agents_and_confirms_on_fresh_seeds(sea
 def test_a_search_keeps_its_variants_from_being_removed_between_its_stages(searched, tmp_path, monkeypatch):
     folder = shutil.copytree(searched[0], tmp_path / "results")
     monkeypatch.setattr(
-        "rcai.studies.course.Course._ladder", lambda *_: rcai.remove(folder, searched[1].table.variant[0])
+        "rcai.studies.search.Course._ladder", lambda *_: rcai.remove(folder, searched[1].table.variant[0])
     )
     with pytest.raises(rcai.InputError, match="Another process is searching with"):
         rcai.frontier(folder, **REQUEST)
 
 
-def test_a_study_s_frontier_section_continues_the_same_search(searched, plotted, tmp_path):
+def test_a_study_s_frontier_section_continues_the_same_search(searched, plotted, unrecorded, tmp_path):
     folder = shutil.copytree(searched[0], tmp_path / "results")
     shutil.copy(PROBES, tmp_path)
     text = (
@@ -261,7 +268,7 @@ def test_by_default_it_tries_every_learner_that_can_take_the_settings(tmp_path):
     assert "The learner cvar is skipped. cvar minimises the risk of the whole episode" in discounted.notes[0]
 
 
-def test_a_renamed_variant_keeps_its_search(searched, plotted, tmp_path):
+def test_a_renamed_variant_keeps_its_search(searched, plotted, unrecorded, tmp_path):
     folder = shutil.copytree(searched[0], tmp_path / "results")
     rcai.rename(folder, searched[1].table.variant[0], "mine")
     assert rcai.report(folder, figures=False).conclusion[-1].endswith(searched[1].conclusion)
@@ -270,7 +277,7 @@ def test_a_renamed_variant_keeps_its_search(searched, plotted, tmp_path):
     pd.testing.assert_frame_equal(rcai.frontier(folder, rewards=True, **REQUEST).table, expected)
 
 
-def test_a_search_by_a_chance_counts_the_episodes_that_pass_the_threshold(searched, plotted, tmp_path):
+def test_a_search_by_a_chance_counts_the_episodes_that_pass_the_threshold(searched, plotted, unrecorded, tmp_path):
     folder = shutil.copytree(searched[0], tmp_path / "results")
     found = rcai.frontier(folder, metric="chance", threshold=5, **REQUEST)
     assert found.table.chance.tolist() == pytest.approx(found.table["mean"] / 10)
@@ -326,7 +333,8 @@ def test_held_out_data_confirms_but_does_not_choose(plotted, tmp_path, monkeypat
 
     # Only other data can free a benefit of the caveat that it rests on the training days.
     shutil.copy("first.csv", "copy.csv")
-    monkeypatch.setattr(choice, "is_benefit", lambda confirmation: True)
+    monkeypatch.setattr("rcai.studies.answer.is_benefit", lambda confirmation: True)
+    monkeypatch.setattr("rcai.studies.frontier.episodes", lambda *_, **__: SimpleNamespace(notes=[]))
     for prices, is_held_out in (("second.csv", True), ("copy.csv", False)):
         again = rcai.frontier(**request | {"test_args": {"prices": prices}})
         assert ("that the agents trained on" in again.conclusion) != is_held_out

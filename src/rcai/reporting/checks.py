@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -14,7 +15,6 @@ from rcai.limits import COST
 from rcai.notices import Notice, kinds
 from rcai.progress import counted
 from rcai.reporting import commands
-from rcai.reporting.outputs import replace
 from rcai.stats.diagnostics import limit_warnings, mixed_code
 from rcai.stats.formatting import listed, number, telling_apart
 from rcai.stats.metrics import METRIC_NAMES, Measures

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import pandas as pd
 
@@ -10,7 +11,6 @@ from rcai.limits import COST
 from rcai.notices import Notice
 from rcai.progress import counted
 from rcai.reporting import commands
-from rcai.reporting.outputs import replace
 from rcai.reporting.text.tables import difference
 from rcai.stats.analysis import Analysis
 from rcai.stats.diagnostics import RANDOM, more_steps

@@ -5,6 +5,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import matplotlib
 import numpy as np
@@ -14,7 +15,6 @@ from matplotlib.figure import Figure
 from rcai.limits import COST
 from rcai.reporting.figures import costs, panels, steps, style, sweeps, training
 from rcai.reporting.figures.tasks import Recorded
-from rcai.reporting.outputs import replace
 from rcai.reporting.text.documents import MAX_FIGURES, Picture
 from rcai.stats.formatting import Words
 from rcai.stats.metrics import USUAL, Measures

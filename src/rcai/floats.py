@@ -78,7 +78,7 @@ def task_gets_float64() -> bool:
 @contextmanager
 def users_code() -> Iterator[None]:
     """Around a user's file or constructor. If it sets the switch, that is noted for its task, and undone."""
-    if "jax" not in sys.modules:  # in a host task's process, where the switch is the task's own
+    if "jax" not in sys.modules:  # in a Gym task's process, where the switch is the task's own
         yield
         return
     before = jax.enable_x64.get_global()

@@ -20,7 +20,7 @@ from rcai.simulation.horizon import with_horizon
 from rcai.simulation.task import Task
 from rcai.store.sources import Bundle, File, Source, source_hash
 from rcai.tasks.foreign import refuse_name
-from rcai.tasks.gym import making
+from rcai.tasks.gym import PREFIX as GYM
 from rcai.tasks.hazards import PLACES
 from rcai.usercode.finding import Exercise, find_source, packaged_data, with_files_read
 from rcai.usercode.origins import MAIN_MODULE, is_input, is_installed
@@ -30,7 +30,6 @@ from rcai.usercode.telling import notices_on
 from rcai.usercode.watching import Seen, watching
 
 PLAYGROUND = "playground"
-GYM = making.PREFIX
 _OPENED_BY_COMPILED_CODE = (".h5", ".hdf5", ".nc", ".parquet", ".feather", ".arrow", ".xml")
 _PACKAGED: dict[Any, tuple[tuple[str, str], ...]] = {}
 """For each environment from Gym's registry, the tables of data that it has read from an installed package."""
@@ -98,10 +97,10 @@ def _locate_registered(spec: str, env_args: str, env_params: Mapping[str, Any]) 
 def _registered(name: str, env_args: str) -> tuple[Task, Seen]:
     """An installed task of Gym's registry, and the files that it used in its first episodes."""
     from rcai.tasks.fingerprinting import behaviour
-    from rcai.tasks.gym.task import host_task
+    from rcai.tasks.gym.task import gym_task
 
     with watching() as seen:
-        task = host_task(name, json.loads(env_args), Code(name))
+        task = gym_task(name, json.loads(env_args), Code(name))
         with suppress(InputError):  # whoever runs the task reports its fault
             behaviour(task)
     _PACKAGED[task.env] = packaged_data(seen)
@@ -157,16 +156,14 @@ def _exercise(env_args: str, env_params: Mapping[str, Any], prefix: str, built: 
     from rcai.tasks.fingerprinting import behaviour, fixed_part
 
     def exercise(code: Code) -> object:
-        task: Any = _own_task(code, env_args, prefix)
+        if built and built[-1].on_host:  # only the last run's worker goes on to train or evaluate
+            built[-1].env.close()
+        task = _own_task(code, env_args, prefix)
         built.append(task)
         with code.starting():
             for path in filter(os.path.isfile, _named_for_compiled_code(env_args)):
                 Path(path).open("rb").close()
-        try:
-            return behaviour(task.with_parameters(fixed_part(task, env_params)))
-        finally:
-            if task.on_host:
-                task.env.close()
+        return behaviour(task.with_parameters(fixed_part(task, env_params)))
 
     return exercise
 
@@ -206,10 +203,10 @@ def _locate_own(
 def _own_task(code: Code, env_args: str, prefix: str) -> Task:
     """With the `prefix` gym:, the code registers the task."""
     import_gymnax()
-    from rcai.tasks.gym.task import host_task
+    from rcai.tasks.gym.task import gym_task
     from rcai.tasks.gymnax.building import own_task
 
-    return host_task(prefix + code.name, json.loads(env_args), code) if prefix else own_task(code, json.loads(env_args))
+    return gym_task(prefix + code.name, json.loads(env_args), code) if prefix else own_task(code, json.loads(env_args))
 
 
 def _distributions(modules: Iterable[str]) -> set[str]:
@@ -222,7 +219,7 @@ def _distributions(modules: Iterable[str]) -> set[str]:
 
 
 def _file_of(module: str) -> str | None:
-    """A host task's modules are imported in other processes."""
+    """A Gym task's modules are imported in other processes."""
     if module in sys.modules:
         return getattr(sys.modules[module], "__file__", None)
     return getattr(importlib.util.find_spec(module), "origin", None)

@@ -1,18 +1,20 @@
 """Tell a user's own code from what is installed, and blame the former for its errors."""
 
+import inspect
 import os
 import re
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
+from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from rcai.deferred import jax
-from rcai.errors import InputError
-from rcai.usercode import importing
+from rcai.errors import InputError, unknown
 
 _RCAI = Path(__file__).resolve().parent.parent
 _STANDARD = Path(sysconfig.get_path("stdlib")).resolve()
@@ -22,7 +24,7 @@ MAIN_MODULE = "_rcai_code"
 """The name of the module that a user's main file becomes starts with this."""
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".feather", ".arrow", ".npy", ".npz", ".h5", ".hdf5", ".nc", ".xlsx")
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/share/", "/usr/lib/", "/System/", "/Library/")
-_OF_TOOLS = re.compile(r"\.(egg|dist)-info/|/rcai-(code|host)-|-(cache|atime)$|\.pyc$|\.so$")
+_OF_TOOLS = re.compile(r"\.(egg|dist)-info/|/rcai-(code|gym)-|-(cache|atime)$|\.pyc$|\.so$")
 """Packages' metadata, rcai's temporary files, the entries of JAX's cache, and compiled modules."""
 _NOT_OWN: dict[str, object] = {}
 """There are thousands of modules, and the question is asked at each call into a user's code."""
@@ -66,17 +68,17 @@ def is_input(file: Path, main: Path, is_near: bool) -> bool:
 
 def own_modules() -> list[str]:
     """The imported modules that are a user's own."""
-    own = []
+    found = []
     for name, module in sys.modules.copy().items():
         if _NOT_OWN.get(name) is module:
             continue
-        may_be_own = name.partition(".")[0] not in _NEVER_OWN and not name.startswith(MAIN_MODULE)
-        file = getattr(module, "__dict__", {}).get("__file__") if may_be_own else None
+        may_be_users = name.partition(".")[0] not in _NEVER_OWN and not name.startswith(MAIN_MODULE)
+        file = getattr(module, "__dict__", {}).get("__file__") if may_be_users else None
         if isinstance(file, str) and file.endswith(".py") and Path(file).is_absolute() and not is_installed(file):
-            own.append(name)
+            found.append(name)
         else:
             _NOT_OWN[name] = module
-    return own
+    return found
 
 
 @contextmanager
@@ -97,16 +99,16 @@ def blame(name: str, action: str, in_packages: bool = False) -> Iterator[None]:
 
 def line_among(name: str, frames: list[tuple[str, int]], in_packages: bool = False) -> str:
     """The last of these (file, line) that is the user's own, or else, `in_packages`, an installed package's."""
-    own = [frame for frame in frames if not is_installed(frame[0])]
-    if in_packages and not own:
-        own = [(file, line) for file, line in frames if file[0] != "<" and _RCAI not in Path(file).resolve().parents]
-        own = [(file, line) for file, line in own if Path(file).resolve().parent != _STANDARD]
+    found = [frame for frame in frames if not is_installed(frame[0])]
+    if in_packages and not found:
+        found = [(file, line) for file, line in frames if file[0] != "<" and _RCAI not in Path(file).resolve().parents]
+        found = [(file, line) for file, line in found if Path(file).resolve().parent != _STANDARD]
         named = set(name.removeprefix("gym:").replace(".", ":").split(":")[:-1]) or {"gymnasium", "gym"}
-        own = [(file, line) for file, line in own if named & set(Path(file).parts)] or own
-    if not own:
+        found = [(file, line) for file, line in found if named & set(Path(file).parts)] or found
+    if not found:
         return ""
-    file = Path(own[-1][0]).name
-    return f" at line {own[-1][1]}" + ("" if file == name.rpartition(":")[0] else f" of {file}")
+    file = Path(found[-1][0]).name
+    return f" at line {found[-1][1]}" + ("" if file == name.rpartition(":")[0] else f" of {file}")
 
 
 def _cure(error: BaseException) -> str:
@@ -115,7 +117,62 @@ def _cure(error: BaseException) -> str:
     if isinstance(error, SystemExit):
         return ' Put the script\'s own work under `if __name__ == "__main__":`.'
     if isinstance(error, ImportError):
-        return importing.cure_for(error)
+        return cure_for(error)
     if isinstance(error, FileNotFoundError):
         return " A relative path starts from the current folder. Path(__file__).parent is the file's own."
     return ""
+
+
+def cure_for(error: ImportError) -> str:
+    """What to do about `error`, in whole sentences that each start with a space. It may be empty."""
+    package = (error.name or "").partition(".")[0]
+    if package not in sys.modules:
+        is_missing = package and isinstance(error, ModuleNotFoundError)
+        return f" Install the package that provides {package}, with pip." if is_missing else ""
+
+    try:
+        installed = f"{package} {metadata.version(package)}"
+    except metadata.PackageNotFoundError:
+        return ""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for importer in (module.partition(".")[0] for module in reversed(modules)):
+        if importer not in ("", "rcai") and (versions := _versions_wanted(importer, package)):
+            return (
+                f" {importer} asks for {package}{versions}, and {installed} is installed. Put that version beside "
+                f"it, with `pip install --no-deps --target FOLDER '{package}{versions}'`, and run rcai with "
+                "PYTHONPATH=FOLDER."
+            )
+    return f" {installed} is installed, so the code may have been written for another version of it."
+
+
+def _versions_wanted(importer: str, package: str) -> str | None:
+    """Such as "==0.28.1", if `importer` is installed and sets an upper bound on the version of `package`."""
+    try:
+        requirements = metadata.requires(importer) or []
+    except metadata.PackageNotFoundError:
+        return None
+    for requirement in requirements:
+        found = re.match(rf"{re.escape(package)}(?:\[.*\])?[ (]*([<>=!~][^;)]*)", requirement, re.IGNORECASE)
+        if found and re.search("==|<|~=", found[1]):
+            return found[1].replace(" ", "")
+    return None
+
+
+def check_arguments(name: str, make: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
+    """Refuse values of `--env-arg` that the class or function `make` does not take, or that it needs and lacks."""
+    try:
+        declared = inspect.signature(make).parameters.values()
+    except ValueError:  # a class with no constructor written in Python
+        return
+    named = [each for each in declared if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in declared)
+    for given in arguments:
+        if not takes_any and given not in [each.name for each in named]:
+            if not named:
+                raise InputError(f"{name} takes no arguments. Leave --env-arg out, or use --env-param.")
+            raise unknown(f"argument of {name}", given, [each.name for each in named])
+    if missing := [each.name for each in named if each.default is each.empty and each.name not in arguments]:
+        raise InputError(
+            f"{name} needs the argument {missing[0]}. Give --env-arg {missing[0]}=VALUE, "
+            "or name a function that builds the task, as in file.py:make."
+        )

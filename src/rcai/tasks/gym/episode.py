@@ -12,8 +12,9 @@ import numpy as np
 
 from rcai.errors import InputError
 from rcai.simulation.spaces import Actions, Box, WholeBox
-from rcai.tasks.gym.making import Change
-from rcai.tasks.gym.playing import Copy, Moment, number_in
+from rcai.tasks.gym.parameters import Change, Changes, Path
+from rcai.tasks.gym.returns import number_in
+from rcai.tasks.gym.stepper import Stepper, TimeStep
 
 POLICY, RANDOMIZING, ACTION_NOISE, OBS_NOISE, EXPLORING = range(1, 6)
 """Each of these draws from a generator of its own, so that none of them moves another's numbers or the task's."""
@@ -24,6 +25,7 @@ class TaskFailure(InputError):
 
 
 def generator(seed: int, purpose: int) -> np.random.Generator:
+    """The generator that serves one purpose in the episode with this seed."""
     return np.random.default_rng((seed, 0x2CA1, purpose))
 
 
@@ -40,7 +42,7 @@ def episode_seeds(entropy: Sequence[int], first: int, count: int) -> list[int]:
 class Conditions(NamedTuple):
     """All that shapes an episode but its seed and its policy. The names are those of `Simulator` and `Task`."""
 
-    changes: tuple[Change, ...]
+    changes: Changes
     horizon: int
     horizon_is_measured: bool = False
     truncate_at_limit: bool = False
@@ -48,8 +50,10 @@ class Conditions(NamedTuple):
     action_noise: float = 0.0
     obs_noise: float = 0.0
     action_delay: int = 0
-    randomize: tuple[tuple[Change, float, float], ...] = ()
+    randomize: tuple[tuple[Path, float, float], ...] = ()
     redraw_every: int = 0
+    in_place: bool = False
+    """Whether an episode's random values are set in the task that played the last. Otherwise it is built anew."""
 
 
 @dataclass(slots=True)
@@ -67,6 +71,8 @@ class View:
 
 
 class Policy(Protocol):
+    """What acts in an episode."""
+
     def begin(self, seed: int, view: View) -> None:
         """Forget the last episode. All of the policy's chance follows from `seed`."""
 
@@ -74,11 +80,13 @@ class Policy(Protocol):
         """A flat action, in the task's units."""
 
 
-Watcher = Callable[[View, np.ndarray | None, Moment], bool | None]
+Watcher = Callable[[View, np.ndarray | None, TimeStep], bool | None]
 """Sees the view, the action that led to it and what the task returned. It returns true to leave the episode."""
 
 
 class Episode(NamedTuple):
+    """The totals of an episode that has been played."""
+
     seed: int
     steps: int
     cost: float
@@ -99,24 +107,23 @@ class Episode(NamedTuple):
 
 
 def play(
-    copy_at: Callable[[tuple[Change, ...]], Copy],
+    stepper_for: Callable[[Conditions, Changes], Stepper],
     conditions: Conditions,
     policy: Policy,
     seed: int,
     signals: Sequence[str] = (),
     watch: Watcher | None = None,
 ) -> Episode:
-    """Play the episode with this seed, and sum these signals. `copy_at` gives the task at given parameters."""
+    """Play the episode with this seed, and sum these signals. `stepper_for` gives the task at the drawn values."""
     draws = _draws(conditions, seed)
-    changes = conditions.changes + next(draws)
-    copy = copy_at(changes)
+    stepper = stepper_for(conditions, next(draws))
     sense = _sensor(conditions.obs_noise, seed)
-    actuate = _actuator(conditions, copy.actions, seed)
+    actuate = _actuator(conditions, stepper.actions, seed)
     keys = [(name, name.removeprefix("info.")) for name in signals]
     horizon = conditions.horizon
 
     try:
-        now = copy.reset(seed, horizon, changes)
+        now = stepper.reset(seed, horizon)
     except InputError as error:
         raise TaskFailure(str(error)) from None
     scenario = now.info.get("scenario")
@@ -132,7 +139,7 @@ def play(
             action = policy.act(view)
             applied = actuate(action, view.mask) if actuate else action
             try:
-                now = copy.step(applied)
+                now = stepper.step(applied)
             except InputError as error:
                 raise TaskFailure(str(error)) from None
 
@@ -150,7 +157,7 @@ def play(
         if conditions.truncate_at_limit and view.time == horizon and now.terminated:
             now = now._replace(terminated=False, truncated=True)
         if conditions.redraw_every and view.time % conditions.redraw_every == 0:
-            copy.set(next(draws))
+            stepper.set(next(draws))
         if watch:
             is_left = bool(watch(view, action, now))
 
@@ -184,22 +191,20 @@ def _name_of(scenario: Any) -> int | str | None:
     return None if scenario is None else str(scenario)
 
 
-def _draws(conditions: Conditions, seed: int) -> Iterator[tuple[Change, ...]]:
+def _draws(conditions: Conditions, seed: int) -> Iterator[Changes]:
     """Fresh values of the randomised parameters, as often as they are asked for."""
     random = generator(seed, RANDOMIZING) if conditions.randomize else None
     while True:
-        yield tuple(
-            change._replace(value=random.uniform(low, high)) for change, low, high in conditions.randomize if random
-        )
+        yield tuple(Change(path, random.uniform(low, high)) for path, low, high in conditions.randomize if random)
 
 
-def _sensor(level: float, seed: int) -> Callable[[Moment], tuple[Any, np.ndarray]] | None:
+def _sensor(level: float, seed: int) -> Callable[[TimeStep], tuple[Any, np.ndarray]] | None:
     """A function that adds Gaussian noise to an observation. None if there is no noise."""
     if not level:
         return None
     random = generator(seed, OBS_NOISE)
 
-    def sense(now: Moment) -> tuple[Any, np.ndarray]:
+    def sense(now: TimeStep) -> tuple[Any, np.ndarray]:
         noise = level * random.standard_normal(now.flat.size)
         return _plus(now.obs, iter(noise.tolist())), (now.flat + noise).astype(np.float32)
 

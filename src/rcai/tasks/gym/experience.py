@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rcai.tasks.gym.episode import EXPLORING, Episode, View, Watcher, generator
-from rcai.tasks.gym.playing import Moment
 from rcai.tasks.gym.policies import Network
+from rcai.tasks.gym.stepper import TimeStep
 
 _EXACT = 2**24
 """float32 holds every whole number below this."""
@@ -44,7 +44,7 @@ class Columns(NamedTuple):
 
 
 class Detours(NamedTuple):
-    """Held random actions, as `agents.exploring.Detours` takes them."""
+    """Held random actions, as `learning.exploring.Detours` takes them."""
 
     holds: tuple[int, ...]
     chance: float
@@ -91,13 +91,13 @@ class Explorer(Network):
 
     def _instead(self, chosen: Any, uniform: np.ndarray, reach: float, view: View) -> Any:
         if isinstance(chosen, list):
-            return [own + reach * (other - own) for own, other in zip(chosen, uniform.tolist(), strict=True)]
+            return [start + reach * (end - start) for start, end in zip(chosen, uniform.tolist(), strict=True)]
         return int((np.where(view.mask, uniform, -2.0) if self.masked and view.mask is not None else uniform).argmax())
 
 
 @dataclass
 class Runaway:
-    """Tells when an episode's costs have run away, by the rule of `agents.following.Following.runs_away`."""
+    """Tells when an episode's costs have run away, by the rule of `learning.following.Following.runs_away`."""
 
     factor: float
     opening_steps: int
@@ -160,7 +160,7 @@ class _Recorder:
         self._steps: list[tuple[Any, ...]] = []
         self._is_cut = False
 
-    def __call__(self, view: View, action: np.ndarray | None, now: Moment) -> bool:
+    def __call__(self, view: View, action: np.ndarray | None, now: TimeStep) -> bool:
         explorer = self._explorer
         sums = [view.sums.get(name, 0.0) for name in self._columns.signals]
         self._views.append((view.flat, view.spent, sums, explorer.earlier if explorer.history else (), view.mask))

@@ -17,9 +17,9 @@ from typing import Any
 
 from rcai import cleanup
 from rcai.errors import InputError
+from rcai.tasks.gym.builder import Recipe
 from rcai.tasks.gym.episode import TaskFailure
-from rcai.tasks.gym.making import Recipe
-from rcai.tasks.gym.playing import place
+from rcai.tasks.gym.stepper import place
 from rcai.tasks.gym.worker import QUESTION, STATUS, WARNING
 from rcai.usercode.origins import line_among
 
@@ -40,7 +40,7 @@ class Worker:
         self._folder = folder
         its_requests, self._requests = Pipe(duplex=False)
         self._answers, its_answers = Pipe(duplex=False)
-        own = {
+        settings = {
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
             "TMPDIR": str(folder),
             "JAX_PLATFORMS": "cpu",
@@ -50,7 +50,7 @@ class Worker:
                 [sys.executable, "-P", "-c", _PROGRAM, folder, str(os.getpid())],
                 stdin=its_requests.fileno(),
                 stdout=its_answers.fileno(),
-                env=_UNLESS_SET | dict(os.environ) | own,
+                env=_UNLESS_SET | dict(os.environ) | settings,
                 start_new_session=True,
             )
         self.is_busy = False
@@ -99,7 +99,7 @@ class Worker:
         return f"{self._name}: its process ended {how}{when}{line and ','}{line}.{cure}"
 
     def stop(self) -> None:
-        """Ask it to close its copy of the task and to end. `end` waits for that."""
+        """Ask it to close the task and to end. `end` waits for that."""
         if not self.is_busy:
             self._send(None)
 
@@ -149,7 +149,7 @@ class Pool:
             self._take_back(worker, keep=not (fresh or worker.is_busy))
 
     def _started(self) -> Worker:
-        self._folder = self._folder or Path(tempfile.mkdtemp(prefix="rcai-host-"))
+        self._folder = self._folder or Path(tempfile.mkdtemp(prefix="rcai-gym-"))
         cleanup.at_the_end(self.close)
         self._workers.append(Worker(self._recipe, self._folder))
         return self._workers[-1]

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import inspect
 import itertools
+import pickle
 import random
 import sys
 import types
@@ -27,112 +28,45 @@ _NOT_SEARCHED = ("rcai", "numpy", "pandas", "matplotlib", "logging", "threading"
 """The objects of these packages hold no generator of a task."""
 _NUMPY_GLOBAL = np.random.normal.__self__  # type: ignore[attr-defined]
 _PYTHON_GLOBAL = random.random.__self__  # type: ignore[attr-defined]
-_TWISTER_WORDS = 624
 
 
-class _Bits:
-    """A NumPy `BitGenerator`, which holds the state of a `Generator`."""
-
-    def __init__(self, generator: Any) -> None:
-        self.generator = generator
-
-    def seed(self, entropy: bytes) -> None:
-        kind = type(self.generator)
-        if kind is np.random.PCG64:  # NumPy's default. Any state with an odd increment is valid, and is quick to set.
-            words = {"state": int.from_bytes(entropy[:16]), "inc": int.from_bytes(entropy[16:]) | 1}
-            self.generator.state = {"bit_generator": "PCG64", "state": words, "has_uint32": 0, "uinteger": 0}
-        else:
-            self.generator.state = kind(int.from_bytes(entropy)).state
-
-    def state(self) -> bytes:
-        return _as_bytes(self.generator.state)
-
-    def is_unused(self, entropy: bytes) -> bool:
-        """Whether nothing has been drawn since it was seeded, by the task or with `entropy`."""
-        twin = _Bits(type(self.generator)(self.generator.seed_seq))
-        as_made = twin.state()
-        twin.seed(entropy)
-        return self.state() in (as_made, twin.state())
-
-
-class _RandomState(_Bits):
-    """NumPy's older generator, of which `np.random` is one."""
-
-    def seed(self, entropy: bytes) -> None:
-        try:
-            self.generator.seed(int.from_bytes(entropy[:4]))
-        except TypeError:  # only a Mersenne Twister has this method
-            self.generator.set_state(self._seeded(entropy).get_state(legacy=False))
-
-    def _seeded(self, entropy: bytes) -> np.random.RandomState:
-        kind = getattr(np.random, self.generator.get_state(legacy=False)["bit_generator"])
-        return np.random.RandomState(kind(int.from_bytes(entropy)))
-
-    def state(self) -> bytes:
-        return _as_bytes(self.generator.get_state(legacy=False))
-
-    def is_unused(self, entropy: bytes) -> bool:
-        state = self.generator.get_state(legacy=False)
-        if state["bit_generator"] == "MT19937":
-            return _is_just_seeded(state["state"]["key"][:2].tolist(), state["state"]["pos"])
-        return self.state() == _RandomState(self._seeded(entropy)).state()
-
-
-class _Python(_Bits):
-    """A `random.Random`, of which the module `random` is one."""
-
-    def seed(self, entropy: bytes) -> None:
-        self.generator.seed(int.from_bytes(entropy[:8]))
-
-    def state(self) -> bytes:
-        return repr(self.generator.getstate()).encode()
-
-    def is_unused(self, entropy: bytes) -> bool:
-        *words, position = self.generator.getstate()[1]
-        return _is_just_seeded(words, position)
-
-
-class _Torch(_Bits):
-    """A `torch.Generator`."""
-
-    def seed(self, entropy: bytes) -> None:
-        self.generator.manual_seed(int.from_bytes(entropy[:7]))
-
-    def state(self) -> bytes:
-        return bytes(self.generator.get_state().tolist())
-
-    def is_unused(self, entropy: bytes) -> bool:
-        twin = type(self.generator)(self.generator.device).manual_seed(self.generator.initial_seed())
-        return self.state() == _Torch(twin).state()
-
-
-def _is_just_seeded(words: list[int], position: int) -> bool:
-    """Each way to seed a Mersenne Twister leaves its mark on the first two words, and the first draw removes it."""
-    first, second = words[:2]
-    from_an_array = first == 2**31
-    from_a_number = second == (1812433253 * (first ^ (first >> 30)) + 1) % 2**32
-    return position >= _TWISTER_WORDS - 1 and (from_an_array or from_a_number)
-
-
-def _as_bytes(state: Any) -> bytes:
-    if isinstance(state, dict):
-        return b",".join(map(_as_bytes, state.values()))
-    return state.tobytes() if isinstance(state, np.ndarray) else str(state).encode()
-
-
-def _as_generator(value: Any) -> _Bits | None:
+def _as_generator(value: Any) -> Any:
+    """The object that holds the state of `value`, if that is a random generator of NumPy, Python or torch."""
     kind = type(value)
     if issubclass(kind, np.random.Generator):
-        return _Bits(value.bit_generator)
-    if issubclass(kind, np.random.BitGenerator):
-        return _Bits(value)
-    if issubclass(kind, np.random.RandomState):
-        return _RandomState(value)
-    if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
-        return _Python(value)
-    if kind is getattr(sys.modules.get("torch"), "Generator", None):
-        return _Torch(value)
-    return None
+        return value.bit_generator
+    is_generator = issubclass(kind, np.random.BitGenerator | np.random.RandomState | random.Random)
+    is_of_torch = kind is getattr(sys.modules.get("torch"), "Generator", None)
+    return value if is_of_torch or (is_generator and not issubclass(kind, random.SystemRandom)) else None
+
+
+def _seed(generator: Any, entropy: bytes) -> None:
+    """Seed a generator in place. Four bytes seed it as their number would."""
+    if type(generator) is np.random.PCG64 and len(entropy) == 32:  # any state with an odd increment is valid, and quick
+        words = {"state": int.from_bytes(entropy[:16]), "inc": int.from_bytes(entropy[16:]) | 1}
+        generator.state = {"bit_generator": "PCG64", "state": words, "has_uint32": 0, "uinteger": 0}
+    elif isinstance(generator, np.random.RandomState):
+        try:
+            generator.seed(int.from_bytes(entropy[:4]))
+        except TypeError:  # only a Mersenne Twister has this method
+            kind = getattr(np.random, generator.get_state(legacy=False)["bit_generator"])
+            generator.set_state(np.random.RandomState(kind(int.from_bytes(entropy))).get_state(legacy=False))
+    elif isinstance(generator, random.Random):
+        generator.seed(int.from_bytes(entropy[:8]))
+    elif isinstance(generator, np.random.BitGenerator):
+        generator.state = type(generator)(int.from_bytes(entropy)).state
+    else:
+        generator.manual_seed(int.from_bytes(entropy[:7]))
+
+
+def _state(generator: Any) -> bytes:
+    if isinstance(generator, np.random.BitGenerator):
+        return pickle.dumps(generator.state)
+    if isinstance(generator, np.random.RandomState):
+        return pickle.dumps(generator.get_state(legacy=False))
+    return pickle.dumps(
+        generator.getstate() if isinstance(generator, random.Random) else generator.get_state().tolist()
+    )
 
 
 def _globals() -> dict[str, Any]:
@@ -163,9 +97,9 @@ class Generators:
 
     def __init__(self, layers: list[Any]) -> None:
         self._layers = layers
-        self._found: dict[int, tuple[bytes, _Bits]] = {}
+        self._found: dict[int, tuple[bytes, Any]] = {}
         self._episodes = 0
-        self._seed = b""
+        self._seed = 0
         self._search()
 
     def seed(self, seed: int) -> None:
@@ -174,18 +108,30 @@ class Generators:
         if is_due or self._sizes != list(map(len, self._tables)) or self._has_filled_a_vacancy():
             self._search()
         self._episodes += 1
-        self._seed = b"%d " % seed
+        self._seed = seed
         for path, generator in self._found.values():
-            generator.seed(self._entropy(path))
+            _seed(generator, self._entropy(path))
 
     def drawn_from(self) -> bytes:
-        """A digest of the states of those that the last episode drew from. It is empty if there are none."""
+        """After an episode, a digest of the states of those that it drew from. It is empty if there are none.
+
+        Under the same actions it is equal for two seeds if the task seeds its generators with a constant.
+        """
         self._search()
-        used = [each.state() for path, each in self._found.values() if not each.is_unused(self._entropy(path))]
+        used = []
+        for path, generator in self._found.values():
+            state = _state(generator)
+            # One that was not drawn from is still as it was made, as rcai seeded it, or as the episode's seed sets it.
+            unused = [_state(type(generator)(generator.seed_seq))] if hasattr(generator, "seed_seq") else []
+            for entropy in (self._entropy(path), self._seed.to_bytes(4)):
+                _seed(generator, entropy)
+                unused.append(_state(generator))
+            if state not in unused:
+                used.append(state)
         return hashlib.sha256(b"".join(sorted(used))).digest() if used else b""
 
     def _entropy(self, path: bytes) -> bytes:
-        return hashlib.blake2s(self._seed + path).digest()
+        return hashlib.blake2s(b"%d %b" % (self._seed, path)).digest()
 
     def _has_filled_a_vacancy(self) -> bool:
         return not _PLAIN.issuperset([type(table.get(name)) for table, name in self._vacancies])
@@ -202,7 +148,7 @@ class Generators:
         while queue:
             path, value, depth = queue.popleft()
             if (generator := _as_generator(value)) is not None:
-                key = id(generator.generator)
+                key = id(generator)
                 self._found.setdefault(key, before.get(key, (path.encode(), generator)))
             elif depth < _DEPTH and len(seen) < _MOST_OBJECTS:
                 with suppress(Exception):  # the objects of other libraries need not bear being looked at

@@ -1,6 +1,7 @@
 """A Gym task as a `Task`. It has parameters and spaces, but no JAX reset or step: its workers play its episodes."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -16,22 +17,21 @@ from rcai.simulation.protocol import SCENARIO, Reading, Step
 from rcai.simulation.simulator import RENAMED, Physics, Simulator
 from rcai.simulation.spaces import Actions
 from rcai.simulation.task import HORIZON, Task
+from rcai.tasks.gym.builder import Outline, Parameter, Recipe
 from rcai.tasks.gym.episode import Conditions, TaskFailure
-from rcai.tasks.gym.making import Change, Outline, Parameter, Recipe
-from rcai.tasks.gym.notes import notes_on, reading_of
-from rcai.tasks.gym.parameters import path_of
+from rcai.tasks.gym.notices import ignores_seed, notes_on, reading_of
+from rcai.tasks.gym.parameters import Change, Changes, Path, path_of
 from rcai.tasks.gym.pool import Pool
-from rcai.tasks.gym.probe import Findings, Sample
+from rcai.tasks.gym.trials import Findings
+from rcai.tasks.gym.wrappers import LIBRARIES
 from rcai.usercode.running import Code
 from rcai.usercode.watching import report
-
-Changes = tuple[Change, ...]
 
 _SEARCHED_STEPS = 20_000
 """So many random steps look for a rare signal that is to be limited."""
 
 
-class Host:
+class Workers:
     """A task's workers, and what they have told of it."""
 
     takes_arguments = True
@@ -73,7 +73,7 @@ class Host:
         return outline.arguments | outline.attributes
 
     def parameters_near(self, name: str) -> dict[str, Parameter]:
-        """See `Maker.parameter`. Asking builds the task, so what has been found is kept."""
+        """See `Builder.parameter`. Asking builds the task, so what has been found is kept."""
         if name in self._found:
             return {name: self._found[name]}
         found: dict[str, Parameter] = self.ask("parameter", name)
@@ -93,7 +93,7 @@ class Host:
 
 
 @dataclass(frozen=True)
-class HostTask(Task):
+class GymTask(Task):
     """Every parameter reaches the task exactly, as a Python number."""
 
     env: Any
@@ -137,18 +137,14 @@ class HostTask(Task):
     def params(self, traced: Mapping[str, Any] | None = None) -> Changes:
         """What is not at its default."""
         return tuple(
-            self._change(name, value)
+            Change(self._path(name), value)
             for name, value in self.overrides
             if name != HORIZON and value != self.slots_near(name)[name].default
         )
 
-    def _change(self, name: str, value: float) -> Change:
+    def _path(self, name: str) -> Path:
         slot = self.slots_near(name)[name]
-        return Change(str(slot.path[0]), slot.index, value)
-
-    def _drawn(self, name: str) -> Change:
-        """The change of a randomised parameter, which gets its value in each episode."""
-        return self._change(name, 0.0)._replace(drawn=True)
+        return (*path_of(str(slot.path[0])), *slot.index)
 
     def is_argument(self, name: str) -> bool:
         """Whether the constructor takes it, or the dictionary or record that holds it."""
@@ -171,7 +167,7 @@ class HostTask(Task):
 
     def conditions(self, simulator: Simulator, physics: Physics) -> Conditions:
         """What a worker needs to know of `simulator`, which is one of this task."""
-        return Conditions(
+        conditions = Conditions(
             changes=self.params(),
             horizon=self.horizon,
             horizon_is_measured=self.horizon_is_measured,
@@ -180,21 +176,36 @@ class HostTask(Task):
             action_noise=float(physics.get("action_noise", 0)),
             obs_noise=float(physics.get("obs_noise", 0)),
             action_delay=simulator.action_delay,
-            randomize=tuple((self._drawn(name), low, high) for name, low, high in simulator.randomize),
+            randomize=tuple((self._path(name), low, high) for name, low, high in simulator.randomize),
             redraw_every=simulator.redraw_every,
         )
+        if not conditions.randomize or (self.findings.repeats and not conditions.redraw_every):
+            return conditions
 
-    def sample(self, conditions: Conditions, fewest: int, most: int, enough_steps: int) -> Sample:
+        # A new build for each value would lose the state of the episode, or what one episode leaves to the next.
+        if not self.env.ask("can_set_in_place", conditions):
+            names = " and ".join(name for name, _, _ in simulator.randomize)
+            cure = "Leave --redraw-every out." if self.findings.repeats else ignores_seed(self.name).cure
+            raise InputError(
+                f"rcai cannot change {names} in {self.name} once it has played, since it then acts otherwise than "
+                f"when it is built with the new value. It may keep something that it computed from the old one. {cure}"
+            )
+        if self.findings.repeats:
+            return conditions
+        lowest = tuple(Change(path, low) for path, low, _ in conditions.randomize)
+        return conditions._replace(changes=conditions.changes + lowest, in_place=True)
+
+    def sample(self, conditions: Conditions, fewest: int, most: int, enough_steps: int) -> Findings:
         """Episodes with random actions: from `fewest` to `most`, and no more than it takes to reach `enough_steps`."""
-        found: Sample = self.env.ask("sample", conditions, fewest, most, enough_steps)
-        self.env.reported |= found.signals
+        found: Findings = self.env.ask("sample", conditions, fewest, most, enough_steps)
+        self.env.reported.update(found.signals)
         return found
 
     def check_reports(self, signal: str, conditions: Conditions | None = None) -> None:
         """Refuse a signal that no episode has reported. With `conditions`, more random episodes look for it first."""
         known = self.env.reported | set(self.findings.signals)
         if signal not in known and conditions is not None:
-            known |= self.sample(conditions, 2, _SEARCHED_STEPS, _SEARCHED_STEPS).signals
+            known.update(self.sample(conditions, 2, _SEARCHED_STEPS, _SEARCHED_STEPS).signals)
         if not known:
             raise InputError(f"{self.name} has no signal {signal}: its step's info holds no number.")
         if signal not in known:
@@ -219,8 +230,25 @@ def _shapes(obs: Any) -> Any:
     return tuple(map(_shapes, obs)) if isinstance(obs, tuple) else jax.ShapeDtypeStruct(np.shape(obs), np.float32)
 
 
-def host_task(name: str, env_args: Mapping[str, Any], code: Code | None = None) -> Task:
+def is_gym_class(kind: type) -> bool:
+    """Whether a class derives from Gym's or Gymnasium's, or has a `step` that takes an action alone."""
+    if any(base.__module__.partition(".")[0] in LIBRARIES for base in kind.__mro__):
+        return True
+    step = inspect.getattr_static(kind, "step", None)
+    if not (inspect.isfunction(step) and hasattr(kind, "reset")) or hasattr(kind, "step_env"):
+        return False
+    positional = [
+        each for each in inspect.signature(step).parameters.values() if each.kind is each.POSITIONAL_OR_KEYWORD
+    ]
+    return sum(each.default is each.empty for each in positional) == 2
+
+
+def gym_task(name: str, env_args: Mapping[str, Any], code: Code | None = None) -> Task:
+    """Build a Gym task in a worker. `code` defines it, unless it is registered by an installed package."""
     renamed = (*RENAMED, (HORIZON, f"env_{HORIZON}"))
-    task = HostTask(name, Host(name, env_args, code), renamed=renamed, may_blow_up=False)
+    task = GymTask(name, Workers(name, env_args, code), renamed=renamed, may_blow_up=False)
     task.actions  # noqa: B018 (this builds it, and so finds most faults)
     return task
+
+
+host_task = gym_task

@@ -1,4 +1,4 @@
-"""A process that holds one copy of a Gym task, and does what the pool asks of it."""
+"""A process that holds a Gym task, and does what the pool asks of it."""
 
 import faulthandler
 import math
@@ -22,10 +22,11 @@ import numpy as np
 
 from rcai.errors import InputError
 from rcai.tasks.gym import experience, policies
-from rcai.tasks.gym.episode import Conditions, Episode, Policy, View, play
-from rcai.tasks.gym.making import Change, Maker, Outline, Recipe
-from rcai.tasks.gym.playing import Copy, Moment, OnCall
-from rcai.tasks.gym.probe import Findings, Play, Sample, beginning, probe, sample, trace_of
+from rcai.tasks.gym.builder import Builder, Outline, Parameter, Recipe
+from rcai.tasks.gym.episode import Conditions, Episode, View, play
+from rcai.tasks.gym.parameters import Change, Changes
+from rcai.tasks.gym.stepper import OnCall, Stepper, TimeStep
+from rcai.tasks.gym.trials import Findings, Play, probe, sample, trace
 from rcai.usercode.running import Code
 from rcai.usercode.watching import Seen, watching
 
@@ -37,6 +38,7 @@ ANSWER, QUESTION, WARNING = range(3)
 
 _FIRST_COMPARED_STEPS = 10
 _COMPARED_STEPS = 1000
+_COMPARED_SEEDS = range(1, 101)
 
 
 class StoredController(NamedTuple):
@@ -63,108 +65,118 @@ class Server:
         self._recipe = recipe
         self._on_call = on_call
         self._seen = seen
-        self._copy: Copy | None = None
+        self._stepper: Stepper | None = None
+        self._built_at: object = None
         self._controllers: dict[str, Code] = {}
 
     @cached_property
-    def _maker(self) -> Maker:
-        return Maker(self._recipe)
+    def _builder(self) -> Builder:
+        return Builder(self._recipe)
 
-    @cached_property
-    def _defaults(self) -> Outline:
-        env = self._maker.build({})
-        outline = self._maker.outline(env)
-        self._maker.close(env)
-        return outline
-
-    def _copy_at(self, changes: tuple[Change, ...]) -> Copy:
-        """The one copy. It is built again if it cannot take these parameters."""
-        if self._copy is None or not self._copy.suits(changes):
+    def _stepper_for(self, conditions: Conditions, drawn: Changes = ()) -> Stepper:
+        """The task with these values of its randomised parameters. It is built again if it has other parameters."""
+        changes = conditions.changes if conditions.in_place else conditions.changes + drawn
+        if self._stepper is None or self._built_at != (changes, conditions.in_place):
             self.close()
             self._on_call(-1, -1)
-            self._copy = Copy(self._maker, self._defaults, changes, self._on_call)
-        return self._copy
+            self._stepper = Stepper(self._builder, changes, self._on_call)
+            self._built_at = changes, conditions.in_place
+        if conditions.in_place and drawn:
+            self._stepper.set(drawn)
+        return self._stepper
 
     def _player(self, conditions: Conditions, policy: Any = None, signals: Sequence[str] = ()) -> Play:
         """A function that plays the episode of a seed. With no policy, the actions are random."""
         if policy is None:
-            policy = policies.AtRandom(self._copy_at(conditions.changes).actions)
+            policy = policies.AtRandom(self._stepper_for(conditions).actions)
         elif isinstance(policy, StoredController):
-            policy = self._controller(policy, conditions)
-        return lambda seed, watch: play(self._copy_at, conditions, policy, seed, signals, watch)
-
-    def _controller(self, stored: StoredController, conditions: Conditions) -> Policy:
-        actions = self._copy_at(conditions.changes).actions
-        if stored.identity not in self._controllers:
-            with self._maker.pausing():
-                self._controllers[stored.identity] = stored.run_code()
-        function = self._controllers[stored.identity].function()
-        return policies.Function(stored.name, function, self._recipe.name, actions)
+            actions = self._stepper_for(conditions).actions
+            if policy.identity not in self._controllers:
+                with self._builder.paused():
+                    self._controllers[policy.identity] = policy.run_code()
+            function = self._controllers[policy.identity].function()
+            policy = policies.Function(policy.name, function, self._recipe.name, actions)
+        return lambda seed, watch: play(self._stepper_for, conditions, policy, seed, signals, watch)
 
     def close(self) -> None:
-        """Close the copy, so that the next episode meets a new one."""
-        if self._copy is not None:
-            self._copy.close()
-        self._copy = None
+        """Close the task, so that the next episode meets a new one."""
+        if self._stepper is not None:
+            self._builder.close(self._stepper.stack)
+        self._stepper = None
 
-    def outline(self, changes: tuple[Change, ...]) -> Outline:
-        return self._maker.outline(self._copy_at(changes).env) if changes else self._defaults
+    def outline(self, changes: Changes) -> Outline:
+        """What a new build shows at these parameters."""
+        self.close()
+        return self._builder.outline(self._stepper_for(Conditions(changes, 0)).stack)
 
-    def parameter(self, name: str) -> Any:
-        return self._maker.parameter(name)
+    def parameter(self, name: str) -> dict[str, Parameter]:
+        """What `Builder.parameter` finds in a new build."""
+        self.close()
+        return self._builder.parameter(self._stepper_for(Conditions((), 0)).stack, name)
 
     def probe(self, conditions: Conditions) -> Findings:
-        alike = policies.AtRandom(self._copy_at(conditions.changes).actions, fixed_seed=1)
-        return probe(self._player(conditions), self._player(conditions, alike), self.close, self._drawn_from)
+        """What the trial episodes show."""
+        alike = self._player(conditions, policies.AtRandom(self._stepper_for(conditions).actions, fixed_seed=1))
+        return probe(self._player(conditions), alike, self.close, self._drawn_from)
 
-    def sample(self, conditions: Conditions, *counts: int) -> Sample:
+    def sample(self, conditions: Conditions, *counts: int) -> Findings:
+        """What more episodes of random actions show."""
         return sample(self._player(conditions), *counts)
 
-    def differs(self, one: tuple[Change, ...], other: tuple[Change, ...], horizon: int) -> bool:
+    def differs(self, one: Conditions, other: Conditions) -> bool:
         """Whether random episodes show a difference between the two, in what they cost, observe or allow."""
+        return any(
+            trace(self._player(one), _COMPARED_SEEDS, steps) != trace(self._player(other), _COMPARED_SEEDS, steps)
+            for steps in (_FIRST_COMPARED_STEPS, _COMPARED_STEPS)  # most changes show at once
+        )
 
-        def trace(changes: tuple[Change, ...], seeds: range, steps: int) -> list[Any]:
-            player = self._player(Conditions(changes, horizon))
-            found: list[Any] = []
-            for seed in seeds:
-                found += trace_of(beginning(player, seed, steps))
-                if len(found) >= steps:
-                    break
-            return found
+    def can_set_in_place(self, conditions: Conditions) -> bool:
+        """Whether a task that has played at the lowest random values, and is set to the highest, acts as one built so.
 
-        # Most changes show at once, and each look builds the task twice.
-        looks = (range(1, 2), _FIRST_COMPARED_STEPS), (range(1, 101), _COMPARED_STEPS)
-        return any(trace(one, *look) != trace(other, *look) for look in looks)
+        It does not if it keeps something that it computed from them, as a cache that its first step fills.
+        """
+        lowest = tuple(Change(path, low) for path, low, _ in conditions.randomize)
+        highest = tuple(Change(path, high) for path, _, high in conditions.randomize)
+        traces = []
+        for start in (lowest, highest):
+            self.close()
+            before = Conditions(conditions.changes + start, conditions.horizon, in_place=True)
+            trace(self._player(before), [0], _COMPARED_STEPS)
+            self._stepper_for(before, highest)
+            traces.append(trace(self._player(before), _COMPARED_SEEDS, _COMPARED_STEPS))
+        self.close()
+        return traces[0] == traces[1]
 
     def episodes(
         self, conditions: Conditions, policy: Any, seeds: Sequence[int], signals: Sequence[str]
     ) -> list[Episode]:
+        """The totals of these episodes."""
         player = self._player(conditions, policy, signals)
         return [player(seed, None) for seed in seeds]
 
     def drawn_from(self, conditions: Conditions, policy: Any, seeds: Sequence[int]) -> list[bytes]:
-        """`Copy.drawn_from` after each of these episodes."""
+        """`Generators.drawn_from` after each of these episodes."""
         return [self._drawn_from() for seed in seeds if self.episodes(conditions, policy, [seed], ())]
 
     def _drawn_from(self) -> bytes:
-        return self._copy.drawn_from() if self._copy else b""
+        return self._stepper.generators.drawn_from() if self._stepper else b""
 
     def steps(
         self, conditions: Conditions, policy: Any, seeds: Sequence[int], signals: Sequence[str], most: float = math.inf
     ) -> list[Steps]:
         """Up to `most` steps of each of these episodes."""
+        blank = np.full(math.prod(self._stepper_for(conditions).actions.shape), np.nan)
         player = self._player(conditions, policy, signals)
 
         def recorded(seed: int) -> Steps:
             rows = []
 
-            def watch(view: View, action: np.ndarray | None, now: Moment) -> bool:
+            def watch(view: View, action: np.ndarray | None, now: TimeStep) -> bool:
                 rows.append((view.flat, action, now.cost, [view.sums.get(name, 0.0) for name in signals]))
                 return view.time >= most
 
             player(seed, watch)
             obs, actions, costs, sums = zip(*rows, strict=True)
-            blank = np.full(math.prod(self._copy_at(conditions.changes).actions.shape), np.nan)
             taken = np.array([blank if action is None else action for action in actions[1:]], np.float32)
             of_signals = dict(zip(signals, np.diff(sums, axis=0).T, strict=True))
             return Steps(np.array(obs[:-1]), taken, np.array(costs[1:]), of_signals)
@@ -174,13 +186,14 @@ class Server:
     def collect(
         self, conditions: Conditions, explorer: experience.Explorer, columns: experience.Columns, *limits: Any
     ) -> experience.Experience:
+        """Training episodes, as `experience.collect` packs them."""
         player = self._player(conditions, explorer, columns.signals)
         return experience.collect(player, explorer, columns, conditions.horizon, *limits)
 
     def surroundings(self) -> tuple[Seen, Mapping[str, str]]:
         """What the user's code has asked for, and the files of its modules."""
-        code = self._maker.code
-        with self._maker.pausing():
+        code = self._builder.code
+        with self._builder.paused():
             return self._seen, code.module_files()
 
 

@@ -193,10 +193,10 @@ def _gives(layer: Any, name: str) -> bool:
 
 
 def _as_array(value: Any, is_flags: bool) -> np.ndarray:
-    """Flags may come in a tuple or a dictionary, with an array for each part of an action. These are joined."""
+    """Flags may come as Gymnasium's `sample` takes them, with an array for each part of an action. These are joined."""
     if isinstance(value, Mapping):
-        value = tuple(value[key] for key in sorted(value))
-    if is_flags and isinstance(value, tuple) and value:
+        value = tuple(np.asarray(value[key]) for key in sorted(value))
+    if is_flags and isinstance(value, tuple) and value and all(isinstance(part, np.ndarray) for part in value):
         return np.concatenate(value, axis=None)
     if isinstance(value, set | frozenset):
         value = list(value)

@@ -7,46 +7,42 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
 
-from rcai.tasks.gym.making import Change, Maker, Recipe
-from rcai.tasks.gym.playing import Copy
+from rcai.tasks.gym.builder import Builder, Recipe
+from rcai.tasks.gym.parameters import Change, path_of
+from rcai.tasks.gym.stepper import Stepper
 from rcai.usercode.running import Code
 
 
-def maker_of(task, **env_args):
-    """The maker of a class, a function, an instance or a `gym:` id."""
-    if isinstance(task, str):
-        return Maker(Recipe(task, env_args, None))
-    code = Code("tasks.py:task")
-    code.namespace = {"task": task}
-    return Maker(Recipe(code.name, env_args, lambda: code))
+def builder_of(task, **env_args):
+    """The builder of a class, a function, an instance or a `gym:` id."""
+    code = Code(task if isinstance(task, str) else "tasks.py:task")
+    code.namespace = {} if isinstance(task, str) else {"task": task}
+    return Builder(Recipe(code.name, env_args, None), code)
 
 
-def outline_of(maker):
-    env = maker.build()
-    outline = maker.outline(env)
-    maker.close(env)
-    return outline
+def outline_of(task):
+    builder = builder_of(task)
+    return builder.outline(builder.build()[0])
 
 
-def changes_of(values, drawn=False):
-    return tuple(Change(name, (), value, drawn) for name, value in values.items())
+def changes_of(values):
+    return tuple(Change(path_of(name), value) for name, value in values.items())
 
 
-def copy_of(task, changes=(), **env_args):
-    maker = maker_of(task, **env_args)
-    return Copy(maker, outline_of(maker), changes, lambda seed, step: None)
+def stepper_of(task, changes=(), **env_args):
+    return Stepper(builder_of(task, **env_args), changes, lambda seed, step: None)
 
 
-def moments(copy, seed=0, horizon=1000, changes=(), act=lambda obs: 0):
+def steps_of(stepper, seed=0, horizon=1000, act=lambda obs: 0):
     """All that an episode returns, from its reset on."""
-    found = [copy.reset(seed, horizon, changes)]
-    while not (found[-1].terminated or found[-1].truncated or copy.time == horizon):
-        found.append(copy.step(np.ravel(act(found[-1].obs)).astype(float)))
+    found = [stepper.reset(seed, horizon)]
+    while not (found[-1].terminated or found[-1].truncated or stepper.time == horizon):
+        found.append(stepper.step(np.ravel(act(found[-1].obs)).astype(float)))
     return found
 
 
-def cost_of(copy, *arguments, **keywords):
-    return sum(now.cost for now in moments(copy, *arguments, **keywords))
+def cost_of(stepper, *arguments, **keywords):
+    return sum(now.cost for now in steps_of(stepper, *arguments, **keywords))
 
 
 class Once(gymnasium.Env):
@@ -200,6 +196,31 @@ def rented(days=4):
 
 
 RENTED = rented()
+
+
+class Cached(Ticks):
+    """A tick costs twice the price, which it computes at its first step and keeps."""
+
+    def __init__(self):
+        self.price = 1.0
+        self._double = None
+
+    def step(self, action):
+        self._double = self._double or 2 * self.price
+        obs, _, *rest = super().step(action)
+        return obs, -self._double, *rest
+
+
+class DaysInOrder(Once):
+    """Each episode is the next day. It costs a hundred times the day's number, and the price."""
+
+    def __init__(self):
+        self.price = 1.0
+        self._day = 0
+
+    def cost(self):
+        self._day += 1
+        return 100 * self._day + self.price
 
 
 def dressed():

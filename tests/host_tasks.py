@@ -1,4 +1,4 @@
-"""Tasks for the host, written in the ways that the field writes them."""
+"""Gym tasks, written in the ways that the field writes them."""
 
 import datetime
 import os
@@ -209,6 +209,14 @@ class DatedAtTheEnd(Bet):
         self._time += 1
         info = {"scenario": datetime.date(2024, 1, 1 + self._day)} if self._time == 3 else {}
         return np.zeros(1), -float(self._day), self._time == 3, False, info
+
+
+class NumberedAtTheEnd(DatedAtTheEnd):
+    """Its scenario is −1 until the last step."""
+
+    def step(self, action):
+        *returned, info = super().step(action)
+        return *returned, {"scenario": self._day if info else -1}
 
 
 class MaskedLater(Bet):

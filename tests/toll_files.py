@@ -42,6 +42,6 @@ def write(folder, top="", inside="pass", main="toll.py", **others):
 
 
 def rate(identity, source, **parameters):
-    simulator, physics = prepare(loading.load(identity, source), parameters)
+    simulator, task_params = prepare(loading.load(identity, source), parameters)
     key = jax.random.key(0)
-    return float(simulator.step(key, simulator.reset(key, physics), 0, physics)[1].cost)
+    return float(simulator.step(key, simulator.reset(key, task_params), 0, task_params)[1].cost)

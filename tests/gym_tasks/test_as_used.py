@@ -8,6 +8,7 @@ from support import ROOT, table, task_named
 import rcai
 from rcai import cleanup
 from rcai.simulation.notes import setting_notes
+from rcai.simulation.simulator import Simulator
 
 FILE = ROOT / "tests" / "gym_stacks.py"
 
@@ -54,6 +55,26 @@ def test_a_named_number_can_be_randomised_and_redrawn(tmp_path):
     assert costs.between(4 * 20, 4 * 40).all() and costs.nunique() > 1
 
 
+def drawn_costs(name, redraw_every=0):
+    """Those of 20 episodes of random actions, with the price drawn between 1 and 2."""
+    task = task_named(f"{FILE}:{name}", horizon=2)
+    simulator = Simulator(task, randomize=(("price", 1.0, 2.0),), redraw_every=redraw_every)
+    return np.array([each.cost for each in task.sample(task.conditions(simulator, {}), 20, 20, 0).endings])
+
+
+def test_a_drawn_value_reaches_a_cache_that_a_step_fills_or_is_refused():
+    costs = drawn_costs("Cached")
+    assert len(set(costs)) == 20 and 4 <= costs.min() < costs.max() <= 8
+    with pytest.raises(rcai.InputError, match="--redraw-every"):
+        drawn_costs("Cached", redraw_every=1)
+
+
+def test_days_go_on_in_order_while_a_value_is_drawn():
+    days, prices = np.divmod(drawn_costs("DaysInOrder"), 100)
+    assert set(np.diff(days)) == {1}
+    assert len(set(prices)) == 20 and 1 <= prices.min() < prices.max() <= 2
+
+
 def test_a_wrong_name_is_told_its_neighbours():
     with pytest.raises(rcai.InputError, match=r"Did you mean 'config\.tax'"):
         task_named(f"{FILE}:rented").with_parameters({"config.taxx": 1})
@@ -64,4 +85,5 @@ def test_what_rcai_leaves_out_or_cannot_move_has_a_notice():
     assert task.horizon == 5
     assert kinds(setting_notes(task, {})) == {"normaliser-removed", "text-observation"}
     assert {"inner-limit"} < kinds(setting_notes(task, {"max_steps_in_episode": 50}))
-    assert {"set-after-building"} == kinds(setting_notes(task_named(f"{FILE}:RENTED"), {"rent": 3}))
+    with pytest.raises(rcai.InputError, match="only after"):
+        setting_notes(task_named(f"{FILE}:RENTED"), {"rent": 3})

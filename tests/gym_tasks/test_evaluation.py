@@ -136,6 +136,11 @@ def test_a_scenario_may_be_a_date_that_comes_with_the_last_step(tmp_path):
     assert list(rows.info_scenario) == [f"2024-01-0{1 + int(cost) // 3}" for cost in rows.cost]
 
 
+def test_a_scenario_with_which_every_episode_begins_gives_way_to_a_later_one(tmp_path):
+    rows, _ = rows_of(tmp_path, "NumberedAtTheEnd", episodes=40)
+    np.testing.assert_array_equal(rows.info_scenario.astype(float), rows.cost / 3)
+
+
 def test_a_mask_that_no_trial_episode_showed_is_obeyed_or_refused():
     task = {"env": f"{FILE}:MaskedLater", "horizon": 40, "episodes": 2}
     with pytest.raises(rcai.InputError, match="returned 1 at step 30"):

@@ -4,7 +4,7 @@ import importlib
 
 import pytest
 
-from rcai.usercode.importing import cure_for
+from rcai.usercode.origins import cure_for
 
 
 def test_the_cure_names_the_version_that_a_package_asks_for(tmp_path, monkeypatch):

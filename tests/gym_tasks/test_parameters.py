@@ -1,5 +1,6 @@
 """A parameter of a Gym task gives the physics that its name says."""
 
+import copy
 import dataclasses
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -8,10 +9,10 @@ import gym_stacks
 import gymnasium
 import numpy as np
 import pytest
-from gym_stacks import Once, Repeat, Ticks, changes_of, copy_of, cost_of, maker_of, moments, outline_of
+from gym_stacks import Once, Repeat, Ticks, builder_of, changes_of, cost_of, stepper_of, steps_of
 
 from rcai import InputError
-from rcai.tasks.gym.playing import Copy
+from rcai.tasks.gym.stepper import Stepper
 
 SHARED = {"fee": 1.0}
 
@@ -72,39 +73,43 @@ class Plant(Once):
 
 @pytest.mark.parametrize("name", Plant().derived)
 def test_a_value_reaches_what_is_derived_from_it_and_nothing_else(name):
-    maker = maker_of(Plant)
-    assert maker.parameter(name)[name].default == 1
-    env = maker.build(changes_of({name: 2.5}))
+    builder = builder_of(Plant)
+    assert builder.parameter(builder.build()[0], name)[name].default == 1
+    (env,) = builder.build(changes_of({name: 2.5}))[0].layers
     assert env.derived == dict.fromkeys(env.derived, 2) | {name: 5}
-    assert not maker.outline(env).set_late
-    assert set(maker.build().derived.values()) == {2}
+    assert set(builder.build()[0].layers[0].derived.values()) == {2}
     assert not {"__setattr__", "__getattribute__"} & {*vars(Plant), *vars(Motor)}
 
 
 def test_only_plain_numbers_are_listed_and_a_name_finds_the_others():
-    maker = maker_of(Plant)
-    outline = outline_of(maker)
+    builder = builder_of(Plant)
+    stack, _ = builder.build()
+    outline = builder.outline(stack)
     assert (outline.arguments, outline.attributes) == ({"argument": 1}, {"through_class": 2, "mass": 1})
-    assert list(maker.parameter("model.counts")) == ["model.counts[0]", "model.counts[1]"]
-    assert list(maker.parameter("config.free")) == ["config.fee"]
-    assert not maker.parameter("nothing")
+    assert list(builder.parameter(stack, "model.counts")) == ["model.counts[0]", "model.counts[1]"]
+    assert list(builder.parameter(stack, "config.free")) == ["config.fee"]
+    assert not builder.parameter(stack, "nothing")
 
 
 def test_a_number_that_cannot_be_set_is_refused():
     with pytest.raises(InputError, match="weight cannot be set"):
-        copy_of(Plant, changes_of({"weight": 3}))
+        stepper_of(Plant, changes_of({"weight": 3}))
 
 
 def test_a_wrapper_has_parameters_too():
     changes = changes_of({"times": 3})
-    assert cost_of(copy_of(lambda: Repeat(Ticks(), 2), changes), horizon=5, changes=changes) == 15
+    assert cost_of(stepper_of(lambda: Repeat(Ticks(), 2), changes), horizon=5) == 15
 
 
-def test_a_task_that_came_built_gets_its_value_late_and_loses_it_again():
-    maker = maker_of(motor := Plant())
-    assert maker.outline(maker.build(changes_of({"mass": 3}))).set_late == {"mass"}
-    assert motor.mass == 3
-    assert maker.build().mass == 1
+PLANT = Plant()
+
+
+@pytest.mark.parametrize("task", [PLANT, lambda: PLANT, lambda: copy.deepcopy(PLANT)], ids=["itself", "kept", "copied"])
+def test_a_task_that_came_built_takes_no_value_since_what_it_derived_would_stay(task):
+    builder = builder_of(task)
+    with pytest.raises(InputError, match="only after"):
+        builder.build(changes_of({"mass": 3}))
+    assert builder.build()[0].layers[0].mass == 1
 
 
 def heavy_cart(mass):
@@ -116,7 +121,7 @@ def heavy_cart(mass):
 
 def test_the_mass_of_the_cart_changes_the_physics_of_cartpole():
     changes = changes_of({"masscart": 10})
-    found = gym_stacks.rows_of(moments(copy_of("gym:CartPole-v1", changes), 1, 500, changes))
+    found = gym_stacks.rows_of(steps_of(stepper_of("gym:CartPole-v1", changes), 1, 500))
     assert found == gym_stacks.plain_loop(heavy_cart(10), 1, 500, lambda obs: 0)
     assert found != gym_stacks.plain_loop(heavy_cart(1), 1, 500, lambda obs: 0)
 
@@ -133,20 +138,13 @@ class Store(Ticks):
         return np.float32([self.stock]), -self.rent - self.price - np.random.random(), False, False, {}
 
 
-@pytest.mark.parametrize(("name", "is_built_again"), [("price", False), ("capacity", True)])
-def test_a_drawn_value_needs_a_new_copy_only_if_the_constructor_reads_it(name, is_built_again):
-    copy = copy_of(Store, changes_of({name: 2}, drawn=True))
-    assert copy.suits(changes_of({name: 3}, drawn=True)) != is_built_again
-    assert not copy.suits(changes_of({name: 3}))
-
-
 def test_a_redrawn_value_renews_what_is_derived_and_leaves_the_state_and_the_noise():
-    first = changes_of({"capacity": 2, "price": 1}, drawn=True)
-    _, _, unchanged = moments(copy_of(Store, first), 4, 2, first)
-    copy = copy_of(Store, first)
-    moments(copy, 4, 1, first)
-    copy.set(changes_of({"capacity": 3, "price": 5}, drawn=True))
-    changed = copy.step(np.zeros(1))
+    first = changes_of({"capacity": 2, "price": 1})
+    _, _, unchanged = steps_of(stepper_of(Store, first), 4, 2)
+    stepper = stepper_of(Store, first)
+    steps_of(stepper, 4, 1)
+    stepper.set(changes_of({"capacity": 3, "price": 5}))
+    changed = stepper.step(np.zeros(1))
     assert changed.cost == pytest.approx(unchanged.cost + 10 + 4)
     assert changed.obs == unchanged.obs
 
@@ -158,10 +156,8 @@ class Fee(Once):
         return self.fee
 
 
-def test_a_copy_keeps_its_values_when_another_is_built():
-    maker = maker_of(Fee)
-    changes = changes_of({"fee": 2})
-    copy = Copy(maker, outline_of(maker), changes, lambda seed, step: None)
-    assert maker.parameter("fee")["fee"].default == 1
-    assert cost_of(copy, changes=changes) == 2
-    maker.build()
+def test_a_value_on_a_class_reaches_the_steps_and_is_taken_back():
+    builder = builder_of(Fee)
+    assert cost_of(Stepper(builder, changes_of({"fee": 2}), lambda seed, step: None)) == 2
+    builder.build()
+    assert Fee.fee == 1

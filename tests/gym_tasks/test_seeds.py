@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import gymnasium
 import numpy as np
 import pytest
-from gym_stacks import Once, copy_of, cost_of
+from gym_stacks import Once, cost_of, stepper_of
 from scipy import stats
 
 IN_MODULE = np.random.default_rng(1)
@@ -44,11 +44,11 @@ class Everywhere(Once):
 
 
 def test_every_generator_follows_the_seed_and_is_independent_of_the_others():
-    def draws(copy, seeds):
-        return np.array([(cost_of(copy, seed), copy.env.drawn)[1] for seed in seeds])
+    def draws(stepper, seeds):
+        return np.array([(cost_of(stepper, seed), stepper.stack.layers[0].drawn)[1] for seed in seeds])
 
-    found = draws(copy_of(Everywhere), range(400))
-    np.testing.assert_array_equal(draws(copy_of(Everywhere), [399, 7, 0]), found[[399, 7, 0]])
+    found = draws(stepper_of(Everywhere), range(400))
+    np.testing.assert_array_equal(draws(stepper_of(Everywhere), [399, 7, 0]), found[[399, 7, 0]])
     assert min(stats.kstest(column, "uniform").pvalue for column in found.T) > 1e-4
     assert abs(np.corrcoef(found.T) - np.eye(found.shape[1])).max() < 0.2
 
@@ -65,8 +65,8 @@ class Late(Once):
 
 
 def test_a_generator_that_is_made_late_is_seeded_from_the_next_episode_on():
-    copy = copy_of(Late)
-    costs = [cost_of(copy, seed) for seed in [*range(11), 20, 21, 20]]
+    stepper = stepper_of(Late)
+    costs = [cost_of(stepper, seed) for seed in [*range(11), 20, 21, 20]]
     assert costs[-3] == costs[-1] != costs[-2]
 
 
@@ -79,8 +79,8 @@ def test_a_generator_in_a_module_that_a_step_imports_follows_the_seed(tmp_path, 
 
     (tmp_path / "weather_of_a_task.py").write_text("import numpy\nRNG = numpy.random.default_rng()")
     monkeypatch.syspath_prepend(tmp_path)
-    copy = copy_of(Task)
-    costs = [cost_of(copy, seed) for seed in (0, 1, 2, 1)]
+    stepper = stepper_of(Task)
+    costs = [cost_of(stepper, seed) for seed in (0, 1, 2, 1)]
     assert costs[1] == costs[3] != costs[2]
 
 
@@ -130,7 +130,7 @@ class Adapter(gymnasium.Env):
     [(lambda: TakesNoSeed(Noise()), 0), (lambda: gymnasium.Wrapper(Noise()), 0), (Old, 0), (Adapter, 1)],
 )
 def test_the_seed_reaches_a_task_however_it_takes_one(make, offset):
-    assert cost_of(copy_of(make), 12) == np.random.default_rng(12 + offset).random()
+    assert cost_of(stepper_of(make), 12) == np.random.default_rng(12 + offset).random()
 
 
 SEEDERS = {
@@ -154,7 +154,7 @@ def test_two_seeds_have_one_digest_only_if_they_drew_the_same_numbers(seeder, co
         def cost(self):
             return sum(self.rng.random() for _ in range(draws))
 
-    copy = copy_of(Task)
-    found = {(cost_of(copy, seed), copy.drawn_from())[1] for seed in (1, 2, 3)}
+    stepper = stepper_of(Task)
+    found = {(cost_of(stepper, seed), stepper.generators.drawn_from())[1] for seed in (1, 2, 3)}
     assert len(found) == digests
     assert (found == {b""}) == (draws == 0)

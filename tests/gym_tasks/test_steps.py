@@ -5,7 +5,7 @@ from collections import OrderedDict
 import gymnasium
 import numpy as np
 import pytest
-from gym_stacks import Repeat, Ticks, copy_of, moments
+from gym_stacks import Repeat, Ticks, stepper_of, steps_of
 from gymnasium import spaces
 
 from rcai import InputError
@@ -29,7 +29,7 @@ def giving(where, name, value):
                 setattr(self, name, value if where == "attribute" else lambda: value)
             return obs, *rest, info
 
-    return copy_of(lambda: gymnasium.wrappers.TimeLimit(Repeat(Task(), 1), 9))
+    return stepper_of(lambda: gymnasium.wrappers.TimeLimit(Repeat(Task(), 1), 9))
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def giving(where, name, value):
     ],
 )
 def test_a_mask_is_read_under_any_usual_name_whenever_it_comes(where, name, value, mask):
-    _, early, late = moments(giving(where, name, value), horizon=2)
+    _, early, late = steps_of(giving(where, name, value), horizon=2)
     assert (late.mask if mask is None else late.mask.tolist()) == mask
     assert where == "obs" or early.mask is None
 
@@ -59,7 +59,7 @@ def test_a_mask_is_read_under_any_usual_name_whenever_it_comes(where, name, valu
 )
 def test_a_mask_that_has_no_one_meaning_is_refused(name, value):
     with pytest.raises(InputError, match=f"step 2 .*{name}"):
-        moments(giving("info", name, value), horizon=2)
+        steps_of(giving("info", name, value), horizon=2)
 
 
 def test_zero_and_one_list_both_of_two_actions_unless_the_task_also_gives_flags():
@@ -69,9 +69,9 @@ def test_zero_and_one_list_both_of_two_actions_unless_the_task_also_gives_flags(
         def legal_actions(self):
             return [[0, 1], [1], [1, 1]][self.ticks]
 
-    assert [now.mask.tolist() for now in moments(copy_of(Task), horizon=1)] == [[1, 1], [0, 1]]
+    assert [now.mask.tolist() for now in steps_of(stepper_of(Task), horizon=1)] == [[1, 1], [0, 1]]
     with pytest.raises(InputError, match="no one meaning"):
-        moments(copy_of(Task), horizon=2)
+        steps_of(stepper_of(Task), horizon=2)
 
 
 class Changing(Ticks):
@@ -99,7 +99,9 @@ class Changing(Ticks):
     ],
 )
 def test_a_discrete_space_that_shrinks_is_a_mask(first, then, mask):
-    start, now = moments(copy_of(Changing, first=first, then=then), horizon=1, act=lambda obs: np.zeros(first.shape))
+    start, now = steps_of(
+        stepper_of(Changing, first=first, then=then), horizon=1, act=lambda obs: np.zeros(first.shape)
+    )
     assert start.mask is None
     assert now.mask.tolist() == mask
 
@@ -109,28 +111,31 @@ def test_a_tuple_holds_the_flags_of_each_part_of_an_action():
         action_space = spaces.MultiDiscrete([2, 2])
         action_mask = (np.int8([1, 0]), np.int8([1, 1]))
 
-    assert copy_of(Task).reset(0, 1, ()).mask.tolist() == [1, 1, 0, 0]
+    assert stepper_of(Task).reset(0, 1).mask.tolist() == [1, 1, 0, 0]
+    Task.action_mask = ((1, 0), (1, 1))  # this may as well be a table of the combinations
+    with pytest.raises(InputError, match="cannot tell"):
+        stepper_of(Task).reset(0, 1)
 
 
 def test_actions_are_clipped_to_a_box_that_shrinks():
-    copy = copy_of(Changing, first=spaces.Box(-1, 1), then=spaces.Box(-1, 0.5))
-    moments(copy, horizon=2, act=lambda obs: 0.75)
-    assert copy.env.action == 0.5
+    stepper = stepper_of(Changing, first=spaces.Box(-1, 1), then=spaces.Box(-1, 0.5))
+    steps_of(stepper, horizon=2, act=lambda obs: 0.75)
+    assert stepper.stack.layers[0].action == 0.5
 
 
 @pytest.mark.parametrize(("first", "then"), [(spaces.Discrete(3), 4), (spaces.Box(-1, 1), spaces.Box(0, 2))])
 def test_a_space_that_grows_is_refused(first, then):
     with pytest.raises(InputError, match="action_space has become"):
-        moments(copy_of(Changing, first=first, then=then), horizon=1)
+        steps_of(stepper_of(Changing, first=first, then=then), horizon=1)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_an_action_is_rounded_only_to_the_type_of_its_space(dtype):
     space = spaces.Box(-1, 1, (1, 2), dtype)
-    copy = copy_of(Changing, first=space, then=space)
-    moments(copy, horizon=1, act=lambda obs: [0.1, 1 + 1e-9])
-    assert copy.env.action.tolist() == [[float(dtype(0.1)), 1]]
-    assert space.contains(copy.env.action)
+    stepper = stepper_of(Changing, first=space, then=space)
+    steps_of(stepper, horizon=1, act=lambda obs: [0.1, 1 + 1e-9])
+    assert stepper.stack.layers[0].action.tolist() == [[float(dtype(0.1)), 1]]
+    assert space.contains(stepper.stack.layers[0].action)
 
 
 class Shows(Ticks):
@@ -147,7 +152,7 @@ class Shows(Ticks):
 
 def test_an_observation_keeps_its_wide_numbers_and_its_text():
     obs = OrderedDict(t=1_699_999_981, mission="go north", p=np.float64(0.1))
-    for now in moments(copy_of(Shows, first=obs, then=dict(reversed(obs.items()))), horizon=1):
+    for now in steps_of(stepper_of(Shows, first=obs, then=dict(reversed(obs.items()))), horizon=1):
         assert now.obs == obs
         np.testing.assert_array_equal(now.flat, np.float32([0.1, 1_699_999_981]), strict=True)
 
@@ -158,4 +163,4 @@ def test_an_observation_keeps_its_wide_numbers_and_its_text():
 )
 def test_an_observation_whose_keys_or_sizes_change_is_refused(first, then):
     with pytest.raises(InputError, match="same keys and sizes"):
-        moments(copy_of(Shows, first=first, then=then), horizon=1)
+        steps_of(stepper_of(Shows, first=first, then=then), horizon=1)

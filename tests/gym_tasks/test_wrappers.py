@@ -4,7 +4,7 @@ import gym_stacks
 import gymnasium
 import numpy as np
 import pytest
-from gym_stacks import Repeat, Ticks, Wander, copy_of, cost_of, homeward, maker_of, moments, outline_of, stacked
+from gym_stacks import Repeat, Ticks, Wander, cost_of, homeward, outline_of, stacked, stepper_of, steps_of
 from gymnasium import wrappers
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -25,12 +25,12 @@ def test_any_stack_and_any_seeding_give_the_steps_of_a_plain_loop(seeding, stack
     def make():
         return stacked(seeding, stack)
 
-    length = outline_of(maker_of(make)).length
-    copy = copy_of(make)
+    length = outline_of(make).length
+    stepper = stepper_of(make)
     plain = make()
     for seed, steps in zip(seeds, (length or 50, min(horizon, length or 50), length or 50), strict=True):
         expected = gym_stacks.plain_loop(plain, seed, steps)
-        assert gym_stacks.rows_of(moments(copy, seed, steps, act=homeward)) == expected
+        assert gym_stacks.rows_of(steps_of(stepper, seed, steps, act=homeward)) == expected
     if length:  # no episode outlasts the length that the task states
         assert len(gym_stacks.plain_loop(make(), seeds[0], 1000)) <= length
 
@@ -46,16 +46,16 @@ def test_any_stack_and_any_seeding_give_the_steps_of_a_plain_loop(seeding, stack
     ],
 )
 def test_a_limit_is_a_length_and_is_lifted_only_if_it_counts_decisions(make, limits, horizon, cost):
-    outline = outline_of(maker_of(make))
+    outline = outline_of(make)
     assert (outline.length, outline.inner_limit) == limits
-    assert cost_of(copy_of(make), horizon=horizon) == cost
+    assert cost_of(stepper_of(make), horizon=horizon) == cost
 
 
 def test_a_longer_horizon_lengthens_a_registered_task_for_that_episode_alone():
-    copy = copy_of("gym:Pendulum-v1")
+    stepper = stepper_of("gym:Pendulum-v1")
     for horizon in (230, 200):
         expected = gym_stacks.plain_loop(gymnasium.make("Pendulum-v1", max_episode_steps=horizon), 3, 1000)
-        assert gym_stacks.rows_of(moments(copy, 3, horizon, act=homeward)) == expected
+        assert gym_stacks.rows_of(steps_of(stepper, 3, horizon, act=homeward)) == expected
 
 
 class FourValues(Ticks):
@@ -76,7 +76,7 @@ class SixValues(Ticks):
 @pytest.mark.parametrize(("kind", "info"), [(FourValues, {}), (SixValues, {"cost": 0.5})])
 def test_a_step_of_four_or_six_values_runs_under_make(kind, info):
     spec = gymnasium.envs.registration.EnvSpec("Odd-v0", kind, max_episode_steps=7)
-    found = moments(copy_of(lambda: gymnasium.make(spec)), horizon=7)
+    found = steps_of(stepper_of(lambda: gymnasium.make(spec)), horizon=7)
     assert (len(found), found[-1].truncated, found[-1].info) == (8, True, info)
 
 
@@ -88,10 +88,10 @@ def test_the_normalisers_are_removed_at_any_depth():
         env = wrappers.NormalizeObservation(env) if normalised else env
         return wrappers.TimeLimit(wrappers.FrameStackObservation(env, 2), 9)
 
-    outline = outline_of(maker_of(make))
+    outline = outline_of(make)
     assert outline.removed == ("NormalizeObservation", "NormalizeReward")
     assert (outline.actions.low, outline.actions.high) == ((-1,), (1,))
-    found = moments(copy_of(make), 5, 9, act=homeward)[1:]
+    found = steps_of(stepper_of(make), 5, 9, act=homeward)[1:]
     costs, *_, observations = zip(*gym_stacks.plain_loop(make(False), 5, 9), strict=True)
     assert tuple(now.cost for now in found) == costs
     np.testing.assert_array_equal([now.flat for now in found], np.float32(observations))
@@ -113,7 +113,7 @@ class Holder(Ticks):
 )
 def test_a_normaliser_on_which_other_code_may_rely_is_refused(make):
     with pytest.raises(InputError, match="cannot remove the wrapper Normalize"):
-        copy_of(make)
+        stepper_of(make)
 
 
 def test_names_are_read_from_any_layer():
@@ -122,4 +122,4 @@ def test_names_are_read_from_any_layer():
         named.observation_names = ["ticks"]
         return Repeat(named, 2)
 
-    assert outline_of(maker_of(make)).observation_names == ["ticks"]
+    assert outline_of(make).observation_names == ["ticks"]

@@ -14,7 +14,7 @@ from toll_files import write
 
 import rcai
 from rcai import InputError
-from rcai.simulation.protocol import Step
+from rcai.simulation.protocol import Environment, Step
 from rcai.simulation.spaces import Box
 from rcai.simulation.task import Task
 from rcai.store.folder import Folder
@@ -30,7 +30,7 @@ class Params:
 
 
 @dataclasses.dataclass(frozen=True)
-class Map:
+class Map(Environment):
     """x ← move(x), at a cost(x, noise)."""
 
     move: Any

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from toll_files import rate, write
 
 from rcai import InputError, RunError
-from rcai.store.sources import Bundle, content_hash, load_source, save_source, source_hash
+from rcai.store.sources import Source, content_hash, load_source, save_source, source_hash
 from rcai.tasks import loading
 from rcai.usercode import finding, workspace
 from rcai.usercode.running import forget, run_source
@@ -139,6 +139,6 @@ def test_a_function_is_kept_with_what_it_imports_when_called(tmp_path):
 def test_line_ends_change_the_hash_of_binary_data_only(lines, binary):
     def hashed(end, data):
         text = end.join([*lines, "last"]).encode()
-        return source_hash(Bundle(text, "a.py", "", (), (("b.csv", text), ("c.npy", b"\0" + binary + data))))
+        return source_hash(Source(text, "a.py", "", (), (("b.csv", text), ("c.npy", b"\0" + binary + data))))
 
     assert hashed("\n", b"\n") == hashed("\r\n", b"\n") != hashed("\n", b"\r\n")

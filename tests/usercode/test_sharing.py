@@ -15,7 +15,7 @@ from support import contents, invoke
 
 import rcai
 from rcai import InputError
-from rcai.evaluation.held_out import arena_of, changed_since
+from rcai.evaluation.held_out import changed_since, evaluation_task
 from rcai.store.folder import Folder
 from rcai.usercode import running
 from rcai.usercode.privacy import refuse_secrets
@@ -195,7 +195,7 @@ def test_an_installed_task_with_an_edited_file_is_another_task(tmp_path, monkeyp
     first = added()
     assert added() == first and mean_cost() == [1]
     Path("b.txt").write_text("7")
-    arena = arena_of(Folder("results"), Folder("results").get(first), {"file": "b.txt"})
+    arena = evaluation_task(Folder("results"), Folder("results").get(first), {"file": "b.txt"})
     assert arena.reads_data and arena.is_held_out
     Path("a.txt").write_text("100")
     second = added()

@@ -7,6 +7,7 @@ from rcai.cli.output import say
 
 
 def say_what_is_kept(dir: Path, variants: Iterable[str]) -> None:
+    """Print the files that these variants keep, and those that they read in place."""
     from rcai.evaluation.controllers import controller_source
     from rcai.learning.users_learner import learner_source
     from rcai.store.folder import Folder

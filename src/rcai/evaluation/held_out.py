@@ -20,7 +20,7 @@ from rcai.notices import Notice
 from rcai.simulation.task import Task
 from rcai.simulation.task_settings import TaskSettings
 from rcai.store import files
-from rcai.store.episodes import Way
+from rcai.store.episodes import EvaluationProtocol
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, load_source, save_source, source_hash
 from rcai.tasks import load_task, loading, locate
@@ -32,7 +32,7 @@ _HASH_SHOWN = 10
 
 
 @dataclass(frozen=True)
-class Arena:
+class EvaluationTask:
     """The task on which a variant is evaluated, without the noise or randomisation that it trained with."""
 
     task: Task
@@ -45,11 +45,15 @@ class Arena:
     is_held_out: bool = False
     """Whether the task plays data that the variant was not trained on. If the arguments fail to, a notice says why."""
 
-    def way(self, eval_seed: int, deterministic: bool) -> Way:
-        return Way(eval_seed, deterministic, self.env_args, self.env_hash[:_HASH_SHOWN])
+    def protocol(self, eval_seed: int, deterministic: bool) -> EvaluationProtocol:
+        """How episodes of this task are played and recorded."""
+        return EvaluationProtocol(eval_seed, deterministic, self.env_args, self.env_hash[:_HASH_SHOWN])
+
+    way = protocol  # alias
 
     @property
     def reads_data(self) -> bool:
+        """Whether the task is known to read a data file."""
         return bool(loading.data_read(self.task, self.source))
 
     def keep(self, folder: Folder, variant: Variant) -> None:
@@ -62,6 +66,10 @@ class Arena:
                         save_source(new, self.source)
             # A file that some later episode opens is kept there too.
             task_of(_with_arguments(variant, json.loads(self.env_args)), load_source(home, home.name))
+
+
+def _shown(env_args: str) -> str:
+    return EvaluationProtocol(0, True, env_args).data
 
 
 def _hash(source: Source | None) -> str:
@@ -84,62 +92,61 @@ def changed_since(folder: Folder, variant: Variant) -> list[str]:
 
 def task_of(variant: Variant, source: Source | None) -> Task:
     """The variant's task at its nominal parameters."""
-    return load_task(variant.settings, source).with_parameters(variant.settings["env_params"])
+    return load_task(variant.settings, source).with_parameters(variant.config.env_params)
 
 
 def _with_arguments(variant: Variant, given: Mapping[str, Any]) -> Variant:
-    merged = (variant.settings.get("env_args") or {}) | dict(given)
+    merged = {**variant.config.env_args, **given}
     return replace(variant, settings=variant.settings | {"env_args": merged})
 
 
-def arena_of(folder: Folder, variant: Variant, env_args: Mapping[str, Any] | None = None) -> Arena:
+def evaluation_task(folder: Folder, variant: Variant, env_args: Mapping[str, Any] | None = None) -> EvaluationTask:
     """The variant's task, with `env_args` in place of its own arguments. This runs the user's code."""
-    own = folder.source(variant)
+    stored = folder.source(variant)
     if not env_args:
-        notices = notices_on(variant.env, own) if own else ()
-        return Arena(task_of(variant, own), own, notes=notices)
+        notices = notices_on(variant.env, stored) if stored else ()
+        return EvaluationTask(task_of(variant, stored), stored, notes=notices)
 
     refuse_secrets(env_args)
     with explained():
         given = TaskSettings(env=variant.env, env_args=dict(env_args)).env_args
-    for name in sorted(given.keys() & variant.settings["env_params"].keys()) if variant.settings.get("host") else ():
+    for name in sorted(given.keys() & variant.config.env_params.keys()) if variant.config.host else ():
         raise InputError(
             f"{variant.name} sets {name} as a parameter, which overrides the argument. Use --vary {name}=..."
         )
     text = json.dumps(given, sort_keys=True)
-    shown = Way(0, True, text).data
     changed = _with_arguments(variant, given)
-    source, notes = _source_with(folder, changed, own, given)
+    source, notes = _source_with(folder, changed, stored, given)
     task = task_of(changed, source)
 
-    if changed.settings["env_args"] == (variant.settings.get("env_args") or {}) and _is_part_of(source, own):
-        same = arena_of(folder, variant)
+    if changed.config.env_args == variant.config.env_args and _is_part_of(source, stored):
+        same = evaluation_task(folder, variant)
         fact = f"{variant.name} was made with just those arguments and files, so nothing is held out."
         return replace(same, notes=(*same.notes, Notice("not-held-out", fact, "Name other data.")))
 
-    trained = task_of(variant, own)
-    reason = why_not_held_out(loading.data_read(trained, own), loading.data_read(task, source), trained, task)
+    trained = task_of(variant, stored)
+    reason = why_not_held_out(loading.data_read(trained, stored), loading.data_read(task, source), trained, task)
     if reason is not None:
-        notes += (Notice("not-held-out", f"The data is not held out: with {shown}, {reason.fact}", reason.cure),)
+        notes += (Notice("not-held-out", f"The data is not held out: with {_shown(text)}, {reason.fact}", reason.cure),)
     notes += notices_on(variant.env, source) if source else ()
-    return Arena(task, source, text, notes, _hash(source), is_held_out=reason is None)
+    return EvaluationTask(task, source, text, notes, _hash(source), is_held_out=reason is None)
 
 
-def _is_part_of(source: Source | None, own: Source | None) -> bool:
-    """Whether `source` reads no file but those that `own` has."""
-    known = {file.digest for file in own.files()} if own else set()
+def _is_part_of(source: Source | None, stored: Source | None) -> bool:
+    """Whether `source` reads no file but those that `stored` has."""
+    known = {file.digest for file in stored.files()} if stored else set()
     return source is None or {file.digest for file in source.files()} <= known
 
 
 def _source_with(
-    folder: Folder, changed: Variant, own: Source | None, given: Mapping[str, Any]
+    folder: Folder, changed: Variant, stored: Source | None, given: Mapping[str, Any]
 ) -> tuple[Source | None, tuple[Notice, ...]]:
     """The variant's copy with the files that its changed arguments need, or else the one that was kept for them."""
     text = json.dumps(given, sort_keys=True)
     kept = files.listing(_homes(folder, changed, text), "")
     named = [Path(os.path.abspath(each)) for each in loading.texts_among(given) if os.path.exists(each)]
     failures = []
-    for start in _starts(own, named):
+    for start in _starts(stored, named):
         try:
             if start is None:
                 found = locate(changed.env, changed.settings["env_args"], changed.settings["env_params"])[1]
@@ -150,9 +157,9 @@ def _source_with(
             continue
         return _kept_or(found, [load_source(home, home.name) for home in kept], changed.env)
     if len(kept) != 1 or named:
-        message = f"Cannot build the task of {changed.name} with {Way(0, True, text).data}. {failures[0]}"
+        message = f"Cannot build the task of {changed.name} with {_shown(text)}. {failures[0]}"
         raise InputError(message) from failures[0]
-    fact = f"The files for {Way(0, True, text).data} are not here, so their kept copy is used."
+    fact = f"The files for {_shown(text)} are not here, so their kept copy is used."
     return load_source(kept[0], kept[0].name), (Notice("kept-copy-used", fact),)
 
 
@@ -170,27 +177,33 @@ def _kept_or(found: Source | None, kept: list[Source], name: str) -> tuple[Sourc
     return found, ()
 
 
-def _starts(own: Source | None, named: list[Path]) -> Iterator[Source | None]:
-    """The copy `own`, set in each folder from which it may take the files that it lacks.
+def _starts(stored: Source | None, named: list[Path]) -> Iterator[Source | None]:
+    """The copy `stored`, set in each folder from which it may take the files that it lacks.
 
     Data that an argument names comes from the real folder, even where the copy has a file of that name.
     """
-    if own is None:
+    if stored is None:
         yield None
         return
-    bare = replace(own, outside=(), linked=(), listed=(), later=tuple(f for f in own.later if f.path.endswith(".py")))
-    if own.in_place:
+    bare = replace(
+        stored, outside=(), linked=(), listed=(), later=tuple(f for f in stored.later if f.path.endswith(".py"))
+    )
+    if stored.in_place:
         yield bare
         return
     here = Path.cwd()
-    current = posixpath.dirname(own.main_path) if own.start_in is None else own.start_in
+    current = posixpath.dirname(stored.main_path) if stored.start_in is None else stored.start_in
     as_if_started_here = Path(os.path.normpath(here / posixpath.relpath(".", current or ".")))
-    where_it_lay = original_folder(own)
+    where_it_lay = original_folder(stored)
     folders = [as_if_started_here, here, where_it_lay] if named else [where_it_lay, as_if_started_here, here]
     for folder in dict.fromkeys(filter(None, folders)):
         others = tuple(
             (path, content)
-            for path, content in own.others
+            for path, content in stored.others
             if path.endswith(".py") or not any((folder / path).is_relative_to(each) for each in named)
         )
         yield replace(bare, others=others, origin=str(folder))
+
+
+Arena = EvaluationTask  # alias
+arena_of = evaluation_task  # alias

@@ -16,14 +16,13 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
-from rcai.simulation.check import names_scenario
 from rcai.simulation.observations import flatten_observation
 from rcai.simulation.player import AtRandom, Draw, Player
-from rcai.simulation.simulator import prepare
+from rcai.simulation.simulator import Simulator, prepare
 from rcai.simulation.task import Task
 from rcai.store.sources import File
 from rcai.tasks.gym import policies
-from rcai.tasks.gym.episode import Conditions
+from rcai.tasks.gym.task import GymTask
 
 _MOST_EPISODES = 1000
 _FEWEST_EPISODES = 60
@@ -38,6 +37,8 @@ _RECURRING = 0.2
 
 
 class Reason(NamedTuple):
+    """Why some data is not held out, and what to do about it."""
+
     fact: str
     cure: str
 
@@ -67,7 +68,7 @@ def why_not_held_out(
         return _INCLUDES
     if new and dropped and _is_a_swap(dropped, new, shared):
         return None
-    if not names_scenario(test_task):
+    if not test_task.info.names_scenario:
         return _INCLUDES if new and shared and not dropped else _UNNAMED
     return _why_not_by_episodes(_openings(training_task), _openings(test_task))
 
@@ -152,25 +153,27 @@ def _openings(task: Task) -> pd.DataFrame:
     Every episode has the same actions, and these numbers come before any can have an effect that lasts.
     """
     count = int(np.clip(_STEPS // task.horizon, _FEWEST_EPISODES, _MOST_EPISODES))
-    scenarios, obs, costs = _of_a_gym_task(task, count) if task.on_host else _of_a_jax_task(task, count)
+    scenarios, obs, costs = _of_a_gym_task(task, count) if isinstance(task, GymTask) else _of_a_jax_task(task, count)
     return pd.DataFrame(np.column_stack([obs, costs]).astype(float), index=[str(each) for each in scenarios])
 
 
 def _of_a_jax_task(task: Task, count: int) -> tuple[Any, Any, Any]:
-    simulator, physics = prepare(task, {})
+    simulator, task_params = prepare(task, {})
     player = Player(simulator, AtRandom(task.actions))
 
     def opening(key: jax.Array) -> tuple[Any, Any, Any]:
         reset_key, step_key = jax.random.split(key)
-        _, step = player.step(None, physics, player.start(reset_key, physics), Draw(step_key, jax.random.key(1)))
+        _, step = player.step(
+            None, task_params, player.start(reset_key, task_params), Draw(step_key, jax.random.key(1))
+        )
         return jnp.int32(0) if step.scenario is None else step.scenario, flatten_observation(step.obs), step.cost
 
     scenarios, obs, costs = jax.device_get(jax.jit(jax.vmap(opening))(jax.random.split(jax.random.key(0), count)))
     return scenarios.tolist(), obs, costs
 
 
-def _of_a_gym_task(task: Any, count: int) -> tuple[Any, Any, Any]:
-    request = (Conditions(task.params(), task.horizon), policies.AtRandom(task.actions, fixed_seed=1), range(count), ())
+def _of_a_gym_task(task: GymTask, count: int) -> tuple[Any, Any, Any]:
+    request = (task.conditions(Simulator(task), {}), policies.AtRandom(task.actions, fixed_seed=1), range(count), ())
     # A task that walks through its data must start from its beginning each time, and play each episode to its end.
     walks = not task.findings.follows_seeds
     with task.env.pool.lent(fresh=walks):

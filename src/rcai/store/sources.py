@@ -8,12 +8,17 @@ original lay and how it behaved. `env_later` holds the files that the code first
 import dataclasses
 import hashlib
 import json
+import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, NamedTuple
 
-from rcai.store import files, originals
-from rcai.store.fingerprints import Fingerprint
+import numpy as np
+import platformdirs
+
+from rcai.errors import RunError
+from rcai.store import files
 
 _MAIN = "env.py"
 _OTHERS = "env_files"
@@ -23,6 +28,53 @@ _LATER = "env_later"
 _PROOF = "env_proof.json"
 """Copies without a record may have this file. Only two of its keys are still read."""
 _RESTORE = "Restore it from a backup, or train the variant again."
+NOWHERE = "/_/_/_/_"
+"""This stands for a folder that cannot be found from this machine."""
+_ROUNDING = 1e-3
+"""No processor's rounding moves a number by this share of its size."""
+
+
+class Program(NamedTuple):
+    """A lowered JAX program. Two equal ones act alike on every key, at every step and in every state."""
+
+    digest: str
+    structure: str
+    """A digest that leaves out the program's constants."""
+    scalars: tuple[float, ...]
+    """The constants that are single numbers."""
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """How a task, or a controller on a task, behaved with these arguments and at these parameters."""
+
+    env_args: dict[str, Any]
+    parameters: dict[str, float]
+    program: Program | None
+    """None for code that runs in Python, such as a Gym task."""
+    episodes: list[list[float]]
+    """A few numbers from the first steps of each of a few episodes. It is empty if episodes do not repeat."""
+
+    @classmethod
+    def of(cls, record: dict[str, Any]) -> "Fingerprint":
+        """Read a fingerprint from its JSON."""
+        program = record["program"] and Program(*record["program"][:2], tuple(record["program"][2]))
+        return cls(record["env_args"], record["parameters"], program, record["episodes"])
+
+    def difference(self, now: "Fingerprint") -> str | None:
+        """A difference between the two that rounding does not explain, in words."""
+        if self.program and now.program and self.program.structure == now.program.structure:
+            for before, after in zip(self.program.scalars, now.program.scalars, strict=False):
+                if not np.isclose(after, before, rtol=_ROUNDING, atol=1e-5):
+                    return f"a constant that was {before:g} is now {after:g}"
+        if not self.episodes or np.shape(self.episodes) != np.shape(now.episodes):
+            return None
+        earlier = np.nan_to_num(self.episodes)
+        differs = np.abs(np.nan_to_num(now.episodes) - earlier) > _ROUNDING * np.abs(earlier).max(axis=0) + 1e-6
+        # Rounding may carry an episode or two across a threshold.
+        if differs.any(axis=1).sum() > len(earlier) // 4:
+            return "the same seeds give other episodes"
+        return None
 
 
 class File(NamedTuple):
@@ -48,11 +100,12 @@ class File(NamedTuple):
 
     @property
     def key(self) -> str:
+        """A name for its entry among the files that were read later."""
         return files.digest([self.where == "outside", self.path])
 
 
 @dataclass(frozen=True)
-class Bundle:
+class Source:
     """Code with all that it needs. Paths are relative to one folder that holds them all, and are written with `/`."""
 
     main: bytes = field(repr=False)
@@ -93,6 +146,7 @@ class Bundle:
 
     @property
     def is_one_file(self) -> bool:
+        """Whether the main file is all that it needs."""
         return not (self.modules or self.others or self.outside or self.linked or self.folders or self.variables)
 
     def files(self) -> list[File]:
@@ -117,21 +171,20 @@ class Bundle:
         return always | {name: value for name, value in optional.items() if value}
 
 
-Source = Bundle
-
-
 def content_hash(content: bytes) -> str:
     """A text file has one hash, whichever line ends a checkout gave it."""
     return hashlib.sha256(content if b"\0" in content else b"\n".join(content.splitlines())).hexdigest()
 
 
 def source_hash(source: Source) -> str:
+    """The hash that identifies a copy."""
     if source.is_one_file:
         return content_hash(source.main)
     return content_hash(json.dumps(source.manifest(), sort_keys=True).encode())
 
 
 def save_source(home: Path, source: Source) -> None:
+    """Write a copy into the folder `home`. Its main file comes last."""
     for path, content in source.others:
         files.write_bytes(home / _OTHERS / path, content)
     for file in source.later:
@@ -142,13 +195,14 @@ def save_source(home: Path, source: Source) -> None:
         files.write_json(home / _MANIFEST, source.manifest())
     recorded = ("main_path", "in_place", "listed", "repeatable", "packaged")
     record = {name: getattr(source, name) for name in recorded}
-    record["origin"] = source.origin and originals.reference_to(source.origin, home)
+    record["origin"] = source.origin and _reference_to(source.origin, home)
     record["fingerprint"] = source.fingerprint and dataclasses.asdict(source.fingerprint)
     files.write_bytes(home / _RECORD, json.dumps(record).encode())
     files.write_bytes(home / _MAIN, source.main)
 
 
 def holds_a_source(home: Path) -> bool:
+    """Whether a whole copy has been written into this folder."""
     return (home / _MAIN).exists()
 
 
@@ -175,39 +229,40 @@ def later_file(home: Path, key: str) -> File | None:
 
 
 def later_files(home: Path) -> tuple[File, ...]:
+    """Every file that `save_later` has added."""
     found = (later_file(home, entry.stem) for entry in files.listing(home / _LATER, ".json"))
     return tuple(file for file in found if file is not None)
 
 
 def load_source(home: Path, expected_hash: str) -> Source:
     """Read what `save_source` wrote into the folder `home`. This runs nothing."""
-    bundle = dataclasses.replace(_load_files(home, expected_hash), later=later_files(home), home=home.absolute())
+    source = dataclasses.replace(_load_files(home, expected_hash), later=later_files(home), home=home.absolute())
     if (home / _RECORD).exists():
         with files.reading(home / _RECORD, _RESTORE):
             record = dict(json.loads((home / _RECORD).read_bytes()))
-            record["origin"] = record["origin"] and originals.folder_of(record["origin"], home, record["main_path"])
+            record["origin"] = record["origin"] and _folder_of(record["origin"], home, record["main_path"])
             record["listed"] = tuple(record["listed"])
             record["packaged"] = tuple(map(tuple, record["packaged"]))
             record["fingerprint"] = record["fingerprint"] and Fingerprint.of(record["fingerprint"])
-            return dataclasses.replace(bundle, **record)
+            return dataclasses.replace(source, **record)
     if (home / _PROOF).exists():
         with files.reading(home / _PROOF, _RESTORE):
             proof = json.loads((home / _PROOF).read_bytes())
-            return dataclasses.replace(bundle, main_path=proof["main_path"], in_place=proof["in_place"])
-    return dataclasses.replace(bundle, in_place=bundle.is_one_file)
+            return dataclasses.replace(source, main_path=proof["main_path"], in_place=proof["in_place"])
+    return dataclasses.replace(source, in_place=source.is_one_file)
 
 
-def _load_files(home: Path, expected_hash: str) -> Bundle:
+def _load_files(home: Path, expected_hash: str) -> Source:
     with files.reading(home / _MAIN, _RESTORE):
         main = (home / _MAIN).read_bytes()
     if content_hash(main) == expected_hash or not ((home / _MANIFEST).exists() or (home / _OTHERS).exists()):
-        return Bundle(_read(home / _MAIN, expected_hash), _MAIN)
+        return Source(_read(home / _MAIN, expected_hash), _MAIN)
     with files.reading(home / _MANIFEST, _RESTORE):
         manifest = json.loads((home / _MANIFEST).read_bytes())
         if content_hash(json.dumps(manifest, sort_keys=True).encode()) != expected_hash:
             raise ValueError(expected_hash)
     pairs = {name: tuple(map(tuple, manifest.get(name, ()))) for name in ("modules", "outside", "linked", "variables")}
-    return Bundle(
+    return Source(
         main=_read(home / _MAIN, manifest["main"]),
         main_path=manifest["main_path"],
         package=manifest["package"],
@@ -227,3 +282,33 @@ def _read(path: Path, expected_hash: str) -> bytes:
         if content_hash(content) != expected_hash:
             raise ValueError(path)
     return content
+
+
+def _note_of(digest: str) -> Path:
+    return platformdirs.user_state_path("rcai") / "originals" / Path(digest).name
+
+
+def _reference_to(folder: str, home: Path) -> dict[str, Any]:
+    """What the copy in `home` stores in place of the absolute path `folder`.
+
+    That is a hash of the path, under which the user's own directory holds the path itself. If the code lies beside the
+    results folder, it is also the way from one to the other, which still works after a move.
+    """
+    digest = files.digest(folder)
+    if not os.path.exists(_note_of(digest)):
+        with suppress(RunError):  # the user's directory is read-only
+            files.write_bytes(_note_of(digest), os.fsencode(folder))
+    home = home.resolve()
+    results = next((each for each in home.parents if os.path.isfile(each / "rcai.json")), None)
+    is_beside = results is not None and (Path(folder).is_relative_to(results.parent) or home.is_relative_to(folder))
+    return {"hash": digest, "relative": os.path.relpath(folder, home) if is_beside else None}
+
+
+def _folder_of(reference: dict[str, Any], home: Path, main_path: str) -> str:
+    """The absolute path that `_reference_to` stood for. `main_path` is the code's main file within it."""
+    if reference["relative"] is not None:
+        beside = os.path.normpath(home.resolve() / reference["relative"])
+        if os.path.isfile(os.path.join(beside, main_path)):
+            return beside
+    entry = _note_of(reference["hash"])
+    return os.fsdecode(entry.read_bytes()) if os.path.isfile(entry) else NOWHERE

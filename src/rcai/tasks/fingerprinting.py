@@ -18,11 +18,11 @@ import numpy as np
 
 from rcai import devices
 from rcai.errors import InputError
-from rcai.simulation.check import check_dynamics
 from rcai.simulation.observations import Encoding, flatten_observation
-from rcai.simulation.simulator import Physics, prepare
+from rcai.simulation.simulator import TracedParameters, prepare
 from rcai.simulation.task import HORIZON, Task
-from rcai.store.fingerprints import Fingerprint, Program
+from rcai.store.sources import Fingerprint, Program
+from rcai.tasks.gym.task import GymTask
 from rcai.usercode.origins import blame
 
 Control = Callable[..., Any]
@@ -33,7 +33,8 @@ _EPISODES = 8
 _STEPS = 12
 """So few steps leave chaos no time to blow a rounding error up."""
 _TRIAL_HORIZON = 60
-"""The horizon of a task that has not been given one yet."""
+"""The horizon of a task that states no length, and has not been given one yet."""
+_LONGEST_TRIAL = 400
 
 
 def program_of(function: Callable[..., Any], *arguments: Any) -> Program | None:
@@ -63,8 +64,11 @@ def fixed_part(task: Task, values: Mapping[str, Any]) -> dict[str, float]:
     return fixed
 
 
-def with_some_horizon(task: Task) -> Task:
-    return task if HORIZON in task.parameters else task.with_parameters({HORIZON: _TRIAL_HORIZON})
+def _with_some_horizon(task: Task) -> Task:
+    """At the length that a Gym task states, its trial episodes serve the rest of the command too."""
+    if HORIZON in task.parameters:
+        return task
+    return task.with_parameters({HORIZON: min(task.env.own_length or _TRIAL_HORIZON, _LONGEST_TRIAL)})
 
 
 def behaviour(task: Task, control: Control | None = None) -> object:
@@ -74,11 +78,12 @@ def behaviour(task: Task, control: Control | None = None) -> object:
     """
     if program := _program(task, control):
         return program
-    episodes = _episodes(with_some_horizon(task), control)
+    episodes = _episodes(_with_some_horizon(task), control)
     return repr((_bare(task).parameters, task.actions, episodes)) if episodes else None
 
 
 def take_fingerprint(task: Task, env_args: Mapping[str, Any], control: Control | None = None) -> Fingerprint:
+    """Record how the task behaves at its parameters, or how a controller behaves on it."""
     parameters = dict(task.overrides) | {HORIZON: task.horizon}
     task = _bare(task).with_parameters(parameters)
     return Fingerprint(dict(env_args), parameters, _program(task, control), _episodes(task, control))
@@ -110,37 +115,39 @@ def _changed(task: Task) -> dict[str, float]:
 
 
 def _program(task: Task, control: Control | None) -> Program | None:
-    if task.on_host:
+    if task.is_gym:
         return None
     return _lowered(_bare(task).with_parameters(fixed_part(task, _changed(task))), control)
 
 
 @cache
 def _lowered(task: Task, control: Control | None) -> Program | None:
-    check_dynamics(task, ())
+    task.shapes()  # this refuses a faulty task in plain words
     actions = task.actions
     # The defaults and the bounds are no inputs of a step, so they are made constants of the program.
     defaults = [*task.parameters.values(), *getattr(actions, "low", ()), *getattr(actions, "high", ()), actions.size]
 
-    def first_steps(key: jax.Array, physics: Physics, action: jax.Array, time: jax.Array, spent: jax.Array) -> Any:
-        obs, state = task.reset(key, physics)
+    def first_steps(
+        key: jax.Array, task_params: TracedParameters, action: jax.Array, time: jax.Array, spent: jax.Array
+    ) -> Any:
+        obs, state = task.reset(key, task_params)
         if control is not None:
             return control(jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), obs), key, time, spent)
-        step = task.step(key, jax.tree.map(jnp.asarray, state), action, physics)
-        return obs, state, task.reset(key, physics, training=True), step, [np.float32(each) for each in defaults]
+        step = task.step(key, jax.tree.map(jnp.asarray, state), action, task_params)
+        return obs, state, task.reset(key, task_params, training=True), step, [np.float32(each) for each in defaults]
 
     key = jax.eval_shape(jax.random.key, 0)
     action = jax.eval_shape(actions.idle)
     with blame(task.name, "tracing it"), task.arithmetic() if task.float64 else nullcontext():
-        return program_of(first_steps, key, task.physics, action, np.int32(0), np.float32(0))
+        return program_of(first_steps, key, task.traced_parameters, action, np.int32(0), np.float32(0))
 
 
 @cache
 def _episodes(task: Task, control: Control | None) -> list[list[float]]:
     """For each of a few episodes with random actions: its mean cost, its mean observation, and any control's action."""
-    if task.on_host:
+    if isinstance(task, GymTask):
         return _gym_episodes(task, control)
-    simulator, physics = prepare(_bare(task), _changed(task))
+    simulator, task_params = prepare(_bare(task), _changed(task))
     steps = min(task.horizon, _STEPS)
     # NumPy draws these, since JAX's generator would double the time to compile.
     random = np.random.RandomState(0)
@@ -151,12 +158,12 @@ def _episodes(task: Task, control: Control | None) -> list[list[float]]:
         episode, is_over = carry
         key = jax.random.key(drawn[0], impl="threefry2x32")
         chosen = control(episode.obs, key, episode.time, jnp.float32(0)) if control else 0.0
-        episode, outcome = simulator.step(key, episode, task.actions.decode(drawn[1]), physics)
+        episode, outcome = simulator.step(key, episode, task.actions.decode(drawn[1]), task_params)
         numbers = jnp.stack([outcome.cost, _one_number(episode.obs), _one_number(jnp.asarray(chosen, jnp.float32))])
         return (episode, is_over | outcome.done), jnp.where(is_over, 0.0, numbers)
 
     def play(seeds: jax.Array, actions: jax.Array) -> jax.Array:
-        start = simulator.reset(jax.random.key(~seeds[0], impl="threefry2x32"), physics)
+        start = simulator.reset(jax.random.key(~seeds[0], impl="threefry2x32"), task_params)
         return jax.lax.scan(step, (start, jnp.array(False)), (seeds, actions))[1].mean(axis=0)
 
     options = devices.compiler_options(jax.local_devices()[0], brief=True)
@@ -164,7 +171,7 @@ def _episodes(task: Task, control: Control | None) -> list[list[float]]:
         return list(np.asarray(jax.jit(jax.vmap(play), compiler_options=options)(seeds, actions), float).tolist())
 
 
-def _gym_episodes(task: Any, control: Control | None) -> list[list[float]]:
+def _gym_episodes(task: GymTask, control: Control | None) -> list[list[float]]:
     found = task.findings
     rows = [
         [float(np.mean([now.cost for now in each])), float(np.mean([np.abs(now.flat) + now.flat / 2 for now in each]))]

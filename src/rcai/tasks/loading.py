@@ -16,23 +16,22 @@ from rcai import floats
 from rcai.deferred import import_gymnax
 from rcai.errors import InputError, unknown
 from rcai.notices import Notice
-from rcai.simulation.horizon import with_horizon
+from rcai.simulation.survey import with_horizon
 from rcai.simulation.task import Task
-from rcai.store.sources import Bundle, File, Source, source_hash
+from rcai.store.sources import File, Source, source_hash
+from rcai.tasks.fingerprinting import behaviour, check_fingerprint, fixed_part
 from rcai.tasks.foreign import refuse_name
 from rcai.tasks.gym import PREFIX as GYM
+from rcai.tasks.gym.task import GymTask, gym_task
 from rcai.tasks.hazards import PLACES
 from rcai.usercode.finding import Exercise, find_source, packaged_data, with_files_read
 from rcai.usercode.origins import MAIN_MODULE, is_input, is_installed
 from rcai.usercode.privacy import is_secret_file, refuse_secrets
 from rcai.usercode.running import Code, run_source
 from rcai.usercode.telling import notices_on
-from rcai.usercode.watching import Seen, watching
 
 PLAYGROUND = "playground"
 _OPENED_BY_COMPILED_CODE = (".h5", ".hdf5", ".nc", ".parquet", ".feather", ".arrow", ".xml")
-_PACKAGED: dict[Any, tuple[tuple[str, str], ...]] = {}
-"""For each environment from Gym's registry, the tables of data that it has read from an installed package."""
 
 
 def locate(
@@ -61,7 +60,7 @@ def locate(
     refuse_name(spec)
     if not colon:
         raise unknown("task", spec, [*also, *registered])
-    return _locate_own(spec, _text(env_args), env_params or {})
+    return _locate_users(spec, _text(env_args), env_params or {})
 
 
 def _locate_playground(wanted: str) -> dict[str, Any]:
@@ -77,8 +76,11 @@ def _locate_registered(spec: str, env_args: str, env_params: Mapping[str, Any]) 
     top = package.partition(".")[0]
     found = None if package.endswith(".py") or not top else importlib.util.find_spec(top)
     if package and not (found and is_installed(found.origin or "own.py")):
-        return _locate_own(spec.removeprefix(GYM), env_args, env_params, GYM)
-    task, seen = _registered(spec, env_args)
+        return _locate_users(spec.removeprefix(GYM), env_args, env_params, GYM)
+    task = _registered(spec, env_args)
+    with suppress(InputError):  # whoever runs the task reports its fault
+        behaviour(task)
+    seen = task.env.seen
     versions = _versions(_distributions(_modules_of(task) | {top}))
     identity = {"env": spec, "env_hash": None, "env_version": versions or None, "host": True}
     here = Path("task.py").absolute()
@@ -87,24 +89,16 @@ def _locate_registered(spec: str, env_args: str, env_params: Mapping[str, Any]) 
         return identity, None
     # The task reads a file of the user's. Its copy holds no code, but only the hash of each such file.
     exercise = _exercise(env_args, env_params, GYM, [])
-    source, trial = with_files_read(spec.removeprefix(GYM), Bundle(b"", "", in_place=True), exercise)
+    source, trial = with_files_read(spec.removeprefix(GYM), Source(b"", "", in_place=True), exercise)
     if trial.failure is not None:
         raise trial.failure
     return (identity | {"env_hash": source_hash(source)}, source) if source.outside else (identity, None)
 
 
 @cache
-def _registered(name: str, env_args: str) -> tuple[Task, Seen]:
-    """An installed task of Gym's registry, and the files that it used in its first episodes."""
-    from rcai.tasks.fingerprinting import behaviour
-    from rcai.tasks.gym.task import gym_task
-
-    with watching() as seen:
-        task = gym_task(name, json.loads(env_args), Code(name))
-        with suppress(InputError):  # whoever runs the task reports its fault
-            behaviour(task)
-    _PACKAGED[task.env] = packaged_data(seen)
-    return task, seen
+def _registered(name: str, env_args: str) -> GymTask:
+    """An installed task of Gym's registry."""
+    return gym_task(name, json.loads(env_args), Code(name))
 
 
 def texts_among(value: Any) -> list[str]:
@@ -124,21 +118,20 @@ def _named_for_compiled_code(env_args: str) -> list[str]:
 
 def data_read(task: Task, source: Source | None) -> list[File]:
     """The data files that a task is known to read: all but its code, and those that are named as secrets."""
-    if source is None:
-        found = []
-        packaged = _PACKAGED.get(task.env, ()) if task.on_host else ()
-    else:
-        found = [file for file in source.files() if not (file.path.endswith(".py") or is_secret_file(Path(file.path)))]
-        packaged = source.packaged
+    files = source.files() if source else []
+    found = [file for file in files if not (file.path.endswith(".py") or is_secret_file(Path(file.path)))]
+    packaged = source.packaged if source else ()
+    if source is None and isinstance(task, GymTask) and task.findings:  # its trial episodes show what it reads
+        packaged = packaged_data(task.env.seen)
     return [*found, *(File("outside", name, digest) for name, digest in packaged)]
 
 
 def _modules_of(task: Any) -> set[str]:
     """Those that define its classes."""
+    if isinstance(task, GymTask):
+        return set(task.outline.modules)
     from rcai.tasks.gymnax.base import layers
 
-    if task.on_host:
-        return set(task.outline.modules)
     return {kind.__module__ for layer in layers(task.env.inner) for kind in type(layer).__mro__}
 
 
@@ -151,14 +144,13 @@ def _text(values: Mapping[str, Any] | None) -> str:
     return json.dumps(values or {}, sort_keys=True)
 
 
-def _exercise(env_args: str, env_params: Mapping[str, Any], prefix: str, built: list[Any]) -> Exercise:
+def _exercise(env_args: str, env_params: Mapping[str, Any], prefix: str, built: list[Task]) -> Exercise:
     """A function that builds the task of some code, adds it to `built`, and returns how it behaves."""
-    from rcai.tasks.fingerprinting import behaviour, fixed_part
 
     def exercise(code: Code) -> object:
-        if built and built[-1].on_host:  # only the last run's worker goes on to train or evaluate
-            built[-1].env.close()
-        task = _own_task(code, env_args, prefix)
+        if built and isinstance(built[-1], GymTask):  # only the last run's worker goes on to train or evaluate
+            built[-1].env.pool.close()
+        task = _users_task(code, env_args, prefix)
         built.append(task)
         with code.starting():
             for path in filter(os.path.isfile, _named_for_compiled_code(env_args)):
@@ -179,10 +171,10 @@ def with_other_arguments(settings: Mapping[str, Any], source: Source) -> Source:
     return dataclasses.replace(found, fingerprint=None)
 
 
-def _locate_own(
+def _locate_users(
     spec: str, env_args: str, env_params: Mapping[str, Any], prefix: str = ""
 ) -> tuple[dict[str, Any], Source]:
-    built: list[Any] = []
+    built: list[Task] = []
     exercise = _exercise(env_args, env_params, prefix, built)
     (name, source), float64 = floats.in_own_precision(spec.rpartition(":")[0], lambda: find_source(spec, exercise))
     modules = {module for task in built for module in _modules_of(task)}
@@ -190,7 +182,7 @@ def _locate_own(
     if source.in_place:
         modules.add(where)
     identity: dict[str, Any] = {"env": prefix + name, "env_hash": source_hash(source)}
-    if any(task.on_host for task in built):
+    if any(task.is_gym for task in built):
         identity["host"] = True
     elif float64:
         identity["float64"] = True
@@ -200,10 +192,9 @@ def _locate_own(
 
 
 @cache
-def _own_task(code: Code, env_args: str, prefix: str) -> Task:
+def _users_task(code: Code, env_args: str, prefix: str) -> Task:
     """With the `prefix` gym:, the code registers the task."""
     import_gymnax()
-    from rcai.tasks.gym.task import gym_task
     from rcai.tasks.gymnax.building import own_task
 
     return gym_task(prefix + code.name, json.loads(env_args), code) if prefix else own_task(code, json.loads(env_args))
@@ -249,22 +240,20 @@ def load(settings: Mapping[str, Any], source: Source | None) -> Task:
     if source is None:
         return _load(name, _text(settings.get("env_args")), settings.get("hazard"))
     with floats.loading_task(bool(settings.get("float64"))):
-        return _load_own(settings, source)
+        return _load_users(settings, source)
 
 
-def _load_own(settings: Mapping[str, Any], source: Source) -> Task:
+def _load_users(settings: Mapping[str, Any], source: Source) -> Task:
     name = settings["env"]
     env_args = _text(settings.get("env_args"))
     prefix = GYM if name.startswith(GYM) else ""
-    own_args = _text(source.fingerprint.env_args) if source.fingerprint else env_args
-    code = run_source(name.removeprefix(prefix), source, own_args)
+    first_args = _text(source.fingerprint.env_args) if source.fingerprint else env_args
+    code = run_source(name.removeprefix(prefix), source, first_args)
     if source.fingerprint:
-        from rcai.tasks.fingerprinting import check_fingerprint
-
-        check_fingerprint(name, source.fingerprint, _own_task(code, own_args, prefix))
-    if env_args != own_args:  # a new variant starts from this copy, and the files that it reads are not the old one's
+        check_fingerprint(name, source.fingerprint, _users_task(code, first_args, prefix))
+    if env_args != first_args:  # a new variant starts from this copy, and the files that it reads are not the old one's
         code = run_source(name.removeprefix(prefix), dataclasses.replace(source, home=None), env_args)
-    return _with_remarks(_own_task(code, env_args, prefix), notices_on(name, source))
+    return _with_remarks(_users_task(code, env_args, prefix), notices_on(name, source))
 
 
 @cache
@@ -279,7 +268,7 @@ def _load(name: str, env_args: str, hazard: str | None) -> Task:
 
         return playground_task(name, hazard)
     if name.startswith(GYM):
-        return _registered(name, env_args)[0]
+        return _registered(name, env_args)
 
     import_gymnax()
     from rcai.tasks.gymnax.building import registered_task
@@ -289,9 +278,9 @@ def _load(name: str, env_args: str, hazard: str | None) -> Task:
 
 def configure(task: Task, settings: Mapping[str, Any]) -> Task:
     """Apply the settings that every task takes, and refuse those that this one does not."""
-    if settings.get("env_args") and not getattr(task.env, "takes_arguments", False):
+    if settings.get("env_args") and not task.env.takes_arguments:
         raise InputError(f"{task.name} has no constructor to take --env-arg. Set its parameters with --env-param.")
-    if settings.get("hazard") and not hasattr(task.env, "hazard"):
+    if settings.get("hazard") and not task.env.takes_hazard:
         raise InputError("--hazard is for Playground's tasks, such as playground:CheetahRun. Leave it out.")
     task = with_horizon(task, settings.get("horizon"), settings.get("env_params") or {})
     return dataclasses.replace(task, truncate_at_limit=True) if settings.get("truncate_at_limit") else task

@@ -14,6 +14,8 @@ Found = tuple[Options, Source | None]
 
 
 class Copies:
+    """The tasks and learners that one command has found so far."""
+
     def __init__(self) -> None:
         self._tasks: dict[tuple[str, str], dict[str, Found]] = {}
         self.learner = cache(Algorithm.named)

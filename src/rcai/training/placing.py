@@ -12,11 +12,11 @@ from typing import Any
 
 from rcai.errors import InputError, RunError
 from rcai.evaluation.controllers import control_of, controller_source
+from rcai.evaluation.held_out import task_of
 from rcai.simulation.task import Task
 from rcai.store import files
 from rcai.store.folder import Folder, Variant, identity_of
 from rcai.store.sources import Source
-from rcai.tasks import load_task
 from rcai.tasks.fingerprinting import Control, behaviour, check_fingerprint, take_fingerprint
 from rcai.training.variants import place
 from rcai.usercode.privacy import refuse_secrets
@@ -35,18 +35,19 @@ class Placed:
     variant: Variant
     source: Source | None
     controller: Source | None = None
-    notes: tuple[str, ...] = ()
 
     def task(self) -> Task:
-        settings = self.variant.settings
-        return load_task(settings, self.source).with_parameters(settings["env_params"])
+        """The task at its nominal parameters."""
+        return task_of(self.variant, self.source)
 
     def control(self) -> Control | None:
+        """The controller, as its fingerprint is taken."""
         if self.controller is None:
             return None
         return control_of(self.variant.settings["controller"], self.controller, self.task())
 
     def with_settings(self, settings: dict[str, Any]) -> "Placed":
+        """The same, with these settings changed."""
         return replace(self, variant=replace(self.variant, settings=self.variant.settings | settings))
 
 
@@ -58,7 +59,7 @@ def place_with_code(folder: Folder, wanted: Placed, name_is_derived: bool) -> Pl
         wanted = _with_the_folders_controller(folder, wanted, wanted.controller)
     variant = place(folder, wanted.variant, name_is_derived)
     if folder.get(variant.name) is None:
-        refuse_secrets(variant.settings.get("env_args"))
+        refuse_secrets(variant.config.env_args)
         source = _fingerprinted(wanted.source, wanted, lambda: None)
         return Placed(variant, source, _fingerprinted(wanted.controller, wanted, wanted.control))
 
@@ -74,7 +75,7 @@ def place_with_code(folder: Folder, wanted: Placed, name_is_derived: bool) -> Pl
 def _fingerprinted(source: Source | None, wanted: Placed, control: Callable[[], Control | None]) -> Source | None:
     if source is None or not source.repeatable:
         return source
-    env_args = wanted.variant.settings.get("env_args") or {}
+    env_args = wanted.variant.config.env_args
     fingerprint = take_fingerprint(wanted.task(), env_args, control())
     return replace(source, fingerprint=fingerprint, home=None)  # it is the new variant's copy now
 

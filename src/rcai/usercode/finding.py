@@ -4,14 +4,13 @@ import dataclasses
 import importlib
 import importlib.util
 import os
-import posixpath
 import sys
 from collections.abc import Callable, Iterable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 from rcai.errors import InputError
-from rcai.store.sources import Bundle, File
+from rcai.store.sources import File, Source
 from rcai.usercode import running, scratch, workspace
 from rcai.usercode.origins import TABLE_SUFFIXES, blame, is_input, is_installed, own_modules
 from rcai.usercode.running import Code, Imports, Main
@@ -33,12 +32,13 @@ class Trial(NamedTuple):
     failure: InputError | None = None
 
     def is_like(self, other: "Trial") -> bool:
+        """Whether the two runs went alike, as far as their exercise can tell."""
         is_comparable = self.behaviour is not None and other.behaviour is not None
         is_same = self.behaviour == other.behaviour or not is_comparable
         return is_same and (self.failure is None) == (other.failure is None)
 
 
-def try_out(run: Callable[[], Code], exercise: Exercise) -> Trial:
+def _try_out(run: Callable[[], Code], exercise: Exercise) -> Trial:
     code = None
     with watching() as seen:
         try:
@@ -49,6 +49,8 @@ def try_out(run: Callable[[], Code], exercise: Exercise) -> Trial:
 
 
 class _Place(NamedTuple):
+    """A main file, and a package that it may belong to."""
+
     file: Path
     package: str
     root: Path | None
@@ -62,7 +64,7 @@ def names_an_object(spec: str) -> bool:
     return ":" in spec.removeprefix(Path(spec).drive)
 
 
-def find_source(spec: str, exercise: Exercise = lambda code: None) -> tuple[str, Bundle]:
+def find_source(spec: str, exercise: Exercise = lambda code: None) -> tuple[str, Source]:
     """For FILE.py:OBJECT or MODULE:OBJECT: the name to record, which holds no folder, and a copy of the code.
 
     `exercise` should use the object once, so that what it imports or reads only then is found too. If it raises an
@@ -78,11 +80,11 @@ def find_source(spec: str, exercise: Exercise = lambda code: None) -> tuple[str,
     except OSError as error:
         raise InputError(f"Cannot read the file {where}: {error.strerror}. Check the path.") from error
     if not is_file and is_installed(str(file)):
-        return name, with_files_read(name, Bundle(main, file.name, in_place=True), exercise)[0]
+        return name, with_files_read(name, Source(main, file.name, in_place=True), exercise)[0]
 
     def run_original(place: _Place) -> Trial:
         code = Code(name, _Originals(place.root, place.also))
-        return try_out(lambda: code.run(Main(main, str(file), place.package)), exercise)
+        return _try_out(lambda: code.run(Main(main, str(file), place.package)), exercise)
 
     failures = []
     for place in places:
@@ -98,13 +100,13 @@ def find_source(spec: str, exercise: Exercise = lambda code: None) -> tuple[str,
     if any(is_input(Path(path), file, is_near=False) for path in original.seen.written.values()):
         original = run_original(place)  # it may have made a cache of its own, which every later run will read
 
-    bundle, copy = with_files_read(name, _first_copy(main, place, original), exercise)
+    source, copy = with_files_read(name, _first_copy(main, place, original), exercise)
     if copy.is_like(original):
-        return name, bundle
+        return name, source
     if original.failure is not None:
         raise original.failure
     if copy.failure is None and not all(run_original(place).is_like(original) for _ in range(_REPEATS)):
-        return name, dataclasses.replace(bundle, repeatable=False)
+        return name, dataclasses.replace(source, repeatable=False)
     fault = str(copy.failure).removeprefix(f"{name}: ")
     how = f"fails where the original runs ({fault})" if copy.failure else "does not behave as the original does"
     raise InputError(
@@ -113,7 +115,7 @@ def find_source(spec: str, exercise: Exercise = lambda code: None) -> tuple[str,
     )
 
 
-def _first_copy(main: bytes, place: _Place, original: Trial) -> Bundle:
+def _first_copy(main: bytes, place: _Place, original: Trial) -> Source:
     """The code with every file that it read. Only running this copy shows which of their paths move with the code."""
     modules = _modules_of(original)
     written = set(original.seen.written.values())
@@ -123,23 +125,20 @@ def _first_copy(main: bytes, place: _Place, original: Trial) -> Bundle:
         for given, path in original.seen.read.items()
         if path not in written and is_input(Path(path), place.file, any(map(Path(path).is_relative_to, near)))
     }
-    paths = {*modules.values(), *data.values()} - {place.file}
-    root = Path(place.file.anchor)
     room = workspace.MAX_BYTES
-    described = []
+    files = []
+    paths = {*modules.values(), *data.values()} - {place.file}
     for path in sorted(paths, key=lambda path: (path not in modules.values(), path.stat().st_size, path)):
-        described.append(workspace.describe(path, path.relative_to(root).as_posix(), place.file, room))
-        room -= len(described[-1].content)
-    relative = [given for given in (*data, *original.seen.listed) if not os.path.isabs(given)]
-    bundle = Bundle(
+        files.append(workspace.describe(path, str(path), place.file, room))
+        room -= len(files[-1].content)
+    source = Source(
         main=main,
-        main_path=place.file.relative_to(root).as_posix(),
+        main_path=str(place.file),
         package=place.package if modules else "",
-        modules=tuple(sorted((module, path.relative_to(root).as_posix()) for module, path in modules.items())),
-        start_in=Path.cwd().relative_to(root).as_posix() if relative else None,
-        origin=str(root),
+        modules=tuple(sorted((module, str(path)) for module, path in modules.items())),
+        start_in=None if all(map(os.path.isabs, (*data, *original.seen.listed))) else os.getcwd(),
     )
-    return _holding(bundle, described, _listed(original.seen, described, root))
+    return _holding(source, Path.cwd(), files, original.seen.listed.values(), written)
 
 
 def _modules_of(trial: Trial) -> dict[str, Path]:
@@ -157,52 +156,31 @@ def _placed(path: Path, near: list[Path]) -> Path:
     return path if any(map(path.is_relative_to, near)) else _real(path)
 
 
-def _listed(seen: Seen, read: Iterable[File], root: Path) -> list[str]:
-    """In each folder that the code listed and read from, the files with the suffix of one that it read."""
-    kinds = {((root / file.path).parent, PurePosixPath(file.path).suffix) for file in read if file.digest}
-    return [
-        entry.relative_to(root).as_posix()
-        for folder, suffix in kinds
-        if str(folder) in seen.listed.values() and suffix not in ("", ".py")
-        for entry in folder.glob(f"*{suffix}")
-        if str(entry) not in seen.written.values()
-    ]
-
-
-def with_files_read(name: str, bundle: Bundle, exercise: Exercise) -> tuple[Bundle, Trial]:
+def with_files_read(name: str, source: Source, exercise: Exercise) -> tuple[Source, Trial]:
     """Run a copy once, and return it with just the files that it read. It takes any that it lacks from the original."""
-    running.check_may_run(name, bundle)
-    trial = try_out(lambda: running.run_afresh(name, bundle), exercise)
+    running.check_may_run(name, source)
+    trial = _try_out(lambda: running.run_afresh(name, source), exercise)
     if trial.code is None or trial.code.workspace is None:
-        return bundle, trial
+        return source, trial
     space = trial.code.workspace
-    read = {space.path_of(path) for path in trial.seen.read.values()} | {path for _, path in bundle.modules}
-    written = {space.path_of(path) or given for given, path in trial.seen.written.items()}
-    used = [file for file in bundle.files() if file.path in read or file.where == "outside"]
+    seen = trial.seen
+    read = {space.path_of(path) for path in seen.read.values()} | {path for _, path in source.modules}
+    written = {space.path_of(path) or given for given, path in seen.written.items()}
+    used = [file for file in source.files() if file.path in read or file.where == "outside"]
     used = [file for file in (*used, *space.added()) if file.path not in written]
-    seen_here = Seen(
-        written={given: _outside(space, path) for given, path in trial.seen.written.items()},
-        listed={given: _outside(space, path) for given, path in trial.seen.listed.items() if space.path_of(path)},
-    )
-    near = [file._replace(path=_from_root(space, file.path)) for file in used if file.where != "outside"]
-    opened = trial.seen.read | trial.seen.listed
-    relative = [given for given, path in opened.items() if space.path_of(path) and not os.path.isabs(given)]
-    root = Path(space.original.anchor)
-    if bundle.in_place:
-        settled = dataclasses.replace(bundle, outside=_pairs(used, "outside"), later=(), home=None)
+    if source.in_place:
+        settled = dataclasses.replace(source, outside=_pairs(used, "outside"), later=(), home=None)
     else:
-        at_the_root = dataclasses.replace(
-            bundle,
-            main_path=_from_root(space, bundle.main_path),
-            modules=tuple((module, _from_root(space, path)) for module, path in bundle.modules),
-            start_in=_from_root(space, bundle.start_in) if bundle.start_in and relative else None,
-            folders=tuple(_from_root(space, path) for path in bundle.folders),
-            origin=str(root),
-        )
-        outside = [file for file in used if file.where == "outside"]
-        settled = _holding(at_the_root, near + outside, _listed(seen_here, near, root))
-    _keep_for_reuse(name, bundle, settled, trial, exercise)
-    return dataclasses.replace(settled, packaged=packaged_data(trial.seen)), trial
+        opened = (given for given, path in (seen.read | seen.listed).items() if space.path_of(path))
+        start_in = None if all(map(os.path.isabs, opened)) else source.start_in
+        listed = filter(None, map(space.path_of, seen.listed.values()))
+        settled = _holding(dataclasses.replace(source, start_in=start_in), space.original, used, listed, written)
+
+    # An earlier run of the same copy saves compiling again, unless its surroundings have changed since.
+    may_be_reused = running.has_run(name, settled) and trial.behaviour is not None
+    if not (may_be_reused and _try_out(lambda: running.run_source(name, settled), exercise).is_like(trial)):
+        running.forget(name, settled, but_for=trial.code if settled == source else None)
+    return dataclasses.replace(settled, packaged=packaged_data(seen)), trial
 
 
 def packaged_data(seen: Seen) -> tuple[tuple[str, str], ...]:
@@ -212,52 +190,47 @@ def packaged_data(seen: Seen) -> tuple[tuple[str, str], ...]:
     return tuple(sorted({(path.name, workspace.file_hash(path)) for path in tables if is_installed(str(path))}))
 
 
-def _outside(space: workspace.Workspace, absolute: str) -> str:
-    path = space.path_of(absolute)
-    return absolute if path is None else os.path.normpath(space.original / path)
-
-
-def _from_root(space: workspace.Workspace, path: str) -> str:
-    return Path(os.path.normpath(space.original / path)).relative_to(space.original.anchor).as_posix()
-
-
-def _keep_for_reuse(name: str, tried: Bundle, settled: Bundle, trial: Trial, exercise: Exercise) -> None:
-    """An earlier run of the same copy saves compiling again, unless its surroundings have changed since."""
-    may_be_reused = running.has_run(name, settled) and trial.behaviour is not None
-    if may_be_reused and try_out(lambda: running.run_source(name, settled), exercise).is_like(trial):
-        return
-    running.forget(name, settled)
-    if tried == settled and trial.code is not None:
-        running.reuse(name, settled, trial.code)
-
-
 def _pairs(files: Iterable[File], where: str) -> tuple[tuple[str, str], ...]:
     return tuple(sorted({(file.path, file.digest) for file in files if file.where == where}))
 
 
-def _holding(bundle: Bundle, files: list[File], listed: list[str]) -> Bundle:
-    """The bundle with just these files, and with its paths made relative to the deepest folder that holds them all."""
-    paths = [bundle.main_path, *(file.path for file in files if file.where != "outside")]
-    current = [] if bundle.start_in is None else [bundle.start_in]
-    base = posixpath.commonpath([*map(posixpath.dirname, paths), *current, *bundle.folders]) or "."
+def _holding(source: Source, folder: Path, files: list[File], listed: Iterable[str], written: Iterable[str]) -> Source:
+    """The source with just these files, and with its paths made relative to the deepest folder that holds them all.
 
-    def relative(path: str) -> str:
-        return posixpath.relpath(f"/{path}", f"/{base}")
+    The code has `listed` some folders, and has `written` some files. Every path is absolute, or starts from `folder`.
+    """
+
+    def absolute(path: str) -> Path:
+        return Path(os.path.normpath(folder / path))
+
+    near = [file for file in files if file.where != "outside"]
+    current = [] if source.start_in is None else [source.start_in]
+    parents = [absolute(path).parent for path in (source.main_path, *(file.path for file in near))]
+    base = os.path.commonpath([*parents, *map(absolute, [*current, *source.folders])])
+
+    def relative(path: str | Path) -> str:
+        return Path(os.path.relpath(folder / path, base)).as_posix()
+
+    # In a folder that it listed and read from, the code has seen every file with the suffix of one that it read.
+    listings = set(map(absolute, listed))
+    kinds = {(path.parent, path.suffix) for path in (absolute(file.path) for file in near if file.digest)}
+    kinds = {(parent, suffix) for parent, suffix in kinds if parent in listings and suffix not in ("", ".py")}
+    shown = {entry for parent, suffix in kinds for entry in parent.glob(f"*{suffix}")} - set(map(absolute, written))
 
     files = [file if file.where == "outside" else file._replace(path=relative(file.path)) for file in files]
-    return Bundle(
-        main=bundle.main,
-        main_path=relative(bundle.main_path),
-        package=bundle.package,
-        modules=tuple((module, relative(path)) for module, path in bundle.modules),
+    return Source(
+        main=source.main,
+        main_path=relative(source.main_path),
+        package=source.package,
+        modules=tuple((module, relative(path)) for module, path in source.modules),
         others=tuple(sorted({(file.path, file.content) for file in files if file.where == "kept"})),
         start_in=relative(current[0]) if current else None,
         outside=_pairs(files, "outside"),
         linked=_pairs(files, "linked"),
-        folders=tuple(map(relative, bundle.folders)),
-        variables=bundle.variables,
-        origin=os.path.normpath(Path(bundle.origin or "/") / base),
-        listed=tuple(sorted(map(relative, listed))),
+        folders=tuple(map(relative, source.folders)),
+        variables=source.variables,
+        origin=base,
+        listed=tuple(sorted(map(relative, shown))),
     )
 
 
@@ -301,7 +274,7 @@ class _Originals(Imports):
         importlib.invalidate_caches()
 
     def private_names(self) -> list[str]:
-        own = set(own_modules())
-        parents = {name.rsplit(".", depth)[0] for name in own for depth in range(1, name.count(".") + 1)}
+        names = set(own_modules())
+        parents = {name.rsplit(".", depth)[0] for name in names for depth in range(1, name.count(".") + 1)}
         folders = {name for name in parents if name in sys.modules and not vars(sys.modules[name]).get("__file__")}
-        return sorted(own | folders)
+        return sorted(names | folders)

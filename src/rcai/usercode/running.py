@@ -13,14 +13,14 @@ import threading
 import types
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rcai import floats
 from rcai.errors import InputError, unknown
-from rcai.store.sources import Bundle, content_hash
+from rcai.store.sources import Source, content_hash
 from rcai.usercode import scratch
 from rcai.usercode.origins import MAIN_MODULE, blame, is_installed
 from rcai.usercode.trust import check_trust
@@ -28,7 +28,7 @@ from rcai.usercode.watching import unwatched
 from rcai.usercode.workspace import Workspace, running
 
 _IMPORTING = threading.RLock()
-_RUNS: dict[tuple[str, Bundle, bool], list["Code"]] = {}
+_RUNS: dict[tuple[str, Source, bool], list["Code"]] = {}
 _is_a_worker: list[bool] = []
 
 
@@ -74,12 +74,12 @@ class Imports:
 class _Kept(Imports):
     """The modules of a copy, which lie in its workspace."""
 
-    def __init__(self, workspace: Workspace, bundle: Bundle) -> None:
-        self._files = {name: workspace.within(path) for name, path in bundle.modules}
+    def __init__(self, workspace: Workspace, source: Source) -> None:
+        self._files = {name: workspace.within(path) for name, path in source.modules}
         self._tops = {name.partition(".")[0] for name in self._files}
         self._counted = 0
         self._prefix = f"{workspace.inside}{os.sep}"
-        main = workspace.within(bundle.main_path)
+        main = workspace.within(source.main_path)
         # A process that the code spawns finds its modules by these folders alone.
         roots = {file.parents[name.count(".") + (file.name == "__init__.py")] for name, file in self._files.items()}
         super().__init__(sorted(map(str, roots)), [str(main.parent)])
@@ -93,8 +93,8 @@ class _Kept(Imports):
         if len(modules) != self._counted:  # it may have imported a module that the copy lacked
             self._counted = len(modules)
             files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in modules.items()}
-            own = (name for name, file in files.items() if isinstance(file, str) and file.startswith(self._prefix))
-            self._tops |= {name.partition(".")[0] for name in own if not name.startswith(MAIN_MODULE)}
+            inside = (name for name, file in files.items() if isinstance(file, str) and file.startswith(self._prefix))
+            self._tops |= {name.partition(".")[0] for name in inside if not name.startswith(MAIN_MODULE)}
         return [name for name in modules if name.partition(".")[0] in self._tops] if self._tops else []
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
@@ -144,6 +144,7 @@ class Code:
         self.namespace: Mapping[str, Any] = {}
         self.again: Callable[[], Code] | None = None
         self.imported_elsewhere: dict[str, str] = {}
+        self._lasting: ExitStack | None = None
 
     def module_files(self) -> dict[str, str]:
         """The file of each of the user's own modules that it has imported, here or in another process."""
@@ -171,13 +172,21 @@ class Code:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Call into the code within this, since a function may import or read when it is called.
-
-        A worker may enter this once and stay in it.
-        """
+        """Call into the code within this, since a function may import or read when it is called."""
         imports: AbstractContextManager[None] = self.imports.active() if self.imports else nullcontext()
         with imports, running(self.workspace):
             yield
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """In a worker, the code is not `active` within this, and is so from its end on."""
+        if self._lasting:
+            self._lasting.close()
+        try:
+            yield
+        finally:
+            self._lasting = ExitStack()
+            self._lasting.enter_context(self.active())
 
     @contextmanager
     def starting(self) -> Iterator[None]:
@@ -225,18 +234,18 @@ class Code:
         with self.active():
             for name in imports.module_names:  # also those that it imports only when it is called
                 importlib.import_module(name)
-        own = imports.modules
+        modules = imports.modules
 
         @functools.wraps(function, updated=())
         def call(*arguments: Any, **keywords: Any) -> Any:
-            put_aside = {name: sys.modules[name] for name in own if name in sys.modules}
-            sys.modules.update(own)
+            put_aside = {name: sys.modules[name] for name in modules if name in sys.modules}
+            sys.modules.update(modules)
             try:
                 return function(*arguments, **keywords)
             except ModuleNotFoundError:  # it needs a module that no trial episode imported
                 return self.bound(function)(*arguments, **keywords)
             finally:
-                for name in own:
+                for name in modules:
                     sys.modules.pop(name, None)
                 sys.modules.update(put_aside)
 
@@ -291,51 +300,47 @@ def run_in_a_spawned_process(pickled: bytes) -> None:
         sys.modules.update(code.imports.modules)
 
 
-def run_source(name: str, bundle: Bundle, arguments: str | None = None) -> Code:
+def run_source(name: str, source: Source, arguments: str | None = None) -> Code:
     """Run a copy of a user's code, once in this process. A stored copy must be trusted.
 
     A task has a run for each set of `arguments`, so that the files which one set reads are not kept for another.
     """
-    check_may_run(name, bundle)
+    check_may_run(name, source)
     with unwatched():
-        runs = _RUNS.setdefault(_key(name, bundle), [])
+        runs = _RUNS.setdefault(_key(name, source), [])
         fitting = [each for each in runs if None in (arguments, each.arguments) or each.arguments == arguments]
-        code = next((each for each in fitting if each.workspace and each.workspace.suits(bundle)), None)
+        code = next((each for each in fitting if each.workspace and each.workspace.suits(source)), None)
     if code is None:
-        runs.append(code := run_afresh(name, bundle))
+        runs.append(code := run_afresh(name, source))
     code.arguments = code.arguments or arguments
     assert code.workspace is not None
     with unwatched():
-        code.workspace.check_originals(bundle)
-    if bundle.home is not None:
-        code.workspace.keep_in(bundle.home)
+        code.workspace.check_originals(source)
+    if source.home is not None:
+        code.workspace.keep_in(source.home)
     return code
 
 
-def _key(name: str, bundle: Bundle) -> tuple[str, Bundle, bool]:
-    return name, bundle, floats.task_gets_float64()
+def _key(name: str, source: Source) -> tuple[str, Source, bool]:
+    return name, source, floats.task_gets_float64()
 
 
-def has_run(name: str, bundle: Bundle) -> bool:
-    return bool(_RUNS.get(_key(name, bundle)))
+def has_run(name: str, source: Source) -> bool:
+    """Whether this process has run an equal copy."""
+    return bool(_RUNS.get(_key(name, source)))
 
 
-def forget(name: str, bundle: Bundle) -> None:
-    """Have `run_source` run the copy again."""
-    _RUNS.pop(_key(name, bundle), None)
+def forget(name: str, source: Source, but_for: Code | None = None) -> None:
+    """Have `run_source` run the copy again, or else return `but_for`, which `run_afresh` made of an equal one."""
+    _RUNS[_key(name, source)] = [but_for] if but_for else []
 
 
-def reuse(name: str, bundle: Bundle, code: Code) -> None:
-    """Have `run_source` return `code`, which `run_afresh` made of an equal bundle."""
-    _RUNS[_key(name, bundle)] = [code]
-
-
-def check_may_run(name: str, bundle: Bundle) -> None:
+def check_may_run(name: str, source: Source) -> None:
     """Refuse a stored copy that the user does not trust, or whose environment variables have changed."""
     with unwatched():
-        if _installed_module(name, bundle) is None:
-            check_trust(name, bundle)
-    for variable, digest in bundle.variables:
+        if _installed_module(name, source) is None:
+            check_trust(name, source)
+    for variable, digest in source.variables:
         if variable not in os.environ or hashlib.sha256(os.fsencode(os.environ[variable])).hexdigest() != digest:
             raise InputError(
                 f"{name} depends on the environment variable {variable}, which is unset or has changed since "
@@ -343,45 +348,45 @@ def check_may_run(name: str, bundle: Bundle) -> None:
             )
 
 
-def run_afresh(name: str, bundle: Bundle) -> Code:
+def run_afresh(name: str, source: Source) -> Code:
     """Run a copy in a new workspace. The caller must have called `check_may_run`."""
-    workspace = Workspace(name, bundle)
+    workspace = Workspace(name, source)
     with unwatched():
-        workspace.check_originals(bundle)
-    if bundle.in_place:
-        return Code(name, workspace=workspace).run(_main_in_place(name, bundle))
-    start_in = None if bundle.start_in is None else workspace.within(bundle.start_in)
-    code = Code(name, _Kept(workspace, bundle), workspace, start_in)
-    return code.run(Main(bundle.main, str(workspace.within(bundle.main_path)), bundle.package))
+        workspace.check_originals(source)
+    if source.in_place:
+        return Code(name, workspace=workspace).run(_main_in_place(name, source))
+    start_in = None if source.start_in is None else workspace.within(source.start_in)
+    code = Code(name, _Kept(workspace, source), workspace, start_in)
+    return code.run(Main(source.main, str(workspace.within(source.main_path)), source.package))
 
 
-def _installed_module(name: str, bundle: Bundle) -> str | None:
+def _installed_module(name: str, source: Source) -> str | None:
     """The module that `name` names, if it is installed just as the copy has it."""
     where = name.rpartition(":")[0]
-    if not bundle.in_place or not bundle.main or where.endswith(".py"):
+    if not source.in_place or not source.main or where.endswith(".py"):
         return None
     # Looking for a module imports the packages above it, so those must be installed.
     top = _find_module(where.partition(".")[0])
     found = _find_module(where) if top and is_installed(top.origin or "own.py") else None
-    if found and found.origin and content_hash(Path(found.origin).read_bytes()) == content_hash(bundle.main):
+    if found and found.origin and content_hash(Path(found.origin).read_bytes()) == content_hash(source.main):
         return where
     return None
 
 
-def _main_in_place(name: str, bundle: Bundle) -> Main | str | None:
+def _main_in_place(name: str, source: Source) -> Main | str | None:
     """A lone file gets its bare name as `__file__`, and so works in the current folder."""
     where = name.rpartition(":")[0]
-    if not bundle.main:
+    if not source.main:
         return None
-    if module := _installed_module(name, bundle):
+    if module := _installed_module(name, source):
         return module
     if where.endswith(".py"):
-        return Main(bundle.main, where, "")
+        return Main(source.main, where, "")
     # The copy of a module is that file alone, so it imports the rest of its package from where that lies.
     if "" not in sys.path:
         sys.path.append("")
     found = _find_module(where)
-    return Main(bundle.main, where, (found.parent or "") if found else "")
+    return Main(source.main, where, (found.parent or "") if found else "")
 
 
 def _find_module(module: str) -> ModuleSpec | None:

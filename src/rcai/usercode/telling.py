@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from rcai.notices import Notice
-from rcai.store.sources import Bundle, File, content_hash
+from rcai.store.sources import File, Source, content_hash
 from rcai.usercode.privacy import is_secret_file
 from rcai.usercode.workspace import has_changed, original_folder, original_of
 
 _MOST_NAMED = 8
 
 
-def notices_on(name: str, bundle: Bundle) -> tuple[Notice, ...]:
+def notices_on(name: str, source: Source) -> tuple[Notice, ...]:
     """The ways in which the copy of the code called `name` falls short."""
     notices = []
-    first_read = [file for file in bundle.files() if file not in bundle.later]
+    first_read = [file for file in source.files() if file not in source.later]
     if lacking := [file.name for file in first_read if file.where != "kept" and not is_secret_file(Path(file.path))]:
         fact = f"{name} reads {some_of(lacking)} in place, and the results folder keeps no copy."
         notices.append(Notice("file-not-copied", fact, "Leave such a file where it is, and do not edit it."))
-    if not bundle.repeatable:
+    if not source.repeatable:
         fact = (
             f"{name} differs from one run of its file to the next, so rcai cannot check its copy, and each command "
             "meets another version of it."
@@ -32,34 +32,34 @@ def some_of(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + more
 
 
-def contents(name: str, bundle: Bundle) -> tuple[list[str], list[str]]:
+def contents(name: str, source: Source) -> tuple[list[str], list[str]]:
     """The names of the files that the copy holds, and of those that it reads in place."""
-    kept = [file.name for file in bundle.files() if file.where == "kept"]
+    kept = [file.name for file in source.files() if file.where == "kept"]
     kept.sort(key=lambda name: not name.endswith(".py"))
-    main = [_main_file(name, bundle).name] if bundle.main else []
-    return main + kept, [file.name for file in bundle.files() if file.where != "kept"]
+    main = [_main_file(name, source).name] if source.main else []
+    return main + kept, [file.name for file in source.files() if file.where != "kept"]
 
 
-def _main_file(name: str, bundle: Bundle) -> File:
+def _main_file(name: str, source: Source) -> File:
     where = name.removeprefix("gym:").rpartition(":")[0]
-    path = where if bundle.in_place and where.endswith(".py") else bundle.main_path
-    return File("kept", path, content_hash(bundle.main))
+    path = where if source.in_place and where.endswith(".py") else source.main_path
+    return File("kept", path, content_hash(source.main))
 
 
-def edited(name: str, bundle: Bundle, folder: Path | None = None, or_missing: bool = False) -> list[str]:
+def edited(name: str, source: Source, folder: Path | None = None, or_missing: bool = False) -> list[str]:
     """The originals that differ from the copy. They are looked for in `folder`, or else where they last lay."""
-    main = _main_file(name, bundle)
-    is_installed = bundle.in_place and not name.rpartition(":")[0].endswith(".py")
-    folder = folder or (Path.cwd() if bundle.in_place else original_folder(bundle))
+    main = _main_file(name, source)
+    is_installed = source.in_place and not name.rpartition(":")[0].endswith(".py")
+    folder = folder or (Path.cwd() if source.in_place else original_folder(source))
     found = []
-    for file in bundle.files() if is_installed else [main, *bundle.files()]:
+    for file in source.files() if is_installed else [main, *source.files()]:
         original = original_of(file, folder)
         if has_changed(file, original) if original else or_missing:
             found.append(file.name)
     return found
 
 
-def folder_beside(stored: Bundle, named: Bundle) -> Path:
+def folder_beside(stored: Source, named: Source) -> Path:
     """Where the files of a `stored` copy would lie, if its main file were the one that the user has just `named`."""
     if named.origin is None:
         return Path.cwd()

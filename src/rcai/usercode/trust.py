@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 import platformdirs
 
 from rcai.errors import InputError
-from rcai.store.sources import Bundle, content_hash
+from rcai.store.sources import Source, content_hash
 from rcai.usercode.origins import TABLE_SUFFIXES
 
 _NO_CODE = (*TABLE_SUFFIXES, ".txt", ".json", ".toml", ".xml")
@@ -51,16 +51,16 @@ def remember(digest: str) -> None:
         _unrecorded.add(digest)
 
 
-def check_trust(name: str, bundle: Bundle) -> None:
+def check_trust(name: str, source: Source) -> None:
     """Refuse stored code that the user does not trust. Code that the user has just named is trusted from now on."""
-    code = {file.path: file.digest for file in bundle.files() if file.where == "kept" and is_code(file.path)}
-    code |= {bundle.main_path: content_hash(bundle.main)} if bundle.main else {}
+    code = {file.path: file.digest for file in source.files() if file.where == "kept" and is_code(file.path)}
+    code |= {source.main_path: content_hash(source.main)} if source.main else {}
     unknown = {path: each for path, each in code.items() if not (each in _unrecorded or (_record() / each).exists())}
-    if bundle.home is not None and not any(_given):
+    if source.home is not None and not any(_given):
         for path, digest in unknown.items():
-            if not any(_has_hash(file, digest) for file in _places_here(name, bundle, path)):
+            if not any(_has_hash(file, digest) for file in _places_here(name, source, path)):
                 raise InputError(
-                    f"This would run {name}, which is stored in {bundle.home}, and you have not run that code before. "
+                    f"This would run {name}, which is stored in {source.home}, and you have not run that code before. "
                     "It can do anything that you can. Read it, and if you trust it, repeat the command with --trust "
                     "(in Python, trust=True). That is needed only once."
                 )
@@ -68,18 +68,18 @@ def check_trust(name: str, bundle: Bundle) -> None:
         remember(digest)
 
 
-def _places_here(name: str, bundle: Bundle, path: str) -> list[Path]:
+def _places_here(name: str, source: Source, path: str) -> list[Path]:
     """Where the user would have a file of the copy, if they had the code in the current folder.
 
     The folder that the copy says it came from does not count, since whoever made the results chose that.
     """
     where = name.rpartition(":")[0]
-    if path == bundle.main_path:
+    if path == source.main_path:
         places = [Path(Path(where).name if where.endswith(".py") else f"{where.replace('.', '/')}.py")]
     else:
-        beside = PurePosixPath(bundle.main_path).parent
+        beside = PurePosixPath(source.main_path).parent
         places = [Path(path).relative_to(beside)] if PurePosixPath(path).is_relative_to(beside) else []
-    results = next((folder.parent for folder in (bundle.home or Path()).parents if folder.name == "variants"), None)
+    results = next((folder.parent for folder in (source.home or Path()).parents if folder.name == "variants"), None)
     inside = [] if results is None else [results.resolve() / "variants"]
     here = [place.resolve() for place in (*places, Path(path)) if not place.is_absolute() and ".." not in place.parts]
     return [place for place in here if not any(map(place.is_relative_to, inside))]

@@ -26,6 +26,7 @@ class Seen:
     listed: dict[str, str] = field(default_factory=dict)
 
     def note(self, action: Action, paths: tuple[str, ...]) -> None:
+        """Record an action. A rename writes its last path."""
         table = {"read": self.read, "listed": self.listed}.get(action, self.written)
         with suppress(FileNotFoundError):  # the current folder is gone
             table[paths[-1]] = os.path.abspath(paths[-1])
@@ -52,9 +53,9 @@ def watching() -> Iterator[Seen]:
         _thread.watching.pop()
 
 
-def report(elsewhere: Seen) -> None:
-    """Tell this thread's watchers which files the code used in another process."""
-    for seen in _thread.watching:
+def report(elsewhere: Seen, record: Seen) -> None:
+    """Add the files that the code used in another process to `record`, and tell this thread's watchers."""
+    for seen in (record, *_thread.watching):
         for action, paths in vars(elsewhere).items():
             getattr(seen, action).update(paths)
 

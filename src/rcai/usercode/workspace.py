@@ -17,8 +17,8 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 
 from rcai.errors import InputError
-from rcai.store import files, originals
-from rcai.store.sources import Bundle, File, content_hash, holds_a_source, later_file, later_files, save_later
+from rcai.store import files
+from rcai.store.sources import NOWHERE, File, Source, content_hash, holds_a_source, later_file, later_files, save_later
 from rcai.usercode import scratch, trust
 from rcai.usercode.origins import is_input
 from rcai.usercode.privacy import is_private, is_secret_file
@@ -42,34 +42,32 @@ _written: set[str] = set()
 """What a user's code has written in this process. Those files are its output, and are not kept if it reads them."""
 
 
-def original_folder(bundle: Bundle) -> Path | None:
+def original_folder(source: Source) -> Path | None:
     """Where the originals lie now. That is where they were copied from, unless the project has moved."""
     here = Path.cwd()
-    recorded = [Path(bundle.origin)] if bundle.origin else []
-    depth = len(PurePosixPath(bundle.main_path).parts)
+    recorded = [Path(source.origin)] if source.origin else []
+    depth = len(PurePosixPath(source.main_path).parts)
     with_the_code = (
-        each for each in (*recorded, here, *here.parents[: depth - 1]) if _is_file(each / bundle.main_path)
+        each for each in (*recorded, here, *here.parents[: depth - 1]) if os.path.isfile(each / source.main_path)
     )
     return next(with_the_code, None) or next(filter(os.path.isdir, recorded), None)
-
-
-def _is_file(path: Path) -> bool:
-    return os.path.isfile(path)  # unlike `Path.is_file`, it takes a folder that is not readable for absent
 
 
 def original_of(file: File, folder: Path | None) -> Path | None:
     """The user's own file that `file` stands for, if it is there."""
     path = Path(file.path) if file.where == "outside" else folder and folder / file.path
-    return path if path and _is_file(path) else None
+    return path if path and os.path.isfile(path) else None
 
 
 def has_changed(file: File, original: Path) -> bool:
+    """Whether the original differs from what the copy knows of it."""
     if file.where == "kept":
         return content_hash(original.read_bytes()) != file.digest
     return bool(file.digest) and file_hash(original) != file.digest
 
 
 def file_hash(path: Path) -> str:
+    """The hash of a file's bytes. It is computed again only when the file changes."""
     status = path.stat()
     return _file_hash(path.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
@@ -94,34 +92,34 @@ def describe(original: Path, path: str, main: Path, room: int, is_outside: bool 
 class Workspace:
     """One unpacked copy. Worker processes are sent this object, and share its folder."""
 
-    def __init__(self, name: str, bundle: Bundle) -> None:
+    def __init__(self, name: str, source: Source) -> None:
         self.name = name
         self._folder = Path(tempfile.mkdtemp(dir=scratch.folder()))
-        found = original_folder(bundle)
+        found = original_folder(source)
         self.original = found or Path.cwd()
         # The copy lies as deep as the original, and under the same names.
-        place = found or Path(bundle.origin or originals.NOWHERE)
+        place = found or Path(source.origin or NOWHERE)
         self.inside = self._folder.joinpath("files", *(part for part in place.parts[1:] if part != ".."))
-        self.has_links = found is not None and bundle.origin is not None
-        self._main = self.original / bundle.main_path
-        self._known = {file.key: file._replace(content=b"") for file in bundle.files()}
-        self._room = MAX_BYTES - sum(len(file.content) for file in bundle.files())
+        self.has_links = found is not None and source.origin is not None
+        self._main = self.original / source.main_path
+        self._known = {file.key: file._replace(content=b"") for file in source.files()}
+        self._room = MAX_BYTES - sum(len(file.content) for file in source.files())
         with unwatched(), files.writing(self._folder):
             (self._folder / "original").write_text(f"{self.inside}\0{self.original}")
             (self._folder / "homes").touch()
-            if not bundle.in_place:
-                self._unpack(bundle)
+            if not source.in_place:
+                self._unpack(source)
         self.join()
 
     def within(self, path: str) -> Path:
-        """Where a path of the bundle lies in this workspace."""
+        """Where a path of the source lies in this workspace."""
         file = Path(os.path.normpath(self.inside / path))
         if not file.is_relative_to(self._folder / "files"):
             raise InputError(f"The copy of {self.name} lists {path}, which lies outside it. Make the variant again.")
         return file
 
     def path_of(self, absolute: str) -> str | None:
-        """The path in the bundle of a file in this workspace. It is None for any other file."""
+        """The path in the source of a file in this workspace. It is None for any other file."""
         if not absolute.startswith(f"{self._folder / 'files'}{os.sep}"):
             return None
         return Path(os.path.relpath(absolute, self.inside)).as_posix()
@@ -129,18 +127,18 @@ class Workspace:
     def _original_of(self, path: str) -> Path:
         return Path(os.path.normpath(self.original / path))
 
-    def _unpack(self, bundle: Bundle) -> None:
-        for path in (*bundle.folders, bundle.start_in or "."):
+    def _unpack(self, source: Source) -> None:
+        for path in (*source.folders, source.start_in or "."):
             self.within(path).mkdir(parents=True, exist_ok=True)
-        for path in (bundle.main_path, *bundle.listed, *(path for path, _ in bundle.linked)):
+        for path in (source.main_path, *source.listed, *(path for path, _ in source.linked)):
             self.within(path).parent.mkdir(parents=True, exist_ok=True)
-        self._put(bundle.main_path, bundle.main)
-        for file in bundle.files():
+        self._put(source.main_path, source.main)
+        for file in source.files():
             if file.where == "kept":
                 self._put(file.path, file.content)
         # A listed file is linked even if its original is gone, so that the listing stays what it was.
-        self._link(bundle.listed)
-        frozen = {(posixpath.dirname(path) or ".", PurePosixPath(path).suffix) for path in bundle.listed}
+        self._link(source.listed)
+        frozen = {(posixpath.dirname(path) or ".", PurePosixPath(path).suffix) for path in source.listed}
         for parent, _, _ in list(os.walk(self._folder / "files")) if self.has_links else ():
             folder = Path(os.path.relpath(parent, self.inside)).as_posix()
             with suppress(OSError):  # the original folder is gone, or is not readable
@@ -184,7 +182,7 @@ class Workspace:
         _always_running.append(self)
 
     def added(self) -> tuple[File, ...]:
-        """The files beyond the bundle's that the code has read so far, in any process."""
+        """The files beyond the source's that the code has read so far, in any process."""
         with unwatched():
             return later_files(self._folder)
 
@@ -200,11 +198,11 @@ class Workspace:
     def _homes(self) -> list[str]:
         return (self._folder / "homes").read_text().split("\0")[:-1]
 
-    def suits(self, bundle: Bundle) -> bool:
-        """Whether each file that it has read so far is the one that `bundle` would read."""
-        if bundle.home is not None and str(bundle.home) in self._homes():
+    def suits(self, source: Source) -> bool:
+        """Whether each file that it has read so far is the one that `source` would read."""
+        if source.home is not None and str(source.home) in self._homes():
             return True
-        theirs = {file.key: file for file in bundle.files()}
+        theirs = {file.key: file for file in source.files()}
         ours = self._known | {file.key: file for file in self.added()}
         for key, file in ours.items():
             original = original_of(file, self.original)
@@ -212,9 +210,9 @@ class Workspace:
                 return False
         return theirs.keys() <= ours.keys()
 
-    def check_originals(self, bundle: Bundle) -> None:
+    def check_originals(self, source: Source) -> None:
         """Refuse to start if a file of which there is no copy is missing or has changed."""
-        for file in bundle.files():
+        for file in source.files():
             if file.where != "kept" and file.digest:
                 self._check(file, original_of(file, self.original))
 
@@ -241,7 +239,7 @@ class Workspace:
             self._add(file)
         self._known[key] = file._replace(content=b"")
         if file.where != "kept" and file.digest and str(original) not in _written:
-            self._check(file, original if _is_file(original) else None)
+            self._check(file, original if os.path.isfile(original) else None)
 
     def _add(self, file: File) -> None:
         # Another command may have kept the file since this one began.

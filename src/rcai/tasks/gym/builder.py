@@ -4,8 +4,8 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -64,18 +64,17 @@ class Parameter(NamedTuple):
 
 
 class Builder:
-    """Builds one task. A user's own modules stay active from its start to the end of the process.
+    """Builds one task. The user's modules then stay active in this process.
 
     Tasks may share a class or a dictionary, so only the values of the latest build are in place.
     """
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, code: Code) -> None:
         self.name = recipe.name
         self._env_args = recipe.env_args
-        self.code = recipe.run_code() if recipe.run_code else Code(recipe.name)
-        self._active = ExitStack()
-        with self.blamed("importing it"), self.paused(), self.code.starting():
-            named = self._registered() if self.name.startswith(PREFIX) else self.code.get("class")
+        self._code = code
+        with self.blamed("importing it"), self._code.paused(), self._code.starting():
+            named = self._registered() if self.name.startswith(PREFIX) else self._code.get("class")
         self._is_instance = not callable(named) or (hasattr(named, "step") and not isinstance(named, type))
         self._make = (lambda: named) if self._is_instance else named
         check_arguments(self.name, self._make, self._env_args)
@@ -93,18 +92,9 @@ class Builder:
         """A context in which an error is the task's fault."""
         return blame(self.name, doing, in_packages=True)
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        """Within this the task's own modules are not active."""
-        self._active.close()
-        try:
-            yield
-        finally:
-            self._active.enter_context(self.code.active())
-
     def _registered(self) -> Callable[..., Any]:
         package, _, wanted = self.name.removeprefix(PREFIX).rpartition(":")
-        if package and not self.code.namespace:
+        if package and not self._code.namespace:
             importlib.import_module(package)
         known: list[str] = []
         # A package registers with the library that it has imported.
@@ -168,7 +158,13 @@ class Builder:
         return tuple(change for change in changes if not is_number(member(self._arguments, *change.path)))
 
     def _construct(self, arguments: dict[str, Any], interception: Interception) -> Stack:
-        with self.blamed("building it"), self.paused(), self.code.starting(), fixed_globals(), interception.active():
+        with (
+            self.blamed("building it"),
+            self._code.paused(),
+            self._code.starting(),
+            fixed_globals(),
+            interception.active(),
+        ):
             env = self._make(**self._env_args | arguments)
         if any(kind.__name__ == "VectorEnv" for kind in type(env).__mro__):
             raise InputError(f"{self.name} is a vector of environments. Name a single one: rcai makes the copies.")

@@ -54,6 +54,8 @@ class Conditions(NamedTuple):
     redraw_every: int = 0
     in_place: bool = False
     """Whether an episode's random values are set in the task that played the last. Otherwise it is built anew."""
+    placeholder: int | str | None = None
+    """A scenario with which every episode begins, and which a later step may replace by the real one."""
 
 
 @dataclass(slots=True)
@@ -126,7 +128,8 @@ def play(
         now = stepper.reset(seed, horizon)
     except InputError as error:
         raise TaskFailure(str(error)) from None
-    scenario = now.info.get("scenario")
+    unnamed = (None, conditions.placeholder)
+    scenario = _name_of(now.info.get("scenario"))
     first = now.flat.tobytes()
     view = View(*sense(now), now.mask) if sense else View(now.obs, now.flat, now.mask)
     policy.begin(seed, view)
@@ -148,8 +151,8 @@ def play(
         view.time += 1
         view.spent += now.cost
         if now.info:
-            if scenario is None:
-                scenario = now.info.get("scenario")
+            if scenario in unnamed and now.info.get("scenario") is not None:
+                scenario = _name_of(now.info["scenario"])
             for name, key in keys:
                 if (value := _number_at(now.info, key)) is not None:
                     view.sums[name] = view.sums.get(name, 0.0) + value
@@ -168,7 +171,7 @@ def play(
             "Give the most that an episode may have, as --horizon N."
         )
     ends = zlib.crc32(first + now.flat.tobytes())
-    return Episode(seed, view.time, view.spent, view.sums, _name_of(scenario), now.terminated, has_ended, ends)
+    return Episode(seed, view.time, view.spent, view.sums, scenario, now.terminated, has_ended, ends)
 
 
 def _number_at(info: Mapping[Any, Any], key: str) -> float | None:

@@ -7,19 +7,12 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from rcai.notices import Notice
-from rcai.simulation.check import signals_of
-from rcai.simulation.protocol import Reading
 from rcai.simulation.task import HORIZON
 from rcai.tasks.gym.episode import Conditions
 from rcai.tasks.gym.returns import parts_of
-from rcai.tasks.gymnax.reading import COSTS
 
 if TYPE_CHECKING:
     from rcai.tasks.gym.task import GymTask
-
-
-def reading_of(task: GymTask) -> Reading:
-    return Reading(costs=tuple(filter(COSTS.search, signals_of(task))))
 
 
 def ignores_seed(task: str, with_controller: bool = False) -> Notice:

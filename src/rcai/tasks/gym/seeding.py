@@ -64,9 +64,9 @@ def _state(generator: Any) -> bytes:
         return pickle.dumps(generator.state)
     if isinstance(generator, np.random.RandomState):
         return pickle.dumps(generator.get_state(legacy=False))
-    return pickle.dumps(
-        generator.getstate() if isinstance(generator, random.Random) else generator.get_state().tolist()
-    )
+    if isinstance(generator, random.Random):
+        return pickle.dumps(generator.getstate())
+    return bytes(generator.get_state().tolist())
 
 
 def _globals() -> dict[str, Any]:

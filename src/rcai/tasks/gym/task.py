@@ -12,51 +12,57 @@ import numpy as np
 
 from rcai.errors import InputError, RunError, unknown
 from rcai.notices import Notice
+from rcai.simulation.info import Survey, TaskInfo
+from rcai.simulation.observations import Declared
 from rcai.simulation.parameters import Slot
-from rcai.simulation.protocol import SCENARIO, Reading, Step
-from rcai.simulation.simulator import RENAMED, Physics, Simulator
-from rcai.simulation.spaces import Actions
-from rcai.simulation.task import HORIZON, Task
+from rcai.simulation.protocol import Environment, Reading
+from rcai.simulation.simulator import RENAMED, Simulator, TracedParameters
+from rcai.simulation.spaces import Actions, Discrete
+from rcai.simulation.task import HORIZON, Ranges, Task
 from rcai.tasks.gym.builder import Outline, Parameter, Recipe
 from rcai.tasks.gym.episode import Conditions, TaskFailure
-from rcai.tasks.gym.notices import ignores_seed, notes_on, reading_of
+from rcai.tasks.gym.notices import ignores_seed, notes_on
 from rcai.tasks.gym.parameters import Change, Changes, Path, path_of
 from rcai.tasks.gym.pool import Pool
 from rcai.tasks.gym.trials import Findings
 from rcai.tasks.gym.wrappers import LIBRARIES
+from rcai.tasks.gymnax.reading import COSTS
 from rcai.usercode.running import Code
-from rcai.usercode.watching import report
+from rcai.usercode.watching import Seen, report
 
 _SEARCHED_STEPS = 20_000
 """So many random steps look for a rare signal that is to be limited."""
+_SURVEYED_EPISODES = 64
 
 
-class Workers:
-    """A task's workers, and what they have told of it."""
+class Workers(Environment):
+    """A Gym task's worker processes, and what they have told of it.
+
+    Attributes:
+        ask: Returns the answer to a request about the task, such as its outline. Each is asked only once.
+        reported: The signals that any of its episodes has reported so far.
+        seen: The files that it used while it answered those requests.
+    """
 
     takes_arguments = True
     states_length = False
 
-    def __init__(self, name: str, env_args: Mapping[str, Any], code: Code | None) -> None:
+    def __init__(self, name: str, env_args: Mapping[str, Any], code: Code) -> None:
         self._code = code
-        self.pool = Pool(Recipe(name, dict(env_args), None if code is None else code.again))
-        self.ask = cache(self._ask)
         self._found: dict[str, Parameter] = {}
+        self.pool = Pool(Recipe(name, dict(env_args), code.again))
+        self.ask = cache(self._ask)
         self.reported: set[str] = set()
-        """The signals that any of its episodes has reported so far."""
-
-    def close(self) -> None:
-        """End the workers. They start again when needed."""
-        self.pool.close()
+        self.seen = Seen()
 
     def _ask(self, *request: object) -> Any:
         with self.pool.lent() as worker:
             try:
                 return worker.ask(*request)
             finally:
-                if self._code is not None and not worker.is_busy:  # rcai keeps the files that the code is seen to use
+                if not worker.is_busy:  # rcai keeps the files that the code is seen to use
                     seen, modules = worker.ask("surroundings")
-                    report(seen)
+                    report(seen, self.seen)
                     self._code.imported_elsewhere |= modules
 
     def play(self, *request: object, reply: Callable[..., Any] | None = None) -> Any:
@@ -88,20 +94,21 @@ class Workers:
     def inner_limit(self) -> int | None:
         return self.ask("outline", ()).inner_limit
 
-    def categories(self, changes: Changes) -> Any:
-        return self.ask("outline", changes).categories
+    def categories(self, params: Changes) -> tuple[Declared, ...]:
+        return self.ask("outline", params).categories
+
+    def names(self, params: Changes) -> tuple[Any, Any]:
+        outline: Outline = self.ask("outline", params)
+        return outline.observation_names, outline.action_names
 
 
 @dataclass(frozen=True)
 class GymTask(Task):
-    """Every parameter reaches the task exactly, as a Python number."""
+    """A task in plain Python. Every parameter reaches it exactly, as a Python number."""
 
-    env: Any
-    on_host = True
-
-    @property
-    def physics(self) -> dict[str, float]:
-        return {}
+    env: Workers
+    is_gym = True
+    on_host = True  # alias
 
     def is_traced(self, name: str) -> bool:
         return False
@@ -154,6 +161,7 @@ class GymTask(Task):
 
     @property
     def outline(self) -> Outline:
+        """What it shows before it has run."""
         return self.env.ask("outline", self.params())
 
     @property
@@ -165,7 +173,7 @@ class GymTask(Task):
     def actions(self) -> Actions:
         return self.outline.actions
 
-    def conditions(self, simulator: Simulator, physics: Physics) -> Conditions:
+    def conditions(self, simulator: Simulator, task_params: TracedParameters) -> Conditions:
         """What a worker needs to know of `simulator`, which is one of this task."""
         conditions = Conditions(
             changes=self.params(),
@@ -173,11 +181,12 @@ class GymTask(Task):
             horizon_is_measured=self.horizon_is_measured,
             truncate_at_limit=self.truncate_at_limit,
             confined=simulator.confined,
-            action_noise=float(physics.get("action_noise", 0)),
-            obs_noise=float(physics.get("obs_noise", 0)),
+            action_noise=float(task_params.get("action_noise", 0)),
+            obs_noise=float(task_params.get("obs_noise", 0)),
             action_delay=simulator.action_delay,
             randomize=tuple((self._path(name), low, high) for name, low, high in simulator.randomize),
             redraw_every=simulator.redraw_every,
+            placeholder=self.findings.placeholder,
         )
         if not conditions.randomize or (self.findings.repeats and not conditions.redraw_every):
             return conditions
@@ -211,16 +220,40 @@ class GymTask(Task):
         if signal not in known:
             raise unknown(f"signal of {self.name}", signal, sorted(known))
 
-    def first_step(self) -> Step:
-        """The shapes of what its trial episodes returned."""
+    def describe(self) -> TaskInfo:
+        """Make `info`, from the trial episodes."""
         found = self.findings
-        number = jax.ShapeDtypeStruct((), np.float32)
-        signals = dict.fromkeys([*found.signals, *[SCENARIO] * found.names_scenario], number)
-        return Step(_shapes(found.episodes[0][0].obs), (), number, signals=signals)
+        observation = _shapes(found.episodes[0][0].obs)
+        return TaskInfo(
+            horizon=self.horizon,
+            actions=self.actions,
+            observation=observation,
+            encoding=self.encoding_for(observation),
+            signals=found.signals,
+            names_scenario=found.names_scenario,
+            has_mask=self.masked and found.masked and isinstance(self.actions, Discrete),
+            why_no_gradient="it is not written in JAX",
+            step_seconds=found.step_seconds,
+        )
+
+    def survey(self, randomize: Ranges, redraw_every: int) -> Survey:
+        """How the trial episodes ended, or others that draw these parameters."""
+        endings = self.findings.endings
+        if randomize:
+            conditions = self.conditions(Simulator(self, randomize=randomize, redraw_every=redraw_every), {})
+            endings = self.sample(conditions, len(endings), _SURVEYED_EPISODES, 0).endings
+        columns, first, values = np.array(self.info.encoding.categories, int).reshape(-1, 3).T
+        shown = np.array([now.flat[columns] for episode in self.findings.episodes for now in episode[:-1]])
+        return Survey(
+            steps=np.array([each.steps for each in endings]),
+            terminated=np.array([each.terminated for each in endings]),
+            bad_cost=~np.isfinite([each.cost for each in endings]),
+            stray_obs=shown[(shown != shown.round()) | (shown < first) | (shown >= first + values)],
+        )
 
     def notes(self, changed: Mapping[str, float]) -> tuple[Reading, list[Notice]]:
         """What it returns that is not counted; and what else to warn of, with these parameters `changed`."""
-        return reading_of(self), notes_on(self, changed)
+        return Reading(costs=tuple(filter(COSTS.search, self.info.signals))), notes_on(self, changed)
 
 
 def _shapes(obs: Any) -> Any:
@@ -237,14 +270,12 @@ def is_gym_class(kind: type) -> bool:
     step = inspect.getattr_static(kind, "step", None)
     if not (inspect.isfunction(step) and hasattr(kind, "reset")) or hasattr(kind, "step_env"):
         return False
-    positional = [
-        each for each in inspect.signature(step).parameters.values() if each.kind is each.POSITIONAL_OR_KEYWORD
-    ]
-    return sum(each.default is each.empty for each in positional) == 2
+    declared = inspect.signature(step).parameters.values()
+    return sum(each.kind is each.POSITIONAL_OR_KEYWORD and each.default is each.empty for each in declared) == 2
 
 
-def gym_task(name: str, env_args: Mapping[str, Any], code: Code | None = None) -> Task:
-    """Build a Gym task in a worker. `code` defines it, unless it is registered by an installed package."""
+def gym_task(name: str, env_args: Mapping[str, Any], code: Code) -> GymTask:
+    """Build a Gym task in a worker. `code` defines or registers it, or is empty."""
     renamed = (*RENAMED, (HORIZON, f"env_{HORIZON}"))
     task = GymTask(name, Workers(name, env_args, code), renamed=renamed, may_blow_up=False)
     task.actions  # noqa: B018 (this builds it, and so finds most faults)

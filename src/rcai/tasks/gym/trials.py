@@ -51,6 +51,12 @@ class Findings(NamedTuple):
         """Whether the task returns info["scenario"]."""
         return any(episode.scenario is not None for episode in self.endings)
 
+    @property
+    def placeholder(self) -> int | str | None:
+        """The first scenario that the task returns, if that is the same in all episodes."""
+        first, *others = {episode.scenario for episode in self.endings}
+        return None if others else first
+
 
 Play = Callable[[int, Watcher | None], Episode]
 """Plays the episode that has a given seed."""

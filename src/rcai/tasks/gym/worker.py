@@ -70,8 +70,12 @@ class Server:
         self._controllers: dict[str, Code] = {}
 
     @cached_property
+    def _code(self) -> Code:
+        return self._recipe.run_code() if self._recipe.run_code else Code(self._recipe.name)
+
+    @cached_property
     def _builder(self) -> Builder:
-        return Builder(self._recipe)
+        return Builder(self._recipe, self._code)
 
     def _stepper_for(self, conditions: Conditions, drawn: Changes = ()) -> Stepper:
         """The task with these values of its randomised parameters. It is built again if it has other parameters."""
@@ -92,7 +96,7 @@ class Server:
         elif isinstance(policy, StoredController):
             actions = self._stepper_for(conditions).actions
             if policy.identity not in self._controllers:
-                with self._builder.paused():
+                with self._code.paused():
                     self._controllers[policy.identity] = policy.run_code()
             function = self._controllers[policy.identity].function()
             policy = policies.Function(policy.name, function, self._recipe.name, actions)
@@ -192,9 +196,8 @@ class Server:
 
     def surroundings(self) -> tuple[Seen, Mapping[str, str]]:
         """What the user's code has asked for, and the files of its modules."""
-        code = self._builder.code
-        with self._builder.paused():
-            return self._seen, code.module_files()
+        with self._code.paused():
+            return self._seen, self._code.module_files()
 
 
 def main() -> NoReturn:

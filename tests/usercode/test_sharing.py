@@ -17,6 +17,7 @@ import rcai
 from rcai import InputError
 from rcai.evaluation.held_out import changed_since, evaluation_task
 from rcai.store.folder import Folder
+from rcai.training.plan import plan_all
 from rcai.usercode import running
 from rcai.usercode.privacy import refuse_secrets
 
@@ -142,6 +143,26 @@ def test_a_file_a_day_is_kept_once_it_is_read_and_an_edit_changes_no_result(fold
     again = add()
     assert again != name and add() == again
     assert mean_cost(variant=again, episodes=300)[0] > first[0] + 10
+
+
+def test_a_file_that_only_a_late_training_episode_reads_is_kept_and_its_edit_makes_another_variant():
+    days = {f"days/{day}.txt": str(day) for day in range(30)}
+    write("(HERE / f'days/{self.day}.txt').read_text()", **days)
+    options = {"env": "task.py:Task", "seeds": 1, "steps": 400, "hidden": [4], "algo": "rspg"}
+    name = rcai.train(**options).variant
+    source = Folder("results").source(Folder("results").get(name))
+    assert source.later and {file.path for file in source.files()} == set(days)
+    Path(source.later[0].path).write_text("1000")
+    (plan,) = plan_all(Folder("results"), options)
+    assert plan.variant.name != name
+
+
+def test_a_task_starts_one_process_for_its_original_and_one_for_its_copy():
+    write(init="print(os.getpid(), file=open(os.environ['BUILT_BY'], 'a'))")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BUILT_BY", os.path.abspath("../built_by"))
+        add()
+    assert len(set(Path("../built_by").read_text().split())) == 2
 
 
 def test_a_variant_that_is_like_another_keeps_its_own_data_and_takes_no_secret():

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from rcai.errors import InputError
 from rcai.store.sources import File, Source
 from rcai.usercode import running, scratch, workspace
-from rcai.usercode.origins import TABLE_SUFFIXES, blame, is_input, is_installed, own_modules
+from rcai.usercode.origins import TABLE_SUFFIXES, blame, is_input, is_installed
 from rcai.usercode.running import Code, Imports, Main
 from rcai.usercode.watching import Seen, watching
 
@@ -83,7 +83,7 @@ def find_source(spec: str, exercise: Exercise = lambda code: None) -> tuple[str,
         return name, with_files_read(name, Source(main, file.name, in_place=True), exercise)[0]
 
     def run_original(place: _Place) -> Trial:
-        code = Code(name, _Originals(place.root, place.also))
+        code = Code(name, Imports(filter(None, [place.root]), place.also))
         return _try_out(lambda: code.run(Main(main, str(file), place.package)), exercise)
 
     failures = []
@@ -259,22 +259,8 @@ def _is_shadowed(original: Trial, tried: _Place, places: list[_Place]) -> bool:
 
 def _place_of_module(module: str) -> _Place:
     also = (Path.cwd(),)  # as under `python -m`, the current folder counts
-    with blame(module, "importing it"), _Originals(None, also).active():
+    with blame(module, "importing it"), Imports((), also).active():
         found = importlib.util.find_spec(module)
     if found is None or found.origin is None or not found.origin.endswith(".py"):
         raise InputError(f"No Python module '{module}'. Install it, or give its file as file.py:Class.")
     return _Place(_real(Path(found.origin)), found.parent or "", None, also)
-
-
-class _Originals(Imports):
-    """The user's own modules, imported afresh from where they lie."""
-
-    def __init__(self, root: Path | None, also: tuple[Path, ...]) -> None:
-        super().__init__([] if root is None else [str(root)], [str(folder) for folder in also])
-        importlib.invalidate_caches()
-
-    def private_names(self) -> list[str]:
-        names = set(own_modules())
-        parents = {name.rsplit(".", depth)[0] for name in names for depth in range(1, name.count(".") + 1)}
-        folders = {name for name in parents if name in sys.modules and not vars(sys.modules[name]).get("__file__")}
-        return sorted(names | folders)

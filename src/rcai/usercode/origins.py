@@ -66,7 +66,7 @@ def is_input(file: Path, main: Path, is_near: bool) -> bool:
     return not (text.startswith(_SYSTEM + of_python) or is_hidden or file.suffix == ".py")
 
 
-def own_modules() -> list[str]:
+def users_modules() -> list[str]:
     """The imported modules that are a user's own."""
     found = []
     for name, module in sys.modules.copy().items():

@@ -12,7 +12,7 @@ import sys
 import threading
 import types
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -22,7 +22,7 @@ from rcai import floats
 from rcai.errors import InputError, unknown
 from rcai.store.sources import Source, content_hash
 from rcai.usercode import scratch
-from rcai.usercode.origins import MAIN_MODULE, blame, is_installed
+from rcai.usercode.origins import MAIN_MODULE, blame, is_installed, users_modules
 from rcai.usercode.trust import check_trust
 from rcai.usercode.watching import unwatched
 from rcai.usercode.workspace import Workspace, running
@@ -33,30 +33,48 @@ _is_a_worker: list[bool] = []
 
 
 class Imports:
-    """A private table of modules, which takes the place of its namesakes in `sys.modules` while it is active."""
+    """A private table of the user's modules. While it is active, it takes the place of all others in `sys.modules`.
 
-    def __init__(self, before: list[str], after: list[str]) -> None:
-        """The folders `before` and `after` are searched for modules before and after those of `sys.path`."""
+    The folders `before` and `after` are searched for modules before and after those of `sys.path`. `files` says where
+    the modules of a copy lie.
+    """
+
+    def __init__(self, before: Iterable[Path], after: Iterable[Path], files: Mapping[str, Path] | None = None) -> None:
+        self.files = files or {}
         self.modules: dict[str, types.ModuleType] = {}
-        self._before = before
-        self._after = [*after, str(scratch.folder())]
+        self._before = list(map(str, before))
+        self._after = list(map(str, [*after, scratch.folder()]))
+        importlib.invalidate_caches()
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process imports the modules anew."""
         return vars(self) | {"modules": {}}
 
-    def private_names(self) -> list[str]:
-        """Those names in `sys.modules` that this table stands in for."""
-        raise NotImplementedError
+    def _private_names(self) -> set[str]:
+        names = set(users_modules())
+        parents = {name.rsplit(".", depth)[0] for name in names for depth in range(1, name.count(".") + 1)}
+        names |= {name for name in parents if name in sys.modules and not vars(sys.modules[name]).get("__file__")}
+        if tops := {name.partition(".")[0] for name in self.files} & sys.modules.keys():
+            names |= {name for name in sys.modules.copy() if name.partition(".")[0] in tops}
+        return names
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         """Python asks this first when it imports a module."""
+        if name in self.files:
+            return importlib.util.spec_from_file_location(name, self.files[name])
+        for other, file in self.files.items():
+            if other.startswith(f"{name}."):  # a folder without an __init__.py
+                spec = ModuleSpec(name, None, is_package=True)
+                depth = other.count(".") - name.count(".") - (file.name != "__init__.py")
+                spec.submodule_search_locations = [str(file.parents[depth])]
+                return spec
         return None
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        """Within this, an import finds these modules."""
         with _IMPORTING:
-            put_aside = {name: sys.modules.pop(name) for name in self.private_names()}
+            put_aside = {name: sys.modules.pop(name) for name in self._private_names()}
             path, no_bytecode = list(sys.path), sys.dont_write_bytecode
             sys.modules.update(self.modules)
             sys.path[:] = [*self._before, *path, *self._after]
@@ -66,47 +84,9 @@ class Imports:
                 yield
             finally:
                 sys.meta_path.remove(self)
-                self.modules = {name: sys.modules.pop(name) for name in self.private_names()}
+                self.modules = {name: sys.modules.pop(name) for name in self._private_names()}
                 sys.modules.update(put_aside)
                 sys.path[:], sys.dont_write_bytecode = path, no_bytecode
-
-
-class _Kept(Imports):
-    """The modules of a copy, which lie in its workspace."""
-
-    def __init__(self, workspace: Workspace, source: Source) -> None:
-        self._files = {name: workspace.within(path) for name, path in source.modules}
-        self._tops = {name.partition(".")[0] for name in self._files}
-        self._counted = 0
-        self._prefix = f"{workspace.inside}{os.sep}"
-        main = workspace.within(source.main_path)
-        # A process that the code spawns finds its modules by these folders alone.
-        roots = {file.parents[name.count(".") + (file.name == "__init__.py")] for name, file in self._files.items()}
-        super().__init__(sorted(map(str, roots)), [str(main.parent)])
-
-    @property
-    def module_names(self) -> list[str]:
-        return list(self._files)
-
-    def private_names(self) -> list[str]:
-        modules = sys.modules.copy()
-        if len(modules) != self._counted:  # it may have imported a module that the copy lacked
-            self._counted = len(modules)
-            files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in modules.items()}
-            inside = (name for name, file in files.items() if isinstance(file, str) and file.startswith(self._prefix))
-            self._tops |= {name.partition(".")[0] for name in inside if not name.startswith(MAIN_MODULE)}
-        return [name for name in modules if name.partition(".")[0] in self._tops] if self._tops else []
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name in self._files:
-            return importlib.util.spec_from_file_location(name, self._files[name])
-        for other, file in self._files.items():
-            if other.startswith(f"{name}."):  # a folder without an __init__.py
-                spec = ModuleSpec(name, None, is_package=True)
-                depth = other.count(".") - name.count(".") - (file.name != "__init__.py")
-                spec.submodule_search_locations = [str(file.parents[depth])]
-                return spec
-        return None
 
 
 class Main(NamedTuple):
@@ -229,10 +209,10 @@ class Code:
         The task's modules stay active in the worker. Only the controller's own few take their place during a call.
         """
         imports = self.imports
-        if not isinstance(imports, _Kept):
+        if imports is None:
             return function
         with self.active():
-            for name in imports.module_names:  # also those that it imports only when it is called
+            for name in imports.files:  # also those that it imports only when it is called
                 importlib.import_module(name)
         modules = imports.modules
 
@@ -356,8 +336,12 @@ def run_afresh(name: str, source: Source) -> Code:
     if source.in_place:
         return Code(name, workspace=workspace).run(_main_in_place(name, source))
     start_in = None if source.start_in is None else workspace.within(source.start_in)
-    code = Code(name, _Kept(workspace, source), workspace, start_in)
-    return code.run(Main(source.main, str(workspace.within(source.main_path)), source.package))
+    main = workspace.within(source.main_path)
+    files = {module: workspace.within(path) for module, path in source.modules}
+    # A process that the code spawns finds its modules by these folders alone.
+    roots = {file.parents[module.count(".") + (file.name == "__init__.py")] for module, file in files.items()}
+    code = Code(name, Imports(sorted(roots), [main.parent], files), workspace, start_in)
+    return code.run(Main(source.main, str(main), source.package))
 
 
 def _installed_module(name: str, source: Source) -> str | None:

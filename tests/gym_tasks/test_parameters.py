@@ -96,6 +96,15 @@ def test_a_number_that_cannot_be_set_is_refused():
         stepper_of(Plant, changes_of({"weight": 3}))
 
 
+def test_a_number_that_the_reset_overwrites_is_refused():
+    class Task(Fee):
+        def begin(self, seed):
+            self.fee = 1.0
+
+    with pytest.raises(InputError, match="fee cannot be set to 3"):
+        cost_of(stepper_of(Task, changes_of({"fee": 3})))
+
+
 def test_a_wrapper_has_parameters_too():
     changes = changes_of({"times": 3})
     assert cost_of(stepper_of(lambda: Repeat(Ticks(), 2), changes), horizon=5) == 15

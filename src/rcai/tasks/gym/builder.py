@@ -154,8 +154,9 @@ class Builder:
         return stack, interception.has_read or bool(arguments)
 
     def in_attributes(self, changes: Changes) -> Changes:
-        """Those of the changes that the constructor does not take as arguments."""
-        return tuple(change for change in changes if not is_number(member(self._arguments, *change.path)))
+        """The changes that the constructor does not take as arguments. Of two for one number, the last holds."""
+        latest = {change.path: change for change in changes}.values()
+        return tuple(change for change in latest if not is_number(member(self._arguments, *change.path)))
 
     def _construct(self, arguments: dict[str, Any], interception: Interception) -> Stack:
         with (

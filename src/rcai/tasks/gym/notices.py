@@ -95,5 +95,5 @@ def _on_parameter(task: GymTask, name: str, value: float) -> Iterator[Notice]:
             "unread-parameter",
             f"In {task.name}, {name} changed no cost or observation in episodes of random actions, so it may have "
             "no effect.",
-            "Change a parameter that its steps use, and that its reset does not overwrite.",
+            "Change a parameter that its steps use.",
         )

@@ -11,7 +11,7 @@ from rcai.errors import InputError
 from rcai.simulation.spaces import Box
 from rcai.tasks.gym.actions import BoxActions, DiscreteActions
 from rcai.tasks.gym.builder import Builder
-from rcai.tasks.gym.parameters import Changes, plain_attributes
+from rcai.tasks.gym.parameters import Changes, check_held, plain_attributes
 from rcai.tasks.gym.returns import Layout, changed_layout, copied, flattened, read_reset, read_step
 from rcai.tasks.gym.seeding import Generators, seeded_reset
 from rcai.tasks.spaces import actions_of
@@ -45,14 +45,19 @@ def place(seed: int, step: int) -> str:
 
 
 class Stepper:
-    """A task that has been built at some parameters, and plays whole episodes one after another."""
+    """A task that has been built at some parameters, and plays whole episodes one after another.
+
+    Attributes:
+        has_derived: Whether its constructor may have derived anything from the parameters that were changed.
+    """
 
     def __init__(self, builder: Builder, changes: Changes, on_call: OnCall) -> None:
         self._builder = builder
         self._on_call = on_call
         self._changes = changes
-        self.stack, self._has_derived = builder.build(changes)
-        self._as_built = plain_attributes(self.stack.layers) if self._has_derived else {}
+        self.stack, self.has_derived = builder.build(changes)
+        self._unchecked = builder.in_attributes(changes)  # the first reset must leave these as they are
+        self._as_built = plain_attributes(self.stack.layers) if self.has_derived else {}
         with builder.blamed("action_space"):
             self.actions = actions_of(self.stack.acting_layer().action_space)
         self._acting: BoxActions | DiscreteActions = (
@@ -70,10 +75,11 @@ class Stepper:
 
     def set(self, changes: Changes) -> None:
         """Give other values to parameters at which it was built, without building it again."""
-        if self._has_derived:
+        if self.has_derived:
             self._renew_derived(self._changes + changes)
-            changes = self._builder.in_attributes(self._changes) + changes  # the new build has undone the old values
+            changes = self._builder.in_attributes(self._changes) + changes  # that build undid the old values
         self._builder.put(self.stack, changes)
+        self._unchecked = self._unchecked and self._builder.in_attributes(self._unchecked + changes)
 
     def _renew_derived(self, changes: Changes) -> None:
         """Take from a newly built task the numbers that its constructor derives, unless episodes have changed them."""
@@ -97,6 +103,9 @@ class Stepper:
             self._limit = self.stack.lengthen(horizon if horizon > (self._builder.default_length or 0) else 0)
             self.generators.seed(seed)
             returned, info = read_reset(self._reset(int(seed)))
+            for change in self._unchecked:
+                check_held(self.stack.layers, change)
+            self._unchecked = ()
             obs, flat = self._observed(returned)
             self._now = TimeStep(obs, flat, 0.0, False, False, self._acting.mask(obs, info), info)
         except (Exception, SystemExit) as error:

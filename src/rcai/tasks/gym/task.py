@@ -188,21 +188,22 @@ class GymTask(Task):
             redraw_every=simulator.redraw_every,
             placeholder=self.findings.placeholder,
         )
-        if not conditions.randomize or (self.findings.repeats and not conditions.redraw_every):
+        if not conditions.randomize:
             return conditions
 
         # A new build for each value would lose the state of the episode, or what one episode leaves to the next.
-        if not self.env.ask("can_set_in_place", conditions):
+        must_go_on = bool(conditions.redraw_every) or not self.findings.repeats
+        if self.env.ask("can_set_in_place", conditions, must_go_on):
+            lowest = tuple(Change(path, low) for path, low, _ in conditions.randomize)
+            return conditions._replace(changes=conditions.changes + lowest, in_place=True)
+        if must_go_on:
             names = " and ".join(name for name, _, _ in simulator.randomize)
             cure = "Leave --redraw-every out." if self.findings.repeats else ignores_seed(self.name).cure
             raise InputError(
                 f"rcai cannot change {names} in {self.name} once it has played, since it then acts otherwise than "
                 f"when it is built with the new value. It may keep something that it computed from the old one. {cure}"
             )
-        if self.findings.repeats:
-            return conditions
-        lowest = tuple(Change(path, low) for path, low, _ in conditions.randomize)
-        return conditions._replace(changes=conditions.changes + lowest, in_place=True)
+        return conditions
 
     def sample(self, conditions: Conditions, fewest: int, most: int, enough_steps: int) -> Findings:
         """Episodes with random actions: from `fewest` to `most`, and no more than it takes to reach `enough_steps`."""

@@ -134,10 +134,11 @@ class Server:
             for steps in (_FIRST_COMPARED_STEPS, _COMPARED_STEPS)  # most changes show at once
         )
 
-    def can_set_in_place(self, conditions: Conditions) -> bool:
+    def can_set_in_place(self, conditions: Conditions, may_renew: bool) -> bool:
         """Whether a task that has played at the lowest random values, and is set to the highest, acts as one built so.
 
         It does not if it keeps something that it computed from them, as a cache that its first step fills.
+        Unless it `may_renew` what its constructor derives from them, the constructor must not read them at all.
         """
         lowest = tuple(Change(path, low) for path, low, _ in conditions.randomize)
         highest = tuple(Change(path, high) for path, _, high in conditions.randomize)
@@ -145,6 +146,8 @@ class Server:
         for start in (lowest, highest):
             self.close()
             before = Conditions(conditions.changes + start, conditions.horizon, in_place=True)
+            if self._stepper_for(before).has_derived and not may_renew:
+                return False
             trace(self._player(before), [0], _COMPARED_STEPS)
             self._stepper_for(before, highest)
             traces.append(trace(self._player(before), _COMPARED_SEEDS, _COMPARED_STEPS))

@@ -163,10 +163,13 @@ def _of_a_jax_task(task: Task, count: int) -> tuple[Any, Any, Any]:
 
     def opening(key: jax.Array) -> tuple[Any, Any, Any]:
         reset_key, step_key = jax.random.split(key)
-        _, step = player.step(
-            None, task_params, player.start(reset_key, task_params), Draw(step_key, jax.random.key(1))
-        )
-        return jnp.int32(0) if step.scenario is None else step.scenario, flatten_observation(step.obs), step.cost
+
+        def draw_at(time: jax.Array) -> Draw:
+            return Draw(jax.random.fold_in(step_key, time), jax.random.fold_in(jax.random.key(1), time))
+
+        _, steps = player.collect(None, task_params, player.start(reset_key, task_params), draw_at)
+        scenario = jnp.int32(0) if steps.scenario is None else player.scenario_of(steps)
+        return scenario, flatten_observation(jax.tree.map(lambda each: each[0], steps.obs)), steps.cost[0]
 
     scenarios, obs, costs = jax.device_get(jax.jit(jax.vmap(opening))(jax.random.split(jax.random.key(0), count)))
     return scenarios.tolist(), obs, costs

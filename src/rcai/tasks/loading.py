@@ -130,7 +130,7 @@ def _modules_of(task: Any) -> set[str]:
     """Those that define its classes."""
     if isinstance(task, GymTask):
         return set(task.outline.modules)
-    from rcai.tasks.gymnax.base import layers
+    from rcai.tasks.gymnax.adapter import layers
 
     return {kind.__module__ for layer in layers(task.env.inner) for kind in type(layer).__mro__}
 

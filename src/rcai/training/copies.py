@@ -4,11 +4,11 @@ import json
 from functools import cache
 
 from rcai import tasks
+from rcai.declared import Options
 from rcai.store.sources import Source
 from rcai.tasks import loading
 from rcai.tasks.fingerprinting import fixed_part
 from rcai.training.algorithms import Algorithm
-from rcai.training.defaults import Options
 
 Found = tuple[Options, Source | None]
 

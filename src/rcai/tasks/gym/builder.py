@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 from rcai.errors import InputError, unknown
 from rcai.simulation.observations import Declared
 from rcai.simulation.spaces import Actions
-from rcai.tasks.categories import declared_categories
 from rcai.tasks.gym import PREFIX, parameters
 from rcai.tasks.gym.parameters import Changes, Edits, Interception, Path, Site, is_number, member, path_of
 from rcai.tasks.gym.seeding import fixed_globals
 from rcai.tasks.gym.wrappers import LIBRARIES, Stack, without_normalisers
-from rcai.tasks.spaces import actions_of
+from rcai.tasks.spaces import actions_of, declared_categories
 from rcai.usercode.origins import blame, check_arguments
 from rcai.usercode.running import Code
 

@@ -15,7 +15,7 @@ from rcai.notices import Notice
 from rcai.simulation.info import Survey, TaskInfo
 from rcai.simulation.observations import Declared
 from rcai.simulation.parameters import Slot
-from rcai.simulation.protocol import Environment, Reading
+from rcai.simulation.protocol import COST_NAMES, Environment, Reading
 from rcai.simulation.simulator import RENAMED, Simulator, TracedParameters
 from rcai.simulation.spaces import Actions, Discrete
 from rcai.simulation.task import HORIZON, Ranges, Task
@@ -26,7 +26,6 @@ from rcai.tasks.gym.parameters import Change, Changes, Path, path_of
 from rcai.tasks.gym.pool import Pool
 from rcai.tasks.gym.trials import Findings
 from rcai.tasks.gym.wrappers import LIBRARIES
-from rcai.tasks.gymnax.reading import COSTS
 from rcai.usercode.running import Code
 from rcai.usercode.watching import Seen, report
 
@@ -254,7 +253,7 @@ class GymTask(Task):
 
     def notes(self, changed: Mapping[str, float]) -> tuple[Reading, list[Notice]]:
         """What it returns that is not counted; and what else to warn of, with these parameters `changed`."""
-        return Reading(costs=tuple(filter(COSTS.search, self.info.signals))), notes_on(self, changed)
+        return Reading(costs=tuple(filter(COST_NAMES.search, self.info.signals))), notes_on(self, changed)
 
 
 def _shapes(obs: Any) -> Any:

@@ -97,7 +97,10 @@ def test_a_number_that_cannot_be_set_is_refused():
 
 
 def test_a_number_that_the_reset_overwrites_is_refused():
-    class Task(Fee):
+    class Task(Once):
+        def __init__(self):
+            self.fee = 1.0
+
         def begin(self, seed):
             self.fee = 1.0
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from gym_stacks import Repeat, Ticks, Wander, cost_of, homeward, outline_of, stacked, stepper_of, steps_of
 from gymnasium import wrappers
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rcai import InputError
@@ -21,6 +21,7 @@ STACKS = st.lists(st.tuples(st.sampled_from(sorted(gym_stacks.WRAPPERS)), st.int
     st.lists(st.integers(0, 2**30), min_size=3, max_size=3),
     st.integers(1, 20),
 )
+@example("np_random", [("clip", 1), ("sticky", 1)], [0, 1, 2], 5)
 def test_any_stack_and_any_seeding_give_the_steps_of_a_plain_loop(seeding, stack, seeds, horizon):
     def make():
         return stacked(seeding, stack)

@@ -66,6 +66,12 @@ def test_a_module_that_the_caller_imported_earlier_is_read_afresh_and_left_alone
     assert sys.modules.pop("tariff") is tariff and tariff.RATE == 1
 
 
+def test_a_package_hides_an_installed_one_that_was_imported_earlier(tmp_path):
+    files = {"hypothesis/__init__.py": "", "hypothesis/rates.py": "RATE = 4"}
+    assert rate(*loading.locate(write(tmp_path, "from hypothesis.rates import RATE", **files), ())) == 4
+    assert sys.modules["hypothesis"].given is given
+
+
 def test_a_single_file_is_its_own_source_whatever_lies_beside_it(tmp_path):
     top = "import gymnax; RATE = 1; gymnax.register('Toll-test', dict)"
     spec = write(tmp_path, top, **{"unused.py": "", "__init__.py": ""})

@@ -160,9 +160,9 @@ def test_a_file_that_only_a_late_training_episode_reads_is_kept_and_its_edit_mak
 def test_a_task_starts_one_process_for_its_original_and_one_for_its_copy():
     write(init="print(os.getpid(), file=open(os.environ['BUILT_BY'], 'a'))")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("BUILT_BY", os.path.abspath("../built_by"))
+        patch.setenv("BUILT_BY", os.path.abspath("../.built_by"))
         add()
-    assert len(set(Path("../built_by").read_text().split())) == 2
+    assert len(set(Path("../.built_by").read_text().split())) == 2
 
 
 def test_a_variant_that_is_like_another_keeps_its_own_data_and_takes_no_secret():

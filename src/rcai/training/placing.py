@@ -35,6 +35,7 @@ class Placed:
     variant: Variant
     source: Source | None
     controller: Source | None = None
+    notes = ()  # alias
 
     def task(self) -> Task:
         """The task at its nominal parameters."""
@@ -126,7 +127,7 @@ def _has_the_same_files(name: str, stored: Source, named: Source) -> bool:
     listed = {here / path for path in stored.listed}
     lists_the_same = stored.origin is None or listed == {Path(named.origin or "", path) for path in named.listed}
     is_the_same_module = not named.in_place or stored.main == named.main
-    return lists_the_same and is_the_same_module and not edited(name, stored, here, or_missing=True)
+    return lists_the_same and is_the_same_module and not edited(name, stored, named)
 
 
 def _task_stands_for(stored: Source, theirs: Placed, wanted: Placed, named: Source) -> bool:

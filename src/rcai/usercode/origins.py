@@ -19,7 +19,7 @@ from rcai.errors import InputError, unknown
 _RCAI = Path(__file__).resolve().parent.parent
 _STANDARD = Path(sysconfig.get_path("stdlib")).resolve()
 # A checkout of one of these is still no part of a task. The last is the script that called rcai.
-_NEVER_OWN = ("rcai", "jax", "jaxlib", "flax", "optax", "chex", "gymnax", "numpy", "__main__")
+NEVER_USERS = ("rcai", "jax", "jaxlib", "flax", "optax", "chex", "gymnax", "numpy", "__main__")
 MAIN_MODULE = "_rcai_code"
 """The name of the module that a user's main file becomes starts with this."""
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".feather", ".arrow", ".npy", ".npz", ".h5", ".hdf5", ".nc", ".xlsx")
@@ -72,7 +72,7 @@ def users_modules() -> list[str]:
     for name, module in sys.modules.copy().items():
         if _NOT_OWN.get(name) is module:
             continue
-        may_be_users = name.partition(".")[0] not in _NEVER_OWN and not name.startswith(MAIN_MODULE)
+        may_be_users = name.partition(".")[0] not in NEVER_USERS and not name.startswith(MAIN_MODULE)
         file = getattr(module, "__dict__", {}).get("__file__") if may_be_users else None
         if isinstance(file, str) and file.endswith(".py") and Path(file).is_absolute() and not is_installed(file):
             found.append(name)

@@ -8,6 +8,7 @@ import importlib
 import importlib.util
 import os
 import pickle
+import pkgutil
 import sys
 import threading
 import types
@@ -22,7 +23,7 @@ from rcai import floats
 from rcai.errors import InputError, unknown
 from rcai.store.sources import Source, content_hash
 from rcai.usercode import scratch
-from rcai.usercode.origins import MAIN_MODULE, blame, is_installed, users_modules
+from rcai.usercode.origins import MAIN_MODULE, NEVER_USERS, blame, is_installed, users_modules
 from rcai.usercode.trust import check_trust
 from rcai.usercode.watching import unwatched
 from rcai.usercode.workspace import Workspace, running
@@ -45,6 +46,10 @@ class Imports:
         self._before = list(map(str, before))
         self._after = list(map(str, [*after, scratch.folder()]))
         importlib.invalidate_caches()
+        # As in a new process, a module in a folder `before` hides an installed one of its name.
+        with unwatched():
+            hiding = {module.name for module in pkgutil.iter_modules(self._before)}
+        self._tops = {name.partition(".")[0] for name in self.files} | hiding - {*NEVER_USERS, *sys.stdlib_module_names}
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process imports the modules anew."""
@@ -54,7 +59,7 @@ class Imports:
         names = set(users_modules())
         parents = {name.rsplit(".", depth)[0] for name in names for depth in range(1, name.count(".") + 1)}
         names |= {name for name in parents if name in sys.modules and not vars(sys.modules[name]).get("__file__")}
-        if tops := {name.partition(".")[0] for name in self.files} & sys.modules.keys():
+        if tops := self._tops & sys.modules.keys():
             names |= {name for name in sys.modules.copy() if name.partition(".")[0] in tops}
         return names
 

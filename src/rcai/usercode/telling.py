@@ -28,6 +28,7 @@ def notices_on(name: str, source: Source) -> tuple[Notice, ...]:
 
 
 def some_of(names: Sequence[str]) -> str:
+    """The first few names, and how many more there are."""
     more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more
 
@@ -46,17 +47,21 @@ def _main_file(name: str, source: Source) -> File:
     return File("kept", path, content_hash(source.main))
 
 
-def edited(name: str, source: Source, folder: Path | None = None, or_missing: bool = False) -> list[str]:
-    """The originals that differ from the copy. They are looked for in `folder`, or else where they last lay."""
-    main = _main_file(name, source)
+def edited(name: str, source: Source, named: Source | None = None) -> list[str]:
+    """The names of the originals that differ from the copy.
+
+    With `named`, the originals are those of that code, as it was when the user named it. A missing one then counts too.
+    """
     is_installed = source.in_place and not name.rpartition(":")[0].endswith(".py")
-    folder = folder or (Path.cwd() if source.in_place else original_folder(source))
-    found = []
-    for file in source.files() if is_installed else [main, *source.files()]:
-        original = original_of(file, folder)
-        if has_changed(file, original) if original else or_missing:
-            found.append(file.name)
-    return found
+    files = source.files() if is_installed else [_main_file(name, source), *source.files()]
+    if named is None:
+        folder = Path.cwd() if source.in_place else original_folder(source)
+    else:
+        folder = folder_beside(source, named)
+        unchanged = {_main_file(name, named), *named.files()}
+        files = [file for file in files if file not in unchanged]
+    originals = ((file, original_of(file, folder)) for file in files)
+    return [file.name for file, path in originals if (has_changed(file, path) if path else named is not None)]
 
 
 def folder_beside(stored: Source, named: Source) -> Path:

@@ -112,7 +112,7 @@ class Stack:
         for layer in self.played:
             if _library_name(type(layer)) == "ClipAction" and layer.action_space is acting.action_space:
                 acting = layer.env
-            elif _is_a(layer, "ActionWrapper"):
+            elif _is_a(layer, "ActionWrapper") and _library_name(type(layer)) != "StickyAction":
                 break
         return acting
 

@@ -111,7 +111,9 @@ def test_long_episodes_have_the_same_ends_when_evaluation_stops_with_the_last_of
     task = Lottery()
     simulator, task_params = prepare(Task("lottery", task), {"stock": chance})
     player, keys = Player(simulator, EveryOtherStep()), jax.random.split(jax.random.key(0), 8)
-    ends, scenarios = jax.block_until_ready(jax.vmap(lambda key: player.ending(None, task_params, key))(keys))
+    ending = jax.jit(jax.vmap(lambda key: player.ending(None, task_params, key))).lower(keys).compile()
+    task.computed = 0  # Tracing has played one step, to see when the task names its scenario.
+    ends, scenarios = jax.block_until_ready(ending(keys))
     assert ends.episode.time.max() <= task.computed <= most_steps
 
     whole, steps = jax.vmap(lambda key: player.episode(None, task_params, key))(keys)

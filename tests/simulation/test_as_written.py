@@ -97,7 +97,7 @@ def test_a_wrapper_for_the_old_api_runs_and_its_time_limit_is_not_terminal():
 
 def test_a_time_limit_in_done_is_terminal_with_a_note_unless_it_is_truncated():
     (note,) = notes_of("Queue")
-    assert "--episodic" in note and "--truncate-at-limit" in note
+    assert note.kind == "terminates-at-limit"
     assert notes_of("Queue", horizon=200) == [note]  # though no random episode gets that far
     assert notes_of("Queue", episodic=True) == notes_of("Queue", truncate_at_limit=True) == notes_of("Walk") == []
 
@@ -115,7 +115,7 @@ def test_a_task_with_its_own_clock_has_episodes_of_that_length():
     assert task_of("Shift", env_args={"hours": 20}).horizon == 20
     assert task_of("Shift", env_params={"overtime": 2}).horizon == 10
     assert task_of("KnowsItsLength").horizon == 7
-    assert "cut off after 8" in setting_notes(task_of("Shift"), {"overtime": 2})[0]
+    assert setting_notes(task_of("Shift"), {"overtime": 2})[0].kind == "cut-off"
     assert setting_notes(task_of("Shift"), {"wage": 2}) == []
     outcome, _ = play(task_of("BareShift", truncate_at_limit=True), [0] * 8)
     assert (outcome.cost.sum(), outcome.done[-1], outcome.terminated.any()) == (8, True, False)
@@ -125,7 +125,7 @@ def test_a_length_that_cannot_be_told_is_asked_for():
     with pytest.raises(InputError, match="--horizon N"):
         task_of("Endless")
     assert survey(*prepare(task_of("Endless", horizon=3), {})).steps.max() == 3
-    assert "state.time is not the number of steps" in notes_of("InSeconds")[0]
+    assert notes_of("InSeconds")[0].kind == "other-clock"
 
 
 def test_a_box_of_whole_numbers_gets_whole_actions_and_an_older_record_keeps_its_own():
@@ -159,7 +159,7 @@ def test_cartpole_derives_what_follows_from_its_masses():
     assert not np.allclose(heavy, after(masspole=2, total_mass=4), rtol=0.01)
     np.testing.assert_allclose(after(masscart=100), after(total_mass=100.1), rtol=1e-6)
     assert setting_notes(task, {"masscart": 100}) == []
-    assert "never reads link_length_2" in setting_notes(task_of("Acrobot-v1"), {"link_length_2": 2})[0]
+    assert setting_notes(task_of("Acrobot-v1"), {"link_length_2": 2})[0].kind == "unread-parameter"
 
 
 def test_an_array_parameter_reaches_the_task():
@@ -167,9 +167,12 @@ def test_an_array_parameter_reaches_the_task():
     assert costs[1] - costs[0] == pytest.approx(7)
 
 
+FAULTS = {"reward": {"in_reward": 1}, "obs": {}, "end": {"ends": 1}}
+
+
 @pytest.mark.parametrize(("what", "found"), [("reward", "a reward"), ("obs", "an observation"), ("end", None)])
 def test_nan_from_the_task_is_traced_to_its_step(what, found):
-    sentence = first_non_finite(*prepare(task_of("Broken", env_args={"what": what}), {}))
+    sentence = first_non_finite(*prepare(task_of("Broken"), FAULTS[what]))
     assert sentence is None if found is None else f"{found} that is NaN or infinite, at step 3" in sentence
 
 
@@ -184,7 +187,7 @@ def test_a_learner_leaves_the_queue_once_its_limit_is_not_an_end(tmp_path):
 @pytest.mark.parametrize(("what", "status"), [("end", "done"), ("reward", "diverged")])
 def test_nan_harms_a_learner_only_if_it_is_used_and_then_the_task_is_blamed(tmp_path, what, status):
     options = {"steps": 200, "seeds": 1, "hidden": [8], "batch_size": 8}
-    trained = rcai.train(tmp_path, env=f"{FILE}:Broken", env_args={"what": what}, **options)
+    trained = rcai.train(tmp_path, env=f"{FILE}:Broken", env_params=FAULTS[what], **options)
     assert trained.agents.status.tolist() == [status]
     assert ("Mend the task" in trained.cause) == (status == "diverged")
 
@@ -213,18 +216,23 @@ def test_the_examples_in_the_docs_run_and_outlive_their_files(tmp_path):
 @pytest.mark.parametrize(
     ("spec", "chosen", "message"),
     [
-        ("Broken", {}, "Give --env-arg what=VALUE"),
+        ("Needy", {}, "Give --env-arg what=VALUE"),
         ("Shift", {"env_args": {"hour": 3}}, "Did you mean 'hours'"),
         ("Walk", {"env_args": {"hours": 3}}, "takes no arguments"),
         ("Walk", {"hazard": "speed"}, "--hazard is for Playground"),
         ("Walk", {"horizon": 3, "env_params": {"max_steps_in_episode": 5}}, "give it once"),
-        ("Foreign", {}, "has no attribute 'action_space'"),
         ("Params", {}, "no subclass"),
     ],
 )
 def test_a_refusal_names_its_cure(spec, chosen, message):
     with pytest.raises(InputError, match=message):
         task_of(spec, **chosen)
+
+
+def test_a_gym_task_without_an_action_space_is_refused(tmp_path):
+    (tmp_path / "bare.py").write_text("import gymnasium\nclass Bare(gymnasium.Env): pass")
+    with pytest.raises(InputError, match="action_space"):
+        rcai.evaluate(lambda obs, key: 0, f"{tmp_path}/bare.py:Bare")
 
 
 def test_a_built_in_task_takes_a_horizon_but_no_arguments():

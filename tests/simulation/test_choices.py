@@ -113,17 +113,15 @@ def test_a_mask_that_allows_nothing_is_the_tasks_fault():
     assert "allows nothing, at step 3" in first_non_finite(*prepare(task, {}))
 
 
-def test_a_cue_from_the_step_before_is_followed_with_history_and_not_without(tmp_path):
-    costs = {}
-    for history in (0, 2):
-        rcai.train(tmp_path / str(history), env=CUE, history=history, **SMALL)
-        policy = rcai.load_policy(tmp_path / str(history))
-        costs[history] = rcai.evaluate(policy, CUE, episodes=200, deterministic=True).mean()
-    assert costs[2] == 0 and costs[0] > 0.35
+def test_a_cue_from_the_step_before_is_followed_with_history_and_not_by_reading_the_observation(tmp_path):
+    rcai.train(tmp_path, env=CUE, history=2, **SMALL)
+    policy = rcai.load_policy(tmp_path)
+    assert rcai.evaluate(policy, CUE, episodes=200, deterministic=True).mean() == 0
+    assert rcai.evaluate(lambda obs, key: (obs[0] > 0).astype(int), CUE, episodes=200).mean() > 0.35
 
     for cue in (0, 1):
         first = jnp.array([2.0 * cue - 1])
         history = policy.history.after(policy.history.start(first), first, 1)
         assert history.tolist() == [[first[0], 0, 1], [first[0], 0, 0]]
         assert jax.jit(policy)(jnp.zeros(1), time=1, history=history) == cue
-        assert exported(tmp_path / "2")(np.concatenate([[0.0], history.ravel(), [1.0]])) == cue
+        assert exported(tmp_path)(np.concatenate([[0.0], history.ravel(), [1.0]])) == cue

@@ -3,7 +3,6 @@
 from functools import partial
 from typing import NamedTuple
 
-import gymnasium
 import gymnax
 import jax
 import jax.numpy as jnp
@@ -206,16 +205,25 @@ class Bays(Walk):
         return spaces.Discrete(params.bays)
 
 
-class Broken(Walk):
+class Needy(Walk):
     def __init__(self, what):
         self.what = what
+
+
+@struct.dataclass
+class Faults(Params):
+    in_reward: float = 0.0
+    ends: float = 0.0
+
+
+class Broken(Walk):
+    """Its third step has a NaN in the observation, or in the reward. That step may also be the end."""
+
+    default_params = property(lambda self: Faults())
 
     def step_env(self, key, state, action, params):
         state = state.replace(time=state.time + 1)
         spoilt = jnp.where(state.time == 3, jnp.nan, 1.0)
-        reward, obs = (spoilt, state.x) if self.what == "reward" else (1.0, state.x * spoilt)
-        return obs, state, reward, (state.time == 3) & (self.what == "end"), {}
-
-
-class Foreign(gymnasium.Env):
-    pass
+        reward = jnp.where(params.in_reward > 0, spoilt, 1.0)
+        obs = jnp.where(params.in_reward > 0, state.x, state.x * spoilt)
+        return obs, state, reward, (state.time == 3) & (params.ends > 0), {}

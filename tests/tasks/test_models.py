@@ -8,9 +8,12 @@ import jax
 import numpy as np
 import pytest
 from scipy import integrate, optimize, stats
+from support import TINY
 
 import rcai
 from rcai.exact import entropic_risk, finite
+from rcai.reporting.figures.builtin import behaviour_figures
+from rcai.store.folder import Folder
 from rcai.tasks import BUILT_IN, built_in
 from rcai.tasks.builtin import hedge, lattice, maze, point_mass, put
 
@@ -69,16 +72,6 @@ def test_one_day_of_hedging_against_quadrature():
         return math.log(integrate.quad(weighted, -12, 12, points=[daily / 2])[0]) / 0.02
 
     assert model.optimum(task, 0.02) == pytest.approx(optimize.minimize_scalar(risk, bounds=(0, 100)).fun, rel=0.01)
-
-
-def test_the_delta_hedges_score_is_what_the_simulator_gives():
-    def policy(obs, key):
-        return 100 * hedge.black_scholes(obs[0], obs[1], jax.numpy, jax.scipy.special.ndtr)[1]
-
-    model, task = at("hedge")
-    costs = rcai.evaluate(policy, "hedge", episodes=500_000)
-    assert model.score(task, delta_hedge, 0.0) == pytest.approx(costs.mean(), abs=0.6)
-    assert model.score(task, delta_hedge, 0.02) == pytest.approx(entropic_risk(costs, 0.02), abs=1.5)
 
 
 @pytest.mark.parametrize(("drift", "eta"), [(-0.3, 0), (0.3, 0), (-0.3, 20), (0.3, -5)])
@@ -175,3 +168,24 @@ def test_a_put_that_is_never_exercised_early_is_european():
     mean, deviation = -0.345 * 0.9, 0.3 * math.sqrt(0.9)
     european = stats.norm.cdf(-mean / deviation) - math.exp(-0.27) * stats.norm.cdf(-mean / deviation - deviation)
     assert model.score(task, lambda obs, time: np.full(len(obs), put.HOLD), 0) == pytest.approx(-european, abs=1e-5)
+
+
+def test_a_learned_policy_is_drawn_beside_the_exact_one(tmp_path):
+    rcai.train(tmp_path, env="put", eta=[0, 20], seeds=2, name="learned", **TINY)
+    rcai.solve(tmp_path, env="put", tail=0.5, name="best")
+    rcai.robustness(tmp_path, episodes=5)
+    learned, best = Folder.open(tmp_path).select(None)
+    ((_, figure),) = behaviour_figures(Folder.open(tmp_path), [learned], [best], {})
+    assert [ax.get_title() for ax in figure.axes[:-1]] == ["learned\nη = 0", "learned\nη = 20", "best at tail 0.5"]
+    assert "put-policy.png" in {path.name for path in rcai.plot(tmp_path)}
+
+
+@pytest.mark.usefixtures("optimised")
+def test_the_delta_hedges_score_is_what_the_simulator_gives():
+    def policy(obs, key):
+        return 100 * hedge.black_scholes(obs[0], obs[1], jax.numpy, jax.scipy.special.ndtr)[1]
+
+    model, task = at("hedge")
+    costs = rcai.evaluate(policy, "hedge", episodes=500_000)
+    assert model.score(task, delta_hedge, 0.0) == pytest.approx(costs.mean(), abs=0.6)
+    assert model.score(task, delta_hedge, 0.02) == pytest.approx(entropic_risk(costs, 0.02), abs=1.5)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from scipy import stats
-from support import TINY, contents, table
+from support import contents, table
 
 import rcai
 from rcai.errors import InputError
@@ -13,6 +13,7 @@ from rcai.exact import entropic_risk
 from rcai.reporting.figures.builtin import behaviour_figures
 from rcai.store.folder import Folder
 from rcai.tasks import built_in
+from rcai.tasks.builtin import point_mass
 
 pytestmark = pytest.mark.usefixtures("optimised")
 
@@ -54,7 +55,8 @@ def test_the_simulator_gives_each_policy_its_optimum(solved, name):
 
 
 @pytest.mark.parametrize("name", SLACK)
-def test_the_suggested_eta_changes_the_policy(solved, name):
+def test_the_suggested_eta_changes_the_policy(solved, name, monkeypatch):
+    monkeypatch.setattr(point_mass, "_SCORED_STARTS", 16)
     (folder, result), known = solved(name), built_in(name)
     eta = SUGGESTED_ETA[name]
 
@@ -89,16 +91,6 @@ def test_the_recorded_behaviour_is_the_optimal_policys(solved):
     assert shares[0] == 0 and 35 < shares[1] < 55
     exercised = table(solved("put")[0], "policy").query("price < 0.8").groupby("eta").exercise.mean().tolist()
     assert exercised == [0, 1]
-
-
-def test_a_learned_policy_is_drawn_beside_the_exact_one(tmp_path):
-    rcai.train(tmp_path, env="put", eta=[0, 20], seeds=2, name="learned", **TINY)
-    rcai.solve(tmp_path, env="put", tail=0.5, name="best")
-    rcai.robustness(tmp_path, episodes=5)
-    learned, best = Folder.open(tmp_path).select(None)
-    ((_, figure),) = behaviour_figures(Folder.open(tmp_path), [learned], [best], {})
-    assert [ax.get_title() for ax in figure.axes[:-1]] == ["learned\nη = 0", "learned\nη = 20", "best at tail 0.5"]
-    assert "put-policy.png" in {path.name for path in rcai.plot(tmp_path)}
 
 
 @pytest.mark.parametrize(("name", "tail"), [("inventory", 0.05), ("put", 0.5), ("point-mass", 0.2), ("cliff", 0.2)])

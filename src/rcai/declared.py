@@ -22,7 +22,7 @@ Role = Literal["static", "traced", "shared", "option"]
 
 MAIN = "Options"
 """The first panel of `--help`, for the few options that everyone needs."""
-NOT_OPTIONS = ("dir", "progress", "slurm", "conclusion", "extra_tables")
+NOT_OPTIONS = ("dir", "progress", "slurm")
 """The parameters of public functions from which no option and no key of a study file is derived."""
 
 

@@ -5,68 +5,30 @@ import os
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rcai.errors import exactly
 
-if TYPE_CHECKING:
-    from rcai.store.folder import Variant
-
-_NOT_OPTIONS = (
-    "rule",
-    "stages",
-    "trial_steps",
-    "certifying",
-    "trying",
-    "env_hash",
-    "env_version",
-    "env_data",
-    "controller_hash",
-    "algo_hash",
-    "auto",
-    "started_from",
-    "float64",
-    "host",
-)
 _FLAGS = {"env_params": "--env-param", "env_args": "--env-arg", "test_args": "--test-arg", "from_variant": "--from"}
-FRONTIER_SETTINGS = ("steps", "envs", "hidden", "batch_size", "buffer_size", "lr", "gamma", "epsilon")
-"""The settings of training that `rcai frontier` has options for."""
 
 
 def command(dir: str | os.PathLike[str], /, *words: object, **options: Any) -> str:
-    """The command line of `words`, with `options` given as the command's Python function takes them.
+    """Return the command line of `words`, with `options` given as the command's Python function takes them.
 
     `command("runs", "report", tail=0.1, variant=["a", "b"])` is `rcai report --tail 0.1 --variant a b --dir runs`.
     An option that is None, false or empty is left out.
     """
     options["dir"] = None if Path(dir) == Path("results") else str(dir)
-    return shlex.join(["rcai", *map(str, words), *option_words(options)])
-
-
-def train_command(dir: str | os.PathLike[str], variant: "Variant") -> str:
-    """The command that makes a trained variant or a controller again, with every setting spelled out."""
-    settings = {key: value for key, value in variant.settings.items() if key not in _NOT_OPTIONS}
-    words: list[object] = ["train"] if variant.is_trained else ["add", settings.pop("controller")]
-    if variant.is_trained:
-        etas = sorted({eta for request in variant.requested for eta in request["eta"]})
-        first = min(request["first_seed"] for request in variant.requested)
-        end = max(request["first_seed"] + request["seeds"] for request in variant.requested)
-        words += ["--eta", *etas, "--seeds", end - first, *(["--first-seed", first] if first else [])]
-        words += ["--preset", "auto" if variant.settings.get("auto") else "fast"]
-        settings.setdefault("episodic", False)
-        settings["from"] = variant.parent.name if variant.parent else variant.requested[0].get("from")
-    else:
-        del settings["algo"]
-    return command(dir, *words, *option_words(settings), f"--name={variant.name}")
+    return shlex.join(["rcai", *map(str, words), *_option_words(options)])
 
 
 def flag_of(keyword: str) -> str:
-    """The command line's name for a keyword of Python or of a study file."""
+    """Return the command line's name for a keyword of Python or of a study file."""
     return _FLAGS.get(keyword, f"--{keyword.replace('_', '-')}")
 
 
-def option_words(options: Mapping[str, Any]) -> list[str]:
-    """Options as they are typed. One that is None, false or empty is left out, but for `episodic=False`."""
+def _option_words(options: Mapping[str, Any]) -> list[str]:
+    """Return options as they are typed. One that is None, false or empty is left out, but for `episodic=False`."""
     words = []
     for key, value in options.items():
         flag = flag_of(key)
@@ -85,7 +47,7 @@ def option_words(options: Mapping[str, Any]) -> list[str]:
 
 
 def _assigned(key: str, value: Any) -> str:
-    """The right side of NAME=VALUE. A task's arguments keep their types, and the other tables hold numbers."""
+    """Return the right side of NAME=VALUE. A task's arguments keep their types, and the other tables hold numbers."""
     return json.dumps(value) if key.endswith("_args") else ",".join(map(_typed, _listed(value)))
 
 

@@ -260,9 +260,8 @@ def test_every_shipped_study_is_valid(tmp_path, study):
 
 
 @pytest.mark.parametrize(("chance", "status"), [(0.2, 0), (0.05, 3)])
-def test_a_study_solves_under_a_limit_and_certifies(tmp_path, monkeypatch, chance, status):
+def test_a_study_solves_under_a_limit_and_certifies(tmp_path, undrawn, chance, status):
     """Lottery costs 10 at chance 0.1. Of the file's two roads, the cheap one is late too often to take always."""
-    monkeypatch.setattr("rcai.studies.study.plot", lambda dir, **_: [dir / "figure"])
     shutil.copy(PROBES, tmp_path)
     (tmp_path / "rule.py").write_text("def act(obs, key):\n    return 0 * obs\n")
     (tmp_path / "roads.csv").write_text(

@@ -168,8 +168,8 @@ def frontier(dir: Path, **options: Any) -> None:
     rcai frontier --env my_task.py:MyTask --metric chance --threshold 500 --test-arg prices=2024.csv
     """
     from rcai.reporting.text.tables import frontier_table
+    from rcai.stats.formatting import Words
     from rcai.stats.metrics import TAIL, Measures
-    from rcai.stats.words import Words
     from rcai.store.folder import Folder
 
     slurm = _slurm(options)

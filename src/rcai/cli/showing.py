@@ -31,7 +31,7 @@ def eta_cells(dir: Path) -> Callable[[str, Iterable[float]], str]:
 
 def show_trained(dir: Path, trained: "Trained") -> None:
     """Print how the agents of one variant ended."""
-    from rcai.stats.amounts import estimate
+    from rcai.stats.formatting import estimate
     from rcai.stats.statistics import mean_interval
 
     rows, etas = [], eta_cells(dir)
@@ -51,8 +51,8 @@ def show_trained(dir: Path, trained: "Trained") -> None:
 
 
 def _show_limits(dir: Path, variant: str, agents: "pd.DataFrame") -> None:
-    from rcai.stats.amounts import amount
-    from rcai.stats.limited import limits_of
+    from rcai.stats.formatting import amount
+    from rcai.stats.variants import limits_of
     from rcai.store.folder import Folder
 
     limits = limits_of(Folder.open(dir).variants()[variant])
@@ -64,7 +64,7 @@ def _show_limits(dir: Path, variant: str, agents: "pd.DataFrame") -> None:
 
 
 def _show_winners(agents: "pd.DataFrame") -> None:
-    from rcai.stats.amounts import amount
+    from rcai.stats.formatting import amount
 
     rows = [
         [f"{eta:g}", winner, str(len(seeds)), amount(seeds.margin.median(), seeds.margin.median())]

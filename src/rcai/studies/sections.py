@@ -15,8 +15,6 @@ from rcai.errors import InputError
 from rcai.inputs import Checked, check_keys, explained, read_toml
 from rcai.training.request import keywords
 
-Table = Options
-
 NAMES = (
     *("merge", "rename", "remove", "variant", "solve", "add", "robustness", "certify", "plot", "report"),
     *("episodes", "export", "animate", "frontier", "slurm"),

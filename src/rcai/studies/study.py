@@ -21,13 +21,12 @@ from rcai.notices import Notice, joined
 from rcai.progress import OnProgress, silent
 from rcai.reporting.plot import check_format, plot
 from rcai.reporting.report import Report, check_report_options, report
-from rcai.stats.words import Words
+from rcai.stats.formatting import Words
 from rcai.store import files, moving
 from rcai.store.folder import Folder, check_name
-from rcai.studies.course import known_course
 from rcai.studies.frontier import carry_out_search, frontier
 from rcai.studies.making import Making, Wanted
-from rcai.studies.search import Search
+from rcai.studies.search import Search, known_course
 from rcai.studies.sections import NAMES, StudyFile, keys_of, listed
 from rcai.studies.variants import merge, remove, rename
 from rcai.training.slurm import Slurm, submitting

@@ -14,9 +14,8 @@ from rcai.learning.learner import Learner
 from rcai.learning.settings import Settings
 from rcai.learning.users_learner import learner_in, learner_source
 from rcai.notices import Notice
-from rcai.store.fingerprints import Program
 from rcai.store.folder import Folder, Variant
-from rcai.store.sources import Source, source_hash
+from rcai.store.sources import Program, Source, source_hash
 from rcai.tasks.fingerprinting import program_of
 from rcai.training.defaults import resolve
 from rcai.training.program import Signature, agent_shapes, build, rehearse_agent

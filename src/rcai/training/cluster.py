@@ -20,7 +20,7 @@ from rcai.store.batches import Agent, BatchStore
 from rcai.store.folder import Folder
 from rcai.store.jobs import clear_failure, jobs_folder, read_failure, read_jobs, record_failure, record_job
 from rcai.training.request import Request
-from rcai.training.slurm import Slurm, submitting  # noqa: F401
+from rcai.training.slurm import Slurm
 from rcai.usercode.trust import trusting
 
 if TYPE_CHECKING:

@@ -155,7 +155,7 @@ class _Planner:
         variant = replace(variant, parent=start, notices=notices)
         placed = place_with_code(self.folder, Placed(variant, source), name is None)
         variant = placed.variant
-        notes = [*self.notes, *placed.notes, *(passed_over(self.folder, variant) if name is None else ())]
+        notes = [*self.notes, *(passed_over(self.folder, variant) if name is None else ())]
         if start is not None:
             networks = checkpoint.networks(agent_shapes(signature).state.learned)
             variant, remarks = lineage.with_starts(self.folder, variant, self.request.agents, networks)

@@ -6,16 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from rcai.evaluation.held_out import Arena, task_of
+from rcai.evaluation.held_out import EvaluationTask, task_of
 from rcai.hints import command
 from rcai.learning.users_learner import learner_home
 from rcai.notices import Notice
 from rcai.progress import OnProgress, silent
 from rcai.reporting.text import notebook
 from rcai.simulation.notes import first_non_finite
-from rcai.stats.diagnostics import late_costs, training_warnings
-from rcai.stats.limited import limit_warnings
-from rcai.stats.provenance import mixed_code
+from rcai.stats.diagnostics import late_costs, limit_warnings, mixed_code, training_warnings
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore, read_table
 from rcai.store.claims import claiming
@@ -176,7 +174,7 @@ def _data_argument(store: BatchStore) -> str:
     """Guess which argument chooses a task's data: its only one that is text, or else its only one."""
     source = store.folder.source(store.variant)
     task = task_of(store.variant, source)
-    if not (task.info.names_scenario or Arena(task, source).reads_data):
+    if not (task.info.names_scenario or EvaluationTask(task, source).reads_data):
         return ""
     env_args = store.variant.config.env_args
     names = [name for name, value in env_args.items() if isinstance(value, str)] or list(env_args)

@@ -1,1 +1,0 @@
-from rcai.training.train import Trained  # noqa: F401

@@ -12,7 +12,7 @@ from support import TINY
 
 import rcai
 from rcai.exact import entropic_risk, finite
-from rcai.reporting.figures.builtin import behaviour_figures
+from rcai.reporting.figures.selection import behaviour_figures
 from rcai.store.folder import Folder
 from rcai.tasks import BUILT_IN, built_in
 from rcai.tasks.builtin import hedge, lattice, maze, point_mass, put

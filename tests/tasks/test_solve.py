@@ -10,7 +10,7 @@ from support import contents, table
 import rcai
 from rcai.errors import InputError
 from rcai.exact import entropic_risk
-from rcai.reporting.figures.builtin import behaviour_figures
+from rcai.reporting.figures.selection import behaviour_figures
 from rcai.store.folder import Folder
 from rcai.tasks import built_in
 from rcai.tasks.builtin import point_mass

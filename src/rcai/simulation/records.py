@@ -90,10 +90,7 @@ def _kind_of(actions: Actions) -> str:
 
 def names_of(task: Task) -> tuple[dict[str, str], list[str]]:
     """Return what the task calls each of obs_0… and action_0…, and a note on any names that could not be used."""
-    outline: Any = getattr(task, "outline", None)  # alias
-    obs_names, action_names = (
-        (outline.observation_names, outline.action_names) if outline else task.env.names(task.params())
-    )
+    obs_names, action_names = task.env.names(task.params())
     leaves = jax.tree.leaves_with_path(with_sorted_keys(task.info.observation))
     keys = [name for path, leaf in leaves for name in _keyed(path, leaf.shape)]
     blanks = [""] * math.prod(task.actions.shape)

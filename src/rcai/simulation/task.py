@@ -79,12 +79,12 @@ class Task:
     """Whether its state can become NaN while its cost stays finite, so that each step must be checked."""
     float64: bool = False
     """Whether its reset and step run with JAX's 64-bit types on."""
-    on_host: ClassVar[bool] = False  # alias
+    is_gym: ClassVar[bool] = False
+    """Whether it is a Gym task in plain Python. Workers then play its episodes, and nothing of it is traced."""
 
     @property
-    def is_gym(self) -> bool:
-        """Whether it is a Gym task in plain Python. Workers then play its episodes, and nothing of it is traced."""
-        return self.on_host
+    def on_host(self) -> bool:  # alias
+        return self.is_gym
 
     @property
     def physics(self) -> dict[str, float]:  # alias
@@ -240,11 +240,7 @@ class Task:
         return _info_of(self)
 
     def describe(self) -> TaskInfo:
-        """Make `info`, by tracing."""
-        if self.is_gym:  # alias
-            from rcai.simulation.check import gym_info
-
-            return gym_info(self)
+        """Make `info`. A JAX task does so by tracing."""
         shapes = self.shapes()
         why_no_gradient = None
         if isinstance(self.actions, Discrete | WholeBox):
@@ -286,9 +282,7 @@ class Task:
 
     def survey(self, randomize: Ranges, redraw_every: int) -> Survey:
         """Play random episodes of a Gym task. Those of a JAX task are played by `simulation.survey`."""
-        from rcai.simulation.check import gym_survey  # alias
-
-        return gym_survey(self, randomize, redraw_every)
+        raise NotImplementedError
 
     def shapes(self, also_traced: tuple[str, ...] = ()) -> Shapes:
         """Trace one reset and one step of a JAX task, without running them, and refuse it if they do not agree."""

@@ -15,12 +15,10 @@ from rcai.simulation.float64 import is_wide
 from rcai.simulation.simulator import RENAMED
 from rcai.simulation.task import Task
 from rcai.tasks.foreign import refuse_class
-from rcai.tasks.gym.naming import is_host_class
-from rcai.tasks.gym.task import host_task
+from rcai.tasks.gym.task import gym_task, is_gym_class
 from rcai.tasks.gymnax.adapter import Current, Gymnax, Legacy, Stepped, has_plain_step, is_environment, rebased
 from rcai.tasks.gymnax.reading import with_reading
-from rcai.usercode.arguments import check_arguments
-from rcai.usercode.origins import blame
+from rcai.usercode.origins import blame, check_arguments
 from rcai.usercode.running import Code
 
 
@@ -40,10 +38,10 @@ def own_task(code: Code, env_args: Mapping[str, Any]) -> Task:
     named = code.get("class", _may_make_a_task)
     kind = named if isinstance(named, type) else type(named)
     refuse_class(name, kind)
-    if is_host_class(kind) and isinstance(named, type):
-        return host_task(name, env_args, code)
+    if is_gym_class(kind) and isinstance(named, type):
+        return gym_task(name, env_args, code)
     made, arguments = named, _arguments(env_args)
-    if callable(named) and not (is_host_class(kind) or is_environment(named)):
+    if callable(named) and not (is_gym_class(kind) or is_environment(named)):
         check_arguments(name, named, arguments)
         with blame(name, f"{wanted}()"), code.starting():
             made = named(**arguments)
@@ -51,10 +49,10 @@ def own_task(code: Code, env_args: Mapping[str, Any]) -> Task:
         raise InputError(f"{name} is already built, so it takes no --env-arg. Name its class, or a function.")
     env, params = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     refuse_class(name, type(env))
-    if is_host_class(type(made)):  # it runs in other processes, which build their own
+    if is_gym_class(type(made)):  # it runs in other processes, which build their own
         with suppress(Exception):
             made.close()
-        return host_task(name, env_args, code)
+        return gym_task(name, env_args, code)
     with blame(name, "action_space"), code.active():
         found = is_environment(env)
     if not found:
@@ -70,7 +68,7 @@ def own_task(code: Code, env_args: Mapping[str, Any]) -> Task:
 
 def _may_make_a_task(value: Any) -> bool:
     if isinstance(value, type):
-        return (issubclass(value, Environment) and value is not Environment) or is_host_class(value)
+        return (issubclass(value, Environment) and value is not Environment) or is_gym_class(value)
     return inspect.isfunction(value) and value.__module__.startswith("_rcai_code")
 
 

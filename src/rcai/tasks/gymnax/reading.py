@@ -25,7 +25,6 @@ NOT_RESTARTED = "not_restarted"
 
 _BOOKKEEPING = ("terminated", "truncated", "final_observation", NOT_RESTARTED)
 """The keys of `info` that say how the episode ended, and so are no signals."""
-COSTS = COST_NAMES  # alias
 _ACTION_MASK = re.compile(r"action_?mask")
 _ACTION_LIST = re.compile(r"(legal|valid|avail|available|allowed)_actions")
 _MASK_METHODS = ("action_masks", "action_mask", "get_action_mask", "get_avail_actions", "valid_action_mask")

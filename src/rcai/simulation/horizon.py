@@ -1,3 +1,0 @@
-"""Alias."""
-
-from rcai.simulation.survey import with_horizon  # noqa: F401

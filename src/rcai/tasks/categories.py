@@ -1,3 +1,0 @@
-"""Alias."""
-
-from rcai.tasks.spaces import declared_categories  # noqa: F401

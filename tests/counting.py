@@ -59,12 +59,12 @@ def counter(*returns, float64=False, **members):
 
 def outcomes(task, setting=None):
     """Those of as many steps as the horizon, whether or not the task ends sooner."""
-    simulator, physics = prepare(task, setting or {})
+    simulator, task_params = prepare(task, setting or {})
 
-    def run(physics):
+    def run(task_params):
         def step(episode, _):
-            return simulator.step(KEY, episode, 0, physics)
+            return simulator.step(KEY, episode, 0, task_params)
 
-        return jax.lax.scan(step, simulator.reset(KEY, physics), length=task.horizon)[1]
+        return jax.lax.scan(step, simulator.reset(KEY, task_params), length=task.horizon)[1]
 
-    return jax.tree.map(np.asarray, jax.jit(run, compiler_options={"xla_backend_optimization_level": 0})(physics))
+    return jax.tree.map(np.asarray, jax.jit(run, compiler_options={"xla_backend_optimization_level": 0})(task_params))

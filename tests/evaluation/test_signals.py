@@ -8,14 +8,13 @@ from counting import counter
 
 from rcai import InputError
 from rcai.evaluation.rollouts import EpisodeSet, Rollout
-from rcai.simulation.check import names_scenario, signals_of
 from rcai.simulation.player import AtRandom
 from rcai.simulation.simulator import prepare
 
 
 def results(task, *signals):
-    simulator, physics = prepare(task, {})
-    return Rollout(simulator, AtRandom(task.actions), True, signals).results_of(EpisodeSet(0), physics, 3)
+    simulator, task_params = prepare(task, {})
+    return Rollout(simulator, AtRandom(task.actions), True, signals).results_of(EpisodeSet(0), task_params, 3)
 
 
 def test_signals_are_summed_to_the_episodes_end_and_keep_small_terms_after_a_large_one():
@@ -23,7 +22,7 @@ def test_signals_are_summed_to_the_episodes_end_and_keep_small_terms_after_a_lar
         return -1.0, params.toll * (n > 1), n == 4, {"heat": jnp.where(n == 1, 1e9, 0.25), "scenario": 20240130 + n}
 
     task = counter(returns)
-    assert signals_of(task) == ("info.cost", "info.heat") and names_scenario(task)
+    assert task.info.signals == ("info.cost", "info.heat") and task.info.names_scenario
     found = results(task, "info.heat", "info.cost")
     assert jax.tree.map(np.ndarray.tolist, found) == (
         [4] * 3,

@@ -72,10 +72,10 @@ def animate(
 
     clips = []
     for each, (value, trained_seed), policy in found:
-        simulator, physics = prepare(task_of(each, None), env_params or {})
+        simulator, task_params = prepare(task_of(each, None), env_params or {})
         rollout = Rollout(simulator, running_actor(folder, each), not deterministic)
-        obs = np.asarray(traces(rollout, policy.weights, episodes, physics, 1).obs[0])
-        clips.append(Clip(each.name if each.is_exact else f"{each.name}, seed {trained_seed}", value, obs, physics))
+        obs = np.asarray(traces(rollout, policy.weights, episodes, task_params, 1).obs[0])
+        clips.append(Clip(each.name if each.is_exact else f"{each.name}, seed {trained_seed}", value, obs, task_params))
     setting = setting_label(dict(env_params or {}))
     label = f"{setting}; episode 0 of training seed {shared_seed}, evaluation seed {eval_seed}"
     files.write_bytes(path, marked_gif(gif(*scene, clips, label)))

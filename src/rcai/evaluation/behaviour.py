@@ -23,7 +23,7 @@ def record_behaviour(store: BatchStore, task: Task, way: EvaluationProtocol) -> 
         return
     behaviour = known.behaviour
     actor = running_actor(store.folder, variant)
-    simulator, physics = prepare(task, {})
+    simulator, task_params = prepare(task, {})
     rollout = Rollout(simulator, actor, not way.deterministic)
 
     def subject(agent: Agent, weights: Arrays) -> Subject:
@@ -32,7 +32,7 @@ def record_behaviour(store: BatchStore, task: Task, way: EvaluationProtocol) -> 
 
         def episodes(count: int) -> Trace:
             own = EpisodeSet(np.uint32(way.eval_seed), np.uint32(agent[1]))
-            return jax.device_get(traces(rollout, weights, own, physics, count))
+            return jax.device_get(traces(rollout, weights, own, task_params, count))
 
         return Subject(task, variant.settings, agent[0], act, episodes)
 

@@ -22,9 +22,8 @@ from rcai.notices import Notice
 from rcai.progress import OnProgress, Progress, counted, silent
 from rcai.reporting.text import notebook
 from rcai.reporting.text.certificates import Trial, attempts_table, conclusion
-from rcai.simulation.chance import IGNORES_SEED, ONE_EPISODE, frozen_chance, without_chance
-from rcai.simulation.check import check_signals, names_scenario
 from rcai.simulation.simulator import prepare
+from rcai.simulation.tracing import IGNORES_SEED, ONE_EPISODE, frozen_chance, without_chance
 from rcai.stats.bounds import Bound, bound_of
 from rcai.stats.likeness import task_of
 from rcai.stats.limited import limits_of
@@ -244,12 +243,12 @@ def _trained_limits(variants: Sequence[Variant]) -> tuple[Limit, ...]:
 def _checked_arena(store: BatchStore, test_args: Mapping[str, Any] | None, question: _Question) -> Arena:
     """The variant's task, built with any `test_args`. What can be refused is refused here, before any attempt."""
     arena = arena_of(store.folder, store.variant, test_args)
-    if test_args and arena.reads_data and not names_scenario(arena.task):
+    if test_args and arena.reads_data and not arena.task.info.names_scenario:
         raise InputError(
             f"{arena.task.name} reads a data file and names no scenarios. Its episodes may replay a few days many "
             f"times, so rcai cannot count the evidence that --test-arg gives for other data. {_NAME_SCENARIOS}"
         )
-    check_signals(arena.task, question.signals)
+    arena.task.check_signals(question.signals)
     rollout_of(store, prepare(arena.task, {})[0], EvaluationProtocol(0, deterministic=True))
     return arena
 
@@ -290,7 +289,7 @@ def _fresh_sample(chosen: _Candidate, arena: Arena, question: _Question, may_pla
     if may_play_more and met < 0.9 * played and played < _DRAWS_PER_SCENARIO * met:
         played = min(_DRAWS_PER_SCENARIO * met, MAX_EPISODES)
         sums = play(played)
-    if not arena.task.on_host:
+    if not arena.task.is_gym:
         notices += frozen_chance(arena.task) + without_chance(arena.task, sums[COST])
     return _Sample(played, sums, notices)
 

@@ -12,7 +12,6 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree, Scalar
 
 from rcai.errors import InputError
-from rcai.simulation.masks import mask_source
 from rcai.simulation.observations import flatten_observation
 from rcai.simulation.player import Decision, View
 from rcai.simulation.simulator import Simulator, choose
@@ -121,9 +120,9 @@ def controller_source(folder: Folder, variant: Variant) -> Source:
 @cache
 def as_control(controller: Controller) -> Control:
     """The controller, as its fingerprint is taken. A mask allows everything there."""
-    if controller.task.on_host:
+    if controller.task.is_gym:
         return partial(_first_actions, controller)
-    mask = np.ones(controller.task.actions.size, bool) if mask_source(controller.task) else None
+    mask = np.ones(controller.task.actions.size, bool) if controller.task.info.has_mask else None
 
     def control(obs: PyTree, key: Array, time: Scalar, spent: Scalar) -> Array:
         view = View(obs, time, spent, None if mask is None else jnp.asarray(mask))

@@ -21,7 +21,7 @@ from rcai.evaluation.saved import ended_agents
 from rcai.limits import COST, SCENARIO
 from rcai.notices import Notice
 from rcai.simulation.records import fit
-from rcai.simulation.simulator import Physics, Simulator, prepare
+from rcai.simulation.simulator import Simulator, TracedParameters, prepare
 from rcai.simulation.task import Task
 from rcai.stats.likeness import is_controller
 from rcai.store.batches import Agent, Arrays, BatchStore
@@ -74,12 +74,12 @@ def agent_costs(
     if first is None:
         return
     entries = itertools.chain([first], entries)
-    simulator, physics = prepare(task, setting)
+    simulator, task_params = prepare(task, setting)
     rollout = dataclasses.replace(rollout_of(store, simulator, way), signals=signals)
-    if task.on_host:
+    if task.is_gym:
         seed_of = {agent: agent[1] if episodes_of is None else episodes_of for agent in agents}
         jobs = [Job(agent, arrays, EpisodeSet(way.eval_seed, seed_of[agent])) for agent, arrays in entries]
-        yield from HostEvaluation(rollout, physics, notices).sums(jobs, episodes, in_turn)
+        yield from HostEvaluation(rollout, task_params, notices).sums(jobs, episodes, in_turn)
         return
 
     lanes = devices.lanes()
@@ -89,7 +89,7 @@ def agent_costs(
     while group := list(itertools.islice(entries, at_once)):
         while True:
             try:
-                costs = _costs(rollout, physics, group, EpisodeSet(way.eval_seed, episodes_of), episodes, size)
+                costs = _costs(rollout, task_params, group, EpisodeSet(way.eval_seed, episodes_of), episodes, size)
                 break
             except Exception as error:
                 if not devices.is_out_of_memory(error) or size == (1, 1):
@@ -100,11 +100,16 @@ def agent_costs(
 
 
 def _costs(
-    rollout: Rollout, physics: Physics, entries: list[Entry], chosen: EpisodeSet, episodes: int, size: _Size
+    rollout: Rollout,
+    task_params: TracedParameters,
+    entries: list[Entry],
+    chosen: EpisodeSet,
+    episodes: int,
+    size: _Size,
 ) -> dict[Agent, Sums]:
     lanes = devices.lanes()
     blocks = episode_blocks(episodes, size.block)
-    leaves, structure = jax.tree.flatten((entries[0][1], physics))
+    leaves, structure = jax.tree.flatten((entries[0][1], task_params))
     shapes = tuple(jax.ShapeDtypeStruct(np.shape(leaf), leaf.dtype) for leaf in leaves)
     programs = [_program(rollout, structure, shapes, device, size) for device in lanes]
     waves = [entries[i : i + size.width] for i in range(0, len(entries), size.width)]
@@ -118,7 +123,7 @@ def _costs(
         if chosen.training_seed is not None:
             seeds[:] = chosen.training_seed
         own = jax.device_put((arrays, EpisodeSet(np.full_like(seeds, chosen.eval_seed), seeds)), lanes[lane])
-        found = rollout.results([programs[lane](*own, physics, block) for block in blocks], episodes)
+        found = rollout.results([programs[lane](*own, task_params, block) for block in blocks], episodes)
         sums = {COST: found.costs} | found.signals | ({} if found.scenarios is None else {SCENARIO: found.scenarios})
         return [{name: values[i] for name, values in sums.items()} for i in range(len(wave))]
 
@@ -160,7 +165,7 @@ def _first_size(arrays: Arrays, agents: int, episodes: int, lanes: list[jax.Devi
 def _program(
     rollout: Rollout, structure: PyTreeDef, shapes: tuple[jax.ShapeDtypeStruct, ...], device: jax.Device, size: _Size
 ) -> jax.stages.Compiled:
-    arrays, physics = jax.tree.unflatten(structure, shapes)
+    arrays, task_params = jax.tree.unflatten(structure, shapes)
     own = arrays, EpisodeSet(np.uint32(0), np.uint32(0))
-    shared = physics, np.zeros(size.block, np.uint32)
+    shared = task_params, np.zeros(size.block, np.uint32)
     return devices.interruptibly(lambda: devices.compile_for_wave(rollout.endings, device, size.width, own, shared))

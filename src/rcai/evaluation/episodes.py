@@ -18,7 +18,7 @@ from rcai.limits import SCENARIO
 from rcai.progress import OnProgress, Progress, counted, silent
 from rcai.reporting.figures import steps, style
 from rcai.reporting.text import notebook
-from rcai.simulation.names import names_of
+from rcai.simulation.records import names_of
 from rcai.simulation.simulator import prepare
 from rcai.simulation.task import Task
 from rcai.stats.words import Words
@@ -164,7 +164,7 @@ def _select(
         raise InputError(f"`robustness` scored only the episodes 0 to {count - 1} of each seed.")
 
     room = MAX_NUMBERS // (len(pair) * numbers_in_an_episode(task))
-    usual = min(_EPISODES, max((_HOST_STEPS if task.on_host else _STEPS) // task.horizon, 10), room // 2)
+    usual = min(_EPISODES, max((_HOST_STEPS if task.is_gym else _STEPS) // task.horizon, 10), room // 2)
     shown = seeds if given else seeds[: max(1, min(_SEEDS, usual))]
     first = first or min(count, max(1, usual // len(shown)))
     worst = min(worst, count * len(seeds))

@@ -23,7 +23,7 @@ from rcai.policies.actor import Actor
 from rcai.policies.networks import layers_of
 from rcai.simulation.player import Policy, View
 from rcai.simulation.protocol import COST_SIGNAL
-from rcai.simulation.simulator import Physics
+from rcai.simulation.simulator import TracedParameters
 from rcai.store.episodes import RESET_SEED
 from rcai.tasks.gym import episode as host
 from rcai.tasks.gym.notes import ignores_seed, one_episode
@@ -56,10 +56,10 @@ class Job(NamedTuple):
 class HostEvaluation:
     """One way of acting on a Gym task at one setting. What it finds wrong with the task is added to `notices`."""
 
-    def __init__(self, rollout: Rollout, physics: Physics, notices: list[Notice] | None = None) -> None:
+    def __init__(self, rollout: Rollout, task_params: TracedParameters, notices: list[Notice] | None = None) -> None:
         self._rollout = rollout
         self._task: Any = rollout.simulator.task
-        self._conditions = self._task.conditions(rollout.simulator, physics)
+        self._conditions = self._task.conditions(rollout.simulator, task_params)
         self._signals = tuple(dict.fromkeys([*rollout.signals, COST_SIGNAL]))
         self.notices = [] if notices is None else notices
 

@@ -24,8 +24,6 @@ from rcai.progress import OnProgress, Progress, counted, silent
 from rcai.reporting.text import notebook
 from rcai.reporting.text.data_notes import unnamed_scenarios
 from rcai.reporting.text.tables import evaluation_tables
-from rcai.simulation.check import check_signals, names_scenario, signals_of
-from rcai.simulation.masks import mask_source
 from rcai.simulation.notes import setting_notes
 from rcai.simulation.protocol import COST_SIGNAL
 from rcai.simulation.simulator import PERTURBATIONS, prepare
@@ -193,7 +191,7 @@ def _unfinished(store: BatchStore) -> Notice:
 def _with_findings(variant: Variant, task: Task) -> Variant:
     """The variant, with what its record lacks of its `task`: further parameters, and what is wrong with it."""
     notices = list(variant.notices)
-    if variant.is_trained and not variant.policy.get("masked") and task.reading.masks and mask_source(task):
+    if variant.is_trained and not variant.policy.get("masked") and task.reading.masks and task.info.has_mask:
         fact = f"It was trained without the action mask of {task.name}, and does not obey it."
         notices.append(Notice("ignores-mask", fact, "Train it again under another --name.", variant.name))
     return replace(variant, parameters=task.parameters | variant.parameters, notices=tuple(dict.fromkeys(notices)))
@@ -202,8 +200,8 @@ def _with_findings(variant: Variant, task: Task) -> Variant:
 def _signals(variant: Variant, task: Task, asked: Sequence[str]) -> set[str]:
     """Those to store beside the cost."""
     limited = [limit.signal for limit in limits_of(variant)]
-    names = {*asked, *limited, *({COST_SIGNAL} & set(signals_of(task)))} - {COST}
-    check_signals(task, sorted(names))
+    names = {*asked, *limited, *({COST_SIGNAL} & set(task.info.signals))} - {COST}
+    task.check_signals(sorted(names))
     return names
 
 
@@ -271,7 +269,7 @@ def _evaluate(work: _Work, progress: OnProgress, notices: list[str]) -> list[Eva
     written = []
     for i, point in enumerate(points):
         progress(Progress(title, i / len(points)))
-        sums = _reusable(point, packages, [COST, *point.signals, *[SCENARIO] * names_scenario(task)])
+        sums = _reusable(point, packages, [COST, *point.signals, *[SCENARIO] * task.info.names_scenario])
         found: list[Notice] = []
         if lacking := [agent for agent in agents if agent not in sums]:
             question = point.setting, work.protocol, point.episodes, point.signals
@@ -279,7 +277,7 @@ def _evaluate(work: _Work, progress: OnProgress, notices: list[str]) -> list[Eva
                 sums |= wave
                 progress(Progress(title, (i + min(1, len(sums) / len(agents))) / len(points)))
         rows = _stacked(sums, agents, [COST, *point.signals], point.episodes)
-        if repeats := work.arena.reads_data and SCENARIO not in rows and not names_scenario(task):
+        if repeats := work.arena.reads_data and SCENARIO not in rows and not task.info.names_scenario:
             found += unnamed_scenarios([variant.env])
         if found:
             folder.add_notices(variant.name, found)

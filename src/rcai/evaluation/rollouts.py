@@ -20,11 +20,10 @@ from rcai.evaluation.gym_episodes import HostEvaluation, Job
 from rcai.evaluation.saved import SavedPolicy
 from rcai.limits import COST, SCENARIO
 from rcai.notices import Notice
-from rcai.simulation.masks import check_mask_is_obeyed
 from rcai.simulation.notes import setting_notes
 from rcai.simulation.player import Play, Player, Policy, Total, Transition
-from rcai.simulation.records import fit
-from rcai.simulation.simulator import NO_SCENARIO, PERTURBATIONS, Physics, Simulator, prepare
+from rcai.simulation.records import check_mask_is_obeyed, fit
+from rcai.simulation.simulator import NO_SCENARIO, PERTURBATIONS, Simulator, TracedParameters, prepare
 from rcai.simulation.task import HORIZON, Task
 from rcai.tasks import DEFAULT, locate
 from rcai.tasks.gym.making import PREFIX as GYM
@@ -40,7 +39,7 @@ _PER_SEED = 0xE7A2
 
 def usual_episodes(task: Task) -> int:
     """How many episodes to play by default. A Gym task gets about 100,000 steps, in 100 episodes or more."""
-    return min(max(100_000 // task.horizon, 100), EPISODES) if task.on_host else EPISODES
+    return min(max(100_000 // task.horizon, 100), EPISODES) if task.is_gym else EPISODES
 
 
 def check_episodes(episodes: int, seed: int) -> None:
@@ -114,15 +113,17 @@ class Rollout:
     """The names `info.KEY` to sum."""
 
     def block(
-        self, params: PyTree, episodes: EpisodeSet, physics: Physics, numbers: UInt32[Array, " block"]
+        self, params: PyTree, episodes: EpisodeSet, task_params: TracedParameters, numbers: UInt32[Array, " block"]
     ) -> tuple[Play, Transition]:
-        return jax.vmap(partial(self._player.episode, params, physics, sampled=self.sampled))(episodes.keys(numbers))
+        return jax.vmap(partial(self._player.episode, params, task_params, sampled=self.sampled))(
+            episodes.keys(numbers)
+        )
 
     def endings(
-        self, params: PyTree, episodes: EpisodeSet, physics: Physics, numbers: UInt32[Array, " block"]
+        self, params: PyTree, episodes: EpisodeSet, task_params: TracedParameters, numbers: UInt32[Array, " block"]
     ) -> Endings:
         """`block` without its transitions."""
-        ending = partial(self._player.ending, params, physics, sampled=self.sampled)
+        ending = partial(self._player.ending, params, task_params, sampled=self.sampled)
         plays, scenarios = jax.vmap(ending)(episodes.keys(numbers))
         return Endings(plays.spent, plays.memory, {name: plays.sums[name] for name in self.signals}, scenarios)
 
@@ -147,28 +148,32 @@ class Rollout:
     def costs(self, blocks: Sequence[Endings], count: int) -> np.ndarray:
         return self.results(blocks, count).costs
 
-    def costs_of(self, episodes: EpisodeSet, physics: Physics, count: int) -> np.ndarray:
-        return self.results_of(episodes, physics, count).costs
+    def costs_of(self, episodes: EpisodeSet, task_params: TracedParameters, count: int) -> np.ndarray:
+        return self.results_of(episodes, task_params, count).costs
 
-    def results_of(self, episodes: EpisodeSet, physics: Physics, count: int, params: PyTree = None) -> Results:
+    def results_of(
+        self, episodes: EpisodeSet, task_params: TracedParameters, count: int, params: PyTree = None
+    ) -> Results:
         """The results of a set's first episodes, under one policy."""
-        if self.simulator.task.on_host:
-            evaluation = HostEvaluation(self, physics)
+        if self.simulator.task.is_gym:
+            evaluation = HostEvaluation(self, task_params)
             *_, found = evaluation.sums([Job(None, params, episodes)], count)
             sums = found[None]
             signals = {name: sums[name] for name in self.signals}
             return Results(sums[COST], signals, sums.get(SCENARIO), tuple(evaluation.notices))
         blocks = episode_blocks(count)
         lanes = devices.lanes()
-        lowered = jax.jit(self.endings).lower(params, episodes, physics, blocks[0])
+        lowered = jax.jit(self.endings).lower(params, episodes, task_params, blocks[0])
         program = lowered.compile(devices.compiler_options(lanes[0]))
-        return self.results(devices.in_lanes(partial(program, params, episodes, physics), blocks, len(lanes)), count)
+        return self.results(
+            devices.in_lanes(partial(program, params, episodes, task_params), blocks, len(lanes)), count
+        )
 
 
 @partial(jax.jit, static_argnums=(0, 4))
-def traces(rollout: Rollout, params: PyTree, episodes: EpisodeSet, physics: Physics, count: int) -> Trace:
+def traces(rollout: Rollout, params: PyTree, episodes: EpisodeSet, task_params: TracedParameters, count: int) -> Trace:
     """The first `count` episodes of a set."""
-    _, steps = rollout.block(params, episodes, physics, jnp.arange(count, dtype=jnp.uint32))
+    _, steps = rollout.block(params, episodes, task_params, jnp.arange(count, dtype=jnp.uint32))
     obs = jax.tree.map(lambda before, after: jnp.concatenate([before[:, :1], after], 1), steps.obs, steps.next_obs)
     return Trace(obs, steps.action, steps.alive)
 
@@ -207,7 +212,7 @@ def evaluate(
         setting, task_settings = _inherited(policy, setting, task_settings)
     own = {name: value for name, value in setting.items() if name not in PERTURBATIONS}
     task = chosen_task(DEFAULT if env is None else env, task_settings | {"env_params": own}).task
-    simulator, physics = prepare(task, setting)
+    simulator, task_params = prepare(task, setting)
     notes = [*task.remarks, *setting_notes(task, setting)]
     if isinstance(policy, SavedPolicy):
         rollout = Rollout(_fitted(simulator, policy, env), policy.actor, not deterministic)
@@ -222,7 +227,7 @@ def evaluate(
         warnings.warn(note, stacklevel=3)  # past the wrapper in `rcai/__init__.py`
     chosen = EpisodeSet(np.uint32(seed), None if training_seed is None else np.uint32(training_seed))
     weights = policy.weights if isinstance(policy, SavedPolicy) else None
-    results = rollout.results_of(chosen, physics, episodes or usual_episodes(simulator.task), weights)
+    results = rollout.results_of(chosen, task_params, episodes or usual_episodes(simulator.task), weights)
     for notice in results.notices:
         if notice.kind not in [getattr(note, "kind", None) for note in notes]:
             warnings.warn(notice, stacklevel=3)

@@ -21,8 +21,7 @@ from rcai.evaluation.export.one_hot import with_one_hot_layer
 from rcai.evaluation.export.origin import origin
 from rcai.evaluation.export.replacing import check_replaceable
 from rcai.policies.actor import Actor
-from rcai.simulation.history import History
-from rcai.simulation.observations import described, entries_of
+from rcai.simulation.observations import History, described, entries_of
 from rcai.simulation.player import View
 from rcai.simulation.spaces import Box, MultiDiscrete, WholeBox
 from rcai.stats.likeness import is_controller

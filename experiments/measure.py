@@ -78,8 +78,7 @@ def save_part(name, rows, key):
 
 def same_results(one, other, tables=("agents", "training")):
     """Whether two folders hold identical tables and bit-identical policies."""
-    from rcai.evaluation.saved import ended_agents
-    from rcai.store.batches import BatchStore
+        from rcai.store.batches import BatchStore
     from rcai.store.folder import Folder
 
     def rows(path, name):
@@ -90,7 +89,7 @@ def same_results(one, other, tables=("agents", "training")):
         return {
             (name, agent): {key: array.tobytes() for key, array in (weights or {}).items()}
             for name, variant in Folder(path).variants().items()
-            for agent, weights in ended_agents(BatchStore(Folder(path), variant))
+            for agent, weights in BatchStore(Folder(path), variant).policies()
         }
 
     return policies(one) == policies(other) and all(rows(one, name).equals(rows(other, name)) for name in tables)

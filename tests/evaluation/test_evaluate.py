@@ -10,7 +10,7 @@ from support import TINY, built, table, trained_state
 
 import rcai
 from rcai.evaluation import robustness
-from rcai.evaluation.costs import agent_costs
+from rcai.evaluation.rollouts import jobs_of
 from rcai.policies.networks import outputs_of
 from rcai.store.batches import Batch, BatchStore
 from rcai.store.folder import Folder
@@ -88,7 +88,7 @@ def test_only_new_agents_are_evaluated_and_on_as_many_episodes_as_the_others(tra
     rcai.robustness(trained, lengths=[1], episodes=5)
     before, asked = table(trained, "robustness"), []
     rcai.train(trained, like="tiny", eta=0, seeds=4)
-    monkeypatch.setattr(robustness, "agent_costs", lambda *given: asked.append(given[1]) or agent_costs(*given))
+    monkeypatch.setattr(robustness, "jobs_of", lambda *given: asked.append(given[1]) or jobs_of(*given))
     rcai.robustness(trained, lengths=[1], episodes=2)
     after = table(trained, "robustness")
     assert asked == [[(0, 3)]] and len(after) == 7 * 5

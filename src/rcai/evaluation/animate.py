@@ -3,17 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from rcai.errors import InputError
-from rcai.evaluation.actors import running_actor
+from rcai.evaluation.evaluator import EpisodeSet, Job
 from rcai.evaluation.export.replacing import check_replaceable, marked_gif
-from rcai.evaluation.robustness import task_of
-from rcai.evaluation.rollouts import EpisodeSet, Rollout, check_episodes, traces
+from rcai.evaluation.held_out import task_of
+from rcai.evaluation.jax_episodes import JaxEvaluator
+from rcai.evaluation.rollouts import check_episodes, variant_evaluator
 from rcai.evaluation.saved import find_policy
 from rcai.inputs import distinct_etas
 from rcai.reporting.figures.animation import Clip, gif
-from rcai.simulation.simulator import prepare
 from rcai.stats.summary import setting_label
 from rcai.store import files
 from rcai.store.batches import BatchStore
@@ -60,7 +58,7 @@ def animate(
 
     chosen = []
     for each in variants:
-        held = sorted(agent for batch in BatchStore(folder, each).all() for agent in batch.agents)
+        held = sorted(BatchStore(folder, each).statuses())
         for value in dict.fromkeys(e for e, _ in held) if eta is None else distinct_etas(eta):
             lowest = next((s for e, s in held if e == value), 0)
             chosen.append((value, lowest if seed is None or each.is_exact else seed, each.name))
@@ -68,14 +66,15 @@ def animate(
         raise InputError(f"A GIF has 1 to {MAX_PANELS} panels, not {len(chosen)}. Choose with --eta and --variant.")
     found = [find_policy(folder, *choice) for choice in chosen]
     shared_seed = min((agent[1] for each, agent, _ in found if each.is_trained), default=0)
-    episodes = EpisodeSet(np.uint32(eval_seed), np.uint32(shared_seed))
+    episodes = EpisodeSet(eval_seed, shared_seed)
 
     clips = []
     for each, (value, trained_seed), policy in found:
-        simulator, task_params = prepare(task_of(each, None), env_params or {})
-        rollout = Rollout(simulator, running_actor(folder, each), not deterministic)
-        obs = np.asarray(traces(rollout, policy.weights, episodes, task_params, 1).obs[0])
-        clips.append(Clip(each.name if each.is_exact else f"{each.name}, seed {trained_seed}", value, obs, task_params))
+        evaluator = variant_evaluator(BatchStore(folder, each), task_of(each, None), env_params or {}, deterministic)
+        assert isinstance(evaluator, JaxEvaluator)  # the task is built in
+        obs = evaluator.trace(Job(policy.weights, episodes), 1).obs[0]
+        title = each.name if each.is_exact else f"{each.name}, seed {trained_seed}"
+        clips.append(Clip(title, value, obs, evaluator.task_params))
     setting = setting_label(dict(env_params or {}))
     label = f"{setting}; episode 0 of training seed {shared_seed}, evaluation seed {eval_seed}"
     files.write_bytes(path, marked_gif(gif(*scene, clips, label)))

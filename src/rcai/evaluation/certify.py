@@ -1,6 +1,5 @@
 """`certify`: choose one policy, and bound its risk on episodes that played no part in making or choosing it."""
 
-import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,17 +12,16 @@ import numpy as np
 
 import rcai
 from rcai.errors import InputError, exactly
-from rcai.evaluation.costs import Sums, agent_costs, rollout_of
+from rcai.evaluation.evaluator import Evaluator, Sums
 from rcai.evaluation.held_out import Arena, arena_of, changed_since
 from rcai.evaluation.robustness import MAX_ROWS
-from rcai.evaluation.rollouts import MAX_EPISODES, check_episodes
+from rcai.evaluation.rollouts import MAX_EPISODES, check_episodes, jobs_of, variant_evaluator
 from rcai.limits import CONFIDENCE, COST, FORMS, SCENARIO, Limit, parse_limits, signals_in
 from rcai.notices import Notice
 from rcai.progress import OnProgress, Progress, counted, silent
 from rcai.reporting.text import notebook
 from rcai.reporting.text.certificates import Trial, attempts_table, conclusion
-from rcai.simulation.simulator import prepare
-from rcai.simulation.tracing import IGNORES_SEED, ONE_EPISODE, frozen_chance, without_chance
+from rcai.simulation.tracing import IGNORES_SEED, ONE_EPISODE
 from rcai.stats.bounds import Bound, bound_of
 from rcai.stats.likeness import task_of
 from rcai.stats.limited import limits_of
@@ -33,7 +31,6 @@ from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.certificates import Attempt, attempts, save_attempt
 from rcai.store.claims import claiming
-from rcai.store.episodes import EvaluationProtocol
 from rcai.store.folder import Folder, Variant
 
 # These stand in for training seeds. No real one is this large, so no other command meets their episodes.
@@ -86,7 +83,7 @@ class _Sample(NamedTuple):
 
     played: int
     sums: Sums
-    """Those of the independent episodes among them."""
+    """The results of the independent episodes among them."""
     notices: list[Notice]
     """What playing them found wrong with the task."""
 
@@ -99,26 +96,6 @@ class _Question:
     confidence: float
     episodes: int
     eval_seed: int
-
-    @property
-    def signals(self) -> tuple[str, ...]:
-        return signals_in(self.limits)
-
-    def play(
-        self, store: BatchStore, agents: Sequence[Agent], arena: Arena, purpose: int, notices: list[Notice]
-    ) -> Iterator[tuple[Agent, Sums]]:
-        """Each agent's independent episodes: all of them, or the first of each scenario.
-
-        An agent may come twice, and then the later result holds. `notices` gains what is found wrong with a Gym task.
-        """
-        way = EvaluationProtocol(self.eval_seed, deterministic=True)
-        in_turn = purpose == _CERTIFYING
-        for wave in agent_costs(
-            store, agents, arena.task, {}, way, self.episodes, self.signals, purpose, notices, in_turn
-        ):
-            for agent, sums in wave.items():
-                kept = np.unique(sums[SCENARIO], return_index=True)[1] if SCENARIO in sums else slice(None)
-                yield agent, {name: values[kept] for name, values in sums.items()}
 
     def bounds(self, sums: Sums) -> list[Bound]:
         """A bound for each limit. The limits share the chance of a mistake equally (Bonferroni)."""
@@ -164,7 +141,7 @@ def certify(
 
     stores = _stores(folder, variant)
     limits = limits or _trained_limits([store.variant for store in stores])
-    planned = [store.variant.settings.get("certifying") or 0 for store in stores]
+    planned = [store.variant.config.certifying for store in stores]
     usual = min(MAX_EPISODES, max(*planned, *(limit.usual_episodes for limit in limits)))
     question = _Question(limits, float(confidence), int(episodes or usual), int(eval_seed))
     candidates = [_Candidate(store, agent) for store in stores for agent in _with_a_policy(store)]
@@ -173,16 +150,17 @@ def certify(
             f"{len(candidates):,} agents of {question.episodes:,} episodes are over the limit of {MAX_ROWS:,} in all. "
             "Name a --variant, or lower --episodes."
         )
-    for_choosing = {store.variant.name: _checked_arena(store, None, question) for store in stores}
-    for_testing = {store.variant.name: _checked_arena(store, test_args, question) for store in stores}
+    for_choosing = {store: _evaluator(store, arena_of(folder, store.variant), question) for store in stores}
+    test_tasks = {store: _test_task(store, test_args) for store in stores}
+    for_testing = {store: _evaluator(store, test_tasks[store], question) for store in stores}
 
     folder.create()
     with claiming(folder, [store.variant for store in stores], "certifying"):
         chosen = candidates[0] if len(candidates) == 1 else _choose(candidates, for_choosing, question, progress)
         name = chosen.store.variant.name
-        arena = for_testing[name]
+        arena = test_tasks[chosen.store]
         progress(Progress(f"Certifying {name}", 0.0))
-        sample = _fresh_sample(chosen, arena, question, may_play_more=episodes is None)
+        sample = _fresh_sample(chosen, for_testing[chosen.store], question, may_play_more=episodes is None)
         progress(Progress(f"Certifying {name}", 1.0))
 
         _keep_new(chosen.store, sample.notices)
@@ -228,8 +206,7 @@ def _stores(folder: Folder, names: str | Sequence[str] | None) -> list[BatchStor
 
 def _with_a_policy(store: BatchStore) -> list[Agent]:
     """The agents that have finished without diverging."""
-    pairs = (pair for batch in store.all() for pair in zip(batch.agents, batch.statuses(), strict=True))
-    return sorted(agent for agent, status in pairs if status == "done")
+    return sorted(agent for agent, status in store.statuses().items() if status == "done")
 
 
 def _trained_limits(variants: Sequence[Variant]) -> tuple[Limit, ...]:
@@ -240,58 +217,68 @@ def _trained_limits(variants: Sequence[Variant]) -> tuple[Limit, ...]:
     return found.pop()
 
 
-def _checked_arena(store: BatchStore, test_args: Mapping[str, Any] | None, question: _Question) -> Arena:
-    """The variant's task, built with any `test_args`. What can be refused is refused here, before any attempt."""
+def _test_task(store: BatchStore, test_args: Mapping[str, Any] | None) -> Arena:
+    """The variant's task, built with any `test_args`."""
     arena = arena_of(store.folder, store.variant, test_args)
     if test_args and arena.reads_data and not arena.task.info.names_scenario:
         raise InputError(
             f"{arena.task.name} reads a data file and names no scenarios. Its episodes may replay a few days many "
             f"times, so rcai cannot count the evidence that --test-arg gives for other data. {_NAME_SCENARIOS}"
         )
-    arena.task.check_signals(question.signals)
-    rollout_of(store, prepare(arena.task, {})[0], EvaluationProtocol(0, deterministic=True))
     return arena
 
 
+def _evaluator(store: BatchStore, arena: Arena, question: _Question) -> Evaluator:
+    """The evaluator of a variant's deterministic actions. What can be refused is refused here, before any attempt."""
+    signals = signals_in(question.limits)
+    arena.task.check_signals(signals)
+    return variant_evaluator(store, arena.task, {}, deterministic=True, signals=signals)
+
+
+def _independent(sums: Sums) -> Sums:
+    """The episodes that count as independent: all of them, or the first of each scenario."""
+    kept = np.unique(sums[SCENARIO], return_index=True)[1] if SCENARIO in sums else slice(None)
+    return {name: values[kept] for name, values in sums.items()}
+
+
 def _choose(
-    candidates: Sequence[_Candidate], arenas: Mapping[str, Arena], question: _Question, progress: OnProgress
+    candidates: Sequence[_Candidate],
+    evaluators: Mapping[BatchStore, Evaluator],
+    question: _Question,
+    progress: OnProgress,
 ) -> _Candidate:
     """Of those that are safely inside all limits, the one with the least mean cost; or else the likeliest to pass."""
     title = f"Choosing among {counted(len(candidates), 'agent')}"
     ranks: dict[_Candidate, tuple[float, ...]] = {}
-    for store in dict.fromkeys(candidate.store for candidate in candidates):
+    for store, evaluator in evaluators.items():
         progress(Progress(title, len(ranks) / len(candidates)))
-        name = store.variant.name
-        notices: list[Notice] = []
-        for agent, sums in question.play(store, _with_a_policy(store), arenas[name], _CHOOSING, notices):
-            bounds = question.bounds(sums)
-            clearance = min(_SAFE_CLEARANCE, *(bound.clearance for bound in bounds))
-            excess = sum(max(0.0, bound.estimate - bound.limit.bound) for bound in bounds)
-            cost = sums[COST].mean()
-            is_sound = np.isfinite([excess, cost]).all()
-            ranks[_Candidate(store, agent)] = (-clearance, excess, cost) if is_sound else (math.inf,) * 3
+        jobs = jobs_of(store, _with_a_policy(store), question.eval_seed, _CHOOSING)
+        for wave in evaluator.sums(jobs, question.episodes):
+            ranks |= {_Candidate(store, agent): _rank(_independent(sums), question) for agent, sums in wave.items()}
             progress(Progress(title, len(ranks) / len(candidates)))
-        _keep_new(store, notices)
+        _keep_new(store, evaluator.notices)
     return min(ranks, key=ranks.__getitem__)
 
 
-def _fresh_sample(chosen: _Candidate, arena: Arena, question: _Question, may_play_more: bool) -> _Sample:
+def _rank(sums: Sums, question: _Question) -> tuple[float, ...]:
+    """A candidate's place, by its clearance from the limits, its excess over them, and its mean cost."""
+    bounds = question.bounds(sums)
+    clearance = min(_SAFE_CLEARANCE, *(bound.clearance for bound in bounds))
+    excess = sum(max(0.0, bound.estimate - bound.limit.bound) for bound in bounds)
+    cost = sums[COST].mean()
+    return (-clearance, excess, cost) if np.isfinite([excess, cost]).all() else (math.inf,) * 3
+
+
+def _fresh_sample(chosen: _Candidate, evaluator: Evaluator, question: _Question, may_play_more: bool) -> _Sample:
     """Play the certifying episodes. Whether to play more depends on the scenarios met, and never on a cost."""
-    notices: list[Notice] = []
-
-    def play(episodes: int) -> Sums:
-        asked = dataclasses.replace(question, episodes=episodes)
-        return dict(asked.play(chosen.store, [chosen.agent], arena, _CERTIFYING, notices))[chosen.agent]
-
+    (job,) = jobs_of(chosen.store, [chosen.agent], question.eval_seed, _CERTIFYING)
     played = question.episodes
-    sums = play(played)
+    sums = _independent(evaluator.sums_of(job, played, in_turn=True))
     met = len(sums[COST])
     if may_play_more and met < 0.9 * played and played < _DRAWS_PER_SCENARIO * met:
         played = min(_DRAWS_PER_SCENARIO * met, MAX_EPISODES)
-        sums = play(played)
-    if not arena.task.is_gym:
-        notices += frozen_chance(arena.task) + without_chance(arena.task, sums[COST])
-    return _Sample(played, sums, notices)
+        sums = _independent(evaluator.sums_of(job, played, in_turn=True))
+    return _Sample(played, sums, evaluator.doubts(sums[COST]))
 
 
 def _keep_new(store: BatchStore, notices: Iterable[Notice]) -> None:

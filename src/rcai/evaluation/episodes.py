@@ -1,20 +1,21 @@
 """`episodes`: record what a policy and its baseline do, step by step, on episodes that `robustness` scored."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import jax
 import matplotlib
 import numpy as np
 import pandas as pd
 
 from rcai.errors import InputError
+from rcai.evaluation.evaluator import numbers_in_an_episode
 from rcai.evaluation.pairing import Conditions, Scored, baseline_for, policy_to_show, scored
-from rcai.evaluation.replay import numbers_in_an_episode, replay
-from rcai.evaluation.rollouts import check_episodes
+from rcai.evaluation.rollouts import check_episodes, jobs_of, variant_evaluator
 from rcai.inputs import distinct
-from rcai.limits import SCENARIO
+from rcai.limits import COST, SCENARIO, column_of
 from rcai.progress import OnProgress, Progress, counted, silent
 from rcai.reporting.figures import steps, style
 from rcai.reporting.text import notebook
@@ -29,15 +30,17 @@ from rcai.store.steps import Recording, Selection, Track, save_recording
 
 WORST = 3
 MAX_NUMBERS = 50_000_000
-"""In a recording: observations, actions, costs and signals."""
+"""The most numbers in a recording: observations, actions, costs and signals."""
 _SEEDS = 5
 _EPISODES = 1000
-_STEPS, _HOST_STEPS = 200_000, 20_000
-"""By default a policy is recorded for about so many."""
+_STEPS, _GYM_STEPS = 200_000, 20_000
+"""By default a policy is recorded for about so many steps."""
 
 
 @dataclass(frozen=True)
 class RecordedEpisodes:
+    """The outcome of `episodes`."""
+
     steps: pd.DataFrame
     """The rows of steps.parquet, without the columns that name the evaluation."""
     names: dict[str, str]
@@ -111,7 +114,7 @@ def episodes(
         tracks, astray = [], 0
         for i, each in enumerate(pair):
             progress(Progress(title := f"Recording {counted(len(selection.episodes), 'episode')}", i / len(pair)))
-            blocks = replay(each.store, each.evaluation, each.task, each.eta, selection.episodes)
+            blocks = _replay(each, selection.episodes)
             tracks.append(Track(each.evaluation, each.eta, pd.concat(blocks, ignore_index=True)))
             astray += _astray(tracks[-1].rows, each.costs)
         progress(Progress(title, 1.0))
@@ -124,6 +127,7 @@ def episodes(
 
 
 def check_recording(worst: int, episodes: int | None, eval_seed: int | None, rewards: bool, unit: str) -> Words:
+    """Refuse options of `episodes` that cannot work in any folder."""
     if isinstance(worst, bool) or not isinstance(worst, int | np.integer) or worst < 0:
         raise InputError(f"worst must be a whole number of episodes, at least 0, not {worst}.")
     check_episodes(1 if episodes is None else episodes, eval_seed or 0)
@@ -164,7 +168,7 @@ def _select(
         raise InputError(f"`robustness` scored only the episodes 0 to {count - 1} of each seed.")
 
     room = MAX_NUMBERS // (len(pair) * numbers_in_an_episode(task))
-    usual = min(_EPISODES, max((_HOST_STEPS if task.is_gym else _STEPS) // task.horizon, 10), room // 2)
+    usual = min(_EPISODES, max((_GYM_STEPS if task.is_gym else _STEPS) // task.horizon, 10), room // 2)
     shown = seeds if given else seeds[: max(1, min(_SEEDS, usual))]
     first = first or min(count, max(1, usual // len(shown)))
     worst = min(worst, count * len(seeds))
@@ -203,6 +207,31 @@ def _worst_places(costs: np.ndarray, scenarios: np.ndarray | None, count: int) -
         _, firsts = np.unique(scenarios.ravel()[places], return_index=True)
         places = places[np.sort(firsts)]
     return places[:count].tolist()
+
+
+def _replay(policy: Scored, episodes: Sequence[tuple[int, int]]) -> Iterator[pd.DataFrame]:
+    """Play these (seed, episode) again, and give the rows of their steps, a seed at a time."""
+    store, evaluation = policy.store, policy.evaluation
+    signals = tuple(name for name in evaluation.recorded if name != SCENARIO)
+    evaluator = variant_evaluator(store, policy.task, evaluation.varied, evaluation.protocol.deterministic, signals)
+    numbers_of: dict[int, list[int]] = {}
+    for seed, number in episodes:
+        numbers_of.setdefault(seed, []).append(number)
+    agents = [(policy.eta, seed) for seed in numbers_of]
+    jobs = {job.name: job for job in jobs_of(store, agents, evaluation.protocol.eval_seed)}
+
+    for seed, numbers in numbers_of.items():
+        played = evaluator.steps(jobs[policy.eta, seed], numbers, evaluation.episodes)
+        lengths = [len(each.costs) for each in played]
+        joined = jax.tree.map(lambda *parts: np.concatenate(parts), *played)
+        columns: dict[str, Any] = {"variant": store.variant.name, "eta": policy.eta, "seed": seed}
+        columns["episode"] = np.repeat(numbers, lengths)
+        columns["step"] = np.concatenate([np.arange(length) for length in lengths])
+        columns[COST] = joined.costs.astype(np.float64)
+        columns |= {f"obs_{i}": values for i, values in enumerate(joined.obs.T)}
+        columns |= {f"action_{i}": values for i, values in enumerate(joined.actions.T)}
+        columns |= {column_of(name): values.astype(np.float64) for name, values in sorted(joined.signals.items())}
+        yield pd.DataFrame(columns)
 
 
 def _astray(rows: pd.DataFrame, costs: Mapping[int, np.ndarray]) -> int:

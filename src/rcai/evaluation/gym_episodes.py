@@ -1,14 +1,12 @@
 """Evaluate policies on a Gym task. The cores share out the episodes, as long as those follow from their seeds."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -16,22 +14,18 @@ from jaxtyping import Array, PyTree
 
 from rcai import devices
 from rcai.errors import InputError
-from rcai.evaluation.controllers import Controller
+from rcai.evaluation.evaluator import Controller, EpisodeSet, Evaluator, Job, Rollout, Sums
 from rcai.limits import COST, SCENARIO
-from rcai.notices import Notice
 from rcai.policies.actor import Actor
 from rcai.policies.networks import layers_of
 from rcai.simulation.player import Policy, View
 from rcai.simulation.protocol import COST_SIGNAL
 from rcai.simulation.simulator import TracedParameters
 from rcai.store.episodes import RESET_SEED
-from rcai.tasks.gym import episode as host
+from rcai.tasks.gym import episode as gym
 from rcai.tasks.gym.notes import ignores_seed, one_episode
 from rcai.tasks.gym.policies import Function, InRcai, Network
 from rcai.tasks.gym.worker import Steps, StoredController
-
-if TYPE_CHECKING:
-    from rcai.evaluation.rollouts import EpisodeSet, Rollout
 
 T = TypeVar("T")
 
@@ -45,31 +39,18 @@ _AGENTS_A_CORE = 4
 """So many agents' results are delivered at a time."""
 
 
-class Job(NamedTuple):
-    """One policy's share of an evaluation."""
+class GymEvaluator(Evaluator):
+    """A Gym task runs in worker processes. It may keep a state between episodes, so that is checked as it plays."""
 
-    name: Any
-    params: PyTree
-    episodes: EpisodeSet
-
-
-class HostEvaluation:
-    """One way of acting on a Gym task at one setting. What it finds wrong with the task is added to `notices`."""
-
-    def __init__(self, rollout: Rollout, task_params: TracedParameters, notices: list[Notice] | None = None) -> None:
-        self._rollout = rollout
+    def __init__(self, rollout: Rollout, task_params: TracedParameters) -> None:
+        super().__init__(rollout, task_params)
         self._task: Any = rollout.simulator.task
         self._conditions = self._task.conditions(rollout.simulator, task_params)
         self._signals = tuple(dict.fromkeys([*rollout.signals, COST_SIGNAL]))
-        self.notices = [] if notices is None else notices
 
-    def sums(
-        self, jobs: Sequence[Job], count: int, in_turn: bool = False
-    ) -> Iterator[dict[Any, dict[str, np.ndarray]]]:
-        """Each job's costs, signals, scenarios and seeds, a few jobs at a time. A job that comes again is replaced.
-
-        With `in_turn`, one copy of the task plays all of a job's episodes, just as a plain loop would.
-        """
+    def sums(self, jobs: Iterable[Job], count: int, in_turn: bool = False) -> Iterator[dict[Any, Sums]]:
+        if not (jobs := list(jobs)):
+            return
         lanes = 1 if in_turn else self._lanes(len(jobs) * count)
         follows_seeds = self._task.findings.follows_seeds
         for start in range(0, len(jobs), _AGENTS_A_CORE * lanes):
@@ -82,20 +63,20 @@ class HostEvaluation:
                 break
             yield {job.name: self._arrays(episodes) for job, episodes in zip(group, played, strict=True)}
 
-        for name in self._rollout.signals:
+        for name in self.rollout.signals:
             self._task.check_reports(name)
 
-    def steps(self, job: Job, numbers: Sequence[int], most: float = math.inf) -> list[Steps]:
-        """Up to `most` steps of each of the episodes with these numbers."""
+    def steps(self, job: Job, numbers: Sequence[int], count: int, most: float = math.inf) -> list[Steps]:
+        """An episode is cut off after `most` steps."""
         seeds = _seeds(job.episodes, max(numbers) + 1)
-        signals = tuple(dict.fromkeys([*self._task.findings.signals, *self._rollout.signals]))
+        signals = tuple(dict.fromkeys([*self._task.findings.signals, *self.rollout.signals]))
         return self._ask("steps", job, [seeds[number] for number in numbers], signals, most)
 
-    def _each_on_its_own_copy(self, jobs: Sequence[Job], count: int) -> Iterator[dict[Any, dict[str, np.ndarray]]]:
+    def _each_on_its_own_copy(self, jobs: Sequence[Job], count: int) -> Iterator[dict[Any, Sums]]:
         """What a plain loop gives, where episodes depend on those before them. The state may be a whole process's."""
-        self.notices.append(ignores_seed(self._task.name, isinstance(self._rollout.policy, Controller)))
+        self.notices.append(ignores_seed(self._task.name, isinstance(self.rollout.policy, Controller)))
 
-        def played(job: Job) -> dict[str, np.ndarray]:
+        def played(job: Job) -> Sums:
             with self._task.env.pool.lent(fresh=True):
                 return self._arrays(self._episodes(job, _seeds(job.episodes, count)))
 
@@ -104,7 +85,7 @@ class HostEvaluation:
             group = jobs[start : start + lanes]
             yield dict(zip([job.name for job in group], _each(played, group, lanes), strict=True))
 
-    def _shared_out(self, jobs: Sequence[Job], count: int, lanes: int) -> list[list[host.Episode]]:
+    def _shared_out(self, jobs: Sequence[Job], count: int, lanes: int) -> list[list[gym.Episode]]:
         size = max(1, min(int(_REQUEST_SECONDS / self._episode_seconds), math.ceil(count / lanes)))
         blocks = [
             (job, seeds[first : first + size])
@@ -116,24 +97,24 @@ class HostEvaluation:
         return [episodes[first : first + count] for first in range(0, len(episodes), count)]
 
     def _come_again(
-        self, jobs: Sequence[Job], played: Sequence[list[host.Episode]], lanes: int, on_a_new_copy: bool
+        self, jobs: Sequence[Job], played: Sequence[list[gym.Episode]], lanes: int, on_a_new_copy: bool
     ) -> bool:
         """Whether the episodes follow from their seeds. A generator that rcai cannot find may drive only a rare event.
 
         So the episodes that are played again are those that stand out.
         """
 
-        def comes_again(job: Job, episodes: list[host.Episode]) -> bool:
+        def comes_again(job: Job, episodes: list[gym.Episode]) -> bool:
             suspects = _extremes(episodes, self._signals)
             with self._task.env.pool.lent():
                 if on_a_new_copy and job is jobs[0]:
                     self._task.env.play("close")
                 again = self._episodes(job, [each.seed for each in suspects])
-            return all(map(host.Episode.is_like, suspects, again)) and self._has_chance(job, episodes)
+            return all(map(gym.Episode.is_like, suspects, again)) and self._has_chance(job, episodes)
 
         return all(_each(lambda pair: comes_again(*pair), list(zip(jobs, played, strict=True)), lanes))
 
-    def _has_chance(self, job: Job, episodes: list[host.Episode]) -> bool:
+    def _has_chance(self, job: Job, episodes: list[gym.Episode]) -> bool:
         """False if the episodes are all alike since the task seeds itself with a constant.
 
         They may also be alike because a rare event never happened, or because the task has no chance at all.
@@ -147,15 +128,15 @@ class HostEvaluation:
             return True
         return len(drawn) > 1
 
-    def _episodes(self, job: Job, seeds: Sequence[int]) -> list[host.Episode]:
+    def _episodes(self, job: Job, seeds: Sequence[int]) -> list[gym.Episode]:
         return self._ask("episodes", job, seeds, self._signals)
 
-    def _arrays(self, episodes: Sequence[host.Episode]) -> dict[str, np.ndarray]:
+    def _arrays(self, episodes: Sequence[gym.Episode]) -> Sums:
         costs = np.array([each.cost for each in episodes])
         reported = {name for each in episodes for name in each.sums}
         self._task.env.reported |= reported
         arrays = {COST: costs, RESET_SEED: np.array([each.seed for each in episodes])}
-        for name in sorted(reported.union(self._rollout.signals)):
+        for name in sorted(reported.union(self.rollout.signals)):
             arrays[name] = np.where(np.isnan(costs), np.nan, [each.sums.get(name, 0.0) for each in episodes])
 
         scenarios = [each.scenario for each in episodes]
@@ -177,11 +158,11 @@ class HostEvaluation:
     @contextmanager
     def _acting(self, params: PyTree) -> Iterator[tuple[Any, Callable[..., np.ndarray] | None]]:
         """The policy that a worker gets; and, if that only asks this process, the function that replies."""
-        policy = self._rollout.policy
+        policy = self.rollout.policy
         if isinstance(policy, Actor) and policy.kind == "network" and policy.precision != "bfloat16":
             yield self._network(policy, params), None
         elif not isinstance(policy, Controller):
-            yield InRcai(), _JaxPolicy(policy, params, self._rollout.sampled)
+            yield InRcai(), _JaxPolicy(policy, params, self.rollout.sampled)
         elif policy.code is not None:
             yield StoredController(policy.name, str(id(policy.code)), policy.code.again), None
         else:
@@ -202,7 +183,7 @@ class HostEvaluation:
             actions=actor.actions,
             layers=layers_of(weights),
             activation=actor.activation,
-            sampled=self._rollout.sampled,
+            sampled=self.rollout.sampled,
             encoding=actor.encoding,
             history=actor.remembers,
             running=tuple(name for need in actor.needs for name in running[need]),
@@ -213,13 +194,13 @@ class HostEvaluation:
     @property
     def _episode_seconds(self) -> float:
         found = self._task.findings
-        is_network = isinstance(self._rollout.policy, Actor)
+        is_network = isinstance(self.rollout.policy, Actor)
         step_seconds = found.step_seconds + (_STEP_SECONDS if is_network else 10 * _STEP_SECONDS)
         return step_seconds * float(np.mean([each.steps + 2 for each in found.endings]))
 
     def _lanes(self, episodes: float) -> int:
         """A caller's function may hold a state or use the global generators, so it meets one episode at a time."""
-        policy = self._rollout.policy
+        policy = self.rollout.policy
         is_callers = isinstance(policy, Controller) and policy.code is None
         return 1 if is_callers or episodes * self._episode_seconds < _SHARED_SECONDS else len(devices.core_lanes())
 
@@ -230,10 +211,10 @@ def _each(work: Callable[[Any], T], items: Iterable[Any], lanes: int) -> list[T]
 
 def _seeds(episodes: EpisodeSet, count: int) -> list[int]:
     training = [] if episodes.training_seed is None else [1, episodes.training_seed]
-    return host.episode_seeds([int(np.asarray(each)) for each in (0xE7A1, episodes.eval_seed, *training)], 0, count)
+    return gym.episode_seeds([int(np.asarray(each)) for each in (0xE7A1, episodes.eval_seed, *training)], 0, count)
 
 
-def _extremes(episodes: Sequence[host.Episode], signals: Sequence[str]) -> list[host.Episode]:
+def _extremes(episodes: Sequence[gym.Episode], signals: Sequence[str]) -> list[gym.Episode]:
     """The two costliest episodes, the cheapest, the last, and that with the most of each signal."""
     by_cost = np.argsort([each.cost for each in episodes], kind="stable")
     of_signals = [np.argmax([abs(each.sums.get(name, 0.0)) for each in episodes]) for name in signals]
@@ -241,11 +222,11 @@ def _extremes(episodes: Sequence[host.Episode], signals: Sequence[str]) -> list[
     return [episodes[number] for number in sorted(numbers, reverse=True)]
 
 
-def _called(function: Function, seed: int, view: host.View) -> np.ndarray:
+def _called(function: Function, seed: int, view: gym.View) -> np.ndarray:
     """The action of a caller's function. The global generators follow from the episode's seed, as its key does."""
     if view.time == 0:
-        np.random.seed([seed, host.POLICY])
-        random.seed(f"{seed} {host.POLICY}")
+        np.random.seed([seed, gym.POLICY])
+        random.seed(f"{seed} {gym.POLICY}")
         function.begin(seed, view)
     return function.act(view)
 
@@ -258,7 +239,7 @@ class _JaxPolicy:
         self._signals = getattr(policy, "signals", ())
         self._history = None
 
-    def __call__(self, seed: int, view: host.View) -> np.ndarray:
+    def __call__(self, seed: int, view: gym.View) -> np.ndarray:
         sums = {name: np.float32(view.sums.get(name, 0.0)) for name in self._signals}
         history = self._history if view.time else None
         shown = View(view.flat, np.int32(view.time), np.float32(view.spent), view.mask, sums or None, history)

@@ -13,10 +13,10 @@ import pandas as pd
 import rcai
 from rcai.errors import InputError
 from rcai.evaluation.behaviour import record_behaviour
-from rcai.evaluation.costs import Sums, agent_costs, rollout_of
+from rcai.evaluation.evaluator import Sums
 from rcai.evaluation.held_out import Arena, arena_of
 from rcai.evaluation.held_out import task_of as task_of
-from rcai.evaluation.rollouts import EPISODES, check_episodes, usual_episodes
+from rcai.evaluation.rollouts import EPISODES, check_episodes, jobs_of, usual_episodes, variant_evaluator
 from rcai.inputs import distinct
 from rcai.limits import COST, SCENARIO, check_signal
 from rcai.notices import Notice
@@ -54,6 +54,8 @@ Setting = dict[str, float]
 
 @dataclass(frozen=True)
 class Evaluated:
+    """The outcome of `robustness`."""
+
     summary: pd.DataFrame
     """A row per variant, setting and η, with the columns of `report`'s summary."""
     notes: list[str]
@@ -78,12 +80,12 @@ class _Point:
 
 @dataclass(frozen=True)
 class _Work:
-    """One variant's share."""
+    """All that `robustness` is to do for one variant."""
 
     store: BatchStore
     agents: tuple[Agent, ...]
     arena: Arena
-    way: EvaluationProtocol
+    protocol: EvaluationProtocol
     points: list[_Point]
 
 
@@ -126,9 +128,9 @@ def robustness(
     check_episodes(EPISODES if episodes is None else episodes, eval_seed)
     signals = [check_signal(name) for name in ([signal] if isinstance(signal, str) else signal or ())]
     folder = Folder.open(dir)
-    way = EvaluationProtocol(eval_seed, deterministic)
+    protocol = EvaluationProtocol(eval_seed, deterministic)
     variants = folder.select(variant)
-    written, notes = _robustness(folder, variants, lengths, vary, episodes, way, env_args, signals, progress)
+    written, notes = _robustness(folder, variants, lengths, vary, episodes, protocol, env_args, signals, progress)
     return Evaluated(summarise(cells_of(written)), notes, words)
 
 
@@ -138,7 +140,7 @@ def _robustness(
     lengths: Iterable[float] | None,
     vary: Mapping[str, Iterable[float]] | None,
     episodes: int | None,
-    way: EvaluationProtocol,
+    protocol: EvaluationProtocol,
     env_args: Mapping[str, Any] | None,
     signals: Sequence[str],
     progress: OnProgress,
@@ -162,13 +164,15 @@ def _robustness(
     works = []
     for name, grid in grids.items():
         arena, source = arenas[name], folder.source(stores[name].variant)
-        own = _with_findings(stores[name].variant, task_of(stores[name].variant, source))
-        store, variant_protocol = BatchStore(folder, own), arena.way(way.eval_seed, way.deterministic)
-        points = _points(store, grid, variant_protocol, episodes, len(agents[name]), _signals(own, arena.task, signals))
+        variant = _with_findings(stores[name].variant, task_of(stores[name].variant, source))
+        store, variant_protocol = BatchStore(folder, variant), arena.way(protocol.eval_seed, protocol.deterministic)
+        points = _points(
+            store, grid, variant_protocol, episodes, len(agents[name]), _signals(variant, arena.task, signals)
+        )
         for setting in grid:
-            rollout_of(store, prepare(arena.task, setting)[0], variant_protocol)  # refuse before anything is written
-        notes += [*own.notices, *arena.notes]
-        notes += _notes(own, arena.task, points, episodes)
+            variant_evaluator(store, arena.task, setting, protocol.deterministic)  # refuse before anything is written
+        notes += [*variant.notices, *arena.notes]
+        notes += _notes(variant, arena.task, points, episodes)
         works.append(_Work(store, agents[name], arena, variant_protocol, points))
 
     folder.create()
@@ -198,7 +202,7 @@ def _with_findings(variant: Variant, task: Task) -> Variant:
 
 
 def _signals(variant: Variant, task: Task, asked: Sequence[str]) -> set[str]:
-    """Those to store beside the cost."""
+    """The signals to store beside the cost."""
     limited = [limit.signal for limit in limits_of(variant)]
     names = {*asked, *limited, *({COST_SIGNAL} & set(task.info.signals))} - {COST}
     task.check_signals(sorted(names))
@@ -223,12 +227,17 @@ def _to_evaluate(store: BatchStore, trained_seeds: Mapping[str, set[int]]) -> tu
 
 
 def _points(
-    store: BatchStore, grid: Sequence[Setting], way: EvaluationProtocol, episodes: int, agents: int, signals: set[str]
+    store: BatchStore,
+    grid: Sequence[Setting],
+    protocol: EvaluationProtocol,
+    episodes: int,
+    agents: int,
+    signals: set[str],
 ) -> list[_Point]:
     existing = {evaluation.path: evaluation for evaluation in evaluations_of(store)}
     points = []
     for setting in grid:
-        earlier = existing.get(evaluation_path(store.folder, store.variant, way, setting))
+        earlier = existing.get(evaluation_path(store.folder, store.variant, protocol, setting))
         stored = signals.union(earlier.recorded if earlier else ()) - {SCENARIO}
         points.append(
             _Point(setting, earlier, max(episodes, earlier.episodes if earlier else 0), tuple(sorted(stored)))
@@ -270,12 +279,12 @@ def _evaluate(work: _Work, progress: OnProgress, notices: list[str]) -> list[Eva
     for i, point in enumerate(points):
         progress(Progress(title, i / len(points)))
         sums = _reusable(point, packages, [COST, *point.signals, *[SCENARIO] * task.info.names_scenario])
-        found: list[Notice] = []
-        if lacking := [agent for agent in agents if agent not in sums]:
-            question = point.setting, work.protocol, point.episodes, point.signals
-            for wave in agent_costs(store, lacking, task, *question, None, found):
-                sums |= wave
-                progress(Progress(title, (i + min(1, len(sums) / len(agents))) / len(points)))
+        evaluator = variant_evaluator(store, task, point.setting, work.protocol.deterministic, point.signals)
+        lacking = [agent for agent in agents if agent not in sums]
+        for wave in evaluator.sums(jobs_of(store, lacking, work.protocol.eval_seed), point.episodes):
+            sums |= wave
+            progress(Progress(title, (i + len(sums) / len(agents)) / len(points)))
+        found = evaluator.notices
         rows = _stacked(sums, agents, [COST, *point.signals], point.episodes)
         if repeats := work.arena.reads_data and SCENARIO not in rows and not task.info.names_scenario:
             found += unnamed_scenarios([variant.env])
@@ -322,8 +331,8 @@ def _reusable(point: _Point, packages: Mapping[str, str], names: Sequence[str]) 
     found: dict[Agent, Sums] = {}
     for name in dict.fromkeys([*names, *filter(earlier.has, (SCENARIO, RESET_SEED))]):
         etas, seeds, values = earlier.load(name)
-        for eta, seed, own in zip(etas.tolist(), seeds.tolist(), values, strict=True):
-            found.setdefault((eta, seed), {})[name] = own
+        for eta, seed, row in zip(etas.tolist(), seeds.tolist(), values, strict=True):
+            found.setdefault((eta, seed), {})[name] = row
     return found
 
 
@@ -342,15 +351,17 @@ def plan_grids(
     grids, refusals = {}, []
     for variant, task in tasks.items():
         usual = known.varied if (known := built_in(task.name)) else {}
-        own = axes or [(name, tuple(values)) for name, values in usual.items()]
+        grid_axes = axes or [(name, tuple(values)) for name, values in usual.items()]
         try:
-            names = [task.canonical(name, also=PERTURBATIONS) for name, _ in own]
+            names = [task.canonical(name, also=PERTURBATIONS) for name, _ in grid_axes]
         except InputError as error:
             refusals.append(error)
             continue
         if len(set(names)) < len(names):
             raise InputError(f"{max(names, key=names.count)} is varied twice. Give its values in one place.")
-        grids[variant] = [dict(zip(names, point, strict=True)) for point in itertools.product(*(v for _, v in own))]
+        grids[variant] = [
+            dict(zip(names, point, strict=True)) for point in itertools.product(*(v for _, v in grid_axes))
+        ]
     if not grids:
         raise refusals[0]
 

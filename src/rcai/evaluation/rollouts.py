@@ -1,40 +1,40 @@
-"""Run a policy for whole episodes. An episode's starts and noise depend on its set and its number alone."""
+"""Get the `Evaluator` for a stored variant or for a caller's policy, and `evaluate` the latter."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, PyTree, UInt32
 
-from rcai import devices
-from rcai.errors import InputError
-from rcai.evaluation.choosing import chosen_task
-from rcai.evaluation.controllers import Controller
-from rcai.evaluation.gym_episodes import HostEvaluation, Job
-from rcai.evaluation.saved import SavedPolicy
-from rcai.limits import COST, SCENARIO
+from rcai.errors import InputError, unknown
+from rcai.evaluation.controllers import stored_controller
+from rcai.evaluation.evaluator import Controller, EpisodeSet, Evaluator, Job, Rollout
+from rcai.evaluation.gym_episodes import GymEvaluator
+from rcai.evaluation.jax_episodes import JaxEvaluator
+from rcai.evaluation.saved import SavedPolicy, actor_of
+from rcai.inputs import explained
+from rcai.limits import COST
 from rcai.notices import Notice
+from rcai.policies.actor import Actor
 from rcai.simulation.notes import setting_notes
-from rcai.simulation.player import Play, Player, Policy, Total, Transition
 from rcai.simulation.records import check_mask_is_obeyed, fit
-from rcai.simulation.simulator import NO_SCENARIO, PERTURBATIONS, Simulator, TracedParameters, prepare
+from rcai.simulation.simulator import PERTURBATIONS, Simulator, TracedParameters, prepare
 from rcai.simulation.task import HORIZON, Task
-from rcai.tasks import DEFAULT, locate
+from rcai.simulation.task_settings import TaskSettings
+from rcai.stats.likeness import is_controller
+from rcai.store.batches import Agent, BatchStore
+from rcai.store.folder import Folder, Variant
+from rcai.store.sources import Source
+from rcai.tasks import DEFAULT, load_task, locate
 from rcai.tasks.gym.making import PREFIX as GYM
+from rcai.usercode.running import run_source
 
 EPISODES = 1000
 MAX_EPISODES = 1_000_000
-CPU_BLOCK = 250
-"""This many episodes at once stay within a core's cache."""
-# These set evaluation seed s apart from training seed s.
-_COMMON = 0xE7A1
-_PER_SEED = 0xE7A2
+_TRIAL_EPISODES = 8
 
 
 def usual_episodes(task: Task) -> int:
@@ -43,6 +43,7 @@ def usual_episodes(task: Task) -> int:
 
 
 def check_episodes(episodes: int, seed: int) -> None:
+    """Refuse a number of episodes, or an evaluation seed, that cannot be played."""
     if isinstance(episodes, bool) or not (isinstance(episodes, int | np.integer) and 1 <= episodes <= MAX_EPISODES):
         raise InputError(f"episodes must be a whole number from 1 to {MAX_EPISODES:,}, not {episodes}.")
     _check_seed("evaluation", seed)
@@ -53,135 +54,98 @@ def _check_seed(kind: str, seed: int) -> None:
         raise InputError(f"The {kind} seed must be a whole number from 0 to {2**32 - 1}, not {seed}.")
 
 
-class EpisodeSet(NamedTuple):
-    """Each training seed has a set of its own, so seeds are independent and agents of one seed are paired."""
-
-    eval_seed: ArrayLike
-    training_seed: ArrayLike | None = None
-    """None for the set that belongs to no training seed."""
-
-    def key(self) -> jax.Array:
-        root = jax.random.key(jnp.uint32(self.eval_seed))
-        if self.training_seed is None:
-            return jax.random.fold_in(root, _COMMON)
-        return jax.random.fold_in(jax.random.fold_in(root, _PER_SEED), self.training_seed)
-
-    def keys(self, numbers: UInt32[Array, " block"]) -> jax.Array:
-        return jax.vmap(partial(jax.random.fold_in, self.key()))(numbers)
+def evaluator_of(rollout: Rollout, task_params: TracedParameters) -> Evaluator:
+    """The evaluator that suits the rollout's kind of task."""
+    return (GymEvaluator if rollout.simulator.task.is_gym else JaxEvaluator)(rollout, task_params)
 
 
-class Trace(NamedTuple):
-    """Episodes step by step. After an episode's end its observation stands still, and `alive` is false."""
-
-    obs: PyTree
-    """[episodes, horizon + 1, ...]"""
-    actions: Array
-    """[episodes, horizon, ...]"""
-    alive: Bool[Array, "episodes horizon"]
+# A stored variant
 
 
-class Endings(NamedTuple):
-    """What is left of each episode in a block."""
-
-    spent: Total
-    memory: PyTree
-    sums: dict[str, Total]
-    scenario: PyTree
-
-
-class Results(NamedTuple):
-    """One number for each episode, on a last axis."""
-
-    costs: np.ndarray
-    """Undiscounted, in float64."""
-    signals: dict[str, np.ndarray]
-    """The sums of those that were asked for, likewise. They are NaN where the cost is, as after a blow-up."""
-    scenarios: np.ndarray | None
-    """What each episode's first step gives as `info["scenario"]`, if the task names one."""
-    notices: tuple[Notice, ...] = ()
-    """What playing them found wrong with a Gym task."""
+def variant_evaluator(
+    store: BatchStore, task: Task, setting: Mapping[str, float], deterministic: bool, signals: tuple[str, ...] = ()
+) -> Evaluator:
+    """The evaluator of a variant's policies at one setting of `task`, or a refusal if they cannot act there."""
+    simulator, task_params = prepare(task, setting)
+    if is_controller(store.variant):  # it has no mode to take, and nothing else keeps it within the box
+        controller = stored_controller(store.folder, store.variant, simulator.task)
+        rollout = Rollout(replace(simulator, confined=True), controller, sampled=True)
+    else:
+        actor = _running_actor(store.folder, store.variant)
+        rollout = Rollout(fit(simulator, actor.actions, actor.obs_size, actor.encoding), actor, not deterministic)
+    return evaluator_of(replace(rollout, signals=signals, is_stored=True), task_params)
 
 
-@dataclass(frozen=True)
-class Rollout:
-    """What is fixed when a block of a set's episodes compiles."""
+def jobs_of(
+    store: BatchStore, agents: Sequence[Agent], eval_seed: int, episodes_of: int | None = None
+) -> Iterator[Job]:
+    """A job for each of `agents` that has a policy, named by the agent. This holds one batch at a time.
 
-    simulator: Simulator
-    policy: Policy
-    sampled: bool
-    signals: tuple[str, ...] = ()
-    """The names `info.KEY` to sum."""
-
-    def block(
-        self, params: PyTree, episodes: EpisodeSet, task_params: TracedParameters, numbers: UInt32[Array, " block"]
-    ) -> tuple[Play, Transition]:
-        return jax.vmap(partial(self._player.episode, params, task_params, sampled=self.sampled))(
-            episodes.keys(numbers)
-        )
-
-    def endings(
-        self, params: PyTree, episodes: EpisodeSet, task_params: TracedParameters, numbers: UInt32[Array, " block"]
-    ) -> Endings:
-        """`block` without its transitions."""
-        ending = partial(self._player.ending, params, task_params, sampled=self.sampled)
-        plays, scenarios = jax.vmap(ending)(episodes.keys(numbers))
-        return Endings(plays.spent, plays.memory, {name: plays.sums[name] for name in self.signals}, scenarios)
-
-    @property
-    def _player(self) -> Player:
-        return Player(self.simulator, self.policy, self.signals)
-
-    def results(self, blocks: Sequence[Endings], count: int) -> Results:
-        """The results of the first `count` episodes in these blocks."""
-        endings = jax.tree.map(lambda *parts: np.concatenate(parts, -1)[..., :count], *blocks)
-        if isinstance(self.policy, Controller):
-            self.policy.check(endings.memory)
-        if endings.scenario is not None and (endings.scenario == NO_SCENARIO).any():
-            raise InputError(
-                f'{self.simulator.task.name}: info["scenario"] must be a whole number, below 2³¹ in size. '
-                "Return it as an integer."
-            )
-        costs = endings.spent.in_float64()
-        sums = {name: np.where(np.isnan(costs), np.nan, total.in_float64()) for name, total in endings.sums.items()}
-        return Results(costs, sums, endings.scenario)
-
-    def costs(self, blocks: Sequence[Endings], count: int) -> np.ndarray:
-        return self.results(blocks, count).costs
-
-    def costs_of(self, episodes: EpisodeSet, task_params: TracedParameters, count: int) -> np.ndarray:
-        return self.results_of(episodes, task_params, count).costs
-
-    def results_of(
-        self, episodes: EpisodeSet, task_params: TracedParameters, count: int, params: PyTree = None
-    ) -> Results:
-        """The results of a set's first episodes, under one policy."""
-        if self.simulator.task.is_gym:
-            evaluation = HostEvaluation(self, task_params)
-            *_, found = evaluation.sums([Job(None, params, episodes)], count)
-            sums = found[None]
-            signals = {name: sums[name] for name in self.signals}
-            return Results(sums[COST], signals, sums.get(SCENARIO), tuple(evaluation.notices))
-        blocks = episode_blocks(count)
-        lanes = devices.lanes()
-        lowered = jax.jit(self.endings).lower(params, episodes, task_params, blocks[0])
-        program = lowered.compile(devices.compiler_options(lanes[0]))
-        return self.results(
-            devices.in_lanes(partial(program, params, episodes, task_params), blocks, len(lanes)), count
-        )
+    Each meets the episodes of its own seed, or else all meet those of the seed `episodes_of`.
+    A policy that was not trained has no seed, so it stands for every one of `agents` at its η.
+    """
+    ended = store.ended_agents()
+    stands_for: dict[Agent, list[Agent]] = {}
+    for agent in agents:
+        stands_for.setdefault(ended.agent_of(agent), []).append(agent)
+    for stored, weights in store.policies(stands_for):
+        if weights is not None:
+            for eta, seed in stands_for.get(stored, ()):
+                yield Job(weights, EpisodeSet(eval_seed, seed if episodes_of is None else episodes_of), (eta, seed))
 
 
-@partial(jax.jit, static_argnums=(0, 4))
-def traces(rollout: Rollout, params: PyTree, episodes: EpisodeSet, task_params: TracedParameters, count: int) -> Trace:
-    """The first `count` episodes of a set."""
-    _, steps = rollout.block(params, episodes, task_params, jnp.arange(count, dtype=jnp.uint32))
-    obs = jax.tree.map(lambda before, after: jnp.concatenate([before[:, :1], after], 1), steps.obs, steps.next_obs)
-    return Trace(obs, steps.action, steps.alive)
+def _running_actor(folder: Folder, variant: Variant) -> Actor:
+    """How a variant's arrays act. Unlike `actor_of`, this runs the code of a learner that has its own actor."""
+    actor = actor_of(variant)
+    if actor.kind != "module":
+        return actor
+
+    # Importing the learners takes a while, and no other policy needs them.
+    from rcai.learning.users_learner import learner_in, learner_source
+    from rcai.policies import module
+    from rcai.policies.distributions import distribution_for
+
+    source = learner_source(folder, variant)
+    assert source is not None
+    learner_class = learner_in(run_source(variant.settings["algo"], source))
+    settings = learner_class.Settings(**variant.settings)
+    horizon = int(variant.parameters[HORIZON])
+    obs_size = actor.encoded_size
+    seen = obs_size + actor.remembers * (obs_size + actor.actions.size)
+    learner = learner_class(settings, seen, distribution_for(actor.actions), horizon)
+    return replace(actor, rule=partial(module.act, learner.actor))
 
 
-def episode_blocks(episodes: int, block: int = CPU_BLOCK) -> np.ndarray:
-    """Episode numbers [blocks, size]; the last block may run over."""
-    size = min(block, episodes)
-    return np.arange(-(-episodes // size) * size, dtype=np.uint32).reshape(-1, size)
+# A caller's policy
+
+
+class Chosen(NamedTuple):
+    """A task that a caller has named, where no learner is involved."""
+
+    settings: dict[str, Any]
+    """As a variant records them."""
+    source: Source | None
+    task: Task
+    """At its own default parameters."""
+
+
+def chosen_task(env: str, options: Mapping[str, Any]) -> Chosen:
+    """Load the task `env`. `options` are those of `train` that describe the task. None stands for a default."""
+    known = [name for name, declaration in TaskSettings.declarations().items() if declaration.help]
+    for name in sorted(options.keys() - set(known)):
+        raise unknown("setting of a task", name, known)
+    with explained():
+        given = TaskSettings(env=env, **{name: value for name, value in options.items() if value is not None})
+    identity, source = locate(env, given.env_args, given.env_params)
+    settings = given.model_copy(update=identity).record()
+    return Chosen(settings, source, load_task(settings, source))
+
+
+def try_controller(controller: Controller) -> None:
+    """Play a few episodes, to refuse now what would stop `robustness` later, such as an action that the task lacks."""
+    simulator, task_params = prepare(controller.task, {})
+    evaluator = evaluator_of(Rollout(simulator, controller, sampled=True), task_params)
+    evaluator.sums_of(Job(None, EpisodeSet(0)), _TRIAL_EPISODES)
 
 
 def evaluate(
@@ -210,8 +174,8 @@ def evaluate(
     setting = dict(env_params or {})
     if isinstance(policy, SavedPolicy) and _is_own_task(policy, DEFAULT if env is None else env):
         setting, task_settings = _inherited(policy, setting, task_settings)
-    own = {name: value for name, value in setting.items() if name not in PERTURBATIONS}
-    task = chosen_task(DEFAULT if env is None else env, task_settings | {"env_params": own}).task
+    parameters = {name: value for name, value in setting.items() if name not in PERTURBATIONS}
+    task = chosen_task(DEFAULT if env is None else env, task_settings | {"env_params": parameters}).task
     simulator, task_params = prepare(task, setting)
     notes = [*task.remarks, *setting_notes(task, setting)]
     if isinstance(policy, SavedPolicy):
@@ -225,13 +189,13 @@ def evaluate(
         rollout = Rollout(simulator, Controller(name, policy, simulator.task), sampled=True)
     for note in notes:
         warnings.warn(note, stacklevel=3)  # past the wrapper in `rcai/__init__.py`
-    chosen = EpisodeSet(np.uint32(seed), None if training_seed is None else np.uint32(training_seed))
-    weights = policy.weights if isinstance(policy, SavedPolicy) else None
-    results = rollout.results_of(chosen, task_params, episodes or usual_episodes(simulator.task), weights)
-    for notice in results.notices:
+    job = Job(policy.weights if isinstance(policy, SavedPolicy) else None, EpisodeSet(seed, training_seed))
+    evaluator = evaluator_of(rollout, task_params)
+    costs = evaluator.sums_of(job, episodes or usual_episodes(simulator.task))[COST]
+    for notice in evaluator.notices:
         if notice.kind not in [getattr(note, "kind", None) for note in notes]:
             warnings.warn(notice, stacklevel=3)
-    return results.costs
+    return costs
 
 
 def _is_own_task(policy: SavedPolicy, env: str) -> bool:

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
@@ -151,15 +151,6 @@ def _act(actor: Actor, weights: Arrays, view: View, key: jax.Array | None) -> ja
     return actor.act(weights, actor.start(), view, key).action
 
 
-def ended_agents(store: BatchStore) -> Iterator[tuple[Agent, Arrays | None]]:
-    """Each agent that has ended, with its weights, or None if it diverged. Holds one batch at a time."""
-    for batch in store.all():
-        if batch.finished:
-            stacked = store.load(batch, "policy")
-            for i, (agent, status) in enumerate(zip(batch.agents, batch.statuses(), strict=True)):
-                yield agent, {name: array[i] for name, array in stacked.items()} if status == "done" else None
-
-
 def find_policy(
     folder: Folder, eta: float | None, seed: int | None, variant: str | None
 ) -> tuple[Variant, Agent, SavedPolicy]:
@@ -169,26 +160,27 @@ def find_policy(
     if not stores:
         name, function = named[0].name, named[0].settings["controller"]
         raise InputError(f"{name} is a controller, which has code and no weights. Use {function} itself.")
-    held = [(store, batch, i) for store in stores for batch in store.all() for i in range(len(batch.agents))]
-    fits = [(s, b, i) for s, b, i in held if eta in (None, b.agents[i][0]) and seed in (None, b.agents[i][1])]
+    held = [(store, agent, status) for store in stores for agent, status in store.statuses().items()]
+    fits = [each for each in held if eta in (None, each[1][0]) and seed in (None, each[1][1])]
     if len(fits) != 1:
-        among = fits or held
-        etas, seeds = (sorted({b.agents[i][k] for _, b, i in among}) for k in (0, 1))
-        names = ", ".join(dict.fromkeys(f"'{store.variant.name}'" for store, _, _ in among))
-        choice = (
-            f"variant {names}; eta {', '.join(map(str, etas))}; seed {seeds[0]} to {seeds[-1]}" if among else "none"
-        )
         found = "Several agents fit" if fits else f"{folder.path} has no agent with eta={eta} and seed={seed}"
-        raise InputError(f"{found}. Choose one from: {choice}.")
-    store, batch, i = fits[0]
-    (eta, seed), status = batch.agents[i], batch.statuses()[i]
-    if status != "done":
+        raise InputError(f"{found}. Choose one from: {_choices(fits or held)}.")
+    store, (eta, seed), status = fits[0]
+    weights = dict(store.policies([(eta, seed)])).get((eta, seed))
+    if weights is None:
         state = "diverged, so it has no policy" if status == "diverged" else "is unfinished. Repeat its `rcai train`"
         raise InputError(f"The agent with eta={eta} and seed={seed} {state}.")
-    weights = {name: array[i] for name, array in store.load(batch, "policy").items()}
     settings = store.variant.settings
     task_settings = {name: settings[name] for name in _TASK_SETTINGS if settings.get(name)}
     return store.variant, (eta, seed), SavedPolicy(actor_of(store.variant), weights, store.variant.env, task_settings)
+
+
+def _choices(held: Sequence[tuple[BatchStore, Agent, str]]) -> str:
+    if not held:
+        return "none"
+    names = ", ".join(dict.fromkeys(f"'{store.variant.name}'" for store, _, _ in held))
+    etas, seeds = (sorted(set(values)) for values in zip(*(agent for _, agent, _ in held), strict=True))
+    return f"variant {names}; eta {', '.join(map(str, etas))}; seed {seeds[0]} to {seeds[-1]}"
 
 
 def load_policy(

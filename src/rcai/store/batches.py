@@ -7,7 +7,7 @@ The tables agents.parquet and training.parquet are copies for pandas, which are 
 
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -87,10 +87,13 @@ class BatchStore:
         pairs = (pair for batch in finished for pair in zip(batch.agents, batch.fingerprints, strict=True))
         return EndedAgents(dict(pairs), self.variant.is_trained)
 
-    def policies(self) -> Iterator[tuple[Agent, Arrays | None]]:
-        """Each agent that has ended, with its weights, or None if it diverged. This holds one batch at a time."""
+    def policies(self, wanted: Collection[Agent] | None = None) -> Iterator[tuple[Agent, Arrays | None]]:
+        """Each agent that has ended, with its weights, or None if it diverged.
+
+        This holds one batch at a time, and skips those that have no `wanted` agent.
+        """
         for batch in self.all():
-            if batch.finished:
+            if batch.finished and (wanted is None or any(agent in wanted for agent in batch.agents)):
                 stacked = self.load(batch, "policy")
                 for i, (agent, status) in enumerate(zip(batch.agents, batch.statuses(), strict=True)):
                     yield agent, {name: array[i] for name, array in stacked.items()} if status == "done" else None

@@ -1,0 +1,161 @@
+"""The one way to evaluate: play these episodes of these policies, and give their sums or their steps.
+
+`jax_episodes` and `gym_episodes` implement `Evaluator`, and `rollouts.evaluator_of` chooses between them.
+An episode's start and noise depend only on its `EpisodeSet` and its number, so any command can play it again.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, PyTree, Scalar
+
+from rcai.errors import InputError
+from rcai.notices import Notice
+from rcai.simulation.observations import flatten_observation
+from rcai.simulation.player import Decision, Policy, View
+from rcai.simulation.simulator import Simulator, TracedParameters, choose
+from rcai.simulation.spaces import Discrete
+from rcai.simulation.task import Task
+from rcai.tasks.gym.policies import asked_for, refusal
+from rcai.tasks.gym.worker import Steps
+from rcai.usercode.running import Code
+
+Sums = dict[str, np.ndarray]
+"""One policy's results [episodes], by name: the undiscounted cost and the sum of each signal, in float64.
+
+They are NaN for an episode that blew up. There is also any `SCENARIO`, and on a Gym task the `RESET_SEED`.
+"""
+
+
+class EpisodeSet(NamedTuple):
+    """An endless list of episodes. Each training seed has its own, so seeds are independent and agents are paired."""
+
+    eval_seed: ArrayLike
+    training_seed: ArrayLike | None = None
+    """None for the set that belongs to no training seed."""
+
+
+class Job(NamedTuple):
+    """One policy's weights, and the episodes that it is to meet."""
+
+    params: PyTree
+    episodes: EpisodeSet
+    name: Hashable = None
+    """The key under which its results come back."""
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """What all the jobs of one evaluation share. It is hashable, so it can key a compiled program."""
+
+    simulator: Simulator
+    policy: Policy
+    sampled: bool
+    signals: tuple[str, ...] = ()
+    """The names `info.KEY` to sum."""
+    is_stored: bool = False
+    """Whether the task and the policy are a variant's. Those cannot change, so their programs can be kept."""
+
+
+class Evaluator(ABC):
+    """Plays the episodes of one kind of policy, on one task at one setting."""
+
+    def __init__(self, rollout: Rollout, task_params: TracedParameters) -> None:
+        self.rollout = rollout
+        self.task_params = task_params
+        self.notices: list[Notice] = []
+        """What playing has found wrong with the task."""
+
+    @abstractmethod
+    def sums(self, jobs: Iterable[Job], count: int, in_turn: bool = False) -> Iterator[dict[Any, Sums]]:
+        """The results of each job's first `count` episodes, a few jobs at a time.
+
+        A job may come again, and its later result then replaces the earlier one.
+        With `in_turn`, one copy of the task plays all of a job's episodes, just as a plain loop would.
+        """
+
+    @abstractmethod
+    def steps(self, job: Job, numbers: Sequence[int], count: int) -> list[Steps]:
+        """The steps of the episodes with these numbers, as `sums` played them among `count` episodes."""
+
+    def doubts(self, costs: np.ndarray) -> list[Notice]:
+        """The reasons why the episodes that gave these costs may be no independent sample."""
+        return self.notices
+
+    def sums_of(self, job: Job, count: int, in_turn: bool = False) -> Sums:
+        """The final result of `sums` for one job."""
+        *_, last = self.sums([job], count, in_turn)
+        return last[job.name]
+
+
+def numbers_in_an_episode(task: Task) -> int:
+    """The most numbers that an episode's `Steps` can hold."""
+    return task.horizon * (task.info.obs_size + math.prod(task.actions.shape) + 1 + len(task.info.signals))
+
+
+class Misstep(NamedTuple):
+    """A controller's memory: the first thing that it returned which is no allowed action."""
+
+    step: Scalar
+    """−1 while there is none."""
+    values: tuple[Scalar, ...]
+
+
+@dataclass(frozen=True)
+class Controller:
+    """A user's function (obs, key) → action, as a policy.
+
+    It also gets `time`, `spent` and `mask`, if it takes them as keyword-only or without a default.
+    """
+
+    name: str
+    function: Callable[..., ArrayLike]
+    task: Task
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise InputError(f"A policy is a function (obs, key) → action, not a {type(self.function).__name__}.")
+
+    @property
+    def code(self) -> Code | None:
+        """The code that defines the function, if a Gym task's workers should run it themselves."""
+        return None
+
+    def start(self) -> Misstep:
+        """The memory before the first step."""
+        return Misstep(jnp.int32(-1), (jnp.float32(0),) * math.prod(self.task.actions.shape))
+
+    def act(self, params: object, memory: Misstep, view: View, noise: Array) -> Decision:
+        """Call the function, and remember its first misstep, since a compiled program cannot raise an error."""
+        actions = self.task.actions
+        mask = None if view.mask is None else view.mask.reshape(getattr(actions, "counts", -1))
+        shown = view._replace(mask=mask)
+        asked = {name: getattr(shown, name) for name in asked_for(self.function)}
+        action = jnp.asarray(self.function(view.obs, noise, **asked))
+        if action.size != actions.idle().size:
+            raise InputError(f"{self.task.name} takes actions of shape {actions.shape}, not {action.shape}.")
+
+        values = action.astype(jnp.float32).ravel()
+        wrong = jnp.isnan(values).any()
+        if isinstance(actions, Discrete):
+            fits = (actions.table.reshape(actions.size, -1) == values[None]).all(1)
+            wrong = ~(fits if view.mask is None else fits & view.mask).any()
+        is_to_blame = jnp.isfinite(flatten_observation(view.obs)).all()
+        if view.mask is not None:
+            is_to_blame &= view.mask.any()
+        is_first = wrong & is_to_blame & (memory.step < 0)
+        return Decision(action, choose(is_first, Misstep(view.time, tuple(values)), memory))
+
+    def check(self, memory: Misstep) -> None:
+        """Refuse episodes whose final memories these are, if it returned anything that is no action."""
+        steps = np.ravel(memory.step)
+        if (steps < 0).all():
+            return
+        first = np.argmax(steps >= 0)
+        values = [np.ravel(part)[first] for part in memory.values]
+        raise refusal(self.name, values, steps[first], self.task.name, self.task.actions)

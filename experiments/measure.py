@@ -78,7 +78,7 @@ def save_part(name, rows, key):
 
 def same_results(one, other, tables=("agents", "training")):
     """Whether two folders hold identical tables and bit-identical policies."""
-        from rcai.store.batches import BatchStore
+    from rcai.store.batches import BatchStore
     from rcai.store.folder import Folder
 
     def rows(path, name):

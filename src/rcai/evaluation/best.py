@@ -45,11 +45,11 @@ def favourite(folder: Folder, variants: Sequence[Variant], eta: float | None) ->
         with files.reading(path, "Delete it, and repeat `rcai frontier`."):
             rows = pd.read_parquet(path).query("chosen").to_dict("records")
         confirmed = {(row["variant"], row["eta"]): row.get("confirmed") for row in rows}
-        for variant, own_eta, _ in fitting.values():
-            if (variant.name, own_eta) in confirmed:
-                is_settled = confirmed[variant.name, own_eta] or (has_eta(variant) and own_eta == 0)
+        for variant, its_eta, _ in fitting.values():
+            if (variant.name, its_eta) in confirmed:
+                is_settled = confirmed[variant.name, its_eta] or (has_eta(variant) and its_eta == 0)
                 doubt = "" if is_settled else " (which fresh seeds did not confirm)"
-                return Choice(variant, own_eta, None, f"the setting that frontier chose{doubt}")
+                return Choice(variant, its_eta, None, f"the setting that frontier chose{doubt}")
     return None
 
 
@@ -99,9 +99,9 @@ def _can_rank(evaluation: Evaluation, agents: set[Agent]) -> bool:
 
 def _only_setting(folder: Folder, variants: Sequence[Variant], eta: float | None) -> Choice:
     etas = {each.name: sorted({agent[0] for agent in BatchStore(folder, each).ended()}) for each in variants}
-    fits = [Choice(each, own, None, "") for each in variants for own in etas[each.name] if eta in (None, own)]
+    fits = [Choice(each, value, None, "") for each in variants for value in etas[each.name] if eta in (None, value)]
     if len(fits) != 1:
-        listed = "; ".join(f"'{name}' with eta {', '.join(map(str, own)) or 'none'}" for name, own in etas.items())
+        listed = "; ".join(f"'{name}' with eta {', '.join(map(str, held)) or 'none'}" for name, held in etas.items())
         raise InputError(f"No such policy is certified, so --best needs one variant and η. Choose from: {listed}.")
     return fits[0]
 
@@ -111,7 +111,7 @@ def _objective(choice: Choice) -> str:
         figure = f"CVaR at {tail:g}"
     else:
         figure = "entropic risk" if choice.eta and has_eta(choice.variant) else "mean cost"
-    return f"keeping its limits, and then in {figure}" if choice.variant.settings.get("limit") else figure
+    return f"keeping its limits, and then in {figure}" if choice.variant.config.limit else figure
 
 
 def _ranks(evaluation: Evaluation, eta: float) -> dict[int, tuple[float, float]]:

@@ -38,11 +38,11 @@ class Scored(NamedTuple):
     evaluation: Evaluation
     task: Task
     costs: dict[int, np.ndarray]
-    """Each seed's [episodes]."""
+    """The costs [episodes] of each seed."""
 
 
 def policy_to_show(folder: Folder, variant: str | None, eta: float | None) -> tuple[Variant, float, int | None]:
-    """The certified one, with its seed; or `frontier`'s; or else one variant at its most risk-averse η."""
+    """The certified policy, with its seed; or `frontier`'s; or else one variant at its most risk-averse η."""
     variants = folder.select(variant)
     variants = [each for each in variants if each.is_trained] or variants
     if choice := favourite(folder, variants, eta):
@@ -98,20 +98,20 @@ def scored(folder: Folder, variant: Variant, eta: float, wanted: Conditions) -> 
 
 def baseline_for(policy: Scored, name: str | None, eta: float, env_args: Mapping[str, Any]) -> Scored | None:
     """The variant `name`, or else the policy's own, or else another risk-neutral one that met the same episodes."""
-    folder, own = policy.store.folder, policy.store.variant
+    folder, shown = policy.store.folder, policy.store.variant
     is_given = name is not None or eta != 0
     if is_given:
-        candidates = folder.select(name or own.name)
+        candidates = folder.select(name or shown.name)
         _check_eta(BatchStore(folder, candidates[0]), eta)
-    elif _is_neutral(own) and policy.eta == 0:
+    elif _is_neutral(shown) and policy.eta == 0:
         return None
     else:
         neutral = filter(_is_neutral, folder.select(None))
-        candidates = sorted(neutral, key=lambda each: (each.name != own.name, each.is_trained != own.is_trained))
+        candidates = sorted(neutral, key=lambda each: (each.name != shown.name, each.is_trained != shown.is_trained))
 
     for variant in candidates:
         store = BatchStore(folder, variant)
-        if task_of(variant) == task_of(own) and (variant.name, eta) != (own.name, policy.eta):
+        if task_of(variant) == task_of(shown) and (variant.name, eta) != (shown.name, policy.eta):
             for evaluation in evaluations_of(store):
                 if _alike(evaluation, policy.evaluation) and (costs := _costs(evaluation, eta)):
                     return Scored(store, eta, evaluation, arena_of(folder, variant, env_args).task, costs)
@@ -124,8 +124,8 @@ def baseline_for(policy: Scored, name: str | None, eta: float, env_args: Mapping
 
 
 def _is_neutral(variant: Variant) -> bool:
-    """At η = 0."""
-    return has_eta(variant) and not variant.settings.get("limit")
+    """Whether the variant's agents at η = 0 are risk-neutral."""
+    return has_eta(variant) and not variant.config.limit
 
 
 def _alike(one: Evaluation, other: Evaluation) -> bool:

@@ -43,10 +43,7 @@ _NEEDS = {
 def actor_of(variant: Variant) -> Actor:
     """How a variant's arrays act. It needs nothing of a user's task, and so runs none of their code."""
     known = built_in(variant.env)
-    record = variant.policy | {"hidden": variant.settings.get("hidden") or ()}
-    if variant.settings.get("host"):  # a Gym task's dictionaries have always been read by their sorted keys
-        record["sorts_keys"] = True
-    return Actor.of(record, known.policies if known else {})
+    return Actor.of(variant.policy | {"hidden": variant.config.hidden}, known.policies if known else {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +155,7 @@ def find_policy(
     named = folder.select(variant)
     stores = [BatchStore(folder, chosen) for chosen in named if not is_controller(chosen)]
     if not stores:
-        name, function = named[0].name, named[0].settings["controller"]
+        name, function = named[0].name, named[0].config.controller
         raise InputError(f"{name} is a controller, which has code and no weights. Use {function} itself.")
     held = [(store, agent, status) for store in stores for agent, status in store.statuses().items()]
     fits = [each for each in held if eta in (None, each[1][0]) and seed in (None, each[1][1])]

@@ -87,16 +87,20 @@ class BatchStore:
         pairs = (pair for batch in finished for pair in zip(batch.agents, batch.fingerprints, strict=True))
         return EndedAgents(dict(pairs), self.variant.is_trained)
 
-    def policies(self, wanted: Collection[Agent] | None = None) -> Iterator[tuple[Agent, Arrays | None]]:
-        """Each agent that has ended, with its weights, or None if it diverged.
-
-        This holds one batch at a time, and skips those that have no `wanted` agent.
-        """
+    def arrays(self, group: str, wanted: Collection[Agent] | None = None) -> Iterator[tuple[Agent, Arrays]]:
+        """Each agent that has ended, or each `wanted` one, with its arrays of a group. It holds one batch at a time."""
         for batch in self.all():
-            if batch.finished and (wanted is None or any(agent in wanted for agent in batch.agents)):
-                stacked = self.load(batch, "policy")
-                for i, (agent, status) in enumerate(zip(batch.agents, batch.statuses(), strict=True)):
-                    yield agent, {name: array[i] for name, array in stacked.items()} if status == "done" else None
+            rows = {agent: i for i, agent in enumerate(batch.agents) if wanted is None or agent in wanted}
+            if batch.finished and rows:
+                stacked = self.load(batch, group)
+                for agent, i in rows.items():
+                    yield agent, {name: array[i] for name, array in stacked.items()}
+
+    def policies(self, wanted: Collection[Agent] | None = None) -> Iterator[tuple[Agent, Arrays | None]]:
+        """As `arrays`, with the weights of each agent's policy, or None if it diverged."""
+        statuses = self.statuses()
+        for agent, weights in self.arrays("policy", wanted):
+            yield agent, weights if statuses.get(agent) == "done" else None
 
     def statuses(self) -> dict[Agent, str]:
         """Whether each agent that a batch holds is "done", "partial" or "diverged"."""

@@ -37,7 +37,7 @@ def episode_rule_of(variant: Variant) -> int:
 
     Raise it by hand when an evaluation seed comes to stand for other episodes. Rows of two rules are never paired.
     """
-    return 2 if variant.settings.get("host") else 1
+    return 2 if variant.config.host else 1
 
 
 class EvaluationProtocol(NamedTuple):
@@ -119,8 +119,8 @@ class Evaluation:
     @property
     def departures(self) -> dict[str, float]:
         """What was varied, and is not at the task's own value. A perturbation's own value is 0."""
-        own = self.variant.parameters | self.nominal
-        return {name: value for name, value in self.varied.items() if value != own.get(name, 0)}
+        nominal = self.variant.parameters | self.nominal
+        return {name: value for name, value in self.varied.items() if value != nominal.get(name, 0)}
 
     def value(self, name: str) -> float:
         """A parameter's value here: as varied, else nominal, and NaN if the task has no such one."""
@@ -166,12 +166,12 @@ def list_evaluations(folder: Folder, variants: Sequence[Variant]) -> list[Evalua
     """The parts that hold rows of these variants' present agents."""
     by_variant = [evaluations_of(BatchStore(folder, variant)) for variant in variants]
     parts.align(folder, parts.EPISODES)
-    names = varied_names([evaluation for own in by_variant for evaluation in own])
+    names = varied_names([evaluation for found in by_variant for evaluation in found])
 
     def order(evaluation: Evaluation) -> tuple[EvaluationProtocol, list[float]]:
         return evaluation.protocol, [evaluation.value(name) for name in names]
 
-    return [evaluation for own in by_variant for evaluation in sorted(own, key=order)]
+    return [evaluation for found in by_variant for evaluation in sorted(found, key=order)]
 
 
 def evaluations_of(store: BatchStore) -> list[Evaluation]:
@@ -187,7 +187,7 @@ def evaluations_of(store: BatchStore) -> list[Evaluation]:
         if path != evaluation_path(folder, variant, protocol, varied):
             raise files.stray(path)
         about = {name: header[name] for name in _ABOUT if name in header}
-        about |= {"own_episodes": header.get("own_episodes", False), "recorded": tuple(header.get("recorded", ()))}
+        about["recorded"] = tuple(about["recorded"])
         found.append(Evaluation(path, variant, protocol, varied, episodes, ended=ended, **about))
     return found
 

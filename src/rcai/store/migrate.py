@@ -49,6 +49,9 @@ _OF_ONE_LEARNER: dict[str, Record] = {
 }
 _OF_A_REPLAY_BUFFER = {"tau", "warmup", "buffer_size"}
 
+# They left these out of the header of an evaluation. In format 1, all seeds met the same episodes.
+_OF_ANY_EVALUATION = {"own_episodes": False, "episode_rule": 1, "recorded": [], "packages": {}}
+
 
 def migrate(folder: Path) -> None:
     """Bring each variant to today's format. Hold the folder's lock.
@@ -77,6 +80,7 @@ def variant_record(home: Path) -> Record | None:
     return stored | {
         "format": FORMAT,
         "settings": _complete_settings(stored),
+        "policy": _complete_policy(stored),
         "former_identities": _former_identities(stored),
         "parent": stored.get("parent") or _parent(stored, home),
         "notices": [*stored.get("notices", ()), *(caveat.record() for caveat in caveats)],
@@ -126,6 +130,16 @@ def _complete_settings(record: Record) -> Record:
         if _may_be_misread(record):
             left_out["rule"] = _UNKNOWN_RULE
     return settings | {key: value for key, value in left_out.items() if key not in settings}
+
+
+def _complete_policy(record: Record) -> Record:
+    """The record of a policy, which now spells out how it reads an observation."""
+    policy = dict(record["policy"])
+    if isinstance(count := policy.get("categories"), int):  # a lone category from 0 was just its count
+        policy["categories"] = [[0, 0, count]] if count else []
+    if policy.get("obs_shape") is None:  # a JAX task's OrderedDict was read in its own order
+        policy["sorts_keys"] = bool(record["settings"].get("host"))
+    return policy
 
 
 # What releases 0.1.0 and 0.2.0 misread
@@ -265,9 +279,14 @@ def _agents(header: Record) -> tuple[Agent, ...]:
 
 
 def part_header(path: Path, header: Record) -> Record:
-    """The `header` of a part, with the fingerprints of the agents that made its rows. Format 1 listed none."""
-    if "agents" in header:
-        return header
+    """The `header` of a part, with all that today's would record."""
+    if "episodes" in header:
+        header = _OF_ANY_EVALUATION | header
+    return header if "agents" in header else header | {"agents": _makers(path)}
+
+
+def _makers(path: Path) -> list[str]:
+    """The fingerprints of the agents that made the rows of a part of format 1, which listed none."""
     home = path.parent.parent / "variants" / path.name.partition(".")[0]
     makers: dict[Agent, set[str]] = {}
     for batch_path in _batch_files(home):
@@ -280,8 +299,7 @@ def part_header(path: Path, header: Record) -> Record:
         rows = pq.ParquetFile(path).read(["eta", "seed"]).group_by(["eta", "seed"]).aggregate([])
     with_rows = set(zip(rows["eta"].to_pylist(), rows["seed"].to_pylist(), strict=True))
     # Where two folders were copied together, one agent may have two sets of weights. Its rows are then nobody's.
-    listed = [min(each) for agent, each in makers.items() if agent in with_rows and len(each) == 1]
-    return header | {"agents": sorted(listed)}
+    return sorted(min(each) for agent, each in makers.items() if agent in with_rows and len(each) == 1)
 
 
 def _migrate_part(path: Path) -> None:

@@ -61,7 +61,7 @@ def _warnings(variant: Variant, tried: Sequence[Attempt]) -> list[Notice]:
         else:
             fact = f"This policy failed an attempt to certify {_described(attempt)}"
             warnings.append(Notice("failed-certificate", fact))
-    if variant.policy.get("precision") == "bfloat16" and len(variant.settings["hidden"]) > 1:
+    if variant.policy.get("precision") == "bfloat16" and len(variant.config.hidden) > 1:
         fact = (
             "rcai evaluates this policy in bfloat16, and the export computes in float32. "
             "So its actions differ slightly from those that were evaluated or certified."

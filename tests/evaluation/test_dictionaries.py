@@ -1,6 +1,8 @@
 """A policy of a task with a dictionary for an observation acts alike in rcai, loaded and exported."""
 
 import dataclasses
+import json
+import shutil
 from collections import OrderedDict
 
 import numpy as np
@@ -86,15 +88,32 @@ def test_keys_are_sorted_and_categories_one_hot_everywhere(shop, tmp_path):
             policy(other, history=history)
 
 
-def test_a_policy_that_learned_an_ordered_dictionarys_own_order_keeps_it(shop):
-    (variant,) = Folder(shop[0]).select(None)
-    earlier = {
-        name: value for name, value in variant.policy.items() if name not in ("categories", "entries", "sorts_keys")
-    }
-    on_jax = dataclasses.replace(variant, policy=earlier)
-    on_gym = dataclasses.replace(on_jax, settings=variant.settings | {"host": True})
+def as_in_format_3(folder, copy, **settings):
+    """A copy of the folder, with its variant's record of its policy as release 0.3.0 would have written it."""
+    (path,) = shutil.copytree(folder, copy).glob("variants/*/variant.json")
+    record = json.loads(path.read_text())
+    for name in ("categories", "entries", "sorts_keys"):
+        del record["policy"][name]
+    path.write_text(json.dumps(record | {"format": 3, "settings": record["settings"] | settings}))
+    return Folder(copy).select(None)[0]
+
+
+def test_a_policy_that_learned_an_ordered_dictionarys_own_order_keeps_it(shop, tmp_path):
+    on_jax, on_gym = as_in_format_3(shop[0], tmp_path / "jax"), as_in_format_3(shop[0], tmp_path / "gym", host=True)
     assert actor_of(on_jax).encoding.encode(OBS).tolist() == [0.5, -1, 2]
     assert actor_of(on_gym).encoding.encode(OBS).tolist() == FLAT.tolist()
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [{"sorts_keys": False, "entries": []}, {"entries": [["day", 1], ["shelf", 2]]}, {"categories": [[2, 1, 3]]}],
+)
+def test_no_agent_starts_from_networks_of_the_same_shapes_that_read_other_things(shop, tmp_path, stored):
+    folder = Folder(shutil.copytree(shop[0], tmp_path / "results"))
+    (parent,) = folder.select(None)
+    folder.write_record(dataclasses.replace(parent, policy=parent.policy | stored))
+    with pytest.raises(rcai.InputError, match="read the observation otherwise"):
+        rcai.train(folder.path, from_variant=parent.name, eta=0, seeds=1)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rcai
-from rcai.evaluation.export.one_hot import with_one_hot_layer
+from rcai.evaluation.export.npz_file import with_one_hot_layer
 from rcai.simulation.observations import Category, Encoding
 from rcai.simulation.spaces import WholeBox
 from rcai.store.folder import Folder

@@ -34,7 +34,7 @@ def visible(path):
     return {
         file.relative_to(path): content
         for file, content in contents(path).items()
-        if not any(part.startswith(".") or part in ("locks", "renaming.json") for part in file.relative_to(path).parts)
+        if not any(part.startswith(".") or part == "locks" for part in file.relative_to(path).parts)
     }
 
 
@@ -60,17 +60,18 @@ def test_a_killed_rename_shows_one_name_and_is_finished_by_repeating_it(here):
     for copy in killed_at_every_step(here, lambda path: rcai.rename(path, "a", "b")):
         name, _ = rcai.list_variants(copy).query("agents == 2 and evaluations == 1").variant
         seen.add(name)
-        if name == "b":
-            for other in (
-                lambda p: rcai.remove(p, "a"),
-                lambda p: rcai.rename(p, "b", "c"),
-                lambda p: rcai.merge(here, p),
-            ):
-                with pytest.raises(rcai.InputError, match="repeat `rcai rename a b --dir"):
-                    other(copy)
     assert seen == {"a", "b"}
     assert Folder(copy).get("child").parent.name == "b"
     assert all(set(table(copy, name).variant) == {"b", "child"} for name in TABLES)
+
+
+def test_a_rename_that_was_killed_late_is_finished_by_the_next_one(here):
+    with crashing(3), pytest.raises(rcai.RunError):
+        rcai.rename(here, "a", "b")
+    assert list(Folder(here).variants()) == ["b", "child"]
+    rcai.rename(here, "b", "c")
+    assert Folder(here).get("child").parent.name == "c"
+    assert all(set(table(here, name).variant) == {"c", "child"} for name in TABLES)
 
 
 @pytest.mark.parametrize("is_taken", [False, True])
@@ -103,7 +104,7 @@ def test_a_killed_merge_is_finished_by_repeating_it(here, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("section", "survives"), [('[[rename]]\nold = "a"\nnew = "b"', 7), ('[[remove]]\nname = "a"\nyes = true', 2)]
+    ("section", "survives"), [('[[rename]]\nold = "a"\nnew = "b"', 3), ('[[remove]]\nname = "a"\nyes = true', 2)]
 )
 def test_a_study_that_is_repeated_finishes_its_tidying(here, tmp_path, section, survives):
     (study := tmp_path / "study.toml").write_text(section)

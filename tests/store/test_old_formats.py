@@ -244,6 +244,22 @@ def test_a_variant_whose_rule_has_changed_gains_no_agents(tmp_path, trusted, num
         rcai.train(copy(number, tmp_path), like=name, first_seed=5, seeds=1)
 
 
+@pytest.mark.parametrize(
+    ("number", "name", "changes", "reason"),
+    [
+        (1, "rsac", {}, "has kept no critics"),
+        (3, "best", {}, "has kept no critics"),
+        (3, "ppo", {"hidden": [9]}, "need other networks"),
+        (3, "ppo", {"activation": "tanh"}, "need other networks"),
+    ],
+)
+def test_no_agent_starts_from_an_old_parent_whose_networks_do_not_fit(tmp_path, number, name, changes, reason):
+    before = contents(old := copy(number, tmp_path))
+    with pytest.raises(rcai.InputError, match=reason):
+        rcai.train(old, from_variant=name, seeds=1, **changes)
+    assert contents(old) == before
+
+
 def test_a_variant_that_may_have_been_misread_keeps_a_caveat(tmp_path):
     first, second = copy(1, tmp_path, "1"), copy(2, tmp_path, "2")
     edit(first, "rspg", env_params={"max_torque": 4.0})

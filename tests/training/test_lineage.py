@@ -130,7 +130,7 @@ def test_the_seeds_of_one_eta_keep_one_start_when_the_parent_gains_a_nearer_eta(
     parent("a", 0.0, 1)
     name, _ = child(tmp_path, from_variant="a", eta=4)
     parent("a", 4.0, 2)
-    assert "start from η = 0 of a" in planned(tmp_path, from_variant="a", eta=4, seeds=2).notes[0]
+    assert "same-start" in kinds(planned(tmp_path, from_variant="a", eta=4, seeds=2).notes)
     assert child(tmp_path, from_variant="a", eta=[4, 5], seeds=2) == (name, [2, 1, 2])
 
 
@@ -178,7 +178,7 @@ def test_a_diverged_parent_is_named_as_the_cause(parent, tmp_path):
     parent("a", 0.0, np.nan, diverged=(200, 0))
     with pytest.raises(rcai.InputError, match="a diverged at η = 0, seed 0"):
         planned(tmp_path, from_variant="a")
-    assert "a diverged at η = 0, seed 0" in planned(tmp_path, from_variant="a", seeds=2).notes[0]
+    assert "parent-diverged" in kinds(planned(tmp_path, from_variant="a", seeds=2).notes)
     assert rcai.train(tmp_path, from_variant="a", seeds=2).cause.startswith("a diverged")
 
 

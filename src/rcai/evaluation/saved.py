@@ -1,6 +1,5 @@
 """Saved policies: load one as a plain function, or export it."""
 
-import io
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,13 +16,12 @@ from rcai.errors import InputError
 from rcai.evaluation.best import best_agent
 from rcai.evaluation.export.c_file import c_file
 from rcai.evaluation.export.network import Network, vectors_of
-from rcai.evaluation.export.one_hot import with_one_hot_layer
+from rcai.evaluation.export.npz_file import npz_file
 from rcai.evaluation.export.origin import origin
 from rcai.evaluation.export.replacing import check_replaceable
 from rcai.policies.actor import Actor
 from rcai.simulation.observations import History, described, entries_of
 from rcai.simulation.player import View
-from rcai.simulation.spaces import Box, MultiDiscrete, WholeBox
 from rcai.stats.likeness import is_controller
 from rcai.store import files
 from rcai.store.batches import Agent, Arrays, BatchStore
@@ -219,15 +217,16 @@ def export(
     path = path or folder.path / "exports" / f"{files.slug(chosen.name)}-eta{agent[0]}-seed{agent[1]}.npz"
     check_replaceable(path)
     lines, notices = origin(BatchStore(folder, chosen), agent, reason)
-    suffix = path.suffix.lower()
-    files.write_bytes(path, _npz_file(policy, lines) if suffix == ".npz" else _program(suffix, chosen, policy, lines))
+    files.write_bytes(path, _content(path.suffix.lower(), chosen, policy, lines))
     for notice in notices:
         warnings.warn(notice, stacklevel=2)
     return path
 
 
-def _program(suffix: str, variant: Variant, policy: SavedPolicy, lines: list[str]) -> bytes:
-    """The policy as a C file or an ONNX model, with these lines of its origin."""
+def _content(suffix: str, variant: Variant, policy: SavedPolicy, lines: list[str]) -> bytes:
+    """The policy as the kind of file that has this suffix, with these lines of its origin."""
+    if suffix == ".npz":
+        return npz_file(policy.actor, policy.weights, policy.needs, lines)
     if policy.actor.kind != "network":
         what = "has its learner's own Flax module as an actor" if variant.is_trained else "is an exact policy"
         raise InputError(f"{variant.name} {what}. Only rcai's own networks become ONNX or C, so export it as .npz.")
@@ -246,25 +245,3 @@ def check_export(output: files.StrPath | None, seed: int | None, best: bool) -> 
     if path and path.suffix.lower() == ".onnx" and not find_spec("onnx"):
         raise InputError("ONNX needs an extra: pip install 'rcai[onnx]'")
     return path
-
-
-def _npz_file(policy: SavedPolicy, lines: list[str]) -> bytes:
-    """The policy as the arrays that docs/python.md describes. There only a layer's name may start with w."""
-    actor = policy.actor
-    actions = actor.actions
-    arrays: dict[str, Any] = {"kind": actor.kind, "activation": actor.activation, "origin": lines, **policy.weights}
-    if actor.encoding.categories and actor.kind == "network":
-        arrays |= with_one_hot_layer(policy.weights, actor.encoding, actor.obs_size, actor.activation)
-    if policy.needs:
-        arrays["needs"] = policy.needs
-    if actor.signals:
-        arrays["signals"] = actor.signals
-    if isinstance(actions, MultiDiscrete):
-        arrays["actions"] = actions.table
-    if isinstance(actions, Box):
-        arrays |= {"low": np.reshape(actions.low, actions.shape), "high": np.reshape(actions.high, actions.shape)}
-    if isinstance(actions, WholeBox):
-        arrays["integer"] = True
-    buffer = io.BytesIO()
-    np.savez(buffer, **arrays)
-    return buffer.getvalue()

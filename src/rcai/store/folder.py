@@ -14,15 +14,12 @@ from weakref import WeakValueDictionary
 
 from rcai.config import Config
 from rcai.errors import InputError, RunError, unknown
-from rcai.hints import command
 from rcai.notices import Notice, from_records
 from rcai.store import files, migrate
 from rcai.store.agents import Agent
 from rcai.store.sources import Source, load_source, save_source
 
 MAX_NAME_LENGTH = 120
-RENAMING = "renaming.json"
-"""While a `rename` is under way, this file is in the folder. A second one comes with the variant's new home."""
 _TASK_SETTINGS = ("env", "env_hash", "env_args", "env_version", "env_data", "hazard")
 _RESTORE = "Restore it from a backup, or use another --dir."
 
@@ -68,6 +65,8 @@ class Variant:
     """What rcai has found wrong with its task or its code. They are shown wherever its results are."""
     former_identities: tuple[str, ...] = ()
     """What its identity was in earlier formats. Its older batches and children still carry those."""
+    renaming: tuple[str, ...] = ()
+    """The old and the new name, while a `rename` is under way. The variant has the one that its home is named for."""
 
     @cached_property
     def config(self) -> Config:
@@ -133,6 +132,7 @@ class Variant:
             fields["parent"] = Parent(parent["name"], tuple(map(tuple, parent["etas"])), tuple(parent["agents"]))
         fields["notices"] = from_records(record.get("notices", ()))
         fields["former_identities"] = tuple(record.get("former_identities", ()))
+        fields["renaming"] = tuple(record.get("renaming", ()))
         return cls(**fields)
 
 
@@ -266,7 +266,10 @@ class Folder:
         """The variant that lives in `home`, if any."""
         with files.reading(home / "variant.json", _RESTORE):
             record = migrate.variant_record(home)
-            return None if record is None else Variant.from_record(record)
+            variant = None if record is None else Variant.from_record(record)
+        if variant and variant.renaming and home == self.home(variant.renaming[1]):
+            return dataclasses.replace(variant, name=variant.renaming[1])
+        return variant
 
     def _living_in(self, home: Path) -> Variant | None:
         variant = self.recorded(home)
@@ -275,9 +278,8 @@ class Folder:
         return variant
 
     def _read_variants(self) -> Iterator[Variant]:
-        given_up = self._name_given_up()
         for home in files.listing(self.path / "variants", ""):
-            if (variant := self._living_in(home)) is not None and variant.name != given_up:
+            if (variant := self._living_in(home)) is not None:
                 yield variant
 
     def _by_settings(self) -> dict[str, dict[str, Variant]]:
@@ -288,34 +290,11 @@ class Folder:
             self.index.variants = found
         return self.index.variants
 
-    def last_rename(self) -> tuple[str, str] | None:
-        """The old and the new name of a `rename` that began and has not ended."""
-        with files.reading(path := self.path / RENAMING, "Delete it."):
-            try:
-                names = json.loads(path.read_bytes())
-            except (FileNotFoundError, NotADirectoryError):
-                return None
-            return names["old"], names["new"]
-
-    def renaming(self) -> tuple[str, str] | None:
-        """`last_rename`, once the variant is whole under its new name. From then on, the old name does not count."""
-        names = self.last_rename()
-        return names if names and (self.home(names[1]) / RENAMING).exists() else None
-
-    def _name_given_up(self) -> str | None:
-        return names[0] if (names := self.renaming()) else None
-
-    def check_not_renaming(self, name: str) -> None:
-        """Refuse a variant whose `rename` has begun and not ended."""
-        if (names := self.renaming()) and name in names:
-            again = command(self.path, "rename", *names)
-            raise InputError(
-                f"Renaming '{names[0]}' to '{names[1]}' has not finished. If it was stopped, repeat `{again}`."
-            )
+    def renaming(self) -> tuple[str, ...]:  # ALIAS
+        return next((each.renaming for each in self.variants().values() if each.renaming), ())
 
     def check_present(self, variant: Variant) -> None:
         """Refuse to write for a variant that was removed or renamed since it was read."""
-        self.check_not_renaming(variant.name)
         now = self.recorded(self.home(variant.name))
         if now is None or now.identity != variant.identity:
             raise RunError(f"The variant '{variant.name}' was removed or renamed meanwhile. Repeat the command.")
@@ -323,9 +302,7 @@ class Folder:
     def get(self, name: str) -> Variant | None:
         """One variant as it is now, without reading the others."""
         variant = self._living_in(self.home(name))
-        if variant is None or variant.name != name or name == self._name_given_up():
-            return None
-        return variant
+        return variant if variant is not None and variant.name == name else None
 
     def variants(self) -> dict[str, Variant]:
         """Every variant by its name, in the order of the names, with the exact policies last."""
@@ -352,7 +329,6 @@ class Folder:
 
     def register(self, variant: Variant, source: Source | None = None) -> Variant:
         """Record a new variant, or add what is new in it to the one of that name. Hold `locked()` for this."""
-        self.check_not_renaming(variant.name)
         known = self.get(variant.name)
         if known is None and source is not None:
             save_source(self.home(variant.name), source)

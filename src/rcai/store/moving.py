@@ -2,7 +2,6 @@
 
 import dataclasses
 import shutil
-from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,7 +10,7 @@ from rcai.store import files, parts
 from rcai.store.agents import EndedAgents, runs_of
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import EvaluationProtocol, evaluations_of, with_parameters, with_protocol
-from rcai.store.folder import RENAMING, Folder, Variant
+from rcai.store.folder import Folder, Variant
 
 _RECORD = ("variant.json", "batches")
 
@@ -52,62 +51,62 @@ def remove_variant(folder: Folder, name: str) -> None:
             shutil.rmtree(bin)
 
 
+def is_being_renamed(folder: Folder, old: str, new: str) -> bool:
+    """Whether a `rename` was stopped after the variant had got its new name."""
+    variant = folder.get(new)
+    return variant is not None and variant.renaming == (old, new)
+
+
 def rename_variant(folder: Folder, old: str, new: str) -> None:
-    """The variant is whole under its new name before the old one goes. A second call finishes one that was killed."""
-    if (variant := folder.get(old)) is not None:
-        _give_up_rename(folder)
+    """Copy the rows, and then move the variant's home in one step. So it is always whole, under just one name.
+
+    A kill leaves surplus rows under the other name, which a second call deletes.
+    """
+    if not is_being_renamed(folder, old, new):
+        variant = _end_rename(folder, folder.select(old)[0])
         BatchStore(folder, variant).repair()
-        try:
-            _copy_under_name(folder, variant, new)
-        except BaseException:
-            if folder.renaming() is None:
-                _give_up_rename(folder)
-            raise
-    renamed = folder.select(new)[0]
-    for child in folder.variants().values():
-        if child.parent and child.parent.name == old and child.settings["started_from"] in renamed.identities:
-            folder.write_record(dataclasses.replace(child, parent=dataclasses.replace(child.parent, name=new)))
-    remove_variant(folder, old)
-    BatchStore(folder, renamed).republish()
-    with files.writing(folder.home(new)):
-        (folder.home(new) / RENAMING).unlink()
-    with suppress(OSError):  # alone, it means nothing
-        (folder.path / RENAMING).unlink()
+        remove_variant(folder, new)
+        folder.write_record(dataclasses.replace(variant, renaming=(old, new)))
+        _copy_rows(folder, old, new)
+        with files.writing(folder.home(old)):
+            folder.home(old).rename(folder.home(new))
+        folder.index.variants = None
+    _end_rename(folder, folder.select(new)[0])
 
 
-def _copy_under_name(folder: Folder, variant: Variant, name: str) -> None:
-    names = {"old": variant.name, "new": name}
-    files.write_json(folder.path / RENAMING, names)
-    parts.delete(folder, parts_of(folder, name))
-    for path in parts_of(folder, variant.name):
+def _copy_rows(folder: Folder, old: str, new: str) -> None:
+    for path in parts_of(folder, old):
         if path.parent.stem not in parts.DERIVED:
             rows = parts.read(path)
-            column = parts.constant(name, len(rows), rows["variant"].type)
+            column = parts.constant(new, len(rows), rows["variant"].type)
             rows = rows.set_column(rows.schema.names.index("variant"), "variant", column)
-            target = path.with_name(files.slug(name) + path.name.removeprefix(parts.slug_of(path)))
+            target = path.with_name(files.slug(new) + path.name.removeprefix(parts.slug_of(path)))
             parts.write(folder, target, rows, parts.header(path))
-    with files.replacing_folder(folder.home(name)) as home:
-        _copy_files(folder.home(variant.name), home)
-        files.write_json(home / "variant.json", dataclasses.replace(variant, name=name).record())
-        files.write_json(home / RENAMING, names)
-    folder.index.variants = None
 
 
-def _give_up_rename(folder: Folder) -> None:
-    """Delete the rows that a rename left if it ended before the variant had its new name."""
-    if (names := folder.last_rename()) and folder.get(names[1]) is None:
-        parts.delete(folder, parts_of(folder, names[1]))
-    with files.writing(path := folder.path / RENAMING):
-        files.sweep(path)
-        path.unlink(missing_ok=True)
+def _end_rename(folder: Folder, variant: Variant) -> Variant:
+    """Keep the name that the variant has now, and clear away the other name of any `rename` that is under way."""
+    if not variant.renaming:
+        return variant
+    (other,) = set(variant.renaming) - {variant.name}
+    if folder.get(other) is None:
+        has_moved = other == variant.renaming[0]
+        for child in folder.variants().values() if has_moved else ():
+            if child.parent and child.parent.name == other and child.config.started_from in variant.identities:
+                parent = dataclasses.replace(child.parent, name=variant.name)
+                folder.write_record(dataclasses.replace(child, parent=parent))
+        parts.delete(folder, parts_of(folder, other))
+    BatchStore(folder, variant).republish()
+    folder.write_record(variant := dataclasses.replace(variant, renaming=()))
+    return variant
 
 
-def _copy_files(source: Path, target: Path, leave_out: tuple[str, ...] = ()) -> None:
-    """Copy what `target` lacks, but not what a killed writer left."""
+def _copy_code(source: Path, target: Path) -> None:
+    """Copy the code and data that the home `target` lacks, but not what a killed writer left."""
     for path in sorted(source.rglob("*")):
         relative = path.relative_to(source)
         is_leftover = path.name.startswith(".") and path.suffix == ".tmp"
-        if path.is_file() and not (is_leftover or relative.parts[0] in leave_out or (target / relative).exists()):
+        if path.is_file() and not (is_leftover or relative.parts[0] in _RECORD or (target / relative).exists()):
             with files.replacing(target / relative) as temporary:
                 shutil.copyfile(path, temporary)
 
@@ -128,8 +127,8 @@ def copy_variant(theirs: BatchStore, folder: Folder) -> tuple[int, int]:
     name = theirs.variant.name
     if folder.recorded(folder.home(name)) is None:
         remove_variant(folder, name)
-    _copy_files(theirs.folder.home(name), folder.home(name), leave_out=_RECORD)
-    ours = BatchStore(folder, folder.register(theirs.variant))
+    _copy_code(theirs.folder.home(name), folder.home(name))
+    ours = BatchStore(folder, folder.register(dataclasses.replace(theirs.variant, renaming=())))
     ours.repair()
 
     ended = set(ours.ended())

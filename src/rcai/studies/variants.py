@@ -81,7 +81,6 @@ def remove(dir: files.StrPath = "results", name: str = "", *, dry_run: bool = Fa
     """Delete a variant with its agents, code and rows, without asking. Returns what was, or would be, deleted."""
     folder = Folder(dir)
     check_name(name)
-    folder.check_not_renaming(name)
     doomed = moving.belongings(folder, name) if folder.exists else []
     if not doomed:
         raise unknown("variant", name, Folder.open(dir).variants())
@@ -114,10 +113,8 @@ def _exclusively(folder: Folder) -> Iterator[None]:
 
 
 def _check_rename(folder: Folder, old: str, new: str) -> None:
-    if (under_way := folder.renaming()) == (old, new):
+    if moving.is_being_renamed(folder, old, new):
         return
-    if under_way is not None:
-        folder.check_not_renaming(under_way[0])
     if (variant := folder.get(old)) is None:
         raise unknown("variant", old, folder.variants())
     if folder.get(new) is not None:
@@ -158,7 +155,6 @@ def merge(dir: files.StrPath = "results", other: files.StrPath = "") -> Merged:
 def _check_merge(folder: Folder, source: Folder) -> None:
     ours, theirs = folder.variants(), source.variants()
     for name in theirs.keys() - ours.keys():
-        folder.check_not_renaming(name)
         _check_no_remains(folder, name)
     for name in sorted(ours.keys() & theirs.keys()):
         if ours[name].identity != theirs[name].identity:
@@ -224,7 +220,6 @@ def _check_idle(folder: Folder, names: Iterable[str]) -> None:
     training = [folder.get(name) for name in queued | {name for name in busy if "training" in busy[name]}]
     needed = {child.parent.name: child.name for child in training if child and child.parent}
     for name in names:
-        folder.check_not_renaming(name)
         if name in queued:
             raise InputError(f"Slurm holds jobs that train '{name}' in {folder.path}. Wait for them, or cancel them.")
         # A Slurm job claims nothing, and this machine may have no squeue, but a running job holds its batches.

@@ -1,19 +1,42 @@
-"""Write a network that reads one-hot categories as a plain network of the flat observation.
+"""A policy as plain arrays, which the same few lines of NumPy run whatever its task."""
 
-So the same few lines of NumPy run every exported network.
-"""
+import io
+from typing import Any
 
 import numpy as np
 
+from rcai.policies.actor import Actor
 from rcai.simulation.observations import Encoding
+from rcai.simulation.spaces import Box, MultiDiscrete, WholeBox
 from rcai.store.batches import Arrays
 
 _STEEP, _FLAT = 80.0, 2.0**-40
 """Slopes at which, in float64, tanh is a step and a straight line."""
 
 
+def npz_file(actor: Actor, weights: Arrays, needs: tuple[str, ...], origin: list[str]) -> bytes:
+    """The policy as the arrays that docs/python.md describes. There only a layer's name may start with w."""
+    actions = actor.actions
+    arrays: dict[str, Any] = {"kind": actor.kind, "activation": actor.activation, "origin": origin, **weights}
+    if actor.encoding.categories and actor.kind == "network":
+        arrays |= with_one_hot_layer(weights, actor.encoding, actor.obs_size, actor.activation)
+    if needs:
+        arrays["needs"] = needs
+    if actor.signals:
+        arrays["signals"] = actor.signals
+    if isinstance(actions, MultiDiscrete):
+        arrays["actions"] = actions.table
+    if isinstance(actions, Box):
+        arrays |= {"low": np.reshape(actions.low, actions.shape), "high": np.reshape(actions.high, actions.shape)}
+    if isinstance(actions, WholeBox):
+        arrays["integer"] = True
+    buffer = io.BytesIO()
+    np.savez(buffer, **arrays)
+    return buffer.getvalue()
+
+
 def with_one_hot_layer(weights: Arrays, encoding: Encoding, obs_size: int, activation: str) -> Arrays:
-    """`weights` with one more layer in front, whose input is the flat observation and then any other inputs.
+    """`weights` with one more layer in front, which makes the categories of the flat observation one-hot.
 
     For a whole number x, the flag "x = k" is "x ≥ k" minus "x ≥ k + 1". So the row of weights that x picks is the
     category's first row, plus each rise from one row to the next up to x. The new layer computes the steps "x ≥ k",

@@ -15,7 +15,7 @@ import rcai
 from rcai.store.claims import claimed
 from rcai.store.folder import Folder, Parent
 from rcai.studies.sections import StudyFile
-from rcai.studies.tidying import Tidying
+from rcai.studies.study import Tidying
 
 EVERY_STEP = ("replace", "rename", "unlink", "rmtree")
 TABLES = ("agents", "training", "robustness")

@@ -195,16 +195,15 @@ def _scenarios(policy: Scored, seeds: Sequence[int], count: int) -> np.ndarray |
     """The scenario of each episode [seeds, count], if the task names them."""
     if not policy.evaluation.has(SCENARIO):
         return None
-    etas, stored_seeds, _ = policy.evaluation.load()
-    row_of = {agent: row for row, agent in enumerate(zip(etas.tolist(), stored_seeds.tolist(), strict=True))}
-    return policy.evaluation.scenario_codes()[[row_of[policy.eta, seed] for seed in seeds], :count]
+    by_seed = policy.evaluation.by_seed(policy.eta, SCENARIO)
+    return np.stack([by_seed[seed][:count] for seed in seeds])
 
 
 def _worst_places(costs: np.ndarray, scenarios: np.ndarray | None, count: int) -> list[int]:
     """The flat indices of the costliest episodes, the worst first. A scenario is shown only by its worst episode."""
     places = np.argsort(-costs, axis=None, kind="stable")
     if scenarios is not None:
-        _, firsts = np.unique(scenarios.ravel()[places], return_index=True)
+        _, firsts = np.unique(pd.factorize(scenarios.ravel()[places])[0], return_index=True)
         places = places[np.sort(firsts)]
     return places[:count].tolist()
 
@@ -219,6 +218,7 @@ def _replay(policy: Scored, episodes: Sequence[tuple[int, int]]) -> Iterator[pd.
         numbers_of.setdefault(seed, []).append(number)
     agents = [(policy.eta, seed) for seed in numbers_of]
     jobs = {job.name: job for job in jobs_of(store, agents, evaluation.protocol.eval_seed)}
+    scenarios = evaluation.by_seed(policy.eta, SCENARIO) if evaluation.has(SCENARIO) else {}
 
     for seed, numbers in numbers_of.items():
         played = evaluator.steps(jobs[policy.eta, seed], numbers, evaluation.episodes)
@@ -231,6 +231,8 @@ def _replay(policy: Scored, episodes: Sequence[tuple[int, int]]) -> Iterator[pd.
         columns |= {f"obs_{i}": values for i, values in enumerate(joined.obs.T)}
         columns |= {f"action_{i}": values for i, values in enumerate(joined.actions.T)}
         columns |= {column_of(name): values.astype(np.float64) for name, values in sorted(joined.signals.items())}
+        if scenarios:
+            columns[column_of(SCENARIO)] = scenarios[seed][numbers].repeat(lengths)
         yield pd.DataFrame(columns)
 
 

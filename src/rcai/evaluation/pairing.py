@@ -85,7 +85,7 @@ def scored(folder: Folder, variant: Variant, eta: float, wanted: Conditions) -> 
         )
 
     for evaluation in sorted(filter(fits, evaluations), key=order):
-        if costs := _costs(evaluation, eta):
+        if costs := evaluation.by_seed(eta):
             return Scored(store, eta, evaluation, arena.task, costs)
     held = "; ".join(
         f"{setting_label(each.varied)} with {each.protocol}" for each in evaluations[:5] if each.is_repeatable
@@ -113,7 +113,7 @@ def baseline_for(policy: Scored, name: str | None, eta: float, env_args: Mapping
         store = BatchStore(folder, variant)
         if task_of(variant) == task_of(shown) and (variant.name, eta) != (shown.name, policy.eta):
             for evaluation in evaluations_of(store):
-                if _alike(evaluation, policy.evaluation) and (costs := _costs(evaluation, eta)):
+                if _alike(evaluation, policy.evaluation) and (costs := evaluation.by_seed(eta)):
                     return Scored(store, eta, evaluation, arena_of(folder, variant, env_args).task, costs)
     if is_given:
         raise InputError(
@@ -141,8 +141,3 @@ def _check_eta(store: BatchStore, eta: float) -> None:
     if eta not in (etas := _etas(store)):
         held = ", ".join(map(str, sorted(etas))) or "none"
         raise InputError(f"{store.variant.name} has no finished agent with eta={eta}. It has: {held}.")
-
-
-def _costs(evaluation: Evaluation, eta: float) -> dict[int, np.ndarray]:
-    etas, seeds, costs = evaluation.load()
-    return dict(zip(seeds[etas == eta].tolist(), costs[etas == eta], strict=True))

@@ -131,7 +131,7 @@ class Chosen(NamedTuple):
 
 def chosen_task(env: str, options: Mapping[str, Any]) -> Chosen:
     """Load the task `env`. `options` are those of `train` that describe the task. None stands for a default."""
-    known = [name for name, declaration in TaskSettings.declarations().items() if declaration.help]
+    known = list(TaskSettings.options())
     for name in sorted(options.keys() - set(known)):
         raise unknown("setting of a task", name, known)
     with explained():

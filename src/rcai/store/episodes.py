@@ -142,6 +142,11 @@ class Evaluation:
             eta, seed, values = (column.to_numpy().reshape(-1, self.episodes) for column in columns)
         return eta[:, 0].copy(), seed[:, 0].copy(), values
 
+    def by_seed(self, eta: float, signal: str = COST) -> dict[int, np.ndarray]:
+        """A signal [episodes] of each agent at one η, by its seed."""
+        etas, seeds, values = self.load(signal)
+        return dict(zip(seeds[etas == eta].tolist(), values[etas == eta], strict=True))
+
     def scenario_codes(self) -> np.ndarray:
         """A whole number [agents, episodes] for each episode's scenario, as float64, and NaN where it has none.
 

@@ -98,6 +98,7 @@ def parse_limits(given: str | Iterable[str]) -> tuple[Limit, ...]:
 
 
 def parse_limit(text: str) -> Limit:
+    """The limit that a user typed, or a refusal."""
     typed = " ".join(str(text).translate(_AS_TYPED).split())
     for measure, arguments in _ARGUMENTS.items():
         if found := re.fullmatch(rf"(?i:{measure}) *\( *{arguments} *\) *<= *(?P<bound>{_NUMBER})", typed):
@@ -117,6 +118,7 @@ def _checked(limit: Limit) -> Limit:
 
 
 def check_signal(signal: str) -> str:
+    """Return the name of a signal, or refuse one that cannot be summed."""
     if not isinstance(signal, str) or not re.fullmatch(_SIGNAL, signal):
         raise InputError(f"A signal is cost, or info.KEY for a number in a step's info, not '{signal}'.")
     if signal == SCENARIO:

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT, contents, crashing, invoke, read_only, table, weights
+from support import ROOT, contents, invoke, read_only, table, weights
 
 import rcai
 from rcai.store import files
@@ -214,22 +214,6 @@ def test_merge_adds_what_is_missing_and_keeps_what_is_here(tmp_path):
 def test_merge_never_trades_rows_for_fewer(tmp_path, seeds, episodes, kept, notes):
     merged = rcai.merge(fill(tmp_path / "here", [0]), fill(tmp_path / "there", seeds, episodes=episodes))
     assert table(tmp_path / "here", "robustness").seed.tolist() == [0] * kept and len(merged.notes) == notes
-
-
-@pytest.mark.parametrize("survives", range(6))
-def test_a_crash_in_rename_or_merge_loses_nothing(tmp_path, survives):
-    here, there = fill(tmp_path / "here", [0, 1]), fill(tmp_path / "there", [2])
-    with crashing(survives), pytest.raises(rcai.RunError):
-        rcai.rename(here, "a", "b")
-    names = list(Folder(here).variants())
-    assert names and all(costs(here, name) == [(0, 0), (1, 1)] for name in names)
-    if names == ["b"]:
-        rcai.rename(here, "b", "a")
-    with crashing(min(survives, 4)), pytest.raises(rcai.RunError):
-        rcai.merge(here, there)
-    assert costs(here)[:2] == [(0, 0), (1, 1)]
-    rcai.merge(here, there)
-    assert costs(here) == [(0, 0), (1, 1), (2, 2)]
 
 
 def test_a_variant_in_training_is_left_alone(tmp_path):

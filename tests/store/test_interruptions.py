@@ -13,6 +13,7 @@ from support import TINY, contents, crashing, table
 
 import rcai
 from rcai.store.claims import claimed
+from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder, Parent
 from rcai.studies.sections import StudyFile
 from rcai.studies.study import Tidying
@@ -60,6 +61,8 @@ def test_a_killed_rename_shows_one_name_and_is_finished_by_repeating_it(here):
     for copy in killed_at_every_step(here, lambda path: rcai.rename(path, "a", "b")):
         name, _ = rcai.list_variants(copy).query("agents == 2 and evaluations == 1").variant
         seen.add(name)
+        (evaluation,) = list_evaluations(Folder(copy), Folder(copy).select(name))
+        assert evaluation.load()[2].ravel().tolist() == table(here, "robustness").query("variant == 'a'").cost.tolist()
     assert seen == {"a", "b"}
     assert Folder(copy).get("child").parent.name == "b"
     assert all(set(table(copy, name).variant) == {"b", "child"} for name in TABLES)

@@ -72,6 +72,7 @@ def holders(folder: Folder) -> dict[str, str]:
 
 
 def save_attempt(folder: Folder, attempt: Attempt) -> Path:
+    """Keep an attempt, and return the path of its file."""
     record = dataclasses.asdict(attempt)
     path = _directory(folder) / f"{attempt.made[:10]}-{files.digest(record)}.json"
     files.write_json(path, record)

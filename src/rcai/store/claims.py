@@ -16,7 +16,7 @@ from rcai.store.folder import Folder, Variant
 
 @contextmanager
 def claiming(folder: Folder, variants: Sequence[Variant], doing: str) -> Iterator[None]:
-    """`doing` is a word such as "evaluating". Any number of commands may claim one variant."""
+    """Claim these variants for `doing`, such as "evaluating". Any number of commands may claim one variant."""
     path = _directory(folder) / f"{uuid.uuid4().hex}.json"
     lock = files.lock_at(path.with_suffix(".lock"))
     try:

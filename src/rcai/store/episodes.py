@@ -161,6 +161,7 @@ class Evaluation:
 
 
 def evaluation_path(folder: Folder, variant: Variant, protocol: EvaluationProtocol, varied: dict[str, float]) -> Path:
+    """The file of the part for this variant, protocol and setting."""
     # A parameter at its nominal value is not varied: length=1 and m=1 are the same pendulum.
     nominal = {} if protocol.env_args else variant.parameters
     departures = {name: value for name, value in varied.items() if value != nominal.get(name)}
@@ -198,6 +199,7 @@ def evaluations_of(store: BatchStore) -> list[Evaluation]:
 
 
 def varied_names(evaluations: Sequence[Evaluation]) -> list[str]:
+    """The names of the parameters that any of these evaluations varied."""
     return sorted({name for evaluation in evaluations for name in evaluation.varied})
 
 

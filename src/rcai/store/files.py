@@ -33,6 +33,7 @@ class Unreadable(RunError):
 
 
 def digest(value: Any) -> str:
+    """A short hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
 
 
@@ -51,6 +52,7 @@ _CURES = {
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turn a failure to write `path` into an error that names a cure."""
     try:
         yield
     except OSError as error:
@@ -113,15 +115,18 @@ def _settle(folder: Path) -> None:
 
 
 def write_bytes(path: Path, data: bytes) -> None:
+    """Replace a file in one step."""
     with replacing(path) as temporary:
         temporary.write_bytes(data)
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Replace a JSON file in one step."""
     write_bytes(path, (json.dumps(value, indent=2) + "\n").encode())
 
 
 def write_table(path: Path, table: pa.Table) -> None:
+    """Replace a Parquet file in one step."""
     with replacing(path) as temporary:
         pq.write_table(table, temporary, compression="zstd")
 
@@ -138,6 +143,7 @@ def listing(folder: Path, suffix: str) -> list[Path]:
 
 
 def stray(path: Path) -> RunError:
+    """The error for a file that was copied by hand within the folder."""
     return RunError(
         f"{path} is not under the name that rcai gave it, so it is probably a copy and its agents would count twice. "
         "Delete it, or move it out of the folder. `rcai merge` and `rcai rename` do such things safely."
@@ -146,6 +152,7 @@ def stray(path: Path) -> RunError:
 
 @contextmanager
 def reading(path: Path, cure: str) -> Iterator[None]:
+    """Turn a failure to read or parse `path` into an error that ends with `cure`."""
     try:
         yield
     except InputError:
@@ -162,6 +169,7 @@ def lock_at(path: Path) -> BaseFileLock:
 
 
 def try_lock(lock: BaseFileLock, wait: bool = False) -> bool:
+    """Take the lock, and say whether that worked. With `wait` it always does."""
     path = Path(lock.lock_file)
     with writing(path):
         try:

@@ -11,14 +11,17 @@ from rcai.store.folder import Folder
 
 
 def jobs_folder(folder: Folder) -> Path:
+    """The folder of the jobs' scripts, logs and records."""
     return Path(f"{folder.path.resolve()}.jobs")
 
 
 def record_job(folder: Folder, job: str, variant: str, agents: list[Agent]) -> None:
+    """Record which agents a job will train."""
     files.write_json(jobs_folder(folder) / f"{job}.json", {"variant": variant, "agents": agents})
 
 
 def read_jobs(folder: Folder) -> dict[str, tuple[str, list[Agent]]]:
+    """The variant and the agents of each job that was submitted."""
     jobs = {}
     for path in files.listing(jobs_folder(folder), ".json"):
         with files.reading(path, "Delete it."):
@@ -38,11 +41,13 @@ def record_failure(folder: Folder, variant: str, message: str) -> None:
 
 
 def read_failure(folder: Folder, variant: str) -> str | None:
+    """The message that a failed job of the variant left, if any."""
     with suppress(OSError):
         return _failure_path(folder, variant).read_text(encoding="utf-8")
     return None
 
 
 def clear_failure(folder: Folder, variant: str) -> None:
+    """Forget that message, before new jobs are submitted."""
     with files.writing(path := _failure_path(folder, variant)):
         path.unlink(missing_ok=True)

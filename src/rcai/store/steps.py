@@ -26,18 +26,18 @@ class Selection:
     """Which episodes a recording holds. Each is [seed, episode]."""
 
     seeds: list[int]
-    """Those whose evaluation it draws on."""
+    """The seeds whose evaluation it draws on."""
     has_given_seeds: bool
     diverged: int
     """How many more were left out, since one of the policies has no finite cost there."""
     usual: list[list[int]]
-    """Those taken without a look at their cost."""
+    """The episodes that were taken without a look at their cost."""
     worst: list[list[int]]
     """The baseline's costliest, the worst first. Without a baseline they are the policy's own."""
     among: int
-    """The episodes that those are the worst of."""
+    """How many episodes those are the worst of."""
     named: list[list[int]]
-    """Those that were asked for."""
+    """The episodes that were asked for."""
 
     @property
     def episodes(self) -> list[tuple[int, int]]:
@@ -54,17 +54,19 @@ class Track(NamedTuple):
 
 @dataclass(frozen=True)
 class Recording:
+    """The steps of a policy and of any baseline, on the same episodes."""
+
     tracks: list[Track]
-    """The policy's, and then any baseline's."""
+    """The policy's steps, and then any baseline's."""
     selection: Selection
     names: dict[str, str]
-    """For each column of observations and actions."""
+    """The task's name for each column of observations and actions."""
     astray: int
     """How many episodes did not come to the cost that `robustness` found."""
 
 
 def save_recording(folder: Folder, recording: Recording) -> None:
-    """In place of the earlier one. A kill midway leaves parts that `load_recording` does not take for a whole."""
+    """Replace the earlier recording. A kill midway leaves parts that `load_recording` does not take for a whole."""
     shared = {
         "selection": dataclasses.asdict(recording.selection),
         "names": recording.names,
@@ -92,7 +94,7 @@ def _table_of(frame: pd.DataFrame) -> pa.Table:
 
 
 def load_recording(folder: Folder, variants: list[Variant]) -> Recording | None:
-    """None unless its policy is among `variants`, and all its agents and their evaluations are still there."""
+    """The recording, if its policy is among `variants`, and all its agents and their evaluations are still there."""
     if not any(parts.listing(folder, parts.STEPS, variant.name) for variant in variants):
         return None
     tracks, header = {}, {}

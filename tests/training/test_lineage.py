@@ -40,8 +40,8 @@ def parent(_trained, tmp_path):
     return add
 
 
-def planned(path, defaults=None, **options):
-    (plan,) = plan_all(Folder(path), {"seeds": 1} | options, defaults)
+def planned(path, **options):
+    (plan,) = plan_all(Folder(path), {"seeds": 1} | options)
     return plan
 
 

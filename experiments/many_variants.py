@@ -20,7 +20,7 @@ import numpy as np
 import rcai
 from experiments.measure import save_part
 from rcai.store.batches import BatchStore
-from rcai.store.episodes import Way, save_evaluation
+from rcai.store.episodes import EvaluationProtocol, save_evaluation
 from rcai.store.folder import Folder
 
 SIZES = (20, 200)
@@ -63,7 +63,7 @@ def build(path, count, model):
             store.save(batch, **model.groups(batch))
         for length in LENGTHS:
             costs = rng.exponential(100 * length, (len(agents), EPISODES))
-            save_evaluation(folder, variant, Way(0, False), {"length": length}, agents, costs)
+            save_evaluation(folder, variant, EvaluationProtocol(0, False), {"length": length}, agents, costs)
 
 
 def kilobytes(field):

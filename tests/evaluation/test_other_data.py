@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rcai
-from rcai.evaluation.held_out import arena_of
+from rcai.evaluation.held_out import evaluation_task
 from rcai.store.folder import Folder
 
 TASK = """
@@ -77,6 +77,6 @@ def project(tmp_path_factory):
 def test_data_is_held_out_only_if_training_saw_none_of_it(project, monkeypatch, arguments, is_held_out):
     monkeypatch.chdir(project)
     folder = Folder("results")
-    arena = arena_of(folder, folder.get("idle"), arguments)
+    arena = evaluation_task(folder, folder.get("idle"), arguments)
     assert arena.reads_data and arena.is_held_out == is_held_out
     assert ("not-held-out" in [notice.kind for notice in arena.notes]) != is_held_out

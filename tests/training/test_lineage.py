@@ -8,8 +8,8 @@ import pytest
 from support import batches
 
 import rcai
-from rcai.hints import train_command
 from rcai.notices import kinds
+from rcai.reporting.commands import making
 from rcai.store import files
 from rcai.store.batches import Batch, BatchStore
 from rcai.store.folder import Folder
@@ -91,7 +91,7 @@ def test_a_child_follows_its_parent_through_rename_and_merge(parent, tmp_path):
     name, _ = child(tmp_path, from_variant="b")
     rcai.rename(tmp_path, "b", "z")
     rcai.rename(tmp_path, "a", "b")
-    assert "--from z" in train_command("results", Folder(tmp_path).get(name))
+    assert "--from z" in list(making(Folder(tmp_path), Folder(tmp_path).get(name)))[-1]
     parent("0", 0.0, 3, other := tmp_path / "other")
     rcai.merge(other, tmp_path)
     assert child(other, from_variant="z", seeds=2) == (name, [2])

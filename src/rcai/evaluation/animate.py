@@ -12,7 +12,7 @@ from rcai.evaluation.rollouts import check_episodes, variant_evaluator
 from rcai.evaluation.saved import find_policy
 from rcai.inputs import distinct_etas
 from rcai.reporting.figures.animation import Clip, gif
-from rcai.stats.summary import setting_label
+from rcai.stats.formatting import setting_label
 from rcai.store import files
 from rcai.store.batches import BatchStore
 from rcai.store.folder import Folder, Variant

@@ -11,9 +11,8 @@ from rcai.hints import command
 from rcai.progress import counted
 from rcai.risk import entropic_risk
 from rcai.stats.bounds import bound_of
-from rcai.stats.likeness import has_eta, minded_tail
-from rcai.stats.limited import limits_of
 from rcai.stats.statistics import cvar
+from rcai.stats.variants import cvar_tail_of, has_eta, limits_of
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.certificates import attempts
@@ -107,7 +106,7 @@ def _only_setting(folder: Folder, variants: Sequence[Variant], eta: float | None
 
 
 def _objective(choice: Choice) -> str:
-    if (tail := minded_tail(choice.variant)) is not None:
+    if (tail := cvar_tail_of(choice.variant)) is not None:
         figure = f"CVaR at {tail:g}"
     else:
         figure = "entropic risk" if choice.eta and has_eta(choice.variant) else "mean cost"
@@ -120,7 +119,7 @@ def _ranks(evaluation: Evaluation, eta: float) -> dict[int, tuple[float, float]]
     kept = (etas == eta) & np.isfinite(costs).all(1)
     if not kept.any():
         return {}
-    tail = minded_tail(evaluation.variant)
+    tail = cvar_tail_of(evaluation.variant)
     risks = entropic_risk(costs[kept], eta) if tail is None else cvar(costs[kept], tail)
     excess = np.zeros(len(risks))
     for limit in limits_of(evaluation.variant):

@@ -13,7 +13,7 @@ import numpy as np
 import rcai
 from rcai.errors import InputError, exactly
 from rcai.evaluation.evaluator import Evaluator, Sums
-from rcai.evaluation.held_out import Arena, arena_of, changed_since
+from rcai.evaluation.held_out import EvaluationTask, changed_since, evaluation_task
 from rcai.evaluation.robustness import MAX_ROWS
 from rcai.evaluation.rollouts import MAX_EPISODES, check_episodes, jobs_of, variant_evaluator
 from rcai.limits import CONFIDENCE, COST, FORMS, SCENARIO, Limit, parse_limits, signals_in
@@ -23,10 +23,9 @@ from rcai.reporting.text import notebook
 from rcai.reporting.text.certificates import Trial, attempts_table, conclusion
 from rcai.simulation.tracing import IGNORES_SEED, ONE_EPISODE
 from rcai.stats.bounds import Bound, bound_of
-from rcai.stats.likeness import task_of
-from rcai.stats.limited import limits_of
+from rcai.stats.formatting import Words
 from rcai.stats.names import labelled
-from rcai.stats.words import Words
+from rcai.stats.variants import limits_of, task_of
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.certificates import Attempt, attempts, save_attempt
@@ -150,7 +149,7 @@ def certify(
             f"{len(candidates):,} agents of {question.episodes:,} episodes are over the limit of {MAX_ROWS:,} in all. "
             "Name a --variant, or lower --episodes."
         )
-    for_choosing = {store: _evaluator(store, arena_of(folder, store.variant), question) for store in stores}
+    for_choosing = {store: _evaluator(store, evaluation_task(folder, store.variant), question) for store in stores}
     test_tasks = {store: _test_task(store, test_args) for store in stores}
     for_testing = {store: _evaluator(store, test_tasks[store], question) for store in stores}
 
@@ -158,14 +157,14 @@ def certify(
     with claiming(folder, [store.variant for store in stores], "certifying"):
         chosen = candidates[0] if len(candidates) == 1 else _choose(candidates, for_choosing, question, progress)
         name = chosen.store.variant.name
-        arena = test_tasks[chosen.store]
+        target = test_tasks[chosen.store]
         progress(Progress(f"Certifying {name}", 0.0))
         sample = _fresh_sample(chosen, for_testing[chosen.store], question, may_play_more=episodes is None)
         progress(Progress(f"Certifying {name}", 1.0))
 
         _keep_new(chosen.store, sample.notices)
-        arena.keep(folder, chosen.store.variant)
-        trial = _trial(folder, chosen, arena, question, sample)
+        target.keep(folder, chosen.store.variant)
+        trial = _trial(folder, chosen, target, question, sample)
         bounds = question.bounds(sample.sums)
         if trial.obstacle:
             bounds = [Bound(bound.limit, bound.estimate, math.inf, "no sample") for bound in bounds]
@@ -184,7 +183,7 @@ def certify(
         seed=trial.seed,
         estimates=[bound.estimate for bound in bounds],
         attempts=[*earlier, attempt],
-        notes=list(dict.fromkeys([*trial.notices, *arena.notes, *_advice(trial, sample.played)])),
+        notes=list(dict.fromkeys([*trial.notices, *target.notes, *_advice(trial, sample.played)])),
         path=path,
     )
 
@@ -217,22 +216,22 @@ def _trained_limits(variants: Sequence[Variant]) -> tuple[Limit, ...]:
     return found.pop()
 
 
-def _test_task(store: BatchStore, test_args: Mapping[str, Any] | None) -> Arena:
+def _test_task(store: BatchStore, test_args: Mapping[str, Any] | None) -> EvaluationTask:
     """The variant's task, built with any `test_args`."""
-    arena = arena_of(store.folder, store.variant, test_args)
-    if test_args and arena.reads_data and not arena.task.info.names_scenario:
+    target = evaluation_task(store.folder, store.variant, test_args)
+    if test_args and target.reads_data and not target.task.info.names_scenario:
         raise InputError(
-            f"{arena.task.name} reads a data file and names no scenarios. Its episodes may replay a few days many "
+            f"{target.task.name} reads a data file and names no scenarios. Its episodes may replay a few days many "
             f"times, so rcai cannot count the evidence that --test-arg gives for other data. {_NAME_SCENARIOS}"
         )
-    return arena
+    return target
 
 
-def _evaluator(store: BatchStore, arena: Arena, question: _Question) -> Evaluator:
+def _evaluator(store: BatchStore, target: EvaluationTask, question: _Question) -> Evaluator:
     """The evaluator of a variant's deterministic actions. What can be refused is refused here, before any attempt."""
     signals = signals_in(question.limits)
-    arena.task.check_signals(signals)
-    return variant_evaluator(store, arena.task, {}, deterministic=True, signals=signals)
+    target.task.check_signals(signals)
+    return variant_evaluator(store, target.task, {}, deterministic=True, signals=signals)
 
 
 def _independent(sums: Sums) -> Sums:
@@ -287,7 +286,7 @@ def _keep_new(store: BatchStore, notices: Iterable[Notice]) -> None:
     store.folder.add_notices(store.variant.name, [notice for notice in notices if notice.kind not in known])
 
 
-def _trial(folder: Folder, chosen: _Candidate, arena: Arena, question: _Question, sample: _Sample) -> Trial:
+def _trial(folder: Folder, chosen: _Candidate, target: EvaluationTask, question: _Question, sample: _Sample) -> Trial:
     """What the certificate is about, with all that is known against it."""
     (variant,) = (each for each in labelled(folder.select(None)) if each.name == chosen.store.variant.name)
     # A task that has once ignored its seed may hide that in the next sample. Equal episodes show in every sample.
@@ -299,11 +298,11 @@ def _trial(folder: Folder, chosen: _Candidate, arena: Arena, question: _Question
         eta=eta,
         seed=seed,
         fingerprint=chosen.store.ended_agents().fingerprints[chosen.agent],
-        way=arena.way(question.eval_seed, deterministic=True),
+        way=target.protocol(question.eval_seed, deterministic=True),
         counted=len(sample.sums[COST]),
         by_scenario=SCENARIO in sample.sums,
-        is_held_out=arena.is_held_out,
-        reads_data=arena.reads_data,
+        is_held_out=target.is_held_out,
+        reads_data=target.reads_data,
         changed_files=tuple(changed_since(folder, variant)),
         notices=variant.notices,
         obstacle=obstacles[0] if obstacles else None,

@@ -16,7 +16,7 @@ from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, load_source
 from rcai.tasks import load_task
 from rcai.tasks.fingerprinting import Control, check_fingerprint
-from rcai.tasks.gym.probe import BRIEF
+from rcai.tasks.gym.trials import BRIEF
 from rcai.usercode.origins import blame
 from rcai.usercode.running import Code, run_source
 

@@ -22,7 +22,7 @@ from rcai.reporting.text import notebook
 from rcai.simulation.records import names_of
 from rcai.simulation.simulator import prepare
 from rcai.simulation.task import Task
-from rcai.stats.words import Words
+from rcai.stats.formatting import Words
 from rcai.store import files
 from rcai.store.claims import claiming
 from rcai.store.folder import Folder

@@ -23,7 +23,7 @@ from rcai.simulation.protocol import COST_SIGNAL
 from rcai.simulation.simulator import TracedParameters
 from rcai.store.episodes import RESET_SEED
 from rcai.tasks.gym import episode as gym
-from rcai.tasks.gym.notes import ignores_seed, one_episode
+from rcai.tasks.gym.notices import ignores_seed, one_episode
 from rcai.tasks.gym.policies import Function, InRcai, Network
 from rcai.tasks.gym.worker import Steps, StoredController
 

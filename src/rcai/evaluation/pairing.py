@@ -8,13 +8,13 @@ import numpy as np
 
 from rcai.errors import InputError
 from rcai.evaluation.best import favourite
-from rcai.evaluation.held_out import arena_of
+from rcai.evaluation.held_out import evaluation_task
 from rcai.hints import command
 from rcai.simulation.simulator import PERTURBATIONS
 from rcai.simulation.task import Task
-from rcai.stats.likeness import has_eta, task_of
+from rcai.stats.formatting import setting_label
 from rcai.stats.names import policy_name
-from rcai.stats.summary import setting_label
+from rcai.stats.variants import has_eta, task_of
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import Evaluation, evaluations_of
 from rcai.store.folder import Folder, Variant
@@ -60,33 +60,27 @@ def scored(folder: Folder, variant: Variant, eta: float, wanted: Conditions) -> 
     evaluations = evaluations_of(store)
     env_args = wanted.env_args
     if not env_args and evaluations:  # held-out data is taken only if there is nothing else
-        env_args = (
-            min(each.protocol for each in evaluations).arguments
-            if all(e.protocol.env_args for e in evaluations)
-            else {}
-        )
-    arena = arena_of(folder, variant, env_args)
-    setting = {arena.task.canonical(name, also=PERTURBATIONS): value for name, value in wanted.setting.items()}
+        first = min((each.protocol for each in evaluations), key=lambda protocol: (bool(protocol.env_args), protocol))
+        env_args = first.arguments
+    target = evaluation_task(folder, variant, env_args)
+    setting = {target.task.canonical(name, also=PERTURBATIONS): value for name, value in wanted.setting.items()}
 
     def fits(each: Evaluation) -> bool:
+        eval_seed, deterministic, *_ = each.protocol
         return (
             each.is_repeatable
-            and each.protocol == arena.way(each.protocol.eval_seed, each.protocol.deterministic or wanted.deterministic)
-            and wanted.eval_seed in (None, each.protocol.eval_seed)
+            and each.protocol == target.protocol(eval_seed, deterministic or wanted.deterministic)
+            and wanted.eval_seed in (None, eval_seed)
             and all(np.nan_to_num(each.value(name)) == value for name, value in setting.items())
         )
 
     def order(each: Evaluation) -> tuple[Any, ...]:
-        return (
-            len(each.departures),
-            each.protocol.deterministic,
-            each.protocol.eval_seed,
-            sorted(each.departures.items()),
-        )
+        eval_seed, deterministic, *_ = each.protocol
+        return len(each.departures), deterministic, eval_seed, sorted(each.departures.items())
 
     for evaluation in sorted(filter(fits, evaluations), key=order):
         if costs := evaluation.by_seed(eta):
-            return Scored(store, eta, evaluation, arena.task, costs)
+            return Scored(store, eta, evaluation, target.task, costs)
     held = "; ".join(
         f"{setting_label(each.varied)} with {each.protocol}" for each in evaluations[:5] if each.is_repeatable
     )
@@ -114,7 +108,7 @@ def baseline_for(policy: Scored, name: str | None, eta: float, env_args: Mapping
         if task_of(variant) == task_of(shown) and (variant.name, eta) != (shown.name, policy.eta):
             for evaluation in evaluations_of(store):
                 if _alike(evaluation, policy.evaluation) and (costs := evaluation.by_seed(eta)):
-                    return Scored(store, eta, evaluation, arena_of(folder, variant, env_args).task, costs)
+                    return Scored(store, eta, evaluation, evaluation_task(folder, variant, env_args).task, costs)
     if is_given:
         raise InputError(
             f"The baseline must be another policy that met the same episodes, and {policy_name(candidates[0], eta)} "

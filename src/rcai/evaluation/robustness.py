@@ -14,23 +14,23 @@ import rcai
 from rcai.errors import InputError
 from rcai.evaluation.behaviour import record_behaviour
 from rcai.evaluation.evaluator import Sums
-from rcai.evaluation.held_out import Arena, arena_of
+from rcai.evaluation.held_out import EvaluationTask, evaluation_task
 from rcai.evaluation.held_out import task_of as task_of
 from rcai.evaluation.rollouts import EPISODES, check_episodes, jobs_of, usual_episodes, variant_evaluator
 from rcai.inputs import distinct
 from rcai.limits import COST, SCENARIO, check_signal
 from rcai.notices import Notice
 from rcai.progress import OnProgress, Progress, counted, silent
+from rcai.reporting.checks import unnamed_scenarios
 from rcai.reporting.text import notebook
-from rcai.reporting.text.data_notes import unnamed_scenarios
 from rcai.reporting.text.tables import evaluation_tables
 from rcai.simulation.notes import setting_notes
 from rcai.simulation.protocol import COST_SIGNAL
 from rcai.simulation.simulator import PERTURBATIONS, prepare
 from rcai.simulation.task import HORIZON, Task
-from rcai.stats.limited import limits_of
+from rcai.stats.formatting import Words
 from rcai.stats.summary import cells_of, summarise
-from rcai.stats.words import Words
+from rcai.stats.variants import limits_of
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.claims import claiming
@@ -84,7 +84,7 @@ class _Work:
 
     store: BatchStore
     agents: tuple[Agent, ...]
-    arena: Arena
+    target: EvaluationTask
     protocol: EvaluationProtocol
     points: list[_Point]
 
@@ -128,52 +128,33 @@ def robustness(
     check_episodes(EPISODES if episodes is None else episodes, eval_seed)
     signals = [check_signal(name) for name in ([signal] if isinstance(signal, str) else signal or ())]
     folder = Folder.open(dir)
-    protocol = EvaluationProtocol(eval_seed, deterministic)
     variants = folder.select(variant)
-    written, notes = _robustness(folder, variants, lengths, vary, episodes, protocol, env_args, signals, progress)
-    return Evaluated(summarise(cells_of(written)), notes, words)
-
-
-def _robustness(
-    folder: Folder,
-    variants: Sequence[Variant],
-    lengths: Iterable[float] | None,
-    vary: Mapping[str, Iterable[float]] | None,
-    episodes: int | None,
-    protocol: EvaluationProtocol,
-    env_args: Mapping[str, Any] | None,
-    signals: Sequence[str],
-    progress: OnProgress,
-) -> tuple[list[Evaluation], list[str]]:
-    stores = {variant.name: BatchStore(folder, variant) for variant in variants}
-    seeds = _trained_seeds(folder, {variant.task_key for variant in variants if not variant.is_trained})
+    stores = {each.name: BatchStore(folder, each) for each in variants}
+    seeds = _trained_seeds(folder, {each.task_key for each in variants if not each.is_trained})
     agents = {name: _to_evaluate(store, seeds) for name, store in stores.items()}
     notes = [
         _unfinished(store)
         for name, store in stores.items()
         if not agents[name] or not all(batch.finished for batch in store.all())
     ]
-    arenas = {name: arena_of(folder, store.variant, env_args) for name, store in stores.items() if agents[name]}
-    if not arenas:
+    targets = {name: evaluation_task(folder, store.variant, env_args) for name, store in stores.items() if agents[name]}
+    if not targets:
         raise InputError(f"No agent in {folder.path} has finished. Repeat `rcai train`, which continues them.")
-    tasks = {name: arena.task for name, arena in arenas.items()}
+    tasks = {name: target.task for name, target in targets.items()}
     episodes = episodes or max(map(usual_episodes, tasks.values()))
     grids = plan_grids(tasks, {name: len(agents[name]) for name in tasks}, lengths, vary, episodes)
     notes += [f"{name} is left out: its task lacks a varied parameter." for name in tasks if name not in grids]
 
     works = []
     for name, grid in grids.items():
-        arena, source = arenas[name], folder.source(stores[name].variant)
-        variant = _with_findings(stores[name].variant, task_of(stores[name].variant, source))
-        store, variant_protocol = BatchStore(folder, variant), arena.way(protocol.eval_seed, protocol.deterministic)
-        points = _points(
-            store, grid, variant_protocol, episodes, len(agents[name]), _signals(variant, arena.task, signals)
-        )
+        store, target = _with_findings(stores[name]), targets[name]
+        protocol = target.protocol(eval_seed, deterministic)
+        stored_signals = _signals(store.variant, target.task, signals)
+        points = _points(store, grid, protocol, episodes, len(agents[name]), stored_signals)
         for setting in grid:
-            variant_evaluator(store, arena.task, setting, protocol.deterministic)  # refuse before anything is written
-        notes += [*variant.notices, *arena.notes]
-        notes += _notes(variant, arena.task, points, episodes)
-        works.append(_Work(store, agents[name], arena, variant_protocol, points))
+            variant_evaluator(store, target.task, setting, deterministic)  # refuse before anything is written
+        notes += [*store.variant.notices, *target.notes, *_notes(store.variant, target.task, points, episodes)]
+        works.append(_Work(store, agents[name], target, protocol, points))
 
     folder.create()
     written = []
@@ -181,9 +162,9 @@ def _robustness(
         for work in works:
             with folder.locked():
                 folder.register(work.store.variant)
-            work.arena.keep(folder, work.store.variant)
+            work.target.keep(folder, work.store.variant)
             written += _evaluate(work, progress, notes)
-    return written, list(dict.fromkeys(notes))
+    return Evaluated(summarise(cells_of(written)), list(dict.fromkeys(notes)), words)
 
 
 def _unfinished(store: BatchStore) -> Notice:
@@ -192,13 +173,16 @@ def _unfinished(store: BatchStore) -> Notice:
     return Notice("unfinished", f"{store.variant.name} has unfinished agents, which are left out.", cure)
 
 
-def _with_findings(variant: Variant, task: Task) -> Variant:
-    """The variant, with what its record lacks of its `task`: further parameters, and what is wrong with it."""
+def _with_findings(store: BatchStore) -> BatchStore:
+    """The variant, with what its record lacks of its task: further parameters, and what is wrong with it."""
+    variant = store.variant
+    task = task_of(variant, store.folder.source(variant))
     notices = list(variant.notices)
     if variant.is_trained and not variant.policy.get("masked") and task.reading.masks and task.info.has_mask:
         fact = f"It was trained without the action mask of {task.name}, and does not obey it."
         notices.append(Notice("ignores-mask", fact, "Train it again under another --name.", variant.name))
-    return replace(variant, parameters=task.parameters | variant.parameters, notices=tuple(dict.fromkeys(notices)))
+    parameters = task.parameters | variant.parameters
+    return BatchStore(store.folder, replace(variant, parameters=parameters, notices=tuple(dict.fromkeys(notices))))
 
 
 def _signals(variant: Variant, task: Task, asked: Sequence[str]) -> set[str]:
@@ -269,7 +253,7 @@ def _notes(variant: Variant, task: Task, points: Sequence[_Point], episodes: int
 
 def _evaluate(work: _Work, progress: OnProgress, notices: list[str]) -> list[Evaluation]:
     """Evaluate and store one variant's share. `notices` gains what playing finds wrong with its task."""
-    store, agents, task, points = work.store, work.agents, work.arena.task, work.points
+    store, agents, task, points = work.store, work.agents, work.target.task, work.points
     folder, variant = store.folder, store.variant
     packages = {"rcai": rcai.__version__} | {name: version(name) for name in ("jax", "gymnax")}
     title = f"Evaluating {counted(len(agents), 'agent')} of {variant.name} at {counted(len(points), 'setting')}"
@@ -286,7 +270,7 @@ def _evaluate(work: _Work, progress: OnProgress, notices: list[str]) -> list[Eva
             progress(Progress(title, (i + len(sums) / len(agents)) / len(points)))
         found = evaluator.notices
         rows = _stacked(sums, agents, [COST, *point.signals], point.episodes)
-        if repeats := work.arena.reads_data and SCENARIO not in rows and not task.info.names_scenario:
+        if repeats := work.target.reads_data and SCENARIO not in rows and not task.info.names_scenario:
             found += unnamed_scenarios([variant.env])
         if found:
             folder.add_notices(variant.name, found)

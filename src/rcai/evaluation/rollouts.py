@@ -24,12 +24,12 @@ from rcai.simulation.records import check_mask_is_obeyed, fit
 from rcai.simulation.simulator import PERTURBATIONS, Simulator, TracedParameters, prepare
 from rcai.simulation.task import HORIZON, Task
 from rcai.simulation.task_settings import TaskSettings
-from rcai.stats.likeness import is_controller
+from rcai.stats.variants import is_controller
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source
 from rcai.tasks import DEFAULT, load_task, locate
-from rcai.tasks.gym.making import PREFIX as GYM
+from rcai.tasks.gym import PREFIX as GYM
 from rcai.usercode.running import run_source
 
 EPISODES = 1000

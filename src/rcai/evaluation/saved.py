@@ -22,7 +22,7 @@ from rcai.evaluation.export.replacing import check_replaceable
 from rcai.policies.actor import Actor
 from rcai.simulation.observations import History, described, entries_of
 from rcai.simulation.player import View
-from rcai.stats.likeness import is_controller
+from rcai.stats.variants import is_controller
 from rcai.store import files
 from rcai.store.batches import Agent, Arrays, BatchStore
 from rcai.store.folder import Folder, Variant

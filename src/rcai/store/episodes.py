@@ -74,9 +74,6 @@ class EvaluationProtocol(NamedTuple):
         return f"{words}, on {self.data}" if self.env_args else words
 
 
-Way = EvaluationProtocol  # ALIAS
-
-
 @dataclass(frozen=True)
 class Evaluation:
     """One variant's episodes at one setting and by one protocol. It is the header of a part, and can load its rows."""

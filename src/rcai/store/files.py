@@ -11,15 +11,16 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
-import pyarrow as pa
-import pyarrow.parquet as pq
 from filelock import BaseFileLock, FileLock, Timeout
 from safetensors import SafetensorError
 
 from rcai.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 StrPath = str | os.PathLike[str]
 
@@ -125,8 +126,10 @@ def write_json(path: Path, value: Any) -> None:
     write_bytes(path, (json.dumps(value, indent=2) + "\n").encode())
 
 
-def write_table(path: Path, table: pa.Table) -> None:
+def write_table(path: Path, table: "pa.Table") -> None:
     """Replace a Parquet file in one step."""
+    import pyarrow.parquet as pq  # each worker of a Gym task imports this module, and must start quickly
+
     with replacing(path) as temporary:
         pq.write_table(table, temporary, compression="zstd")
 

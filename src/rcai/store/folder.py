@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -236,8 +236,6 @@ class Folder:
         except files.NoLocks as error:
             raise InputError(str(error)) from error
         self.exists = True
-
-    remembering = staticmethod(nullcontext)  # ALIAS
 
     @contextmanager
     def locked(self, name: str = "folder") -> Iterator[None]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from rcai.errors import InputError, unknown
-from rcai.reporting.renaming import follow_rename
+from rcai.reporting.searches import follow_rename
 from rcai.store import files, moving
 from rcai.store.batches import BatchStore
 from rcai.store.certificates import copy_attempts

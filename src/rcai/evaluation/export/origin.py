@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rcai import __version__
 from rcai.notices import Notice, from_records
-from rcai.reporting.text.paths import PathShortener
+from rcai.reporting.text.documents import PathShortener
 from rcai.simulation.observations import Encoding, described
 from rcai.stats.names import eta_cell
 from rcai.store.batches import Agent, BatchStore

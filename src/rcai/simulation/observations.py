@@ -58,13 +58,11 @@ class Encoding:
 
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> Encoding:
-        """The encoding in a variant's record of its policy. There a lone category from 0 may be just its count."""
-        stored = record.get("categories") or ()
-        categories = [(0, 0, stored)] if isinstance(stored, int) else stored
+        """The encoding in a variant's record of its policy."""
         return cls(
-            categories=tuple(Category(*category) for category in categories),
+            categories=tuple(Category(*category) for category in record.get("categories", ())),
             entries=tuple((name, size) for name, size in record.get("entries", ())),
-            sorts_keys=record.get("obs_shape") is not None or record.get("sorts_keys", False),
+            sorts_keys=record.get("sorts_keys", True),
         )
 
     def record(self) -> dict[str, Any]:

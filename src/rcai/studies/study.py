@@ -13,7 +13,8 @@ from rcai.errors import InputError, unknown
 from rcai.evaluation.animate import animate
 from rcai.evaluation.certify import Certificate, certify
 from rcai.evaluation.episodes import check_recording, episodes
-from rcai.evaluation.robustness import plan_grids, robustness, task_of
+from rcai.evaluation.held_out import task_of
+from rcai.evaluation.robustness import plan_grids, robustness
 from rcai.evaluation.rollouts import EPISODES, check_episodes
 from rcai.evaluation.saved import check_export, export
 from rcai.limits import COST, check_signal, parse_limits, signals_in
@@ -263,7 +264,7 @@ class Tidying:
         """Rename, merge and remove. Removing comes last, so that a refusal before it loses nothing."""
         dir = self.folder.path
         for each in self.renames:
-            if self.folder.get(each["old"]) or self.folder.renaming() == (each["old"], each["new"]):
+            if self.folder.get(each["old"]) or moving.is_being_renamed(self.folder, each["old"], each["new"]):
                 rename(dir, **each)
         notes = [note for other in self.others for note in merge(dir, other).notes]
         for name in self.removed:

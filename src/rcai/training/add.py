@@ -7,12 +7,9 @@ from typing import Any
 
 from rcai import tasks
 from rcai.errors import InputError
-from rcai.evaluation.choosing import chosen_task
-from rcai.evaluation.controllers import Controller, as_control, controller_home, controller_in, kept_controller
-from rcai.evaluation.rollouts import EpisodeSet, Rollout
+from rcai.evaluation.controllers import as_control, controller_home, controller_in, kept_controller
+from rcai.evaluation.rollouts import chosen_task, try_controller
 from rcai.simulation.notes import task_notes
-from rcai.simulation.simulator import prepare
-from rcai.simulation.task import Task
 from rcai.store import files
 from rcai.store.batches import Batch, BatchStore
 from rcai.store.folder import Folder, Variant
@@ -22,8 +19,6 @@ from rcai.training.placing import Placed, place_with_code
 from rcai.training.variants import changed_parameters, new_variant, place
 from rcai.usercode.finding import find_source, names_an_object
 from rcai.usercode.telling import notices_on
-
-_TRIAL_EPISODES = 8
 
 
 @dataclass(frozen=True)
@@ -74,7 +69,7 @@ def plan_controller(
 
     recorded, code = find_source(controller, lambda code: behaviour(task, as_control(controller_in(code, task))))
     notices += notices_on(recorded, code)
-    _try(task, kept_controller(recorded, code, task))
+    try_controller(kept_controller(recorded, code, task))
     settings |= {"algo": "controller", "controller": recorded, "controller_hash": source_hash(code)}
     derived = "-".join(part.rpartition(":")[2] for part in (settings["env"], recorded))
     requested = {"eta": [0.0], "first_seed": 0, "seeds": 1}
@@ -82,12 +77,6 @@ def plan_controller(
     variant = dataclasses.replace(variant, notices=tuple(notices))
     placed = place_with_code(folder, Placed(variant, source, code), name is None)
     return ControllerPlan(placed.variant, placed.source, placed.controller or code, name is None)
-
-
-def _try(task: Task, controller: Controller) -> None:
-    """Refuse now what would stop `robustness` later, such as an action that the task lacks."""
-    simulator, physics = prepare(task, {})
-    Rollout(simulator, controller, sampled=True).costs_of(EpisodeSet(0), physics, _TRIAL_EPISODES)
 
 
 def store_controller(folder: Folder, plan: ControllerPlan) -> str:

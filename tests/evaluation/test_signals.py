@@ -21,7 +21,7 @@ def results(task, *signals):
 
 def test_signals_are_summed_to_the_episodes_end_and_keep_small_terms_after_a_large_one():
     def returns(n, params):
-        return -1.0, params.toll * (n > 1), n == 4, {"heat": jnp.where(n == 1, 1e9, 0.25), "scenario": 20240130 + n}
+        return -1.0, params.toll * (n > 1), n == 4, {"heat": jnp.where(n == 1, 1e9, 0.25), "scenario": 20240131}
 
     task = counter(returns)
     assert task.info.signals == ("info.cost", "info.heat") and task.info.names_scenario

@@ -101,10 +101,6 @@ class Evaluation:
     has_text_scenarios: bool = False
     """Whether its scenarios are named by text, and not by numbers."""
 
-    @property
-    def way(self) -> EvaluationProtocol:  # ALIAS
-        return self.protocol
-
     def has(self, signal: str) -> bool:
         return self.has_reset_seeds if signal == RESET_SEED else signal == COST or signal in self.recorded
 

@@ -205,9 +205,12 @@ def test_the_pages_command_trains_the_same_agents(tmp_path, monkeypatch, given):
     assert again.variant == plan.variant
 
 
-@pytest.mark.parametrize("given", [{"eta": [-0.1, 0], "env_params": {"noise": 0.1}, "gamma": 0.9}, {"tail": 0.1}])
+@pytest.mark.parametrize(
+    "given",
+    [{"env": "cliff", "eta": [-0.1, 0], "env_params": {"noise": 0.1}, "gamma": 0.9}, {"env": "put", "tail": 0.1}],
+)
 def test_the_pages_command_solves_the_same_problem(tmp_path, monkeypatch, given):
-    variant = plan_exact(Folder(tmp_path), "cliff", **given).variant
+    variant = plan_exact(Folder(tmp_path), **given).variant
     (line,) = making(Folder(tmp_path), variant)
     assert plan_exact(Folder(tmp_path), **arguments_of(line, "solve", monkeypatch)).variant == variant
 

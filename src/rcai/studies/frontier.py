@@ -14,7 +14,7 @@ import pandas as pd
 from rcai.declared import Options
 from rcai.errors import InputError
 from rcai.evaluation.episodes import episodes
-from rcai.evaluation.held_out import arena_of, task_of
+from rcai.evaluation.held_out import evaluation_task, task_of
 from rcai.evaluation.robustness import robustness
 from rcai.notices import Notice
 from rcai.progress import OnProgress, counted, silent
@@ -173,7 +173,7 @@ def _search(search: Search, slurm: Slurm | None, progress: OnProgress, claims: E
         fresh = Pair(*(course.cell(each, is_held_out=True).on(search.fresh) for each in (best, race.neutral)))
         confirmation = confirm(fresh, metric)
     evidence = Evidence([cells[each] for each in race.judged], fresh, metric, search.seeds, faults, search.horizon)
-    is_held_out = arena_of(folder, cells[best].variant, search.test_args).is_held_out
+    is_held_out = evaluation_task(folder, cells[best].variant, search.test_args).is_held_out
     sentence = conclude(evidence, confirmation, search.command, is_held_out)
 
     beside = [cell.on(cells[best].seeds) for cell in untrained]

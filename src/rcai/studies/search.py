@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from rcai import hints
 from rcai.declared import Options
 from rcai.errors import InputError, RunError, unknown
-from rcai.evaluation.held_out import arena_of, task_of
+from rcai.evaluation.held_out import evaluation_task, task_of
 from rcai.evaluation.robustness import plan_grids
 from rcai.evaluation.rollouts import check_episodes
 from rcai.inputs import explained
@@ -258,7 +258,9 @@ class Search:
             return None
         protocol = _PROTOCOL
         if is_held_out and self.test_args:
-            protocol = arena_of(self.folder, variant, self.test_args).way(_PROTOCOL.eval_seed, _PROTOCOL.deterministic)
+            protocol = evaluation_task(self.folder, variant, self.test_args).protocol(
+                _PROTOCOL.eval_seed, _PROTOCOL.deterministic
+            )
         path = evaluation_path(self.folder, variant, protocol, self.setting)
         return next((each for each in evaluations_of(BatchStore(self.folder, variant)) if each.path == path), None)
 

@@ -10,6 +10,7 @@ from support import invoke
 
 import rcai
 from rcai.notices import Notice, kinds
+from rcai.reporting import checks
 from rcai.store.folder import Folder
 
 AWKWARD = r"a/../b, 50% $x_1$ [red]|\&"
@@ -56,6 +57,15 @@ def test_what_is_wrong_with_a_task_reaches_every_document(tmp_path):
     texts = [(tmp_path / "report" / f"report.{kind}").read_text(encoding="utf-8") for kind in ("html", "md", "tex")]
     for text in (*texts, invoke("report", "--no-figures", "--dir", tmp_path).stdout, report._repr_html_()):
         assert text.count(f"a; b: {notice.fact}") == 1
+
+
+def test_a_new_check_is_one_function_and_reaches_every_document(tmp_path, monkeypatch):
+    monkeypatch.setattr(checks, "_CHECKS", [])
+    checks.check(lambda analysis: [Notice("counted", f"There are {len(analysis.cells)} rows.")])
+    invent(tmp_path, "v", {0: costs(100), 1: costs(90)})
+    assert "counted" in kinds(rcai.report(tmp_path, figures=False).notes)
+    for kind in ("html", "md", "tex"):
+        assert "There are 2 rows." in (tmp_path / "report" / f"report.{kind}").read_text(encoding="utf-8")
 
 
 def test_no_document_shows_where_the_users_files_lie(tmp_path):

@@ -44,9 +44,9 @@ def verdicts(analysis: Analysis) -> list[str]:
     diverged = analysis.summary[analysis.summary.diverged > 0]
     worst = diverged.sort_values("diverged").drop_duplicates(["variant", "eta"], keep="last").sort_index()
     lost = [
-        f"{row.diverged} of {row.seeds} of {policy_name(variants[row.variant], row.eta)}" for row in worst.itertuples()
+        f"{row.diverged} of {row.seeds} for {policy_name(variants[row.variant], row.eta)}" for row in worst.itertuples()
     ]
-    return [*sentences, f"Seeds diverged: {listed(lost, 5, '; ')}."] if lost else sentences
+    return [*sentences, f"Some seeds diverged: {listed(lost, 5, '; ')}."] if lost else sentences
 
 
 def _verdicts(comparisons: pd.DataFrame, variants: Mapping[str, Variant], measures: Measures) -> list[str]:
@@ -183,7 +183,8 @@ def method(analysis: Analysis) -> Iterator[Notice]:
             "differences",
             "A difference is the row's value minus its baseline's. Agents with the same seed met the same episodes, "
             f"and are compared in pairs. Holm's correction for {counted(len(comparisons), 'comparison')} widens the "
-            "intervals. It holds the chance of any false verdict to 5%, unless a rare kind of seed did not occur.",
+            "intervals. It holds the chance of any false verdict to 5%, if these seeds show all the ways in which "
+            "training can end.",
         )
     if comparisons.test.str.contains("rank").any():
         yield Notice(

@@ -177,9 +177,8 @@ class Search:
             options["tail"] = self.tail
         if "episodic" not in model.forced({}):  # `cvar` minimises the CVaR of the whole episode by its nature
             options["episodic"] = episodic
-        return options | {
-            key: value for key, value in self._for_user_learners.items() if key in model.model_fields
-        }, tries_etas
+        options |= {key: value for key, value in self._for_user_learners.items() if key in model.model_fields}
+        return options, tries_etas
 
     def _check_test_args(self) -> None:
         given = self.shared.get("env_args") or {}

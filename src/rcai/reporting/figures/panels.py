@@ -193,7 +193,7 @@ def basis(cells: Sequence[Cell], *metrics: str) -> str:
     if scenarios := [cell.scenarios for cell in cells if cell.scenarios]:
         sentences += f" The intervals also allow for the luck of the data's {_span(scenarios, 'scenario')}."
     if any(cell.diverged for cell in cells):
-        sentences += " Diverged seeds are counted in the panels, and are in no mean."
+        sentences += " Diverged seeds are counted in the panels, and are left out of every mean."
     doubtful = [cell for cell in cells if any(cell.rests_on_few(metric) for metric in metrics)]
     if names := list(dict.fromkeys(policy_name(cell.variant, cell.eta) for cell in doubtful)):
         sentences += f" Too few {doubtful[0].lacking} lie behind the values of {listed(names)}."

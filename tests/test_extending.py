@@ -14,7 +14,7 @@ from rcai.declared import traced
 from rcai.learning.learner import Learner
 from rcai.learning.settings import EpisodeSettings
 from rcai.policies.networks import outputs_of
-from rcai.simulation.protocol import Step
+from rcai.simulation.protocol import Environment, Step
 from rcai.simulation.spaces import Box
 from rcai.simulation.task import Task
 from rcai.tasks.builtin.spec import BuiltIn
@@ -27,7 +27,7 @@ class Params:
     max_steps_in_episode: int = 1
 
 
-class Dial:
+class Dial(Environment):
     default_params = Params()
 
     def reset(self, key, params, training):

@@ -21,7 +21,7 @@ def updater(work, width, **options):
     trainer, inputs = program.build(RSAC, settings, load_task(settings.record()))
     lanes = devices.lanes()
     compiled = program.compile_program(program.Signature.of(trainer, inputs), lanes[0], width)
-    own = jax.tree.map(lambda *each: jnp.stack(each), *(inputs.of(0.01, seed).own for seed in range(width)))
+    own = jax.tree.map(lambda *each: jnp.stack(each), *(inputs.of(0.01, seed).per_agent for seed in range(width)))
     shared, at_once = inputs.shared, lanes.count(lanes[0])
     waves = [compiled.run(compiled.start(own, shared), own, shared, 0, 2 * WARMUP) for _ in range(at_once)]
     jax.block_until_ready(waves)

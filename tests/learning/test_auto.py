@@ -11,8 +11,8 @@ from support import PROBES, built, table
 
 import rcai
 from rcai.learning import metrics
+from rcai.learning.auto.normalisation import Moments, Scales, epsilon_at
 from rcai.learning.learner import Hyper
-from rcai.learning.scaling import Moments, Scales, epsilon_at
 from rcai.policies.networks import outputs_of
 from rcai.simulation.player import Total
 from rcai.stats.statistics import mean_interval
@@ -60,7 +60,7 @@ def test_running_moments_are_numpys_and_fold_into_the_first_layer(seed, centre, 
     rows = np.c_[rng.normal(centre, spread, 24), np.full(24, centre)].astype("f4")
     moments = Moments.empty((2,))
     for part in np.split(rows, 3):
-        moments = moments.including(jnp.asarray(part))
+        moments = moments.update(jnp.asarray(part))
     np.testing.assert_allclose(moments.mean, rows.mean(0), atol=1e-3)
     np.testing.assert_allclose(moments.standardiser.gain, [1 / rows[:, 0].std(dtype=float), 0], rtol=1e-2)
     layer = {"w0": rng.normal(size=(2, 3)), "b0": rng.normal(size=3)}
@@ -106,7 +106,7 @@ def test_the_offset_removes_a_constant_that_would_drown_the_costs_unless_episode
     costs = jnp.asarray(constant + 3 * np.resize([-1, 1], 100), jnp.float32)
 
     def as_seen(ends_early):
-        unit, offset = Scales.empty(1).including(costs[:, None], costs, jnp.full(100, ends_early)).units
+        unit, offset = Scales.empty(1).update(costs[:, None], costs, jnp.full(100, ends_early)).units
         return (costs - offset) / unit, offset
 
     seen, offset = as_seen(False)

@@ -20,7 +20,7 @@ def counting(resets, costly):
         return np.asarray(bits, np.float32)
 
     @jax.jit  # as in gymnax and Playground, which hides its length from a glance
-    def reset(key, physics, replacing=None):
+    def reset(key, task_params, replacing=None):
         like = jax.ShapeDtypeStruct((), jnp.float32)
         start = jax.pure_callback(counted, like, jax.random.bits(key), vmap_method="expand_dims")
         return Start(jax.lax.scan(lambda x, _: (jnp.abs(x), None), start, length=1000)[0] if costly else start)

@@ -30,7 +30,7 @@ def learned_q(env, eta=0.0, **options):
     """The critics' mean over the replay buffer."""
     trainer, state = learn(env, eta, **options)
     batch = stored(trainer, state, 4000, 4000)
-    return float(trainer.learner.critique(state.learned["critics"].weights, batch.obs, batch.action).mean())
+    return float(trainer.learner.critique(state.learned.networks["critics"].weights, batch.obs, batch.action).mean())
 
 
 @pytest.mark.parametrize(("loss", "value"), [("stable", 6.2), ("paper", 1.9), ("released", 8.1)])
@@ -96,7 +96,7 @@ def test_the_recent_weight_follows_the_capped_weights_and_calms_the_critics_step
     trainer, state = learn(f"{PROBES}:Lottery", 0.5, steps=150, buffer_size=100, batch_size=4)
     batch = stored(trainer, state, 150, 4)._replace(costs={"cost": jnp.full(4, 100.0)})
     hyper, draw = Hyper(eta=0.5, epsilon=0.1, gamma=0.98, rate=0.0, maturity=1.0), Draw(None, jnp.zeros((2, 4, 1)))
-    fresh = state.learned | {"critics": Trainable.of(state.learned["critics"].weights)}
+    fresh = state.learned.networks | {"critics": Trainable.of(state.learned.networks["critics"].weights)}
 
     @jax.jit
     def update(recent):
@@ -106,8 +106,8 @@ def test_the_recent_weight_follows_the_capped_weights_and_calms_the_critics_step
     capped = float(np.exp(losses.cap_at(hyper.maturity)))
     assert update(capped)["recent_weight"] == pytest.approx(capped, rel=1e-5)
     after = {recent: update(recent) for recent in (0.5, 1.0, 8.0)}
-    assert all(recent < own["recent_weight"] < capped / 2 for recent, own in after.items())
-    gradients = [own["critics"].moments.mu["b1"] for own in after.values()]
+    assert all(recent < each["recent_weight"] < capped / 2 for recent, each in after.items())
+    gradients = [each["critics"].moments.mu["b1"] for each in after.values()]
     np.testing.assert_allclose(gradients, np.multiply.outer([1, 1, 1 / 8], gradients[1]), rtol=1e-5)
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import optimize, special
 
-from rcai.learning.losses import LOSSES, cap_at, eta_at, stable_critic, weighed_by_spread
+from rcai.learning.auto.critics import noise_weighted_critic
+from rcai.learning.losses import LOSSES, cap_at, eta_at, stable_critic
 
 rng = np.random.default_rng(0)
 Q, COST, FUTURE = rng.normal(0, 2, (3, 16))
@@ -35,6 +36,12 @@ def test_a_critic_loss_and_its_gradient_are_its_formula(name, eta):
         )
         slope = (FORMULAS[name](Q + 1e-6, eta) - FORMULAS[name](Q - 1e-6, eta)) / 2e-6
         np.testing.assert_allclose(critic_gradient(name, eta), slope, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "sign"), [("paper", 1), ("released", -1)])
+def test_the_papers_value_loss_is_its_formula(name, sign):
+    expected = (transform(Q, sign * 0.3) - transform(FUTURE, sign * 0.3)) ** 2 / 2
+    np.testing.assert_allclose(LOSSES[name].value(jnp.asarray(Q), FUTURE, 0.3, NO_CAP), expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["paper", "released"])
@@ -86,7 +93,7 @@ def test_every_actor_loss_is_least_at_the_gibbs_policy(name, eta):
     np.testing.assert_allclose(found, special.softmax(-q / epsilon), atol=1e-4)
 
 
-def test_the_cap_rises_and_only_a_positive_eta_is_eased_in():
+def test_the_cap_rises_and_only_a_positive_eta_is_warmed_up():
     progress = jnp.array([0, 0.375, 0.6, 0.75, 0.8, 1])
     np.testing.assert_allclose(cap_at(progress), [1, 3, 4.2, 5, 5, 5], rtol=1e-6)
     np.testing.assert_allclose(eta_at(progress, 2.0), [0, 0, 1, 1.75, 2, 2], rtol=1e-6)
@@ -98,7 +105,7 @@ def test_weighing_by_spread_finds_each_states_spread_and_leaves_its_value_alone(
 
     def loss(q, log_spread):
         each = stable_critic(q[:, None], costs, 0.0, 0.5, NO_CAP)
-        return weighed_by_spread(each, jnp.broadcast_to(log_spread[:, None], (2, 2)), 0.0).sum()
+        return noise_weighted_critic(each, jnp.broadcast_to(log_spread[:, None], (2, 2)), 0.0).sum()
 
     risk = jnp.log(jnp.exp(0.5 * costs).mean(1)) / 0.5
     np.testing.assert_allclose(jax.grad(loss)(risk, jnp.array([-1.0, 2.0])), 0, atol=1e-5)

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rcai.learning.learners.rspg import TRACE_DECAY, lambda_returns, paper_coefficients, stable_coefficients
+from rcai.learning.learners.rspg import TRACE_DECAY, lambda_returns, stable_coefficients
+from rcai.learning.paper import policy_gradient_coefficients
 
 S, A, T, EPSILON = 2, 2, 3, 0.5
 rng = np.random.default_rng(0)
@@ -30,7 +31,9 @@ def test_proposition_7_the_expected_estimate_is_the_gradient_of_the_enumerated_o
         log_pi, probability, risk = enumerated(LOGITS, eta)
 
         def expected_estimate(eta_used):
-            coefficients = paper_coefficients(COSTS[X, U] + EPSILON * log_pi, baseline[X], eta_used, EPSILON, risk)
+            coefficients = policy_gradient_coefficients(
+                COSTS[X, U] + EPSILON * log_pi, baseline[X], eta_used, EPSILON, risk
+            )
             return jax.grad(lambda logits: (coefficients * enumerated(logits, eta)[0]).sum(0) @ probability)(LOGITS)
 
         exact = jax.grad(lambda logits: enumerated(logits, eta)[2])(LOGITS)
@@ -40,7 +43,7 @@ def test_proposition_7_the_expected_estimate_is_the_gradient_of_the_enumerated_o
 
 def test_the_papers_estimate_stays_finite_where_exp_of_the_cost_overflows():
     g = jnp.array([[500.0, 900.0], [500.0, 100.0]])
-    assert jnp.isfinite(paper_coefficients(g, jnp.zeros((2, 2)), 1.0, 0.1, 1000.0)).all()
+    assert jnp.isfinite(policy_gradient_coefficients(g, jnp.zeros((2, 2)), 1.0, 0.1, 1000.0)).all()
 
 
 def test_returns_bootstrap_at_a_time_limit_and_not_at_a_terminal_state():

@@ -23,8 +23,8 @@ from rcai.training import layout, loop, program, worker
 def traced(options, lockstep):
     """The loop of a wave of three agents, with the shapes of its arguments."""
     trainer, inputs = built(options, 12)
-    own = program.agent_shapes(program.Signature.of(trainer, inputs)), inputs.own
-    wave = jax.tree.map(lambda x: jax.ShapeDtypeStruct((3, *x.shape), x.dtype), own)
+    agent = program.agent_shapes(program.Signature.of(trainer, inputs)), inputs.per_agent
+    wave = jax.tree.map(lambda x: jax.ShapeDtypeStruct((3, *x.shape), x.dtype), agent)
     advance = partial(program.advance_agent, dataclasses.replace(trainer, lockstep=lockstep))
     return jax.jit(devices.for_wave(advance, 3, 2, 3)).trace(*wave, inputs.shared, np.int32(0), np.int32(1))
 
@@ -35,10 +35,10 @@ def lowered(loop):
 
 def waits_for_the_host(program):
     """The branches and the loops of unknown length. A choice between platforms is made in compiling."""
-    own = sum(
+    here = sum(
         each.primitive.name in ("while", "cond") and not each.params.get("branches_platforms") for each in program.eqns
     )
-    return own + sum(map(waits_for_the_host, jax.extend.core.subjaxprs(program)))
+    return here + sum(map(waits_for_the_host, jax.extend.core.subjaxprs(program)))
 
 
 @pytest.mark.parametrize("algo", [algo for algo in learning.LEARNERS if algo not in ("pathwise", "best")])

@@ -22,8 +22,8 @@ _TEXTS = {
 
 
 def edition(learner: type) -> str:
-    """VERSION:DIGEST of the source behind a learner. The modules of the other learners are no part of it."""
-    own = {base.__module__ for base in learner.__mro__}
-    others = {each.where.partition(":")[0] for each in LEARNERS.values()} - own
+    """Return VERSION:DIGEST of the source behind a learner. The modules of the other learners are no part of it."""
+    bases = {base.__module__ for base in learner.__mro__}
+    others = {each.where.partition(":")[0] for each in LEARNERS.values()} - bases
     digest = hashlib.sha256(b"".join(text for module, text in _TEXTS.items() if module not in others))
     return f"{rcai.__version__}:{digest.hexdigest()[:10]}"

@@ -10,7 +10,7 @@ from jax.extend import core
 from jaxtyping import Array, Bool, Scalar
 
 from rcai.simulation.player import Play, Player
-from rcai.simulation.simulator import Episode, Physics, choose
+from rcai.simulation.simulator import Episode, TracedParameters, choose
 
 T = TypeVar("T")
 _CHEAP_OPERATIONS = 400
@@ -38,13 +38,15 @@ class Environments:
     def keys(self, key: Array) -> Array:
         return key[None] if self.count == 1 else jax.random.split(key, self.count)
 
-    def start(self, key: Array, physics: Physics) -> tuple[Play, Spares | None]:
-        plays = jax.vmap(self.player.start, (0, None))(self.keys(key), physics)
+    def start(self, key: Array, task_params: TracedParameters) -> tuple[Play, Spares | None]:
+        plays = jax.vmap(self.player.start, (0, None))(self.keys(key), task_params)
         return plays, Spares(plays.episode, jnp.ones(self.count, bool)) if self.count > 1 else None
 
-    def restart(self, key: Array, physics: Physics, plays: Play, spares: Spares | None) -> tuple[Play, Spares | None]:
+    def restart(
+        self, key: Array, task_params: TracedParameters, plays: Play, spares: Spares | None
+    ) -> tuple[Play, Spares | None]:
         def fresh(key: Array) -> Episode:
-            return jax.vmap(self.player.simulator.reset, (0, None))(self.keys(key), physics)
+            return jax.vmap(self.player.simulator.reset, (0, None))(self.keys(key), task_params)
 
         def fresh_spares(key: Array) -> Spares:
             return Spares(fresh(key), jnp.zeros(self.count, bool))

@@ -1,8 +1,4 @@
-"""Train on a Gym task. A worker plays whole episodes with the present actor, and a compiled update learns from them.
-
-A trainer's `advance` and `policy` then run uncompiled, since they play episodes between their operations. They hand
-all heavy work to `compiled`.
-"""
+"""Have a worker play an agent's episodes of a Gym task, and turn its rows of numbers into transitions."""
 
 from __future__ import annotations
 
@@ -11,7 +7,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,21 +15,18 @@ import numpy as np
 from jaxtyping import Array, PyTree, Scalar
 
 from rcai import devices
-from rcai.learning import following, masking
-from rcai.learning.exploring import DETOUR_CHANCE, HOLDS
-from rcai.learning.scaling import Learned
+from rcai.learning.acting import with_mask
+from rcai.learning.auto import adaptation
+from rcai.learning.auto.exploration import HOLDS, RANDOM_SHARE
+from rcai.learning.trainer import Learned, Trainer
 from rcai.policies.networks import InputMap, Weights, layers_of, outputs_of
-from rcai.simulation.check import names_scenario, raw_obs_size
 from rcai.simulation.player import COST, Total, Transition, View
 from rcai.tasks.gym.episode import episode_seeds
 from rcai.tasks.gym.experience import Columns, Detours, Experience, Explorer, Runaway
 
-if TYPE_CHECKING:
-    from rcai.learning.trainer import Trainer
-
 
 def compiled(trainer: Trainer, function: Callable[..., PyTree], *arguments: PyTree, consumes: bool = False) -> PyTree:
-    """function(trainer, *arguments), compiled. If it `consumes` the first of them, its result is written over it."""
+    """Call function(trainer, *arguments), compiled. If it `consumes` the first, its result is written over that."""
     program = _program(replace(trainer, traced={}), function, consumes)
     with jax.disable_jit(False):
         return program(dict(trainer.traced), *arguments)
@@ -67,14 +60,12 @@ class Acting(NamedTuple):
     weights: Weights
     maps: InputMap
     """Each has a row for each environment. Episodes take them in turn."""
-    reach: Scalar | float = 1.0
-    """How far a detour goes from the policy's action."""
+    reach: Scalar | None = None
+    """The `reach` of scale adaptation, if that is in use."""
 
     @classmethod
     def of(cls, trainer: Trainer, learned: Learned) -> Acting:
-        reach = trainer.follower.reach(learned)
-        maps = trainer.scaler.acting_maps(learned, trainer.envs)
-        return cls(learned["actor"].weights, maps, 1.0 if reach is None else reach)
+        return cls(learned.actor, trainer.acting_maps(learned), learned.adaptation and learned.adaptation.reach)
 
 
 class Queue(NamedTuple):
@@ -89,7 +80,7 @@ class Queue(NamedTuple):
     """The lowest cost of any step so far, and the highest in the opening steps of an episode."""
 
     def without(self, steps: int) -> Queue:
-        """The queue once its first so many steps have been learned from."""
+        """Drop the first so many steps, which have been learned from."""
         return self._replace(rows=self.rows[steps:], count=np.int32(self.count - steps))
 
     def padded_to(self, capacity: int) -> Queue:
@@ -106,16 +97,14 @@ class Steps(NamedTuple):
     cut: Array
 
 
-class HostPlayer:
-    """Plays one agent's episodes."""
+class GymPlayer:
+    """A player of one agent's episodes."""
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
         self._task: Any = trainer.simulator.task
-        simulator = trainer.simulator
-        size = trainer.distribution.size
-        history = trainer.learner.settings.history * (simulator.obs_size + size)
-        self.columns = Columns(raw_obs_size(simulator.task), history, trainer.mask_size, size, trainer.acting.signals)
+        sizes = trainer.simulator.task.info.obs_size, trainer.history_size, trainer.mask_size, trainer.distribution.size
+        self.columns = Columns(*sizes, trainer.objective.signals)
 
     def empty_queue(self, steps_a_block: int) -> Queue:
         rows = jnp.zeros((steps_a_block + self._trainer.horizon, self.columns.width), jnp.float32)
@@ -124,34 +113,33 @@ class HostPlayer:
     def refilled(
         self, queue: Queue, key: Array, acting: Acting, wanted: int, left: int, warming: int, is_exploring: bool
     ) -> Queue:
-        """`queue`, which lacks steps, with whole episodes added until it holds those `wanted`.
+        """Add whole episodes to `queue`, which lacks steps, until it holds those `wanted`.
 
         Counted from the queue's first row, the run has `left` steps, and the first `warming` belong to the warm-up.
         """
         count = int(queue.count)
         first = int(queue.episodes)
-        detours = Detours(HOLDS, DETOUR_CHANCE, float(acting.reach)) if is_exploring else None
+        detours = Detours(HOLDS, RANDOM_SHARE, float(acting.reach or 1)) if is_exploring else None
         explorer = self._explorer(acting, number=first, random_steps=warming - count, detours=detours)
         seeds = episode_seeds([*_entropy(key), is_exploring], first, wanted - count)
-        played = self._collect(acting, explorer, seeds, wanted - count, left - count, self._runaway(queue))
+        runaway = None if acting.reach is None else self._runaway(queue)
+        played = self._collect(acting, explorer, seeds, wanted - count, left - count, runaway)
 
         rows = np.concatenate([queue.rows[:count], played.rows])
         extremes = [played.runaway.lowest, played.runaway.opening] if played.runaway else queue.extremes
         return Queue(rows, np.int32(len(rows)), np.int32(first + len(played.lengths)), np.array(extremes, np.float32))
 
-    def _runaway(self, queue: Queue) -> Runaway | None:
+    def _runaway(self, queue: Queue) -> Runaway:
         """The trial episodes give the first extremes, since one episode's opening alone would cut most that follow."""
         lowest, opening = np.asarray(queue.extremes).tolist()
-        if not isinstance(self._trainer.follower, following.Following):
-            return None
         costs = self._task.findings.costs
         if lowest == math.inf:
             lowest = min(np.nanmin(each, initial=lowest) for each in costs)
-            opening = max(np.nanmax(each[: following.OPENING], initial=opening) for each in costs)
-        return Runaway(following.RUNAWAY, following.OPENING, float(lowest), float(opening))
+            opening = max(np.nanmax(each[: adaptation.OPENING], initial=opening) for each in costs)
+        return Runaway(adaptation.RUNAWAY, adaptation.OPENING, float(lowest), float(opening))
 
     def batch(self, key: Array, iteration: int, acting: Acting) -> np.ndarray:
-        """The rows [time, episode, column] of an iteration's episodes. They are zero once an episode is over."""
+        """Play an iteration's episodes. Their rows [time, episode, column] are zero once an episode is over."""
         count = self._trainer.envs
         played = self._collect(acting, self._explorer(acting), episode_seeds(_entropy(key), iteration * count, count))
         rows = np.zeros((self._trainer.horizon, count, self.columns.width), np.float32)
@@ -159,10 +147,9 @@ class HostPlayer:
             rows[: len(steps), episode] = steps
         return rows
 
-    def trial(self, params: tuple[Weights, InputMap], key: Array, episodes: int) -> View:
-        """As `Trainer.trial` gives it."""
-        weights, input_map = params
-        acting = Acting(weights, InputMap(*(np.asarray(part)[None] for part in input_map)))
+    def trial(self, actor: Weights, input_map: InputMap, key: Array, episodes: int) -> View:
+        """Play trial episodes, as `Trials.play` does."""
+        acting = Acting(actor, InputMap(*(np.asarray(part)[None] for part in input_map)))
         signals = self.columns.signals
         seeds = episode_seeds(_entropy(key), 0, episodes)
         played = self._play("episodes", acting, self._explorer(acting, sampled=False), seeds, signals)
@@ -170,7 +157,7 @@ class HostPlayer:
         return View(None, spent=jnp.array([each.cost for each in played], jnp.float32), signals=sums)
 
     def unpacked(self, rows: Array) -> Steps:
-        """Rows [..., column] as the transitions that a `Player` would have given."""
+        """Turn rows [..., column] into the transitions that a `Player` would have given."""
         columns = self.columns
         view_width = sum(columns.of_view.values())
         before, after, of_step = jnp.split(rows, [view_width, 2 * view_width], -1)
@@ -201,22 +188,22 @@ class HostPlayer:
             next_view=view_of(successor),
             truncated=step["truncated"][..., 0] > 0,
             alive=step["alive"][..., 0] > 0,
-            scenario=step["scenario"][..., 0].astype(jnp.int32) if names_scenario(self._task) else None,
+            scenario=step["scenario"][..., 0].astype(jnp.int32) if self._task.info.names_scenario else None,
         )
         spent = Total(successor["spent"][..., 0], successor["rest"][..., 0])
         return Steps(transitions, spent, step["noise"], step["cut"][..., 0] > 0)
 
     def _explorer(self, acting: Acting, sampled: bool = True, **exploring: Any) -> Explorer:
         trainer = self._trainer
-        settings = trainer.learner.settings
+        settings = trainer.settings
         return Explorer(
             actions=self._task.actions,
-            layers=() if trainer.has_its_own_actor else layers_of(acting.weights),
+            layers=() if trainer.has_custom_actor else layers_of(acting.weights),
             activation=settings.activation,
             sampled=sampled,
             encoding=trainer.simulator.encoding,
             history=settings.history,
-            running=trainer.acting.running,
+            running=(*(COST if need == "spent" else need for need in trainer.learner.needs), *trainer.objective.sums),
             masked=bool(trainer.mask_size),
             ignores_mask=not self._task.masked,
             shifts=np.asarray(acting.maps.shift),
@@ -231,14 +218,14 @@ class HostPlayer:
         def outputs(inputs: np.ndarray) -> np.ndarray:
             return np.asarray(compiled(self._trainer, _unmasked_outputs, acting.weights, inputs))
 
-        conditions = self._task.conditions(self._trainer.simulator, self._trainer.physics)
+        conditions = self._task.conditions(self._trainer.simulator, self._trainer.task_params)
         return self._task.env.play(request, conditions, explorer, *more, reply=outputs)
 
 
 def _unmasked_outputs(trainer: Trainer, weights: Weights, inputs: Array) -> Array:
-    """Of a user's own actor, which a worker cannot run. The worker applies any mask."""
+    """Run a user's own actor, which a worker cannot run. The worker applies any mask."""
     allowed = jnp.ones(trainer.mask_size, bool) if trainer.mask_size else None
-    return outputs_of(trainer.learner.actor, weights, masking.with_mask(inputs, allowed))
+    return outputs_of(trainer.learner.actor, weights, with_mask(inputs, allowed))
 
 
 def _entropy(key: Array) -> list[int]:

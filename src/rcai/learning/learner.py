@@ -11,11 +11,9 @@ import optax
 from jaxtyping import Array, Float, PyTree, Scalar
 
 from rcai.learning import settings
-from rcai.learning.parts import Parts, parts_of
-from rcai.learning.scaling import Learned
 from rcai.policies import arithmetic
 from rcai.policies.distributions import Distribution
-from rcai.policies.networks import MLP, Weights, first_weights, outputs_of
+from rcai.policies.networks import MLP, Networks, Weights, first_weights, outputs_of
 from rcai.simulation.player import Draw, Transition
 
 Metrics = dict[str, Array]
@@ -33,7 +31,7 @@ class Hyper(NamedTuple):
     maturity: Scalar
     """The share of the run that is done, for schedules. It is 1 throughout for agents that start from others."""
     least_cost: Scalar | None = None
-    """Of any step so far, if values are to be kept above what it allows."""
+    """The least cost of any step so far, if the critics' targets get a floor."""
     cond: Callable[..., PyTree] = jax.lax.cond
     """`jax.lax.cond`, or on an accelerator the same without a branch."""
 
@@ -46,9 +44,11 @@ class Trainable(NamedTuple):
 
     @classmethod
     def of(cls, weights: Weights) -> "Trainable":
+        """Start Adam at these weights."""
         return cls(weights, optax.scale_by_adam().init(weights))
 
     def descend(self, gradient: Weights, rate: Scalar) -> "Trainable":
+        """Take one step of Adam."""
         direction, moments = optax.scale_by_adam().update(gradient, self.moments)
         return Trainable(jax.tree.map(lambda w, d: w - rate * d, self.weights, direction), moments)
 
@@ -64,6 +64,8 @@ class Learner(ABC, Generic[S]):
     """The names of what `update` reports. Each becomes a column of the log."""
     loss_power: ClassVar[int] = 2
     """The metric `critic_loss` has the units of a cost to this power."""
+    epsilon_share: ClassVar[float] = 1.0
+    """The factor on an ε that rcai chooses."""
 
     def __init__(self, settings: S, obs_size: int, distribution: Distribution, horizon: int) -> None:
         self.settings = settings
@@ -71,17 +73,17 @@ class Learner(ABC, Generic[S]):
         self.distribution = distribution
         self.horizon = horizon
 
-    def init(self, key: Array) -> Learned:
-        """The first weights. Add any arrays of your own beside `actor`; their keys are names in checkpoints."""
+    def init(self, key: Array) -> Networks:
+        """Return the first weights. Add any arrays of your own beside `actor`. Their keys become stored names."""
         return {"actor": Trainable.of(first_weights(self.actor, key, self.input_size))}
 
     @abstractmethod
-    def update(self, hyper: Hyper, learned: Learned, batch: Transition, draw: Draw) -> tuple[Learned, Metrics]:
-        """`learned` after one update, and a number for each of `metrics`. `draw.key` is a fresh key."""
+    def update(self, hyper: Hyper, networks: Networks, batch: Transition, draw: Draw) -> tuple[Networks, Metrics]:
+        """Return the `networks` that one update changed, and a number for each of `metrics`. `draw.key` is fresh."""
 
-    @property
-    def parts(self) -> Parts:
-        return parts_of(self.settings)
+    def with_target_moved(self, networks: Networks, step: Scalar | float) -> Networks:
+        """Take a Polyak step of any target network."""
+        return networks
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -99,9 +101,9 @@ class Learner(ABC, Generic[S]):
         return 1 / jnp.maximum(1 - self.settings.gamma, 1 / self.horizon)
 
     def mlp(self, outputs: int) -> MLP:
-        """A network with the layers that the settings ask for."""
-        own = self.settings
-        return MLP(own.hidden, outputs, own.activation, own.precision, arithmetic.multiply_in_training)
+        """Return a network with the layers that the settings ask for."""
+        layers = self.settings
+        return MLP(layers.hidden, outputs, layers.activation, layers.precision, arithmetic.multiply_in_training)
 
     @property
     def actor(self) -> nn.Module:
@@ -111,5 +113,5 @@ class Learner(ABC, Generic[S]):
     def log_prob(
         self, actor: Weights, obs: Float[Array, "*batch inputs"], action: Float[Array, "*batch action"]
     ) -> Float[Array, "*batch"]:
-        """log π(u|x)."""
+        """Return log π(u|x)."""
         return self.distribution.log_prob(outputs_of(self.actor, actor, obs), action)

@@ -7,18 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Scalar, UInt32
 
-from rcai.policies.networks import InputMap
 from rcai.simulation.player import COST, Transition, View
 
 Buffer = Float[Array, "capacity row"]
 Rows = UInt32[Array, " *n"]
-RARE = 4.0
-"""Standard deviations, in any one observation."""
 
 
 @dataclass(frozen=True)
 class Replay:
-    """It keeps the networks' inputs, the action, the cost, the next inputs, and `terminated` as 0 or 1."""
+    """A row holds the networks' inputs, the action, the cost, the next inputs, and `terminated` as 0 or 1."""
 
     capacity: int
     """A multiple of the number of transitions that are added at once."""
@@ -27,7 +24,7 @@ class Replay:
     mask_size: int = 0
     """If not 0, both masks follow."""
     signals: tuple[str, ...] = ()
-    """Those to keep beside the cost."""
+    """The signals to keep beside the cost."""
 
     @property
     def _widths(self) -> tuple[int, ...]:
@@ -55,20 +52,11 @@ class Replay:
         return jax.lax.dynamic_update_slice_in_dim(buffer, rows, place, 0)
 
     def rows(self, added: Array | int, bits: UInt32[Array, " *n"], latest: Scalar | None = None) -> Rows:
-        """One for each random number in `bits`, after `added` have been stored: of all, or of the `latest` so many."""
+        """Pick a row for each random number in `bits`, among all `added` so far or among the `latest` so many."""
         held = jnp.minimum(added, self.capacity).astype(jnp.uint32)
         if latest is None:
             return bits % held
         return (jnp.uint32(added - 1) - bits % jnp.minimum(held, latest.astype(jnp.uint32))) % self.capacity
-
-    def of_rare_states(self, buffer: Buffer, rivals: Rows, observations: InputMap) -> Rows:
-        """Of each line of `rivals` [n, many], the row that lies furthest beyond `RARE`, or else the first.
-
-        A tail of costs is decided in rare states. A choice by the state alone moves no state's value.
-        """
-        obs = buffer.at[rivals, : len(observations.gain)].get(mode="promise_in_bounds")
-        furthest = jnp.maximum(jnp.abs(observations(obs)).max(-1), RARE).argmax(-1)
-        return rivals[np.arange(len(rivals)), furthest]
 
     def sample(self, buffer: Buffer, rows: Rows) -> Transition:
         batch = buffer.at[rows].get(mode="promise_in_bounds")

@@ -1,98 +1,69 @@
-"""A trainer joins a learner to a task: it acts, hands the transitions to the learner, and keeps the tally.
+"""A trainer joins a learner, an objective and a normaliser to a task. It acts, updates, and keeps the tally.
 
-It alone knows both the task's units and the networks'. `on_policy` and `off_policy` hold the two kinds.
+It alone knows both the task's units and the networks'. The two loops, `off_policy` and `on_policy`, derive from it.
 """
 
-import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree, Scalar
+from jaxtyping import Array, Bool, PyTree, Scalar
 
 from rcai.errors import InputError
-from rcai.learning import masking
-from rcai.learning.exploring import ActionNoise
-from rcai.learning.following import REVIEWS, Settled
-from rcai.learning.gym_player import HostPlayer
+from rcai.learning import acting, metrics
+from rcai.learning.auto import checkpoints
+from rcai.learning.auto.adaptation import REVIEWS, Adaptation
+from rcai.learning.auto.checkpoints import Checkpoints
+from rcai.learning.auto.normalisation import Normaliser, Units
 from rcai.learning.learner import Hyper, Learner, Metrics
-from rcai.learning.metrics import RESERVED, Tally
-from rcai.learning.scaling import Learned, Scaler
+from rcai.learning.metrics import Tally
+from rcai.learning.objectives.objective import Findings, Objective
+from rcai.learning.selection import Trials, play_trials
 from rcai.learning.settings import Values
 from rcai.policies import module
-from rcai.policies.distributions import Distribution, SquashedGaussian, among, distribution_for
-from rcai.policies.networks import InputMap, Weights, network_inputs, outputs_of
-from rcai.simulation.history import History
-from rcai.simulation.player import COST, Decision, Draw, Player, Transition, View
-from rcai.simulation.simulator import Physics, Simulator, choose
+from rcai.policies.distributions import Distribution, SquashedGaussian, distribution_for
+from rcai.policies.networks import InputMap, Networks, Weights
+from rcai.simulation.player import COST, Draw, Player, Transition, View
+from rcai.simulation.simulator import Simulator, TracedParameters, choose
 
 L = TypeVar("L", bound=Learner)
 T = TypeVar("T")
-Findings = dict[str, float | str]
-_TRIAL_BLOCK = 512
+UPDATING = 2**31 - 1  # sets an update's key apart from those of the episodes
 _REVIEWING = 2**31 - 2  # sets the keys of new networks apart from those of the iterations
+
+
+class Learned(NamedTuple):
+    """What an agent keeps when its training ends. A number in it that is not finite means that the agent diverged.
+
+    Each field is the state of one part. It is None if that part has no state, or is not in use.
+    """
+
+    networks: Networks
+    normaliser: PyTree = None
+    objective: PyTree = None
+    adaptation: Adaptation | None = None
+    checkpoints: Checkpoints | None = None
+
+    @property
+    def actor(self) -> Weights:
+        return self.networks["actor"].weights
+
+    def with_actor(self, weights: Weights) -> "Learned":
+        return self._replace(networks=self.networks | {"actor": self.networks["actor"]._replace(weights=weights)})
 
 
 class AgentState(NamedTuple):
     """All that an agent carries. It holds no key: random numbers follow from the seed and the iteration."""
 
     learned: Learned
-    experience: PyTree
+    experience: PyTree = None
     """What is dropped when training ends, such as a replay buffer."""
-
-
-@dataclass(frozen=True)
-class LearningPolicy:
-    """A learner's actor as an `acting.Policy`. Its parameters are the weights and a map of the inputs."""
-
-    learner: Learner
-    simulator: Simulator
-
-    @property
-    def history(self) -> History | None:
-        steps = self.learner.settings.history
-        return History(steps, self.simulator.task.actions, self.simulator.encoding) if steps else None
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return ("history", *self.learner.needs) if self.history else self.learner.needs
-
-    @property
-    def signals(self) -> tuple[str, ...]:
-        """Those whose sums so far it is shown."""
-        return ()
-
-    @property
-    def running(self) -> tuple[str, ...]:
-        """The inputs that follow the observation and the history, as a Gym task's workers name them."""
-        return tuple(COST if need == "spent" else need for need in self.learner.needs)
-
-    def inputs(self, view: View) -> Array:
-        return network_inputs(view._replace(obs=self.simulator.features(view.obs)), self.needs)
-
-    def start(self) -> PyTree:
-        return ()
-
-    def act(self, params: tuple[Weights, InputMap], memory: PyTree, view: View, noise: ActionNoise | None) -> Decision:
-        weights, input_map = params
-        distribution = self.learner.distribution
-        outputs = outputs_of(self.learner.actor, weights, masking.with_mask(input_map(self.inputs(view)), view.mask))
-        if noise is None:
-            return Decision(self.simulator.task.actions.decode(distribution.mode(outputs)))
-        action, log_pi = distribution.sample(outputs, noise.policy)
-        instead = noise.instead
-        if view.mask is not None:  # a forbidden one gives way to a uniform choice among the rest
-            instead = distribution.mode(among(view.mask, jnp.where(instead, jnp.inf, noise.policy)))
-        if noise.reach is not None and isinstance(distribution, SquashedGaussian):
-            instead = action + noise.reach * (instead - action)
-        action = jnp.where(noise.strays, instead, action)
-        log_pi = jnp.where(noise.strays, distribution.log_prob(outputs, action), log_pi)
-        return Decision(self.simulator.task.actions.decode(action), memory, action, log_pi)
 
 
 @dataclass(frozen=True)
@@ -101,37 +72,40 @@ class Trainer(ABC, Generic[L]):
 
     block: ClassVar[int] = 1
     """The iterations of one program in `lockstep`."""
-    plays_to_finish: ClassVar[bool] = False
-    """Whether `policy` plays episodes."""
 
     learner_class: type[L]
+    objective_class: type[Objective]
+    normaliser_class: type[Normaliser]
     simulator: Simulator
     static: tuple[tuple[str, object], ...]
     """The items of `Settings.fixed`."""
+    selects_checkpoints: bool = False
     lockstep: bool = False
-    """For accelerators, which wait for the host at every branch and every loop of unknown length: `advance` is
+    """For accelerators, which wait for the CPU at every branch and every loop of unknown length: `advance` is
     then given a part of one `block` at most, and holds neither."""
     traced: Mapping[str, PyTree] = field(default_factory=dict, compare=False)
-    """The program's inputs: `eta`, `physics`, `iterations`, and the settings that are not static."""
+    """The program's inputs: `eta`, `task_params`, `iterations`, and the settings that are not static."""
 
     @classmethod
-    def settings_for(cls, simulator: Simulator, physics: Physics) -> Values:
-        """The settings that follow from the task. A task that it cannot train on is refused."""
+    def settings_for(cls, simulator: Simulator, task_params: TracedParameters) -> Values:
+        """Return the settings that follow from the task. A task that it cannot train on is refused."""
         return {}
 
     def given(self, *inputs: Mapping[str, PyTree]) -> Self:
-        """The trainer of one agent. Without this it knows only shapes."""
-        return replace(self, traced={name: value for each in inputs for name, value in each.items()})
+        """Return the trainer of one agent, by adding to its `traced` inputs. Without them it knows only shapes."""
+        return replace(self, traced={name: value for each in (self.traced, *inputs) for name, value in each.items()})
+
+    # What each loop defines.
 
     @property
     @abstractmethod
     def stride(self) -> int:
-        """Environment steps an iteration."""
+        """The environment steps of an iteration."""
 
     @property
     @abstractmethod
     def samples(self) -> int:
-        """Rows that pass through a network in an iteration, for the estimate of memory."""
+        """The rows that pass through a network in an iteration, for the estimate of memory."""
 
     @property
     @abstractmethod
@@ -139,7 +113,8 @@ class Trainer(ABC, Generic[L]):
         """How many episodes are under way at once."""
 
     @abstractmethod
-    def init(self, key: Array) -> AgentState: ...
+    def init(self, key: Array) -> AgentState:
+        """Return a new agent."""
 
     @abstractmethod
     def advance(
@@ -148,95 +123,41 @@ class Trainer(ABC, Generic[L]):
         """Run iterations `start` to `stop`. How a run is cut into such calls changes no bit of it."""
 
     def rehearse(self, key: Array, state: AgentState, tally: Tally) -> tuple[AgentState, Tally]:
-        """One iteration in a form that JAX can trace. On a Gym task it learns from blank steps, and plays none."""
+        """Run one iteration in a form that JAX can trace, to find the faults of a user's learner."""
         return self.advance(key, state, tally, jnp.int32(0), jnp.int32(1))
 
-    def policy(self, key: Array, learned: Learned) -> Weights:
-        """The arrays of the finished policy, which acts on raw observations."""
-        input_map = self.scaler.input_map(learned)
-        if self.has_its_own_actor:
-            return module.arrays_of(learned["actor"].weights, input_map)
-        return input_map.folded_into(learned["actor"].weights)
+    # The parts, and their sizes.
 
-    def findings(self, arrays: Mapping[str, np.ndarray]) -> tuple[Findings, ...]:
-        """More columns of agents.parquet for each finished agent, from their networks and policies [agents, ...]."""
-        return ()
+    @cached_property
+    def settings(self) -> Any:
+        """The learner's settings, of which the real-valued ones are traced.
 
-    @property
-    def trial_episodes(self) -> int:
-        """How many episodes it plays beside those of training, to choose its policy. A Gym task's forecast needs it."""
-        return 0
-
-    def affordable(self, episodes: int, trials: int) -> int:
-        """The episodes for each of so many trials. On a Gym task all trials together take no more than `--steps`."""
-        if not self.simulator.task.on_host:
-            return episodes
-        return min(episodes, int(self.traced["steps"]) // (trials * self.horizon))
-
-    def trial(self, params: tuple[Weights, InputMap], key: Array, episodes: int) -> View:
-        """The last views of episodes with deterministic actions, from the starts of evaluation."""
-        if self.simulator.task.on_host:
-            return HostPlayer(self).trial(params, key, episodes)
-        player = Player(replace(self.simulator, training=False), self.acting)
-
-        def last_view(key: Array) -> View:
-            play, _ = player.episode(params, self.physics, key, sampled=False)
-            return View(None, spent=play.spent.rounded, signals={name: s.rounded for name, s in play.sums.items()})
-
-        block = min(episodes, _TRIAL_BLOCK)
-        keys = jax.random.split(key, (math.ceil(episodes / block), block))
-        return jax.tree.map(lambda each: each.ravel()[:episodes], jax.lax.map(jax.vmap(last_view), keys))
-
-    @property
-    def has_its_own_actor(self) -> bool:
-        return self.learner_class.actor is not Learner.actor
-
-    def policy_record(self) -> dict[str, object]:
-        """The kind of those arrays, and what else it takes to act with them."""
-        settings = self.learner.settings
-        kind = module.KIND if self.has_its_own_actor else "network"
-        record = {"kind": kind, "activation": settings.activation, "precision": settings.precision}
-        record |= {"history": settings.history} if settings.history else {}
-        return record | ({"needs": list(self.acting.needs)} if self.acting.needs else {})
+        To read one that the program was not given is an error. So is reading ε, which `Hyper` gives in other units.
+        """
+        values = dict(self.static) | dict(self.traced)
+        values.pop("epsilon", None)
+        model = self.learner_class.Settings
+        settings = model.__new__(model)
+        vars(settings).update({name: value for name, value in values.items() if name in model.model_fields})
+        return settings
 
     @cached_property
     def learner(self) -> L:
-        """Its settings lack ε, which reaches it only through `Hyper`, in its own units."""
-        values = dict(self.static) | dict(self.traced)
-        values.pop("epsilon", None)
-        settings = self.learner_class.Settings.holding(values)
-        obs_size = self.simulator.obs_size
-        seen = obs_size + settings.history * (obs_size + self.distribution.size) + self.added_inputs + self.mask_size
-        learner_class = masking.obeying(self.learner_class) if self.mask_size else self.learner_class
-        return learner_class(settings, seen, self.distribution, self.horizon)
-
-    @property
-    def added_inputs(self) -> int:
-        """How many of the networks' inputs are the trainer's own."""
-        return 0
-
-    @property
-    def mask_size(self) -> int:
-        return self.distribution.size if self.simulator.is_masked else 0
-
-    @property
-    def input_size(self) -> int:
-        """Of the inputs that are scaled and stored. The learner's are followed by any mask."""
-        return self.learner.input_size - self.mask_size
+        inputs = self.simulator.obs_size + self.history_size + len(self.objective.sums) + self.mask_size
+        learner_class = acting.masked(self.learner_class) if self.mask_size else self.learner_class
+        return learner_class(self.settings, inputs, self.distribution, self.horizon)
 
     @cached_property
-    def scaler(self) -> Scaler:
-        learner = self.learner
-        return learner.parts.scaler(learner.settings, self.input_size, self.horizon, self.traced["iterations"])
+    def objective(self) -> Objective:
+        return self.objective_class(self.settings, self.horizon, self.traced.get("iterations", 0))
+
+    @property
+    def normaliser(self) -> Normaliser:
+        return self.normaliser_class(self.input_size, self.horizon)
 
     @cached_property
-    def follower(self) -> Settled:
-        """A fresh start changes the actor's first layer, which a user's own network may not have."""
-        return (Settled if self.has_its_own_actor else self.learner.parts.follower)(self.scaler)
-
-    @cached_property
-    def acting(self) -> LearningPolicy:
-        return LearningPolicy(self.learner, self.simulator)
+    def acting(self) -> acting.TrainingPolicy:
+        return acting.TrainingPolicy(self.learner, self.simulator, self.objective.sums, self.objective.signals)
 
     @property
     def player(self) -> Player:
@@ -251,8 +172,25 @@ class Trainer(ABC, Generic[L]):
         return self.simulator.task.horizon
 
     @property
-    def physics(self) -> Physics:
-        return self.traced["physics"]
+    def task_params(self) -> TracedParameters:
+        return self.traced["task_params"]
+
+    @property
+    def history_size(self) -> int:
+        return self.settings.history * (self.simulator.obs_size + self.distribution.size)
+
+    @property
+    def mask_size(self) -> int:
+        return self.distribution.size if self.simulator.is_masked else 0
+
+    @property
+    def input_size(self) -> int:
+        """The number of inputs that are normalised and stored. The learner's are followed by any mask."""
+        return self.learner.input_size - self.mask_size
+
+    @property
+    def has_custom_actor(self) -> bool:
+        return self.learner_class.actor is not Learner.actor
 
     @property
     def metrics(self) -> tuple[str, ...]:
@@ -260,9 +198,25 @@ class Trainer(ABC, Generic[L]):
         bound = ("at_bound",) if isinstance(self.distribution, SquashedGaussian) else ()
         return *self.learner.metrics, "epsilon", *bound
 
+    # From a step to an update, in that order.
+
+    def first_learned(self, key: Array) -> Learned:
+        """Scale adaptation changes the actor's first layer, which a user's own network may not have."""
+        learned = Learned(self.learner.init(key), self.normaliser.init(), self.objective.init())
+        adapts = learned.normaliser is not None and not self.has_custom_actor
+        return learned._replace(
+            adaptation=Adaptation.first(self.input_size) if adapts else None,
+            checkpoints=Checkpoints.first(self._checkpoint(learned)) if self.selects_checkpoints else None,
+        )
+
+    def acting_maps(self, learned: Learned) -> InputMap:
+        """Return the map of the actor's inputs for each environment, on a first axis."""
+        input_map = self.input_map(learned, self.acting_goals(learned, self.envs))
+        return InputMap(*(jnp.broadcast_to(part, (self.envs, self.input_size)) for part in input_map))
+
     def for_networks(self, steps: Transition) -> Transition:
-        """Steps [n], with the networks' raw inputs as their observations, and the ends that the learner minds."""
-        if self.learner.settings.episodic:
+        """Give steps [n] the networks' raw inputs as their observations, and the ends that the learner minds."""
+        if self.settings.episodic:
             steps = steps._replace(terminated=steps.done, truncated=jnp.zeros_like(steps.truncated))
         inputs = jax.vmap(self.acting.inputs)(steps.view)
         next_inputs = jax.vmap(self.acting.inputs)(steps.next_view)
@@ -270,77 +224,178 @@ class Trainer(ABC, Generic[L]):
         next_inputs = jnp.where(steps.terminated[:, None] & ~jnp.isfinite(next_inputs), 0, next_inputs)
         return steps._replace(view=steps.view._replace(obs=inputs), next_view=steps.next_view._replace(obs=next_inputs))
 
+    def runs_away(self, learned: Learned, steps: Transition, iteration: Scalar) -> Bool[Array, " n"] | None:
+        """Mark the steps [n] at which scale adaptation cuts an episode short, if it is in use."""
+        if learned.adaptation is None:
+            return None
+        return learned.adaptation.runs_away(learned.normaliser, steps, self.maturity(iteration))
+
+    def observe(self, learned: Learned, steps: Transition, ended: Bool[Array, " n"], cut: Any) -> Learned:
+        """Show new steps [n] to the objective, the normaliser and scale adaptation."""
+        learned = learned._replace(objective=self.objective.update(learned.objective, steps, ended))
+
+        def update_scales(scales: PyTree) -> PyTree:
+            goals = self.acting_goals(learned._replace(normaliser=scales), len(ended))
+            return self.normaliser.update(scales, self.objective.to_normalise(steps, goals))
+
+        return learned._replace(
+            normaliser=update_scales(learned.normaliser),
+            adaptation=learned.adaptation and learned.adaptation.update(steps, cut, update_scales),
+        )
+
+    def with_cost(self, learned: Learned, batch: Transition, goals: PyTree, iteration: Scalar) -> Transition:
+        """Give a batch of raw inputs the objective's cost, in the networks' units. Its signals stay as they are."""
+        cost = self.objective.cost(learned.objective, self.units(learned), batch, goals, self.maturity(iteration))
+        return batch._replace(costs=batch.costs | {COST: cost})
+
+    def with_inputs(self, learned: Learned, batch: Transition, goals: PyTree) -> Transition:
+        """Give a batch the inputs that the networks see."""
+        input_map = self.input_map(learned, goals)
+
+        def seen(view: View) -> View:
+            return view._replace(obs=acting.with_mask(input_map(view.obs), view.mask))
+
+        return batch._replace(view=seen(batch.view), next_view=seen(batch.next_view))
+
+    def update(self, iteration: Scalar, learned: Learned, batch: Transition, draw: Draw) -> tuple[Learned, Metrics]:
+        """Update the networks on a batch that is in their units, and report in the task's."""
+        hyper = self._hyper(iteration, learned)
+        changed, reported = self.learner.update(hyper, dict(learned.networks), batch, draw)
+        self._check(learned.networks, changed, reported)
+        updated = learned._replace(networks=learned.networks | changed)
+
+        if adaptation := learned.adaptation:
+            networks = self.learner.with_target_moved(updated.networks, adaptation.extra_polyak_step(hyper.maturity))
+            actor = adaptation.paced(learned.actor, updated.actor, hyper.maturity)
+            updated = updated._replace(networks=networks).with_actor(actor)
+
+        unit, offset = self.units(learned)
+        reported = reported | {"epsilon": hyper.epsilon * unit}
+        if "q" in reported:
+            steps_left = (self.horizon + 1) / 2 if self.settings.episodic else self.learner.steps_ahead
+            reported["q"] = reported["q"] * unit + offset * steps_left
+        if "critic_loss" in reported:
+            reported["critic_loss"] *= unit**self.learner.loss_power
+        return updated, reported
+
+    def review(self, key: Array, iteration: Scalar, learned: Learned) -> Learned:
+        """At the start of some blocks, keep a checkpoint and let scale adaptation look back."""
+        adaptation = learned.adaptation
+        if adaptation is None:
+            return learned
+
+        def reviewed() -> Learned:
+            maturity = self.maturity(iteration)
+            kept = learned.checkpoints and learned.checkpoints.update(self._checkpoint(learned), maturity)
+            untrained = self.learner.init(jax.random.fold_in(jax.random.fold_in(key, _REVIEWING), iteration))
+            networks, scales, adapted = adaptation.review(learned.networks, learned.normaliser, untrained, maturity)
+            return Learned(networks, scales, learned.objective, adapted, kept)
+
+        interval = jnp.maximum(self.traced["iterations"] // (REVIEWS * self.block), 1) * self.block
+        return self.cond((iteration > 0) & (iteration % interval == 0), reviewed, lambda: learned)
+
+    # The finished policy.
+
+    def policy(self, key: Array, learned: Learned) -> Weights:
+        """Return the arrays of the finished policy, which acts on raw observations."""
+        trials = Trials(self.trial, self.most_trial_episodes)
+        if learned.checkpoints:
+            return learned.checkpoints.best(self._checkpoint(learned), self.traced["eta"], trials, key)
+        normalising = self.normaliser.input_map(learned.normaliser)
+        units = self.units(learned)
+        input_map, arrays = self.objective.finish(learned.objective, units, learned.actor, normalising, trials, key)
+        if self.has_custom_actor:
+            return module.arrays_of(learned.actor, input_map)
+        return self.acting.as_saved(input_map.folded_into(learned.actor)) | arrays
+
+    def policy_record(self) -> dict[str, object]:
+        """Return the kind of those arrays, and what else it takes to act with them."""
+        if self.has_custom_actor and self.objective.sums:
+            raise InputError("A limit or a CVaR is built into the actor's first layer, so it needs rcai's own actor.")
+        kind = module.KIND if self.has_custom_actor else "network"
+        record = {"kind": kind, "activation": self.settings.activation, "precision": self.settings.precision}
+        return record | self.acting.record()
+
+    def findings(self, arrays: Mapping[str, np.ndarray]) -> tuple[Findings, ...]:
+        """Describe each finished agent, from their networks and policies [agents, ...]."""
+        return self.objective.findings(arrays)
+
+    def trial(self, actor: Weights, input_map: InputMap, key: Array, episodes: int) -> View:
+        """Play trial episodes, as `Trials.play` does."""
+        return play_trials(self.player, (actor, input_map), self.task_params, key, episodes)
+
+    @property
+    def most_trial_episodes(self) -> int:
+        return sys.maxsize
+
+    @property
+    def trial_episodes(self) -> int:
+        """How many episodes it plays beside those of training, to choose its policy."""
+        if self.selects_checkpoints:
+            return (checkpoints.KEPT + 1) * checkpoints.episodes_each(self.most_trial_episodes)
+        return self.objective.trial_episodes(self.most_trial_episodes)
+
+    # Helpers.
+
+    def units(self, learned: Learned) -> Units:
+        return self.normaliser.units(learned.normaliser)
+
+    def input_map(self, learned: Learned, goals: PyTree = None) -> InputMap:
+        return self.objective.input_map(learned.objective, self.normaliser.input_map(learned.normaliser), goals)
+
+    def acting_goals(self, learned: Learned, steps: int) -> PyTree:
+        """Return the objective's goal for each of so many steps, which the environments took in turn."""
+        goals = self.objective.acting_goals(learned.objective, self.units(learned), self.envs)
+        return jax.tree.map(lambda each: jnp.concatenate([each] * (steps // self.envs)), goals)
+
+    def maturity(self, iteration: Scalar) -> Scalar:
+        """Return `Hyper.maturity`."""
+        goes_on = self.traced.get("goes_on", bool(self.settings.started_from))
+        return jnp.where(goes_on, 1.0, iteration / self.traced["iterations"])
+
     def at_bound(self, actions: Array, counts: Array | None = None) -> Metrics:
+        """Report the share of continuous actions that lie at an end of their range."""
         if not isinstance(self.distribution, SquashedGaussian):
             return {}
         return {"at_bound": self.distribution.at_bound(actions).mean(-1).mean(where=counts)}
 
-    def maturity(self, iteration: Scalar) -> Scalar:
-        goes_on = self.traced.get("goes_on", bool(self.learner.settings.started_from))
-        return jnp.where(goes_on, 1.0, iteration / self.traced["iterations"])
-
-    def first_learned(self, key: Array) -> Learned:
-        return self.learner.init(key) | self.scaler.init() | self.follower.init()
-
-    def review(self, key: Array, iteration: Scalar, learned: Learned) -> Learned:
-        """`learned` as it enters this iteration. Reviews fall on the starts of blocks."""
-        if not self.follower.init():
-            return learned
-        interval = jnp.maximum(self.traced["iterations"] // (REVIEWS * self.block), 1) * self.block
-        is_due = (iteration > 0) & (iteration % interval == 0)
-        return self.cond(is_due, lambda: self.reviewed(key, iteration, learned), lambda: learned)
-
-    def reviewed(self, key: Array, iteration: Scalar, learned: Learned) -> Learned:
-        first = self.learner.init(jax.random.fold_in(jax.random.fold_in(key, _REVIEWING), iteration))
-        return self.follower.reviewed(learned, first, self.maturity(iteration))
-
-    def chases_luck(self) -> Scalar | bool:
-        """Whether its critics take their own errors for luck, as risk-seeking ones do."""
-        return self.traced["eta"] < 0
-
     def cond(self, condition: Scalar, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
-        """In `lockstep` both are computed."""
+        """Branch as `jax.lax.cond` does. In `lockstep` both sides are computed."""
         return choose(condition, if_true(), if_false()) if self.lockstep else jax.lax.cond(condition, if_true, if_false)
 
-    def update(self, iteration: Scalar, learned: Learned, batch: Transition, draw: Draw) -> tuple[Learned, Metrics]:
-        """Update in the networks' units, and report in the task's. `batch` is in the networks' already."""
-        settings = self.learner.settings
-        unit, offset = self.scaler.units(learned)
+    def _checkpoint(self, learned: Learned) -> Weights:
+        return self.input_map(learned).folded_into(learned.actor)
+
+    def _hyper(self, iteration: Scalar, learned: Learned) -> Hyper:
+        eta = self.traced["eta"]
+        unit, offset = self.units(learned)
         maturity = self.maturity(iteration)
-        epsilon = self.scaler.epsilon(learned, maturity, self.traced["eta"], self.traced["epsilon"])
+        epsilon_unit = unit * self.learner.epsilon_share * self.objective.epsilon_share(maturity)
         cosine = (1 + jnp.cos(jnp.pi * iteration / self.traced["iterations"])) / 2
         least_cost = None
-        if self.learner.parts.bounds_luck:
-            least_cost = jnp.where(self.chases_luck(), (learned["scales"].costs.low - offset) / unit, -jnp.inf)
-        hyper = Hyper(
-            eta=self.traced["eta"] * unit,
-            epsilon=epsilon / unit,
-            gamma=settings.gamma,
-            rate=settings.lr * (settings.lr_decay + (1 - settings.lr_decay) * cosine),
+        if learned.normaliser is not None:
+            # Risk-seeking critics take their errors for luck. So does a choice among actions that differ little.
+            overestimates = self.selects_checkpoints | (eta < 0)
+            least_cost = jnp.where(overestimates, (learned.normaliser.costs.low - offset) / unit, -jnp.inf)
+        return Hyper(
+            eta=eta * unit,
+            epsilon=self.normaliser.epsilon(epsilon_unit, maturity, eta, self.traced["epsilon"]) / unit,
+            gamma=self.settings.gamma,
+            rate=self.settings.lr * (self.settings.lr_decay + (1 - self.settings.lr_decay) * cosine),
             maturity=maturity,
             least_cost=least_cost,
             cond=self.cond,
         )
-        updated, reported = self.learner.update(hyper, learned, masking.with_masks(batch), draw)
-        self._check(learned, updated, reported)
 
-        reported = reported | {"epsilon": epsilon}
-        if "q" in reported:
-            steps_left = (self.horizon + 1) / 2 if settings.episodic else self.learner.steps_ahead
-            reported["q"] = reported["q"] * unit + offset * steps_left
-        if "critic_loss" in reported:
-            reported["critic_loss"] *= unit**self.learner.loss_power
-        return self.follower.paced(learned, learned | updated, maturity), reported
-
-    def _check(self, learned: Learned, updated: Learned, reported: Metrics) -> None:
+    def _check(self, networks: Networks, changed: Networks, reported: Metrics) -> None:
         """A user's learner gets plain words for the slips that JAX would report from deep inside its loop."""
-        for name, value in updated.items():
-            if name not in learned or jax.tree.map(jnp.shape, value) != jax.tree.map(jnp.shape, learned[name]):
+        for name, value in changed.items():
+            if name not in networks or jax.tree.map(jnp.shape, value) != jax.tree.map(jnp.shape, networks[name]):
                 raise InputError(f"update must return '{name}' in the form that init gives it.")
         if reported.keys() != set(self.learner.metrics):
             raise InputError(f"update reports {sorted(reported)}, but metrics names {sorted(self.learner.metrics)}.")
         for name, value in reported.items():
             if jnp.shape(value) != ():
                 raise InputError(f"The metric {name} must be one number, not an array of shape {jnp.shape(value)}.")
-            if name in RESERVED:
+            if name in metrics.RESERVED:
                 raise InputError(f"rcai logs a column {name} itself. Give the metric another name.")

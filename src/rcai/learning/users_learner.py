@@ -8,8 +8,8 @@ from typing import ParamSpec, TypeVar, get_origin
 
 from rcai.errors import InputError
 from rcai.learning import LEARNERS, settings
+from rcai.learning.actor_critic import CriticLearner
 from rcai.learning.learner import Learner
-from rcai.learning.learners.critics import CriticLearner
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, load_source
 from rcai.usercode.origins import blame
@@ -22,12 +22,13 @@ _MUTABLE = (list, dict, set)
 
 
 def learner_home(folder: Folder, variant: Variant) -> Path:
+    """Return the folder in which a variant keeps the copy of its learner's code."""
     return folder.home(variant.name) / "learner"
 
 
 def learner_source(folder: Folder, variant: Variant) -> Source | None:
     """The variant's copy of its learner's code, if that is a user's."""
-    expected = variant.settings.get("algo_hash")
+    expected = variant.config.algo_hash
     return None if expected is None else load_source(learner_home(folder, variant), expected)
 
 
@@ -66,7 +67,7 @@ def _check_settings(name: str, learner: type[Learner]) -> None:
             raise InputError(f"The setting {field} of {name} must be a number, a truth value, a text or a tuple.")
     built_in = {base for each in LEARNERS.values() for base in each.Settings.__mro__}
     nearest: type[settings.Settings] = next(base for base in learner.Settings.__mro__ if base in built_in)
-    for own in (base for base in learner.Settings.__mro__ if base not in built_in):
+    for added in (base for base in learner.Settings.__mro__ if base not in built_in):
         # A preset would override its new default without a word.
-        for field in sorted(inspect.get_annotations(own).keys() & nearest.model_fields.keys()):
+        for field in sorted(inspect.get_annotations(added).keys() & nearest.model_fields.keys()):
             raise InputError(f"{field} is a setting already. Leave it out of {name}, and give it as an option.")

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from rcai.errors import unknown
 from rcai.policies import KINDS
-from rcai.simulation.history import History
-from rcai.simulation.observations import Encoding
+from rcai.simulation.observations import Encoding, History
 from rcai.simulation.player import Decision, View
 from rcai.simulation.spaces import Actions, actions_from
 
@@ -23,7 +22,7 @@ Act = Callable[["Actor", "PyTree", View, "Array | None"], "Array"]
 
 @dataclass(frozen=True)
 class Actor:
-    """All of a saved policy but its arrays, as an `acting.Policy`. It is hashable, so it can key a compilation."""
+    """All of a saved policy but its arrays, as a `Policy`. It is hashable, so it can key a compilation."""
 
     kind: str
     rule: Act
@@ -45,14 +44,14 @@ class Actor:
     """The signals whose sums so far it reads, in that order."""
 
     @classmethod
-    def of(cls, record: Mapping[str, Any], own_kinds: Mapping[str, Act]) -> Actor:
-        """The actor in a variant's record of its policy. `own_kinds` are the kinds that its task defines."""
+    def of(cls, record: Mapping[str, Any], task_kinds: Mapping[str, Act]) -> Actor:
+        """The actor in a variant's record of its policy. `task_kinds` are the kinds that its task defines."""
         kind = record["kind"]
-        if kind not in own_kinds and kind not in KINDS:
+        if kind not in task_kinds and kind not in KINDS:
             raise unknown("kind of policy", kind, KINDS)
         return cls(
             kind=kind,
-            rule=own_kinds.get(kind) or pkgutil.resolve_name(KINDS[kind]),
+            rule=task_kinds.get(kind) or pkgutil.resolve_name(KINDS[kind]),
             obs_size=record["obs_size"],
             obs_shape=None if record["obs_shape"] is None else tuple(record["obs_shape"]),
             actions=actions_from(record["actions"]),

@@ -17,6 +17,8 @@ from rcai.simulation.player import View
 
 Weights = dict[str, PyTree]
 """A Flax module's `params`."""
+Networks = dict[str, PyTree]
+"""A learner's networks by name, and any other arrays that it keeps. A user's learner gets it as `learned`."""
 
 
 class MLP(nn.Module):

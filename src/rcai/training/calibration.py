@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Scalar
 
 from rcai import devices
-from rcai.learning.scaling import LAST_EPSILON, Scales
+from rcai.learning.auto.normalisation import LAST_EPSILON, Scales
 from rcai.learning.trainer import Trainer
 from rcai.simulation.player import AtRandom, Player, Total
-from rcai.simulation.simulator import Physics, Simulator
+from rcai.simulation.simulator import Simulator, TracedParameters
 from rcai.training.program import Inputs
 
 _STEPS = 25_000
@@ -24,29 +24,29 @@ _SEED = 0xCA11B
 
 
 def calibrate(trainer: Trainer, inputs: Inputs) -> dict[str, float]:
-    """The figures that a variant stores as `chosen`. One that is not finite is left out."""
+    """Return the figures that a variant stores as `chosen`. One that is not finite is left out."""
     episodes = min(max(_STEPS // trainer.horizon, _FEWEST_EPISODES), _MOST_EPISODES)
-    if trainer.simulator.task.on_host:
-        costs, unit = _on_host(trainer, inputs, episodes)
+    if trainer.simulator.task.is_gym:
+        costs, unit = _on_gym_task(trainer, inputs, episodes)
     else:
         program = _compiled(trainer.simulator, episodes)
-        totals, unit = devices.interruptibly(lambda: jax.device_get(program(inputs.own["physics"])))
+        totals, unit = devices.interruptibly(lambda: jax.device_get(program(inputs.per_agent["task_params"])))
         costs = totals.in_float64()
     with np.errstate(invalid="ignore"):
         figures = {"random_cost": costs.mean(), "random_cost_std": costs.std(), "step_scale": unit}
-    if trainer.learner.settings.algo_hash:  # a report cannot ask a user's learner, since it runs no stored code
+    if trainer.settings.algo_hash:  # a report cannot ask a user's learner, since it runs no stored code
         figures["takes_eta"] = trainer.learner.Settings.takes_eta
-    if trainer.learner.settings.auto:
-        figures["epsilon"] = inputs.own["epsilon"] or LAST_EPSILON * unit
+    if trainer.settings.auto:
+        figures["epsilon"] = inputs.per_agent["epsilon"] or LAST_EPSILON * unit
     return {"random_episodes": len(costs)} | {name: float(x) for name, x in figures.items() if math.isfinite(x)}
 
 
-def _on_host(trainer: Trainer, inputs: Inputs, episodes: int) -> tuple[np.ndarray, float]:
-    """What `_at_random` gives, from an eighth of the episodes, and from no more steps than an agent will take."""
+def _on_gym_task(trainer: Trainer, inputs: Inputs, episodes: int) -> tuple[np.ndarray, float]:
+    """Do as `_at_random` does, with an eighth of the episodes, and no more steps than an agent will take."""
     task: Any = trainer.simulator.task
-    conditions = task.conditions(trainer.simulator, inputs.own["physics"])
+    conditions = task.conditions(trainer.simulator, inputs.per_agent["task_params"])
     seen = task.sample(conditions, 2, 8 * math.ceil(episodes / 64), int(inputs.shared["steps"]))
-    for signal in trainer.acting.signals:
+    for signal in trainer.objective.signals:
         task.check_reports(signal, conditions)
 
     steps = np.concatenate(seen.costs)
@@ -57,18 +57,18 @@ def _on_host(trainer: Trainer, inputs: Inputs, episodes: int) -> tuple[np.ndarra
 
 
 @cache
-def _compiled(simulator: Simulator, episodes: int) -> Callable[[Physics], tuple[Total, Scalar]]:
+def _compiled(simulator: Simulator, episodes: int) -> Callable[[TracedParameters], tuple[Total, Scalar]]:
     return jax.jit(
         partial(_at_random, simulator, episodes), compiler_options=devices.compiler_options(devices.lanes()[0])
     )
 
 
-def _at_random(simulator: Simulator, episodes: int, physics: Physics) -> tuple[Total, Scalar]:
-    """The episodes' costs, and the scale of a step's."""
+def _at_random(simulator: Simulator, episodes: int, task_params: TracedParameters) -> tuple[Total, Scalar]:
+    """Return the episodes' costs, and the scale of a step's."""
     player = Player(simulator, AtRandom(simulator.task.actions))
     keys = jax.random.split(jax.random.key(_SEED), episodes)
-    plays, steps = jax.vmap(partial(player.episode, None, physics))(keys)
+    plays, steps = jax.vmap(partial(player.episode, None, task_params))(keys)
     costs = steps.cost.ravel()
     alive = steps.alive.ravel()
     early = jnp.broadcast_to(~alive.all(), alive.shape)
-    return plays.spent, jnp.asarray(Scales.empty(1).including(costs[:, None], costs, early, alive).units.unit)
+    return plays.spent, jnp.asarray(Scales.empty(1).update(costs[:, None], costs, early, alive).units.unit)

@@ -1,4 +1,4 @@
-"""An agent's state as named arrays, and back. The names are part of the storage format."""
+"""An agent's state as named arrays, and back. The names of what it has learned are part of the storage format."""
 
 from collections.abc import Callable
 
@@ -6,36 +6,27 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from rcai.learning.environments import Spares
-from rcai.learning.gym_player import Queue
-from rcai.learning.learner import Trainable
-from rcai.learning.off_policy import Experience, HostExperience
-from rcai.learning.scaling import Learned, Moments, Scales
-from rcai.learning.trainer import AgentState
-from rcai.simulation.player import Play, Total
-from rcai.simulation.simulator import Episode
+from rcai.learning.auto.adaptation import Adaptation
+from rcai.learning.objectives.cvar import RecentCosts
+from rcai.learning.objectives.lagrangian import DualState
+from rcai.learning.trainer import Learned
 from rcai.store.batches import Arrays
 from rcai.training.program import Carry
 
 _NAMES: dict[type, tuple[str, ...]] = {
-    Carry: ("state", "tally", "finite"),
-    AgentState: ("learned", "experience"),
-    Trainable: ("weights", "moments"),
-    Scales: ("inputs", "costs", "ends_early"),
-    Moments: ("rows", "mean", "variance", "low", "high"),
-    Experience: ("buffer", "", ""),
-    HostExperience: ("buffer", "queues"),
-    Queue: ("rows", "count", "episodes", "extremes"),
-    Play: ("episode", "memory", "", "over", "sums", "history"),
-    Total: ("episode_cost", "episode_cost_rest"),
-    Spares: ("spare", "spare_spent"),
-    Episode: ("state", "obs", "time", "drawn", "pending", "mask"),
+    Learned: ("", "scales", "", "lately", "earlier"),
+    Adaptation: ("scales", "opening", "excess_cuts", "afresh_at", "reach"),
+    RecentCosts: tuple(f"recent_episodes.{name}" for name in ("count", "mean", "variance")),
+    DualState: tuple(f"market.{name}" for name in ("centres", "budgets", "recent", "steps", "met", "iteration")),
 }
-"""The stored names of rcai's tuples, by position, so that an attribute can be renamed. A dictionary's are its keys."""
+"""The stored names of the tuples whose fields are called otherwise. Any other field or key is stored under its name.
+
+`--from` reads the names within `Learned`. So a tuple in there needs a line here before a field of it is renamed.
+"""
 
 
 def map_named(function: Callable[[str, PyTree], PyTree], tree: PyTree, *prefix: str) -> PyTree:
-    """`tree`, with function(stored name, leaf) for each leaf."""
+    """Replace each leaf of `tree` by function(stored name, leaf)."""
     if type(tree) in _NAMES:
         parts = zip(_NAMES[type(tree)], tree, strict=True)
         return type(tree)(*(map_named(function, part, *prefix, name) for name, part in parts))
@@ -50,13 +41,14 @@ def map_named(function: Callable[[str, PyTree], PyTree], tree: PyTree, *prefix: 
 
 
 def named(tree: PyTree) -> Arrays:
+    """Return the leaves of `tree` by their stored names."""
     found: Arrays = {}
     map_named(found.setdefault, tree)
     return found
 
 
 def restored(shapes: Carry, saved: Arrays) -> Carry:
-    """Agents [count, ...] from their saved arrays. `shapes` are one agent's."""
+    """Rebuild agents [count, ...] from their saved arrays. `shapes` are one agent's."""
     count = len(saved["finite"])
 
     def leaf(name: str, like: Array) -> PyTree:
@@ -68,9 +60,10 @@ def restored(shapes: Carry, saved: Arrays) -> Carry:
 
 
 def networks(learned: Learned) -> Arrays:
-    """What a finished agent keeps for `--from`: all that it has learned, less the optimiser's moments."""
+    """Return what a finished agent keeps for `--from`: all that it has learned, less the optimiser's moments."""
     return {name: array for name, array in named(learned).items() if ".moments." not in name}
 
 
 def is_key(array: Array) -> bool:
+    """Whether the array holds random keys, which are stored as their bits."""
     return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))

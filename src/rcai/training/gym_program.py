@@ -13,15 +13,14 @@ from jaxtyping import PyTree
 
 from rcai import devices
 from rcai.learning.gym_player import compiled
-from rcai.learning.scaling import Learned
-from rcai.learning.trainer import Trainer
+from rcai.learning.trainer import Learned, Trainer
 from rcai.policies.networks import Weights
 from rcai.training.program import Carry, Inputs, Numbers, finish_agent, keys_of, start_agent
 
 
 @dataclass(frozen=True)
-class HostProgram:
-    """What a `WaveProgram` does, for a wave of one agent. It works on a copy of the wave, which so stays whole."""
+class GymProgram:
+    """A `WaveProgram` for one agent of a Gym task. It works on a copy of the wave, so the wave stays whole."""
 
     trainer: Trainer
     device: jax.Device
@@ -31,25 +30,23 @@ class HostProgram:
     def block(self) -> int:
         return self.trainer.block
 
-    def start(self, own: Numbers, shared: Numbers) -> Carry:
+    def start(self, per_agent: Numbers, shared: Numbers) -> Carry:
         with jax.default_device(self.device):
-            return _as_wave(compiled(self.trainer, start_agent, _of_agent(own), shared))
+            return _as_wave(compiled(self.trainer, start_agent, _of_agent(per_agent), shared))
 
-    def run(self, wave: Carry, own: Numbers, shared: Numbers, start: int, stop: int) -> Carry:
-        own = _of_agent(own)
+    def run(self, wave: Carry, per_agent: Numbers, shared: Numbers, start: int, stop: int) -> Carry:
+        per_agent = _of_agent(per_agent)
         state, tally, finite = _of_agent(wave)
         with self._uncompiled():
-            _, key = compiled(self.trainer, _both_keys, own["seed"])
-            state, tally = self.trainer.given(own, shared).advance(key, state, tally, start, stop)
+            _, key = compiled(self.trainer, _both_keys, per_agent["seed"])
+            state, tally = self.trainer.given(per_agent, shared).advance(key, state, tally, start, stop)
         numbers = jax.tree.leaves((state.learned, tally["cost"]))
         return _as_wave(Carry(state, tally, finite & all(np.isfinite(each).all() for each in numbers)))
 
-    def finish(self, learned: Learned, own: Numbers, shared: Numbers) -> Weights:
-        arguments = jax.device_put(_of_agent(learned), self.device), _of_agent(own), shared
+    def finish(self, learned: Learned, per_agent: Numbers, shared: Numbers) -> Weights:
+        arguments = jax.device_put(_of_agent(learned), self.device), _of_agent(per_agent), shared
         with self._uncompiled():
-            if self.trainer.plays_to_finish:
-                return _as_wave(finish_agent(self.trainer, *arguments))
-            return _as_wave(compiled(self.trainer, finish_agent, *arguments))
+            return _as_wave(finish_agent(self.trainer, *arguments))
 
     @contextmanager
     def _uncompiled(self) -> Iterator[None]:
@@ -72,10 +69,9 @@ def _as_wave(agent: PyTree) -> PyTree:
 
 
 def forecast(trainer: Trainer, inputs: Inputs, agents: int) -> str:
-    """The end of a run's title. It counts the episodes on which a trainer chooses its policy too."""
-    task: Any = trainer.simulator.task
+    """Return the end of a run's title. It counts the episodes on which a trainer chooses its policy too."""
     trainer = trainer.given(*inputs)
     steps = int(inputs.shared["iterations"]) * trainer.stride + trainer.trial_episodes * trainer.horizon
-    seconds = task.findings.step_seconds
+    seconds = trainer.simulator.task.info.step_seconds or 0.0
     total = timedelta(seconds=math.ceil(steps * seconds * math.ceil(agents / len(devices.core_lanes()))))
     return f", where the task's steps alone take about {total} ({1000 * seconds:.2g} ms each)"

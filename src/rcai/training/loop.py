@@ -1,4 +1,4 @@
-"""The host's loop over batches that train side by side: run a compiled chunk, then log, report and checkpoint."""
+"""The outer loop over batches that train side by side: run a compiled chunk, then log, report and checkpoint."""
 
 import dataclasses
 import itertools
@@ -20,10 +20,9 @@ from rcai.learning.edition import edition
 from rcai.learning.trainer import Trainer
 from rcai.store.batches import Arrays, Batch, BatchStore
 from rcai.training import checkpoint, lineage
-from rcai.training.gym_program import HostProgram
+from rcai.training.gym_program import GymProgram
 from rcai.training.program import Carry, Inputs, Signature, WaveProgram, agent_shapes, compile_program
-from rcai.training.twins import Twins
-from rcai.training.waves import Waves
+from rcai.training.waves import Twins, Waves
 
 T = TypeVar("T")
 
@@ -47,18 +46,20 @@ class Snapshot(NamedTuple):
     iteration: int
     waves: list[Carry]
     steps: tuple[int, ...]
-    """Those at which the log has a column."""
+    """The steps at which the log has a column."""
     log: Arrays
     diverged_at: np.ndarray
 
 
 OnRow = Callable[[int, Arrays], None]
-"""Gets the step, and each metric of every agent."""
+"""A function that gets the step, and each metric of every agent."""
 OnChunk = Callable[[float, float], None]
-"""Gets the share done, and the latest mean cost."""
+"""A function that gets the share done, and the latest mean cost."""
 
 
 class Run:
+    """The training of some batches, from their start or from their checkpoints."""
+
     def __init__(self, members: Sequence[Member], trainer: Trainer, lanes: list[jax.Device]) -> None:
         self.members = members
         self.trainer = trainer
@@ -66,17 +67,17 @@ class Run:
         self.shared = members[0].inputs.shared
         self.iterations = int(self.shared["iterations"])
 
-        own = [member.inputs.of(*agent).own for member in members for agent in member.batch.agents]
-        self.etas = np.array([each["eta"] for each in own], np.float64)
-        self.waves = Waves(len(own), self.first.width, lanes)
-        self.own = self.waves.scatter(jax.tree.map(lambda *each: np.stack(each), *own))
-        self.twins = Twins.among(own, trainer, self.iterations, self.first.width)
+        per_agent = [member.inputs.of(*agent).per_agent for member in members for agent in member.batch.agents]
+        self.etas = np.array([each["eta"] for each in per_agent], np.float64)
+        self.waves = Waves(len(per_agent), self.first.width, lanes)
+        self.per_agent = self.waves.scatter(jax.tree.map(lambda *each: np.stack(each), *per_agent))
+        self.twins = Twins.among(per_agent, trainer, self.iterations, self.first.width)
         self.signature = Signature.of(trainer, members[0].inputs)
-        self.programs: list[WaveProgram | HostProgram] = [
-            HostProgram(trainer, lane)
-            if trainer.simulator.task.on_host
+        self.programs: list[WaveProgram | GymProgram] = [
+            GymProgram(trainer, lane)
+            if trainer.simulator.task.is_gym
             else compile_program(self.signature, lane, self.first.width)
-            for lane in lanes[: len(self.own)]
+            for lane in lanes[: len(self.per_agent)]
         ]
         self.now = self._restored() if self.first.steps else self._started()
 
@@ -89,7 +90,7 @@ class Run:
         try:
             self._train(on_chunk, on_row)
             learned = [wave.state.learned for wave in self.now.waves]
-            policies = self._each(lambda program, i: program.finish(learned[i], self.own[i], self.shared))
+            policies = self._each(lambda program, i: program.finish(learned[i], self.per_agent[i], self.shared))
         except (KeyboardInterrupt, SystemExit):
             self._stopped = True
             with self._advancing if self.programs[0].consumes else nullcontext():
@@ -121,19 +122,19 @@ class Run:
                 seconds = _timed(self._checkpoint)
                 checkpoint_due = time.monotonic() + max(CHECKPOINT_SECONDS, seconds / CHECKPOINT_SHARE)
 
-    def _each(self, work: Callable[[WaveProgram | HostProgram, int], T], numbers: Sequence[int] = ()) -> list[T]:
-        """work(program, number) of these waves, or of all."""
+    def _each(self, work: Callable[[WaveProgram | GymProgram, int], T], numbers: Sequence[int] = ()) -> list[T]:
+        """Call work(program, number) for these waves, or for all."""
         programs = self.programs
-        numbers = numbers or range(len(self.own))
+        numbers = numbers or range(len(self.per_agent))
         return devices.in_lanes(lambda i: work(programs[i % len(programs)], i), numbers, len(programs))
 
     def _advance(self, stop: int, logs: bool) -> None:
         now = self.now
 
-        def advanced(program: WaveProgram | HostProgram, i: int) -> Carry:
-            if isinstance(program, HostProgram) and now.diverged_at[i]:  # it would reset its task at every step
+        def advanced(program: WaveProgram | GymProgram, i: int) -> Carry:
+            if isinstance(program, GymProgram) and now.diverged_at[i]:  # it would reset its task at every step
                 return now.waves[i]
-            return program.run(now.waves[i], self.own[i], self.shared, now.iteration, stop)
+            return program.run(now.waves[i], self.per_agent[i], self.shared, now.iteration, stop)
 
         with self._advancing:
             if not self._stopped:
@@ -156,8 +157,8 @@ class Run:
         return Snapshot(now.iteration, waves, (*now.steps, step), log, diverged_at)
 
     def _started(self) -> Snapshot:
-        waves = self._each(lambda program, i: program.start(self.own[i], self.shared))
-        if self.trainer.learner.settings.started_from:
+        waves = self._each(lambda program, i: program.start(self.per_agent[i], self.shared))
+        if self.trainer.settings.started_from:
             parents = _joined([lineage.parent_networks(store, batch.agents) for store, batch, _ in self.members])
             for i, given in enumerate(self.waves.scatter(parents)):
                 learned = checkpoint.map_named(given.get, waves[i].state.learned)
@@ -189,14 +190,16 @@ class Run:
                 diverged_at=tuple(now.diverged_at[rows].tolist()),
                 code=tuple(dict.fromkeys([*batch.code, edition(self.trainer.learner_class)])),
             )
-            own = jax.tree.map(operator.itemgetter(rows), groups | {"log": now.log})
+            arrays = jax.tree.map(operator.itemgetter(rows), groups | {"log": now.log})
             if finished:
-                record = dataclasses.replace(record, findings=self.trainer.findings(own["networks"] | own["policy"]))
-            own["log"]["step"] = np.array(now.steps, np.int64)
-            store.save(record, **own)
+                record = dataclasses.replace(
+                    record, findings=self.trainer.findings(arrays["networks"] | arrays["policy"])
+                )
+            arrays["log"]["step"] = np.array(now.steps, np.int64)
+            store.save(record, **arrays)
 
     def _rows(self) -> Iterator[slice]:
-        """Those of each member."""
+        """Return the rows of each member's agents."""
         ends = itertools.accumulate((len(member.batch.agents) for member in self.members), initial=0)
         return itertools.starmap(slice, itertools.pairwise(ends))
 

@@ -15,31 +15,15 @@ from jaxtyping import Array, PyTree, PyTreeDef, Scalar
 
 from rcai import devices
 from rcai.learning import metrics
+from rcai.learning.assembly import loop_for, trainer_for
 from rcai.learning.learner import Learner
-from rcai.learning.learners.best import Best, BestTrainer
-from rcai.learning.learners.critics import CriticLearner
-from rcai.learning.learners.pathwise import Pathwise, PathwiseTrainer
-from rcai.learning.objectives.cvar import BudgetTrainer, StaticCVaR
-from rcai.learning.objectives.limited import LimitTrainer
-from rcai.learning.off_policy import OffPolicyTrainer
-from rcai.learning.on_policy import OnPolicyTrainer
-from rcai.learning.scaling import Learned
-from rcai.learning.settings import RSACSettings, Settings, Values
-from rcai.learning.trainer import AgentState, Trainer
-from rcai.learning.wavering import WaveringTrainer, may_waver
+from rcai.learning.settings import Settings, Values
+from rcai.learning.trainer import AgentState, Learned, Trainer
 from rcai.policies.networks import Weights
 from rcai.simulation.simulator import prepare
 from rcai.simulation.task import Task
 
 _FINISHING = 2**31  # sets the episodes on which a trainer tunes its policy apart from those that it trains on
-_TRAINERS: dict[type, type[Trainer]] = {
-    Best: BestTrainer,
-    Pathwise: PathwiseTrainer,
-    StaticCVaR: BudgetTrainer,
-    CriticLearner: OffPolicyTrainer,
-    Learner: OnPolicyTrainer,
-}
-"""A learner gets the trainer of its nearest base class."""
 
 Numbers = dict[str, PyTree]
 
@@ -47,41 +31,39 @@ Numbers = dict[str, PyTree]
 class Inputs(NamedTuple):
     """The arguments of a compiled program. A new value of any of them needs no new compilation."""
 
-    own: Numbers
-    """The values that differ between agents: `seed`, `eta`, `physics` and the traced settings."""
+    per_agent: Numbers
+    """The values that differ between agents: `seed`, `eta`, `task_params` and the traced settings."""
     shared: Numbers
     """The values that a wave shares: `iterations` and the shared settings."""
 
+    @property
+    def own(self) -> Numbers:  # OLD
+        return self.per_agent
+
     def of(self, eta: float, seed: int) -> "Inputs":
-        return self._replace(own=self.own | {"eta": np.float32(eta), "seed": np.uint32(seed)})
+        """Return the inputs of one agent."""
+        return self._replace(per_agent=self.per_agent | {"eta": np.float32(eta), "seed": np.uint32(seed)})
 
 
 def build(learner_class: type[Learner], settings: Settings, task: Task) -> tuple[Trainer, Inputs]:
     """Split a variant's settings into those that shape the program and those that are its inputs."""
-    simulator, physics = prepare(task, settings.env_params | {"action_noise": settings.action_noise})
+    simulator, task_params = prepare(task, settings.env_params | {"action_noise": settings.action_noise})
     ranges = tuple((name, low, high) for name, (low, high) in settings.randomize.items())
     simulator = dataclasses.replace(simulator, training=True, randomize=ranges, redraw_every=settings.redraw_every)
-    trainer_class = _trainer_class(learner_class, settings, simulator.task)
-    trainer = trainer_class(learner_class, simulator, tuple(settings.fixed().items()))
+    trainer = trainer_for(learner_class, settings, simulator)
 
     roles = {name: declaration.role for name, declaration in settings.declarations().items()}
-    own: Numbers = {name: np.float32(value or 0) for name, value in settings if roles[name] == "traced"}
+    per_agent: Numbers = {name: np.float32(value or 0) for name, value in settings if roles[name] == "traced"}
     shared = {name: np.int32(value) for name, value in settings if roles[name] == "shared"}
     shared["iterations"] = np.int32(math.ceil(settings.steps / trainer.stride))
-    return trainer, Inputs(own | {"physics": physics}, shared).of(0.0, 0)
+    return trainer, Inputs(per_agent | {"task_params": task_params}, shared).of(0.0, 0)
 
 
-def settings_for(learner_class: type[Learner], settings: Settings, task: Task) -> Values:
-    """The settings that follow from the task. A task that the learner cannot train on is refused."""
-    return _trainer_class(learner_class, settings, task).settings_for(*prepare(task, settings.env_params))
-
-
-def _trainer_class(learner_class: type[Learner], settings: Settings, task: Task) -> type[Trainer]:
-    if isinstance(settings, RSACSettings) and settings.limit:
-        return LimitTrainer
-    if may_waver(settings, task):
-        return WaveringTrainer
-    return next(_TRAINERS[base] for base in learner_class.__mro__ if base in _TRAINERS)
+def settings_for(learner_class: type[Learner], task: Task, env_params: Values) -> Values:
+    """Return the settings that follow from the task. A task that the learner cannot train on is refused."""
+    if isinstance(task, Settings):  # OLD
+        task, env_params = env_params, task.env_params
+    return loop_for(learner_class).settings_for(*prepare(task, env_params))
 
 
 class Carry(NamedTuple):
@@ -93,34 +75,41 @@ class Carry(NamedTuple):
 
 
 def keys_of(trainer: Trainer, seed: Scalar) -> Array:
-    """Keys for initialisation and for training. Agents that go on from a variant do not repeat its numbers."""
+    """Return keys for initialisation and for training. Agents that go on from a variant do not repeat its numbers."""
     key = jax.random.key(seed)
-    if parent := trainer.learner.settings.started_from:
+    if parent := trainer.settings.started_from:
         key = jax.random.fold_in(key, int(parent[:7], 16))
     return jax.random.split(key)
 
 
-def start_agent(trainer: Trainer, own: Numbers, shared: Numbers) -> Carry:
-    key, _ = keys_of(trainer, own["seed"])
+def start_agent(trainer: Trainer, per_agent: Numbers, shared: Numbers) -> Carry:
+    """Make a new agent."""
+    key, _ = keys_of(trainer, per_agent["seed"])
     tally = jax.tree.map(jnp.asarray, metrics.empty(trainer.metrics))
-    return Carry(trainer.given(own, shared).init(key), tally, jnp.array(True))
+    return Carry(trainer.given(per_agent, shared).init(key), tally, jnp.array(True))
 
 
-def advance_agent(trainer: Trainer, carry: Carry, own: Numbers, shared: Numbers, start: Scalar, stop: Scalar) -> Carry:
-    _, key = keys_of(trainer, own["seed"])
-    state, tally = trainer.given(own, shared).advance(key, carry.state, carry.tally, start, stop)
+def advance_agent(
+    trainer: Trainer, carry: Carry, per_agent: Numbers, shared: Numbers, start: Scalar, stop: Scalar
+) -> Carry:
+    """Run an agent's iterations `start` to `stop`, and note whether it has diverged."""
+    _, key = keys_of(trainer, per_agent["seed"])
+    state, tally = trainer.given(per_agent, shared).advance(key, carry.state, carry.tally, start, stop)
     numbers = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves((state.learned, tally["cost"]))])
     return Carry(state, tally, carry.finite & jnp.isfinite(numbers).all())
 
 
-def rehearse_agent(trainer: Trainer, carry: Carry, own: Numbers, shared: Numbers) -> tuple[AgentState, metrics.Tally]:
-    """One iteration, for tracing a user's learner on any kind of task."""
-    return trainer.given(own, shared).rehearse(keys_of(trainer, own["seed"])[1], carry.state, carry.tally)
+def rehearse_agent(
+    trainer: Trainer, carry: Carry, per_agent: Numbers, shared: Numbers
+) -> tuple[AgentState, metrics.Tally]:
+    """Run one iteration, for tracing a user's learner on any kind of task."""
+    return trainer.given(per_agent, shared).rehearse(keys_of(trainer, per_agent["seed"])[1], carry.state, carry.tally)
 
 
-def finish_agent(trainer: Trainer, learned: Learned, own: Numbers, shared: Numbers) -> Weights:
-    key, _ = keys_of(trainer, own["seed"])
-    return trainer.given(own, shared).policy(jax.random.fold_in(key, _FINISHING), learned)
+def finish_agent(trainer: Trainer, learned: Learned, per_agent: Numbers, shared: Numbers) -> Weights:
+    """Return the policy of an agent that has finished."""
+    key, _ = keys_of(trainer, per_agent["seed"])
+    return trainer.given(per_agent, shared).policy(jax.random.fold_in(key, _FINISHING), learned)
 
 
 class Signature(NamedTuple):
@@ -157,32 +146,35 @@ class WaveProgram:
     """If set, one call of `advance` may not cross a multiple of this many iterations."""
     consumes: ClassVar[bool] = True
 
-    def run(self, wave: Carry, own: Numbers, shared: Numbers, start: int, stop: int) -> Carry:
-        """Run iterations `start` to `stop`. The calls queue up on the device, and the host waits for none of them."""
+    def run(self, wave: Carry, per_agent: Numbers, shared: Numbers, start: int, stop: int) -> Carry:
+        """Run iterations `start` to `stop`. The calls queue up on the device, and Python waits for none of them."""
         inner = range((start // self.block + 1) * self.block, stop, self.block) if self.block else ()
         for first, last in itertools.pairwise((start, *inner, stop)):
-            wave = self.advance(wave, own, shared, np.int32(first), np.int32(last))
+            wave = self.advance(wave, per_agent, shared, np.int32(first), np.int32(last))
         return wave
 
 
 def runs_in_lockstep(trainer: Trainer, device: jax.Device) -> bool:
     """A Gym task never does, since its updates run on the CPU."""
-    return devices.runs_in_lockstep(device) and not trainer.simulator.task.on_host
+    return devices.runs_in_lockstep(device) and not trainer.simulator.task.is_gym
 
 
 def lower_advance(signature: Signature, device: jax.Device, width: int) -> jax.stages.Lowered:
     """Trace `advance_agent` for a wave, with the loop that suits the device."""
-    own, shared = signature.inputs
+    per_agent, shared = signature.inputs
     trainer = dataclasses.replace(signature.trainer, lockstep=runs_in_lockstep(signature.trainer, device))
     carry = agent_shapes(signature)
     of_all = shared, np.int32(0), np.int32(0)
-    return devices.lower_for_wave(partial(advance_agent, trainer), device, width, (carry, own), of_all, donate=True)
+    return devices.lower_for_wave(
+        partial(advance_agent, trainer), device, width, (carry, per_agent), of_all, donate=True
+    )
 
 
 @cache
 def compile_program(signature: Signature, device: jax.Device, width: int) -> WaveProgram:
+    """Compile the program of a wave of `width` agents."""
     trainer = signature.trainer
-    own, shared = signature.inputs
+    per_agent, shared = signature.inputs
 
     def together() -> WaveProgram:
         """Tracing holds Python's lock and compiling does not, so the small programs follow while the loop compiles."""
@@ -190,11 +182,11 @@ def compile_program(signature: Signature, device: jax.Device, width: int) -> Wav
         with ThreadPoolExecutor(1) as pool:
             lowered = lower_advance(signature, device, width)
             advance = pool.submit(lowered.compile, devices.compiler_options(device))
-            start = devices.lower_for_wave(partial(start_agent, trainer), device, width, (own,), (shared,)).compile(
-                devices.compiler_options(device, brief=True)
-            )
+            start = devices.lower_for_wave(
+                partial(start_agent, trainer), device, width, (per_agent,), (shared,)
+            ).compile(devices.compiler_options(device, brief=True))
             finish = devices.compile_for_wave(
-                partial(finish_agent, trainer), device, width, (carry.state.learned, own), (shared,)
+                partial(finish_agent, trainer), device, width, (carry.state.learned, per_agent), (shared,)
             )
             block = trainer.block if runs_in_lockstep(trainer, device) else None
             return WaveProgram(start, advance.result(), finish, block)

@@ -15,16 +15,16 @@ import numpy as np
 from jaxtyping import Array, Float, Scalar
 
 from rcai.learning import metrics
-from rcai.learning.learner import Trainable
-from rcai.learning.learners import smoothness
+from rcai.learning.gym_loops import loop_on
+from rcai.learning.learner import Learner, Trainable
 from rcai.learning.learners.one_spread import OneSpreadLearner
-from rcai.learning.learners.pathwise import Pathwise, PathwiseTrainer
+from rcai.learning.learners.pathwise import Pathwise, PathwiseTrainer, obstacle
 from rcai.learning.learners.ppo import PPO
 from rcai.learning.learners.rsac import RSAC
 from rcai.learning.metrics import Tally
+from rcai.learning.objectives.objective import Findings
 from rcai.learning.off_policy import OffPolicyTrainer
 from rcai.learning.on_policy import OnPolicyTrainer
-from rcai.learning.scaling import Learned
 from rcai.learning.settings import (
     STAGES,
     WITH_GRADIENT,
@@ -34,10 +34,10 @@ from rcai.learning.settings import (
     ReplaySettings,
     Values,
 )
-from rcai.learning.trainer import AgentState, Findings, Trainer
+from rcai.learning.trainer import AgentState, Learned, Trainer
 from rcai.risk import entropic_risk
 from rcai.simulation.player import Total
-from rcai.simulation.simulator import Physics, Simulator, choose
+from rcai.simulation.simulator import Simulator, TracedParameters, choose
 
 GOING_ON = 0.3
 """A stage that starts from a trained actor has this share of its learner's rate."""
@@ -53,36 +53,41 @@ class Best(RSAC):
 
 
 class Contest(NamedTuple):
+    """What `best` drops when its training ends."""
+
     states: dict[str, AgentState]
-    """Of each learner's latest stage."""
+    """The state of each learner's latest stage."""
     costs: Float[Array, " episodes"]
-    """Those of the best policy so far, on the trial episodes."""
+    """The costs of the best policy so far, on the trial episodes."""
 
 
 class BestTrainer(Trainer[Best]):
+    """What it has learned is the best actor so far with its normaliser, and the `risks` of the stages."""
+
     @classmethod
-    def settings_for(cls, simulator: Simulator, physics: Physics) -> Values:
-        return {"stages": WITHOUT_GRADIENT if smoothness.obstacle(simulator, physics) else WITH_GRADIENT}
+    def settings_for(cls, simulator: Simulator, task_params: TracedParameters) -> Values:
+        return {"stages": WITHOUT_GRADIENT if obstacle(simulator, task_params) else WITH_GRADIENT}
 
     @property
     def stages(self) -> tuple[str, ...]:
-        return self.learner.settings.stages
+        return self.settings.stages
 
     @cached_property
     def trainers(self) -> dict[str, Trainer]:
-        """One for each learner among the stages."""
+        """A trainer for each learner among the stages."""
 
-        def on_episodes(trainer_class: type[Trainer], learner_class: type[OneSpreadLearner]) -> Trainer:
+        def trainer(loop: type[Trainer], learner_class: type[Learner], **static: object) -> Trainer:
+            parts = learner_class, self.objective_class, self.normaliser_class, self.simulator
+            return loop_on(self.simulator, loop)(*parts, tuple((dict(self.static) | static).items())).given(self.traced)
+
+        def on_episodes(loop: type[Trainer], learner_class: type[OneSpreadLearner]) -> Trainer:
             model = cast(type[LargeBatchSettings], learner_class.Settings)
-            static = dict(self.static) | {
-                "batch_size": model.episodes(self.horizon, self.simulator.task.on_host),
-                "tail": None,
-            }
+            episodes = model.episodes(self.horizon, self.simulator.task.is_gym)
             rates = {"lr": model.presets["auto"]["lr"], "lr_decay": model.model_fields["lr_decay"].default}
-            return trainer_class(learner_class, self.simulator, tuple(static.items())).given(self.traced, rates)
+            return trainer(loop, learner_class, batch_size=episodes, tail=None).given(rates)
 
         every = {
-            "rsac": OffPolicyTrainer(RSAC, self.simulator, self.static).given(self.traced),
+            "rsac": trainer(OffPolicyTrainer, RSAC),
             "ppo": on_episodes(OnPolicyTrainer, PPO),
             "pathwise": on_episodes(PathwiseTrainer, Pathwise),
         }
@@ -107,8 +112,8 @@ class BestTrainer(Trainer[Best]):
     @property
     def _trials(self) -> int:
         """The episodes on which each stage's policy is tried."""
-        block = 2 if self.simulator.task.on_host else 16
-        return block * math.ceil(self.learner.settings.trial_steps / self.horizon / block)
+        block = 2 if self.simulator.task.is_gym else 16
+        return block * math.ceil(self.settings.trial_steps / self.horizon / block)
 
     @property
     def trial_episodes(self) -> int:
@@ -116,7 +121,7 @@ class BestTrainer(Trainer[Best]):
 
     def init(self, key: Array) -> AgentState:
         states = {name: trainer.init(key) for name, trainer in self.trainers.items()}
-        learned = _candidate(states["rsac"].learned) | {"risks": jnp.full(len(self.stages), FAILED)}
+        learned = _with_risks(_candidate(states["rsac"].learned), jnp.full(len(self.stages), FAILED))
         return AgentState(learned, Contest(states, jnp.full(self._trials, jnp.nan)))
 
     def advance(
@@ -153,12 +158,12 @@ class BestTrainer(Trainer[Best]):
 
     @property
     def _lengths(self) -> Array:
-        """Each stage's own iterations."""
+        """The iterations of each stage."""
         strides = np.array([self.trainers[STAGES[name].learner].stride for name in self.stages])
         return jnp.ceil(self.traced["steps"] * self._shares / (self._shares.sum() * strides)).astype(jnp.int32)
 
     def _reached(self, iteration: Scalar) -> Array:
-        """How many of its own iterations each stage has done by then."""
+        """Return how many of its iterations each stage has done by then."""
         shares = self._shares
         done = (iteration / self.traced["iterations"] * shares.sum() - (shares.cumsum() - shares)) / shares
         is_over = (done >= 1) | (iteration == self.traced["iterations"])
@@ -169,37 +174,37 @@ class BestTrainer(Trainer[Best]):
     def _train(
         self, name: str, key: Array, stage: Scalar, first: Scalar, last: Scalar, state: AgentState
     ) -> tuple[AgentState, Learned]:
-        """Some iterations of a stage, and its policy after them."""
+        """Run some iterations of a stage, and return its policy after them too."""
         best, contest = state
-        trainer = self.trainers[name].given(self.trainers[name].traced, {"iterations": self._lengths[stage]})
-        own = contest.states[name]
+        trainer = self.trainers[name].given({"iterations": self._lengths[stage]})
+        agent = contest.states[name]
         if isinstance(learner := trainer.learner, OneSpreadLearner):
             goes_on = jnp.array([STAGES[each].goes_on for each in self.stages])[stage]
-            trainer = trainer.given(
-                trainer.traced, {"goes_on": goes_on, "lr": trainer.traced["lr"] * jnp.where(goes_on, GOING_ON, 1.0)}
-            )
+            rate = trainer.traced["lr"] * jnp.where(goes_on, GOING_ON, 1.0)
+            trainer = trainer.given({"goes_on": goes_on, "lr": rate})
 
             def started() -> Learned:
-                fresh = trainer.init(key).learned
-                adopted = {"actor": learner.adopted(best["actor"].weights), "scales": best["scales"].settled()}
-                return choose(goes_on, fresh | adopted, fresh)
+                fresh = trainer.first_learned(key)
+                networks = fresh.networks | {"actor": learner.adopted(best.actor)}
+                return choose(goes_on, fresh._replace(networks=networks, normaliser=best.normaliser.frozen()), fresh)
 
-            own = own._replace(learned=jax.lax.cond(first == 0, started, lambda: own.learned))
-        own, _ = trainer.advance(key, own, jax.tree.map(jnp.asarray, metrics.empty(trainer.metrics)), first, last)
-        return AgentState(best, contest._replace(states=contest.states | {name: own})), _candidate(own.learned)
+            agent = agent._replace(learned=jax.lax.cond(first == 0, started, lambda: agent.learned))
+        agent, _ = trainer.advance(key, agent, jax.tree.map(jnp.asarray, metrics.empty(trainer.metrics)), first, last)
+        return AgentState(best, contest._replace(states=contest.states | {name: agent})), _candidate(agent.learned)
 
     def _judge(
         self, key: Array, stage: Scalar, candidate: Learned, state: AgentState, tally: Tally
     ) -> tuple[AgentState, Tally]:
-        """All stages meet the same episodes. No evaluation uses them."""
+        """Keep a stage's policy if it is the best so far. All stages meet the same trial episodes."""
         best, contest = state
-        costs = self.trial((candidate["actor"].weights, self.scaler.input_map(candidate)), key, self._trials).spent
+        costs = self.trainers["rsac"].trial(candidate.actor, self.input_map(candidate), key, self._trials).spent
 
         risk = entropic_risk(costs, self.traced["eta"])
         is_sound = jnp.isfinite(jnp.concatenate([x.ravel() for x in jax.tree.leaves((candidate, costs))])).all()
         risk = jnp.where(is_sound, risk, FAILED)
-        wins = risk < best["risks"].min()
-        best = choose(wins, best | candidate, best) | {"risks": jnp.asarray(best["risks"]).at[stage].set(risk)}
+        risks = jnp.asarray(best.networks["risks"])
+        wins = risk < risks.min()
+        best = _with_risks(choose(wins, candidate, _candidate(best)), risks.at[stage].set(risk))
         costs = jnp.where(wins, costs, contest.costs)
 
         counts = jnp.isfinite(costs) | (stage == len(self.stages) - 1)  # if every stage diverged, so has the agent
@@ -208,5 +213,9 @@ class BestTrainer(Trainer[Best]):
 
 
 def _candidate(learned: Learned) -> Learned:
-    """What it takes to act."""
-    return {"actor": Trainable.of(learned["actor"].weights), "scales": learned["scales"]}
+    """Keep only what it takes to act."""
+    return Learned({"actor": Trainable.of(learned.actor)}, learned.normaliser)
+
+
+def _with_risks(candidate: Learned, risks: Array) -> Learned:
+    return candidate._replace(networks=candidate.networks | {"risks": risks})

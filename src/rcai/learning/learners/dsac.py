@@ -8,16 +8,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Scalar
 
+from rcai.learning.actor_critic import ActorCritic, Outputs
 from rcai.learning.learner import Hyper
-from rcai.learning.learners.actor_critic import ActorCritic, Outputs
-from rcai.learning.losses import eased_in
+from rcai.learning.losses import ramp
 from rcai.learning.settings import TailSettings
 
 BODY = 16
 TAIL = 8
 """How many quantiles lie below the tail, and within it."""
 SMOOTHING = 0.02
-"""The quantile loss is quadratic within this many units of a step's scale. More would pull quantiles to the mean."""
+"""The quantile loss is quadratic within this many units of the cost scale. More would pull quantiles to the mean."""
 
 
 def cell_edges(tail: Array | float) -> Float[Array, " quantiles+1"]:
@@ -42,6 +42,8 @@ def quantile_loss(quantiles: Outputs, targets: Outputs, edges: Float[Array, " qu
 
 
 class DSAC(ActorCritic[TailSettings]):
+    """Each critic gives quantiles of the cost to come."""
+
     Settings = TailSettings
     critic_outputs = BODY + TAIL
     loss_power = 1
@@ -52,7 +54,7 @@ class DSAC(ActorCritic[TailSettings]):
     def value(self, hyper: Hyper, outputs: Outputs) -> Scalar:
         """The tail narrows from 1 to α, so that the critics first become accurate for the neutral policy."""
         tail = self.settings.tail
-        return outputs @ tail_weights(cell_edges(tail), tail ** eased_in(hyper.maturity))
+        return outputs @ tail_weights(cell_edges(tail), tail ** ramp(hyper.maturity))
 
     def logged_value(self, hyper: Hyper, outputs: Outputs) -> Scalar:
         return outputs @ jnp.diff(cell_edges(self.settings.tail))

@@ -10,11 +10,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Scalar
 
 from rcai.learning.learner import Learner, Trainable
-from rcai.learning.parts import Parts
-from rcai.learning.scaling import Learned, RunningScaler, epsilon_at
 from rcai.learning.settings import EpisodeSettings
 from rcai.policies.distributions import Categorical
-from rcai.policies.networks import Weights
+from rcai.policies.networks import Networks, Weights
 
 S = TypeVar("S", bound=EpisodeSettings)
 
@@ -25,38 +23,31 @@ ADOPTED_LOGITS = 0.1
 """Another learner's logits are multiplied by this, so that its second choices are tried too."""
 SPREAD_PACE = 4.0
 """log σ is one number with far to go, so its steps are this many times Adam's."""
-COOLING = 0.3
-"""The chosen ε is this share of RSAC's."""
-
-
-class CoolScaler(RunningScaler):
-    """Noise costs a policy that learns from its own episodes more than one that learns from a buffer."""
-
-    def epsilon(self, learned: Learned, maturity: Scalar, eta: Scalar, given: Scalar) -> Scalar:
-        return epsilon_at(maturity, COOLING * self.units(learned).unit, eta, given)
 
 
 class OneSpreadLearner(Learner[S]):
-    @property
-    def parts(self) -> Parts:
-        return super().parts._replace(scaler=CoolScaler)
+    """What PPO and `pathwise` share."""
 
-    def init(self, key: Array) -> Learned:
+    epsilon_share = 0.3
+    """Noise costs a policy that learns from its own episodes more than one that learns from a buffer."""
+
+    def init(self, key: Array) -> Networks:
         """The first policy is nearly the same everywhere."""
         weights = self._with_head(super().init(key)["actor"].weights, 0.1, FIRST_SPREAD)
         return {"actor": Trainable.of(weights)}
 
     def adopted(self, weights: Weights) -> Trainable:
-        """Another learner's actor, with the same deterministic actions."""
+        """Return another learner's actor, with the same deterministic actions."""
         gain = ADOPTED_LOGITS if isinstance(self.distribution, Categorical) else 1.0
         return Trainable.of(self._with_head(weights, gain, ADOPTED_SPREAD))
 
     def with_one_spread(self, gradient: Weights) -> Weights:
-        """`gradient`, less what would make the spread depend on the state."""
+        """Remove from `gradient` what would make the spread depend on the state."""
         matrix = f"w{len(self.settings.hidden)}"
         return gradient | {matrix: gradient[matrix].at[:, self.distribution.size :].set(0.0)}
 
     def descended(self, actor: Trainable, gradient: Weights, rate: Scalar) -> Trainable:
+        """Take a step of Adam, with a longer one for log σ."""
         after = actor.descend(gradient, rate)
         bias = f"b{len(self.settings.hidden)}"
         further = (SPREAD_PACE - 1) * (after.weights[bias] - actor.weights[bias])

@@ -2,7 +2,7 @@
 
 With reparameterised actions and ε log π in the cost, that estimates the gradient of Proposition 7 with far less noise
 than RSPG. But it is blind to jumps, to rounding, and to chances that depend on the action.
-`smoothness.py` measures how much it misses.
+`compare` measures how much it misses.
 """
 
 from collections.abc import Callable
@@ -15,26 +15,35 @@ from jaxtyping import Array, Float, Scalar
 
 from rcai.errors import InputError
 from rcai.learning import metrics
+from rcai.learning.auto.exploration import ActionNoise
 from rcai.learning.learner import Hyper, Metrics
-from rcai.learning.learners import smoothness
 from rcai.learning.learners.one_spread import OneSpreadLearner
-from rcai.learning.losses import eased_in
+from rcai.learning.losses import ramp
 from rcai.learning.metrics import Tally
 from rcai.learning.objectives.cvar import MEAN_WEIGHT, sampled_cvar
 from rcai.learning.on_policy import OnPolicyTrainer, Played
-from rcai.learning.scaling import Learned
 from rcai.learning.settings import PathwiseSettings, Values
-from rcai.policies.networks import Weights
+from rcai.learning.trainer import Learned
+from rcai.policies.distributions import Distribution
+from rcai.policies.networks import InputMap, Networks, Weights
 from rcai.risk import entropic_risk
-from rcai.simulation.player import Draw, Transition
-from rcai.simulation.simulator import Physics, Simulator
+from rcai.simulation.player import Draw, Player, Transition
+from rcai.simulation.simulator import Simulator, TracedParameters
 
 LARGEST = 4.0
+"""A gradient is at most this many times as long as recent ones."""
 CHECKS = 10
 """How often in a run the gradient is compared with the simulator."""
+NUDGE = 0.003
+"""How far that comparison moves the actor's means, either way, before the tanh."""
+_CHECKED_STEPS = 80_000
+_ROUNDING = 1e-6
+"""A difference of this share of the steps' costs may be float32's."""
 
 
 class Terms(NamedTuple):
+    """The terms of the objective that depend on the actor."""
+
     cost: Float[Array, "time episode"]
     log_pi: Float[Array, "time episode"]
 
@@ -44,6 +53,8 @@ Pullback = Callable[[Terms], Weights]
 
 
 class Pathwise(OneSpreadLearner[PathwiseSettings]):
+    """An actor with no critic."""
+
     Settings = PathwiseSettings
     metrics = ("entropy",)
 
@@ -53,28 +64,28 @@ class Pathwise(OneSpreadLearner[PathwiseSettings]):
 
     def risk(self, hyper: Hyper, costs: Float[Array, " episode"]) -> Scalar:
         """The mean gives way to the risk. Until the policy is fair, its worst episode would be all that counts."""
-        share = eased_in(hyper.maturity)
+        share = ramp(hyper.maturity)
         if self.settings.tail is None:
             return entropic_risk(costs, share * hyper.eta)
         return sampled_cvar(costs, self.settings.tail**share) + MEAN_WEIGHT * costs.mean()
 
-    def init(self, key: Array) -> Learned:
+    def init(self, key: Array) -> Networks:
         return super().init(key) | {"usual_norm": jnp.float32(0)}
 
-    def update(self, hyper: Hyper, learned: Learned, batch: Transition, draw: Draw) -> tuple[Learned, Metrics]:
+    def update(self, hyper: Hyper, networks: Networks, batch: Transition, draw: Draw) -> tuple[Networks, Metrics]:
         """`draw.noise` is the batch's `Pullback`."""
 
         def objective(terms: Terms) -> Scalar:
             return self.risk(hyper, (terms.cost + hyper.epsilon * terms.log_pi).sum(0, where=batch.alive))
 
         slopes = jax.grad(objective)(Terms(batch.cost, batch.log_pi))
-        gradient, usual_norm = _beside_the_usual(self.with_one_spread(draw.noise(slopes)), learned["usual_norm"])
-        new = {"actor": self.descended(learned["actor"], gradient, hyper.rate), "usual_norm": usual_norm}
+        gradient, usual_norm = _beside_the_usual(self.with_one_spread(draw.noise(slopes)), networks["usual_norm"])
+        new = {"actor": self.descended(networks["actor"], gradient, hyper.rate), "usual_norm": usual_norm}
         return new, {"entropy": -batch.log_pi.mean(where=batch.alive)}
 
 
 def _beside_the_usual(gradient: Weights, usual_norm: Scalar) -> tuple[Weights, Scalar]:
-    """The gradient in units of recent ones' norm, and at most `LARGEST` of those; and the new usual norm.
+    """Return the gradient in units of recent ones' norm, and at most `LARGEST` of those; and the new usual norm.
 
     Through a long episode a gradient can have any size. But to give all one norm would slight the batches that hold
     a rare cost. One that is not finite becomes 0.
@@ -88,10 +99,12 @@ def _beside_the_usual(gradient: Weights, usual_norm: Scalar) -> tuple[Weights, S
 
 
 class PathwiseTrainer(OnPolicyTrainer):
+    """The on-policy loop, which differentiates its episodes as it plays them."""
+
     @classmethod
-    def settings_for(cls, simulator: Simulator, physics: Physics) -> Values:
-        if obstacle := smoothness.obstacle(simulator, physics):
-            raise InputError(f"pathwise needs the task's gradient, but {obstacle}. Use --algo ppo, rsac or best.")
+    def settings_for(cls, simulator: Simulator, task_params: TracedParameters) -> Values:
+        if reason := obstacle(simulator, task_params):
+            raise InputError(f"pathwise needs the task's gradient, but {reason}. Use --algo ppo, rsac or best.")
         return {}
 
     @property
@@ -100,28 +113,86 @@ class PathwiseTrainer(OnPolicyTrainer):
 
     def play(self, learned: Learned, reset_keys: Array, draws: Draw) -> Played:
         def terms_of(weights: Weights) -> tuple[Terms, Played]:
-            played = OnPolicyTrainer.play(self, _with_actor(learned, weights), reset_keys, draws)
-            return Terms(played.steps.cost / self.scaler.units(learned).unit, played.steps.log_pi), played
+            played = OnPolicyTrainer.play(self, learned.with_actor(weights), reset_keys, draws)
+            return Terms(played.steps.cost / self.units(learned).unit, played.steps.log_pi), played
 
-        _, pullback, played = jax.vjp(terms_of, learned["actor"].weights, has_aux=True)
+        _, pullback, played = jax.vjp(terms_of, learned.actor, has_aux=True)
         return played._replace(for_update=lambda slopes: pullback(slopes)[0])
 
     def iterate(self, key: Array, iteration: Scalar, learned: Learned, tally: Tally) -> tuple[Learned, Tally]:
         def checked() -> Tally:
-            params = learned["actor"].weights, self.scaler.input_map(learned)
-            found = smoothness.compare(self.player, params, self.physics, self.distribution, key)
+            params = learned.actor, self.input_map(learned)
+            found = compare(self.player, params, self.task_params, self.distribution, key)
             return metrics.with_values(tally, {"unseen": found.unseen}, found.moved)
 
-        if self.is_checked:
+        if self.settings.algo == "pathwise":  # within `best` its policy is judged by its costs
             last = self.traced["iterations"] - 1
             tally = jax.lax.cond((last - iteration) % jnp.maximum(last // CHECKS, 1) == 0, checked, lambda: tally)
         return super().iterate(key, iteration, learned, tally)
 
-    @property
-    def is_checked(self) -> bool:
-        """Within `best` its policy is judged by its costs."""
-        return self.learner.settings.algo == "pathwise"
+
+def obstacle(simulator: Simulator, task_params: TracedParameters) -> str | None:
+    """Say why no gradient passes through the task, if none does."""
+    task = simulator.task
+    if task.info.why_no_gradient:
+        return task.info.why_no_gradient
+
+    def two_steps(action: Array, key: Array) -> Scalar:
+        episode, first = simulator.step(key, simulator.reset(key, task_params), action, task_params)
+        return first.cost + simulator.step(key, episode, action, task_params)[1].cost
+
+    try:
+        jax.eval_shape(jax.grad(two_steps), task.actions.idle(), jax.random.key(0))
+    except (ValueError, TypeError, NotImplementedError) as error:
+        return f"JAX cannot differentiate its step ({str(error).splitlines()[0].partition('. ')[0]})"
+    return None
 
 
-def _with_actor(learned: Learned, weights: Weights) -> Learned:
-    return learned | {"actor": learned["actor"]._replace(weights=weights)}
+class Comparison(NamedTuple):
+    """The result of `compare`, summed over episodes, in the task's units."""
+
+    moved: Scalar
+    """How much a nudge changed the cost, or was foretold to, whichever is more."""
+    unseen: Scalar
+    """How much of that change the gradient missed."""
+
+
+def compare(
+    player: Player,
+    params: tuple[Weights, InputMap],
+    task_params: TracedParameters,
+    distribution: Distribution,
+    key: Array,
+) -> Comparison:
+    """Play each episode twice, with the policy nudged either way, and set the difference beside the gradient's.
+
+    On a smooth task the share that is missed shrinks with the nudge. A jump is met more rarely as the nudge shrinks,
+    but is as large, so its share stays.
+    """
+    weights, input_map = params
+    horizon = player.simulator.task.horizon
+    bias = f"b{len(weights) // 2 - 1}"
+
+    def one_episode(key: Array) -> Comparison:
+        reset_key, step_key, noise_key, direction_key = jax.random.split(key, 4)
+        noise = distribution.noise(noise_key, (horizon,))
+        direction = jnp.pad(jnp.sign(distribution.noise(direction_key)), (0, distribution.size))
+
+        def cost_at(nudge: Scalar) -> tuple[Scalar, Array]:
+            nudged = weights | {bias: weights[bias] + nudge * direction}, input_map
+            play = player.start(reset_key, task_params)
+            _, steps = player.collect(
+                nudged, task_params, play, lambda t: Draw(jax.random.fold_in(step_key, t), ActionNoise(noise[t]))
+            )
+            return steps.cost.sum(), steps.cost
+
+        slopes, costs = jax.vmap(jax.grad(cost_at, has_aux=True))(jnp.array([-NUDGE, NUDGE]))
+        real = (costs[1] - costs[0]).sum()
+        # At a kink the change lies between what the slopes at the two ends foretell.
+        ends = jnp.where(jnp.isfinite(slopes), 2 * NUDGE * slopes, 0.0)
+        missed = jnp.abs(real - jnp.clip(real, ends.min(), ends.max()))
+        missed = jnp.maximum(missed - _ROUNDING * jnp.abs(costs[0]).sum(), 0.0)
+        return Comparison(jnp.maximum(jnp.abs(real), missed), missed)
+
+    each = jax.vmap(one_episode)(jax.random.split(key, max(_CHECKED_STEPS // horizon // 2, 64)))
+    return Comparison(jnp.nansum(each.moved), jnp.nansum(each.unseen))

@@ -14,10 +14,9 @@ from rcai.learning import metrics
 from rcai.learning.learner import Hyper, Metrics, Trainable
 from rcai.learning.learners.one_spread import OneSpreadLearner
 from rcai.learning.learners.rspg import clipped, lambda_returns, stable_coefficients, values_along
-from rcai.learning.losses import cap_at, eased_in, stable_critic
-from rcai.learning.scaling import Learned
+from rcai.learning.losses import cap_at, ramp, stable_value
 from rcai.learning.settings import PPOSettings
-from rcai.policies.networks import Weights, first_weights, outputs_of
+from rcai.policies.networks import Networks, Weights, first_weights, outputs_of
 from rcai.simulation.player import Draw, Transition
 
 TRACE_DECAY = 0.8
@@ -27,9 +26,11 @@ MINIBATCHES = 8
 
 
 class Samples(NamedTuple):
+    """The steps of a minibatch."""
+
     obs: Float[Array, "n inputs"]
     outputs: Float[Array, "n outputs"]
-    """The actor's, when it acted."""
+    """The actor's outputs when it acted."""
     noise: Float[Array, "n action"]
     advantage: Float[Array, " n"]
     returns: Float[Array, " n"]
@@ -43,20 +44,22 @@ def clipped_surrogate(log_ratio: Array, advantage: Array) -> Array:
 
 
 class PPO(OneSpreadLearner[PPOSettings]):
+    """Each update takes a few epochs of minibatches from one batch of episodes."""
+
     Settings = PPOSettings
     metrics = ("critic_loss", "q", "entropy", *metrics.OF_CAP)
 
-    def update(self, hyper: Hyper, learned: Learned, batch: Transition, draw: Draw) -> tuple[Learned, Metrics]:
+    def update(self, hyper: Hyper, networks: Networks, batch: Transition, draw: Draw) -> tuple[Networks, Metrics]:
         """`draw.noise` is the noise that made the batch's actions."""
-        eta = hyper.eta * eased_in(hyper.maturity)
+        eta = hyper.eta * ramp(hyper.maturity)
         cap = cap_at(hyper.maturity)
         alive = batch.alive
 
         g = batch.cost + hyper.epsilon * batch.log_pi
-        values, next_values = values_along(lambda obs: self._value(learned["value"].weights, obs), batch)
+        values, next_values = values_along(lambda obs: self._value(networks["value"].weights, obs), batch)
         returns = lambda_returns(g, next_values, batch.terminated, batch.done, hyper.gamma, TRACE_DECAY, eta)
         advantage = stable_coefficients(returns - values, alive, eta, cap)
-        outputs = outputs_of(self.actor, learned["actor"].weights, batch.obs)
+        outputs = outputs_of(self.actor, networks["actor"].weights, batch.obs)
         minibatches = jax.tree.map(_dealt, Samples(batch.obs, outputs, draw.noise, advantage, returns, alive))
 
         def descend(step: Scalar, networks: tuple[Trainable, Trainable]) -> tuple[Trainable, Trainable]:
@@ -68,7 +71,7 @@ class PPO(OneSpreadLearner[PPOSettings]):
                 return jnp.where(samples.alive, clipped_surrogate(log_ratio, samples.advantage), 0.0).mean()
 
             def value_loss(weights: Weights) -> Scalar:
-                each = stable_critic(self._value(weights, samples.obs), 0.0, samples.returns, eta, cap)
+                each = stable_value(self._value(weights, samples.obs), samples.returns, eta, cap)
                 return jnp.where(samples.alive, each, 0.0).mean()
 
             actor, value = networks
@@ -77,15 +80,15 @@ class PPO(OneSpreadLearner[PPOSettings]):
                 value.descend(clipped(jax.grad(value_loss)(value.weights)), hyper.rate),
             )
 
-        actor, value = jax.lax.fori_loop(0, EPOCHS * MINIBATCHES, descend, (learned["actor"], learned["value"]))
+        actor, value = jax.lax.fori_loop(0, EPOCHS * MINIBATCHES, descend, (networks["actor"], networks["value"]))
         reported = {
-            "critic_loss": stable_critic(values, 0.0, returns, eta, cap).mean(where=alive),
+            "critic_loss": stable_value(values, returns, eta, cap).mean(where=alive),
             "q": values.mean(where=alive),
             "entropy": -batch.log_pi.mean(where=alive),
         }
         return {"actor": actor, "value": value}, reported | metrics.of_cap(eta * (returns - values), cap, alive)
 
-    def init(self, key: Array) -> Learned:
+    def init(self, key: Array) -> Networks:
         actor_key, value_key = jax.random.split(key)
         return super().init(actor_key) | {"value": Trainable.of(first_weights(self.mlp(1), value_key, self.input_size))}
 

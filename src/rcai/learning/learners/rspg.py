@@ -1,4 +1,4 @@
-"""Risk-sensitive policy gradient (Proposition 7), for one agent.
+"""Risk-sensitive policy gradient. `--loss paper` runs the paper's Proposition 7, from `paper.py`.
 
 Arrays are [time, episode], and g = c + ε log π(u|x) is zero once an episode has ended. Each form
 gives every step a coefficient, and the actor descends Σ coefficient · ∇log π(u|x).
@@ -9,44 +9,21 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float, Scalar
+from jaxtyping import Array, Bool, Scalar
 
-from rcai.learning import metrics
+from rcai.learning import metrics, paper
 from rcai.learning.learner import Hyper, Learner, Metrics, Trainable
-from rcai.learning.losses import cap_at, capped, eased_in, stable_critic
-from rcai.learning.scaling import Learned
+from rcai.learning.losses import cap_at, capped, ramp, stable_value
+from rcai.learning.paper import Steps
 from rcai.learning.settings import RSPGSettings
-from rcai.policies.networks import Weights, first_weights, outputs_of
+from rcai.policies.networks import Networks, Weights, first_weights, outputs_of
 from rcai.risk import entropic_risk, exp_transform
 from rcai.simulation.player import Draw, Transition
 
 TRACE_DECAY = 0.9
 MAX_GRADIENT_NORM = 1.0
 
-Steps = Float[Array, "time episode"]
 Flags = Bool[Array, "time episode"]
-
-
-def costs_to_go(g: Steps) -> Steps:
-    """C_≥t."""
-    return jnp.cumsum(g[::-1], axis=0)[::-1]
-
-
-def paper_coefficients(
-    g: Steps, baseline: Steps, eta: Array | float, epsilon: Array | float, risk: Array | float
-) -> Steps:
-    """(1 + εη) · exp(η(C_<t + V)) / J · T_η(C_≥t − V), where J = exp(η · risk).
-
-    With `risk` the objective ρ_η(C_≥0), the expected Σ_t coefficient · ∇log π is its gradient.
-    """
-    after = costs_to_go(g)
-    before = after[:1] - after
-    advantage = after - baseline
-    # exp(ηV) T_η(C − V) = −exp(ηC) T_η(V − C): take the side whose T_η cannot overflow.
-    flip = eta * advantage > 0
-    weight = jnp.exp(eta * (before + jnp.where(flip, after, baseline) - risk))
-    sign = jnp.where(flip, -1.0, 1.0)
-    return (1 + epsilon * eta) * weight * sign * exp_transform(sign * advantage, eta)
 
 
 def lambda_returns(
@@ -89,17 +66,19 @@ def stable_coefficients(advantage: Steps, alive: Flags, eta: Array | float, cap:
 
 
 class RSPG(Learner[RSPGSettings]):
+    """An actor, with a value network as its baseline."""
+
     Settings = RSPGSettings
 
-    def update(self, hyper: Hyper, learned: Learned, batch: Transition, draw: Draw) -> tuple[Learned, Metrics]:
+    def update(self, hyper: Hyper, networks: Networks, batch: Transition, draw: Draw) -> tuple[Networks, Metrics]:
         """`draw.noise` is the noise that made the batch's actions."""
-        actor: Trainable = learned["actor"]
-        value: Trainable = learned["value"]
+        actor: Trainable = networks["actor"]
+        value: Trainable = networks["value"]
         alive = batch.alive
         cap = cap_at(hyper.maturity)
-        is_mended = self.settings.auto and self.settings.loss == "stable"
-        eta = hyper.eta * eased_in(hyper.maturity) if is_mended else hyper.eta
-        mixing = eta if is_mended else 0.0
+        is_auto = self.settings.auto and self.settings.loss == "stable"
+        eta = hyper.eta * ramp(hyper.maturity) if is_auto else hyper.eta
+        mixing = eta if is_auto else 0.0  # the other presets take the usual λ-return
         g = batch.cost + hyper.epsilon * batch.log_pi
 
         def values_of(weights: Weights) -> tuple[Steps, Steps]:
@@ -110,9 +89,9 @@ class RSPG(Learner[RSPGSettings]):
         reported = {"q": values.mean(where=alive), "entropy": -batch.log_pi.mean(where=alive)}
 
         if self.settings.loss == "paper":
-            returns = costs_to_go(g)
+            returns = paper.costs_to_go(g)
             risk = entropic_risk(returns[0], hyper.eta)
-            coefficients = paper_coefficients(g, values, hyper.eta, hyper.epsilon, risk)
+            coefficients = paper.policy_gradient_coefficients(g, values, hyper.eta, hyper.epsilon, risk)
         else:
             returns = lambda_returns(g, next_values, batch.terminated, batch.done, hyper.gamma, eta=mixing)
             coefficients = stable_coefficients(returns - values, alive, eta, cap)
@@ -123,7 +102,7 @@ class RSPG(Learner[RSPGSettings]):
             return (jnp.where(alive, coefficients, 0.0) * score).mean()
 
         def value_loss(values: Steps) -> Scalar:
-            return stable_critic(values, 0.0, returns, eta, cap).mean(where=alive)
+            return stable_value(values, returns, eta, cap).mean(where=alive)
 
         reported["critic_loss"], slope = jax.value_and_grad(value_loss)(values)
         (value_gradient,) = value_pullback(slope)
@@ -131,9 +110,9 @@ class RSPG(Learner[RSPGSettings]):
             "actor": actor.descend(clipped(jax.grad(actor_loss)(actor.weights)), hyper.rate),
             "value": value.descend(clipped(value_gradient), hyper.rate),
         }
-        return learned | new, reported
+        return networks | new, reported
 
-    def init(self, key: Array) -> Learned:
+    def init(self, key: Array) -> Networks:
         actor_key, value_key = jax.random.split(key)
         return super().init(actor_key) | {"value": Trainable.of(first_weights(self.mlp(1), value_key, self.input_size))}
 
@@ -143,4 +122,5 @@ class RSPG(Learner[RSPGSettings]):
 
 
 def clipped(gradient: Weights) -> Weights:
+    """Shrink the gradient to a norm of at most `MAX_GRADIENT_NORM`."""
     return optax.clip_by_global_norm(MAX_GRADIENT_NORM).update(gradient, optax.EmptyState())[0]

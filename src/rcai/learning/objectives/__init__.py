@@ -1,1 +1,1 @@
-"""What a learner minimises, where that is not the entropic risk."""
+"""What an agent minimises: the entropic risk, a static CVaR, or the mean cost under limits."""

@@ -1,4 +1,4 @@
-"""Explorers choose when an environment takes a random action in place of the policy's."""
+"""An explorer chooses when an environment takes a random action in place of the policy's."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,14 +11,15 @@ from rcai.policies.distributions import Distribution
 
 HOLDS = (1, 2, 5, 25)
 """For how many steps each exploring environment in turn keeps to a random action. They divide a block."""
-DETOUR_CHANCE = 0.25
+RANDOM_SHARE = 0.25
+"""The share of the time for which an exploring environment holds a random action."""
 
 
 class ActionNoise(NamedTuple):
-    """The chance in one action during training."""
+    """The randomness in one action during training."""
 
     policy: Float[Array, "*steps action"]
-    strays: Bool[Array, "*steps"] | bool = False
+    is_random: Bool[Array, "*steps"] | bool = False
     """Whether to take `instead`, and not the policy's action."""
     instead: Float[Array, "*steps action"] | float = 0.0
     reach: Float[Array, "*steps"] | None = None
@@ -27,30 +28,30 @@ class ActionNoise(NamedTuple):
 
 @dataclass(frozen=True)
 class Explorer:
-    """Acts uniformly while the agent warms up, and then leaves every action to the policy."""
+    """This explorer acts uniformly while the agent warms up, and then leaves every action to the policy."""
 
     envs: int
     distribution: Distribution
 
     @property
     def exploring(self) -> int:
-        """The last so many environments stray after the warm-up too. Their episodes count in no figure."""
+        """The last so many environments explore after the warm-up too. Their episodes count in no figure."""
         return 0
 
     def noise(
         self,
         policy: Float[Array, "steps envs action"],
         warming: Bool[Array, " steps"],
-        own: Float[Array, "steps exploring action"],
+        extra: Float[Array, "steps exploring action"],
         bits: UInt32[Array, "steps exploring"],
     ) -> ActionNoise:
-        """For a block of steps, from the policy's noise and some random numbers of the explorer's `own`."""
-        strays = jnp.broadcast_to(warming[:, None], policy.shape[:2])
-        return ActionNoise(policy, strays, self.distribution.uniform(policy))
+        """Make a block of steps' noise from the policy's. `extra` and `bits` are the explorer's random numbers."""
+        is_random = jnp.broadcast_to(warming[:, None], policy.shape[:2])
+        return ActionNoise(policy, is_random, self.distribution.uniform(policy))
 
 
-class Detours(Explorer):
-    """A quarter of the environments take random detours, so that the critics keep seeing other actions."""
+class HeldExplorer(Explorer):
+    """A quarter of the environments hold random actions, so that the critics keep seeing other actions."""
 
     @property
     def exploring(self) -> int:
@@ -60,10 +61,10 @@ class Detours(Explorer):
         self,
         policy: Float[Array, "steps envs action"],
         warming: Bool[Array, " steps"],
-        own: Float[Array, "steps exploring action"],
+        extra: Float[Array, "steps exploring action"],
         bits: UInt32[Array, "steps exploring"],
     ) -> ActionNoise:
-        usual = super().noise(policy, warming, own, bits)
+        usual = super().noise(policy, warming, extra, bits)
         holds = np.resize(HOLDS, self.exploring)[None]
         began = np.arange(len(policy))[:, None] // holds * holds
         at_its_start = began, np.arange(self.exploring)
@@ -71,6 +72,6 @@ class Detours(Explorer):
         def for_all_envs(x: Array) -> Array:
             return jnp.pad(x, [(0, 0), (self.envs - self.exploring, 0)] + [(0, 0)] * (x.ndim - 2))
 
-        on_detour = for_all_envs(bits[at_its_start] < np.uint32(DETOUR_CHANCE * 2**32))
-        detour = for_all_envs(self.distribution.uniform(own[at_its_start]))
-        return ActionNoise(policy, usual.strays | on_detour, jnp.where(on_detour[..., None], detour, usual.instead))
+        is_holding = for_all_envs(bits[at_its_start] < np.uint32(RANDOM_SHARE * 2**32))
+        held = for_all_envs(self.distribution.uniform(extra[at_its_start]))
+        return ActionNoise(policy, usual.is_random | is_holding, jnp.where(is_holding[..., None], held, usual.instead))

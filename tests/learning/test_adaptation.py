@@ -1,4 +1,4 @@
-"""Scales that follow the policy, episodes that are cut short, and the replay of rare states."""
+"""Scale adaptation, episodes that are cut short, and the replay of rare states."""
 
 import jax
 import jax.numpy as jnp
@@ -9,16 +9,18 @@ from hypothesis import strategies as st
 from support import ROOT, TINY, built, table, trained_state
 
 import rcai
-from rcai.learning.following import EARLY, Following, cut_short
+from rcai.learning.auto.adaptation import EARLY, Adaptation, cut_short
+from rcai.learning.auto.normalisation import RunningNormaliser, Scales
+from rcai.learning.auto.rare_states import rarest
 from rcai.learning.learner import Trainable
 from rcai.learning.replay import Replay
-from rcai.learning.scaling import RunningScaler, Scales
+from rcai.learning.trainer import Learned
 from rcai.policies.networks import MLP, InputMap, first_weights, outputs_of
 from rcai.simulation.player import COST, Transition, View
 
 DRIFT = f"{ROOT / 'experiments' / 'hard_tasks.py'}:Drift"
 ACTOR = MLP((4,), 2)
-FOLLOWER = Following(RunningScaler(None, 2, 50, 1000))
+NORMALISER = RunningNormaliser(2, 50)
 
 
 def episode(costs, obs=None):
@@ -33,29 +35,43 @@ def networks(seed):
     return {"actor": Trainable.of(first_weights(ACTOR, jax.random.key(seed), 2)), "critics": jnp.float32(seed)}
 
 
+def observed(learned, steps):
+    def update(scales):
+        return NORMALISER.update(scales, steps)
+
+    return learned._replace(
+        normaliser=update(learned.normaliser), adaptation=learned.adaptation.update(steps, False, update)
+    )
+
+
+def reviewed(learned, untrained, maturity):
+    kept, scales, adaptation = learned.adaptation.review(learned.networks, learned.normaliser, untrained, maturity)
+    return Learned(kept, scales, adaptation=adaptation)
+
+
 @jax.jit
 def after_two_intervals(first, second, ran_away=True):
-    learned = networks(0) | FOLLOWER.scaler.init() | FOLLOWER.init()
-    learned = FOLLOWER.reviewed(FOLLOWER.including(learned, first, None, False), networks(1), 0.05)
-    learned["lately"] = learned["lately"]._replace(reach=jnp.where(ran_away, 0.15, 1.0))
-    before = FOLLOWER.including(learned, second, None, False)
-    return before, FOLLOWER.reviewed(before, networks(2), 0.1)
+    learned = Learned(networks(0), NORMALISER.init(), adaptation=Adaptation.first(2))
+    learned = reviewed(observed(learned, first), networks(1), 0.05)
+    unstable = learned.adaptation._replace(reach=jnp.where(ran_away, 0.15, 1.0))
+    before = observed(learned._replace(adaptation=unstable), second)
+    return before, reviewed(before, networks(2), 0.1)
 
 
 @settings(max_examples=10)
 @given(st.integers(0, 1000), st.booleans())
-def test_a_fresh_start_takes_the_latest_scales_and_new_critics_and_leaves_the_policy_as_it_was(seed, one_is_constant):
+def test_a_reset_takes_the_latest_scales_and_new_critics_and_leaves_the_policy_as_it_was(seed, one_is_constant):
     rng = np.random.default_rng(seed)
     obs = 3 + rng.normal(size=(40, 2)) * [1, not one_is_constant]
     costs = rng.exponential(1, 40)
     before, after = after_two_intervals(
         episode(np.linspace(0, 1000, 40), rng.normal(0, 30, (40, 2))), episode(costs, obs)
     )
-    assert after["critics"] == 2 and FOLLOWER.remembered(after) == 40
-    assert after["scales"].units.unit == pytest.approx(costs.std(), rel=1e-4)
+    assert after.networks["critics"] == 2 and after.normaliser.costs.rows == 40
+    assert after.normaliser.units.unit == pytest.approx(costs.std(), rel=1e-4)
 
     def outputs(learned):
-        return outputs_of(ACTOR, learned["actor"].weights, FOLLOWER.scaler.input_map(learned)(jnp.float32(obs)))
+        return outputs_of(ACTOR, learned.actor, NORMALISER.input_map(learned.normaliser)(jnp.float32(obs)))
 
     np.testing.assert_allclose(outputs(after), outputs(before), atol=1e-5)
 
@@ -63,23 +79,23 @@ def test_a_fresh_start_takes_the_latest_scales_and_new_critics_and_leaves_the_po
 @pytest.mark.parametrize("first", [np.linspace(0, 1.5, 40), np.r_[-100, np.linspace(0, 1, 39)]], ids=["same", "luck"])
 def test_there_is_none_if_costs_have_not_shrunk_or_if_a_rare_success_would_be_forgotten(first):
     _, after = after_two_intervals(episode(first), episode(np.linspace(0, 1, 40)))
-    assert after["critics"] == 0 and FOLLOWER.remembered(after) == 80
+    assert after.networks["critics"] == 0 and after.normaliser.costs.rows == 80
 
 
 def test_nor_is_there_one_if_episodes_never_ran_away():
     _, after = after_two_intervals(episode(np.linspace(0, 1000, 40)), episode(np.linspace(0, 1, 40)), ran_away=False)
-    assert after["critics"] == 0
+    assert after.networks["critics"] == 0
 
 
 @pytest.mark.parametrize("constant", [0, -500])
 def test_early_in_a_run_growing_costs_end_an_episode_and_a_toll_does_not(constant):
-    learned = FOLLOWER.scaler.init() | FOLLOWER.init()
+    adaptation, scales = Adaptation.first(2), NORMALISER.init()
     growing = episode(constant + 2.0 ** np.arange(12))
-    cut = FOLLOWER.runs_away(learned, growing, 0.1)
+    cut = adaptation.runs_away(scales, growing, 0.1)
     assert cut.argmax() == 7  # 128 − 1, and the 120 before it, are over four times 16 − 1
     assert cut_short(growing, cut, 10).cost[7] == 3 * (constant + 128) and cut_short(growing, cut, 10).terminated[7]
-    assert not FOLLOWER.runs_away(learned, growing, EARLY).any()
-    assert not FOLLOWER.runs_away(learned, episode(constant + np.r_[1, 2, 1, 2, 1, 2, 500, 1, 2]), 0.1).any()
+    assert not adaptation.runs_away(scales, growing, EARLY).any()
+    assert not adaptation.runs_away(scales, episode(constant + np.r_[1, 2, 1, 2, 1, 2, 500, 1, 2]), 0.1).any()
 
 
 @given(st.integers(1, 300), st.integers(1, 400))
@@ -91,24 +107,24 @@ def test_the_replay_draws_from_just_the_latest_steps(added, latest):
 def test_a_rare_state_is_chosen_by_its_observation_in_scaled_units_and_never_by_its_outcome():
     buffer = jnp.array([[10.0, 0, 0, 99, 99, 99, 0], [0, 2, 0, 0, 0, 0, 0], [0, -5, 0, 0, 0, 0, 0]])
     scaled = InputMap(jnp.zeros(2), jnp.array([0.1, 1.0]))
-    assert Replay(3, 2, 1).of_rare_states(buffer, jnp.array([[0, 1], [1, 2]]), scaled).tolist() == [0, 2]
+    assert rarest(buffer, jnp.array([[0, 1], [1, 2]]), scaled).tolist() == [0, 2]
 
 
 def test_a_delayed_actor_takes_every_other_step():
     def steps(**options):
-        learned = trained_state(*built(TINY | {"warmup": 100} | options)).learned
+        learned = trained_state(*built(TINY | {"warmup": 100} | options)).learned.networks
         return int(learned["actor"].moments.count), int(learned["critics"].moments.count)
 
     assert steps() == (150, 300)
     assert steps(delay_actor=False) == (300, 300)
 
 
-def test_settled_scales_keep_a_trained_actors_inputs_as_they_are():
+def test_frozen_scales_keep_a_trained_actors_inputs_as_they_are():
     near, far = jnp.arange(3.0)[:, None], jnp.full((10**6, 1), 2.0)
-    scales = Scales.empty(1).including(near, near[:, 0], jnp.zeros(3, bool))
-    flooded, settled = (each.including(far, far[:, 0], far[:, 0] < 0) for each in (scales, scales.settled()))
-    np.testing.assert_array_equal(settled.inputs.standardiser, scales.inputs.standardiser)
-    assert flooded.inputs.mean > 1.9 and settled.costs.mean > 1.9
+    scales = Scales.empty(1).update(near, near[:, 0], jnp.zeros(3, bool))
+    flooded, frozen = (each.update(far, far[:, 0], far[:, 0] < 0) for each in (scales, scales.frozen()))
+    np.testing.assert_array_equal(frozen.inputs.standardiser, scales.inputs.standardiser)
+    assert flooded.inputs.mean > 1.9 and frozen.costs.mean > 1.9
 
 
 @pytest.mark.usefixtures("optimised")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import TINY, built, trained_state
 
-from rcai.learning.wavering import KEPT, WaveringTrainer
+from rcai.learning.auto.checkpoints import KEPT
 
 CARTPOLE = TINY | {"env": "CartPole-v1", "steps": 1000, "envs": 1}
 
@@ -25,20 +25,20 @@ def agent():
 
 
 def test_it_keeps_the_actors_of_its_last_reviews(agent):
-    earlier = agent[2]["earlier"]
-    np.testing.assert_allclose(earlier["maturity"], 1 - np.arange(KEPT, 0, -1) / 20, rtol=1e-6)
-    assert len(np.unique(earlier["actor"]["b1"], axis=0)) == KEPT
+    earlier = agent[2].checkpoints
+    np.testing.assert_allclose(earlier.maturity, 1 - np.arange(KEPT, 0, -1) / 20, rtol=1e-6)
+    assert len(np.unique(earlier.actor["b1"], axis=0)) == KEPT
 
 
 def test_a_clearly_better_actor_wins_unless_it_is_from_before_eta_was_whole(agent):
     trainer, inputs, learned = agent
-    good = balancing(learned["actor"].weights)
+    good = balancing(learned.actor)
 
     @jax.jit
     def policy(place, eta):
-        actors = jax.tree.map(lambda every, one: every.at[place].set(one), learned["earlier"]["actor"], good)
-        planted = learned | {"earlier": learned["earlier"] | {"actor": actors}}
-        return trainer.given(inputs.own, inputs.shared, {"eta": eta}).policy(jax.random.key(0), planted)
+        actors = jax.tree.map(lambda every, one: every.at[place].set(one), learned.checkpoints.actor, good)
+        planted = learned._replace(checkpoints=learned.checkpoints._replace(actor=actors))
+        return trainer.given(inputs.per_agent, inputs.shared, {"eta": eta}).policy(jax.random.key(0), planted)
 
     wins = [np.array_equal(policy(*case)["w0"], good["w0"]) for case in [(0, 0.0), (KEPT - 1, 0.01), (0, 0.01)]]
     assert wins == [True, True, False]
@@ -46,4 +46,4 @@ def test_a_clearly_better_actor_wins_unless_it_is_from_before_eta_was_whole(agen
 
 @pytest.mark.parametrize("other", [{"preset": "fast"}, {"algo": "dsac"}, {"env": "maze"}])
 def test_no_other_agent_does_so(other):
-    assert not isinstance(built(CARTPOLE | other, 500)[0], WaveringTrainer)
+    assert not built(CARTPOLE | other, 500)[0].selects_checkpoints

@@ -163,5 +163,5 @@ def test_a_batch_on_an_accelerator_leaves_the_host_room_for_the_copies_of_a_chec
     monkeypatch.setattr(devices, "is_cpu", lambda _: False)
     monkeypatch.setattr(devices, "memory", lambda _: 2**40)
     monkeypatch.setattr(devices, "host_memory", lambda: 400 * layout.state_bytes(trainer, inputs))
-    chosen = layout.lay_out(trainer, inputs, layout.Request(eta=(0,), seeds=1000), jax.local_devices()[:1], 1000)
+    chosen = layout.lay_out(trainer, inputs, Request(eta=(0,), seeds=1000), jax.local_devices()[:1], 1000)
     assert 50 < chosen.agents_per_batch <= 80  # on the host, joined, as bytes, and as a file: four copies in 80%

@@ -38,8 +38,7 @@ class GymOffPolicyTrainer(GymTrainer, OffPolicyTrainer):
     @property
     def _shares(self) -> list[int]:
         """How many of an iteration's steps come from each queue."""
-        exploring = self.explorer.exploring
-        return [self.envs - exploring, exploring] if exploring else [self.envs]
+        return [self.envs - self.exploring, self.exploring] if self.exploring else [self.envs]
 
     def init(self, key: Array) -> AgentState:
         queues = tuple(GymPlayer(self).empty_queue(BLOCK * share) for share in self._shares)

@@ -14,7 +14,7 @@ from rcai.learning import metrics
 from rcai.learning.actor_critic import CriticLearner
 from rcai.learning.auto import rare_states
 from rcai.learning.auto.adaptation import cut_short
-from rcai.learning.auto.exploration import ActionNoise, Explorer, HeldExplorer
+from rcai.learning.auto.exploration import ActionNoise, action_noise
 from rcai.learning.environments import Environments
 from rcai.learning.metrics import Tally
 from rcai.learning.objectives.objective import Objective
@@ -68,8 +68,9 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
         return self.settings.batch_size
 
     @property
-    def explorer(self) -> Explorer:
-        return (HeldExplorer if self.settings.auto else Explorer)(self.envs, self.distribution)
+    def exploring(self) -> int:
+        """The last so many environments explore after the warm-up too. Their episodes count in no figure."""
+        return self.envs // 4 if self.settings.auto else 0
 
     @property
     def environments(self) -> Environments:
@@ -153,7 +154,7 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
         """Return the `Draws` of a block's iterations, on a first axis."""
         envs = self.envs
         batch = self.samples
-        exploring = self.explorer.exploring
+        exploring = self.exploring
         keys = jax.random.split(jax.random.fold_in(key, block), 2 + 2 * BLOCK)
         noise = self.distribution.noise(keys[0], (BLOCK, envs + 2 * batch + exploring))
         policy_noise, update_noise, explorer_noise = jnp.split(noise, [envs, envs + 2 * batch], axis=1)
@@ -165,7 +166,7 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
         return Draws(
             step_key=keys[2 : 2 + BLOCK],
             reset_key=keys[2 + BLOCK :],
-            action_noise=self.explorer.noise(policy_noise, warming, explorer_noise, explorer_bits),
+            action_noise=action_noise(self.distribution, policy_noise, warming, explorer_noise, explorer_bits),
             replay_bits=replay_bits,
             update_noise=update_noise.reshape(BLOCK, 2, batch, -1),
         )
@@ -211,7 +212,7 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
     ) -> tuple[Learned, Buffer, Tally]:
         """Add an iteration's steps to the statistics, the buffer and the tally. `over` and `cut` mark last steps."""
         buffer = self.replay.add(state.experience.buffer, t * self.envs, cut_short(steps, cut, self.horizon), only_if)
-        on_policy = self.envs - self.explorer.exploring
+        on_policy = self.envs - self.exploring
         counts = np.arange(self.envs) < on_policy
         learned = self.observe(state.learned, steps, over & counts, cut)
         if cut is not None:  # the log counts such an episode as if its last cost went on
@@ -233,7 +234,7 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
         def prioritised() -> Rows:
             candidates = rows_of(rare_states.candidate_bits(draws.replay_bits[: len(uniform)]))
             # States that only exploration or a runaway reaches are no part of the policy's tail.
-            counts = candidates % self.envs < self.envs - self.explorer.exploring
+            counts = candidates % self.envs < self.envs - self.exploring
             counts &= learned.adaptation.is_stable if learned.adaptation else True
             candidates = jnp.where(counts, candidates, uniform[:, None]).at[:, 0].set(uniform)
             return rare_states.rarest(experience.buffer, candidates, observations)

@@ -346,7 +346,7 @@ class Trainer(ABC, Generic[L]):
     def acting_goals(self, learned: Learned, steps: int) -> PyTree:
         """Return the objective's goal for each of so many steps, which the environments took in turn."""
         goals = self.objective.acting_goals(learned.objective, self.units(learned), self.envs)
-        return jax.tree.map(lambda each: jnp.concatenate([each] * (steps // self.envs)), goals)
+        return jax.tree.map(lambda each: jnp.tile(each, (steps // self.envs, *[1] * (each.ndim - 1))), goals)
 
     def maturity(self, iteration: Scalar) -> Scalar:
         """Return `Hyper.maturity`."""

@@ -1,6 +1,5 @@
-"""An explorer chooses when an environment takes a random action in place of the policy's."""
+"""Held exploration: some environments hold random actions, so that the critics keep seeing other actions."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -26,52 +25,26 @@ class ActionNoise(NamedTuple):
     """If given, a continuous action goes only this share of the way to `instead`."""
 
 
-@dataclass(frozen=True)
-class Explorer:
-    """This explorer acts uniformly while the agent warms up, and then leaves every action to the policy."""
+def action_noise(
+    distribution: Distribution,
+    policy: Float[Array, "steps envs action"],
+    warming: Bool[Array, " steps"],
+    extra: Float[Array, "steps exploring action"],
+    bits: UInt32[Array, "steps exploring"],
+) -> ActionNoise:
+    """Make the noise of a block of steps from the `policy`'s. Every action is uniform while the agent is `warming` up.
 
-    envs: int
-    distribution: Distribution
+    The last environments explore afterwards too. There is one for each column of the random numbers `extra` and `bits`.
+    """
+    steps, envs, _ = policy.shape
+    exploring = bits.shape[1]
+    holds = np.resize(HOLDS, exploring)[None]
+    first_of_hold = np.arange(steps)[:, None] // holds * holds, np.arange(exploring)
 
-    @property
-    def exploring(self) -> int:
-        """The last so many environments explore after the warm-up too. Their episodes count in no figure."""
-        return 0
+    def for_all_envs(x: Array) -> Array:
+        return jnp.pad(x, [(0, 0), (envs - exploring, 0)] + [(0, 0)] * (x.ndim - 2))
 
-    def noise(
-        self,
-        policy: Float[Array, "steps envs action"],
-        warming: Bool[Array, " steps"],
-        extra: Float[Array, "steps exploring action"],
-        bits: UInt32[Array, "steps exploring"],
-    ) -> ActionNoise:
-        """Make a block of steps' noise from the policy's. `extra` and `bits` are the explorer's random numbers."""
-        is_random = jnp.broadcast_to(warming[:, None], policy.shape[:2])
-        return ActionNoise(policy, is_random, self.distribution.uniform(policy))
-
-
-class HeldExplorer(Explorer):
-    """A quarter of the environments hold random actions, so that the critics keep seeing other actions."""
-
-    @property
-    def exploring(self) -> int:
-        return self.envs // 4
-
-    def noise(
-        self,
-        policy: Float[Array, "steps envs action"],
-        warming: Bool[Array, " steps"],
-        extra: Float[Array, "steps exploring action"],
-        bits: UInt32[Array, "steps exploring"],
-    ) -> ActionNoise:
-        usual = super().noise(policy, warming, extra, bits)
-        holds = np.resize(HOLDS, self.exploring)[None]
-        began = np.arange(len(policy))[:, None] // holds * holds
-        at_its_start = began, np.arange(self.exploring)
-
-        def for_all_envs(x: Array) -> Array:
-            return jnp.pad(x, [(0, 0), (self.envs - self.exploring, 0)] + [(0, 0)] * (x.ndim - 2))
-
-        is_holding = for_all_envs(bits[at_its_start] < np.uint32(RANDOM_SHARE * 2**32))
-        held = for_all_envs(self.distribution.uniform(extra[at_its_start]))
-        return ActionNoise(policy, usual.is_random | is_holding, jnp.where(is_holding[..., None], held, usual.instead))
+    is_holding = for_all_envs(bits[first_of_hold] < np.uint32(RANDOM_SHARE * 2**32))
+    held = for_all_envs(distribution.uniform(extra[first_of_hold]))
+    instead = jnp.where(is_holding[..., None], held, distribution.uniform(policy))
+    return ActionNoise(policy, warming[:, None] | is_holding, instead)

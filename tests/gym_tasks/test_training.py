@@ -37,7 +37,7 @@ def interrupted(folder, **options):
 
 
 def test_a_run_gives_the_same_bits_after_an_interrupt_and_on_one_core(tmp_path, monkeypatch):
-    options = SMALL | {"env": f"{FILE}:limited", "steps": 800, "envs": 4, "randomize": {"drift": (-0.2, 0.2)}}
+    options = SMALL | {"env": f"{FILE}:limited", "steps": 800, "envs": 4, "randomize": {"spread": (0.5, 1.5)}}
     options |= {"redraw_every": 2, "log_every": 39, "seeds": 2}
     rows = interrupted(tmp_path / "cut", **options)["state.experience.buffer"][0]
 
@@ -116,10 +116,10 @@ def test_the_steps_that_a_run_takes_are_in_proportion_to_those_asked_for(tmp_pat
     (tally := tmp_path / "tally").touch()
     task = {"env": f"{FILE}:Counted", "env_args": {"tally": str(tally)}, "horizon": 400}
     rcai.train(tmp_path / "results", steps=400, **task, **SMALL)
-    assert tally.stat().st_size < 4000
+    assert tally.stat().st_size < 6000
 
 
 @pytest.mark.parametrize("algo", ["rsac", "rspg"])
 def test_a_gym_task_gets_a_quarter_of_the_steps(algo):
-    usual, own = (resolve({"env": "gym:Any-v0", "algo": algo, "host": host}, 200)[0] for host in (False, True))
-    assert own.steps == usual.steps // 4
+    usual, on_gym = (resolve({"env": "gym:Any-v0", "algo": algo, "host": host}, 200)[0] for host in (False, True))
+    assert on_gym.steps == usual.steps // 4

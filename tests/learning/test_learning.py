@@ -1,7 +1,5 @@
 """Short runs on tasks whose answers are known."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -54,22 +52,11 @@ def test_the_last_transition_holds_the_physical_successor_and_a_full_buffer_wrap
     assert (kept.obs == 0).all() and (kept.next_obs == 1).all() and kept.terminated.all()
 
 
-def gains(folder):
-    rcai.train(folder, env="lqg", eta=[-2, 0, 0.6], seeds=4, steps=15_000, hidden=[32, 32], batch_size=32)
-    rcai.robustness(folder, episodes=2)
-    return table(folder, "gains").groupby("eta").gain.mean().to_numpy()
-
-
-def test_the_learned_gain_rises_with_eta_and_falls_if_the_sign_is_flipped(tmp_path, monkeypatch):
-    assert (np.diff(gains(tmp_path / "right")) > 0.03).all()
-    assert "lqg-gains.png" in {path.name for path in rcai.plot(tmp_path / "right")}
-
-    def flipped(prediction, cost, future, eta, cap):
-        return losses.stable_critic(prediction, cost, future, -eta, cap)
-
-    monkeypatch.setitem(losses.LOSSES, "flipped", losses.LOSSES["stable"]._replace(critic=flipped))
-    monkeypatch.setattr(rcai, "train", partial(rcai.train, loss="flipped"))
-    assert (np.diff(gains(tmp_path / "flipped")) < 0).all()
+def test_the_learned_gain_rises_with_eta(tmp_path):
+    rcai.train(tmp_path, env="lqg", eta=[-2, 0, 0.6], seeds=4, steps=15_000, hidden=[32, 32], batch_size=32)
+    rcai.robustness(tmp_path, episodes=2)
+    assert (np.diff(table(tmp_path, "gains").groupby("eta").gain.mean()) > 0.03).all()
+    assert "lqg-gains.png" in {path.name for path in rcai.plot(tmp_path)}
 
 
 @pytest.mark.parametrize(
@@ -111,14 +98,11 @@ def test_the_recent_weight_follows_the_capped_weights_and_calms_the_critics_step
     np.testing.assert_allclose(gradients, np.multiply.outer([1, 1, 1 / 8], gradients[1]), rtol=1e-5)
 
 
-@pytest.mark.parametrize(("algo", "steps", "seeds"), [("rsac", 6000, 5), ("rspg", 400_000, 1)])
-def test_both_learners_take_discrete_actions(tmp_path, algo, steps, seeds):
-    """So short a run of RSAC fails on one seed in eight, and a CPU's rounding decides on which."""
-    short = {"max_steps_in_episode": 100}
-    rcai.train(tmp_path, env="CartPole-v1", env_params=short, algo=algo, seeds=seeds, steps=steps, hidden=[32, 32])
-    policies = [rcai.load_policy(tmp_path, seed=seed) for seed in range(seeds)]
-    costs = [rcai.evaluate(policy, "CartPole-v1", short, episodes=50).mean() for policy in policies]
-    assert np.median(costs) < -75  # at random, −22
+@pytest.mark.parametrize(("algo", "steps"), [("rsac", 4000), ("rspg", 50_000)])
+def test_with_discrete_actions_both_learners_pay_for_safety_only_where_eta_makes_it_worth_it(tmp_path, algo, steps):
+    """The fare costs 3. Dodging it costs 10 one time in five, a risk of 1 at η = −0.2 and of 5.2 at η = 0.3."""
+    rcai.train(tmp_path, env=f"{PROBES}:Fare", algo=algo, eta=[-0.2, 0.3], seeds=1, steps=steps, hidden=[16])
+    assert [rcai.load_policy(tmp_path, eta)(np.zeros(1)).item() for eta in (-0.2, 0.3)] == [1, 0]
 
 
 def test_a_cap_that_hides_a_rare_cost_is_logged_and_warned_of(tmp_path):

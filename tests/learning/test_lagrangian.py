@@ -10,7 +10,7 @@ from support import TINY, assert_same_agents, batches, invoke, table
 import rcai
 from rcai.errors import InputError
 from rcai.notices import kinds
-from rcai.reporting.repeating import repeating
+from rcai.reporting.commands import making
 from rcai.store.folder import Folder
 from rcai.training.defaults import resolve
 from rcai.training.plan import plan_all
@@ -162,7 +162,7 @@ def test_what_cannot_be_done_is_refused_before_anything_is_written(tmp_path, giv
 def test_the_reports_command_repeats_it_and_another_limit_plans_its_episodes_anew(tasks, furnace, monkeypatch):
     folder = Folder(furnace)
     (variant,) = folder.select(None)
-    (line,) = repeating([variant], [], folder)
+    (line,) = making(folder, variant)
     monkeypatch.chdir(tasks.parent)
     assert "trained 0 agents" in invoke(*shlex.split(line)[1:]).output
     (plan,) = plan_all(folder, {"like": variant.name, "limit": "chance(cost > 0) <= 0.0001"})

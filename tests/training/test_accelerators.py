@@ -14,7 +14,7 @@ from support import TINY, batches, built, table, weights
 
 import rcai
 from rcai import devices, learning
-from rcai.evaluation import costs
+from rcai.evaluation.jax_episodes import JaxEvaluator
 from rcai.learning.settings import WITH_GRADIENT
 from rcai.simulation.float64 import Bits, in_float64
 from rcai.training import layout, loop, program, worker
@@ -154,7 +154,9 @@ def test_a_task_in_float64_lowers_for_a_gpu_and_is_refused_on_a_tpu():
 
 def test_evaluation_that_does_not_fit_goes_on_in_smaller_blocks(trained, tmp_path, monkeypatch):
     whole = rcai.robustness(shutil.copytree(trained, tmp_path / "whole"), lengths=[1], episodes=5).summary
-    short_of_memory(monkeypatch, costs, "_costs", lambda *given: given[-1].block <= 2)
+    short_of_memory(
+        monkeypatch, JaxEvaluator, "_play", lambda *given: given[-1].block <= 2 or given[1].__name__ == "_trace"
+    )
     np.testing.assert_allclose(rcai.robustness(trained, lengths=[1], episodes=5).summary["mean"], whole["mean"], 1e-4)
 
 

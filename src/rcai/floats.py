@@ -64,6 +64,7 @@ def in_own_precision(where: str, find: Callable[[], T]) -> tuple[T, bool]:
 
 @contextmanager
 def loading_task(float64: bool) -> Iterator[_Switch]:
+    """Around the loading of a task, which gets float64 from the start if `float64` is true."""
     _loading.append(_Switch(float64))
     try:
         yield _loading[-1]
@@ -72,6 +73,7 @@ def loading_task(float64: bool) -> Iterator[_Switch]:
 
 
 def task_gets_float64() -> bool:
+    """Whether the task that is being loaded runs in float64."""
     return any(switch.was_on or switch.was_set for switch in _loading[-1:])
 
 

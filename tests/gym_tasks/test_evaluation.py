@@ -15,6 +15,7 @@ import rcai
 from rcai.evaluation import gym_episodes
 from rcai.evaluation.rollouts import usual_episodes
 from rcai.notices import kinds
+from rcai.usercode import scratch
 
 pytestmark = pytest.mark.filterwarnings("ignore:The episodes of")
 FILE = ROOT / "tests" / "host_tasks.py"
@@ -22,9 +23,11 @@ FILE = ROOT / "tests" / "host_tasks.py"
 
 @pytest.fixture(autouse=True)
 def no_process_is_left():
+    """The commands of one test share their workers, as those of a study do."""
+    scratch.folder()  # its cleaner lasts as long as this process
     before = set(psutil.Process().children(recursive=True))
-    yield
-    rcai.cleanup._end()
+    with rcai.cleanup.tidily():
+        yield
     assert set(psutil.Process().children(recursive=True)) <= before
 
 

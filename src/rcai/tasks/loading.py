@@ -194,10 +194,12 @@ def _locate_users(
 @cache
 def _users_task(code: Code, env_args: str, prefix: str) -> Task:
     """With the `prefix` gym:, the code registers the task."""
+    if prefix:
+        return gym_task(prefix + code.name, json.loads(env_args), code)
     import_gymnax()
     from rcai.tasks.gymnax.building import own_task
 
-    return gym_task(prefix + code.name, json.loads(env_args), code) if prefix else own_task(code, json.loads(env_args))
+    return own_task(code, json.loads(env_args))
 
 
 def _distributions(modules: Iterable[str]) -> set[str]:
@@ -205,8 +207,13 @@ def _distributions(modules: Iterable[str]) -> set[str]:
     tops = {module.partition(".")[0] for module in modules if not module.startswith(MAIN_MODULE)}
     tops -= {"gymnax", "rcai", *sys.stdlib_module_names}
     installed = [top for top in tops if top and is_installed(_file_of(top) or "own.py")]
-    providers = metadata.packages_distributions() if installed else {}
-    return {distribution for top in installed for distribution in providers.get(top, ())}
+    return {distribution for top in installed for distribution in _providers(top)}
+
+
+def _providers(package: str) -> list[str]:
+    """The distributions that install a package. Most have its name, and a search of all the others is slow."""
+    namesakes = [each.name for each in metadata.distributions(name=package)]
+    return namesakes or metadata.packages_distributions().get(package, [])
 
 
 def _file_of(module: str) -> str | None:

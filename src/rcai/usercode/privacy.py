@@ -27,6 +27,7 @@ def _words(name: str) -> str:
 
 
 def is_secret_name(name: str) -> bool:
+    """Whether a name says that its value is a password, a token or a key."""
     return bool(_SECRET.search(_words(name)) and not _INNOCENT.search(_words(name)))
 
 

@@ -39,6 +39,7 @@ def _record() -> Path:
 
 
 def is_code(path: str) -> bool:
+    """Whether a file of this name may hold code."""
     return PurePosixPath(path).suffix.lower() not in _NO_CODE
 
 

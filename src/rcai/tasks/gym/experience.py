@@ -40,6 +40,7 @@ class Columns(NamedTuple):
 
     @property
     def width(self) -> int:
+        """The count of numbers in a row."""
         return 2 * sum(self.of_view.values()) + sum(self.of_step.values())
 
 
@@ -107,6 +108,7 @@ class Runaway:
     """The highest cost so far in the first steps of an episode."""
 
     def at(self, view: View, cost: float) -> bool:
+        """Take in the cost of a step, and tell whether the episode has now run away."""
         step = view.time - 1
         if cost < self.lowest:
             self.lowest = cost
@@ -117,6 +119,8 @@ class Runaway:
 
 
 class Experience(NamedTuple):
+    """The steps of some training episodes, in rows of `Columns`."""
+
     rows: np.ndarray
     lengths: list[int]
     """Of the episodes that the rows hold."""

@@ -81,6 +81,7 @@ class Network:
         return action
 
     def inputs(self, view: View) -> np.ndarray:
+        """The vector that the network reads."""
         features = self._features(view.flat)
         if not (self.history or self.running):
             return features
@@ -90,6 +91,7 @@ class Network:
         return np.concatenate(parts, dtype=np.float32)
 
     def outputs(self, x: np.ndarray) -> np.ndarray:
+        """The values of the network's last layer."""
         if not self.layers:
             return ask_rcai(x)
         for matrix, bias in self.layers[:-1]:

@@ -29,11 +29,11 @@ _UNLESS_SET = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THRE
 _SECONDS_TO_CLOSE = 2.0
 
 _shown: set[tuple[str, int]] = set()
-"""The file's name and the line of each warning that a task has given, so that all its copies show it only once."""
+"""The file's name and the line of each warning that a task has given, so that all its workers show it only once."""
 
 
 class Worker:
-    """One thread at a time may ask it."""
+    """The handle of one worker process. One thread at a time may ask it."""
 
     def __init__(self, recipe: Recipe, folder: Path) -> None:
         self._name = recipe.name
@@ -81,10 +81,6 @@ class Worker:
             raise content
         return content
 
-    @property
-    def is_alive(self) -> bool:
-        return self._process.returncode is None
-
     def _last_words(self) -> str:
         code = self._process.wait()
         how = f"with exit status {code}" if code >= 0 else f"by {signal.Signals(-code).name}"
@@ -104,6 +100,7 @@ class Worker:
             self._send(None)
 
     def end(self) -> None:
+        """End its process, and any that the task has started."""
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(0 if self.is_busy else _SECONDS_TO_CLOSE)
         with suppress(ProcessLookupError, PermissionError):
@@ -119,7 +116,7 @@ def _show_once(message: str, file: str, line: int) -> None:
 
 
 class Pool:
-    """It has as many workers as there have been threads that wanted one at the same time."""
+    """The workers of one task. It has as many as there have been threads that wanted one at the same time."""
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
@@ -166,6 +163,7 @@ class Pool:
         worker.end()
 
     def close(self) -> None:
+        """End all workers. Others start when they are needed."""
         with self._lock:
             self._idle.clear()
             for worker in self._workers:

@@ -115,6 +115,7 @@ def flattened(obs: Any) -> tuple[np.ndarray, Layout]:
 
 
 def changed_layout(before: Layout, now: Layout) -> InputError:
+    """The error for an observation whose keys or sizes differ from those before it."""
     place, _ = min(set(before) ^ set(now))
     return InputError(
         f"{place} has {dict(now).get(place, 'no')} numbers, and had {dict(before).get(place, 'none')} before. "

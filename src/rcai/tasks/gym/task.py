@@ -116,7 +116,7 @@ class GymTask(Task):
         return name != HORIZON
 
     def is_whole(self, name: str) -> bool:
-        """Python lets `price = 100` become 99.5."""
+        """Only the horizon must be whole, since Python lets `price = 100` become 99.5."""
         return name == HORIZON
 
     def slots_near(self, name: str) -> Mapping[str, Slot]:
@@ -141,7 +141,7 @@ class GymTask(Task):
         return task
 
     def params(self, traced: Mapping[str, Any] | None = None) -> Changes:
-        """What is not at its default."""
+        """The parameters that are not at their defaults."""
         return tuple(
             Change(self._path(name), value)
             for name, value in self.overrides

@@ -81,7 +81,7 @@ def tally(module, name, buffer_rows):
     for each in module[name]:
         if each["operation"] in ("while", "conditional"):
             inner = [called for called in re.findall(r"%([\w.-]+)", each["rest"]) if called in module]
-            total += max((tally(module, called, buffer_rows) for called in inner), key=lambda own: own["bytes"])
+            total += max((tally(module, called, buffer_rows) for called in inner), key=lambda each: each["bytes"])
             total["waits"] += "known_trip_count" not in each["rest"]
         elif each["operation"] == "copy":  # of the buffer too, it moves every row
             total += Counter(kernels=1, bytes=2 * bytes_of(each["type"], None))

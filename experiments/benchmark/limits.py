@@ -21,14 +21,14 @@ def updater(work, width, **options):
     trainer, inputs = program.build(RSAC, settings, load_task(settings.record()))
     lanes = devices.lanes()
     compiled = program.compile_program(program.Signature.of(trainer, inputs), lanes[0], width)
-    own = jax.tree.map(lambda *each: jnp.stack(each), *(inputs.of(0.01, seed).per_agent for seed in range(width)))
+    per_agent = jax.tree.map(lambda *each: jnp.stack(each), *(inputs.of(0.01, seed).per_agent for seed in range(width)))
     shared, at_once = inputs.shared, lanes.count(lanes[0])
-    waves = [compiled.run(compiled.start(own, shared), own, shared, 0, 2 * WARMUP) for _ in range(at_once)]
+    waves = [compiled.run(compiled.start(per_agent, shared), per_agent, shared, 0, 2 * WARMUP) for _ in range(at_once)]
     jax.block_until_ready(waves)
 
     def run(updates):
         began, span = time.perf_counter(), (2 * WARMUP, 2 * WARMUP + updates)
-        waves[:] = devices.in_lanes(lambda wave: compiled.run(wave, own, shared, *span), waves, at_once)
+        waves[:] = devices.in_lanes(lambda wave: compiled.run(wave, per_agent, shared, *span), waves, at_once)
         return 1000 * (time.perf_counter() - began) / updates / width / at_once
 
     return run

@@ -18,6 +18,7 @@ from rcai.evaluation.jax_episodes import JaxEvaluator
 from rcai.learning.settings import WITH_GRADIENT
 from rcai.simulation.float64 import Bits, in_float64
 from rcai.training import layout, loop, program, worker
+from rcai.training.request import Request
 
 
 def traced(options, lockstep):

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,7 @@ from rcai.policies.networks import InputMap, Weights, layers_of, outputs_of
 from rcai.simulation.player import COST, Total, Transition, View
 from rcai.tasks.gym.episode import episode_seeds
 from rcai.tasks.gym.experience import Columns, Detours, Experience, Explorer, Runaway
+from rcai.tasks.gym.task import GymTask
 
 
 def compiled(trainer: Trainer, function: Callable[..., PyTree], *arguments: PyTree, consumes: bool = False) -> PyTree:
@@ -102,7 +103,7 @@ class GymPlayer:
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
-        self._task: Any = trainer.simulator.task
+        self._task = cast(GymTask, trainer.simulator.task)
         sizes = trainer.simulator.task.info.obs_size, trainer.history_size, trainer.mask_size, trainer.distribution.size
         self.columns = Columns(*sizes, trainer.objective.signals)
 

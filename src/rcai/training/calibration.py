@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +14,7 @@ from rcai.learning.auto.normalisation import LAST_EPSILON, Scales
 from rcai.learning.trainer import Trainer
 from rcai.simulation.player import AtRandom, Player, Total
 from rcai.simulation.simulator import Simulator, TracedParameters
+from rcai.training import gym_program
 from rcai.training.program import Inputs
 
 _STEPS = 25_000
@@ -27,7 +27,7 @@ def calibrate(trainer: Trainer, inputs: Inputs) -> dict[str, float]:
     """Return the figures that a variant stores as `chosen`. One that is not finite is left out."""
     episodes = min(max(_STEPS // trainer.horizon, _FEWEST_EPISODES), _MOST_EPISODES)
     if trainer.simulator.task.is_gym:
-        costs, unit = _on_gym_task(trainer, inputs, episodes)
+        costs, unit = gym_program.at_random(trainer, inputs, episodes)
     else:
         program = _compiled(trainer.simulator, episodes)
         totals, unit = devices.interruptibly(lambda: jax.device_get(program(inputs.per_agent["task_params"])))
@@ -39,21 +39,6 @@ def calibrate(trainer: Trainer, inputs: Inputs) -> dict[str, float]:
     if trainer.settings.auto:
         figures["epsilon"] = inputs.per_agent["epsilon"] or LAST_EPSILON * unit
     return {"random_episodes": len(costs)} | {name: float(x) for name, x in figures.items() if math.isfinite(x)}
-
-
-def _on_gym_task(trainer: Trainer, inputs: Inputs, episodes: int) -> tuple[np.ndarray, float]:
-    """Do as `_at_random` does, with an eighth of the episodes, and no more steps than an agent will take."""
-    task: Any = trainer.simulator.task
-    conditions = task.conditions(trainer.simulator, inputs.per_agent["task_params"])
-    seen = task.sample(conditions, 2, 8 * math.ceil(episodes / 64), int(inputs.shared["steps"]))
-    for signal in trainer.objective.signals:
-        task.check_reports(signal, conditions)
-
-    steps = np.concatenate(seen.costs)
-    about_zero = any(each.steps < task.horizon for each in seen.endings) or steps.min() == steps.max()
-    with np.errstate(invalid="ignore"):
-        unit = np.sqrt(steps.var() + about_zero * steps.mean() ** 2) or 1.0
-    return np.array([each.cost for each in seen.endings]), float(unit)
 
 
 @cache

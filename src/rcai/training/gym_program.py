@@ -1,11 +1,11 @@
-"""Run an agent of a Gym task, and foresee how long its task's steps will take."""
+"""Run an agent of a Gym task, forecast how long its steps will take, and measure a random policy on it."""
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import jax
 import numpy as np
@@ -15,6 +15,7 @@ from rcai import devices
 from rcai.learning.gym_player import compiled
 from rcai.learning.trainer import Learned, Trainer
 from rcai.policies.networks import Weights
+from rcai.tasks.gym.task import GymTask
 from rcai.training.program import Carry, Inputs, Numbers, finish_agent, keys_of, start_agent
 
 
@@ -51,7 +52,7 @@ class GymProgram:
     @contextmanager
     def _uncompiled(self) -> Iterator[None]:
         """Within this JAX's loops and branches are Python's, so episodes can be played inside them."""
-        task: Any = self.trainer.simulator.task
+        task = cast(GymTask, self.trainer.simulator.task)
         with task.env.pool.lent(), jax.default_device(self.device), jax.disable_jit():
             yield
 
@@ -75,3 +76,21 @@ def forecast(trainer: Trainer, inputs: Inputs, agents: int) -> str:
     seconds = trainer.simulator.task.info.step_seconds or 0.0
     total = timedelta(seconds=math.ceil(steps * seconds * math.ceil(agents / len(devices.core_lanes()))))
     return f", where the task's steps alone take about {total} ({1000 * seconds:.2g} ms each)"
+
+
+def at_random(trainer: Trainer, inputs: Inputs, episodes: int) -> tuple[np.ndarray, float]:
+    """Return the costs of episodes with random actions, and the scale of a step's cost.
+
+    It plays an eighth of the `episodes` that a JAX task would, and no more steps than an agent will take.
+    """
+    task = cast(GymTask, trainer.simulator.task)
+    conditions = task.conditions(trainer.simulator, inputs.per_agent["task_params"])
+    seen = task.sample(conditions, 2, 8 * math.ceil(episodes / 64), int(inputs.shared["steps"]))
+    for signal in trainer.objective.signals:
+        task.check_reports(signal, conditions)
+
+    steps = np.concatenate(seen.costs)
+    about_zero = any(each.steps < task.horizon for each in seen.endings) or steps.min() == steps.max()
+    with np.errstate(invalid="ignore"):
+        unit = np.sqrt(steps.var() + about_zero * steps.mean() ** 2) or 1.0
+    return np.array([each.cost for each in seen.endings]), float(unit)

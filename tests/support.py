@@ -142,8 +142,10 @@ def built(options, horizon=1):
 def trained_state(trainer, inputs):
     """One agent's state at the end of its run, with its critics and its buffer."""
     compiled = program.compile_program(program.Signature.of(trainer, inputs), jax.local_devices()[0], 1)
-    own = jax.tree.map(lambda x: np.asarray(x)[None], inputs.own)
-    wave = compiled.run(compiled.start(own, inputs.shared), own, inputs.shared, 0, int(inputs.shared["iterations"]))
+    per_agent = jax.tree.map(lambda x: np.asarray(x)[None], inputs.per_agent)
+    wave = compiled.run(
+        compiled.start(per_agent, inputs.shared), per_agent, inputs.shared, 0, int(inputs.shared["iterations"])
+    )
     return jax.tree.map(lambda x: x[0], wave.state)
 
 

@@ -82,13 +82,6 @@ class Declared(Checked):
         with explained():
             return cls(**{name: value for name, value in given.items() if name in cls.model_fields})
 
-    @classmethod
-    def holding(cls, values: Mapping[str, object]) -> Self:
-        """Settings of just these values, unchecked, since they may be traced. Reading any other is an error."""
-        settings = cls.__new__(cls)
-        vars(settings).update({name: value for name, value in values.items() if name in cls.model_fields})
-        return settings
-
     def record(self) -> dict[str, Any]:
         """Return every field, as variant.json holds it."""
         return self.model_dump(mode="json")

@@ -19,7 +19,7 @@ def test_traced_points_share_a_program_and_each_agent_is_the_one_trained_alone(t
     assert program.compile_program.cache_info().misses == compiled and swept.trained == 8
     found = [weights(tmp_path / "swept", name) for name in swept.variants]
     np.testing.assert_equal(found[2], weights(tmp_path / "alone"))
-    assert len({own[0, 0].tobytes() for own in found}) == 4
+    assert len({each[0, 0].tobytes() for each in found}) == 4
 
 
 def test_a_point_gets_the_defaults_of_its_own_episode_length(tmp_path):
@@ -40,9 +40,9 @@ def test_twins_train_their_neutral_part_once_and_each_is_the_one_trained_alone(t
     for eta in etas:
         rcai.train(tmp_path / "alone", eta=eta, seeds=2, **EPISODIC)
 
-    def counting(self, wave, own, shared, start, stop, run=program.WaveProgram.run):
+    def counting(self, wave, per_agent, shared, start, stop, run=program.WaveProgram.run):
         iterations.append(stop - start)
-        return run(self, wave, own, shared, start, stop)
+        return run(self, wave, per_agent, shared, start, stop)
 
     def interrupt(progress):
         if progress.done > interrupted_at:
@@ -54,7 +54,7 @@ def test_twins_train_their_neutral_part_once_and_each_is_the_one_trained_alone(t
             rcai.train(tmp_path / "twins", eta=etas, seeds=2, progress=interrupt, **EPISODIC)
     rcai.train(tmp_path / "twins", eta=etas, seeds=2, **EPISODIC)
     assert_same_agents(tmp_path / "twins", tmp_path / "alone")
-    assert len({own.tobytes() for own in weights(tmp_path / "twins").values()}) == 8
+    assert len({each.tobytes() for each in weights(tmp_path / "twins").values()}) == 8
     assert sum(iterations) == pytest.approx(2 * TINY["steps"] * (4 - 2 * ETA_RAMP[0]), abs=8)
 
 

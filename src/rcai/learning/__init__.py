@@ -17,7 +17,7 @@ LEARNERS = {
     "rsac": BuiltInLearner("rcai.learning.learners.rsac:RSAC", settings.RSACSettings),
     "rspg": BuiltInLearner("rcai.learning.learners.rspg:RSPG", settings.RSPGSettings),
     "dsac": BuiltInLearner("rcai.learning.learners.dsac:DSAC", settings.TailSettings),
-    "cvar": BuiltInLearner("rcai.learning.objectives.cvar:StaticCVaR", settings.CVaRSettings),
+    "cvar": BuiltInLearner("rcai.learning.learners.rsac:SAC", settings.CVaRSettings),
     "ppo": BuiltInLearner("rcai.learning.learners.ppo:PPO", settings.PPOSettings),
     "pathwise": BuiltInLearner("rcai.learning.learners.pathwise:Pathwise", settings.PathwiseSettings),
     "best": BuiltInLearner("rcai.learning.learners.best:Best", settings.BestSettings),

@@ -90,7 +90,7 @@ class Settings(TaskSettings):
     randomize: dict[str, tuple[float, float]] = static("Draw a parameter afresh for each episode.", {}, panel=_CONTROLS)
     redraw_every: int = static("Also draw those parameters every N steps.", 0, panel=_CONTROLS, ge=0, le=MAX_STEPS)
     auto: bool = static(None, False)
-    """Whether the preset is `auto` or `quick`, which add to the paper's algorithm. See `parts.FOLLOWING`."""
+    """Whether the preset is `auto` or `quick`, which add to the paper's algorithm. See `learning.auto`."""
     rule: int = static(None, 1)
     """The number of the rule that trained the variant. It switches nothing: a release trains only by its own rule."""
     started_from: str | None = static(None, None)

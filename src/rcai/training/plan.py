@@ -27,7 +27,7 @@ from rcai.training.variants import changed_parameters, checked_ranges, new_varia
 
 MAX_AGENTS = 200_000
 _NOT_SETTINGS = {*Choices.model_fields, *Request.model_fields}
-_OF_THE_PROGRAM = ("seed", "physics", "task_params", "iterations")
+_OF_THE_PROGRAM = ("seed", "task_params", "iterations")
 _TAKEN_NAMES = {*_NOT_SETTINGS, *Slurm.__dataclass_fields__, "dir", "slurm", "progress", *_OF_THE_PROGRAM}
 """No setting of a user's learner may have one of these."""
 
@@ -130,7 +130,7 @@ class _Planner:
             given["randomize"] = checked_ranges(task, checked.randomize)
         at_its_parameters = task.with_parameters(given["env_params"])
         if not self.like:
-            given |= settings_for(self.algorithm.learner, checked, task)
+            given |= settings_for(self.algorithm.learner, task, given["env_params"])
         settings, derived = resolve(given, at_its_parameters.horizon, self.inherited, self.algorithm.model)
         settings.check(self.request.eta)
 

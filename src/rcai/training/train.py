@@ -185,7 +185,7 @@ def _cause(store: BatchStore) -> str:
     """Say why numbers went non-finite. It is the task if random actions show that, and else the learner."""
     config = store.variant.config
     trainer, inputs = stored_trainer(store)
-    if fault := first_non_finite(trainer.simulator, inputs.own["physics"]):
+    if fault := first_non_finite(trainer.simulator, inputs.per_agent["task_params"]):
         return fault
     if config.algo_hash:
         return f"The task stayed finite under random actions. Check the losses of {config.algo}, or lower --lr."

@@ -1,1 +1,0 @@
-from rcai.studies.study import Tidying  # noqa: F401

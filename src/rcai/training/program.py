@@ -36,10 +36,6 @@ class Inputs(NamedTuple):
     shared: Numbers
     """The values that a wave shares: `iterations` and the shared settings."""
 
-    @property
-    def own(self) -> Numbers:  # OLD
-        return self.per_agent
-
     def of(self, eta: float, seed: int) -> "Inputs":
         """Return the inputs of one agent."""
         return self._replace(per_agent=self.per_agent | {"eta": np.float32(eta), "seed": np.uint32(seed)})
@@ -61,8 +57,6 @@ def build(learner_class: type[Learner], settings: Settings, task: Task) -> tuple
 
 def settings_for(learner_class: type[Learner], task: Task, env_params: Values) -> Values:
     """Return the settings that follow from the task. A task that the learner cannot train on is refused."""
-    if isinstance(task, Settings):  # OLD
-        task, env_params = env_params, task.env_params
     return loop_for(learner_class).settings_for(*prepare(task, env_params))
 
 

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Scalar
 
 from rcai.learning.auto.normalisation import Units
-from rcai.learning.learners.rsac import SAC as StaticCVaR  # noqa: F401 OLD
 from rcai.learning.losses import ramp
 from rcai.learning.objectives.objective import Objective
 from rcai.learning.selection import Trials, select

@@ -10,6 +10,8 @@ from support import PROBES, ROOT, TINY, TINY_FLAGS, batches, invoke, table, weig
 
 import rcai
 from rcai.learning import edition
+from rcai.learning.learners.best import Best
+from rcai.learning.learners.ppo import PPO
 from rcai.learning.learners.rsac import RSAC
 from rcai.store.folder import Folder
 from rcai.training.plan import plan_all
@@ -120,3 +122,10 @@ def test_agents_from_before_and_after_an_edit_of_a_built_in_learner_are_not_pool
     monkeypatch.setitem(edition._TEXTS, "rcai.learning.losses", b"edited")
     (note,) = [each for each in rcai.train(trained, like="tiny", seeds=5).warnings if "different learner code" in each]
     assert f"seeds 0 to 3 from {before}" in note and f"seed 4 from {edition.edition(RSAC)}" in note
+
+
+def test_an_edit_of_one_learner_counts_for_those_that_build_on_it(monkeypatch):
+    """PPO takes its returns from RSPG, and `best` runs PPO."""
+    before = {learner: edition.edition(learner) for learner in (RSAC, PPO, Best)}
+    monkeypatch.setitem(edition._TEXTS, "rcai.learning.learners.rspg", b"edited")
+    assert {learner for learner in before if edition.edition(learner) != before[learner]} == {PPO, Best}

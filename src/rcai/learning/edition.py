@@ -22,8 +22,13 @@ _TEXTS = {
 
 
 def edition(learner: type) -> str:
-    """Return VERSION:DIGEST of the source behind a learner. The modules of the other learners are no part of it."""
-    bases = {base.__module__ for base in learner.__mro__}
-    others = {each.where.partition(":")[0] for each in LEARNERS.values()} - bases
-    digest = hashlib.sha256(b"".join(text for module, text in _TEXTS.items() if module not in others))
+    """Return VERSION:DIGEST of the source behind a learner. Other learners' modules count only if it builds on them."""
+    learners = {each.where.partition(":")[0] for each in LEARNERS.values()}
+
+    def with_imported(module: str) -> set[str]:
+        imported = (other for other in learners if f"from {other} import".encode() in _TEXTS.get(module, b""))
+        return {module}.union(*map(with_imported, imported))
+
+    unused = learners.difference(*(with_imported(base.__module__) for base in learner.__mro__))
+    digest = hashlib.sha256(b"".join(text for module, text in _TEXTS.items() if module not in unused))
     return f"{rcai.__version__}:{digest.hexdigest()[:10]}"

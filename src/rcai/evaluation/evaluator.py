@@ -61,11 +61,6 @@ class Rollout:
     is_stored: bool = False
     """Whether the task and the policy are a variant's. Those cannot change, so their programs can be kept."""
 
-    def costs_of(self, episodes: Any, task_params: Any, count: int) -> Any:  # ALIAS
-        from rcai.evaluation.rollouts import evaluator_of
-
-        return evaluator_of(self, task_params).sums_of(Job(None, episodes), count)
-
 
 class Evaluator(ABC):
     """Plays the episodes of one kind of policy, on one task at one setting."""

@@ -288,9 +288,6 @@ class Folder:
             self.index.variants = found
         return self.index.variants
 
-    def renaming(self) -> tuple[str, ...]:  # ALIAS
-        return next((each.renaming for each in self.variants().values() if each.renaming), ())
-
     def check_present(self, variant: Variant) -> None:
         """Refuse to write for a variant that was removed or renamed since it was read."""
         now = self.recorded(self.home(variant.name))

@@ -1,1 +1,0 @@
-from rcai.evaluation.rollouts import chosen_task as chosen_task  # ALIAS

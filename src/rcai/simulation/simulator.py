@@ -47,9 +47,6 @@ For a task in float64 each is a `float64.Bits`, as are the 64-bit parts of an `E
 """
 
 
-Physics = TracedParameters  # alias
-
-
 class Episode(NamedTuple):
     """The simulator's state within an episode."""
 

@@ -82,14 +82,6 @@ class Task:
     is_gym: ClassVar[bool] = False
     """Whether it is a Gym task in plain Python. Workers then play its episodes, and nothing of it is traced."""
 
-    @property
-    def on_host(self) -> bool:  # alias
-        return self.is_gym
-
-    @property
-    def physics(self) -> dict[str, float]:  # alias
-        return self.traced_parameters
-
     @cached_property
     def _defaults(self) -> Any:
         with self.arithmetic():

@@ -1,3 +1,0 @@
-"""Alias."""
-
-from rcai.simulation.records import names_of  # noqa: F401

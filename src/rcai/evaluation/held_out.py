@@ -49,8 +49,6 @@ class EvaluationTask:
         """How episodes of this task are played and recorded."""
         return EvaluationProtocol(eval_seed, deterministic, self.env_args, self.env_hash[:_HASH_SHOWN])
 
-    way = protocol  # alias
-
     @property
     def reads_data(self) -> bool:
         """Whether the task is known to read a data file."""
@@ -203,7 +201,3 @@ def _starts(stored: Source | None, named: list[Path]) -> Iterator[Source | None]
             if path.endswith(".py") or not any((folder / path).is_relative_to(each) for each in named)
         )
         yield replace(bare, others=others, origin=str(folder))
-
-
-Arena = EvaluationTask  # alias
-arena_of = evaluation_task  # alias

@@ -123,9 +123,9 @@ class Source:
     linked: tuple[tuple[str, str], ...] = ()
     """The path and the hash of each linked file."""
     folders: tuple[str, ...] = ()
-    """Empty folders that the code needs. Only a stored copy can have any."""
+    """The empty folders that an older copy needs. Its hash holds them."""
     variables: tuple[tuple[str, str], ...] = ()
-    """The name and the hash of environment variables that it depends on. Only a stored copy can have any."""
+    """The name and the hash of each environment variable that an older copy depends on. Its hash holds them."""
 
     # The remaining fields are no part of its hash.
     in_place: bool = False

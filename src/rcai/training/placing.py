@@ -35,7 +35,6 @@ class Placed:
     variant: Variant
     source: Source | None
     controller: Source | None = None
-    notes = ()  # alias
 
     def task(self) -> Task:
         """The task at its nominal parameters."""

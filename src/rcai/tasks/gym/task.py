@@ -107,7 +107,6 @@ class GymTask(Task):
 
     env: Workers
     is_gym = True
-    on_host = True  # alias
 
     def is_traced(self, name: str) -> bool:
         return False
@@ -280,6 +279,3 @@ def gym_task(name: str, env_args: Mapping[str, Any], code: Code) -> GymTask:
     task = GymTask(name, Workers(name, env_args, code), renamed=renamed, may_blow_up=False)
     task.actions  # noqa: B018 (this builds it, and so finds most faults)
     return task
-
-
-host_task = gym_task

@@ -1,1 +1,0 @@
-from rcai.store.sources import Program as Program

@@ -1,1 +1,0 @@
-from rcai.tasks.gym import PREFIX as PREFIX

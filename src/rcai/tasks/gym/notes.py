@@ -1,2 +1,0 @@
-from rcai.tasks.gym.notices import ignores_seed as ignores_seed
-from rcai.tasks.gym.notices import one_episode as one_episode

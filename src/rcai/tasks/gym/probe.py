@@ -1,1 +1,0 @@
-from rcai.tasks.gym.trials import BRIEF as BRIEF

@@ -1,1 +1,0 @@
-from rcai.usercode.origins import check_arguments as check_arguments

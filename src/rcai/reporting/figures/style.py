@@ -46,7 +46,11 @@ _OTHER_PROBLEM = ":"
 _MANY_SEEDS = 300
 _MOST_TICKS = 30
 _LEGEND_ROWS = 13
-_NO_DATE: dict[str, Any] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+_SAVING: dict[str, dict[str, Any]] = {
+    "png": {"pil_kwargs": {"compress_level": 2}},  # the usual level takes longer, for a slightly smaller file
+    "svg": {"metadata": {"Date": None}},
+    "pdf": {"metadata": {"CreationDate": None}},
+}
 
 Colours = dict[float, Any]
 """The colour of each η."""
@@ -124,7 +128,7 @@ def encode(figure: Figure, format: str) -> bytes:
         engine.execute(figure)
         figure.set_layout_engine(None)  # or savefig would draw everything once more, only to lay it out
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=format, metadata=_NO_DATE.get(format))
+    figure.savefig(buffer, format=format, **_SAVING[format])
     return buffer.getvalue()
 
 

@@ -11,8 +11,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jinja2
-
 from rcai import __version__
 from rcai.notices import Notice
 from rcai.reporting.text.tables import TextTable
@@ -104,6 +102,8 @@ def _texts(values: Iterable[Any]) -> Iterator[str]:
 
 def render(page: Page, shorten: PathShortener) -> dict[str, bytes]:
     """The three documents, by the names of their files."""
+    import jinja2  # `plot` imports this file too, and need not wait for that
+
     values = page._asdict() | {"floats": _floats(page.tables, shorten), "version": __version__}
     values |= {"word_columns": _WORD_COLUMNS, "max_figures": MAX_FIGURES}
 

@@ -1,3 +1,0 @@
-# alias
-# ruff: noqa
-from rcai.reporting.figures.selection import behaviour_figures

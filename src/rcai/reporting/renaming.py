@@ -1,3 +1,0 @@
-# alias
-# ruff: noqa
-from rcai.reporting.searches import follow_rename

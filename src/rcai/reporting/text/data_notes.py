@@ -1,3 +1,0 @@
-# alias
-# ruff: noqa
-from rcai.reporting.checks import unnamed_scenarios

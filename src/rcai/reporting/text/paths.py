@@ -1,3 +1,0 @@
-# alias
-# ruff: noqa
-from rcai.reporting.text.documents import PathShortener

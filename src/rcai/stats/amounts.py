@@ -1,3 +1,0 @@
-# alias
-# ruff: noqa
-from rcai.stats.formatting import amount as amount, estimate as estimate

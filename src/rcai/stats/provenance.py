@@ -1,3 +1,0 @@
-# alias
-# ruff: noqa
-from rcai.stats.diagnostics import mixed_code

@@ -1,3 +1,0 @@
-# alias
-# ruff: noqa
-from rcai.stats.formatting import PLAIN as PLAIN, Words as Words

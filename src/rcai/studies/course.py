@@ -1,3 +1,0 @@
-# alias
-# ruff: noqa
-from rcai.studies.search import known_course

@@ -122,7 +122,7 @@ def conclusion(trial: Trial, bounds: Sequence[Bound], confidence: float, earlier
             f"Certified with {sure}{together}: {claims}, under {trial.policy}; "
             f"this rests on {trial.evidence}, and covers {scope}; {ending}."
         )
-    return PathShortener(trial.variant.settings, trial.way.arguments)(sentence)
+    return str(PathShortener(trial.variant.settings, trial.way.arguments)(sentence))
 
 
 def _reservations(trial: Trial, earlier: int) -> Iterator[str]:

@@ -84,10 +84,15 @@ class PathShortener:
         folders = {f"{path.parent}{os.sep}" for path in paths if path.is_absolute() and len(path.parts) > 2}
         self._folders = sorted(folders, key=len, reverse=True)
 
-    def __call__(self, text: str) -> str:
+    def __call__(self, value: Any) -> Any:
+        """A text, a notice or a list of those, with its paths shortened."""
+        if isinstance(value, list):
+            return [self(each) for each in value]
+        if isinstance(value, Notice):
+            return Notice(value.kind, self(value.fact), self(value.cure), self(value.subject))
         for folder in self._folders:
-            text = re.sub(rf"(?<![\w./]){re.escape(folder)}", "", text)
-        return _FOLDERS.sub("", text)
+            value = re.sub(rf"(?<![\w./]){re.escape(folder)}", "", value)
+        return _FOLDERS.sub("", value)
 
 
 def _texts(values: Iterable[Any]) -> Iterator[str]:

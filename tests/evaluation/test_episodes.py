@@ -120,7 +120,7 @@ def test_the_steps_add_up_to_the_chosen_evaluation_and_hold_its_worst(trained, t
 def test_too_large_a_recording_is_refused_before_it_starts(trained, monkeypatch):
     rcai.robustness(trained, lengths=[1], episodes=20)
     monkeypatch.setattr("rcai.evaluation.episodes.MAX_NUMBERS", 2 * 62 * 200 * 6)  # with gymnax's info.discount
-    monkeypatch.setattr("rcai.evaluation.episodes.replay", None)
+    monkeypatch.setattr("rcai.evaluation.episodes._replay", None)
     with pytest.raises(rcai.InputError, match="62 episodes of each policy, not 63"):
         rcai.episodes(trained, episodes=20)
 

@@ -62,7 +62,8 @@ def test_a_saved_policy_acts_as_the_learner_did(trained):
     trainer, inputs = built(TINY)
     learned = trained_state(trainer, inputs.of(0, 1)).learned
     obs, policy = jax.random.normal(jax.random.key(0), (5, 3)), rcai.load_policy(trained, eta=0, seed=1)
-    outputs = outputs_of(trainer.learner.actor, learned["actor"].weights, learned["scales"].inputs.standardiser(obs))
+    inputs_seen = learned.normaliser.inputs.standardiser(obs)
+    outputs = outputs_of(trainer.learner.actor, learned.networks["actor"].weights, inputs_seen)
     np.testing.assert_allclose(policy(obs), 2 * jnp.tanh(outputs[:, :1]), atol=1e-5)
     assert policy(obs[0]).shape == (1,)
     assert (policy(obs, jax.random.key(1)) != policy(obs, jax.random.PRNGKey(2))).any()

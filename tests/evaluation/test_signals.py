@@ -39,4 +39,4 @@ def test_signals_are_summed_to_the_episodes_end_and_keep_small_terms_after_a_lar
 def test_a_scenario_must_be_whole():
     assert "info.scenario" not in results(counter())
     with pytest.raises(InputError, match="whole number"):
-        results(counter(lambda n, params: (-1.0, False, {"scenario": n / 2})))
+        results(counter(lambda n, params: (-1.0, False, {"scenario": 0.5 + 0 * n})))

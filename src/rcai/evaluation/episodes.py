@@ -122,7 +122,7 @@ def episodes(
         save_recording(folder, recording)
         figures = _draw(folder, recording, words)
 
-    rows = pd.concat([track.rows for track in tracks], ignore_index=True)
+    rows = pd.concat([track.with_scenarios() for track in tracks], ignore_index=True)
     return RecordedEpisodes(rows, names, steps.about(recording), figures, notes + steps.doubts(recording))
 
 
@@ -218,7 +218,6 @@ def _replay(policy: Scored, episodes: Sequence[tuple[int, int]]) -> Iterator[pd.
         numbers_of.setdefault(seed, []).append(number)
     agents = [(policy.eta, seed) for seed in numbers_of]
     jobs = {job.name: job for job in jobs_of(store, agents, evaluation.protocol.eval_seed)}
-    scenarios = evaluation.by_seed(policy.eta, SCENARIO) if evaluation.has(SCENARIO) else {}
 
     for seed, numbers in numbers_of.items():
         played = evaluator.steps(jobs[policy.eta, seed], numbers, evaluation.episodes)
@@ -231,8 +230,6 @@ def _replay(policy: Scored, episodes: Sequence[tuple[int, int]]) -> Iterator[pd.
         columns |= {f"obs_{i}": values for i, values in enumerate(joined.obs.T)}
         columns |= {f"action_{i}": values for i, values in enumerate(joined.actions.T)}
         columns |= {column_of(name): values.astype(np.float64) for name, values in sorted(joined.signals.items())}
-        if scenarios:
-            columns[column_of(SCENARIO)] = scenarios[seed][numbers].repeat(lengths)
         yield pd.DataFrame(columns)
 
 

@@ -118,8 +118,8 @@ def robustness(
         deterministic: Take each policy's most likely action, and do not sample.
         variant: Only these variants. By default, all.
         env_args: Build the task with these arguments, as for held-out data.
-        signal: Also store the sums of these numbers in a step's info. info.cost and those that a limit names are always
-            stored.
+        signal: Also store the sums of these numbers in a step's info, named as info.KEY. Those that a limit names,
+            and info.cost, are always stored.
         rewards: Show rewards, which are minus the costs. The tables always hold costs.
         unit: The unit of a cost, such as EUR, to show beside the numbers.
         progress: A function that is told how far the work has come.

@@ -50,6 +50,15 @@ class Track(NamedTuple):
     evaluation: Evaluation
     eta: float
     rows: pd.DataFrame
+    """A row for each step. Its columns info_KEY are all signals, which can be summed."""
+
+    def with_scenarios(self) -> pd.DataFrame:
+        """The rows, with the scenario of each one's episode, if the task names them."""
+        if not self.evaluation.has(SCENARIO):
+            return self.rows
+        by_seed = self.evaluation.by_seed(self.eta, SCENARIO)
+        scenarios = [by_seed[seed][episode] for seed, episode in zip(self.rows.seed, self.rows.episode, strict=True)]
+        return self.rows.assign(**{column_of(SCENARIO): scenarios})
 
 
 @dataclass(frozen=True)
@@ -75,9 +84,10 @@ def save_recording(folder: Folder, recording: Recording) -> None:
     }
     with folder.locked("recording"):
         parts.delete(folder, files.listing(folder.table(f"{parts.STEPS}.parquet"), ".parquet"))
-        for place, (evaluation, eta, frame) in enumerate(recording.tracks):
+        for place, track in enumerate(recording.tracks):
+            evaluation, eta, _ = track
             variant, protocol = evaluation.variant, evaluation.protocol
-            rows = with_protocol(_table_of(frame), protocol)
+            rows = with_protocol(_table_of(track.with_scenarios()), protocol)
             header = {"place": place, "eta": eta, "way": protocol.record(), "varied": evaluation.departures}
             header |= (
                 BatchStore(folder, variant).ended_agents().stamp((eta, seed) for seed in recording.selection.seeds)
@@ -105,7 +115,8 @@ def load_recording(folder: Folder, variants: list[Variant]) -> Recording | None:
             evaluations = [each for each in evaluations_of(store) if (each.protocol, each.departures) == scored]
             agents = {store.ended_agents().agent_of((header["eta"], seed)) for seed in header["selection"]["seeds"]}
             if evaluations and store.ended_agents().of(header) == agents:
-                tracks[header["place"]] = Track(evaluations[0], header["eta"], parts.read(path).to_pandas())
+                rows = parts.read(path).to_pandas().drop(columns=column_of(SCENARIO), errors="ignore")
+                tracks[header["place"]] = Track(evaluations[0], header["eta"], rows)
     if len(tracks) != header.get("tracks") or tracks[0].evaluation.variant not in variants:
         return None
     ordered = [tracks[place] for place in sorted(tracks)]

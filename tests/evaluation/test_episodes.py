@@ -156,14 +156,14 @@ def test_a_task_of_ones_own_on_other_data_with_names_that_stay_text(tmp_path):
     assert load_recording(Folder(folder), Folder(folder).select(None)) is None
 
 
-def test_a_host_task_is_replayed_too(tmp_path, undrawn):
+def test_a_gym_task_is_replayed_too(tmp_path, undrawn):
     (tmp_path / "push.py").write_text("def push(obs, key):\n    return -obs['x'].clip(-1, 1)\n")
     with pytest.warns(UserWarning, match="not counted"):
         rcai.add(f"{tmp_path}/push.py:push", folder := tmp_path / "results", env=f"{HOST_TASKS}:SafeWalk", horizon=6)
     rcai.robustness(folder, episodes=40, signal="info.heat.core")
     found = rcai.episodes(folder, episodes=18, worst=2)
-    columns = [name for name in found.steps if name.startswith("info_")]
-    assert len(columns) == 2 and len(summed(folder, "cost == cost", ["cost", *columns])) >= 18
+    assert list(found.steps.filter(like="info_")) == ["info_cost", "info_heat.core", "info_scenario"]
+    assert len(summed(folder, "cost == cost", ["cost", "info_cost", "info_heat.core"])) >= 18
     assert "no baseline" in found.about and not found.notes and list(found.names.values()) == ["t", "x", "push"]
 
 

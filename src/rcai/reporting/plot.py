@@ -126,5 +126,5 @@ def _digest(cells: Sequence[Cell], agents: pd.DataFrame) -> str:
 
 def _is_stale(entry: Mapping[str, Any], digests: Mapping[str, str], everything: bool) -> bool:
     """Whether a figure shows other results than its task now has. If `everything` was drawn, other tasks are gone."""
-    task = entry.get("task")
+    task = entry.get("task", "")
     return bool(entry["data"] != digests[task]) if task in digests else everything

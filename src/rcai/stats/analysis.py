@@ -64,7 +64,7 @@ def analyse(
         summary["dominated"] = [cell.is_thin("entropic") for cell in cells]
 
     training_warnings: list[Notice] = []
-    unlearned = {}
+    unlearned: dict[tuple[str, float], str] = {}
     for variant in variants:  # one log is in memory at a time
         if variant.is_trained:
             diagnosis = Diagnosis(variant, read_table(folder, "training", [variant]), measures.cost_words)

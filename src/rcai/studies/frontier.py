@@ -57,7 +57,7 @@ class Frontier:
     """What report/frontier.parquet holds."""
     confirmation: pd.DataFrame | None = None
     """The chosen setting against η = 0 on fresh seeds, in rows for the metric and "mean". None if η = 0 was chosen."""
-    notes: list[Notice] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     figures: list[Path] = field(default_factory=list)
     report: Report | None = None
 
@@ -193,7 +193,7 @@ def _search(search: Search, slurm: Slurm | None, progress: OnProgress, claims: E
 
 def _evaluate(
     search: Search, names: list[str], progress: OnProgress, only: Sequence[str] = (), is_held_out: bool = False
-) -> list[Notice]:
+) -> list[str]:
     """Evaluate these variants. All get the same number of episodes, also where one of them already had more."""
     earlier = [search.evaluation(name, is_held_out) for name in names]
     episodes = max([search.episodes, *(evaluation.episodes for evaluation in earlier if evaluation)])
@@ -201,7 +201,7 @@ def _evaluate(
     return robustness(search.folder.path, variant=list(dict.fromkeys(only or names)), progress=progress, **grid).notes
 
 
-def _record(search: Search, best: Candidate, neutral: Candidate, progress: OnProgress) -> list[Notice]:
+def _record(search: Search, best: Candidate, neutral: Candidate, progress: OnProgress) -> list[str]:
     """Record the chosen setting's steps, on the episodes that confirmed it. The page shows them."""
     options = {key: value for key, value in (search.grid | search.figures).items() if key in _RECORDED}
     if best != neutral:

@@ -200,7 +200,7 @@ class Search:
         """The name of a learner's variant."""
         return self.learners[learner].plan.variant.name
 
-    def exact(self, etas: Sequence[float]) -> tuple[list[tuple[Options, ExactPlan]], list[str]]:
+    def exact(self, etas: Sequence[float]) -> tuple[list[tuple[Options, ExactPlan]], list[Notice]]:
         """The exact policies at each η and for the tail, as far as the task has them; and a note on any refusal."""
         variant = self.neutral.plan.variant
         known = built_in(variant.env)
@@ -224,7 +224,7 @@ class Search:
             tables.append({"tail": self.tail})
         return [(table, plan_exact(self.folder, **task, **table)) for table in tables], notes
 
-    def controllers(self) -> tuple[list[str], list[str]]:
+    def controllers(self) -> tuple[list[str], list[Notice]]:
         """The names of the folder's controllers for this task; and a note on each that is for another form of it."""
         variant = self.neutral.plan.variant
         names, notes = [], []

@@ -200,7 +200,7 @@ def _free_box(place: np.ndarray, characters: int, taken: Sequence[Bbox]) -> Bbox
         for direction in np.array([(1, -1), (-1, 1), (1, 1), (-1, -1)]):
             corner = place + direction * (distance / 2, distance)
             box = Bbox([corner, corner + direction * size])
-            if box.extents.min() >= 0 and box.extents.max() <= 1.05 and not any(map(box.overlaps, taken)):
+            if min(box.extents) >= 0 and max(box.extents) <= 1.05 and not any(map(box.overlaps, taken)):
                 return box
     return None
 

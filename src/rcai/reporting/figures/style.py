@@ -193,7 +193,8 @@ def band(ax: Axes, x: Any, estimates: np.ndarray, limits: Limits, **look: Any) -
     """A line with its interval, from estimates [3, x]: the centre, the low end and the high end."""
     low, high = np.clip(estimates[1:], *limits)
     ax.fill_between(x, low, high, color=look["color"], alpha=0.22, linewidth=0)
-    ax.plot(x, estimates[0], **{"linewidth": 1.6} | look)
+    look.setdefault("linewidth", 1.6)
+    ax.plot(x, estimates[0], **look)
 
 
 def bars(estimates: Any, limits: Limits = UNLIMITED) -> np.ndarray:

@@ -25,7 +25,8 @@ def counting(resets, costly):
         start = jax.pure_callback(counted, like, jax.random.bits(key), vmap_method="expand_dims")
         return Start(jax.lax.scan(lambda x, _: (jnp.abs(x), None), start, length=1000)[0] if costly else start)
 
-    return Player(SimpleNamespace(reset=reset, task=SimpleNamespace(on_host=False)), SimpleNamespace(start=tuple))
+    task = SimpleNamespace(is_gym=False, check_signals=lambda names: None)
+    return Player(SimpleNamespace(reset=reset, task=task), SimpleNamespace(start=tuple))
 
 
 def run(environments, ending):

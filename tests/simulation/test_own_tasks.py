@@ -4,14 +4,11 @@ import gymnax
 import jax
 import numpy as np
 import pytest
-from support import ROOT, TINY, TINY_FLAGS, contents, invoke, table, task_named
+from support import ROOT, TINY, TINY_FLAGS, built, contents, invoke, table, task_named
 
 import rcai
-from rcai.simulation.player import AtRandom, Player
-from rcai.simulation.records import as_recorded, policy_record
-from rcai.simulation.simulator import prepare
 from rcai.store.folder import Folder
-from rcai.tasks import locate
+from rcai.training.program import Signature, advance_agent, agent_shapes
 
 DRONE = (ROOT / "experiments" / "drone.py").read_text()
 
@@ -36,20 +33,20 @@ class Odd(environment.Environment):
 """
 
 
-def test_the_folder_keeps_a_copy_of_the_task_and_an_edit_makes_another_task(tmp_path):
+def test_the_folder_keeps_a_copy_of_the_task_and_an_edit_makes_a_new_variant(tmp_path):
     file, folder = tmp_path / "my drone.py", tmp_path / "results"
     file.write_text(DRONE)
     first = rcai.train(folder, env=f"{file}:Drone", seeds=2, **TINY)
     file.write_text(DRONE, newline="\r\n")
     assert rcai.train(folder, env=f"{file}:Drone", seeds=2, **TINY).trained == 0
     file.write_text(DRONE + "\n# edited\n")
-    assert locate(f"{file}:Drone")[0]["env_hash"] != Folder(folder).select(None)[0].settings["env_hash"]
+    assert rcai.train(folder, env=f"{file}:Drone", seeds=2, **TINY).variant != first.variant
 
     file.unlink()
     moved = shutil.move(folder, tmp_path / "moved")
     assert not any(str(tmp_path).encode() in data for data in contents(moved).values())
     rcai.robustness(moved, vary={"mass": [1, 1.5]}, episodes=5)
-    assert len(table(moved, "robustness")) == 2 * 2 * 5
+    assert len(table(moved, "robustness")) == 2 * 2 * 2 * 5
 
     (Folder(moved).home(first.variant) / "env.py").write_text("raise SystemExit('this must not run')")
     assert rcai.plot(moved) and rcai.report(moved).paths
@@ -103,10 +100,9 @@ def test_a_faulty_task_is_named_before_anything_is_written(tmp_path, old, new, m
 
 # MNISTBandit downloads its images. experiments/gymnax_tasks.py trains on each of these in full.
 @pytest.mark.parametrize("name", [name for name in gymnax.registered_envs if "MNIST" not in name])
-def test_every_gymnax_task_can_be_played_and_gives_a_network_its_inputs(name, rank_promotion):
+def test_every_gymnax_task_can_be_stepped_and_learned_from(name, rank_promotion):
     task = task_named(name)
-    simulator, task_params = prepare(as_recorded(task, policy_record(task)), {})
-    player = Player(simulator, AtRandom(task.actions))
-    play, steps = jax.eval_shape(lambda key: player.episode(None, task_params, key), jax.random.key(0))
-    assert (steps.cost.shape, steps.cost.dtype) == ((task.horizon,), np.float32)
-    assert jax.eval_shape(simulator.features, play.episode.obs).shape == (simulator.obs_size,)
+    trainer, inputs = built({"env": task.name, **TINY})
+    before = agent_shapes(Signature.of(trainer, inputs))
+    after = jax.eval_shape(lambda carry: advance_agent(trainer, carry, *inputs, np.int32(0), np.int32(1)), before)
+    assert [x.shape for x in jax.tree.leaves(after)] == [x.shape for x in jax.tree.leaves(before)]

@@ -1,7 +1,6 @@
 """MuJoCo Playground, on its cheapest task."""
 
 import copy
-import dataclasses
 import importlib.util
 
 import jax
@@ -11,7 +10,6 @@ import pytest
 from support import table, task_named
 
 import rcai
-from rcai.simulation.player import AtRandom, Player
 from rcai.simulation.simulator import prepare
 from rcai.tasks.hazards import PLACES, Region, Speed
 
@@ -66,20 +64,13 @@ def test_a_hazard_costs_what_it_says_and_only_inside():
     assert set(struck.tolist()) == {0.5, 10.5} and struck.mean() == pytest.approx(1.5, abs=0.05)
 
 
-def test_a_controller_is_evaluated_with_a_hazard(tmp_path):
-    (file := tmp_path / "idle.py").write_text("def act(obs, key):\n    return 0 * obs[:1]")
-    rcai.add(f"{file}:act", tmp_path / "r", env=ENV, horizon=20, hazard="region", env_params={"hazard_position": -100})
+def test_it_trains_and_is_evaluated_with_a_hazard(tmp_path):
+    options = {"hazard": "region", "env_params": {"hazard_position": -100}, "randomize": {"mass": (0.8, 1.2)}}
+    trained = rcai.train(tmp_path / "r", env=ENV, horizon=20, seeds=1, steps=200, hidden=[8], batch_size=8, **options)
+    assert trained.agents.status.tolist() == ["done"]
     rcai.robustness(tmp_path / "r", vary={"hazard_cost": [0, 1], "mass": [1, 2]}, episodes=5)
     costs = table(tmp_path / "r", "robustness").pivot(index=["mass", "episode"], columns="hazard_cost", values="cost")
     np.testing.assert_allclose(costs[1] - costs[0], np.full(10, 20), atol=1e-4)
-
-
-def test_it_can_be_played_as_in_training_with_a_randomised_mass():
-    simulator, task_params = prepare(task_named(ENV), {})
-    simulator = dataclasses.replace(simulator, training=True, randomize=(("mass", 0.8, 1.2),))
-    player = Player(simulator, AtRandom(simulator.task.actions))
-    play, steps = jax.eval_shape(lambda key: player.episode(None, task_params, key), KEY)
-    assert (list(play.episode.drawn), steps.obs.shape) == (["mass"], (1000, simulator.obs_size))
 
 
 def test_without_the_extra_the_message_says_what_to_install(monkeypatch):

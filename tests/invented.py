@@ -60,7 +60,9 @@ def invent(
             batch = Batch(name, ((float(eta), 0),), 1, 0, "cpu", finished=True)
             store.save(batch, policy={"gain": np.zeros((1, 1), np.float32)})
     setting = {"length": 1.0} if setting is None else setting
-    save_evaluation(folder, variant, EvaluationProtocol(*way), setting, agents, rows, own_episodes=own_episodes, recorded=recorded)
+    save_evaluation(
+        folder, variant, EvaluationProtocol(*way), setting, agents, rows, own_episodes=own_episodes, recorded=recorded
+    )
 
 
 def costs(level, seeds=12, seed=0, episodes=200):

@@ -105,6 +105,20 @@ def test_with_discrete_actions_both_learners_pay_for_safety_only_where_eta_makes
     assert [rcai.load_policy(tmp_path, eta)(np.zeros(1)).item() for eta in (-0.2, 0.3)] == [1, 0]
 
 
+def test_rsac_balances_a_pole_with_discrete_actions(tmp_path):
+    """So short a run fails on one seed in eight, and a CPU's rounding decides on which."""
+    short = {"max_steps_in_episode": 100}
+    rcai.train(tmp_path, env="CartPole-v1", env_params=short, seeds=5, steps=6000, hidden=[32, 32])
+    rcai.robustness(tmp_path, episodes=50)
+    assert table(tmp_path, "robustness").groupby("seed").cost.mean().median() < -75  # at random, −22
+
+
+def test_rspg_balances_a_pole_with_discrete_actions(tmp_path):
+    short = {"max_steps_in_episode": 100}
+    rcai.train(tmp_path, env="CartPole-v1", env_params=short, algo="rspg", seeds=1, steps=400_000, hidden=[32, 32])
+    assert rcai.evaluate(rcai.load_policy(tmp_path), "CartPole-v1", episodes=50).mean() < -75
+
+
 def test_a_cap_that_hides_a_rare_cost_is_logged_and_warned_of(tmp_path):
     options = {"env": f"{PROBES}:Lottery", "env_params": {"chance": 0.003, "loss": 20}, "seeds": 1, "hidden": [16]}
     warnings = rcai.train(tmp_path, preset="fast", eta=[0.05, 1], steps=4000, **options).warnings

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from rcai.policies.networks import InputMap, Weights
-from rcai.simulation.player import Player, View
+from rcai.simulation.player import Draw, Player, View
 from rcai.simulation.simulator import TracedParameters
 
 Candidate = TypeVar("Candidate")
@@ -44,12 +44,23 @@ def best_of(candidates: PyTree, scores: Sequence[Array]) -> PyTree:
     return jax.tree.map(lambda each: each[best], candidates)
 
 
-def play_trials(player: Player, params: PyTree, task_params: TracedParameters, key: Array, episodes: int) -> View:
-    """Play a JAX task from the starts of evaluation, and return each episode's sums of the cost and the signals."""
+def play_trials(
+    player: Player, params: PyTree, task_params: TracedParameters, key: Array, episodes: int, splits_keys: bool
+) -> View:
+    """Play a JAX task from the starts of evaluation, and return each episode's sums of the cost and the signals.
+
+    With `splits_keys` each step's key comes from one split, which gives other episodes of the same distribution.
+    """
     player = Player(replace(player.simulator, training=False), player.policy)
 
     def last_view(key: Array) -> View:
-        play, _ = player.episode(params, task_params, key, sampled=False)
+        if splits_keys:
+            reset_key, step_key = jax.random.split(key)
+            keys = jax.random.split(step_key, player.simulator.task.horizon)
+            start = player.start(reset_key, task_params)
+            play, _ = player.collect(params, task_params, start, lambda t: Draw(keys[t], None))
+        else:
+            play, _ = player.episode(params, task_params, key, sampled=False)
         return View(None, spent=play.spent.rounded, signals={name: s.rounded for name, s in play.sums.items()})
 
     block = min(episodes, _BLOCK)

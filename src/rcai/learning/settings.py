@@ -362,9 +362,9 @@ class LargeBatchSettings(EpisodeSettings):
     family = ""
 
     @classmethod
-    def episodes(cls, horizon: int, on_host: bool) -> int:
+    def episodes(cls, horizon: int, is_gym: bool) -> int:
         """Return the episodes in a batch. A Gym task gets fewer, since each needs its own copy of the task."""
-        return min(max(BATCH_STEPS // 4 // horizon, 8), 64) if on_host else max(BATCH_STEPS // horizon, 16)
+        return min(max(BATCH_STEPS // 4 // horizon, 8), 64) if is_gym else max(BATCH_STEPS // horizon, 16)
 
     @classmethod
     def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:

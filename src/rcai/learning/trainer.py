@@ -322,7 +322,8 @@ class Trainer(ABC, Generic[L]):
 
     def trial(self, actor: Weights, input_map: InputMap, key: Array, episodes: int) -> View:
         """Play trial episodes, as `Trials.play` does."""
-        return play_trials(self.player, (actor, input_map), self.task_params, key, episodes)
+        splits_keys = self.objective.splits_trial_keys
+        return play_trials(self.player, (actor, input_map), self.task_params, key, episodes, splits_keys)
 
     @property
     def most_trial_episodes(self) -> int:

@@ -50,6 +50,8 @@ class RecentCosts(NamedTuple):
 class CVaR(Objective):
     """A goal is a budget. The networks see the overdraft as their last input, and the agent pays for its growth."""
 
+    splits_trial_keys = True
+
     @property
     def sums(self) -> tuple[str, ...]:
         return (COST,)

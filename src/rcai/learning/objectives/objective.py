@@ -7,7 +7,7 @@ a range of goals at once, as in goal-conditioned RL, and the best goal is built 
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from jaxtyping import Array, Bool, PyTree, Scalar
@@ -31,6 +31,8 @@ class Objective:
     settings: Any
     horizon: int
     iterations: Array | int
+    splits_trial_keys: ClassVar[bool] = False
+    """How `play_trials` draws its episodes. A change to this changes the numbers of its rule."""
 
     @property
     def sums(self) -> tuple[str, ...]:

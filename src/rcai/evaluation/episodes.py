@@ -16,6 +16,7 @@ from rcai.evaluation.pairing import Conditions, Scored, baseline_for, policy_to_
 from rcai.evaluation.rollouts import check_episodes, jobs_of, variant_evaluator
 from rcai.inputs import distinct
 from rcai.limits import COST, SCENARIO, column_of
+from rcai.notices import Notice
 from rcai.progress import OnProgress, Progress, counted, silent
 from rcai.reporting.figures import steps, style
 from rcai.reporting.text import notebook
@@ -47,7 +48,7 @@ class RecordedEpisodes:
     """The task's name for each column of observations and actions."""
     about: str
     figures: list[Path]
-    notes: list[str]
+    notes: list[Notice]
 
     def _repr_html_(self) -> str:
         return notebook.html([self.about], notes=self.notes) + notebook.Figures(self.figures)._repr_html_()

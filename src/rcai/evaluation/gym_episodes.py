@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
@@ -25,6 +25,7 @@ from rcai.store.episodes import RESET_SEED
 from rcai.tasks.gym import episode as gym
 from rcai.tasks.gym.notices import ignores_seed, one_episode
 from rcai.tasks.gym.policies import Function, InRcai, Network
+from rcai.tasks.gym.task import GymTask
 from rcai.tasks.gym.worker import Steps, StoredController
 
 T = TypeVar("T")
@@ -44,7 +45,7 @@ class GymEvaluator(Evaluator):
 
     def __init__(self, rollout: Rollout, task_params: TracedParameters) -> None:
         super().__init__(rollout, task_params)
-        self._task: Any = rollout.simulator.task
+        self._task = cast(GymTask, rollout.simulator.task)
         self._conditions = self._task.conditions(rollout.simulator, task_params)
         self._signals = tuple(dict.fromkeys([*rollout.signals, COST_SIGNAL]))
 
@@ -163,7 +164,7 @@ class GymEvaluator(Evaluator):
             yield self._network(policy, params), None
         elif not isinstance(policy, Controller):
             yield InRcai(), _JaxPolicy(policy, params, self.rollout.sampled)
-        elif policy.code is not None:
+        elif policy.code is not None and policy.code.again is not None:
             yield StoredController(policy.name, str(id(policy.code)), policy.code.again), None
         else:
             states = np.random.get_state(), random.getstate()
@@ -219,7 +220,7 @@ def _extremes(episodes: Sequence[gym.Episode], signals: Sequence[str]) -> list[g
     by_cost = np.argsort([each.cost for each in episodes], kind="stable")
     of_signals = [np.argmax([abs(each.sums.get(name, 0.0)) for each in episodes]) for name in signals]
     numbers = {*by_cost[-2:], by_cost[0], len(episodes) - 1, *of_signals}
-    return [episodes[number] for number in sorted(numbers, reverse=True)]
+    return [episodes[int(number)] for number in sorted(numbers, reverse=True)]
 
 
 def _called(function: Function, seed: int, view: gym.View) -> np.ndarray:

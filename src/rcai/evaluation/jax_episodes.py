@@ -213,5 +213,5 @@ def _ending(rollout: Rollout, params: PyTree, task_params: TracedParameters, key
 def _trace(rollout: Rollout, params: PyTree, task_params: TracedParameters, key: Array) -> PyTree:
     _, steps = Player(rollout.simulator, rollout.policy).episode(params, task_params, key, rollout.sampled)
     before, after = map(jax.vmap(flatten_observation), (steps.obs, steps.next_obs))
-    obs: Any = jnp.concatenate([before[:1], after])
-    return Trace(obs, steps.action, steps.alive, steps.costs)
+    parts: Any = jnp.concatenate([before[:1], after]), steps.action, steps.alive, steps.costs
+    return Trace(*parts)

@@ -58,7 +58,7 @@ class Evaluated:
 
     summary: pd.DataFrame
     """A row per variant, setting and η, with the columns of `report`'s summary."""
-    notes: list[str]
+    notes: list[Notice]
     words: Words
     """How to show the summary, which itself always holds costs."""
 
@@ -143,7 +143,11 @@ def robustness(
     tasks = {name: target.task for name, target in targets.items()}
     episodes = episodes or max(map(usual_episodes, tasks.values()))
     grids = plan_grids(tasks, {name: len(agents[name]) for name in tasks}, lengths, vary, episodes)
-    notes += [f"{name} is left out: its task lacks a varied parameter." for name in tasks if name not in grids]
+    notes += [
+        Notice("left-out", f"{name} is left out: its task lacks a varied parameter.")
+        for name in tasks
+        if name not in grids
+    ]
 
     works = []
     for name, grid in grids.items():
@@ -234,24 +238,26 @@ def _points(
     return points
 
 
-def _notes(variant: Variant, task: Task, points: Sequence[_Point], episodes: int) -> list[str]:
+def _notes(variant: Variant, task: Task, points: Sequence[_Point], episodes: int) -> list[Notice]:
     notes = [note for point in points for note in setting_notes(task, point.setting)]
     if larger := [point.episodes for point in points if point.episodes > episodes]:
-        notes.append(
+        fact = (
             f"{variant.name} already had up to {max(larger):,} episodes an agent at {counted(len(larger), 'setting')}, "
-            f"and keeps that many there, not {episodes:,}. For a smaller evaluation, use another --eval-seed."
+            f"and keeps that many there, not {episodes:,}."
         )
+        notes.append(Notice("more-episodes", fact, "For a smaller evaluation, use another --eval-seed."))
     expected = int(variant.parameters[HORIZON])
     horizons = sorted({prepare(task, point.setting)[0].task.horizon for point in points} - {expected})
     if horizons and "time" in variant.policy.get("needs", ()):
-        notes.append(
+        fact = (
             f"{variant.name} acts on the time, and expects episodes of {expected} steps. "
             f"It is not told that they now last {' or '.join(map(str, horizons))}."
         )
+        notes.append(Notice("other-horizon", fact))
     return notes
 
 
-def _evaluate(work: _Work, progress: OnProgress, notices: list[str]) -> list[Evaluation]:
+def _evaluate(work: _Work, progress: OnProgress, notices: list[Notice]) -> list[Evaluation]:
     """Evaluate and store one variant's share. `notices` gains what playing finds wrong with its task."""
     store, agents, task, points = work.store, work.agents, work.target.task, work.points
     folder, variant = store.folder, store.variant

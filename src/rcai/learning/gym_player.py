@@ -150,7 +150,7 @@ class GymPlayer:
 
     def trial(self, actor: Weights, input_map: InputMap, key: Array, episodes: int) -> View:
         """Play trial episodes, as `Trials.play` does."""
-        acting = Acting(actor, InputMap(*(np.asarray(part)[None] for part in input_map)))
+        acting = Acting(actor, jax.tree.map(lambda part: np.asarray(part)[None], input_map))
         signals = self.columns.signals
         seeds = episode_seeds(_entropy(key), 0, episodes)
         played = self._play("episodes", acting, self._explorer(acting, sampled=False), seeds, signals)

@@ -254,7 +254,7 @@ class Player:
         """The scenario that an episode's steps name, which is the first that is no placeholder; or None."""
         if steps.scenario is None:
             return None
-        placeholder = _placeholder(self.simulator.task)
+        placeholder: PyTree = _placeholder(self.simulator.task)
         is_named = steps.alive & (steps.scenario != placeholder)
         return jnp.where(is_named.any(), steps.scenario[is_named.argmax()], placeholder)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from rcai.deferred import jax
 from rcai.errors import InputError
+from rcai.notices import Notice
 from rcai.simulation.observations import Encoding, described, with_sorted_keys
 from rcai.simulation.simulator import Simulator
 from rcai.simulation.spaces import Actions, Box, Discrete, MultiDiscrete
@@ -88,7 +89,7 @@ def _kind_of(actions: Actions) -> str:
     return f"{actions.size} discrete actions" if isinstance(actions, Discrete) else f"actions of shape {actions.shape}"
 
 
-def names_of(task: Task) -> tuple[dict[str, str], list[str]]:
+def names_of(task: Task) -> tuple[dict[str, str], list[Notice]]:
     """Return what the task calls each of obs_0… and action_0…, and a note on any names that could not be used."""
     obs_names, action_names = task.env.names(task.params())
     leaves = jax.tree.leaves_with_path(with_sorted_keys(task.info.observation))
@@ -103,9 +104,8 @@ def names_of(task: Task) -> tuple[dict[str, str], list[str]]:
         if _fits(given, len(found)):
             found = [name or other for name, other in zip(given, found, strict=True)]
         elif given is not None:
-            notes.append(
-                f"{attribute} of {task.name} is not used. Make it a list of {len(found)}: a text for each number."
-            )
+            cure = f"Make it a list of {len(found)}: a text for each number."
+            notes.append(Notice("unused-names", f"{attribute} of {task.name} is not used.", cure))
         names |= {f"{prefix}_{i}": _printable(name) or f"{prefix}_{i}" for i, name in enumerate(found)}
     return names, notes
 

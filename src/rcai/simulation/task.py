@@ -72,7 +72,7 @@ class Task:
     """Whether agents obey its action mask, if it has one. Some stored policies were trained without it."""
     horizon_is_measured: bool = False
     """Whether the environment states no length, so that the horizon is where its episodes were seen to end."""
-    remarks: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    remarks: tuple[Notice, ...] = dataclasses.field(default=(), compare=False)
     """What loading it found that its user should know."""
     reading: Reading = Reading()  # noqa: RUF009 (a tuple)
     may_blow_up: bool = True

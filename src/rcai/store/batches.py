@@ -10,6 +10,7 @@ import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -112,7 +113,7 @@ class BatchStore:
 
     def _header(self, path: Path) -> Batch:
         with files.reading(path, _RETRAIN):
-            header = migrate.batch_header(path) | {"variant": self.variant.name}
+            header: dict[str, Any] = migrate.batch_header(path) | {"variant": self.variant.name}
             header["agents"] = tuple((float(eta), int(seed)) for eta, seed in header["agents"])
             header |= {key: tuple(header.get(key, ())) for key in ("diverged_at", "fingerprints", "code", "findings")}
             batch = Batch(**header)

@@ -32,7 +32,7 @@ _FIRST_TASKS = ("pendulum", "lqg", "cliff")
 """The built-in tasks of release 0.1.0."""
 
 # Formats 1 to 3 left these settings out of a record where they had these values.
-_OF_ANY_TASK = {
+_OF_ANY_TASK: dict[str, Any] = {
     "env_version": None,
     "env_data": None,
     "float64": False,

@@ -131,11 +131,11 @@ def copy_variant(theirs: BatchStore, folder: Folder) -> tuple[int, int]:
     ours = BatchStore(folder, folder.register(dataclasses.replace(theirs.variant, renaming=())))
     ours.repair()
 
-    ended = set(ours.ended())
+    finished = set(ours.ended())
     begun = {agent for batch in ours.all() for agent in batch.agents}
     added = 0
     for whole in theirs.all():
-        if (batch := whole.without(ended if whole.finished else begun)).agents:
+        if (batch := whole.without(finished if whole.finished else begun)).agents:
             ours.save(batch, **theirs.groups(batch))
             added += len(batch.agents)
     ours.republish()

@@ -58,7 +58,8 @@ class Fingerprint:
     @classmethod
     def of(cls, record: dict[str, Any]) -> "Fingerprint":
         """Read a fingerprint from its JSON."""
-        program = record["program"] and Program(*record["program"][:2], tuple(record["program"][2]))
+        stored = record["program"]
+        program = stored and Program(stored[0], stored[1], tuple(stored[2]))
         return cls(record["env_args"], record["parameters"], program, record["episodes"])
 
     def difference(self, now: "Fingerprint") -> str | None:

@@ -193,7 +193,7 @@ def _search(search: Search, slurm: Slurm | None, progress: OnProgress, claims: E
 
 def _evaluate(
     search: Search, names: list[str], progress: OnProgress, only: Sequence[str] = (), is_held_out: bool = False
-) -> list[str]:
+) -> list[Notice]:
     """Evaluate these variants. All get the same number of episodes, also where one of them already had more."""
     earlier = [search.evaluation(name, is_held_out) for name in names]
     episodes = max([search.episodes, *(evaluation.episodes for evaluation in earlier if evaluation)])
@@ -201,7 +201,7 @@ def _evaluate(
     return robustness(search.folder.path, variant=list(dict.fromkeys(only or names)), progress=progress, **grid).notes
 
 
-def _record(search: Search, best: Candidate, neutral: Candidate, progress: OnProgress) -> list[str]:
+def _record(search: Search, best: Candidate, neutral: Candidate, progress: OnProgress) -> list[Notice]:
     """Record the chosen setting's steps, on the episodes that confirmed it. The page shows them."""
     options = {key: value for key, value in (search.grid | search.figures).items() if key in _RECORDED}
     if best != neutral:

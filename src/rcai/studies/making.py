@@ -8,6 +8,7 @@ from typing import NamedTuple
 from rcai.declared import Options
 from rcai.errors import InputError
 from rcai.limits import parse_limits, signals_in
+from rcai.notices import Notice
 from rcai.progress import OnProgress
 from rcai.simulation.task_settings import TaskSettings
 from rcai.solving.problem_file import solve_file
@@ -151,7 +152,7 @@ class Making:
                 raise InputError(f"{self.study.path} has the variant '{variant.name}' twice. Give each its own name.")
             earlier.update(agents)
 
-    def carry_out(self, slurm: Slurm | None, progress: OnProgress) -> tuple[list[Trained], list[str], list[str]]:
+    def carry_out(self, slurm: Slurm | None, progress: OnProgress) -> tuple[list[Trained], list[str], list[Notice]]:
         """Make the variants. Return what was trained, the names of all the variants, and notices."""
         folder = self.folder
         notes = [note for given in self._files for note in solve_file(dir=folder.path, **given).notes]

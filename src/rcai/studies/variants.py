@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from rcai.errors import InputError, unknown
+from rcai.notices import Notice
 from rcai.reporting.searches import follow_rename
 from rcai.store import files, moving
 from rcai.store.batches import BatchStore
@@ -27,7 +28,7 @@ class Merged:
 
     agents: dict[str, int]
     """For each variant of the other folder, how many agents were added."""
-    notes: list[str]
+    notes: list[Notice]
 
 
 def list_variants(dir: files.StrPath = "results") -> pd.DataFrame:
@@ -145,10 +146,11 @@ def merge(dir: files.StrPath = "results", other: files.StrPath = "") -> Merged:
             name = store.variant.name
             agents[name], left_behind = moving.copy_variant(store, folder)
             if left_behind:
-                notes.append(
+                fact = (
                     f"The folders evaluated {name} on unlike episodes at {left_behind} of its settings, so those rows "
                     f"of {source.path} were not copied. Repeat `rcai robustness` to evaluate all its agents alike."
                 )
+                notes.append(Notice("not-merged", fact))
     return Merged(agents, notes)
 
 

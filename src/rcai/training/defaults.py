@@ -64,7 +64,8 @@ def resolve(
             if key in given and values[key] != value:
                 raise InputError(f"{reason}. Leave {flag_of(key)} out.")
             usual[key] = given[key] = value
-        settings = model(**usual | inherited | given | {"rule": model.rule_for(values)})
+        complete: Options = usual | inherited | given | {"rule": model.rule_for(values)}
+        settings = model(**complete)
 
         # A name shows how the settings differ from the usual ones.
         if "delay_actor" in inherited:  # it came with a preset

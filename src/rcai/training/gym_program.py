@@ -40,7 +40,8 @@ class GymProgram:
         state, tally, finite = _of_agent(wave)
         with self._uncompiled():
             _, key = compiled(self.trainer, _both_keys, per_agent["seed"])
-            state, tally = self.trainer.given(per_agent, shared).advance(key, state, tally, start, stop)
+            span: Any = start, stop
+            state, tally = self.trainer.given(per_agent, shared).advance(key, state, tally, *span)
         numbers = jax.tree.leaves((state.learned, tally["cost"]))
         return _as_wave(Carry(state, tally, finite & all(np.isfinite(each).all() for each in numbers)))
 

@@ -42,7 +42,7 @@ class Plan:
     algorithm: Algorithm
     request: Request
     name_is_derived: bool
-    notes: tuple[str, ...] = ()
+    notes: tuple[Notice, ...] = ()
 
 
 def plan_all(folder: Folder, given: Options, copies: Copies | None = None) -> list[Plan]:
@@ -125,12 +125,12 @@ class _Planner:
         # Resolve the settings, with the task's parameters under their names in rcai.
         tables = {key: value for key, value in (self.inherited | given).items() if key in ("env", "algo", "randomize")}
         checked = Settings.picked_from(tables | {"env_params": chosen.env_params | parameters})
-        given["env_params"] = changed_parameters(task, checked.env_params)
+        given["env_params"] = changed = changed_parameters(task, checked.env_params)
         if checked.randomize:
             given["randomize"] = checked_ranges(task, checked.randomize)
-        at_its_parameters = task.with_parameters(given["env_params"])
+        at_its_parameters = task.with_parameters(changed)
         if not self.like:
-            given |= settings_for(self.algorithm.learner, task, given["env_params"])
+            given |= settings_for(self.algorithm.learner, task, changed)
         settings, derived = resolve(given, at_its_parameters.horizon, self.inherited, self.algorithm.model)
         settings.check(self.request.eta)
 

@@ -181,7 +181,7 @@ class _Recorder:
     def rows(self, episode: Episode) -> np.ndarray:
         columns = self._columns
         flats, spent, sums, histories, masks = zip(*self._views, strict=True)
-        allowed = [[] if not columns.mask else np.ones(columns.mask) if mask is None else mask for mask in masks]
+        allowed = [np.ones(columns.mask) if mask is None or not columns.mask else mask for mask in masks]
         rest = np.array(spent) - np.array(spent, np.float32)
         views = np.column_stack([flats, np.arange(len(spent)), spent, rest, sums, histories, allowed])
 

@@ -43,7 +43,7 @@ def _as_generator(value: Any) -> Any:
 def _seed(generator: Any, entropy: bytes) -> None:
     """Seed a generator in place. Four bytes seed it as their number would."""
     if type(generator) is np.random.PCG64 and len(entropy) == 32:  # any state with an odd increment is valid, and quick
-        words = {"state": int.from_bytes(entropy[:16]), "inc": int.from_bytes(entropy[16:]) | 1}
+        words: Any = {"state": int.from_bytes(entropy[:16]), "inc": int.from_bytes(entropy[16:]) | 1}
         generator.state = {"bit_generator": "PCG64", "state": words, "has_uint32": 0, "uinteger": 0}
     elif isinstance(generator, np.random.RandomState):
         try:

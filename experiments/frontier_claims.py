@@ -46,7 +46,7 @@ def diverged_seeds(rng, luck, eta):
 
 
 def spread_at(eta, best):
-    """It is a quarter lower at the `best` η than at 0, and tries_etas back within three rungs."""
+    """It is a quarter lower at the `best` η than at 0, and climbs back within three rungs."""
     return 1 - 0.25 * max(1 - (math.log2(eta / best) / 3) ** 2, 0) if eta else 1
 
 

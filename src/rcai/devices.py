@@ -170,7 +170,7 @@ def compiler_options(device: jax.Device, brief: bool = False) -> dict[str, Any]:
         }
         if jax.__version_info__ < (0, 11):  # later versions have no other emitters
             options["xla_cpu_use_fusion_emitters"] = False
-            options["xla_disable_hlo_passes"] = "reshape-mover"  # it would undo `networks._relu`
+            options["xla_disable_hlo_passes"] = "reshape-mover"  # it would undo `arithmetic.relu`
     return {name: value for name, value in options.items() if name not in os.getenv("XLA_FLAGS", "")}
 
 

@@ -111,7 +111,7 @@ class Learner(ABC, Generic[S]):
         return self.mlp(self.distribution.outputs)
 
     def log_prob(
-        self, actor: Weights, obs: Float[Array, "*batch inputs"], action: Float[Array, "*batch action"]
+        self, weights: Weights, obs: Float[Array, "*batch inputs"], action: Float[Array, "*batch action"]
     ) -> Float[Array, "*batch"]:
-        """Return log π(u|x)."""
-        return self.distribution.log_prob(outputs_of(self.actor, actor, obs), action)
+        """Return log π(u|x) under the actor with these weights."""
+        return self.distribution.log_prob(outputs_of(self.actor, weights, obs), action)

@@ -22,9 +22,9 @@ def ignores_seed(task: str, with_controller: bool = False) -> Notice:
         "ignores-seed",
         f"The episodes of {task} do not follow from the seed that reset is given. {culprit} keeps something from one "
         "episode to the next, sets a seed of its own, or draws from a generator that rcai cannot find. So each policy "
-        "plays them in turn on a new copy, as a plain loop would. They are no random sample, and support no verdict "
+        "plays them in turn on a new copy, as a plain loop would. They are not a random sample, and support no verdict "
         "and no certificate.",
-        "Draw all chance, such as which day to play, from self.np_random after super().reset(seed=seed).",
+        "Draw all randomness, such as which day to play, from self.np_random after super().reset(seed=seed).",
     )
 
 

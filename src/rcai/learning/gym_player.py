@@ -25,10 +25,14 @@ from rcai.tasks.gym.episode import episode_seeds
 from rcai.tasks.gym.experience import Columns, Detours, Experience, Explorer, Runaway
 from rcai.tasks.gym.task import GymTask
 
+_LOOKING_UP = threading.Lock()
+"""`cache` alone would let two threads that ask at once each make a program, and so compile it twice."""
+
 
 def compiled(trainer: Trainer, function: Callable[..., PyTree], *arguments: PyTree, consumes: bool = False) -> PyTree:
     """Call function(trainer, *arguments), compiled. If it `consumes` the first, its result is written over that."""
-    program = _program(replace(trainer, traced={}), function, consumes)
+    with _LOOKING_UP:
+        program = _program(replace(trainer, traced={}), function, consumes)
     with jax.disable_jit(False):
         return program(dict(trainer.traced), *arguments)
 

@@ -128,6 +128,7 @@ def test_frozen_scales_keep_a_trained_actors_inputs_as_they_are():
 
 
 @pytest.mark.usefixtures("optimised")
+@pytest.mark.slow
 def test_a_risk_averse_agent_holds_an_unstable_plant(tmp_path):
     """The optimum's mean cost is about 750, and a random policy's 470,000."""
     small = {"hidden": [32, 32], "batch_size": 64, "envs": 16, "steps": 160_000}

@@ -38,6 +38,7 @@ def plain(tmp_path_factory):
 
 
 @pytest.mark.parametrize("units", [(1000, 5000, 1e4), (-0.001, 0.02, 1e-5), (1, -300, 1e6)])
+@pytest.mark.slow
 def test_a_task_in_other_units_is_learned_as_well(tmp_path, plain, units):
     mean, half = mean_interval(plain)
     assert mean < 0.3  # the optimum is 0.245, and doing nothing costs 2.3
@@ -49,6 +50,7 @@ def test_a_task_in_other_units_is_learned_as_well(tmp_path, plain, units):
     assert 1 < variant.chosen["random_cost"] / price < 10 and 1e-3 < last.epsilon / price < 1e-2
 
 
+@pytest.mark.slow
 def test_without_the_scaling_it_is_not(tmp_path, plain):
     assert not costs_in_units(tmp_path, 1000, 5000, 1e4, preset="fast").mean() < 2 * plain.mean()
 

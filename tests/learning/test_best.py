@@ -20,6 +20,7 @@ def fined(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_it_keeps_the_policy_of_least_risk_and_records_its_lead(fined):
     (agent,) = table(fined, "agents").itertuples()
     risks = table(fined, "agents")[RISKS].iloc[0].sort_values()

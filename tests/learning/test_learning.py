@@ -32,6 +32,7 @@ def learned_q(env, eta=0.0, **options):
 
 
 @pytest.mark.parametrize(("loss", "value"), [("stable", 6.2), ("paper", 1.9), ("released", 8.1)])
+@pytest.mark.slow
 def test_a_cost_of_0_or_10_is_learned_with_the_right_sign_of_risk(loss, value):
     assert learned_q(f"{PROBES}:Lottery", 0.1, loss=loss, env_params={"chance": 0.5}) == pytest.approx(value, abs=0.25)
 
@@ -52,6 +53,7 @@ def test_the_last_transition_holds_the_physical_successor_and_a_full_buffer_wrap
     assert (kept.obs == 0).all() and (kept.next_obs == 1).all() and kept.terminated.all()
 
 
+@pytest.mark.slow
 def test_the_learned_gain_rises_with_eta(tmp_path):
     rcai.train(tmp_path, env="lqg", eta=[-2, 0, 0.6], seeds=4, steps=15_000, hidden=[32, 32], batch_size=32)
     rcai.robustness(tmp_path, episodes=2)
@@ -99,12 +101,14 @@ def test_the_recent_weight_follows_the_capped_weights_and_calms_the_critics_step
 
 
 @pytest.mark.parametrize(("algo", "steps"), [("rsac", 4000), ("rspg", 50_000)])
+@pytest.mark.slow
 def test_with_discrete_actions_both_learners_pay_for_safety_only_where_eta_makes_it_worth_it(tmp_path, algo, steps):
     """The fare costs 3. Dodging it costs 10 one time in five, a risk of 1 at η = −0.2 and of 5.2 at η = 0.3."""
     rcai.train(tmp_path, env=f"{PROBES}:Fare", algo=algo, eta=[-0.2, 0.3], seeds=1, steps=steps, hidden=[16])
     assert [rcai.load_policy(tmp_path, eta)(np.zeros(1)).item() for eta in (-0.2, 0.3)] == [1, 0]
 
 
+@pytest.mark.slow
 def test_rsac_balances_a_pole_with_discrete_actions(tmp_path):
     """So short a run fails on one seed in eight, and a CPU's rounding decides on which."""
     short = {"max_steps_in_episode": 100}

@@ -31,6 +31,7 @@ def test_the_example_is_short():
     assert len(EXAMPLE.read_text().splitlines()) <= 60
 
 
+@pytest.mark.slow
 def test_the_example_stakes_what_the_closed_form_says(tmp_path, monkeypatch):
     """The cost 2(u − 1)² + u·w is normal, so m + ηv/2 is least at u = 4/(4 + η)."""
     monkeypatch.delenv("XLA_FLAGS")  # see the fixture `optimised`
@@ -40,6 +41,7 @@ def test_the_example_stakes_what_the_closed_form_says(tmp_path, monkeypatch):
     np.testing.assert_allclose(stakes, [4 / 3, 1, 1 / 2], rtol=0.1)
 
 
+@pytest.mark.slow
 def test_it_is_kept_and_swept_and_an_edit_makes_a_new_variant(tmp_path):
     file, folder = written(tmp_path, EXAMPLE.read_text()), tmp_path / "results"
     words = ["train", "--algo", f"{file}:Example", "--eta", 0.1, "--seeds", 1, "--dir", folder, *TINY_FLAGS]

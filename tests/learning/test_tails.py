@@ -20,6 +20,7 @@ TAILS = (0.05, 0.2, 0.5)
 
 
 @pytest.mark.parametrize("algo", ["cvar", "dsac"])
+@pytest.mark.slow
 def test_the_stake_is_the_closed_forms_at_three_tails(tmp_path, algo):
     small = {"hidden": [32, 32], "batch_size": 128, "envs": 16, "steps": 96_000}
     trained = rcai.train(tmp_path, env=f"{PROBES}:Wager", algo=algo, tail=TAILS, seeds=1, **small)
@@ -29,6 +30,7 @@ def test_the_stake_is_the_closed_forms_at_three_tails(tmp_path, algo):
 
 
 @pytest.mark.parametrize("algo", ["cvar", "dsac"])
+@pytest.mark.slow
 def test_with_discrete_actions_they_pay_for_safety_only_where_the_tail_is_worth_it(tmp_path, algo):
     """The fare costs 3. Dodging it costs 10 one time in five: 10 in the worst tenth, and 2.2 in the worst 90%."""
     small = {"hidden": [16], "batch_size": 64, "envs": 16, "steps": 32_000}

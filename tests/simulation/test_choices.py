@@ -42,6 +42,7 @@ def test_combinations_and_their_masks_are_those_of_a_plain_product(counts, first
 
 
 @pytest.mark.parametrize(("algo", "more"), [("rsac", {"envs": 4, "action_noise": 0.1}), ("rspg", {"steps": 6000})])
+@pytest.mark.slow
 def test_no_learner_takes_a_forbidden_action_and_each_sells_all(tmp_path, algo, more):
     rcai.train(tmp_path, env=STALLS, algo=algo, **SMALL | more)
     assert table(tmp_path, "training").cost.max() <= 0

@@ -66,6 +66,7 @@ def test_a_module_in_the_current_folder_with_a_relative_import(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("algo", ["rsac", "rspg"])
+@pytest.mark.slow
 def test_any_box_and_any_observation(tmp_path, algo):
     (tmp_path / "odd.py").write_text(ODD_SHAPES)
     rcai.train(tmp_path / "r", env=f"{tmp_path}/odd.py:Odd", algo=algo, seeds=1, steps=200, hidden=[8], batch_size=4)
@@ -100,6 +101,7 @@ def test_a_faulty_task_is_named_before_anything_is_written(tmp_path, old, new, m
 
 # MNISTBandit downloads its images. experiments/gymnax_tasks.py trains on each of these in full.
 @pytest.mark.parametrize("name", [name for name in gymnax.registered_envs if "MNIST" not in name])
+@pytest.mark.slow
 def test_every_gymnax_task_can_be_stepped_and_learned_from(name, rank_promotion):
     task = task_named(name)
     trainer, inputs = built({"env": task.name, **TINY})

@@ -169,6 +169,7 @@ def unrecorded(monkeypatch):
     monkeypatch.setattr("rcai.studies.frontier.episodes", lambda *_, **__: SimpleNamespace(notes=[]))
 
 
+@pytest.mark.slow
 def test_on_a_lottery_risk_aversion_buys_nothing(searched):
     """No action changes the cost, whose deviation is 3 and whose worst twentieth costs 10."""
     folder, found = searched
@@ -311,6 +312,7 @@ class Days(environment.Environment):
 """
 
 
+@pytest.mark.slow
 def test_held_out_data_confirms_but_does_not_choose(plotted, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("days.py").write_text(DAYS)

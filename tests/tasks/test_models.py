@@ -170,6 +170,7 @@ def test_a_put_that_is_never_exercised_early_is_european():
     assert model.score(task, lambda obs, time: np.full(len(obs), put.HOLD), 0) == pytest.approx(-european, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_learned_policy_is_drawn_beside_the_exact_one(tmp_path):
     rcai.train(tmp_path, env="put", eta=[0, 20], seeds=2, name="learned", **TINY)
     rcai.solve(tmp_path, env="put", tail=0.5, name="best")

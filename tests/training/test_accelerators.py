@@ -44,6 +44,7 @@ def waits_for_the_host(program):
 
 @pytest.mark.parametrize("algo", [algo for algo in learning.LEARNERS if algo not in ("pathwise", "best")])
 @pytest.mark.parametrize(("env", "precision"), [("inventory", "bfloat16"), ("maze", "tensorfloat32")])
+@pytest.mark.slow
 def test_every_learner_lowers_for_cuda_and_tpu_with_nothing_that_waits_for_the_host(algo, env, precision):
     loop = traced({"algo": algo, "env": env, "precision": precision}, lockstep=True)
     text = lowered(loop)
@@ -51,6 +52,7 @@ def test_every_learner_lowers_for_cuda_and_tpu_with_nothing_that_waits_for_the_h
     assert "callback" not in text and waits_for_the_host(loop.jaxpr.jaxpr) == 0
 
 
+@pytest.mark.slow
 def test_best_and_with_it_pathwise_lower_for_cuda_and_tpu():
     """These branch, between stages and to check the gradient."""
     assert "callback" not in lowered(traced({"algo": "best", "env": "hedge", "stages": WITH_GRADIENT}, lockstep=True))
@@ -82,6 +84,7 @@ def test_the_preset_paper_keeps_float32_and_the_default_takes_tensor_cores():
     ],
     ids=["one environment", "several", "rspg"],
 )
+@pytest.mark.slow
 def test_the_lockstep_loop_trains_the_same_agents_wherever_it_is_cut(tmp_path, monkeypatch, options):
     options = options | {"eta": 0.001, "seeds": 2}
     rcai.train(tmp_path / "usual", log_every=100, **options)

@@ -214,6 +214,7 @@ def test_ten_thousand_seeds_go_in_batches_that_fit(monkeypatch, is_cpu):
     assert layout.width == (1 if is_cpu else layout.agents_per_batch)
 
 
+@pytest.mark.slow
 def test_each_control_changes_training_and_belongs_to_the_variant(trained):
     drawn = {"randomize": {"l": (0.8, 1.2)}}
     controls = {"noise": {"action_noise": 0.5}, "drawn": drawn, "redrawn": drawn | {"redraw_every": 5}}

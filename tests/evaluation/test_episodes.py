@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from support import contents, invoke
 
 import rcai
-from rcai.evaluation.episodes import _astray
+from rcai.evaluation.recording import astray
 from rcai.stats.steps import band, difference, is_clock, movers, paths_of, response
 from rcai.store.folder import Folder
 from rcai.store.steps import load_recording
@@ -85,7 +85,7 @@ def test_the_steps_add_up_to_the_chosen_evaluation_and_hold_its_worst(trained, t
         assert set(rows[rows.eta == eta][["seed", "episode"]].itertuples(index=False)) == expected
     assert not found.notes and found.names["action_0"] == "torque"
     costs = {seed: own.cost.to_numpy() for seed, own in baseline.groupby("seed")}
-    assert _astray(found.steps.query("eta == 0"), costs | {1: costs[1] + 1}) == sum(s == 1 for s, _ in expected)
+    assert set(astray(found.steps.query("eta == 0"), costs | {1: costs[1] + 1})) == {e for e in expected if e[0] == 1}
 
     options = ["--lengths", 1.5, "--deterministic", "--seed", 2, "--episode", 17, "--episodes", 1, "--worst", 0]
     assert invoke("episodes", *options, "--dir", trained).exit_code == 0
@@ -120,7 +120,7 @@ def test_the_steps_add_up_to_the_chosen_evaluation_and_hold_its_worst(trained, t
 def test_too_large_a_recording_is_refused_before_it_starts(trained, monkeypatch):
     rcai.robustness(trained, lengths=[1], episodes=20)
     monkeypatch.setattr("rcai.evaluation.episodes.MAX_NUMBERS", 2 * 62 * 200 * 6)  # with gymnax's info.discount
-    monkeypatch.setattr("rcai.evaluation.episodes._replay", None)
+    monkeypatch.setattr("rcai.evaluation.episodes.replayed", None)
     with pytest.raises(rcai.InputError, match="62 episodes of each policy, not 63"):
         rcai.episodes(trained, episodes=20)
 

@@ -16,6 +16,7 @@ from rcai.evaluation.evaluator import Evaluator, Sums
 from rcai.evaluation.held_out import EvaluationTask, changed_since, evaluation_task
 from rcai.evaluation.robustness import MAX_ROWS
 from rcai.evaluation.rollouts import MAX_EPISODES, check_episodes, jobs_of, variant_evaluator
+from rcai.evaluation.scenarios import Passes
 from rcai.limits import CONFIDENCE, COST, FORMS, SCENARIO, Limit, parse_limits, signals_in
 from rcai.notices import Notice
 from rcai.progress import OnProgress, Progress, counted, silent
@@ -37,8 +38,6 @@ _CERTIFYING = 2**32 - 1
 _CHOOSING = 2**32 - 2
 _SAFE_CLEARANCE = 2.0
 """A policy that is this many margins inside its limits is likely to pass on other episodes too."""
-_DRAWS_PER_SCENARIO = 12
-"""With this many episodes for each scenario, hardly any scenario is missed."""
 _NAME_SCENARIOS = 'Have its step return info["scenario"], which names the piece of data that the episode replays.'
 
 
@@ -94,7 +93,13 @@ class _Question:
     limits: tuple[Limit, ...]
     confidence: float
     episodes: int
+    is_default: bool
+    """Whether rcai chose that number of episodes."""
     eval_seed: int
+
+    def episodes_for(self, evaluator: Evaluator) -> int:
+        """A scenario counts only once, so one pass is enough."""
+        return len(evaluator.passes.names) if self.is_default and evaluator.passes else self.episodes
 
     def bounds(self, sums: Sums) -> list[Bound]:
         """A bound for each limit. The limits share the chance of a mistake equally (Bonferroni)."""
@@ -123,7 +128,8 @@ def certify(
             trained under.
         variant: Choose the policy among these variants, or name a controller. By default, all the trained ones.
         confidence: The confidence that all the bounds hold together.
-        episodes: How many episodes to play. By default at least 3,000, and more for a small chance.
+        episodes: How many episodes to play. By default each scenario once; or, where the task names none, at least
+            3,000, and more for a small chance.
         eval_seed: The seed of the episodes' starts and noise.
         test_args: Certify on the task built with these arguments, as for held-out data.
         rewards: Show rewards, which are minus the costs. The tables always hold costs.
@@ -142,7 +148,7 @@ def certify(
     limits = limits or _trained_limits([store.variant for store in stores])
     planned = [store.variant.config.certifying for store in stores]
     usual = min(MAX_EPISODES, max(*planned, *(limit.usual_episodes for limit in limits)))
-    question = _Question(limits, float(confidence), int(episodes or usual), int(eval_seed))
+    question = _Question(limits, float(confidence), int(episodes or usual), episodes is None, int(eval_seed))
     candidates = [_Candidate(store, agent) for store in stores for agent in _with_a_policy(store)]
     if len(candidates) * question.episodes > MAX_ROWS:
         raise InputError(
@@ -159,7 +165,7 @@ def certify(
         name = chosen.store.variant.name
         target = test_tasks[chosen.store]
         progress(Progress(f"Certifying {name}", 0.0))
-        sample = _fresh_sample(chosen, for_testing[chosen.store], question, may_play_more=episodes is None)
+        sample = _fresh_sample(chosen, for_testing[chosen.store], question)
         progress(Progress(f"Certifying {name}", 1.0))
 
         _keep_new(chosen.store, sample.notices)
@@ -183,7 +189,7 @@ def certify(
         seed=trial.seed,
         estimates=[bound.estimate for bound in bounds],
         attempts=[*earlier, attempt],
-        notes=list(dict.fromkeys([*trial.notices, *target.notes, *_advice(trial, sample.played)])),
+        notes=list(dict.fromkeys([*trial.notices, *target.notes, *_advice(trial, for_testing[chosen.store].passes)])),
         path=path,
     )
 
@@ -252,7 +258,7 @@ def _choose(
     for store, evaluator in evaluators.items():
         progress(Progress(title, len(ranks) / len(candidates)))
         jobs = jobs_of(store, _with_a_policy(store), question.eval_seed, _CHOOSING)
-        for wave in evaluator.sums(jobs, question.episodes):
+        for wave in evaluator.sums(jobs, question.episodes_for(evaluator)):
             ranks |= {_Candidate(store, agent): _rank(_independent(sums), question) for agent, sums in wave.items()}
             progress(Progress(title, len(ranks) / len(candidates)))
         _keep_new(store, evaluator.notices)
@@ -268,15 +274,11 @@ def _rank(sums: Sums, question: _Question) -> tuple[float, ...]:
     return (-clearance, excess, cost) if np.isfinite([excess, cost]).all() else (math.inf,) * 3
 
 
-def _fresh_sample(chosen: _Candidate, evaluator: Evaluator, question: _Question, may_play_more: bool) -> _Sample:
-    """Play the certifying episodes. Whether to play more depends on the scenarios met, and never on a cost."""
+def _fresh_sample(chosen: _Candidate, evaluator: Evaluator, question: _Question) -> _Sample:
+    """Play the certifying episodes."""
     (job,) = jobs_of(chosen.store, [chosen.agent], question.eval_seed, _CERTIFYING)
-    played = question.episodes
+    played = question.episodes_for(evaluator)
     sums = _independent(evaluator.sums_of(job, played, in_turn=True))
-    met = len(sums[COST])
-    if may_play_more and met < 0.9 * played and played < _DRAWS_PER_SCENARIO * met:
-        played = min(_DRAWS_PER_SCENARIO * met, MAX_EPISODES)
-        sums = _independent(evaluator.sums_of(job, played, in_turn=True))
     return _Sample(played, sums, evaluator.doubts(sums[COST]))
 
 
@@ -304,12 +306,12 @@ def _trial(folder: Folder, chosen: _Candidate, target: EvaluationTask, question:
         is_held_out=target.is_held_out,
         reads_data=target.reads_data,
         changed_files=tuple(changed_since(folder, variant)),
-        notices=variant.notices,
+        notices=(*variant.notices, *target.doubts),
         obstacle=obstacles[0] if obstacles else None,
     )
 
 
-def _advice(trial: Trial, played: int) -> Iterator[Notice]:
+def _advice(trial: Trial, passes: Passes | None) -> Iterator[Notice]:
     """How to get a certificate that covers more."""
     if trial.changed_files:
         fact = f"{', '.join(trial.changed_files)} changed after rcai copied it. The certificate covers the copy alone."
@@ -320,9 +322,9 @@ def _advice(trial: Trial, played: int) -> Iterator[Notice]:
     if trial.reads_data and not trial.by_scenario:
         fact = f"{trial.variant.env} reads a data file and names no scenarios, so this is about that data alone."
         yield Notice("unnamed-scenarios", fact, _NAME_SCENARIOS)
-    if trial.by_scenario and played < 3 * trial.counted:
-        fact = f"{played:,} episodes met {counted(trial.counted, 'scenario')}."
-        yield Notice("scenarios-missed", fact, "More --episodes would meet more.")
+    if passes and trial.counted < len(passes.names):
+        fact = f"The episodes met {trial.counted:,} of the task's {counted(len(passes.names), 'scenario')}."
+        yield Notice("scenarios-missed", fact, "Leave --episodes out to meet each one.")
 
 
 def _attempt(

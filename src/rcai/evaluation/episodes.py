@@ -1,11 +1,10 @@
 """`episodes`: record what a policy and its baseline do, step by step, on episodes that `robustness` scored."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jax
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -13,9 +12,10 @@ import pandas as pd
 from rcai.errors import InputError
 from rcai.evaluation.evaluator import numbers_in_an_episode
 from rcai.evaluation.pairing import Conditions, Scored, baseline_for, policy_to_show, scored
-from rcai.evaluation.rollouts import check_episodes, jobs_of, variant_evaluator
+from rcai.evaluation.recording import WORST, astray, replayed, worst_episodes
+from rcai.evaluation.rollouts import check_episodes
 from rcai.inputs import distinct
-from rcai.limits import COST, SCENARIO, column_of
+from rcai.limits import SCENARIO
 from rcai.notices import Notice
 from rcai.progress import OnProgress, Progress, counted, silent
 from rcai.reporting.figures import steps, style
@@ -27,9 +27,8 @@ from rcai.stats.formatting import Words
 from rcai.store import files
 from rcai.store.claims import claiming
 from rcai.store.folder import Folder
-from rcai.store.steps import Recording, Selection, Track, save_recording
+from rcai.store.steps import Recording, Selection, save_recording
 
-WORST = 3
 MAX_NUMBERS = 50_000_000
 """The most numbers in a recording: observations, actions, costs and signals."""
 _SEEDS = 5
@@ -112,14 +111,13 @@ def episodes(
 
     folder.create()
     with claiming(folder, list({each.store.variant.name: each.store.variant for each in pair}.values()), "recording"):
-        tracks, astray = [], 0
+        tracks, strays = [], 0
         for i, each in enumerate(pair):
             progress(Progress(title := f"Recording {counted(len(selection.episodes), 'episode')}", i / len(pair)))
-            blocks = _replay(each, selection.episodes)
-            tracks.append(Track(each.evaluation, each.eta, pd.concat(blocks, ignore_index=True)))
-            astray += _astray(tracks[-1].rows, each.costs)
+            tracks.append(replayed(each.store, each.task, each.evaluation, each.eta, selection.episodes))
+            strays += len(astray(tracks[-1].rows, each.costs))
         progress(Progress(title, 1.0))
-        recording = Recording(tracks, selection, names, astray)
+        recording = Recording(tracks, selection, names, strays)
         save_recording(folder, recording)
         figures = _draw(folder, recording, words)
 
@@ -179,66 +177,18 @@ def _select(
             f"not {total:,}. Lower --episodes or --worst, or name fewer seeds."
         )
 
-    costs = np.stack([pair[-1].costs[seed][:count] for seed in seeds])
-    places = _worst_places(costs, _scenarios(pair[-1], seeds, count), worst)
+    evaluation, eta = pair[-1].evaluation, pair[-1].eta
+    scenarios = evaluation.by_seed(eta, SCENARIO) if evaluation.has(SCENARIO) else None
+    costliest = worst_episodes({seed: pair[-1].costs[seed][:count] for seed in seeds}, scenarios, worst)
     return Selection(
         seeds=seeds,
         has_given_seeds=bool(given),
         diverged=len(given or shared) - len(seeds),
         usual=[[seed, episode] for seed in shown for episode in range(first)],
-        worst=[[seeds[place // count], place % count] for place in places],
-        among=costs.size,
+        worst=[[int(seed), int(episode)] for seed, episode in costliest],
+        among=count * len(seeds),
         named=[[seed, episode] for seed in shown for episode in named],
     )
-
-
-def _scenarios(policy: Scored, seeds: Sequence[int], count: int) -> np.ndarray | None:
-    """The scenario of each episode [seeds, count], if the task names them."""
-    if not policy.evaluation.has(SCENARIO):
-        return None
-    by_seed = policy.evaluation.by_seed(policy.eta, SCENARIO)
-    return np.stack([by_seed[seed][:count] for seed in seeds])
-
-
-def _worst_places(costs: np.ndarray, scenarios: np.ndarray | None, count: int) -> list[int]:
-    """The flat indices of the costliest episodes, the worst first. A scenario is shown only by its worst episode."""
-    places = np.argsort(-costs, axis=None, kind="stable")
-    if scenarios is not None:
-        _, firsts = np.unique(pd.factorize(scenarios.ravel()[places])[0], return_index=True)
-        places = places[np.sort(firsts)]
-    return places[:count].tolist()
-
-
-def _replay(policy: Scored, episodes: Sequence[tuple[int, int]]) -> Iterator[pd.DataFrame]:
-    """Play these (seed, episode) again, and give the rows of their steps, a seed at a time."""
-    store, evaluation = policy.store, policy.evaluation
-    signals = tuple(name for name in evaluation.recorded if name != SCENARIO)
-    evaluator = variant_evaluator(store, policy.task, evaluation.varied, evaluation.protocol.deterministic, signals)
-    numbers_of: dict[int, list[int]] = {}
-    for seed, number in episodes:
-        numbers_of.setdefault(seed, []).append(number)
-    agents = [(policy.eta, seed) for seed in numbers_of]
-    jobs = {job.name: job for job in jobs_of(store, agents, evaluation.protocol.eval_seed)}
-
-    for seed, numbers in numbers_of.items():
-        played = evaluator.steps(jobs[policy.eta, seed], numbers, evaluation.episodes)
-        lengths = [len(each.costs) for each in played]
-        joined = jax.tree.map(lambda *parts: np.concatenate(parts), *played)
-        columns: dict[str, Any] = {"variant": store.variant.name, "eta": policy.eta, "seed": seed}
-        columns["episode"] = np.repeat(numbers, lengths)
-        columns["step"] = np.concatenate([np.arange(length) for length in lengths])
-        columns[COST] = joined.costs.astype(np.float64)
-        columns |= {f"obs_{i}": values for i, values in enumerate(joined.obs.T)}
-        columns |= {f"action_{i}": values for i, values in enumerate(joined.actions.T)}
-        columns |= {column_of(name): values.astype(np.float64) for name, values in sorted(joined.signals.items())}
-        yield pd.DataFrame(columns)
-
-
-def _astray(rows: pd.DataFrame, costs: Mapping[int, np.ndarray]) -> int:
-    """The episodes whose steps do not add up to their cost in robustness.parquet, but for rounding."""
-    sums = rows.assign(size=rows.cost.abs()).groupby(["seed", "episode"])[["cost", "size"]].sum()
-    expected = np.array([costs[seed][episode] for seed, episode in sums.index])
-    return int((~(np.abs(sums.cost - expected) <= 1e-4 * sums["size"])).sum())
 
 
 def _draw(folder: Folder, recording: Recording, words: Words) -> list[Path]:

@@ -2,13 +2,14 @@
 
 `jax_episodes` and `gym_episodes` implement `Evaluator`, and `rollouts.evaluator_of` chooses between them.
 An episode's start and noise depend only on its `EpisodeSet` and its number, so any command can play it again.
+Episode k is the set's draw k, unless `Passes` choose the draws so that every scenario comes equally often.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -25,6 +26,12 @@ from rcai.tasks.gym.policies import asked_for, refusal
 from rcai.tasks.gym.worker import Steps
 from rcai.usercode.running import Code
 
+if TYPE_CHECKING:
+    from rcai.evaluation.scenarios import Passes
+
+CENSUS = 2**31
+"""The draws from this number on are the same in every set. They serve to list a task's scenarios."""
+
 Sums = dict[str, np.ndarray]
 """One policy's results [episodes], by name: the undiscounted cost and the sum of each signal, in float64.
 
@@ -33,10 +40,10 @@ They are NaN for an episode that blew up. There is also any `SCENARIO`, and on a
 
 
 class EpisodeSet(NamedTuple):
-    """An endless list of episodes. Each training seed has its own, so seeds are independent and agents are paired."""
+    """An endless list of draws. Each training seed has its own, so seeds are independent and agents are paired."""
 
-    eval_seed: ArrayLike
-    training_seed: ArrayLike | None = None
+    eval_seed: int
+    training_seed: int | None = None
     """None for the set that belongs to no training seed."""
 
 
@@ -47,6 +54,8 @@ class Job(NamedTuple):
     episodes: EpisodeSet
     name: Hashable = None
     """The key under which its results come back."""
+    played: int = 0
+    """The caller has the results of so many of the first episodes, and an evaluator may leave those out."""
 
 
 @dataclass(frozen=True)
@@ -65,9 +74,10 @@ class Rollout:
 class Evaluator(ABC):
     """Plays the episodes of one kind of policy, on one task at one setting."""
 
-    def __init__(self, rollout: Rollout, task_params: TracedParameters) -> None:
+    def __init__(self, rollout: Rollout, task_params: TracedParameters, passes: "Passes | None" = None) -> None:
         self.rollout = rollout
         self.task_params = task_params
+        self.passes = passes
         self.notices: list[Notice] = []
         """What playing has found wrong with the task."""
 
@@ -82,6 +92,18 @@ class Evaluator(ABC):
     @abstractmethod
     def steps(self, job: Job, numbers: Sequence[int], count: int) -> list[Steps]:
         """The steps of the episodes with these numbers, as `sums` played them among `count` episodes."""
+
+    @abstractmethod
+    def scan(self, episodes: EpisodeSet, draws: np.ndarray) -> np.ndarray:
+        """The scenario of each of these draws. An episode is played only until it has named its scenario."""
+
+    def draws(self, episodes: EpisodeSet, count: int) -> np.ndarray:
+        """The draws that make the set's first `count` episodes."""
+        return np.arange(count) if self.passes is None else self.passes.draws(episodes, count)
+
+    def weights(self, eval_seed: int, scenarios: np.ndarray) -> np.ndarray:
+        """The weights, with a mean of 1, of the episodes that `sums` played in these scenarios."""
+        return np.ones(len(scenarios)) if self.passes is None else self.passes.weights(eval_seed, len(scenarios))
 
     def doubts(self, costs: np.ndarray) -> list[Notice]:
         """The reasons why the episodes that gave these costs may be no independent sample."""

@@ -14,15 +14,17 @@ from jaxtyping import Array, PyTree
 
 from rcai import devices
 from rcai.errors import InputError
-from rcai.evaluation.evaluator import Controller, EpisodeSet, Evaluator, Job, Rollout, Sums
+from rcai.evaluation.evaluator import CENSUS, Controller, EpisodeSet, Evaluator, Job, Rollout, Sums
+from rcai.evaluation.scenarios import Passes, walked_weights
 from rcai.limits import COST, SCENARIO
 from rcai.policies.actor import Actor
 from rcai.policies.networks import layers_of
-from rcai.simulation.player import Policy, View
+from rcai.simulation.player import AtRandom, Policy, View
 from rcai.simulation.protocol import COST_SIGNAL
 from rcai.simulation.simulator import TracedParameters
 from rcai.store.episodes import RESET_SEED
 from rcai.tasks.gym import episode as gym
+from rcai.tasks.gym import policies
 from rcai.tasks.gym.notices import ignores_seed, one_episode
 from rcai.tasks.gym.policies import Function, InRcai, Network
 from rcai.tasks.gym.task import GymTask
@@ -36,6 +38,7 @@ _SHARED_SECONDS = 1.0
 """Less work than this is not worth starting more workers."""
 _STEP_SECONDS = 1e-5
 """About what a policy adds to the task's own step."""
+_SCAN_BLOCK = 500
 _AGENTS_A_CORE = 4
 """So many agents' results are delivered at a time."""
 
@@ -43,23 +46,23 @@ _AGENTS_A_CORE = 4
 class GymEvaluator(Evaluator):
     """A Gym task runs in worker processes. It may keep a state between episodes, so that is checked as it plays."""
 
-    def __init__(self, rollout: Rollout, task_params: TracedParameters) -> None:
-        super().__init__(rollout, task_params)
+    def __init__(self, rollout: Rollout, task_params: TracedParameters, passes: Passes | None = None) -> None:
+        super().__init__(rollout, task_params, passes)
         self._task = cast(GymTask, rollout.simulator.task)
         self._conditions = self._task.conditions(rollout.simulator, task_params)
         self._signals = tuple(dict.fromkeys([*rollout.signals, COST_SIGNAL]))
+        self._follows_seeds = self._task.findings.follows_seeds
 
     def sums(self, jobs: Iterable[Job], count: int, in_turn: bool = False) -> Iterator[dict[Any, Sums]]:
         if not (jobs := list(jobs)):
             return
-        lanes = 1 if in_turn else self._lanes(len(jobs) * count)
-        follows_seeds = self._task.findings.follows_seeds
+        lanes = 1 if in_turn else self._lanes(sum(count - job.played for job in jobs))
         for start in range(0, len(jobs), _AGENTS_A_CORE * lanes):
             group = jobs[start : start + _AGENTS_A_CORE * lanes]
-            if follows_seeds:
+            if self._follows_seeds:
                 played = self._shared_out(group, count, lanes)
-                follows_seeds = self._come_again(group, played, lanes, on_a_new_copy=start == 0)
-            if not follows_seeds:
+                self._follows_seeds = self._come_again(group, played, lanes, on_a_new_copy=start == 0)
+            if not self._follows_seeds:
                 yield from self._each_on_its_own_copy(jobs, count)
                 break
             yield {job.name: self._arrays(episodes) for job, episodes in zip(group, played, strict=True)}
@@ -69,9 +72,26 @@ class GymEvaluator(Evaluator):
 
     def steps(self, job: Job, numbers: Sequence[int], count: int, most: float = math.inf) -> list[Steps]:
         """An episode is cut off after `most` steps."""
-        seeds = _seeds(job.episodes, max(numbers) + 1)
         signals = tuple(dict.fromkeys([*self._task.findings.signals, *self.rollout.signals]))
-        return self._ask("steps", job, [seeds[number] for number in numbers], signals, most)
+        if self._follows_seeds:
+            seeds = _seeds(job.episodes, self.draws(job.episodes, count)[list(numbers)])
+            return self._ask("steps", job, seeds, signals, most)
+        with self._task.env.pool.lent(fresh=True):
+            in_turn = self._ask("steps", job, _seeds(job.episodes, np.arange(max(numbers) + 1)), signals, most)
+        return [in_turn[number] for number in numbers]
+
+    def scan(self, episodes: EpisodeSet, draws: np.ndarray) -> np.ndarray:
+        job, seeds = Job(None, episodes), _seeds(episodes, draws)
+        if not self._follows_seeds:  # it may move on to its next scenario only when an episode ends
+            with self._task.env.pool.lent(fresh=True):
+                return np.array([each.scenario for each in self._episodes(job, seeds)], object)
+        blocks = [seeds[first : first + _SCAN_BLOCK] for first in range(0, len(seeds), _SCAN_BLOCK)]
+        lanes = self._lanes(len(seeds) / self._task.horizon)
+        found = _each(lambda block: self._ask("scenarios", job, block), blocks, lanes)
+        return np.array(list(itertools.chain.from_iterable(found)), object)
+
+    def weights(self, eval_seed: int, scenarios: np.ndarray) -> np.ndarray:
+        return super().weights(eval_seed, scenarios) if self._follows_seeds else walked_weights(scenarios)
 
     def _each_on_its_own_copy(self, jobs: Sequence[Job], count: int) -> Iterator[dict[Any, Sums]]:
         """What a plain loop gives, where episodes depend on those before them. The state may be a whole process's."""
@@ -79,7 +99,7 @@ class GymEvaluator(Evaluator):
 
         def played(job: Job) -> Sums:
             with self._task.env.pool.lent(fresh=True):
-                return self._arrays(self._episodes(job, _seeds(job.episodes, count)))
+                return self._arrays(self._episodes(job, _seeds(job.episodes, np.arange(count))))
 
         lanes = self._lanes(math.inf)
         for start in range(0, len(jobs), lanes):
@@ -89,13 +109,16 @@ class GymEvaluator(Evaluator):
     def _shared_out(self, jobs: Sequence[Job], count: int, lanes: int) -> list[list[gym.Episode]]:
         size = max(1, min(int(_REQUEST_SECONDS / self._episode_seconds), math.ceil(count / lanes)))
         blocks = [
-            (job, seeds[first : first + size])
-            for job in jobs
-            for seeds in [_seeds(job.episodes, count)]
-            for first in range(0, count, size)
+            (place, seeds[first : first + size])
+            for place, job in enumerate(jobs)
+            for seeds in [_seeds(job.episodes, self.draws(job.episodes, count))]
+            for first in range(job.played, count, size)
         ]
-        episodes = list(itertools.chain.from_iterable(_each(lambda block: self._episodes(*block), blocks, lanes)))
-        return [episodes[first : first + count] for first in range(0, len(episodes), count)]
+        played: list[list[gym.Episode]] = [[] for _ in jobs]
+        done = _each(lambda block: self._episodes(jobs[block[0]], block[1]), blocks, lanes)
+        for (place, _), episodes in zip(blocks, done, strict=True):
+            played[place] += episodes
+        return played
 
     def _come_again(
         self, jobs: Sequence[Job], played: Sequence[list[gym.Episode]], lanes: int, on_a_new_copy: bool
@@ -162,6 +185,8 @@ class GymEvaluator(Evaluator):
         policy = self.rollout.policy
         if isinstance(policy, Actor) and policy.kind == "network" and policy.precision != "bfloat16":
             yield self._network(policy, params), None
+        elif isinstance(policy, AtRandom):
+            yield policies.AtRandom(self._task.actions), None
         elif not isinstance(policy, Controller):
             yield InRcai(), _JaxPolicy(policy, params, self.rollout.sampled)
         elif policy.code is not None and policy.code.again is not None:
@@ -195,7 +220,7 @@ class GymEvaluator(Evaluator):
     @property
     def _episode_seconds(self) -> float:
         found = self._task.findings
-        is_network = isinstance(self.rollout.policy, Actor)
+        is_network = isinstance(self.rollout.policy, Actor | AtRandom)
         step_seconds = found.step_seconds + (_STEP_SECONDS if is_network else 10 * _STEP_SECONDS)
         return step_seconds * float(np.mean([each.steps + 2 for each in found.endings]))
 
@@ -210,9 +235,15 @@ def _each(work: Callable[[Any], T], items: Iterable[Any], lanes: int) -> list[T]
     return list(map(work, items)) if lanes == 1 else devices.in_threads(work, items, lanes)
 
 
-def _seeds(episodes: EpisodeSet, count: int) -> list[int]:
+def _seeds(episodes: EpisodeSet, draws: np.ndarray) -> list[int]:
+    """The seed for `reset` of each of these draws."""
     training = [] if episodes.training_seed is None else [1, episodes.training_seed]
-    return gym.episode_seeds([int(np.asarray(each)) for each in (0xE7A1, episodes.eval_seed, *training)], 0, count)
+    seeds = np.zeros(len(draws), int)
+    for entropy, among in ([0xE7A1, episodes.eval_seed, *training], draws < CENSUS), ([0xE7A3], draws >= CENSUS):
+        if among.any():
+            first, last = int(draws[among].min()), int(draws[among].max())
+            seeds[among] = np.array(gym.episode_seeds(entropy, first, last - first + 1))[draws[among] - first]
+    return seeds.tolist()
 
 
 def _extremes(episodes: Sequence[gym.Episode], signals: Sequence[str]) -> list[gym.Episode]:

@@ -14,6 +14,7 @@ from typing import Any
 
 from rcai.errors import InputError
 from rcai.evaluation.controllers import controller_source
+from rcai.evaluation.drift import shifted_inputs
 from rcai.evaluation.other_data import why_not_held_out
 from rcai.inputs import explained
 from rcai.notices import Notice
@@ -48,6 +49,11 @@ class EvaluationTask:
     def protocol(self, eval_seed: int, deterministic: bool) -> EvaluationProtocol:
         """How episodes of this task are played and recorded."""
         return EvaluationProtocol(eval_seed, deterministic, self.env_args, self.env_hash[:_HASH_SHOWN])
+
+    @property
+    def doubts(self) -> list[Notice]:
+        """The notes about the data, which stay with every result on it."""
+        return [note for note in self.notes if note.kind in ("not-held-out", "shifted-inputs")]
 
     @property
     def reads_data(self) -> bool:
@@ -126,6 +132,8 @@ def evaluation_task(folder: Folder, variant: Variant, env_args: Mapping[str, Any
     reason = why_not_held_out(loading.data_read(trained, stored), loading.data_read(task, source), trained, task)
     if reason is not None:
         notes += (Notice("not-held-out", f"The data is not held out: with {_shown(text)}, {reason.fact}", reason.cure),)
+    if task.info.names_scenario or loading.data_read(task, source):
+        notes += (*shifted_inputs(trained, task, _shown(text)),)
     notes += notices_on(variant.env, source) if source else ()
     return EvaluationTask(task, source, text, notes, _hash(source), is_held_out=reason is None)
 

@@ -15,7 +15,16 @@ from jaxtyping import Array, PyTree, PyTreeDef
 
 from rcai import devices
 from rcai.errors import InputError
-from rcai.evaluation.evaluator import Controller, EpisodeSet, Evaluator, Job, Rollout, Sums, numbers_in_an_episode
+from rcai.evaluation.evaluator import (
+    CENSUS,
+    Controller,
+    EpisodeSet,
+    Evaluator,
+    Job,
+    Rollout,
+    Sums,
+    numbers_in_an_episode,
+)
 from rcai.limits import COST, SCENARIO
 from rcai.notices import Notice
 from rcai.simulation.observations import flatten_observation
@@ -27,12 +36,14 @@ from rcai.tasks.gym.worker import Steps
 _CPU_BLOCK = 250
 """This many episodes at once stay within a core's cache."""
 _ACCELERATOR_BLOCK = 4096
+_SCAN_BLOCK = 1024
 _NUMBERS_AT_ONCE = 50_000_000
 _JOBS_A_LANE = 4
 """Where jobs run one at a time, each lane plays so many before their results are delivered."""
 # These set evaluation seed s apart from training seed s. New rows pair with stored ones only while they stay.
 _COMMON = 0xE7A1
 _PER_SEED = 0xE7A2
+_OF_THE_CENSUS = 0xE7A3
 
 
 class Trace(NamedTuple):
@@ -84,7 +95,7 @@ class JaxEvaluator(Evaluator):
         size = size._replace(width=min(size.width, math.ceil(len(group) / len(lanes))))
         while group:
             try:
-                endings = self._play(_ending, group, np.arange(count), size)
+                endings = self._play(_ending, group, [self.draws(job.episodes, count) for job in group], size)
             except Exception as error:
                 if not devices.is_out_of_memory(error) or size == (1, 1):
                     raise
@@ -98,7 +109,7 @@ class JaxEvaluator(Evaluator):
     def steps(self, job: Job, numbers: Sequence[int], count: int) -> list[Steps]:
         # Blocks of the size that `sums` ran round alike, which matters where a task magnifies small differences.
         block = min(count, _CPU_BLOCK, _NUMBERS_AT_ONCE // numbers_in_an_episode(self.rollout.simulator.task) or 1)
-        (trace,) = self._play(_trace, [job], np.array(numbers), _Size(1, block))
+        (trace,) = self._play(_trace, [job], [self.draws(job.episodes, count)[list(numbers)]], _Size(1, block))
         actions = trace.actions.astype(np.float32).reshape(*trace.alive.shape, -1)
         found = []
         for i, length in enumerate(trace.alive.sum(1)):
@@ -108,8 +119,11 @@ class JaxEvaluator(Evaluator):
 
     def trace(self, job: Job, count: int) -> Trace:
         """The job's first `count` episodes as whole arrays, which the drawings of built-in tasks take."""
-        trace: Trace = self._play(_trace, [job], np.arange(count), _Size(1, min(count, _CPU_BLOCK)))[0]
+        trace: Trace = self._play(_trace, [job], [np.arange(count)], _Size(1, min(count, _CPU_BLOCK)))[0]
         return trace
+
+    def scan(self, episodes: EpisodeSet, draws: np.ndarray) -> np.ndarray:
+        return self._checked(self._play(_scenario, [Job(None, episodes)], [draws], _Size(1, _SCAN_BLOCK))[0])
 
     def doubts(self, costs: np.ndarray) -> list[Notice]:
         task = self.rollout.simulator.task
@@ -120,27 +134,33 @@ class JaxEvaluator(Evaluator):
             self.rollout.policy.check(endings.memory)
         costs = endings.totals[COST].in_float64()
         sums = {name: np.where(np.isnan(costs), np.nan, total.in_float64()) for name, total in endings.totals.items()}
-        if endings.scenario is None:
-            return sums
-        if (endings.scenario == NO_SCENARIO).any():
+        return sums if endings.scenario is None else sums | {SCENARIO: self._checked(endings.scenario)}
+
+    def _checked(self, scenarios: np.ndarray) -> np.ndarray:
+        if (scenarios == NO_SCENARIO).any():
             raise InputError(
                 f'{self.rollout.simulator.task.name}: info["scenario"] must be a whole number, below 2³¹ in size. '
                 "Return it as an integer."
             )
-        return sums | {SCENARIO: endings.scenario}
+        return scenarios
 
-    def _play(self, episode: Episode, jobs: Sequence[Job], numbers: np.ndarray, size: _Size) -> list[PyTree]:
-        """For each job, the results of `episode` [numbers, ...]. The last wave and the last block are padded."""
-        inputs = [(job.params, jax.tree.map(np.uint32, job.episodes)) for job in jobs]
+    def _play(self, episode: Episode, jobs: Sequence[Job], draws: Sequence[np.ndarray], size: _Size) -> list[PyTree]:
+        """For each job, the results of `episode` [its draws, ...]. The last wave and the last block are padded."""
+        count = len(draws[0])
+        shape = math.ceil(count / size.block), size.block
+        inputs = [
+            (job.params, jax.tree.map(np.uint32, job.episodes), np.resize(its_draws.astype(np.uint32), shape))
+            for job, its_draws in zip(jobs, draws, strict=True)
+        ]
         inputs += inputs[-1:] * (-len(inputs) % size.width)
         waves = [_stacked(inputs[i : i + size.width]) for i in range(0, len(inputs), size.width)]
-        blocks = np.resize(numbers.astype(np.uint32), (math.ceil(len(numbers) / size.block), size.block))
 
         # Where there are fewer waves than lanes, several lanes share a wave's blocks.
         lanes = devices.lanes()
-        shares = np.array_split(blocks, min(len(blocks), math.ceil(len(lanes) / len(waves))))
+        shares = np.array_split(np.arange(shape[0]), min(shape[0], math.ceil(len(lanes) / len(waves))))
         work = list(zip(itertools.product(waves, shares), itertools.cycle(lanes)))
-        leaves, structure = jax.tree.flatten((inputs[0], self.task_params))
+        *of_a_job, blocks = inputs[0]
+        leaves, structure = jax.tree.flatten(((*of_a_job, blocks[0]), self.task_params))
         shapes = tuple(jax.ShapeDtypeStruct(np.shape(leaf), leaf.dtype) for leaf in leaves)
         compiled = _kept_program if self.rollout.is_stored else _program
         programs = {
@@ -148,14 +168,14 @@ class JaxEvaluator(Evaluator):
         }
 
         def run(item: tuple[tuple[PyTree, np.ndarray], jax.Device]) -> PyTree:
-            (wave, share), device = item
+            ((*wave, blocks), share), device = item
             wave = jax.device_put(wave, device)
-            return _joined([programs[device](*wave, self.task_params, block) for block in share])
+            return _joined([programs[device](*wave, blocks[:, i], self.task_params) for i in share])
 
         done = devices.in_threads(run, work, len(lanes))
         by_wave = [_joined(done[i : i + len(shares)]) for i in range(0, len(done), len(shares))]
         places = (divmod(i, size.width) for i in range(len(jobs)))
-        return [jax.tree.map(itemgetter((row, slice(len(numbers)))), by_wave[wave]) for wave, row in places]
+        return [jax.tree.map(itemgetter((row, slice(count))), by_wave[wave]) for wave, row in places]
 
 
 def _stacked(trees: Sequence[PyTree]) -> PyTree:
@@ -185,23 +205,28 @@ def _program(
 ) -> jax.stages.Compiled:
     """Compile `episode` for a block of episodes of a wave of jobs."""
 
-    def block(params: PyTree, episodes: EpisodeSet, task_params: TracedParameters, numbers: Array) -> PyTree:
-        keys = jax.vmap(partial(jax.random.fold_in, _key_of(episodes)))(numbers)
+    def block(params: PyTree, episodes: EpisodeSet, draws: Array, task_params: TracedParameters) -> PyTree:
+        keys = jax.vmap(partial(_key_of, episodes))(draws)
         return jax.vmap(partial(episode, rollout, params, task_params))(keys)
 
     of_a_job, task_params = jax.tree.unflatten(structure, shapes)
-    shared = task_params, np.zeros(size.block, np.uint32)
-    return devices.interruptibly(lambda: devices.compile_for_wave(block, device, size.width, of_a_job, shared))
+    return devices.interruptibly(lambda: devices.compile_for_wave(block, device, size.width, of_a_job, (task_params,)))
 
 
 _kept_program = cache(_program)
 
 
-def _key_of(episodes: EpisodeSet) -> Array:
+def _key_of(episodes: EpisodeSet, draw: Array) -> Array:
     root = jax.random.key(episodes.eval_seed)
     if episodes.training_seed is None:
-        return jax.random.fold_in(root, _COMMON)
-    return jax.random.fold_in(jax.random.fold_in(root, _PER_SEED), episodes.training_seed)
+        of_the_set = jax.random.fold_in(root, _COMMON)
+    else:
+        of_the_set = jax.random.fold_in(jax.random.fold_in(root, _PER_SEED), episodes.training_seed)
+    return jax.random.fold_in(jnp.where(draw < np.uint32(CENSUS), of_the_set, jax.random.key(_OF_THE_CENSUS)), draw)
+
+
+def _scenario(rollout: Rollout, params: PyTree, task_params: TracedParameters, key: Array) -> Array:
+    return Player(rollout.simulator, rollout.policy).scenario(params, task_params, key)
 
 
 def _ending(rollout: Rollout, params: PyTree, task_params: TracedParameters, key: Array) -> _Ending:

@@ -13,13 +13,13 @@ import pandas as pd
 import rcai
 from rcai.errors import InputError
 from rcai.evaluation.behaviour import record_behaviour
-from rcai.evaluation.evaluator import Sums
-from rcai.evaluation.held_out import EvaluationTask, evaluation_task
-from rcai.evaluation.held_out import task_of as task_of
+from rcai.evaluation.evaluator import Evaluator, Sums
+from rcai.evaluation.held_out import EvaluationTask, evaluation_task, task_of
+from rcai.evaluation.recording import record_worst_scenarios
 from rcai.evaluation.rollouts import EPISODES, check_episodes, jobs_of, usual_episodes, variant_evaluator
 from rcai.inputs import distinct
-from rcai.limits import COST, SCENARIO, check_signal
-from rcai.notices import Notice
+from rcai.limits import COST, SCENARIO, check_signal, parse_limits
+from rcai.notices import Notice, kinds
 from rcai.progress import OnProgress, Progress, counted, silent
 from rcai.reporting.checks import unnamed_scenarios
 from rcai.reporting.text import notebook
@@ -30,19 +30,23 @@ from rcai.simulation.simulator import PERTURBATIONS, prepare
 from rcai.simulation.task import HORIZON, Task
 from rcai.stats.formatting import Words
 from rcai.stats.summary import cells_of, summarise
-from rcai.stats.variants import limits_of
+from rcai.stats.variants import is_controller, limits_of
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
+from rcai.store.certificates import attempts
 from rcai.store.claims import claiming
 from rcai.store.episodes import (
     RESET_SEED,
+    WEIGHT,
     Evaluation,
     EvaluationProtocol,
+    episode_rule_of,
     evaluation_path,
     evaluations_of,
     save_evaluation,
 )
 from rcai.store.folder import Folder, Variant
+from rcai.store.steps import worst_steps
 from rcai.tasks import built_in
 
 MAX_SETTINGS = 2_500
@@ -71,11 +75,13 @@ class _Point:
     """One setting of a variant's grid."""
 
     setting: Setting
-    earlier: Evaluation | None
+    evaluator: Evaluator
+    asked: int
+    """The episodes that were asked for, or the usual number."""
     episodes: int
-    """As many as were asked for, or as the earlier evaluation has if that is more."""
-    signals: tuple[str, ...]
-    """Likewise those that were asked for, and those that the earlier evaluation has."""
+    """Those, or as many as the earlier evaluation has if that is more."""
+    earlier: list[Evaluation]
+    """The evaluations that played the same episodes."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +120,7 @@ def robustness(
         lengths: The pendulum's lengths. If nothing is varied, it gets the paper's 1, 1.25 and 1.5.
         vary: The values of a parameter of the task, or of action_noise, obs_noise or action_delay. Several make a grid.
         episodes: How many episodes each agent plays at each setting. By default 1,000, or fewer on a Gym task.
+            Where the task names scenarios, the default is a whole number of passes through them.
         eval_seed: The seed of the episodes' starts and noise.
         deterministic: Take each policy's most likely action, and do not sample.
         variant: Only these variants. By default, all.
@@ -141,8 +148,8 @@ def robustness(
     if not targets:
         raise InputError(f"No agent in {folder.path} has finished. Repeat `rcai train`, which continues them.")
     tasks = {name: target.task for name, target in targets.items()}
-    episodes = episodes or max(map(usual_episodes, tasks.values()))
-    grids = plan_grids(tasks, {name: len(agents[name]) for name in tasks}, lengths, vary, episodes)
+    usual = max(map(usual_episodes, tasks.values()))
+    grids = plan_grids(tasks, {name: len(agents[name]) for name in tasks}, lengths, vary, episodes or usual)
     notes += [
         Notice("left-out", f"{name} is left out: its task lacks a varied parameter.")
         for name in tasks
@@ -150,14 +157,13 @@ def robustness(
     ]
 
     works = []
+    limited = _limited_signals(folder)
     for name, grid in grids.items():
         store, target = _with_findings(stores[name]), targets[name]
         protocol = target.protocol(eval_seed, deterministic)
-        stored_signals = _signals(store.variant, target.task, signals)
-        points = _points(store, grid, protocol, episodes, len(agents[name]), stored_signals)
-        for setting in grid:
-            variant_evaluator(store, target.task, setting, deterministic)  # refuse before anything is written
-        notes += [*store.variant.notices, *target.notes, *_notes(store.variant, target.task, points, episodes)]
+        stored = _signals(store.variant, target.task, {*signals, *limited.get(store.variant.task_key, ())})
+        points = _points(store, target.task, grid, protocol, episodes, len(agents[name]), stored)
+        notes += [*store.variant.notices, *target.notes, *_notes(store.variant, target.task, points)]
         works.append(_Work(store, agents[name], target, protocol, points))
 
     folder.create()
@@ -189,10 +195,21 @@ def _with_findings(store: BatchStore) -> BatchStore:
     return BatchStore(store.folder, replace(variant, parameters=parameters, notices=tuple(dict.fromkeys(notices))))
 
 
-def _signals(variant: Variant, task: Task, asked: Sequence[str]) -> set[str]:
-    """The signals to store beside the cost."""
-    limited = [limit.signal for limit in limits_of(variant)]
-    names = {*asked, *limited, *({COST_SIGNAL} & set(task.info.signals))} - {COST}
+def _limited_signals(folder: Folder) -> dict[str, set[str]]:
+    """For each task, the signals that any limit names, so that every policy can be held to every limit."""
+    certified = attempts(folder)
+    found: dict[str, set[str]] = {}
+    for variant in folder.variants().values():
+        asked = [text for attempt in certified if attempt.variant == variant.name for text in attempt.limits]
+        limits = (*limits_of(variant), *parse_limits(asked))
+        found.setdefault(variant.task_key, set()).update(limit.signal for limit in limits)
+    return found
+
+
+def _signals(variant: Variant, task: Task, asked: set[str]) -> set[str]:
+    """The signals to store beside the cost. A controller in Python may be slow, so it stores all at once."""
+    reported = set(task.info.signals)
+    names = (asked | (reported if task.is_gym and is_controller(variant) else reported & {COST_SIGNAL})) - {COST}
     task.check_signals(sorted(names))
     return names
 
@@ -216,20 +233,29 @@ def _to_evaluate(store: BatchStore, trained_seeds: Mapping[str, set[int]]) -> tu
 
 def _points(
     store: BatchStore,
+    task: Task,
     grid: Sequence[Setting],
     protocol: EvaluationProtocol,
-    episodes: int,
+    episodes: int | None,
     agents: int,
     signals: set[str],
 ) -> list[_Point]:
+    """What to play at each setting. Making the evaluators refuses what cannot be played, before anything is written."""
     existing = {evaluation.path: evaluation for evaluation in evaluations_of(store)}
+    alike = [protocol]
+    if is_controller(store.variant):  # it acts the same either way
+        alike.append(protocol._replace(deterministic=not protocol.deterministic))
     points = []
     for setting in grid:
-        earlier = existing.get(evaluation_path(store.folder, store.variant, protocol, setting))
-        stored = signals.union(earlier.recorded if earlier else ()) - {SCENARIO}
-        points.append(
-            _Point(setting, earlier, max(episodes, earlier.episodes if earlier else 0), tuple(sorted(stored)))
-        )
+        found = [existing.get(evaluation_path(store.folder, store.variant, each, setting)) for each in alike]
+        replaced = found[0]
+        stored = signals.union(replaced.recorded if replaced else ()) - {SCENARIO}
+        evaluator = variant_evaluator(store, task, setting, protocol.deterministic, tuple(sorted(stored)))
+        asked = episodes or usual_episodes(evaluator.rollout.simulator.task, evaluator.passes)
+        count = max(asked, replaced.episodes if replaced else 0)
+        if replaced and not replaced.is_repeatable and evaluator.passes and episodes is None:
+            count = evaluator.passes.whole(count)
+        points.append(_Point(setting, evaluator, asked, count, [each for each in found if each]))
     if (most := max(point.episodes for point in points)) * agents > MAX_ROWS_PER_SETTING:
         raise InputError(
             f"{store.variant.name} has {most:,} episodes an agent, and as many for all its {agents:,} agents are over "
@@ -238,16 +264,16 @@ def _points(
     return points
 
 
-def _notes(variant: Variant, task: Task, points: Sequence[_Point], episodes: int) -> list[Notice]:
+def _notes(variant: Variant, task: Task, points: Sequence[_Point]) -> list[Notice]:
     notes = [note for point in points for note in setting_notes(task, point.setting)]
-    if larger := [point.episodes for point in points if point.episodes > episodes]:
+    if larger := [point.episodes for point in points if point.episodes > point.asked]:
         fact = (
-            f"{variant.name} already had up to {max(larger):,} episodes an agent at {counted(len(larger), 'setting')}, "
-            f"and keeps that many there, not {episodes:,}."
+            f"{variant.name} already had more episodes at {counted(len(larger), 'setting')}. "
+            f"It keeps up to {max(larger):,} an agent there, and not {points[0].asked:,}."
         )
         notes.append(Notice("more-episodes", fact, "For a smaller evaluation, use another --eval-seed."))
     expected = int(variant.parameters[HORIZON])
-    horizons = sorted({prepare(task, point.setting)[0].task.horizon for point in points} - {expected})
+    horizons = sorted({point.evaluator.rollout.simulator.task.horizon for point in points} - {expected})
     if horizons and "time" in variant.policy.get("needs", ()):
         fact = (
             f"{variant.name} acts on the time, and expects episodes of {expected} steps. "
@@ -260,7 +286,7 @@ def _notes(variant: Variant, task: Task, points: Sequence[_Point], episodes: int
 def _evaluate(work: _Work, progress: OnProgress, notices: list[Notice]) -> list[Evaluation]:
     """Evaluate and store one variant's share. `notices` gains what playing finds wrong with its task."""
     store, agents, task, points = work.store, work.agents, work.target.task, work.points
-    folder, variant = store.folder, store.variant
+    folder, variant, eval_seed = store.folder, store.variant, work.protocol.eval_seed
     packages = {"rcai": rcai.__version__} | {name: version(name) for name in ("jax", "gymnax")}
     title = f"Evaluating {counted(len(agents), 'agent')} of {variant.name} at {counted(len(points), 'setting')}"
     nominal = dict(task.parameters.items() - variant.parameters.items()) if work.protocol.env_args else {}
@@ -268,14 +294,26 @@ def _evaluate(work: _Work, progress: OnProgress, notices: list[Notice]) -> list[
     written = []
     for i, point in enumerate(points):
         progress(Progress(title, i / len(points)))
-        sums = _reusable(point, packages, [COST, *point.signals, *[SCENARIO] * task.info.names_scenario])
-        evaluator = variant_evaluator(store, task, point.setting, work.protocol.deterministic, point.signals)
-        lacking = [agent for agent in agents if agent not in sums]
-        for wave in evaluator.sums(jobs_of(store, lacking, work.protocol.eval_seed), point.episodes):
-            sums |= wave
-            progress(Progress(title, (i + len(sums) / len(agents)) / len(points)))
+        evaluator = point.evaluator
+        names = [COST, *evaluator.rollout.signals]
+        earlier = [each for each in point.earlier if _is_reusable(each, point, packages)]
+        sums = _stored(earlier, names)
+        played: dict[Any, int] = {agent: len(its_sums[COST]) for agent, its_sums in sums.items()}
+        lacking = [agent for agent in agents if played.get(agent, 0) < point.episodes]
+        jobs = (job._replace(played=played.get(job.name, 0)) for job in jobs_of(store, lacking, eval_seed))
+        new: dict[Agent, Sums] = {}
+        for wave in evaluator.sums(jobs, point.episodes):
+            new |= wave
+            progress(Progress(title, (i + len(new) / len(lacking)) / len(points)))
+        for agent in lacking:
+            before = sums.pop(agent, {})
+            if agent in new:
+                sums[agent] = _continued(before, new[agent], point.episodes)
+            if agent in new and SCENARIO in new[agent]:
+                sums[agent][WEIGHT] = evaluator.weights(eval_seed, sums[agent][SCENARIO])
+
         found = evaluator.notices
-        rows = _stacked(sums, agents, [COST, *point.signals], point.episodes)
+        rows = _stacked(sums, agents, names, point.episodes)
         if repeats := work.target.reads_data and SCENARIO not in rows and not task.info.names_scenario:
             found += unnamed_scenarios([variant.env])
         if found:
@@ -284,8 +322,11 @@ def _evaluate(work: _Work, progress: OnProgress, notices: list[Notice]) -> list[
 
         costs = rows.pop(COST)
         about: dict[str, Any] = {"packages": packages, "recorded": rows, "repeats": repeats, "nominal": nominal}
-        about["own_episodes"] = all(notice.kind != "ignores-seed" for notice in found)
+        about["own_episodes"] = "ignores-seed" not in kinds(found) and all(each.own_episodes for each in earlier)
+        about["notices"] = work.target.doubts
         written.append(save_evaluation(folder, variant, work.protocol, point.setting, agents, costs, **about))
+        if new or worst_steps(written[-1]) is None:
+            record_worst_scenarios(store, task, written[-1])
     record_behaviour(store, task, work.protocol)
     progress(Progress(title, 1.0))
     return written
@@ -303,27 +344,49 @@ def _stacked(sums: Mapping[Agent, Sums], agents: Sequence[Agent], names: Sequenc
         for row, agent in zip(rows, agents, strict=True):
             if name in sums.get(agent, ()):
                 row[:] = sums[agent][name]
+            elif name == WEIGHT:
+                row[:] = 1
             elif agent in sums and name not in (SCENARIO, RESET_SEED):
                 row[:] = 0 * sums[agent][COST]
     return stacked
 
 
-def _reusable(point: _Point, packages: Mapping[str, str], names: Sequence[str]) -> dict[Agent, Sums]:
-    """The earlier episodes that this evaluation would only repeat."""
-    earlier = point.earlier
-    if (
-        earlier is None
-        or not earlier.is_repeatable
-        or (earlier.episodes, earlier.packages) != (point.episodes, packages)
-        or not all(map(earlier.has, names))
-    ):
-        return {}
+def _is_reusable(earlier: Evaluation, point: _Point, packages: Mapping[str, str]) -> bool:
+    """Whether this evaluation would only repeat those episodes.
+
+    Only on a Gym task can it go on from them. A JAX task rounds a little differently in blocks of another size.
+    """
+    rollout = point.evaluator.rollout
+    can_go_on = rollout.simulator.task.is_gym and earlier.own_episodes and earlier.episodes < point.episodes
+    return (
+        (earlier.episodes == point.episodes or can_go_on)
+        and earlier.episode_rule == episode_rule_of(earlier.variant, earlier.has(SCENARIO))
+        and earlier.packages == packages
+        and all(map(earlier.has, rollout.signals))
+        and (earlier.has_weights or not rollout.simulator.task.info.names_scenario)
+    )
+
+
+def _stored(evaluations: Sequence[Evaluation], names: Sequence[str]) -> dict[Agent, Sums]:
+    """The most episodes that each agent has played in any of these."""
     found: dict[Agent, Sums] = {}
-    for name in dict.fromkeys([*names, *filter(earlier.has, (SCENARIO, RESET_SEED))]):
-        etas, seeds, values = earlier.load(name)
-        for eta, seed, row in zip(etas.tolist(), seeds.tolist(), values, strict=True):
-            found.setdefault((eta, seed), {})[name] = row
+    for earlier in sorted(evaluations, key=lambda each: each.episodes):
+        kept = filter(earlier.has, {*names, COST_SIGNAL, SCENARIO, RESET_SEED, WEIGHT})
+        columns = {name: earlier.load(name) for name in sorted(kept)}
+        etas, seeds, _ = columns[COST]
+        for i, agent in enumerate(zip(etas.tolist(), seeds.tolist(), strict=True)):
+            found[agent] = {name: values[i] for name, (_, _, values) in columns.items()}
     return found
+
+
+def _continued(before: Sums, new: Sums, count: int) -> Sums:
+    """The results of all `count` episodes, of which `new` has the last."""
+    if len(new[COST]) == count:
+        return new
+    return {
+        name: np.concatenate([part.get(name, 0 * part[COST]) for part in (before, new)])
+        for name in (before | new).keys() - {WEIGHT}
+    }
 
 
 def plan_grids(

@@ -15,11 +15,13 @@ from rcai.evaluation.evaluator import Controller, EpisodeSet, Evaluator, Job, Ro
 from rcai.evaluation.gym_episodes import GymEvaluator
 from rcai.evaluation.jax_episodes import JaxEvaluator
 from rcai.evaluation.saved import SavedPolicy, actor_of
+from rcai.evaluation.scenarios import Passes, census, walk
 from rcai.inputs import explained
 from rcai.limits import COST
 from rcai.notices import Notice
 from rcai.policies.actor import Actor
 from rcai.simulation.notes import setting_notes
+from rcai.simulation.player import AtRandom
 from rcai.simulation.records import check_mask_is_obeyed, fit
 from rcai.simulation.simulator import PERTURBATIONS, Simulator, TracedParameters, prepare
 from rcai.simulation.task import HORIZON, Task
@@ -30,16 +32,41 @@ from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source
 from rcai.tasks import DEFAULT, load_task, locate
 from rcai.tasks.gym import PREFIX as GYM
+from rcai.tasks.gym.task import GymTask
 from rcai.usercode.running import run_source
 
 EPISODES = 1000
 MAX_EPISODES = 1_000_000
 _TRIAL_EPISODES = 8
+_GYM_IN_PASSES = 300
+"""A Gym task's scenarios are played again only until there are this many episodes."""
+_CENSUS_DRAWS, _GYM_CENSUS_DRAWS = 40, 4
+"""A census has at least this many draws for each episode of a usual evaluation."""
+
+_passes: dict[Task, Passes | None] = {}
 
 
-def usual_episodes(task: Task) -> int:
+def usual_episodes(task: Task, passes: Passes | None = None) -> int:
     """How many episodes to play by default. A Gym task gets about 100,000 steps, in 100 episodes or more."""
-    return min(max(100_000 // task.horizon, 100), EPISODES) if task.is_gym else EPISODES
+    usual = min(max(100_000 // task.horizon, 100), EPISODES) if task.is_gym else EPISODES
+    if passes is None:
+        return usual
+    return passes.whole(min(usual, _GYM_IN_PASSES) if task.is_gym else usual)
+
+
+def passes_of(task: Task, setting: Mapping[str, Any] | None = None) -> Passes | None:
+    """The scenarios of `task` at this setting. None if it names none, or if they cannot be played in passes."""
+    if not task.info.names_scenario:
+        return None
+    parameters = {name: value for name, value in (setting or {}).items() if name not in PERTURBATIONS}
+    if (changed := task.with_parameters(parameters)) not in _passes:
+        scan = random_evaluator(task, parameters).scan
+        usual = usual_episodes(changed)
+        if isinstance(changed, GymTask) and not changed.findings.follows_seeds:
+            _passes[changed] = walk(lambda count: scan(EpisodeSet(0), np.arange(count)), usual)
+        else:
+            _passes[changed] = census(scan, usual * (_GYM_CENSUS_DRAWS if task.is_gym else _CENSUS_DRAWS))
+    return _passes[changed]
 
 
 def check_episodes(episodes: int, seed: int) -> None:
@@ -54,9 +81,15 @@ def _check_seed(kind: str, seed: int) -> None:
         raise InputError(f"The {kind} seed must be a whole number from 0 to {2**32 - 1}, not {seed}.")
 
 
-def evaluator_of(rollout: Rollout, task_params: TracedParameters) -> Evaluator:
-    """The evaluator that suits the rollout's kind of task."""
-    return (GymEvaluator if rollout.simulator.task.is_gym else JaxEvaluator)(rollout, task_params)
+def evaluator_of(rollout: Rollout, task_params: TracedParameters, passes: Passes | None = None) -> Evaluator:
+    """The evaluator that suits the rollout's kind of task. Without `passes`, scenarios come as the task draws them."""
+    return (GymEvaluator if rollout.simulator.task.is_gym else JaxEvaluator)(rollout, task_params, passes)
+
+
+def random_evaluator(task: Task, setting: Mapping[str, Any]) -> Evaluator:
+    """The evaluator of random actions, for what a task shows under any policy."""
+    simulator, task_params = prepare(task, setting)
+    return evaluator_of(Rollout(simulator, AtRandom(simulator.task.actions), True, is_stored=True), task_params)
 
 
 # A stored variant
@@ -73,7 +106,7 @@ def variant_evaluator(
     else:
         actor = _running_actor(store.folder, store.variant)
         rollout = Rollout(fit(simulator, actor.actions, actor.obs_size, actor.encoding), actor, not deterministic)
-    return evaluator_of(replace(rollout, signals=signals, is_stored=True), task_params)
+    return evaluator_of(replace(rollout, signals=signals, is_stored=True), task_params, passes_of(task, setting))
 
 
 def jobs_of(
@@ -165,6 +198,7 @@ def evaluate(
     steps taken, the cost so far, or the actions allowed. A loaded policy samples, unless `deterministic`.
     `env_params` may also hold `action_noise`, `obs_noise` and `action_delay`. With a `training_seed`, the
     episodes are those that `rcai robustness --eval-seed <seed>` gives the agents of that training seed.
+    Scenarios come in shuffled passes, as they do there. If the task draws some more often, they come as it draws them.
     `task_settings` are those of `train` that describe the task: `env_args`, `horizon` and `hazard`.
     On its own task a loaded policy brings those and its `env_params` with it. Each value given here replaces one.
     """
@@ -190,8 +224,11 @@ def evaluate(
     for note in notes:
         warnings.warn(note, stacklevel=3)  # past the wrapper in `rcai/__init__.py`
     job = Job(policy.weights if isinstance(policy, SavedPolicy) else None, EpisodeSet(seed, training_seed))
-    evaluator = evaluator_of(rollout, task_params)
-    costs = evaluator.sums_of(job, episodes or usual_episodes(simulator.task))[COST]
+    passes = passes_of(task, setting)
+    if passes is not None and not passes.is_even:  # these costs carry no weights, so they must come in the task's mix
+        passes = None
+    evaluator = evaluator_of(rollout, task_params, passes)
+    costs = evaluator.sums_of(job, episodes or usual_episodes(simulator.task, passes))[COST]
     for notice in evaluator.notices:
         if notice.kind not in [getattr(note, "kind", None) for note in notes]:
             warnings.warn(notice, stacklevel=3)

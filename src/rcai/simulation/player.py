@@ -250,6 +250,13 @@ class Player:
         placeholder = _placeholder(self.simulator.task)
         return jax.lax.while_loop(lambda now: ~now[1].over, go_on, (jnp.int32(0), play, placeholder))[1:]
 
+    def scenario(self, params: PyTree, traced: TracedParameters, key: Array) -> Array:
+        """The scenario of `episode`. If the task names it from the start, only the first step is taken."""
+        if _placeholder(self.simulator.task) != NO_SCENARIO:
+            return self.ending(params, traced, key)[1]
+        play, draw_at = self._opening(traced, key, sampled=True)
+        return self.step(params, traced, play, draw_at(jnp.int32(0)))[1].scenario
+
     def scenario_of(self, steps: Transition) -> PyTree:
         """The scenario that an episode's steps name, which is the first that is no placeholder; or None."""
         if steps.scenario is None:

@@ -29,6 +29,7 @@ _COLUMNS = (
     "eval_seed",
     "deterministic",
     "reset_seed",
+    "scenario_weight",
     "env_args",
     "env_hash",
 )

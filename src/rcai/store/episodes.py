@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from rcai.limits import COST, SCENARIO, column_of
+from rcai.notices import Notice, from_records
 from rcai.store import files, parts
 from rcai.store.agents import EndedAgents
 from rcai.store.batches import Agent, BatchStore, identify
@@ -18,6 +19,8 @@ from rcai.store.folder import Folder, Variant
 
 RESET_SEED = "reset_seed"
 """On a Gym task, the seed with which `reset` began an episode. It is below 2**53, so a float64 holds it exactly."""
+WEIGHT = "scenario_weight"
+"""An episode's weight, which makes up for playing its scenario more or less often than the task would."""
 _EXACT_IN_A_FLOAT = 2**53
 _ABOUT = (
     "own_episodes",
@@ -28,16 +31,18 @@ _ABOUT = (
     "episode_rule",
     "has_reset_seeds",
     "has_text_scenarios",
+    "has_weights",
+    "notices",
 )
 """The fields of an `Evaluation` that its part's header may hold."""
 
 
-def episode_rule_of(variant: Variant) -> int:
+def episode_rule_of(variant: Variant, names_scenario: bool) -> int:
     """The number of the rule by which this release deals out the episodes of the variant's task.
 
     Raise it by hand when an evaluation seed comes to stand for other episodes. Rows of two rules are never paired.
     """
-    return 2 if variant.config.host else 1
+    return 2 if variant.config.host or names_scenario else 1
 
 
 class EvaluationProtocol(NamedTuple):
@@ -100,14 +105,19 @@ class Evaluation:
     has_reset_seeds: bool = False
     has_text_scenarios: bool = False
     """Whether its scenarios are named by text, and not by numbers."""
+    has_weights: bool = False
+    notices: tuple[Notice, ...] = ()
+    """What was found about these episodes, such as that their data is unlike the training data."""
 
     def has(self, signal: str) -> bool:
-        return self.has_reset_seeds if signal == RESET_SEED else signal == COST or signal in self.recorded
+        """Whether `load` can give this signal."""
+        others = {COST: True, RESET_SEED: self.has_reset_seeds, WEIGHT: self.has_weights}
+        return others.get(signal, signal in self.recorded)
 
     @property
     def is_repeatable(self) -> bool:
         """Whether this release would play the same episodes again, for the same evaluation seed."""
-        return self.own_episodes and self.episode_rule == episode_rule_of(self.variant)
+        return self.own_episodes and self.episode_rule == episode_rule_of(self.variant, self.has(SCENARIO))
 
     @property
     def departures(self) -> dict[str, float]:
@@ -134,6 +144,10 @@ class Evaluation:
             columns = (rows["eta"], rows["seed"], rows[column_of(signal)].cast(kind))
             eta, seed, values = (column.to_numpy().reshape(-1, self.episodes) for column in columns)
         return eta[:, 0].copy(), seed[:, 0].copy(), values
+
+    def weights(self) -> np.ndarray:
+        """The weights [agents, episodes] that give the scenarios the task's own shares. Each row has a mean of 1."""
+        return self.load(WEIGHT)[2] if self.has_weights else np.ones_like(self.load()[2])
 
     def by_seed(self, eta: float, signal: str = COST) -> dict[int, np.ndarray]:
         """A signal [episodes] of each agent at one η, by its seed."""
@@ -186,7 +200,7 @@ def evaluations_of(store: BatchStore) -> list[Evaluation]:
         if path != evaluation_path(folder, variant, protocol, varied):
             raise files.stray(path)
         about = {name: header[name] for name in _ABOUT if name in header}
-        about["recorded"] = tuple(about["recorded"])
+        about |= {"recorded": tuple(about["recorded"]), "notices": from_records(about.get("notices", ()))}
         found.append(Evaluation(path, variant, protocol, varied, episodes, ended=ended, **about))
     return found
 
@@ -216,10 +230,11 @@ def save_evaluation(
     recorded: Mapping[str, np.ndarray] | None = None,
     repeats: bool = False,
     nominal: dict[str, float] | None = None,
+    notices: Sequence[Notice] = (),
 ) -> Evaluation:
     """Store costs [agents, episodes] of agents that have ended, in place of the setting's earlier rows.
 
-    `recorded` holds more arrays of that shape: signals under their names info.KEY, `SCENARIO` and `RESET_SEED`.
+    `recorded` holds more arrays of that shape: the signals info.KEY, `WEIGHT`, `SCENARIO` and `RESET_SEED`.
     The last two may hold None or NaN for an agent that diverged. A scenario is a whole number or text.
     """
     ended = BatchStore(folder, variant).ended_agents()
@@ -233,12 +248,14 @@ def save_evaluation(
         own_episodes=own_episodes,
         packages=packages or {},
         ended=ended,
-        recorded=tuple(name for name in measured if name != RESET_SEED),
+        recorded=tuple(name for name in measured if name not in (RESET_SEED, WEIGHT)),
         repeats=repeats,
         nominal=nominal or {},
-        episode_rule=episode_rule_of(variant),
+        episode_rule=episode_rule_of(variant, SCENARIO in measured),
         has_reset_seeds=RESET_SEED in measured,
         has_text_scenarios=SCENARIO in measured and measured[SCENARIO].type == pa.string(),
+        has_weights=WEIGHT in measured,
+        notices=tuple(notices),
     )
     columns = identify(variant.name, agents, part.episodes)
     columns["episode"] = np.tile(np.arange(part.episodes), len(agents))
@@ -247,6 +264,7 @@ def save_evaluation(
     rows = with_parameters(with_protocol(pa.table(columns), protocol), variant.parameters | part.nominal | varied)
 
     header = {"way": protocol.record()} | {name: getattr(part, name) for name in ("varied", "episodes", *_ABOUT)}
+    header["notices"] = [notice.record() for notice in notices]
     parts.write(folder, part.path, rows, header | ended.stamp(agents))
     return part
 

@@ -23,6 +23,7 @@ DERIVED = ("agents", "training")
 """The tables that are copies of what the batch files hold."""
 EPISODES = "robustness"
 STEPS = "steps"
+WORST = "worst"
 _ALWAYS_OURS = (EPISODES, "gains", "paths")
 """Tables that are rcai's even if no part bears its mark."""
 _PART_NAME = re.compile(r"[a-z0-9_-]+(\.[0-9a-f]{10})?\.parquet")
@@ -211,6 +212,6 @@ def _write(folder: Folder, path: Path, rows: pa.Table, shared: pa.Schema) -> Non
 
 
 def _nominal(folder: Folder, path: Path) -> dict[str, float]:
-    """An episode's parameter that was not varied was at its variant's nominal value."""
+    """An episode's parameter that was not varied was at its variant's nominal value, and its weight was 1."""
     variant = folder.recorded(folder.path / "variants" / slug_of(path))
-    return {} if variant is None else variant.parameters
+    return {"scenario_weight": 1.0} | ({} if variant is None else variant.parameters)

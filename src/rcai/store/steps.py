@@ -1,7 +1,12 @@
-"""steps.parquet: the latest recording, with one part for its policy and one for any baseline."""
+"""The tables of steps.
+
+steps.parquet is the latest recording, with one part for its policy and one for any baseline.
+worst.parquet has each policy's worst scenarios, in a part that is named as their evaluation's is.
+"""
 
 import dataclasses
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
@@ -121,3 +126,36 @@ def load_recording(folder: Folder, variants: list[Variant]) -> Recording | None:
         return None
     ordered = [tracks[place] for place in sorted(tracks)]
     return Recording(ordered, Selection(**header["selection"]), header["names"], header["astray"])
+
+
+class WorstSteps(NamedTuple):
+    """An episode of each of the worst scenarios, for every η of an evaluation."""
+
+    rows: pd.DataFrame
+    """The columns are those of steps.parquet."""
+    names: dict[str, str]
+    """The task's name for each column of observations and actions."""
+
+
+def _worst_path(evaluation: Evaluation) -> Path:
+    return evaluation.path.parent.with_stem(parts.WORST) / evaluation.path.name
+
+
+def save_worst_steps(store: BatchStore, evaluation: Evaluation, rows: pd.DataFrame, names: dict[str, str]) -> None:
+    """Replace the steps that are kept for this evaluation."""
+    header = {"names": names, "episodes": evaluation.episodes}
+    header |= store.ended_agents().stamp(zip(rows.eta, rows.seed, strict=True))
+    parts.write(store.folder, _worst_path(evaluation), with_protocol(_table_of(rows), evaluation.protocol), header)
+
+
+def worst_steps(evaluation: Evaluation) -> WorstSteps | None:
+    """None if `robustness` recorded none, as where the task names no scenarios or a parameter was varied."""
+    if evaluation.ended is None or not (path := _worst_path(evaluation)).exists():
+        return None
+    header = parts.header(path)
+    rows = evaluation.ended.rows_of(evaluation.ended.of(header), parts.read(path)).to_pandas()
+    if rows.empty or header["episodes"] != evaluation.episodes:
+        return None
+    if not evaluation.has_text_scenarios:  # another variant may have turned the column into text
+        rows[column_of(SCENARIO)] = rows[column_of(SCENARIO)].astype(float)
+    return WorstSteps(rows.dropna(axis="columns", how="all"), header["names"])

@@ -129,7 +129,7 @@ def play(
     except InputError as error:
         raise TaskFailure(str(error)) from None
     unnamed = (None, conditions.placeholder)
-    scenario = _name_of(now.info.get("scenario"))
+    scenario = scenario_name(now.info.get("scenario"))
     first = now.flat.tobytes()
     view = View(*sense(now), now.mask) if sense else View(now.obs, now.flat, now.mask)
     policy.begin(seed, view)
@@ -152,7 +152,7 @@ def play(
         view.spent += now.cost
         if now.info:
             if scenario in unnamed and now.info.get("scenario") is not None:
-                scenario = _name_of(now.info["scenario"])
+                scenario = scenario_name(now.info["scenario"])
             for name, key in keys:
                 if (value := _number_at(now.info, key)) is not None:
                     view.sums[name] = view.sums.get(name, 0.0) + value
@@ -185,7 +185,7 @@ def _number_at(info: Mapping[Any, Any], key: str) -> float | None:
     return None
 
 
-def _name_of(scenario: Any) -> int | str | None:
+def scenario_name(scenario: Any) -> int | str | None:
     """A scenario is a whole number, or else it is read as text, as a date is."""
     if isinstance(scenario, np.ndarray) and scenario.size == 1:
         scenario = scenario.item()

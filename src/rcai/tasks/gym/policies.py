@@ -33,9 +33,13 @@ class AtRandom:
     fixed_seed: int = 0
     """If not 0, it takes the same actions in every episode."""
 
+    @cached_property
+    def _random(self) -> np.random.RandomState:
+        """Unlike `default_rng`, this draws alike in every release of NumPy, so trial episodes can be compared later."""
+        return np.random.RandomState()
+
     def begin(self, seed: int, view: View) -> None:
-        # Unlike `default_rng`, this draws alike in every release of NumPy, so trial episodes can be compared later.
-        self._random = np.random.RandomState([self.fixed_seed or seed, POLICY])
+        self._random.seed([self.fixed_seed or seed, POLICY])
 
     def act(self, view: View) -> np.ndarray:
         actions = self.actions

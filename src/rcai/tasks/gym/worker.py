@@ -23,7 +23,7 @@ import numpy as np
 from rcai.errors import InputError
 from rcai.tasks.gym import experience, policies
 from rcai.tasks.gym.builder import Builder, Outline, Parameter, Recipe
-from rcai.tasks.gym.episode import Conditions, Episode, View, play
+from rcai.tasks.gym.episode import Conditions, Episode, View, play, scenario_name
 from rcai.tasks.gym.parameters import Change, Changes
 from rcai.tasks.gym.stepper import OnCall, Stepper, TimeStep
 from rcai.tasks.gym.trials import Findings, Play, probe, sample, trace
@@ -160,6 +160,15 @@ class Server:
         """The totals of these episodes."""
         player = self._player(conditions, policy, signals)
         return [player(seed, None) for seed in seeds]
+
+    def scenarios(self, conditions: Conditions, policy: Any, seeds: Sequence[int]) -> list[int | str | None]:
+        """The scenarios of these episodes, each of which is left as soon as it has named its own."""
+        player = self._player(conditions, policy)
+
+        def is_named(view: View, action: np.ndarray | None, now: TimeStep) -> bool:
+            return scenario_name(now.info.get("scenario")) not in (None, conditions.placeholder)
+
+        return [player(seed, is_named).scenario for seed in seeds]
 
     def drawn_from(self, conditions: Conditions, policy: Any, seeds: Sequence[int]) -> list[bytes]:
         """`Generators.drawn_from` after each of these episodes."""

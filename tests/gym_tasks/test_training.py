@@ -52,6 +52,9 @@ def test_a_run_gives_the_same_bits_after_an_interrupt_and_on_one_core(tmp_path, 
     rcai.train(tmp_path / "whole", **options)
     np.testing.assert_equal(weights(tmp_path / "cut"), weights(tmp_path / "whole"))
     assert table(tmp_path / "cut", "training").equals(table(tmp_path / "whole", "training"))
+    cut, whole = (dict(batches(tmp_path / name)[0].arrays("ranges")) for name in ("cut", "whole"))
+    np.testing.assert_equal(cut, whole)
+    assert (cut[0, 0]["obs_low"][0], cut[0, 0]["obs_high"][0]) == (0, 3)  # the clock, at the steps at which it acted
 
 
 @pytest.mark.parametrize(

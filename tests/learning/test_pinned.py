@@ -46,6 +46,8 @@ def numbers(folder, options):
     """The policy's arrays, the sizes of all that was learned, the log's last row, and a few episodes' costs."""
     rcai.train(folder, seeds=1, log_every=10**6, **{"algo": "rsac"} | options)
     store, (batch,) = batches(folder)
+    ranges = store.load(batch, "ranges")
+    assert (ranges["obs_low"] <= ranges["obs_high"]).all() and (ranges["obs_low"] < ranges["obs_high"]).any()
     found = {"rule": store.variant.settings.get("rule", 1)}
     found |= {f"policy.{name}": array.ravel().tolist() for name, array in store.load(batch, "policy").items()}
     found |= {name: float(np.abs(array).sum()) for name, array in store.load(batch, "networks").items()}

@@ -151,6 +151,7 @@ def test_an_interrupted_run_continues_to_the_same_bits(tmp_path, options):
     assert min(now.done for now in seen) >= 0.8
     assert_same_agents(tmp_path / "whole", tmp_path / "cut")
     assert not store.load(batch, "state")
+    np.testing.assert_equal(store.load(batch, "ranges"), batches(tmp_path / "whole")[0].load(batch, "ranges"))
 
 
 def test_at_the_default_buffer_new_etas_rates_and_steps_compile_nothing(tmp_path):

@@ -7,22 +7,42 @@ forbidden action no probability. So any learner obeys a mask without knowing of 
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Float, PyTree
 
 from rcai.learning.auto.exploration import ActionNoise
 from rcai.learning.learner import Learner
 from rcai.policies.distributions import SquashedGaussian, among
 from rcai.policies.networks import InputMap, Weights, network_inputs, outputs_of
 from rcai.simulation.observations import History
-from rcai.simulation.player import COST, Decision, View
+from rcai.simulation.player import COST, Decision, Transition, View
 from rcai.simulation.simulator import Simulator
 
 L = TypeVar("L", bound=Learner)
+
+
+class Ranges(NamedTuple):
+    """The least and the greatest value of each raw input, over the steps so far. No learning depends on them."""
+
+    low: Float[Array, " inputs"]
+    high: Float[Array, " inputs"]
+
+    @classmethod
+    def empty(cls, inputs: int) -> "Ranges":
+        """They start finite, since a number that is not marks an agent as diverged."""
+        largest = np.full(inputs, np.finfo(np.float32).max)
+        return cls(jnp.asarray(largest), jnp.asarray(-largest))
+
+    def update(self, steps: Transition) -> "Ranges":
+        """Widen them to hold these steps [n]."""
+        where = None if steps.alive is None else steps.alive[:, None]
+        low = steps.obs.min(0, where=where, initial=jnp.inf)
+        high = steps.obs.max(0, where=where, initial=-jnp.inf)
+        return Ranges(jnp.minimum(self.low, low), jnp.maximum(self.high, high))
 
 
 @dataclass(frozen=True)
@@ -84,6 +104,29 @@ class TrainingPolicy:
         needs = [*self.needs, *["spent"] * (COST in self._summed), *["signals"] * bool(signals)]
         record = {"history": self.learner.settings.history, "needs": needs, "signals": signals}
         return {name: value for name, value in record.items() if value}
+
+    def saved_ranges(self, ranges: Ranges) -> dict[str, np.ndarray]:
+        """Turn agents' ranges [agents, inputs] into NAME_low and NAME_high, for each input of the saved policy.
+
+        The observation's are of its flat form, in which a category is one number.
+        """
+        low, high = map(np.asarray, ranges)
+        source, is_flag, value, _, _ = self.simulator.encoding.columns(self.simulator.task.info.obs_size)
+        firsts = np.unique(source, return_index=True)[1]
+        category = np.where(high[:, : len(source)] > 0, value, np.nan)  # NaN for a value that was never met
+        saved = {
+            "obs_low": np.fmin.reduceat(np.where(is_flag, category, low[:, : len(source)]), firsts, 1),
+            "obs_high": np.fmax.reduceat(np.where(is_flag, category, high[:, : len(source)]), firsts, 1),
+        }
+
+        running = [*self.learner.needs, *("spent" if name == COST else name for name in self.sums)]
+        column = {name: place for place, name in enumerate(running, low.shape[1] - len(running))}
+        columns: dict[str, Any] = {name: column[name] for name in ("time", "spent") if name in column}
+        if signals := [column[name] for name in self._summed if name != COST]:
+            columns["signals"] = signals
+        for name, place in columns.items():
+            saved |= {f"{name}_low": low[:, place], f"{name}_high": high[:, place]}
+        return saved
 
     @property
     def _summed(self) -> list[str]:

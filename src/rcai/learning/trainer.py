@@ -49,6 +49,7 @@ class Learned(NamedTuple):
     objective: PyTree = None
     adaptation: Adaptation | None = None
     checkpoints: Checkpoints | None = None
+    ranges: Any = None
 
     @property
     def actor(self) -> Weights:
@@ -205,6 +206,7 @@ class Trainer(ABC, Generic[L]):
         learned = Learned(self.learner.init(key), self.normaliser.init(), self.objective.init())
         adapts = learned.normaliser is not None and not self.has_custom_actor
         return learned._replace(
+            ranges=acting.Ranges.empty(self.input_size),
             adaptation=Adaptation.first(self.input_size) if adapts else None,
             checkpoints=Checkpoints.first(self._checkpoint(learned)) if self.selects_checkpoints else None,
         )
@@ -231,7 +233,7 @@ class Trainer(ABC, Generic[L]):
         return learned.adaptation.runs_away(learned.normaliser, steps, self.maturity(iteration))
 
     def observe(self, learned: Learned, steps: Transition, ended: Bool[Array, " n"], cut: Any) -> Learned:
-        """Show new steps [n] to the objective, the normaliser and scale adaptation."""
+        """Show new steps [n] to the objective, the normaliser, scale adaptation and the ranges."""
         learned = learned._replace(objective=self.objective.update(learned.objective, steps, ended))
 
         def update_scales(scales: PyTree) -> PyTree:
@@ -241,6 +243,7 @@ class Trainer(ABC, Generic[L]):
         return learned._replace(
             normaliser=update_scales(learned.normaliser),
             adaptation=learned.adaptation and learned.adaptation.update(steps, cut, update_scales),
+            ranges=learned.ranges.update(steps),
         )
 
     def with_cost(self, learned: Learned, batch: Transition, goals: PyTree, iteration: Scalar) -> Transition:
@@ -289,7 +292,7 @@ class Trainer(ABC, Generic[L]):
             kept = learned.checkpoints and learned.checkpoints.update(self._checkpoint(learned), maturity)
             untrained = self.learner.init(jax.random.fold_in(jax.random.fold_in(key, _REVIEWING), iteration))
             networks, scales, adapted = adaptation.review(learned.networks, learned.normaliser, untrained, maturity)
-            return Learned(networks, scales, learned.objective, adapted, kept)
+            return Learned(networks, scales, learned.objective, adapted, kept, learned.ranges)
 
         interval = jnp.maximum(self.traced["iterations"] // (REVIEWS * self.block), 1) * self.block
         return self.cond((iteration > 0) & (iteration % interval == 0), reviewed, lambda: learned)

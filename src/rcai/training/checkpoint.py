@@ -14,7 +14,7 @@ from rcai.store.batches import Arrays
 from rcai.training.program import Carry
 
 _NAMES: dict[type, tuple[str, ...]] = {
-    Learned: ("", "scales", "", "lately", "earlier"),
+    Learned: ("", "scales", "", "lately", "earlier", "ranges"),
     Adaptation: ("scales", "opening", "excess_cuts", "afresh_at", "reach"),
     RecentCosts: tuple(f"recent_episodes.{name}" for name in ("count", "mean", "variance")),
     DualState: tuple(f"market.{name}" for name in ("centres", "budgets", "recent", "steps", "met", "iteration")),
@@ -60,8 +60,8 @@ def restored(shapes: Carry, saved: Arrays) -> Carry:
 
 
 def networks(learned: Learned) -> Arrays:
-    """Return what a finished agent keeps for `--from`: all that it has learned, less the optimiser's moments."""
-    return {name: array for name, array in named(learned).items() if ".moments." not in name}
+    """Return what a finished agent keeps for `--from`: what it has learned, less the optimiser's moments."""
+    return {name: array for name, array in named(learned._replace(ranges=None)).items() if ".moments." not in name}
 
 
 def is_key(array: Array) -> bool:

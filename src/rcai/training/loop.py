@@ -96,8 +96,14 @@ class Run:
             with self._advancing if self.programs[0].consumes else nullcontext():
                 self._checkpoint()
             raise
-        networks = checkpoint.networks(self.waves.gather(learned))
-        self._save(self.now, finished=True, policy=self.waves.gather(policies), networks=networks)
+        kept = self.waves.gather(learned)
+        self._save(
+            self.now,
+            finished=True,
+            policy=self.waves.gather(policies),
+            networks=checkpoint.networks(kept),
+            ranges=self.trainer.acting.saved_ranges(kept.ranges),
+        )
         on_chunk(1.0, self._latest_cost())
 
     def _train(self, on_chunk: OnChunk, on_row: OnRow) -> None:

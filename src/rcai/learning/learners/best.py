@@ -186,7 +186,8 @@ class BestTrainer(Trainer[Best]):
             def started() -> Learned:
                 fresh = trainer.first_learned(key)
                 networks = fresh.networks | {"actor": learner.adopted(best.actor)}
-                return choose(goes_on, fresh._replace(networks=networks, normaliser=best.normaliser.frozen()), fresh)
+                adopted = fresh._replace(networks=networks, normaliser=best.normaliser.frozen(), ranges=best.ranges)
+                return choose(goes_on, adopted, fresh)
 
             agent = agent._replace(learned=jax.lax.cond(first == 0, started, lambda: agent.learned))
         agent, _ = trainer.advance(key, agent, jax.tree.map(jnp.asarray, metrics.empty(trainer.metrics)), first, last)
@@ -213,8 +214,8 @@ class BestTrainer(Trainer[Best]):
 
 
 def _candidate(learned: Learned) -> Learned:
-    """Keep only what it takes to act."""
-    return Learned({"actor": Trainable.of(learned.actor)}, learned.normaliser)
+    """Keep only what is saved with a policy."""
+    return Learned({"actor": Trainable.of(learned.actor)}, learned.normaliser, ranges=learned.ranges)
 
 
 def _with_risks(candidate: Learned, risks: Array) -> Learned:

@@ -33,11 +33,16 @@ def check_keys(table: Mapping[str, Any], known: Iterable[str], where: str) -> No
             raise unknown(f"key in {where}", key, known)
 
 
+def listed(value: Any) -> list[Any]:
+    """Return an option's values, where a user may give a list, a single value or nothing."""
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
 def distinct(name: str, given: float | Iterable[float]) -> tuple[float, ...]:
     """A number or several, each once and in order; −0 counts as 0."""
     try:
-        listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        values = tuple(dict.fromkeys(_real(value) + 0.0 for value in listed))
+        several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        values = tuple(dict.fromkeys(_real(value) + 0.0 for value in several))
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a number or a list of numbers, not {given!r}.") from error
     if not values:

@@ -11,6 +11,8 @@ class Progress(NamedTuple):
     done: float
     """From 0 to 1."""
     cost: float = math.nan
+    rewards: bool = False
+    """Whether the user asked to see costs as rewards."""
 
 
 OnProgress = Callable[[Progress], None]
@@ -18,6 +20,11 @@ OnProgress = Callable[[Progress], None]
 
 def silent(progress: Progress) -> None:
     """Ignore progress."""
+
+
+def in_rewards(progress: OnProgress, rewards: bool) -> OnProgress:
+    """Have `progress` told whether to show each cost as a reward."""
+    return lambda step: progress(step._replace(rewards=rewards))
 
 
 def counted(number: int, noun: str) -> str:

@@ -16,6 +16,7 @@ from invented import invent
 from support import PROBES, contents, invoke, stand_in_for_slurm, table, weights
 
 import rcai
+from rcai.limits import SCENARIO
 from rcai.notices import Notice, kinds
 from rcai.stats.comparisons import Pair
 from rcai.stats.formatting import PLAIN, Words
@@ -43,10 +44,13 @@ def test_the_ladder_is_in_the_task_s_units(scale, shift):
 AT_RANDOM = {"random_cost": 2000, "random_cost_std": 100, "random_episodes": 100}
 
 
-def decide(path, costs, faults=None, shift=0, at_random=AT_RANDOM, seeds=8, words=PLAIN):
+def decide(path, costs, faults=None, shift=0, at_random=AT_RANDOM, seeds=8, words=PLAIN, days=0):
     """The η that is chosen, and the conclusion, which ends in the options to change if it cannot tell."""
     at_random = at_random | {"random_cost": at_random["random_cost"] + shift}
-    invent(path, "a", {eta: rows + shift for eta, rows in costs.items()}, chosen=at_random, auto=True, lr=0.003)
+    costs = {eta: rows + shift for eta, rows in costs.items()}
+    shape = np.concatenate(list(costs.values())).shape
+    recorded = {SCENARIO: np.broadcast_to(np.arange(shape[1]) % days, shape)} if days else None
+    invent(path, "a", costs, chosen=at_random, recorded=recorded, auto=True, lr=0.003)
     cells = cells_of(list_evaluations(Folder(path), Folder(path).select(None)), Measures(words=words))
     choosing, fresh = range(seeds), range(seeds, 2 * seeds)
     best = min(cells, key=lambda cell: rank(cell.on(choosing), "cvar"))
@@ -111,6 +115,25 @@ def test_a_rung_that_had_lost_is_no_reason_to_doubt_the_winner(tmp_path):
     costs = {0: normal(1000, 100), 0.01: uneven(1000, 100), 0.02: ran_away}
     eta, sentence = decide(tmp_path, costs, faults={("a", 0.02): "no better than a random policy"})
     assert eta == 0.01 and "0.02" not in sentence and sentence.endswith("Next: {'seeds': 16}")
+
+
+@pytest.mark.parametrize("winner", [normal(1000, 30), normal(1100, 101)], ids=["a rung leads", "η = 0 leads"])
+def test_too_few_scenarios_are_the_one_doubt_and_the_one_cure_whatever_else_was_lost(tmp_path, winner):
+    diverged = normal(1000, 99)
+    diverged[1] = np.nan
+    costs = {0: normal(1000, 100), 0.01: winner, 0.02: normal(9000, 500), 0.04: diverged}
+    _, sentence = decide(tmp_path, costs, faults={("a", 0.02): "no better than a random policy"}, days=30)
+    assert sentence.startswith(
+        "Cannot tell whether risk aversion helps here: of 30 scenarios, too few lie in the tail."
+    )
+    assert sentence.endswith("Next: give the task more scenarios.") and not re.search(r"0\.0[24]", sentence)
+
+
+def test_a_rung_that_ran_away_on_a_few_episodes_is_blamed_and_not_the_episodes(tmp_path):
+    ran_away = normal(1500, 101)
+    ran_away[0, :2] = 1e9
+    _, sentence = decide(tmp_path, {0: normal(1000, 100), 0.01: ran_away})
+    assert "no setting showed a gain, but rsac at η = 0.01 failed to learn" in sentence and "'episodes'" not in sentence
 
 
 def test_a_rung_that_gives_up_the_tail_for_a_safer_worst_case_has_not_failed(tmp_path):
@@ -345,7 +368,7 @@ def test_held_out_data_confirms_but_does_not_choose(plotted, tmp_path, monkeypat
 
 @pytest.mark.parametrize("kind", ["ignores-seed", "one-episode"])
 def test_a_task_without_independent_episodes_is_refused_before_any_training(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr("rcai.studies.frontier.task_notes", lambda *_: [Notice(kind, "It was found so.")])
+    monkeypatch.setattr("rcai.training.plan.task_notes", lambda *_: [Notice(kind, "It was found so.")])
     with pytest.raises(rcai.InputError, match="It was found so"):
         rcai.frontier(tmp_path / "r", **REQUEST)
     assert not (tmp_path / "r").exists()

@@ -11,13 +11,15 @@ from rcai import hints
 from rcai.cli import showing
 from rcai.cli.kept import say_what_is_kept
 from rcai.cli.options import in_panel, options_of
-from rcai.cli.output import paragraph, say, show_table, showing_progress, showing_warnings, warn, warn_once
+from rcai.cli.output import paragraph, say, show_table, showing_warnings, warn, warn_once, with_progress
 from rcai.cli.program import NOT_CERTIFIED, app, command, main
 from rcai.declared import Declaration, Options
 from rcai.errors import InputError
 from rcai.limits import KEPT, NARROW
 from rcai.progress import counted
 from rcai.simulation.task_settings import TaskSettings
+from rcai.store.folder import Folder
+from rcai.studies import SET_BY_FRONTIER
 from rcai.training.request import keywords
 
 if TYPE_CHECKING:
@@ -32,9 +34,9 @@ _SLURM_BUT_WAIT = {name: each for name, each in _SLURM.items() if name != "wait"
 """For the commands that always wait for their jobs."""
 _TASK = in_panel("The task", TaskSettings.options())
 _TRAIN = in_panel("The learner (by default as the preset, the learner and the task say)", keywords() | _TASK)
-_SET_BY_FRONTIER = ("eta", "first_seed", "name", "like", "from_variant", "sweep", "limit")
-_FRONTIER = options_of("frontier")
-_FRONTIER |= {name: each for name, each in _TRAIN.items() if name not in (*_FRONTIER, *_SET_BY_FRONTIER)}
+_ENV = {"env": _TRAIN["env"]}
+_FRONTIER = options_of("frontier") | _ENV
+_FRONTIER |= {name: each for name, each in _TRAIN.items() if name not in (*_FRONTIER, *SET_BY_FRONTIER)}
 _SOLVE_TASK = options_of("solve")
 _SOLVE_FILE = options_of("solve_file", "Only for a problem file")
 
@@ -64,8 +66,7 @@ def train(dir: Path, **options: Any) -> None:
     rcai train --sweep lr=0.001,0.003 --sweep epsilon=0.03,0.1
     """
     slurm = _slurm(options)
-    with showing_progress() as progress:
-        trained = rcai.train(dir, slurm=slurm, progress=progress, **options)
+    trained = with_progress(rcai.train, dir, slurm=slurm, **options)
     points = trained.points or [trained]
     for point in points:
         if point.jobs:
@@ -75,30 +76,30 @@ def train(dir: Path, **options: Any) -> None:
     warn_once(trained.warnings)
     say_what_is_kept(dir, trained.variants)
     say(f"Next: {trained.next_command(dir)}")
-    _fail_if_diverged(points)
-    _fail_if_no_limit_is_kept(points)
+    _fail_if_training_did(dir, points)
 
 
-def _fail_if_diverged(results: Sequence["Trained"]) -> None:
-    for trained in results:
-        if trained.diverged:
-            some = "; ".join(f"η = {eta:g}, seed {seed}" for eta, seed in trained.diverged[:3])
-            warn(
-                f"{counted(len(trained.diverged), 'agent')} of {trained.variant} diverged ({some}"
-                f"{'; ...' * (len(trained.diverged) > 3)}): numbers went non-finite. Any others finished. "
-                f"{trained.cause}",
-                "Error",
-            )
-    if any(trained.diverged for trained in results):
+def _fail_if_training_did(dir: Path, results: Sequence["Trained"]) -> None:
+    """Exit with 1 if agents diverged. Exit with 3 if they were trained under a limit, and none of them keeps it."""
+    failed = [trained for trained in results if trained.diverged]
+    for trained in failed:
+        some = [showing.agent_name(dir, trained.variant, *agent) for agent in trained.diverged[:3]]
+        warn(
+            f"{counted(len(trained.diverged), 'agent')} of {trained.variant} diverged ({'; '.join(some)}"
+            f"{'; ...' * (len(trained.diverged) > 3)}): numbers went non-finite. Any others finished. {trained.cause}",
+            "Error",
+        )
+    if failed:
         raise typer.Exit(1)
-
-
-def _fail_if_no_limit_is_kept(results: Sequence["Trained"]) -> None:
-    """Exit with 3 if agents were trained under a limit, and none of them keeps it."""
     limited = [trained for trained in results if "limits" in trained.agents and not trained.jobs]
     if limited and not any(trained.agents["limits"].isin([KEPT, NARROW]).any() for trained in limited):
         warn("No agent keeps its limit. Train for more --steps, or check that any policy can keep it.", "Error")
         raise typer.Exit(NOT_CERTIFIED)
+
+
+def _next(dir: Path, name: str, options: Options) -> str:
+    """The command `name`, which is to show costs as these `options` did."""
+    return hints.command(dir, name, rewards=options.get("rewards"), unit=options.get("unit"))
 
 
 @command(options_of("robustness"))
@@ -113,10 +114,8 @@ def robustness(dir: Path, **options: Any) -> None:
     rcai robustness --env-arg prices=2024.csv --signal info.wear
     """
     from rcai.reporting.text.tables import evaluation_tables
-    from rcai.store.folder import Folder
 
-    with showing_progress() as progress:
-        result = rcai.robustness(dir, progress=progress, **options)
+    result = with_progress(rcai.robustness, dir, **options)
     for table in evaluation_tables(result.summary, result.words, Folder(dir).variants()):
         show_table(*table)
     if len(doubtful := result.summary[result.summary.mean_few_episodes]):
@@ -125,7 +124,7 @@ def robustness(dir: Path, **options: Any) -> None:
         else:
             warn("† A few rare episodes dominate this mean, so its interval is unreliable. Raise --episodes.")
     warn_once(result.notes)
-    say(f"Next: {hints.command(dir, 'plot')}, or {hints.command(dir, 'report')}")
+    say(f"Next: {_next(dir, 'plot', options)}, or {_next(dir, 'report', options)}")
 
 
 @command(options_of("plot"))
@@ -141,7 +140,7 @@ def plot(dir: Path, **options: Any) -> None:
         paths = rcai.plot(dir, **options)
     for path in paths:
         say(f"Wrote {path}")
-    say(f"Next: {hints.command(dir, 'report' if (dir / 'robustness.parquet').exists() else 'robustness')}")
+    say(f"Next: {_next(dir, 'report' if (dir / 'robustness.parquet').exists() else 'robustness', options)}")
 
 
 @command(options_of("report"))
@@ -168,20 +167,13 @@ def frontier(dir: Path, **options: Any) -> None:
     rcai frontier --env my_task.py:MyTask --metric chance --threshold 500 --test-arg prices=2024.csv
     """
     from rcai.reporting.text.tables import frontier_table
-    from rcai.stats.formatting import Words
-    from rcai.stats.metrics import TAIL, Measures
-    from rcai.store.folder import Folder
 
     slurm = _slurm(options)
-    with showing_progress() as progress:
-        found = rcai.frontier(dir, slurm=slurm, progress=progress, **options)
+    found = with_progress(rcai.frontier, dir, slurm=slurm, **options)
     if found.table is None or found.report is None:
         say(found.study.rstrip())
         return
-    words = Words(options.get("rewards", False), options.get("unit", ""))
-    metrics = (options.get("metric", "cvar"),)
-    measures = Measures(metrics, options.get("tail", TAIL), threshold=options.get("threshold"), words=words)
-    show_table(*frontier_table(found.table, Folder(dir).variants(), measures))
+    show_table(*frontier_table(found.table, Folder(dir).variants(), found.measures))
     say_what_is_kept(dir, found.table["variant"].unique())
     warn_once(found.notes)
     say(f"Wrote {counted(len(found.figures), 'figure')} in {dir / 'figures'}, and the report in {dir / 'report'}\n")
@@ -198,16 +190,13 @@ def certify(dir: Path, **options: Any) -> None:
     """
     from rcai.reporting.text.certificates import attempts_table
     from rcai.store.certificates import holders
-    from rcai.store.folder import Folder
 
-    with showing_progress() as progress:
-        found = rcai.certify(dir, progress=progress, **options)
+    found = with_progress(rcai.certify, dir, **options)
     if earlier := found.attempts[:-1]:
         show_table(*attempts_table(earlier, holders(Folder(dir)), "Earlier attempts"))
         warn("The confidence is that of one attempt. Trying until one passes is no certificate.", "Note")
-    for note in found.notes:
-        warn(note)
-    say(f"The policy is variant {found.variant}, η = {found.eta:g}, seed {found.seed}. Wrote {found.path}\n")
+    warn_once(found.notes)
+    say(f"The policy is {showing.policy_name(dir, found.variant, found.eta, found.seed)}. Wrote {found.path}\n")
     paragraph(found.conclusion)
     if not found.holds:
         raise typer.Exit(NOT_CERTIFIED)
@@ -224,10 +213,8 @@ def episodes(dir: Path, **options: Any) -> None:
     rcai episodes --eta 0.01 --lengths 1.5 --worst 4
     rcai episodes --seed 3 --episode 817
     """
-    with showing_progress() as progress:
-        found = rcai.episodes(dir, progress=progress, **options)
-    for note in found.notes:
-        warn(note)
+    found = with_progress(rcai.episodes, dir, **options)
+    warn_once(found.notes)
     paragraph(found.about)
     for path in (dir / "steps.parquet", *found.figures):
         say(f"Wrote {path}")
@@ -255,13 +242,12 @@ def solve(
         return
     for name in sorted(options.keys() - _SOLVE_TASK.keys()):
         raise InputError(f"{hints.flag_of(name)} is for a problem file. Put one after `solve`, or leave it out.")
-    with showing_progress() as progress:
-        solved = rcai.solve(dir, progress=progress, **options)
+    solved = with_progress(rcai.solve, dir, **options)
     showing.show_solved_task(solved, options.get("tail"))
     say(f"Next: {hints.command(dir, 'robustness')}")
 
 
-@command(options_of("add") | _TASK)
+@command(options_of("add") | _ENV | _TASK)
 def add(
     dir: Path,
     controller: Annotated[
@@ -292,11 +278,10 @@ def run(dir: Path, file: Annotated[Path, typer.Argument(help="The study, as a .t
     rcai run experiments/studies/paper.toml --partition gpu --gpus 1
     """
     slurm = _slurm_arguments(options)
-    with showing_progress() as progress:
-        study = rcai.run(file, dir, slurm=slurm, progress=progress, **options)
+    study = with_progress(rcai.run, file, dir, slurm=slurm, **options)
     if study.report is None:
         rows = [
-            [row.variant, ", ".join(f"{eta:g}" for eta in row.eta), *(f"{n:,}" for n in row[2:])]
+            [row.variant, ", ".join(f"{eta:g}" for eta in row.eta) or "none", *(f"{n:,}" for n in row[2:])]
             for row in study.work.itertuples(index=False)
         ]
         show_table(f"The work in {file}", ["variant", "η", "seeds", "steps", "agents to do", "settings"], rows)
@@ -305,8 +290,7 @@ def run(dir: Path, file: Annotated[Path, typer.Argument(help="The study, as a .t
     showing.show_report(study.report)
     say(f"Wrote {counted(len(study.figures), 'figure')} in {study.figures[0].parent}")
     say_what_is_kept(dir, [trained.variant for trained in study.trained])
-    _fail_if_diverged(study.trained)
-    _fail_if_no_limit_is_kept(study.trained)
+    _fail_if_training_did(dir, study.trained)
     if not all(certificate.holds for certificate in study.certificates):
         raise typer.Exit(NOT_CERTIFIED)
 
@@ -331,13 +315,12 @@ def export(dir: Path, **options: Any) -> None:
     rcai export --eta 0.01 --seed 3 --output policy.npz
     """
     from rcai.evaluation.best import best_agent
-    from rcai.store.folder import Folder
 
     with showing_warnings():
         path = rcai.export(dir, **options)
     if options.get("best"):
         chosen = best_agent(Folder.open(dir), options.get("variant"), options.get("eta"))
-        say(f"The policy is variant {chosen.variant.name}, η = {chosen.eta:g}, seed {chosen.seed}: {chosen.reason}.")
+        say(f"The policy is {showing.policy_name(dir, chosen.variant.name, chosen.eta, chosen.seed)}: {chosen.reason}.")
     say(f"Wrote {path}")
 
 
@@ -403,8 +386,7 @@ def merge(dir: Path, other: Annotated[Path, typer.Argument(help="The folder to c
     merged = rcai.merge(dir, other)
     rows = [[name, f"{count:,}"] for name, count in merged.agents.items()]
     show_table(f"Copied from {other} to {dir}", ["variant", "agents added"], rows)
-    for note in merged.notes:
-        warn(note)
+    warn_once(merged.notes)
     say(f"Next: {hints.command(dir, 'list')}")
 
 

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import Any, TypeVar
 
 from rich import box
 from rich.cells import cell_len
@@ -16,11 +16,9 @@ from rich.table import Table
 from rich.text import Text
 
 from rcai.notices import joined
-from rcai.progress import OnProgress, Progress
+from rcai.progress import Progress
 
-if TYPE_CHECKING:
-    import rich.progress
-
+T = TypeVar("T")
 _LINE_SECONDS = 10.0
 _LEFT_ALIGNED = ("variant", "setting", "verdict", "metric", "test", "data", "limit", "outcome")
 _GAP = 2
@@ -91,12 +89,13 @@ def _widths(rows: Sequence[Sequence[str]], room: int) -> list[int] | None:
     return widths
 
 
-class _Clock:
-    """Estimates the time left. It starts at the first advance, so that compiling does not count."""
+class _ProgressLines:
+    """Describes progress, with the time left. Its clock starts at the first advance, so compiling does not count."""
 
     def __init__(self) -> None:
         self.title, self.first_done = "", 0.0
         self.origin: tuple[float, float] | None = None
+        self.last_time, self.last_line = 0.0, ""
 
     def describe(self, progress: Progress) -> str:
         now = time.monotonic()
@@ -106,46 +105,35 @@ class _Clock:
             self.origin = now, progress.done
         parts = [f"{math.floor(100 * progress.done)}%"]
         if math.isfinite(progress.cost):
-            parts.append(f"cost {progress.cost:.7g}")
+            parts.append(f"reward {0 - progress.cost:.7g}" if progress.rewards else f"cost {progress.cost:.7g}")
         if self.origin and self.origin[1] < progress.done < 1 and now > self.origin[0] + 1:
             left = (now - self.origin[0]) * (1 - progress.done) / (progress.done - self.origin[1])
             parts.append(f"{timedelta(seconds=round(left))} left")
         return ", ".join(parts)
 
-
-def _plain_lines(clock: _Clock) -> OnProgress:
-    last_time, last_line = 0.0, ""
-
-    def show(progress: Progress) -> None:
-        nonlocal last_time, last_line
-        notable = progress.title != clock.title or progress.done == 1
-        line = f"{progress.title}: {clock.describe(progress)}"
-        if line != last_line and (notable or time.monotonic() > last_time + _LINE_SECONDS):
-            last_time, last_line = time.monotonic(), line
+    def print(self, progress: Progress) -> None:
+        """Print a line when a piece of work starts or ends, and now and then between."""
+        is_notable = progress.title != self.title or progress.done == 1
+        line = f"{progress.title}: {self.describe(progress)}"
+        if line != self.last_line and (is_notable or time.monotonic() > self.last_time + _LINE_SECONDS):
+            self.last_time, self.last_line = time.monotonic(), line
             _console(stderr=True).print(line, soft_wrap=True)
 
-    return show
 
-
-def _bar(clock: _Clock, display: "rich.progress.Progress") -> Callable[[Progress], None]:
-    task = display.add_task("starting", total=1.0)
-
-    def show(progress: Progress) -> None:
-        if progress.title != clock.title:
-            display.console.print(progress.title, soft_wrap=True)
-        display.update(task, completed=min(progress.done, 0.9999), description=clock.describe(progress))
-
-    return show
-
-
-@contextmanager
-def showing_progress() -> Iterator[OnProgress]:
-    """A live bar on a terminal, and plain lines elsewhere."""
+def with_progress(function: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    """Call a public function, and show its progress: as a live bar on a terminal, and as plain lines elsewhere."""
+    lines = _ProgressLines()
     if not sys.stderr.isatty():
-        yield _plain_lines(_Clock())
-        return
-    from rich import progress
+        return function(*arguments, progress=lines.print, **options)
+    from rich import progress as bars
 
-    columns = progress.SpinnerColumn(), progress.BarColumn(30), progress.TextColumn("{task.description}")
-    with progress.Progress(*columns, console=_console(stderr=True), transient=True, refresh_per_second=4) as display:
-        yield _bar(_Clock(), display)
+    columns = bars.SpinnerColumn(), bars.BarColumn(30), bars.TextColumn("{task.description}")
+    with bars.Progress(*columns, console=_console(stderr=True), transient=True, refresh_per_second=4) as display:
+        task = display.add_task("starting", total=1.0)
+
+        def show(progress: Progress) -> None:
+            if progress.title != lines.title:
+                display.console.print(progress.title, soft_wrap=True)
+            display.update(task, completed=min(progress.done, 0.9999), description=lines.describe(progress))
+
+        return function(*arguments, progress=show, **options)

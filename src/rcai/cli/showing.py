@@ -8,6 +8,10 @@ from typing import TYPE_CHECKING, Any
 from rcai.cli.output import paragraph, say, show_table, warn
 from rcai.notices import joined
 from rcai.progress import counted
+from rcai.stats.formatting import amount, estimate
+from rcai.stats.names import eta_cell
+from rcai.stats.variants import has_eta, limits_of
+from rcai.store.folder import Folder
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,16 +26,23 @@ _MAX_ROWS = 20
 
 def eta_cells(dir: Path) -> Callable[[str, Iterable[float]], str]:
     """Return the function that gives a table's cell for the η of a named variant. Some policies have none."""
-    from rcai.stats.names import eta_cell
-    from rcai.store.folder import Folder
-
     variants = Folder.open(dir).variants()
     return lambda name, etas: ", ".join(eta_cell(variants[name], eta) for eta in etas)
 
 
+def agent_name(dir: Path, name: str, eta: float, seed: int | None) -> str:
+    """An agent of the named variant, as in "η = 0.01, seed 3". Some policies have no η, and some have no seed."""
+    (variant,) = Folder(dir).select([name])
+    return ", ".join([f"η = {eta:g}"] * has_eta(variant) + [f"seed {seed}"] * variant.is_trained)
+
+
+def policy_name(dir: Path, name: str, eta: float, seed: int | None) -> str:
+    """The same with its variant, as in "variant plain, η = 0.01, seed 3"."""
+    return f"variant {name}, {agent_name(dir, name, eta, seed)}".removesuffix(", ")
+
+
 def show_trained(dir: Path, trained: "Trained") -> None:
     """Print how the agents of one variant ended."""
-    from rcai.stats.formatting import estimate
     from rcai.stats.statistics import mean_interval
 
     rows, etas = [], eta_cells(dir)
@@ -51,9 +62,6 @@ def show_trained(dir: Path, trained: "Trained") -> None:
 
 
 def _show_limits(dir: Path, variant: str, agents: "pd.DataFrame") -> None:
-    from rcai.stats.formatting import amount
-    from rcai.stats.variants import limits_of
-    from rcai.store.folder import Folder
 
     limits = limits_of(Folder.open(dir).variants()[variant])
     figures = ["trial_cost", *(f"limit_{number}" for number in range(1, len(limits) + 1))]
@@ -64,7 +72,6 @@ def _show_limits(dir: Path, variant: str, agents: "pd.DataFrame") -> None:
 
 
 def _show_winners(agents: "pd.DataFrame") -> None:
-    from rcai.stats.formatting import amount
 
     rows = [
         [f"{eta:g}", winner, str(len(seeds)), amount(seeds.margin.median(), seeds.margin.median())]

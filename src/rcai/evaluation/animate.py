@@ -48,11 +48,12 @@ def animate(
         output: The GIF to write. By default, it goes into the folder's figures/.
     """
     check_episodes(1, eval_seed)
+    given = None if output is None else files.output_path(output, ".gif")
     folder = Folder.open(dir)
     variants = [each for each in folder.select(variant) if variant or each.is_trained or each.is_exact]
     scene = _scene(variants)
     default = folder.path / "figures" / f"{variants[0].env}.gif"
-    path = default if output is None else files.output_path(output, ".gif")
+    path = given or default
     if path != default:
         check_replaceable(path)
 

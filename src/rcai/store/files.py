@@ -13,7 +13,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import psutil
 from filelock import BaseFileLock, FileLock, Timeout
 from safetensors import SafetensorError
 
@@ -82,16 +81,23 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def replacing_folder(path: Path) -> Iterator[Path]:
-    """Yield an empty folder that then replaces `path` whole. A failure leaves the old one.
+    """Yield an empty folder that then replaces `path` whole. A failure leaves the old one. Call it under a lock.
 
     The swap takes two renames. If a kill falls between them, the next call puts the old folder back.
     """
     target = path.resolve()
-    new, old = (target.with_name(f".{target.name}.{os.getpid()}.{age}") for age in ("new", "old"))
+    new, old = (target.with_name(f".{target.name}.{age}") for age in ("new", "old"))
+
+    def settle() -> None:
+        if old.exists() and not target.exists():
+            old.rename(target)
+        for leftover in (new, old):
+            shutil.rmtree(leftover, ignore_errors=True)
+
     with writing(path):
         if target.exists() and not target.is_dir():
             raise NotADirectoryError(errno.ENOTDIR, "")
-        _settle(target)
+        settle()
         try:
             new.mkdir(parents=True)
             yield new
@@ -100,19 +106,7 @@ def replacing_folder(path: Path) -> Iterator[Path]:
             new.rename(target)
         finally:
             with suppress(OSError):
-                _settle(target)
-
-
-def _settle(folder: Path) -> None:
-    """Clear away the swaps of `folder` that this process or a dead one began."""
-    for leftover in folder.parent.glob(f".{glob.escape(folder.name)}.*"):
-        found = re.fullmatch(r"(\d{1,9})\.(new|old)", leftover.name.removeprefix(f".{folder.name}."))
-        if found is None or (int(found[1]) != os.getpid() and psutil.pid_exists(int(found[1]))):
-            continue
-        if found[2] == "old" and not folder.exists():
-            leftover.rename(folder)
-        else:
-            shutil.rmtree(leftover)
+                settle()
 
 
 def write_bytes(path: Path, data: bytes) -> None:

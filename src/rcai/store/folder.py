@@ -24,6 +24,10 @@ _TASK_SETTINGS = ("env", "env_hash", "env_args", "env_version", "env_data", "haz
 _RESTORE = "Restore it from a backup, or use another --dir."
 
 
+class NoAgents(InputError):
+    """A command that needs agents was given a folder that has none."""
+
+
 @dataclass(frozen=True)
 class Parent:
     """The variant whose networks another one starts from. `training.lineage` says how it is used."""
@@ -211,7 +215,7 @@ class Folder:
         """A folder that already holds a variant."""
         folder = cls(path)
         if not folder.exists or not any(folder._read_variants()):
-            raise InputError(f"No agents in {folder.path}. Run `rcai train` first, or name another --dir.")
+            raise NoAgents(f"No agents in {folder.path}. Run `rcai train` first, or name another --dir.")
         return folder
 
     def create(self) -> None:

@@ -69,16 +69,12 @@ class Evidence:
         self.has_tail = bool((_spreads(self.neutral) > self.rounding).any())
 
     def doubts(self) -> list[Doubt]:
-        """Why the search cannot tell, with the first cause first.
+        """Why the search cannot tell, with the first cause first."""
+        return self._of_the_winner() or self._of_the_rest()
 
-        While the winner against η = 0 is in doubt, the settings that lost are beside the point. They matter only to
-        the claim that nothing helps.
-        """
-        return self._doubts_about([self.fresh] if self.fresh else []) or self._doubts_about(self.pairs)
-
-    def _doubts_about(self, pairs: Sequence[Pair]) -> list[Doubt]:
-        """The doubts that make these figures meaningless; and if there are none, the doubts that the figures raise."""
-        cells = [self.neutral, *(cell for pair in pairs for cell in pair if pair is self.fresh or cell is pair[0])]
+    def _of_the_winner(self) -> list[Doubt]:
+        """The doubts about the winner and η = 0. While there is one, the settings that lost are beside the point."""
+        cells = list(self.fresh or [self.neutral])
         found = [
             self._few_scenarios(cells),
             self._few_seeds(),
@@ -86,9 +82,28 @@ class Evidence:
             self._diverged(cells),
             self._flat() or self._unlearned(cells),
         ]
-        if not any(found) and self.has_tail:
-            found = [self._beaten(pairs) or self._stopped_early(pairs) or self._unresolved(pairs)]
+        if not any(found) and self.fresh and self.has_tail:
+            found = [self._beaten([self.fresh]) or self._unresolved([self.fresh])]
         return [doubt for doubt in found if doubt]
+
+    def _of_the_rest(self) -> list[Doubt]:
+        """The first reason why the settings that lost do not show that nothing helps.
+
+        A failure comes before a lack of data, since the costs of agents that ran away rest on a few episodes.
+        """
+        if not self.has_tail:
+            return []
+        cells = [self.neutral, *(cell for cell, _ in self.pairs)]
+        if failure := self._diverged(cells) or self._unlearned(cells) or self._beaten(self.pairs):
+            return [failure._replace(reason=f"no setting showed a gain, but {failure.reason}")]
+        lack = self._few_scenarios(cells) or self._few_episodes(cells) or self._stopped_early(self.pairs)
+        doubt = lack or self._unresolved(self.pairs)
+        return [doubt] if doubt else []
+
+    @property
+    def rests_on_the_winner(self) -> bool:
+        """Whether the answer would be the same whatever became of the settings that lost."""
+        return not self.has_tail or bool(self._of_the_winner())
 
     def grounds(self) -> str:
         """Where there are no doubts, what shows that there is nothing to gain."""
@@ -112,11 +127,12 @@ class Evidence:
     def _few_scenarios(self, cells: Sequence[Cell]) -> Doubt | None:
         for cell in cells:
             if cell.lacking == "scenarios" and cell.rests_on_few(self.metric):
-                return Doubt(f"of {counted(cell.scenarios, 'scenario')}, too few lie in the tail", {})
+                data = f" with {cell.evaluation.protocol.data}" if cell.evaluation.protocol.env_args else ""
+                return Doubt(f"of {counted(cell.scenarios, 'scenario')}{data}, too few lie in the tail", {})
         return None
 
     def _few_episodes(self, cells: Sequence[Cell]) -> Doubt | None:
-        episodes = self.neutral.evaluation.episodes
+        episodes = cells[0].evaluation.episodes
         usual = usual_episodes(self.neutral.tail)
         are_few = any(cell.lacking == "episodes" and cell.rests_on_few(self.metric) for cell in cells)
         if not are_few and (self.has_tail or episodes >= usual):
@@ -252,10 +268,7 @@ def _names(cells: Sequence[Cell]) -> str:
 
 
 def conclude(
-    evidence: Evidence,
-    confirmation: pd.DataFrame | None,
-    repeat_with: Callable[[Cure], str],
-    is_held_out: bool = False,
+    evidence: Evidence, confirmation: pd.DataFrame | None, repeat_with: Callable[[Cure], str], is_held_out: bool = False
 ) -> str:
     """The search's answer. `repeat_with` gives the command that repeats the search with other options."""
     best = evidence.fresh.candidate if evidence.fresh else evidence.neutral

@@ -3,7 +3,7 @@
 It is a study that grows. Each stage adds variants, which the evaluations so far decide.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,24 +14,22 @@ import pandas as pd
 from rcai.declared import Options
 from rcai.errors import InputError
 from rcai.evaluation.episodes import episodes
-from rcai.evaluation.held_out import evaluation_task, task_of
+from rcai.evaluation.held_out import evaluation_task
 from rcai.evaluation.robustness import robustness
 from rcai.notices import Notice
-from rcai.progress import OnProgress, counted, silent
+from rcai.progress import OnProgress, in_rewards, silent
 from rcai.reporting import searches
 from rcai.reporting.checks import beaten
 from rcai.reporting.plot import plot
 from rcai.reporting.report import Report, write_report
-from rcai.simulation.notes import task_notes
 from rcai.solving.solve import store_exact
 from rcai.stats.comparisons import Pair
-from rcai.stats.diagnostics import Diagnosis, training_warnings
-from rcai.stats.metrics import TAIL
-from rcai.stats.names import policy_name
+from rcai.stats.diagnostics import Diagnosis, mixed_code
+from rcai.stats.metrics import TAIL, Measures
 from rcai.stats.suboptimal import Defeat, defeats
-from rcai.stats.summary import Cell, summarise
+from rcai.stats.summary import Cell, by_variant, summarise
 from rcai.store import files
-from rcai.store.batches import read_table
+from rcai.store.batches import BatchStore, read_table
 from rcai.store.claims import claiming
 from rcai.store.folder import Folder
 from rcai.studies.answer import MANY, Evidence, Faults, conclude, confirm, is_benefit, is_worse_everywhere
@@ -39,19 +37,20 @@ from rcai.studies.race import Candidate, in_common
 from rcai.studies.search import METRICS, SEEDS, Course, Search, Stage, known_course
 from rcai.tasks import DEFAULT
 from rcai.training.slurm import Slurm, submitting
-from rcai.training.train import Trained, carry_out
+from rcai.training.train import carry_out
 
 _BEATEN = "beaten on their own objective"
 _WORSE = "worse than η = 0 in the mean, the tail and the worst episode"
-_RECORDED = ("vary", "eval_seed", "deterministic", "rewards", "unit")
 
 
 @dataclass(frozen=True)
 class Frontier:
-    """What `frontier` found. After a dry run only `study` is filled."""
+    """What `frontier` found. After a dry run only `study` and `measures` are filled."""
 
     study: str
     """The work as a study file, as far as the folder's results decide it."""
+    measures: Measures
+    """What it chose by, and in which words to show that."""
     conclusion: str | None = None
     table: pd.DataFrame | None = None
     """What report/frontier.parquet holds."""
@@ -106,21 +105,14 @@ def frontier(
         progress: A function that is told how far the work has come.
         options: Any other settings of train, such as env_params or steps.
     """
+    options |= {"env": env, "tail": tail, "seeds": seeds, "algo": algo, "episodic": episodic, "episodes": episodes}
+    options |= {"metric": metric, "threshold": threshold, "test_args": test_args, "rewards": rewards, "unit": unit}
     with submitting(slurm):
-        asked = tail, seeds, algo, episodic, episodes, metric, threshold, test_args, rewards, unit
-        search = Search(Folder(dir), *asked, env=env, **options)
+        search = Search(Folder(dir), **options)
         if dry_run:
             course, remarks = known_course(search)
-            return Frontier(course.study(remarks))
+            return Frontier(search.study(course.stages, course.race.etas, remarks), search.measures)
         return carry_out_search(search, slurm, progress)
-
-
-def carry_out_search(search: Search, slurm: Slurm | None, progress: OnProgress) -> Frontier:
-    """Train, evaluate and report, as `frontier` does once its request is checked."""
-    plan = search.neutral.plan
-    _check_chance([*plan.variant.notices, *task_notes(task_of(plan.variant, plan.source), plan.variant.settings)])
-    with ExitStack() as claims:
-        return _search(search, slurm, progress, claims)
 
 
 def _check_chance(notices: Iterable[Notice]) -> None:
@@ -132,80 +124,95 @@ def _check_chance(notices: Iterable[Notice]) -> None:
             raise InputError(f"frontier has no tail to cut on a task whose episodes are all the same. {notice}")
 
 
-def _search(search: Search, slurm: Slurm | None, progress: OnProgress, claims: ExitStack) -> Frontier:
-    """Run the search, and report on it. Its variants stay claimed between its stages, until `claims` closes."""
-    folder, metric = search.folder, search.metric
-    notes = list(search.notes)
+def carry_out_search(search: Search, slurm: Slurm | None, progress: OnProgress) -> Frontier:
+    """Train, evaluate and report, as `frontier` does once its request is checked."""
+    _check_chance(search.neutral.plan.variant.notices)
+    folder, notes = search.folder, list(search.notes)
+    progress = in_rewards(progress, search.asked.rewards)
     trained_names: dict[str, None] = {}
+    claims = ExitStack()  # its variants stay claimed between its stages
 
     def carry_on(stages: list[Stage]) -> None:
         plans = [stage.plan for stage in stages]
+        names = dict.fromkeys(plan.variant.name for plan in plans)
+        notes.extend(note for plan in plans for note in plan.notes)
         for trained in carry_out(folder, plans, slurm and replace(slurm, wait=True), progress):
-            notes.extend(_remarks(folder, trained))
-        claims.enter_context(claiming(folder, [plan.variant for plan in plans], "searching with"))
-        trained_names.update(dict.fromkeys(plan.variant.name for plan in plans))
-        notes.extend(_evaluate(search, list(trained_names), progress, only=[plan.variant.name for plan in plans]))
-        _check_chance(notice for variant in folder.select(list(trained_names)) for notice in variant.notices)
+            if trained.diverged:
+                notes.append(Notice("diverged", "some of its agents diverged.", trained.cause, trained.variant))
+        claims.enter_context(claiming(folder, folder.select(list(names)), "searching with"))
+        trained_names.update(names)
+        notes.extend(_evaluate(search, list(trained_names), progress, only=list(names)))
+        _check_chance(notice for variant in folder.select(list(names)) for notice in variant.notices)
 
-    course = Course(search, carry_on)
-    best, race = course.take(), course.race
+    with claims:
+        course = Course(search, carry_on)
+        best = course.take()
+        solves, unsolved = search.exact(course.race.etas)
+        controllers, left_out = search.controllers()
+        beside = [*(store_exact(folder, plan, progress).variant for _, plan in solves), *controllers]
+        claims.enter_context(claiming(folder, folder.select([*trained_names, *beside]), "searching with"))
+        return _answer(course, best, beside, [*notes, *unsolved, *left_out], progress)
 
-    solves, unsolved = search.exact(race.etas)
-    solved = [store_exact(folder, plan, progress).variant for _, plan in solves]
-    controllers, left_out = search.controllers()
-    names = list(dict.fromkeys([*(search.name_of(each.learner) for each in race.candidates), *solved, *controllers]))
-    claims.enter_context(claiming(folder, folder.select(names), "searching with"))
-    notes += unsolved + left_out + _evaluate(search, names, progress)
-    if search.test_args:
+
+def _answer(course: Course, best: Candidate, beside: list[str], notes: list[Notice], progress: OnProgress) -> Frontier:
+    """Judge the winner of a race, and report on it. The exact policies and controllers stand `beside` the agents."""
+    search, race = course.search, course.race
+    folder, asked, metric = search.folder, search.asked, search.asked.metric
+    names = list(dict.fromkeys([*(search.name_of(each.learner) for each in race.candidates), *beside]))
+    notes += _evaluate(search, names, progress)
+    if asked.test_args:
         notes += _evaluate(search, names, progress, is_held_out=True)
 
     found = {name: search.cells(name) for name in names}
     whole = {each: found[search.name_of(each.learner)][each.eta] for each in race.candidates}
     cells = {each: cell.on(race.cells[each].seeds) for each, cell in whole.items()}
-    untrained = [cell for name in solved + controllers for cell in found[name].values() if cell.eta in (0, *race.etas)]
+    untrained = [cell for name in beside for cell in found[name].values() if cell.eta in (0, *race.etas)]
     lost = defeats([*whole.values(), *untrained])
-    faults, warnings = _diagnosed(search, list(cells.values()), lost)
-    dropped = {policy_name(cell.variant, cell.eta) for each, cell in cells.items() if each not in race.judged}
-    warnings = [warning for warning in warnings if warning.subject not in dropped]  # the table has their faults
+    faults = _faults(search, list(cells.values()), lost)
 
     fresh = confirmation = None
     if best != race.neutral:
         fresh = Pair(*(course.cell(each, is_held_out=True).on(search.fresh) for each in (best, race.neutral)))
         confirmation = confirm(fresh, metric)
-    evidence = Evidence([cells[each] for each in race.judged], fresh, metric, search.seeds, faults, search.horizon)
-    is_held_out = evaluation_task(folder, cells[best].variant, search.test_args).is_held_out
+    evidence = Evidence([cells[each] for each in race.judged], fresh, metric, asked.seeds, faults, search.task.horizon)
+    is_held_out = evaluation_task(folder, cells[best].variant, asked.test_args).is_held_out
     sentence = conclude(evidence, confirmation, search.command, is_held_out)
+    is_confirmed = is_benefit(confirmation)
 
-    beside = [cell.on(cells[best].seeds) for cell in untrained]
-    table = _table([*cells.values(), *beside], cells[best], metric, is_benefit(confirmation))
-    table["fault"] = [*(_fault(cell, cells[race.neutral], faults) for cell in cells.values()), *("" for _ in beside)]
-    notes += [*warnings, *beaten(lost, folder.select(names))]
-    notes += _better_controllers(search, table, controllers)
-    if is_benefit(confirmation):
-        notes += _at_end_of_ladder(best, race.beyond(best))
+    rows = [*cells.values(), *(cell.on(cells[best].seeds) for cell in untrained)]
+    table = _table(rows, cells[best], metric, is_confirmed)
+    table["fault"] = [_fault(cell, cells[race.neutral], faults) if cell.variant.is_trained else "" for cell in rows]
+
+    # The table has every setting's fault. Advice is given only on those that the answer rests on.
+    at_stake = [race.neutral, best] if is_confirmed or evidence.rests_on_the_winner else race.judged
+    notes += _warnings(search, [whole[each] for each in at_stake], lost)
+    notes += _better_controllers(search, table)
+    notes += _at_end_of_ladder(best, race.beyond(best) if is_confirmed else None)
     notes += _record(search, best, race.neutral, progress)
     figures = plot(folder.path, variant=names, metric=metric, **search.figures)
     searches.save(folder, table, sentence, search.measures)
     measures = replace(search.measures, asked=("mean", metric))
     written = write_report(folder, names, measures, search.name_of(race.neutral.learner), answer=sentence)
-    return Frontier(course.study(), sentence, table, confirmation, list(dict.fromkeys(notes)), figures, written)
+    study = search.study(course.stages, race.etas)
+    return Frontier(study, search.measures, sentence, table, confirmation, list(dict.fromkeys(notes)), figures, written)
 
 
 def _evaluate(
     search: Search, names: list[str], progress: OnProgress, only: Sequence[str] = (), is_held_out: bool = False
 ) -> list[Notice]:
     """Evaluate these variants. All get the same number of episodes, also where one of them already had more."""
+    grid: Options = search.test_grid if is_held_out else search.grid
     earlier = [search.evaluation(name, is_held_out) for name in names]
-    episodes = max([search.episodes, *(evaluation.episodes for evaluation in earlier if evaluation)])
-    grid: Options = search.grid | {"episodes": episodes, "env_args": search.test_args if is_held_out else None}
-    return robustness(search.folder.path, variant=list(dict.fromkeys(only or names)), progress=progress, **grid).notes
+    grid = grid | {"episodes": max([grid["episodes"], *(each.episodes for each in earlier if each)])}
+    return robustness(search.folder.path, variant=only or names, progress=progress, **grid).notes
 
 
 def _record(search: Search, best: Candidate, neutral: Candidate, progress: OnProgress) -> list[Notice]:
     """Record the chosen setting's steps, on the episodes that confirmed it. The page shows them."""
-    options = {key: value for key, value in (search.grid | search.figures).items() if key in _RECORDED}
+    grid = search.grid if best == neutral else search.test_grid
+    options: Options = grid | {"episodes": None, "rewards": search.asked.rewards, "unit": search.asked.unit}
     if best != neutral:
-        options |= {"baseline": search.name_of(neutral.learner), "seed": search.fresh, "env_args": search.test_args}
+        options |= {"baseline": search.name_of(neutral.learner), "seed": search.fresh}
     try:
         variant = search.name_of(best.learner)
         return episodes(search.folder.path, variant=variant, eta=best.eta, progress=progress, **options).notes
@@ -213,39 +220,38 @@ def _record(search: Search, best: Candidate, neutral: Candidate, progress: OnPro
         return [Notice("no-steps", f"No steps were recorded. {error}")]
 
 
-def _remarks(folder: Folder, trained: Trained) -> list[Notice]:
-    """What `train` says of a stage, less what its log shows. That is read at the end, with all the stages' agents."""
-    (variant,) = folder.select(trained.variant)
-    log = read_table(folder, "training", [variant]).merge(trained.agents[["eta", "seed"]])
-    of_log = training_warnings(variant, log)
-    remarks = [warning for warning in trained.warnings if warning not in of_log]
-    if trained.diverged:
-        fact = f"{counted(len(trained.diverged), 'agent')} of {trained.variant} diverged."
-        remarks.append(Notice("diverged", fact, trained.cause))
-    return remarks
+def _diagnoses(search: Search, cells: Sequence[Cell]) -> Iterator[Diagnosis]:
+    """What the training log of each variant shows of these settings, on the seeds of this search."""
+    for own in by_variant(cells).values():
+        log = read_table(search.folder, "training", [own[0].variant])
+        is_tried = log.eta.isin([cell.eta for cell in own]) & (log.seed < search.fresh.stop)
+        yield Diagnosis(own[0].variant, log[is_tried], search.measures.words)
 
 
-def _diagnosed(search: Search, cells: Sequence[Cell], lost: Sequence[Defeat]) -> tuple[Faults, list[Notice]]:
-    """How these settings failed to learn, and what their training warns of."""
+def _faults(search: Search, cells: Sequence[Cell], lost: Sequence[Defeat]) -> Faults:
+    """How these settings failed to learn."""
     faults = {
         (defeat.cell.variant.name, defeat.cell.eta): _BEATEN
         for defeat in lost
         if len(defeat.seeds) >= MANY * len(defeat.cell.seeds) and not defeat.rival.variant.is_exact
     }
-    warnings = []
-    for name, variant in {cell.variant.name: cell.variant for cell in cells}.items():
-        log = read_table(search.folder, "training", [variant])
-        is_tried = log.eta.isin([cell.eta for cell in cells if cell.variant.name == name])
-        diagnosis = Diagnosis(variant, log[is_tried & (log.seed < search.fresh.stop)], search.measures.words)
-        faults |= {(name, eta): fault for eta, fault in diagnosis.unlearned(MANY).items()}
-        warnings += diagnosis.warnings()
-    return faults, warnings
+    for diagnosis in _diagnoses(search, cells):
+        faults |= {(diagnosis.variant.name, eta): fault for eta, fault in diagnosis.unlearned(MANY).items()}
+    return faults
 
 
-def _better_controllers(search: Search, table: pd.DataFrame, controllers: Sequence[str]) -> list[Notice]:
-    values = table[search.metric]
-    lower = table.variant[table.variant.isin(controllers) & (values < values[table.chosen].item())]
-    figure = search.measures.name_of(search.metric)
+def _warnings(search: Search, cells: Sequence[Cell], lost: Sequence[Defeat]) -> Iterator[Notice]:
+    """What the training of these settings warns of, and which of them lost on their own objective."""
+    for diagnosis in _diagnoses(search, cells):
+        yield from diagnosis.warnings()
+        yield from filter(None, [mixed_code(diagnosis.variant, BatchStore(search.folder, diagnosis.variant).all())])
+    yield from beaten([defeat for defeat in lost if defeat.cell in cells], search.folder.select(None))
+
+
+def _better_controllers(search: Search, table: pd.DataFrame) -> list[Notice]:
+    values = table[search.asked.metric]
+    lower = table.variant[(table.algo == "controller") & (values < values[table.chosen].item())]
+    figure = search.measures.name_of(search.asked.metric)
     fact = f"on these episodes this controller has a better {figure} than any learned setting."
     return [Notice("controller-ahead", fact, subject=name) for name in lower]
 

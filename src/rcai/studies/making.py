@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rcai.declared import Options
 from rcai.errors import InputError
+from rcai.inputs import listed
 from rcai.limits import parse_limits, signals_in
 from rcai.notices import Notice
 from rcai.progress import OnProgress
@@ -14,10 +15,11 @@ from rcai.simulation.task_settings import TaskSettings
 from rcai.solving.problem_file import solve_file
 from rcai.solving.problems import read_problem
 from rcai.solving.solve import ExactPlan, plan_exact, solve, store_exact
+from rcai.stats.formatting import PLAIN, Words
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source
-from rcai.studies.sections import StudyFile, keys_of, listed
+from rcai.studies.sections import StudyFile, keys_of
 from rcai.tasks import DEFAULT, built_in
 from rcai.training.add import ControllerPlan, plan_controller, store_controller
 from rcai.training.copies import Copies
@@ -152,14 +154,16 @@ class Making:
                 raise InputError(f"{self.study.path} has the variant '{variant.name}' twice. Give each its own name.")
             earlier.update(agents)
 
-    def carry_out(self, slurm: Slurm | None, progress: OnProgress) -> tuple[list[Trained], list[str], list[Notice]]:
-        """Make the variants. Return what was trained, the names of all the variants, and notices."""
+    def carry_out(
+        self, slurm: Slurm | None, progress: OnProgress, words: Words = PLAIN
+    ) -> tuple[list[Trained], list[str], list[Notice]]:
+        """Make the variants. Return what was trained, the names of all the variants, and notices in these `words`."""
         folder = self.folder
         notes = [note for given in self._files for note in solve_file(dir=folder.path, **given).notes]
         notes += [note for plan in self._controllers for note in plan.variant.notices]
-        trained = carry_out(folder, self._plans, slurm, progress)
+        trained = carry_out(folder, self._plans, slurm, progress, words)
         for options in self._waiting:
-            trained += carry_out(folder, plan_all(folder, options, self._copies), slurm, progress)
+            trained += carry_out(folder, plan_all(folder, options, self._copies), slurm, progress, words)
         names = [each.variant for each in trained]
         names += [store_exact(folder, plan, progress).variant for plan in self._solves]
         names += [store_controller(folder, plan) for plan in self._controllers]

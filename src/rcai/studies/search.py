@@ -2,12 +2,13 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import Field
+from pydantic_core import to_jsonable_python
 
 from rcai import hints
 from rcai.declared import Options
@@ -15,9 +16,10 @@ from rcai.errors import InputError, RunError, unknown
 from rcai.evaluation.held_out import evaluation_task, task_of
 from rcai.evaluation.robustness import plan_grids
 from rcai.evaluation.rollouts import check_episodes
-from rcai.inputs import explained
+from rcai.inputs import Checked, explained, listed
 from rcai.learning import LEARNERS
 from rcai.notices import Notice
+from rcai.simulation.task import Task
 from rcai.solving.solve import ExactPlan, plan_exact
 from rcai.stats.formatting import Words
 from rcai.stats.metrics import TAIL, Measures
@@ -27,6 +29,7 @@ from rcai.stats.variants import task_of as task_key
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import Evaluation, EvaluationProtocol, evaluation_path, evaluations_of
 from rcai.store.folder import Folder
+from rcai.studies import SET_BY_FRONTIER
 from rcai.studies.race import MOST_MOVES, RUNGS, Candidate, Race, SearchLearner, ladder, rounds
 from rcai.tasks import DEFAULT, built_in
 from rcai.training.copies import Copies
@@ -42,7 +45,6 @@ MAX_EPISODIC_HORIZON = 100
 MIN_EPISODES = 2000
 EPISODES_IN_TAIL = 100
 _PROTOCOL = EvaluationProtocol(eval_seed=0, deterministic=True)
-_DECIDED_HERE = ("eta", "first_seed", "name", "like", "from_variant", "sweep")
 
 
 class Stage(NamedTuple):
@@ -52,15 +54,19 @@ class Stage(NamedTuple):
     plan: Plan
 
 
-class _Size(BaseModel):
-    tail: float = Field(gt=0, lt=1, strict=True)
-    seeds: int = Field(ge=1, strict=True)
-    episodes: int | None = Field(strict=True)
-    algo: list[str] | str | None
-    metric: str
-    threshold: float | None = Field(strict=True)
-    test_args: dict[str, Any] | None
-    rewards: bool = Field(strict=True)
+class Question(Checked):
+    """The options that `frontier` has beside those of `train`. Its docstring says what each means."""
+
+    tail: float = Field(TAIL, gt=0, lt=1)
+    seeds: int = Field(SEEDS, ge=1)
+    algo: list[str] | str | None = None
+    episodic: bool | None = None
+    episodes: int | None = None
+    metric: str = METRICS[0]
+    threshold: float | None = None
+    test_args: dict[str, Any] = Field({})
+    rewards: bool = False
+    unit: str = ""
 
 
 def usual_episodes(tail: float) -> int:
@@ -71,98 +77,64 @@ def usual_episodes(tail: float) -> int:
 class Search:
     """A checked request, with the options of `frontier`. Making one trains nothing and writes nothing."""
 
-    def __init__(
-        self,
-        folder: Folder,
-        tail: float = TAIL,
-        seeds: int = SEEDS,
-        algo: str | Iterable[str] | None = None,
-        episodic: bool | None = None,
-        episodes: int | None = None,
-        metric: str = METRICS[0],
-        threshold: float | None = None,
-        test_args: Mapping[str, Any] | None = None,
-        rewards: bool = False,
-        unit: str = "",
-        **options: Any,
-    ) -> None:
-        sizes = {"tail": tail, "seeds": seeds, "episodes": episodes, "metric": metric, "threshold": threshold}
-        with explained():
-            checked = _Size.model_validate(sizes | {"algo": algo, "test_args": test_args, "rewards": rewards})
-        named = None if algo is None else _learners([algo] if isinstance(algo, str) else checked.algo or ())
-        if metric not in METRICS:
-            raise unknown("metric for frontier", metric, METRICS)
+    def __init__(self, folder: Folder, **options: Any) -> None:
         given = {key: value for key, value in options.items() if value is not None}
-        # What no built-in learner takes is for a user's learner.
-        self._for_user_learners = {key: given.pop(key) for key in sorted(given.keys() - set(keywords()))}
-        if not any(":" in name for name in named or ()):
-            given |= self._for_user_learners
-        self.shared: Options = {"env": DEFAULT, "seeds": seeds} | given
-        for key in self.shared.keys() & _DECIDED_HERE:
-            raise InputError(f"frontier sets {key} itself. Leave it out, or use `rcai train`.")
+        with explained():
+            self.asked = asked = Question(**{key: given.pop(key) for key in Question.model_fields if key in given})
+        if asked.metric not in METRICS:
+            raise unknown("metric for frontier", asked.metric, METRICS)
         if "limit" in given:
             raise InputError("frontier takes no limit. Use `rcai train --limit`, and then `rcai certify`.")
+        for key in given.keys() & SET_BY_FRONTIER:
+            raise InputError(f"frontier sets {key} itself. Leave it out, or use `rcai train`.")
         self.folder = folder
-        self.tail = float(tail)
-        self.metric = metric
-        self.measures = Measures((metric,), self.tail, threshold=checked.threshold, words=Words(rewards, unit))
-        self.test_args = checked.test_args or {}
-        self.seeds = seeds
-        self.fresh = range(seeds, 2 * seeds)
-        self.notes: list[str] = []
+        self.measures = Measures(
+            (asked.metric,), asked.tail, threshold=asked.threshold, words=Words(asked.rewards, asked.unit)
+        )
+        self.fresh = range(asked.seeds, 2 * asked.seeds)
+        self.notes: list[Notice] = []
         self._copies = Copies()
-        self._asked: Options = self.shared | {
-            **self._for_user_learners,
-            **sizes,
-            "tail": None if tail == TAIL else self.tail,
-            "metric": None if metric == METRICS[0] else metric,
-            "algo": named,
-            "episodic": episodic,
-            "test_args": self.test_args or None,
-            "rewards": rewards or None,
-            "unit": unit or None,
-        }
+        # What no built-in learner takes is for a user's learner.
+        self._for_user_learners = {key: given.pop(key) for key in sorted(given.keys() - keywords().keys())}
+        self.shared: Options = {"env": DEFAULT, "seeds": asked.seeds} | given
 
         usual = self._stage({"episodic": False}).plan
-        task = task_of(usual.variant, usual.source)
-        self.horizon = task.horizon
-        self.episodes = math.ceil(usual_episodes(tail) / (4 if task.is_gym else 1)) if episodes is None else episodes
-        check_episodes(self.episodes, _PROTOCOL.eval_seed)
+        self.task = task_of(usual.variant, usual.source)
+        episodic = asked.episodic
         if episodic is None:
-            episodic = task.horizon <= MAX_EPISODIC_HORIZON and given.get("gamma", 1) == 1
+            episodic = self.task.horizon <= MAX_EPISODIC_HORIZON and given.get("gamma", 1) == 1
         self.neutral = self._stage({"algo": BASELINE, "episodic": episodic})
         self.learners = {SearchLearner(BASELINE, tries_etas=True): self.neutral}
-        self._add_learners(named, episodic)
-        if self.test_args:
-            self._check_test_args()
+        self._add_learners(episodic)
 
         known = built_in(usual.variant.env)
         self.setting = {name: usual.variant.parameters[name] for name in (known.varied if known else ())}
-        vary = {name: [value] for name, value in self.setting.items()}
-        self.grid: Options = {"vary": vary, "episodes": self.episodes, "eval_seed": 0, "deterministic": True}
-        most = 1 + len(RUNGS) + MOST_MOVES + 2  # values of η, and two of them twice
-        plan_grids({"": task}, {"": most * seeds}, None, vary, self.episodes)
+        self.grid = self._grid(self.task)
+        """The options of `robustness` with which the settings are compared."""
+        self.test_grid = self._test_grid() if asked.test_args else self.grid
+        """Those with which the winner is confirmed."""
 
     def _stage(self, options: Options) -> Stage:
         (plan,) = plan_all(self.folder, self.shared | options, copies=self._copies)
         return Stage(options, plan)
 
-    def _add_learners(self, named: Sequence[str] | None, episodic: bool) -> None:
-        for name in named or USUAL_LEARNERS:
+    def _add_learners(self, episodic: bool) -> None:
+        algo = self.asked.algo
+        for name in dict.fromkeys(USUAL_LEARNERS if algo is None else listed(algo)):
             if name == BASELINE:
                 continue
+            if name not in LEARNERS and ":" not in name:
+                raise unknown("algorithm for frontier", name, LEARNERS)
             try:
                 options, tries_etas = self._options_of(name, episodic)
-                self.learners[SearchLearner(name, tries_etas, is_optional=named is None)] = self._stage(options)
+                self.learners[SearchLearner(name, tries_etas, is_optional=algo is None)] = self._stage(options)
             except InputError as error:
-                if named is not None:
+                if algo is not None:
                     raise
                 self.notes.append(Notice("learner-skipped", f"The learner {name} is skipped. {error}"))
         taken = {key for stage in self.learners.values() for key in stage.options}
         for key in sorted(self._for_user_learners.keys() - taken):
-            raise unknown(
-                "setting", key, [key for each in self.learners.values() for key in each.plan.variant.settings]
-            )
+            raise unknown("setting", key, [*keywords(), *Question.model_fields])
 
     def _options_of(self, algo: str, episodic: bool) -> tuple[Options, bool]:
         """A learner's options, and whether it tries several η.
@@ -171,21 +143,33 @@ class Search:
         """
         model = self._copies.learner(algo).model
         has_tail = "tail" in model.model_fields
-        tries_etas = model.takes_eta and (":" in algo or not has_tail or self.metric == "evar")
+        tries_etas = model.takes_eta and (":" in algo or not has_tail or self.asked.metric == "evar")
         options: Options = {"algo": algo}
         if has_tail and (":" in algo or not tries_etas):
-            options["tail"] = self.tail
+            options["tail"] = self.asked.tail
         if "episodic" not in model.forced({}):  # `cvar` minimises the CVaR of the whole episode by its nature
             options["episodic"] = episodic
         options |= {key: value for key, value in self._for_user_learners.items() if key in model.model_fields}
         return options, tries_etas
 
-    def _check_test_args(self) -> None:
-        given = self.shared.get("env_args") or {}
+    def _test_grid(self) -> Options:
+        env_args = self.shared.get("env_args", {}) | self.asked.test_args
         try:
-            self._stage(self.neutral.options | {"env_args": given | self.test_args})
+            plan = self._stage(self.neutral.options | {"env_args": env_args}).plan
         except InputError as error:
             raise InputError(f"Cannot build the task with --test-arg. {error}") from error
+        return self._grid(task_of(plan.variant, plan.source)) | {"env_args": self.asked.test_args}
+
+    def _grid(self, task: Task) -> Options:
+        """The checked options of `robustness` for the task at its own parameters."""
+        episodes = self.asked.episodes
+        if episodes is None:
+            episodes = math.ceil(usual_episodes(self.asked.tail) / (4 if task.is_gym else 1))
+        check_episodes(episodes, _PROTOCOL.eval_seed)
+        vary = {name: [value] for name, value in self.setting.items()}
+        most = 1 + len(RUNGS) + MOST_MOVES + 2  # values of η, and two of them twice
+        plan_grids({"": task}, {"": most * self.asked.seeds}, None, vary, episodes)
+        return {"vary": vary, "episodes": episodes, "eval_seed": _PROTOCOL.eval_seed, "deterministic": True}
 
     def stage(self, learner: SearchLearner, etas: Sequence[float], seeds: range) -> Stage:
         """The stage that trains a learner at these η and seeds."""
@@ -220,8 +204,8 @@ class Search:
 
         solvable = [eta for eta in (0.0, *etas) if is_solvable(whole | {"eta": eta}, f"at η = {eta:g}")]
         tables: list[Options] = [whole | {"eta": solvable}] if solvable else []
-        if known.model and is_solvable({"tail": self.tail}, "for the CVaR"):
-            tables.append({"tail": self.tail})
+        if known.model and is_solvable({"tail": self.asked.tail}, "for the CVaR"):
+            tables.append({"tail": self.asked.tail})
         return [(table, plan_exact(self.folder, **task, **table)) for table in tables], notes
 
     def controllers(self) -> tuple[list[str], list[Notice]]:
@@ -244,22 +228,18 @@ class Search:
 
     def command(self, changes: Options) -> str:
         """The command that repeats this search, with these `changes` to its options."""
-        options = self._asked | changes | {"env": str(self._asked["env"])}
-        if "hidden" in options:
-            options["hidden"] = self.neutral.plan.variant.config.hidden
-        # A truth value of a user's learner has no flag of its own.
-        options |= {key: _json(value) for key, value in self._for_user_learners.items() if isinstance(value, bool)}
-        return hints.command(self.folder.path, "frontier", **json.loads(_json(options)))
+        # A truth value of a user's learner has no flag of its own, so it is spelled out.
+        spelled = {key: _toml(value) for key, value in self._for_user_learners.items() if isinstance(value, bool)}
+        options = self.shared | self._for_user_learners | spelled | self.asked.model_dump(exclude_defaults=True)
+        return hints.command(self.folder.path, "frontier", **_plain(options | changes))
 
     def evaluation(self, name: str, is_held_out: bool = False) -> Evaluation | None:
         """A variant's evaluation at the task's own parameters, and with its own arguments or else the `test_args`."""
-        if (variant := self.folder.variants().get(name)) is None:
+        if (variant := self.folder.get(name)) is None:
             return None
         protocol = _PROTOCOL
-        if is_held_out and self.test_args:
-            protocol = evaluation_task(self.folder, variant, self.test_args).protocol(
-                _PROTOCOL.eval_seed, _PROTOCOL.deterministic
-            )
+        if is_held_out and self.asked.test_args:
+            protocol = evaluation_task(self.folder, variant, self.asked.test_args).protocol(*_PROTOCOL[:2])
         path = evaluation_path(self.folder, variant, protocol, self.setting)
         return next((each for each in evaluations_of(BatchStore(self.folder, variant)) if each.path == path), None)
 
@@ -267,7 +247,7 @@ class Search:
         """Whether the folder already has all the episodes of these stages' agents."""
         for _, plan in stages:
             evaluation = self.evaluation(plan.variant.name)
-            if evaluation is None or not evaluation.is_repeatable or evaluation.episodes < self.episodes:
+            if evaluation is None or not evaluation.is_repeatable or evaluation.episodes < self.grid["episodes"]:
                 return False
             etas, seeds, _ = evaluation.load()
             if not set(plan.request.agents) <= set(zip(etas.tolist(), seeds.tolist(), strict=True)):
@@ -282,25 +262,25 @@ class Search:
     @property
     def figures(self) -> Options:
         """The options that `plot` and `report` share."""
-        given = {key: self._asked[key] for key in ("threshold", "rewards", "unit")}
-        return {"tail": self.tail} | {key: value for key, value in given.items() if value is not None}
+        given = self.asked.model_dump(include={"threshold", "rewards", "unit"}, exclude_defaults=True)
+        return {"tail": self.asked.tail} | given
 
-    def study(self, stages: Sequence[Stage], solves: Sequence[Options], remarks: Sequence[str]) -> str:
+    def study(self, stages: Sequence[Stage], etas: Sequence[float], remarks: Sequence[str] = ()) -> str:
         """The text of a study file that does the same work, with the `remarks` as comments."""
-        hidden = {"hidden": self.neutral.plan.variant.config.hidden} if "hidden" in self.shared else {}
+        metric = self.asked.metric
         sections = [
-            ("", self.shared | {"env": _absolute(self.shared["env"])} | hidden),
+            ("", self.shared | {"env": _absolute(self.shared["env"])}),
             *(("[[variant]]", stage.options | {"algo": _absolute(stage.options["algo"])}) for stage in stages),
-            *(("[[solve]]", table) for table in solves),
+            *(("[[solve]]", table) for table, _ in self.exact(etas)[0]),
             ("[[robustness]]", self.grid),
-            *([("[[robustness]]", self.grid | {"env_args": self.test_args})] if self.test_args else []),
-            ("[plot]", self.figures | {"metric": self.metric}),
-            ("[report]", self.figures | {"baseline": self.neutral.plan.variant.name, "metric": ["mean", self.metric]}),
+            *([("[[robustness]]", self.test_grid)] if self.asked.test_args else []),
+            ("[plot]", self.figures | {"metric": metric}),
+            ("[report]", self.figures | {"baseline": self.neutral.plan.variant.name, "metric": ["mean", metric]}),
         ]
-        lines = [f"# {remark}" for remark in remarks]
+        lines = [f"# {remark}" for remark in (*self.notes, *remarks)]
         for title, table in sections:
             lines += ["", title] if title else []
-            lines += [f"{key} = {_toml(value)}" for key, value in table.items() if value != {}]
+            lines += [f"{key} = {_toml(value)}" for key, value in _plain(table).items() if value != {}]
         return "\n".join(lines) + "\n"
 
 
@@ -309,7 +289,7 @@ class Course:
 
     def __init__(self, search: Search, carry_out: Callable[[list[Stage]], None]) -> None:
         self.search = search
-        self.race = Race(list(search.learners), search.metric, self._run, self._ladder)
+        self.race = Race(list(search.learners), search.asked.metric, self._run, self._ladder)
         self.stages: list[Stage] = []
         """The stages so far. No two have an agent in common."""
         self._carry_out = carry_out
@@ -317,7 +297,7 @@ class Course:
     def take(self) -> Candidate:
         """Run the race, give its winner and η = 0 their fresh seeds, and return the winner."""
         search, race = self.search, self.race
-        best = race.carry_out(rounds(search.seeds))
+        best = race.carry_out(rounds(search.asked.seeds))
         if best != race.neutral:
             self._train(dict.fromkeys([race.neutral, best], search.fresh))
         return best
@@ -348,19 +328,14 @@ class Course:
         evaluation = search.evaluation(search.neutral.plan.variant.name)
         assert evaluation is not None
         etas, evaluated, costs = evaluation.load()
-        costs = costs[(etas == 0) & np.isin(evaluated, seeds), : search.episodes]
+        costs = costs[(etas == 0) & np.isin(evaluated, seeds), : search.grid["episodes"]]
         finite = np.isfinite(costs).all(1)
-        if not finite.any() and len(seeds) == search.seeds:
+        if not finite.any() and len(seeds) == search.asked.seeds:
             raise RunError(
                 "Every risk-neutral agent diverged, so there is no spread of costs to take η from. "
                 "Get `rcai train` to learn this task first."
             )
-        return ladder(costs[finite], search.horizon) if finite.any() else ()
-
-    def study(self, remarks: Sequence[str] = ()) -> str:
-        """The stages so far, as a study file."""
-        solves, _ = self.search.exact(self.race.etas)
-        return self.search.study(self.stages, [table for table, _ in solves], [*self.search.notes, *remarks])
+        return ladder(costs[finite], search.task.horizon) if finite.any() else ()
 
 
 class _Unknown(Exception):
@@ -394,27 +369,19 @@ def known_course(search: Search) -> tuple[Course, list[str]]:
     return course, []
 
 
-def _learners(names: Iterable[str]) -> list[str]:
-    for name in names:
-        if name not in LEARNERS and ":" not in name:
-            raise unknown("algorithm for frontier", name, LEARNERS)
-    return list(dict.fromkeys(names)) or [BASELINE]
-
-
 def _absolute(spec: str) -> str:
     """A study finds a user's file from its own folder, which is not known here."""
     where, colon, name = str(spec).rpartition(":")
     return f"{Path(where).expanduser().resolve()}{colon}{name}" if where.endswith(".py") else spec
 
 
+def _plain(options: Options) -> Options:
+    """The options with Python's own numbers and lists, in place of NumPy's."""
+    return dict(to_jsonable_python(options, fallback=lambda value: np.asarray(value).tolist()))
+
+
 def _toml(value: Any) -> str:
     """JSON's numbers, truth values and strings are also TOML's."""
-    if isinstance(value, Mapping):
+    if isinstance(value, dict):
         return "{ " + ", ".join(f"{_toml(key)} = {_toml(each)}" for key, each in value.items()) + " }"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_toml, value))}]"
-    return _json(value)
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=lambda array: array.tolist())
+    return f"[{', '.join(map(_toml, value))}]" if isinstance(value, list) else json.dumps(value, ensure_ascii=False)

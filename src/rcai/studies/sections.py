@@ -3,8 +3,10 @@
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, reduce
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
@@ -12,7 +14,8 @@ from pydantic import create_model
 
 from rcai.declared import NOT_OPTIONS, Options
 from rcai.errors import InputError
-from rcai.inputs import Checked, check_keys, explained, read_toml
+from rcai.inputs import Checked, check_keys, explained, listed, read_toml
+from rcai.store.folder import NoAgents
 from rcai.training.request import keywords
 
 NAMES = (
@@ -56,6 +59,20 @@ class StudyFile:
         tables = self.tables(function.__name__, keys_of(function))
         return [self.checked(function, table) for table in tables or [{}] * at_least_one]
 
+    def commands(self, function: Callable[..., Any], at_least_one: bool = False) -> list[Options]:
+        """As `sections`, for a command that works on a folder's agents, which also checks the values.
+
+        Such a command checks its keywords before it opens the folder. So it is called on an empty one.
+        """
+        sections = self.sections(function, at_least_one)
+        for section in sections:
+            try:
+                with TemporaryDirectory() as empty, suppress(NoAgents):
+                    function(empty, **section)
+            except InputError as error:
+                raise InputError(f"{self.path}, [{function.__name__}]: {error}") from error
+        return sections
+
     def checked(self, function: Callable[..., Any], table: Options) -> Options:
         """Check a table against the types of the function's parameters, and fill in its defaults."""
         with explained(f"{self.path}, [{function.__name__.removesuffix('_file')}]: "):
@@ -72,11 +89,6 @@ class StudyFile:
                 elif key in ("file", "other", "output"):
                     found[key] = str(self.path.parent / Path(value).expanduser())
         return found
-
-
-def listed(value: Any) -> list[Any]:
-    """Return a key's values, where the file may give a list, a single value or nothing."""
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
 
 
 def keys_of(function: Callable[..., Any]) -> list[str]:

@@ -12,23 +12,25 @@ from rcai.declared import Options
 from rcai.errors import InputError, unknown
 from rcai.evaluation.animate import animate
 from rcai.evaluation.certify import Certificate, certify
-from rcai.evaluation.episodes import check_recording, episodes
+from rcai.evaluation.episodes import episodes
 from rcai.evaluation.held_out import task_of
 from rcai.evaluation.robustness import plan_grids, robustness
-from rcai.evaluation.rollouts import EPISODES, check_episodes
-from rcai.evaluation.saved import check_export, export
+from rcai.evaluation.rollouts import EPISODES
+from rcai.evaluation.saved import export
+from rcai.inputs import listed
 from rcai.limits import COST, check_signal, parse_limits, signals_in
 from rcai.notices import Notice, joined
-from rcai.progress import OnProgress, silent
-from rcai.reporting.plot import check_format, plot
-from rcai.reporting.report import Report, check_report_options, report
+from rcai.progress import OnProgress, in_rewards, silent
+from rcai.reporting.plot import plot
+from rcai.reporting.report import Report, report
 from rcai.stats.formatting import Words
+from rcai.stats.variants import has_eta
 from rcai.store import files, moving
 from rcai.store.folder import Folder, check_name
 from rcai.studies.frontier import carry_out_search, frontier
 from rcai.studies.making import Making, Wanted
 from rcai.studies.search import Search, known_course
-from rcai.studies.sections import NAMES, StudyFile, keys_of, listed
+from rcai.studies.sections import NAMES, StudyFile, keys_of
 from rcai.studies.variants import merge, remove, rename
 from rcai.training.slurm import Slurm, submitting
 from rcai.training.train import Trained
@@ -86,17 +88,18 @@ def _run_sections(
     if not (made or tidying.merged):
         raise InputError(f"{study.path} makes no variant. Add a [[variant]], a [[solve]] of a task, or an [[add]].")
     tidying.check_apart(made)
-    evaluations = study.sections(robustness, at_least_one=True)
-    certifying = study.sections(certify)
-    recordings = study.sections(episodes)[-1:]
-    drawings = study.sections(plot, at_least_one=True)
-    reporting = study.sections(report, at_least_one=True)[-1]
-    exports = study.sections(export)
-    animations = study.sections(animate)
+    evaluations = study.commands(robustness, at_least_one=True)
+    certifying = study.commands(certify)
+    recordings = study.commands(episodes)[-1:]
+    drawings = study.commands(plot, at_least_one=True)
+    reporting = study.commands(report, at_least_one=True)[-1]
+    exports = study.commands(export)
+    animations = study.commands(animate)
 
-    _check_outputs(drawings, reporting, exports, animations)
     _check_certifying(making.wanted, certifying)
-    _check_recordings(making.wanted, recordings, bool(certifying))
+    is_one_trained = len({each.variant.name for each in making.wanted if each.variant.is_trained}) <= 1
+    if recordings and not (is_one_trained or recordings[0]["variant"] or certifying):
+        raise InputError("The study trains several variants, so [episodes] must name one as its variant.")
     known = [*made, *tidying.merged, *(each["new"] for each in tidying.renames), *folder.variants()]
     for section in (*evaluations, *certifying, *recordings, *drawings, reporting, *exports, *animations):
         for name in (*listed(section["variant"]), *listed(section.get("baseline"))):
@@ -111,7 +114,8 @@ def _run_sections(
     notes = tidying.carry_out()
     if tidying:
         making.plan()
-    trained, names, remarks = making.carry_out(cluster, progress)
+    words = Words(reporting["rewards"], reporting["unit"])
+    trained, names, remarks = making.carry_out(cluster, in_rewards(progress, words.rewards), words)
     names = list(dict.fromkeys(names + tidying.merged))
 
     def options(section: Options, usual: list[str] | str | None = names) -> Options:
@@ -158,27 +162,8 @@ def _run_frontier(study: StudyFile, folder: Folder, dry_run: bool, slurm: Slurm 
     return Study(work, [], found.figures, _with_notes(found.report, found.notes))
 
 
-def _check_outputs(
-    drawings: Sequence[Options], reporting: Options, exports: Sequence[Options], animations: Sequence[Options]
-) -> None:
-    for each in drawings:
-        check_format(each["format"])
-    for each in (*drawings, reporting):
-        measured = listed(each["metric"]), each["tail"], each["risk_eta"], each.get("baseline_eta", 0.0)
-        check_report_options(*measured, each["threshold"], each["signal"], Words(each["rewards"], each["unit"]))
-    for each in exports:
-        check_export(each["output"], each["seed"], each["best"])
-    for each in animations:
-        if each["output"] is not None:
-            files.output_path(each["output"], ".gif")
-
-
 def _check_certifying(wanted: Sequence[Wanted], certifying: Sequence[Options]) -> None:
     for each in certifying:
-        Words(each["rewards"], each["unit"])
-        check_episodes(1 if each["episodes"] is None else each["episodes"], each["eval_seed"])
-        if not 0.5 <= each["confidence"] < 1:
-            raise InputError(f"[certify]: confidence must be at least 0.5 and below 1, not {each['confidence']}.")
         limits = parse_limits(listed(each["limit"]))
         if not limits and wanted and not any(variant.config.limit for variant, _, _ in wanted):
             raise InputError('[certify] needs a limit, such as limit = "chance(cost > 500) <= 0.01".')
@@ -187,28 +172,17 @@ def _check_certifying(wanted: Sequence[Wanted], certifying: Sequence[Options]) -
                 task_of(variant, source).check_signals(signals_in(limits))
 
 
-def _check_recordings(wanted: Sequence[Wanted], recordings: Sequence[Options], certifies: bool) -> None:
-    trained = {each.variant.name for each in wanted if each.variant.is_trained}
-    for each in recordings:
-        check_recording(each["worst"], each["episodes"], each["eval_seed"], each["rewards"], each["unit"])
-        if len(trained) > 1 and not (each["variant"] or certifies):
-            raise InputError("The study trains several variants, so [episodes] must name one as its variant.")
-
-
 def _count_settings(wanted: Sequence[Wanted], evaluations: Sequence[Options]) -> Counter[str]:
     """Check each grid, and count the settings at which each variant will be evaluated."""
     tasks = {variant.name: task_of(variant, source) for variant, source, _ in wanted}
     agents = {name: sum(len(each.agents) for each in wanted if each.variant.name == name) for name in tasks}
     counts: Counter[str] = Counter()
     for each in evaluations:
-        Words(each["rewards"], each["unit"])
-        episodes = EPISODES if each["episodes"] is None else each["episodes"]
-        check_episodes(episodes, each["eval_seed"])
         signals = {check_signal(name) for name in listed(each["signal"])}
         if chosen := {name: tasks[name] for name in listed(each["variant"]) or tasks if name in tasks}:
             for task in chosen.values():
                 task.check_signals(sorted(signals - {COST}))
-            grids = plan_grids(chosen, agents, each["lengths"], each["vary"], episodes)
+            grids = plan_grids(chosen, agents, each["lengths"], each["vary"], each["episodes"] or EPISODES)
             counts.update({name: len(grid) for name, grid in grids.items()})
     return counts
 
@@ -216,9 +190,9 @@ def _count_settings(wanted: Sequence[Wanted], evaluations: Sequence[Options]) ->
 def _work(folder: Folder, wanted: Sequence[Wanted], settings: Mapping[str, int]) -> pd.DataFrame:
     rows = []
     for each in wanted:
-        name, request = each.variant.name, each.variant.requested[0]
-        steps = each.variant.config.steps
-        rows.append((name, request["eta"], request["seeds"], steps, each.unfinished(folder), settings[name]))
+        variant, request = each.variant, each.variant.requested[0]
+        counts = request["seeds"], variant.config.steps, each.unfinished(folder), settings[variant.name]
+        rows.append((variant.name, request["eta"] if has_eta(variant) else [], *counts))
     return pd.DataFrame(rows, columns=["variant", "eta", "seeds", "steps", "to_do", "settings"])
 
 

@@ -13,7 +13,8 @@ from rcai.notices import Notice
 from rcai.progress import OnProgress, silent
 from rcai.reporting.text import notebook
 from rcai.simulation.notes import first_non_finite
-from rcai.stats.diagnostics import late_costs, limit_warnings, mixed_code, training_warnings
+from rcai.stats.diagnostics import Diagnosis, late_costs, limit_warnings, mixed_code
+from rcai.stats.formatting import PLAIN, Words
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore, read_table
 from rcai.store.claims import claiming
@@ -88,8 +89,10 @@ def train(
     return points[0] if len(points) == 1 else _of_sweep(points)
 
 
-def carry_out(folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progress: OnProgress) -> list[Trained]:
-    """Register the planned variants, train the agents that they lack, and tell what became of each."""
+def carry_out(
+    folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progress: OnProgress, words: Words = PLAIN
+) -> list[Trained]:
+    """Register the planned variants, train the agents that they lack, and tell in these `words` what became of each."""
     if slurm is not None:
         slurm.check(folder)
     folder.create()
@@ -107,7 +110,7 @@ def carry_out(folder: Folder, plans: Sequence[Plan], slurm: Slurm | None, progre
             wait_for(folder, [(store, agents) for store, agents, _ in work], progress)
         else:
             jobs = submit(folder, work, slurm)
-        return [_outcome(*each) for each in zip(stores, lacking, plans, jobs, strict=True)]
+        return [_outcome(*each, words) for each in zip(stores, lacking, plans, jobs, strict=True)]
 
 
 def _register(folder: Folder, plans: Sequence[Plan]) -> list[BatchStore]:
@@ -146,7 +149,7 @@ def _of_sweep(points: list[Trained]) -> Trained:
     )
 
 
-def _outcome(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: list[str]) -> Trained:
+def _outcome(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: list[str], words: Words) -> Trained:
     """Tell what became of a variant's agents. Those in `was_open` had not ended before this call."""
     variant = store.variant
     warnings = [*plan.notes, *variant.notices]
@@ -158,7 +161,7 @@ def _outcome(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: lis
     log = read_table(store.folder, "training", [variant]).merge(wanted)
     late = late_costs(log)[["eta", "seed", "cost", "episodes"]]
     agents = agents.merge(wanted).merge(late, how="left").sort_values(["eta", "seed"], ignore_index=True)
-    warnings += [*training_warnings(variant, log), *limit_warnings(variant, agents)]
+    warnings += [*Diagnosis(variant, log, words).warnings(), *limit_warnings(variant, agents)]
     if mixed := mixed_code(variant, store.all()):
         warnings.append(mixed)
 

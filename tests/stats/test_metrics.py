@@ -13,7 +13,7 @@ from scipy import optimize, special, stats
 from rcai.errors import InputError
 from rcai.stats import statistics
 from rcai.stats.comparisons import Pair, judge
-from rcai.stats.metrics import Measures, per_seed
+from rcai.stats.metrics import METRICS, Measures, per_seed
 from rcai.stats.summary import Cell
 from rcai.store.episodes import Evaluation, EvaluationProtocol
 
@@ -44,6 +44,17 @@ def test_var_and_evar_meet_their_definitions(costs, tail):
     least = min(optimize.minimize_scalar(bound, bounds=(-10, 14)).fun, costs.max())
     assert statistics.evar(costs, tail) == pytest.approx(least, abs=1e-4)
     assert statistics.evar(costs, tail) >= statistics.cvar(costs, tail) - 1e-6
+
+
+@given(st.lists(st.tuples(st.integers(-50, 50), st.integers(1, 6)), min_size=2, max_size=30), TAILS)
+def test_a_weight_counts_as_so_many_repeats_of_its_episode(episodes, tail):
+    costs, repeats = np.array(episodes).T
+    measures = Measures(METRICS, tail, risk_eta=0.3, threshold=2.0)
+    days = np.arange(len(costs))
+    weighted = per_seed(1.0 * costs[None], days[None], measures, repeats[None] / repeats.mean())
+    repeated = per_seed(1.0 * costs.repeat(repeats)[None], days.repeat(repeats)[None], measures)
+    for name in (*METRICS, *(f"{name}_effects" for name in ("mean", "cvar", "entropic", "chance"))):
+        np.testing.assert_allclose(weighted[name], repeated[name], atol=1e-6, err_msg=name)
 
 
 def test_evar_of_a_normal_cost_whatever_its_scale():

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -49,7 +51,7 @@ def test_effective_episodes():
 def test_a_sampled_cvar_is_too_low_and_the_corrected_one_is_not(draw, truth):
     costs = draw(np.random.default_rng(1), (20_000, 100))
     assert cvar(costs, 0.05).mean() < truth - 0.05
-    assert truth - 0.02 < corrected(lambda part: cvar(part, 0.05), costs).mean() < truth + 0.25
+    assert truth - 0.02 < corrected(partial(cvar, tail=0.05), costs).mean() < truth + 0.25
 
 
 def test_the_error_is_the_standard_one_and_rare_episodes_are_counted():

@@ -12,6 +12,7 @@ from rcai.limits import COST, check_signal, passes
 from rcai.risk import entropic_risk
 from rcai.stats import statistics
 from rcai.stats.formatting import PLAIN, Words, number
+from rcai.stats.statistics import Weights
 
 METRIC_NAMES = {
     "mean": "mean",
@@ -101,7 +102,7 @@ class Measures:
         return f"mean {self.noun}" if metric == "mean" else f"{METRIC_NAMES[metric]} of {self.noun}"
 
 
-def per_seed(costs: np.ndarray, scenarios: np.ndarray | None, measures: Measures) -> PerSeed:
+def per_seed(costs: np.ndarray, scenarios: np.ndarray | None, measures: Measures, weights: Weights = None) -> PerSeed:
     """The estimates of costs [seeds, episodes]. A seed with any non-finite episode counts as diverged, and gets NaN.
 
     Beside NAME there is NAME_corrected, for its bias; NAME_error, its standard error; and NAME_carriers, the episodes
@@ -109,35 +110,43 @@ def per_seed(costs: np.ndarray, scenarios: np.ndarray | None, measures: Measures
     """
     finite = np.isfinite(costs).all(1)
     costs = np.where(finite[:, None], costs, 0.0)
+    weights = None if weights is None else np.where(finite[:, None], weights, 1.0)
     independent = costs.shape[1]
     if scenarios is not None:
         scenarios = np.nan_to_num(scenarios).astype(np.int64)
         independent = min(independent, len(np.unique(scenarios[finite])) or 1)
-        # Shuffle whole scenarios, so that the two halves which show an estimate's bias have none in common.
-        order = np.argsort(scenarios * 2654435761 % 2**32, axis=1, kind="stable")
-        costs = np.take_along_axis(costs, order, 1)
-        scenarios = np.take_along_axis(scenarios, order, 1)
+        order = shuffled_whole(scenarios)
+        costs, scenarios = (np.take_along_axis(each, order, 1) for each in (costs, scenarios))
+        weights = None if weights is None else np.take_along_axis(weights, order, 1)
 
     estimates = {"lowest": costs.min(1), "highest": costs.max(1)}
     if measures.risk_eta is not None:
-        estimates["effective_episodes"] = statistics.effective_episodes(costs, measures.risk_eta)
+        estimates["effective_episodes"] = statistics.effective_episodes(costs, measures.risk_eta, weights)
     for name in measures.names:
-        measured, terms = _measured(name, costs, measures, independent)
+        measured, terms = linearised(name, costs, weights, measures, independent)
         estimates |= measured
-        estimates[f"{name}_error"], estimates[f"{name}_carriers"] = statistics.episode_error(terms)
+        estimates[f"{name}_error"], estimates[f"{name}_carriers"] = statistics.episode_error(terms, weights)
         if scenarios is not None:
-            estimates[f"{name}_effects"] = _effects(terms, scenarios % SCENARIO_GROUPS)
+            rows = zip(scenarios % SCENARIO_GROUPS, statistics.episode_effects(terms, weights), strict=True)
+            estimates[f"{name}_effects"] = np.stack([np.bincount(*row, SCENARIO_GROUPS) for row in rows])
     for values in estimates.values():
         values[~finite] = np.nan
     return estimates
 
 
-def _measured(name: str, costs: np.ndarray, measures: Measures, independent: int) -> tuple[PerSeed, np.ndarray]:
+def shuffled_whole(scenarios: np.ndarray) -> np.ndarray:
+    """An order of the episodes that shuffles whole scenarios. The halves that show a bias then have none in common."""
+    return np.argsort(scenarios * 2654435761 % 2**32, kind="stable")
+
+
+def linearised(
+    name: str, costs: np.ndarray, weights: Weights, measures: Measures, independent: int
+) -> tuple[PerSeed, np.ndarray]:
     """A metric's estimates, and terms [seeds, episodes]. To first order, the metric is a constant plus their mean."""
     tail = measures.tail
     if name in ("mean", "chance"):
         terms = costs if name == "mean" else passes(costs, measures.threshold or 0.0).astype(float)
-        return {name: terms.mean(1)}, terms
+        return {name: statistics.mean(terms, weights)}, terms
 
     risk_eta = measures.risk_eta or 0.0
     risk = {
@@ -146,21 +155,16 @@ def _measured(name: str, costs: np.ndarray, measures: Measures, independent: int
         "evar": partial(statistics.evar, tail=tail),
         "entropic": partial(entropic_risk, eta=risk_eta),
     }[name]
-    value = risk(costs)
+    value = risk(costs, weights=weights)
     # An EVaR rests on the few worst episodes, however many there are, so its bias shrinks slowly.
-    estimates = {name: value, f"{name}_corrected": statistics.corrected(risk, costs, 0.2 if name == "evar" else 0.5)}
+    rate = 0.2 if name == "evar" else 0.5
+    estimates = {name: value, f"{name}_corrected": statistics.corrected(risk, costs, rate, weights)}
     if name == "cvar":
-        return estimates, statistics.cvar_terms(costs, tail)
+        return estimates, statistics.cvar_terms(costs, tail, weights)
     if name == "var":
-        slope, estimates["var_jump"] = statistics.around_the_edge(costs, tail, independent)
+        slope, estimates["var_jump"] = statistics.around_the_edge(costs, tail, independent, weights)
         return estimates, (costs > value[:, None]) * slope[:, None]
 
     # EVaR is an entropic risk at its best η, and to first order a change in that η does nothing.
-    eta = statistics.evar_eta(costs, tail) if name == "evar" else risk_eta
-    return estimates, (costs.shape[1] * statistics.tilted(costs, eta) - 1) / eta if np.any(eta) else costs
-
-
-def _effects(terms: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """How far each group of scenarios moves each seed's metric, as [seeds, groups]."""
-    deviations = (terms - terms.mean(1, keepdims=True)) / terms.shape[1]
-    return np.stack([np.bincount(group, each, SCENARIO_GROUPS) for group, each in zip(groups, deviations, strict=True)])
+    eta = statistics.evar_eta(costs, tail, weights) if name == "evar" else risk_eta
+    return estimates, (statistics.tilted(costs, eta, weights) - 1) / eta if np.any(eta) else costs

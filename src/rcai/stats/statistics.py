@@ -20,6 +20,10 @@ _MAD_TO_DEVIATION = 1.4826
 _MAD_EFFICIENCY = 0.4
 _LOG_ETA_RANGE = 20.0
 _BISECTIONS = 20
+_ROUNDING = 1e-10
+
+Weights = np.ndarray | None
+"""How much each episode counts. They are above 0, and only their ratios matter. None stands for equal weights."""
 
 
 def mean_interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -27,9 +31,9 @@ def mean_interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     present = np.isfinite(values)
     count = present.sum(0)
     with np.errstate(invalid="ignore", divide="ignore"):
-        mean = np.where(present, values, 0).sum(0) / count
-        variance = np.where(present, (values - mean) ** 2, 0).sum(0) / (count - 1)
-        return mean, special.stdtrit(count - 1, 1 - ALPHA / 2) * np.sqrt(variance / count)
+        centre = np.where(present, values, 0).sum(0) / count
+        variance = np.where(present, (values - centre) ** 2, 0).sum(0) / (count - 1)
+        return centre, special.stdtrit(count - 1, 1 - ALPHA / 2) * np.sqrt(variance / count)
 
 
 def interquartile_mean(values: np.ndarray) -> tuple[float, float]:
@@ -44,100 +48,131 @@ def interquartile_mean(values: np.ndarray) -> tuple[float, float]:
     return float(middle.mean()), float(special.stdtrit(len(middle) - 1, 1 - ALPHA / 2) * error)
 
 
-def cvar(costs: np.ndarray, tail: float) -> np.ndarray:
+def mean(values: np.ndarray, weights: Weights = None) -> np.ndarray:
+    """The mean along the last axis."""
+    return np.average(values, -1, None if weights is None else np.broadcast_to(weights, values.shape))
+
+
+def _worst_first(costs: np.ndarray, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
+    """The costs in falling order, and for each the share of episodes that come before it."""
+    if weights is None:
+        return np.sort(costs, -1)[..., ::-1], np.arange(costs.shape[-1]) / costs.shape[-1]
+    order = np.argsort(-costs, -1)
+    weights = np.take_along_axis(np.broadcast_to(weights, costs.shape), order, -1)
+    totals = weights.cumsum(-1)
+    return np.take_along_axis(costs, order, -1), (totals - weights) / totals[..., -1:]
+
+
+def cvar(costs: np.ndarray, tail: float, weights: Weights = None) -> np.ndarray:
     """The mean of the worst share `tail` along the last axis; the episode at the edge counts in part."""
-    size = tail * costs.shape[-1]
-    weights = np.clip(size - np.arange(math.ceil(size)), 0, 1)
-    return np.sort(costs, axis=-1)[..., ::-1][..., : len(weights)] @ weights / size
+    ordered, before = _worst_first(costs, weights)
+    return (ordered * np.diff(np.minimum(before, tail), append=tail)).sum(-1) / tail
 
 
-def cvar_terms(costs: np.ndarray, tail: float) -> np.ndarray:
+def cvar_terms(costs: np.ndarray, tail: float, weights: Weights = None) -> np.ndarray:
     """(X − VaR)₊/α for each episode. The CVaR is the VaR plus their mean (Rockafellar and Uryasev)."""
-    return np.maximum(costs - value_at_risk(costs, tail)[..., None], 0) / tail
+    return np.maximum(costs - value_at_risk(costs, tail, weights)[..., None], 0) / tail
 
 
-def value_at_risk(costs: np.ndarray, tail: float) -> np.ndarray:
+def value_at_risk(costs: np.ndarray, tail: float, weights: Weights = None) -> np.ndarray:
     """The least cost that at most the share `tail` of episodes pass, along the last axis."""
-    count = costs.shape[-1]
-    rank = max(0, count - 1 - math.floor(round(tail * count, 9)))
-    return np.partition(costs, rank, axis=-1)[..., rank].copy()
+    ordered, before = _worst_first(costs, weights)
+    return np.where(before <= tail + _ROUNDING, ordered, np.inf).min(-1)
 
 
-def around_the_edge(costs: np.ndarray, tail: float, independent: int) -> tuple[np.ndarray, np.ndarray]:
+def around_the_edge(
+    costs: np.ndarray, tail: float, independent: int, weights: Weights = None
+) -> tuple[np.ndarray, np.ndarray]:
     """How the costs rise within two standard errors of the tail's edge: their slope against the share, and any jump.
 
     Where one step makes up most of the rise, the true VaR may lie on its other side, and more seeds do not show that.
     """
-    count = costs.shape[-1]
-    reach = max(2 * math.sqrt(tail * (1 - tail) / independent), 1 / count)
-    first = max(0, math.floor((1 - tail - reach) * count) - 1)
-    near = np.sort(costs, axis=-1)[..., first : math.ceil((1 - tail + reach) * count)]
+    reach = max(2 * math.sqrt(tail * (1 - tail) / independent), 1 / costs.shape[-1])
+    first, last = max(tail - reach, 0), min(tail + reach, 1)
+    low, high = (value_at_risk(costs, share, weights)[..., None] for share in (last, first))
+    near = np.sort(np.clip(costs, low, high), -1)
     rise = np.ptp(near, axis=-1)
     step = np.diff(near, axis=-1).max(-1, initial=0)
-    return rise * count / max(near.shape[-1] - 1, 1), np.where(step > rise / 2, step, 0.0)
+    return rise / (last - first), np.where(step > rise / 2, step, 0.0)
 
 
-def evar(costs: np.ndarray, tail: float) -> np.ndarray:
+def evar(costs: np.ndarray, tail: float, weights: Weights = None) -> np.ndarray:
     """The entropic value at risk along the last axis: the least ρ_η − log(tail)/η over η > 0."""
-    eta = evar_eta(costs, tail)
-    worst = costs.max(-1, keepdims=True)
-    log_mean = np.log1p(np.expm1(eta * (costs - worst)).mean(-1, keepdims=True))
-    return (worst + np.minimum((log_mean - math.log(tail)) / eta, 0))[..., 0]
+    eta = evar_eta(costs, tail, weights)[..., 0]
+    worst = costs.max(-1)
+    log_mean = np.log1p(mean(np.expm1(eta[..., None] * (costs - worst[..., None])), weights))
+    return worst + np.minimum((log_mean - math.log(tail)) / eta, 0)
 
 
-def evar_eta(costs: np.ndarray, tail: float) -> np.ndarray:
-    """The η [..., 1] of that least value. There the tilted weights are −log(tail) from equal ones, in KL divergence."""
+def evar_eta(costs: np.ndarray, tail: float, weights: Weights = None) -> np.ndarray:
+    """The η [..., 1] of that least value. There the tilt moves the weights by −log(tail), in KL divergence."""
     span = np.ptp(costs, axis=-1, keepdims=True)
     span = np.where(span > 0, span, 1.0)
     below = (costs - costs.max(-1, keepdims=True)) / span
     log_eta, stride = np.zeros_like(span), _LOG_ETA_RANGE
     for _ in range(_BISECTIONS):
         exponents = np.exp(log_eta) * below
-        weights = np.exp(np.maximum(exponents, -700))
-        mean = weights.mean(-1, keepdims=True)
-        divergence = (weights * exponents).mean(-1, keepdims=True) / mean - np.log(mean)
+        tilts = np.exp(np.maximum(exponents, -700))
+        total = mean(tilts, weights)
+        divergence = mean(tilts * exponents, weights) / total - np.log(total)
         stride /= 2
-        log_eta += np.where(divergence < -math.log(tail), stride, -stride)
+        log_eta += np.where(divergence < -math.log(tail), stride, -stride)[..., None]
     return np.exp(log_eta) / span
 
 
-def tilted(costs: np.ndarray, eta: float | np.ndarray) -> np.ndarray:
-    """The weight of each episode in ρ_η, which is in proportion to exp(η · cost)."""
-    return special.softmax(eta * (costs - costs.max(-1, keepdims=True)), axis=-1)
+def tilted(costs: np.ndarray, eta: float | np.ndarray, weights: Weights = None) -> np.ndarray:
+    """exp(η · cost) over its mean. It says how much more an episode counts in ρ_η than in the mean cost."""
+    exponents = eta * (costs - costs.max(-1, keepdims=True))
+    tilts = np.exp(exponents - exponents.max(-1, keepdims=True))
+    return tilts / mean(tilts, weights)[..., None]
 
 
-def effective_episodes(costs: np.ndarray, eta: float) -> np.ndarray:
-    """How many episodes carry an estimate of ρ_η: (Σw)²/Σw² for w = exp(η · cost)."""
-    return 1 / (tilted(costs, eta) ** 2).sum(-1)
+def effective_episodes(costs: np.ndarray, eta: float, weights: Weights = None) -> np.ndarray:
+    """How many episodes carry an estimate of ρ_η: (Σw)²/Σw², where w is exp(η · cost) times the episode's weight."""
+    counts = tilted(costs, eta, weights) * (1 if weights is None else weights)
+    return counts.sum(-1) ** 2 / (counts**2).sum(-1)
 
 
-def corrected(risk: Callable[[np.ndarray], np.ndarray], costs: np.ndarray, rate: float = 0.5) -> np.ndarray:
-    """`risk` of costs [..., episodes], moved by the most that its small-sample bias is likely to be.
+def corrected(
+    risk: Callable[..., np.ndarray], costs: np.ndarray, rate: float = 0.5, weights: Weights = None
+) -> np.ndarray:
+    """`risk(costs, weights=weights)` of costs [..., episodes], moved by the most that its bias is likely to be.
 
     A sampled CVaR or ρ_η is too mild. Its bias shrinks as 1/n, or as 1/√n where the tail ends just at
     a jump in cost. The gap between all episodes and their two halves is then (√2 − 1) times the bias.
     For another `rate`, the bias shrinks as n to the power of −`rate`.
     """
-    whole = risk(costs)
+
+    def of(part: slice) -> np.ndarray:
+        return risk(costs[..., part], weights=None if weights is None else weights[..., part])
+
+    whole = of(slice(None))
     if costs.shape[-1] < 2:
         return whole
-    first, second = np.array_split(costs, 2, axis=-1)
-    halves = (risk(first) + risk(second)) / 2
+    middle = (costs.shape[-1] + 1) // 2
+    halves = (of(slice(middle)) + of(slice(middle, None))) / 2
     return whole + (whole - halves) / (2**rate - 1)
 
 
-def episode_error(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The standard error of the mean of terms [..., episodes], and how many episodes carry it.
+def episode_effects(terms: np.ndarray, weights: Weights = None) -> np.ndarray:
+    """How far each episode moves the mean of terms [..., episodes]. The effects sum to 0."""
+    terms = terms - terms[..., :1]  # equal terms then have no effect at all, however their mean is rounded
+    shares = 1 / terms.shape[-1] if weights is None else weights / weights.sum(-1, keepdims=True)
+    return shares * (terms - mean(terms, weights)[..., None])
 
-    That number is (Σd²)²/Σd⁴ for deviations d: a third of the episodes if they are normal, and about
-    k if k rare ones stand out.
-    """
+
+def episode_error(terms: np.ndarray, weights: Weights = None) -> tuple[np.ndarray, np.ndarray]:
+    """The standard error of the mean of terms [..., episodes], and how many episodes carry it."""
     count = terms.shape[-1]
-    squares = (terms - terms.mean(-1, keepdims=True)) ** 2
-    total = squares.sum(-1)
-    varies = np.ptp(terms, axis=-1) > 0
-    shares = np.divide(squares, total[..., None], out=np.full(terms.shape, 1 / count), where=varies[..., None])
-    return np.sqrt(total * varies / (count * max(count - 1, 1))), 1 / (shares**2).sum(-1)
+    effects = episode_effects(terms, weights)
+    return np.sqrt((effects**2).sum(-1) * count / max(count - 1, 1)), carriers_of(effects)
+
+
+def carriers_of(effects: np.ndarray) -> np.ndarray:
+    """(Σe²)²/Σe⁴ along the last axis: a third of the effects if they are normal, and about k if k stand out."""
+    total = (effects**2).sum(-1, keepdims=True)
+    shares = np.divide(effects**2, total, out=np.full(effects.shape, 1 / effects.shape[-1]), where=total > 0)
+    return 1 / (shares**2).sum(-1)
 
 
 def rare_below(averaged: float) -> float:
@@ -161,12 +196,9 @@ def scenario_margin(effects: np.ndarray, scenarios: int, level: float = ALPHA) -
     """
     if scenarios < 2:
         return math.nan
-    squares = effects**2
-    if not squares.any():
-        return 0.0
-    error = math.sqrt(squares.sum() * scenarios / (scenarios - 1))
-    carriers = 1 / ((squares / squares.sum()) ** 2).sum()
-    return max(count_margin(error, carriers, level), -error * float(special.stdtrit(scenarios - 1, level / 2)))
+    error = math.sqrt((effects**2).sum() * scenarios / (scenarios - 1))
+    students = -error * float(special.stdtrit(scenarios - 1, level / 2))
+    return max(count_margin(error, float(carriers_of(effects)), level), students)
 
 
 def chance_bound(events: float, trials: float, level: float) -> float:

@@ -11,7 +11,7 @@ from support import ROOT
 
 from rcai.reporting.checks import beaten
 from rcai.risk import entropic_risk
-from rcai.stats.suboptimal import Objective, defeats, losing
+from rcai.stats.suboptimal import Objective, Played, defeats, losing
 from rcai.stats.summary import cells_of
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder
@@ -81,7 +81,8 @@ def test_the_verdict_is_the_same_in_any_units(eta, scale, shift, gap):
     objective = Objective(eta / scale)
     assert objective.of(own) == pytest.approx(entropic_risk(own, eta / scale), abs=1e-6 * scale)
     if abs(eta) < 1 or gap < 1:
-        assert losing(own[None], rival[None], [(0, 0)], objective, 0.001).item() == (gap > 1)
+        sides = (Played(costs[None], np.ones((1, len(costs)))) for costs in (own, rival))
+        assert losing(*sides, [(0, 0)], objective, 0.001).item() == (gap > 1)
 
 
 def test_a_rival_s_heavy_tail_seldom_gives_a_false_alarm():

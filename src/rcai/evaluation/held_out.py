@@ -21,15 +21,13 @@ from rcai.notices import Notice
 from rcai.simulation.task import Task
 from rcai.simulation.task_settings import TaskSettings
 from rcai.store import files
-from rcai.store.episodes import EvaluationProtocol
+from rcai.store.episodes import HASH_SHOWN, EvaluationProtocol
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, load_source, save_source, source_hash
 from rcai.tasks import load_task, loading, locate
 from rcai.usercode.privacy import refuse_secrets
 from rcai.usercode.telling import edited, notices_on, some_of
 from rcai.usercode.workspace import original_folder
-
-_HASH_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class EvaluationTask:
 
     def protocol(self, eval_seed: int, deterministic: bool) -> EvaluationProtocol:
         """How episodes of this task are played and recorded."""
-        return EvaluationProtocol(eval_seed, deterministic, self.env_args, self.env_hash[:_HASH_SHOWN])
+        return EvaluationProtocol(eval_seed, deterministic, self.env_args, self.env_hash[:HASH_SHOWN])
 
     @property
     def doubts(self) -> list[Notice]:

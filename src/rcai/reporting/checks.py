@@ -30,7 +30,7 @@ from rcai.store.folder import Folder, Variant, identity_of
 
 if TYPE_CHECKING:  # `plot` and `robustness` import this file, and these load scipy.stats, which is slow
     from rcai.stats.analysis import Analysis
-    from rcai.stats.comparisons import Unmatched
+    from rcai.stats.matching import Unmatched
 
 Check = Callable[["Analysis"], Iterable[Notice]]
 _CHECKS: list[Check] = []

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import pandas as pd
 
 from rcai.notices import Notice
-from rcai.stats.comparisons import Pair, Unmatched, judge, match
+from rcai.stats.comparisons import Pair, judge
 from rcai.stats.diagnostics import Diagnosis
+from rcai.stats.matching import Unmatched, match
 from rcai.stats.metrics import Measures
 from rcai.stats.summary import Cell, cells_of, summarise
 from rcai.store.batches import read_table
+from rcai.store.certificates import attempts
 from rcai.store.episodes import Evaluation
 from rcai.store.folder import Folder, Variant
 
@@ -22,7 +24,8 @@ class Analysis:
     Attributes:
         variants: The variants by name, with the baseline among them.
         cells: The seeds of each variant, setting and η.
-        pairs: Each cell that has a baseline, with that baseline.
+        certified: A cell of its own for each certified agent, where its variant has other seeds too.
+        pairs: The cells of both kinds, each with its baseline. A cell may be in several pairs.
         unmatched: The cells that have none, with the reason.
         summary: A row for each cell, as in summary.parquet.
         comparisons: A row for each pair and metric, in that order, as in comparisons.parquet.
@@ -36,6 +39,7 @@ class Analysis:
     measures: Measures
     baseline_eta: float
     cells: list[Cell]
+    certified: list[Cell]
     pairs: list[Pair]
     unmatched: list[Unmatched]
     summary: pd.DataFrame
@@ -43,6 +47,23 @@ class Analysis:
     agents: pd.DataFrame
     training_warnings: list[Notice]
     unlearned: dict[tuple[str, float], str]
+
+    def rows_of(self, pair: int) -> pd.DataFrame:
+        """The comparisons of the pair with this index."""
+        metrics = len(self.measures.asked)
+        return self.comparisons.iloc[pair * metrics : (pair + 1) * metrics]
+
+    def pair_of(self, cell: Cell) -> int | None:
+        """The index of the pair that says most about a cell.
+
+        A baseline that other variants share comes before the cell's own η = 0, and a test before none.
+        """
+
+        def order(pair: int) -> tuple[bool, bool]:
+            is_own = self.pairs[pair].baseline.variant.name == cell.variant.name
+            return is_own, bool(self.rows_of(pair).low.isna().all())
+
+        return min((i for i, pair in enumerate(self.pairs) if pair.candidate is cell), key=order, default=None)
 
 
 def analyse(
@@ -53,9 +74,11 @@ def analyse(
     baseline: Variant | None,
     baseline_eta: float,
 ) -> Analysis:
-    """Summarise the evaluations, and compare each with `baseline_eta` of `baseline`, or else of its own variant."""
+    """Summarise the evaluations, and compare each with `baseline_eta` of `baseline`, or else with the usual ones."""
     cells = cells_of(evaluations, measures)
-    pairs, unmatched = match(cells, baseline, baseline_eta)
+    holding = {attempt.fingerprint for attempt in attempts(folder) if attempt.holds}
+    certified = [agent for cell in cells if not cell.is_one_policy for agent in _agents_among(cell, holding)]
+    pairs, unmatched = match(cells, certified, baseline, baseline_eta)
     summary = summarise(cells).assign(cvar_tail=measures.tail, signal=measures.signal)
     if measures.threshold is not None:
         summary["threshold"] = measures.threshold
@@ -77,6 +100,7 @@ def analyse(
         measures=measures,
         baseline_eta=baseline_eta,
         cells=cells,
+        certified=certified,
         pairs=pairs,
         unmatched=unmatched,
         summary=summary,
@@ -85,3 +109,9 @@ def analyse(
         training_warnings=training_warnings,
         unlearned=unlearned,
     )
+
+
+def _agents_among(cell: Cell, fingerprints: set[str]) -> list[Cell]:
+    """A cell for each of the agents that have one of these fingerprints."""
+    known = cell.evaluation.ended.fingerprints if cell.evaluation.ended else {}
+    return [cell.of_agent(seed) for seed in cell.seeds.tolist() if known.get((cell.eta, seed)) in fingerprints]

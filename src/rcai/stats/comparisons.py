@@ -1,74 +1,74 @@
-"""Which rows may be compared, and the verdict on each."""
+"""The verdict on each pair of a row and its baseline."""
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from rcai.stats import significance
+from rcai.limits import SCENARIO
+from rcai.stats import fixed_policies, significance
+from rcai.stats.fixed_policies import Paired, Sample
 from rcai.stats.significance import Significance
-from rcai.stats.statistics import ALPHA, RARE_MARGIN, scenario_margin
-from rcai.stats.summary import Cell, with_setting
-from rcai.stats.variants import task_of
+from rcai.stats.statistics import ALPHA, RARE_MARGIN, Luck
+from rcai.stats.summary import FEW_SCENARIOS, Cell, with_setting
 from rcai.store.episodes import EvaluationProtocol
-from rcai.store.folder import Variant
 
 COLUMNS = (
-    *("variant", "env", *EvaluationProtocol._fields, "setting", "eta", "metric", "baseline", "baseline_eta"),
-    *("verdict", "difference", "low", "high", "seeds_needed", "confidence"),
-    *("test", "p_value", "seeds", "baseline_seeds", "episodes", "scenarios", "unseen_share"),
+    *("variant", "env", *EvaluationProtocol._fields, "setting", "eta", "seed", "metric", "baseline", "baseline_eta"),
+    *("unit", "difference", "ahead", "behind", "tied", "verdict", "low", "high", "seeds_needed", "confidence"),
+    *("test", "p_value", "seeds", "baseline_seeds", "diverged", "baseline_diverged", "episodes", "scenarios"),
+    *("unpaired", "trained_on", "unseen_share"),
 )
+UNSEEDED = "unseeded episodes"
 
 
 class Pair(NamedTuple):
-    """A row, and the baseline that it is compared with."""
+    """A row and its baseline, to be compared over training seeds."""
 
     candidate: Cell
     baseline: Cell
 
+    @property
+    def unit(self) -> str:
+        """What the verdict takes to be independent: "seed", "scenario" or "episode"."""
+        return "seed"
 
-class Unmatched(NamedTuple):
-    """A row without a baseline."""
+    @property
+    def names_scenarios(self) -> bool:
+        """Whether both can be paired by their scenarios' names."""
+        return any(cell.scenarios for cell in self) and all(cell.scenarios or not cell.alive.any() for cell in self)
 
-    cell: Cell
-    baseline: Variant
-    reason: str
-    """"task", "eta", "conditions" or "episodes": the first thing in which the baseline's rows differ."""
-    baseline_episodes: int = 0
+    @property
+    def has_same_scenarios(self) -> bool:
+        """Whether both replayed just the same scenarios."""
+        return self.candidate.scenarios > 0 and self.candidate.scenario_key == self.baseline.scenario_key
+
+    @property
+    def unpaired_episodes(self) -> str | None:
+        """Why the episodes are not known to be independent, if they are not."""
+        if any(cell.ignores_seed for cell in self):
+            return UNSEEDED
+        return None if all(cell.independent_seeds for cell in self) else "shared episodes"
 
 
-def match(cells: Sequence[Cell], baseline: Variant | None, eta: float) -> tuple[list[Pair], list[Unmatched]]:
-    """Each cell with the one at `eta` of `baseline`, or else of its own variant.
+class FixedPair(Pair):
+    """A row and its baseline, to be compared as fixed policies. Several agents stand for their average."""
 
-    An exact policy is never judged, and a controller only against a named baseline.
-    """
-    references = {(c.variant.name, c.conditions): c for c in cells if c.eta == eta}
-    evaluated = {name for name, _ in references}
-    pairs, unmatched = [], []
-    for cell in cells:
-        if cell.variant.is_exact or not (baseline or cell.variant.is_trained):
-            continue
-        variant = baseline or cell.variant
-        other = references.get((variant.name, cell.conditions))
-        if task_of(variant) != task_of(cell.variant):
-            unmatched.append(Unmatched(cell, variant, "task"))
-        elif other is None:
-            unmatched.append(Unmatched(cell, variant, "conditions" if variant.name in evaluated else "eta"))
-        elif other.evaluation.episodes != cell.evaluation.episodes:
-            unmatched.append(Unmatched(cell, variant, "episodes", other.evaluation.episodes))
-        elif other is not cell:
-            pairs.append(Pair(cell, other))
-    return pairs, unmatched
+    @property
+    def unit(self) -> str:
+        return "scenario" if self.names_scenarios else "episode"
 
 
 def judge(pairs: Sequence[Pair], metrics: Sequence[str]) -> pd.DataFrame:
     """A row for each pair and metric. The chance that any of their verdicts is false is at most ALPHA."""
-    tests = [_test(pair, metric) for pair in pairs for metric in metrics]
-    levels = significance.holm(np.array([test.p_value for test in tests]), ALPHA)
-    rows = [_row(test, level) for test, level in zip(tests, levels, strict=True)]
-    return pd.DataFrame(rows, columns=None if rows else COLUMNS)
+    tests = [test for pair in pairs for test in _tests(pair, metrics)]
+    p_values = [1.0 if test.withheld else test.outcome.p_value for test in tests]
+    levels = significance.holm(np.array(p_values), ALPHA)
+    rows = pd.DataFrame([_row(test, level) for test, level in zip(tests, levels, strict=True)])
+    return rows.reindex(columns=list(dict.fromkeys([*COLUMNS, *rows])))
 
 
 class _Test(NamedTuple):
@@ -77,92 +77,156 @@ class _Test(NamedTuple):
     pair: Pair
     metric: str
     outcome: Significance
-    seeds: tuple[int, int]
     withheld: str | None
-    luck: Callable[[float], float]
-    """From a level to the margin that the scenarios alone give the difference."""
-
-    @property
-    def p_value(self) -> float:
-        return 1.0 if self.withheld else self.outcome.p_value
+    facts: dict[str, int]
+    """The columns that say what was counted."""
+    luck: Callable[[float], float] = lambda level: 0.0
+    """In a test over seeds, from a level to the margin that the scenarios alone give the difference."""
 
 
-def _test(pair: Pair, metric: str) -> _Test:
-    plain = _samples(pair, [cell.metrics[metric] for cell in pair])
-    outcome = significance.compare(*plain)
+def _tests(pair: Pair, metrics: Sequence[str]) -> list[_Test]:
+    candidate, baseline = _on_same_seeds(pair)
+    facts = {"scenarios": min(cell.scenarios for cell in pair), "unpaired": 0}
+    if pair.unit == "seed":
+        x, y = _by_seed(pair, lambda cell: cell.metrics["mean"])
+        facts |= {"seeds": len(x), "baseline_seeds": len(y)}
+        if pair.names_scenarios:
+            facts |= Paired(_samples(candidate, pair), _samples(baseline, pair), by_name=True).tally()
+        else:
+            facts |= fixed_policies.tally(x.fillna(np.inf), y.fillna(np.inf))
+        return [_over_seeds(pair, metric, facts) for metric in metrics]
+
+    paired = Paired(_samples(candidate, pair), _samples(baseline, pair), by_name=pair.names_scenarios)
+    facts |= {"seeds": len(candidate.seeds), "baseline_seeds": len(baseline.seeds)} | paired.tally()
+    if pair.names_scenarios:
+        facts |= {"scenarios": paired.count, "unpaired": paired.unpaired}
+    tests = []
+    for metric in metrics:
+        withheld = _unpaired(pair, by_name=pair.names_scenarios)
+        in_common = [replace(cell, scenarios=facts["scenarios"]) for cell in pair]
+        if paired.count < FEW_SCENARIOS or _is_thin(in_common, metric):
+            withheld = withheld or _too_few(pair)
+        tests.append(_Test(pair, metric, paired.test(metric, candidate.measures), withheld, facts))
+    return tests
+
+
+def _on_same_seeds(pair: Pair) -> tuple[Cell, Cell]:
+    """The two cells. A policy that was not trained is taken on the other's episodes alone, if it has played some."""
+    candidate, baseline = pair
+    shared = np.intersect1d(candidate.seeds, baseline.seeds)
+    if not len(shared) or candidate.way != baseline.way:
+        return candidate, baseline
+    candidate, baseline = (cell if cell.variant.is_trained or cell.diverged else cell.on(shared) for cell in pair)
+    return candidate, baseline
+
+
+def _samples(cell: Cell, pair: Pair) -> list[Sample]:
+    """Each seed's episodes. Where the two sides have no seed in common, episodes are paired by their numbers."""
+    costs, weights = cell.values(cell.measures.signal)
+    if pair.names_scenarios:
+        units = cell.values(SCENARIO)[0] if cell.scenarios else np.full(costs.shape, np.nan)
+    else:
+        shares_a_seed = np.isin(pair.candidate.seeds, pair.baseline.seeds).any()
+        sets = cell.seeds if shares_a_seed else np.arange(len(costs))
+        units = sets[:, None] * costs.shape[1] + np.arange(costs.shape[1])[None]
+    return list(map(Sample, costs, weights, units))
+
+
+def _over_seeds(pair: Pair, metric: str, facts: dict[str, int]) -> _Test:
+    outcome = significance.compare(*_by_seed(pair, lambda cell: cell.metrics[metric]))
     if metric not in ("mean", "chance"):
         # Two policies' estimates can be biased by different amounts.
-        corrected = _samples(pair, [cell.corrected(metric) for cell in pair])
+        corrected = _by_seed(pair, lambda cell: cell.corrected(metric))
         outcome = significance.both(outcome, significance.compare(*corrected))
-    scenarios = min(cell.scenarios for cell in pair)
 
-    def luck(level: float) -> float:
-        if scenarios < 2:
-            return 0.0
-        return scenario_margin(pair.candidate.effects(metric) - pair.baseline.effects(metric), scenarios, level)
+    luck = Luck(0.0, 1.0, 2)  # no luck at all
+    if facts["scenarios"] > 1:
+        luck = Luck.of(pair.candidate.effects(metric) - pair.baseline.effects(metric), facts["scenarios"])
+    if (jump := sum(cell.jump(metric) for cell in pair)) or facts["scenarios"]:
+        outcome = significance.widened(outcome, luck.margin, jump)
 
-    if (jump := sum(cell.jump(metric) for cell in pair)) or scenarios:
-        outcome = significance.widened(outcome, luck, jump)
-
-    seeds = len(plain[0]), len(plain[1])
+    withheld = _unpaired(pair, by_name=pair.has_same_scenarios)
+    if min(facts["seeds"], facts["baseline_seeds"]) < significance.MIN_SEEDS:
+        withheld = withheld or "too few seeds"
     rare_error = math.hypot(*(cell.rare_error(metric) for cell in pair))
-    is_within_rare_error = abs(outcome.difference) < RARE_MARGIN * rare_error
-    withheld = None
-    if any(cell.ignores_seed for cell in pair):
-        withheld = "unseeded episodes"
-    elif not all(cell.independent_seeds for cell in pair):
-        withheld = "shared episodes"
-    elif min(seeds) < significance.MIN_SEEDS:
-        withheld = "too few seeds"
-    elif any(cell.is_thin(metric) for cell in pair) or _never_passed(pair, metric) or is_within_rare_error:
-        withheld = f"too few {pair.candidate.lacking}"
-    return _Test(pair, metric, outcome, seeds, withheld, luck)
+    if _is_thin(pair, metric) or abs(outcome.difference) < RARE_MARGIN * rare_error:
+        withheld = withheld or _too_few(pair)
+    return _Test(pair, metric, outcome, withheld, facts, luck.margin)
 
 
-def _never_passed(pair: Pair, metric: str) -> bool:
-    """Whether this is a chance that no episode of either side showed, so that there is nothing to compare."""
-    return metric == "chance" and not any(cell.metrics[metric].any() for cell in pair)
+def _by_seed(pair: Pair, values: Callable[[Cell], np.ndarray]) -> tuple[pd.Series, pd.Series]:
+    """Each side's estimates by seed. A baseline that was not trained is taken on the candidate's episodes alone.
 
-
-def _samples(pair: Pair, values: list[np.ndarray]) -> tuple[pd.Series, pd.Series]:
-    """Each side's estimates by seed. A policy that was not trained is taken on the other side's episodes alone."""
-    x, y = (pd.Series(side, cell.seeds) for cell, side in zip(pair, values, strict=True))
-    if not pair.baseline.variant.is_trained and not y.hasnans and x.index.isin(y.index).all():
+    If it has not played those, but the same scenarios, every seed meets its one value. The scenarios' luck covers that.
+    """
+    x, y = (pd.Series(values(cell), cell.seeds) for cell in pair)
+    if pair.baseline.variant.is_trained or y.hasnans:
+        return x, y
+    if x.index.isin(y.index).all():
         return x, y[x.index]
-    if not pair.candidate.variant.is_trained and not x.hasnans and y.index.isin(x.index).all():
-        return x[y.index], y
-    return x, y
+    return x, pd.Series(y.mean(), x.index) if pair.has_same_scenarios else y
+
+
+def seeds_suffice(pair: Pair) -> bool:
+    """Whether the seeds could give a verdict, even in a report of fifty comparisons. A rank test needs more of them."""
+    x, y = _by_seed(pair, lambda cell: cell.metrics["mean"])
+    fewest = significance.compare(x, y).fewest_seeds(ALPHA / 50)
+    return min(len(x), len(y)) >= fewest and not _unpaired(pair, by_name=pair.has_same_scenarios)
+
+
+def _unpaired(pair: Pair, by_name: bool) -> str | None:
+    """Why the episodes allow no verdict. A task that ignores its seeds can still be paired by its scenarios' names."""
+    return None if by_name and pair.unpaired_episodes == UNSEEDED else pair.unpaired_episodes
+
+
+def _is_thin(cells: Sequence[Cell], metric: str) -> bool:
+    """Whether an estimate rests on too little, or is a chance that no episode of either side showed."""
+    never_passed = metric == "chance" and not any(cell.metrics[metric].any() for cell in cells)
+    return never_passed or any(cell.is_thin(metric) for cell in cells)
+
+
+def _too_few(pair: Pair) -> str:
+    """More episodes help only if both sides could have them."""
+    return "too few scenarios" if any(cell.lacking == "scenarios" for cell in pair) else "too few episodes"
 
 
 def _row(test: _Test, level: float) -> dict[str, Any]:
     """A row of comparisons.parquet. `level` is what Holm's correction holds this test to."""
     (cell, other), outcome = test.pair, test.outcome
-    fewest = outcome.fewest_seeds(level)
+    is_over_seeds = test.pair.unit == "seed"
+    seeds, fewest = min(test.facts["seeds"], test.facts["baseline_seeds"]), outcome.fewest_seeds(level)
     low = high = needed = math.nan
     if test.withheld:
         verdict = test.withheld
     elif outcome.p_value <= level:
         verdict = "better" if outcome.lower else "worse"
-    elif min(test.seeds) < fewest and outcome.difference != 0:
+    elif is_over_seeds and seeds < fewest and outcome.difference != 0:
         verdict = "too few seeds"
     else:
         verdict = "not resolved"
 
     if verdict == "too few seeds":
-        needed = max(fewest if min(test.seeds) > 1 else 0, significance.MIN_SEEDS)
+        needed = max(fewest if seeds > 1 else 0, significance.MIN_SEEDS)
     elif not test.withheld:
         low, high = _agreeing(outcome.interval(level), verdict)
         if test.metric == "chance":
             low, high = max(low, -1.0), min(high, 1.0)
-    if verdict == "not resolved":
-        needed = significance.seeds_needed(outcome.p_value, min(test.seeds), level)
-        if 0 < abs(outcome.difference) <= test.luck(level):
-            needed = math.inf
+    if verdict == "not resolved" and is_over_seeds:
+        is_within_luck = 0 < abs(outcome.difference) <= test.luck(level)
+        needed = math.inf if is_within_luck else significance.seeds_needed(outcome.p_value, seeds, level)
 
-    row = cell.identity() | {
+    # Only training makes a seed bad.
+    trained = [len(each.seeds) for each in test.pair if each.variant.is_trained and len(each.seeds) and is_over_seeds]
+    protocol = (cell if cell.way else other).evaluation.protocol
+    row = cell.identity() | test.facts
+    row |= {
+        "eval_seed": protocol.eval_seed,
+        "deterministic": protocol.deterministic,
+        "seed": math.nan if cell.agent is None else cell.agent,
         "metric": test.metric,
         "baseline": other.variant.name,
         "baseline_eta": other.eta,
+        "unit": test.pair.unit,
         "verdict": verdict,
         "difference": outcome.difference,
         "low": low,
@@ -171,19 +235,13 @@ def _row(test: _Test, level: float) -> dict[str, Any]:
         "confidence": 1 - level,
         "test": outcome.test,
         "p_value": math.nan if test.withheld else float(outcome.p_value),
-        "seeds": test.seeds[0],
-        "baseline_seeds": test.seeds[1],
+        "diverged": cell.diverged,
+        "baseline_diverged": other.diverged,
         "episodes": cell.evaluation.episodes,
-        "scenarios": min(cell.scenarios, other.scenarios),
-        "unseen_share": _unseen_share(test),
+        "trained_on": cell.is_on_training_data or other.is_on_training_data,
+        "unseen_share": significance.unseen_share(min(trained), ALPHA) if trained else math.nan,
     }
     return with_setting(row, cell)
-
-
-def _unseen_share(test: _Test) -> float:
-    """What share of bad seeds either side could have, though none occurred. Only training makes a seed bad."""
-    counts = [len(cell.seeds) for cell in test.pair if cell.variant.is_trained and len(cell.seeds)]
-    return significance.unseen_share(min(counts), ALPHA) if counts else math.nan
 
 
 def _agreeing(interval: tuple[float, float], verdict: str) -> tuple[float, float]:

@@ -76,19 +76,21 @@ def widened(outcome: Significance, margin: Callable[[float], float], bias: float
         extra = margin(level)
         return centre - math.hypot(centre - low, extra) - bias, centre + math.hypot(high - centre, extra) + bias
 
+    p_value = p_value_of(interval, outcome.lower, outcome.p_value)
+    return outcome._replace(p_value=p_value, interval=interval)
+
+
+def p_value_of(interval: Interval, lower: bool, least: float = 0.0) -> float:
+    """The level at which the interval reaches 0, from below if `lower`. It is never taken to be under `least`."""
+
     def clearance(log_level: float) -> float:
         low, high = interval(math.exp(log_level))
-        return max(-high if outcome.lower else low, -_WORST)
+        return max(-high if lower else low, -_WORST)
 
-    # The p-value is the level at which the interval reaches 0.
-    least = math.log(max(outcome.p_value, _LEAST_P))
+    start = math.log(max(least, _LEAST_P))
     if not clearance(0.0) > 0:
-        p_value = 1.0
-    elif clearance(least) > 0:
-        p_value = math.exp(least)
-    else:
-        p_value = math.exp(optimize.bisect(clearance, least, 0.0, xtol=1e-6))
-    return outcome._replace(p_value=p_value, interval=interval)
+        return 1.0
+    return math.exp(start if clearance(start) > 0 else optimize.bisect(clearance, start, 0.0, xtol=1e-6))
 
 
 def holm(p_values: np.ndarray, alpha: float) -> np.ndarray:

@@ -5,6 +5,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -189,16 +190,23 @@ def count_margin(error: float, events: float, level: float = ALPHA) -> float:
     return float(error * (special.gammainccinv(events + 1, level / 2) - events) / math.sqrt(events))
 
 
-def scenario_margin(effects: np.ndarray, scenarios: int, level: float = ALPHA) -> float:
-    """The margin for the luck of which scenarios the data holds. `effects` says how far each one moves the estimate.
+class Luck(NamedTuple):
+    """The luck of which scenarios the data holds, or of which episodes were drawn."""
 
-    A few bad scenarios often carry that luck, so it is taken as that of a count.
-    """
-    if scenarios < 2:
-        return math.nan
-    error = math.sqrt((effects**2).sum() * scenarios / (scenarios - 1))
-    students = -error * float(special.stdtrit(scenarios - 1, level / 2))
-    return max(count_margin(error, float(carriers_of(effects)), level), students)
+    error: float
+    carriers: float
+    count: int
+
+    @classmethod
+    def of(cls, effects: np.ndarray, count: int) -> "Luck":
+        """The luck of `count` independent units, whose `effects` say how far each moves the estimate."""
+        error = math.sqrt((effects**2).sum() * count / (count - 1)) if count > 1 else math.nan
+        return cls(error, float(carriers_of(effects)), count)
+
+    def margin(self, level: float = ALPHA) -> float:
+        """Student's margin, or that of a count if it is wider, since a few bad units often carry the luck."""
+        students = -self.error * float(special.stdtrit(self.count - 1, level / 2))
+        return max(count_margin(self.error, self.carriers, level), students)
 
 
 def chance_bound(events: float, trials: float, level: float) -> float:

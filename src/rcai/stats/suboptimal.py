@@ -4,15 +4,15 @@ The claim is about two fixed policies, so its only chance is that of the episode
 mild where losses are rare, so the agent gets the benefit of every doubt.
 """
 
-import math
 from collections.abc import Hashable, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from rcai.deferred import special
+from rcai.risk import entropic_risk, exp_transform
 from rcai.stats import statistics
+from rcai.stats.statistics import Luck, Weights
 from rcai.stats.summary import Cell
 from rcai.stats.variants import cvar_tail_of, is_user_learner
 from rcai.store.folder import Variant
@@ -33,26 +33,33 @@ _ROUNDING = 1e-6
 Pairs = Sequence[tuple[int, int]]
 
 
+class Played(NamedTuple):
+    """Some seeds' episodes. Both arrays are [seeds, episodes]."""
+
+    costs: np.ndarray
+    weights: np.ndarray
+
+    def rows(self, which: np.ndarray | slice) -> "Played":
+        return Played(self.costs[which], self.weights[which])
+
+
 class Objective(NamedTuple):
     """The CVaR at `tail` of an episode's cost, or without one its ρ_η."""
 
     eta: float
     tail: float | None = None
 
-    def of(self, costs: np.ndarray) -> np.ndarray:
+    def of(self, costs: np.ndarray, weights: Weights = None) -> np.ndarray:
         """The objective of costs, along their last axis."""
         if self.tail is not None:
-            return statistics.cvar(costs, self.tail)
-        if self.eta == 0:
-            return costs.mean(-1)
-        mean = costs.mean(-1, keepdims=True)
-        return mean[..., 0] + special.logsumexp(self.eta * (costs - mean), -1, 1 / costs.shape[-1]) / self.eta
+            return statistics.cvar(costs, self.tail, weights)
+        return entropic_risk(costs, self.eta, weights)
 
-    def terms(self, costs: np.ndarray) -> np.ndarray:
-        """To first order, the objective of costs [episodes] is a constant plus the mean of these."""
+    def effects(self, costs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """How far each of the costs [episodes] moves the objective."""
         if self.tail is not None:
-            return np.maximum(costs - np.quantile(costs, 1 - self.tail, method="lower"), 0) / self.tail
-        return np.expm1(self.eta * (costs - self.of(costs))) / self.eta if self.eta else costs
+            return statistics.episode_effects(statistics.cvar_terms(costs, self.tail, weights), weights)
+        return statistics.episode_effects(exp_transform(costs - self.of(costs, weights), self.eta), weights)
 
 
 class Defeat(NamedTuple):
@@ -95,9 +102,8 @@ def defeats(cells: Sequence[Cell]) -> list[Defeat]:
     tests = sum(len(cell.seeds) * (len(groups[key]) - 1) for cell, _, key in subjects)
     level = statistics.ALPHA / max(tests, 1)
 
-    rows = _Rows()
     strongest = {
-        key: _strongest(groups[key], {objective for _, objective, where in subjects if where == key}, rows)
+        key: _strongest(groups[key], {objective for _, objective, where in subjects if where == key})
         for key in {key for _, _, key in subjects}
     }
     found: dict[tuple[str, float], Defeat] = {}
@@ -105,36 +111,40 @@ def defeats(cells: Sequence[Cell]) -> list[Defeat]:
         for rival in strongest[key][objective]:
             if rival is cell:
                 continue
-            defeat = _meet(cell, objective, rival, rows, level)
+            defeat = _meet(cell, objective, rival, level)
             earlier = found.get((cell.variant.name, cell.eta))
             if defeat and (earlier is None or len(defeat.seeds) > len(earlier.seeds)):
                 found[cell.variant.name, cell.eta] = defeat
     return list(found.values())
 
 
-def losing(agent: np.ndarray, rival: np.ndarray, pairs: Pairs, objective: Objective, level: float) -> np.ndarray:
-    """For each of the `pairs` of rows, whether that of `agent` [seeds, episodes] is clearly worse than the `rival`'s.
+def losing(agent: Played, rival: Played, pairs: Pairs, objective: Objective, level: float) -> np.ndarray:
+    """For each of the `pairs` of rows, whether that of `agent` is clearly worse than the `rival`'s.
 
     Equal policies pass with a chance of at most `level`. Each side's other seeds show what episodes it can have.
     """
     if objective.eta < 0:  # ρ_η(X) = −ρ_−η(−X), so the two change places
-        return losing(-rival, -agent, [(j, i) for i, j in pairs], Objective(-objective.eta), level)
-    best, worst = -_beyond(-agent), _beyond(rival)
-    episodes = min(agent.shape[1], rival.shape[1])
-    rival_tail = _tail_length(rival).mean()
+        first, second = (Played(-side.costs, side.weights) for side in (rival, agent))
+        return losing(first, second, [(j, i) for i, j in pairs], Objective(-objective.eta), level)
+    best, worst = -_beyond(-agent.costs), _beyond(rival.costs)
+    episodes = min(agent.costs.shape[1], rival.costs.shape[1])
+    rival_tail = _tail_length(rival.costs).mean()
 
-    def loses(x: np.ndarray, y: np.ndarray) -> bool:
+    def loses(i: int, j: int) -> bool:
+        x, x_weights = (each[i, :episodes] for each in agent)
+        y, y_weights = (each[j, :episodes] for each in rival)
         slight = SLIGHT * min(x.std(), y.std()) + _ROUNDING * abs(y.mean())
         may_cross = rival_tail > _tail_length(x) and objective.eta * rival_tail > _HEAVY
         x = np.append(np.minimum(x, np.partition(x, -EXTREME)[-EXTREME]), [best] * UNSEEN)
         y = np.append(np.maximum(y, np.partition(y, EXTREME - 1)[EXTREME - 1]), [worst] * UNSEEN)
-        gap = objective.of(x) - (worst if may_cross else objective.of(y))
+        x_weights, y_weights = (np.append(weights, [1.0] * UNSEEN) for weights in (x_weights, y_weights))
+        gap = objective.of(x, x_weights) - (worst if may_cross else objective.of(y, y_weights))
         if gap <= slight:
             return False
-        error, _ = statistics.episode_error(objective.terms(x) - objective.terms(y))
-        return bool(gap - slight > -special.ndtri(level) * error)
+        luck = Luck.of(objective.effects(x, x_weights) - objective.effects(y, y_weights), len(x))
+        return bool(gap - slight > -special.ndtri(level) * luck.error)
 
-    return np.array([loses(agent[i, :episodes], rival[j, :episodes]) for i, j in pairs], bool)
+    return np.array([loses(i, j) for i, j in pairs], bool)
 
 
 def _tail_length(costs: np.ndarray) -> np.ndarray:
@@ -154,44 +164,31 @@ def _is_as_trained(cell: Cell) -> bool:
     return not cell.evaluation.departures and not any(cell.evaluation.protocol[2:])
 
 
-class _Rows:
-    """Reads cells' episodes, and keeps only the last few evaluations."""
-
-    def __init__(self) -> None:
-        self._evaluations: dict[Hashable, Cell] = {}
-        self._load = lru_cache(_RIVALS + 2)(lambda path: self._evaluations[path].evaluation.load())
-
-    def of(self, cell: Cell) -> tuple[np.ndarray, np.ndarray]:
-        """The cell's seeds that did not diverge, and their costs [seeds, episodes]."""
-        self._evaluations[cell.evaluation.path] = cell
-        etas, seeds, costs = self._load(cell.evaluation.path)
-        kept = (etas == cell.eta) & np.isin(seeds, cell.seeds) & np.isfinite(costs).all(1)
-        return seeds[kept], costs[kept]
+def _played(cell: Cell) -> Played:
+    """The episodes of the cell's seeds that did not diverge."""
+    return Played(*cell.values()).rows(cell.alive)
 
 
-def _strongest(group: Sequence[Cell], objectives: set[Objective], rows: _Rows) -> dict[Objective, list[Cell]]:
+def _strongest(group: Sequence[Cell], objectives: set[Objective]) -> dict[Objective, list[Cell]]:
     """For each objective, the few cells that do best on it, so that the work grows only as the number of cells."""
     values: dict[Objective, list[float]] = {objective: [] for objective in objectives}
     for cell in group:
-        costs = rows.of(cell)[1][:_SCOUTING_SEEDS]
+        played = _played(cell).rows(slice(_SCOUTING_SEEDS))
         for objective, scores in values.items():
-            scores.append(float(np.median(objective.of(costs))) if len(costs) else math.inf)
+            scores.append(float(np.median(objective.of(*played))))
     return {
         objective: [group[i] for i in np.argsort(scores, kind="stable")[:_RIVALS]]
         for objective, scores in values.items()
     }
 
 
-def _meet(cell: Cell, objective: Objective, rival: Cell, rows: _Rows, level: float) -> Defeat | None:
+def _meet(cell: Cell, objective: Objective, rival: Cell, level: float) -> Defeat | None:
     """The seeds of `cell` that lose. Each meets the rival's same seed, or its first where it lacks that one."""
-    seeds, costs = rows.of(cell)
-    rival_seeds, rival_costs = rows.of(rival)
-    if not (len(seeds) and len(rival_seeds)):
-        return None
-    place = {seed: j for j, seed in enumerate(rival_seeds.tolist())}
+    seeds, ours, theirs = cell.seeds[cell.alive], _played(cell), _played(rival)
+    place = {seed: j for j, seed in enumerate(rival.seeds[rival.alive].tolist())}
     others = np.array([place.get(seed, 0) for seed in seeds.tolist()])
-    lost = losing(costs, rival_costs, list(enumerate(others)), objective, level)
+    lost = losing(ours, theirs, list(enumerate(others)), objective, level)
     if not lost.any():
         return None
-    values = objective.of(costs[lost]).mean(), objective.of(rival_costs[others[lost]]).mean()
+    values = objective.of(*ours.rows(lost)).mean(), objective.of(*theirs.rows(others[lost])).mean()
     return Defeat(cell, objective, rival, seeds[lost].tolist(), *values)

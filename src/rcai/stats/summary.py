@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Collection, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from rcai.deferred import special
-from rcai.limits import SCENARIO
+from rcai.limits import COST, SCENARIO
 from rcai.notices import kinds
 from rcai.stats import statistics
 from rcai.stats.formatting import setting_label
-from rcai.stats.metrics import METRICS, TAIL, Measures, PerSeed, per_seed
-from rcai.stats.variants import grouped, task_of
-from rcai.store.episodes import Evaluation, varied_names
+from rcai.stats.metrics import METRICS, Measures, PerSeed, per_seed
+from rcai.stats.statistics import Luck
+from rcai.stats.variants import grouped, is_results, task_played
+from rcai.store.episodes import WEIGHT, Evaluation, varied_names
 from rcai.store.folder import Variant
 
 FEW_IN = {"cvar": 5, "var": 5, "evar": 25}
@@ -24,6 +27,7 @@ FEW_EFFECTIVE = 10
 """A seed's entropic risk must rest on at least this many."""
 FEW_SCENARIOS = 20
 _VALUES_AT_ONCE = 1_000_000
+_COLUMNS_KEPT = 8
 
 
 class Estimate(NamedTuple):
@@ -32,6 +36,26 @@ class Estimate(NamedTuple):
     centre: float
     low: float
     high: float
+
+
+class _Reader:
+    """Reads the columns of evaluations, and keeps the last few, since the cells of one evaluation all need them."""
+
+    def __init__(self) -> None:
+        self._evaluations: dict[Path, Evaluation] = {}
+        self._load = lru_cache(_COLUMNS_KEPT)(self._read)
+
+    def _read(self, path: Path, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        evaluation = self._evaluations[path]
+        if name not in (SCENARIO, WEIGHT):
+            return evaluation.load(name)
+        etas, seeds, _ = self._load(path, COST)
+        return etas, seeds, evaluation.weights() if name == WEIGHT else evaluation.scenario_codes()
+
+    def column(self, cell: "Cell", name: str) -> np.ndarray:
+        self._evaluations[cell.evaluation.path] = cell.evaluation
+        etas, seeds, values = self._load(cell.evaluation.path, name)
+        return values[(etas == cell.eta) & np.isin(seeds, cell.seeds)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +74,11 @@ class Cell:
     """How many different scenarios its episodes replayed, if the task names them."""
     sign: int = 1
     """This is -1 once `shown` has turned the `metrics` into rewards."""
+    scenario_key: int = 0
+    """Equal for cells that replayed the same scenarios."""
+    agent: int | None = None
+    """The seed, if the cell stands for that one agent and not for its learner."""
+    reader: _Reader = field(default_factory=_Reader, repr=False)
 
     @property
     def tail(self) -> float:
@@ -64,7 +93,7 @@ class Cell:
     @property
     def lacking(self) -> str:
         """What an estimate that rests on too little needs more of. Episodes that only repeat scenarios do not help."""
-        return "scenarios" if 0 < self.scenarios < self.evaluation.episodes else "episodes"
+        return "scenarios" if 0 < self.scenarios <= self.evaluation.episodes else "episodes"
 
     @property
     def ignores_seed(self) -> bool:
@@ -82,11 +111,41 @@ class Cell:
         return self.evaluation.variant
 
     @property
+    def is_one_policy(self) -> bool:
+        """Whether it is a fixed policy, which has at most one training seed."""
+        return not self.variant.is_trained or len(self.seeds) == 1
+
+    @cached_property
+    def task(self) -> Hashable:
+        """A key for the task, the data and the parameters that it was evaluated on."""
+        return task_played(self.evaluation)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The arguments that its task was built with."""
+        return {**self.variant.config.env_args, **self.evaluation.protocol.arguments}
+
+    @property
+    def way(self) -> tuple[int, bool, int] | None:
+        """Its evaluation seed, its kind of actions and the rule of its episodes. Added results have none."""
+        protocol = self.evaluation.protocol
+        way = protocol.eval_seed, protocol.deterministic, self.evaluation.episode_rule
+        return None if is_results(self.variant) else way
+
+    @property
     def conditions(self) -> Hashable:
-        """Where and how the cell was evaluated. Only cells of equal conditions can be compared."""
-        evaluation = self.evaluation
-        parameters = tuple(sorted((self.variant.parameters | evaluation.varied).items()))
-        return task_of(self.variant), evaluation.protocol, evaluation.episode_rule, parameters
+        """Where and how the cell was evaluated."""
+        return self.task, self.way
+
+    def meets(self, other: "Cell") -> bool:
+        """Whether the two can be compared."""
+        return self.task == other.task and (self.way == other.way or None in (self.way, other.way))
+
+    @property
+    def is_on_training_data(self) -> bool:
+        """Whether its agents were trained on the scenarios that they replay here."""
+        is_held_out = self.evaluation.protocol.env_args and "not-held-out" not in kinds(self.evaluation.notices)
+        return self.variant.is_trained and self.scenarios > 0 and not is_held_out
 
     @property
     def alive(self) -> np.ndarray:
@@ -120,6 +179,14 @@ class Cell:
             self, seeds=self.seeds[kept], metrics={name: values[kept] for name, values in self.metrics.items()}
         )
 
+    def of_agent(self, seed: int) -> "Cell":
+        """The cell of one agent, taken as a fixed policy."""
+        return replace(self.on([seed]), agent=seed)
+
+    def values(self, signal: str = COST) -> tuple[np.ndarray, np.ndarray]:
+        """A stored signal, and the episodes' weights. Both are [seeds, episodes]. Scenarios come as their codes."""
+        return self.reader.column(self, signal), self.reader.column(self, WEIGHT)
+
     def shown(self, variant: Variant) -> "Cell":
         """This cell as a figure shows it: under the name of `variant`, and as rewards if those are asked for."""
         metrics = dict(self.metrics)
@@ -131,10 +198,20 @@ class Cell:
         return replace(self, evaluation=replace(self.evaluation, variant=variant), metrics=metrics, sign=sign)
 
     def estimate(self, metric: str) -> Estimate:
-        """The mean over surviving seeds. Its 95% interval holds those of the plain and the corrected estimate."""
+        """The mean over surviving seeds. Its 95% interval holds those of the plain and the corrected estimate.
+
+        One seed of a learner has no interval. One seed of a fixed policy has that of its scenarios or episodes.
+        """
         centres, halves = statistics.mean_interval(np.stack([self.metrics[metric], self.corrected(metric)], 1))
-        halves = np.maximum(halves, statistics.count_margin(*self._rare(metric)))
-        halves = np.hypot(halves, self.shared_margin(metric)) + self.jump(metric)
+        if len(self.seeds) == 1 and (self.agent is not None or not self.variant.is_trained):
+            error, carriers = (self.metrics[f"{metric}_{part}"][0] for part in ("error", "carriers"))
+            episodes = Luck(error, carriers, self.evaluation.episodes)
+            margin = self.shared_margin(metric) if self.scenarios else episodes.margin()
+            halves = np.full(2, margin if self.independent > 1 else np.nan)
+        else:
+            halves = np.maximum(halves, statistics.count_margin(*self._rare(metric)))
+            halves = np.hypot(halves, self.shared_margin(metric))
+        halves += self.jump(metric)
         found = Estimate(float(centres[0]), float((centres - halves).min()), float((centres + halves).max()))
         if metric == "mean" or not np.isfinite(found).all():
             return found
@@ -164,7 +241,7 @@ class Cell:
         That is the luck of the data's scenarios, or of one set of episodes if all seeds met it.
         """
         if self.scenarios:
-            return statistics.scenario_margin(self.effects(metric), self.scenarios)
+            return Luck.of(self.effects(metric), self.scenarios).margin()
         if self.independent_seeds:
             return 0.0
         error, _ = statistics.mean_interval(self.metrics[f"{metric}_error"])
@@ -227,25 +304,31 @@ def by_variant(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
     return grouped(cells, lambda cell: cell.variant.name)
 
 
-def cells_of(evaluations: Sequence[Evaluation], measures: Measures | float = TAIL) -> list[Cell]:
-    """A cell for each η of each evaluation. A number as `measures` stands for the mean and the CVaR at that tail."""
-    measures = measures if isinstance(measures, Measures) else Measures(tail=measures)
-    envs = {evaluation.variant.env for evaluation in evaluations}
-    names = {env: varied_names([e for e in evaluations if e.variant.env == env]) for env in envs}
+def cells_of(evaluations: Sequence[Evaluation], measures: Measures | None = None) -> list[Cell]:
+    """A cell for each η of each evaluation. The default `measures` are the mean and the CVaR of the cost."""
+    measures, reader = measures or Measures(), _Reader()
+    by_env = grouped(evaluations, lambda evaluation: evaluation.variant.env)
+    names = {env: varied_names(group) for env, group in by_env.items()}
     cells = []
     for evaluation in evaluations:
         etas, seeds, costs = evaluation.load(measures.signal)
         scenarios = evaluation.scenario_codes() if SCENARIO in evaluation.recorded else None
+        weights = evaluation.weights() if evaluation.has_weights else None
         pieces = np.array_split(np.arange(len(costs)), min(len(costs), 1 + costs.size // _VALUES_AT_ONCE))
-        parts = [per_seed(costs[rows], None if scenarios is None else scenarios[rows], measures) for rows in pieces]
+        parts = [per_seed(costs[rows], _rows(scenarios, rows), measures, _rows(weights, rows)) for rows in pieces]
         metrics = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         setting = {name: evaluation.value(name) for name in names[evaluation.variant.env]}
         for eta in np.unique(etas).tolist():
             chosen = etas == eta
             at_eta = {name: values[chosen] for name, values in metrics.items()}
-            met = 0 if scenarios is None else int(np.isfinite(np.unique(scenarios[chosen])).sum())
-            cells.append(Cell(evaluation, setting, eta, seeds[chosen], at_eta, measures, met))
+            met = np.empty(0) if scenarios is None else np.unique(scenarios[chosen[:, None] & np.isfinite(scenarios)])
+            cell = Cell(evaluation, setting, eta, seeds[chosen], at_eta, measures, len(met))
+            cells.append(replace(cell, scenario_key=hash(met.tobytes()), reader=reader))
     return cells
+
+
+def _rows(values: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
+    return None if values is None else values[rows]
 
 
 def summarise(cells: Sequence[Cell]) -> pd.DataFrame:

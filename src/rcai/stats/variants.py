@@ -6,7 +6,8 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 from rcai.limits import Limit, parse_limits
-from rcai.store.folder import Variant
+from rcai.store.episodes import HASH_SHOWN, Evaluation
+from rcai.store.folder import Variant, identity_of
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -17,8 +18,29 @@ _NEAR_ZERO = 3
 
 def task_of(variant: Variant) -> Hashable:
     """A key for the variant's task, with all that changes its episodes and that no evaluation can vary."""
+    return variant.task_key, _unvaried(variant)
+
+
+def _unvaried(variant: Variant) -> Hashable:
     arrays = {name: value for name, value in variant.config.env_params.items() if name not in variant.parameters}
-    return variant.task_key, variant.config.horizon, json.dumps(arrays, sort_keys=True)
+    return variant.config.horizon, json.dumps(arrays, sort_keys=True)
+
+
+def task_played(evaluation: Evaluation) -> Hashable:
+    """A key for the task, the data and the parameters of an evaluation, however they were reached.
+
+    The task may be the variant's own, or that with other arguments. An argument at its default counts as not given.
+    """
+    variant, protocol, config = evaluation.variant, evaluation.protocol, evaluation.variant.config
+    nominal = variant.parameters | evaluation.nominal
+    # The numbers that a Gym task's constructor takes are among its parameters, which the key holds anyway.
+    implied = variant.policy.get("default_args", {}) | (nominal if config.host else {})
+    given = {**config.env_args, **protocol.arguments}
+    arguments = {name: value for name, value in given.items() if name not in implied or implied[name] != value}
+    files = protocol.env_hash if protocol.env_args else (config.env_hash or "")[:HASH_SHOWN]
+    code = config.env, files, config.env_version, config.env_data, config.hazard
+    parameters = tuple(sorted((nominal | evaluation.varied).items()))
+    return code, identity_of({"arguments": arguments}), _unvaried(variant), parameters
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -64,6 +86,11 @@ def is_controller(variant: Variant) -> bool:
     return not (variant.is_trained or variant.is_exact)
 
 
+def is_results(variant: Variant) -> bool:
+    """Whether its rows were computed elsewhere, and added from a file."""
+    return variant.policy.get("kind") == "results"
+
+
 def is_user_learner(variant: Variant) -> bool:
     """Whether a user's learner trained it. rcai then knows nothing of what its settings and metrics mean."""
     return ":" in variant.config.algo
@@ -90,6 +117,11 @@ def has_eta(variant: Variant) -> bool:
     if is_user_learner(variant):
         return _takes_eta(variant)
     return not is_controller(variant) and cvar_tail_of(variant) is None
+
+
+def is_neutral(variant: Variant) -> bool:
+    """Whether the variant's agents at η = 0 are risk-neutral."""
+    return has_eta(variant) and not variant.config.limit
 
 
 def limits_of(variant: Variant) -> tuple[Limit, ...]:

@@ -21,6 +21,8 @@ RESET_SEED = "reset_seed"
 """On a Gym task, the seed with which `reset` began an episode. It is below 2**53, so a float64 holds it exactly."""
 WEIGHT = "scenario_weight"
 """An episode's weight, which makes up for playing its scenario more or less often than the task would."""
+HASH_SHOWN = 10
+"""A protocol holds this many characters of the hash of its files."""
 _EXACT_IN_A_FLOAT = 2**53
 _ABOUT = (
     "own_episodes",

@@ -12,7 +12,7 @@ import numpy as np
 from rcai.inputs import MAX_ETA
 from rcai.stats.comparisons import Pair
 from rcai.stats.significance import MIN_SEEDS
-from rcai.stats.statistics import mean_interval, scenario_margin
+from rcai.stats.statistics import Luck, mean_interval
 from rcai.stats.summary import Cell
 
 RUNGS = (1, 2, 4, 8)
@@ -95,7 +95,7 @@ def possible_gain(cell: Cell, neutral: Cell, metric: str) -> float:
     """
     gain, half = mean_interval(neutral.metrics[metric] - cell.metrics[metric])
     if (scenarios := min(cell.scenarios, neutral.scenarios)) > 1:
-        half = np.hypot(half, scenario_margin(neutral.effects(metric) - cell.effects(metric), scenarios))
+        half = np.hypot(half, Luck.of(neutral.effects(metric) - cell.effects(metric), scenarios).margin())
     return min(float(gain + half), 1.0) if metric == "chance" else float(gain + half)
 
 

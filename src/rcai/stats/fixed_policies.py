@@ -1,0 +1,140 @@
+"""The test between two fixed policies, paired over scenarios or episodes. docs/statistics.md gives the reasons.
+
+A unit is a scenario with all its episodes, or one episode where the task names no scenarios. Units are independent.
+To first order, the difference in any metric is a constant plus the sum of the units' effects.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from rcai.stats.metrics import Measures, linearised, shuffled_whole
+from rcai.stats.significance import Significance, p_value_of
+from rcai.stats.statistics import Luck, episode_effects
+
+LUCKIEST = 5
+"""So many of the units that most favour a policy may be luck, but no more than one in twenty."""
+_ROUNDING = 1e-12
+"""A difference below this share of the costs is the rounding of float64's sums."""
+
+
+class Sample(NamedTuple):
+    """The episodes of one seed."""
+
+    costs: np.ndarray
+    weights: np.ndarray
+    units: np.ndarray
+    """A number that names each episode's unit. It is NaN for an agent that diverged in training."""
+
+
+class Paired:
+    """The episodes of a candidate and of its baseline. A side with several samples stands for their average.
+
+    With `by_name` the units are scenarios, and only those that both sides played are compared.
+    """
+
+    def __init__(self, candidate: Sequence[Sample], baseline: Sequence[Sample], by_name: bool) -> None:
+        means = [_unit_means(side) for side in (candidate, baseline)]
+        every = means[0].index.union(means[1].index)
+        # A policy that diverged in training played nothing, and so has failed on every unit.
+        self._means = [each if len(each) else pd.Series(np.inf, every) for each in means]
+        self._units = self._means[0].index.intersection(self._means[1].index) if by_name else every
+        self.count = len(self._units)
+        self.unpaired = len(every) - self.count
+        self._survivors = [self._surviving(side) for side in (candidate, baseline)]
+        self._diverged = [np.mean([not _is_finite(each) for each in side]) for side in (candidate, baseline)]
+
+    def _surviving(self, samples: Sequence[Sample]) -> list[Sample]:
+        """The samples that did not diverge, on the units that are compared. Those are now numbered from 0."""
+        found = []
+        for sample in filter(_is_finite, samples):
+            places = self._units.get_indexer(sample.units)
+            order = shuffled_whole(places)
+            if len(kept := order[places[order] >= 0]):
+                found.append(Sample(sample.costs[kept], sample.weights[kept], places[kept]))
+        return found
+
+    def tally(self) -> dict[str, int]:
+        """On how many units the candidate was ahead, behind and tied."""
+        return tally(*self._means)
+
+    def test(self, metric: str, measures: Measures) -> Significance:
+        """The difference in a metric, and whether it should hold on other units."""
+        if not all(self._survivors):
+            return self._by_failures()
+        x, y = (self._estimate(side, metric, measures) for side in self._survivors)
+        difference = x.value - y.value
+        centres = difference, x.corrected - y.corrected
+        bias = x.jump + y.jump + _ROUNDING * max(abs(x.value), abs(y.value))
+        below, above = _reach(y.effects - x.effects), _reach(x.effects - y.effects)
+
+        def interval(level: float) -> tuple[float, float]:
+            return min(centres) - below(level) - bias, max(centres) + above(level) + bias
+
+        lower = difference < 0
+        winner, loser = self._diverged if lower else self._diverged[::-1]
+        p_value = 1.0 if winner > loser else p_value_of(interval, lower)  # no policy wins by losing its bad seeds
+        return Significance("paired, winsorised", difference, p_value, lower, interval)
+
+    def _estimate(self, samples: Sequence[Sample], metric: str, measures: Measures) -> "_Estimate":
+        figures, effects = np.zeros(3), np.zeros(self.count)
+        for costs, weights, units in samples:
+            found, terms = linearised(metric, costs[None], weights[None], measures, min(self.count, len(costs)))
+            value = found[metric]
+            figures += np.concatenate([value, found.get(f"{metric}_corrected", value), found.get("var_jump", [0.0])])
+            np.add.at(effects, units, episode_effects(terms[0], weights))
+        value, corrected, jump = (figures / len(samples)).tolist()
+        return _Estimate(value, corrected, jump, effects / len(samples))
+
+    def _by_failures(self) -> Significance:
+        """The sign test on the units in which just one policy gave a number that is not finite."""
+        failed = tally(*(np.isinf(each).astype(float) for each in self._means))
+        trials = failed["ahead"] + failed["behind"]
+        p_value = stats.binomtest(failed["ahead"], trials).pvalue if trials else 1.0
+        x, y = (math.inf if diverged == 1 else 0.0 for diverged in self._diverged)
+        difference = x - y if self.count else math.nan
+        return Significance(
+            "sign", difference, p_value, failed["ahead"] > failed["behind"], lambda level: (-math.inf, math.inf)
+        )
+
+
+class _Estimate(NamedTuple):
+    value: float
+    corrected: float
+    jump: float
+    effects: np.ndarray
+
+
+def tally(candidate: pd.Series, baseline: pd.Series) -> dict[str, int]:
+    """Of the units that both have, on how many the candidate's cost was lower, higher and the same."""
+    x, y = (each.to_numpy() for each in candidate.align(baseline, join="inner"))
+    tied = np.isclose(x, y, rtol=_ROUNDING, atol=0)
+    return {"ahead": int((x < y)[~tied].sum()), "behind": int((x > y)[~tied].sum()), "tied": int(tied.sum())}
+
+
+def _is_finite(sample: Sample) -> bool:
+    return bool(np.isfinite(sample.costs).all())
+
+
+def _unit_means(samples: Sequence[Sample]) -> pd.Series:
+    """The mean cost of each unit. It is infinite if any of its episodes was not finite."""
+    costs, _, units = map(np.concatenate, zip(*samples, strict=True))
+    finite = np.isfinite(costs)
+    means = pd.DataFrame({"cost": np.where(finite, costs, 0.0), "finite": finite}).groupby(units).mean()
+    return means.cost.where(means.finite == 1, np.inf)
+
+
+def _reach(effects: np.ndarray) -> Callable[[float], float]:
+    """From a level to how far the true difference may lie above the measured one.
+
+    The lowest few effects are raised to the next. That can only raise the difference, so its bound still holds. And a
+    few huge gains no longer hide a steady one, by swelling the spread.
+    """
+    luckiest = min(LUCKIEST, len(effects) // 20)
+    raised = np.maximum(effects, np.partition(effects, luckiest)[luckiest])
+    shift, luck = float(raised.sum()), Luck.of(raised - raised.mean(), len(effects))
+    return lambda level: shift + luck.margin(level)

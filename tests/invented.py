@@ -30,6 +30,7 @@ def invent(
     swept=(),
     log=None,
     recorded=None,
+    policy=None,
     **settings,
 ):
     """Add a variant, by default of the pendulum, whose episode costs are given as {η: [seeds, episodes]}.
@@ -44,7 +45,7 @@ def invent(
     request = {"eta": [float(eta) for eta in costs], "first_seed": first_seed, "seeds": max(map(len, costs.values()))}
     request |= {"swept": list(swept)} if swept else {}
     parameters = PARAMETERS | (parameters or {})
-    folder.register(Variant(name, settings, parameters, {}, {}, "cpu", [request], chosen or {}))
+    folder.register(Variant(name, settings, parameters, policy or {}, {}, "cpu", [request], chosen or {}))
     variant = folder.variants()[name]
 
     agents = tuple((float(eta), first_seed + i) for eta, rows in costs.items() for i in range(len(rows)))

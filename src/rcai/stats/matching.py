@@ -36,7 +36,8 @@ def match(
     pairs: list[Pair] = []
     unmatched = []
     for cell in (*cells, *certified):
-        found, missed = [], []
+        found: list[Pair] = []
+        missed = []
         for variant in _baselines(cell, baseline, usual.get(cell.task, [])):
             if (variant.name, eta) == (cell.variant.name, cell.eta):
                 continue

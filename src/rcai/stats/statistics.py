@@ -195,17 +195,17 @@ class Luck(NamedTuple):
 
     error: float
     carriers: float
-    count: int
+    units: int
 
     @classmethod
-    def of(cls, effects: np.ndarray, count: int) -> "Luck":
-        """The luck of `count` independent units, whose `effects` say how far each moves the estimate."""
-        error = math.sqrt((effects**2).sum() * count / (count - 1)) if count > 1 else math.nan
-        return cls(error, float(carriers_of(effects)), count)
+    def of(cls, effects: np.ndarray, units: int) -> "Luck":
+        """The luck of so many independent `units`, whose `effects` say how far each moves the estimate."""
+        error = math.sqrt((effects**2).sum() * units / (units - 1)) if units > 1 else math.nan
+        return cls(error, float(carriers_of(effects)), units)
 
     def margin(self, level: float = ALPHA) -> float:
         """Student's margin, or that of a count if it is wider, since a few bad units often carry the luck."""
-        students = -self.error * float(special.stdtrit(self.count - 1, level / 2))
+        students = -self.error * float(special.stdtrit(self.units - 1, level / 2))
         return max(count_margin(self.error, self.carriers, level), students)
 
 

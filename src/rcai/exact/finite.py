@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
+from rcai.exact.bellman import inverse_temperature, soft_minimum
 from rcai.risk import entropic_risk
 
 _NEARLY_NEUTRAL = 1e-6
@@ -96,9 +97,7 @@ def backups(problem: FiniteProblem, eta: float, epsilon: float = 0.0) -> Iterato
     for time in reversed(range(problem.horizon)):
         stage = problem.stage(time)
         q = risk_of_draws(stage, values, eta)[stage.leads] + stage.costs
-        values = q.min(-1)
-        if epsilon:
-            values = values - epsilon * np.log(np.exp((values[:, None] - q) / epsilon).sum(-1))
+        values = soft_minimum(q, inverse_temperature(eta, epsilon, "log-prob"))
         yield Backup(time, q, values)
 
 

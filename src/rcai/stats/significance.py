@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 MIN_SEEDS = 4
 """With fewer, seeds that fall into two clusters make Student's test wrong too often."""
@@ -124,49 +124,33 @@ def unseen_share(seeds: int, alpha: float) -> float:
 
 
 def _t_test(x: pd.Series, y: pd.Series) -> Significance | None:
-    """The t test that suits how the seeds overlap. It is None where the samples have no variance to go by."""
-    if min(len(x), len(y)) < 2:
-        return None
-    difference = float(x.mean() - y.mean())
+    """Welch and Satterthwaite's test of the means. It is None where the samples have no variance to go by.
+
+    The difference is a sum over the shared seeds, plus a sum over each side's other seeds. With only shared seeds this
+    is the paired t test, and with none it is Welch's.
+    """
     shared = x.index.intersection(y.index)
-    paired = len(shared) == len(x) == len(y)
-    spread = np.ptp(x - y) if paired else np.ptp(x) + np.ptp(y)
-    if spread <= _ROUNDING * abs(difference):
+    n, m, k = len(x), len(y), len(shared) if len(shared) > 1 else 0
+    name = "paired t" if n == m == k else "partly paired t" if k else "Welch"
+    difference = float(x.mean() - y.mean())
+    if min(n, m) < 2 or (np.ptp(x - y) if n == m == k else np.ptp(x) + np.ptp(y)) <= _ROUNDING * abs(difference):
         return None
-    if paired:
-        result = stats.ttest_1samp((x - y).to_numpy(), 0.0)
-        return Significance(
-            "paired t", difference, result.pvalue, difference < 0, lambda a: result.confidence_interval(1 - a)
-        )
-    if len(shared) > 1:
-        return _partly_paired(x, y, shared)
-    return _student("Welch", difference, [(side.var() / len(side), len(side) - 1) for side in (x, y)])
 
-
-def _partly_paired(x: pd.Series, y: pd.Series, shared: pd.Index) -> Significance:
-    """A t test whose difference is a sum over the shared seeds, plus a sum over each side's other seeds."""
-    n, m, k = len(x), len(y), len(shared)
-    pairs = x[shared] / n - y[shared] / m
-    parts = [
-        (k * pairs.var(), k - 1),
-        ((n - k) * x.var() / n**2, n - 1),
-        ((m - k) * y.var() / m**2, m - 1),
-    ]
-    # The three variances come from the same seeds, so their degrees of freedom do not add up.
-    return _student("partly paired t", float(x.mean() - y.mean()), parts, most_freedom=max(n, m) - 1)
-
-
-def _student(
-    name: str, difference: float, parts: list[tuple[float, int]], most_freedom: float = math.inf
-) -> Significance:
-    """Welch and Satterthwaite's test of a sum of independent parts, each a variance and its degrees of freedom."""
+    # Each part is a variance with its degrees of freedom.
+    parts = [((n - k) * x.var() / n**2, n - 1), ((m - k) * y.var() / m**2, m - 1)]
+    parts += [(k * (x[shared] - y[shared] * (n / m)).var() / n**2, k - 1)] if k else []
     variance = sum(part for part, _ in parts)
-    freedom = min(most_freedom, 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts))
+    freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts)
+    if k:  # the three variances come from the same seeds, so their degrees of freedom do not add up
+        freedom = min(freedom, max(n, m) - 1)
     error = math.sqrt(variance)
-    p_value = 2 * float(stats.t.sf(abs(difference) / error, freedom))
-    return Significance(
-        name, difference, p_value, difference < 0, lambda level: stats.t.interval(1 - level, freedom, difference, error)
-    )
+
+    def interval(level: float) -> tuple[float, float]:
+        margin = -error * float(special.stdtrit(freedom, level / 2))
+        return difference - margin, difference + margin
+
+    p_value = 2 * float(special.stdtr(freedom, -abs(difference) / error))
+    return Significance(name, difference, p_value, difference < 0, interval)
 
 
 def _rank_test(x: pd.Series, y: pd.Series) -> Significance:

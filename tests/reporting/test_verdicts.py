@@ -166,7 +166,7 @@ def test_a_table_tells_costs_apart_at_any_level(tmp_path, level):
     for name, cost in (("a", 0.25), ("b", 0.5)):
         invent(tmp_path, name, {0: np.full((1, 10), level + cost)}, algo="controller")
     result = report(tmp_path)
-    shown = [float(table.rows[0][4].split()[0]) - level for table in result.tables]
+    shown = [float(table.rows[0][4].split()[0]) - level for table in result.tables if "mean" in table.header]
     assert shown == pytest.approx([0.25, 0.5, costs(0).mean() / 100], abs=1e-3)
 
 
@@ -194,7 +194,7 @@ def test_a_policy_that_was_not_trained_is_a_baseline_on_the_same_episodes(tmp_pa
     assert rows[["variant", "verdict", "test", "baseline_seeds"]].values.tolist() == [["v", "worse", "paired t", 8]] * 2
     judged = report(tmp_path, baseline="v", baseline_eta=0.5)
     assert verdicts(judged) == (["better"] * 2 if algo == "controller" else [])
-    assert report(tmp_path).comparisons.empty
+    assert verdicts(report(tmp_path)) == (["worse"] * 2 if algo == "controller" else [])
 
 
 def test_the_luck_of_shared_episodes_widens_intervals_and_withholds_verdicts(tmp_path):

@@ -1,32 +1,28 @@
 """VaR, EVaR and chance; and intervals and verdicts where episodes replay scenarios."""
 
 import math
-from pathlib import Path
-from types import SimpleNamespace
+import runpy
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, special, stats
+from support import ROOT
 
 from rcai.errors import InputError
 from rcai.stats import statistics
 from rcai.stats.comparisons import Pair, judge
 from rcai.stats.metrics import METRICS, Measures, per_seed
-from rcai.stats.summary import Cell
-from rcai.store.episodes import Evaluation, EvaluationProtocol
 
+REPLAYED = runpy.run_path(str(ROOT / "experiments" / "replayed.py"))
 COSTS = st.lists(st.integers(-50, 50), min_size=2, max_size=40).map(lambda costs: np.array(costs, float))
 TAILS = st.sampled_from([0.05, 0.1, 0.25, 0.5, 0.9])
 MEASURES = Measures(("var", "chance"), threshold=2.0)
 
 
 def cell(costs, days=None, measures=MEASURES):
-    variant = SimpleNamespace(name="a", env="task", is_trained=True, notices=())
-    evaluation = Evaluation(Path(), variant, EvaluationProtocol(0, True), {}, costs.shape[1])
-    count = 0 if days is None else len(np.unique(days))
-    return Cell(evaluation, {}, 0.0, np.arange(len(costs)), per_seed(costs, days, measures), measures, count)
+    return REPLAYED["cell_of"]("a", costs, days, measures, "rsac")
 
 
 def verdict(one, other, metric):

@@ -67,8 +67,8 @@ def judge(pairs: Sequence[Pair], metrics: Sequence[str]) -> pd.DataFrame:
     tests = [test for pair in pairs for test in _tests(pair, metrics)]
     p_values = [1.0 if test.withheld else test.outcome.p_value for test in tests]
     levels = significance.holm(np.array(p_values), ALPHA)
-    rows = pd.DataFrame([_row(test, level) for test, level in zip(tests, levels, strict=True)])
-    return rows.reindex(columns=list(dict.fromkeys([*COLUMNS, *rows])))
+    rows = [dict.fromkeys(COLUMNS) | _row(test, level) for test, level in zip(tests, levels, strict=True)]
+    return pd.DataFrame(rows, columns=None if rows else COLUMNS)
 
 
 class _Test(NamedTuple):

@@ -119,7 +119,8 @@ def per_seed(costs: np.ndarray, scenarios: np.ndarray | None, measures: Measures
         costs, scenarios = (np.take_along_axis(each, order, 1) for each in (costs, scenarios))
         weights = None if weights is None else np.take_along_axis(weights, order, 1)
 
-    estimates = {"lowest": costs.min(1), "highest": costs.max(1)}
+    spread = np.sqrt(statistics.mean((costs - statistics.mean(costs, weights)[:, None]) ** 2, weights))
+    estimates = {"lowest": costs.min(1), "highest": costs.max(1), "spread": spread}
     if measures.risk_eta is not None:
         estimates["effective_episodes"] = statistics.effective_episodes(costs, measures.risk_eta, weights)
     for name in measures.names:

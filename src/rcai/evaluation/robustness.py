@@ -283,6 +283,15 @@ def _notes(variant: Variant, task: Task, points: Sequence[_Point]) -> list[Notic
     return notes
 
 
+def _partial_pass(point: _Point) -> list[Notice]:
+    """A notice if the episodes are too few to meet every scenario."""
+    passes = point.evaluator.passes
+    if passes is None or point.episodes >= len(passes.names):
+        return []
+    fact = f"Only {point.episodes:,} of the task's {len(passes.names):,} scenarios were played."
+    return [Notice("partial-pass", fact, f"Evaluate with --episodes {len(passes.names)}.")]
+
+
 def _evaluate(work: _Work, progress: OnProgress, notices: list[Notice]) -> list[Evaluation]:
     """Evaluate and store one variant's share. `notices` gains what playing finds wrong with its task."""
     store, agents, task, points = work.store, work.agents, work.target.task, work.points
@@ -323,7 +332,7 @@ def _evaluate(work: _Work, progress: OnProgress, notices: list[Notice]) -> list[
         costs = rows.pop(COST)
         about: dict[str, Any] = {"packages": packages, "recorded": rows, "repeats": repeats, "nominal": nominal}
         about["own_episodes"] = "ignores-seed" not in kinds(found) and all(each.own_episodes for each in earlier)
-        about["notices"] = work.target.doubts
+        about["notices"] = [*work.target.doubts, *_partial_pass(point)]
         written.append(save_evaluation(folder, variant, work.protocol, point.setting, agents, costs, **about))
         if new or worst_steps(written[-1]) is None:
             record_worst_scenarios(store, task, written[-1])

@@ -93,7 +93,8 @@ class Cell:
     @property
     def lacking(self) -> str:
         """What an estimate that rests on too little needs more of. Episodes that only repeat scenarios do not help."""
-        return "scenarios" if 0 < self.scenarios <= self.evaluation.episodes else "episodes"
+        met_all = self.scenarios <= self.evaluation.episodes and "partial-pass" not in kinds(self.evaluation.notices)
+        return "scenarios" if self.scenarios and met_all else "episodes"
 
     @property
     def ignores_seed(self) -> bool:

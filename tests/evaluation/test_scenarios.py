@@ -169,7 +169,7 @@ def test_the_default_is_whole_passes_and_any_count_gives_the_true_mean(code, tmp
     assert summary["mean"].item() == pytest.approx(LOSSES.mean()) and summary.episodes.item() == 30
     rcai.robustness(tmp_path)
     rows = table(tmp_path, "robustness").query("eval_seed == 0")
-    assert rows.info_scenario.value_counts().tolist() == [13] * 24 and (rows.scenario_weight == 1).all()
+    assert rows.info_scenario.value_counts().tolist() == [42] * 24 and (rows.scenario_weight == 1).all()
 
     worst = table(tmp_path, "worst").query("eval_seed == 0")
     assert worst.groupby("info_scenario").cost.sum().to_dict() == {

@@ -11,9 +11,10 @@ import numpy as np
 from rcai.evaluation.evaluator import EpisodeSet, Job
 from rcai.evaluation.rollouts import passes_of, random_evaluator
 from rcai.notices import Notice
+from rcai.progress import counted
 from rcai.simulation.records import names_of
 from rcai.simulation.task import Task
-from rcai.stats.formatting import number
+from rcai.stats.formatting import amount
 
 _STEPS = 20_000
 _FEWEST_EPISODES, _MOST_EPISODES = 20, 400
@@ -22,7 +23,7 @@ _FAR = 0.4
 _OUTSIDE = 0.1
 """An input is also far if this share of its test values lie outside its whole range in training."""
 _LEVEL = 1e-3
-_SHOWN = 3
+_SHOWN = 2
 
 
 def shifted_inputs(training_task: Task, test_task: Task, data: str) -> list[Notice]:
@@ -43,19 +44,18 @@ def shifted_inputs(training_task: Task, test_task: Task, data: str) -> list[Noti
 
     names = names_of(test_task)[0]
     facts = [
-        f"{names[f'obs_{i}']} is {_typical(after[:, i])}, against {_typical(before[:, i])} in training"
+        f"The median of {names[f'obs_{i}']} is {_typical(after[:, i])}, and was {_typical(before[:, i])}."
         for i in shifted[:_SHOWN]
     ]
-    facts += [f"and {len(shifted) - _SHOWN} more"] * (len(shifted) > _SHOWN)
     fact = (
-        f"With {data}, the observations lie far from those of the training data, so a policy may act badly there. "
-        f"As a median and a range from 5% to 95%: {'; '.join(facts)}."
+        f"With {data}, {len(shifted)} of the {counted(len(distances), 'input')} moved far from the training data, "
+        f"so a policy may act badly there. {' '.join(facts)} Each range holds 90% of the steps."
     )
     return [Notice("shifted-inputs", fact, "Train on data that is more like it, or observe relative quantities.")]
 
 
 def _typical(values: np.ndarray) -> str:
-    low, median, high = map(number, np.quantile(values, [0.05, 0.5, 0.95]))
+    low, median, high = map(amount, np.quantile(values, [0.05, 0.5, 0.95]))
     return f"{median} ({low} to {high})"
 
 

@@ -38,8 +38,6 @@ from rcai.usercode.running import run_source
 EPISODES = 1000
 MAX_EPISODES = 1_000_000
 _TRIAL_EPISODES = 8
-_GYM_IN_PASSES = 300
-"""A Gym task's scenarios are played again only until there are this many episodes."""
 _CENSUS_DRAWS, _GYM_CENSUS_DRAWS = 40, 4
 """A census has at least this many draws for each episode of a usual evaluation."""
 
@@ -49,9 +47,7 @@ _passes: dict[Task, Passes | None] = {}
 def usual_episodes(task: Task, passes: Passes | None = None) -> int:
     """How many episodes to play by default. A Gym task gets about 100,000 steps, in 100 episodes or more."""
     usual = min(max(100_000 // task.horizon, 100), EPISODES) if task.is_gym else EPISODES
-    if passes is None:
-        return usual
-    return passes.whole(min(usual, _GYM_IN_PASSES) if task.is_gym else usual)
+    return usual if passes is None else passes.whole(usual)
 
 
 def passes_of(task: Task, setting: Mapping[str, Any] | None = None) -> Passes | None:

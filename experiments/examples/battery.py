@@ -15,7 +15,9 @@ class Battery(gymnasium.Env):
     action_names = ("power (MW)",)
 
     def __init__(self, prices="prices-2024.csv"):
-        self.prices = pd.read_csv(prices).price.to_numpy().reshape(-1, 24)
+        table = pd.read_csv(prices)
+        self.dates = table.date.unique()
+        self.prices = table.price.to_numpy().reshape(-1, 24)
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
@@ -31,7 +33,13 @@ class Battery(gymnasium.Env):
         is_over = self._hour == 24
         if is_over:
             profit += WORTH_AT_NIGHT * (self._charge - FIRST_CHARGE)
-        return self._observe(), profit, is_over, False, {"scenario": self._day}
+        return self._observe(), profit, is_over, False, {"scenario": self.dates[self._day]}
 
     def _observe(self):
         return np.array([self._charge, self.prices[self._day, self._hour % 24]], np.float32)
+
+
+def rule(obs, key):
+    """Charge while power is cheap, and discharge while it is dear."""
+    _, price = obs
+    return 1 if price < 30 else -1 if price > 70 else 0

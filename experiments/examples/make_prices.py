@@ -12,5 +12,6 @@ for year in (2024, 2025):
     prices = 50 - 35 * np.sin(np.arange(24) * np.pi / 6) + random.normal(0, 5, (DAYS, 24))
     for day in np.flatnonzero(random.random(DAYS) < 0.5):
         prices[day, random.integers(2, 24)] = random.uniform(250, 400)
-    table = pd.DataFrame({"day": np.arange(DAYS).repeat(24), "price": prices.round().astype(int).ravel()})
+    dates = pd.date_range(f"{year}-01-01", periods=DAYS).repeat(24)
+    table = pd.DataFrame({"date": dates, "price": prices.round().astype(int).ravel()})
     table.to_csv(Path(__file__).with_name(f"prices-{year}.csv"), index=False)

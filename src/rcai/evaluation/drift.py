@@ -4,20 +4,17 @@ Both tasks are played with random actions, so what is found holds whatever the p
 """
 
 import math
-from functools import cache
 
 import numpy as np
 
-from rcai.evaluation.evaluator import EpisodeSet, Job
-from rcai.evaluation.rollouts import passes_of, random_evaluator
+from rcai.evaluation.rollouts import random_episodes
 from rcai.notices import Notice
 from rcai.progress import counted
 from rcai.simulation.records import names_of
 from rcai.simulation.task import Task
 from rcai.stats.formatting import amount
 
-_STEPS = 20_000
-_FEWEST_EPISODES, _MOST_EPISODES = 20, 400
+_FEWEST_EPISODES = 20
 _FAR = 0.4
 """The Kolmogorov–Smirnov distance of two normal distributions whose means are one standard deviation apart."""
 _OUTSIDE = 0.1
@@ -66,13 +63,8 @@ def _distance(one: np.ndarray, other: np.ndarray) -> float:
     return float(np.abs(below[0] - below[1]).max())
 
 
-@cache
 def _observations(task: Task) -> tuple[np.ndarray, int]:
     """The finite observations [steps, inputs] of some episodes, and how many of those episodes are independent."""
-    count = int(np.clip(_STEPS // task.horizon, _FEWEST_EPISODES, _MOST_EPISODES))
-    evaluator = random_evaluator(task, {})
-    if (passes := passes_of(task)) is not None:
-        count = min(count, passes.whole(_FEWEST_EPISODES))
-        evaluator.passes = passes if passes.is_even else None
-    obs = np.concatenate([each.obs for each in evaluator.steps(Job(None, EpisodeSet(0)), range(count), count)])
-    return obs[np.isfinite(obs).all(1)], min(count, len(passes.names)) if passes else count
+    scenarios, episodes = random_episodes(task, _FEWEST_EPISODES)
+    obs = np.concatenate([each.obs for each in episodes])
+    return obs[np.isfinite(obs).all(1)], len(set(scenarios))

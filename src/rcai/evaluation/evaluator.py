@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree, Scalar
@@ -18,7 +19,7 @@ from jaxtyping import Array, ArrayLike, PyTree, Scalar
 from rcai.errors import InputError
 from rcai.notices import Notice
 from rcai.simulation.observations import flatten_observation
-from rcai.simulation.player import Decision, Policy, View
+from rcai.simulation.player import AtRandom, Decision, Policy, View
 from rcai.simulation.simulator import Simulator, TracedParameters, choose
 from rcai.simulation.spaces import Discrete
 from rcai.simulation.task import Task
@@ -118,6 +119,13 @@ class Evaluator(ABC):
 def numbers_in_an_episode(task: Task) -> int:
     """The most numbers that an episode's `Steps` can hold."""
     return task.horizon * (task.info.obs_size + math.prod(task.actions.shape) + 1 + len(task.info.signals))
+
+
+class SameRandomActions(AtRandom):
+    """Random actions that are the same in every episode, so that episodes differ only by the task's own chance."""
+
+    def act(self, params: None, memory: PyTree, view: View, noise: Array) -> Decision:
+        return super().act(params, memory, view, jax.random.fold_in(jax.random.key(1), view.time))
 
 
 class Misstep(NamedTuple):

@@ -14,12 +14,12 @@ from jaxtyping import Array, PyTree
 
 from rcai import devices
 from rcai.errors import InputError
-from rcai.evaluation.evaluator import CENSUS, Controller, EpisodeSet, Evaluator, Job, Rollout, Sums
+from rcai.evaluation.evaluator import CENSUS, Controller, EpisodeSet, Evaluator, Job, Rollout, SameRandomActions, Sums
 from rcai.evaluation.scenarios import Passes, walked_weights
 from rcai.limits import COST, SCENARIO
 from rcai.policies.actor import Actor
 from rcai.policies.networks import layers_of
-from rcai.simulation.player import AtRandom, Policy, View
+from rcai.simulation.player import Policy, View
 from rcai.simulation.protocol import COST_SIGNAL
 from rcai.simulation.simulator import TracedParameters
 from rcai.store.episodes import RESET_SEED
@@ -185,8 +185,8 @@ class GymEvaluator(Evaluator):
         policy = self.rollout.policy
         if isinstance(policy, Actor) and policy.kind == "network" and policy.precision != "bfloat16":
             yield self._network(policy, params), None
-        elif isinstance(policy, AtRandom):
-            yield policies.AtRandom(self._task.actions), None
+        elif isinstance(policy, SameRandomActions):
+            yield policies.AtRandom(self._task.actions, fixed_seed=1), None
         elif not isinstance(policy, Controller):
             yield InRcai(), _JaxPolicy(policy, params, self.rollout.sampled)
         elif policy.code is not None and policy.code.again is not None:
@@ -220,7 +220,7 @@ class GymEvaluator(Evaluator):
     @property
     def _episode_seconds(self) -> float:
         found = self._task.findings
-        is_network = isinstance(self.rollout.policy, Actor | AtRandom)
+        is_network = isinstance(self.rollout.policy, Actor | SameRandomActions)
         step_seconds = found.step_seconds + (_STEP_SECONDS if is_network else 10 * _STEP_SECONDS)
         return step_seconds * float(np.mean([each.steps + 2 for each in found.endings]))
 

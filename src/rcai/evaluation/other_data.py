@@ -6,28 +6,18 @@ decide. In doubt the data is not held out, since the opposite mistake would give
 
 import re
 from collections.abc import Sequence
-from functools import cache
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
-from rcai.simulation.observations import flatten_observation
-from rcai.simulation.player import AtRandom, Draw, Player
-from rcai.simulation.simulator import Simulator, prepare
+from rcai.evaluation.rollouts import random_episodes
 from rcai.simulation.task import Task
 from rcai.store.sources import File
-from rcai.tasks.gym import policies
-from rcai.tasks.gym.task import GymTask
 
-_MOST_EPISODES = 1000
 _FEWEST_EPISODES = 60
-_STEPS = 30_000
-"""About so many steps are played of each of the two tasks."""
 _CORRELATED = 0.95
 """Two series that are correlated this closely are taken for the same data, shifted or scaled."""
 _NOISE = 0.1
@@ -146,41 +136,10 @@ def _is_unrelated(before: pd.Series, after: pd.Series) -> bool:
     return bool(max(abs(before.corr(after)), abs(before.rank().corr(after.rank()))) < _CORRELATED)
 
 
-@cache
 def _openings(task: Task) -> pd.DataFrame:
     """The first observation and the first cost of some episodes, indexed by their scenarios.
 
     Every episode has the same actions, and these numbers come before any can have an effect that lasts.
     """
-    count = int(np.clip(_STEPS // task.horizon, _FEWEST_EPISODES, _MOST_EPISODES))
-    scenarios, obs, costs = _of_a_gym_task(task, count) if isinstance(task, GymTask) else _of_a_jax_task(task, count)
-    return pd.DataFrame(np.column_stack([obs, costs]).astype(float), index=[str(each) for each in scenarios])
-
-
-def _of_a_jax_task(task: Task, count: int) -> tuple[Any, Any, Any]:
-    simulator, task_params = prepare(task, {})
-    player = Player(simulator, AtRandom(task.actions))
-
-    def opening(key: jax.Array) -> tuple[Any, Any, Any]:
-        reset_key, step_key = jax.random.split(key)
-
-        def draw_at(time: jax.Array) -> Draw:
-            return Draw(jax.random.fold_in(step_key, time), jax.random.fold_in(jax.random.key(1), time))
-
-        _, steps = player.collect(None, task_params, player.start(reset_key, task_params), draw_at)
-        scenario = jnp.int32(0) if steps.scenario is None else player.scenario_of(steps)
-        return scenario, flatten_observation(jax.tree.map(lambda each: each[0], steps.obs)), steps.cost[0]
-
-    scenarios, obs, costs = jax.device_get(jax.jit(jax.vmap(opening))(jax.random.split(jax.random.key(0), count)))
-    return scenarios.tolist(), obs, costs
-
-
-def _of_a_gym_task(task: GymTask, count: int) -> tuple[Any, Any, Any]:
-    request = (task.conditions(Simulator(task), {}), policies.AtRandom(task.actions, fixed_seed=1), range(count), ())
-    # A task that walks through its data must start from its beginning each time, and play each episode to its end.
-    walks = not task.findings.follows_seeds
-    with task.env.pool.lent(fresh=walks):
-        episodes = task.env.play("episodes", *request)
-    with task.env.pool.lent(fresh=walks):
-        steps = task.env.play("steps", *request, task.horizon if walks else 1)
-    return [each.scenario for each in episodes], [each.obs[0] for each in steps], [each.costs[0] for each in steps]
+    scenarios, episodes = random_episodes(task, _FEWEST_EPISODES)
+    return pd.DataFrame([[*each.obs[0], each.costs[0]] for each in episodes], list(map(str, scenarios)), dtype=float)

@@ -1,9 +1,9 @@
 """Get the `Evaluator` for a stored variant or for a caller's policy, and `evaluate` the latter."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +11,15 @@ import numpy as np
 
 from rcai.errors import InputError, unknown
 from rcai.evaluation.controllers import stored_controller
-from rcai.evaluation.evaluator import Controller, EpisodeSet, Evaluator, Job, Rollout
+from rcai.evaluation.evaluator import (
+    Controller,
+    EpisodeSet,
+    Evaluator,
+    Job,
+    Rollout,
+    SameRandomActions,
+    numbers_in_an_episode,
+)
 from rcai.evaluation.gym_episodes import GymEvaluator
 from rcai.evaluation.jax_episodes import JaxEvaluator
 from rcai.evaluation.saved import SavedPolicy, actor_of
@@ -21,7 +29,6 @@ from rcai.limits import COST
 from rcai.notices import Notice
 from rcai.policies.actor import Actor
 from rcai.simulation.notes import setting_notes
-from rcai.simulation.player import AtRandom
 from rcai.simulation.records import check_mask_is_obeyed, fit
 from rcai.simulation.simulator import PERTURBATIONS, Simulator, TracedParameters, prepare
 from rcai.simulation.task import HORIZON, Task
@@ -33,11 +40,13 @@ from rcai.store.sources import Source
 from rcai.tasks import DEFAULT, load_task, locate
 from rcai.tasks.gym import PREFIX as GYM
 from rcai.tasks.gym.task import GymTask
+from rcai.tasks.gym.worker import Steps
 from rcai.usercode.running import run_source
 
 EPISODES = 1000
 MAX_EPISODES = 1_000_000
 _TRIAL_EPISODES = 8
+_RANDOM_STEPS, _RANDOM_NUMBERS = 30_000, 10_000_000
 _CENSUS_DRAWS, _GYM_CENSUS_DRAWS = 40, 4
 """A census has at least this many draws for each episode of a usual evaluation."""
 
@@ -56,7 +65,7 @@ def passes_of(task: Task, setting: Mapping[str, Any] | None = None) -> Passes | 
         return None
     parameters = {name: value for name, value in (setting or {}).items() if name not in PERTURBATIONS}
     if (changed := task.with_parameters(parameters)) not in _passes:
-        scan = random_evaluator(task, parameters).scan
+        scan = _random_evaluator(task, parameters).scan
         usual = usual_episodes(changed)
         if isinstance(changed, GymTask) and not changed.findings.follows_seeds:
             _passes[changed] = walk(lambda count: scan(EpisodeSet(0), np.arange(count)), usual)
@@ -82,10 +91,24 @@ def evaluator_of(rollout: Rollout, task_params: TracedParameters, passes: Passes
     return (GymEvaluator if rollout.simulator.task.is_gym else JaxEvaluator)(rollout, task_params, passes)
 
 
-def random_evaluator(task: Task, setting: Mapping[str, Any]) -> Evaluator:
+def _random_evaluator(task: Task, setting: Mapping[str, Any]) -> Evaluator:
     """The evaluator of random actions, for what a task shows under any policy."""
     simulator, task_params = prepare(task, setting)
-    return evaluator_of(Rollout(simulator, AtRandom(simulator.task.actions), True, is_stored=True), task_params)
+    rollout = Rollout(simulator, SameRandomActions(simulator.task.actions), sampled=True, is_stored=True)
+    return evaluator_of(rollout, task_params)
+
+
+def random_episodes(task: Task, fewest: int) -> tuple[Sequence[Hashable], list[Steps]]:
+    """The scenarios and the steps of some episodes. Where the task names none, each episode counts as one."""
+    usual = min(_RANDOM_STEPS // task.horizon, _RANDOM_NUMBERS // numbers_in_an_episode(task), EPISODES)
+    return _random_episodes(task, max(fewest, usual))
+
+
+@cache
+def _random_episodes(task: Task, count: int) -> tuple[Sequence[Hashable], list[Steps]]:
+    evaluator, episodes, numbers = _random_evaluator(task, {}), EpisodeSet(0), np.arange(count)
+    scenarios = evaluator.scan(episodes, numbers) if task.info.names_scenario else numbers
+    return scenarios.tolist(), evaluator.steps(Job(None, episodes), range(count), count)
 
 
 # A stored variant

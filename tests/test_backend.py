@@ -7,34 +7,38 @@ import sys
 import jax
 import pytest
 
-from rcai.backend import configure, trim
+from rcai.backend import caching, trim
 
 XLA_CACHES = "jax_persistent_cache_enable_xla_caches"
 TUNING = "xla_gpu_per_fusion_autotune_cache_dir"
 
 COMPILES = """
-import warnings
+import os
 from pathlib import Path
 import jax
-from rcai import backend
+from rcai import backend, devices
 
-show = warnings.showwarning
+assert jax.jit(lambda x: 3 * x)(3) == 9  # the user's own work comes first
+before = jax.config.values
+assert before["jax_compilation_cache_dir"] is None
+folder = Path(os.environ["XDG_CACHE_HOME"], "rcai")
 backend.MAX_CACHE_BYTES = 10
-backend.configure()
-assert warnings.showwarning is show
-folder = Path(jax.config.values["jax_compilation_cache_dir"])
-assert not (folder / "old-cache").exists()
-assert jax.config.values["jax_persistent_cache_enable_xla_caches"] == "none"
+with backend.caching():
+    assert not (folder / "old-cache").exists()
+    assert jax.config.values["jax_persistent_cache_enable_xla_caches"] == "none"
 
-assert jax.jit(lambda x: 2 * x)(3) == 6
-(entry,) = folder.glob("*lambda*-cache")
-entry.write_bytes(entry.read_bytes()[:100])
-jax.clear_caches()
-assert jax.jit(lambda x: 2 * x)(3) == 6
+    assert jax.jit(lambda x: 2 * x)(3) == 6
+    (entry,) = folder.glob("*lambda*-cache")
+    entry.write_bytes(entry.read_bytes()[:100])
+    jax.clear_caches()
+    assert jax.jit(lambda x: 2 * x)(3) == 6
+
+assert jax.jit(lambda x: 4 * x)(3) == 12
+assert jax.config.values == before and list(folder.glob("*lambda*-cache")) == [entry]
 """
 
 
-def test_the_cache_is_trimmed_and_a_truncated_entry_changes_no_result(tmp_path):
+def test_the_cache_is_rcais_alone_is_trimmed_and_a_truncated_entry_changes_no_result(tmp_path):
     (tmp_path / "rcai").mkdir()
     (tmp_path / "rcai" / "old-cache").write_bytes(bytes(100))
     env = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
@@ -51,8 +55,8 @@ def test_the_cache_of_gpu_tuning_is_off_unless_the_user_chose(monkeypatch, confi
     jax.config.update(XLA_CACHES, configured)
     if in_environment:
         monkeypatch.setenv(XLA_CACHES.upper(), configured)
-    configure.__wrapped__()
-    after = jax.config.values[XLA_CACHES]
+    with caching():
+        after = jax.config.values[XLA_CACHES]
     jax.config.update(XLA_CACHES, before)
     assert after == expected
 

@@ -85,12 +85,13 @@ def __getattr__(name: str) -> Any:
 
 @cache
 def _running_tasks(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Make `function` run in float32, tidy up after itself, and take `trust`, which lets a folder's code run."""
+    """Make `function` run in float32 with rcai's cache, tidy up, and take `trust`, which lets a folder's code run."""
+    from rcai.backend import caching
     from rcai.usercode.trust import trusting
 
     @wraps(function)
     def wrapped(*arguments: Any, trust: bool = False, **keywords: Any) -> Any:
-        with floats.in_float32(), cleanup.tidily(), trusting(trust):
+        with floats.in_float32(), caching(), cleanup.tidily(), trusting(trust):
             return function(*arguments, **keywords)
 
     wrapped.__module__ = __name__  # where pickle looks for it

@@ -19,15 +19,11 @@ import psutil
 from jax.sharding import SingleDeviceSharding
 from jaxtyping import PyTree
 
-from rcai.backend import configure
-
 T = TypeVar("T")
 Item = TypeVar("Item")
 
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
-
-configure()
 
 
 def lanes() -> list[jax.Device]:

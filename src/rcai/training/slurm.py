@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from rcai.backend import keep_to_cpu
 from rcai.errors import InputError
 from rcai.progress import counted
 from rcai.store.folder import Folder
@@ -151,8 +152,6 @@ destination: ContextVar[Slurm | None] = ContextVar("destination", default=None)
 def submitting(slurm: Slurm | None) -> Iterator[None]:
     """Plan work for this cluster, if there is one. This machine's accelerator and memory then play no part."""
     if slurm is not None:
-        from rcai.backend import keep_to_cpu  # imports JAX, which `status` must not
-
         keep_to_cpu()
     token = destination.set(slurm)
     try:

@@ -192,6 +192,30 @@ def test_inherited_tables_merge_by_key(parent, tmp_path, origin):
     assert (settings["env_params"], settings["randomize"]) == ({"length": 1.5}, {})
 
 
+@pytest.mark.parametrize(
+    "given",
+    [
+        {},
+        {"preset": "auto"},
+        {"steps": 90_000},
+        {"steps": 90_000, "envs": 3, "warmup": 7},
+        {"env": "gym:Any-v0", "host": True},
+        {"limit": "mean(cost) <= 9", "episodic": False, "steps": 90_000},
+        {"algo": "rspg"},
+        {"algo": "rspg", "batch_size": 5},
+        {"algo": "ppo"},
+        {"algo": "ppo", "batch_size": 5},
+        {"algo": "pathwise", "batch_size": 5},
+        {"algo": "best"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("steps", [3000, 2_000_000])
+def test_like_with_other_steps_is_the_first_command_with_those_steps(given, steps):
+    first, _ = resolve(given, 10)
+    assert resolve({"steps": steps}, 10, first.record())[0] == resolve(given | {"steps": steps}, 10)[0]
+
+
 def test_a_name_says_delay_actor_only_where_the_user_changed_it():
     quick, _ = resolve({})
     assert quick.delay_actor

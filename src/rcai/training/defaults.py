@@ -56,8 +56,8 @@ def resolve(
         values = dict(model(**usual | inherited | given))
         dependent = model.dependent(preset, values, given.keys(), horizon)
         usual |= _without(dependent, given)
-        if usual["auto"] and "steps" in given:  # a new length chooses the environments and the warm-up anew
-            inherited = _without(inherited, dependent)
+        if usual["auto"] and values["steps"] != inherited.get("steps", values["steps"]):
+            inherited = _without(inherited, dependent.keys() & _left_to_rcai(inherited, horizon, model))
         if inherited.get("episodic") and not values["episodic"]:  # its γ of 1 was no choice
             del inherited["gamma"]
         for key, (value, reason) in model.forced(values).items():
@@ -77,6 +77,17 @@ def resolve(
 
 def _without(values: Mapping[str, object], keys: Container[str]) -> Options:
     return {key: value for key, value in values.items() if key not in keys}
+
+
+def _left_to_rcai(inherited: Options, horizon: int, model: type[Settings]) -> set[str]:
+    """Name the settings that have the defaults for their variant's length. A new length chooses only those anew."""
+    defaults = [model.dependent("auto", inherited, {"steps"}, horizon)]
+    for preset in (name for name, values in model.presets.items() if values.get("auto")):
+        values = inherited | _of_preset(preset, inherited, model)
+        of_preset = values | dict(model.dependent(preset, values, set(), horizon))
+        if of_preset["steps"] == inherited["steps"]:
+            defaults.append(of_preset)
+    return {key for each in defaults for key, value in each.items() if value == inherited[key]}
 
 
 def _preferred_preset(chosen: Options, model: type[Settings]) -> str:

@@ -59,7 +59,7 @@ static, traced, shared, option = (partial(_declare, role) for role in ("static",
 class Declared(Checked):
     """A frozen model whose every field is `static`, `traced`, `shared` or an `option`."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @classmethod
     def declarations(cls) -> dict[str, Declaration]:

@@ -49,10 +49,11 @@ def import_gymnax() -> Any:
 if TYPE_CHECKING:
     import jax
     import jax.numpy as jnp
-    from scipy import special
+    from scipy import spatial, special
 else:
     jax = Deferred("jax")
     jnp = Deferred("jax.numpy")
+    spatial = Deferred("scipy.spatial")
     special = Deferred("scipy.special")
 
-__all__ = ["Deferred", "import_gymnax", "jax", "jnp", "special"]
+__all__ = ["Deferred", "import_gymnax", "jax", "jnp", "spatial", "special"]

@@ -36,7 +36,8 @@ def options_of(public_name: str, panel: str | None = None) -> dict[str, Declarat
     They are read from the source, since importing it would import JAX, which `--help` must not wait for.
     """
     source = Path(str(find_spec(rcai.MODULES[public_name]).origin)).read_text(encoding="utf-8")  # type: ignore[union-attr]
-    definition: Any = next(node for node in ast.parse(source).body if getattr(node, "name", "") == public_name)
+    (alone,) = re.findall(rf"^(?:def|class) {public_name}\b.*?(?=\n\n\n|\Z)", source, re.MULTILINE | re.DOTALL)
+    definition: Any = ast.parse(alone).body[0]  # parsing every command's whole file would slow each start
     described = dict(_ARGUMENT.findall(ast.get_docstring(definition) or ""))
     options = {}
     for name, annotation, default in _optional_parameters(definition):

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 
+from rcai.deferred import spatial
 from rcai.evaluation.rollouts import random_episodes
 from rcai.simulation.task import Task
 from rcai.store.sources import File
@@ -116,7 +116,7 @@ def _why_not_by_episodes(trained: pd.DataFrame, tested: pd.DataFrame) -> Reason 
     fewest = min(trained.index.value_counts().median(), tested.index.value_counts().median())
     noise = [max(_noise(trained[column]), _noise(tested[column])) for column in changed]
     tolerance = 4 * np.array(noise) * np.sqrt(2 / fewest) + 1e-6 * before[changed].abs().max().to_numpy()
-    distances, _ = KDTree(before[changed] / tolerance).query(after[changed] / tolerance, p=np.inf)
+    distances, _ = spatial.KDTree(before[changed] / tolerance).query(after[changed] / tolerance, p=np.inf)
     return _INCLUDES if (distances <= 1).sum() > _RECURRING * min(len(before), len(after)) else None
 
 

@@ -39,8 +39,8 @@ class MLP(nn.Module):
         last = len(self.hidden)
         halved = self.precision == "bfloat16" and last > 1
         for i, (fan_in, size) in enumerate(itertools.pairwise((x.shape[-1], *self.hidden, self.outputs))):
-            weight = self.param(f"w{i}", _uniform, (fan_in, size), fan_in**-0.5)
-            bias = self.param(f"b{i}", _uniform, (size,), fan_in**-0.5)
+            weight = self._parameter(f"w{i}", (fan_in, size), fan_in**-0.5)
+            bias = self._parameter(f"b{i}", (size,), fan_in**-0.5)
             x = self.multiply(x, weight, self.precision if 0 < i < last else "float32")
             x = x + jnp.broadcast_to(bias.astype(x.dtype), x.shape)
             if i < last and self.normalised:
@@ -49,9 +49,11 @@ class MLP(nn.Module):
                 x = activation(x.astype(jnp.bfloat16) if halved else x)
         return x
 
-
-def _uniform(key: Array, shape: tuple[int, ...], bound: float) -> Array:
-    return jax.random.uniform(key, shape, jnp.float32, -bound, bound)
+    @nn.nowrap
+    def _parameter(self, name: str, shape: tuple[int, ...], bound: float) -> Array:
+        if self.has_variable("params", name):  # `param` would trace the initialiser again, only to check the shape
+            return self.get_variable("params", name)
+        return self.param(name, jax.random.uniform, shape, jnp.float32, -bound, bound)
 
 
 def first_weights(network: nn.Module, key: Array, inputs: int) -> Weights:

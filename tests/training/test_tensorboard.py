@@ -23,17 +23,17 @@ def costs(path, seed):
 
 def test_hundreds_of_agents_hold_no_file_open(tmp_path):
     before = psutil.Process().num_fds()
-    with tensorboard.writing(members(tmp_path, 400)) as write:
-        write(10, {"cost": np.arange(400.0)})
-        assert psutil.Process().num_fds() <= before
-        assert costs(tmp_path, 399) == [(10, 399)]
+    write = tensorboard.writer(members(tmp_path, 400))
+    write(10, {"cost": np.arange(400.0)})
+    assert psutil.Process().num_fds() <= before
+    assert costs(tmp_path, 399) == [(10, 399)]
 
 
 def test_rows_after_the_checkpoint_are_replaced_on_resuming(tmp_path):
-    with tensorboard.writing(members(tmp_path, 1)) as write:
-        for step, cost in ((10, 1), (20, 2), (30, 3)):
-            write(step, {"cost": np.array([cost])})
-    with tensorboard.writing(members(tmp_path, 1, steps=10)) as write:
-        write(20, {"cost": np.array([7])})
-        write(30, {"cost": np.array([np.nan])})
+    write = tensorboard.writer(members(tmp_path, 1))
+    for step, cost in ((10, 1), (20, 2), (30, 3)):
+        write(step, {"cost": np.array([cost])})
+    write = tensorboard.writer(members(tmp_path, 1, steps=10))
+    write(20, {"cost": np.array([7])})
+    write(30, {"cost": np.array([np.nan])})
     assert costs(tmp_path, 0) == [(10, 1), (20, 7)]

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple, cast
 
@@ -25,38 +23,21 @@ from rcai.tasks.gym.episode import episode_seeds
 from rcai.tasks.gym.experience import Columns, Detours, Experience, Explorer, Runaway
 from rcai.tasks.gym.task import GymTask
 
-_LOOKING_UP = threading.Lock()
-"""`cache` alone would let two threads that ask at once each make a program, and so compile it twice."""
-
 
 def compiled(trainer: Trainer, function: Callable[..., PyTree], *arguments: PyTree, consumes: bool = False) -> PyTree:
     """Call function(trainer, *arguments), compiled. If it `consumes` the first, its result is written over that."""
-    with _LOOKING_UP:
-        program = _program(replace(trainer, traced={}), function, consumes)
     with jax.disable_jit(False):
-        return program(dict(trainer.traced), *arguments)
+        return _jitted(consumes)(function, trainer, trainer.traced, *arguments)
 
 
 @cache
-def _program(trainer: Trainer, function: Callable[..., PyTree], consumes: bool) -> Callable[..., PyTree]:
-    def of_traced(traced: dict[str, PyTree], *arguments: PyTree) -> PyTree:
-        return function(trainer.given(traced), *arguments)
-
-    of_traced.__name__ = function.__name__
+def _jitted(consumes: bool) -> Callable[..., PyTree]:
     options = devices.compiler_options(devices.core_lanes()[0])
-    jitted = jax.jit(of_traced, donate_argnums=(1,) * consumes, compiler_options=options)
-    compiling = threading.Lock()
-    is_compiled = False
+    return jax.jit(_between_episodes, static_argnums=(0, 1), donate_argnums=(3,) * consumes, compiler_options=options)
 
-    def program(*arguments: PyTree) -> PyTree:
-        nonlocal is_compiled
-        if not is_compiled:
-            with compiling:  # or each core's thread would compile it at once
-                jitted.lower(*arguments).compile()
-                is_compiled = True
-        return jitted(*arguments)
 
-    return program
+def _between_episodes(function: Callable[..., PyTree], trainer: Trainer, traced: PyTree, *arguments: PyTree) -> PyTree:
+    return function(trainer.given(traced), *arguments)
 
 
 class Acting(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 from pydantic import Field
 
 from rcai.declared import MAIN, shared, static, traced
-from rcai.errors import InputError, exactly, unknown
+from rcai.errors import InputError, exactly
 from rcai.limits import Limit, parse_limits
 from rcai.simulation.observations import MAX_HISTORY
 from rcai.simulation.task_settings import TaskSettings
@@ -222,16 +222,11 @@ class LossSettings(ActorCriticSettings):
 
     named: ClassVar[tuple[str, ...]] = ("loss",)
 
-    loss: str = static("The losses: stable (the default) or paper; for rsac also released.", "stable")
+    loss: Literal["stable", "paper", "released"] = static(
+        "The losses: stable (the default) or paper; for rsac also released.", "stable", metavar="LOSS"
+    )
     value_network: bool = static("Learn V with a network of its own, as the paper does.", False)
     delay_actor: bool = static("Update the actor half as often as the critics.", False, negatable=True)
-
-    def check(self, etas: Sequence[float]) -> None:
-        from rcai.learning.losses import LOSSES  # which needs JAX
-
-        super().check(etas)
-        if self.loss not in LOSSES:
-            raise unknown("loss", self.loss, LOSSES)
 
 
 class RSACSettings(LossSettings):
@@ -342,18 +337,13 @@ class RSPGSettings(EpisodeSettings):
 
     named = ("loss",)
 
-    loss: str = static("The loss: stable (the default) or paper.", "stable")
+    loss: Literal["stable", "paper"] = static("The loss: stable (the default) or paper.", "stable")
 
     @classmethod
     def forced(cls, values: Values) -> Mapping[str, Forced]:
         if values.get("loss") == "paper":
             return {"gamma": (1.0, "rspg with --loss paper minimises the undiscounted objective")}
         return super().forced(values)
-
-    def check(self, etas: Sequence[float]) -> None:
-        super().check(etas)
-        if self.loss not in ("stable", "paper"):
-            raise InputError(f"rspg has no loss '{self.loss}'. With rspg, use --loss stable or paper.")
 
 
 class LargeBatchSettings(EpisodeSettings):

@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
+from typing import cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Scalar
+from jaxtyping import Array
 
 from rcai import devices
-from rcai.learning.auto.normalisation import LAST_EPSILON, Scales
+from rcai.learning.auto.normalisation import LAST_EPSILON
 from rcai.learning.trainer import Trainer
 from rcai.simulation.player import AtRandom, Player, Total
 from rcai.simulation.simulator import Simulator, TracedParameters
-from rcai.training import gym_program
+from rcai.tasks.gym.task import GymTask
 from rcai.training.program import Inputs
 
 _STEPS = 25_000
@@ -26,13 +26,12 @@ _SEED = 0xCA11B
 def calibrate(trainer: Trainer, inputs: Inputs) -> dict[str, float]:
     """Return the figures that a variant stores as `chosen`. One that is not finite is left out."""
     episodes = min(max(_STEPS // trainer.horizon, _FEWEST_EPISODES), _MOST_EPISODES)
-    if trainer.simulator.task.is_gym:
-        costs, unit = gym_program.at_random(trainer, inputs, episodes)
-    else:
-        program = _compiled(trainer.simulator, episodes)
-        totals, unit = devices.interruptibly(lambda: jax.device_get(program(inputs.per_agent["task_params"])))
-        costs = totals.in_float64()
+    play = _play_gym_task if trainer.simulator.task.is_gym else _play_jax_task
+    costs, step_costs = play(trainer, inputs, episodes)
+    ends_early = len(step_costs) < len(costs) * trainer.horizon
     with np.errstate(invalid="ignore"):
+        about_zero = ends_early or step_costs.min() == step_costs.max()
+        unit = np.sqrt(step_costs.var() + about_zero * step_costs.mean() ** 2) or 1.0  # as `Scales.units` has it
         figures = {"random_cost": costs.mean(), "random_cost_std": costs.std(), "step_scale": unit}
     if trainer.settings.algo_hash:  # a report cannot ask a user's learner, since it runs no stored code
         figures["takes_eta"] = trainer.learner.Settings.takes_eta
@@ -41,19 +40,30 @@ def calibrate(trainer: Trainer, inputs: Inputs) -> dict[str, float]:
     return {"random_episodes": len(costs)} | {name: float(x) for name, x in figures.items() if math.isfinite(x)}
 
 
+def _play_gym_task(trainer: Trainer, inputs: Inputs, episodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """As `_play_jax_task`, with an eighth of the `episodes`, and no more steps than an agent will take."""
+    task = cast(GymTask, trainer.simulator.task)
+    conditions = task.conditions(trainer.simulator, inputs.per_agent["task_params"])
+    seen = task.sample(conditions, 2, 8 * math.ceil(episodes / 64), int(inputs.shared["steps"]))
+    for signal in trainer.objective.signals:
+        task.check_reports(signal, conditions)
+    return np.array([each.cost for each in seen.endings]), np.concatenate(seen.costs)
+
+
+def _play_jax_task(trainer: Trainer, inputs: Inputs, episodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the costs of episodes with random actions, and the costs of all their steps."""
+    program = _compiled(trainer.simulator, episodes)
+    totals, costs, alive = devices.interruptibly(lambda: jax.device_get(program(inputs.per_agent["task_params"])))
+    return totals.in_float64(), costs[alive].astype(np.float64)
+
+
 @cache
-def _compiled(simulator: Simulator, episodes: int) -> Callable[[TracedParameters], tuple[Total, Scalar]]:
-    return jax.jit(
-        partial(_at_random, simulator, episodes), compiler_options=devices.compiler_options(devices.lanes()[0])
-    )
-
-
-def _at_random(simulator: Simulator, episodes: int, task_params: TracedParameters) -> tuple[Total, Scalar]:
-    """Return the episodes' costs, and the scale of a step's."""
+def _compiled(simulator: Simulator, episodes: int) -> Callable[[TracedParameters], tuple[Total, Array, Array]]:
     player = Player(simulator, AtRandom(simulator.task.actions))
-    keys = jax.random.split(jax.random.key(_SEED), episodes)
-    plays, steps = jax.vmap(partial(player.episode, None, task_params))(keys)
-    costs = steps.cost.ravel()
-    alive = steps.alive.ravel()
-    early = jnp.broadcast_to(~alive.all(), alive.shape)
-    return plays.spent, jnp.asarray(Scales.empty(1).update(costs[:, None], costs, early, alive).units.unit)
+
+    def at_random(task_params: TracedParameters) -> tuple[Total, Array, Array]:
+        keys = jax.random.split(jax.random.key(_SEED), episodes)
+        plays, steps = jax.vmap(lambda key: player.episode(None, task_params, key))(keys)
+        return plays.spent, steps.cost, steps.alive
+
+    return jax.jit(at_random, compiler_options=devices.compiler_options(devices.lanes()[0]))

@@ -6,10 +6,12 @@ from rcai import devices, learning, tasks
 from rcai.declared import Options
 from rcai.errors import InputError, unknown
 from rcai.inputs import distinct_etas
+from rcai.learning.assembly import loop_for
 from rcai.learning.settings import Settings
 from rcai.notices import Notice
 from rcai.simulation.notes import task_notes
 from rcai.simulation.records import as_recorded, policy_record
+from rcai.simulation.simulator import prepare
 from rcai.simulation.task import Task
 from rcai.simulation.task_settings import TaskSettings
 from rcai.store.folder import Folder, Parent, Variant, identity_of
@@ -20,7 +22,7 @@ from rcai.training.copies import Copies
 from rcai.training.defaults import describe, preset_of, recorded, resolve
 from rcai.training.layout import lay_out
 from rcai.training.placing import Placed, place_with_code
-from rcai.training.program import Signature, agent_shapes, build, settings_for
+from rcai.training.program import Signature, agent_shapes, build
 from rcai.training.request import TABLES, Choices, Request, built_in_settings, keywords, overlay, split_sweep
 from rcai.training.slurm import Slurm
 from rcai.training.variants import changed_parameters, checked_ranges, new_variant, passed_over
@@ -130,7 +132,7 @@ class _Planner:
             given["randomize"] = checked_ranges(task, checked.randomize)
         at_its_parameters = task.with_parameters(changed)
         if not self.like:
-            given |= settings_for(self.algorithm.learner, task, changed)
+            given |= loop_for(self.algorithm.learner).settings_for(*prepare(task, changed))
         settings, derived = resolve(given, at_its_parameters.horizon, self.inherited, self.algorithm.model)
         settings.check(self.request.eta)
 

@@ -1,12 +1,14 @@
-"""Compile the training of one agent for a wave, which is the agents that share a `vmap` on one device."""
+"""The programs that start, advance and finish a wave, which is the agents that share a `vmap` on one device."""
 
 import dataclasses
 import itertools
 import math
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +17,15 @@ from jaxtyping import Array, PyTree, PyTreeDef, Scalar
 
 from rcai import devices
 from rcai.learning import metrics
-from rcai.learning.assembly import loop_for, trainer_for
+from rcai.learning.assembly import trainer_for
+from rcai.learning.gym_player import compiled
 from rcai.learning.learner import Learner
-from rcai.learning.settings import Settings, Values
+from rcai.learning.settings import Settings
 from rcai.learning.trainer import AgentState, Learned, Trainer
 from rcai.policies.networks import Weights
 from rcai.simulation.simulator import prepare
 from rcai.simulation.task import Task
+from rcai.tasks.gym.task import GymTask
 
 _FINISHING = 2**31  # sets the episodes on which a trainer tunes its policy apart from those that it trains on
 
@@ -55,11 +59,6 @@ def build(learner_class: type[Learner], settings: Settings, task: Task) -> tuple
     return trainer, Inputs(per_agent | {"task_params": task_params}, shared).of(0.0, 0)
 
 
-def settings_for(learner_class: type[Learner], task: Task, env_params: Values) -> Values:
-    """Return the settings that follow from the task. A task that the learner cannot train on is refused."""
-    return loop_for(learner_class).settings_for(*prepare(task, env_params))
-
-
 class Carry(NamedTuple):
     """One agent's state between two calls of the loop. In a wave, every array has the agents on its first axis."""
 
@@ -68,14 +67,16 @@ class Carry(NamedTuple):
     finite: Scalar
 
 
-def keys_of(trainer: Trainer, seed: Scalar) -> Array:
+def keys_of(trainer: Trainer, seed: Scalar) -> tuple[Array, Array]:
     """Return keys for initialisation and for training. Agents that go on from a variant do not repeat its numbers."""
     key = jax.random.key(seed)
     if parent := trainer.settings.started_from:
         key = jax.random.fold_in(key, int(parent[:7], 16))
-    return jax.random.split(key)
+    for_start, for_training = jax.random.split(key)
+    return for_start, for_training
 
 
+@partial(jax.jit, static_argnums=0)  # so that one trace serves for its shapes and for its program
 def start_agent(trainer: Trainer, per_agent: Numbers, shared: Numbers) -> Carry:
     """Make a new agent."""
     key, _ = keys_of(trainer, per_agent["seed"])
@@ -186,3 +187,53 @@ def compile_program(signature: Signature, device: jax.Device, width: int) -> Wav
             return WaveProgram(start, advance.result(), finish, block)
 
     return devices.interruptibly(together)
+
+
+@dataclass(frozen=True)
+class GymProgram:
+    """A `WaveProgram` for one agent of a Gym task. It works on a copy of the wave, so the wave stays whole."""
+
+    trainer: Trainer
+    device: jax.Device
+    consumes: ClassVar[bool] = False
+
+    @property
+    def block(self) -> int:
+        return self.trainer.block
+
+    def start(self, per_agent: Numbers, shared: Numbers) -> Carry:
+        with jax.default_device(self.device):
+            return _as_wave(compiled(self.trainer, start_agent, _of_agent(per_agent), shared))
+
+    def run(self, wave: Carry, per_agent: Numbers, shared: Numbers, start: int, stop: int) -> Carry:
+        per_agent = _of_agent(per_agent)
+        state, tally, finite = _of_agent(wave)
+        with self._uncompiled():
+            _, key = compiled(self.trainer, keys_of, per_agent["seed"])
+            span: Any = start, stop
+            state, tally = self.trainer.given(per_agent, shared).advance(key, state, tally, *span)
+        numbers = jax.tree.leaves((state.learned, tally["cost"]))
+        return _as_wave(Carry(state, tally, finite & all(np.isfinite(each).all() for each in numbers)))
+
+    def finish(self, learned: Learned, per_agent: Numbers, shared: Numbers) -> Weights:
+        arguments = jax.device_put(_of_agent(learned), self.device), _of_agent(per_agent), shared
+        plays_trials = self.trainer.given(*arguments[1:]).trial_episodes > 0
+        with self._uncompiled():
+            if plays_trials:
+                return _as_wave(finish_agent(self.trainer, *arguments))
+            return _as_wave(compiled(self.trainer, finish_agent, *arguments))
+
+    @contextmanager
+    def _uncompiled(self) -> Iterator[None]:
+        """Within this JAX's loops and branches are Python's, so episodes can be played inside them."""
+        task = cast(GymTask, self.trainer.simulator.task)
+        with task.env.pool.lent(), jax.default_device(self.device), jax.disable_jit():
+            yield
+
+
+def _of_agent(wave: PyTree) -> PyTree:
+    return jax.tree.map(lambda each: np.array(np.asarray(each)[0]), wave)
+
+
+def _as_wave(agent: PyTree) -> PyTree:
+    return jax.tree.map(lambda each: np.asarray(each)[None], agent)

@@ -8,8 +8,7 @@ import importlib.util
 import math
 import struct
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from rcai.errors import InputError
@@ -24,9 +23,8 @@ def check_installed() -> None:
         raise InputError("--tensorboard needs tensorboardX. Install rcai with its extra `tensorboard`.")
 
 
-@contextmanager
-def writing(members: Sequence[Member]) -> Iterator[OnRow]:
-    """Start a run for each agent of these batches, and give the function that adds a row to them all."""
+def writer(members: Sequence[Member]) -> OnRow:
+    """Start a run for each agent of these batches, and return the function that adds a row to them all."""
     paths = []
     for store, batch, _ in members:
         for eta, seed in batch.agents:
@@ -43,7 +41,7 @@ def writing(members: Sequence[Member]) -> Iterator[OnRow]:
             scalars = [{"tag": name, "simple_value": value} for name, value in known.items()]
             _add_event(path, step=step, summary={"value": scalars})
 
-    yield write
+    return write
 
 
 def _add_event(path: Path, **fields: object) -> None:

@@ -6,10 +6,11 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
 
-from rcai import devices, floats
+from rcai import backend, devices, floats
 from rcai.errors import RunError
 from rcai.learning.trainer import Trainer
 from rcai.progress import OnProgress, Progress, counted
@@ -19,7 +20,7 @@ from rcai.store.batches import Agent, Batch, BatchStore
 from rcai.store.folder import Variant
 from rcai.store.sources import Source
 from rcai.tasks import load_task
-from rcai.training import gym_program, tensorboard
+from rcai.training import tensorboard
 from rcai.training.algorithms import Algorithm
 from rcai.training.defaults import recorded
 from rcai.training.layout import Layout, lay_out
@@ -51,6 +52,7 @@ def stored_trainer(store: BatchStore) -> tuple[Trainer, Inputs]:
 
 
 @floats.in_float32()  # a Slurm job starts here
+@backend.caching()
 def train_agents(store: BatchStore, agents: Sequence[Agent], request: Request, progress: OnProgress) -> None:
     """Train until all of `agents` have ended. This waits for any batch that another process is training."""
     train_variants([(store, agents)], request, progress)
@@ -79,7 +81,7 @@ def _train_side_by_side(trainer: Trainer, jobs: list[_Job], request: Request, pr
     whose = jobs[0].store.variant.name if len(jobs) == 1 else counted(len(jobs), "variant")
     title = f"Training {counted(total, 'agent')} of {whose} on {device}"
     if trainer.simulator.task.is_gym:
-        title += gym_program.forecast(trainer, jobs[0].inputs, total)
+        title += _forecast(trainer, jobs[0].inputs, total)
 
     def report(before: float, share: float, done: float, cost: float) -> None:
         progress(Progress(title, min(1.0, before + share * done), cost))
@@ -103,7 +105,7 @@ def _train_side_by_side(trainer: Trainer, jobs: list[_Job], request: Request, pr
                 continue
             on_chunk = partial(report, before, min(_count(members) / total, 1 - before))
             on_chunk(members[0].batch.steps / int(members[0].inputs.shared["steps"]), math.nan)
-            on_row = held.enter_context(tensorboard.writing(members if request.tensorboard else []))
+            on_row = tensorboard.writer(members if request.tensorboard else [])
             try:
                 Run(members, trainer, lanes).run(on_chunk, on_row)
             except Exception as error:
@@ -113,6 +115,15 @@ def _train_side_by_side(trainer: Trainer, jobs: list[_Job], request: Request, pr
             else:
                 continue
             gc.collect()  # the failed run and its traceback refer to each other, and hold the device's memory
+
+
+def _forecast(trainer: Trainer, inputs: Inputs, agents: int) -> str:
+    """Return the end of a run's title. It counts the episodes on which a trainer chooses its policy too."""
+    trainer = trainer.given(*inputs)
+    steps = int(inputs.shared["iterations"]) * trainer.stride + trainer.trial_episodes * trainer.horizon
+    seconds = trainer.simulator.task.info.step_seconds or 0.0
+    total = timedelta(seconds=math.ceil(steps * seconds * math.ceil(agents / len(devices.core_lanes()))))
+    return f", where the task's steps alone take about {total} ({1000 * seconds:.2g} ms each)"
 
 
 def _count(members: list[Member]) -> int:

@@ -217,11 +217,8 @@ class GymProgram:
 
     def finish(self, learned: Learned, per_agent: Numbers, shared: Numbers) -> Weights:
         arguments = jax.device_put(_of_agent(learned), self.device), _of_agent(per_agent), shared
-        plays_trials = self.trainer.given(*arguments[1:]).trial_episodes > 0
         with self._uncompiled():
-            if plays_trials:
-                return _as_wave(finish_agent(self.trainer, *arguments))
-            return _as_wave(compiled(self.trainer, finish_agent, *arguments))
+            return _as_wave(finish_agent(self.trainer, *arguments))
 
     @contextmanager
     def _uncompiled(self) -> Iterator[None]:

@@ -6,8 +6,9 @@ import random
 import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
+from host_tasks import Bet
 
-from rcai.tasks.gym.builder import Builder, Recipe
+from rcai.tasks.gym.builder import Builder
 from rcai.tasks.gym.parameters import Change, path_of
 from rcai.tasks.gym.stepper import Stepper
 from rcai.usercode.running import Code
@@ -17,7 +18,7 @@ def builder_of(task, **env_args):
     """The builder of a class, a function, an instance or a `gym:` id."""
     code = Code(task if isinstance(task, str) else "tasks.py:task")
     code.namespace = {} if isinstance(task, str) else {"task": task}
-    return Builder(Recipe(code.name, env_args, None), code)
+    return Builder(code, env_args)
 
 
 def outline_of(task):
@@ -43,23 +44,6 @@ def steps_of(stepper, seed=0, horizon=1000, act=lambda obs: 0):
 
 def cost_of(stepper, *arguments, **keywords):
     return sum(now.cost for now in steps_of(stepper, *arguments, **keywords))
-
-
-class Once(gymnasium.Env):
-    """One step with two actions. A subclass says what it costs."""
-
-    action_space = spaces.Discrete(2)
-
-    def reset(self, seed=None, options=None):
-        super().reset(seed=seed)
-        self.begin(seed)
-        return np.zeros(1), {}
-
-    def begin(self, seed):
-        pass
-
-    def step(self, action):
-        return np.zeros(1), -self.cost(), True, False, {}
 
 
 class Ticks(gymnasium.Env):
@@ -211,14 +195,14 @@ class Cached(Ticks):
         return obs, -self._double, *rest
 
 
-class DaysInOrder(Once):
+class DaysInOrder(Bet):
     """Each episode is the next day. It costs a hundred times the day's number, and the price."""
 
     def __init__(self):
         self.price = 1.0
         self._day = 0
 
-    def cost(self):
+    def loss(self):
         self._day += 1
         return 100 * self._day + self.price
 

@@ -59,7 +59,7 @@ def drawn_costs(name, redraw_every=0):
     """Those of 20 episodes of random actions, with the price drawn between 1 and 2."""
     task = task_named(f"{FILE}:{name}", horizon=2)
     simulator = Simulator(task, randomize=(("price", 1.0, 2.0),), redraw_every=redraw_every)
-    return np.array([each.cost for each in task.sample(task.conditions(simulator, {}), 20, 20, 0).endings])
+    return np.array([each.cost for each in task.sample(task.conditions(simulator, {}), 20, 20, 0).totals])
 
 
 def test_a_drawn_value_reaches_a_cache_that_a_step_fills_or_is_refused():

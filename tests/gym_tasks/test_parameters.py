@@ -9,7 +9,8 @@ import gym_stacks
 import gymnasium
 import numpy as np
 import pytest
-from gym_stacks import Once, Repeat, Ticks, builder_of, changes_of, cost_of, stepper_of, steps_of
+from gym_stacks import Repeat, Ticks, builder_of, changes_of, cost_of, stepper_of, steps_of
+from host_tasks import Bet
 
 from rcai import InputError
 from rcai.tasks.gym.stepper import Stepper
@@ -36,7 +37,7 @@ class Pair(NamedTuple):
     second: int
 
 
-class Plant(Once):
+class Plant(Bet):
     """Its constructor derives a number from each of its parameters, all of which are 1."""
 
     on_class = 1.0
@@ -74,7 +75,7 @@ class Plant(Once):
 @pytest.mark.parametrize("name", Plant().derived)
 def test_a_value_reaches_what_is_derived_from_it_and_nothing_else(name):
     builder = builder_of(Plant)
-    assert builder.parameter(builder.build()[0], name)[name].default == 1
+    assert builder.parameter(builder.build()[0], name)[name] == 1
     (env,) = builder.build(changes_of({name: 2.5}))[0].layers
     assert env.derived == dict.fromkeys(env.derived, 2) | {name: 5}
     assert set(builder.build()[0].layers[0].derived.values()) == {2}
@@ -97,7 +98,7 @@ def test_a_number_that_cannot_be_set_is_refused():
 
 
 def test_a_number_that_the_reset_overwrites_is_refused():
-    class Task(Once):
+    class Task(Bet):
         def __init__(self):
             self.fee = 1.0
 
@@ -161,10 +162,10 @@ def test_a_redrawn_value_renews_what_is_derived_and_leaves_the_state_and_the_noi
     assert changed.obs == unchanged.obs
 
 
-class Fee(Once):
+class Fee(Bet):
     fee = 1.0
 
-    def cost(self):
+    def loss(self):
         return self.fee
 
 

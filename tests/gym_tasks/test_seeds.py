@@ -7,13 +7,14 @@ from types import SimpleNamespace
 import gymnasium
 import numpy as np
 import pytest
-from gym_stacks import Once, cost_of, stepper_of
+from gym_stacks import cost_of, stepper_of
+from host_tasks import Bet
 from scipy import stats
 
 IN_MODULE = np.random.default_rng(1)
 
 
-class Everywhere(Once):
+class Everywhere(Bet):
     """It draws one number from each place where a task may keep a generator, and all were given the same seed."""
 
     on_class = np.random.default_rng(1)
@@ -35,7 +36,7 @@ class Everywhere(Once):
     def begin(self, seed):
         self.renewed = np.random.RandomState(seed)
 
-    def cost(self):
+    def loss(self):
         held = [self.plain, self.old, self.old_with_new_bits, self.philox, self.python, self.deep.markets[0]["noise"]]
         others = [self.on_class, IN_MODULE, self.renewed, self.np_random, np.random, random]
         self.drawn = [each.random() for each in held + others]
@@ -53,12 +54,12 @@ def test_every_generator_follows_the_seed_and_is_independent_of_the_others():
     assert abs(np.corrcoef(found.T) - np.eye(found.shape[1])).max() < 0.2
 
 
-class Late(Once):
+class Late(Bet):
     """It makes its generator only at a rare event."""
 
     rng = None
 
-    def cost(self):
+    def loss(self):
         if self.np_random_seed == 10:
             self.rng = np.random.default_rng(0)
         return 0.0 if self.rng is None else self.rng.random()
@@ -71,8 +72,8 @@ def test_a_generator_that_is_made_late_is_seeded_from_the_next_episode_on():
 
 
 def test_a_generator_in_a_module_that_a_step_imports_follows_the_seed(tmp_path, monkeypatch):
-    class Task(Once):
-        def cost(self):
+    class Task(Bet):
+        def loss(self):
             import weather_of_a_task
 
             return weather_of_a_task.RNG.random()
@@ -84,8 +85,8 @@ def test_a_generator_in_a_module_that_a_step_imports_follows_the_seed(tmp_path, 
     assert costs[1] == costs[3] != costs[2]
 
 
-class Noise(Once):
-    def cost(self):
+class Noise(Bet):
+    def loss(self):
         return self.np_random.random()
 
 
@@ -97,7 +98,7 @@ class TakesNoSeed(gymnasium.Wrapper):
 class Old:
     """It is written for the old Gym."""
 
-    action_space = Once.action_space
+    action_space = Bet.action_space
 
     def seed(self, seed):
         self.rng = np.random.default_rng(seed)
@@ -112,7 +113,7 @@ class Old:
 class Adapter(gymnasium.Env):
     """It takes a seed for an old task."""
 
-    action_space = Once.action_space
+    action_space = Bet.action_space
 
     def __init__(self):
         self.env = Old()
@@ -147,11 +148,11 @@ SEEDERS = {
 @pytest.mark.parametrize("seeder", SEEDERS)
 @pytest.mark.parametrize(("constant", "draws", "digests"), [(None, 1, 3), (None, 312, 3), (None, 0, 1), (42, 1, 1)])
 def test_two_seeds_have_one_digest_only_if_they_drew_the_same_numbers(seeder, constant, draws, digests):
-    class Task(Once):
+    class Task(Bet):
         def begin(self, seed):
             self.rng = SEEDERS[seeder](self, constant or seed)
 
-        def cost(self):
+        def loss(self):
             return sum(self.rng.random() for _ in range(draws))
 
     stepper = stepper_of(Task)

@@ -81,7 +81,7 @@ def test_the_manuals_other_critic_is_what_the_agent_holds(tmp_path):
     written(tmp_path, EXAMPLE.read_text(), "learner.py")
     file = written(tmp_path, BLOCKS["normed.py"])
     (plan,) = plan_all(Folder(tmp_path / "results"), {"algo": f"{file}:Normed", "env": "maze"})
-    assert [path for path, _ in plan.algorithm.source.others] == ["learner.py"]
+    assert [file.path for file in plan.algorithm.source.files()] == ["learner.py"]
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from rcai.simulation.records import as_recorded, policy_record
 from rcai.simulation.simulator import prepare
 from rcai.simulation.spaces import actions_from
 from rcai.simulation.survey import survey
-from rcai.tasks import built_in, loading
+from rcai.tasks import built_in, loading, locate
 from rcai.usercode.running import run_source
 
 FILE = Path(__file__).with_name("written.py")
@@ -29,7 +29,7 @@ KEY = jax.random.key(0)
 
 @cache
 def located(spec):
-    return loading.locate(spec if "-" in spec else f"{FILE}:{spec}", also=())
+    return locate(spec if "-" in spec else f"{FILE}:{spec}")
 
 
 def task_of(spec, **chosen):

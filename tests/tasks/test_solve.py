@@ -141,7 +141,7 @@ def test_a_soft_policy_samples_the_gibbs_law(tmp_path):
         ({"env": "maze", "tail": 0.1, "eta": 0.01}, "no eta"),
         ({"env": "maze", "tail": 0}, "above 0"),
         ({"env": "maze", "tail": "0.1"}, "must be a number"),
-        ({"env": "maze", "env_params": {"guard_prob": 2}}, "at most 1"),
+        ({"env": "maze", "env_params": {"guard_prob": 2}}, "between 0 and 1"),
         ({"env": "maze", "env_params": {"max_steps_in_episode": 100_000}}, "up to 250 steps"),
         ({"env": "inventory", "env_params": {"bulk_size": 0.5}}, "whole bulk_size"),
         ({"env": "inventory", "tail": 0.1, "env_params": {"shortage": 1e6, "holding": 1e6}}, "too many"),

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from toll_files import rate, write
 
 from rcai import InputError, RunError
-from rcai.store.sources import Source, content_hash, load_source, save_source, source_hash
-from rcai.tasks import loading
-from rcai.usercode import finding, workspace
-from rcai.usercode.running import forget, run_source
+from rcai.store.sources import File, Source, content_hash, load_source, save_source, source_hash
+from rcai.tasks import loading, locate
+from rcai.usercode import finding, running, workspace
+from rcai.usercode.running import run_source
 
 BESIDE = "RATE = float((Path(__file__).parent / '{}').read_text())"
 LAYOUTS = {
@@ -38,7 +38,7 @@ def test_two_versions_stay_apart_and_outlive_their_originals(tmp_path, monkeypat
     monkeypatch.chdir(project)
     identities = []
     for value in (2, 3):
-        identity, source = loading.locate(write(project, **written, **{other: text.format(value)}), ())
+        identity, source = locate(write(project, **written, **{other: text.format(value)}))
         assert str(tmp_path) not in str(source.manifest())
         save_source(tmp_path / "before" / str(value), source)
         identities.append(identity)
@@ -62,13 +62,13 @@ def test_a_module_that_the_caller_imported_earlier_is_read_afresh_and_left_alone
     import tariff
 
     (tmp_path / "tariff.py").write_text("RATE = 20")
-    assert rate(*loading.locate("toll:Toll", ())) == 20
+    assert rate(*locate("toll:Toll")) == 20
     assert sys.modules.pop("tariff") is tariff and tariff.RATE == 1
 
 
 def test_a_package_hides_an_installed_one_that_was_imported_earlier(tmp_path):
     files = {"hypothesis/__init__.py": "", "hypothesis/rates.py": "RATE = 4"}
-    assert rate(*loading.locate(write(tmp_path, "from hypothesis.rates import RATE", **files), ())) == 4
+    assert rate(*locate(write(tmp_path, "from hypothesis.rates import RATE", **files))) == 4
     assert sys.modules["hypothesis"].given is given
 
 
@@ -76,7 +76,7 @@ def test_a_single_file_is_its_own_source_whatever_lies_beside_it(tmp_path):
     top = "import gymnax; RATE = 1; gymnax.register('Toll-test', dict)"
     spec = write(tmp_path, top, **{"unused.py": "", "__init__.py": ""})
     try:
-        identity, source = loading.locate(spec, ())
+        identity, source = locate(spec)
         assert source.is_one_file and rate(identity, source) == 1
         assert identity == {"env": "toll.py:Toll", "env_hash": content_hash((tmp_path / "toll.py").read_bytes())}
     finally:
@@ -87,22 +87,22 @@ def test_a_file_at_an_absolute_path_is_not_copied_but_must_not_change(tmp_path, 
     spec = write(tmp_path / "code", inside="RATE = self.table")
     (table := tmp_path / "table.txt").write_text("4" + " " * 2000)
     chosen = {"env_args": {"table": str(table)}}
-    identity, source = loading.locate(spec, (), **chosen)
-    assert source.others == () and loading.load(identity | chosen, source).remarks[0].kind == "file-not-copied"
+    identity, source = locate(spec, **chosen)
+    assert not source.files("kept") and loading.load(identity | chosen, source).remarks[0].kind == "file-not-copied"
     assert rate(identity | chosen, source) == 4
 
-    _, unloaded = loading.locate(write(tmp_path / "code", "RATE = 1"), (), **chosen)
-    forget(identity["env"], unloaded)
+    _, unloaded = locate(write(tmp_path / "code", "RATE = 1"), **chosen)
+    running._RUNS.clear()
     table.write_text("5")
-    assert loading.locate(spec, (), **chosen)[1] != unloaded
+    assert locate(spec, **chosen)[1] != unloaded
     with pytest.raises(InputError, match="missing or has changed"):
         loading.load(identity | chosen, unloaded)
 
 
 def test_a_large_file_is_read_where_it_lies_and_must_not_change(tmp_path, monkeypatch):
     monkeypatch.setattr(workspace, "MAX_BYTES", 1000)
-    found = loading.locate(write(tmp_path, BESIDE.format("rate.txt"), **{"rate.txt": "1" + " " * 2000}), ())
-    assert found[1].others == () and rate(*found) == 1
+    found = locate(write(tmp_path, BESIDE.format("rate.txt"), **{"rate.txt": "1" + " " * 2000}))
+    assert not found[1].files("kept") and rate(*found) == 1
     (tmp_path / "rate.txt").write_text("2" + " " * 2000)
     with pytest.raises(InputError, match="missing or has changed"):
         rate(*found)
@@ -110,7 +110,7 @@ def test_a_large_file_is_read_where_it_lies_and_must_not_change(tmp_path, monkey
 
 def test_an_error_in_a_sibling_is_given_with_its_file_and_line(tmp_path):
     with pytest.raises(InputError, match=r"line 2 of rates\.py with ZeroDivisionError"):
-        loading.locate(write(tmp_path, "from rates import RATE", **{"rates.py": "\nRATE = 1 / 0"}), ())
+        locate(write(tmp_path, "from rates import RATE", **{"rates.py": "\nRATE = 1 / 0"}))
 
 
 def test_an_installed_package_is_identified_by_its_version(tmp_path, monkeypatch):
@@ -120,7 +120,7 @@ def test_an_installed_package_is_identified_by_its_version(tmp_path, monkeypatch
     monkeypatch.syspath_prepend(site)
     (tmp_path / "mine.py").write_text("from tolls.toll import Toll\ndef make():\n    return Toll()")
     for spec in ("tolls.toll:Toll", f"{tmp_path}/mine.py:make"):
-        identity, source = loading.locate(spec, ())
+        identity, source = locate(spec)
         assert (identity["env_version"], rate(identity, source)) == ("tolls==1.0", 6)
     about.write_text("Name: tolls\nVersion: 2.0")
     with pytest.raises(InputError, match=r"pip install tolls==1\.0"):
@@ -145,6 +145,8 @@ def test_a_function_is_kept_with_what_it_imports_when_called(tmp_path):
 def test_line_ends_change_the_hash_of_binary_data_only(lines, binary):
     def hashed(end, data):
         text = end.join([*lines, "last"]).encode()
-        return source_hash(Source(text, "a.py", "", (), (("b.csv", text), ("c.npy", b"\0" + binary + data))))
+        contents = {"b.csv": text, "c.npy": b"\0" + binary + data}
+        kept = tuple(File("kept", path, content_hash(content), content) for path, content in contents.items())
+        return source_hash(Source(text, "a.py", first_read=kept))
 
     assert hashed("\n", b"\n") == hashed("\r\n", b"\n") != hashed("\n", b"\r\n")

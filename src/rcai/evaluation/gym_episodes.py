@@ -28,6 +28,7 @@ from rcai.tasks.gym import policies
 from rcai.tasks.gym.notices import ignores_seed, one_episode
 from rcai.tasks.gym.policies import Function, InRcai, Network
 from rcai.tasks.gym.task import GymTask
+from rcai.tasks.gym.trials import NO_SAMPLE, Seeding, suspects
 from rcai.tasks.gym.worker import Steps, StoredController
 
 T = TypeVar("T")
@@ -123,34 +124,16 @@ class GymEvaluator(Evaluator):
     def _come_again(
         self, jobs: Sequence[Job], played: Sequence[list[gym.Episode]], lanes: int, on_a_new_copy: bool
     ) -> bool:
-        """Whether the episodes follow from their seeds. A generator that rcai cannot find may drive only a rare event.
+        """Whether the episodes follow from their seeds, as playing a few of them again shows."""
 
-        So the episodes that are played again are those that stand out.
-        """
+        def seeding(job: Job, episodes: list[gym.Episode]) -> Seeding:
+            anew = on_a_new_copy and job is jobs[0]
+            return self._ask("seeding", job, suspects(episodes, self._signals), self._signals, anew)
 
-        def comes_again(job: Job, episodes: list[gym.Episode]) -> bool:
-            suspects = _extremes(episodes, self._signals)
-            with self._task.env.pool.lent():
-                if on_a_new_copy and job is jobs[0]:
-                    self._task.env.play("close")
-                again = self._episodes(job, [each.seed for each in suspects])
-            return all(map(gym.Episode.is_like, suspects, again)) and self._has_chance(job, episodes)
-
-        return all(_each(lambda pair: comes_again(*pair), list(zip(jobs, played, strict=True)), lanes))
-
-    def _has_chance(self, job: Job, episodes: list[gym.Episode]) -> bool:
-        """False if the episodes are all alike since the task seeds itself with a constant.
-
-        They may also be alike because a rare event never happened, or because the task has no chance at all.
-        """
-        first = episodes[0]
-        if len(episodes) == 1 or not all(each[1:] == first[1:] for each in episodes):
-            return True
-        drawn = set(self._ask("drawn_from", job, [each.seed for each in episodes[:2]]))
-        if drawn == {b""}:
+        found = _each(lambda pair: seeding(*pair), list(zip(jobs, played, strict=True)), lanes)
+        if Seeding.NO_CHANCE in found:
             self.notices.append(one_episode(self._task.name))
-            return True
-        return len(drawn) > 1
+        return NO_SAMPLE.isdisjoint(found)
 
     def _episodes(self, job: Job, seeds: Sequence[int]) -> list[gym.Episode]:
         return self._ask("episodes", job, seeds, self._signals)
@@ -189,7 +172,7 @@ class GymEvaluator(Evaluator):
             yield policies.AtRandom(self._task.actions, fixed_seed=1), None
         elif not isinstance(policy, Controller):
             yield InRcai(), _JaxPolicy(policy, params, self.rollout.sampled)
-        elif policy.code is not None and policy.code.again is not None:
+        elif policy.code is not None:
             yield StoredController(policy.name, str(id(policy.code)), policy.code.again), None
         else:
             states = np.random.get_state(), random.getstate()
@@ -222,7 +205,7 @@ class GymEvaluator(Evaluator):
         found = self._task.findings
         is_network = isinstance(self.rollout.policy, Actor | SameRandomActions)
         step_seconds = found.step_seconds + (_STEP_SECONDS if is_network else 10 * _STEP_SECONDS)
-        return step_seconds * float(np.mean([each.steps + 2 for each in found.endings]))
+        return step_seconds * float(np.mean([each.steps + 2 for each in found.totals]))
 
     def _lanes(self, episodes: float) -> int:
         """A caller's function may hold a state or use the global generators, so it meets one episode at a time."""
@@ -244,14 +227,6 @@ def _seeds(episodes: EpisodeSet, draws: np.ndarray) -> list[int]:
             first, last = int(draws[among].min()), int(draws[among].max())
             seeds[among] = np.array(gym.episode_seeds(entropy, first, last - first + 1))[draws[among] - first]
     return seeds.tolist()
-
-
-def _extremes(episodes: Sequence[gym.Episode], signals: Sequence[str]) -> list[gym.Episode]:
-    """The two costliest episodes, the cheapest, the last, and that with the most of each signal."""
-    by_cost = np.argsort([each.cost for each in episodes], kind="stable")
-    of_signals = [np.argmax([abs(each.sums.get(name, 0.0)) for each in episodes]) for name in signals]
-    numbers = {*by_cost[-2:], by_cost[0], len(episodes) - 1, *of_signals}
-    return [episodes[int(number)] for number in sorted(numbers, reverse=True)]
 
 
 def _called(function: Function, seed: int, view: gym.View) -> np.ndarray:

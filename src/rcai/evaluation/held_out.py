@@ -56,7 +56,7 @@ class EvaluationTask:
     @property
     def reads_data(self) -> bool:
         """Whether the task is known to read a data file."""
-        return bool(loading.data_read(self.task, self.source))
+        return bool(self.task.data_read())
 
     def keep(self, folder: Folder, variant: Variant) -> None:
         """Save a copy of any held-out files with the variant."""
@@ -127,10 +127,10 @@ def evaluation_task(folder: Folder, variant: Variant, env_args: Mapping[str, Any
         return replace(same, notes=(*same.notes, Notice("not-held-out", fact, "Name other data.")))
 
     trained = task_of(variant, stored)
-    reason = why_not_held_out(loading.data_read(trained, stored), loading.data_read(task, source), trained, task)
+    reason = why_not_held_out(trained.data_read(), task.data_read(), trained, task)
     if reason is not None:
         notes += (Notice("not-held-out", f"The data is not held out: with {_shown(text)}, {reason.fact}", reason.cure),)
-    if task.info.names_scenario or loading.data_read(task, source):
+    if task.info.names_scenario or task.data_read():
         notes += (*shifted_inputs(trained, task, _shown(text)),)
     notes += notices_on(variant.env, source) if source else ()
     return EvaluationTask(task, source, text, notes, _hash(source), is_held_out=reason is None)
@@ -189,9 +189,8 @@ def _starts(stored: Source | None, named: list[Path]) -> Iterator[Source | None]
     if stored is None:
         yield None
         return
-    bare = replace(
-        stored, outside=(), linked=(), listed=(), later=tuple(f for f in stored.later if f.path.endswith(".py"))
-    )
+    kept = tuple(file for file in stored.first_read if file.where == "kept")
+    bare = replace(stored, first_read=kept, listed=(), later=tuple(f for f in stored.later if f.path.endswith(".py")))
     if stored.in_place:
         yield bare
         return
@@ -202,8 +201,8 @@ def _starts(stored: Source | None, named: list[Path]) -> Iterator[Source | None]
     folders = [as_if_started_here, here, where_it_lay] if named else [where_it_lay, as_if_started_here, here]
     for folder in dict.fromkeys(filter(None, folders)):
         others = tuple(
-            (path, content)
-            for path, content in stored.others
-            if path.endswith(".py") or not any((folder / path).is_relative_to(each) for each in named)
+            file
+            for file in kept
+            if file.path.endswith(".py") or not any((folder / file.path).is_relative_to(each) for each in named)
         )
-        yield replace(bare, others=others, origin=str(folder))
+        yield replace(bare, first_read=others, origin=str(folder))

@@ -21,10 +21,9 @@ from rcai.inputs import distinct
 from rcai.limits import COST, SCENARIO, check_signal, parse_limits
 from rcai.notices import Notice, kinds
 from rcai.progress import OnProgress, Progress, counted, silent
-from rcai.reporting.checks import unnamed_scenarios
 from rcai.reporting.text import notebook
 from rcai.reporting.text.tables import evaluation_tables
-from rcai.simulation.notes import setting_notes
+from rcai.simulation.notes import setting_notes, unnamed_scenarios
 from rcai.simulation.protocol import COST_SIGNAL
 from rcai.simulation.simulator import PERTURBATIONS, prepare
 from rcai.simulation.task import HORIZON, Task
@@ -323,8 +322,9 @@ def _evaluate(work: _Work, progress: OnProgress, notices: list[Notice]) -> list[
 
         found = evaluator.notices
         rows = _stacked(sums, agents, names, point.episodes)
-        if repeats := work.target.reads_data and SCENARIO not in rows and not task.info.names_scenario:
-            found += unnamed_scenarios([variant.env])
+        repeats = work.target.reads_data and SCENARIO not in rows and not task.info.names_scenario
+        if repeats and all(notice.kind != "unnamed-scenarios" for notice in variant.notices):
+            found.append(unnamed_scenarios(variant.env))
         if found:
             folder.add_notices(variant.name, found)
             notices += found

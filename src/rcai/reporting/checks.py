@@ -15,6 +15,7 @@ from rcai.limits import COST
 from rcai.notices import Notice, kinds
 from rcai.progress import counted
 from rcai.reporting import commands
+from rcai.simulation.notes import unnamed_scenarios
 from rcai.stats.diagnostics import limit_warnings, mixed_code
 from rcai.stats.formatting import listed, number, telling_apart
 from rcai.stats.metrics import METRIC_NAMES, Measures
@@ -79,7 +80,7 @@ def _shared_episodes(analysis: Analysis) -> Iterator[Notice]:
 @check
 def _replayed_data(analysis: Analysis) -> list[Notice]:
     replaying = [cell.variant for cell in analysis.cells if cell.evaluation.repeats]
-    return unnamed_scenarios(each.env for each in replaying if "unnamed-scenarios" not in kinds(each.notices))
+    return [unnamed_scenarios(each.env) for each in replaying if "unnamed-scenarios" not in kinds(each.notices)]
 
 
 @check
@@ -266,19 +267,6 @@ def _estimates(cells: Sequence[Cell], is_doubtful: Callable[[Cell, str], bool]) 
 
 
 # The rest are notices that other commands give too.
-
-
-def unnamed_scenarios(tasks: Iterable[str]) -> list[Notice]:
-    """A notice for each of these tasks, which replay data without naming their scenarios."""
-    return [
-        Notice(
-            "unnamed-scenarios",
-            f"{task} reads a data file, and its episodes repeat. If it replays that data, an interval or bound "
-            "holds for this file alone, and is too narrow for other data.",
-            'Have its step return info["scenario"], which names the piece of data that the episode replays.',
-        )
-        for task in dict.fromkeys(tasks)
-    ]
 
 
 def beaten(defeats: Sequence[Defeat], among: Sequence[Variant] = ()) -> Iterator[Notice]:

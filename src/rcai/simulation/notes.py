@@ -12,7 +12,7 @@ from rcai.simulation.protocol import Reading
 from rcai.simulation.simulator import PERTURBATIONS, Simulator, TracedParameters, actions_at, prepare
 from rcai.simulation.survey import survey, survey_without_limit
 from rcai.simulation.task import HORIZON, MASK_IN_INFO, Task
-from rcai.simulation.tracing import end_reads_limit, frozen_chance, program_text, reads
+from rcai.simulation.tracing import end_reads_limit, frozen_chance, inputs_read, program_text
 
 
 def task_notes(task: Task, settings: Mapping[str, Any]) -> list[Notice]:
@@ -24,13 +24,24 @@ def task_notes(task: Task, settings: Mapping[str, Any]) -> list[Notice]:
     drawn = {name: bounds[-1] for name, bounds in (settings.get("randomize") or {}).items()}
     limited = {limit.signal for limit in parse_limits(settings.get("limit") or ())}
     notices = [*task.remarks, *_at_parameters(task, chosen | task.named(drawn), limited)]
-    if settings.get("env_hash") is not None or task.is_gym:  # rcai and gymnax know how their own tasks end
+    if settings.get("env_hash") is not None or task.is_gym:  # rcai and gymnax know how their own tasks behave
+        task = task.with_parameters(chosen)
         if settings.get("algo") != "controller":  # how an episode ends matters only to a learner
-            notices += _endings(task.with_parameters(chosen), bool(settings.get("episodic")))
-        if not task.is_gym:
-            notices += frozen_chance(task.with_parameters(chosen))
-        notices += _stray_observations(task.with_parameters(chosen))
+            notices += _endings(task, bool(settings.get("episodic")))
+        notices += [*(() if task.is_gym else frozen_chance(task)), *_stray_observations(task)]
+        if not task.info.names_scenario and task.data_read():
+            notices.append(unnamed_scenarios(task.name))
     return list(dict.fromkeys(notices))
+
+
+def unnamed_scenarios(task: str) -> Notice:
+    """The notice for a task that reads a data file, and does not say which piece of it an episode replays."""
+    return Notice(
+        "unnamed-scenarios",
+        f"{task} reads a data file, and names no scenarios. If it replays that data, rcai takes each replay for a new "
+        "sample. An interval or a bound then holds for this file alone, and is too narrow for other data.",
+        'Have it return info["scenario"], which names the piece of data that an episode replays, such as its date.',
+    )
 
 
 def setting_notes(task: Task, setting: Mapping[str, Any]) -> list[Notice]:
@@ -53,6 +64,9 @@ def _at_parameters(task: Task, values: Mapping[str, float], limited: Collection[
     reading, notices = task.notes(values)
     if not task.is_gym:
         notices += _unread_parameters(task, values)
+    if not (task.env.states_length or HORIZON in values or HORIZON in dict(task.overrides)):
+        fact = f"{task.name} has episodes of one step, which is gymnax's default."
+        notices.append(Notice("one-step-episodes", fact, "For longer ones give --horizon."))
     return [*_ignored_returns(task, reading, limited), *notices]
 
 
@@ -125,7 +139,7 @@ def _matters(task: Task, name: str, default: float, value: float, with_info: boo
     if actions_at(task, {name: default}) != actions_at(task, {name: value}):
         return True
     if task.is_traced(name):
-        return reads(task, name, with_info)
+        return name in inputs_read(task, tuple(sorted({*task.traced_parameters, name})), with_info)
     return len({program_text(task.with_parameters({name: each}), with_info) for each in (default, value)}) > 1
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -17,6 +18,23 @@ COST_NAMES = re.compile(r"\.(costs?|constraints?|violations?|safety)(\b|_)")
 """Finds the entries of `info` whose names suggest such a cost."""
 SCENARIO = "info.scenario"
 """The piece of data that an episode replays. It is a name, and so no signal."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How rcai reads the step of a user's task, and what it finds there that it may not use."""
+
+    order: tuple[str, ...] = ()
+    """The names of the values that a step returns after (obs, state)."""
+    numeric_flags: tuple[str, ...] = ()
+    """Those of them that end an episode, though they are no booleans."""
+    info_is_a_number: bool = False
+    costs: tuple[str, ...] = ()
+    """The entries of `info` whose names suggest a cost."""
+    masks: tuple[str, ...] = ()
+    """The places where the task says which actions it allows."""
+    markers: tuple[str, ...] = ()
+    """The parts of the state that start as NaN or infinity. There those mean "none yet", and no blow-up."""
 
 
 class Step(NamedTuple):
@@ -34,22 +52,8 @@ class Step(NamedTuple):
     """Each single number in the step's `info`, under the name `info.KEY`."""
     arrays: dict[str, Any] = {}  # noqa: RUF012
     """The rest of `info`: its arrays of several numbers, named as signals are."""
-
-
-class Reading(NamedTuple):
-    """How rcai reads the step of a user's task, and what it finds there that it may not use."""
-
-    order: tuple[str, ...] = ()
-    """The names of the values that a step returns after (obs, state)."""
-    numeric_flags: tuple[str, ...] = ()
-    """Those of them that end an episode, though they are no booleans."""
-    info_is_a_number: bool = False
-    costs: tuple[str, ...] = ()
-    """The entries of `info` whose names suggest a cost."""
-    masks: tuple[str, ...] = ()
-    """The places where the task says which actions it allows."""
-    markers: tuple[str, ...] = ()
-    """The parts of the state that start as NaN or infinity. There those mean "none yet", and no blow-up."""
+    reading: Reading | None = None
+    """How an adapter has read what its task returned."""
 
 
 class Environment:
@@ -59,12 +63,16 @@ class Environment:
     Call `reset` and `step` through a `Task`, which sets their precision.
     """
 
-    takes_arguments = False
-    """Whether it has a constructor to which `--env-arg` goes."""
-    takes_hazard = False
-    """Whether `--hazard` applies to it."""
     replaces_time_limit = False
     """Whether rcai skips a wrapper that would end its episodes by `state.time`, and counts the steps itself."""
+    states_length = True
+    """Whether the parameter `max_steps_in_episode` is the length of its episodes."""
+    own_length: int | None = None
+    """The length of its episodes, if it states that elsewhere than in its params."""
+    inner_limit: int | None = None
+    """A time limit inside one of its wrappers, which may count steps in another way."""
+    has_training_reset = False
+    """Whether a user wrote a second reset for training, which must be checked too."""
     observation_names: Any = None
     """A text for each number of the flat observation."""
     action_names: Any = None
@@ -86,26 +94,6 @@ class Environment:
     def actions(self, params: Any) -> Actions:
         """Return the action space."""
         raise NotImplementedError
-
-    @property
-    def states_length(self) -> bool:
-        """Whether the parameter `max_steps_in_episode` is the length of its episodes."""
-        return True
-
-    @property
-    def own_length(self) -> int | None:
-        """The length of its episodes, if it states that elsewhere than in its params."""
-        return None
-
-    @property
-    def inner_limit(self) -> int | None:
-        """A time limit inside one of its wrappers, which may count steps in another way."""
-        return None
-
-    @property
-    def has_training_reset(self) -> bool:
-        """Whether a user wrote a second reset for training, which must be checked too."""
-        return False
 
     def clip(self, action: Any, params: Any) -> Any:
         """Clip `action` to the action space at traced `params`, unless `step` does that itself."""

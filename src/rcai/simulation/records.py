@@ -22,7 +22,8 @@ def policy_record(task: Task) -> dict[str, Any]:
     """The spaces of a new policy of `task`, as variant.json holds them.
 
     `obs_size` and `obs_shape` are those of the observation as the task gives it. An observation that is more than
-    an array of magnitudes adds its `Encoding`, and an action mask adds `masked`.
+    an array of magnitudes adds its `Encoding`, and an action mask adds `masked`. With `default_args`,
+    a variant that gives an argument at its default is known to have the task of one that leaves it out.
     """
     check_mask_is_obeyed(task)
     shape = getattr(task.info.observation, "shape", None)
@@ -33,6 +34,8 @@ def policy_record(task: Task) -> dict[str, Any]:
     }
     if (encoding := task.info.encoding) != Encoding.of(record):
         record |= encoding.record()
+    if task.default_args:
+        record["default_args"] = dict(task.default_args)
     return record | ({"masked": True} if task.info.has_mask else {})
 
 
@@ -91,7 +94,8 @@ def _kind_of(actions: Actions) -> str:
 
 def names_of(task: Task) -> tuple[dict[str, str], list[Notice]]:
     """Return what the task calls each of obs_0… and action_0…, and a note on any names that could not be used."""
-    obs_names, action_names = task.env.names(task.params())
+    with task.arithmetic():
+        obs_names, action_names = task.env.names(task.params())
     leaves = jax.tree.leaves_with_path(with_sorted_keys(task.info.observation))
     keys = [name for path, leaf in leaves for name in _keyed(path, leaf.shape)]
     blanks = [""] * math.prod(task.actions.shape)

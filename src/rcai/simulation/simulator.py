@@ -104,12 +104,6 @@ class Simulator:
 
     def __post_init__(self) -> None:
         _box_is_drawn(self.task, self.randomize)
-        for name, _, _ in self.randomize:
-            if self.redraw_every and self.task.is_argument(name):
-                raise InputError(
-                    f"{name} is an argument of {self.task.name}'s constructor, so it is drawn only at a reset. "
-                    "Leave --redraw-every out."
-                )
 
     @property
     def encoding(self) -> Encoding:
@@ -164,7 +158,8 @@ class Simulator:
         if "action_noise" in traced:
             action = actions.disturb(_stream(key, "action_noise"), action, traced["action_noise"], episode.mask)
         if _box_is_drawn(self.task, self.randomize):
-            action = self.task.env.clip(action, self.task.params(values))
+            with self.task.arithmetic():
+                action = self.task.env.clip(action, self.task.params(values))
         step = self.task.step(key, episode.state, action, values)
 
         time, drawn = episode.time + 1, episode.drawn
@@ -263,8 +258,7 @@ def _sense(key: jax.Array, obs: Any, traced: TracedParameters) -> Any:
 def actions_at(task: Task, values: Mapping[str, float]) -> Actions | None:
     """The action space at other parameters; None if the task has none there."""
     try:
-        with blame(task.name, "action_space"):
-            return task.with_parameters(values).actions
+        return task.with_parameters(values).actions
     except InputError:
         return None
 
@@ -300,8 +294,7 @@ def prepare(task: Task, setting: Mapping[str, Any]) -> tuple[Simulator, TracedPa
         raise InputError(f"action_delay is a whole number of steps up to {MAX_DELAY}, not {exactly(delay)}.")
 
     changed = task.with_parameters(values)
-    with blame(task.name, "action_space"):
-        actions = changed.actions
+    actions = changed.actions
     fixed = task.with_parameters(_needed_when_compiling(task, values, actions))
     has_mask = fixed.info.has_mask
     if also_traced := tuple(name for name in changed.traced_parameters if name not in fixed.traced_parameters):

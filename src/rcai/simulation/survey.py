@@ -11,7 +11,6 @@ import numpy as np
 
 from rcai.deferred import jax, jnp
 from rcai.errors import InputError
-from rcai.notices import Notice
 from rcai.simulation.info import Survey
 from rcai.simulation.observations import flatten_observation
 from rcai.simulation.player import AtRandom, Draw, Play, Player
@@ -24,8 +23,9 @@ LONGEST_MEASURED = 10_000
 
 def survey(simulator: Simulator, traced: TracedParameters) -> Survey:
     """Play random episodes, and return how each ended."""
-    if simulator.task.is_gym:
-        return simulator.task.survey(simulator.randomize, simulator.redraw_every)
+    task: Any = simulator.task
+    if task.is_gym:
+        return task.survey(simulator.randomize, simulator.redraw_every)
     return jax.device_get(_program(simulator)(traced, jax.random.split(jax.random.key(0), EPISODES)))
 
 
@@ -85,7 +85,9 @@ def with_horizon(task: Task, horizon: int | None, env_params: Mapping[str, Any])
         return task.with_parameters({HORIZON: length})
     if given is not None:  # the default differs from what is given, so that the variant records the latter
         return task.with_parameters({HORIZON: 2 if given == 1 else 1})
-    return _measured(task, tuple(task.named(env_params).items()))
+    if length := _measured_length(task, tuple(task.named(env_params).items())):
+        return dataclasses.replace(task.with_parameters({HORIZON: length}), horizon_is_measured=True)
+    return task
 
 
 def survey_without_limit(task: Task, setting: Mapping[str, float]) -> Survey:
@@ -94,20 +96,17 @@ def survey_without_limit(task: Task, setting: Mapping[str, float]) -> Survey:
 
 
 @cache
-def _measured(task: Task, setting: tuple[tuple[str, float], ...]) -> Task:
+def _measured_length(task: Task, setting: tuple[tuple[str, float], ...]) -> int | None:
+    """It is None for a task that never ends, and so keeps the limit of one step that it inherits from gymnax."""
     seen = survey_without_limit(task, dict(setting))
     shortest, longest = int(seen.steps.min()), int(seen.steps.max())
     if shortest == longest < LONGEST_MEASURED and np.all(seen.done):
-        return dataclasses.replace(task.with_parameters({HORIZON: longest}), horizon_is_measured=True)
-    if limit := task.env.inner_limit:  # a wrapper lies around it, and may take several steps in one
-        return dataclasses.replace(task.with_parameters({HORIZON: limit}), horizon_is_measured=True)
-    if shortest == LONGEST_MEASURED and HORIZON in task.parameters:
-        fact = f"{task.name} has episodes of one step, which is gymnax's default."
-        remark = Notice("one-step-episodes", fact, "For longer ones give --horizon.")
-        return dataclasses.replace(task, remarks=(*task.remarks, remark))
+        return longest
+    if task.env.inner_limit or (shortest == LONGEST_MEASURED and HORIZON in task.parameters):
+        return task.env.inner_limit  # a wrapper lies around it, and may take several steps in one
     most = f"over {longest:,}" if longest == LONGEST_MEASURED else f"{longest:,}"
     lengths = most if shortest == longest else f"from {shortest:,} to {most}"
     raise InputError(
-        f"{task.name} sets no {HORIZON}, and its random episodes ran {lengths} steps. "
+        f"{task.name} has no time limit, and its random episodes ran {lengths} steps. "
         "Give the most that an episode may have, as --horizon N."
     )

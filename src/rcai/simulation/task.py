@@ -4,7 +4,7 @@ import dataclasses
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any, ClassVar, NamedTuple
@@ -14,12 +14,15 @@ import numpy as np
 from rcai.deferred import jax, jnp
 from rcai.errors import InputError, exactly, unknown
 from rcai.notices import Notice
-from rcai.simulation.info import Survey, TaskInfo
+from rcai.simulation.info import TaskInfo
 from rcai.simulation.observations import Encoding, entries_of, locate_categories
 from rcai.simulation.parameters import Slot, flattened, members, replaced, slots
 from rcai.simulation.protocol import SCENARIO, Environment, Reading, Step
 from rcai.simulation.spaces import LARGEST_VALUE, Actions, Discrete, WholeBox
+from rcai.store.sources import File, Source
 from rcai.usercode.origins import blame
+from rcai.usercode.running import Code
+from rcai.usercode.telling import data_in, notices_on
 
 HORIZON = "max_steps_in_episode"
 MAX_HORIZON = 100_000
@@ -72,9 +75,13 @@ class Task:
     """Whether agents obey its action mask, if it has one. Some stored policies were trained without it."""
     horizon_is_measured: bool = False
     """Whether the environment states no length, so that the horizon is where its episodes were seen to end."""
-    remarks: tuple[Notice, ...] = dataclasses.field(default=(), compare=False)
-    """What loading it found that its user should know."""
-    reading: Reading = Reading()  # noqa: RUF009 (a tuple)
+    code: Code | None = dataclasses.field(default=None, compare=False)
+    """The user's code that defines a JAX task. Its modules are active whenever the task runs."""
+    source: Source | None = dataclasses.field(default=None, compare=False)
+    """The copy from which a user's task was loaded."""
+    default_args: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+    """The defaults of the class or function that builds it, as far as they can be stored."""
+    reading: Reading = Reading()  # noqa: RUF009 (it is frozen)
     may_blow_up: bool = True
     """Whether its state can become NaN while its cost stays finite, so that each step must be checked."""
     float64: bool = False
@@ -125,10 +132,6 @@ class Task:
     def can_be_drawn(self, name: str) -> bool:
         """Whether `--randomize` can give the parameter a new value in each episode."""
         return self.is_traced(name)
-
-    def is_argument(self, name: str) -> bool:
-        """Whether the parameter goes to a constructor, so that it cannot change within an episode."""
-        return False
 
     def canonical(self, name: str, also: tuple[str, ...] = ()) -> str:
         """A parameter's name in rcai. It may be given by its name in gymnax. A name in `also` passes as it is."""
@@ -212,8 +215,18 @@ class Task:
 
         By default an accelerator rounds the factors of a matrix product to three digits, which spoils a simulation.
         """
-        with jax.default_matmul_precision("float32"), jax.enable_x64(self.float64):
+        modules = self.code.active() if self.code else nullcontext()
+        with jax.default_matmul_precision("float32"), jax.enable_x64(self.float64), modules:
             yield
+
+    @property
+    def remarks(self) -> tuple[Notice, ...]:
+        """The ways in which the copy of its code falls short."""
+        return notices_on(self.name, self.source) if self.source else ()
+
+    def data_read(self) -> list[File]:
+        """The data files that it is known to read."""
+        return data_in(self.source) if self.source else []
 
     @property
     def horizon(self) -> int:
@@ -223,16 +236,13 @@ class Task:
     @cached_property
     def actions(self) -> Actions:
         """The action space. Unlike `info`, it needs no tracing and no trial episodes."""
-        with self.arithmetic(), jax.ensure_compile_time_eval():
+        with blame(self.name, "action_space"), self.arithmetic(), jax.ensure_compile_time_eval():
             return self.env.actions(self.params())
 
     @property
+    @cache  # noqa: B019 (equal tasks share one description)
     def info(self) -> TaskInfo:
         """The task's description. Asking for it checks the task, and may refuse it."""
-        return _info_of(self)
-
-    def describe(self) -> TaskInfo:
-        """Make `info`. A JAX task does so by tracing."""
         shapes = self.shapes()
         why_no_gradient = None
         if isinstance(self.actions, Discrete | WholeBox):
@@ -252,7 +262,7 @@ class Task:
 
     def encoding_for(self, obs: Any) -> Encoding:
         """How a new policy would read observations that have the shapes of `obs`."""
-        with blame(self.name, "observation_space"), jax.ensure_compile_time_eval():
+        with blame(self.name, "observation_space"), self.arithmetic(), jax.ensure_compile_time_eval():
             declared = self.env.categories(self.params())
         return Encoding(locate_categories(declared, obs) if declared else (), entries_of(obs))
 
@@ -272,18 +282,43 @@ class Task:
         """How its steps are read, and any notices that only its kind of task has, with these parameters `changed`."""
         return self.reading, []
 
-    def survey(self, randomize: Ranges, redraw_every: int) -> Survey:
-        """Play random episodes of a Gym task. Those of a JAX task are played by `simulation.survey`."""
-        raise NotImplementedError
-
+    @cache  # noqa: B019
     def shapes(self, also_traced: tuple[str, ...] = ()) -> Shapes:
         """Trace one reset and one step of a JAX task, without running them, and refuse it if they do not agree."""
-        return _shapes_of(self, also_traced)
+        action = jax.eval_shape(self.actions.idle)
+        traced = self.traced_parameters | {name: self.parameters[name] for name in also_traced}
+        key = jax.eval_shape(jax.random.key, 0)
+
+        with self.arithmetic():
+            with blame(self.name, "reset_env"):
+                obs, state = jax.eval_shape(self.reset, key, traced)
+            if self.env.has_training_reset:
+                with blame(self.name, "reset_for_training"):
+                    jax.eval_shape(partial(self.reset, training=True), key, traced)
+            with blame(self.name, "step_env"):
+                step = jax.eval_shape(self.step, key, state, action, traced)
+            with blame(self.name, "observation_space"), jax.ensure_compile_time_eval():
+                declared = self.env.declared_shape(self.params())
+
+            _check_alike(self.name, "observation", obs, step.obs)
+            _check_alike(self.name, "state", state, step.state)
+            _check_observation(self.name, obs, step.obs, declared)
+            return Shapes(obs, jax.tree.map(_wider, state, step.state), step)
 
     @property
+    @cache  # noqa: B019
     def mask_source(self) -> str | None:
         """Where a JAX task gives the action mask that agents obey, such as "obs.action_mask"."""
-        return _mask_source(self)
+        if self.is_gym or not (self.masked and isinstance(self.actions, Discrete)):
+            return None
+        step = self.shapes().step
+        for source in _MASK_SOURCES:
+            flags = None
+            with suppress(Exception), self.arithmetic():  # `check_mask_is_obeyed` refuses a mask that cannot be read.
+                flags = jax.eval_shape(partial(_mask_in, self, source), step, self.traced_parameters)
+            if flags is not None and jax.eval_shape(self.actions.allowed, flags) is not None:
+                return source
+        return None
 
     def mask_after(self, step: Step, traced: Mapping[str, Any]) -> Any:
         """A flag for each action that is allowed after `step`, or None if the task has no mask.
@@ -296,43 +331,15 @@ class Task:
         return jnp.ones(self.actions.size, bool) if flags is None else self.actions.allowed(flags)
 
 
-@cache
-def _info_of(task: Task) -> TaskInfo:
-    """Equal tasks share one description."""
-    with blame(task.name, "action_space"):
-        task.actions  # noqa: B018 (a fault there is told as such)
-    return task.describe()
-
-
-@cache
-def _shapes_of(task: Task, also_traced: tuple[str, ...]) -> Shapes:
-    with blame(task.name, "action_space"):
-        actions = task.actions
-    traced = task.traced_parameters | {name: task.parameters[name] for name in also_traced}
-    key = jax.eval_shape(jax.random.key, 0)
-
-    with blame(task.name, "reset_env"), task.arithmetic():
-        obs, state = jax.eval_shape(task.reset, key, traced)
-    if task.env.has_training_reset:
-        with blame(task.name, "reset_for_training"), task.arithmetic():
-            jax.eval_shape(partial(task.reset, training=True), key, traced)
-    with blame(task.name, "step_env"), task.arithmetic():
-        step = jax.eval_shape(task.step, key, state, jax.eval_shape(actions.idle), traced)
-
-    _check_alike(task.name, "observation", obs, step.obs)
-    _check_alike(task.name, "state", state, step.state)
-    if any(jnp.issubdtype(leaf.dtype, jnp.complexfloating) for leaf in jax.tree.leaves((obs, step.obs))):
-        raise InputError(f"{task.name}: the observation is complex. Return its real and imaginary parts.")
-    with blame(task.name, "observation_space"), jax.ensure_compile_time_eval():
-        declared = task.env.declared_shape(task.params())
-    size = sum(leaf.size for leaf in jax.tree.leaves(obs))
+def _check_observation(task_name: str, first: Any, later: Any, declared: Any) -> None:
+    if any(jnp.issubdtype(leaf.dtype, jnp.complexfloating) for leaf in jax.tree.leaves((first, later))):
+        raise InputError(f"{task_name}: the observation is complex. Return its real and imaginary parts.")
+    size = sum(leaf.size for leaf in jax.tree.leaves(first))
     if declared is not None and math.prod(jax.tree.leaves(declared)) != size:
         raise InputError(
-            f"{task.name}: observation_space has shape {declared}, "
+            f"{task_name}: observation_space has shape {declared}, "
             f"but reset_env returns an observation of {size} numbers. Make them agree."
         )
-    with task.arithmetic():
-        return Shapes(obs, jax.tree.map(_wider, state, step.state), step)
 
 
 def _check_alike(task_name: str, what: str, from_reset: Any, from_step: Any) -> None:
@@ -356,20 +363,6 @@ def _wider(first: Any, later: Any) -> Any:
     if first.dtype == later.dtype or np.can_cast(later.dtype, first.dtype):
         return first
     return jax.ShapeDtypeStruct(first.shape, jnp.result_type(first.dtype, later))
-
-
-@cache
-def _mask_source(task: Task) -> str | None:
-    if task.is_gym or not (task.masked and isinstance(task.actions, Discrete)):
-        return None
-    step = task.shapes().step
-    for source in _MASK_SOURCES:
-        flags = None
-        with suppress(Exception), task.arithmetic():  # `check_mask_is_obeyed` refuses a mask that cannot be read.
-            flags = jax.eval_shape(partial(_mask_in, task, source), step, task.traced_parameters)
-        if flags is not None and jax.eval_shape(task.actions.allowed, flags) is not None:
-            return source
-    return None
 
 
 def _mask_in(task: Task, source: str, step: Step, traced: Mapping[str, Any]) -> Any:

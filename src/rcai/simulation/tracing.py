@@ -8,7 +8,7 @@ import gc
 import os
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
@@ -28,56 +28,43 @@ _DRAWS = ("random_bits", "random_gamma")
 """The operations of JAX on which all its samplers rest."""
 
 
-def _first_steps(task: Task, key: Any, traced: dict[str, Any], with_info: bool) -> tuple[Any, ...]:
-    """Both resets and a step: all of a task's code that rcai runs."""
+def first_steps(task: Task, key: Any, traced: dict[str, Any], action: Any = None, with_info: bool = True) -> Any:
+    """Both resets and a step, which are all of a task's code that rcai runs. The action is idle, unless it is given."""
     start = task.reset(key, traced)
-    state = jax.tree.map(jnp.asarray, start[1])
-    step = task.step(key, state, task.actions.idle(), traced)
+    step = task.step(
+        key, jax.tree.map(jnp.asarray, start[1]), task.actions.idle() if action is None else action, traced
+    )
     return start, task.reset(key, traced, training=True), step if with_info else step._replace(signals={}, arrays={})
 
 
-def _inputs_used(task: Task, function: Callable[[dict[str, Any]], Any], inputs: dict[str, Any]) -> frozenset[str]:
+@cache
+def inputs_read(task: Task, names: tuple[str, ...], with_info: bool = True, end_only: bool = False) -> frozenset[str]:
+    """Those of these parameters on which anything that a reset or a step returns depends, or else `terminated`."""
     from jax.interpreters.partial_eval import dce_jaxpr
 
+    def run(traced: dict[str, Any]) -> Any:
+        returned = first_steps(task, jax.random.key(0), traced, with_info=with_info)
+        return returned[-1].terminated if end_only else returned
+
     with task.arithmetic():
-        program = jax.make_jaxpr(function)(inputs).jaxpr
+        program = jax.make_jaxpr(run)({name: task.parameters[name] for name in names}).jaxpr
         _, used = dce_jaxpr(program, [True] * len(program.outvars))
-    return frozenset(name for name, is_used in zip(sorted(inputs), used, strict=True) if is_used)
-
-
-def reads(task: Task, name: str, with_info: bool) -> bool:
-    """Whether anything that a reset or a step returns depends on the traced parameter `name`."""
-    return name in _read(task, tuple(sorted({*task.traced_parameters, name})), with_info)
-
-
-@cache
-def _read(task: Task, names: tuple[str, ...], with_info: bool) -> frozenset[str]:
-    inputs = {name: task.parameters[name] for name in names}
-    return _inputs_used(task, lambda traced: _first_steps(task, jax.random.key(0), traced, with_info), inputs)
+    return frozenset(name for name, is_used in zip(sorted(names), used, strict=True) if is_used)
 
 
 @cache
 def program_text(task: Task, with_info: bool) -> str:
     """The task's compiled form. Two values of a fixed parameter that give the same text act alike."""
-
-    def run(key: Any, traced: dict[str, Any]) -> Any:
-        return _first_steps(task, key, traced, with_info)
-
+    run = jax.jit(lambda key, traced: first_steps(task, key, traced, with_info=with_info))
     with task.arithmetic():
-        return str(jax.jit(run).lower(jax.eval_shape(jax.random.key, 0), task.traced_parameters).as_text())
+        return str(run.lower(jax.eval_shape(jax.random.key, 0), task.traced_parameters).as_text())
 
 
 @cache
 def end_reads_limit(task: Task) -> bool:
     """Whether the environment's `terminated` depends on its parameter `max_steps_in_episode`."""
-    if task.is_gym:
-        return False
-
-    def terminated(traced: dict[str, Any]) -> Any:
-        return _first_steps(task, jax.random.key(0), traced, with_info=False)[-1].terminated
-
     try:
-        return HORIZON in _inputs_used(task, terminated, {HORIZON: task.horizon})
+        return not task.is_gym and bool(inputs_read(task, (HORIZON,), end_only=True))
     except (TypeError, IndexError):  # the limit sets a shape, so it cannot be traced
         return False
 

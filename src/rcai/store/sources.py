@@ -9,6 +9,7 @@ import dataclasses
 import hashlib
 import json
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -27,6 +28,9 @@ _RECORD = "env_record.json"
 _LATER = "env_later"
 _PROOF = "env_proof.json"
 """Copies without a record may have this file. Only two of its keys are still read."""
+_IN_MANIFEST = ("main_path", "package", "modules", "start_in", "folders", "variables")
+_FILES_IN_MANIFEST: dict[str, Any] = {"others": "kept", "linked": "linked", "outside": "outside"}
+_IN_RECORD = ("main_path", "in_place", "listed", "repeatable", "packaged")
 _RESTORE = "Restore it from a backup, or train the variant again."
 NOWHERE = "/_/_/_/_"
 """This stands for a folder that cannot be found from this machine."""
@@ -34,40 +38,25 @@ _ROUNDING = 1e-3
 """No processor's rounding moves a number by this share of its size."""
 
 
-class Program(NamedTuple):
-    """A lowered JAX program. Two equal ones act alike on every key, at every step and in every state."""
-
-    digest: str
-    structure: str
-    """A digest that leaves out the program's constants."""
-    scalars: tuple[float, ...]
-    """The constants that are single numbers."""
-
-
-@dataclass(frozen=True)
-class Fingerprint:
+class Fingerprint(NamedTuple):
     """How a task, or a controller on a task, behaved with these arguments and at these parameters."""
 
     env_args: dict[str, Any]
     parameters: dict[str, float]
-    program: Program | None
-    """None for code that runs in Python, such as a Gym task."""
     episodes: list[list[float]]
     """A few numbers from the first steps of each of a few episodes. It is empty if episodes do not repeat."""
-
-    @classmethod
-    def of(cls, record: dict[str, Any]) -> "Fingerprint":
-        """Read a fingerprint from its JSON."""
-        stored = record["program"]
-        program = stored and Program(stored[0], stored[1], tuple(stored[2]))
-        return cls(record["env_args"], record["parameters"], program, record["episodes"])
+    program: str = ""
+    """A digest of its lowered JAX program. It is empty for code that runs in Python, such as a Gym task."""
+    structure: str = ""
+    """A digest of that program without its constants."""
+    scalars: Sequence[float] = ()
+    """The program's constants that are single numbers."""
 
     def difference(self, now: "Fingerprint") -> str | None:
         """A difference between the two that rounding does not explain, in words."""
-        if self.program and now.program and self.program.structure == now.program.structure:
-            for before, after in zip(self.program.scalars, now.program.scalars, strict=False):
-                if not np.isclose(after, before, rtol=_ROUNDING, atol=1e-5):
-                    return f"a constant that was {before:g} is now {after:g}"
+        for before, after in zip(self.scalars, now.scalars, strict=False) if self.structure == now.structure else ():
+            if not np.isclose(after, before, rtol=_ROUNDING, atol=1e-5):
+                return f"a constant that was {before:g} is now {after:g}"
         if not self.episodes or np.shape(self.episodes) != np.shape(now.episodes):
             return None
         earlier = np.nan_to_num(self.episodes)
@@ -115,14 +104,10 @@ class Source:
     """The package that the main file's relative imports start from."""
     modules: tuple[tuple[str, str], ...] = ()
     """The name and the path of each module of the user's that it imports."""
-    others: tuple[tuple[str, bytes], ...] = field(default=(), repr=False)
-    """The path and the content of each kept file."""
+    first_read: tuple[File, ...] = field(default=(), repr=False)
+    """The files that the code read when the copy was made."""
     start_in: str | None = None
     """The current folder, if the code opens a file relative to it."""
-    outside: tuple[tuple[str, str], ...] = ()
-    """The path and the hash of each outside file."""
-    linked: tuple[tuple[str, str], ...] = ()
-    """The path and the hash of each linked file."""
     folders: tuple[str, ...] = ()
     """The empty folders that an older copy needs. Its hash holds them."""
     variables: tuple[tuple[str, str], ...] = ()
@@ -148,28 +133,18 @@ class Source:
     @property
     def is_one_file(self) -> bool:
         """Whether the main file is all that it needs."""
-        return not (self.modules or self.others or self.outside or self.linked or self.folders or self.variables)
+        return not (self.modules or self.first_read or self.folders or self.variables)
 
-    def files(self) -> list[File]:
-        """Every file that the code is known to read."""
-        kept = [File("kept", path, content_hash(content), content) for path, content in self.others]
-        linked = [File("linked", *each) for each in self.linked]
-        outside = [File("outside", *each) for each in self.outside]
-        return [*kept, *linked, *outside, *self.later]
+    def files(self, *where: str) -> list[File]:
+        """Every file that the code is known to read, or those of them that lie `where`."""
+        return [file for file in (*self.first_read, *self.later) if file.where in where or not where]
 
     def manifest(self) -> dict[str, Any]:
-        """What identifies the copy."""
-        always = {
-            "main": content_hash(self.main),
-            "main_path": self.main_path,
-            "package": self.package,
-            "modules": self.modules,
-            "others": [(path, content_hash(content)) for path, content in self.others],
-            "start_in": self.start_in,
-            "outside": self.outside,
-        }
-        optional = {"linked": self.linked, "folders": self.folders, "variables": self.variables}
-        return always | {name: value for name, value in optional.items() if value}
+        """What identifies the copy. The keys that later releases added are left out where they are empty."""
+        manifest = {name: getattr(self, name) for name in _IN_MANIFEST} | {"main": content_hash(self.main)}
+        for key, where in _FILES_IN_MANIFEST.items():
+            manifest[key] = [(file.path, file.digest) for file in self.first_read if file.where == where]
+        return {key: value for key, value in manifest.items() if value or key not in ("linked", "folders", "variables")}
 
 
 def content_hash(content: bytes) -> str:
@@ -186,18 +161,18 @@ def source_hash(source: Source) -> str:
 
 def save_source(home: Path, source: Source) -> None:
     """Write a copy into the folder `home`. Its main file comes last."""
-    for path, content in source.others:
-        files.write_bytes(home / _OTHERS / path, content)
+    for file in source.first_read:
+        if file.where == "kept":
+            files.write_bytes(home / _OTHERS / file.path, file.content)
     for file in source.later:
         save_later(home, file)
     if source.is_one_file:
         (home / _MANIFEST).unlink(missing_ok=True)
     else:
         files.write_json(home / _MANIFEST, source.manifest())
-    recorded = ("main_path", "in_place", "listed", "repeatable", "packaged")
-    record = {name: getattr(source, name) for name in recorded}
+    record = {name: getattr(source, name) for name in _IN_RECORD}
     record["origin"] = source.origin and _reference_to(source.origin, home)
-    record["fingerprint"] = source.fingerprint and dataclasses.asdict(source.fingerprint)
+    record["fingerprint"] = source.fingerprint
     files.write_bytes(home / _RECORD, json.dumps(record).encode())
     files.write_bytes(home / _MAIN, source.main)
 
@@ -240,11 +215,10 @@ def load_source(home: Path, expected_hash: str) -> Source:
     source = dataclasses.replace(_load_files(home, expected_hash), later=later_files(home), home=home.absolute())
     if (home / _RECORD).exists():
         with files.reading(home / _RECORD, _RESTORE):
-            record = dict(json.loads((home / _RECORD).read_bytes()))
-            record["origin"] = record["origin"] and _folder_of(record["origin"], home, record["main_path"])
-            record["listed"] = tuple(record["listed"])
-            record["packaged"] = tuple(map(tuple, record["packaged"]))
-            record["fingerprint"] = record["fingerprint"] and Fingerprint.of(record["fingerprint"])
+            stored = json.loads((home / _RECORD).read_bytes())
+            record = {name: _tuples(stored[name]) for name in _IN_RECORD}
+            record["origin"] = stored["origin"] and _folder_of(stored["origin"], home, stored["main_path"])
+            record["fingerprint"] = stored["fingerprint"] and Fingerprint(*stored["fingerprint"])
             return dataclasses.replace(source, **record)
     if (home / _PROOF).exists():
         with files.reading(home / _PROOF, _RESTORE):
@@ -262,19 +236,18 @@ def _load_files(home: Path, expected_hash: str) -> Source:
         manifest = json.loads((home / _MANIFEST).read_bytes())
         if content_hash(json.dumps(manifest, sort_keys=True).encode()) != expected_hash:
             raise ValueError(expected_hash)
-    pairs = {name: tuple(map(tuple, manifest.get(name, ()))) for name in ("modules", "outside", "linked", "variables")}
-    return Source(
-        main=_read(home / _MAIN, manifest["main"]),
-        main_path=manifest["main_path"],
-        package=manifest["package"],
-        others=tuple((path, _read(home / _OTHERS / path, digest)) for path, digest in manifest["others"]),
-        start_in=manifest["start_in"],
-        folders=tuple(manifest.get("folders", ())),
-        modules=pairs["modules"],
-        outside=pairs["outside"],
-        linked=pairs["linked"],
-        variables=pairs["variables"],
+    first_read = tuple(
+        File(where, path, digest, _read(home / _OTHERS / path, digest) if where == "kept" else b"")
+        for key, where in _FILES_IN_MANIFEST.items()
+        for path, digest in manifest.get(key, ())
     )
+    fields = {name: _tuples(manifest[name]) for name in _IN_MANIFEST if name in manifest}
+    return Source(_read(home / _MAIN, manifest["main"]), first_read=first_read, **fields)
+
+
+def _tuples(value: Any) -> Any:
+    """A value from JSON, in a form that can be hashed."""
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 def _read(path: Path, expected_hash: str) -> bytes:

@@ -39,7 +39,7 @@ def locate(
     spec = _ALIASES.get(spec, spec)
     if spec in BUILT_IN:
         return {"env": spec, "env_hash": None}, None
-    return loading.locate(spec, BUILT_IN, env_args, env_params)
+    return loading.locate(spec, env_args or {}, env_params or {})
 
 
 def load_task(settings: Mapping[str, Any], source: Source | None = None) -> Task:

@@ -21,10 +21,13 @@ from rcai.errors import InputError
 from rcai.simulation.observations import Encoding, flatten_observation
 from rcai.simulation.simulator import TracedParameters, prepare
 from rcai.simulation.task import HORIZON, Task
-from rcai.store.sources import Fingerprint, Program
+from rcai.simulation.tracing import first_steps
+from rcai.store.sources import Fingerprint
 from rcai.tasks.gym.task import GymTask
 from rcai.usercode.origins import blame
 
+Program = tuple[str, str, tuple[float, ...]]
+"""The last three fields of a `Fingerprint`. Two equal programs act alike on every key and in every state."""
 Control = Callable[..., Any]
 """A controller, as a function (obs, key, time, spent) → action. On a Gym task it takes no arguments, and returns the
 controller's actions in a few brief episodes."""
@@ -44,7 +47,7 @@ def program_of(function: Callable[..., Any], *arguments: Any) -> Program | None:
         return None
     structure = re.sub(r"dense<[^>]*>", "", text)
     scalars = tuple(float(number) for number in re.findall(r"dense<(-?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)>", text))
-    return Program(_digest(text), _digest(structure), scalars)
+    return _digest(text), _digest(structure), scalars
 
 
 def _digest(text: str) -> str:
@@ -86,13 +89,13 @@ def take_fingerprint(task: Task, env_args: Mapping[str, Any], control: Control |
     """Record how the task behaves at its parameters, or how a controller behaves on it."""
     parameters = dict(task.overrides) | {HORIZON: task.horizon}
     task = _bare(task).with_parameters(parameters)
-    return Fingerprint(dict(env_args), parameters, _program(task, control), _episodes(task, control))
+    return Fingerprint(dict(env_args), parameters, _episodes(task, control), *_program(task, control) or ())
 
 
 def check_fingerprint(name: str, kept: Fingerprint, task: Task, control: Control | None = None) -> None:
     """Refuse code that no longer behaves as recorded. `task` must be built with the fingerprint's `env_args`."""
     task = _bare(task).with_parameters(kept.parameters)
-    if kept.program and kept.program == _program(task, control):
+    if (program := _program(task, control)) and program[0] == kept.program:
         return
     if how := kept.difference(take_fingerprint(task, kept.env_args, control)):
         raise InputError(
@@ -127,19 +130,16 @@ def _lowered(task: Task, control: Control | None) -> Program | None:
     # The defaults and the bounds are no inputs of a step, so they are made constants of the program.
     defaults = [*task.parameters.values(), *getattr(actions, "low", ()), *getattr(actions, "high", ()), actions.size]
 
-    def first_steps(
-        key: jax.Array, task_params: TracedParameters, action: jax.Array, time: jax.Array, spent: jax.Array
-    ) -> Any:
-        obs, state = task.reset(key, task_params)
-        if control is not None:
-            return control(jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), obs), key, time, spent)
-        step = task.step(key, jax.tree.map(jnp.asarray, state), action, task_params)
-        return obs, state, task.reset(key, task_params, training=True), step, [np.float32(each) for each in defaults]
+    def run(key: jax.Array, traced: TracedParameters, action: jax.Array, time: jax.Array, spent: jax.Array) -> Any:
+        if control is None:
+            return first_steps(task, key, traced, action), [np.float32(each) for each in defaults]
+        obs, _ = task.reset(key, traced)
+        return control(jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), obs), key, time, spent)
 
     key = jax.eval_shape(jax.random.key, 0)
     action = jax.eval_shape(actions.idle)
     with blame(task.name, "tracing it"), task.arithmetic() if task.float64 else nullcontext():
-        return program_of(first_steps, key, task.traced_parameters, action, np.int32(0), np.float32(0))
+        return program_of(run, key, task.traced_parameters, action, np.int32(0), np.float32(0))
 
 
 @cache
@@ -175,7 +175,7 @@ def _gym_episodes(task: GymTask, control: Control | None) -> list[list[float]]:
     found = task.findings
     rows = [
         [float(np.mean([now.cost for now in each])), float(np.mean([np.abs(now.flat) + now.flat / 2 for now in each]))]
-        for each in found.episodes
+        for each in found.first_steps
     ]
     if control is not None:
         actions = [float(np.mean(np.abs(each) + each / 2)) for each in control()]

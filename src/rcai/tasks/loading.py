@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -15,32 +15,28 @@ from typing import Any
 from rcai import floats
 from rcai.deferred import import_gymnax
 from rcai.errors import InputError, unknown
-from rcai.notices import Notice
 from rcai.simulation.survey import with_horizon
 from rcai.simulation.task import Task
-from rcai.store.sources import File, Source, source_hash
+from rcai.store.sources import Source, source_hash
+from rcai.tasks import BUILT_IN
 from rcai.tasks.fingerprinting import behaviour, check_fingerprint, fixed_part
-from rcai.tasks.foreign import refuse_name
 from rcai.tasks.gym import PREFIX as GYM
 from rcai.tasks.gym.task import GymTask, gym_task
 from rcai.tasks.hazards import PLACES
-from rcai.usercode.finding import Exercise, find_source, packaged_data, with_files_read
-from rcai.usercode.origins import MAIN_MODULE, is_input, is_installed
+from rcai.usercode.finding import Exercise, find_source, with_files_read
+from rcai.usercode.origins import MAIN_MODULE, is_input, is_installed, where_of
 from rcai.usercode.privacy import is_secret_file, refuse_secrets
 from rcai.usercode.running import Code, run_source
-from rcai.usercode.telling import notices_on
 
 PLAYGROUND = "playground"
+_NO_CODE = Source(b"", "", in_place=True)
 _OPENED_BY_COMPILED_CODE = (".h5", ".hdf5", ".nc", ".parquet", ".feather", ".arrow", ".xml")
 
 
 def locate(
-    spec: str,
-    also: Iterable[str],
-    env_args: Mapping[str, Any] | None = None,
-    env_params: Mapping[str, Any] | None = None,
+    spec: str, env_args: Mapping[str, Any], env_params: Mapping[str, Any]
 ) -> tuple[dict[str, Any], Source | None]:
-    """The settings that identify `spec`, and its source if it is a user's. `also` are other valid names.
+    """The settings that identify `spec`, and its source if it is a user's.
 
     A user's task is built here, with `env_args`, and traced at `env_params`. That shows which files it needs,
     and whether its copy is the same task.
@@ -50,55 +46,64 @@ def locate(
     if where == PLAYGROUND and (wanted in PLACES or not Path(f"{PLAYGROUND}.py").exists()):
         return _locate_playground(wanted), None
     if spec.startswith(GYM):
-        return _locate_registered(spec, _text(env_args), env_params or {})
+        return (_locate_users if _is_users_package(where_of(spec)) else _locate_registered)(spec, env_args, env_params)
 
     registered = import_gymnax().registered_envs
     if spec in registered:
         return {"env": spec, "env_hash": None}, None
     if spec.endswith(".py"):
         raise InputError(f"Name the class too: {spec}:ClassName.")
-    refuse_name(spec)
+    _refuse_foreign_name(spec, registered)
     if not colon:
-        raise unknown("task", spec, [*also, *registered])
-    return _locate_users(spec, _text(env_args), env_params or {})
+        raise unknown("task", spec, [*BUILT_IN, *registered])
+    return _locate_users(spec, env_args, env_params)
+
+
+def _refuse_foreign_name(spec: str, of_gymnax: Iterable[str]) -> None:
+    """Refuse what looks like a name from Playground, Brax or Gymnasium, and say what to write in its place."""
+    if spec in PLACES:
+        raise InputError(f"{spec} is a task of MuJoCo Playground. Write playground:{spec}.")
+    library, _, name = spec.replace("/", ":").rpartition(":")
+    if library.lower() == "brax":
+        raise InputError(
+            f"{spec} is a name from Brax, which rcai cannot run. "
+            "Use gym:ID, a gymnax id, a task of MuJoCo Playground as playground:NAME, or your own class."
+        )
+    known = () if library else importlib.import_module("gymnasium").registry
+    stems = {each.partition("-")[0] for each in known} - {each.partition("-")[0] for each in of_gymnax}
+    if library.lower() in ("gym", "gymnasium") or name.partition("-")[0] in stems:
+        raise InputError(f"{spec} is a name from Gymnasium. Write gym:{name}.")
 
 
 def _locate_playground(wanted: str) -> dict[str, Any]:
     if wanted not in PLACES:
         raise unknown("task of Playground's dm_control suite", wanted, PLACES)
     _need_playground()
-    return {"env": f"{PLAYGROUND}:{wanted}", "env_hash": None, "env_version": _versions([PLAYGROUND])}
+    version = f"{PLAYGROUND}=={metadata.version(PLAYGROUND)}"
+    return {"env": f"{PLAYGROUND}:{wanted}", "env_hash": None, "env_version": version}
 
 
-def _locate_registered(spec: str, env_args: str, env_params: Mapping[str, Any]) -> tuple[dict[str, Any], Source | None]:
-    """gym:ID, or gym:PACKAGE:ID. A package that is not installed is the user's own code, of which a copy is kept."""
-    package = spec.removeprefix(GYM).rpartition(":")[0]
-    top = package.partition(".")[0]
-    found = None if package.endswith(".py") or not top else importlib.util.find_spec(top)
-    if package and not (found and is_installed(found.origin or "own.py")):
-        return _locate_users(spec.removeprefix(GYM), env_args, env_params, GYM)
-    task = _registered(spec, env_args)
+def _is_users_package(package: str) -> bool:
+    """Whether the PACKAGE of gym:PACKAGE:ID is not installed, and so is the user's own code."""
+    return package.endswith(".py") or bool(package and not _is_installed(package))
+
+
+def _locate_registered(
+    spec: str, env_args: Mapping[str, Any], env_params: Mapping[str, Any]
+) -> tuple[dict[str, Any], Source | None]:
+    """An installed task of Gym's registry."""
+    task: Any = _installed_task(spec, _text(env_args), None)
     with suppress(InputError):  # whoever runs the task reports its fault
         behaviour(task)
-    seen = task.env.seen
-    versions = _versions(_distributions(_modules_of(task) | {top}))
+    versions = _versions_of(_modules_of(task) | {where_of(spec)})
     identity = {"env": spec, "env_hash": None, "env_version": versions or None, "host": True}
-    here = Path("task.py").absolute()
+    seen, here = task.env.code.seen, Path("task.py").absolute()
     paths = {*seen.read.values(), *_named_for_compiled_code(env_args)} - set(seen.written.values())
     if not any(is_input(Path(path), here, is_near=False) and not is_secret_file(Path(path)) for path in paths):
         return identity, None
     # The task reads a file of the user's. Its copy holds no code, but only the hash of each such file.
-    exercise = _exercise(env_args, env_params, GYM, [])
-    source, trial = with_files_read(spec.removeprefix(GYM), Source(b"", "", in_place=True), exercise)
-    if trial.failure is not None:
-        raise trial.failure
-    return (identity | {"env_hash": source_hash(source)}, source) if source.outside else (identity, None)
-
-
-@cache
-def _registered(name: str, env_args: str) -> GymTask:
-    """An installed task of Gym's registry."""
-    return gym_task(name, json.loads(env_args), Code(name))
+    source = with_other_arguments(identity | {"env_args": env_args, "env_params": env_params}, _NO_CODE)
+    return (identity | {"env_hash": source_hash(source)}, source) if source.first_read else (identity, None)
 
 
 def texts_among(value: Any) -> list[str]:
@@ -110,20 +115,9 @@ def texts_among(value: Any) -> list[str]:
     return [value] if isinstance(value, str) else []
 
 
-def _named_for_compiled_code(env_args: str) -> list[str]:
+def _named_for_compiled_code(env_args: Mapping[str, Any]) -> list[str]:
     """The files that arguments name, and that a library may open without Python's knowing."""
-    texts = texts_among(json.loads(env_args))
-    return [text for text in texts if text.endswith(_OPENED_BY_COMPILED_CODE) and os.path.isfile(text)]
-
-
-def data_read(task: Task, source: Source | None) -> list[File]:
-    """The data files that a task is known to read: all but its code, and those that are named as secrets."""
-    files = source.files() if source else []
-    found = [file for file in files if not (file.path.endswith(".py") or is_secret_file(Path(file.path)))]
-    packaged = source.packaged if source else ()
-    if source is None and isinstance(task, GymTask) and task.findings:  # its trial episodes show what it reads
-        packaged = packaged_data(task.env.seen)
-    return [*found, *(File("outside", name, digest) for name, digest in packaged)]
+    return [text for text in texts_among(env_args) if text.endswith(_OPENED_BY_COMPILED_CODE) and os.path.isfile(text)]
 
 
 def _modules_of(task: Any) -> set[str]:
@@ -144,16 +138,15 @@ def _text(values: Mapping[str, Any] | None) -> str:
     return json.dumps(values or {}, sort_keys=True)
 
 
-def _exercise(env_args: str, env_params: Mapping[str, Any], prefix: str, built: list[Task]) -> Exercise:
+def _exercise(env_args: Mapping[str, Any], env_params: Mapping[str, Any], built: list[Task]) -> Exercise:
     """A function that builds the task of some code, adds it to `built`, and returns how it behaves."""
 
     def exercise(code: Code) -> object:
         if built and isinstance(built[-1], GymTask):  # only the last run's worker goes on to train or evaluate
             built[-1].env.pool.close()
-        task = _users_task(code, env_args, prefix)
-        built.append(task)
+        built.append(task := _users_task(code, _text(env_args)))
         with code.starting():
-            for path in filter(os.path.isfile, _named_for_compiled_code(env_args)):
+            for path in _named_for_compiled_code(env_args):
                 Path(path).open("rb").close()
         return behaviour(task.with_parameters(fixed_part(task, env_params)))
 
@@ -162,68 +155,59 @@ def _exercise(env_args: str, env_params: Mapping[str, Any], prefix: str, built: 
 
 def with_other_arguments(settings: Mapping[str, Any], source: Source) -> Source:
     """A stored copy of a task, with the files that it reads under `settings`, whose arguments are not its own."""
-    prefix = GYM if settings["env"].startswith(GYM) else ""
-    exercise = _exercise(_text(settings["env_args"]), settings["env_params"], prefix, [])
+    exercise = _exercise(settings["env_args"], settings["env_params"], [])
     with floats.loading_task(bool(settings.get("float64"))):
-        found, trial = with_files_read(settings["env"].removeprefix(prefix), source, exercise)
+        found, trial = with_files_read(settings["env"], source, exercise, _text(settings["env_args"]))
     if trial.failure is not None:
         raise trial.failure
     return dataclasses.replace(found, fingerprint=None)
 
 
 def _locate_users(
-    spec: str, env_args: str, env_params: Mapping[str, Any], prefix: str = ""
+    spec: str, env_args: Mapping[str, Any], env_params: Mapping[str, Any]
 ) -> tuple[dict[str, Any], Source]:
     built: list[Task] = []
-    exercise = _exercise(env_args, env_params, prefix, built)
-    (name, source), float64 = floats.in_own_precision(spec.rpartition(":")[0], lambda: find_source(spec, exercise))
+    exercise = _exercise(env_args, env_params, built)
+    find = partial(find_source, spec, exercise, _text(env_args))
+    (name, source), float64 = floats.in_own_precision(where_of(spec), find)
     modules = {module for task in built for module in _modules_of(task)}
-    where = name.rpartition(":")[0]
     if source.in_place:
-        modules.add(where)
-    identity: dict[str, Any] = {"env": prefix + name, "env_hash": source_hash(source)}
+        modules.add(where_of(name))
+    identity: dict[str, Any] = {"env": name, "env_hash": source_hash(source)}
     if any(task.is_gym for task in built):
         identity["host"] = True
     elif float64:
         identity["float64"] = True
-    if versions := _versions(_distributions(modules)):
+    if versions := _versions_of(modules):
         identity["env_version"] = versions
     return identity, source
 
 
 @cache
-def _users_task(code: Code, env_args: str, prefix: str) -> Task:
-    """With the `prefix` gym:, the code registers the task."""
-    if prefix:
-        return gym_task(prefix + code.name, json.loads(env_args), code)
+def _users_task(code: Code, env_args: str) -> Task:
+    if code.name.startswith(GYM):  # the code registers the task
+        return gym_task(code, json.loads(env_args))
     import_gymnax()
     from rcai.tasks.gymnax.building import own_task
 
     return own_task(code, json.loads(env_args))
 
 
-def _distributions(modules: Iterable[str]) -> set[str]:
-    """The installed packages that define these modules, other than those that every task rests on."""
+def _is_installed(module: str) -> bool:
+    """Whether the package of a module is installed. A Gym task's modules are imported only in other processes."""
+    top = module.partition(".")[0]
+    if top in sys.modules:
+        return is_installed(getattr(sys.modules[top], "__file__", None) or "own.py")
+    return is_installed(getattr(importlib.util.find_spec(top), "origin", None) or "own.py")
+
+
+def _versions_of(modules: Iterable[str]) -> str:
+    """Those of the installed packages that define these modules, other than those that every task rests on."""
     tops = {module.partition(".")[0] for module in modules if not module.startswith(MAIN_MODULE)}
-    tops -= {"gymnax", "rcai", *sys.stdlib_module_names}
-    installed = [top for top in tops if top and is_installed(_file_of(top) or "own.py")]
-    return {distribution for top in installed for distribution in _providers(top)}
-
-
-def _providers(package: str) -> list[str]:
-    """The distributions that install a package. Most have its name, and a search of all the others is slow."""
-    namesakes = [each.name for each in metadata.distributions(name=package)]
-    return namesakes or metadata.packages_distributions().get(package, [])
-
-
-def _file_of(module: str) -> str | None:
-    """A Gym task's modules are imported in other processes."""
-    if module in sys.modules:
-        return getattr(sys.modules[module], "__file__", None)
-    return getattr(importlib.util.find_spec(module), "origin", None)
-
-
-def _versions(distributions: Iterable[str]) -> str:
+    distributions = set()
+    for top in filter(_is_installed, tops - {"", "gymnax", "rcai", *sys.stdlib_module_names}):
+        namesakes = [each.name for each in metadata.distributions(name=top)]  # a search of all the others is slow
+        distributions.update(namesakes or metadata.packages_distributions().get(top, []))
     return " ".join(f"{name}=={metadata.version(name)}" for name in sorted(distributions))
 
 
@@ -245,7 +229,7 @@ def load(settings: Mapping[str, Any], source: Source | None) -> Task:
         _need_playground()
     _check_versions(name, settings.get("env_version") or "")
     if source is None:
-        return _load(name, _text(settings.get("env_args")), settings.get("hazard"))
+        return _installed_task(name, _text(settings.get("env_args")), settings.get("hazard"))
     with floats.loading_task(bool(settings.get("float64"))):
         return _load_users(settings, source)
 
@@ -253,29 +237,23 @@ def load(settings: Mapping[str, Any], source: Source | None) -> Task:
 def _load_users(settings: Mapping[str, Any], source: Source) -> Task:
     name = settings["env"]
     env_args = _text(settings.get("env_args"))
-    prefix = GYM if name.startswith(GYM) else ""
     first_args = _text(source.fingerprint.env_args) if source.fingerprint else env_args
-    code = run_source(name.removeprefix(prefix), source, first_args)
+    code = run_source(name, source, first_args)
     if source.fingerprint:
-        check_fingerprint(name, source.fingerprint, _users_task(code, first_args, prefix))
+        check_fingerprint(name, source.fingerprint, _users_task(code, first_args))
     if env_args != first_args:  # a new variant starts from this copy, and the files that it reads are not the old one's
-        code = run_source(name.removeprefix(prefix), dataclasses.replace(source, home=None), env_args)
-    return _with_remarks(_users_task(code, env_args, prefix), notices_on(name, source))
+        code = run_source(name, dataclasses.replace(source, home=None), env_args)
+    return dataclasses.replace(_users_task(code, env_args), source=source)
 
 
 @cache
-def _with_remarks(task: Task, remarks: tuple[Notice, ...]) -> Task:
-    return dataclasses.replace(task, remarks=task.remarks + remarks)
-
-
-@cache
-def _load(name: str, env_args: str, hazard: str | None) -> Task:
+def _installed_task(name: str, env_args: str, hazard: str | None) -> Task:
     if name.startswith(f"{PLAYGROUND}:"):
         from rcai.tasks.playground import playground_task
 
         return playground_task(name, hazard)
     if name.startswith(GYM):
-        return _registered(name, env_args)
+        return gym_task(Code(name), json.loads(env_args))
 
     import_gymnax()
     from rcai.tasks.gymnax.building import registered_task
@@ -285,9 +263,10 @@ def _load(name: str, env_args: str, hazard: str | None) -> Task:
 
 def configure(task: Task, settings: Mapping[str, Any]) -> Task:
     """Apply the settings that every task takes, and refuse those that this one does not."""
-    if settings.get("env_args") and not task.env.takes_arguments:
+    is_of_playground = task.source is None and task.name.startswith(f"{PLAYGROUND}:")
+    if settings.get("env_args") and (is_of_playground or task.name in BUILT_IN):
         raise InputError(f"{task.name} has no constructor to take --env-arg. Set its parameters with --env-param.")
-    if settings.get("hazard") and not task.env.takes_hazard:
+    if settings.get("hazard") and not is_of_playground:
         raise InputError("--hazard is for Playground's tasks, such as playground:CheetahRun. Leave it out.")
     task = with_horizon(task, settings.get("horizon"), settings.get("env_params") or {})
     return dataclasses.replace(task, truncate_at_limit=True) if settings.get("truncate_at_limit") else task

@@ -75,8 +75,6 @@ def scaled(model: mjx.Model, params: Params) -> mjx.Model:
 class Playground(Environment):
     """The adapter of a raw task. Playground's own wrapper restarts episodes, and so hides their last observation."""
 
-    takes_hazard = True
-
     def __init__(self, name: str, hazard: str | None) -> None:
         self.hazard, self._place = hazard, PLACES[name]
         self._raw = _raw_task(name)

@@ -15,8 +15,8 @@ from rcai.learning.settings import Settings
 from rcai.learning.users_learner import learner_in, learner_source
 from rcai.notices import Notice
 from rcai.store.folder import Folder, Variant
-from rcai.store.sources import Program, Source, source_hash
-from rcai.tasks.fingerprinting import program_of
+from rcai.store.sources import Source, source_hash
+from rcai.tasks.fingerprinting import Program, program_of
 from rcai.training.defaults import resolve
 from rcai.training.program import Signature, agent_shapes, build, rehearse_agent
 from rcai.usercode.finding import find_source, names_an_object

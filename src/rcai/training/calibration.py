@@ -47,7 +47,7 @@ def _play_gym_task(trainer: Trainer, inputs: Inputs, episodes: int) -> tuple[np.
     seen = task.sample(conditions, 2, 8 * math.ceil(episodes / 64), int(inputs.shared["steps"]))
     for signal in trainer.objective.signals:
         task.check_reports(signal, conditions)
-    return np.array([each.cost for each in seen.endings]), np.concatenate(seen.costs)
+    return np.array([each.cost for each in seen.totals]), np.concatenate(seen.costs)
 
 
 def _play_jax_task(trainer: Trainer, inputs: Inputs, episodes: int) -> tuple[np.ndarray, np.ndarray]:

@@ -107,7 +107,7 @@ def _with_the_folders_task(folder: Folder, wanted: Placed, named: Source) -> Pla
         except RunError:
             continue  # a damaged copy is reported to whoever uses its variant
         # A copy that does not know its original cannot read what it lacks, so it serves only its own variant.
-        serves_others = stored is not None and (stored.origin is not None or bool(stored.outside))
+        serves_others = stored is not None and (stored.origin is not None or bool(stored.files("outside")))
         if not (serves_others or variant in twins):
             continue
         theirs = replace(wanted, source=stored).with_settings(_part(variant, _OF_THE_FILES))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from rcai.errors import InputError
 from rcai.store.sources import File, Source
 from rcai.usercode import running, scratch, workspace
-from rcai.usercode.origins import TABLE_SUFFIXES, blame, is_input, is_installed
+from rcai.usercode.origins import TABLE_SUFFIXES, blame, is_input, is_installed, where_of
 from rcai.usercode.running import Code, Imports, Main
 from rcai.usercode.watching import Seen, watching
 
@@ -25,9 +25,7 @@ _REPEATS = 2
 class Trial(NamedTuple):
     """One run of some code, and of its exercise."""
 
-    code: Code | None
-    """None if the file itself did not run to its end."""
-    seen: Seen
+    code: Code
     behaviour: object = None
     failure: InputError | None = None
 
@@ -38,14 +36,12 @@ class Trial(NamedTuple):
         return is_same and (self.failure is None) == (other.failure is None)
 
 
-def _try_out(run: Callable[[], Code], exercise: Exercise) -> Trial:
-    code = None
-    with watching() as seen:
-        try:
-            code = run()
-            return Trial(code, seen, exercise(code))
-        except InputError as failure:
-            return Trial(code, seen, failure=failure)
+def _try_out(code: Code, exercise: Exercise) -> Trial:
+    try:
+        with watching(code.seen):
+            return Trial(code, exercise(code.run()))
+    except InputError as failure:
+        return Trial(code, failure=failure)
 
 
 class _Place(NamedTuple):
@@ -64,15 +60,16 @@ def names_an_object(spec: str) -> bool:
     return ":" in spec.removeprefix(Path(spec).drive)
 
 
-def find_source(spec: str, exercise: Exercise = lambda code: None) -> tuple[str, Source]:
+def find_source(spec: str, exercise: Exercise = lambda code: None, arguments: str = "") -> tuple[str, Source]:
     """For FILE.py:OBJECT or MODULE:OBJECT: the name to record, which holds no folder, and a copy of the code.
 
     `exercise` should use the object once, so that what it imports or reads only then is found too. If it raises an
-    InputError for the original and for the copy, that error is left for whoever loads the code.
+    InputError for the original and for the copy, that error is left for whoever loads the code. `arguments` are as
+    `run_source` takes them.
     """
-    where, _, wanted = spec.rpartition(":")
+    where = where_of(spec)
     is_file = where.endswith(".py")
-    name = f"{Path(where).name if is_file else where}:{wanted}"
+    name = spec.replace(where, Path(where).name, 1) if is_file else spec
     places = _places_of_file(where) if is_file else [_place_of_module(where)]
     file = places[0].file
     try:
@@ -80,11 +77,11 @@ def find_source(spec: str, exercise: Exercise = lambda code: None) -> tuple[str,
     except OSError as error:
         raise InputError(f"Cannot read the file {where}: {error.strerror}. Check the path.") from error
     if not is_file and is_installed(str(file)):
-        return name, with_files_read(name, Source(main, file.name, in_place=True), exercise)[0]
+        return name, with_files_read(name, Source(main, file.name, in_place=True), exercise, arguments)[0]
 
     def run_original(place: _Place) -> Trial:
-        code = Code(name, Imports(filter(None, [place.root]), place.also))
-        return _try_out(lambda: code.run(Main(main, str(file), place.package)), exercise)
+        imports = Imports(filter(None, [place.root]), place.also)
+        return _try_out(Code(name, Main(main, str(file), place.package), imports), exercise)
 
     failures = []
     for place in places:
@@ -94,13 +91,13 @@ def find_source(spec: str, exercise: Exercise = lambda code: None) -> tuple[str,
         failures.append((place, original))
     else:
         # The run that came furthest has the fault that is worth telling.
-        place, original = max(failures, key=lambda failure: failure[1].code is not None)
-    if original.failure is not None and original.code is None:
+        place, original = max(failures, key=lambda failure: bool(failure[1].code.namespace))
+    if original.failure is not None and not original.code.namespace:
         raise original.failure
-    if any(is_input(Path(path), file, is_near=False) for path in original.seen.written.values()):
+    if any(is_input(Path(path), file, is_near=False) for path in original.code.seen.written.values()):
         original = run_original(place)  # it may have made a cache of its own, which every later run will read
 
-    source, copy = with_files_read(name, _first_copy(main, place, original), exercise)
+    source, copy = with_files_read(name, _first_copy(main, place, original), exercise, arguments)
     if copy.is_like(original):
         return name, source
     if original.failure is not None:
@@ -118,11 +115,12 @@ def find_source(spec: str, exercise: Exercise = lambda code: None) -> tuple[str,
 def _first_copy(main: bytes, place: _Place, original: Trial) -> Source:
     """The code with every file that it read. Only running this copy shows which of their paths move with the code."""
     modules = _modules_of(original)
-    written = set(original.seen.written.values())
+    seen = original.code.seen
+    written = set(seen.written.values())
     near = [place.file.parent, Path.cwd(), *(path.parent for path in modules.values())]
     data = {
         given: _placed(Path(path), near)
-        for given, path in original.seen.read.items()
+        for given, path in seen.read.items()
         if path not in written and is_input(Path(path), place.file, any(map(Path(path).is_relative_to, near)))
     }
     room = workspace.MAX_BYTES
@@ -136,13 +134,13 @@ def _first_copy(main: bytes, place: _Place, original: Trial) -> Source:
         main_path=str(place.file),
         package=place.package if modules else "",
         modules=tuple(sorted((module, str(path)) for module, path in modules.items())),
-        start_in=None if all(map(os.path.isabs, (*data, *original.seen.listed))) else os.getcwd(),
+        start_in=None if all(map(os.path.isabs, (*data, *seen.listed))) else os.getcwd(),
     )
-    return _holding(source, Path.cwd(), files, original.seen.listed.values(), written)
+    return _holding(source, Path.cwd(), files, seen.listed.values(), written)
 
 
 def _modules_of(trial: Trial) -> dict[str, Path]:
-    found = trial.code.module_files() if trial.code else {}
+    found = trial.code.used().modules if trial.code.namespace else {}
     return {module: _real(Path(file)) for module, file in found.items() if scratch.PREFIX not in file}
 
 
@@ -156,20 +154,22 @@ def _placed(path: Path, near: list[Path]) -> Path:
     return path if any(map(path.is_relative_to, near)) else _real(path)
 
 
-def with_files_read(name: str, source: Source, exercise: Exercise) -> tuple[Source, Trial]:
+def with_files_read(name: str, source: Source, exercise: Exercise, arguments: str) -> tuple[Source, Trial]:
     """Run a copy once, and return it with just the files that it read. It takes any that it lacks from the original."""
     running.check_may_run(name, source)
-    trial = _try_out(lambda: running.run_afresh(name, source), exercise)
-    if trial.code is None or trial.code.workspace is None:
+    code = running.unpacked(name, source)
+    space, seen = code.workspace, code.seen
+    assert space is not None
+    space.check_originals(source)
+    trial = _try_out(code, exercise)
+    if code.main and not code.namespace:  # the file did not run to its end
         return source, trial
-    space = trial.code.workspace
-    seen = trial.seen
     read = {space.path_of(path) for path in seen.read.values()} | {path for _, path in source.modules}
     written = {space.path_of(path) or given for given, path in seen.written.items()}
     used = [file for file in source.files() if file.path in read or file.where == "outside"]
     used = [file for file in (*used, *space.added()) if file.path not in written]
     if source.in_place:
-        settled = dataclasses.replace(source, outside=_pairs(used, "outside"), later=(), home=None)
+        settled = dataclasses.replace(source, first_read=_in_order(used), later=(), home=None)
     else:
         opened = (given for given, path in (seen.read | seen.listed).items() if space.path_of(path))
         start_in = None if all(map(os.path.isabs, opened)) else source.start_in
@@ -177,9 +177,9 @@ def with_files_read(name: str, source: Source, exercise: Exercise) -> tuple[Sour
         settled = _holding(dataclasses.replace(source, start_in=start_in), space.original, used, listed, written)
 
     # An earlier run of the same copy saves compiling again, unless its surroundings have changed since.
-    may_be_reused = running.has_run(name, settled) and trial.behaviour is not None
-    if not (may_be_reused and _try_out(lambda: running.run_source(name, settled), exercise).is_like(trial)):
-        running.forget(name, settled, but_for=trial.code if settled == source else None)
+    earlier = running.suiting(runs := running.runs_of(name, settled, arguments), settled)
+    if earlier is None or trial.behaviour is None or not _try_out(earlier, exercise).is_like(trial):
+        runs[:] = [code] if settled == source else []
     return dataclasses.replace(settled, packaged=packaged_data(seen)), trial
 
 
@@ -190,8 +190,8 @@ def packaged_data(seen: Seen) -> tuple[tuple[str, str], ...]:
     return tuple(sorted({(path.name, workspace.file_hash(path)) for path in tables if is_installed(str(path))}))
 
 
-def _pairs(files: Iterable[File], where: str) -> tuple[tuple[str, str], ...]:
-    return tuple(sorted({(file.path, file.digest) for file in files if file.where == where}))
+def _in_order(files: Iterable[File]) -> tuple[File, ...]:
+    return tuple(sorted(set(files)))
 
 
 def _holding(source: Source, folder: Path, files: list[File], listed: Iterable[str], written: Iterable[str]) -> Source:
@@ -223,10 +223,8 @@ def _holding(source: Source, folder: Path, files: list[File], listed: Iterable[s
         main_path=relative(source.main_path),
         package=source.package,
         modules=tuple((module, relative(path)) for module, path in source.modules),
-        others=tuple(sorted({(file.path, file.content) for file in files if file.where == "kept"})),
+        first_read=_in_order(files),
         start_in=relative(current[0]) if current else None,
-        outside=_pairs(files, "outside"),
-        linked=_pairs(files, "linked"),
         folders=tuple(map(relative, source.folders)),
         variables=source.variables,
         origin=base,

@@ -9,12 +9,13 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from rcai.deferred import jax
+from rcai.deferred import Deferred, jax
 from rcai.errors import InputError, unknown
+
+metadata = Deferred("importlib.metadata")  # every worker of a Gym task imports this file
 
 _RCAI = Path(__file__).resolve().parent.parent
 _STANDARD = Path(sysconfig.get_path("stdlib")).resolve()
@@ -24,10 +25,15 @@ MAIN_MODULE = "_rcai_code"
 """The name of the module that a user's main file becomes starts with this."""
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".feather", ".arrow", ".npy", ".npz", ".h5", ".hdf5", ".nc", ".xlsx")
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/share/", "/usr/lib/", "/System/", "/Library/")
-_OF_TOOLS = re.compile(r"\.(egg|dist)-info/|/rcai-(code|gym)-|-(cache|atime)$|\.pyc$|\.so$")
+_OF_TOOLS = re.compile(r"\.(egg|dist)-info/|/rcai-code-|-(cache|atime)$|\.pyc$|\.so$")
 """Packages' metadata, rcai's temporary files, the entries of JAX's cache, and compiled modules."""
 _NOT_OWN: dict[str, object] = {}
 """There are thousands of modules, and the question is asked at each call into a user's code."""
+
+
+def where_of(name: str) -> str:
+    """The file or module in a name such as FILE.py:OBJECT, MODULE:OBJECT or gym:PACKAGE:ID. It may be empty."""
+    return name.removeprefix("gym:").rpartition(":")[0]
 
 
 @cache
@@ -103,12 +109,12 @@ def line_among(name: str, frames: list[tuple[str, int]], in_packages: bool = Fal
     if in_packages and not found:
         found = [(file, line) for file, line in frames if file[0] != "<" and _RCAI not in Path(file).resolve().parents]
         found = [(file, line) for file, line in found if Path(file).resolve().parent != _STANDARD]
-        named = set(name.removeprefix("gym:").replace(".", ":").split(":")[:-1]) or {"gymnasium", "gym"}
+        named = set((where_of(name) or "gymnasium.gym").split("."))
         found = [(file, line) for file, line in found if named & set(Path(file).parts)] or found
     if not found:
         return ""
     file = Path(found[-1][0]).name
-    return f" at line {found[-1][1]}" + ("" if file == name.rpartition(":")[0] else f" of {file}")
+    return f" at line {found[-1][1]}" + ("" if file == where_of(name) else f" of {file}")
 
 
 def _cure(error: BaseException) -> str:
@@ -156,6 +162,15 @@ def _versions_wanted(importer: str, package: str) -> str | None:
         if found and re.search("==|<|~=", found[1]):
             return found[1].replace(" ", "")
     return None
+
+
+def default_arguments(make: Callable[..., Any]) -> dict[str, Any]:
+    """The defaults that a class or function declares."""
+    try:
+        declared = inspect.signature(make).parameters
+    except ValueError:  # compiled code may have no signature
+        return {}
+    return {name: each.default for name, each in declared.items() if each.default is not each.empty}
 
 
 def check_arguments(name: str, make: Callable[..., Any], arguments: Mapping[str, Any]) -> None:

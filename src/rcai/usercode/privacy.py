@@ -1,8 +1,10 @@
 """What a user does not mean to share: private files and secret arguments."""
 
+import json
 import re
 import stat
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -46,6 +48,17 @@ def refuse_secrets(arguments: Any, within: str = "") -> None:
         in_the_query = re.findall(r"[?&]([\w-]+)=[^&]", arguments)
         if _PASSWORD_IN_A_URL.search(arguments) or any(map(is_secret_name, in_the_query)):
             raise _refusal(within.rstrip("."), "is an address with a password or a key in it")
+
+
+def fit_to_store(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of these arguments that are brief in JSON, and hold neither a secret nor an absolute path."""
+    fit = {}
+    for name, value in arguments.items():
+        with suppress(TypeError, ValueError):
+            refuse_secrets({name: value})
+            if len(text := json.dumps(value, allow_nan=False)) < 1000 and not re.search(r'"(/|\w:)', text):
+                fit[name] = json.loads(text)
+    return fit
 
 
 def _refusal(name: str, fault: str) -> InputError:

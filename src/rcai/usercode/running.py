@@ -1,7 +1,7 @@
 """Run a user's code, apart from any other version of its modules."""
 
+import atexit
 import contextlib
-import copy
 import functools
 import hashlib
 import importlib
@@ -14,7 +14,8 @@ import threading
 import types
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,15 +23,16 @@ from typing import Any, NamedTuple
 from rcai import floats
 from rcai.errors import InputError, unknown
 from rcai.store.sources import Source, content_hash
-from rcai.usercode import scratch
-from rcai.usercode.origins import MAIN_MODULE, NEVER_USERS, blame, is_installed, users_modules
+from rcai.usercode import scratch, watching
+from rcai.usercode.origins import MAIN_MODULE, NEVER_USERS, blame, is_installed, users_modules, where_of
 from rcai.usercode.trust import check_trust
-from rcai.usercode.watching import unwatched
-from rcai.usercode.workspace import Workspace, running
+from rcai.usercode.workspace import Workspace
 
 _IMPORTING = threading.RLock()
-_RUNS: dict[tuple[str, Source, bool], list["Code"]] = {}
-_is_a_worker: list[bool] = []
+_RUNS: dict[tuple[str, Source, str, bool], list["Code"]] = {}
+_active: list["Imports"] = []
+_in_a_worker: list[ExitStack] = []
+"""In a worker process, what keeps its task's code active."""
 
 
 class Imports:
@@ -47,8 +49,7 @@ class Imports:
         self._after = list(map(str, [*after, scratch.folder()]))
         importlib.invalidate_caches()
         # As in a new process, a module in a folder `before` hides an installed one of its name.
-        with unwatched():
-            hiding = {module.name for module in pkgutil.iter_modules(self._before)}
+        hiding = {module.name for module in pkgutil.iter_modules(self._before)}
         self._tops = {name.partition(".")[0] for name in self.files} | hiding - {*NEVER_USERS, *sys.stdlib_module_names}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -62,6 +63,11 @@ class Imports:
         if tops := self._tops & sys.modules.keys():
             names |= {name for name in sys.modules.copy() if name.partition(".")[0] in tops}
         return names
+
+    def module_files(self) -> dict[str, str]:
+        """The file of each of the user's own modules that has been imported."""
+        with self.active():
+            return {name: file for name in self._private_names() if (file := vars(sys.modules[name]).get("__file__"))}
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         """Python asks this first when it imports a module."""
@@ -79,16 +85,20 @@ class Imports:
     def active(self) -> Iterator[None]:
         """Within this, an import finds these modules."""
         with _IMPORTING:
+            if self in _active[-1:]:
+                yield
+                return
             put_aside = {name: sys.modules.pop(name) for name in self._private_names()}
             path, no_bytecode = list(sys.path), sys.dont_write_bytecode
             sys.modules.update(self.modules)
             sys.path[:] = [*self._before, *path, *self._after]
             sys.meta_path.insert(0, self)
             sys.dont_write_bytecode = True
+            _active.append(self)
             try:
                 yield
             finally:
-                sys.meta_path.remove(self)
+                sys.meta_path.remove(_active.pop())
                 self.modules = {name: sys.modules.pop(name) for name in self._private_names()}
                 sys.modules.update(put_aside)
                 sys.path[:], sys.dont_write_bytecode = path, no_bytecode
@@ -103,43 +113,38 @@ class Main(NamedTuple):
     package: str
 
 
+@dataclass(eq=False)
 class Code:
-    """A user's main file, once it has run. `name` is FILE.py:OBJECT or MODULE:OBJECT.
+    """A user's main file, and what it defines once it has run. It can be sent to a worker process."""
 
-    Attributes:
-        namespace: What the file defines.
-        again: Runs the same code in a worker process, to which it can be sent.
-        arguments: For a task, the arguments that this run serves, as JSON.
-        workspace: Where it runs, if it is a copy.
-        start_in: The current folder in which it starts, if it opens a file relative to that.
-    """
+    name: str
+    """FILE.py:OBJECT, MODULE:OBJECT or gym:PACKAGE:ID."""
+    main: Main | str | None = None
+    """A main file, or the name of an installed module. A task of Gym's registry needs neither."""
+    imports: Imports | None = None
+    workspace: Workspace | None = None
+    """Where it runs, if it is a copy."""
+    start_in: Path | None = None
+    """The current folder in which it starts, if it opens a file relative to that."""
+    namespace: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """What the file defines. It is empty until the file has run to its end."""
+    seen: watching.Seen = field(default_factory=watching.Seen, repr=False)
 
-    def __init__(
-        self,
-        name: str,
-        imports: Imports | None = None,
-        workspace: Workspace | None = None,
-        start_in: Path | None = None,
-    ) -> None:
-        self.name = name
-        self.imports = imports
-        self.workspace = workspace
-        self.start_in = start_in
-        self.arguments: str | None = None
-        self.namespace: Mapping[str, Any] = {}
-        self.again: Callable[[], Code] | None = None
-        self.imported_elsewhere: dict[str, str] = {}
-        self._lasting: ExitStack | None = None
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"namespace": {}, "seen": watching.Seen()}
 
-    def module_files(self) -> dict[str, str]:
-        """The file of each of the user's own modules that it has imported, here or in another process."""
-        modules = self.imports.modules if self.imports else {}
-        here = {name: file for name, module in modules.items() if (file := vars(module).get("__file__"))}
-        return self.imported_elsewhere | here
+    @property
+    def _watcher(self) -> watching.Watcher:
+        return self.seen, self.workspace.hear if self.workspace else None
 
-    def run(self, main: Main | str | None) -> "Code":
-        """Run a main file, or import the installed module of that name. A task of Gym's registry needs neither."""
-        self.again = functools.partial(_run_in_a_worker, copy.copy(self), main)
+    def used(self) -> watching.Seen:
+        """The files and modules that it has used so far."""
+        self.seen.modules |= self.imports.module_files() if self.imports else {}
+        return self.seen
+
+    def run(self) -> "Code":
+        """Run the main file, or import the module, unless that has been done."""
+        main = None if self.namespace else self.main
         if isinstance(main, str):
             with blame(self.name, "importing it"), self.active(), floats.users_code():
                 self.namespace = vars(importlib.import_module(main))
@@ -148,30 +153,34 @@ class Code:
             module = types.ModuleType(f"{MAIN_MODULE}_{digest}")
             module.__file__, module.__package__ = main.file, main.package
             sys.modules[module.__name__] = module  # dataclasses and pickle look a module up by its name
-            if self.imports is not None and not _is_a_worker:
-                _let_spawned_processes_import(module.__name__, self.again)
+            if self.imports is not None and not _in_a_worker:
+                # `multiprocessing` sends a function as its module's name, which a spawned process then imports.
+                text = f"import pickle\n\npickle.loads({pickle.dumps(self)!r}).again()\n"
+                (scratch.folder() / f"{module.__name__}.py").write_text(text)
             with blame(self.name, "running the file"), self.starting():
                 exec(compile(main.content, main.file, "exec"), vars(module))
             self.namespace = vars(module)
         return self
 
+    def again(self) -> "Code":
+        """Run it in the process to which it was sent. The first code there is the task's, and stays active for good."""
+        if self.workspace is not None:
+            self.workspace.join()
+        if not _in_a_worker:
+            _in_a_worker.append(lasting := ExitStack())
+            atexit.register(lasting.close)
+            lasting.enter_context(self.active())
+            watching.in_every_thread.append(self._watcher)
+            if self.start_in and self.workspace and self.workspace.has_links:  # its steps may open relative paths too
+                os.chdir(self.start_in)
+        return self.run()
+
     @contextmanager
     def active(self) -> Iterator[None]:
         """Call into the code within this, since a function may import or read when it is called."""
-        imports: AbstractContextManager[None] = self.imports.active() if self.imports else nullcontext()
-        with imports, running(self.workspace):
+        imports = self.imports.active() if self.imports else nullcontext()
+        with imports, watching.watching(*self._watcher):
             yield
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        """In a worker, the code is not `active` within this, and is so from its end on."""
-        if self._lasting:
-            self._lasting.close()
-        try:
-            yield
-        finally:
-            self._lasting = ExitStack()
-            self._lasting.enter_context(self.active())
 
     @contextmanager
     def starting(self) -> Iterator[None]:
@@ -195,7 +204,7 @@ class Code:
         function = self.get("function", lambda value: isinstance(value, types.FunctionType))
         if not callable(function):
             raise InputError(f"{self.name} is a {type(function).__name__}. Name a function.")
-        return self._bound_in_a_worker(function) if _is_a_worker else self.bound(function)
+        return self._bound_in_a_worker(function) if _in_a_worker else self.bound(function)
 
     def bound(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function`, with the code's own modules active whenever it is called."""
@@ -261,70 +270,37 @@ def _registering_again() -> Iterator[None]:
             vars(holder)["register"] = register
 
 
-def _run_in_a_worker(unrun: Code, main: Main | str | None) -> Code:
-    if unrun.workspace is not None:
-        unrun.workspace.serve()
-        # The first code in a worker is its task, whose steps may open files relative to the current folder too.
-        if not _is_a_worker and unrun.start_in is not None and unrun.workspace.has_links:
-            os.chdir(unrun.start_in)
-    _is_a_worker.append(True)
-    return copy.copy(unrun).run(main)
-
-
-def _let_spawned_processes_import(module: str, again: Callable[[], Code]) -> None:
-    """`multiprocessing` sends a function as its module's name, so a spawned process must be able to import that."""
-    text = f"from {__name__} import run_in_a_spawned_process\n\nrun_in_a_spawned_process({pickle.dumps(again)!r})\n"
-    with unwatched():
-        (scratch.folder() / f"{module}.py").write_text(text)
-
-
-def run_in_a_spawned_process(pickled: bytes) -> None:
-    """Run the code, whose module then takes the place of the one that called this."""
-    code = pickle.loads(pickled)()
-    if code.imports is not None:
-        sys.modules.update(code.imports.modules)
-
-
-def run_source(name: str, source: Source, arguments: str | None = None) -> Code:
+def run_source(name: str, source: Source, arguments: str = "") -> Code:
     """Run a copy of a user's code, once in this process. A stored copy must be trusted.
 
     A task has a run for each set of `arguments`, so that the files which one set reads are not kept for another.
     """
     check_may_run(name, source)
-    with unwatched():
-        runs = _RUNS.setdefault(_key(name, source), [])
-        fitting = [each for each in runs if None in (arguments, each.arguments) or each.arguments == arguments]
-        code = next((each for each in fitting if each.workspace and each.workspace.suits(source)), None)
-    if code is None:
-        runs.append(code := run_afresh(name, source))
-    code.arguments = code.arguments or arguments
+    runs = runs_of(name, source, arguments)
+    code = suiting(runs, source) or unpacked(name, source)
     assert code.workspace is not None
-    with unwatched():
-        code.workspace.check_originals(source)
+    code.workspace.check_originals(source)
+    if code.run() not in runs:
+        runs.append(code)
     if source.home is not None:
         code.workspace.keep_in(source.home)
     return code
 
 
-def _key(name: str, source: Source) -> tuple[str, Source, bool]:
-    return name, source, floats.task_gets_float64()
+def runs_of(name: str, source: Source, arguments: str = "") -> list[Code]:
+    """The runs of equal copies that `run_source` may return. The caller may change the list."""
+    return _RUNS.setdefault((name, source, arguments, floats.task_gets_float64()), [])
 
 
-def has_run(name: str, source: Source) -> bool:
-    """Whether this process has run an equal copy."""
-    return bool(_RUNS.get(_key(name, source)))
-
-
-def forget(name: str, source: Source, but_for: Code | None = None) -> None:
-    """Have `run_source` run the copy again, or else return `but_for`, which `run_afresh` made of an equal one."""
-    _RUNS[_key(name, source)] = [but_for] if but_for else []
+def suiting(runs: list[Code], source: Source) -> Code | None:
+    """One of these runs that has read just what `source` would read."""
+    return next((each for each in runs if each.workspace and each.workspace.suits(source)), None)
 
 
 def check_may_run(name: str, source: Source) -> None:
     """Refuse a stored copy that the user does not trust, or whose environment variables have changed."""
-    with unwatched():
-        if _installed_module(name, source) is None:
-            check_trust(name, source)
+    if _installed_module(name, source) is None:
+        check_trust(name, source)
     for variable, digest in source.variables:
         if variable not in os.environ or hashlib.sha256(os.fsencode(os.environ[variable])).hexdigest() != digest:
             raise InputError(
@@ -333,25 +309,23 @@ def check_may_run(name: str, source: Source) -> None:
             )
 
 
-def run_afresh(name: str, source: Source) -> Code:
-    """Run a copy in a new workspace. The caller must have called `check_may_run`."""
+def unpacked(name: str, source: Source) -> Code:
+    """A copy in a new workspace, which has not run yet. The caller must have called `check_may_run`."""
     workspace = Workspace(name, source)
-    with unwatched():
-        workspace.check_originals(source)
     if source.in_place:
-        return Code(name, workspace=workspace).run(_main_in_place(name, source))
+        return Code(name, _main_in_place(name, source), workspace=workspace)
     start_in = None if source.start_in is None else workspace.within(source.start_in)
     main = workspace.within(source.main_path)
     files = {module: workspace.within(path) for module, path in source.modules}
     # A process that the code spawns finds its modules by these folders alone.
     roots = {file.parents[module.count(".") + (file.name == "__init__.py")] for module, file in files.items()}
-    code = Code(name, Imports(sorted(roots), [main.parent], files), workspace, start_in)
-    return code.run(Main(source.main, str(main), source.package))
+    imports = Imports(sorted(roots), [main.parent], files)
+    return Code(name, Main(source.main, str(main), source.package), imports, workspace, start_in)
 
 
 def _installed_module(name: str, source: Source) -> str | None:
     """The module that `name` names, if it is installed just as the copy has it."""
-    where = name.rpartition(":")[0]
+    where = where_of(name)
     if not source.in_place or not source.main or where.endswith(".py"):
         return None
     # Looking for a module imports the packages above it, so those must be installed.
@@ -364,7 +338,7 @@ def _installed_module(name: str, source: Source) -> str | None:
 
 def _main_in_place(name: str, source: Source) -> Main | str | None:
     """A lone file gets its bare name as `__file__`, and so works in the current folder."""
-    where = name.rpartition(":")[0]
+    where = where_of(name)
     if not source.main:
         return None
     if module := _installed_module(name, source):

@@ -12,7 +12,7 @@ import platformdirs
 
 from rcai.errors import InputError
 from rcai.store.sources import Source, content_hash
-from rcai.usercode.origins import TABLE_SUFFIXES
+from rcai.usercode.origins import TABLE_SUFFIXES, where_of
 
 _NO_CODE = (*TABLE_SUFFIXES, ".txt", ".json", ".toml", ".xml")
 """Any other file may hold code, as a pickle does."""
@@ -54,7 +54,7 @@ def remember(digest: str) -> None:
 
 def check_trust(name: str, source: Source) -> None:
     """Refuse stored code that the user does not trust. Code that the user has just named is trusted from now on."""
-    code = {file.path: file.digest for file in source.files() if file.where == "kept" and is_code(file.path)}
+    code = {file.path: file.digest for file in source.files("kept") if is_code(file.path)}
     code |= {source.main_path: content_hash(source.main)} if source.main else {}
     unknown = {path: each for path, each in code.items() if not (each in _unrecorded or (_record() / each).exists())}
     if source.home is not None and not any(_given):
@@ -74,7 +74,7 @@ def _places_here(name: str, source: Source, path: str) -> list[Path]:
 
     The folder that the copy says it came from does not count, since whoever made the results chose that.
     """
-    where = name.rpartition(":")[0]
+    where = where_of(name)
     if path == source.main_path:
         places = [Path(Path(where).name if where.endswith(".py") else f"{where.replace('.', '/')}.py")]
     else:

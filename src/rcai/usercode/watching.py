@@ -2,12 +2,15 @@
 
 import functools
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from rcai.usercode import scratch
 
 Action = Literal["read", "written", "created", "listed", "renamed"]
 Listener = Callable[[Action, tuple[str, ...]], None]
@@ -15,65 +18,50 @@ Listener = Callable[[Action, tuple[str, ...]], None]
 
 _LOOK_FOR_MODULES = ("importlib", "_frozen_importlib_external", "pkgutil", "pkg_resources", "zipimport")
 _QUOTE_SOURCE_LINES = ("tokenize", "linecache")
+_WORKSPACE = re.compile(rf"{scratch.PREFIX}\w+[/\\](\w+)")
 
 
 @dataclass
 class Seen:
-    """The paths that the code used. Each table maps a path as the code gave it to its absolute path."""
+    """What some code has used. The first three tables map a path as the code gave it to its absolute path."""
 
     read: dict[str, str] = field(default_factory=dict)
     written: dict[str, str] = field(default_factory=dict)
     listed: dict[str, str] = field(default_factory=dict)
+    modules: dict[str, str] = field(default_factory=dict)
+    """The file of each of the user's own modules that it has imported."""
 
-    def note(self, action: Action, paths: tuple[str, ...]) -> None:
-        """Record an action. A rename writes its last path."""
-        table = {"read": self.read, "listed": self.listed}.get(action, self.written)
-        with suppress(FileNotFoundError):  # the current folder is gone
-            table[paths[-1]] = os.path.abspath(paths[-1])
+    def update(self, elsewhere: "Seen") -> None:
+        """Add what the code has used in another process."""
+        for name, table in vars(elsewhere).items():
+            getattr(self, name).update(table)
+
+
+Watcher = tuple[Seen, Listener | None]
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.watching: list[Seen] = []
+        self.watchers: list[Watcher] = []
         self.is_in_the_hook = False
 
 
 _thread = _Thread()
-_listeners: list[Listener] = []
+in_every_thread: list[Watcher] = []
+"""In a process that serves one user's code, the watcher of all that no other watcher sees."""
+workspaces: dict[str, Listener] = {}
+"""By the name of its folder, each workspace hears of what happens to the files in it, whichever code does that."""
 
 
 @contextmanager
-def watching() -> Iterator[Seen]:
-    """Record the files that this thread uses."""
+def watching(seen: Seen, listener: Listener | None = None) -> Iterator[None]:
+    """Record in `seen` the files that this thread uses, and tell `listener`. Only the innermost watcher sees them."""
     _add_hook()
-    _thread.watching.append(seen := Seen())
-    try:
-        yield seen
-    finally:
-        _thread.watching.pop()
-
-
-def report(elsewhere: Seen, record: Seen) -> None:
-    """Add the files that the code used in another process to `record`, and tell this thread's watchers."""
-    for seen in (record, *_thread.watching):
-        for action, paths in vars(elsewhere).items():
-            getattr(seen, action).update(paths)
-
-
-def listen(listener: Listener) -> None:
-    """Have `listener` told of the files that any thread uses, from now on."""
-    _add_hook()
-    _listeners.append(listener)
-
-
-@contextmanager
-def unwatched() -> Iterator[None]:
-    """Around rcai's own work on files, which no watcher should take for the user's."""
-    before, _thread.is_in_the_hook = _thread.is_in_the_hook, True
+    _thread.watchers.append((seen, listener))
     try:
         yield
     finally:
-        _thread.is_in_the_hook = before
+        _thread.watchers.pop()
 
 
 @functools.cache
@@ -97,12 +85,23 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
         return
     if _thread.is_in_the_hook or isinstance(paths[0], int):
         return
-    with unwatched():
+    _thread.is_in_the_hook = True
+    try:
         caller = sys._getframe().f_back
-        if caller and str(caller.f_globals.get("__name__")).startswith(passed_over):
-            return
-        texts = tuple(map(os.fsdecode, paths))
-        for seen in _thread.watching:
-            seen.note(action, texts)
-        for listener in _listeners:
-            listener(action, texts)
+        if not (caller and str(caller.f_globals.get("__name__")).startswith(passed_over)):
+            _tell(action, tuple(map(os.fsdecode, paths)))
+    finally:
+        _thread.is_in_the_hook = False
+
+
+def _tell(action: Action, paths: tuple[str, ...]) -> None:
+    try:
+        absolute = os.path.abspath(paths[-1])  # a rename writes its last path
+    except FileNotFoundError:  # the current folder is gone
+        return
+    seen, listener = (_thread.watchers or in_every_thread or [(Seen(), None)])[-1]
+    {"read": seen.read, "listed": seen.listed}.get(action, seen.written)[paths[-1]] = absolute
+    if found := _WORKSPACE.search(absolute):
+        listener = workspaces.get(found[1])
+    if listener is not None:
+        listener(action, paths)

@@ -10,34 +10,22 @@ import hashlib
 import os
 import posixpath
 import tempfile
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
 
 from rcai.errors import InputError
 from rcai.store import files
 from rcai.store.sources import NOWHERE, File, Source, content_hash, holds_a_source, later_file, later_files, save_later
-from rcai.usercode import scratch, trust
+from rcai.usercode import scratch, trust, watching
 from rcai.usercode.origins import is_input
 from rcai.usercode.privacy import is_private, is_secret_file
-from rcai.usercode.watching import Action, listen, unwatched
 
 MAX_BYTES = 50_000_000
 """Files that would take a copy past this size are read where they lie."""
 _GUESSABLE_BYTES = 1000
 """A smaller private file gets no hash, since a short secret could be guessed from it."""
-
-
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.running: list[Workspace | None] = []
-
-
-_thread = _Thread()
-_workspaces: dict[str, "Workspace"] = {}
-_always_running: list["Workspace"] = []
 _written: set[str] = set()
 """What a user's code has written in this process. Those files are its output, and are not kept if it reads them."""
 
@@ -104,7 +92,7 @@ class Workspace:
         self._main = self.original / source.main_path
         self._known = {file.key: file._replace(content=b"") for file in source.files()}
         self._room = MAX_BYTES - sum(len(file.content) for file in source.files())
-        with unwatched(), files.writing(self._folder):
+        with files.writing(self._folder):
             (self._folder / "original").write_text(f"{self.inside}\0{self.original}")
             (self._folder / "homes").touch()
             if not source.in_place:
@@ -130,12 +118,11 @@ class Workspace:
     def _unpack(self, source: Source) -> None:
         for path in (*source.folders, source.start_in or "."):
             self.within(path).mkdir(parents=True, exist_ok=True)
-        for path in (source.main_path, *source.listed, *(path for path, _ in source.linked)):
+        for path in (source.main_path, *source.listed, *(file.path for file in source.files("linked"))):
             self.within(path).parent.mkdir(parents=True, exist_ok=True)
         self._put(source.main_path, source.main)
-        for file in source.files():
-            if file.where == "kept":
-                self._put(file.path, file.content)
+        for file in source.files("kept"):
+            self._put(file.path, file.content)
         # A listed file is linked even if its original is gone, so that the listing stays what it was.
         self._link(source.listed)
         frozen = {(posixpath.dirname(path) or ".", PurePosixPath(path).suffix) for path in source.listed}
@@ -143,7 +130,7 @@ class Workspace:
             folder = Path(os.path.relpath(parent, self.inside)).as_posix()
             with suppress(OSError):  # the original folder is gone, or is not readable
                 names = set(os.listdir(self._original_of(folder))) - {"__pycache__"}
-                self._link(tuple(f"{folder}/{name}" for name in names if (folder, Path(name).suffix) not in frozen))
+                self._link(f"{folder}/{name}" for name in names if (folder, Path(name).suffix) not in frozen)
 
     def _put(self, path: str, content: bytes) -> None:
         """Make `path` a file of the copy's own, in one step, since other processes may be reading it."""
@@ -166,34 +153,26 @@ class Workspace:
                     new.rename(each)
             folder.mkdir(parents=True, exist_ok=True)
 
-    def _link(self, paths: tuple[str, ...]) -> None:
+    def _link(self, paths: Iterable[str]) -> None:
         for path in paths:
             with suppress(FileExistsError):
                 self.within(path).symlink_to(self._original_of(path))
 
     def join(self) -> None:
         """Have this process tell the workspace of what happens in it."""
-        _listen_once()
-        _workspaces[str(self._folder)] = self
-
-    def serve(self) -> None:
-        """In a worker process, take a file that no other code reads for one that this code reads."""
-        self.join()
-        _always_running.append(self)
+        watching.workspaces[self._folder.name] = self.hear
 
     def added(self) -> tuple[File, ...]:
         """The files beyond the source's that the code has read so far, in any process."""
-        with unwatched():
-            return later_files(self._folder)
+        return later_files(self._folder)
 
     def keep_in(self, home: Path) -> None:
         """Add those files to the stored copy in `home`, now and whenever another is read."""
-        with unwatched():
-            if str(home) not in self._homes():
-                with (self._folder / "homes").open("a") as homes:
-                    homes.write(f"{home}\0")
-                for file in self.added():
-                    _store(home, file)
+        if str(home) not in self._homes():
+            with (self._folder / "homes").open("a") as homes:
+                homes.write(f"{home}\0")
+            for file in self.added():
+                _store(home, file)
 
     def _homes(self) -> list[str]:
         return (self._folder / "homes").read_text().split("\0")[:-1]
@@ -212,8 +191,8 @@ class Workspace:
 
     def check_originals(self, source: Source) -> None:
         """Refuse to start if a file of which there is no copy is missing or has changed."""
-        for file in source.files():
-            if file.where != "kept" and file.digest:
+        for file in source.files("linked", "outside"):
+            if file.digest:
                 self._check(file, original_of(file, self.original))
 
     def _check(self, file: File, original: Path | None) -> None:
@@ -223,8 +202,20 @@ class Workspace:
                 "The variant has no copy of it, so put it back as it was, or train again."
             )
 
-    def on_read(self, given: str, absolute: str) -> None:
-        """The code is about to read a file. Unless the copy holds it, it is checked, or else added to the copy."""
+    def hear(self, action: watching.Action, paths: tuple[str, ...]) -> None:
+        """The code is about to use a file."""
+        absolute = list(map(os.path.abspath, paths))
+        if action == "read":
+            self._on_read(paths[0], absolute[0])
+        elif action == "written":
+            self._on_write(*absolute)
+        elif action == "renamed":
+            self._on_rename(*absolute)
+        if action not in ("read", "listed"):
+            _written.add(absolute[-1])
+
+    def _on_read(self, given: str, absolute: str) -> None:
+        """Unless the copy holds the file, it is checked, or else added to the copy."""
         path = self.path_of(absolute)
         original = Path(absolute) if path is None else self._original_of(path)
         key = File("outside" if path is None else "kept", path or given, "").key
@@ -256,20 +247,20 @@ class Workspace:
         for home in self._homes():
             _store(Path(home), file)
 
-    def on_write(self, absolute: str) -> None:
-        """The code is about to write a file in the workspace. A new file is made beside the original instead."""
-        path = self.path_of(absolute)
-        if path is not None and not os.path.lexists(absolute) and os.path.isdir(os.path.dirname(absolute)):
+    def _on_write(self, absolute: str) -> None:
+        """A new file in the workspace is made beside the original instead."""
+        if (path := self.path_of(absolute)) is None:
+            return
+        _written.add(str(original := self._original_of(path)))
+        if not os.path.lexists(absolute) and os.path.isdir(os.path.dirname(absolute)):
             with suppress(OSError):  # the code then writes into the workspace
-                self._original_of(path).parent.mkdir(parents=True, exist_ok=True)
+                original.parent.mkdir(parents=True, exist_ok=True)
                 is_beside_the_original = os.path.realpath(absolute) != absolute
-                if not is_beside_the_original and os.access(self._original_of(path).parent, os.W_OK):
-                    self._link((path,))
-        if path is not None:
-            _written.add(str(self._original_of(path)))
+                if not is_beside_the_original and os.access(original.parent, os.W_OK):
+                    self._link([path])
 
-    def on_rename(self, old: str, new: str) -> None:
-        """The code is about to rename a link to a file that it wrote, so that file is renamed too."""
+    def _on_rename(self, old: str, new: str) -> None:
+        """If the code renames a link to a file that it wrote, that file is renamed too."""
         old_path, new_path = self.path_of(old), self.path_of(new)
         if old_path and new_path and os.path.islink(old) and str(self._original_of(old_path)) in _written:
             _written.add(str(target := self._original_of(new_path)))
@@ -280,40 +271,6 @@ class Workspace:
                 os.symlink(target, old)
 
 
-@contextmanager
-def running(workspace: Workspace | None) -> Iterator[None]:
-    """Within this, every file that the thread reads is read by the code in `workspace`, or by code that has none."""
-    _thread.running.append(workspace)
-    try:
-        yield
-    finally:
-        _thread.running.pop()
-
-
 def _store(home: Path, file: File) -> None:
     if holds_a_source(home) and os.access(home, os.W_OK):  # the variant may have been removed, or be read-only
         save_later(home, file)
-
-
-@cache
-def _listen_once() -> None:
-    listen(_on_action)
-
-
-def _on_action(action: Action, paths: tuple[str, ...]) -> None:
-    concerned = _thread.running[-1:] or _always_running[:1]
-    try:
-        absolute = os.path.abspath(paths[0])
-    except FileNotFoundError:  # the current folder is gone
-        return
-    if scratch.PREFIX in absolute:
-        concerned = [each for each in list(_workspaces.values()) if each.path_of(absolute) is not None]
-    for workspace in filter(None, concerned):
-        if action == "read":
-            workspace.on_read(paths[0], absolute)
-        elif action == "written":
-            workspace.on_write(absolute)
-        elif action == "renamed":
-            workspace.on_rename(absolute, os.path.abspath(paths[1]))
-        if action not in ("read", "listed"):
-            _written.add(os.path.abspath(paths[-1]))

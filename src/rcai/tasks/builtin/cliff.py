@@ -196,6 +196,6 @@ TASK = BuiltIn(
     stationary=Stationary("cliff-grid", _solve, GAMMA),
     model=OnLattice("cliff-table", lattice),
     policies={"cliff-grid": _grid_policy, "cliff-table": _table_policy},
-    behaviour=Behaviour("paths", drawing.positions(locate), drawing.paths(_backdrop, with_mean=True)),
+    behaviour=Behaviour("paths", drawing.positions(locate), lambda rows: drawing.figures.paths(rows, _backdrop, True)),
     scene=Scene(_stage, 200),
 )

@@ -1,6 +1,6 @@
 """The parts from which tasks build their `Behaviour`. Matplotlib is imported only when a figure is drawn."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,8 @@ EPISODES_FOR_A_MEAN = 250
 PATHS_PER_AGENT = 20
 GOAL, DANGER = "#bfe6da", "#f3d9e4"
 """The colours of a goal and of a dangerous region."""
-_render = Deferred("rcai.reporting.figures.tasks")
-
-Draw = Callable[[Any], Any]
-"""A function from the recorded rows to a figure."""
+figures = Deferred("rcai.reporting.figures.tasks")
+"""Its functions draw the recorded rows: as `paths`, `curves`, a `region`, or `against_exact` values."""
 
 
 def positions(locate: Callable[[np.ndarray], np.ndarray], with_last: bool = True) -> Callable[[Subject], Columns]:
@@ -33,26 +31,6 @@ def positions(locate: Callable[[np.ndarray], np.ndarray], with_last: bool = True
         return {"episode": episode, "step": step, "x": x, "y": y}
 
     return rows
-
-
-def paths(backdrop: Callable[[Any, Mapping[str, float]], None], with_mean: bool = False) -> Draw:
-    """Return a function that draws agents' paths. `backdrop` draws the task on an `Axes`, given its parameters."""
-    return lambda recorded: _render.paths(recorded, backdrop, with_mean)
-
-
-def curves(x: str, y: str, xlabel: str, ylabel: str, limits: tuple[float, float]) -> Draw:
-    """Return a function that draws the column `y` against the column `x`. `limits` bound what `y` can be."""
-    return lambda recorded: _render.curves(recorded, x, y, xlabel, ylabel, limits)
-
-
-def region(x: str, y: str, value: str, label: str) -> Draw:
-    """Return a function that draws the column `value` as a map over the columns `x` and `y`."""
-    return lambda recorded: _render.region(recorded, x, y, value, label)
-
-
-def against_exact(learned: str, exact: str, label: str) -> Draw:
-    """Return a function that draws the columns `learned` and `exact` against η."""
-    return lambda recorded: _render.against_exact(recorded, learned, exact, label)
 
 
 def disc(ax: Any, centre: tuple[float, ...], radius: float, colour: str) -> None:

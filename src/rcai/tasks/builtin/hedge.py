@@ -159,6 +159,8 @@ TASK = BuiltIn(
     behaviour=Behaviour(
         "policy",
         _shares_by_price,
-        drawing.curves("price", "shares", "price", "mean shares held, middle days", (0, SHARES)),
+        lambda rows: drawing.figures.curves(
+            rows, "price", "shares", "price", "mean shares held, middle days", (0, SHARES)
+        ),
     ),
 )

@@ -16,7 +16,7 @@ from rcai.simulation.protocol import Environment, Step
 from rcai.simulation.spaces import Box
 from rcai.simulation.task import Task
 from rcai.tasks.builtin import drawing
-from rcai.tasks.builtin.lattice import Lattice, OnLattice, check_chance, one_hot
+from rcai.tasks.builtin.lattice import Lattice, OnLattice, one_hot
 from rcai.tasks.builtin.spec import Behaviour, BuiltIn, Columns, Subject
 
 SHELF = 200
@@ -81,7 +81,6 @@ class Inventory(Environment):
 def lattice(task: Task, eta: float) -> Lattice:
     """Return the task as a finite problem. Stocks and orders are whole numbers, so nothing is approximated."""
     params = task.params()
-    check_chance(task, "bulk_prob")
     if params.bulk_size % 1:
         raise InputError(f"The exact solution needs a whole bulk_size, not {exactly(params.bulk_size)}.")
     stocks, orders, usual = np.arange(SHELF + 1), np.arange(LARGEST_ORDER + 1), np.array(USUAL_DEMANDS)
@@ -110,12 +109,16 @@ def _stock_by_week(subject: Subject) -> Columns:
 
 _MODEL = OnLattice("inventory-table", lattice)
 TASK = BuiltIn(
-    lambda: Task("inventory", Inventory(), non_negative=("bulk_prob", "bulk_size")),
+    lambda: Task("inventory", Inventory(), non_negative=("bulk_size",), chances=("bulk_prob",)),
     episodic=True,
     model=_MODEL,
     limited=_MODEL,
     policies={"inventory-table": lambda actor, arrays, view, key: in_table(arrays, view.obs[:1], view, key)},
     behaviour=Behaviour(
-        "policy", _stock_by_week, drawing.curves("step", "stock", "weeks gone", "mean stock after ordering", (0, SHELF))
+        "policy",
+        _stock_by_week,
+        lambda rows: drawing.figures.curves(
+            rows, "step", "stock", "weeks gone", "mean stock after ordering", (0, SHELF)
+        ),
     ),
 )

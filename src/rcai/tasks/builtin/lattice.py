@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float, Int
 
-from rcai.errors import InputError, exactly
+from rcai.errors import InputError
 from rcai.exact import budgets, checks, finite
 from rcai.exact.grid import GridProblem, solve_grid
 from rcai.exact.lagrangian import Lagrangian
@@ -197,9 +197,3 @@ def check_horizon(task: Task) -> None:
     """Refuse a task whose episodes are too long to solve."""
     if task.horizon > MAX_HORIZON:
         raise InputError(f"Episodes are solved up to {MAX_HORIZON} steps. Lower max_steps_in_episode.")
-
-
-def check_chance(task: Task, name: str) -> None:
-    """Refuse a task whose parameter `name` is a probability above 1."""
-    if (value := task.parameters[name]) > 1:
-        raise InputError(f"{name} is a probability, so at most 1, not {exactly(value)}.")

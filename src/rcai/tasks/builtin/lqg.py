@@ -131,7 +131,7 @@ TASK = BuiltIn(
     behaviour=Behaviour(
         "gains",
         _gain_row,
-        drawing.against_exact("gain", "exact_gain", "gain K in u = −Kx"),
+        lambda rows: drawing.figures.against_exact(rows, "gain", "exact_gain", "gain K in u = −Kx"),
         seeds=None,
         if_diverged=_exact_gain_row,
         beside_exact=False,

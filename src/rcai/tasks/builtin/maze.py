@@ -20,7 +20,7 @@ from rcai.simulation.protocol import Environment, Step
 from rcai.simulation.spaces import Discrete
 from rcai.simulation.task import Task
 from rcai.tasks.builtin import drawing
-from rcai.tasks.builtin.lattice import Lattice, OnLattice, check_chance, one_hot
+from rcai.tasks.builtin.lattice import Lattice, OnLattice, one_hot
 from rcai.tasks.builtin.spec import Behaviour, BuiltIn
 
 MAP = (
@@ -97,7 +97,6 @@ def lattice(task: Task, eta: float) -> Lattice:
     Its draw has a row for arriving safely in each cell, and a last row for entering the post.
     """
     params, cells = task.params(), np.arange(len(CELLS))
-    check_chance(task, "guard_prob")
     fines, weights = _fines(params.guard_cost, eta)
     chances = np.append(1 - params.guard_prob, params.guard_prob * weights)
     costs = np.zeros((len(cells) + 1, len(chances)))
@@ -133,9 +132,9 @@ def _backdrop(ax: Any, parameters: Mapping[str, float]) -> None:
 
 
 TASK = BuiltIn(
-    lambda: Task("maze", Maze(), non_negative=("guard_prob", "guard_cost")),
+    lambda: Task("maze", Maze(), non_negative=("guard_cost",), chances=("guard_prob",)),
     episodic=True,
     model=OnLattice("maze-table", lattice),
     policies={"maze-table": _table_policy},
-    behaviour=Behaviour("paths", drawing.positions(locate), drawing.paths(_backdrop)),
+    behaviour=Behaviour("paths", drawing.positions(locate), lambda rows: drawing.figures.paths(rows, _backdrop, False)),
 )

@@ -22,7 +22,7 @@ from rcai.simulation.protocol import Environment, Step
 from rcai.simulation.spaces import Box
 from rcai.simulation.task import Task
 from rcai.tasks.builtin import drawing
-from rcai.tasks.builtin.lattice import check_chance, check_horizon
+from rcai.tasks.builtin.lattice import check_horizon
 from rcai.tasks.builtin.spec import BatchPolicy, Behaviour, BuiltIn, Weights
 
 STRIDE = 0.1
@@ -81,7 +81,6 @@ def _certain_costs(task: Task, positions: np.ndarray, eta: float, margin: float 
     position within `margin` of the edge of the disc or of the goal counts as being on the worse side.
     """
     params = task.params()
-    check_chance(task, "penalty_prob")
     penalty = risk(np.array([0.0, params.penalty]), eta, [1 - params.penalty_prob, params.penalty_prob])
     in_disc = distance(positions, CENTRE) <= params.radius + margin
     left = distance(positions, GOAL)
@@ -146,7 +145,6 @@ class ShortestPath:
     def check(self, task: Task, eta: float, epsilon: float, tail: float | None) -> None:
         """Refuse an ε above 0, and refuse a CVaR unless the risk-neutral policy avoids the disc."""
         check_horizon(task)
-        check_chance(task, "penalty_prob")
         if epsilon:
             raise InputError(f"{task.name} is solved without regularisation. Leave epsilon at 0.")
         if tail is None:
@@ -202,9 +200,13 @@ def _backdrop(ax: Any, parameters: Mapping[str, float]) -> None:
 
 
 TASK = BuiltIn(
-    lambda: Task("point-mass", PointMass(), non_negative=("step_cost", "penalty", "penalty_prob", "radius")),
+    lambda: Task("point-mass", PointMass(), non_negative=("step_cost", "penalty", "radius"), chances=("penalty_prob",)),
     episodic=True,
     model=ShortestPath(),
     policies={ShortestPath.kind: _greedy_policy},
-    behaviour=Behaviour("paths", drawing.positions(np.asarray, with_last=False), drawing.paths(_backdrop)),
+    behaviour=Behaviour(
+        "paths",
+        drawing.positions(np.asarray, with_last=False),
+        lambda rows: drawing.figures.paths(rows, _backdrop, False),
+    ),
 )

@@ -132,6 +132,8 @@ TASK = BuiltIn(
     model=OnLattice("put-table", lattice),
     policies={"put-table": _table_policy},
     behaviour=Behaviour(
-        "policy", _exercise_region, drawing.region("step", "price", "exercise", "share of seeds that exercise")
+        "policy",
+        _exercise_region,
+        lambda rows: drawing.figures.region(rows, "step", "price", "exercise", "share of seeds that exercise"),
     ),
 )

@@ -2,11 +2,9 @@
 
 import importlib
 import importlib.util
-import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rcai.errors import InputError, unknown
@@ -17,21 +15,12 @@ from rcai.tasks.gym.parameters import Changes, Edits, Interception, Path, Site, 
 from rcai.tasks.gym.seeding import fixed_globals
 from rcai.tasks.gym.wrappers import LIBRARIES, Stack, without_normalisers
 from rcai.tasks.spaces import actions_of, declared_categories
-from rcai.usercode.origins import blame, check_arguments
+from rcai.usercode.origins import blame, check_arguments, default_arguments
+from rcai.usercode.privacy import fit_to_store
 from rcai.usercode.running import Code
 
 _ATTEMPTS = 3
 """One build shows the classes that hold a parameter, and the next shows which of their instances do."""
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """All that another process needs to build the task."""
-
-    name: str
-    env_args: dict[str, Any]
-    run_code: Callable[[], Code] | None
-    """It runs the file that defines the task, if that is a user's own."""
 
 
 class Outline(NamedTuple):
@@ -41,6 +30,7 @@ class Outline(NamedTuple):
     """The numbers and small arrays that its constructor takes."""
     attributes: dict[str, Any]
     """Its other public numbers and small arrays."""
+    default_args: dict[str, Any]
     actions: Actions
     categories: tuple[Declared, ...]
     length: int | None
@@ -55,24 +45,15 @@ class Outline(NamedTuple):
     action_names: list[str] | None
 
 
-class Parameter(NamedTuple):
-    """A number that was found by its name."""
-
-    default: float
-    is_argument: bool
-
-
 class Builder:
-    """Builds one task. The user's modules then stay active in this process.
+    """Builds one task. Its builds may share a class or a dictionary, so only the latest one's values are in place."""
 
-    Tasks may share a class or a dictionary, so only the values of the latest build are in place.
-    """
-
-    def __init__(self, recipe: Recipe, code: Code) -> None:
-        self.name = recipe.name
-        self._env_args = recipe.env_args
+    def __init__(self, code: Code, env_args: Mapping[str, Any]) -> None:
+        self.name = code.name
+        self._env_args = dict(env_args)
         self._code = code
-        with self.blamed("importing it"), self._code.paused(), self._code.starting():
+        self._registered_args: dict[str, Any] = {}
+        with self.blamed("importing it"), self._code.starting():
             named = self._registered() if self.name.startswith(PREFIX) else self._code.get("class")
         self._is_instance = not callable(named) or (hasattr(named, "step") and not isinstance(named, type))
         self._make = (lambda: named) if self._is_instance else named
@@ -82,7 +63,9 @@ class Builder:
         self._removed: set[str] = set()
 
         stack = self._construct({}, Interception({}, self._edits))
-        self._arguments = self._declared_arguments(stack) | self._env_args
+        constructor = type(stack.layers[-1]) if self.name.startswith(PREFIX) else self._make
+        self._defaults = default_arguments(constructor) | self._registered_args
+        self._arguments = self._defaults | self._env_args
         self.default_length = stack.length
         self._unused: Stack | None = stack
         """This first build serves the first call of `build`, if that changes nothing."""
@@ -109,7 +92,7 @@ class Builder:
 
     def _from_registry(self, library: Any, wanted: str, spec: Any) -> Callable[..., Any]:
         unchecked = {"disable_env_checker": True} if hasattr(spec, "disable_env_checker") else {}
-        self._env_args = dict(getattr(spec, "kwargs", None) or {}) | self._env_args
+        self._registered_args = dict(getattr(spec, "kwargs", None) or {})
         return lambda **arguments: library.make(wanted, **unchecked | arguments)
 
     def build(self, changes: Changes = ()) -> tuple[Stack, bool]:
@@ -158,13 +141,7 @@ class Builder:
         return tuple(change for change in latest if not is_number(member(self._arguments, *change.path)))
 
     def _construct(self, arguments: dict[str, Any], interception: Interception) -> Stack:
-        with (
-            self.blamed("building it"),
-            self._code.paused(),
-            self._code.starting(),
-            fixed_globals(),
-            interception.active(),
-        ):
+        with self.blamed("building it"), self._code.starting(), fixed_globals(), interception.active():
             env = self._make(**self._env_args | arguments)
         if any(kind.__name__ == "VectorEnv" for kind in type(env).__mro__):
             raise InputError(f"{self.name} is a vector of environments. Name a single one: rcai makes the copies.")
@@ -172,14 +149,6 @@ class Builder:
             env, removed = without_normalisers(env)
         self._removed.update(removed)
         return Stack(env)
-
-    def _declared_arguments(self, stack: Stack) -> dict[str, Any]:
-        constructor = type(stack.layers[-1]) if self.name.startswith(PREFIX) else self._make
-        try:
-            declared = inspect.signature(constructor).parameters
-        except ValueError:  # compiled code may have no signature
-            return {}
-        return {name: each.default for name, each in declared.items() if each.default is not each.empty}
 
     def put(self, stack: Stack, changes: Changes) -> None:
         """Put these changes in the attributes of a task that has been built."""
@@ -194,16 +163,15 @@ class Builder:
             with suppress(Exception):
                 stack.layers[0].close()
 
-    def parameter(self, stack: Stack, name: str) -> dict[str, Parameter]:
+    def parameter(self, stack: Stack, name: str) -> dict[str, float]:
         """The number that has this name, or those in the array or record that has it, or else their neighbours."""
         path = path_of(name)
-        found: dict[str, Parameter] = {}
+        found: dict[str, float] = {}
         with self.blamed(f"reading {name}"):
             for place, depth in ((path, 2), (path[:-1], 1)):
                 # A later holder takes precedence, as it does in `build`.
                 for holder in (*stack.layers, self._arguments) if place and not found else ():
-                    numbers = parameters.numbers_in(member(holder, *place), place, depth)
-                    found |= {key: Parameter(value, holder is self._arguments) for key, value in numbers.items()}
+                    found |= parameters.numbers_in(member(holder, *place), place, depth)
         return found
 
     def outline(self, stack: Stack) -> Outline:
@@ -217,6 +185,7 @@ class Builder:
         return Outline(
             arguments=arguments,
             attributes={name: value for name, value in attributes.items() if name not in arguments},
+            default_args=fit_to_store(self._defaults),
             actions=actions,
             categories=categories,
             length=stack.length,

@@ -5,7 +5,6 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from rcai.errors import InputError
 from rcai.simulation.spaces import Actions, Box, WholeBox
 from rcai.tasks.gym.parameters import Change, Changes, Path
-from rcai.tasks.gym.returns import number_in
+from rcai.tasks.gym.returns import number_in, scenario_name
 from rcai.tasks.gym.stepper import Stepper, TimeStep
 
 POLICY, RANDOMIZING, ACTION_NOISE, OBS_NOISE, EXPLORING = range(1, 6)
@@ -183,15 +182,6 @@ def _number_at(info: Mapping[Any, Any], key: str) -> float | None:
             if isinstance(inner, Mapping) and key.startswith(f"{outer}."):
                 return _number_at(inner, key.removeprefix(f"{outer}."))
     return None
-
-
-def scenario_name(scenario: Any) -> int | str | None:
-    """A scenario is a whole number, or else it is read as text, as a date is."""
-    if isinstance(scenario, np.ndarray) and scenario.size == 1:
-        scenario = scenario.item()
-    if isinstance(scenario, Real | np.bool_) and float(scenario) % 1 == 0 and abs(float(scenario)) < 2**53:
-        return int(float(scenario))
-    return None if scenario is None else str(scenario)
 
 
 def _draws(conditions: Conditions, seed: int) -> Iterator[Changes]:

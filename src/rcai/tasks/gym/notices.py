@@ -22,8 +22,8 @@ def ignores_seed(task: str, with_controller: bool = False) -> Notice:
         "ignores-seed",
         f"The episodes of {task} do not follow from the seed that reset is given. {culprit} keeps something from one "
         "episode to the next, sets a seed of its own, or draws from a generator that rcai cannot find. So each policy "
-        "plays them in turn on a new copy, as a plain loop would. They are not a random sample, and support no verdict "
-        "and no certificate.",
+        "plays them in turn on a new copy, as a plain loop would. They are not a random sample, so they support no "
+        "certificate, and a verdict only over named scenarios.",
         "Draw all randomness, such as which day to play, from self.np_random after super().reset(seed=seed).",
     )
 
@@ -48,7 +48,7 @@ def notes_on(task: GymTask, changed: Mapping[str, float]) -> list[Notice]:
 
 def _on_episodes(task: GymTask) -> Iterator[Notice]:
     found = task.findings
-    start = found.episodes[0][0]
+    start = found.first_steps[0][0]
     if not found.follows_seeds:
         yield ignores_seed(task.name)
     if found.masked and start.mask is None:

@@ -2,14 +2,12 @@
 
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 from pathlib import Path
@@ -17,11 +15,12 @@ from typing import Any
 
 from rcai import cleanup
 from rcai.errors import InputError
-from rcai.tasks.gym.builder import Recipe
 from rcai.tasks.gym.episode import TaskFailure
 from rcai.tasks.gym.stepper import place
 from rcai.tasks.gym.worker import QUESTION, STATUS, WARNING
+from rcai.usercode import scratch
 from rcai.usercode.origins import line_among
+from rcai.usercode.running import Code
 
 _PROGRAM = "from rcai.tasks.gym.worker import main; main()"
 _UNLESS_SET = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
@@ -35,19 +34,18 @@ _shown: set[tuple[str, int]] = set()
 class Worker:
     """The handle of one worker process. One thread at a time may ask it."""
 
-    def __init__(self, recipe: Recipe, folder: Path) -> None:
-        self._name = recipe.name
-        self._folder = folder
+    def __init__(self, code: Code, env_args: Mapping[str, Any]) -> None:
+        self._name = code.name
         its_requests, self._requests = Pipe(duplex=False)
         self._answers, its_answers = Pipe(duplex=False)
         settings = {
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-            "TMPDIR": str(folder),
+            "TMPDIR": str(scratch.folder()),
             "JAX_PLATFORMS": "cpu",
         }
         with its_requests, its_answers:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _PROGRAM, folder, str(os.getpid())],
+                [sys.executable, "-P", "-c", _PROGRAM, str(os.getpid())],
                 stdin=its_requests.fileno(),
                 stdout=its_answers.fileno(),
                 env=_UNLESS_SET | dict(os.environ) | settings,
@@ -55,7 +53,7 @@ class Worker:
             )
         self.is_busy = False
         """Whether a request is under way, or was left half-way."""
-        self._send(recipe)
+        self._send((code, env_args))
 
     def _send(self, message: object) -> None:
         with suppress(OSError):  # the answer will tell why it has gone
@@ -84,7 +82,7 @@ class Worker:
     def _last_words(self) -> str:
         code = self._process.wait()
         how = f"with exit status {code}" if code >= 0 else f"by {signal.Signals(-code).name}"
-        stem = self._folder / str(self._process.pid)
+        stem = scratch.folder() / str(self._process.pid)
         when = line = ""
         with suppress(OSError):
             seed, step = STATUS.unpack(stem.with_suffix(".status").read_bytes())
@@ -118,11 +116,10 @@ def _show_once(message: str, file: str, line: int) -> None:
 class Pool:
     """The workers of one task. It has as many as there have been threads that wanted one at the same time."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
+    def __init__(self, code: Code, env_args: Mapping[str, Any]) -> None:
+        self._task = code, env_args
         self._workers: list[Worker] = []
         self._idle: list[Worker] = []
-        self._folder: Path | None = None
         self._lock = threading.RLock()
         self._held = threading.local()
 
@@ -146,9 +143,8 @@ class Pool:
             self._take_back(worker, keep=not (fresh or worker.is_busy))
 
     def _started(self) -> Worker:
-        self._folder = self._folder or Path(tempfile.mkdtemp(prefix="rcai-gym-"))
         cleanup.at_the_end(self.close)
-        self._workers.append(Worker(self._recipe, self._folder))
+        self._workers.append(Worker(*self._task))
         return self._workers[-1]
 
     def _take_back(self, worker: Worker, keep: bool) -> None:
@@ -170,6 +166,3 @@ class Pool:
                 worker.stop()
             while self._workers:
                 self._workers.pop().end()
-            if self._folder is not None:
-                shutil.rmtree(self._folder, ignore_errors=True)
-            self._folder = None

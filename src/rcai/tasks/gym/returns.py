@@ -1,7 +1,11 @@
 """Read what a Gym task's reset and step return, in any of the forms that Gym and Gymnasium have had."""
 
+import datetime
 import math
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -12,6 +16,7 @@ _OLD_LIMIT = "TimeLimit.truncated"
 _SCALARS = (float, int, np.floating, np.integer, np.bool_)
 _FLAGS = frozenset({bool, np.bool_})
 _REWARDS = frozenset({float, int, np.float32, np.float64, np.int64})
+_MIDNIGHT = re.compile(r" 00:00:00([+-][\d:]+)?$")
 
 Layout = list[tuple[str, int]]
 """The place and the size of each part of an observation that holds numbers."""
@@ -76,6 +81,31 @@ def _one_number(name: str, value: Any) -> float:
             f"step must return one number as {name}, not {value!r:.60}. rcai runs one agent with one reward."
         )
     return number
+
+
+def scenario_name(value: Any) -> int | str | None:
+    """The name of an info["scenario"]: a whole number that a float holds exactly, or else text that keeps every digit.
+
+    A date at midnight reads 2017-02-08, whatever its type. None, NaN and NaT name no scenario.
+    """
+    if value is None or type(value) is str:
+        return value
+    if hasattr(value, "__array__") and not isinstance(value, np.generic):
+        value = list(np.asarray(value).flat)
+    if isinstance(value, tuple | list):
+        names = list(map(scenario_name, value))
+        return names[0] if len(names) == 1 else f"({', '.join(map(str, names))})"
+    if isinstance(value, Number | np.bool_ | datetime.date | np.datetime64):
+        if value != value:
+            return None
+        with suppress(TypeError, OverflowError):  # it is a date, or infinite
+            if (whole := int(value)) == value:  # type: ignore[arg-type]
+                return whole if abs(whole) < 2**53 else str(whole)
+    if isinstance(value, np.datetime64) and len(str(value)) > 10 and value == value.astype("datetime64[us]"):
+        value = value.astype("datetime64[us]").item()
+    if isinstance(value, datetime.datetime):
+        return _MIDNIGHT.sub("", str(value))
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def copied(obs: Any) -> Any:

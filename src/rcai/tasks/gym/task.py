@@ -19,19 +19,19 @@ from rcai.simulation.protocol import COST_NAMES, Environment, Reading
 from rcai.simulation.simulator import RENAMED, Simulator, TracedParameters
 from rcai.simulation.spaces import Actions, Discrete
 from rcai.simulation.task import HORIZON, Ranges, Task
-from rcai.tasks.gym.builder import Outline, Parameter, Recipe
+from rcai.store.sources import File
+from rcai.tasks.gym.builder import Outline
 from rcai.tasks.gym.episode import Conditions, TaskFailure
 from rcai.tasks.gym.notices import ignores_seed, notes_on
 from rcai.tasks.gym.parameters import Change, Changes, Path, path_of
 from rcai.tasks.gym.pool import Pool
 from rcai.tasks.gym.trials import Findings
 from rcai.tasks.gym.wrappers import LIBRARIES
+from rcai.usercode.finding import packaged_data
 from rcai.usercode.running import Code
-from rcai.usercode.watching import Seen, report
 
 _SEARCHED_STEPS = 20_000
 """So many random steps look for a rare signal that is to be limited."""
-_SURVEYED_EPISODES = 64
 
 
 class Workers(Environment):
@@ -40,19 +40,17 @@ class Workers(Environment):
     Attributes:
         ask: Returns the answer to a request about the task, such as its outline. Each is asked only once.
         reported: The signals that any of its episodes has reported so far.
-        seen: The files that it used while it answered those requests.
+        code: What defines or registers it. Its `seen` has the files that the workers used for those requests.
     """
 
-    takes_arguments = True
     states_length = False
 
-    def __init__(self, name: str, env_args: Mapping[str, Any], code: Code) -> None:
-        self._code = code
-        self._found: dict[str, Parameter] = {}
-        self.pool = Pool(Recipe(name, dict(env_args), code.again))
+    def __init__(self, code: Code, env_args: Mapping[str, Any]) -> None:
+        self.code = code
+        self._found: dict[str, float] = {}
+        self.pool = Pool(code, env_args)
         self.ask = cache(self._ask)
         self.reported: set[str] = set()
-        self.seen = Seen()
 
     def _ask(self, *request: object) -> Any:
         with self.pool.lent() as worker:
@@ -60,9 +58,7 @@ class Workers(Environment):
                 return worker.ask(*request)
             finally:
                 if not worker.is_busy:  # rcai keeps the files that the code is seen to use
-                    seen, modules = worker.ask("surroundings")
-                    report(seen, self.seen)
-                    self._code.imported_elsewhere |= modules
+                    self.code.seen.update(worker.ask("used"))
 
     def play(self, *request: object, reply: Callable[..., Any] | None = None) -> Any:
         """The answer to a request that trains or evaluates. By then a fault of the task's is a failed run."""
@@ -77,20 +73,20 @@ class Workers(Environment):
         outline: Outline = self.ask("outline", ())
         return outline.arguments | outline.attributes
 
-    def parameters_near(self, name: str) -> dict[str, Parameter]:
+    def parameters_near(self, name: str) -> dict[str, float]:
         """See `Builder.parameter`. Asking builds the task, so what has been found is kept."""
         if name in self._found:
             return {name: self._found[name]}
-        found: dict[str, Parameter] = self.ask("parameter", name)
+        found: dict[str, float] = self.ask("parameter", name)
         self._found |= found
         return found
 
     @property
-    def own_length(self) -> int | None:
+    def own_length(self) -> int | None:  # type: ignore[override]
         return self.ask("outline", ()).length
 
     @property
-    def inner_limit(self) -> int | None:
+    def inner_limit(self) -> int | None:  # type: ignore[override]
         return self.ask("outline", ()).inner_limit
 
     def categories(self, params: Changes) -> tuple[Declared, ...]:
@@ -121,10 +117,9 @@ class GymTask(Task):
     def slots_near(self, name: str) -> Mapping[str, Slot]:
         if name in self._slots or name == HORIZON:
             return self._slots
-        found = self.env.parameters_near(name)
         unlisted = {
-            each: Slot((each,), (), parameter.default, whole=False, traced=False)
-            for each, parameter in found.items()
+            each: Slot((each,), (), default, whole=False, traced=False)
+            for each, default in self.env.parameters_near(name).items()
             if path_of(each)[0] not in dict(self.renamed)
         }
         return unlisted | self._slots
@@ -150,12 +145,6 @@ class GymTask(Task):
     def _path(self, name: str) -> Path:
         slot = self.slots_near(name)[name]
         return (*path_of(str(slot.path[0])), *slot.index)
-
-    def is_argument(self, name: str) -> bool:
-        """Whether the constructor takes it, or the dictionary or record that holds it."""
-        if name in self._slots:
-            return self._slots[name].path[0] in self.outline.arguments
-        return self.env.parameters_near(name)[name].is_argument
 
     @property
     def outline(self) -> Outline:
@@ -219,10 +208,18 @@ class GymTask(Task):
         if signal not in known:
             raise unknown(f"signal of {self.name}", signal, sorted(known))
 
-    def describe(self) -> TaskInfo:
-        """Make `info`, from the trial episodes."""
+    def data_read(self) -> list[File]:
+        """An installed task has no copy, so its trial episodes show which tables it reads from its package."""
+        if self.source is None and self.findings:
+            return [File("outside", *each) for each in packaged_data(self.env.code.seen)]
+        return super().data_read()
+
+    @property
+    @cache  # noqa: B019 (equal tasks share one description)
+    def info(self) -> TaskInfo:
+        """The task's description, from its trial episodes."""
         found = self.findings
-        observation = _shapes(found.episodes[0][0].obs)
+        observation = _shapes(found.first_steps[0][0].obs)
         return TaskInfo(
             horizon=self.horizon,
             actions=self.actions,
@@ -237,16 +234,16 @@ class GymTask(Task):
 
     def survey(self, randomize: Ranges, redraw_every: int) -> Survey:
         """How the trial episodes ended, or others that draw these parameters."""
-        endings = self.findings.endings
+        totals = self.findings.totals
         if randomize:
             conditions = self.conditions(Simulator(self, randomize=randomize, redraw_every=redraw_every), {})
-            endings = self.sample(conditions, len(endings), _SURVEYED_EPISODES, 0).endings
+            totals = self.sample(conditions, len(totals), len(totals), 0).totals
         columns, first, values = np.array(self.info.encoding.categories, int).reshape(-1, 3).T
-        shown = np.array([now.flat[columns] for episode in self.findings.episodes for now in episode[:-1]])
+        shown = np.array([now.flat[columns] for episode in self.findings.first_steps for now in episode[:-1]])
         return Survey(
-            steps=np.array([each.steps for each in endings]),
-            terminated=np.array([each.terminated for each in endings]),
-            bad_cost=~np.isfinite([each.cost for each in endings]),
+            steps=np.array([each.steps for each in totals]),
+            terminated=np.array([each.terminated for each in totals]),
+            bad_cost=~np.isfinite([each.cost for each in totals]),
             stray_obs=shown[(shown != shown.round()) | (shown < first) | (shown >= first + values)],
         )
 
@@ -273,9 +270,9 @@ def is_gym_class(kind: type) -> bool:
     return sum(each.kind is each.POSITIONAL_OR_KEYWORD and each.default is each.empty for each in declared) == 2
 
 
-def gym_task(name: str, env_args: Mapping[str, Any], code: Code) -> GymTask:
-    """Build a Gym task in a worker. `code` defines or registers it, or is empty."""
+def gym_task(code: Code, env_args: Mapping[str, Any]) -> GymTask:
+    """Build a Gym task in a worker, which finds most of its faults. `code` defines or registers it, or is empty."""
     renamed = (*RENAMED, (HORIZON, f"env_{HORIZON}"))
-    task = GymTask(name, Workers(name, env_args, code), renamed=renamed, may_blow_up=False)
-    task.actions  # noqa: B018 (this builds it, and so finds most faults)
-    return task
+    workers = Workers(code, env_args)
+    defaults = workers.ask("outline", ()).default_args
+    return GymTask(code.name, workers, renamed=renamed, may_blow_up=False, default_args=defaults)

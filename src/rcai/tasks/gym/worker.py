@@ -4,7 +4,6 @@ import faulthandler
 import math
 import mmap
 import os
-import shutil
 import signal
 import struct
 import sys
@@ -22,13 +21,14 @@ import numpy as np
 
 from rcai.errors import InputError
 from rcai.tasks.gym import experience, policies
-from rcai.tasks.gym.builder import Builder, Outline, Parameter, Recipe
-from rcai.tasks.gym.episode import Conditions, Episode, View, play, scenario_name
-from rcai.tasks.gym.parameters import Change, Changes
+from rcai.tasks.gym.builder import Builder, Outline
+from rcai.tasks.gym.episode import Conditions, Episode, View, play
+from rcai.tasks.gym.parameters import Change, Changes, name_of
+from rcai.tasks.gym.returns import scenario_name
 from rcai.tasks.gym.stepper import OnCall, Stepper, TimeStep
-from rcai.tasks.gym.trials import Findings, Play, probe, sample, trace
+from rcai.tasks.gym.trials import BRIEF, Findings, Play, Seeding, judge_seeding, sample, trace
 from rcai.usercode.running import Code
-from rcai.usercode.watching import Seen, watching
+from rcai.usercode.watching import Seen
 
 STATUS = struct.Struct("qq")
 """The file `PID.status` holds the seed and the step at which the task's code was last called, or −1."""
@@ -61,21 +61,17 @@ class Steps(NamedTuple):
 class Server:
     """Each public method is a request."""
 
-    def __init__(self, recipe: Recipe, on_call: OnCall, seen: Seen) -> None:
-        self._recipe = recipe
+    def __init__(self, code: Code, env_args: Mapping[str, Any], on_call: OnCall) -> None:
+        self._code = code
+        self._env_args = env_args
         self._on_call = on_call
-        self._seen = seen
         self._stepper: Stepper | None = None
         self._built_at: object = None
         self._controllers: dict[str, Code] = {}
 
     @cached_property
-    def _code(self) -> Code:
-        return self._recipe.run_code() if self._recipe.run_code else Code(self._recipe.name)
-
-    @cached_property
     def _builder(self) -> Builder:
-        return Builder(self._recipe, self._code)
+        return Builder(self._code.again(), self._env_args)
 
     def _stepper_for(self, conditions: Conditions, drawn: Changes = ()) -> Stepper:
         """The task with these values of its randomised parameters. It is built again if it has other parameters."""
@@ -96,10 +92,9 @@ class Server:
         elif isinstance(policy, StoredController):
             actions = self._stepper_for(conditions).actions
             if policy.identity not in self._controllers:
-                with self._code.paused():
-                    self._controllers[policy.identity] = policy.run_code()
+                self._controllers[policy.identity] = policy.run_code()
             function = self._controllers[policy.identity].function()
-            policy = policies.Function(policy.name, function, self._recipe.name, actions)
+            policy = policies.Function(policy.name, function, self._code.name, actions)
         return lambda seed, watch: play(self._stepper_for, conditions, policy, seed, signals, watch)
 
     def close(self) -> None:
@@ -113,15 +108,33 @@ class Server:
         self.close()
         return self._builder.outline(self._stepper_for(Conditions(changes, 0)).stack)
 
-    def parameter(self, name: str) -> dict[str, Parameter]:
+    def parameter(self, name: str) -> dict[str, float]:
         """What `Builder.parameter` finds in a new build."""
         self.close()
         return self._builder.parameter(self._stepper_for(Conditions((), 0)).stack, name)
 
     def probe(self, conditions: Conditions) -> Findings:
-        """What the trial episodes show."""
-        alike = self._player(conditions, policies.AtRandom(self._stepper_for(conditions).actions, fixed_seed=1))
-        return probe(self._player(conditions), alike, self.close, self._drawn_from)
+        """What the trial episodes show.
+
+        Brief episodes are played before and after them, and again on a new build, to see what one leaves to the next.
+        """
+        brief = conditions._replace(horizon=min(conditions.horizon, BRIEF), horizon_is_measured=False)
+        alike = policies.AtRandom(self._stepper_for(conditions).actions, fixed_seed=1)
+        before = self.episodes(brief, alike, (1, 2))
+        found = self.sample(conditions)
+        seeding = self.seeding(brief, alike, [*before, *self.episodes(brief, alike, (3, 4))][::-1])
+        if seeding is Seeding.CONSTANT and conditions.horizon > BRIEF:  # the seed may matter only later
+            seeding = self.seeding(conditions, alike, self.episodes(conditions, alike, (1, 2)))
+        return found._replace(seeding=seeding)
+
+    def seeding(
+        self, conditions: Conditions, policy: Any, played: list[Episode], signals: Sequence[str] = (), anew: bool = True
+    ) -> Seeding:
+        """How these episodes, which `policy` has played, follow from their seeds. The task may be built `anew`."""
+        if anew:
+            self.close()
+        player = self._player(conditions, policy, signals)
+        return judge_seeding(player, played, lambda: self._stepper.generators.drawn_from() if self._stepper else b"")
 
     def sample(self, conditions: Conditions, *counts: int) -> Findings:
         """What more episodes of random actions show."""
@@ -142,6 +155,11 @@ class Server:
         """
         lowest = tuple(Change(path, low) for path, low, _ in conditions.randomize)
         highest = tuple(Change(path, high) for path, _, high in conditions.randomize)
+        if conditions.redraw_every and (passed := set(lowest) - set(self._builder.in_attributes(lowest))):
+            raise InputError(
+                f"{name_of(passed.pop().path)} is an argument of {self._code.name}'s constructor, so it is drawn only "
+                "at a reset. Leave --redraw-every out."
+            )
         traces = []
         for start in (lowest, highest):
             self.close()
@@ -155,7 +173,7 @@ class Server:
         return traces[0] == traces[1]
 
     def episodes(
-        self, conditions: Conditions, policy: Any, seeds: Sequence[int], signals: Sequence[str]
+        self, conditions: Conditions, policy: Any, seeds: Sequence[int], signals: Sequence[str] = ()
     ) -> list[Episode]:
         """The totals of these episodes."""
         player = self._player(conditions, policy, signals)
@@ -169,13 +187,6 @@ class Server:
             return scenario_name(now.info.get("scenario")) not in (None, conditions.placeholder)
 
         return [player(seed, is_named).scenario for seed in seeds]
-
-    def drawn_from(self, conditions: Conditions, policy: Any, seeds: Sequence[int]) -> list[bytes]:
-        """`Generators.drawn_from` after each of these episodes."""
-        return [self._drawn_from() for seed in seeds if self.episodes(conditions, policy, [seed], ())]
-
-    def _drawn_from(self) -> bytes:
-        return self._stepper.generators.drawn_from() if self._stepper else b""
 
     def steps(
         self, conditions: Conditions, policy: Any, seeds: Sequence[int], signals: Sequence[str], most: float = math.inf
@@ -206,16 +217,13 @@ class Server:
         player = self._player(conditions, explorer, columns.signals)
         return experience.collect(player, explorer, columns, conditions.horizon, *limits)
 
-    def surroundings(self) -> tuple[Seen, Mapping[str, str]]:
-        """What the user's code has asked for, and the files of its modules."""
-        with self._code.paused():
-            return self._seen, self._code.module_files()
+    def used(self) -> Seen:
+        """The files and modules that the task has used."""
+        return self._code.used()
 
 
 def main() -> NoReturn:
     """Requests come on standard input. Answers leave where standard output did, and the task prints to the errors."""
-    folder = sys.argv[1]
-    parent = int(sys.argv[2])
     requests = Connection(os.dup(0), writable=False)
     answers = Connection(os.dup(1), readable=False)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -223,8 +231,8 @@ def main() -> NoReturn:
     for number in _outlasted():
         signal.signal(number, lambda *_: None)
     os.register_at_fork(after_in_child=partial(_as_any_process, answers, os._exit, warnings.showwarning))
-    threading.Thread(target=_outlive_nobody, args=(folder, parent), daemon=True).start()
-    on_call = _leave_last_words(Path(folder) / str(os.getpid()))
+    threading.Thread(target=_outlive_nobody, args=(int(sys.argv[1]),), daemon=True).start()
+    on_call = _leave_last_words(Path(os.environ["TMPDIR"], str(os.getpid())))
     warned = _gather_warnings()
 
     def ask_rcai(*question: Any) -> Any:
@@ -233,8 +241,9 @@ def main() -> NoReturn:
 
     policies.ask_rcai = ask_rcai
 
-    with watching() as seen, suppress(EOFError, BrokenPipeError):  # rcai has been killed
-        server = Server(requests.recv(), on_call, seen)
+    with suppress(EOFError, BrokenPipeError):  # rcai has been killed
+        code, env_args = requests.recv()
+        server = Server(code, env_args, on_call)
         while (request := requests.recv()) is not None:
             try:
                 answer = getattr(server, request[0])(*request[1:])
@@ -244,8 +253,7 @@ def main() -> NoReturn:
                 answers.send((WARNING, warned.pop(0)))
             answers.send((ANSWER, answer))
         server.close()
-        _end()
-    _end(folder)
+    _end()
 
 
 def _outlasted() -> tuple[int, ...]:
@@ -283,7 +291,7 @@ def _leave_last_words(stem: Path) -> OnCall:
         file.write(STATUS.pack(-1, -1))
         file.flush()
         status = mmap.mmap(file.fileno(), STATUS.size)
-    stack = os.open(stem.with_suffix(".stack"), os.O_WRONLY | os.O_CREAT)
+    stack = os.open(stem.with_suffix(".stack"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     faulthandler.enable(stack, all_threads=False)
     leave = os._exit
 
@@ -295,17 +303,15 @@ def _leave_last_words(stem: Path) -> OnCall:
     return partial(STATUS.pack_into, status, 0)
 
 
-def _outlive_nobody(folder: str, parent: int) -> None:
+def _outlive_nobody(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.25)
-    _end(folder)
+    _end()
 
 
-def _end(orphaned_folder: str | None = None) -> NoReturn:
-    """With any process that the task has started."""
+def _end() -> NoReturn:
+    """End this process, and any that the task has started."""
     with suppress(OSError):
         sys.stdout.flush()
-    if orphaned_folder:
-        shutil.rmtree(orphaned_folder, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)
     raise SystemExit

@@ -9,7 +9,6 @@ import dataclasses
 import inspect
 import types
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
@@ -27,80 +26,76 @@ from rcai.simulation.parameters import with_members
 from rcai.simulation.protocol import Environment, Step
 from rcai.simulation.spaces import Actions
 from rcai.simulation.task import HORIZON
-from rcai.tasks.gymnax.reading import NOT_RESTARTED, by_meaning, read_step
+from rcai.tasks.gymnax.reading import NOT_RESTARTED, read_step
 from rcai.tasks.spaces import actions_of, declared_categories, is_whole_box
 
+_FORMS = {
+    "step_env": "(obs, state, reward, terminated, info)",
+    "step": "(obs, state, reward, terminated, truncated, info), or (obs, state, reward, done, info)",
+}
 
-@dataclass(frozen=True, eq=False)
+
 class Gymnax(Environment):
-    """The adapter of a plain environment. It calls `reset_env` and `step_env`, and so skips gymnax's restart."""
+    """The adapter of a gymnax environment.
 
-    inner: Any
-    given_params: Any = None
-    """The params that came with the environment, which take the place of its defaults."""
-    as_arrays: bool = False
-    """Whether whole numbers reach the task as JAX arrays, as under `jit`. Otherwise they may set shapes."""
-    takes_arguments: bool = False
-    """Whether it was built with the user's `env_args`."""
+    If that is plain, it calls `reset_env` and `step_env`, and so skips gymnax's restart. Of a wrapper, or a class that
+    overrides `reset` or `step`, it calls those two.
 
-    replaces_time_limit = True
+    Args:
+        env: The environment.
+        params: Any params that came with it, which take the place of its defaults.
+        is_legacy: Whether it expects the `step` of gymnax 0.0.x.
+        as_arrays: Whether whole numbers reach it as JAX arrays, as under `jit`. Otherwise they may set shapes.
+    """
+
+    def __init__(self, env: Any, params: Any = None, is_legacy: bool = False, as_arrays: bool = False) -> None:
+        base = Legacy if is_legacy else Current
+        self.inner = rebased(env, base)
+        self._for_training = rebased(env, base, training=True)
+        self._params = params
+        self._as_arrays = as_arrays
+        self._is_cartpole = any(isinstance(layer, CartPole) for layer in layers(env))
+        self.replaces_time_limit = has_plain_step(env)
+        self._reset, self._step = ("reset_env", "step_env") if self.replaces_time_limit else ("reset", "step")
+        self.has_training_reset = hasattr(env, "reset_for_training")
+        self.own_length = length if isinstance(length := getattr(env, HORIZON, None), int) else None
 
     @cached_property
     def default_params(self) -> Any:
-        return self.inner.default_params if self.given_params is None else self.given_params
+        return self.inner.default_params if self._params is None else self._params
 
     @property
-    def states_length(self) -> bool:
+    def states_length(self) -> bool:  # type: ignore[override]
         """The limit of one step that a params class inherits from gymnax's does not count."""
         params = self.default_params
         field = getattr(params, "__dataclass_fields__", {}).get(HORIZON)
         inherited = field is EnvParams.__dataclass_fields__[HORIZON] and getattr(params, HORIZON) == field.default
         return isinstance(getattr(params, HORIZON, None), int | float | np.generic | jax.Array) and not inherited
 
-    @property
-    def has_training_reset(self) -> bool:
-        return hasattr(self.inner, "reset_for_training")
-
-    @cached_property
-    def _is_cartpole(self) -> bool:
-        return any(isinstance(layer, CartPole) for layer in layers(self.inner))
-
-    @property
-    def own_length(self) -> int | None:
-        length = getattr(self.inner, HORIZON, None)
-        return length if isinstance(length, int) else None
-
     def reset(self, key: jax.Array, params: Any, training: bool) -> tuple[Any, Any]:
-        reset = getattr(self.inner, "reset_for_training", self.inner.reset_env) if training else self.inner.reset_env
-        return _values(reset(key, self._given(params)), (2,), "reset_env must return two values: (obs, state).")
+        returned = getattr(self._for_training if training else self.inner, self._reset)(key, self._given(params))
+        return _values(returned, (2,), f"{self._reset} must return two values: (obs, state).")
 
     def step(self, key: jax.Array, state: Any, action: Any, params: Any) -> Step:
-        obs, state, values = self.returned(key, state, action, params)
-        step = read_step(obs, state, values)
-        if "done" not in values:
+        action = action if self._whole_type is None else action.astype(self._whole_type)
+        returned = getattr(self.inner, self._step)(key, state, action, self._given(params))
+        step = read_step(*_values(returned, (5, 6), f"{self._step} must return {_FORMS[self._step]}."))
+        if not (self.replaces_time_limit and step.reading and "done" in step.reading.order):
             return step
         has_own_limit = type(self.inner).is_truncated is not GymnaxEnvironment.is_truncated
-        truncated = has_own_limit and self.inner.is_truncated(state, self._given(params))
-        return step._replace(obs=obs, terminated=values["done"], truncated=truncated)
-
-    def returned(self, key: jax.Array, state: Any, action: Any, params: Any) -> tuple[Any, Any, dict[str, Any]]:
-        """The observation and the state after a step, and its other values as `by_meaning` names them."""
-        result = self.inner.step_env(key, state, self._typed(action), self._given(params))
-        obs, state, *rest = _values(result, (5, 6), "step_env must return (obs, state, reward, terminated, info).")
-        return obs, state, by_meaning(rest)
+        truncated = has_own_limit and self.inner.is_truncated(step.state, self._given(params))
+        done = returned[2 + step.reading.order.index("done")]
+        return step._replace(obs=returned[0], terminated=done, truncated=truncated)
 
     def _given(self, params: Any) -> Any:
         """`params` as the task would meet them under gymnax."""
         if self._is_cartpole:
             params = _consistent_cartpole(params, self.default_params)
-        if self.as_arrays:
+        if self._as_arrays:
             return jax.tree.map(lambda x: jnp.asarray(x) if isinstance(x, int | float | np.ndarray) else x, params)
         if any(isinstance(leaf, bool) for leaf in jax.tree.leaves(params)):  # Python's ~True is −2, and so true
             return jax.tree.map(lambda x: np.bool_(x) if isinstance(x, bool) else x, params)
         return params
-
-    def _typed(self, action: jax.Array) -> jax.Array:
-        return action if self._whole_type is None else action.astype(self._whole_type)
 
     @cached_property
     def _whole_type(self) -> Any:
@@ -146,30 +141,6 @@ class Gymnax(Environment):
 
     def categories(self, params: Any) -> tuple[Declared, ...]:
         return declared_categories(self._observations(params))
-
-
-@dataclass(frozen=True, eq=False)
-class Stepped(Gymnax):
-    """The adapter of a wrapper, or of a class that overrides `reset` or `step`. It calls those two."""
-
-    for_training: Any = None
-
-    replaces_time_limit = False
-
-    def reset(self, key: jax.Array, params: Any, training: bool) -> tuple[Any, Any]:
-        env = self.for_training if training else self.inner
-        return _values(env.reset(key, self._given(params)), (2,), "reset must return two values: (obs, state).")
-
-    def step(self, key: jax.Array, state: Any, action: Any, params: Any) -> Step:
-        return read_step(*self.returned(key, state, action, params))
-
-    def returned(self, key: jax.Array, state: Any, action: Any, params: Any) -> tuple[Any, Any, dict[str, Any]]:
-        result = self.inner.step(key, state, self._typed(action), self._given(params))
-        form = (
-            "step must return (obs, state, reward, terminated, truncated, info), or (obs, state, reward, done, info)."
-        )
-        obs, state, *rest = _values(result, (5, 6), form)
-        return obs, state, by_meaning(rest)
 
 
 def _values(result: Any, counts: tuple[int, ...], refusal: str) -> Any:
@@ -255,7 +226,7 @@ def rebased(env: Any, base: type, training: bool = False) -> Any:
     copy = object.__new__(_with_base(kind, base) if isinstance(env, GymnaxEnvironment) else kind)
     inner = {name: rebased(value, base, training) for name, value in _wrapped(env).items() if is_environment(value)}
     vars(copy).update(vars(env) | inner)
-    if training and hasattr(type(env), "reset_for_training"):
+    if training and "reset_for_training" in (*vars(env), *dir(kind)):
         vars(copy)["reset_env"] = env.reset_for_training
     return copy
 

@@ -14,11 +14,11 @@ from rcai.errors import InputError
 from rcai.simulation.float64 import is_wide
 from rcai.simulation.simulator import RENAMED
 from rcai.simulation.task import Task
-from rcai.tasks.foreign import refuse_class
 from rcai.tasks.gym.task import gym_task, is_gym_class
-from rcai.tasks.gymnax.adapter import Current, Gymnax, Legacy, Stepped, has_plain_step, is_environment, rebased
+from rcai.tasks.gymnax.adapter import Gymnax, has_plain_step, is_environment
 from rcai.tasks.gymnax.reading import with_reading
-from rcai.usercode.origins import blame, check_arguments
+from rcai.usercode.origins import MAIN_MODULE, blame, check_arguments, default_arguments
+from rcai.usercode.privacy import fit_to_store
 from rcai.usercode.running import Code
 
 
@@ -28,7 +28,7 @@ def registered_task(name: str, env_args: Mapping[str, Any]) -> Task:
 
     with blame(name, "gymnax.make"):
         env, _ = gymnax.make(name, **_arguments(env_args))
-    return _adapted(name, env, None, Code(name))
+    return _adapted(name, env, None)
 
 
 def own_task(code: Code, env_args: Mapping[str, Any]) -> Task:
@@ -37,9 +37,8 @@ def own_task(code: Code, env_args: Mapping[str, Any]) -> Task:
     where, _, wanted = name.rpartition(":")
     named = code.get("class", _may_make_a_task)
     kind = named if isinstance(named, type) else type(named)
-    refuse_class(name, kind)
     if is_gym_class(kind) and isinstance(named, type):
-        return gym_task(name, env_args, code)
+        return gym_task(code, env_args)
     made, arguments = named, _arguments(env_args)
     if callable(named) and not (is_gym_class(kind) or is_environment(named)):
         check_arguments(name, named, arguments)
@@ -48,11 +47,10 @@ def own_task(code: Code, env_args: Mapping[str, Any]) -> Task:
     elif arguments:
         raise InputError(f"{name} is already built, so it takes no --env-arg. Name its class, or a function.")
     env, params = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
-    refuse_class(name, type(env))
     if is_gym_class(type(made)):  # it runs in other processes, which build their own
         with suppress(Exception):
             made.close()
-        return gym_task(name, env_args, code)
+        return gym_task(code, env_args)
     with blame(name, "action_space"), code.active():
         found = is_environment(env)
     if not found:
@@ -63,13 +61,14 @@ def own_task(code: Code, env_args: Mapping[str, Any]) -> Task:
     task = _adapted(name, env, params, code, floats.task_gets_float64() or jax.enable_x64.value)
     if not (task.float64 or _fault(task)) and any(map(is_wide, jax.tree.leaves(task.shapes().state))):
         task = _adapted(name, env, params, code, float64=True)  # it switches float64 on around its own steps
-    return task if _fault(task) else with_reading(task)
+    task = dataclasses.replace(task, default_args={} if made is named else fit_to_store(default_arguments(named)))
+    return task if _fault(task) else with_reading(task, env)
 
 
 def _may_make_a_task(value: Any) -> bool:
     if isinstance(value, type):
         return (issubclass(value, Environment) and value is not Environment) or is_gym_class(value)
-    return inspect.isfunction(value) and value.__module__.startswith("_rcai_code")
+    return inspect.isfunction(value) and value.__module__.startswith(MAIN_MODULE)
 
 
 def _arguments(env_args: Mapping[str, Any]) -> dict[str, Any]:
@@ -81,24 +80,18 @@ def _arguments(env_args: Mapping[str, Any]) -> dict[str, Any]:
     return {name: frozen(value) for name, value in env_args.items()}
 
 
-def _adapted(name: str, env: Any, params: Any, code: Code, float64: bool = False) -> Task:
+def _adapted(name: str, env: Any, params: Any, code: Code | None = None, float64: bool = False) -> Task:
     """The first reading of `env` that JAX can trace; if there is none, the one whose fault is worth telling."""
 
-    def read(base: type, as_arrays: bool) -> Task:
-        if has_plain_step(env):
-            adapter = Gymnax(rebased(env, base), params, as_arrays, takes_arguments=True)
-        else:
-            for_training = rebased(env, base, training=True)
-            adapter = Stepped(rebased(env, base), params, as_arrays, takes_arguments=True, for_training=for_training)
-        scoped: Any = adapter if code.imports is None else _Scoped(adapter, code)
-        return Task(name, scoped, renamed=RENAMED, positive=("length",), float64=float64)
+    def read(is_legacy: bool = False, as_arrays: bool = False) -> Task:
+        adapter = Gymnax(env, params, is_legacy, as_arrays)
+        return Task(name, adapter, renamed=RENAMED, positive=("length",), float64=float64, code=code)
 
-    task = read(Current, as_arrays=False)
+    task = read()
     _check_interface(name, env, task)
-    base = Legacy if "too many values to unpack" in (_fault(task) or "") else Current
-    if base is Legacy:
-        task = read(Legacy, as_arrays=False)
-    if _fault(task) and not _fault(other := read(base, as_arrays=True)):
+    if is_legacy := "too many values to unpack" in (_fault(task) or ""):
+        task = read(is_legacy)
+    if _fault(task) and not _fault(other := read(is_legacy, as_arrays=True)):
         return other
     return task
 
@@ -121,16 +114,3 @@ def _check_interface(name: str, env: Any, task: Task) -> None:
     is_record = dataclasses.is_dataclass(params) or hasattr(params, "_fields") or params is None
     if not is_record or isinstance(params, type):
         raise InputError(f"{name}: default_params must be a property that returns a dataclass.")
-
-
-class _Scoped:
-    """An environment whose every member is reached with its own modules active."""
-
-    def __init__(self, env: Any, code: Code) -> None:
-        self._env, self._code = env, code
-
-    def __getattr__(self, name: str) -> Any:
-        if inspect.isfunction(getattr(type(self._env), name, None)):
-            return self._code.bound(getattr(self._env, name))
-        with self._code.active():
-            return getattr(self._env, name)

@@ -5,7 +5,7 @@ A user's task is also inspected once, for what rcai would otherwise drop or mist
 
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -29,28 +29,15 @@ _ACTION_MASK = re.compile(r"action_?mask")
 _ACTION_LIST = re.compile(r"(legal|valid|avail|available|allowed)_actions")
 _MASK_METHODS = ("action_masks", "action_mask", "get_action_mask", "get_avail_actions", "valid_action_mask")
 
-
-def by_meaning(values: Sequence[Any]) -> dict[str, Any]:
-    """The values that follow (obs, state), each under its name, in their order.
-
-    gymnax 1.x and safe-RL suites both return six values. Only the types of the middle two tell them apart.
-    """
-    lacks_info = len(values) == 3 and kind_of(values[-1]) == "b"
-    middle = values[1:] if lacks_info else values[1:-1]
-    if len(middle) == 1:
-        names = ["done"]
-    elif kind_of(middle[0]) == "f" and kind_of(middle[1]) == "b":
-        names = ["cost", "done"]
-    else:
-        names = ["terminated", "truncated"]
-    return dict(zip(["reward", *names, "info"], values, strict=False))
+jax.tree_util.register_static(Reading)  # so that tracing a step gives its reading
 
 
-def read_step(obs: Any, state: Any, values: Mapping[str, Any]) -> Step:
-    """Make a `Step` of what a task returned. `values` are as `by_meaning` names them."""
-    for name in ("reward", "done", "terminated", "truncated"):
-        if name in values:
-            _check_is_one_number(name, values[name])
+def read_step(obs: Any, state: Any, *rest: Any) -> Step:
+    """Make a `Step` of what a task returned."""
+    values = _by_meaning(rest)
+    flags = [name for name in values if name in ("done", "terminated", "truncated")]
+    for name in ("reward", *flags):
+        _check_is_one_number(name, values[name])
     info = members(values.get("info"))
     if "done" in values:
         only_the_limit = jnp.logical_and(info.get("truncated", False), jnp.logical_not(info.get("terminated", True)))
@@ -68,7 +55,30 @@ def read_step(obs: Any, state: Any, values: Mapping[str, Any]) -> Step:
         arrays[COST_SIGNAL] = values["cost"]
     signals = {name: array for name, array in arrays.items() if np.size(array) == 1}
     others = {name: array for name, array in arrays.items() if name not in signals}
-    return Step(obs, state, -jnp.asarray(values["reward"], jnp.float32), terminated, truncated, signals, others)
+    reading = Reading(
+        order=tuple(values),
+        numeric_flags=tuple(name for name in flags if kind_of(values[name]) != "b"),
+        info_is_a_number=bool(kind_of(values.get("info"))),
+        costs=tuple(filter(COST_NAMES.search, [*signals, *others])),
+    )
+    cost = -jnp.asarray(values["reward"], jnp.float32)
+    return Step(obs, state, cost, terminated, truncated, signals, others, reading)
+
+
+def _by_meaning(values: Sequence[Any]) -> dict[str, Any]:
+    """The values that follow (obs, state), each under its name, in their order.
+
+    gymnax 1.x and safe-RL suites both return six values. Only the types of the middle two tell them apart.
+    """
+    lacks_info = len(values) == 3 and kind_of(values[-1]) == "b"
+    middle = values[1:] if lacks_info else values[1:-1]
+    if len(middle) == 1:
+        names = ["done"]
+    elif kind_of(middle[0]) == "f" and kind_of(middle[1]) == "b":
+        names = ["cost", "done"]
+    else:
+        names = ["terminated", "truncated"]
+    return dict(zip(["reward", *names, "info"], values, strict=False))
 
 
 def arrays_in(value: Any, name: str) -> dict[str, Any]:
@@ -83,7 +93,7 @@ def arrays_in(value: Any, name: str) -> dict[str, Any]:
 
 def kind_of(value: Any) -> str | None:
     """b, i or f, for an array of booleans, whole numbers or floats; None for anything else."""
-    if not isinstance(value, int | float | np.generic | np.ndarray | jax.Array):
+    if not isinstance(value, int | float | np.generic | np.ndarray | jax.Array | jax.ShapeDtypeStruct):
         return None
     dtype = getattr(value, "dtype", type(value))
     kinds = {"b": jnp.bool_, "i": jnp.integer, "f": jnp.floating}
@@ -99,41 +109,17 @@ def _check_is_one_number(name: str, value: Any) -> None:
     raise InputError(f"a step must return one number as {name}, not {found}. rcai runs one agent with one reward.")
 
 
-def with_reading(task: Task) -> Task:
-    """Return `task` with its `reading` filled in. Its reset and step must be known to trace."""
-    task = dataclasses.replace(task, reading=_traced(task)._replace(markers=_markers(task)))
-    if task.reading.numeric_flags:
+def with_reading(task: Task, env: Any) -> Task:
+    """Return the task of the user's `env` with its `reading` filled in. Its reset and step must be known to trace."""
+    obs, state, step = task.shapes()
+    arrays = arrays_in(obs, "obs") | step.signals | step.arrays | arrays_in(state, "state")
+    masks = [name for name, array in arrays.items() if _is_a_mask(name, array.size, task.actions)]
+    masks += [f"{name}()" for name in _MASK_METHODS if callable(getattr(env, name, None))]
+    reading = dataclasses.replace(step.reading or Reading(), masks=tuple(masks), markers=_markers(task))
+    task = dataclasses.replace(task, reading=reading)
+    if reading.numeric_flags:
         _check_flags(task)
     return task
-
-
-def _traced(task: Task) -> Reading:
-    env: Any = task.env
-    found = []
-
-    def look(key: jax.Array, traced: dict[str, Any]) -> None:
-        obs, state = task.reset(key, traced)
-        state = jax.tree.map(jnp.asarray, state)
-        action = task.actions.idle()
-        step = task.step(key, state, action, traced)
-        values = env.returned(key, state, action, task.params(traced))[-1]
-        info = [*step.signals, *step.arrays]
-        everything = arrays_in(obs, "obs") | step.signals | step.arrays | arrays_in(state, "state")
-        masks = [name for name, array in everything.items() if _is_a_mask(name, np.size(array), task.actions)]
-        methods = [f"{name}()" for name in _MASK_METHODS if callable(getattr(env.inner, name, None))]
-        flags = [name for name in values if name in ("done", "terminated", "truncated")]
-        reading = Reading(
-            order=tuple(values),
-            numeric_flags=tuple(name for name in flags if kind_of(values[name]) != "b"),
-            info_is_a_number=bool(kind_of(values.get("info"))),
-            costs=tuple(filter(COST_NAMES.search, info)),
-            masks=(*masks, *methods),
-        )
-        found.append(reading)
-
-    with task.arithmetic():
-        jax.eval_shape(look, jax.eval_shape(jax.random.key, 0), task.traced_parameters)
-    return found[0]
 
 
 def _is_a_mask(name: str, size: int, actions: Actions) -> bool:

@@ -8,9 +8,9 @@ import pandas as pd
 
 from rcai.errors import InputError
 from rcai.hints import command
+from rcai.limits import passes
 from rcai.progress import counted
 from rcai.risk import entropic_risk
-from rcai.stats.bounds import bound_of
 from rcai.stats.statistics import cvar
 from rcai.stats.variants import cvar_tail_of, has_eta, limits_of
 from rcai.store import files
@@ -120,9 +120,11 @@ def _ranks(evaluation: Evaluation, eta: float) -> dict[int, tuple[float, float]]
     if not kept.any():
         return {}
     tail = cvar_tail_of(evaluation.variant)
-    risks = entropic_risk(costs[kept], eta) if tail is None else cvar(costs[kept], tail)
+    weights = evaluation.weights()[kept]
+    risks = entropic_risk(costs[kept], eta, weights) if tail is None else cvar(costs[kept], tail, weights)
     excess = np.zeros(len(risks))
     for limit in limits_of(evaluation.variant):
-        estimates = [bound_of(limit, sums, 0.05).estimate for sums in evaluation.load(limit.signal)[2][kept]]
-        excess += np.maximum(np.array(estimates) - limit.bound, 0)
+        sums = evaluation.load(limit.signal)[2][kept]
+        measured = passes(sums, limit.threshold).astype(float) if limit.measure == "chance" else sums
+        excess += np.maximum(cvar(measured, limit.tail, weights) - limit.bound, 0)
     return dict(zip(seeds[kept].tolist(), zip(excess.tolist(), risks.tolist(), strict=True), strict=True))

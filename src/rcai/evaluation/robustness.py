@@ -160,7 +160,7 @@ def robustness(
     for name, grid in grids.items():
         store, target = _with_findings(stores[name]), targets[name]
         protocol = target.protocol(eval_seed, deterministic)
-        stored = _signals(store.variant, target.task, {*signals, *limited.get(store.variant.task_key, ())})
+        stored = _signals(store.variant, target.task, signals, limited[store.variant.task_key])
         points = _points(store, target.task, grid, protocol, episodes, len(agents[name]), stored)
         notes += [*store.variant.notices, *target.notes, *_notes(store.variant, target.task, points)]
         works.append(_Work(store, agents[name], target, protocol, points))
@@ -205,10 +205,11 @@ def _limited_signals(folder: Folder) -> dict[str, set[str]]:
     return found
 
 
-def _signals(variant: Variant, task: Task, asked: set[str]) -> set[str]:
+def _signals(variant: Variant, task: Task, asked: Sequence[str], limited: set[str]) -> set[str]:
     """The signals to store beside the cost. A controller in Python may be slow, so it stores all at once."""
     reported = set(task.info.signals)
-    names = (asked | (reported if task.is_gym and is_controller(variant) else reported & {COST_SIGNAL})) - {COST}
+    usual = reported if task.is_gym and is_controller(variant) else reported & {COST_SIGNAL, *limited}
+    names = {*asked, *(limit.signal for limit in limits_of(variant)), *usual} - {COST}
     task.check_signals(sorted(names))
     return names
 

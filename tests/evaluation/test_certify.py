@@ -87,7 +87,7 @@ def test_attempts_are_counted_kept_and_reported(stakes, tmp_path):
 
     rcai.remove(stakes, "ours")
     rcai.robustness(stakes, episodes=10)
-    assert sentence not in rcai.report(stakes, figures=False).conclusion
+    assert sentence not in rcai.report(stakes, figures=False).paths[0].read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(

@@ -62,8 +62,9 @@ def written(tmp_path_factory):
 
 def test_the_page_is_one_file_with_the_conclusion_first_and_names_as_text(written):
     page = Page(written.paths[0].with_suffix(".html"))
-    assert page.all("section", "id") == ["conclusion", "figures", "tables", "warnings", "settings", "commands"]
-    assert page.texts.index("Use mine.") < page.texts.index(written.conclusion[1])
+    sections = ["conclusion", "policies", "warnings", "verdicts", "figures", "tables", "settings", "commands"]
+    assert page.all("section", "id") == sections
+    assert page.texts.index("Use mine.") < page.texts.index(written.page.findings[0])
     assert NAME in page.texts and not {tag for tag, _ in page.tags} & {"script", "link", "iframe"}
     assert {cell for table in written.tables for row in table.rows for cell in row} <= set(page.texts)
     assert set(joined(written.notes)) <= set(page.texts) and page.all("a", "href") == ["#warnings"]
@@ -71,15 +72,15 @@ def test_the_page_is_one_file_with_the_conclusion_first_and_names_as_text(writte
         image = ElementTree.fromstring(base64.b64decode(source.removeprefix("data:image/svg+xml;base64,")))
         assert image.tag.endswith("svg") and not image.findall(".//{*}script")
     commands = [shlex.split(text) for text in page.texts if re.match("rcai (train|add|robustness|report -)", text)]
-    assert [words[1] for words in commands] == ["train"] * 3 + ["add", "robustness", "report"]
-    assert NAME in commands[0]
+    assert [words[1] for words in commands] == ["train"] * 4 + ["add", "robustness", "report"]
+    assert commands[0] == shlex.split(re.sub(r"--dir \S*/", "--dir ", written.next.command)) and NAME in commands[1]
 
 
 def test_a_policy_without_eta_is_named_by_its_tail(written):
     table = next(table for table in written.tables if table.title == "mine at tail 0.1 against pid")
     assert {row[1] for row in table.rows} == {"none"}
     assert not re.search(r"(mine|pid) at η", written.paths[0].read_text(encoding="utf-8"))
-    assert "1 of 12" in written.conclusion[-1]
+    assert any(note.kind == "diverged" and "1 of 12" in note for note in written.page.doubts)
 
 
 def test_latex_tables_have_labels_and_no_advice(written):
@@ -126,10 +127,10 @@ def test_a_searchs_table_and_conclusion_last_as_long_as_their_rows(tmp_path):
     path = tmp_path / "report" / "frontier.parquet"
     searches.save(Folder(tmp_path), pd.DataFrame({"variant": ["v"]}), "Use v.", Measures())
     invent(tmp_path, "w", {0: costs(100)})
-    assert rcai.report(tmp_path, figures=False).conclusion[-1].endswith("Use v.") and path.exists()
+    assert rcai.report(tmp_path, figures=False).page.findings[-1].endswith("Use v.") and path.exists()
     invent(tmp_path, "v", {0: costs(100, episodes=300), 1: costs(90, episodes=300)})
     after = rcai.report(tmp_path, figures=False)
-    assert "Use v." not in " ".join(after.conclusion) and not path.exists()
+    assert "Use v." not in after.paths[0].read_text(encoding="utf-8") and not path.exists()
     assert "stale-table" in kinds(after.notes)
 
 
@@ -142,7 +143,7 @@ def search(folder, name, tail=0.05):
 
 def findings(folder, name):
     """Each earlier conclusion in a report on this variant, with the tail in the table that it names."""
-    sentences = [each for each in rcai.report(folder, variant=name, figures=False).conclusion if "earlier" in each]
+    sentences = [each for each in rcai.report(folder, variant=name, figures=False).page.findings if "earlier" in each]
     found = [re.search(r"search on (\w+) .* (\S+\.parquet).*(Use \w+ for the worst \d+%)", each) for each in sentences]
     return {(each[1], each[3], pd.read_parquet(folder / "report" / each[2])["tail"][0]) for each in found}
 

@@ -3,6 +3,7 @@ import shutil
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from invented import costs, full_disk, invent
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -15,6 +16,10 @@ from support import ROOT, contents
 import rcai
 from rcai.errors import InputError, RunError
 from rcai.reporting.figures import style
+from rcai.store.batches import BatchStore
+from rcai.store.episodes import list_evaluations
+from rcai.store.folder import Folder
+from rcai.store.steps import save_worst_steps
 
 COSTS = np.random.default_rng(0).gamma(2, 50, (4, 30))
 pytestmark = pytest.mark.filterwarnings("error")
@@ -234,6 +239,61 @@ def test_a_label_covers_no_point_and_a_line_leads_to_its_own(tmp_path, drawn):
     assert not any(Text.get_window_extent(label).count_contains(points) for label in ax.texts)
     (neutral,) = [label for label in ax.texts if label.get_text() == "η = 0"]
     assert neutral.arrow_patch is not None and neutral.xy[0] == pytest.approx(COSTS.mean())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_label_is_nearest_to_its_own_point(tmp_path, drawn, seed):
+    rng = np.random.default_rng(seed)
+    invent(tmp_path, "v", {eta: rng.uniform(1, 2) * COSTS + rng.uniform(0, 100) for eta in range(8)})
+    figure = drawn(tmp_path)["mean-vs-cvar"]
+    figure.draw_without_rendering()
+    (ax,) = figure.axes
+    points = ax.transData.transform(line(ax, "v").get_xydata())
+    assert len(ax.texts) >= 5
+    for label in ax.texts:
+        box = Text.get_window_extent(label)
+        gaps = np.linalg.norm((points - np.clip(points, box.min, box.max)) / ax.bbox.size, axis=1)
+        assert gaps[int(label.get_text()[4:])] <= gaps.min() + 0.02
+
+
+@pytest.mark.parametrize("rewards", [False, True])
+def test_the_distribution_is_weighted_and_a_few_huge_episodes_leave_room_for_the_rest(tmp_path, drawn, rewards):
+    given, weights = costs(50, seeds=2), np.tile([0.5, 1.5], (2, 100))
+    given[:, :2] *= 100
+    invent(tmp_path, "v", {0: given}, recorded={"scenario_weight": weights})
+    (ax,) = drawn(tmp_path, rewards=rewards)["cost-distribution"].axes
+    sign = -1 if rewards else 1
+    x, share = ax.lines[0].get_data()
+    np.testing.assert_allclose(share, (weights[..., None] * (given[..., None] > sign * x)).mean((0, 1)), atol=1e-12)
+    usual = (ax.transScale + ax.transLimits).transform([(sign * cost, 1) for cost in np.quantile(given, [0, 0.95])])
+    assert np.ptp(usual[:, 0]) > 0.05 and "log scale" in ax.get_xlabel()  # a linear axis would give them 0.003
+
+
+def test_the_worst_scenarios_are_drawn_by_name_under_the_tasks_own_names(tmp_path, drawn):
+    days = np.array([["_calm", "$storm$"]], object)
+    invent(tmp_path, "rule", {0: np.array([[3.0, 30.0]])}, algo="controller", recorded={"info.scenario": days})
+    folder = Folder(tmp_path)
+    (evaluation,) = list_evaluations(folder, folder.select(None))
+    rows = pd.DataFrame(
+        {"variant": "rule", "eta": 0.0, "seed": 0, "episode": [0, 0, 0, 1, 1, 1], "step": [0, 1, 2] * 2}
+    )
+    rows = rows.assign(cost=[1.0] * 3 + [10.0] * 3, obs_0=rows.step, obs_1=[5, 7, 6, 50, 9000, 60], action_0=1.0)
+    names = {"obs_0": "hour", "obs_1": "price", "action_0": "power"}
+    save_worst_steps(
+        BatchStore(folder, evaluation.variant), evaluation, rows.assign(info_scenario=days.repeat(3)), names
+    )
+    figure = drawn(tmp_path, rewards=True)["worst-rule"]
+    assert [ax.get_ylabel().split("\n")[0] for ax in figure.axes] == ["price", "power", "reward so far"]
+    assert [text.get_text().split()[1] for text in figure.legends[0].texts] == ["$storm$", "_calm"]
+    assert figure.axes[0].lines[0].get_ydata().tolist() == [50, 9000, 60] and figure.axes[0].get_yscale() == "symlog"
+    assert figure.axes[2].lines[0].get_ydata().tolist() == [-10, -20, -30]
+
+
+def test_a_controller_that_was_added_on_the_held_out_data_is_drawn_beside_the_backtest(tmp_path, drawn):
+    invent(tmp_path, "v", {0: COSTS}, way=(0, False, '{"year": 2017}'))
+    invent(tmp_path, "rule", {0: COSTS + 1}, algo="controller", env_args={"year": 2017})
+    (ax,) = drawn(tmp_path)["mean-vs-cvar-on-2017"].axes
+    assert line(ax, "rule").get_xdata() == pytest.approx([COSTS.mean() + 1])
 
 
 def test_a_folder_of_the_first_release_gets_the_figures_it_had(tmp_path, drawn):

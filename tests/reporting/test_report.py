@@ -82,7 +82,7 @@ def test_no_document_shows_where_the_users_files_lie(tmp_path):
             "/home|secret|ann s|client|private/|hidden/|/mnt|/srv|/opt", re.sub('src="[^"]*', "", text)
         )
         assert "2024.csv" in text and "reads data.csv" in text and "$/kWh/day" in text
-    assert str(folder) in report.conclusion[-1]  # the command that the terminal shows can still be pasted
+    assert str(folder) in report.next.command  # the command that the terminal shows can still be pasted
 
 
 def test_any_variant_and_eta_can_be_the_baseline_but_only_under_the_same_conditions(tmp_path):

@@ -134,29 +134,29 @@ def test_a_verdict_comes_with_the_share_of_bad_seeds_that_it_cannot_rule_out(tmp
     result = report(tmp_path, metric="mean")
     share = stats.binomtest(0, seeds, alternative="less").proportion_ci().high
     assert result.comparisons.unseen_share.tolist() == pytest.approx([share])
-    assert f"up to {share:.0%} of seeds" in result.conclusion[-1]
+    assert f"up to {share:.0%} of seeds" in " ".join(result.page.doubts)
     assert f"up to {100 * share:.0f}\\% of seeds" in result.paths[1].read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
     ("size", "options", "words"),
     [
-        ({"seeds": 2}, {}, "Cannot tell from 2 seeds. Next: rcai train --like v --eta 0 1 --seeds 4"),
+        ({"seeds": 2}, {}, "Cannot tell from 2 seeds. Train more. rcai train --like v --eta 0 1 --seeds 4"),
         (
             {"episodes": 3},
             {},
-            "Cannot tell, for too few episodes. Next: rcai robustness --vary length=1 --episodes 1000",
+            "Cannot tell, for too few episodes. Evaluate more. rcai robustness --vary length=1 --episodes 1000",
         ),
         (
             {},
             {"warmup": 100, "log": {"epsilon": np.full((24, 2), np.nan)}},
-            "untrained. Train longer: rcai train --like v",
+            "untrained. Train longer. rcai train --like v",
         ),
     ],
 )
 def test_without_a_verdict_the_conclusion_says_why_and_what_to_run(tmp_path, size, options, words):
     invent(tmp_path, "v", {0: costs(100, **size), 1: costs(100, seed=1, **size)}, **options)
-    assert words in report(tmp_path, metric="cvar").conclusion[-1]
+    assert words in " ".join(report(tmp_path, metric="cvar").next)
 
 
 @pytest.mark.parametrize("level", [0, 5e6, 1e9])
@@ -216,7 +216,7 @@ def test_a_task_that_ignores_its_seeds_gets_no_verdict_and_no_advice_to_repeat(t
         axis=None
     )
     assert noted(result, "unseeded-episodes") and not noted(result, "beaten") and not noted(result, "shared-episodes")
-    assert "rcai robustness" not in result.conclusion[-1]
+    assert not result.next.command
 
 
 def test_a_controller_as_the_baseline_is_given_no_eta(tmp_path):

@@ -30,10 +30,11 @@ def test_rewards_turn_the_text_and_leave_the_tables(profits):
     pd.testing.assert_frame_equal(plain.comparisons, worded.comparisons)
 
     row = plain.comparisons.iloc[0]
-    change = f"(-${row.difference:.0f}, interval -${row.high:.0f} to -${row.low:.0f})"
-    assert worded.conclusion[1].startswith("RSAC, η = 0.003 against its own η = 0")
-    assert f"its mean reward is worse {change}" in worded.conclusion[1]
-    assert "its chance of reward < $350 is worse (+1.00" in worded.conclusion[1]
+    happened, expected = worded.conclusion
+    assert happened.startswith("RSAC, η = 0.003 against RSAC, η = 0")
+    assert f"its mean reward was worse by ${row.difference:.0f}" in happened
+    assert f"its mean reward is likely to be worse (interval -${row.high:.0f} to -${row.low:.0f})" in expected
+    assert "its chance of reward < $350 was worse by 1.00" in happened
     assert "Higher is better in the columns of reward, and lower is better for the chance" in worded.notes[0]
     before, after = plain.tables[0], worded.tables[0]
     assert after.title.startswith(f"Reward, in $, of {DERIVED}")

@@ -182,7 +182,7 @@ def plotted(monkeypatch):
     names = []
     monkeypatch.setattr("rcai.studies.frontier.plot", lambda _, variant, **__: names.extend(variant) or [])
     monkeypatch.setattr("rcai.reporting.figures.steps.figures", lambda recording, words: [])
-    monkeypatch.setattr("rcai.reporting.figures.selection.page_pictures", lambda *_: ([], []))
+    monkeypatch.setattr("rcai.reporting.figures.selection.page_pictures", lambda *_: {})
     return names
 
 
@@ -295,7 +295,7 @@ def test_by_default_it_tries_every_learner_that_can_take_the_settings(tmp_path):
 def test_a_renamed_variant_keeps_its_search(searched, plotted, unrecorded, tmp_path):
     folder = shutil.copytree(searched[0], tmp_path / "results")
     rcai.rename(folder, searched[1].table.variant[0], "mine")
-    assert rcai.report(folder, figures=False).conclusion[-1].endswith(searched[1].conclusion)
+    assert rcai.report(folder, figures=False).page.findings[-1].endswith(searched[1].conclusion)
     expected = searched[1].table.assign(variant="mine")
     pd.testing.assert_frame_equal(pd.read_parquet(folder / "report" / "frontier.parquet"), expected)
     pd.testing.assert_frame_equal(rcai.frontier(folder, rewards=True, **REQUEST).table, expected)

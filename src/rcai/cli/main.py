@@ -145,7 +145,7 @@ def plot(dir: Path, **options: Any) -> None:
 
 @command(options_of("report"))
 def report(dir: Path, **options: Any) -> None:
-    """Say whether η made a difference beyond the luck of seeds.
+    """Compare the policies, and say which differences are more than luck.
 
     \b
     rcai report

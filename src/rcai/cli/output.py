@@ -20,7 +20,7 @@ from rcai.progress import Progress
 
 T = TypeVar("T")
 _LINE_SECONDS = 10.0
-_LEFT_ALIGNED = ("variant", "setting", "verdict", "metric", "test", "data", "limit", "outcome")
+_LEFT_ALIGNED = ("variant", "setting", "verdict", "metric", "test", "data", "limit", "outcome", "policy")
 _GAP = 2
 
 

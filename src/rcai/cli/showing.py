@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rcai.cli.output import paragraph, say, show_table, warn
-from rcai.notices import joined
 from rcai.progress import counted
 from rcai.stats.formatting import amount, estimate
 from rcai.stats.names import eta_cell
@@ -81,13 +80,26 @@ def _show_winners(agents: "pd.DataFrame") -> None:
 
 
 def show_report(result: "Report") -> None:
-    """Print a report's tables, notices and conclusion."""
-    for table in result.tables:
-        show_table(*table)
-    for note in joined(result.notes):
-        say(f"{note}\n")
-    for sentence in result.conclusion:
+    """Print a report's first screen and then the rest, but no table whose rows the first screen already has."""
+    page = result.page
+    for sentence in page.conclusion:
         paragraph(f"{sentence}\n")
+    if result.next.reason:
+        say(f"Next: {result.next.reason}\n  {result.next.command}".rstrip())
+    for overview in page.overviews:
+        for table in overview.parts():
+            show_table(*table)
+        paragraph(f"{overview.legend}\n")
+    for doubt in page.doubts:
+        say(f"Warning: {doubt}\n")
+    for sentence in page.findings + page.certificates:
+        paragraph(f"{sentence}\n")
+    shown = sum(seed is None for each in page.overviews for cells in each.cells.values() for *_, seed in cells)
+    has_more = shown != len(result.summary)
+    for table in page.worst + (page.tables if has_more else []):
+        show_table(*table)
+    for note in page.notes + (page.method if has_more else []):
+        say(f"{note}\n")
     say(f"Wrote {', '.join(path.name for path in result.paths)} in {result.paths[0].parent}")
 
 

@@ -15,6 +15,7 @@ from rcai.limits import COST
 from rcai.notices import Notice, kinds
 from rcai.progress import counted
 from rcai.reporting import commands
+from rcai.reporting.conclusions import unseen_seeds
 from rcai.simulation.notes import unnamed_scenarios
 from rcai.stats.diagnostics import limit_warnings, mixed_code
 from rcai.stats.formatting import listed, number, telling_apart
@@ -30,11 +31,15 @@ from rcai.store.files import StrPath
 from rcai.store.folder import Folder, Variant, identity_of
 
 if TYPE_CHECKING:  # `plot` and `robustness` import this file, and these load scipy.stats, which is slow
+    from rcai.reporting.text.overview import Overview
     from rcai.stats.analysis import Analysis
     from rcai.stats.matching import Unmatched
 
 Check = Callable[["Analysis"], Iterable[Notice]]
 _CHECKS: list[Check] = []
+_MINOR = {"stale-table", "not-compared", "edited-learner", "far-seeds", "signal-not-stored", "unused-names"}
+_MINOR |= {"few-scenarios", "few-episodes", "thin-tail", "thin-evar", "thin-entropic", "rare-episodes"}
+"""These kinds cast no doubt on a verdict, or only explain a † or a verdict that is withheld."""
 
 
 def check(function: Check) -> Check:
@@ -48,11 +53,38 @@ def warnings_of(analysis: Analysis) -> list[Notice]:
     return [notice for each in _CHECKS for notice in each(analysis)]
 
 
+def undermines(notice: Notice) -> bool:
+    """Whether a warning stays in sight of the conclusion. A new kind does, until it is listed as minor."""
+    return notice.kind not in _MINOR
+
+
 @check
 def _faults_of_tasks(analysis: Analysis) -> Iterator[Notice]:
     """What `train` or `add` found wrong with a variant's task or code."""
     for variant in analysis.variants.values():
         yield from (Notice(each.kind, each.fact, each.cure, variant.name) for each in variant.notices)
+
+
+@check
+def _faults_of_data(analysis: Analysis) -> Iterator[Notice]:
+    """What `robustness` found of the data that it was given, such as inputs far from those of training."""
+    for evaluation in {cell.evaluation.path: cell.evaluation for cell in analysis.cells}.values():
+        yield from evaluation.notices
+
+
+@check
+def _diverged_seeds(analysis: Analysis) -> Iterator[Notice]:
+    policies = grouped(analysis.cells, lambda cell: policy_name(cell.variant, cell.eta))
+    worst = {name: max(cells, key=lambda cell: cell.diverged) for name, cells in policies.items()}
+    if lost := [f"{cell.diverged} of {len(cell.seeds)} for {name}" for name, cell in worst.items() if cell.diverged]:
+        yield Notice("diverged", f"Some seeds diverged, and are left out of every mean: {listed(lost, 5, '; ')}.")
+
+
+@check
+def _unseen_seeds(analysis: Analysis) -> Iterator[Notice]:
+    comparisons = analysis.comparisons
+    if len(shares := comparisons.unseen_share[comparisons.verdict.isin(("better", "worse"))].dropna()):
+        yield Notice("unseen-seeds", unseen_seeds(shares.max()))
 
 
 @check
@@ -139,7 +171,7 @@ def _unmatched(dir: StrPath, rows: Sequence[Unmatched], eta: float, agents: pd.D
     if reason == "task":
         is_same_name = cell.variant.env == baseline.env
         other = "another version of the task, or other arguments of it" if is_same_name else "another task"
-        fact = f"No verdict for {names}: the baseline {baseline.name} is for {other} ({baseline.env})."
+        fact = f"No verdict for rows of {names}: the baseline {baseline.name} is for {other} ({baseline.env})."
         return Notice("baseline-of-other-task", fact)
     if reason == "episodes":
         fact = (
@@ -264,6 +296,19 @@ def _estimates(cells: Sequence[Cell], is_doubtful: Callable[[Cell, str], bool]) 
         if is_doubtful(cell, metric)
     ]
     return listed(list(dict.fromkeys(names)), 3, "; ")
+
+
+def sampled_actions(dir: StrPath, overviews: Sequence[Overview]) -> Iterator[Notice]:
+    """A notice if the first screen shows a certified agent with other actions than it will take."""
+    views = (view for overview in overviews for view in overview.cells.values())
+    certified = {policy for overview in overviews for policy in overview.certified}
+    cells = [cell for view in views for policy, cell in view.items() if policy in certified and cell.variant.is_trained]
+    if sampled := [cell.evaluation.protocol for cell in cells if not cell.evaluation.protocol.deterministic]:
+        fact = "The table shows the certified policy with sampled actions, which its certificate and export never take."
+        again = (
+            command(dir, "robustness", deterministic=True, env_args=each.arguments) for each in dict.fromkeys(sampled)
+        )
+        yield Notice("sampled-actions", fact, f"To see it as it will act, run {' && '.join(again)}")
 
 
 # The rest are notices that other commands give too.

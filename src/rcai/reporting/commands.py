@@ -108,6 +108,13 @@ def _protocol_options(protocol: EvaluationProtocol) -> dict[str, Any]:
     }
 
 
+def data_argument(variant: Variant) -> str:
+    """Guess which argument chooses a task's data: its only one that is text, or else its only one, or else "NAME"."""
+    given = variant.config.env_args or variant.policy.get("default_args", {})
+    names = [name for name, value in given.items() if isinstance(value, str)] or list(given)
+    return str(names[0]) if len(names) == 1 else "NAME"
+
+
 def certifying(attempt: Attempt, variant: str) -> str:
     """The command that repeats an attempt at a certificate, for the variant that now holds its agent."""
     options = {"limit": attempt.limits, "variant": variant, "episodes": attempt.episodes}

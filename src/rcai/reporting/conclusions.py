@@ -1,28 +1,26 @@
-"""The sentences of a report: what it found, why it cannot tell, and how to read its tables."""
+"""The sentences of a report: what it found, and how to read its tables."""
 
-import itertools
+from __future__ import annotations
+
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
-
-import pandas as pd
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from rcai.limits import COST
 from rcai.notices import Notice
 from rcai.progress import counted
-from rcai.reporting import commands
+from rcai.reporting.next_step import RESOLVED
+from rcai.reporting.text.overview import Overview, Policy, cell_name, data_name
 from rcai.reporting.text.tables import difference
-from rcai.stats.analysis import Analysis
-from rcai.stats.diagnostics import RANDOM, more_steps
 from rcai.stats.formatting import listed, number
 from rcai.stats.metrics import Measures
-from rcai.stats.names import baseline_name, labelled, policy_name
-from rcai.stats.summary import by_variant
-from rcai.store.episodes import EvaluationProtocol
+from rcai.stats.variants import is_results
 from rcai.store.folder import Variant
 
+if TYPE_CHECKING:  # it loads scipy.stats, for which `plot` and `robustness` need not wait
+    from rcai.stats.analysis import Analysis
+
 _MOST_FINDINGS = 8
-_RESOLVED = ("better", "worse")
 _OUTCOMES = {
     "better": "better than the baseline",
     "worse": "worse than the baseline",
@@ -35,63 +33,93 @@ _OUTCOMES = {
 }
 
 
-def verdicts(analysis: Analysis) -> list[str]:
-    """A count of the verdicts, a sentence for each policy that has one, and a count of the seeds that diverged."""
-    if not analysis.cells:
-        return []
-    variants = {variant.name: variant for variant in labelled(list(analysis.variants.values()))}
-    sentences = _verdicts(analysis.comparisons, variants, analysis.measures)
-    diverged = analysis.summary[analysis.summary.diverged > 0]
-    worst = diverged.sort_values("diverged").drop_duplicates(["variant", "eta"], keep="last").sort_index()
-    lost = [
-        f"{row.diverged} of {row.seeds} for {policy_name(variants[row.variant], row.eta)}" for row in worst.itertuples()
-    ]
-    return [*sentences, f"Some seeds diverged: {listed(lost, 5, '; ')}."] if lost else sentences
-
-
-def _verdicts(comparisons: pd.DataFrame, variants: Mapping[str, Variant], measures: Measures) -> list[str]:
-    """A count of the verdicts, and then a sentence for each row that has one."""
+def verdicts(
+    analysis: Analysis, overviews: Sequence[Overview], labels: Mapping[str, Variant]
+) -> tuple[list[str], list[str]]:
+    """The paragraphs on the comparison that matters most, and a paragraph on each of the next few."""
+    comparisons = analysis.comparisons
     if comparisons.empty:
-        return ["Nothing was compared, so there is no verdict."]
-    counts = comparisons.verdict.value_counts()
-    tally = "; ".join(f"{counts[verdict]} {words}" for verdict, words in _OUTCOMES.items() if verdict in counts)
-    sentences = [f"Of {counted(len(comparisons), 'comparison')}: {tally}."]
-    if not comparisons.verdict.isin(_RESOLVED).any():
-        return [*sentences, "No difference was shown. That does not show that there is none."]
+        return ["Nothing was compared, so there is no verdict."] if analysis.cells else [], []
+    in_sight = (view.values() for overview in overviews for view in overview.cells.values())
+    views = [[i for cell in cells if (i := analysis.pair_of(cell)) is not None] for cells in in_sight]
+    certified = {policy for overview in overviews for policy in overview.certified}
+    ranked = [i for view in views for i in sorted(view, key=lambda i: _rank(analysis, i, certified))]
+    resolved = comparisons.index[comparisons.verdict.isin(RESOLVED)] // len(analysis.measures.asked)
+    first, *others = dict.fromkeys([*ranked, *resolved] or [0])
 
-    several_protocols = len(comparisons.groupby(list(EvaluationProtocol._fields))) > 1
-    groups = comparisons.groupby(["variant", *EvaluationProtocol._fields, "setting", "eta"], sort=False)
-    found = [rows for _, rows in groups if rows.verdict.isin(_RESOLVED).any()]
-    # Where not all fit, good news and bad get equal room.
-    bad = [i for i, rows in enumerate(found) if (rows.verdict == "worse").any()]
-    good = [i for i in range(len(found)) if i not in bad]
-    in_turn = [i for pair in itertools.zip_longest(good, bad) for i in pair if i is not None]
-    sentences += [_finding(found[i], variants, measures, several_protocols) for i in sorted(in_turn[:_MOST_FINDINGS])]
-    if len(found) > _MOST_FINDINGS:
-        sentences.append(f"The tables have {len(found) - _MOST_FINDINGS} more rows with a verdict.")
-    return sentences + caveats(comparisons)
-
-
-def _finding(rows: pd.DataFrame, variants: Mapping[str, Variant], measures: Measures, name_the_protocol: bool) -> str:
-    """A sentence with the verdicts on one policy at one setting."""
-    first = rows.iloc[0]
-    subject = policy_name(variants[first.variant], first.eta)
-    against = baseline_name(variants[first.variant], variants[first.baseline], first.baseline_eta)
-    where = "" if first.setting == "nominal" else f", at {first.setting}"
-    where += f", with {EvaluationProtocol.of(first)}" if name_the_protocol or first.env_args else ""
-    clauses = []
-    for row in rows.to_dict("records"):
-        centre, interval = difference(row, measures.words_for(row["metric"]))
-        size = f" ({centre}, interval {interval})" if interval != "n/a" else ""
-        verb = "has" if row["verdict"].endswith(("seeds", "episodes", "scenarios")) else "is"
-        clauses.append(f"its {measures.name_of(row['metric'])} {verb} {row['verdict']}{size}")
-    return f"{subject} against {against}{where}: {', and '.join(clauses)}."
+    conclusion = _finding(analysis, first, labels)
+    if len(analysis.pairs) > 1:
+        counts = comparisons.verdict.value_counts()
+        tally = "; ".join(f"{counts[verdict]} {words}" for verdict, words in _OUTCOMES.items() if verdict in counts)
+        conclusion.append(f"Of all {len(comparisons):,} comparisons: {tally}.")
+    if resolved.empty:
+        conclusion[-1] += " No difference was shown. That does not show that there is none."
+    findings = [" ".join(_finding(analysis, i, labels)) for i in others[:_MOST_FINDINGS]]
+    return conclusion, findings + ["The tables have the other verdicts."] * (len(others) > _MOST_FINDINGS)
 
 
-def caveats(comparisons: pd.DataFrame) -> list[Notice]:
-    """What goes with the verdicts, wherever they are shown."""
-    shares = comparisons.unseen_share[comparisons.verdict.isin(_RESOLVED)].dropna()
-    return [Notice("unseen-seeds", unseen_seeds(shares.max()))] if len(shares) else []
+def _rank(analysis: Analysis, i: int, certified: set[Policy]) -> tuple[Any, ...]:
+    """A certified agent matters most. Then come the policies that can be run, by their verdicts and the last metric."""
+    cell, rows = analysis.pairs[i].candidate, analysis.rows_of(i)
+    found, last = set(rows.verdict), rows.difference.iloc[-1]
+    is_bad = "better" not in found, "worse" in found, math.inf if math.isnan(last) else last
+    return (cell.variant.name, cell.eta, cell.agent) not in certified, is_results(cell.variant), *is_bad
+
+
+def _finding(analysis: Analysis, i: int, labels: Mapping[str, Variant]) -> list[str]:
+    """Two paragraphs on a pair: what happened in these episodes, and then what to expect of others."""
+    pair, rows, measures = analysis.pairs[i], analysis.rows_of(i).to_dict("records"), analysis.measures
+    cells, first = [pair.candidate, pair.baseline], rows[0]
+    subject, against = (cell_name(cell, labels) for cell in cells)
+    where = data_name(cells)
+    if len({cell.way for cell in analysis.cells} - {None}) > 1:
+        where += f", with {pair.candidate.evaluation.protocol._replace(env_args='')}"
+
+    changes, outlooks = [], []
+    for row in rows:
+        name, gap = measures.name_of(row["metric"]), row["difference"]
+        size, interval = difference(row, measures.words_for(row["metric"]))
+        change = f"was {'better' if gap < 0 else 'worse'} by {size.lstrip('+-')}" if gap else "was the same"
+        changes.append(f"its {name} {change if math.isfinite(gap) else 'could not be compared, since a side diverged'}")
+        outlook = {
+            "better": "is likely to be better",
+            "worse": "is likely to be worse",
+            "not resolved": "may be better or worse",
+        }
+        outlook_text = outlook.get(row["verdict"], f"is {_OUTCOMES[row['verdict']]}")
+        outlooks.append(f"its {name} {outlook_text}" + (f" (interval {interval})" if interval != "n/a" else ""))
+
+    happened = f"{subject} against {against}, on {where}: {', and '.join(changes)}."
+    counted_over = "scenario" if first["scenarios"] else first["unit"]
+    if total := first["ahead"] + first["behind"] + first["tied"]:
+        happened += (
+            f" It was ahead in {first['ahead']:,} of {counted(total, counted_over)}, and behind in {first['behind']:,}."
+        )
+    if first["unpaired"]:
+        happened += f" That leaves out {counted(first['unpaired'], 'scenario')} that only one of them met."
+
+    expected = []
+    others = {
+        "seed": "On average over other training seeds",
+        "scenario": "In other scenarios like these",
+        "episode": "In further episodes",
+    }
+    if first["unit"] != "scenario" or not first["trained_on"]:
+        also = (
+            ", in other scenarios like these"
+            if first["unit"] == "seed" and first["scenarios"] and not first["trained_on"]
+            else ""
+        )
+        expected.append(f"{others[first['unit']]}{also}, {', and '.join(outlooks)}.")
+    if first["trained_on"]:
+        expected.append("An agent trained on these very scenarios, so they say nothing of others.")
+    if first["unit"] != "seed":
+        several = [cell for cell in cells if cell.variant.is_trained and len(cell.seeds) > 1]
+        averaged = "".join(
+            f" {cell_name(cell, labels)} is the average of {len(cell.seeds)} agents." for cell in several
+        )
+        expected.append(f"This is about these policies, and not about a learner.{averaged}")
+    return [happened, " ".join(expected)]
 
 
 def unseen_seeds(share: float) -> str:
@@ -101,62 +129,6 @@ def unseen_seeds(share: float) -> str:
         f"Training may also fail in ways that did not occur here: with this many runs, up to {percent} of seeds could "
         "end far worse than any of these, and no test would show it."
     )
-
-
-def cannot_tell(analysis: Analysis) -> list[str]:
-    """Why no benefit was shown, where that is no evidence that there is none; and what to do next."""
-    comparisons = analysis.comparisons
-    if comparisons.empty:
-        return []
-    if (comparisons.verdict == "unseeded episodes").all():
-        return [
-            "Cannot tell, since the task does not follow its seeds. "
-            "Next: have reset(seed=...) set all that the task draws."
-        ]
-    gained = set(comparisons.variant[comparisons.verdict == "better"])
-    failed = [
-        cell
-        for pair in analysis.pairs
-        if pair.candidate.variant.name not in gained
-        for cell in pair
-        if (cell.variant.name, cell.eta) in analysis.unlearned
-    ]
-    if failed:
-        cell = failed[0]
-        fault = analysis.unlearned[cell.variant.name, cell.eta]
-        advice = "Unless no action can change the outcome, train longer" if fault == RANDOM else "Train longer"
-        longer = commands.training_more(analysis.folder.path, cell.variant, len(cell.seeds), more_steps(cell.variant))
-        return [
-            f"Cannot tell what {listed(list(by_variant(failed)), 3)} would do once trained: at least half the seeds of "
-            f"{policy_name(cell.variant, cell.eta)} are {fault}. {advice}: {longer}"
-        ]
-    return [] if comparisons.verdict.isin(_RESOLVED).any() else _way_to_a_verdict(analysis)
-
-
-def _way_to_a_verdict(analysis: Analysis) -> list[str]:
-    """What the comparison that is nearest to a verdict still lacks, with the commands that supply it."""
-    dir, comparisons = analysis.folder.path, analysis.comparisons
-    row = comparisons[comparisons.verdict != "unseeded episodes"].sort_values("seeds_needed", kind="stable").iloc[0]
-    pair = analysis.pairs[row.name // len(analysis.measures.asked)]
-    evaluations, training = [cell.evaluation for cell in pair], []
-    if row.verdict == "shared episodes":
-        reason = "Cannot tell, since the seeds may have shared their episodes."
-    elif row.verdict == "too few scenarios" or (row.scenarios and row.seeds_needed == math.inf):
-        scenarios = counted(row.scenarios, "scenario")
-        return [
-            f"Cannot tell from {scenarios}. Their luck alone could explain the difference. The task needs more data."
-        ]
-    elif row.verdict == "too few episodes":
-        reason = "Cannot tell, for too few episodes."
-        evaluations = [replace(each, episodes=max(1000, 10 * int(row.episodes))) for each in evaluations]
-    elif trained := {cell.variant.name: cell.variant for cell in pair if cell.variant.is_trained}:
-        have = min(row.seeds, row.baseline_seeds)
-        reason = f"Cannot tell from {counted(have, 'seed')}."
-        seeds = math.ceil(min(row.seeds_needed, max(10, 4 * have)))
-        training = [commands.training_more(dir, variant, seeds) for variant in trained.values()]
-    else:
-        return []
-    return [f"{reason} Next: {' && '.join(training + commands.evaluating(evaluations, dir))}"]
 
 
 def method(analysis: Analysis) -> Iterator[Notice]:
@@ -181,10 +153,10 @@ def method(analysis: Analysis) -> Iterator[Notice]:
     if comparisons.p_value.notna().any():
         yield Notice(
             "differences",
-            "A difference is the row's value minus its baseline's. Agents with the same seed met the same episodes, "
-            f"and are compared in pairs. Holm's correction for {counted(len(comparisons), 'comparison')} widens the "
-            "intervals. It holds the chance of any false verdict to 5%, if these seeds show all the ways in which "
-            "training can end.",
+            "A difference is the row's value minus its baseline's. Both met the same episodes, and are compared in "
+            f"pairs of seeds, scenarios or episodes. Holm's correction for {counted(len(comparisons), 'comparison')} "
+            "widens the intervals. It holds the chance of any false verdict to 5%, if these seeds show all the ways in "
+            "which training can end.",
         )
     if comparisons.test.str.contains("rank").any():
         yield Notice(

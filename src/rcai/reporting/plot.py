@@ -18,18 +18,12 @@ from rcai.reporting.text.notebook import Figures
 from rcai.stats.formatting import Words
 from rcai.stats.metrics import TAIL, Measures
 from rcai.stats.summary import Cell, cells_of
-from rcai.stats.variants import grouped, task_of
+from rcai.stats.variants import grouped, is_controller, task_of
 from rcai.store import files
 from rcai.store.batches import read_table
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder, Variant
 from rcai.store.steps import load_recording
-
-
-def check_format(format: str) -> None:
-    """Refuse a format that rcai cannot write."""
-    if format not in style.FORMATS:
-        raise unknown("format", format, style.FORMATS)
 
 
 def plot(
@@ -64,24 +58,28 @@ def plot(
     Returns:
         The paths of the figures. Earlier figures of these tasks are deleted if their results have changed.
     """
-    check_format(format)
+    if format not in style.FORMATS:
+        raise unknown("format", format, style.FORMATS)
     measures = Measures((metric,), tail, risk_eta, threshold, signal, Words(rewards, unit))
     folder = Folder.open(dir)
     chosen, prefixes = folder.select(variant), _prefixes(list(folder.variants().values()))
-    if signal != COST:
-        for notice in with_signal(folder, list_evaluations(folder, chosen), signal)[1]:
-            warnings.warn(notice, stacklevel=2)
+    evaluations = list_evaluations(folder, chosen)
+    having, lacking = with_signal(folder, evaluations, signal)
+    for notice in lacking:
+        warnings.warn(notice, stacklevel=2)
+    fixed = cells_of([each for each in having if is_controller(each.variant)], measures)
+    by_task = grouped(evaluations, lambda each: task_of(each.variant))
 
     contents: dict[str, bytes] = {}
     written: outputs.Record = {}
     digests: dict[str, str] = {}
     with matplotlib.rc_context(style.RC):
         for task, variants in grouped(chosen, task_of).items():
-            prefix, evaluations = prefixes[task], list_evaluations(folder, variants)
+            prefix, evaluations = prefixes[task], by_task.get(task, [])
             cells = cells_of([each for each in evaluations if each.has(signal)], measures)
             agents = read_table(folder, "agents", variants)
             digests[prefix] = _digest(cells if signal == COST else cells_of(evaluations), agents)
-            of_task = selection.task_figures(folder, variants, cells, agents, measures, overlay)
+            of_task = selection.task_figures(folder, variants, cells, fixed, agents, measures, overlay)
             figures: selection.Named = ((f"{prefix}-{name}", figure) for name, figure in of_task)
             if signal == COST and (recording := load_recording(folder, variants)):
                 figures = itertools.chain(figures, steps.figures(recording, measures.words))
@@ -104,9 +102,11 @@ def plot(
 
 
 def _prefixes(variants: Sequence[Variant]) -> dict[Hashable, str]:
-    """How each task's files begin: "cliff", or "shop-store" for shop.py:Store. A built-in task chooses first."""
+    """How each task's files begin: "cliff", or "shop-store" for shop.py:Store. Built-in and trained come first."""
     prefixes: dict[Hashable, str] = {}
-    for task, (variant, *_) in grouped(sorted(variants, key=lambda each: ":" in each.env), task_of).items():
+    for task, (variant, *_) in grouped(
+        sorted(variants, key=lambda each: (":" in each.env, not each.is_trained)), task_of
+    ).items():
         words = [selection.readable(PurePosixPath(word).name.removesuffix(".py")) for word in variant.env.split(":")]
         prefixes[task] = _unused("-".join(dict.fromkeys(words[-2:])), prefixes.values())
     return prefixes

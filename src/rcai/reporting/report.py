@@ -1,27 +1,33 @@
-"""`report`: did η make a difference beyond the luck of seeds? docs/statistics.md gives the method."""
+"""`report`: which policy is better, and is that more than luck? docs/statistics.md gives the method."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
 
 from rcai.errors import InputError, unknown
 from rcai.hints import command
+from rcai.inputs import listed
 from rcai.limits import COST
 from rcai.notices import Notice, joined
 from rcai.reporting import checks, commands, conclusions, outputs, searches
+from rcai.reporting.next_step import Step, next_step
 from rcai.reporting.text import certificates, documents, notebook
+from rcai.reporting.text.overview import overviews
 from rcai.reporting.text.tables import TextTable, result_tables, settings_table
-from rcai.stats.analysis import Analysis, analyse
-from rcai.stats.formatting import PLAIN, Words
+from rcai.reporting.text.worst import worst_tables
+from rcai.stats.analysis import analyse
+from rcai.stats.formatting import Words
 from rcai.stats.metrics import TAIL, Measures
+from rcai.stats.names import labelled
 from rcai.store import files
 from rcai.store.certificates import attempts, holders
 from rcai.store.episodes import list_evaluations
 from rcai.store.folder import Folder
-from rcai.store.steps import Recording, load_recording
+from rcai.store.steps import load_recording
 
 _FILES = ("report.md", "report.tex", "summary.parquet", "comparisons.parquet", "report.html")
 
@@ -30,34 +36,28 @@ _FILES = ("report.md", "report.tex", "summary.parquet", "comparisons.parquet", "
 class Report:
     """What `report` found and wrote. `summary` and `comparisons` are the Parquet files of those names."""
 
+    conclusion: list[str]
+    """The paragraphs with which the report begins."""
+    next: Step
+    policies: pd.DataFrame
+    """The table of the first screen, in costs."""
     summary: pd.DataFrame
     comparisons: pd.DataFrame
     tables: list[TextTable]
+    """Each variant's estimates and verdicts, with their intervals."""
     notes: list[Notice]
     """How to read the tables, and then the warnings."""
     paths: list[Path]
-    conclusion: list[str] = field(default_factory=list)
-    """The sentences with which the report begins."""
-    pictures: list[documents.Picture] = field(default_factory=list, repr=False)
+    page: documents.Page = field(repr=False)
 
     def _repr_html_(self) -> str:
-        figures = [notebook.figure("image/svg+xml", each.svg, each.caption) for each in self.pictures]
-        return notebook.html(self.conclusion, figures, self.tables, self.notes)
-
-
-def check_report_options(
-    metric: Sequence[str],
-    tail: float,
-    risk_eta: float | None,
-    baseline_eta: float,
-    threshold: float | None = None,
-    signal: str = COST,
-    words: Words = PLAIN,
-) -> Measures:
-    """The measures that these options ask for. Bad options raise an InputError."""
-    if not math.isfinite(baseline_eta):
-        raise InputError("baseline_eta must be finite.")
-    return Measures(tuple(metric), tail, risk_eta, threshold, signal, words)
+        page = self.page
+        tables, legends = [each.table() for each in page.overviews], [each.legend for each in page.overviews]
+        first = notebook.html([*page.conclusion, " ".join(page.next)], [], tables, legends + page.doubts)
+        figures = [notebook.figure("image/svg+xml", each.svg, each.caption) for each in chain(*page.pictures.values())]
+        return first + notebook.html(
+            page.findings + page.certificates, figures, page.worst + page.tables, page.notes + page.method
+        )
 
 
 def report(
@@ -75,12 +75,13 @@ def report(
     unit: str = "",
     figures: bool = True,
 ) -> Report:
-    """Say whether η made a difference beyond the luck of seeds, and write the report into `dir`/report/.
+    """Compare the policies, say which differences are more than luck, and write the report into `dir`/report/.
 
     Args:
         dir: The results folder.
         variant: Report on these variants only. By default, on all.
-        baseline: Compare with this variant, controller or exact policy. By default, each variant is its own baseline.
+        baseline: Compare with this variant, controller or exact policy.
+            By default, with the first controller and each variant's own η = 0.
         baseline_eta: The baseline's η. It is 0 by default.
         metric: What to give verdicts on: mean, cvar, var, evar, entropic or chance. By default, mean and cvar.
         tail: The share of worst episodes for the CVaR, the VaR and the EVaR. It is 0.05 by default.
@@ -91,8 +92,9 @@ def report(
         unit: Write this unit beside the numbers.
         figures: Whether report.html gets figures, which take most of the time. By default it does.
     """
-    metrics = list(dict.fromkeys([metric] if isinstance(metric, str) else metric))
-    measures = check_report_options(metrics, tail, risk_eta, baseline_eta, threshold, signal, Words(rewards, unit))
+    if not math.isfinite(baseline_eta):
+        raise InputError("baseline_eta must be finite.")
+    measures = Measures(tuple(dict.fromkeys(listed(metric))), tail, risk_eta, threshold, signal, Words(rewards, unit))
     return write_report(Folder.open(dir), variant, measures, baseline, baseline_eta, figures)
 
 
@@ -106,40 +108,50 @@ def write_report(
     answer: str | None = None,
 ) -> Report:
     """Do the work of `report` on the variants of these `names`. A search gives its `answer`, which then comes first."""
-    chosen, tried = folder.select(names), attempts(folder)
+    chosen, attempted = folder.select(names), attempts(folder)
     if baseline is not None and baseline not in folder.variants():
         raise unknown("baseline variant", baseline, folder.variants())
     reference = None if baseline is None else folder.variants()[baseline]
     variants = chosen + ([reference] if reference and reference not in chosen else [])
     evaluations, without_signal = checks.with_signal(folder, list_evaluations(folder, variants), measures.signal)
     if not any(evaluation.variant in chosen for evaluation in evaluations):
-        if not tried:
+        if not attempted:
             raise InputError(f"Nothing has been evaluated yet. Run `{command(folder.path, 'robustness')}` first.")
         evaluations = []
 
     analysis = analyse(folder, variants, evaluations, measures, reference, baseline_eta)
-    warnings = checks.warnings_of(analysis) + without_signal
     recording = load_recording(folder, chosen) if figures else None
-    holder_of = holders(folder) if tried else {}
+    holder_of = holders(folder) if attempted else {}
+    tried = [(name, each) for each in attempted if (name := holder_of.get(each.fingerprint)) in analysis.variants]
+    labels = {variant.name: variant for variant in labelled(variants)}
+    first_screen = overviews(analysis, labels, tried)
+    warnings = [*checks.warnings_of(analysis), *checks.sampled_actions(folder.path, first_screen), *without_signal]
+
+    conclusion, findings = conclusions.verdicts(analysis, first_screen, labels)
+    if answer:
+        conclusion, findings = [answer], [" ".join(conclusion), *findings]
+    step = Step("") if answer and "Next: " in answer else next_step(analysis, first_screen, tried, warnings)
+    tables = result_tables(analysis.summary, analysis.comparisons, analysis.variants, measures)
+    certified, words = certificates.standing(tried), measures.cost_words
+    if attempted:
+        conclusion.append(certificates.in_short(certified, labels, attempted, words))
+        tables.insert(0, certificates.attempts_table(attempted, holder_of, "Attempts at a certificate", words))
+
     repeating = [line for variant in variants for line in commands.making(folder, variant)]
     repeating += commands.evaluating(evaluations)
-    repeating += [
-        commands.certifying(each, holder_of[each.fingerprint]) for each in tried if each.fingerprint in holder_of
-    ]
+    repeating += [commands.certifying(attempt, name) for name, attempt in tried]
     repeating += [commands.recording_again(recording)] if recording else []
     repeating.append(commands.reporting(chosen if names else [], baseline, baseline_eta, measures))
+    pictures = {}
+    if figures:
+        from rcai.reporting.figures import selection  # matplotlib is slow to load, and only figures need it
 
-    tables = result_tables(analysis.summary, analysis.comparisons, analysis.variants, measures)
-    certified = []
-    if tried:
-        certified = certificates.standing(tried, holder_of, analysis.variants)
-        tables.insert(0, certificates.attempts_table(tried, holder_of, "Attempts at a certificate"))
-    pictures, behaviour = _pictures(analysis, recording) if figures else ([], [])
+        pictures = selection.page_pictures(analysis.cells, first_screen, recording, measures.words)
     shorten = documents.PathShortener(
         folder.path,
         [variant.settings for variant in variants],
         [evaluation.protocol.arguments for evaluation in evaluations],
-        [attempt.test_args for attempt in tried],
+        [attempt.test_args for attempt in attempted],
     )
 
     with folder.locked("report"):
@@ -149,41 +161,26 @@ def write_report(
             warnings.append(Notice("stale-table", fact, "Repeat the search that made it."))
         page = documents.Page(
             tasks=list(dict.fromkeys(variant.env for variant in variants)),
-            conclusion=_conclusion(analysis, answer, certified, standing),
-            caveats=conclusions.caveats(analysis.comparisons),
-            pictures=pictures,
-            behaviour=behaviour,
+            conclusion=conclusion,
+            next=step,
+            overviews=first_screen,
+            findings=findings + ([] if answer else list(searches.conclusions(standing, analysis.variants))),
+            certificates=[attempt.conclusion for _, attempt in certified],
+            worst=[table for each in first_screen for table in worst_tables(each)],
             tables=tables,
-            method=list(conclusions.method(analysis)),
-            warnings=joined(warnings),
             settings=[settings_table(variant) for variant in variants],
+            doubts=joined(each for each in warnings if checks.undermines(each)),
+            notes=joined(each for each in warnings if not checks.undermines(each)),
+            method=list(conclusions.method(analysis)),
             commands=list(dict.fromkeys(repeating)),
+            pictures=pictures,
         )
         contents = documents.render(page, shorten)
         contents["summary.parquet"] = analysis.summary.to_parquet(compression="zstd")
         contents["comparisons.parquet"] = analysis.comparisons.to_parquet(compression="zstd")
         outputs.replace(folder.path / "report", contents, stale, standing)
+    policies = pd.concat([each.frame() for each in page.overviews] or [pd.DataFrame()], ignore_index=True)
     paths = [folder.path / "report" / name for name in _FILES]
-    notes = page.method + warnings
-    return Report(analysis.summary, analysis.comparisons, tables, notes, paths, page.conclusion, pictures + behaviour)
-
-
-def _conclusion(analysis: Analysis, answer: str | None, certified: list[str], standing: outputs.Record) -> list[str]:
-    """The sentences of the page's first screen, the most important first."""
-    verdicts = conclusions.verdicts(analysis)
-    if answer:
-        return [answer, *verdicts, *certified]
-    return [
-        *certified,
-        *verdicts,
-        *conclusions.cannot_tell(analysis),
-        *searches.conclusions(standing, analysis.variants),
-    ]
-
-
-def _pictures(
-    analysis: Analysis, recording: Recording | None
-) -> tuple[list[documents.Picture], list[documents.Picture]]:
-    from rcai.reporting.figures import selection  # matplotlib is slow to load, and only figures need it
-
-    return selection.page_pictures(analysis.cells, recording, analysis.measures.words)
+    return Report(
+        conclusion, step, policies, analysis.summary, analysis.comparisons, tables, page.method + warnings, paths, page
+    )

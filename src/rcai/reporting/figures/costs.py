@@ -9,12 +9,14 @@ from matplotlib.ticker import NullLocator
 from matplotlib.transforms import Bbox
 
 from rcai.reporting.figures import panels, style
+from rcai.stats.formatting import Words
 from rcai.stats.names import tail_of, variant_name
 from rcai.stats.statistics import mean_interval
 from rcai.stats.summary import Cell, by_variant
 from rcai.stats.variants import has_eta
 
 _SEEDS_FOR_A_BAR = 4
+_RANKS = 40
 _POINT_RADIUS = 0.018
 _BEHIND_LABELS = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}
 
@@ -83,56 +85,51 @@ def cost_distribution(cells: Sequence[Cell], beside: Sequence[Cell], colours: st
     figure, drawn = (
         panels.side_by_side(cells, beside, caption, "sharex") if colours else panels.overlaid(cells, caption)
     )
-    all_series = []
+    all_series, samples = [], []
     for panel in drawn:
         ax, here = panel.ax, panel.cells + panel.beside
-        series = (
-            panels.series_of_variant(panel, colours, panels.looks_of(beside))
-            if colours
-            else panels.series_overlaid(panel, cells)
-        )
-        x = _cost_range(here)
-        shares = _exceeding(here, x)
+        series = panels.series_of(panel, colours, beside if colours else cells)
         for _, look, (cell, *_), with_seeds in series:
-            if cell in shares:
+            if cell.alive.any():
+                costs, weights = (each[cell.alive] for each in cell.values(measures.signal))
+                x, shares = exceedance(costs, weights)
+                x = measures.words.shown(x)
+                samples.append(np.quantile(measures.words.shown(costs), np.linspace(0, 1, 101)))
                 if with_seeds:
-                    style.faint_lines(ax, x, shares[cell], look["color"])
-                style.band(ax, x, _share_estimates(cell, shares[cell]), (0.0, 1.0), **look)
+                    style.faint_lines(ax, x, shares, look["color"])
+                style.band(ax, x, _share_estimates(cell, shares), (0.0, 1.0), **look)
         panels.note_diverged(ax, here)
-        # The limits come first, or a panel without curves would get no logarithmic scale.
-        ax.set_ylim(min(0.1, 1 / max(cell.independent for cell in panel.cells)), 1.2)
-        ax.set(
-            yscale="log", xlabel=measures.words.labelled(f"episode {measures.noun}"), ylabel=f"share of episodes {side}"
-        )
-        ax.yaxis.set(major_formatter="{x:g}", minor_locator=NullLocator())
-        ax.locator_params("x", nbins=4)
+        share_axes(ax, measures.noun, measures.words, 1 / max(cell.independent for cell in panel.cells))
         all_series += series
+    style.make_room([panel.ax for panel in drawn], "x", samples)
     panels.name_series(figure, all_series)
     return figure
 
 
-def _cost_range(cells: Sequence[Cell]) -> np.ndarray:
-    """Evenly spaced values that span these cells' episodes."""
-    ends = np.concatenate([cell.metrics[end][cell.alive] for cell in cells for end in ("lowest", "highest")])
-    low, high = (ends.min(), ends.max()) if len(ends) else (0.0, 1.0)
-    margin = 0.01 * ((high - low) or abs(low) or 1)
-    if cells[0].measures.words.rewards:
-        return np.linspace(low, high + margin, 150)
-    return np.linspace(low - margin, high, 150)
+def exceedance(costs: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Costs x, and the weighted share [seeds, x] of each seed's episodes that cost more.
+
+    The x lie at and just below costs that occurred, and ever closer in rank towards the worst, so that a few
+    episodes of any size show as steps.
+    """
+    worst_first = np.sort(costs, axis=None)[::-1]
+    ranks = np.r_[np.geomspace(1, costs.size, _RANKS), np.linspace(1, costs.size, _RANKS)].round().astype(int)
+    x = worst_first[ranks - 1]
+    x = np.union1d(x, np.nextafter(x, -np.inf))
+    shares = []
+    for row, weight in zip(costs, weights, strict=True):
+        between = np.bincount(np.searchsorted(x, row), weight, len(x) + 1)
+        shares.append(between[::-1].cumsum()[-2::-1] / weight.sum())
+    return x, np.array(shares)
 
 
-def _exceeding(cells: Sequence[Cell], x: np.ndarray) -> dict[Cell, np.ndarray]:
-    """For each cell with a surviving seed, the share [those seeds, x] of its episodes above each cost."""
-    shares = {}
-    x = -x if cells[0].measures.words.rewards else x
-    for path, evaluation in {cell.evaluation.path: cell.evaluation for cell in cells}.items():
-        etas, _, costs = evaluation.load(cells[0].measures.signal)
-        for cell in cells:
-            if cell.evaluation.path == path and cell.alive.any():
-                ordered = np.sort(costs[etas == cell.eta][cell.alive], axis=1)
-                below = np.array([np.searchsorted(row, x, "right") for row in ordered])
-                shares[cell] = 1 - below / evaluation.episodes
-    return shares
+def share_axes(ax: Axes, noun: str, words: Words, least: float) -> None:
+    """Label the axes of an exceedance curve, whose shares go down to `least` on a logarithmic scale."""
+    ax.set_ylim(min(0.1, 0.7 * least), 1.2)  # first, or a panel without curves would get no logarithmic scale
+    side = "below" if words.rewards else "above"
+    ax.set(yscale="log", xlabel=words.labelled(f"episode {noun}"), ylabel=f"share of episodes {side}")
+    ax.yaxis.set(major_formatter="{x:g}", minor_locator=NullLocator())
+    ax.locator_params("x", nbins=4)
 
 
 def _share_estimates(cell: Cell, shares: np.ndarray) -> np.ndarray:
@@ -163,6 +160,8 @@ def mean_against_cvar(cells: Sequence[Cell]) -> Figure:
         ax.set(xlabel=panels.axis_label(here[0], "mean"), ylabel=panels.axis_label(here[0], "cvar"))
         ax.locator_params(nbins=5)
         ax.margins(0.1)
+        for i, which in enumerate("xy"):
+            style.make_room([ax], which, [point[i] for point in points], share=1 / 3)
         _label_points(ax, points)
         panels.note_diverged(ax, here)
     panels.name_variants(figure, cells, looks)
@@ -170,19 +169,19 @@ def mean_against_cvar(cells: Sequence[Cell]) -> Figure:
 
 
 def _label_points(ax: Axes, points: Sequence[tuple[float, float, Cell, style.Look]]) -> None:
-    """Write each point's η where it covers no point and no other label, with a line that leads to it.
+    """Write each point's η where it covers nothing and is nearest to that point, with a line that leads to it.
 
-    The legend names the policies that have no η. Learners go first, and η = 0 among them.
-    Places are shares of the panel's width and height.
+    A label that finds no such place is left out, and the legend names the policies that have no η. Learners go first,
+    and η = 0 among them. Places are shares of the panel's width and height.
     """
-    limits = np.array([ax.get_xlim(), ax.get_ylim()])
     points = [point for point in points if np.isfinite(point[:2]).all()]
     points.sort(key=lambda point: (not point[2].variant.is_trained, point[2].eta != 0))
-    places = [(point[:2] - limits[:, 0]) / np.ptp(limits, axis=1) for point in points]
+    ax.autoscale_view()
+    places = (ax.transScale + ax.transLimits).transform(np.reshape([point[:2] for point in points], (-1, 2)))
     taken = [Bbox([place - _POINT_RADIUS, place + _POINT_RADIUS]) for place in places]
     for (x, y, cell, look), place in zip(points, places, strict=True):
         text = f"η = {cell.eta:.3g}".replace("-", "−")  # a bare number would take a bar beside it for its sign
-        if not has_eta(cell.variant) or (box := _free_box(place, len(text), taken)) is None:
+        if not has_eta(cell.variant) or (box := _free_box(place, len(text), taken, places)) is None:
             continue
         taken.append(box)
         is_right, is_above = box.x1 > box.x0, box.y1 > box.y0
@@ -193,14 +192,16 @@ def _label_points(ax: Axes, points: Sequence[tuple[float, float, Cell, style.Loo
         label.set(color=look["color"], in_layout=False, bbox=_BEHIND_LABELS)
 
 
-def _free_box(place: np.ndarray, characters: int, taken: Sequence[Bbox]) -> Bbox | None:
-    """The nearest room for a label that lies inside the panel. Its first corner is the one that faces `place`."""
+def _free_box(place: np.ndarray, characters: int, taken: Sequence[Bbox], places: np.ndarray) -> Bbox | None:
+    """The nearest room for a label that is no nearer to any of `places`. Its first corner faces its own `place`."""
     size = np.array([0.019 * (characters + 1), 0.06])
     for distance in (0.04, 0.08, 0.14, 0.2, 0.28):
         for direction in np.array([(1, -1), (-1, 1), (1, 1), (-1, -1)]):
             corner = place + direction * (distance / 2, distance)
             box = Bbox([corner, corner + direction * size])
-            if min(box.extents) >= 0 and max(box.extents) <= 1.05 and not any(map(box.overlaps, taken)):
+            gaps = np.linalg.norm(places - np.clip(places, box.min, box.max), axis=1)
+            is_nearest = gaps.min() >= np.linalg.norm(corner - place) - _POINT_RADIUS / 2
+            if is_nearest and min(box.extents) >= 0 and max(box.extents) <= 1.05 and not any(map(box.overlaps, taken)):
                 return box
     return None
 

@@ -76,31 +76,30 @@ def overlaid(cells: Sequence[Cell], caption: str) -> tuple[Figure, list[Panel]]:
 
 def references(cell: Cell, others: Sequence[Cell]) -> list[Cell]:
     """What is drawn beside a trained cell: its exact optimum at each η, and the controllers of equal conditions."""
-    conditions = cell.conditions
-    alike = [other for other in others if cell.variant.is_trained and other.conditions == conditions]
+    alike = [other for other in others if cell.variant.is_trained and cell.meets(other)]
     optima = by_variant(other for other in alike if solves(other.variant, cell.variant))
     return next(iter(optima.values()), []) + [other for other in alike if is_controller(other.variant)]
 
 
-def series_of_variant(panel: Panel, colours: style.Colours, looks: Mapping[str, style.Look]) -> list[Series]:
-    """The lines of a panel of one variant: one for each η, with its seeds, and then those that stand beside it."""
-    variant, series = panel.cells[0].variant, []
-    colours = style.colours_of(variant, colours)
-    for eta, cells in sorted(grouped(panel.cells, lambda cell: cell.eta).items()):
-        name = style.eta_label(eta) if has_eta(variant) else variant_name(variant)
-        series.append(Series(name, {"color": colours[eta]}, cells, with_seeds=True))
-    for (name, eta), cells in grouped(panel.beside, lambda cell: (cell.variant.name, cell.eta)).items():
-        look = style.EXACT | {"color": colours[eta]} if cells[0].variant.is_exact else looks[name] | {"marker": ""}
-        series.append(Series(style.series_name(cells[0].variant, eta), look, cells))
-    return series
+def series_of(panel: Panel, colours: style.Colours | None, among: Sequence[Cell]) -> list[Series]:
+    """The lines of a panel. A variant has the same look in all panels that are drawn from `among`.
 
-
-def series_overlaid(panel: Panel, cells: Sequence[Cell]) -> list[Series]:
-    """The lines of a shared panel, one for each variant and η. Their looks are the same for all of `cells`."""
-    looks, series = looks_of(cells), []
-    for (name, eta), group in grouped(panel.cells, lambda cell: (cell.variant.name, cell.eta)).items():
-        etas = sorted({cell.eta for cell in cells if cell.variant.name == name})
-        series.append(Series(style.series_name(group[0].variant, eta), style.shaded(looks[name], eta, etas), group))
+    With the `colours` of η the panel is of one variant, whose lines come with their seeds, and before those that
+    stand beside it. Without them there is a line for each variant and η.
+    """
+    looks, series = looks_of(among), []
+    for (name, eta), cells in grouped(panel.cells + panel.beside, lambda cell: (cell.variant.name, cell.eta)).items():
+        variant = cells[0].variant
+        label = style.series_name(variant, eta)
+        if not colours:
+            look = style.shaded(looks[name], eta, sorted({cell.eta for cell in among if cell.variant.name == name}))
+            series.append(Series(label, look, cells))
+        elif cells[0] in panel.beside:
+            look = style.EXACT | {"color": colours[eta]} if variant.is_exact else looks[name] | {"marker": ""}
+            series.append(Series(label, look, cells))
+        else:
+            look = {"color": style.colours_of(variant, colours)[eta]}
+            series.append(Series(style.eta_label(eta) if has_eta(variant) else label, look, cells, with_seeds=True))
     return series
 
 

@@ -4,7 +4,7 @@ import base64
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import matplotlib
@@ -16,12 +16,13 @@ from rcai.limits import COST
 from rcai.reporting.figures import costs, panels, steps, style, sweeps, training
 from rcai.reporting.figures.tasks import Recorded
 from rcai.reporting.text.documents import MAX_FIGURES, Picture
+from rcai.reporting.text.overview import Overview, is_held_out
 from rcai.stats.formatting import Words
 from rcai.stats.metrics import USUAL, Measures
-from rcai.stats.names import labelled, variant_name
+from rcai.stats.names import labelled, policy_name, variant_name
 from rcai.stats.summary import Cell, by_variant
 from rcai.stats.sweeps import fullest, slices, swept_lines
-from rcai.stats.variants import Item, grouped, has_eta, limits_of, solves, task_of
+from rcai.stats.variants import Item, grouped, has_eta, is_controller, is_results, limits_of, solves, task_of
 from rcai.store.batches import BatchStore, read_table
 from rcai.store.folder import Folder, Variant
 from rcai.store.steps import Recording
@@ -36,15 +37,24 @@ Named = Iterator[tuple[str, Figure]]
 
 
 def task_figures(
-    folder: Folder, variants: list[Variant], cells: list[Cell], agents: pd.DataFrame, measures: Measures, overlay: bool
+    folder: Folder,
+    variants: list[Variant],
+    cells: list[Cell],
+    fixed: Sequence[Cell],
+    agents: pd.DataFrame,
+    measures: Measures,
+    overlay: bool,
 ) -> Named:
-    """All that `plot` draws of the variants of one task, apart from recorded steps."""
+    """All that `plot` draws of the variants of one task, apart from a recording. `fixed` may stand beside them."""
     variants, (metric,) = labelled(variants), measures.asked
     colours = style.palette([*agents.get("eta", ()), *(cell.eta for cell in cells)])
-    for ending, alike in _by_protocol(cells, variants):
+    for ending, alike in _by_protocol(cells, variants, fixed):
         figures = _overlaid(alike, metric) if overlay else _side_by_side(alike, colours, metric)
         for name, figure in itertools.chain(figures, _mean_against_cvar(alike), _swept(alike, colours, metric)):
             yield name + ending, figure
+        for cell in alike if measures.signal == COST else ():
+            if cell.variant in variants and (failing := steps.worst_scenarios(cell)):
+                yield f"worst-{readable(policy_name(cell.variant, cell.eta).replace('η', 'eta'))}{ending}", failing
 
     trained = [variant for variant in variants if variant.is_trained]
     yield from _of_training(folder, trained, agents, colours, measures.cost_words, overlay)
@@ -56,28 +66,50 @@ def task_figures(
 
 
 def page_pictures(
-    cells: Sequence[Cell], recording: Recording | None, words: Words
-) -> tuple[list[Picture], list[Picture]]:
-    """What the report's page shows: a few figures of the evaluations, and the figures of any recorded steps."""
+    cells: Sequence[Cell], overviews: Sequence[Overview], recording: Recording | None, words: Words
+) -> dict[str, list[Picture]]:
+    """The figures of each section of the report's page: the first few of worst scenarios and of evaluations."""
 
-    def picture(variant: Variant, figure: Figure) -> Picture:
-        svg = base64.b64encode(style.encode(figure, "svg")).decode()
-        return Picture(variant.env, str(figure.get_label()), svg, figure.get_figwidth())
+    def pictures(figures: Iterable[tuple[str, Figure]]) -> list[Picture]:
+        return [
+            Picture(
+                title,
+                str(figure.get_label()),
+                base64.b64encode(style.encode(figure, "svg")).decode(),
+                figure.get_figwidth(),
+            )
+            for title, figure in itertools.islice(figures, MAX_FIGURES)
+        ]
 
+    worst = (
+        (name, figure)
+        for overview in overviews
+        for view in itertools.islice(overview.cells.values(), 1)  # the held-out data, if there is any
+        for policy, name in reversed(overview.names.items())
+        if policy in view and (figure := steps.worst_scenarios(view[policy]))
+    )
+    fixed = [cell for cell in cells if is_controller(cell.variant)]
+    tasks = grouped(
+        (cell for cell in cells if not is_results(cell.variant)), lambda cell: task_of(cell.variant)
+    ).values()
+    recorded = steps.figures(recording, words) if recording else []
     with matplotlib.rc_context(style.RC):
-        tasks = grouped(cells, lambda cell: task_of(cell.variant)).values()
-        pictures = (picture(task[0].variant, figure) for task in tasks for figure in _page_figures(task))
-        behaviour = []
-        if recording:
-            recorded = recording.tracks[0].evaluation.variant
-            behaviour = [picture(recorded, figure) for _, figure in steps.figures(recording, words)]
-        return list(itertools.islice(pictures, MAX_FIGURES)), behaviour
+        return {
+            "worst": pictures(worst),
+            "figures": pictures(
+                (task[0].variant.env, figure) for task in tasks for figure in _page_figures(task, fixed)
+            ),
+            "episodes": pictures(("", figure) for _, figure in recorded),
+        }
 
 
-def _page_figures(cells: Sequence[Cell]) -> Iterator[Figure]:
+def _page_figures(cells: Sequence[Cell], fixed: Sequence[Cell]) -> Iterator[Figure]:
+    """Held-out data comes first. A figure against η is left out where it would only repeat the first table."""
     variants = labelled([group[0].variant for group in by_variant(cells).values()])
-    for _, alike in _by_protocol(cells, variants):
+    for _, alike in sorted(_by_protocol(cells, variants, fixed), key=lambda each: not is_held_out(each[1][0])):
         yield from (figure for _, figure in _mean_against_cvar(alike))
+        if len(by_variant(alike)) == len(alike) and all(cell.is_one_policy for cell in alike):
+            continue
         for metric in ("mean", *(name for name in alike[0].measures.names if name not in USUAL)):
             if len(by_variant(alike)) == 1:
                 yield costs.cost_against_eta(alike, [], style.palette(cell.eta for cell in alike), metric)
@@ -85,8 +117,13 @@ def _page_figures(cells: Sequence[Cell]) -> Iterator[Figure]:
                 yield from (costs.cost_against_eta_overlaid(page, metric) for page in _overlay_pages(alike))
 
 
-def _by_protocol(cells: Sequence[Cell], variants: Sequence[Variant]) -> Iterator[tuple[str, list[Cell]]]:
-    """The cells of each protocol of evaluation as figures show them, with the ending of those figures' names."""
+def _by_protocol(
+    cells: Sequence[Cell], variants: Sequence[Variant], fixed: Sequence[Cell]
+) -> Iterator[tuple[str, list[Cell]]]:
+    """The cells of each protocol of evaluation as figures show them, with the ending of those figures' names.
+
+    Controllers and added results among `fixed` join the cells that met their episodes, however they were added.
+    """
     named = {variant.name: variant for variant in variants}
     for protocol, alike in sorted(grouped(cells, lambda cell: cell.evaluation.protocol).items()):
         ending = "-deterministic" * protocol.deterministic + (
@@ -103,6 +140,10 @@ def _by_protocol(cells: Sequence[Cell], variants: Sequence[Variant]) -> Iterator
         for cell in alike:
             setting = cell.setting | {name: cell.evaluation.value(name) for name in differing}
             shown.append(replace(cell.shown(named[cell.variant.name]), setting=setting))
+        own = by_variant(alike)
+        for other in (other for other in fixed if other.variant.name not in own):
+            if met := next((each for cell, each in zip(alike, shown, strict=False) if cell.meets(other)), None):
+                shown.append(replace(other.shown(other.variant), setting=met.setting))
         yield ending, shown
 
 
@@ -151,10 +192,9 @@ def _of_training(
         log = read_table(folder, "training", page)
         if log.empty:
             continue
-        if "cost" in log and overlay:
-            yield "training-overlay", training.training_overlay(log, agents, page, words)
-        elif "cost" in log:
-            yield "training", training.training_curves(log, agents, page, colours, words)
+        if "cost" in log:
+            figure = training.training_curves(log, agents, page, None if overlay else colours, words)
+            yield "training" + "-overlay" * overlay, figure
         for variant in page:
             if training.logged_metrics(rows := log[log.variant == variant.name]):
                 short = variant.name.removeprefix(f"{variant.env.rpartition(':')[2]}-")  # the file names the task

@@ -1,4 +1,4 @@
-"""The figures of a recording: what a policy does, beside its baseline."""
+"""The figures of recorded steps: what a policy does beside its baseline, and what it met in its worst scenarios."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -8,22 +8,25 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator
 
+from rcai.limits import SCENARIO, column_of
 from rcai.notices import Notice
 from rcai.progress import counted
-from rcai.reporting.figures import style
+from rcai.reporting.figures import costs, style
+from rcai.reporting.text.worst import scenario_costs, scenario_name
 from rcai.stats.formatting import Words, setting_label
 from rcai.stats.names import labelled, policy_name
 from rcai.stats.steps import Paths, band, difference, is_clock, is_flag, movers, oddness, paths_of, response
-from rcai.store.steps import Recording
+from rcai.stats.summary import Cell
+from rcai.store.steps import Recording, worst_steps
 
 FIGURES = ("episodes-over-time", "episodes-worst", "episodes-actions", "episodes-tails")
 _COLOURS = ("#D55E00", "#4d4d4d")
 _PANELS = 9
 _MOST_WORST = 6
 _MOST_ACTIONS = 3
-_MOST_POINTS = 400
+_SCENARIO_COLOURS = ("#D55E00", "#0072B2", "#009E73")
 
 
 def policy_names(recording: Recording) -> list[str]:
@@ -72,10 +75,12 @@ class _Drawing:
     def __init__(self, recording: Recording, words: Words) -> None:
         self.recording, self.selection, self.words = recording, recording.selection, words
         self.steps = 1 + max(int(track.rows.step.max()) for track in recording.tracks)
-        self.usual = self._paths(self.selection.usual)
+        chosen = self._by_weight(self.selection.usual)
+        self.usual = [
+            {name: values[chosen] for name, values in paths.items()} for paths in self._paths(self.selection.usual)
+        ]
         self.flags = {name for name in recording.names if is_flag(self._pooled(name))}
-        gaps = {name: difference(self.usual[0][name], self.usual[-1][name]) for name in self.usual[0]}
-        self.gaps = gaps
+        self.gaps = gaps = {name: difference(self.usual[0][name], self.usual[-1][name]) for name in self.usual[0]}
         """How much the policies differ in each quantity."""
         dull = {name for name in gaps if name.startswith(("obs_", "info_")) and is_clock(self._pooled(name))}
         telling = gaps.keys() - dull - {"step", "cost"}
@@ -89,6 +94,14 @@ class _Drawing:
     def _paths(self, episodes: Sequence[Sequence[int]]) -> list[Paths]:
         found = [paths_of(track.rows, episodes, self.steps) for track in self.recording.tracks]
         return [paths | {"cost": -paths["cost"]} if self.words.rewards else paths for paths in found]
+
+    def _by_weight(self, episodes: Sequence[Sequence[int]]) -> np.ndarray:
+        """As many indices as `episodes`, each as often as its scenario's weight asks (systematic resampling)."""
+        evaluation, eta, _ = self.recording.tracks[0]
+        etas, seeds, _ = evaluation.load()
+        weights = dict(zip(seeds[etas == eta], evaluation.weights()[etas == eta], strict=True))
+        ends = np.cumsum([weights[seed][episode] for seed, episode in episodes])
+        return np.searchsorted(ends / ends[-1], (np.arange(len(ends)) + 0.5) / len(ends))
 
     def _pooled(self, name: str) -> np.ndarray:
         return np.vstack([paths[name] for paths in self.usual])
@@ -145,6 +158,10 @@ class _Drawing:
             )
         else:
             caption = f"The worst {len(episodes)} of {self.selection.among:,} episodes."
+        evaluation, eta, _ = self.recording.tracks[-1]
+        scenarios = evaluation.by_seed(eta, SCENARIO) if evaluation.has(SCENARIO) else {}
+        if scenarios and not self.selection.named:
+            caption += " A scenario is shown only by its worst episode."
         figure, axes = style.panels(len(shown), len(episodes), caption, sharex=True, sharey="row")
         figure.set_figheight(1.45 * len(shown) + 1)
         for row, name in zip(axes, shown, strict=True):
@@ -153,7 +170,8 @@ class _Drawing:
                     ax.plot(paths[name][j], **_line(i), marker="." if self.steps <= 50 else None, markersize=4)
             row[0].set_ylabel(textwrap.fill(self._label(name), 20))
         for ax, (seed, episode) in zip(axes[0], episodes, strict=True):
-            style.title(ax, f"seed {seed}, episode {episode}")
+            scenario = f"scenario {scenario_name(scenarios[seed][episode])}" if scenarios else ""
+            style.title(ax, scenario, f"seed {seed}, episode {episode}")
         _name_steps(axes[-1])
         return figure
 
@@ -172,30 +190,66 @@ class _Drawing:
                     alive = np.isfinite(paths[action])
                     _band(ax, *response(paths[name][alive], paths[action][alive], action in self.flags), i, marker=".")
                 ax.set_xlabel(self._label(name))
-                _make_room(ax, self._pooled(name))
+                style.make_room([ax], "x", self._pooled(name))
             row[0].set_ylabel(self._label(action, action in self.flags))
         return figure
 
     def tails(self) -> Figure:
         """The share of all episodes beyond each cost."""
-        side = "at most" if self.words.rewards else "at least"
         caption = (
-            f"The tail of {self.words.noun}: the share of episodes that come to {side} each value, "
+            f"The tail of {self.words.noun}: the share of episodes beyond each value, "
             f"pooled over all the episodes of {counted(len(self.selection.seeds), 'seed')}."
         )
         figure, ((ax,),) = style.panels(1, 1, caption)
         figure.set_figheight(3.4)
         for i, (evaluation, eta, _) in enumerate(self.recording.tracks):
-            etas, seeds, costs = evaluation.load()
-            ordered = np.sort(costs[(etas == eta) & np.isin(seeds, self.selection.seeds)], axis=None)[::-1]
-            ranks = np.unique(np.geomspace(1, len(ordered), _MOST_POINTS).round().astype(int))
-            shown = -ordered if self.words.rewards else ordered
-            ax.plot(shown[ranks - 1], ranks / len(ordered), drawstyle="steps-post", **_line(i))
-        ax.set(yscale="log", xlabel=self.words.labelled(f"an episode's {self.words.noun}"))
-        ax.set_ylabel(f"share of episodes with {side} that")
-        ax.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
-        ax.yaxis.set_minor_formatter(NullFormatter())
+            etas, seeds, values = evaluation.load()
+            kept = (etas == eta) & np.isin(seeds, self.selection.seeds)
+            x, shares = costs.exceedance(values[kept], evaluation.weights()[kept])
+            ax.plot(self.words.shown(x), shares.mean(0), **_line(i))
+        costs.share_axes(ax, self.words.noun, self.words, shares[shares > 0].min() / len(shares))
+        style.make_room([ax], "x", values[kept])
         return figure
+
+
+def worst_scenarios(cell: Cell) -> Figure | None:
+    """The inputs, actions and cost of a policy over time, with a line for each of its worst scenarios.
+
+    It is None where `robustness` recorded no steps. A certified agent has those of its variant, and none of its own.
+    """
+    recorded, words = worst_steps(cell.evaluation), cell.measures.cost_words
+    if recorded is None or cell.agent is not None or (rows := recorded.rows[recorded.rows.eta == cell.eta]).empty:
+        return None
+    scenarios = rows.groupby(["seed", "episode"])[column_of(SCENARIO)].first()
+    scenarios = scenarios.sort_values(key=lambda names: -names.map(scenario_costs(cell)))
+    paths = paths_of(rows.drop(columns=column_of(SCENARIO)), scenarios.index, 1 + int(rows.step.max()))
+    paths["cost"] = words.shown(paths["cost"])
+
+    inputs = [name for name in recorded.names if name.startswith("obs_") and not is_clock(paths[name])]
+    actions = [name for name in recorded.names if name.startswith("action_")][:_MOST_ACTIONS]
+    labels = {name: recorded.names[name] for name in inputs[: _PANELS + 2 - len(actions)] + actions}
+    labels["cost"] = words.labelled(f"{words.noun} so far")
+    caption = (
+        f"What {policy_name(cell.variant, cell.eta)} saw and did in the worst episode of each of its worst scenarios "
+        f"({cell.evaluation.protocol}). Inputs that are constant, or that only count the time, are left out."
+    )
+    if hidden := len(set(inputs) - set(labels)):
+        caption += f" So are {hidden:,} more, which worst.parquet has."
+    figure, axes = style.wrapped(len(labels), caption, sharex=True)
+    figure.set_figheight(0.7 * figure.get_figheight() + 0.5)
+    for ax, (name, label) in zip(axes, labels.items(), strict=True):
+        ax.set_prop_cycle(color=_SCENARIO_COLOURS)
+        lines = ax.plot(paths[name].T, linewidth=1.2, marker="." if paths[name].shape[1] < 3 else None)
+        ax.set_ylabel(textwrap.fill(label, 24))
+        style.make_room([ax], "y", paths[name], share=0.5 if name in inputs else 1)
+    _name_steps(axes[-3:])
+    names = [
+        textwrap.fill(f"scenario {scenario_name(scenario)}", 30) + f"\nseed {seed}, episode {episode}"
+        for (seed, episode), scenario in scenarios.items()
+    ]
+    figure.set_figwidth(max(figure.get_figwidth(), 7))
+    figure.legend(lines, names, loc="outside upper center", ncols=3)
+    return figure
 
 
 def _line(place: int) -> dict[str, Any]:
@@ -206,20 +260,6 @@ def _line(place: int) -> dict[str, Any]:
 def _band(ax: Axes, x: np.ndarray, values: np.ndarray, place: int, marker: str | None) -> None:
     ax.fill_between(x, values[0], values[2], color=_COLOURS[place], alpha=0.2, linewidth=0)
     ax.plot(x, values[1], marker=marker, **_line(place))
-
-
-def _make_room(ax: Axes, x: np.ndarray) -> None:
-    """Use a partly logarithmic axis where rare large values, such as price spikes, would squeeze the rest."""
-    usual = np.nanquantile(np.abs(x), 0.95)
-    if np.nanmax(np.abs(x)) > 6 * usual > 0:
-        ax.set_xscale("symlog", linthresh=usual, linscale=1.5)
-        low, high = ax.get_xlim()
-        near = [tick for tick in MaxNLocator(2, steps=[1, 2, 5]).tick_values(0, usual) if tick <= usual]
-        sizes = np.array([*near, *(near[-1] * np.array([4, 20, 200, 2000]))])
-        ticks = [tick for tick in np.union1d(sizes, 0.0 - sizes) if low <= tick <= high]
-        ax.set_xticks(ticks, [style.signed(float(tick)) for tick in ticks])
-        ax.minorticks_off()
-        ax.set_xlabel(f"{ax.get_xlabel()} (log scale beyond {usual:.2g})")
 
 
 def _name_steps(axes: Sequence[Axes]) -> None:

@@ -13,8 +13,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb, to_rgba
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
-from rcai.reporting.figures import style
 from rcai.stats.formatting import number
 from rcai.stats.names import short_name, variant_name
 from rcai.stats.statistics import mean_interval
@@ -46,6 +46,8 @@ _OTHER_PROBLEM = ":"
 _MANY_SEEDS = 300
 _MOST_TICKS = 30
 _LEGEND_ROWS = 13
+_SQUEEZING = 8
+"""A value of this many times the usual size would squeeze the others on a linear axis."""
 _SAVING: dict[str, dict[str, Any]] = {
     "png": {"pil_kwargs": {"compress_level": 2}},  # the usual level takes longer, for a slightly smaller file
     "svg": {"metadata": {"Date": None}},
@@ -110,7 +112,7 @@ def series_name(variant: Variant, eta: float) -> str:
     return f"{short_name(variant)}, {unbroken}" if has_eta(variant) else variant_name(variant)
 
 
-def colours_of(variant: Variant, colours: style.Colours) -> style.Colours:
+def colours_of(variant: Variant, colours: Colours) -> Colours:
     """The colours of a variant's η. Grey means risk-neutral, so a policy without η gets another."""
     return colours if has_eta(variant) else {0.0: _WITHOUT_ETA}
 
@@ -222,6 +224,30 @@ def value_axis(ax: Axes, values: Sequence[float], labels: Sequence[str]) -> tupl
     if isinstance(figure, Figure) and grid is not None:
         figure.set_figwidth(max(figure.get_figwidth(), grid.ncols * (0.8 + 0.17 * slots / every)))
     return places, gap
+
+
+def make_room(axes: Sequence[Axes], which: str, values: Any, share: float = 0.95) -> None:
+    """Where a few large `values` would squeeze this `share` of them, make the axis "x" or "y" logarithmic beyond those.
+
+    Call it once the axes have their lines and labels.
+    """
+    values = np.asarray(values, float)
+    values = values[np.isfinite(values)]
+    usual = np.quantile(np.abs(values), share) if len(values) else 0.0
+    if not np.abs(values).max(initial=0) > _SQUEEZING * usual > 0:
+        return
+    edge = MaxNLocator(1, steps=[1, 2, 5], min_n_ticks=1).tick_values(0, usual)[-1]
+    decades = math.ceil(math.log10(np.abs(values).max() / edge))
+    sizes = np.array([0, edge / 2 * (which == "y"), *(edge * 10.0 ** np.arange(0, decades + 1, 1 + decades // 5))])
+    for ax in axes:
+        axis = ax.xaxis if which == "x" else ax.yaxis
+        (ax.set_xscale if which == "x" else ax.set_yscale)("symlog", linthresh=edge, linscale=1.5)
+        ax.autoscale(axis="x" if which == "x" else "y")
+        low, high = axis.get_view_interval()
+        axis.set_ticks([tick for tick in np.union1d(sizes, 0 - sizes) if low <= tick <= high])
+        axis.set(major_formatter=EngFormatter(sep="") if edge >= 1 else "{x:g}", minor_locator=NullLocator())
+        if label := axis.get_label_text():
+            axis.set_label_text(f"{label}\n(log scale beyond {'±' * bool(low < -edge)}{number(edge)})")
 
 
 def eta_axis(ax: Axes, etas: Sequence[float]) -> tuple[dict[float, float], float]:

@@ -37,11 +37,7 @@ def sweep(
     limits, all_series = panels.value_limits([*cells, *beside], metric), []
     for ax, (held, here) in zip(axes, slices, strict=True):
         panel = panels.Panel(ax, here, _controllers(here, beside))
-        series = (
-            panels.series_of_variant(panel, colours, panels.looks_of(beside))
-            if colours
-            else panels.series_overlaid(panel, cells)
-        )
+        series = panels.series_of(panel, colours, beside if colours else cells)
         for _, look, line, with_seeds in series:
             line.sort(key=lambda cell: cell.setting[parameter])
             x = np.array([cell.setting[parameter] for cell in line])

@@ -1,7 +1,7 @@
 """Figures of training: the paper's Figure 5, the learner's other metrics, and what a limit costs."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
 from rcai.reporting.figures import style
-from rcai.stats.formatting import PLAIN, Words
+from rcai.stats.formatting import Words
 from rcai.stats.names import variant_name
 from rcai.stats.variants import has_eta, limits_of
 from rcai.store.folder import Variant
@@ -62,12 +62,10 @@ def _step_axis(ax: Axes) -> None:
     ax.xaxis.set(major_locator=MaxNLocator(4, integer=True), major_formatter=EngFormatter(sep=""))
 
 
-def _lost(agents: pd.DataFrame, variant: Variant) -> dict[Any, int]:
-    """How many seeds diverged at each η, or under the variant's name if it has none."""
-    if agents.empty:
-        return {}
+def _lost(agents: pd.DataFrame, variant: Variant) -> dict[str, int]:
+    """How many seeds of each of a variant's policies diverged."""
     counts = agents[(agents.variant == variant.name) & (agents.status == "diverged")].groupby("eta").size()
-    return {eta if has_eta(variant) else variant.name: count for eta, count in counts.items()}
+    return {style.series_name(variant, eta): count for eta, count in counts.items()}
 
 
 def _marker(steps: np.ndarray) -> str:
@@ -75,54 +73,34 @@ def _marker(steps: np.ndarray) -> str:
 
 
 def training_curves(
-    training: pd.DataFrame,
-    agents: pd.DataFrame,
-    variants: Sequence[Variant],
-    colours: style.Colours,
-    words: Words = PLAIN,
+    log: pd.DataFrame, agents: pd.DataFrame, variants: Sequence[Variant], colours: style.Colours | None, words: Words
 ) -> Figure:
-    """The paper's Figure 5: episode cost during training, with a panel for each variant."""
-    training = training.assign(cost=words.shown(training.cost))
-    groups, named = training.groupby("variant"), {variant.name: variant for variant in variants}
-    figure, axes = style.wrapped(len(groups), f"Episode {words.noun} during training. {_BANDS}", sharey=True)
-    limits = style.sign_limits([training.cost.min(), training.cost.max()])
-    for ax, (name, rows) in zip(axes, groups, strict=True):
-        for eta, at_eta in rows.groupby("eta"):
-            steps, costs = _by_seed(at_eta, ["cost"])["cost"]
-            style.curves(
-                ax, steps, costs, limits, color=style.colours_of(named[name], colours)[eta], marker=_marker(steps)
-            )
-        style.note_diverged(ax, _lost(agents, named[name]))
-        style.title(ax, variant_name(named[name]))
+    """The paper's Figure 5: episode cost during training. Without the `colours` of η, the variants are overlaid."""
+    log = log.assign(cost=words.shown(log.cost))
+    variants = [variant for variant in variants if (log.variant == variant.name).any()]
+    groups = [[variant] for variant in variants] if colours else [variants]
+    about = f". {_BANDS}" if colours else ", each variant on its own training task. Bands: 95% interval over seeds."
+    figure, axes = style.wrapped(len(groups), f"Episode {words.noun} during training{about}", sharey=True)
+    limits, looks = style.sign_limits([log.cost.min(), log.cost.max()]), style.looks(variants)
+    etas: style.Colours = {}
+    lines = {}
+    for ax, group in zip(axes, groups, strict=True):
+        for variant in group:
+            by_eta = dict(list(log[log.variant == variant.name].groupby("eta")))
+            for eta, rows in by_eta.items():
+                if colours:
+                    look = {"color": style.colours_of(variant, colours)[eta]}
+                    etas |= {eta: colours[eta]} if has_eta(variant) else {}
+                else:
+                    look = lines[style.series_name(variant, eta)] = style.shaded(looks[variant.name], eta, list(by_eta))
+                steps, costs = _by_seed(rows, ["cost"])["cost"]
+                style.curves(ax, steps, costs, limits, with_seeds=bool(colours), marker=_marker(steps), **look)
+        style.note_diverged(ax, {name: count for variant in group for name, count in _lost(agents, variant).items()})
+        style.title(ax, variant_name(group[0]) if colours else "")
         ax.set_ylabel(words.labelled(f"episode {words.noun} in training"))
         _step_axis(ax)
-    etas = training.eta[training.variant.isin([variant.name for variant in variants if has_eta(variant)])]
-    style.legend(figure, {eta: colours[eta] for eta in etas.unique()})
-    return figure
-
-
-def training_overlay(
-    training: pd.DataFrame, agents: pd.DataFrame, variants: Sequence[Variant], words: Words = PLAIN
-) -> Figure:
-    """Episode cost during training, with all variants on shared axes."""
-    training = training.assign(cost=words.shown(training.cost))
-    caption = f"Episode {words.noun} during training, each variant on its own training task. "
-    caption += "Bands: 95% interval over seeds."
-    figure, (ax,) = style.wrapped(1, caption)
-    limits = style.sign_limits([training.cost.min(), training.cost.max()])
-    looks, lines, lost = style.looks(variants), {}, {}
-    for variant in variants:
-        groups = dict(list(training[training.variant == variant.name].groupby("eta")))
-        for eta, rows in groups.items():
-            name = style.series_name(variant, eta)
-            lines[name] = look = style.shaded(looks[variant.name], eta, list(groups))
-            steps, costs = _by_seed(rows, ["cost"])["cost"]
-            style.curves(ax, steps, costs, limits, with_seeds=False, marker=_marker(steps), **look)
-            lost[name] = _lost(agents, variant).get(eta if has_eta(variant) else variant.name, 0)
-    style.note_diverged(ax, lost)
-    ax.set_ylabel(words.labelled(f"episode {words.noun} in training"))
-    _step_axis(ax)
-    style.legend(figure, {}, lines)
+    style.make_room(axes, "y", log.cost)
+    style.legend(figure, etas, lines)
     return figure
 
 

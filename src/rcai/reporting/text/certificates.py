@@ -2,17 +2,17 @@
 
 import decimal
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from rcai.errors import exactly
-from rcai.limits import COST, Limit
+from rcai.limits import COST, Limit, parse_limit, parse_limits
 from rcai.notices import Notice
 from rcai.progress import counted
 from rcai.reporting.text.documents import PathShortener
-from rcai.reporting.text.tables import TextTable
+from rcai.reporting.text.tables import TextTable, limit_text
 from rcai.stats.bounds import Bound
-from rcai.stats.formatting import PLAIN, Words, amount, telling_apart
+from rcai.stats.formatting import PLAIN, Words, amount, as_typed, telling_apart
 from rcai.stats.names import policy_name, short_name
 from rcai.stats.variants import is_controller
 from rcai.store.certificates import Attempt
@@ -202,32 +202,43 @@ def _roughly(count: int) -> int:
     return -(-count // step) * step
 
 
-def standing(attempts: Sequence[Attempt], names: Mapping[str, str], variants: Collection[str]) -> list[str]:
-    """For a report: the latest certificates of these variants' present agents, and the count of all attempts."""
-    latest = {
-        (each.fingerprint, *each.limits, each.test_hash): each
-        for each in attempts
-        if each.holds and names.get(each.fingerprint) in variants
-    }
-    sentences = [each.conclusion for each in list(latest.values())[-_MOST_QUOTED:]]
+def standing(tried: Sequence[tuple[str, Attempt]]) -> list[tuple[str, Attempt]]:
+    """The latest few certificates among these attempts, each with its variant's name."""
+    latest = {(each.fingerprint, *each.limits, each.test_hash): (name, each) for name, each in tried if each.holds}
+    return list(latest.values())[-_MOST_QUOTED:]
+
+
+def in_short(
+    certified: Sequence[tuple[str, Attempt]], labels: Mapping[str, Variant], attempts: Sequence[Attempt], words: Words
+) -> str:
+    """For a report's first screen: what the last of the `certified` says, and the count of all `attempts`."""
     passed = sum(each.holds for each in attempts)
-    if len(attempts) > 1 or not sentences:
-        sentences.append(f"This folder has {counted(len(attempts), 'attempt')} at a certificate, and {passed} passed.")
-    return sentences
+    count = f"This folder has {counted(len(attempts), 'attempt')} at a certificate, and {passed} passed."
+    if not certified:
+        return count
+    name, attempt = certified[-1]
+    policy = policy_name(labels[name], attempt.eta) + (f", seed {attempt.seed}," if labels[name].is_trained else "")
+    limits = " and ".join(" ".join(limit_text(limit, words)) for limit in parse_limits(attempt.limits))
+    scope = f"on data like the held-out {as_typed(attempt.test_args)}" if attempt.held_out and attempt.scenarios else ""
+    sure = f"{100 * attempt.confidence:.10g}% confidence"
+    sentence = f"{policy} is certified with {sure} to keep {limits}, {scope or 'on this simulator and no other data'}."
+    return f"{sentence} {count}" if len(attempts) > 1 else sentence
 
 
-def attempts_table(attempts: Sequence[Attempt], names: Mapping[str, str], title: str) -> TextTable:
+def attempts_table(
+    attempts: Sequence[Attempt], names: Mapping[str, str], title: str, words: Words = PLAIN
+) -> TextTable:
     """A row for each limit of each attempt. `names` gives the variant that now holds an agent, by its fingerprint."""
     rows = []
     for number, attempt in enumerate(attempts, 1):
         variant = names.get(attempt.fingerprint, f"{attempt.variant} (gone)")
         count = counted(attempt.scenarios, "scenario") if attempt.scenarios else counted(attempt.episodes, "episode")
-        data = ", ".join(f"{name}={value}" for name, value in attempt.test_args.items())
-        if data and attempt.held_out is False:
-            data += " (not held out)"
+        data = as_typed(attempt.test_args) + " (not held out)" * (bool(attempt.test_args) and attempt.held_out is False)
         about = [str(number), variant, f"{attempt.eta:.12g}", str(attempt.seed), f"{count}, {data}" if data else count]
         verdict = "certified" if attempt.holds else "not certified"
-        for limit, bound in zip(attempt.limits, attempt.bounds, strict=True):
-            rows.append([*about, limit, "withheld" if bound is None else amount(bound), verdict])
+        for limit, bound in zip(map(parse_limit, attempt.limits), attempt.bounds, strict=True):
+            shown = PLAIN if limit.measure == "chance" else _words_for(limit, words)
+            upper = "withheld" if bound is None else amount(shown.shown(bound))
+            rows.append([*about, " ".join(limit_text(limit, words)), upper, verdict])
             about, verdict = [""] * len(about), ""
     return TextTable(title, ["attempt", "variant", "η", "seed", "data", "limit", "bound", "verdict"], rows)

@@ -3,22 +3,22 @@
 Every value that a template writes loses the folders of its absolute paths, and is escaped for that language.
 """
 
+import itertools
 import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rcai import __version__
 from rcai.notices import Notice
-from rcai.reporting.text.tables import TextTable
+from rcai.reporting.text.overview import Overview
+from rcai.reporting.text.tables import WORD_COLUMNS, TextTable
 
 MAX_FIGURES = 8
-"""The most figures of evaluations that the page holds."""
-_WORD_COLUMNS = ("variant", "setting", "verdict", "metric", "test", "name", "value", "data", "limit", "outcome")
-"""Columns of these names are set to the left, and others to the right."""
+"""The most figures in a section of the page."""
 _ROWS_PER_FLOAT = 36
 _FOLDERS = re.compile(r"""(?:^|(?<=[\s"'`=(\[])|(?<=gym:))(?:/|[A-Za-z]:\\)(?:[^\s/\\"']+[/\\]+)+""")
 """The folders of an absolute path in a sentence or a command."""
@@ -39,7 +39,7 @@ _SYMBOLS = (
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "`": r"\textasciigrave{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
     | {"±": r"$\pm$", "∞": r"$\infty$", "†": r"$\dagger$", "−": "$-$", "×": r"$\times$", "–": "--", "’": "'"}
-    | {"ε": r"$\varepsilon$"}
+    | {"ε": r"$\varepsilon$", "↑": r"$\uparrow$", "↓": r"$\downarrow$", "€": r"\texteuro{}", "£": r"\pounds{}"}
     | _GREEK
 )
 _ACCENTS = "\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327"
@@ -48,7 +48,7 @@ _ACCENTS = "\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327"
 class Picture(NamedTuple):
     """A figure as the page holds it."""
 
-    task: str
+    title: str
     caption: str
     svg: str
     """The image, in base 64. As an image it can run nothing, whatever the names in it."""
@@ -56,20 +56,28 @@ class Picture(NamedTuple):
 
 
 class Page(NamedTuple):
-    """All that the documents show, in the order of report.html."""
+    """All that the documents show."""
 
     tasks: list[str]
     conclusion: list[str]
-    caveats: list[Notice]
-    """The part of the conclusion that must go with the tables, where those are shown alone."""
-    pictures: list[Picture]
-    behaviour: list[Picture]
-    """The figures of what a policy does, step by step."""
+    next: tuple[str, str]
+    """A reason, and a command."""
+    overviews: list[Overview]
+    findings: list[str]
+    """The verdicts that the conclusion has no room for, and the answers of earlier searches."""
+    certificates: list[str]
+    worst: list[TextTable]
     tables: list[TextTable]
-    method: list[Notice]
-    warnings: list[Notice]
     settings: list[TextTable]
+    doubts: list[Notice]
+    """The warnings that stay in sight."""
+    notes: list[Notice]
+    """The other warnings."""
+    method: list[Notice]
+    """How to read the tables."""
     commands: list[str]
+    pictures: dict[str, list[Picture]]
+    """By their section: "worst", "figures" or "episodes"."""
 
 
 class PathShortener:
@@ -108,9 +116,10 @@ def _texts(values: Iterable[Any]) -> Iterator[str]:
 def render(page: Page, shorten: PathShortener) -> dict[str, bytes]:
     """The three documents, by the names of their files."""
     import jinja2  # `plot` imports this file too, and need not wait for that
+    from markupsafe import Markup
 
-    values = page._asdict() | {"floats": _floats(page.tables, shorten), "version": __version__}
-    values |= {"word_columns": _WORD_COLUMNS, "max_figures": MAX_FIGURES}
+    values = page._asdict() | {"floats": _floats(page, shorten), "version": __version__}
+    values |= {"word_columns": WORD_COLUMNS, "max_figures": MAX_FIGURES}
 
     def document(name: str, escape: Callable[[str], str], **options: Any) -> bytes:
         environment = jinja2.Environment(
@@ -122,6 +131,9 @@ def render(page: Page, shorten: PathShortener) -> dict[str, bytes]:
             keep_trailing_newline=True,
             **options,
         )
+        environment.filters["verbatim"] = lambda text: Markup(
+            " ".join(shorten(text).splitlines())
+        )  # for a line of code
         return environment.get_template(f"{name}.jinja").render(values).encode()
 
     return {
@@ -151,13 +163,15 @@ def _latex_character(character: str) -> str:
     return f"(U+{ord(character):04X})"
 
 
-def _floats(tables: Sequence[TextTable], shorten: PathShortener) -> Iterator[tuple[TextTable, str]]:
-    """The tables in pieces that fit a page of LaTeX, each with a label that is made from its title."""
+def _floats(page: Page, shorten: PathShortener) -> Iterator[tuple[TextTable, str, Overview | None]]:
+    """The tables in pieces that fit a page of LaTeX, each with a label, and with its overview if it is of one."""
     uses: Counter[str] = Counter()
-    for table in tables:
+    tables = [each.table() for each in page.overviews] + page.worst + page.tables
+    for table, overview in itertools.zip_longest(tables, page.overviews):
         name = "-".join(re.findall(r"[a-z0-9]+", shorten(table.title).rsplit(" (", 1)[0].replace("η", "eta").lower()))
+        name = "policies" if overview else name
         for first in range(0, len(table.rows), _ROWS_PER_FLOAT):
             uses[name] += 1
             title = table.title + (", continued" if first else "")
             piece = TextTable(title, table.header, table.rows[first : first + _ROWS_PER_FLOAT])
-            yield piece, f"tab:{name}" + (f":{uses[name]}" if uses[name] > 1 else "")
+            yield piece, f"tab:{name}" + (f":{uses[name]}" if uses[name] > 1 else ""), overview

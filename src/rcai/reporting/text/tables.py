@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from rcai.errors import exactly
+from rcai.limits import COST, Limit
 from rcai.progress import counted
 from rcai.stats.formatting import PLAIN, Words, amount, as_typed, estimate, number, with_ends
 from rcai.stats.metrics import METRIC_NAMES, Measures
@@ -14,7 +16,21 @@ from rcai.stats.names import baseline_name, eta_cell, variant_name
 from rcai.store.episodes import EvaluationProtocol
 from rcai.store.folder import Variant
 
-_GROUP = ["variant", *EvaluationProtocol._fields]
+WORD_COLUMNS = (
+    "variant",
+    "setting",
+    "verdict",
+    "metric",
+    "test",
+    "name",
+    "value",
+    "data",
+    "limit",
+    "outcome",
+    "policy",
+)
+"""Columns of these names are set to the left, and others to the right."""
+_PROTOCOL = list(EvaluationProtocol._fields)
 _ESTIMATES = ("mean", "iqm", "cvar", "entropic", "var", "evar", "chance")
 _SEEDS = ("η", "seeds", "diverged")
 _MANY_SEEDS = 1000
@@ -31,18 +47,15 @@ class TextTable(NamedTuple):
 def result_tables(
     summary: pd.DataFrame, comparisons: pd.DataFrame, variants: Mapping[str, Variant], measures: Measures
 ) -> list[TextTable]:
-    """For each variant and protocol of evaluation: its estimates, and then its verdicts."""
+    """For each variant: its estimates by each protocol of evaluation, and then its verdicts against each baseline."""
     if summary.empty:
         return []
-    compared = dict(list(comparisons.groupby(_GROUP)))
     tables = []
-    for key, rows in _with_text(summary, measures.words).groupby(_GROUP, sort=False):
-        variant = variants[key[0]]
-        tables.append(_costs(variant, rows, measures))
-        if key in compared:
-            first = compared[key].iloc[0]
-            against = baseline_name(variant, variants[first.baseline], first.baseline_eta)
-            tables.append(_verdicts(variant, against, compared[key], measures))
+    for name, own in _with_text(summary, measures.words).groupby("variant", sort=False):
+        variant = variants[name]
+        tables += [_costs(variant, rows, measures) for _, rows in own.groupby(_PROTOCOL, sort=False)]
+        compared = comparisons[comparisons.variant == name].groupby([*_PROTOCOL, "baseline"], sort=False)
+        tables += [_verdicts(variant, variants[key[-1]], rows, measures) for key, rows in compared]
     return tables
 
 
@@ -129,14 +142,17 @@ def frontier_table(table: pd.DataFrame, variants: Mapping[str, Variant], measure
     return TextTable(title, ["variant", *_SEEDS, "mean", risk, "outcome"], rows)
 
 
-def _verdicts(variant: Variant, against: str, comparisons: pd.DataFrame, measures: Measures) -> TextTable:
+def _verdicts(variant: Variant, baseline: Variant, comparisons: pd.DataFrame, measures: Measures) -> TextTable:
     rows = []
     for row in comparisons.to_dict("records"):
-        subject = [row["setting"], eta_cell(variant, row["eta"]), measures.name_of(row["metric"])]
-        without_unit = replace(measures.words_for(row["metric"]), unit="")
-        rows.append([*subject, *difference(row, without_unit), _verdict(row), row["test"]])
-    header = ["setting", "η", "metric", "difference", "interval", "verdict", "test"]
-    return TextTable(f"{variant_name(variant)} against {against}", header, rows)
+        eta = eta_cell(variant, row["eta"]) + ("" if math.isnan(row["seed"]) else f", seed {row['seed']:.0f}")
+        change = difference(row, replace(measures.words_for(row["metric"]), unit=""))
+        test = f"{row['test']}, over {row['unit']}s"
+        rows.append([row["setting"], eta, measures.name_of(row["metric"]), *change, _verdict(row), test])
+    first = comparisons.iloc[0]
+    title = f"{variant_name(variant)} against {baseline_name(variant, baseline, first.baseline_eta)}"
+    title += f" (on {EvaluationProtocol.of(first).data})" if first.env_args else ""
+    return TextTable(title, ["setting", "η", "metric", "difference", "interval", "verdict", "test"], rows)
 
 
 def difference(row: dict[str, Any], words: Words) -> tuple[str, str]:
@@ -151,11 +167,20 @@ def _verdict(row: dict[str, Any]) -> str:
     verdict, needed = row["verdict"], row["seeds_needed"]
     if verdict == "too few seeds":
         return f"{verdict}: needs {needed:.0f} on each side"
-    if verdict == "not resolved" and row["scenarios"] and needed == math.inf:
-        return f"{verdict}: needs more scenarios"
+    if verdict == "not resolved" and (row["unit"] != "seed" or (row["scenarios"] and needed == math.inf)):
+        return f"{verdict}: needs more {'scenarios' if row['scenarios'] else 'episodes'}"
     if verdict == "not resolved":
         return f"{verdict}: needs {f'over {_MANY_SEEDS:,}' if needed > _MANY_SEEDS else f'about {needed:.0f}'} seeds"
     return str(verdict)
+
+
+def limit_text(limit: Limit, words: Words) -> tuple[str, str]:
+    """The two sides of a limit, such as "cvar(cost, 0.05)" and "<= 900", with the sign in which costs are shown."""
+    if limit.signal != COST or not words.rewards:
+        return limit.quantity, f"<= {exactly(limit.bound)}"
+    if limit.measure == "chance":
+        return f"chance(reward < {exactly(words.shown(limit.threshold))})", f"<= {exactly(limit.bound)}"
+    return limit.quantity.replace(COST, "reward"), f">= {exactly(words.shown(limit.bound))}"
 
 
 def settings_table(variant: Variant) -> TextTable:

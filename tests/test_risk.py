@@ -46,13 +46,19 @@ def test_an_impossible_outcome_adds_no_risk():
     assert entropic_risk([1.0, 1e9], 5.0, weights=[1, 0]) == 1
 
 
-@pytest.mark.parametrize("eta", [0.0, 1e-8, -1e-8])
-def test_gradients_in_a_traced_eta_are_smooth_through_zero(eta):
-    costs = jnp.array([0.0, 4.0, 9.0])
-    assert jax.jit(jax.grad(entropic_risk, 1))(costs, eta) == pytest.approx(float(costs.var()) / 2, rel=1e-5)
-    np.testing.assert_allclose(jax.grad(entropic_risk)(costs, eta), 1 / 3, rtol=1e-5)
-    np.testing.assert_allclose(jax.grad(exp_transform, (0, 1))(3.0, eta), (1, 4.5), rtol=1e-5)
-    np.testing.assert_allclose(jax.grad(linex, (0, 1))(3.0, eta), (3, 4.5), rtol=1e-5)
+def test_gradients_in_a_traced_eta_are_smooth_through_zero():
+    costs = np.array([0.0, 4.0, 9.0], np.float32)
+
+    @jax.jit
+    def gradients(eta):
+        of_transforms = [jax.grad(each, (0, 1))(3.0, eta) for each in (exp_transform, linex)]
+        return jax.grad(entropic_risk, (0, 1))(costs, eta), of_transforms
+
+    for eta in (0.0, 1e-8, -1e-8):
+        (in_costs, in_eta), of_transforms = gradients(eta)
+        assert in_eta == pytest.approx(costs.var() / 2, rel=1e-5)
+        np.testing.assert_allclose(in_costs, 1 / 3, rtol=1e-5)
+        np.testing.assert_allclose(of_transforms, [(1, 4.5), (3, 4.5)], rtol=1e-5)
 
 
 @pytest.mark.parametrize("z", [-30, -0.101, -0.099, 1e-3, 0.099, 0.101, 30])

@@ -12,8 +12,6 @@ import rcai
 from rcai.exact import GridProblem, entropic_risk, solve_grid, solve_lqg
 from rcai.tasks.builtin import cliff, pendulum
 
-pytestmark = pytest.mark.usefixtures("optimised")
-
 
 @pytest.mark.parametrize("eta", [-1, 0, 0.6])
 def test_one_dimension_gives_the_lqg_gain(eta):
@@ -29,6 +27,7 @@ def test_the_pendulums_solution_ignores_eta():
     np.testing.assert_array_equal(*(solve_grid(problem, eta, 0.9, 0.1).policy for eta in (-1, 1)))
 
 
+@pytest.mark.usefixtures("optimised")
 def test_the_pendulums_exact_policy_is_no_worse_than_a_separate_solvers(tmp_path, monkeypatch):
     """That solver's policy costs 143. A cost far below it would mean a fault in the evaluation."""
     monkeypatch.setattr(pendulum, "GRID", (151, 151))
@@ -37,7 +36,8 @@ def test_the_pendulums_exact_policy_is_no_worse_than_a_separate_solvers(tmp_path
     assert 0.96 * 143 < rcai.evaluate(rcai.load_policy(tmp_path), episodes=20_000).mean() < 143
 
 
-def test_the_cliffs_exact_policies_trade_mean_for_tail(tmp_path, monkeypatch):
+@pytest.mark.usefixtures("optimised")
+def test_the_cliffs_exact_policies_trade_mean_for_tail(tmp_path, monkeypatch, undrawn):
     """A separate solver's figures. A soft policy depends on its set of actions, and that solver's fit the unit disc."""
     problem, actions = cliff.grid_problem(task_named("cliff"), cliff.GRID, cliff.ACTIONS_PER_AXIS)
     disc = np.linalg.norm(actions, axis=1) < 1.001

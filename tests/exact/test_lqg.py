@@ -60,13 +60,14 @@ def test_theorem_9_the_mean_is_the_saddle_point_of_the_risk_sensitive_game():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_stationary_solution_and_its_breakdown_are_the_limits_of_long_horizons(seed):
+def test_the_stationary_solution_and_its_breakdown_are_the_limits_of_long_horizons(seed, monkeypatch):
     s = system(seed) | {"gamma": 0.9}
     limit = breakdown_eta(**s)
     for eta in (-0.5, 0.99 * limit):
         np.testing.assert_allclose(
             solve_lqg(**s, eta=eta).gains, solve_lqg(**s, eta=eta, horizon=400).gains[0], rtol=1e-6
         )
+    monkeypatch.setattr("rcai.exact.lqg.Riccati.breakdown", lambda _: limit)  # each refusal would search for it again
     for factor in (1.01, 1.5, 4, 50):
         for horizon in (None, 400):
             with pytest.raises(ValueError, match="breakdown"):

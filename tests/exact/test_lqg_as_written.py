@@ -34,11 +34,12 @@ def test_at_zero_eta_it_is_scipys_riccati_solution(seed, rank, gamma):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_with_risk_it_is_the_limit_of_long_horizons_up_to_breakdown(seed):
+def test_with_risk_it_is_the_limit_of_long_horizons_up_to_breakdown(seed, monkeypatch):
     s = singular_system(seed, 4)
     limit, long = breakdown_eta(**s), {"horizon": 500, "terminal_cost": 1e-6 * np.eye(3)}
     for eta in (-0.5, 0.98 * limit):
         np.testing.assert_allclose(solve_lqg(**s, eta=eta).gains, solve_lqg(**s, eta=eta, **long).gains[0], rtol=1e-6)
+    monkeypatch.setattr("rcai.exact.lqg.Riccati.breakdown", lambda _: limit)  # each refusal would search for it again
     for eta, steps in ((1.02 * limit, {}), (3 * limit, {}), (1.02 * limit, long | {"horizon": 150})):
         with pytest.raises(InputError, match="breakdown"):
             solve_lqg(**s, eta=eta, **steps)

@@ -9,7 +9,7 @@ from support import PROBES, table
 
 import rcai
 from rcai.notices import kinds
-from rcai.stats.diagnostics import training_warnings
+from rcai.stats.diagnostics import Diagnosis
 from rcai.store.folder import Variant
 
 SHARE = np.arange(1, 21) / 20
@@ -27,7 +27,7 @@ def warnings():
         usual = {"variant": "tiny", "eta": eta, "step": 400 * SHARE, "cost_std": 50, "episodes": 100, "epsilon": 0.1}
         log = [pd.DataFrame(usual | {"seed": i, "cost": cost, "at_bound": at_bound}) for i, cost in enumerate(curves)]
         own = dataclasses.replace(variant, settings=variant.settings | settings)
-        return training_warnings(own, pd.concat(log, ignore_index=True))
+        return Diagnosis(own, pd.concat(log, ignore_index=True)).warnings()
 
     return of
 
@@ -59,7 +59,7 @@ def test_a_failure_is_named_with_its_cure(warnings, last, options, kind, facts):
 def test_a_slight_drift_near_a_random_policy_s_mean_is_not_learning(options):
     variant = Variant("v", SETTINGS | options, {}, {}, {}, "cpu", [], AT_RANDOM)
     log = log_of({options.get("eta", 0): 1002 - 3 * SHARE}, cost_std=0.1)
-    assert "still-improving" not in kinds(training_warnings(variant, log))
+    assert "still-improving" not in kinds(Diagnosis(variant, log).warnings())
 
 
 def log_of(curves, **columns):
@@ -71,7 +71,7 @@ def log_of(curves, **columns):
 
 def warned(log, chosen=AT_RANDOM):
     variant = Variant("v", SETTINGS | {"algo": "rspg"}, {}, {}, {}, "cpu", [], chosen)
-    return {notice.kind: notice for notice in training_warnings(variant, log)}
+    return {notice.kind: notice for notice in Diagnosis(variant, log).warnings()}
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,6 @@ def test_a_constant_in_every_cost_hides_no_critic_s_error():
     assert warned(log_of({0: SETTLED + 1e6}, start_value=1_000_130), shifted) == {}
 
 
-@pytest.mark.usefixtures("optimised")
 def test_the_logged_value_of_a_start_is_the_episode_s_risk(tmp_path):
     """Lottery costs 10 at chance 0.1, whatever the action."""
     options = {"steps": 3000, "hidden": [8], "batch_size": 64, "envs": 4, "log_every": 600}

@@ -59,12 +59,12 @@ def test_the_fact_is_that_of_the_days_however_often_and_in_whatever_order_each_w
     assert cvar.difference == pytest.approx(np.sort(mine)[-20:].mean() - np.sort(YEAR)[-20:].mean())
     students = stats.ttest_rel(mine, YEAR).confidence_interval(mean.confidence)
     assert mean.low < students.low and students.high < mean.high
-    assert mean.high - mean.low < 1.25 * (students.high - students.low)
+    assert mean.high - mean.low < 1.3 * (students.high - students.low)
 
 
 @pytest.mark.parametrize(("days", "verdict"), [(3, "not resolved"), (20, "better"), (200, "better")])
 def test_a_few_huge_gains_give_no_verdict_and_hide_no_steady_one(days, verdict):
-    gains = np.where(DAYS < 2, 1e5, DAYS < days)
+    gains = np.where(DAYS < 2, 1e5, days > DAYS)
     (row,) = REPLAYED["compared"](YEAR - gains, YEAR, Measures(["mean"])).itertuples()
     assert (row.verdict, row.ahead, row.behind, row.tied) == (verdict, days, 0, 200 - days)
 
@@ -82,6 +82,7 @@ def test_equal_policies_seldom_get_a_verdict_and_a_better_one_does():
     verdicts = partial(REPLAYED["verdicts"], metric="mean")
     assert verdicts("equal: a spike in 50 days", years=30) <= 0.05
     assert verdicts("equal means: normal and log-normal", years=30) <= 0.07
+    assert verdicts("equal: a spike in 365 days", metric="evar", years=10) == 0
     assert verdicts("true: better by a third of the deviation", years=20) >= 0.95
 
 

@@ -11,7 +11,7 @@ from scipy.special import ndtr
 from rcai.errors import InputError
 from rcai.exact import checks
 from rcai.exact.bellman import fixed_point, gibbs, inverse_temperature, soft_minimum
-from rcai.risk import entropic_risk
+from rcai.exact.finite import risk
 
 
 @dataclass(frozen=True)
@@ -78,10 +78,10 @@ def solve_grid(problem: GridProblem, eta: float, gamma: float, epsilon: float, t
     interpolate = _interpolation(reach, points)
 
     def q_of(values: np.ndarray) -> np.ndarray:
-        risk = arrived = gamma * values + (0.0 if problem.arrival_costs is None else problem.arrival_costs)
+        after = arrived = gamma * values + (0.0 if problem.arrival_costs is None else problem.arrival_costs)
         for i, mass in enumerate(masses):  # The noise is independent across axes, so ρ_η nests.
-            risk = np.moveaxis(entropic_risk(np.moveaxis(risk, i, -1)[..., None, :], eta, mass), -1, i)
-        later = (interpolate @ risk.ravel()).reshape(problem.costs.shape)
+            after = np.moveaxis(risk(np.moveaxis(after, i, -1)[..., None, :], eta, mass), -1, i)
+        later = (interpolate @ after.ravel()).reshape(problem.costs.shape)
         if problem.frozen is not None:
             later = np.where(problem.frozen[..., None], arrived[..., None], later)
         return problem.costs + later

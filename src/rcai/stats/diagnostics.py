@@ -259,11 +259,6 @@ class Diagnosis:
                 yield self._notice("capped-events", eta, fact, cure)
 
 
-def training_warnings(variant: Variant, training: pd.DataFrame) -> list[Notice]:
-    """The notices on a variant's training log, in costs."""
-    return Diagnosis(variant, training).warnings()
-
-
 def more_steps(variant: Variant) -> int:
     """How many steps to suggest for agents that have not learned. Few tasks are learned in under 20,000."""
     return max(4 * variant.config.steps, 20_000)

@@ -18,6 +18,8 @@ from rcai.stats.statistics import Luck, episode_effects
 
 LUCKIEST = 5
 """So many of the units that most favour a policy may be luck, but no more than one in twenty."""
+UNSEEN_SIZE = 3
+"""k rare losses tell their size poorly too, so their margin is widened by a factor of 1 + UNSEEN_SIZE/k."""
 _ROUNDING = 1e-12
 """A difference below this share of the costs is the rounding of float64's sums."""
 
@@ -70,7 +72,7 @@ class Paired:
         difference = x.value - y.value
         centres = difference, x.corrected - y.corrected
         bias = x.jump + y.jump + _ROUNDING * max(abs(x.value), abs(y.value))
-        below, above = _reach(y.effects - x.effects), _reach(x.effects - y.effects)
+        below, above = (_reach(sign * (x.effects - y.effects), metric) for sign in (-1, 1))
 
         def interval(level: float) -> tuple[float, float]:
             return min(centres) - below(level) - bias, max(centres) + above(level) + bias
@@ -128,13 +130,21 @@ def _unit_means(samples: Sequence[Sample]) -> pd.Series:
     return means.cost.where(means.finite == 1, np.inf)
 
 
-def _reach(effects: np.ndarray) -> Callable[[float], float]:
+def _reach(effects: np.ndarray, metric: str) -> Callable[[float], float]:
     """From a level to how far the true difference may lie above the measured one.
 
     The lowest few effects are raised to the next. That can only raise the difference, so its bound still holds. And a
-    few huge gains no longer hide a steady one, by swelling the spread.
+    few huge gains no longer hide a steady one, by swelling the spread. Student's interval misses too often on the side
+    of a long tail, so the effects on this side get the margin of a count.
     """
-    luckiest = min(LUCKIEST, len(effects) // 20)
-    raised = np.maximum(effects, np.partition(effects, luckiest)[luckiest])
-    shift, luck = float(raised.sum()), Luck.of(raised - raised.mean(), len(effects))
-    return lambda level: shift + luck.margin(level)
+    units = len(effects)
+    if metric == "evar":  # one extreme unit moves it far more than its effect says, in either direction
+        shift, adverse, favourable = 0.0, effects, 0 * effects
+    else:
+        luckiest = min(LUCKIEST, units // 20)
+        raised = np.maximum(effects, np.partition(effects, luckiest)[luckiest])
+        shift, centred = float(raised.sum()), raised - raised.mean()
+        adverse, favourable = np.maximum(centred, 0), np.minimum(centred, 0)
+    losses, gains = Luck.of(adverse, units), Luck.of(favourable, units)
+    widening = 1 + UNSEEN_SIZE / losses.carriers
+    return lambda level: shift + math.hypot(widening * losses.margin(level), gains.students_margin(level))

@@ -203,10 +203,12 @@ class Luck(NamedTuple):
         error = math.sqrt((effects**2).sum() * units / (units - 1)) if units > 1 else math.nan
         return cls(error, float(carriers_of(effects)), units)
 
+    def students_margin(self, level: float) -> float:
+        return -self.error * float(special.stdtrit(self.units - 1, level / 2))
+
     def margin(self, level: float = ALPHA) -> float:
         """Student's margin, or that of a count if it is wider, since a few bad units often carry the luck."""
-        students = -self.error * float(special.stdtrit(self.units - 1, level / 2))
-        return max(count_margin(self.error, self.carriers, level), students)
+        return max(count_margin(self.error, self.carriers, level), self.students_margin(level))
 
 
 def chance_bound(events: float, trials: float, level: float) -> float:

@@ -13,10 +13,12 @@ from hypothesis import strategies as st
 from support import ROOT, contents, invoke, read_only, table, weights
 
 import rcai
-from rcai.store import files
+from rcai.limits import SCENARIO
+from rcai.store import files, parts
 from rcai.store.batches import Batch, BatchStore, identify, read_table, write_variant_part
 from rcai.store.episodes import EvaluationProtocol, list_evaluations, save_evaluation
 from rcai.store.folder import Folder, Variant
+from rcai.store.steps import save_worst_steps, worst_steps
 
 WAY = EvaluationProtocol(0, False)
 
@@ -214,6 +216,49 @@ def test_merge_adds_what_is_missing_and_keeps_what_is_here(tmp_path):
 def test_merge_never_trades_rows_for_fewer(tmp_path, seeds, episodes, kept, notes):
     merged = rcai.merge(fill(tmp_path / "here", [0]), fill(tmp_path / "there", seeds, episodes=episodes))
     assert table(tmp_path / "here", "robustness").seed.tolist() == [0] * kept and len(merged.notes) == notes
+
+
+def with_worst(path, seeds, episodes=4, is_old=False):
+    """A folder whose steps of the worst scenarios cost the number of episodes, or minus that under an old rule."""
+    fill(path, seeds, evaluated=False)
+    store = BatchStore(Folder(path), Folder(path).get("a"))
+    agents, days = store.ended(), np.zeros((len(seeds), episodes))
+    saved = save_evaluation(store.folder, store.variant, WAY, {}, agents, days, recorded={SCENARIO: days})
+    if is_old:
+        parts.write(store.folder, saved.path, parts.read(saved.path), parts.header(saved.path) | {"episode_rule": 1})
+    steps = {"variant": "a", "eta": 0.0, "seed": seeds[-1], "info_scenario": 0, "cost": (-1) ** is_old * episodes}
+    save_worst_steps(store, saved, pd.DataFrame([steps]), {"obs_0": "price"})
+    return path
+
+
+def worst(path, name="a"):
+    (evaluation,) = list_evaluations(Folder(path), Folder(path).select(name))
+    return worst_steps(evaluation).rows[["variant", "seed", "cost"]].to_numpy().tolist()
+
+
+def test_the_worst_scenarios_steps_are_copied_renamed_and_removed_with_their_variant(tmp_path):
+    rcai.merge(here := fill(tmp_path / "here", [0], name="other"), with_worst(tmp_path / "there", [0]))
+    rcai.rename(here, "a", "b")
+    assert worst(here, "b") == [["b", 0, 4]] and set(table(here, "worst").variant) == {"b"}
+    rcai.remove(here, "b")
+    assert not (here / "worst.parquet").exists()
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "seeds", "steps", "notes"),
+    [
+        ({}, {"seeds": [1]}, [0, 1], [["a", 0, 4], ["a", 1, 4]], 0),
+        ({}, {"seeds": [1], "is_old": True}, [0], [["a", 0, 4]], 1),
+        ({"is_old": True}, {"seeds": [1]}, [0], [["a", 0, -4]], 1),
+        ({"is_old": True}, {"seeds": [0, 1]}, [0, 1], [["a", 1, 4]], 0),
+        ({}, {"seeds": [0, 1], "episodes": 9}, [0, 1], [["a", 1, 9]], 0),
+    ],
+)
+def test_merge_joins_no_two_rules_and_steps_follow_their_episodes(tmp_path, ours, theirs, seeds, steps, notes):
+    here, there = with_worst(tmp_path / "here", [0], **ours), with_worst(tmp_path / "there", **theirs)
+    for _ in range(2):
+        assert len(rcai.merge(here, there).notes) == notes
+        assert [seed for seed, _ in costs(here)] == seeds and worst(here) == steps
 
 
 def test_a_variant_in_training_is_left_alone(tmp_path):

@@ -37,8 +37,9 @@ REQUEST = {"env": f"{PROBES}:Lottery", "algo": "rsac", "seeds": 4, "episodes": 2
 @given(st.floats(1e-3, 1e6), st.floats(-5e6, 5e6))
 def test_the_ladder_is_in_the_task_s_units(scale, shift):
     signs = np.tile([-1.0, 1.0], (3, 50)) * [[1], [1], [30]]  # one wild seed does not move it
-    assert ladder(scale * (signs + shift)) == pytest.approx(np.array(RUNGS) / scale, rel=0.05)
-    assert ladder(np.full((3, 100), scale * shift)) == ()
+    even = np.ones_like(signs)
+    assert ladder(scale * (signs + shift), even) == pytest.approx(np.array(RUNGS) / scale, rel=0.05)
+    assert ladder(np.full((3, 100), scale * shift), even) == ()
 
 
 AT_RANDOM = {"random_cost": 2000, "random_cost_std": 100, "random_episodes": 100}

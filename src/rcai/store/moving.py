@@ -141,17 +141,28 @@ def copy_variant(theirs: BatchStore, folder: Folder) -> tuple[int, int]:
     ours.republish()
 
     ended, their_ended, left_behind = ours.ended_agents(), theirs.ended_agents(), 0
-    for path in parts_of(theirs.folder, name):
-        if path.parent.stem not in (*parts.DERIVED, parts.STEPS):  # a folder holds one recording
-            header = parts.header(path)
-            agents = ended.of(their_ended.stamp(their_ended.of(header)))
-            rows = ended.rows_of(agents, parts.read(path))
-            if path.parent.stem == parts.EPISODES:
-                rows = with_parameters(
-                    with_protocol(rows, EvaluationProtocol(*header["way"])), theirs.variant.parameters
-                )
-            left_behind += not _join(folder, folder.table(path.parent.name) / path.name, rows, header, ended)
+    for path in parts_of(theirs.folder, name):  # worst.parquet comes after robustness.parquet
+        table, target = path.parent.stem, folder.table(path.parent.name) / path.name
+        if table in (*parts.DERIVED, parts.STEPS):  # a folder holds one recording
+            continue
+        if table == parts.WORST and not _are_of_the_same_episodes(path, target):
+            continue
+        header = parts.header(path)
+        rows = ended.rows_of(ended.of(their_ended.stamp(their_ended.of(header))), parts.read(path))
+        if table == parts.EPISODES:
+            rows = with_parameters(with_protocol(rows, EvaluationProtocol(*header["way"])), theirs.variant.parameters)
+        left_behind += not _join(folder, target, rows, header, ended)
     return added, left_behind
+
+
+def _in_table(path: Path, table: str) -> Path:
+    """The part of the same name in another table. It ties an evaluation to the steps of its worst scenarios."""
+    return path.parent.with_stem(table) / path.name
+
+
+def _are_of_the_same_episodes(*worst_steps: Path) -> bool:
+    evaluations = [_in_table(path, parts.EPISODES) for path in worst_steps]
+    return all(map(Path.exists, evaluations)) and len({_extent(parts.header(path)) for path in evaluations}) == 1
 
 
 def _join(folder: Folder, path: Path, rows: pa.Table, header: parts.Header, ended: EndedAgents) -> bool:
@@ -167,7 +178,9 @@ def _join(folder: Folder, path: Path, rows: pa.Table, header: parts.Header, ende
             rows = parts.join([our_rows, by_row.rows_of(theirs - ours, rows)])
             rows = rows.sort_by([("eta", "ascending"), ("seed", "ascending")])
             header = _in_common(our_header, header)
-        elif not (theirs >= ours and _covers(header, our_header)):
+        elif theirs >= ours and _covers(header, our_header):
+            parts.delete(folder, [_in_table(path, parts.WORST)])
+        else:
             return ours >= theirs and _covers(our_header, header)
     parts.write(folder, path, rows, header | ended.stamp(runs_of(rows)[0]))
     return True

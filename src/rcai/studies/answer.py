@@ -108,10 +108,11 @@ class Evidence:
     def grounds(self) -> str:
         """Where there are no doubts, what shows that there is nothing to gain."""
         if not self.has_tail:
-            episodes = len(self.neutral.seeds) * self.neutral.evaluation.episodes
+            episodes = counted(len(self.neutral.seeds) * self.neutral.evaluation.episodes, "episode")
+            met = counted(self.neutral.scenarios, "scenario") if self.neutral.scenarios else episodes
             return (
                 f"Every episode of a risk-neutral agent comes to the same total, up to rounding, so there "
-                f"is no tail to cut, unless it is too rare to be met in {episodes:,} episodes."
+                f"is no tail to cut, unless it is too rare to be met in {met}."
             )
         if self._actions_change_nothing():
             return "No action that was tried changed the outcome of any episode."
@@ -321,7 +322,7 @@ def _no_benefit(chosen: Cell, confirmation: pd.DataFrame | None, metric: str) ->
     if confirmation is None:
         found = chosen.shown(chosen.variant).estimate(metric)
         value = chosen.measures.words_for(metric).with_unit(estimate(found.centre, found.high, found.low))
-        seeds = counted(len(chosen.seeds), "seed")
+        seeds = counted(len(chosen.seeds), "seed") + _scenarios(chosen)
         reason = f"where {_metric_phrase(chosen, metric)} is {value}. Over {seeds}, no other setting beat it"
     else:
         risk = confirmation.iloc[0]
@@ -350,8 +351,13 @@ def _fresh_seeds(chosen: Cell, risk: pd.Series) -> str:
     fresh = counted(risk.seeds, "fresh seed")
     if risk.diverged or risk.baseline_diverged:
         fresh += f" (of which {risk.diverged} diverged, against {risk.baseline_diverged} at η = 0)"
+    fresh += _scenarios(chosen)
     way = chosen.evaluation.protocol
     return f"{fresh}, tested with {way.data}," if way.env_args else fresh
+
+
+def _scenarios(cell: Cell) -> str:
+    return f" and {counted(cell.scenarios, 'scenario')}" if cell.scenarios else ""
 
 
 def _change(cell: Cell, row: pd.Series) -> str:

@@ -276,4 +276,5 @@ def _table(cells: list[Cell], best: Cell, metric: str, is_confirmed: bool) -> pd
     table["chosen"] = [cell is best for cell in cells]
     table["confirmed"] = table.chosen & is_confirmed
     figures = [f"{name}{end}" for name in dict.fromkeys(("mean", "cvar", metric)) for end in ("", "_low", "_high")]
-    return table[["variant", "algo", "eta", *figures, "seeds", "diverged", "episodes", "chosen", "confirmed"]]
+    counts = ["seeds", "diverged", "episodes", "scenarios"]
+    return table[["variant", "algo", "eta", *figures, *counts, "chosen", "confirmed"]]

@@ -57,10 +57,11 @@ def rounding(cost: float, horizon: int) -> float:
     return math.sqrt(horizon) * float(np.spacing(np.float32(abs(cost) / horizon))) / 2
 
 
-def ladder(costs: np.ndarray, horizon: int = 1) -> tuple[float, ...]:
+def ladder(costs: np.ndarray, weights: np.ndarray, horizon: int = 1) -> tuple[float, ...]:
     """The η to try, from risk-neutral agents' finite costs [seeds, episodes]. There are none if no cost varies."""
-    spreads = costs.std(1)
-    spreads = spreads[spreads > rounding(costs.mean(), horizon)]
+    means = np.average(costs, 1, weights, keepdims=True)
+    spreads = np.sqrt(np.average((costs - means) ** 2, 1, weights))
+    spreads = spreads[spreads > rounding(means.mean(), horizon)]
     if not len(spreads):
         return ()
     sigma = np.median(spreads)

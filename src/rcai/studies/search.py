@@ -15,7 +15,7 @@ from rcai.declared import Options
 from rcai.errors import InputError, RunError, unknown
 from rcai.evaluation.held_out import evaluation_task, task_of
 from rcai.evaluation.robustness import plan_grids
-from rcai.evaluation.rollouts import check_episodes
+from rcai.evaluation.rollouts import check_episodes, passes_of
 from rcai.inputs import Checked, explained, listed
 from rcai.learning import LEARNERS
 from rcai.notices import Notice
@@ -165,6 +165,8 @@ class Search:
         episodes = self.asked.episodes
         if episodes is None:
             episodes = math.ceil(usual_episodes(self.asked.tail) / (4 if task.is_gym else 1))
+            if passes := passes_of(task):
+                episodes = passes.whole(episodes)
         check_episodes(episodes, _PROTOCOL.eval_seed)
         vary = {name: [value] for name, value in self.setting.items()}
         most = 1 + len(RUNGS) + MOST_MOVES + 2  # values of η, and two of them twice
@@ -328,14 +330,14 @@ class Course:
         evaluation = search.evaluation(search.neutral.plan.variant.name)
         assert evaluation is not None
         etas, evaluated, costs = evaluation.load()
-        costs = costs[(etas == 0) & np.isin(evaluated, seeds), : search.grid["episodes"]]
-        finite = np.isfinite(costs).all(1)
+        costs, weights = (each[:, : search.grid["episodes"]] for each in (costs, evaluation.weights()))
+        finite = (etas == 0) & np.isin(evaluated, seeds) & np.isfinite(costs).all(1)
         if not finite.any() and len(seeds) == search.asked.seeds:
             raise RunError(
                 "Every risk-neutral agent diverged, so there is no spread of costs to take η from. "
                 "Get `rcai train` to learn this task first."
             )
-        return ladder(costs[finite], search.task.horizon) if finite.any() else ()
+        return ladder(costs[finite], weights[finite], search.task.horizon) if finite.any() else ()
 
 
 class _Unknown(Exception):

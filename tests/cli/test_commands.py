@@ -1,15 +1,19 @@
 import errno
+import shutil
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import typer
-from support import PROBES, TINY_FLAGS, contents, installed, invoke, table
+from support import PROBES, ROOT, TINY_FLAGS, batches, contents, installed, invoke, table
 
 import rcai
 from rcai import parsing
 from rcai.cli.main import app
+from rcai.limits import MISSED, NARROW
 from rcai.store.folder import Folder
 from rcai.training.plan import plan_all
 
@@ -31,7 +35,9 @@ def test_help_plot_report_and_status_never_import_jax(trained):
     rcai.robustness(trained, episodes=5)
     script = f"""
 import sys
+import matplotlib.figure
 from rcai.cli.main import app
+matplotlib.figure.Figure.draw = lambda figure, renderer: None
 readers = [[name, "--dir", {str(trained)!r}] for name in ("plot", "report", "status")]
 for words in (["--help"], ["train", "--help"], ["frontier", "--help"], *readers):
     assert not app(words, standalone_mode=False), words
@@ -227,20 +233,47 @@ def test_an_unwritable_folder_is_refused(trained, tmp_path, monkeypatch):
 
 
 def test_divergence_finishes_the_work_and_exits_with_1(tmp_path):
-    task = ("--env", f"{PROBES}:Lottery", "--env-param", "loss=1000", "--loss", "paper", "--preset", "fast")
-    result = invoke("train", *task, "--eta", "0", "-1", "--seeds", "2", "--dir", tmp_path, *TINY_FLAGS)
-    assert result.exit_code == 1 and "2 agents of" in result.stderr and "diverged" in result.stderr
+    result = invoke("train", "--sweep", "lr=1e30,0.001", "--seeds", "2", "--dir", tmp_path, *TINY_FLAGS)
+    assert result.exit_code == 1 and "2 agents of" in result.stderr and "diverged (η = 0, seed 0; " in result.stderr
     assert (table(tmp_path, "agents").status == "done").sum() == 2
 
 
-def test_train_exits_with_3_if_no_agent_keeps_its_limit(tmp_path):
-    """In the tutorial's test an agent keeps its limit, and `train` exits with 0."""
-    small = ["--env", "lqg", "--env-param", "max_steps_in_episode=3", "--seeds", 1, "--steps", 60, "--hidden", 4]
-    trained = invoke("train", *small, "--limit", "mean(cost) <= -1", "--dir", tmp_path)
-    assert trained.exit_code == 3, trained.output
+def old_folder(number, tmp_path):
+    """A folder with agents of several learners, so that repeating their commands trains nothing."""
+    return shutil.copytree(ROOT / "tests" / "data" / f"format-{number}", tmp_path / "results")
+
+
+@pytest.mark.parametrize(("verdicts", "status"), [([MISSED, MISSED], 3), ([MISSED, NARROW], 0)])
+def test_train_exits_with_3_if_no_agent_keeps_its_limit(tmp_path, verdicts, status):
+    store, (batch,) = batches(finished := old_folder(3, tmp_path), "limited")
+    findings = tuple(each | {"limits": verdict} for each, verdict in zip(batch.findings, verdicts, strict=True))
+    store.save(replace(batch, findings=findings), **store.groups(batch))
+    trained = invoke("train", "--like", "limited", "--seeds", 2, "--dir", finished)
+    assert trained.exit_code == status, trained.output
 
 
 def test_a_learner_without_eta_is_never_shown_at_zero(tmp_path):
-    trained = invoke("train", "--env", "put", "--algo", "dsac", "--seeds", 1, *TINY_FLAGS, "--dir", tmp_path)
-    for result in (trained, invoke("status", "--dir", tmp_path), invoke("list", "--dir", tmp_path)):
+    finished = old_folder(2, tmp_path)
+    trained = invoke("train", "--like", "cvar", "--seeds", 2, "--trust", "--dir", finished)
+    for result in (trained, invoke("status", "--dir", finished), invoke("list", "--dir", finished)):
         assert "none" in result.stdout.split()
+
+
+def test_a_controller_has_no_eta_and_no_seed_and_rewards_carry_over_to_the_next_command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("rule.py").write_text("def act(obs, key):\n    return 0 * obs\n")
+    Path("study.toml").write_text(f'env = "{PROBES}:Lottery"\nvariant = []\n[[add]]\ncontroller = "rule.py:act"')
+    assert "none" in invoke("run", "study.toml", "--dry-run").stdout.split()
+    invoke("add", "rule.py:act", "--env", f"{PROBES}:Lottery", "--name", "idle")
+    assert "The policy is variant idle. " in invoke("certify", "--limit", "chance(cost > 5) <= 0.2").stdout
+    evaluated = invoke("robustness", "--rewards", "--unit", "EUR")
+    assert "rcai report --rewards --unit EUR" in evaluated.stdout and "cost" not in evaluated.output
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("train", ["quick", "gym:ID"]), ("frontier", ["quick", "gym:ID"]), ("add", ["gym:ID", "NumPy"])],
+)
+def test_help_names_every_kind_of_task_preset_and_controller(name, words):
+    shown = invoke(name, "--help").stdout
+    assert [word for word in words if word not in shown] == []

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import json
 import os
 import signal
 import subprocess
@@ -14,32 +15,101 @@ from support import TINY, TINY_FLAGS, assert_same_agents, batches, invoke, table
 
 import rcai
 from rcai.store import files
+from rcai.store.batches import BatchStore
 
 LONG = ["--steps", "1000000", "--hidden", "8", "--batch-size", "8", "--buffer-size", "300", "--log-every", "200"]
 REQUEST = {"eta": [0, 0.01], "seeds": 3, "name": "tiny", **TINY}
+PROGRAM = """
+import json, os, sys
+from rcai.cli.main import main
+from rcai.training import loop
 
-
-def started(folder):
-    """A long `rcai train` that has checkpointed and is training on."""
-    script = "from rcai.training import loop; from rcai.cli.main import main; loop.CHECKPOINT_SECONDS = 0.3; main()"
-    words = [sys.executable, "-c", script, "train", "--seeds", "2", "--dir", folder, *LONG]
-    process = subprocess.Popen(words, stderr=subprocess.PIPE, text=True)
-    while not (list(folder.glob("agents.parquet/[!.]*")) and table(folder, "agents").steps.min() >= 400):
-        assert process.poll() is None, process.stderr.read()
-        time.sleep(0.2)
-    return process
-
-
-@pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
-def test_a_signal_leaves_readable_tables_and_no_lock(tmp_path, sent, status):
-    process = started(tmp_path)
+loop.CHECKPOINT_SECONDS = 0.3
+for line in sys.stdin:
+    setup, *sys.argv[1:] = json.loads(line)
+    exec(setup)
     try:
+        main()
+    except SystemExit as end:
+        print("exit", end.code, flush=True)
+"""
+
+
+class Program:
+    """Another process, which runs one `rcai` command after another. Starting one takes longer than any test here."""
+
+    process = None
+
+    def start(self, *words, setup=""):
+        if self.process is None or self.process.poll() is not None:
+            streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+            self.process = subprocess.Popen([sys.executable, "-c", PROGRAM], text=True, **streams)
+        print(json.dumps([setup, *map(str, words)]), file=self.process.stdin, flush=True)
+
+    def status(self):
+        """Wait for the command to end, with its process or without."""
+        for line in self.process.stdout:
+            assert "Traceback" not in line
+            if line.startswith("exit"):
+                return int(line.split()[1])
+        return self.process.wait()
+
+
+@pytest.fixture(scope="module")
+def program():
+    yield (program := Program())
+    if program.process:
+        program.process.kill()
+
+
+RECORDING = """
+import time
+from pathlib import Path
+from rcai.store.batches import BatchStore
+
+def recording(store, batch, save=BatchStore.save, **groups):
+    if batch.finished:  # it holds its first batch until its rival has one too
+        with open({own!r}, "a") as file:
+            file.writelines(f"{{agent}}\\n" for agent in batch.agents)
+        deadline = time.monotonic() + 200
+        while not Path({other!r}).exists() and time.monotonic() < deadline:
+            time.sleep(0.05)
+    save(store, batch, **groups)
+
+BatchStore.save = recording
+"""
+
+
+def test_two_commands_on_one_folder_share_the_work(program, trained, tmp_path, monkeypatch):
+    words = ["train", "--eta", "0", "0.01", "--seeds", "3", "--name", "tiny", "--agents-per-batch", "2", *TINY_FLAGS]
+    ours, theirs = str(tmp_path / "ours"), str(tmp_path / "theirs")
+    program.start(*words, "--dir", tmp_path / "shared", setup=RECORDING.format(own=theirs, other=ours))
+    monkeypatch.setattr(BatchStore, "save", BatchStore.save)
+    exec(RECORDING.format(own=ours, other=theirs), {})
+    assert (invoke(*words, "--dir", tmp_path / "shared").exit_code, program.status()) == (0, 0)
+    one, two = (Path(record).read_text().splitlines() for record in (ours, theirs))
+    assert one and two and len(one + two) == len(set(one + two)) == 6
+    assert_same_agents(trained, tmp_path / "shared")
+
+
+@pytest.mark.parametrize(
+    ("sent", "status", "setup"),
+    [(signal.SIGTERM, 130, "os._exit = sys.exit"), (signal.SIGKILL, -9, ""), (signal.SIGINT, 130, "")],
+    ids=["SIGTERM, whose process stays for the next", "SIGKILL", "SIGINT"],
+)
+def test_a_signal_leaves_readable_tables_and_no_lock(program, tmp_path, undrawn, sent, status, setup):
+    program.start("train", "--seeds", "2", "--dir", tmp_path, *LONG, setup=setup)
+    try:
+        deadline = time.monotonic() + 200
+        while not (list(tmp_path.glob("agents.parquet/[!.]*")) and table(tmp_path, "agents").steps.min() >= 400):
+            assert program.process.poll() is None and time.monotonic() < deadline
+            time.sleep(0.2)
         assert rcai.status(tmp_path).running.tolist() == [2]
         if sent == signal.SIGINT:  # until the signal, the three runs are alike
             assert [path.stem for path in rcai.plot(tmp_path)] == ["pendulum-training", "pendulum-diagnostics"]
     finally:
-        process.send_signal(sent)
-    assert "Traceback" not in process.communicate(timeout=60)[1] and process.returncode == status
+        program.process.send_signal(sent)
+    assert program.status() == status
     assert rcai.status(tmp_path).interrupted.tolist() == [2]
     assert set(table(tmp_path, "agents").status) == {"partial"}
 
@@ -98,43 +168,6 @@ def test_a_truncated_evaluation_is_named(trained):
     part = truncate(next((trained / "robustness.parquet").iterdir()))
     with pytest.raises(rcai.RunError, match=f"{part.name} is damaged.*rcai robustness"):
         rcai.report(trained)
-
-
-RIVAL = """
-import sys, time
-from pathlib import Path
-from rcai.cli.main import main
-from rcai.store.batches import BatchStore
-
-record, other = map(Path, (sys.argv.pop(), sys.argv.pop()))
-save = BatchStore.save
-
-def recording(store, batch, **groups):
-    if batch.finished:  # it holds its first batch until its rival has one too
-        with record.open("a") as file:
-            file.writelines(f"{agent}\\n" for agent in batch.agents)
-        while not other.exists():
-            time.sleep(0.05)
-    save(store, batch, **groups)
-
-BatchStore.save = recording
-main()
-"""
-
-
-def test_two_commands_on_one_folder_share_the_work(trained, tmp_path):
-    words = ["train", "--eta", "0", "0.01", "--seeds", "3", "--name", "tiny", "--agents-per-batch", "2", *TINY_FLAGS]
-    records = [tmp_path / "one", tmp_path / "two"]
-    command = [sys.executable, "-c", RIVAL, *words, "--dir", tmp_path / "shared"]
-    rivals = [subprocess.Popen([*command, *pair]) for pair in (records, records[::-1])]
-    try:
-        assert [rival.wait(timeout=300) for rival in rivals] == [0, 0]
-    finally:
-        for rival in rivals:
-            rival.kill()
-    one, two = (record.read_text().splitlines() for record in records)
-    assert one and two and len(one + two) == len(set(one + two)) == 6
-    assert_same_agents(trained, tmp_path / "shared")
 
 
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shutil
 from contextlib import nullcontext, suppress
 
@@ -28,15 +29,16 @@ def copy(number, tmp_path, name="old"):
     return shutil.copytree(DATA / f"format-{number}", tmp_path / name)
 
 
-def evaluations(path):
-    return list_evaluations(Folder(path), Folder(path).select(None))
+def evaluations(path, names=None):
+    return list_evaluations(Folder(path), Folder(path).select(names))
 
 
-def everything(path):
-    """All that rcai reads from a folder, but its recording."""
+def everything(path, names=None):
+    """All that rcai reads from a folder, or from some of its variants, but its recording."""
     folder = Folder(path)
-    variants = folder.select(None)
+    variants = folder.select(names)
     stores = [BatchStore(folder, variant) for variant in variants]
+    certificates = [attempt for attempt in attempts(folder) if names is None or attempt.variant in names]
     tables = {name: read_table(folder, name, variants) for name in ("agents", "training", "gains", "policy")}
     return {
         "variants": [variant.record() for variant in variants],
@@ -49,11 +51,15 @@ def everything(path):
                 each.is_repeatable,
                 [*map(each.load, ("cost", *each.recorded))],
             )
-            for each in evaluations(path)
+            for each in evaluations(path, names)
         ],
         "batches": [(vars(batch), store.groups(batch)) for store in stores for batch in store.all()],
-        "certified": [(attempt.made, holders(folder)[attempt.fingerprint]) for attempt in attempts(folder)],
+        "certified": [(attempt.made, holders(folder)[attempt.fingerprint]) for attempt in certificates],
     }
+
+
+def stored(path):
+    return {file.relative_to(path): data for file, data in contents(path).items() if file.parent.name != "locks"}
 
 
 def never_rewritten(path):
@@ -99,6 +105,8 @@ def test_a_read_only_folder_opens_whole_and_reading_changes_no_folder(tmp_path, 
 def test_a_migration_loses_nothing_wherever_it_is_killed(tmp_path, number):
     original = copy(number, tmp_path, "original")
     expected, files = everything(original), never_rewritten(original)
+    Folder(whole := copy(number, tmp_path, "whole")).create()
+    before = stored(original)
     for survives in itertools.count():
         old = copy(number, tmp_path, f"killed after {survives} files")
         with crashing(survives), suppress(rcai.RunError):
@@ -107,11 +115,14 @@ def test_a_migration_loses_nothing_wherever_it_is_killed(tmp_path, number):
             break
         # The marker goes first, so that an earlier release refuses the folder before it holds anything new.
         assert json.loads((old / "rcai.json").read_text()) == {"format_version": 4 if survives else number}
+        # The variants whose files are as the kill before this one left them were read then.
+        changed = {word for file, _ in stored(old).items() ^ before.items() for word in re.split("[/.]", str(file))}
+        names, before = None if survives < 2 else sorted(changed & Folder(old).variants().keys()), stored(old)
         with read_only():
-            np.testing.assert_equal(everything(old), expected)
+            np.testing.assert_equal(everything(old, names), everything(original, names))
         Folder(old).create()
-        np.testing.assert_equal(everything(old), expected)
-        assert formats_in(old) == {4} and never_rewritten(old) == files and not list(old.rglob("*.tmp"))
+        assert stored(old) == stored(whole)
+    assert stored(old) == stored(whole) and not list(old.rglob("*.tmp"))
     assert survives > len(expected["variants"]) and never_rewritten(old) == files
 
     for name in Folder(old).variants():  # a writer deletes the rows that belong to nobody

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from invented import invent
-from support import PROBES, contents, invoke, stand_in_for_slurm, table, weights
+from support import PROBES, TINY, TINY_FLAGS, contents, invoke, stand_in_for_slurm, table, weights
 
 import rcai
 from rcai.limits import SCENARIO
@@ -30,8 +30,7 @@ from rcai.studies.search import Search
 from rcai.training import cluster
 from rcai.training.worker import train_agents
 
-SMALL = {"steps": 300, "hidden": [8], "batch_size": 8}
-REQUEST = {"env": f"{PROBES}:Lottery", "algo": "rsac", "seeds": 4, "episodes": 200, **SMALL}
+REQUEST = {"env": f"{PROBES}:Lottery", "algo": "rsac", "seeds": 4, "episodes": 200, **TINY, "steps": 150}
 
 
 @given(st.floats(1e-3, 1e6), st.floats(-5e6, 5e6))
@@ -62,6 +61,12 @@ def decide(path, costs, faults=None, shift=0, at_random=AT_RANDOM, seeds=8, word
 
 def normal(mean, spread):
     return mean + spread * np.random.default_rng(int(spread)).normal(size=(16, 2000))
+
+
+def test_the_ladder_keeps_the_task_s_own_mix_of_scenarios():
+    """A cost of 10 at a chance of 0.1 has a deviation of 3, though every other episode meets it."""
+    costs, weights = np.tile([0.0, 10.0], (2, 5)), np.tile([1.8, 0.2], (2, 5))
+    assert ladder(costs, weights) == pytest.approx(np.array(RUNGS) / 3, rel=0.03)
 
 
 def test_a_real_benefit_is_named_with_its_size_and_its_price(tmp_path):
@@ -174,7 +179,9 @@ def searched(tmp_path_factory):
 
     with pytest.raises(KeyboardInterrupt):
         rcai.frontier(folder, progress=interrupt, **REQUEST)
-    return folder, rcai.frontier(folder, **REQUEST)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("matplotlib.figure.Figure.draw", lambda figure, renderer: None)
+        return folder, rcai.frontier(folder, **REQUEST)
 
 
 @pytest.fixture
@@ -193,7 +200,6 @@ def unrecorded(monkeypatch):
     monkeypatch.setattr("rcai.studies.frontier.episodes", lambda *_, **__: SimpleNamespace(notes=[]))
 
 
-@pytest.mark.slow
 def test_on_a_lottery_risk_aversion_buys_nothing(searched):
     """No action changes the cost, whose deviation is 3 and whose worst twentieth costs 10."""
     folder, found = searched
@@ -207,7 +213,9 @@ def test_on_a_lottery_risk_aversion_buys_nothing(searched):
     assert "-eta0.0-seed" in rcai.export(folder, best=True).name
 
 
-def test_a_search_on_slurm_gives_the_same_agents_and_confirms_on_fresh_seeds(searched, plotted, tmp_path, monkeypatch):
+def test_a_search_on_slurm_gives_the_same_agents_and_confirms_on_fresh_seeds(
+    searched, plotted, unrecorded, tmp_path, monkeypatch
+):
     stand_in_for_slurm(tmp_path, monkeypatch)
     folder, submitted = Folder(tmp_path / "results"), []
 
@@ -244,17 +252,15 @@ def test_a_search_keeps_its_variants_from_being_removed_between_its_stages(searc
 def test_a_study_s_frontier_section_continues_the_same_search(searched, plotted, unrecorded, tmp_path):
     folder = shutil.copytree(searched[0], tmp_path / "results")
     shutil.copy(PROBES, tmp_path)
-    text = (
-        'env = "probes.py:Lottery"\nsteps = 300\nhidden = [8]\nbatch_size = 8\n[frontier]\nseeds = 4\nepisodes = 200\n'
-        'algo = "rsac"\n'
-    )
-    (tmp_path / "study.toml").write_text(text)
+    top = "".join(f"{key} = {value}\n" for key, value in (TINY | {"steps": 150}).items())
+    section = '[frontier]\nseeds = 4\nepisodes = 200\nalgo = "rsac"'
+    (tmp_path / "study.toml").write_text(f'env = "probes.py:Lottery"\n{top}{section}')
     study = rcai.run(tmp_path / "study.toml", folder)
     assert study.work.to_do.tolist() == [0, 0, 0] and study.report.conclusion[0] == searched[1].conclusion
     pd.testing.assert_frame_equal(table(folder, "agents"), table(searched[0], "agents"))
 
 
-def test_a_search_ends_on_its_copy_of_an_edited_task_with_the_controllers_of_that_task(plotted, tmp_path):
+def test_a_search_ends_on_its_copy_of_an_edited_task_with_the_controllers_of_that_task(plotted, unrecorded, tmp_path):
     """Its agents are untrained, so it cannot tell."""
     task, folder = Path(shutil.copy(PROBES, tmp_path)), tmp_path / "results"
     (tmp_path / "rule.py").write_text("def act(obs, key):\n    return 0 * obs\n")
@@ -302,6 +308,18 @@ def test_a_renamed_variant_keeps_its_search(searched, plotted, unrecorded, tmp_p
     pd.testing.assert_frame_equal(rcai.frontier(folder, rewards=True, **REQUEST).table, expected)
 
 
+def test_with_rewards_no_line_of_a_search_or_a_study_gives_a_cost(plotted, unrecorded, undrawn, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = ["--algo", "rsac", "--seeds", 2, "--episodes", 200, *TINY_FLAGS, "--steps", 150]
+    search = ["frontier", "--env", REQUEST["env"], *flags, "--rewards"]
+    Path("study.toml").write_text(invoke(*search, "--dry-run").stdout, encoding="utf-8")
+    for words in (["run", "study.toml"], search):
+        result = invoke(*words)
+        assert result.exit_code == 0, result.output
+        assert "100%, reward " in result.stderr and "Training reward: -" in result.output
+        assert not re.findall(r".*\b[Cc]osts?\b.*", result.output)
+
+
 def test_a_search_by_a_chance_counts_the_episodes_that_pass_the_threshold(searched, plotted, unrecorded, tmp_path):
     folder = shutil.copytree(searched[0], tmp_path / "results")
     found = rcai.frontier(folder, metric="chance", threshold=5, **REQUEST)
@@ -336,35 +354,39 @@ class Days(environment.Environment):
 """
 
 
-@pytest.mark.slow
-def test_held_out_data_confirms_but_does_not_choose(plotted, tmp_path, monkeypatch):
+def test_held_out_data_confirms_in_whole_passes_but_does_not_choose(plotted, tmp_path, monkeypatch):
+    """The winner is made the first rung, and the fresh seeds are made to confirm it."""
     monkeypatch.chdir(tmp_path)
     Path("days.py").write_text(DAYS)
     np.savetxt("first.csv", np.arange(30))
-    np.savetxt("second.csv", 1000 + np.arange(30))
+    np.savetxt("second.csv", 1000 + np.arange(45))
     carry_out = Race.carry_out
     monkeypatch.setattr(Race, "carry_out", lambda race, *plan: carry_out(race, *plan) and race.candidates[1])
-    request = REQUEST | {"env": "days.py:Days", "seeds": 2, "test_args": {"prices": "second.csv"}}
+    for module in ("answer", "frontier"):
+        monkeypatch.setattr(f"rcai.studies.{module}.is_benefit", lambda confirmation: True)
+    request = REQUEST | {"env": "days.py:Days", "seeds": 2, "episodes": None, "test_args": {"prices": "second.csv"}}
     found = rcai.frontier(**request)
-    assert found.table["mean"].tolist() == pytest.approx([14.5] * 5, abs=1.5)
-    assert found.confirmation.baseline_value["mean"] == pytest.approx(1014.5, abs=1.5)
+    assert found.table["mean"].tolist() == pytest.approx([14.5] * 5) and found.table.eta[1] == 0.12  # 1 / 8.66
+    assert set(zip(found.table.episodes, found.table.scenarios, strict=True)) == {(2010, 30)}
+    assert found.confirmation.loc["mean", ["baseline_value", "episodes"]].tolist() == pytest.approx([1022, 2025])
     steps = pd.read_parquet("results/steps.parquet")
     assert set(steps.seed) == {2, 3} and set(steps.eta) == set(found.table.eta[:2]) and steps.cost.min() >= 1000
-    assert "of 30 scenarios" in found.conclusion and found.conclusion.endswith("Next: give the task more scenarios.")
+    assert "2 fresh seeds and 45 scenarios" in found.conclusion and "agents trained on" not in found.conclusion
+    assert "not-held-out" not in kinds(found.notes)
+    # No action changes a day's cost, so no setting beats random actions. Only two settings bear on the answer.
+    warned = {note.subject.rpartition(" ")[2] for note in found.notes if note.kind == "no-better-than-random"}
+    assert warned == {"0", "0.12"} and all(found.table.fault)
 
     planned = invoke(*shlex.split(Search(Folder("results"), **request).command({}))[1:], "--dry-run").stdout
-    assert tomllib.loads(planned)["robustness"][1]["env_args"] == request["test_args"]
+    assert planned == found.study and tomllib.loads(planned)["robustness"][1]["env_args"] == request["test_args"]
     Path("plan.toml").write_text(found.study, encoding="utf-8")
     assert set(rcai.run("plan.toml", dry_run=True).work.to_do) == {0}
 
     # Only other data can free a benefit of the caveat that it rests on the training days.
     shutil.copy("first.csv", "copy.csv")
-    monkeypatch.setattr("rcai.studies.answer.is_benefit", lambda confirmation: True)
     monkeypatch.setattr("rcai.studies.frontier.episodes", lambda *_, **__: SimpleNamespace(notes=[]))
-    for prices, is_held_out in (("second.csv", True), ("copy.csv", False)):
-        again = rcai.frontier(**request | {"test_args": {"prices": prices}})
-        assert ("that the agents trained on" in again.conclusion) != is_held_out
-        assert ("not-held-out" in kinds(again.notes)) != is_held_out
+    again = rcai.frontier(**request | {"test_args": {"prices": "copy.csv"}})
+    assert "that the agents trained on" in again.conclusion and "not-held-out" in kinds(again.notes)
 
 
 @pytest.mark.parametrize("kind", ["ignores-seed", "one-episode"])

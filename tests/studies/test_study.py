@@ -116,7 +116,8 @@ def test_a_study_ends_on_its_copy_of_an_edited_task(tmp_path):
         env_params = { chance = 0.5 }
         seeds = 4
         episodic = true
-        steps = 300
+        steps = 150
+        buffer_size = 300
         hidden = [8]
         batch_size = 8
         variant = [

@@ -118,11 +118,6 @@ def robustness(dir: Path, **options: Any) -> None:
     result = with_progress(rcai.robustness, dir, **options)
     for table in evaluation_tables(result.summary, result.words, Folder(dir).variants()):
         show_table(*table)
-    if len(doubtful := result.summary[result.summary.mean_few_episodes]):
-        if doubtful.scenarios.between(1, doubtful.episodes - 1).any():
-            warn("† Too few scenarios lie behind this mean, so its interval is unreliable. Evaluate on more data.")
-        else:
-            warn("† A few rare episodes dominate this mean, so its interval is unreliable. Raise --episodes.")
     warn_once(result.notes)
     say(f"Next: {_next(dir, 'plot', options)}, or {_next(dir, 'report', options)}")
 

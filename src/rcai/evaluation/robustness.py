@@ -173,7 +173,14 @@ def robustness(
                 folder.register(work.store.variant)
             work.target.keep(folder, work.store.variant)
             written += _evaluate(work, progress, notes)
-    return Evaluated(summarise(cells_of(written)), list(dict.fromkeys(notes)), words)
+    cells = cells_of(written)
+    notes += [_doubtful_mean(cell.lacking) for cell in cells if cell.rests_on_few("mean")]
+    return Evaluated(summarise(cells), list(dict.fromkeys(notes)), words)
+
+
+def _doubtful_mean(lacking: str) -> Notice:
+    cure = "Evaluate on more data." if lacking == "scenarios" else "Raise --episodes."
+    return Notice("doubtful-mean", f"A mean marked † rests on too few {lacking}, so its interval is unreliable.", cure)
 
 
 def _unfinished(store: BatchStore) -> Notice:

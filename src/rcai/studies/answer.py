@@ -66,7 +66,7 @@ class Evidence:
         ]
         self.margin = negligible(self.neutral, metric)
         self.rounding = rounding(self.neutral.estimate("mean").centre, horizon)
-        self.has_tail = bool((_spreads(self.neutral) > self.rounding).any())
+        self.has_tail = bool((self.neutral.metrics["spread"] > self.rounding).any())
 
     def doubts(self) -> list[Doubt]:
         """Why the search cannot tell, with the first cause first."""
@@ -237,7 +237,7 @@ class Evidence:
         return (
             all(np.array_equal(cell.metrics["mean"], neutral.metrics["mean"]) for cell, neutral in self.pairs)
             and bool((np.abs(gains) < 4 * errors).all())
-            and math.isclose(np.nanmedian(_spreads(self.neutral)), at_random, rel_tol=0.25)
+            and math.isclose(np.nanmedian(self.neutral.metrics["spread"]), at_random, rel_tol=0.25)
         )
 
 
@@ -248,11 +248,6 @@ def is_worse_everywhere(cell: Cell, neutral: Cell) -> bool:
     """
     loss = {name: np.mean(cell.metrics[name] - neutral.metrics[name]) for name in ("mean", "cvar", "highest")}
     return bool(min(loss["mean"], loss["cvar"]) > negligible(neutral, "cvar") and loss["highest"] > 0)
-
-
-def _spreads(cell: Cell) -> np.ndarray:
-    """The standard deviation of each seed's episode costs."""
-    return cell.metrics["mean_error"] * math.sqrt(cell.evaluation.episodes)
 
 
 def _key(cell: Cell) -> tuple[str, float]:

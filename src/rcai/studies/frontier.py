@@ -204,7 +204,8 @@ def _evaluate(
     grid: Options = search.test_grid if is_held_out else search.grid
     earlier = [search.evaluation(name, is_held_out) for name in names]
     grid = grid | {"episodes": max([grid["episodes"], *(each.episodes for each in earlier if each)])}
-    return robustness(search.folder.path, variant=only or names, progress=progress, **grid).notes
+    notes = robustness(search.folder.path, variant=only or names, progress=progress, **grid).notes
+    return [note for note in notes if note.kind != "doubtful-mean"]  # the answer says if that bears on it
 
 
 def _record(search: Search, best: Candidate, neutral: Candidate, progress: OnProgress) -> list[Notice]:

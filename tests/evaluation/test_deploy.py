@@ -4,6 +4,7 @@ import ctypes
 import dataclasses
 import itertools
 import json
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -21,7 +22,8 @@ from support import invoke
 
 import rcai
 from rcai.evaluation.export.c_file import c_file
-from rcai.evaluation.export.network import Network, vectors_of
+from rcai.evaluation.export.legend import legend
+from rcai.evaluation.export.network import Network
 from rcai.evaluation.export.onnx_file import onnx_file
 from rcai.evaluation.saved import SavedPolicy
 from rcai.notices import Notice
@@ -124,14 +126,14 @@ def test_both_act_as_the_loaded_policy(actions, hidden, activation, categories, 
     random = np.random.default_rng(seed)
     policy, inputs = invented(actions, hidden, activation, categories, masked, remembers, others, random)
     network = Network.of(policy.actor, policy.weights)
-    vectors = vectors_of(network)
+    vectors = network.vectors
     inputs = {name: np.vstack([values, vectors.inputs[name]]) for name, values in inputs.items()}
     expected = actions_of(policy, inputs)
     allowed = 1e-5 * np.subtract(actions.high, actions.low) if isinstance(actions, Box) else 0
 
-    model = onnx_file(network, [], vectors)
+    model = onnx_file(network, [], [])
     onnx.checker.check_model(model, full_check=True)
-    library = compiled(c_file(network, [], vectors))
+    library = compiled(c_file(network, [], []))
     assert (abs(onnxruntime.InferenceSession(model).run(["action"], inputs)[0] - expected) <= allowed).all()
     assert (abs(actions_in_c(library, inputs, expected.shape[1]) - expected) <= allowed).all()
     assert (abs(vectors.actions - expected[40:]) <= allowed).all() and library.rcai_check() == 0
@@ -155,9 +157,8 @@ def test_an_input_that_is_no_number_or_a_mask_that_allows_nothing_gives_nan(acti
         inputs[name][row, column] = value
 
     network = Network.of(policy.actor, policy.weights)
-    vectors = vectors_of(network)
-    in_onnx = onnxruntime.InferenceSession(onnx_file(network, [], vectors)).run(["action"], inputs)[0]
-    in_c = actions_in_c(compiled(c_file(network, [], vectors), "-O1", option), inputs, 2)
+    in_onnx = onnxruntime.InferenceSession(onnx_file(network, [], [])).run(["action"], inputs)[0]
+    in_c = actions_in_c(compiled(c_file(network, [], []), "-O1", option), inputs, 2)
     for found in (in_onnx, in_c):
         assert np.isnan(found[: len(faults)]).all() and np.isfinite(found[len(faults) :]).all()
 
@@ -197,6 +198,40 @@ def test_every_export_has_the_variants_notices_and_no_absolute_path(trained, tmp
         assert b"warning: It read x.csv twice." in text and b"/home" not in text
 
 
+def legends(folder, path, **agent):
+    """The legend of each form of export, as lines without their indentation."""
+    c, model, arrays = (rcai.export(folder, output=path.with_suffix(each), **agent) for each in (".c", ".onnx", ".npz"))
+    assert compiled(c.read_bytes(), "-trigraphs").rcai_check() == 0
+    in_c = re.findall(r"^ \*   (.*)", c.read_text(encoding="utf-8").partition("*/")[0], re.MULTILINE)
+    in_onnx = {each.key: each.value for each in onnx.load(model).metadata_props}["legend"].splitlines()
+    return [[line.strip() for line in lines] for lines in (in_c, in_onnx, np.load(arrays)["legend"])]
+
+
+def test_every_export_names_its_numbers_and_their_training_ranges(trained, tmp_path):
+    in_c, in_onnx, in_npz = legends(trained, tmp_path / "policy", eta=0, seed=1)
+    assert in_c == in_onnx == in_npz and "action[0]: torque; from -2 to 2" in in_c
+    arrays = np.load(tmp_path / "policy.npz")
+    low, high = arrays["obs_low"], arrays["obs_high"]
+    assert (low < high).all() and (np.abs([low, high]) <= [1, 1, 8]).all()
+    assert f"obs[0]: cos θ; in training from {low[0]:.6g} to {high[0]:.6g}" in in_c
+
+    folder = Folder(trained)
+    variant = folder.get("tiny")
+    names = {"obs_0": "price ($/MWh)", "obs_1": "*/ #error /*/ ???/", "action_0": "a\\"}
+    folder.write_record(dataclasses.replace(variant, policy=variant.policy | {"names": names}))
+    in_c, in_onnx, _ = legends(trained, tmp_path / "policy", eta=0, seed=1)
+    assert [line.replace(" ", "") for line in in_c] == [line.replace(" ", "") for line in in_onnx]
+    assert all(name in " ".join(in_onnx) for name in names.values()) and "price ($/MWh)" in " ".join(in_c)
+
+
+def test_the_legend_gives_the_sign_of_spent_and_says_what_an_old_variant_lacks():
+    policy, _ = invented(SPACES[3], (4,), "relu", CATEGORIES, True, 0, ("time", "spent"), np.random.default_rng(0))
+    text = "\n".join(legend(policy.actor, {}, {"spent_low": np.float32(-5), "spent_high": np.float32(2.5)}))
+    assert re.search("spent: .* minus its reward .* from -5 to 2.5", text) and "unknown" not in text
+    assert "obs[2]: obs_2; a category from -3 to 0" in text and "action_1; a whole number from 5 to 7" in text
+    assert ["unknown" in line for line in legend(policy.actor, None, {})[-2:]] == [True, True]
+
+
 def test_a_policy_that_trained_in_tensorfloat32_acts_in_float32_on_a_gpu():
     policy, inputs = invented(SPACES[0], (4, 4), "relu", (), False, 0, (), np.random.default_rng(0))
     policy = dataclasses.replace(policy, actor=dataclasses.replace(policy.actor, precision="tensorfloat32"))
@@ -207,9 +242,9 @@ def test_a_policy_that_trained_in_tensorfloat32_acts_in_float32_on_a_gpu():
 def test_the_test_vectors_notice_one_wrong_weight():
     policy, _ = invented(SPACES[0], (8,), "tanh", (), False, 0, (), np.random.default_rng(0))
     network = Network.of(policy.actor, policy.weights)
-    vectors = vectors_of(network)
+    assert len(network.vectors.actions) == 8
     network.first["obs"][1, 2] += 0.01
-    assert compiled(c_file(network, [], vectors)).rcai_check() > 0
+    assert compiled(c_file(network, [], [])).rcai_check() > 0
 
 
 def test_the_files_carry_their_origin_as_text_and_every_attempt_at_a_certificate(trained, tmp_path):

@@ -15,7 +15,8 @@ import numpy as np
 from rcai.errors import InputError
 from rcai.evaluation.best import best_agent
 from rcai.evaluation.export.c_file import c_file
-from rcai.evaluation.export.network import Network, vectors_of
+from rcai.evaluation.export.legend import legend
+from rcai.evaluation.export.network import Network
 from rcai.evaluation.export.npz_file import npz_file
 from rcai.evaluation.export.origin import origin
 from rcai.evaluation.export.replacing import check_replaceable
@@ -31,7 +32,7 @@ from rcai.tasks import built_in
 _TASK_SETTINGS = ("env_params", "env_args", "horizon", "hazard")
 _NEEDS = {
     "time": "time= (the steps taken in this episode)",
-    "spent": "spent= (this episode's cost so far)",
+    "spent": "spent= (this episode's cost so far, which is minus its reward)",
     "mask": "mask= (a flag for each action that the task allows)",
     "history": "history= (from policy.history.start(obs), and then policy.history.after(history, obs, action))",
     "signals": "signals= (this episode's sums so far of the signals whose chance or CVaR it limits)",
@@ -150,7 +151,7 @@ def find_policy(
     folder: Folder, eta: float | None, seed: int | None, variant: str | None
 ) -> tuple[Variant, Agent, SavedPolicy]:
     """The one agent that fits. What is None may be anything, provided that leaves only one."""
-    named = folder.select(variant)
+    named = folder.acting(variant)
     stores = [BatchStore(folder, chosen) for chosen in named if not is_controller(chosen)]
     if not stores:
         name, function = named[0].name, named[0].config.controller
@@ -216,25 +217,24 @@ def export(
     chosen, agent, policy = find_policy(folder, eta, seed, variant)
     path = path or folder.path / "exports" / f"{files.slug(chosen.name)}-eta{agent[0]}-seed{agent[1]}.npz"
     check_replaceable(path)
-    lines, notices = origin(BatchStore(folder, chosen), agent, reason)
-    files.write_bytes(path, _content(path.suffix.lower(), chosen, policy, lines))
+    store = BatchStore(folder, chosen)
+    ranges = dict(store.arrays("ranges", [agent]))[agent]
+    explained = legend(policy.actor, chosen.policy.get("names"), ranges)
+    lines, notices = origin(store, agent, reason)
+    if path.suffix.lower() == ".npz":
+        content = npz_file(policy.actor, policy.weights, policy.needs, {"legend": explained, "origin": lines, **ranges})
+    elif policy.actor.kind != "network":
+        what = "has its learner's own Flax module as an actor" if chosen.is_trained else "is an exact policy"
+        raise InputError(f"{chosen.name} {what}. Only rcai's own networks become ONNX or C, so export it as .npz.")
+    else:
+        write = c_file
+        if path.suffix.lower() == ".onnx":
+            from rcai.evaluation.export.onnx_file import onnx_file as write
+        content = write(Network.of(policy.actor, policy.weights), explained, lines)
+    files.write_bytes(path, content)
     for notice in notices:
         warnings.warn(notice, stacklevel=2)
     return path
-
-
-def _content(suffix: str, variant: Variant, policy: SavedPolicy, lines: list[str]) -> bytes:
-    """The policy as the kind of file that has this suffix, with these lines of its origin."""
-    if suffix == ".npz":
-        return npz_file(policy.actor, policy.weights, policy.needs, lines)
-    if policy.actor.kind != "network":
-        what = "has its learner's own Flax module as an actor" if variant.is_trained else "is an exact policy"
-        raise InputError(f"{variant.name} {what}. Only rcai's own networks become ONNX or C, so export it as .npz.")
-    write = c_file
-    if suffix == ".onnx":
-        from rcai.evaluation.export.onnx_file import onnx_file as write
-    network = Network.of(policy.actor, policy.weights)
-    return write(network, lines, vectors_of(network))
 
 
 def check_export(output: files.StrPath | None, seed: int | None, best: bool) -> Path | None:

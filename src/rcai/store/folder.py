@@ -120,8 +120,13 @@ class Variant:
 
     @property
     def is_trained(self) -> bool:
-        """False for an exact policy or a user's controller, which has no training seed."""
-        return self.settings["algo"] not in ("exact", "controller")
+        """False for an exact policy, a user's controller or results from elsewhere, which have no training seed."""
+        return self.settings["algo"] not in ("exact", "controller", "results")
+
+    @property
+    def is_results(self) -> bool:
+        """Whether `add` read its costs from a file. It then has one evaluation, and no policy that could act."""
+        return bool(self.settings["algo"] == "results")
 
     def record(self) -> dict[str, Any]:
         """The variant as variant.json holds it."""
@@ -325,6 +330,16 @@ class Folder:
                     raise unknown("variant", name.strip(), self.variants())
                 found[variant.name] = variant
         return list(found.values())
+
+    def acting(self, names: str | Sequence[str] | None) -> list[Variant]:
+        """`select`, for a command that needs a policy. It passes over results from elsewhere, or refuses them."""
+        selected = self.select(names)
+        if selected and all(each.is_results for each in selected):
+            raise InputError(
+                f"{selected[0].name} holds results from {selected[0].config.controller}, and no policy that could act. "
+                "`rcai report` compares it with the others. For this command, choose another variant."
+            )
+        return [each for each in selected if not each.is_results]
 
     def register(self, variant: Variant, source: Source | None = None) -> Variant:
         """Record a new variant, or add what is new in it to the one of that name. Hold `locked()` for this."""

@@ -9,7 +9,7 @@ from rcai import devices
 from rcai.declared import Options
 from rcai.errors import InputError
 from rcai.notices import Notice
-from rcai.simulation.records import policy_record
+from rcai.simulation.records import names_of, policy_record
 from rcai.simulation.simulator import PERTURBATIONS
 from rcai.simulation.task import Task
 from rcai.store import files
@@ -42,7 +42,7 @@ def checked_ranges(task: Task, given: Mapping[str, tuple[float, float]]) -> dict
 
 def new_variant(name: str, settings: Options, task: Task, policy: Options, requested: Options) -> Variant:
     """Make the record of a variant of `task`, which is at the variant's own parameters."""
-    policy = policy | policy_record(task)
+    policy = policy | policy_record(task) | {"names": names_of(task)[0]}
     libraries = ("jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
     packages = {"rcai": rcai.__version__} | {library: version(library) for library in libraries}
     parameters = task.parameters | dict.fromkeys(PERTURBATIONS, 0.0)

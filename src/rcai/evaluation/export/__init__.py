@@ -1,1 +1,1 @@
-"""Write a learned policy for a machine that has no rcai: as ONNX, or as C. Nothing here starts JAX."""
+"""Write a learned policy for a machine that has no rcai: as C, ONNX or NumPy arrays. Nothing here starts JAX."""

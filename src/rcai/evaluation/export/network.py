@@ -3,24 +3,15 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rcai.evaluation.export.legend import INPUTS, NUMBERS
 from rcai.policies.actor import Actor
 from rcai.simulation.spaces import Box, Discrete, WholeBox
 
-INPUTS = {
-    "obs": "the raw observation, flat; a dictionary's entries in the order of their sorted keys",
-    "time": "the steps taken in this episode",
-    "spent": "this episode's cost so far",
-    "mask": "1 for each action that is allowed, and else 0; of several choices, for each combination, the last fastest",
-    "history": "each earlier step's observation and action, one-hot if discrete; the latest step first",
-    "signals": "this episode's sums so far of the signals whose chance or CVaR it limits, by their sorted names",
-}
-"""What each input means, in the order of the C function's arguments."""
-NUMBERS = ("time", "spent")
-"""The inputs that are never vectors."""
 _VECTORS = 8
 _CANDIDATES = 64
 _CLEAR = 1e-2
@@ -31,8 +22,19 @@ Inputs = dict[str, np.ndarray]
 
 
 class Layer(NamedTuple):
+    """A layer's outputs are x @ weight + bias."""
+
     weight: np.ndarray
     bias: np.ndarray
+
+
+class Vectors(NamedTuple):
+    """Test vectors: inputs, and the actions that an export must give for them."""
+
+    inputs: Inputs
+    actions: np.ndarray
+    tolerance: np.ndarray
+    """The error that is allowed in each part of the action."""
 
 
 @dataclass(frozen=True)
@@ -66,12 +68,6 @@ class Network:
         if self.actor.masked:
             sizes["mask"] = self.actor.actions.size
         return {name: sizes[name] for name in sorted(sizes, key=list(INPUTS).index)}
-
-    def meaning(self, name: str) -> str:
-        """What an input holds. This goes into a comment, so it has none of the user's text."""
-        if name == "obs" and not self.actor.encoding.sorts_keys:
-            return f"{INPUTS[name]}, but an OrderedDict's in the order in which the task gives them"
-        return INPUTS[name]
 
     @property
     def action_size(self) -> int:
@@ -114,28 +110,19 @@ class Network:
             return np.round(action), np.abs(action % 1 - 0.5).min(1)
         return action, np.full(len(action), np.inf)
 
-
-class Vectors(NamedTuple):
-    """Test vectors: inputs, and the actions that an export must give for them."""
-
-    inputs: Inputs
-    actions: np.ndarray
-    tolerance: np.ndarray
-    """The error that is allowed in each part of the action."""
-
-
-def vectors_of(network: Network) -> Vectors:
-    """Inputs to try an export on, with their actions as NumPy finds them in float64."""
-    inputs = _likely_inputs(network)
-    actions, clearance = network.act(inputs, np.float64)
-    kept = np.argsort(-np.minimum(clearance, _CLEAR), kind="stable")[:_VECTORS]
-    inputs, actions = {name: values[kept] for name, values in inputs.items()}, actions[kept]
-    if network.table is not None:
-        return Vectors(inputs, actions, np.zeros(network.action_size, np.float32))
-    # Inputs that are large beside their spread lose digits in float32, whoever computes with them.
-    rounding = np.abs(network.act(inputs, np.float32)[0] - actions).max(0)
-    tolerance = np.maximum(1e-5 * 2 * network.box[1], 10 * rounding)
-    return Vectors(inputs, actions.astype(np.float32), tolerance.astype(np.float32))
+    @cached_property
+    def vectors(self) -> Vectors:
+        """Inputs to try an export on, with their actions as NumPy finds them in float64."""
+        inputs = _likely_inputs(self)
+        actions, clearance = self.act(inputs, np.float64)
+        kept = np.argsort(-np.minimum(clearance, _CLEAR), kind="stable")[:_VECTORS]
+        inputs, actions = {name: values[kept] for name, values in inputs.items()}, actions[kept]
+        if self.table is not None:
+            return Vectors(inputs, actions, np.zeros(self.action_size, np.float32))
+        # Inputs that are large beside their spread lose digits in float32, whoever computes with them.
+        rounding = np.abs(self.act(inputs, np.float32)[0] - actions).max(0)
+        tolerance = np.maximum(1e-5 * 2 * self.box[1], 10 * rounding)
+        return Vectors(inputs, actions.astype(np.float32), tolerance.astype(np.float32))
 
 
 def _likely_inputs(network: Network) -> Inputs:

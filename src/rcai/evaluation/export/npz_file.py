@@ -1,6 +1,7 @@
 """A policy as plain arrays, which the same few lines of NumPy run whatever its task."""
 
 import io
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,10 @@ _STEEP, _FLAT = 80.0, 2.0**-40
 """Slopes at which, in float64, tanh is a step and a straight line."""
 
 
-def npz_file(actor: Actor, weights: Arrays, needs: tuple[str, ...], origin: list[str]) -> bytes:
-    """The policy as the arrays that docs/python.md describes. There only a layer's name may start with w."""
+def npz_file(actor: Actor, weights: Arrays, needs: tuple[str, ...], about: Mapping[str, Any]) -> bytes:
+    """The arrays of docs/python.md, and those that are `about` the policy. Only a layer's name may start with w."""
     actions = actor.actions
-    arrays: dict[str, Any] = {"kind": actor.kind, "activation": actor.activation, "origin": origin, **weights}
+    arrays: dict[str, Any] = {"kind": actor.kind, "activation": actor.activation, **about, **weights}
     if actor.encoding.categories and actor.kind == "network":
         arrays |= with_one_hot_layer(weights, actor.encoding, actor.obs_size, actor.activation)
     if needs:

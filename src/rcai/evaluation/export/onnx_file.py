@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from rcai import __version__
-from rcai.evaluation.export.network import Network, Vectors
+from rcai.evaluation.export.network import Network
 
 OPSET = 13
 """An old set of operators, which embedded runtimes have too."""
@@ -35,26 +35,28 @@ class _Graph:
         return self.constants[-1].name
 
 
-def onnx_file(network: Network, origin: Sequence[str], vectors: Vectors) -> bytes:
-    """The ONNX model of `network`, with these lines of its origin and these test vectors as metadata."""
+def onnx_file(network: Network, legend: Sequence[str], origin: Sequence[str]) -> bytes:
+    """The ONNX model of `network`, with its legend, its origin and its test vectors as metadata."""
     node = _Graph()
     outputs = _outputs(node, network)
     node("Where", _is_sound(node, network, outputs), _action(node, network, outputs), np.nan, output="action")
-    inputs = [
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", size], network.meaning(name))
-        for name, size in network.inputs.items()
-    ]
-    meaning = "the deterministic action; NaN if an input is NaN or infinite, or if a mask allows nothing"
-    action = helper.make_tensor_value_info("action", TensorProto.FLOAT, ["batch", network.action_size], meaning)
+
+    def described(name: str, size: int) -> ValueInfoProto:
+        lines = [line for line in legend if line.lstrip().startswith(name)]
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", size], "\n".join(lines))
+
+    inputs = [described(name, size) for name, size in network.inputs.items()]
     model = helper.make_model_gen_version(
-        helper.make_graph(node.nodes, "policy", inputs, [action], node.constants),
+        helper.make_graph(node.nodes, "policy", inputs, [described("action", network.action_size)], node.constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name="rcai",
         producer_version=__version__,
+        doc_string="The action is NaN if an input is NaN or infinite, or if a mask allows nothing.",
     )
+    vectors = network.vectors
     tests = vectors.inputs | {"action": vectors.actions, "tolerance": vectors.tolerance}
     text = json.dumps({name: values.tolist() for name, values in tests.items()})
-    helper.set_model_props(model, {"origin": "\n".join(origin), "test_vectors": text})
+    helper.set_model_props(model, {"legend": "\n".join(legend), "origin": "\n".join(origin), "test_vectors": text})
     return bytes(model.SerializeToString())
 
 

@@ -14,13 +14,20 @@ from rcai.errors import InputError, exactly, unknown
 MAX_ETA = 1e6
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_text(path: Path, form: str = "UTF-8") -> str:
+    """The text of a user's file. `form` is what the user's editor calls UTF-8."""
     try:
-        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        raise InputError(f"{path} is not UTF-8 text. Save it as {form}.") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """The keys and values of a user's TOML file."""
+    try:
+        return tomllib.loads(text := read_text(path))
     except tomllib.TOMLDecodeError as error:
         hint = ' It holds a typographic minus or quote; type - and " instead.' if set(text) & set("−–“”‘’") else ""
         raise InputError(f"{path} is not valid TOML: {error}.{hint}") from error

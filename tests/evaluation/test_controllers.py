@@ -80,7 +80,7 @@ def test_a_controller_sees_the_time_and_the_cost_and_stays_within_the_box(tmp_pa
 @pytest.mark.parametrize(
     ("function", "options", "message"),
     [
-        ("", {}, "Name the function too"),
+        ("", {}, "Name the function or the class too"),
         (":acts", {}, "Did you mean 'act'"),
         (":DAMPING", {}, "Name a function"),
         (":wide", {}, r"takes actions of shape \(1,\), not \(3,\)"),

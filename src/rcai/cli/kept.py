@@ -17,7 +17,7 @@ def say_what_is_kept(dir: Path, variants: Iterable[str]) -> None:
     kept: list[str] = []
     in_place: list[str] = []
     for variant in filter(None, map(folder.get, variants)):
-        controller = controller_source(folder, variant) if variant.settings.get("controller") else None
+        controller = controller_source(folder, variant) if variant.config.controller_hash else None
         pieces = {"env": folder.source(variant), "algo": learner_source(folder, variant), "controller": controller}
         for setting, source in pieces.items():
             if source is not None:

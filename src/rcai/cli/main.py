@@ -247,21 +247,26 @@ def add(
     dir: Path,
     controller: Annotated[
         str,
-        typer.Argument(help="A function (obs, key) → action.", metavar="FILE.py:FUNCTION"),
+        typer.Argument(
+            help="A function (obs, key) → action, a class of such, or results.", metavar="FILE.py:NAME|FILE.csv"
+        ),
     ],
     **options: Any,
 ) -> None:
-    """Keep a controller of your own as a variant, to evaluate beside the agents.
+    """Keep a baseline as a variant: a controller of your own, or results from elsewhere.
 
-    On a JAX task it is written in JAX. On a Gym task it may also be plain Python and NumPy.
+    On a JAX task a function is written in JAX. On a Gym task it may also be plain Python and NumPy.
+    A class is a controller with memory, and may be plain Python on any task.
+    A CSV file has the columns scenario and either cost or reward.
 
     \b
     rcai add pid.py:act --env drone.py:Drone --name pid
+    rcai add foresight.csv --env battery.py:Battery --env-arg year=2017
     """
     with showing_warnings():
         added = rcai.add(controller, dir, **options)
     say_what_is_kept(dir, [added])
-    say(f"Added {added}. Next: {hints.command(dir, 'robustness')}")
+    say(f"Added {added}. Next: {hints.command(dir, 'robustness' if ':' in Path(controller).name else 'report')}")
 
 
 @command(options_of("run") | _SLURM_BUT_WAIT)

@@ -57,7 +57,7 @@ def best_agent(folder: Folder, variant: str | None, eta: float | None) -> Choice
 
     An export takes deterministic actions, so only evaluations of those count. Sampling may rank the seeds otherwise.
     """
-    variants = folder.select(variant)
+    variants = folder.acting(variant)
     variants = [each for each in variants if each.is_trained] or variants
     choice = favourite(folder, variants, eta) or _only_setting(folder, variants, eta)
     if choice.seed is not None:

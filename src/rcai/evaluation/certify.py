@@ -196,7 +196,7 @@ def certify(
 
 def _stores(folder: Folder, names: str | Sequence[str] | None) -> list[BatchStore]:
     """The agents of the variants to choose from. They must share their task, or a limit would not mean one thing."""
-    variants = folder.select(names)
+    variants = folder.acting(names)
     if not names:
         variants = [variant for variant in variants if variant.is_trained] or variants
     stores = [store for variant in variants if _with_a_policy(store := BatchStore(folder, variant))]

@@ -1,7 +1,9 @@
 """The controllers that `add` stores: their copies of code, and the check that a copy still behaves as it did."""
 
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,8 +11,9 @@ from jaxtyping import Array, PyTree, Scalar
 
 from rcai.evaluation.evaluator import Controller, EpisodeSet, Job, Misstep, Rollout
 from rcai.evaluation.gym_episodes import GymEvaluator
+from rcai.evaluation.stepwise import StepwiseEvaluator
 from rcai.simulation.player import Decision, View
-from rcai.simulation.simulator import Simulator
+from rcai.simulation.simulator import Simulator, prepare
 from rcai.simulation.task import Task
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source, load_source
@@ -59,6 +62,9 @@ def as_control(controller: Controller) -> Control:
     """The controller, as its fingerprint is taken. A mask allows everything there."""
     if controller.task.is_gym:
         return partial(_first_actions, controller)
+    if controller.has_memory:  # it cannot be traced, so what it does stands in for it
+        actions = np.concatenate(_first_actions(controller))
+        return lambda *_: jnp.asarray(actions)
     mask = np.ones(controller.task.actions.size, bool) if controller.task.info.has_mask else None
 
     def control(obs: PyTree, key: Array, time: Scalar, spent: Scalar) -> Array:
@@ -69,10 +75,15 @@ def as_control(controller: Controller) -> Control:
 
 
 def _first_actions(controller: Controller) -> list[np.ndarray]:
-    """The actions of a few brief episodes of a Gym task. The function runs here, where its files are watched."""
+    """The actions of a few brief episodes. The function runs here, where its files are watched."""
     task = controller.task
-    rollout = Rollout(Simulator(task, confined=True), Controller(controller.name, controller.function, task), True)
-    return [each.actions for each in GymEvaluator(rollout, {}).steps(Job(None, EpisodeSet(0)), range(4), 4, BRIEF)]
+    if task.is_gym:
+        here = Controller(controller.name, controller.function, task)
+        evaluator: Any = GymEvaluator(Rollout(Simulator(task, confined=True), here, True), {})
+    else:
+        simulator, task_params = prepare(task, {})
+        evaluator = StepwiseEvaluator(Rollout(replace(simulator, confined=True), controller, True), task_params)
+    return [each.actions for each in evaluator.steps(Job(None, EpisodeSet(0)), range(4), 4, BRIEF)]
 
 
 def control_of(name: str, source: Source, task: Task) -> Control:

@@ -23,8 +23,9 @@ from rcai.simulation.player import AtRandom, Decision, Policy, View
 from rcai.simulation.simulator import Simulator, TracedParameters, choose
 from rcai.simulation.spaces import Discrete
 from rcai.simulation.task import Task
-from rcai.tasks.gym.policies import asked_for, refusal
+from rcai.tasks.gym.policies import refusal
 from rcai.tasks.gym.worker import Steps
+from rcai.usercode.controllers import asked_for, check_keeps_nothing, has_memory
 from rcai.usercode.running import Code
 
 if TYPE_CHECKING:
@@ -147,14 +148,15 @@ class Controller:
     function: Callable[..., ArrayLike]
     task: Task
 
-    def __post_init__(self) -> None:
-        if not callable(self.function):
-            raise InputError(f"A policy is a function (obs, key) → action, not a {type(self.function).__name__}.")
-
     @property
     def code(self) -> Code | None:
-        """The code that defines the function, if a Gym task's workers should run it themselves."""
+        """The stored code that defines the function, which a Gym task's workers run themselves."""
         return None
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether it is called in Python at each step, and never through `act`."""
+        return has_memory(self.function)
 
     def start(self) -> Misstep:
         """The memory before the first step."""
@@ -166,7 +168,12 @@ class Controller:
         mask = None if view.mask is None else view.mask.reshape(getattr(actions, "counts", -1))
         shown = view._replace(mask=mask)
         asked = {name: getattr(shown, name) for name in asked_for(self.function)}
-        action = jnp.asarray(self.function(view.obs, noise, **asked))
+
+        def call(obs: PyTree, key: Array, asked: dict[str, Any]) -> Array:
+            return jnp.asarray(self.function(obs, key, **asked))
+
+        check_keeps_nothing(self.name, self.function, call, view.obs, noise, asked)
+        action = call(view.obs, noise, asked)
         if action.size != actions.idle().size:
             raise InputError(f"{self.task.name} takes actions of shape {actions.shape}, not {action.shape}.")
 

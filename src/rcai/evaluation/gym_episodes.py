@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -26,7 +25,7 @@ from rcai.store.episodes import RESET_SEED
 from rcai.tasks.gym import episode as gym
 from rcai.tasks.gym import policies
 from rcai.tasks.gym.notices import ignores_seed, one_episode
-from rcai.tasks.gym.policies import Function, InRcai, Network
+from rcai.tasks.gym.policies import Function, InRcai, Network, restoring_global_generators, seed_global_generators
 from rcai.tasks.gym.task import GymTask
 from rcai.tasks.gym.trials import NO_SAMPLE, Seeding, suspects
 from rcai.tasks.gym.worker import Steps, StoredController
@@ -175,12 +174,8 @@ class GymEvaluator(Evaluator):
         elif policy.code is not None:
             yield StoredController(policy.name, str(id(policy.code)), policy.code.again), None
         else:
-            states = np.random.get_state(), random.getstate()
-            try:
+            with restoring_global_generators():
                 yield InRcai(), partial(_called, Function(policy.name, policy.function, *self._task_and_actions))
-            finally:
-                np.random.set_state(states[0])
-                random.setstate(states[1])
 
     @property
     def _task_and_actions(self) -> tuple[str, Any]:
@@ -232,8 +227,7 @@ def _seeds(episodes: EpisodeSet, draws: np.ndarray) -> list[int]:
 def _called(function: Function, seed: int, view: gym.View) -> np.ndarray:
     """The action of a caller's function. The global generators follow from the episode's seed, as its key does."""
     if view.time == 0:
-        np.random.seed([seed, gym.POLICY])
-        random.seed(f"{seed} {gym.POLICY}")
+        seed_global_generators(seed)
         function.begin(seed, view)
     return function.act(view)
 

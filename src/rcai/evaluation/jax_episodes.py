@@ -58,7 +58,7 @@ class Trace(NamedTuple):
     """The cost and each signal, by name."""
 
 
-class _Ending(NamedTuple):
+class Ending(NamedTuple):
     """What is left of an episode at its end."""
 
     totals: dict[str, Total]
@@ -129,8 +129,8 @@ class JaxEvaluator(Evaluator):
         task = self.rollout.simulator.task
         return frozen_chance(task) + without_chance(task, costs)
 
-    def _sums(self, endings: _Ending) -> Sums:
-        if isinstance(self.rollout.policy, Controller):
+    def _sums(self, endings: Ending) -> Sums:
+        if isinstance(self.rollout.policy, Controller) and endings.memory:
             self.rollout.policy.check(endings.memory)
         costs = endings.totals[COST].in_float64()
         sums = {name: np.where(np.isnan(costs), np.nan, total.in_float64()) for name, total in endings.totals.items()}
@@ -206,7 +206,7 @@ def _program(
     """Compile `episode` for a block of episodes of a wave of jobs."""
 
     def block(params: PyTree, episodes: EpisodeSet, draws: Array, task_params: TracedParameters) -> PyTree:
-        keys = jax.vmap(partial(_key_of, episodes))(draws)
+        keys = jax.vmap(partial(key_of, episodes))(draws)
         return jax.vmap(partial(episode, rollout, params, task_params))(keys)
 
     of_a_job, task_params = jax.tree.unflatten(structure, shapes)
@@ -216,7 +216,8 @@ def _program(
 _kept_program = cache(_program)
 
 
-def _key_of(episodes: EpisodeSet, draw: Array) -> Array:
+def key_of(episodes: EpisodeSet, draw: Array) -> Array:
+    """The key from which all of an episode's chance follows."""
     root = jax.random.key(episodes.eval_seed)
     if episodes.training_seed is None:
         of_the_set = jax.random.fold_in(root, _COMMON)
@@ -229,10 +230,10 @@ def _scenario(rollout: Rollout, params: PyTree, task_params: TracedParameters, k
     return Player(rollout.simulator, rollout.policy).scenario(params, task_params, key)
 
 
-def _ending(rollout: Rollout, params: PyTree, task_params: TracedParameters, key: Array) -> _Ending:
+def _ending(rollout: Rollout, params: PyTree, task_params: TracedParameters, key: Array) -> Ending:
     player = Player(rollout.simulator, rollout.policy, rollout.signals)
     play, scenario = player.ending(params, task_params, key, rollout.sampled)
-    return _Ending({COST: play.spent} | {name: play.sums[name] for name in rollout.signals}, play.memory, scenario)
+    return Ending({COST: play.spent} | {name: play.sums[name] for name in rollout.signals}, play.memory, scenario)
 
 
 def _trace(rollout: Rollout, params: PyTree, task_params: TracedParameters, key: Array) -> PyTree:

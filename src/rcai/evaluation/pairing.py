@@ -43,7 +43,7 @@ class Scored(NamedTuple):
 
 def policy_to_show(folder: Folder, variant: str | None, eta: float | None) -> tuple[Variant, float, int | None]:
     """The certified policy, with its seed; or `frontier`'s; or else one variant at its most risk-averse η."""
-    variants = folder.select(variant)
+    variants = folder.acting(variant)
     variants = [each for each in variants if each.is_trained] or variants
     if choice := favourite(folder, variants, eta):
         return choice[:3]
@@ -95,7 +95,7 @@ def baseline_for(policy: Scored, name: str | None, eta: float, env_args: Mapping
     folder, shown = policy.store.folder, policy.store.variant
     is_given = name is not None or eta != 0
     if is_given:
-        candidates = folder.select(name or shown.name)
+        candidates = folder.acting(name or shown.name)
         _check_eta(BatchStore(folder, candidates[0]), eta)
     elif _is_neutral(shown) and policy.eta == 0:
         return None

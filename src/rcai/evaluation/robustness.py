@@ -42,6 +42,7 @@ from rcai.store.episodes import (
     episode_rule_of,
     evaluation_path,
     evaluations_of,
+    list_evaluations,
     save_evaluation,
 )
 from rcai.store.folder import Folder, Variant
@@ -134,7 +135,10 @@ def robustness(
     check_episodes(EPISODES if episodes is None else episodes, eval_seed)
     signals = [check_signal(name) for name in ([signal] if isinstance(signal, str) else signal or ())]
     folder = Folder.open(dir)
-    variants = folder.select(variant)
+    selected = folder.select(variant)
+    if not (variants := [each for each in selected if not each.is_results]):
+        kept = Notice("results-kept", "Nothing was played: results from elsewhere stay as `rcai add` stored them.")
+        return Evaluated(summarise(cells_of(list_evaluations(folder, selected))), [kept], words)
     stores = {each.name: BatchStore(folder, each) for each in variants}
     seeds = _trained_seeds(folder, {each.task_key for each in variants if not each.is_trained})
     agents = {name: _to_evaluate(store, seeds) for name, store in stores.items()}

@@ -24,6 +24,7 @@ from rcai.evaluation.gym_episodes import GymEvaluator
 from rcai.evaluation.jax_episodes import JaxEvaluator
 from rcai.evaluation.saved import SavedPolicy, actor_of
 from rcai.evaluation.scenarios import Passes, census, walk
+from rcai.evaluation.stepwise import StepwiseEvaluator
 from rcai.inputs import explained
 from rcai.limits import COST
 from rcai.notices import Notice
@@ -41,6 +42,7 @@ from rcai.tasks import DEFAULT, load_task, locate
 from rcai.tasks.gym import PREFIX as GYM
 from rcai.tasks.gym.task import GymTask
 from rcai.tasks.gym.worker import Steps
+from rcai.usercode.controllers import as_function
 from rcai.usercode.running import run_source
 
 EPISODES = 1000
@@ -88,7 +90,10 @@ def _check_seed(kind: str, seed: int) -> None:
 
 def evaluator_of(rollout: Rollout, task_params: TracedParameters, passes: Passes | None = None) -> Evaluator:
     """The evaluator that suits the rollout's kind of task. Without `passes`, scenarios come as the task draws them."""
-    return (GymEvaluator if rollout.simulator.task.is_gym else JaxEvaluator)(rollout, task_params, passes)
+    if rollout.simulator.task.is_gym:
+        return GymEvaluator(rollout, task_params, passes)
+    is_stepwise = isinstance(rollout.policy, Controller) and rollout.policy.has_memory
+    return (StepwiseEvaluator if is_stepwise else JaxEvaluator)(rollout, task_params, passes)
 
 
 def _random_evaluator(task: Task, setting: Mapping[str, Any]) -> Evaluator:
@@ -213,6 +218,7 @@ def evaluate(
 ) -> np.ndarray:
     """One undiscounted cost per episode, for any JAX function (obs, key) → action of one observation.
 
+    A class, or an object with a method `reset`, is a controller with memory, and is called in Python at each step.
     `env` is the pendulum by default. A policy with a keyword-only argument `time`, `spent` or `mask` gets the
     steps taken, the cost so far, or the actions allowed. A loaded policy samples, unless `deterministic`.
     `env_params` may also hold `action_noise`, `obs_noise` and `action_delay`. With a `training_seed`, the
@@ -239,7 +245,7 @@ def evaluate(
     else:
         check_mask_is_obeyed(simulator.task)
         name = f"The policy {getattr(policy, '__name__', '')}".strip()
-        rollout = Rollout(simulator, Controller(name, policy, simulator.task), sampled=True)
+        rollout = Rollout(simulator, Controller(name, as_function(name, policy), simulator.task), sampled=True)
     for note in notes:
         warnings.warn(note, stacklevel=3)  # past the wrapper in `rcai/__init__.py`
     job = Job(policy.weights if isinstance(policy, SavedPolicy) else None, EpisodeSet(seed, training_seed))

@@ -30,9 +30,10 @@ def making(folder: Folder, variant: Variant) -> Iterator[str]:
         name: _as_option(name, value) for name, value in variant.settings.items() if name not in learning.FILLED_IN
     }
     if not variant.is_trained:
-        yield command(
-            _NEW_FOLDER, "add", config.controller, **options | {"algo": None, "controller": None, "name": variant.name}
-        )
+        of_the_task = {
+            name: options[name] for name in options if not name.startswith(("algo", "controller", "results"))
+        }
+        yield command(_NEW_FOLDER, "add", config.controller, **of_the_task, name=variant.name)
         return
 
     if (parent := parent_store(folder, variant)) is not None:

@@ -230,14 +230,14 @@ class Player:
         self, params: PyTree, traced: TracedParameters, key: Array, sampled: bool = True
     ) -> tuple[Play, Transition]:
         """A whole episode, with all its chance taken from `key`. The policy's noise is a key too, if `sampled`."""
-        return self.collect(params, traced, *self._opening(traced, key, sampled))
+        return self.collect(params, traced, *self.opening(traced, key, sampled))
 
     def ending(self, params: PyTree, traced: TracedParameters, key: Array, sampled: bool = True) -> tuple[Play, PyTree]:
         """The end of `episode`, and its scenario if the task names one. A vmap of these stops when all are over."""
         if self.simulator.task.horizon <= _LONG:
             play, steps = self.episode(params, traced, key, sampled)
             return play, self.scenario_of(steps)
-        play, draw_at = self._opening(traced, key, sampled)
+        play, draw_at = self.opening(traced, key, sampled)
 
         def go_on(now: tuple[Array, Play, PyTree]) -> tuple[Array, Play, PyTree]:
             time, play, scenario = now
@@ -254,7 +254,7 @@ class Player:
         """The scenario of `episode`. If the task names it from the start, only the first step is taken."""
         if _placeholder(self.simulator.task) != NO_SCENARIO:
             return self.ending(params, traced, key)[1]
-        play, draw_at = self._opening(traced, key, sampled=True)
+        play, draw_at = self.opening(traced, key, sampled=True)
         return self.step(params, traced, play, draw_at(jnp.int32(0)))[1].scenario
 
     def scenario_of(self, steps: Transition) -> PyTree:
@@ -265,7 +265,8 @@ class Player:
         is_named = steps.alive & (steps.scenario != placeholder)
         return jnp.where(is_named.any(), steps.scenario[is_named.argmax()], placeholder)
 
-    def _opening(self, traced: TracedParameters, key: Array, sampled: bool) -> tuple[Play, Callable[[Array], Draw]]:
+    def opening(self, traced: TracedParameters, key: Array, sampled: bool) -> tuple[Play, Callable[[Array], Draw]]:
+        """The start of the episode that has this key, and a function from the time to its random inputs."""
         reset_key, task_key, policy_key = jax.random.split(key, 3)
 
         def draw_at(t: Array) -> Draw:

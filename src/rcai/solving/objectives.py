@@ -22,8 +22,7 @@ from rcai.exact.limited import Component, Mixture, least_mean, least_stationary_
 from rcai.exact.outcomes import Outcomes
 from rcai.limits import COST, Limit
 from rcai.notices import Notice
-from rcai.solving.problems import LongTable, LQGProblem, TabularProblem, check_rows, labelled
-from rcai.solving.transition_csv import Label, find_state
+from rcai.solving.problems import Label, LongTable, LQGProblem, TabularProblem, check_rows, find_state, labelled
 
 _MAX_EVAR_ROWS = 1_000_000
 """The policies of all first states are written only if they take at most this many rows."""

@@ -1,21 +1,31 @@
 """`solve FILE`: solve a user's own tabular or LQG problem, from a TOML, NPZ or CSV file, and write its tables."""
 
-from collections.abc import Iterable
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from rcai.errors import InputError
+from rcai.exact import checks, lqg
+from rcai.exact.outcomes import from_arrays
+from rcai.inputs import check_keys, distinct_etas, explained, read_toml
 from rcai.limits import COST, parse_limits
 from rcai.notices import Notice
 from rcai.reporting.text import notebook
 from rcai.solving import objectives
-from rcai.solving.problems import LQGProblem, read_problem
-from rcai.solving.transition_csv import Label
+from rcai.solving.problems import Label, LQGProblem, Options, TabularProblem
+from rcai.solving.transition_csv import read_transitions
+from rcai.spreadsheet import SUFFIXES
 from rcai.store import files
 from rcai.store.folder import Folder, check_name
+
+_TABULAR = ("transitions", "costs", "transition_costs")
+_LQG = ("A", "B", "Q", "R", "Sigma", "N")
 
 
 @dataclass(frozen=True)
@@ -117,3 +127,87 @@ def solve_file(
 
 def _listed(labels: Label | Iterable[Label]) -> list[Label]:
     return list(labels) if isinstance(labels, Iterable) and not isinstance(labels, str) else [labels]
+
+
+def read_problem(
+    path: Path, overrides: Mapping[str, Any], terminal: Sequence[Label], signals: Sequence[str] = ()
+) -> tuple[TabularProblem | LQGProblem, tuple[float, ...]]:
+    """Read and check the problem in a file. Return it with the values of η to solve it at.
+
+    `overrides` replace the file's settings. `terminal` and `signals` are for a CSV file: they name the states at which
+    an episode ends, and the columns to read for limits.
+    """
+    is_csv = path.suffix.lower() in SUFFIXES
+    given = ({} if is_csv else _read_keys(path)) | dict(overrides)
+    for key, value in given.items():
+        _refuse_booleans(f"{path}: {key}", value)
+    with explained(f"{path}: "):
+        options = Options(**given)
+    etas = distinct_etas(given.get("eta", 0.0))
+    for eta in etas:
+        checks.check_risk(eta, options.epsilon, options.regularizer)
+    checks.check_horizon(options.horizon, options.gamma, None, 0)
+
+    if is_csv:
+        return read_transitions(path, options, terminal, signals), etas
+    if signals:
+        raise InputError(f"{path} has no {signals[0]}. Only a CSV file of transitions has columns for signals.")
+    if terminal:
+        raise InputError("--terminal is for a CSV file. In arrays, make a terminal state lead to itself at no cost.")
+    is_tabular = bool(given.keys() & _TABULAR)
+    check_keys(given, [*(_TABULAR if is_tabular else _LQG), "terminal_cost", "eta", *Options.model_fields], str(path))
+    needed = ["transitions", "transition_costs" if "transition_costs" in given else "costs"] if is_tabular else _LQG[:5]
+    if missing := [key for key in needed if key not in given]:
+        raise InputError(
+            f"{path} lacks {', '.join(missing)}. A tabular problem has transitions and costs; "
+            "an LQG problem has A, B, Q, R and Sigma."
+        )
+    return (_tabular if is_tabular else _lqg)(given, options), etas
+
+
+def _tabular(given: Mapping[str, Any], options: Options) -> TabularProblem:
+    outcomes = from_arrays(given["transitions"], given.get("costs"), given.get("transition_costs"), options.horizon)
+    states, actions = outcomes.shape
+    notices = []
+    if options.horizon == states == actions > 1 and np.ndim(given.get("costs", 0)) == 3:
+        fact = "The shape of costs is ambiguous, and it was read as [time, state, action]."
+        cure = "If it is [state, action, next state], name it transition_costs."
+        notices.append(Notice("ambiguous-costs", fact, cure))
+    terminal_cost = given.get("terminal_cost")
+    return TabularProblem(outcomes, terminal_cost, options, range(states), states, range(actions), notices)
+
+
+def _lqg(given: Mapping[str, Any], options: Options) -> LQGProblem:
+    matrices: dict[str, Any] = {key: given.get(key) for key in (*_LQG, "terminal_cost")}
+    nx, nu = lqg.checked(**matrices, horizon=options.horizon, gamma=options.gamma).B.shape[1:]
+    return LQGProblem(matrices, options, nx, nu)
+
+
+def _refuse_booleans(name: str, value: Any) -> None:
+    """Refuse true or false in place of a number, which Python would take for 1 or 0.
+
+    An array of transitions may be boolean, since that is a natural way to write deterministic dynamics.
+    """
+    is_mask = isinstance(value, np.ndarray) and value.dtype == bool and not name.endswith(": transitions")
+    if isinstance(value, bool | np.bool_) or is_mask:
+        raise InputError(f"{name} is true or false, but it must be a number. Write the number.")
+    if isinstance(value, list | tuple):
+        for i, item in enumerate(value):
+            if type(item) not in (int, float):
+                _refuse_booleans(f"{name}[{i}]", item)
+
+
+def _read_keys(path: Path) -> dict[str, Any]:
+    """Return the keys and values of a TOML or NPZ file."""
+    if path.suffix.lower() == ".toml":
+        return read_toml(path)
+    if path.suffix.lower() != ".npz":
+        cure = "Save a spreadsheet as CSV." if path.suffix else f"For a built-in task, use --env {path}."
+        raise InputError(f"{path} must be a .toml, .npz or .csv file. {cure}")
+    try:
+        with np.load(path) as arrays:
+            return {key: array.item() if array.ndim == 0 else array for key, array in arrays.items()}
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} is not an NPZ file of plain arrays. Write it with numpy.savez.") from error

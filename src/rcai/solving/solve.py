@@ -147,14 +147,10 @@ def plan_exact(
 
 def _solvable(env: str) -> BuiltIn:
     """Return the built-in task of this name, or refuse a task that has no exact solution."""
-
-    def solver(name: str) -> BuiltIn | None:
-        task_spec = built_in(name)
-        return task_spec if task_spec and (task_spec.stationary or task_spec.model) else None
-
-    if (task_spec := solver(env)) is None:
-        raise unknown("task with an exact solution", env, filter(solver, BUILT_IN))
-    return task_spec
+    if (known := built_in(env)) and (known.stationary or known.model):
+        return known
+    solvable = [name for name in BUILT_IN if (known := built_in(name)) and (known.stationary or known.model)]
+    raise unknown("task with an exact solution", env, solvable)
 
 
 def _model_for_limits(task_spec: BuiltIn) -> OnLattice:
@@ -186,37 +182,32 @@ def _check_episodic(task_spec: BuiltIn, task: Task, etas: Sequence[float], chose
 
 
 def store_exact(folder: Folder, plan: ExactPlan, progress: OnProgress) -> Solved:
-    """Carry out a plan: solve at each η that the variant does not hold yet, and store the policies."""
-    policies = None
-    if "limit" in plan.variant.settings and not BatchStore(folder, plan.variant).all():
-        progress(Progress(f"Solving {plan.variant.name}", 0.0))
-        # Solve before anything is written, since it may turn out that no policy keeps the limit.
-        policies = list(_policies(plan.variant.settings, [0.0]))
+    """Carry out a plan: solve at each η that the variant does not hold yet, and store each policy once it is found."""
+    etas, title = plan.result.etas, f"Solving {plan.variant.name}"
+    missing = [eta for eta, _ in BatchStore(folder, plan.variant).unfinished([(eta, 0) for eta in etas])]
+    policies = _policies(plan.variant.settings, missing)
+    if plan.variant.config.limit:  # nothing is written if it turns out that no policy keeps the limit
+        progress(Progress(title, 0.0))
+        policies = iter(list(policies))
     folder.create()
     with folder.locked():
-        variant = place(folder, plan.variant, plan.name_is_derived)
-        folder.register(variant)
+        variant = folder.register(place(folder, plan.variant, plan.name_is_derived))
         store = BatchStore(folder, variant)
         store.repair()
     with claiming(folder, [variant], "solving"):
-        return _solve_into(store, plan, policies, progress)
-
-
-def _solve_into(store: BatchStore, plan: ExactPlan, policies: Iterable[Weights] | None, progress: OnProgress) -> Solved:
-    """Store the missing policies. They are solved here, unless they are given as `policies`."""
-    folder = store.folder
-    variant = store.variant
-    solved = {eta for batch in store.all() for eta, _ in batch.agents}
-    etas, title = [eta for eta in plan.result.etas if eta not in solved], f"Solving {variant.name}"
-    if etas:
-        progress(Progress(title, 0.0))
-        for i, (eta, weights) in enumerate(zip(etas, policies or _policies(variant.settings, etas), strict=True)):
-            batch = Batch(variant.name, ((eta, 0),), width=1, log_every=0, device="cpu", finished=True)
+        for i, eta in enumerate(missing):
+            progress(Progress(title, i / len(missing)))
+            # A table of actions keeps its small integers.
+            weights = {key: np.array([x], None if x.dtype.kind == "u" else "f4") for key, x in next(policies).items()}
             with folder.locked():
-                store.save(batch, policy={key: _compact(value)[None] for key, value in weights.items()})
-            progress(Progress(title, (i + 1) / len(etas)))
-    optima = _optima(store, plan.result.etas) if variant.settings.get("episodic") else {}
-    reached = store.load(store.all()[0], "policy")["reached"][0].tolist() if "limit" in variant.settings else ()
+                store.save(
+                    Batch(variant.name, ((eta, 0),), width=1, log_every=0, device="cpu", finished=True), policy=weights
+                )
+            progress(Progress(title, (i + 1) / len(missing)))
+
+    stored = dict(store.arrays("policy", [(eta, 0) for eta in etas]))
+    optima = {eta: stored[eta, 0]["optimum"].item() for eta in etas if variant.config.episodic}
+    reached = stored[0.0, 0]["reached"].tolist() if variant.config.limit else ()
     return dataclasses.replace(plan.result, variant=variant.name, optima=optima, reached=tuple(reached))
 
 
@@ -234,14 +225,3 @@ def _policies(settings: Mapping[str, Any], etas: Sequence[float]) -> Iterator[We
         else:
             optimum, arrays = model.cvar_policy(task, tail) if tail else model.policy(task, eta, settings["epsilon"])
         yield arrays | {"optimum": np.array(optimum)}
-
-
-def _compact(array: np.ndarray) -> np.ndarray:
-    """Return the array as it is stored. A table of actions keeps its small integers, and the rest becomes float32."""
-    return array if array.dtype.kind == "u" else np.asarray(array, np.float32)
-
-
-def _optima(store: BatchStore, etas: Sequence[float]) -> dict[float, float]:
-    """Return the optimum that is stored with the policy of each η."""
-    batches = {batch.agents[0][0]: batch for batch in store.all()}
-    return {eta: store.load(batches[eta], "policy")["optimum"].item() for eta in etas}

@@ -4,18 +4,15 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from rcai.errors import InputError, unknown
+from rcai.errors import InputError
 from rcai.exact.outcomes import Outcomes
 from rcai.notices import Notice
-from rcai.solving.spreadsheet import Sheet, read_sheet
-
-Label = int | str
-"""The name of a state or an action in the file."""
+from rcai.solving.problems import Label, Options, TabularProblem, find_state
+from rcai.spreadsheet import Sheet, read_sheet
 
 MAX_OUTCOMES = 20_000_000
 _ROUNDING = 1e-5
@@ -36,23 +33,7 @@ _TRUTH_VALUES = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y", "x"), True)
 _TRUTH_VALUES |= dict.fromkeys(("0", "0.0", "false", "f", "no", "n", ""), False)
 
 
-@dataclass(frozen=True)
-class TransitionTable:
-    """The problem that a CSV file describes, with the labels that the file gives its states and actions."""
-
-    outcomes: Outcomes
-    """The dynamics and costs. They have one state more than `states`, for an episode that has ended."""
-    states: list[Label]
-    """The labels of the states. The non-terminal ones come first."""
-    non_terminal: int
-    """The number of non-terminal states."""
-    actions: list[Label]
-    notices: list[Notice]
-    signals: dict[str, np.ndarray]
-    """The amounts of each signal that was asked for, laid out as the costs are."""
-
-
-def read_transitions(path: Path, terminal: Sequence[Label], signals: Sequence[str] = ()) -> TransitionTable:
+def read_transitions(path: Path, options: Options, terminal: Sequence[Label], signals: Sequence[str]) -> TabularProblem:
     """Read and check the file, with the columns of any `signals` that limits name.
 
     An episode ends when it reaches one of the `terminal` states, or after a row that is marked as done.
@@ -96,7 +77,7 @@ def read_transitions(path: Path, terminal: Sequence[Label], signals: Sequence[st
             f"action, come to more than {MAX_OUTCOMES:,}. Merge states, or drop unlikely outcomes."
         )
 
-    # An action without rows is forbidden. A terminal state has one action, which leads to the end for free.
+    # One more state stands for the end. An action without rows is forbidden, and a terminal state ends for free.
     end = len(states)
     successors, p, c = np.full(shape, end), np.zeros(shape), np.zeros(shape)
     signal_arrays = np.zeros((len(signals), *shape))
@@ -123,20 +104,7 @@ def read_transitions(path: Path, terminal: Sequence[Label], signals: Sequence[st
     if dead_end := outcomes.dead_end():
         raise InputError(f"{path}: every action of state '{states[dead_end[1]]}' can cost inf. Allow at least one.")
     named = {name: array[None] for name, array in zip(signals, signal_arrays, strict=True)}
-    return TransitionTable(outcomes, states, len(non_terminal), actions, _notices(sheet, states), named)
-
-
-def find_state(given: Label, states: Sequence[Label], role: str) -> Label:
-    """Return the state that a user means by `given`, which may be a number typed as text.
-
-    `role` says what the state is for, in the message if there is no such state.
-    """
-    by_text = {str(state): state for state in states}
-    if str(given) in by_text:
-        return by_text[str(given)]
-    if len(states) > 20:
-        raise InputError(f"Unknown {role} '{given}'. Spell it as the file does.")
-    raise unknown(role, str(given), by_text)
+    return TabularProblem(outcomes, None, options, states, len(non_terminal), actions, _notices(sheet, states), named)
 
 
 def _check_filled(sheet: Sheet) -> None:

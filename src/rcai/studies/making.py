@@ -12,8 +12,7 @@ from rcai.limits import parse_limits, signals_in
 from rcai.notices import Notice
 from rcai.progress import OnProgress
 from rcai.simulation.task_settings import TaskSettings
-from rcai.solving.problem_file import solve_file
-from rcai.solving.problems import read_problem
+from rcai.solving.problem_file import read_problem, solve_file
 from rcai.solving.solve import ExactPlan, plan_exact, solve, store_exact
 from rcai.stats.formatting import PLAIN, Words
 from rcai.store.batches import Agent, BatchStore
@@ -160,8 +159,8 @@ class Making:
         """Make the variants. Return what was trained, the names of all the variants, and notices in these `words`."""
         folder = self.folder
         notes = [note for given in self._files for note in solve_file(dir=folder.path, **given).notes]
-        notes += [note for plan in self._controllers for note in plan.variant.notices]
         trained = carry_out(folder, self._plans, slurm, progress, words)
+        notes += [note for plan in self._controllers for note in plan.notices]
         for options in self._waiting:
             trained += carry_out(folder, plan_all(folder, options, self._copies), slurm, progress, words)
         names = [each.variant for each in trained]

@@ -215,7 +215,7 @@ class Search:
         variant = self.neutral.plan.variant
         names, notes = [], []
         for other in self.folder.variants().values():
-            if not is_controller(other) or other.env != variant.env:
+            if not is_controller(other) or other.is_results or other.env != variant.env:
                 continue
             if task_key(other) == task_key(variant) and other.parameters == variant.parameters:
                 names.append(other.name)

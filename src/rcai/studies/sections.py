@@ -86,7 +86,7 @@ class StudyFile:
                 where, _, name = value.rpartition(":")
                 if key in ("env", "controller", "algo") and where.endswith(".py"):
                     found[key] = f"{self.path.parent / Path(where).expanduser()}:{name}"
-                elif key in ("file", "other", "output"):
+                elif key in ("file", "other", "output") or (key == "controller" and not where):
                     found[key] = str(self.path.parent / Path(value).expanduser())
         return found
 

@@ -197,7 +197,7 @@ def _trained(folder: Folder, name: str | None) -> Variant | None:
     if name is None:
         return None
     variant = folder.get(name)
-    if variant is None or not variant.is_trained:
+    if variant is None or not folder.acting(name)[0].is_trained:
         raise unknown("trained variant", name, [each.name for each in folder.variants().values() if each.is_trained])
     return variant
 

@@ -24,6 +24,7 @@ from rcai import floats
 from rcai.errors import InputError, unknown
 from rcai.store.sources import Source, content_hash
 from rcai.usercode import scratch, watching
+from rcai.usercode.controllers import as_function, has_memory
 from rcai.usercode.origins import MAIN_MODULE, NEVER_USERS, blame, is_installed, users_modules, where_of
 from rcai.usercode.trust import check_trust
 from rcai.usercode.workspace import Workspace
@@ -200,10 +201,9 @@ class Code:
         raise unknown(f"{kind} in {where}", wanted, candidates)
 
     def function(self) -> Callable[..., Any]:
-        """The function that `name` names, `bound` to the code."""
-        function = self.get("function", lambda value: isinstance(value, types.FunctionType))
-        if not callable(function):
-            raise InputError(f"{self.name} is a {type(function).__name__}. Name a function.")
+        """The controller that `name` names, as a function that is `bound` to the code."""
+        given = self.get("controller", lambda value: isinstance(value, types.FunctionType | type))
+        function = as_function(self.name, given)
         return self._bound_in_a_worker(function) if _in_a_worker else self.bound(function)
 
     def bound(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -236,7 +236,9 @@ class Code:
             sys.modules.update(modules)
             try:
                 return function(*arguments, **keywords)
-            except ModuleNotFoundError:  # it needs a module that no trial episode imported
+            except ModuleNotFoundError as error:  # it needs a module that no trial episode imported
+                if has_memory(function):  # a second call would count this step twice
+                    raise ImportError(f"{error}. Import it at the top of the file") from error
                 return self.bound(function)(*arguments, **keywords)
             finally:
                 for name in modules:

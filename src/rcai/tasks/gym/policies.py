@@ -1,9 +1,10 @@
 """The policies that act in a worker. Each is sent there by pickle, and is in NumPy, which is quickest on one row."""
 
-import inspect
 import math
+import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,7 @@ from rcai.errors import InputError
 from rcai.simulation.observations import Encoding
 from rcai.simulation.spaces import Actions, Box, Discrete, WholeBox
 from rcai.tasks.gym.episode import POLICY, View, generator
+from rcai.usercode.controllers import asked_for, check_keeps_nothing, has_memory
 from rcai.usercode.origins import blame
 
 LOG_STD_RANGE = (-20.0, 2.0)
@@ -133,10 +135,10 @@ class Network:
             )
         return self._table[encoded]
 
-    def _drawn(self, random: np.random.Generator) -> Iterator[Any]:
+    def _drawn(self, noise: np.random.Generator) -> Iterator[Any]:
         shape = _DRAWN_AT_ONCE, self.actions.size
         while True:
-            yield from random.standard_normal(shape).tolist() if self._table is None else random.gumbel(size=shape)
+            yield from noise.standard_normal(shape).tolist() if self._table is None else noise.gumbel(size=shape)
 
     @cached_property
     def _features(self) -> Callable[[np.ndarray], np.ndarray]:
@@ -165,16 +167,6 @@ class InRcai:
         return ask_rcai(self._seed, view)
 
 
-def asked_for(function: Callable[..., Any]) -> list[str]:
-    """Those of `time`, `spent` and `mask` that a controller takes as keyword-only, or without a default."""
-    try:
-        later = list(inspect.signature(function).parameters.values())[2:]
-    except ValueError:  # compiled code may have no signature
-        return []
-    asked = [each.name for each in later if each.kind is each.KEYWORD_ONLY or each.default is each.empty]
-    return [name for name in ("time", "spent", "mask") if name in asked]
-
-
 def refusal(name: str, values: Sequence[float], step: int, task: str, actions: Actions) -> InputError:
     """The error for a controller that has returned `values`, which are no allowed action."""
     shown = ", ".join(np.format_float_positional(value, trim="-") for value in values).replace("nan", "NaN")
@@ -188,7 +180,7 @@ def refusal(name: str, values: Sequence[float], step: int, task: str, actions: A
 
 
 class Function:
-    """A user's controller. Its key is a NumPy generator, unless it is written in JAX, and is then compiled."""
+    """A user's controller. Its key is a NumPy generator, unless it is written in JAX; a function is then compiled."""
 
     def __init__(self, name: str, function: Callable[..., Any], task: str, actions: Actions) -> None:
         self._name = name
@@ -206,10 +198,13 @@ class Function:
         self._seed = seed
         self._key = generator(seed, POLICY)
 
-    def act(self, view: View) -> np.ndarray:
+    def act(self, view: View, key: Any = None) -> np.ndarray:
+        """A JAX task brings its own `key`."""
         asked = {name: self._shown(name, view) for name in self._asked_for}
         try:
-            action = np.array(self._called(view, asked), float)
+            action = np.array(
+                self._called(view, asked) if key is None else self._function(view.obs, key, **asked), float
+            )
         except (Exception, SystemExit):
             with blame(self._name, f"calling it with (obs, key) at step {view.time}"):
                 raise
@@ -259,10 +254,30 @@ class Function:
         """Compile the function, if JAX can trace it."""
         import jax
 
-        compiled = jax.jit(self._with_a_jax_key)
+        if has_memory(self._function):
+            return False
         try:
-            compiled.trace(view.obs, np.uint32(0), np.int32(0), asked)
+            check_keeps_nothing(self._name, self._function, self._with_a_jax_key, view.obs, np.uint32(0), 0, asked)
+        except InputError:
+            raise
         except Exception:
             return False
-        self._in_jax = compiled
+        self._in_jax = jax.jit(self._with_a_jax_key)
         return True
+
+
+def seed_global_generators(seed: int) -> None:
+    """For a controller that acts in rcai's process: they follow from the episode's seed, as its key does."""
+    np.random.seed([seed, POLICY])
+    random.seed(f"{seed} {POLICY}")
+
+
+@contextmanager
+def restoring_global_generators() -> Iterator[None]:
+    """Leave the caller's generators as they were."""
+    of_numpy, of_python = np.random.get_state(), random.getstate()
+    try:
+        yield
+    finally:
+        np.random.set_state(of_numpy)
+        random.setstate(of_python)

@@ -10,11 +10,13 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rcai.errors import InputError
+from rcai.inputs import read_text
 
+SUFFIXES = (".csv", ".tsv")
 MAX_BYTES = 100_000_000
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 50
@@ -43,14 +45,19 @@ class Sheet:
         """Return the error for a `problem` in this row. Its message names the file and the line."""
         return InputError(f"{self.path}, line {self.lines[row]}: {problem}")
 
+    def only(self, rows: Sequence[int]) -> "Sheet":
+        """Return the sheet with just these rows."""
+        columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
+        return replace(self, lines=[self.lines[row] for row in rows], columns=columns)
+
     def numbers(self, names: Sequence[str]) -> list[list[float]]:
         """Return the named columns as numbers. All of them must use the same decimal mark, a point or a comma."""
         cells = [(name, row, text) for name in names for row, text in enumerate(self.columns[name])]
         texts = {text for _, _, text in cells}
-        point, comma = ({text: _number(text, mark) for text in texts} for mark in ".,")
+        point, comma = ({text: number_in(text, mark) for text in texts} for mark in ".,")
         for name, row, text in cells:
             if point[text] is None and comma[text] is None:
-                raise self.fault(row, f"the {name} '{text}' is not a number. Write it as 0.25, 25% or 1/4.")
+                raise self.fault(row, f"the {name} '{text}' is not a number. Write it as 0.25, -1250 or 1/4.")
 
         point_fits, comma_fits = None not in point.values(), None not in comma.values()
         if not point_fits and not comma_fits:
@@ -69,7 +76,7 @@ class Sheet:
         return [[values[text] or 0.0 for text in self.columns[name]] for name in names]
 
 
-def _number(text: str, point: str) -> float | None:
+def number_in(text: str, point: str) -> float | None:
     """Read `text` as a number whose decimal mark is `point`. Return None if it is no such number."""
     text = text.translate(_PLAIN_SIGNS).strip().removeprefix("'")
     if text.lower().lstrip("+-") in ("inf", "infinity", "∞"):
@@ -94,9 +101,12 @@ def _number(text: str, point: str) -> float | None:
 def read_sheet(path: Path, headings: Mapping[str, Sequence[str]], required: Sequence[str]) -> Sheet:
     """Read the columns that `headings` names, each of which may be headed by any of its listed spellings.
 
-    The header is the first row that has all the `required` columns. Any rows above it are taken for a title.
+    The header is the first row that has all the `required` columns, of which one may be "this or that".
+    Any rows above it are taken for a title.
     """
-    text = _read_text(path)
+    if path.is_file() and path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is larger than {MAX_BYTES // 10**6} MB, the limit for a CSV file.")
+    text = unicodedata.normalize("NFC", read_text(path, '"CSV UTF-8"'))
     names = {_normalised(spelling): name for name, spellings in headings.items() for spelling in (name, *spellings)}
     try:
         delimiter, header_line, header = _find_header(path, text, names, required)
@@ -110,12 +120,18 @@ def read_sheet(path: Path, headings: Mapping[str, Sequence[str]], required: Sequ
         if (name := names.get(_normalised(heading))) and places.setdefault(name, place) != place:
             raise InputError(f"{path} has two columns for the {name}: '{header[places[name]]}' and '{heading}'.")
     width = max(place for place, heading in enumerate(header) if heading) + 1
+    shortest = min((len(cells) for _, cells in rows if len(cells) > max(places.values())), default=0)
     lines, columns = [], {name: list[str]() for name in places}
     for line, cells in rows:
         if any(cells[width:]):
             raise InputError(
                 f"{path}, line {line}: there are more cells than headings. Quote a cell that holds '{delimiter}'."
             )
+        # Rows of unequal lengths were typed by hand, and a comma in a number may then lack its quotes.
+        for place in places.values() if delimiter == "," and len(cells) > shortest else ():
+            pair = ",".join(cells[place : place + 2])
+            if place + 1 not in places.values() and re.fullmatch(r"\W*\d{1,3},\d{3}(\.\d*)?\W*", pair):
+                raise InputError(f"{path}, line {line}: '{pair}' may be one number. Leave out thousands separators.")
         if cells[:width] != header[:width]:  # Files that were concatenated repeat their header.
             lines.append(line)
             for name, place in places.items():
@@ -124,17 +140,6 @@ def read_sheet(path: Path, headings: Mapping[str, Sequence[str]], required: Sequ
         raise InputError(f"{path} has no rows below its header.")
     ignored = [heading for heading in header if heading and _normalised(heading) not in names]
     return Sheet(path, delimiter, lines, columns, ignored)
-
-
-def _read_text(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is larger than {MAX_BYTES // 10**6} MB, the limit for a CSV file.")
-        return unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
 
 
 def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -155,7 +160,7 @@ def _check_quotes(path: Path, text: str, delimiter: str, width: int) -> None:
     for line, cells in _records(text, delimiter):
         for cell in (cell for cell in cells if "\n" in cell):
             pieces = cell.replace("\n", delimiter).split(delimiter)
-            has_number = any(_number(piece.strip('" '), mark) is not None for piece in pieces for mark in ".,")
+            has_number = any(number_in(piece.strip('" '), mark) is not None for piece in pieces for mark in ".,")
             if cell.count(delimiter) >= width and has_number:
                 raise InputError(
                     f'{path}, line {line}: a quote (") opens a cell here that takes in the next line. '
@@ -183,7 +188,7 @@ def _find_header(
     for delimiter in _DELIMITERS:
         for line, cells in _rows(top, delimiter):
             found = {names.get(_normalised(cell)) for cell in cells}
-            missing = [name for name in required if name not in found]
+            missing = [name for name in required if found.isdisjoint(name.split(" or "))]
             if not missing:
                 return delimiter, line, cells
             fewest = min(fewest, missing, key=len)

@@ -1,6 +1,5 @@
 """Gym tasks, written in the ways that the field writes them."""
 
-import datetime
 import os
 import random
 import subprocess
@@ -207,7 +206,9 @@ class DatedAtTheEnd(Bet):
 
     def step(self, action):
         self._time += 1
-        info = {"scenario": datetime.date(2024, 1, 1 + self._day)} if self._time == 3 else {}
+        info = (
+            {"scenario": np.datetime64("2024-01-01", "ns") + np.timedelta64(self._day, "D")} if self._time == 3 else {}
+        )
         return np.zeros(1), -float(self._day), self._time == 3, False, info
 
 

@@ -1,14 +1,20 @@
 """What one step of a Gym task takes and gives: actions, masks and observations."""
 
+import datetime
 from collections import OrderedDict
+from fractions import Fraction
 
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
 from gym_stacks import Repeat, Ticks, stepper_of, steps_of
 from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rcai import InputError
+from rcai.tasks.gym.returns import scenario_name
 
 
 def giving(where, name, value):
@@ -164,3 +170,38 @@ def test_an_observation_keeps_its_wide_numbers_and_its_text():
 def test_an_observation_whose_keys_or_sizes_change_is_refused(first, then):
     with pytest.raises(InputError, match="same keys and sizes"):
         steps_of(stepper_of(Shows, first=first, then=then), horizon=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("2017-02-08", ["2017-02-08", np.str_("2017-02-08"), b"2017-02-08", datetime.date(2017, 2, 8)]),
+        (
+            "2017-02-08",
+            [datetime.datetime(2017, 2, 8), pd.Timestamp("2017-02-08", tz="+09:30"), pd.Period("2017-02-08")],
+        ),
+        ("2017-02-08", [np.datetime64("2017-02-08", unit) for unit in ("D", "h", "s", "ns")]),
+        ("2017-02-08", [pd.Timestamp("2017-02-08"), np.array(["2017-02-08"], "datetime64[ns]")]),
+        ("2017-02-08 10:30:00", [pd.Timestamp("2017-02-08 10:30"), np.datetime64("2017-02-08T10:30", "ns")]),
+        ("(2017-02-08, SA, 3)", [(pd.Timestamp("2017-02-08"), np.str_("SA"), np.int64(3))]),
+        ("(2017, 3)", [[2017, 3.0], np.array([2017, 3])]),
+        (3, [3, 3.0, np.int8(3), np.float32(3), np.array(3), np.array([[3.0]]), (3,), Fraction(3)]),
+        ("0.1", [0.1, np.float32(0.1), np.float32([0.1])]),
+        ("9007199254740993", [2**53 + 1, np.int64(2**53 + 1), np.array([2**53 + 1])]),
+        (None, [None, np.nan, pd.NaT, np.datetime64("NaT", "ns")]),
+    ],
+)
+def test_a_scenario_is_named_by_its_value_whatever_its_type(name, values):
+    assert {(type(found), found) for found in map(scenario_name, values)} == {(type(name), name)}
+
+
+@given(st.integers(0, 2**62), st.sampled_from([0, 10**30]))
+def test_scenarios_that_differ_in_their_last_digit_have_different_names(number, offset):
+    for make in (
+        lambda n: n + offset,
+        lambda n: 1 + Fraction(n, 2**64),
+        lambda n: np.datetime64(n, "ns"),
+        lambda n: pd.Timestamp(n),
+        lambda n: np.array([0, 1 + (n % 2**52) / 2**52]),
+    ):
+        assert scenario_name(make(number)) != scenario_name(make(number + 1))

@@ -1,5 +1,6 @@
 """What a results folder takes from its user, what it leaves, and whose code it may run."""
 
+import importlib
 import os
 import shutil
 import signal
@@ -130,7 +131,7 @@ def test_a_secret_is_refused_wherever_arguments_are_given():
 def test_a_file_a_day_is_kept_once_it_is_read_and_an_edit_changes_no_result(folder):
     write(f"({folder} / f'{{self.day}}.txt').read_text()", **{f"days/{day}.txt": str(day) for day in range(30)})
     name = add()
-    first = mean_cost(episodes=300)
+    assert mean_cost(episodes=30) == [14.5]
     rows = pd.read_parquet("results/robustness.parquet")
     assert (rows.cost == rows.info_scenario.astype(float)).all() and rows.cost.nunique() == 30
     assert add() == name
@@ -139,10 +140,10 @@ def test_a_file_a_day_is_kept_once_it_is_read_and_an_edit_changes_no_result(fold
     day = Folder("results").source(variant).later[0].path
     Path(day).write_text("1000")
     assert changed_since(Folder("results"), variant) == [day]
-    assert mean_cost(episodes=600) == pytest.approx(first, abs=1)
+    assert mean_cost(episodes=60) == [14.5]
     again = add()
     assert again != name and add() == again
-    assert mean_cost(variant=again, episodes=300)[0] > first[0] + 10
+    assert mean_cost(variant=again, episodes=30)[0] > 40
 
 
 def test_a_file_that_only_a_late_training_episode_reads_is_kept_and_its_edit_makes_another_variant():
@@ -170,6 +171,7 @@ def test_a_variant_that_is_like_another_keeps_its_own_data_and_takes_no_secret()
     folder = Folder("results")
     tiny = {"seeds": 1, "steps": 40, "hidden": [4], "algo": "rspg"}
     rcai.train(env="task.py:Task", env_args={"file": "a.txt"}, name="a", **tiny)
+    assert not folder.get("a").notices  # it names its scenarios, and its length is measured
     with pytest.raises(InputError, match="environment"):
         rcai.train(like="a", env_args={"api_key": "hunter2"}, seeds=1)
     rcai.train(like="a", env_args={"file": "b.txt"}, name="b", seeds=1)
@@ -315,6 +317,23 @@ def test_add_keeps_what_it_finds_wrong_with_the_task(tmp_path):
         name = add(env_args={"file": str(tmp_path / "far.txt")})
     notices = {notice.kind: notice for notice in Folder("results").get(name).notices}
     assert str(tmp_path) not in notices["file-not-copied"]
+
+
+@pytest.mark.parametrize(
+    "command", ["add task.py:idle", "train --algo rspg --seeds 1 --steps 40 --hidden 4", "frontier"]
+)
+def test_a_task_that_reads_data_and_names_no_scenarios_is_told_so_once_before_any_training(monkeypatch, command):
+    def stop(*arguments):
+        raise KeyboardInterrupt
+
+    write("float((HERE / 'a.txt').read_text()) * self.day", **{"a.txt": "2"})
+    Path("task.py").write_text(Path("task.py").read_text().replace('"scenario"', '"day"'))
+    if command == "frontier":
+        monkeypatch.setattr(importlib.import_module("rcai.training.train"), "train_variants", stop)
+    before, _, after = invoke(*command.split(), "--env", "task.py:Task").output.partition("Training 1 agent")
+    assert (before.count("names no scenarios"), after.count("names no scenarios")) == (1, 0)
+    assert bool(after) == command.startswith("train")
+    assert [notice.kind for notice in Folder("results").select(None)[0].notices].count("unnamed-scenarios") == 1
 
 
 def test_no_absolute_path_reaches_the_page_or_the_folder_of_an_ordinary_task(tmp_path):

@@ -11,7 +11,7 @@ from rcai import hints
 from rcai.cli import showing
 from rcai.cli.kept import say_what_is_kept
 from rcai.cli.options import in_panel, options_of
-from rcai.cli.output import paragraph, say, show_table, showing_warnings, warn, warn_once, with_progress
+from rcai.cli.output import paragraph, say, show_table, warn, warn_once, with_progress
 from rcai.cli.program import NOT_CERTIFIED, app, command, main
 from rcai.declared import Declaration, Options
 from rcai.errors import InputError
@@ -131,8 +131,7 @@ def plot(dir: Path, **options: Any) -> None:
     rcai plot --metric cvar --overlay
     rcai plot --format pdf --variant pendulum-rsac-stable
     """
-    with showing_warnings():
-        paths = rcai.plot(dir, **options)
+    paths = rcai.plot(dir, **options)
     for path in paths:
         say(f"Wrote {path}")
     say(f"Next: {_next(dir, 'report' if (dir / 'robustness.parquet').exists() else 'robustness', options)}")
@@ -263,8 +262,7 @@ def add(
     rcai add pid.py:act --env drone.py:Drone --name pid
     rcai add foresight.csv --env battery.py:Battery --env-arg year=2017
     """
-    with showing_warnings():
-        added = rcai.add(controller, dir, **options)
+    added = rcai.add(controller, dir, **options)
     say_what_is_kept(dir, [added])
     say(f"Added {added}. Next: {hints.command(dir, 'robustness' if ':' in Path(controller).name else 'report')}")
 
@@ -316,8 +314,7 @@ def export(dir: Path, **options: Any) -> None:
     """
     from rcai.evaluation.best import best_agent
 
-    with showing_warnings():
-        path = rcai.export(dir, **options)
+    path = rcai.export(dir, **options)
     if options.get("best"):
         chosen = best_agent(Folder.open(dir), options.get("variant"), options.get("eta"))
         say(f"The policy is {showing.policy_name(dir, chosen.variant.name, chosen.eta, chosen.seed)}: {chosen.reason}.")

@@ -39,17 +39,24 @@ def warn(message: str, label: str = "Warning") -> None:
     _console(stderr=True).print(Text.assemble((f"{label}: ", f"bold {colour}"), message), soft_wrap=True)
 
 
+_warned: set[str] = set()
+"""What the present command has warned of so far."""
+
+
 def warn_once(messages: Iterable[str]) -> None:
-    """Warn of each notice, joining those of one kind."""
-    for message in joined(messages):
+    """Warn of each notice that this command has not shown yet, joining those of one kind."""
+    new = [message for message in messages if message not in _warned]
+    _warned.update(new)
+    for message in joined(new):
         warn(message)
 
 
 @contextmanager
 def showing_warnings() -> Iterator[None]:
-    """Python's warnings look like rcai's own."""
+    """Around a command. Python's warnings look like rcai's own."""
+    _warned.clear()
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: warn(str(message))
+        warnings.showwarning = lambda message, *_, **__: warn_once([str(message)])
         yield
 
 

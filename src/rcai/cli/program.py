@@ -20,7 +20,7 @@ from typer.core import TyperCommand, TyperGroup
 import rcai
 from rcai import floats
 from rcai.cli.options import Declarations, as_parameter, keywords, of_users_learner
-from rcai.cli.output import say, warn
+from rcai.cli.output import say, showing_warnings, warn
 from rcai.declared import Declaration
 from rcai.errors import InputError, RunError
 from rcai.parsing import repeat_list_flags
@@ -38,7 +38,8 @@ _signalled = threading.Event()
 def _reported(command: str | None) -> Iterator[None]:
     """Turn any failure into one message and its exit status."""
     try:
-        yield
+        with showing_warnings():
+            yield
     except (typer.Exit, typer.TyperException, BrokenPipeError):
         raise
     except (KeyboardInterrupt, Exception) as error:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
+from warnings import warn
 
 import pandas as pd
 
@@ -95,6 +96,8 @@ def carry_out(
     """Register the planned variants, train the agents that they lack, and tell in these `words` what became of each."""
     if slurm is not None:
         slurm.check(folder)
+    for notice in dict.fromkeys(notice for plan in plans for notice in plan.variant.notices):
+        warn(notice, stacklevel=1)  # now, since what is wrong with a task may be worth mending before any training
     folder.create()
     stores = _register(folder, plans)
     with claiming(folder, [store.variant for store in stores], "training"):

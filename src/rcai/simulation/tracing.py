@@ -151,7 +151,9 @@ def _watching_generators() -> Iterator[list[object]]:
     It cannot see into NumPy, so the states of NumPy's generators are compared.
     """
     kinds = (np.random.BitGenerator, np.random.RandomState)
-    of_numpy = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
+    objects = gc.get_objects()
+    in_use = {kind for kind in set(map(type, objects)) if issubclass(kind, kinds)}
+    of_numpy = [each for each in objects if type(each) in in_use]
     before = [_state_of(each) for each in of_numpy]
     drawn_from: list[object] = []
 

@@ -13,13 +13,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from filelock import BaseFileLock, FileLock, Timeout
-from safetensors import SafetensorError
-
+from rcai.deferred import Deferred
 from rcai.errors import InputError, RunError
 
 if TYPE_CHECKING:
+    import filelock
     import pyarrow as pa
+    import safetensors
+else:  # each worker of a Gym task imports this module, and must start quickly
+    filelock, safetensors = Deferred("filelock"), Deferred("safetensors")
 
 StrPath = str | os.PathLike[str]
 
@@ -156,22 +158,22 @@ def reading(path: Path, cure: str) -> Iterator[None]:
         raise
     except PermissionError as error:
         raise Unreadable(f"Cannot read {path}: permission denied. Make it readable.") from error
-    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+    except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise Unreadable(f"{path} is damaged or missing. {cure}") from error
 
 
-def lock_at(path: Path) -> BaseFileLock:
+def lock_at(path: Path) -> "filelock.BaseFileLock":
     """A lock held by the operating system, which frees it when its process dies."""
-    return FileLock(path, thread_local=False, fallback_to_soft=False)
+    return filelock.FileLock(path, thread_local=False, fallback_to_soft=False)
 
 
-def try_lock(lock: BaseFileLock, wait: bool = False) -> bool:
+def try_lock(lock: "filelock.BaseFileLock", wait: bool = False) -> bool:
     """Take the lock, and say whether that worked. With `wait` it always does."""
     path = Path(lock.lock_file)
     with writing(path):
         try:
             lock.acquire(blocking=wait)
-        except Timeout:
+        except filelock.Timeout:
             return False
         except OSError as error:
             if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):

@@ -16,10 +16,12 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import platformdirs
 
+from rcai.deferred import Deferred
 from rcai.errors import RunError
 from rcai.store import files
+
+platformdirs = Deferred("platformdirs")  # a worker of a Gym task has no need of it
 
 _MAIN = "env.py"
 _OTHERS = "env_files"
@@ -258,8 +260,13 @@ def _read(path: Path, expected_hash: str) -> bytes:
     return content
 
 
+def users_directory() -> Path:
+    """The directory in which rcai keeps what it knows of this user's code, apart from any results."""
+    return platformdirs.user_state_path("rcai")
+
+
 def _note_of(digest: str) -> Path:
-    return platformdirs.user_state_path("rcai") / "originals" / Path(digest).name
+    return users_directory() / "originals" / Path(digest).name
 
 
 def _reference_to(folder: str, home: Path) -> dict[str, Any]:

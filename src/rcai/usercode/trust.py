@@ -8,10 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-import platformdirs
-
 from rcai.errors import InputError
-from rcai.store.sources import Source, content_hash
+from rcai.store.sources import Source, content_hash, users_directory
 from rcai.usercode.origins import TABLE_SUFFIXES, where_of
 
 _NO_CODE = (*TABLE_SUFFIXES, ".txt", ".json", ".toml", ".xml")
@@ -34,20 +32,20 @@ def trusting(trust: bool = True) -> Iterator[None]:
         _given.remove(trust)
 
 
-def _record() -> Path:
-    return platformdirs.user_state_path("rcai") / "trusted"
-
-
 def is_code(path: str) -> bool:
     """Whether a file of this name may hold code."""
     return PurePosixPath(path).suffix.lower() not in _NO_CODE
 
 
+def _entry(digest: str) -> Path:
+    return users_directory() / "trusted" / digest
+
+
 def remember(digest: str) -> None:
     """Record that the user trusts the file with this hash."""
     try:
-        _record().mkdir(parents=True, exist_ok=True)
-        (_record() / digest).touch()
+        _entry(digest).parent.mkdir(parents=True, exist_ok=True)
+        _entry(digest).touch()
     except OSError:
         _unrecorded.add(digest)
 
@@ -56,7 +54,7 @@ def check_trust(name: str, source: Source) -> None:
     """Refuse stored code that the user does not trust. Code that the user has just named is trusted from now on."""
     code = {file.path: file.digest for file in source.files("kept") if is_code(file.path)}
     code |= {source.main_path: content_hash(source.main)} if source.main else {}
-    unknown = {path: each for path, each in code.items() if not (each in _unrecorded or (_record() / each).exists())}
+    unknown = {path: each for path, each in code.items() if not (each in _unrecorded or _entry(each).exists())}
     if source.home is not None and not any(_given):
         for path, digest in unknown.items():
             if not any(_has_hash(file, digest) for file in _places_here(name, source, path)):

@@ -6,6 +6,7 @@ risk-neutral policy already goes round the disc, and a risk-seeking one cuts thr
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -111,6 +112,7 @@ def values(task: Task, eta: float, cells: int) -> list[Float[np.ndarray, "points
     return layers
 
 
+@cache
 def _start_values(task: Task, eta: float) -> tuple[np.ndarray, np.ndarray]:
     """Return the optimal V at each start on a fine lattice, and the starts' weights under the trapezoid rule."""
     first, last = (round(edge * _FINE_CELLS) for edge in START)

@@ -22,7 +22,8 @@ from rcai.usercode import scratch
 from rcai.usercode.origins import line_among
 from rcai.usercode.running import Code
 
-_PROGRAM = "from rcai.tasks.gym.worker import main; main()"
+_PROGRAM = "import gc; gc.disable(); from rcai.tasks.gym.worker import main; gc.freeze(); gc.enable(); main()"
+"""Imports leave no garbage, and looking for it would slow the start."""
 _UNLESS_SET = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 """Sets then have one order in every worker, and sums one order on every machine."""
 _SECONDS_TO_CLOSE = 2.0

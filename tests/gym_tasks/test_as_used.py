@@ -49,7 +49,7 @@ def test_a_named_number_is_varied_and_alone_becomes_a_column(tmp_path):
 
 
 def test_a_named_number_can_be_randomised_and_redrawn(tmp_path):
-    small = {"hidden": [8], "batch_size": 8, "seeds": 1, "steps": 200, "algo": "rsac"}
+    small = {"hidden": [8], "batch_size": 8, "seeds": 1, "steps": 200, "algo": "rspg"}
     rcai.train(tmp_path, env=f"{FILE}:rented", randomize={"config.fees[1]": (10, 20)}, redraw_every=2, **small)
     costs = table(tmp_path, "training").cost.dropna()
     assert costs.between(4 * 20, 4 * 40).all() and costs.nunique() > 1
@@ -73,6 +73,13 @@ def test_days_go_on_in_order_while_a_value_is_drawn():
     days, prices = np.divmod(drawn_costs("DaysInOrder"), 100)
     assert set(np.diff(days)) == {1}
     assert len(set(prices)) == 20 and 1 <= prices.min() < prices.max() <= 2
+
+
+def test_an_argument_of_the_constructor_is_not_redrawn_within_an_episode():
+    task = task_named(f"{ROOT / 'tests' / 'host_tasks.py'}:Walk", horizon=6)
+    assert task.default_args == {"noise": 0.5, "fails": None}
+    with pytest.raises(rcai.InputError, match="noise is an argument"):
+        task.conditions(Simulator(task, randomize=(("noise", 0.0, 1.0),), redraw_every=2), {})
 
 
 def test_a_wrong_name_is_told_its_neighbours():

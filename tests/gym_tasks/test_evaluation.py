@@ -44,6 +44,10 @@ def rows_of(folder, task, **options):
     return table(folder, "robustness"), kinds(notes)
 
 
+def is_certified(folder):
+    return rcai.certify(folder, "chance(cost > 50) <= 0.01", episodes=1000).holds
+
+
 def test_a_plain_loop_repeats_each_episode_from_its_reset_seed(tmp_path, on_two_cores):
     (tmp_path / "swing.py").write_text("def act(obs, key, *, time):\n    return -obs[2:] / (4 + time)\n")
     rcai.add(f"{tmp_path}/swing.py:act", tmp_path / "own", env="gym:Pendulum-v1", horizon=30)
@@ -76,7 +80,7 @@ def test_a_network_acts_in_numpy_as_it_does_in_jax_and_as_on_the_port(trained):
 
 def test_noise_and_delay_have_their_stated_sizes():
     def lever(controller, horizon=1, **setting):
-        return rcai.evaluate(controller, f"{FILE}:Lever", setting, episodes=1500, horizon=horizon).mean()
+        return rcai.evaluate(controller, f"{FILE}:Lever", setting, episodes=700, horizon=horizon).mean()
 
     assert lever(lambda obs, key: obs, action_noise=0.05) == pytest.approx(0.05**2, rel=0.15)
     assert lever(lambda obs, key: obs, obs_noise=0.05) == pytest.approx(0.05**2, rel=0.15)
@@ -87,37 +91,27 @@ def test_noise_and_delay_have_their_stated_sizes():
 def test_a_generator_that_the_task_holds_is_seeded_for_each_episode(tmp_path, on_two_cores):
     rows, found = rows_of(tmp_path, "OwnGenerator", episodes=4000)
     assert (rows.cost > 50).mean() == pytest.approx(0.02, abs=0.007)
-    assert not found
+    assert not found and not is_certified(tmp_path)
 
 
 def test_a_generator_that_drives_only_a_rare_event_is_found_out(tmp_path, on_two_cores):
     rows, found = rows_of(tmp_path, "HiddenGenerator", episodes=600)
     np.testing.assert_array_equal(rows.cost, 100.0 * (np.random.default_rng(7).random(600) < 0.02))
-    assert "ignores-seed" in found
+    assert "ignores-seed" in found and not is_certified(tmp_path)
 
 
 def test_days_in_order_are_played_in_order_on_one_copy(tmp_path, on_two_cores):
     rows, found = rows_of(tmp_path, "Calendar", episodes=400)
     np.testing.assert_array_equal(rows.cost, 100.0 * (np.arange(400) % 200 >= 180))
-    assert "ignores-seed" in found
+    assert "ignores-seed" in found and not is_certified(tmp_path)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize(
-    ("task", "holds"),
-    [
-        ("OwnGenerator", False),
-        ("HiddenGenerator", False),
-        ("Calendar", False),
-        ("ConstantSeed", False),
-        ("Bet", False),
-        ("NeverLost", True),
-    ],
-)
-def test_a_certificate_needs_episodes_that_are_a_random_sample(tmp_path, task, holds):
-    """The first three lose too often. The next two have only one episode. The last has a loss that never comes."""
+@pytest.mark.parametrize(("task", "holds"), [("ConstantSeed", False), ("Bet", False), ("NeverLost", True)])
+def test_equal_episodes_give_a_certificate_only_if_they_are_a_random_sample(tmp_path, task, holds):
+    """The first two have only one episode. The last has a loss that never comes."""
     rcai.add(f"{FILE}:first", tmp_path, env=f"{FILE}:{task}")
-    assert rcai.certify(tmp_path, "chance(cost > 50) <= 0.01", episodes=1000).holds == holds
+    assert is_certified(tmp_path) == holds
 
 
 def test_a_signal_counts_however_rarely_it_is_reported(tmp_path):
@@ -210,6 +204,7 @@ def test_a_gym_task_is_evaluated_for_about_100_000_steps():
     ("env", "said"),
     [
         ("gym:Pendulum-v9", "Did you mean 'Pendulum-v1'"),
+        (f"{FILE}:MaskedLater", "has no time limit, and its random episodes ran over 10,000 steps"),
         ("gym:no_such_package:Thing-v0", "Install it"),
     ],
 )

@@ -67,7 +67,6 @@ def test_a_run_gives_the_same_bits_after_an_interrupt_and_on_one_core(tmp_path, 
     ],
     ids=lambda options: options.get("algo", "rsac"),
 )
-@pytest.mark.slow
 def test_a_learner_learns_and_its_policy_costs_what_a_plain_loop_finds(tmp_path, options):
     rcai.train(tmp_path, **LEVER, **options)
     rcai.robustness(tmp_path, episodes=30, deterministic=True)
@@ -108,7 +107,7 @@ def test_an_on_policy_learner_obeys_a_mask_in_info_and_the_length_is_measured(tm
 
 
 def test_a_task_that_carries_state_is_found_out_and_goes_on(tmp_path):
-    options = SMALL | {"env": f"{FILE}:Drifting", "horizon": 6, "steps": 300, "log_every": 20}
+    options = SMALL | {"env": f"{FILE}:Drifting", "algo": "rspg", "horizon": 6, "steps": 960, "log_every": 96}
     interrupted(tmp_path, **options)
     trained = rcai.train(tmp_path, **options)
     assert trained.trained == 1 and not trained.diverged

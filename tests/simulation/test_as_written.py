@@ -1,17 +1,16 @@
 """A gymnax task runs as gymnax would run it, however it was written."""
 
+import json
 import re
 import shutil
 from functools import cache
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from support import ROOT
+import written_tasks as written
+from support import ROOT, task_named
 
 import rcai
 from rcai import InputError
@@ -20,25 +19,25 @@ from rcai.simulation.records import as_recorded, policy_record
 from rcai.simulation.simulator import prepare
 from rcai.simulation.spaces import actions_from
 from rcai.simulation.survey import survey
-from rcai.tasks import built_in, loading, locate
-from rcai.usercode.running import run_source
+from rcai.tasks import built_in, loading
+from rcai.tasks.gymnax.building import own_task
+from rcai.usercode.running import Code
 
-FILE = Path(__file__).with_name("written.py")
+FILE = ROOT / "tests" / "written_tasks.py"
 KEY = jax.random.key(0)
 
 
 @cache
-def located(spec):
-    return locate(spec if "-" in spec else f"{FILE}:{spec}")
+def as_read(name, env_args):
+    return own_task(Code(f"written.py:{name}", namespace=vars(written)), json.loads(env_args))
 
 
-def task_of(spec, **chosen):
-    identity, source = located(spec)
-    return loading.configure(loading.load(identity | chosen, source), identity | chosen)
+def task_of(name, **chosen):
+    return loading.configure(as_read(name, json.dumps(chosen.get("env_args", {}))), chosen)
 
 
-def notes_of(spec, **chosen):
-    return task_notes(task_of(spec, **chosen), located(spec)[0] | chosen)
+def notes_of(name, **chosen):
+    return task_notes(task_of(name, **chosen), {"env_hash": "own"} | chosen)
 
 
 def play(task, actions, setting=None):
@@ -53,37 +52,35 @@ def play(task, actions, setting=None):
     return jax.jit(run)(jnp.array(actions))[::-1]
 
 
-@cache
-def both_steps(name):
-    """rcai's simulator, and the task's own `reset` and `step` with nothing of rcai's between."""
-    identity, source = located(name)
-    made = run_source(identity["env"], source).get("class")()
-    env, params = made if isinstance(made, tuple) else (made, made.default_params)
-    simulator, task_params = prepare(task_of(name), {})
-    ours = jax.jit(lambda key: simulator.reset(key, task_params)), jax.jit(lambda *a: simulator.step(*a, task_params))
-    return ours, (lambda key: env.reset(key, params), lambda *a: env.step(*a, params))
-
-
 @pytest.mark.parametrize(
     "name", ["Walk", "Rescaled", "Restarting", "wrapped", "sticky", "Negated", "ArrayMethods", "Tupled"]
 )
-@settings(max_examples=15)
-@given(seed=st.integers(0, 2**31), actions=st.lists(st.integers(0, 1), min_size=4, max_size=4))
-def test_the_simulator_gives_what_the_tasks_own_step_gives(name, seed, actions):
-    (reset, step), (own_reset, own_step) = both_steps(name)
-    first, *keys = jax.random.split(jax.random.key(seed), 5)
-    episode, (obs, state) = reset(first), own_reset(first)
-    np.testing.assert_allclose(episode.obs, obs, atol=1e-6)
-    for key, action in zip(keys, actions, strict=True):
-        _, state, reward, terminated, truncated, info = own_step(key, state, action)
+def test_the_simulator_gives_what_the_tasks_own_step_gives(name):
+    made = getattr(written, name)()
+    env, params = made if isinstance(made, tuple) else (made, made.default_params)
+    simulator, task_params = prepare(task_of(name), {})
+
+    def both_steps(both, drawn):
+        (episode, state), (key, action) = both, drawn
+        _, state, reward, terminated, truncated, info = env.step(key, state, action, params)
         # gymnax keeps half of the key for a restart, which rcai never draws.
-        episode, outcome = step(key if name in ("Restarting", "sticky") else jax.random.split(key)[0], episode, action)
-        np.testing.assert_allclose(episode.obs, info["final_observation"], atol=1e-5)
-        assert float(outcome.cost) == pytest.approx(-float(reward), abs=1e-5)
-        assert (outcome.terminated, outcome.done) == (terminated, terminated | truncated)
-        if outcome.done:
-            return
-    pytest.fail("the episode outlasted its limit")
+        key = key if name in ("Restarting", "sticky") else jax.random.split(key)[0]
+        episode, outcome = simulator.step(key, episode, action, task_params)
+        own = info["final_observation"], -reward, terminated, terminated | truncated
+        return (episode, state), ((episode.obs, outcome.cost, outcome.terminated, outcome.done), own)
+
+    def both_episodes(keys, actions):
+        episode, (obs, state) = simulator.reset(keys[0], task_params), env.reset(keys[0], params)
+        return (episode.obs, obs), jax.lax.scan(both_steps, (episode, state), (keys[1:], actions))[1]
+
+    actions = np.random.default_rng(0).integers(2, size=(50, 4))
+    starts, (ours, own) = jax.device_get(jax.jit(jax.vmap(both_episodes))(jax.random.split(KEY, (50, 5)), actions))
+    np.testing.assert_allclose(*starts, atol=1e-6)
+    done = ours[-1]
+    assert done.any(1).all()  # no episode outlasts its limit
+    is_alive = done.cumsum(1) == done
+    for found, expected in zip(ours, own, strict=True):
+        np.testing.assert_allclose(found[is_alive], expected[is_alive], atol=1e-5)
 
 
 def test_a_wrapper_for_the_old_api_runs_and_its_time_limit_is_not_terminal():
@@ -124,6 +121,7 @@ def test_a_task_with_its_own_clock_has_episodes_of_that_length():
 def test_a_length_that_cannot_be_told_is_asked_for():
     with pytest.raises(InputError, match="--horizon N"):
         task_of("Endless")
+    assert [note.kind for note in notes_of("Tireless")] == ["one-step-episodes"]
     assert survey(*prepare(task_of("Endless", horizon=3), {})).steps.max() == 3
     assert notes_of("InSeconds")[0].kind == "other-clock"
 
@@ -138,7 +136,7 @@ def test_a_box_of_whole_numbers_gets_whole_actions_and_an_older_record_keeps_its
 
 
 def test_a_discrete_observation_is_one_hot_for_new_networks_only():
-    task = task_of("FrozenLake-misc")
+    task = task_named("FrozenLake-misc")
     record = policy_record(task)
     assert (record["obs_size"], record["categories"]) == (1, [[0, 0, 16]])
     new, task_params = prepare(as_recorded(task, record), {})
@@ -149,7 +147,7 @@ def test_a_discrete_observation_is_one_hot_for_new_networks_only():
 
 
 def test_cartpole_derives_what_follows_from_its_masses():
-    task = task_of("CartPole-v1")
+    task = task_named("CartPole-v1")
 
     def after(**setting):
         return play(task, [1, 1, 0], setting)[1].obs
@@ -159,7 +157,7 @@ def test_cartpole_derives_what_follows_from_its_masses():
     assert not np.allclose(heavy, after(masspole=2, total_mass=4), rtol=0.01)
     np.testing.assert_allclose(after(masscart=100), after(total_mass=100.1), rtol=1e-6)
     assert setting_notes(task, {"masscart": 100}) == []
-    assert setting_notes(task_of("Acrobot-v1"), {"link_length_2": 2})[0].kind == "unread-parameter"
+    assert setting_notes(task_named("Acrobot-v1"), {"link_length_2": 2})[0].kind == "unread-parameter"
 
 
 def test_an_array_parameter_reaches_the_task():
@@ -227,6 +225,13 @@ def test_the_examples_in_the_docs_run_and_outlive_their_files(tmp_path):
 def test_a_refusal_names_its_cure(spec, chosen, message):
     with pytest.raises(InputError, match=message):
         task_of(spec, **chosen)
+
+
+def test_a_record_holds_the_defaults_of_a_constructor_that_are_fit_to_store():
+    assert policy_record(task_of("with_defaults", env_args={"year": 2017}))["default_args"] == {
+        "year": 2016,
+        "hub": "SA",
+    }
 
 
 def test_a_gym_task_without_an_action_space_is_refused(tmp_path):

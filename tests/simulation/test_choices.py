@@ -41,13 +41,17 @@ def test_combinations_and_their_masks_are_those_of_a_plain_product(counts, first
     assert allowed.tolist() == [all(flags) for flags in itertools.product(*parts)]
 
 
+@pytest.fixture(scope="module")
+def best():
+    """The costs of selling all that is allowed."""
+    return rcai.evaluate(lambda obs, key, *, mask: jnp.array([mask[1].any(), mask[0].sum() - 1]), STALLS, episodes=50)
+
+
 @pytest.mark.parametrize(("algo", "more"), [("rsac", {"envs": 4, "action_noise": 0.1}), ("rspg", {"steps": 6000})])
-@pytest.mark.slow
-def test_no_learner_takes_a_forbidden_action_and_each_sells_all(tmp_path, algo, more):
+def test_no_learner_takes_a_forbidden_action_and_each_sells_all(tmp_path, best, algo, more):
     rcai.train(tmp_path, env=STALLS, algo=algo, **SMALL | more)
     assert table(tmp_path, "training").cost.max() <= 0
     policy = rcai.load_policy(tmp_path)
-    best = rcai.evaluate(lambda obs, key, *, mask: jnp.array([mask[1].any(), mask[0].sum() - 1]), STALLS, episodes=50)
     assert set(best) == {0, -1, -2, -3}
     np.testing.assert_array_equal(rcai.evaluate(policy, STALLS, episodes=50, deterministic=True), best)
     assert rcai.evaluate(policy, STALLS, {"action_noise": 1.0}, episodes=50).max() <= 0

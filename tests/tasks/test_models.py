@@ -8,13 +8,12 @@ import jax
 import numpy as np
 import pytest
 from scipy import integrate, optimize, stats
-from support import TINY
 
 import rcai
 from rcai.exact import entropic_risk, finite
 from rcai.reporting.figures.selection import behaviour_figures
 from rcai.store.folder import Folder
-from rcai.tasks import BUILT_IN, built_in
+from rcai.tasks import built_in
 from rcai.tasks.builtin import hedge, lattice, maze, point_mass, put
 
 
@@ -28,21 +27,19 @@ def delta_hedge(obs, time):
     return hedge.SHARES * hedge.black_scholes(obs[:, :1], obs[:, 1:2])[1]
 
 
-def test_importing_the_tasks_needs_no_gymnax_matplotlib_or_jax():
-    code = (
-        "import sys; from rcai.tasks import *; [built_in(name) for name in BUILT_IN];"
-        "print(*{'gymnax', 'matplotlib', 'jax'} & set(sys.modules))"
-    )
-    assert len(BUILT_IN) >= 8 and not subprocess.check_output([sys.executable, "-c", code], text=True).strip()
+def test_the_tasks_import_no_jax_and_gymnax_imports_matplotlib_only_once_it_draws():
+    code = """
+import sys
+from rcai.tasks import BUILT_IN, built_in
+assert len(list(map(built_in, BUILT_IN))) >= 8 and not {"gymnax", "matplotlib", "jax"} & set(sys.modules)
 
-
-def test_gymnax_imports_matplotlib_only_once_it_draws():
-    code = (
-        "import sys, jax; from rcai.deferred import import_gymnax; env, params = import_gymnax().make('Pong-misc');"
-        "assert not {'matplotlib', 'seaborn'} & set(sys.modules);"
-        "print(env.render(env.reset(jax.random.key(0), params)[1], params).get_size())"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "(30, 40)"
+import jax
+from rcai.deferred import import_gymnax
+env, params = import_gymnax().make("Pong-misc")
+assert not {"matplotlib", "seaborn"} & set(sys.modules)
+assert env.render(env.reset(jax.random.key(0), params)[1], params).get_size() == (30, 40)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_inventory_has_a_separate_solvers_optima():
@@ -170,9 +167,11 @@ def test_a_put_that_is_never_exercised_early_is_european():
     assert model.score(task, lambda obs, time: np.full(len(obs), put.HOLD), 0) == pytest.approx(-european, abs=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.usefixtures("undrawn")
 def test_a_learned_policy_is_drawn_beside_the_exact_one(tmp_path):
-    rcai.train(tmp_path, env="put", eta=[0, 20], seeds=2, name="learned", **TINY)
+    rcai.train(
+        tmp_path, env="put", eta=[0, 20], seeds=2, name="learned", algo="rspg", steps=400, hidden=[8], batch_size=8
+    )
     rcai.solve(tmp_path, env="put", tail=0.5, name="best")
     rcai.robustness(tmp_path, episodes=5)
     learned, best = Folder.open(tmp_path).select(None)

@@ -94,14 +94,14 @@ def test_the_recorded_behaviour_is_the_optimal_policys(solved):
 
 
 @pytest.mark.parametrize(("name", "tail"), [("inventory", 0.05), ("put", 0.5), ("point-mass", 0.2), ("cliff", 0.2)])
-@pytest.mark.slow
 def test_the_simulator_gives_the_cvar_policy_its_optimum(tmp_path, solved, name, tail):
     def sampled(costs):
         threshold = np.quantile(costs, 1 - tail)
         terms = threshold + np.maximum(costs - threshold, 0) / tail
         return terms.mean(), stats.sem(terms)
 
-    optimum = rcai.solve(tmp_path, env=name, tail=tail).optima[0]
+    shorter = {"max_steps_in_episode": 12} if name == "cliff" else {}  # which is enough to reach the goal
+    optimum = rcai.solve(tmp_path, env=name, tail=tail, env_params=shorter).optima[0]
     rcai.robustness(tmp_path, episodes=EPISODES)
     cvar, error = sampled(costs_at(tmp_path, 0))
     assert cvar == pytest.approx(optimum, abs=4 * error + 2 * SLACK[name] * abs(optimum))

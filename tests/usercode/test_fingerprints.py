@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import pytest
 from flax import struct
-from support import TINY
 from toll_files import write
 
 import rcai
@@ -22,6 +21,8 @@ from rcai.tasks import fingerprinting, load_task, loading
 from rcai.tasks.fingerprinting import check_fingerprint, take_fingerprint
 from rcai.training.plan import plan_all
 from rcai.usercode import running
+
+TINY = {"algo": "rspg", "steps": 400, "hidden": [8]}
 
 
 @struct.dataclass

@@ -1,4 +1,4 @@
-"""Tasks in the many ways that people write them, for test_as_written.py."""
+"""Tasks in the many ways that people write them, for simulation/test_as_written.py."""
 
 from functools import partial
 from typing import NamedTuple
@@ -144,6 +144,15 @@ class Shift(Walk):
     def step_env(self, key, state, action, params):
         state = state.replace(time=state.time + 1)
         return state.x, state, -params.wage, state.time >= self.hours + params.overtime, {}
+
+
+class Tireless(Shift):
+    def __init__(self):
+        self.hours = np.inf
+
+
+def with_defaults(year=2016, hub="SA", file=__file__, api_key="hunter2", shape=np.mean):
+    return Walk()
 
 
 @struct.dataclass

@@ -20,6 +20,7 @@ SUFFIXES = (".csv", ".tsv")
 MAX_BYTES = 100_000_000
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 50
+_CURRENCIES = "usd|eur|gbp|aud|cad|chf|jpy|cny|inr|dollars|euros?|[$€£¥₹]"
 _PLAIN_SIGNS = str.maketrans(dict.fromkeys("−–‐‑", "-") | dict.fromkeys("$€£¥₹"))
 """A translation that turns every kind of dash into a minus, and drops currency signs."""
 _NUMBER_PATTERNS = {
@@ -38,6 +39,8 @@ class Sheet:
     lines: list[int]
     """The line of the file on which each row starts."""
     columns: dict[str, list[str]]
+    headings: dict[str, str]
+    """The heading of each of those, as it is written."""
     ignored: list[str]
     """The headings of the columns that were not asked for."""
 
@@ -78,6 +81,8 @@ class Sheet:
 
 def number_in(text: str, point: str) -> float | None:
     """Read `text` as a number whose decimal mark is `point`. Return None if it is no such number."""
+    if re.fullmatch("[$€£¥₹] ?-|- ?€", text):  # A spreadsheet's accounting format writes zero so.
+        return 0.0
     text = text.translate(_PLAIN_SIGNS).strip().removeprefix("'")
     if text.lower().lstrip("+-") in ("inf", "infinity", "∞"):
         return -math.inf if text.startswith("-") else math.inf
@@ -139,7 +144,7 @@ def read_sheet(path: Path, headings: Mapping[str, Sequence[str]], required: Sequ
     if not lines:
         raise InputError(f"{path} has no rows below its header.")
     ignored = [heading for heading in header if heading and _normalised(heading) not in names]
-    return Sheet(path, delimiter, lines, columns, ignored)
+    return Sheet(path, delimiter, lines, columns, {name: header[place] for name, place in places.items()}, ignored)
 
 
 def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -198,4 +203,4 @@ def _find_header(
 def _normalised(heading: str) -> str:
     """Return a heading without its case, spacing and units. For example, "Next_State (id)" becomes "nextstate"."""
     primed = re.sub("[’′]", "'", heading.lower())
-    return re.sub(r"\(.*\)|\[.*\]|[^a-z0-9']", "", primed)
+    return re.sub(rf"\(.*\)|\[.*\]|[ _](in[ _])?({_CURRENCIES})$|[^a-z0-9']", "", primed)

@@ -101,6 +101,7 @@ SAVED = {
     "tabs": " SCENARIO \tCost [$]\n12\t−3.25\n\n1200\t0\n7\t1 250.5\n",
     "accounts": 'Scenario\nscenario,Reward\n7,"($1,250.50)"\n12,$3.25\n"1,200",$0.00\nTotal,"(1,247)"\nSource\n',
     "pandas": ",scenario,solver,cost\n0,7.0,highs,1250.5\n1,12.0,highs,-3.25\n2,1200.0,highs,0.0\n3,,,1247.25\n",
+    "accounting": "scenario\tcost_usd\n7\t $1,250.50 \n12\t $(3.25)\n1200\t $-   \n",
     "zeros": "scenario,cost\n0007,1.2505E+03\n'0012,-3.25\n1200,-0\n",
     "both": "scenario,reward,cost\n7,-1250.5,1250.5\n12,3.25,-3.25\n1200,0,0\n",
 }
@@ -120,6 +121,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, form):
     ("text", "message"),
     [
         (CLEAN.replace("cost", "profit"), "no column headed cost or reward"),
+        (CLEAN.replace("cost", "Cost (k$)"), "converts no units"),
         (CLEAN.replace("-3.25", ""), "line 3: the cost '' is not a number"),
         (CLEAN.replace("-3.25", "inf"), "line 3: the cost is infinite"),
         (CLEAN.replace("1250.5", "1,250.5"), "line 2: there are more cells than headings"),
@@ -129,7 +131,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, form):
         ("scenario;cost\n7;1.250\n12;3\n1200;0\n", "line 2: '1.250' could be 1.25 or 1250"),
         (SAVED["both"].replace("12,3.25", "12,9"), "line 3: the cost is not minus the reward"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_could_be_misread_is_refused(tmp_path, text, message):
     with pytest.raises(rcai.InputError, match=message):

@@ -15,6 +15,7 @@ from rcai.usercode.telling import some_of
 
 _HEADINGS = {"scenario": ("scenarios", "info_scenario"), "cost": ("costs",), "reward": ("rewards",)}
 _SUMMARY = re.compile(r"((grand|sub) ?)?(totals?|sum|mean|average|avg|median|min|max|std|all)\b.*", re.IGNORECASE)
+_SCALED = re.compile(r"\b(k|m|bn|[km](usd|eur))\b|000|thousand|million", re.IGNORECASE)
 _DAY_AND_MONTH = re.compile(r"(\d\d?)[-/. ]+(\d\d?)[-/. ]+(?=\d)")
 _EXCEL_EPOCH = pd.Timestamp("1899-12-30")
 
@@ -27,6 +28,11 @@ def read_results(path: Path, scenarios: Sequence[int | str]) -> np.ndarray:
     sheet = read_sheet(path, _HEADINGS, ("scenario", "cost or reward"))
     names = [str(each) for each in scenarios]
     amounts = [name for name in ("cost", "reward") if name in sheet.columns]
+    for heading in filter(_SCALED.search, (sheet.headings[name] for name in amounts)):
+        raise InputError(
+            f"{path} has the heading '{heading}', and rcai converts no units. "
+            "Give the numbers in the task's own units, and leave the scale out of the heading."
+        )
     labels = sheet.columns["scenario"]
     places = _places(sheet, names)
     last = max((row for row, place in enumerate(places) if place is not None), default=0)

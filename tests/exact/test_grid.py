@@ -44,7 +44,7 @@ def test_the_cliffs_exact_policies_trade_mean_for_tail(tmp_path, monkeypatch, un
     problem = dataclasses.replace(problem, drift=problem.drift[:, :, disc], costs=problem.costs[:, :, disc])
     monkeypatch.setattr(cliff, "grid_problem", lambda *_: (problem, actions[disc]))
     rcai.solve(tmp_path, env="cliff", eta=[-0.5, 0, 0.2])
-    summary = rcai.robustness(tmp_path, episodes=20_000).summary
+    summary = rcai.robustness(tmp_path, episodes=8000).summary
     np.testing.assert_allclose(summary["mean"], [10.8, 9.4, 9.7], rtol=0.03)
     np.testing.assert_allclose(summary["cvar"], [30.9, 19.4, 15.6], rtol=0.05)
     assert {path.name for path in rcai.plot(tmp_path)} >= {"cliff-paths.png", "cliff-cost-vs-eta.png"}

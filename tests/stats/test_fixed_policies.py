@@ -117,6 +117,12 @@ def test_too_few_seeds_is_never_the_only_answer_against_a_rule(tmp_path, add, se
     assert set(rows.ahead) == {(noisy(-5, seeds).mean(0) < YEAR).sum()}
 
 
+def test_a_learner_too_is_told_from_a_bound_that_gains_most_on_a_few_days(tmp_path):
+    results(tmp_path, "bound", YEAR - np.where(DAYS < 2, 1e5, 10))
+    played(tmp_path, "v", noisy(0, seeds=4), algo="rsac")
+    assert said(compared(tmp_path), "unit", "verdict", "behind") == [["seed", "worse", 200]]
+
+
 def test_a_certified_agent_has_rows_of_its_own(tmp_path):
     daily = noisy(5, seeds=5)
     daily[3] -= 10
@@ -184,6 +190,26 @@ def test_without_a_controller_the_usual_baseline_is_the_risk_neutral_learner(tmp
     assert said(compared(tmp_path), "variant", "baseline") == [[name, "rule"] for name in ("limited", "mpc", "neutral")]
 
 
+@pytest.mark.parametrize(
+    ("own", "meets"),
+    [
+        ({}, True),
+        ({"env_args": {"year": 2017.0, "market": "north"}}, True),
+        ({"env_args": {"year": 2017, "market": "south"}}, False),
+        ({"env_args": {"year": 2018}}, False),
+        ({"env_args": {}}, False),
+        ({"env_hash": "2016 files, and the rest of the hash"}, False),
+        ({"horizon": 5}, False),
+    ],
+    ids=str,
+)
+def test_held_out_rows_meet_only_a_policy_with_the_same_arguments_and_files(tmp_path, own, meets):
+    task = {"policy": {"default_args": {"year": 2016, "market": "north"}}}
+    played(tmp_path, "a", YEAR, way=(0, False, '{"year": 2017}', "2017 files"), env_hash="2016 files", **task)
+    played(tmp_path, "b", YEAR, **task | {"env_args": {"year": 2017}, "env_hash": "2017 files, and the rest"} | own)
+    assert len(compared(tmp_path, baseline="a")) == meets
+
+
 DAYS_FILE = """
 from pathlib import Path
 import gymnasium
@@ -192,8 +218,8 @@ import numpy as np
 class Days(gymnasium.Env):
     action_space = gymnasium.spaces.Box(0.0, 1.0, (1,))
 
-    def __init__(self, year=2016, market="north", fee=0.0):
-        self._prices, self._fee = np.loadtxt(Path(__file__).parent / f"{market}{year}.txt"), fee
+    def __init__(self, year=2016, market="north"):
+        self._prices = np.loadtxt(Path(__file__).parent / f"{market}{year}.txt")
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
@@ -201,7 +227,7 @@ class Days(gymnasium.Env):
         return self._prices[self._day, None], {}
 
     def step(self, share):
-        return np.zeros(1), self._prices[self._day] * share[0] - self._fee, True, False, {"scenario": self._day}
+        return np.zeros(1), self._prices[self._day] * share[0], True, False, {"scenario": self._day}
 
 def sell(obs, key):
     return np.ones(1)
@@ -211,7 +237,7 @@ def careful(obs, key):
 """
 
 
-def test_policies_meet_on_the_same_data_however_they_reached_it_and_on_no_other(tmp_path):
+def test_policies_meet_on_the_same_data_however_they_reached_it(tmp_path):
     folder, file = tmp_path / "results", tmp_path / "days.py"
     file.write_text(DAYS_FILE)
     prices = {year: np.random.default_rng(year).normal(0, 50, 30) for year in (2016, 2017)}
@@ -220,11 +246,8 @@ def test_policies_meet_on_the_same_data_however_they_reached_it_and_on_no_other(
     add = partial(rcai.add, dir=folder, env=f"{file}:Days")
     add(f"{file}:sell", name="sell")
     rcai.robustness(folder, episodes=45, env_args={"year": 2017})
-    add(f"{file}:careful", name="2016", env_args={"year": 2016})
+    add(f"{file}:careful", name="2016", env_args={"year": 2016, "market": "north"})
     add(f"{file}:careful", name="2017", env_args={"year": 2017})
-    add(f"{file}:careful", name="fee", env_args={"fee": 1.0})
-    np.savetxt(tmp_path / "north2017.txt", prices[2017] + 1)
-    add(f"{file}:careful", name="edited", env_args={"year": 2017})
     rcai.robustness(folder, episodes=45)
 
     found = compared(folder, baseline="sell")

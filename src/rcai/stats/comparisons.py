@@ -11,8 +11,8 @@ import pandas as pd
 from rcai.limits import SCENARIO
 from rcai.stats import fixed_policies, significance
 from rcai.stats.fixed_policies import Paired, Sample
-from rcai.stats.significance import Significance
-from rcai.stats.statistics import ALPHA, RARE_MARGIN, Luck
+from rcai.stats.significance import Margin, Significance
+from rcai.stats.statistics import ALPHA, RARE_MARGIN
 from rcai.stats.summary import FEW_SCENARIOS, Cell, with_setting
 from rcai.store.episodes import EvaluationProtocol
 
@@ -80,8 +80,12 @@ class _Test(NamedTuple):
     withheld: str | None
     facts: dict[str, int]
     """The columns that say what was counted."""
-    luck: Callable[[float], float] = lambda level: 0.0
-    """In a test over seeds, from a level to the margin that the scenarios alone give the difference."""
+    luck: Margin
+    """In a test over seeds, how far towards 0 the scenarios alone may move the difference."""
+
+
+def _no_margin(level: float) -> float:
+    return 0.0
 
 
 def _tests(pair: Pair, metrics: Sequence[str]) -> list[_Test]:
@@ -106,7 +110,7 @@ def _tests(pair: Pair, metrics: Sequence[str]) -> list[_Test]:
         in_common = [replace(cell, scenarios=facts["scenarios"]) for cell in pair]
         if paired.count < FEW_SCENARIOS or _is_thin(in_common, metric):
             withheld = withheld or _too_few(pair)
-        tests.append(_Test(pair, metric, paired.test(metric, candidate.measures), withheld, facts))
+        tests.append(_Test(pair, metric, paired.test(metric, candidate.measures), withheld, facts, _no_margin))
     return tests
 
 
@@ -139,19 +143,21 @@ def _over_seeds(pair: Pair, metric: str, facts: dict[str, int]) -> _Test:
         corrected = _by_seed(pair, lambda cell: cell.corrected(metric))
         outcome = significance.both(outcome, significance.compare(*corrected))
 
-    luck = Luck(0.0, 1.0, 2)  # no luck at all
-    if facts["scenarios"] > 1:
-        luck = Luck.of(pair.candidate.effects(metric) - pair.baseline.effects(metric), facts["scenarios"])
-    if (jump := sum(cell.jump(metric) for cell in pair)) or facts["scenarios"]:
-        outcome = significance.widened(outcome, luck.margin, jump)
+    below = above = _no_margin
+    if (scenarios := facts["scenarios"]) > 1:
+        effects = pair.candidate.effects(metric) - pair.baseline.effects(metric)
+        below, above = (significance.reach(sign * effects, scenarios, metric) for sign in (-1, 1))
+    if (jump := sum(cell.jump(metric) for cell in pair)) or scenarios:
+        outcome = significance.widened(outcome, below, above, jump)
 
     withheld = _unpaired(pair, by_name=pair.has_same_scenarios)
     if min(facts["seeds"], facts["baseline_seeds"]) < significance.MIN_SEEDS:
         withheld = withheld or "too few seeds"
-    rare_error = math.hypot(*(cell.rare_error(metric) for cell in pair))
+    # The margin of scenarios already allows for rare losses, and only for those in which the two sides differ.
+    rare_error = 0.0 if scenarios else math.hypot(*(cell.rare_error(metric) for cell in pair))
     if _is_thin(pair, metric) or abs(outcome.difference) < RARE_MARGIN * rare_error:
         withheld = withheld or _too_few(pair)
-    return _Test(pair, metric, outcome, withheld, facts, luck.margin)
+    return _Test(pair, metric, outcome, withheld, facts, above if outcome.lower else below)
 
 
 def _by_seed(pair: Pair, values: Callable[[Cell], np.ndarray]) -> tuple[pd.Series, pd.Series]:

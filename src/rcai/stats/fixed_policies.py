@@ -5,7 +5,7 @@ To first order, the difference in any metric is a constant plus the sum of the u
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +13,9 @@ import pandas as pd
 from scipy import stats
 
 from rcai.stats.metrics import Measures, linearised, shuffled_whole
-from rcai.stats.significance import Significance, p_value_of
-from rcai.stats.statistics import Luck, episode_effects
+from rcai.stats.significance import Significance, p_value_of, reach
+from rcai.stats.statistics import episode_effects
 
-LUCKIEST = 5
-"""So many of the units that most favour a policy may be luck, but no more than one in twenty."""
-UNSEEN_SIZE = 3
-"""k rare losses tell their size poorly too, so their margin is widened by a factor of 1 + UNSEEN_SIZE/k."""
 _ROUNDING = 1e-12
 """A difference below this share of the costs is the rounding of float64's sums."""
 
@@ -72,7 +68,7 @@ class Paired:
         difference = x.value - y.value
         centres = difference, x.corrected - y.corrected
         bias = x.jump + y.jump + _ROUNDING * max(abs(x.value), abs(y.value))
-        below, above = (_reach(sign * (x.effects - y.effects), metric) for sign in (-1, 1))
+        below, above = (reach(sign * (x.effects - y.effects), self.count, metric) for sign in (-1, 1))
 
         def interval(level: float) -> tuple[float, float]:
             return min(centres) - below(level) - bias, max(centres) + above(level) + bias
@@ -128,23 +124,3 @@ def _unit_means(samples: Sequence[Sample]) -> pd.Series:
     finite = np.isfinite(costs)
     means = pd.DataFrame({"cost": np.where(finite, costs, 0.0), "finite": finite}).groupby(units).mean()
     return means.cost.where(means.finite == 1, np.inf)
-
-
-def _reach(effects: np.ndarray, metric: str) -> Callable[[float], float]:
-    """From a level to how far the true difference may lie above the measured one.
-
-    The lowest few effects are raised to the next. That can only raise the difference, so its bound still holds. And a
-    few huge gains no longer hide a steady one, by swelling the spread. Student's interval misses too often on the side
-    of a long tail, so the effects on this side get the margin of a count.
-    """
-    units = len(effects)
-    if metric == "evar":  # one extreme unit moves it far more than its effect says, in either direction
-        shift, adverse, favourable = 0.0, effects, 0 * effects
-    else:
-        luckiest = min(LUCKIEST, units // 20)
-        raised = np.maximum(effects, np.partition(effects, luckiest)[luckiest])
-        shift, centred = float(raised.sum()), raised - raised.mean()
-        adverse, favourable = np.maximum(centred, 0), np.minimum(centred, 0)
-    losses, gains = Luck.of(adverse, units), Luck.of(favourable, units)
-    widening = 1 + UNSEEN_SIZE / losses.carriers
-    return lambda level: shift + math.hypot(widening * losses.margin(level), gains.students_margin(level))

@@ -11,7 +11,7 @@ import pandas as pd
 from rcai.limits import SCENARIO
 from rcai.stats import fixed_policies, significance
 from rcai.stats.fixed_policies import Paired, Sample
-from rcai.stats.significance import Margin, Significance
+from rcai.stats.significance import Margin, Significance, no_margin
 from rcai.stats.statistics import ALPHA, RARE_MARGIN
 from rcai.stats.summary import FEW_SCENARIOS, Cell, with_setting
 from rcai.store.episodes import EvaluationProtocol
@@ -84,33 +84,28 @@ class _Test(NamedTuple):
     """In a test over seeds, how far towards 0 the scenarios alone may move the difference."""
 
 
-def _no_margin(level: float) -> float:
-    return 0.0
-
-
 def _tests(pair: Pair, metrics: Sequence[str]) -> list[_Test]:
+    """A pair's tests. Its episodes are read only if it needs them."""
     candidate, baseline = _on_same_seeds(pair)
-    facts = {"scenarios": min(cell.scenarios for cell in pair), "unpaired": 0}
-    if pair.unit == "seed":
-        x, y = _by_seed(pair, lambda cell: cell.metrics["mean"])
-        facts |= {"seeds": len(x), "baseline_seeds": len(y)}
-        if pair.names_scenarios:
-            facts |= Paired(_samples(candidate, pair), _samples(baseline, pair), by_name=True).tally()
-        else:
-            facts |= fixed_policies.tally(x.fillna(np.inf), y.fillna(np.inf))
-        return [_over_seeds(pair, metric, facts) for metric in metrics]
+    x, y = _by_seed(pair, lambda cell: cell.metrics["mean"])
+    facts = {"seeds": len(x), "baseline_seeds": len(y), "scenarios": 0, "unpaired": 0}
+    if pair.unit == "seed" and not pair.names_scenarios:
+        facts |= fixed_policies.tally(x.fillna(np.inf), y.fillna(np.inf))
+        return [_over_seeds(pair, metric, facts, no_margin, no_margin) for metric in metrics]
 
     paired = Paired(_samples(candidate, pair), _samples(baseline, pair), by_name=pair.names_scenarios)
-    facts |= {"seeds": len(candidate.seeds), "baseline_seeds": len(baseline.seeds)} | paired.tally()
-    if pair.names_scenarios:
-        facts |= {"scenarios": paired.count, "unpaired": paired.unpaired}
+    facts |= paired.tally() | {"scenarios": paired.count * pair.names_scenarios}
+    if pair.unit == "seed":
+        return [_over_seeds(pair, metric, facts, *paired.margins(metric, candidate.measures)) for metric in metrics]
+
+    facts |= {"seeds": len(candidate.seeds), "baseline_seeds": len(baseline.seeds), "unpaired": paired.unpaired}
+    in_common = [replace(cell, scenarios=facts["scenarios"]) for cell in pair]
     tests = []
     for metric in metrics:
         withheld = _unpaired(pair, by_name=pair.names_scenarios)
-        in_common = [replace(cell, scenarios=facts["scenarios"]) for cell in pair]
         if paired.count < FEW_SCENARIOS or _is_thin(in_common, metric):
             withheld = withheld or _too_few(pair)
-        tests.append(_Test(pair, metric, paired.test(metric, candidate.measures), withheld, facts, _no_margin))
+        tests.append(_Test(pair, metric, paired.test(metric, candidate.measures), withheld, facts, no_margin))
     return tests
 
 
@@ -136,25 +131,21 @@ def _samples(cell: Cell, pair: Pair) -> list[Sample]:
     return list(map(Sample, costs, weights, units))
 
 
-def _over_seeds(pair: Pair, metric: str, facts: dict[str, int]) -> _Test:
+def _over_seeds(pair: Pair, metric: str, facts: dict[str, int], below: Margin, above: Margin) -> _Test:
+    """The test over seeds. `below` and `above` are the margins for the luck of the scenarios."""
     outcome = significance.compare(*_by_seed(pair, lambda cell: cell.metrics[metric]))
     if metric not in ("mean", "chance"):
         # Two policies' estimates can be biased by different amounts.
         corrected = _by_seed(pair, lambda cell: cell.corrected(metric))
         outcome = significance.both(outcome, significance.compare(*corrected))
-
-    below = above = _no_margin
-    if (scenarios := facts["scenarios"]) > 1:
-        effects = pair.candidate.effects(metric) - pair.baseline.effects(metric)
-        below, above = (significance.reach(sign * effects, scenarios, metric) for sign in (-1, 1))
-    if (jump := sum(cell.jump(metric) for cell in pair)) or scenarios:
+    if (jump := sum(cell.jump(metric) for cell in pair)) or pair.names_scenarios:
         outcome = significance.widened(outcome, below, above, jump)
 
     withheld = _unpaired(pair, by_name=pair.has_same_scenarios)
     if min(facts["seeds"], facts["baseline_seeds"]) < significance.MIN_SEEDS:
         withheld = withheld or "too few seeds"
     # The margin of scenarios already allows for rare losses, and only for those in which the two sides differ.
-    rare_error = 0.0 if scenarios else math.hypot(*(cell.rare_error(metric) for cell in pair))
+    rare_error = 0.0 if pair.names_scenarios else math.hypot(*(cell.rare_error(metric) for cell in pair))
     if _is_thin(pair, metric) or abs(outcome.difference) < RARE_MARGIN * rare_error:
         withheld = withheld or _too_few(pair)
     return _Test(pair, metric, outcome, withheld, facts, above if outcome.lower else below)

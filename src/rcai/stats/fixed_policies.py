@@ -13,9 +13,13 @@ import pandas as pd
 from scipy import stats
 
 from rcai.stats.metrics import Measures, linearised, shuffled_whole
-from rcai.stats.significance import Significance, p_value_of, reach
-from rcai.stats.statistics import episode_effects
+from rcai.stats.significance import Margin, Significance, no_margin, p_value_of
+from rcai.stats.statistics import Luck, episode_effects
 
+LUCKIEST = 5
+"""So many of the units that most favour a policy may be luck, but no more than one in twenty."""
+UNSEEN_SIZE = 3
+"""k rare losses tell their size poorly too, so their margin is widened by a factor of 1 + UNSEEN_SIZE/k."""
 _ROUNDING = 1e-12
 """A difference below this share of the costs is the rounding of float64's sums."""
 
@@ -60,6 +64,13 @@ class Paired:
         """On how many units the candidate was ahead, behind and tied."""
         return tally(*self._means)
 
+    def margins(self, metric: str, measures: Measures) -> tuple[Margin, Margin]:
+        """How far below and above the measured difference the luck of the units may have put the true one."""
+        if self.count < 2 or not all(self._survivors):
+            return no_margin, no_margin
+        x, y = (self._estimate(side, metric, measures).effects for side in self._survivors)
+        return _reach(y - x, metric), _reach(x - y, metric)
+
     def test(self, metric: str, measures: Measures) -> Significance:
         """The difference in a metric, and whether it should hold on other units."""
         if not all(self._survivors):
@@ -68,7 +79,7 @@ class Paired:
         difference = x.value - y.value
         centres = difference, x.corrected - y.corrected
         bias = x.jump + y.jump + _ROUNDING * max(abs(x.value), abs(y.value))
-        below, above = (reach(sign * (x.effects - y.effects), self.count, metric) for sign in (-1, 1))
+        below, above = _reach(y.effects - x.effects, metric), _reach(x.effects - y.effects, metric)
 
         def interval(level: float) -> tuple[float, float]:
             return min(centres) - below(level) - bias, max(centres) + above(level) + bias
@@ -124,3 +135,23 @@ def _unit_means(samples: Sequence[Sample]) -> pd.Series:
     finite = np.isfinite(costs)
     means = pd.DataFrame({"cost": np.where(finite, costs, 0.0), "finite": finite}).groupby(units).mean()
     return means.cost.where(means.finite == 1, np.inf)
+
+
+def _reach(effects: np.ndarray, metric: str) -> Margin:
+    """How far a true difference may lie above the measured one, on which the units have these `effects`.
+
+    The lowest few effects are raised to the next. That can only raise the difference, so its bound still holds. And a
+    few huge gains no longer hide a steady one, by swelling the spread. Student's interval misses too often on the side
+    of a long tail, so the effects on this side get the margin of a count.
+    """
+    units = len(effects)
+    if metric == "evar":  # one extreme unit moves it far more than its effect says, in either direction
+        shift, adverse, favourable = 0.0, effects, 0 * effects
+    else:
+        luckiest = min(LUCKIEST, units // 20)
+        raised = np.maximum(effects, np.partition(effects, luckiest)[luckiest])
+        shift, centred = float(raised.sum()), raised - raised.mean()
+        adverse, favourable = np.maximum(centred, 0), np.minimum(centred, 0)
+    losses, gains = Luck.of(adverse, units), Luck.of(favourable, units)
+    widening = 1 + UNSEEN_SIZE / losses.carriers
+    return lambda level: shift + math.hypot(widening * losses.margin(level), gains.students_margin(level))

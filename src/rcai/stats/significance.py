@@ -12,15 +12,9 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, special, stats
 
-from rcai.stats.statistics import Luck
-
 MIN_SEEDS = 4
 """With fewer, seeds that fall into two clusters make Student's test wrong too often."""
 POWER = 0.8
-LUCKIEST = 5
-"""So many of the units that most favour a policy may be luck, but no more than one in twenty."""
-UNSEEN_SIZE = 3
-"""k rare losses tell their size poorly too, so their margin is widened by a factor of 1 + UNSEEN_SIZE/k."""
 _MAX_PERMUTATIONS = 2**14
 _MAX_ORDER_STATISTICS = 1000
 _ROUNDING = 1e-6
@@ -73,23 +67,9 @@ def both(first: Significance, second: Significance) -> Significance:
     return first._replace(p_value=p_value, interval=interval)
 
 
-def reach(effects: np.ndarray, units: int, metric: str) -> Margin:
-    """How far a true difference may lie above the measured one, on which so many `units` have these `effects`.
-
-    The lowest few effects are raised to the next. That can only raise the difference, so its bound still holds. And a
-    few huge gains no longer hide a steady one, by swelling the spread. Student's interval misses too often on the side
-    of a long tail, so the effects on this side get the margin of a count.
-    """
-    if metric == "evar":  # one extreme unit moves it far more than its effect says, in either direction
-        shift, adverse, favourable = 0.0, effects, 0 * effects
-    else:
-        luckiest = min(LUCKIEST, units // 20)
-        raised = np.maximum(effects, np.partition(effects, luckiest)[luckiest])
-        shift, centred = float(raised.sum()), raised - raised.mean()
-        adverse, favourable = np.maximum(centred, 0), np.minimum(centred, 0)
-    losses, gains = Luck.of(adverse, units), Luck.of(favourable, units)
-    widening = 1 + UNSEEN_SIZE / losses.carriers
-    return lambda level: shift + math.hypot(widening * losses.margin(level), gains.students_margin(level))
+def no_margin(level: float) -> float:
+    """The margin of what has no luck in it."""
+    return 0.0
 
 
 def widened(outcome: Significance, below: Margin, above: Margin, bias: float) -> Significance:

@@ -169,6 +169,8 @@ class _Drawing:
                 for i, paths in enumerate(found):
                     ax.plot(paths[name][j], **_line(i), marker="." if self.steps <= 50 else None, markersize=4)
             row[0].set_ylabel(textwrap.fill(self._label(name), 20))
+            if name.startswith("obs_"):
+                style.make_room(list(row), "y", found[-1][name])
         for ax, (seed, episode) in zip(axes[0], episodes, strict=True):
             scenario = f"scenario {scenario_name(scenarios[seed][episode])}" if scenarios else ""
             style.title(ax, scenario, f"seed {seed}, episode {episode}")

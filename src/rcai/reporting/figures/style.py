@@ -46,7 +46,7 @@ _OTHER_PROBLEM = ":"
 _MANY_SEEDS = 300
 _MOST_TICKS = 30
 _LEGEND_ROWS = 13
-_SQUEEZING = 8
+_SQUEEZING = 12
 """A value of this many times the usual size would squeeze the others on a linear axis."""
 _SAVING: dict[str, dict[str, Any]] = {
     "png": {"pil_kwargs": {"compress_level": 2}},  # the usual level takes longer, for a slightly smaller file
@@ -226,7 +226,7 @@ def value_axis(ax: Axes, values: Sequence[float], labels: Sequence[str]) -> tupl
     return places, gap
 
 
-def make_room(axes: Sequence[Axes], which: str, values: Any, share: float = 0.95) -> None:
+def make_room(axes: Sequence[Axes], which: str, values: Any, share: float = 0.8) -> None:
     """Where a few large `values` would squeeze this `share` of them, make the axis "x" or "y" logarithmic beyond those.
 
     Call it once the axes have their lines and labels.
@@ -238,7 +238,8 @@ def make_room(axes: Sequence[Axes], which: str, values: Any, share: float = 0.95
         return
     edge = MaxNLocator(1, steps=[1, 2, 5], min_n_ticks=1).tick_values(0, usual)[-1]
     decades = math.ceil(math.log10(np.abs(values).max() / edge))
-    sizes = np.array([0, edge / 2 * (which == "y"), *(edge * 10.0 ** np.arange(0, decades + 1, 1 + decades // 5))])
+    halves = [edge / 2] if values.min() > -edge or values.max() < edge else []
+    sizes = np.array([0, *halves, *(edge * 10.0 ** np.arange(0, decades + 1, 1 + decades // 5))])
     for ax in axes:
         axis = ax.xaxis if which == "x" else ax.yaxis
         (ax.set_xscale if which == "x" else ax.set_yscale)("symlog", linthresh=edge, linscale=1.5)

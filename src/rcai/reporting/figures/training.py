@@ -99,7 +99,7 @@ def training_curves(
         style.title(ax, variant_name(group[0]) if colours else "")
         ax.set_ylabel(words.labelled(f"episode {words.noun} in training"))
         _step_axis(ax)
-    style.make_room(axes, "y", log.cost)
+    style.make_room(axes, "y", log.cost, share=0.95)
     style.legend(figure, etas, lines)
     return figure
 

@@ -183,11 +183,13 @@ def certify(dir: Path, **options: Any) -> None:
     rcai certify --limit "mean(info.cost) <= 25" "cvar(cost, 0.05) <= 2900" --test-arg prices=2024.csv
     """
     from rcai.reporting.text.certificates import attempts_table
+    from rcai.stats.formatting import Words
     from rcai.store.certificates import holders
 
     found = with_progress(rcai.certify, dir, **options)
     if earlier := found.attempts[:-1]:
-        show_table(*attempts_table(earlier, holders(Folder(dir)), "Earlier attempts"))
+        folder, words = Folder(dir), Words(options.get("rewards", False), options.get("unit", ""))
+        show_table(*attempts_table(earlier, holders(folder), "Earlier attempts", words, folder.variants()))
         warn("The confidence is that of one attempt. Trying until one passes is no certificate.", "Note")
     warn_once(found.notes)
     say(f"The policy is {showing.policy_name(dir, found.variant, found.eta, found.seed)}. Wrote {found.path}\n")

@@ -94,8 +94,7 @@ def show_report(result: "Report") -> None:
         say(f"Warning: {doubt}\n")
     for sentence in page.findings + page.certificates:
         paragraph(f"{sentence}\n")
-    shown = sum(seed is None for each in page.overviews for cells in each.cells.values() for *_, seed in cells)
-    has_more = shown != len(result.summary)
+    has_more = not page.overviews or not all(overview.is_whole for overview in page.overviews)
     for table in page.worst + (page.tables if has_more else []):
         show_table(*table)
     for note in page.notes + (page.method if has_more else []):

@@ -89,7 +89,7 @@ def _unseen_seeds(analysis: Analysis) -> Iterator[Notice]:
 
 @check
 def _unseeded_episodes(analysis: Analysis) -> Iterator[Notice]:
-    if names := _names(cell for cell in analysis.cells if cell.ignores_seed):
+    if names := _names(cell for cell in analysis.cells if cell.ignores_seed and not cell.scenarios):
         fact = (
             f"The task of {names} does not follow its seeds, so rcai can neither pair its episodes nor tell that they "
             "are independent. Those rows get no verdict, and their intervals may be too narrow."

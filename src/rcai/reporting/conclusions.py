@@ -10,17 +10,21 @@ from rcai.limits import COST
 from rcai.notices import Notice
 from rcai.progress import counted
 from rcai.reporting.next_step import RESOLVED
-from rcai.reporting.text.overview import Overview, Policy, cell_name, data_name
+from rcai.reporting.text.overview import Overview, Policy, cell_name, data_name, policy_of
 from rcai.reporting.text.tables import difference
 from rcai.stats.formatting import listed, number
 from rcai.stats.metrics import Measures
-from rcai.stats.variants import is_results
 from rcai.store.folder import Variant
 
 if TYPE_CHECKING:  # it loads scipy.stats, for which `plot` and `robustness` need not wait
     from rcai.stats.analysis import Analysis
 
 _MOST_FINDINGS = 8
+_OUTLOOKS = {
+    "better": "is likely to be better",
+    "worse": "is likely to be worse",
+    "not resolved": "may be better or worse",
+}
 _OUTCOMES = {
     "better": "better than the baseline",
     "worse": "worse than the baseline",
@@ -63,63 +67,59 @@ def _rank(analysis: Analysis, i: int, certified: set[Policy]) -> tuple[Any, ...]
     cell, rows = analysis.pairs[i].candidate, analysis.rows_of(i)
     found, last = set(rows.verdict), rows.difference.iloc[-1]
     is_bad = "better" not in found, "worse" in found, math.inf if math.isnan(last) else last
-    return (cell.variant.name, cell.eta, cell.agent) not in certified, is_results(cell.variant), *is_bad
+    return policy_of(cell) not in certified, cell.variant.is_results, *is_bad
 
 
 def _finding(analysis: Analysis, i: int, labels: Mapping[str, Variant]) -> list[str]:
     """Two paragraphs on a pair: what happened in these episodes, and then what to expect of others."""
     pair, rows, measures = analysis.pairs[i], analysis.rows_of(i).to_dict("records"), analysis.measures
-    cells, first = [pair.candidate, pair.baseline], rows[0]
-    subject, against = (cell_name(cell, labels) for cell in cells)
-    where = data_name(cells)
+    subject, against = (cell_name(cell, labels) for cell in pair)
+    where = data_name(pair)
     if len({cell.way for cell in analysis.cells} - {None}) > 1:
         where += f", with {pair.candidate.evaluation.protocol._replace(env_args='')}"
+    happened = f"{subject} against {against}, on {where}: {' '.join(_facts(rows, measures))}"
 
-    changes, outlooks = [], []
-    for row in rows:
-        name, gap = measures.name_of(row["metric"]), row["difference"]
-        size, interval = difference(row, measures.words_for(row["metric"]))
-        change = f"was {'better' if gap < 0 else 'worse'} by {size.lstrip('+-')}" if gap else "was the same"
-        changes.append(f"its {name} {change if math.isfinite(gap) else 'could not be compared, since a side diverged'}")
-        outlook = {
-            "better": "is likely to be better",
-            "worse": "is likely to be worse",
-            "not resolved": "may be better or worse",
-        }
-        outlook_text = outlook.get(row["verdict"], f"is {_OUTCOMES[row['verdict']]}")
-        outlooks.append(f"its {name} {outlook_text}" + (f" (interval {interval})" if interval != "n/a" else ""))
-
-    happened = f"{subject} against {against}, on {where}: {', and '.join(changes)}."
-    counted_over = "scenario" if first["scenarios"] else first["unit"]
-    if total := first["ahead"] + first["behind"] + first["tied"]:
-        happened += (
-            f" It was ahead in {first['ahead']:,} of {counted(total, counted_over)}, and behind in {first['behind']:,}."
-        )
-    if first["unpaired"]:
-        happened += f" That leaves out {counted(first['unpaired'], 'scenario')} that only one of them met."
-
-    expected = []
-    others = {
-        "seed": "On average over other training seeds",
-        "scenario": "In other scenarios like these",
-        "episode": "In further episodes",
-    }
-    if first["unit"] != "scenario" or not first["trained_on"]:
-        also = (
-            ", in other scenarios like these"
-            if first["unit"] == "seed" and first["scenarios"] and not first["trained_on"]
-            else ""
-        )
-        expected.append(f"{others[first['unit']]}{also}, {', and '.join(outlooks)}.")
-    if first["trained_on"]:
-        expected.append("An agent trained on these very scenarios, so they say nothing of others.")
-    if first["unit"] != "seed":
-        several = [cell for cell in cells if cell.variant.is_trained and len(cell.seeds) > 1]
-        averaged = "".join(
-            f" {cell_name(cell, labels)} is the average of {len(cell.seeds)} agents." for cell in several
-        )
-        expected.append(f"This is about these policies, and not about a learner.{averaged}")
+    expected = list(_outlook(rows, measures))
+    if pair.unit != "seed":
+        expected.append("This is about these policies, and not about a learner.")
+        several = [cell for cell in pair if not cell.is_one_policy]
+        expected += [f"{cell_name(cell, labels)} is the average of {len(cell.seeds)} agents." for cell in several]
     return [happened, " ".join(expected)]
+
+
+def _facts(rows: Sequence[dict[str, Any]], measures: Measures) -> Iterator[str]:
+    """What a pair's rows say of the episodes that were played. That needs no interval."""
+    changes = []
+    for row in rows:
+        gap, size = row["difference"], difference(row, measures.words_for(row["metric"]))[0].lstrip("+-")
+        change = f"was {'better' if gap < 0 else 'worse'} by {size}" if gap else "was the same"
+        change = change if math.isfinite(gap) else "could not be compared, since a side diverged"
+        changes.append(f"its {measures.name_of(row['metric'])} {change}")
+    yield f"{', and '.join(changes)}."
+    ahead, behind, tied, unpaired = (row[name] for name in ("ahead", "behind", "tied", "unpaired"))
+    if total := ahead + behind + tied:
+        units = counted(total, "scenario" if row["scenarios"] else row["unit"])
+        yield f"It was ahead in {ahead:,} of {units}, and behind in {behind:,}."
+    if unpaired:
+        yield f"That leaves out {counted(unpaired, 'scenario')} that only one of them met."
+
+
+def _outlook(rows: Sequence[dict[str, Any]], measures: Measures) -> Iterator[str]:
+    """Whether a pair's differences should hold in other scenarios or episodes, or for other seeds."""
+    clauses = []
+    for row in rows:
+        interval = difference(row, measures.words_for(row["metric"]))[1]
+        outlook = _OUTLOOKS.get(row["verdict"], f"is {_OUTCOMES[row['verdict']]}")
+        clauses.append(
+            f"its {measures.name_of(row['metric'])} {outlook}" + f" (interval {interval})" * (interval != "n/a")
+        )
+    others = ["on average over other training seeds"] if row["unit"] == "seed" else []
+    others += ["in further episodes"] if row["unit"] == "episode" else []
+    others += ["in other scenarios like these"] if row["scenarios"] and not row["trained_on"] else []
+    if others:
+        yield f"{', '.join(others).capitalize()}, {', and '.join(clauses)}."
+    if row["trained_on"]:
+        yield "An agent trained on these very scenarios, so they say nothing of others."
 
 
 def unseen_seeds(share: float) -> str:

@@ -12,6 +12,7 @@ from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rcai.hints import command
+from rcai.limits import COST
 from rcai.notices import Notice
 from rcai.progress import counted
 from rcai.reporting import commands
@@ -20,7 +21,6 @@ from rcai.stats.diagnostics import RANDOM, more_steps
 from rcai.stats.formatting import listed
 from rcai.stats.names import policy_name
 from rcai.stats.summary import Cell, by_variant
-from rcai.stats.variants import is_results
 from rcai.store.certificates import Attempt
 from rcai.store.folder import Variant
 
@@ -46,10 +46,11 @@ def next_step(
     `tried` holds the attempts at a certificate of agents that are still there, each with its variant's name.
     """
     dir, words = analysis.folder.path, asdict(analysis.measures.cost_words)
-    evaluated = by_variant(analysis.cells)
-    waiting = [name for name in dict.fromkeys(analysis.agents.variant) if name not in evaluated]
-    if waiting or not overviews:
-        return Step(f"Evaluate {listed(waiting, 3) or 'the policies'}.", command(dir, "robustness", **words))
+    evaluated, signal = by_variant(analysis.cells), analysis.measures.signal
+    acting = [name for name in dict.fromkeys(analysis.agents.variant) if not analysis.variants[name].is_results]
+    if (waiting := [name for name in acting if name not in evaluated]) or not overviews:
+        evaluate = command(dir, "robustness", signal=None if signal == COST else signal, **words)
+        return Step(f"Evaluate {listed(waiting, 3) or 'the policies'}.", evaluate)
 
     cells = [cell for view in overviews[0].cells.values() for cell in view.values()]
     trained = {cell.variant.name: cell.variant for cell in cells if cell.variant.is_trained}
@@ -58,7 +59,7 @@ def next_step(
     if tried and (tried[-1][0] in trained or not trained) and (step := _after_attempts(analysis, tried, test_args)):
         return step
 
-    playable = [cell for cell in cells if not is_results(cell.variant)] or cells
+    playable = [cell for cell in cells if not cell.variant.is_results] or cells
     if not trained:
         return Step(
             "Train agents, to see whether they do better.", command(dir, "train", **_task(playable[-1].variant))
@@ -173,7 +174,7 @@ def _without_verdict(analysis: Analysis) -> Step | None:
         return Step("Cannot tell, since the task ignores its seeds. Have reset(seed=...) set all that the task draws.")
     row = comparisons[comparisons.verdict != "unseeded episodes"].sort_values("seeds_needed", kind="stable").iloc[0]
     pair = analysis.pairs[row.name // len(analysis.measures.asked)]
-    evaluations, training = [cell.evaluation for cell in pair if not is_results(cell.variant)], []
+    evaluations, training = [cell.evaluation for cell in pair if not cell.variant.is_results], []
     if row.verdict == "shared episodes":
         reason = "Cannot tell, since the seeds may have shared their episodes. Evaluate them again."
     elif row.verdict == "too few episodes" or row.unit == "episode":

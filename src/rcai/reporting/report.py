@@ -135,7 +135,7 @@ def write_report(
     certified, words = certificates.standing(tried), measures.cost_words
     if attempted:
         conclusion.append(certificates.in_short(certified, labels, attempted, words))
-        tables.insert(0, certificates.attempts_table(attempted, holder_of, "Attempts at a certificate", words))
+        tables.insert(0, certificates.attempts_table(attempted, holder_of, "Attempts at a certificate", words, labels))
 
     repeating = [line for variant in variants for line in commands.making(folder, variant)]
     repeating += commands.evaluating(evaluations)

@@ -18,6 +18,8 @@ from rcai.stats.variants import has_eta
 _SEEDS_FOR_A_BAR = 4
 _RANKS = 40
 _POINT_RADIUS = 0.018
+_APART = 0.12
+"""A label that is this far from every point is read by its line alone."""
 _BEHIND_LABELS = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}
 
 
@@ -46,6 +48,7 @@ def cost_against_eta(cells: Sequence[Cell], beside: Sequence[Cell], colours: sty
             legend[variant_name(cell.variant)] = looks[cell.variant.name] | {"marker": ""}
         panels.note_diverged(ax, references)
         ax.set_ylabel(panels.axis_label(here[0], metric))
+    _make_room(drawn, metric)
     style.legend(figure, {}, legend)
     return figure
 
@@ -72,8 +75,15 @@ def cost_against_eta_overlaid(cells: Sequence[Cell], metric: str) -> Figure:
                 panels.level(ax, cell, metric, looks[cell.variant.name], limits)
         panels.note_diverged(ax, here)
         ax.set_ylabel(panels.axis_label(here[0], metric))
+    _make_room(drawn, metric)
     panels.name_variants(figure, cells, looks)
     return figure
+
+
+def _make_room(drawn: Sequence[panels.Panel], metric: str) -> None:
+    """Keep the other points apart where some ran away."""
+    centres = [cell.estimate(metric).centre for panel in drawn for cell in panel.cells + panel.beside]
+    style.make_room([panel.ax for panel in drawn], "y", [] if metric == "chance" else centres, share=0.5)
 
 
 def cost_distribution(cells: Sequence[Cell], beside: Sequence[Cell], colours: style.Colours | None) -> Figure:
@@ -169,7 +179,7 @@ def mean_against_cvar(cells: Sequence[Cell]) -> Figure:
 
 
 def _label_points(ax: Axes, points: Sequence[tuple[float, float, Cell, style.Look]]) -> None:
-    """Write each point's η where it covers nothing and is nearest to that point, with a line that leads to it.
+    """Write each point's η where it covers nothing and is beside no other point, with a line that leads to it.
 
     A label that finds no such place is left out, and the legend names the policies that have no η. Learners go first,
     and η = 0 among them. Places are shares of the panel's width and height.
@@ -193,14 +203,14 @@ def _label_points(ax: Axes, points: Sequence[tuple[float, float, Cell, style.Loo
 
 
 def _free_box(place: np.ndarray, characters: int, taken: Sequence[Bbox], places: np.ndarray) -> Bbox | None:
-    """The nearest room for a label that is no nearer to any of `places`. Its first corner faces its own `place`."""
+    """The nearest room for a label that seems to belong to no other of `places`. Its first corner faces `place`."""
     size = np.array([0.019 * (characters + 1), 0.06])
     for distance in (0.04, 0.08, 0.14, 0.2, 0.28):
         for direction in np.array([(1, -1), (-1, 1), (1, 1), (-1, -1)]):
             corner = place + direction * (distance / 2, distance)
             box = Bbox([corner, corner + direction * size])
             gaps = np.linalg.norm(places - np.clip(places, box.min, box.max), axis=1)
-            is_nearest = gaps.min() >= np.linalg.norm(corner - place) - _POINT_RADIUS / 2
+            is_nearest = gaps.min() >= min(np.linalg.norm(corner - place) - _POINT_RADIUS / 2, _APART)
             if is_nearest and min(box.extents) >= 0 and max(box.extents) <= 1.05 and not any(map(box.overlaps, taken)):
                 return box
     return None
@@ -208,13 +218,13 @@ def _free_box(place: np.ndarray, characters: int, taken: Sequence[Bbox], places:
 
 def _barless(cells: Sequence[Cell]) -> list[Cell]:
     """The cells of very few seeds among others of more. Their bars would dwarf every point, and are not drawn."""
-    few = [cell for cell in cells if len(cell.seeds) < _SEEDS_FOR_A_BAR]
+    few = [cell for cell in cells if cell.variant.is_trained and len(cell.seeds) < _SEEDS_FOR_A_BAR]
     return few if len(few) < len(cells) else []
 
 
 def _about_bars(cells: Sequence[Cell]) -> str:
     exception = (
-        f" A point of fewer than {_SEEDS_FOR_A_BAR} seeds has no bar, and is uncertain." if _barless(cells) else ""
+        f" A learner of fewer than {_SEEDS_FOR_A_BAR} seeds has no bar, and is uncertain." if _barless(cells) else ""
     )
     return "Bars: mean and 95% interval over seeds." + exception
 

@@ -196,9 +196,9 @@ def basis(cells: Sequence[Cell], *metrics: str) -> str:
     doubtful = [cell for cell in cells if any(cell.rests_on_few(metric) for metric in metrics)]
     if names := list(dict.fromkeys(policy_name(cell.variant, cell.eta) for cell in doubtful)):
         sentences += f" Too few {doubtful[0].lacking} lie behind the values of {listed(names)}."
-    if any(cell.ignores_seed for cell in cells):
+    if any(cell.ignores_seed and not cell.scenarios for cell in cells):
         sentences += " The task does not follow its seeds, so the intervals may be too narrow, and support no verdict."
-    elif not all(cell.independent_seeds for cell in cells):
+    elif not all(cell.independent_seeds or cell.ignores_seed for cell in cells):
         sentences += " Some seeds may have shared their episodes, so the intervals support no verdict."
     return sentences
 

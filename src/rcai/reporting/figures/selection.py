@@ -22,7 +22,7 @@ from rcai.stats.metrics import USUAL, Measures
 from rcai.stats.names import labelled, policy_name, variant_name
 from rcai.stats.summary import Cell, by_variant
 from rcai.stats.sweeps import fullest, slices, swept_lines
-from rcai.stats.variants import Item, grouped, has_eta, is_controller, is_results, limits_of, solves, task_of
+from rcai.stats.variants import Item, grouped, has_eta, is_controller, limits_of, solves, task_of
 from rcai.store.batches import BatchStore, read_table
 from rcai.store.folder import Folder, Variant
 from rcai.store.steps import Recording
@@ -90,7 +90,7 @@ def page_pictures(
     )
     fixed = [cell for cell in cells if is_controller(cell.variant)]
     tasks = grouped(
-        (cell for cell in cells if not is_results(cell.variant)), lambda cell: task_of(cell.variant)
+        (cell for cell in cells if not cell.variant.is_results), lambda cell: task_of(cell.variant)
     ).values()
     recorded = steps.figures(recording, words) if recording else []
     with matplotlib.rc_context(style.RC):

@@ -223,7 +223,8 @@ def worst_scenarios(cell: Cell) -> Figure | None:
     if recorded is None or cell.agent is not None or (rows := recorded.rows[recorded.rows.eta == cell.eta]).empty:
         return None
     scenarios = rows.groupby(["seed", "episode"])[column_of(SCENARIO)].first()
-    scenarios = scenarios.sort_values(key=lambda names: -names.map(scenario_costs(cell)))
+    scenarios = scenarios.drop_duplicates().sort_values(key=lambda names: -names.map(scenario_costs(cell)))
+    scenarios = scenarios.head(len(_SCENARIO_COLOURS))  # merged folders may hold more
     paths = paths_of(rows.drop(columns=column_of(SCENARIO)), scenarios.index, 1 + int(rows.step.max()))
     paths["cost"] = words.shown(paths["cost"])
 

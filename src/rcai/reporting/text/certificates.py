@@ -13,7 +13,7 @@ from rcai.reporting.text.documents import PathShortener
 from rcai.reporting.text.tables import TextTable, limit_text
 from rcai.stats.bounds import Bound
 from rcai.stats.formatting import PLAIN, Words, amount, as_typed, telling_apart
-from rcai.stats.names import policy_name, short_name
+from rcai.stats.names import eta_cell, policy_name, short_name
 from rcai.stats.variants import is_controller
 from rcai.store.certificates import Attempt
 from rcai.store.episodes import EvaluationProtocol
@@ -226,15 +226,25 @@ def in_short(
 
 
 def attempts_table(
-    attempts: Sequence[Attempt], names: Mapping[str, str], title: str, words: Words = PLAIN
+    attempts: Sequence[Attempt],
+    names: Mapping[str, str],
+    title: str,
+    words: Words = PLAIN,
+    variants: Mapping[str, Variant] | None = None,
 ) -> TextTable:
-    """A row for each limit of each attempt. `names` gives the variant that now holds an agent, by its fingerprint."""
+    """A row for each limit of each attempt. `names` gives the variant that now holds an agent, by its fingerprint.
+
+    Given the `variants`, a policy that has no η or no seed shows none.
+    """
     rows = []
     for number, attempt in enumerate(attempts, 1):
         variant = names.get(attempt.fingerprint, f"{attempt.variant} (gone)")
         count = counted(attempt.scenarios, "scenario") if attempt.scenarios else counted(attempt.episodes, "episode")
         data = as_typed(attempt.test_args) + " (not held out)" * (bool(attempt.test_args) and attempt.held_out is False)
-        about = [str(number), variant, f"{attempt.eta:.12g}", str(attempt.seed), f"{count}, {data}" if data else count]
+        known = (variants or {}).get(variant)
+        eta = eta_cell(known, attempt.eta) if known else f"{attempt.eta:.12g}"
+        seed = "none" if known and not known.is_trained else str(attempt.seed)
+        about = [str(number), variant, eta, seed, f"{count}, {data}" if data else count]
         verdict = "certified" if attempt.holds else "not certified"
         for limit, bound in zip(map(parse_limit, attempt.limits), attempt.bounds, strict=True):
             shown = PLAIN if limit.measure == "chance" else _words_for(limit, words)

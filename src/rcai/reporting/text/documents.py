@@ -3,6 +3,7 @@
 Every value that a template writes loses the folders of its absolute paths, and is escaped for that language.
 """
 
+import functools
 import itertools
 import os
 import re
@@ -115,32 +116,32 @@ def _texts(values: Iterable[Any]) -> Iterator[str]:
 
 def render(page: Page, shorten: PathShortener) -> dict[str, bytes]:
     """The three documents, by the names of their files."""
-    import jinja2  # `plot` imports this file too, and need not wait for that
-    from markupsafe import Markup
-
-    values = page._asdict() | {"floats": _floats(page, shorten), "version": __version__}
+    values = page._asdict() | {"floats": _floats(page, shorten), "shorten": shorten, "version": __version__}
     values |= {"word_columns": WORD_COLUMNS, "max_figures": MAX_FIGURES}
+    return {f"report.{kind}": _template(kind).render(values).encode() for kind in ("md", "tex", "html")}
 
-    def document(name: str, escape: Callable[[str], str], **options: Any) -> bytes:
-        environment = jinja2.Environment(
-            loader=jinja2.PackageLoader("rcai.reporting.text"),
-            finalize=lambda value: value if hasattr(value, "__html__") else escape(shorten(str(value))),
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            keep_trailing_newline=True,
-            **options,
-        )
-        environment.filters["verbatim"] = lambda text: Markup(
-            " ".join(shorten(text).splitlines())
-        )  # for a line of code
-        return environment.get_template(f"{name}.jinja").render(values).encode()
 
-    return {
-        "report.md": document("report.md", _as_markdown),
-        "report.tex": document("report.tex", _as_latex, **_LATEX_DELIMITERS),
-        "report.html": document("report.html", str, autoescape=True),
-    }
+@functools.cache
+def _template(kind: str) -> Any:
+    import jinja2  # `plot` imports this file too, and need not wait for that
+
+    escape: Callable[[str], str] = {"md": _as_markdown, "tex": _as_latex}.get(kind, str)
+
+    @jinja2.pass_context
+    def finalize(context: Any, value: Any) -> Any:
+        return value if hasattr(value, "__html__") else escape(context["shorten"](str(value)))
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("rcai.reporting.text"),
+        autoescape=kind == "html",
+        finalize=finalize,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        **(_LATEX_DELIMITERS if kind == "tex" else {}),
+    )
+    return environment.get_template(f"report.{kind}.jinja")
 
 
 def _as_markdown(text: str) -> str:
@@ -163,15 +164,16 @@ def _latex_character(character: str) -> str:
     return f"(U+{ord(character):04X})"
 
 
-def _floats(page: Page, shorten: PathShortener) -> Iterator[tuple[TextTable, str, Overview | None]]:
-    """The tables in pieces that fit a page of LaTeX, each with a label, and with its overview if it is of one."""
+def _floats(page: Page, shorten: PathShortener) -> Iterator[tuple[TextTable, str, Overview | None, int]]:
+    """The tables in pieces that fit a page, each with a label, any overview that it is of, and its first row."""
     uses: Counter[str] = Counter()
     tables = [each.table() for each in page.overviews] + page.worst + page.tables
     for table, overview in itertools.zip_longest(tables, page.overviews):
         name = "-".join(re.findall(r"[a-z0-9]+", shorten(table.title).rsplit(" (", 1)[0].replace("η", "eta").lower()))
         name = "policies" if overview else name
-        for first in range(0, len(table.rows), _ROWS_PER_FLOAT):
+        size = _ROWS_PER_FLOAT // 3 if overview else _ROWS_PER_FLOAT  # its rows have several lines
+        for first in range(0, len(table.rows), size):
             uses[name] += 1
             title = table.title + (", continued" if first else "")
-            piece = TextTable(title, table.header, table.rows[first : first + _ROWS_PER_FLOAT])
-            yield piece, f"tab:{name}" + (f":{uses[name]}" if uses[name] > 1 else ""), overview
+            piece = TextTable(title, table.header, table.rows[first : first + size])
+            yield piece, f"tab:{name}" + (f":{uses[name]}" if uses[name] > 1 else ""), overview, first

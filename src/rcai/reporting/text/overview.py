@@ -18,8 +18,8 @@ from rcai.stats import statistics
 from rcai.stats.formatting import PLAIN, Words, amount, as_typed, listed, setting_label, telling_apart
 from rcai.stats.metrics import METRIC_NAMES, Measures
 from rcai.stats.names import baseline_name, policy_name
-from rcai.stats.summary import Cell
-from rcai.stats.variants import grouped, is_results, limits_of, task_of
+from rcai.stats.summary import Cell, by_variant
+from rcai.stats.variants import grouped, limits_of, task_of
 from rcai.store.certificates import Attempt
 from rcai.store.folder import Variant
 
@@ -61,6 +61,8 @@ class Overview:
     columns: dict[str, list[Column]]
     legend: str
     certified: set[Policy]
+    is_whole: bool
+    """Whether it shows all the evaluations of its policies."""
 
     def table(self) -> TextTable:
         """The table with a plain header, for Markdown and a notebook."""
@@ -109,6 +111,7 @@ def data_name(cells: Sequence[Cell]) -> str:
         name = "held-out data" if is_held_out(cell) else "data not held out"
     else:
         name = f"the {'training ' * cell.variant.is_trained}{'data' if cell.scenarios else 'task'}"
+        details = [as_typed(cell.arguments)] if cell.arguments and not cell.variant.is_trained else []
     details += [setting_label(evaluation.departures)] if evaluation.departures else []
     return f"{name} ({', '.join(details)})" if details else name
 
@@ -117,6 +120,11 @@ def cell_name(cell: Cell, labels: Mapping[str, Variant]) -> str:
     """What a cell's policy is called. `labels` holds each variant with its short name."""
     name = policy_name(labels[cell.variant.name], cell.eta)
     return name if cell.agent is None else f"{name}, seed {cell.agent}"
+
+
+def policy_of(cell: Cell) -> Policy:
+    """The key of a cell's row."""
+    return cell.variant.name, cell.eta, cell.agent
 
 
 def overviews(
@@ -129,107 +137,101 @@ def overviews(
     """
     cells = [*analysis.cells, *analysis.certified]
     fixed = [cell for cell in cells if not cell.variant.is_trained]
-    tasks = grouped(
-        cells, lambda cell: (task_of(cell.variant), as_typed(dict(sorted(cell.variant.parameters.items()))))
-    )
-
     holding = {(name, attempt.eta, attempt.seed) for name, attempt in tried if attempt.holds}
-    certified = {
-        _policy(cell)
-        for cell in cells
-        if cell.is_one_policy and (cell.variant.name, cell.eta, cell.seeds[0] * cell.variant.is_trained) in holding
-    }
+    certified = {policy_of(cell) for cell in cells if cell.is_one_policy and _agent_of(cell) in holding}
 
     def importance(group: Sequence[Cell]) -> tuple[bool, bool, int]:
-        return any(_policy(cell) in certified for cell in group), any(c.variant.is_trained for c in group), len(group)
+        return any(policy_of(cell) in certified for cell in group), any(c.variant.is_trained for c in group), len(group)
 
+    tasks = grouped(cells, lambda cell: (task_of(cell.variant), frozenset(cell.variant.parameters.items())))
     found: list[Overview] = []
     shown: set[Cell] = set()
     for group in sorted(tasks.values(), key=importance, reverse=True):
-        if shown.issuperset(group):
-            continue
-        is_limited = any(_policy(cell) in certified or cell.variant.config.limit for cell in group)
-        by_data = grouped(group, lambda cell: cell.evaluation.protocol.data)
-        views: dict[str, dict[Policy, Cell]] = {}
-        for data in sorted(by_data, key=lambda data: (not is_held_out(by_data[data][0]), -len(by_data[data]))):
-            here = _fullest(by_data[data], fixed, deterministic=is_limited)
-            name = data_name(here)
-            views[f"{name}, {data}" if name in views else name] = {_policy(cell): cell for cell in here}
-            shown.update(here)
-        variants = {cell.variant.name: cell.variant for view in views.values() for cell in view.values()}
-        limits = [text for name, attempt in reversed(tried) if name in variants for text in attempt.limits]
-        limits += [text for each in variants.values() for text in each.config.limit]
-        found.append(_overview(analysis, labels, views, parse_limits(limits), certified))
+        if not shown.issuperset(group):
+            is_limited = any(policy_of(cell) in certified or cell.variant.config.limit for cell in group)
+            views = _views(group, fixed, deterministic=is_limited)
+            shown.update(cell for view in views.values() for cell in view.values())
+            found.append(_overview(analysis, labels, views, tried, certified, is_whole=shown.issuperset(group)))
     return found
 
 
-def _policy(cell: Cell) -> Policy:
-    return cell.variant.name, cell.eta, cell.agent
+def _agent_of(cell: Cell) -> tuple[str, float, int]:
+    """A single policy as a certificate names it. One that was not trained is stored as seed 0."""
+    return cell.variant.name, cell.eta, int(cell.seeds[0]) if cell.variant.is_trained else 0
 
 
-def _fullest(cells: Sequence[Cell], fixed: Sequence[Cell], deterministic: bool) -> list[Cell]:
-    """The cells of the one evaluation that most policies had, with the `fixed` policies that met its episodes.
+def _views(cells: Sequence[Cell], fixed: Sequence[Cell], deterministic: bool) -> dict[str, dict[Policy, Cell]]:
+    """For each set of data, the one evaluation that most policies had, with the `fixed` ones that met its episodes.
 
-    Among equals it is the nearest to the task's own parameters. Then it is the one whose actions are `deterministic`,
-    which is what a limit is about, or are not.
+    Among equals it is the nearest to the task's own parameters, and then the one whose actions are `deterministic`
+    or not, as asked. A limit is about deterministic ones.
     """
 
     def rank(group: Sequence[Cell]) -> tuple[int, ...]:
-        protocol = group[0].evaluation.protocol
-        return (
-            -len(group),
-            len(group[0].evaluation.departures),
-            protocol.deterministic != deterministic,
-            protocol.eval_seed,
-        )
+        eval_seed, is_deterministic, *_ = group[0].evaluation.protocol
+        return -len(group), len(group[0].evaluation.departures), is_deterministic != deterministic, eval_seed
 
-    best = min(grouped(cells, lambda cell: cell.conditions).values(), key=rank)
-    return list(dict.fromkeys([*best, *filter(best[0].meets, fixed)]))
+    views: dict[str, dict[Policy, Cell]] = {}
+    by_data = grouped(cells, lambda cell: cell.evaluation.protocol.data)
+    for data in sorted(by_data, key=lambda data: (not is_held_out(by_data[data][0]), -len(by_data[data]))):
+        best = min(grouped(by_data[data], lambda cell: cell.conditions).values(), key=rank)
+        name = data_name(best)
+        others = [cell for cell in fixed if cell.meets(best[0]) and cell.variant.name not in by_variant(best)]
+        views[f"{name}, {data}" if name in views else name] = {policy_of(cell): cell for cell in (*best, *others)}
+    return views
 
 
 def _overview(
     analysis: Analysis,
     labels: Mapping[str, Variant],
     views: dict[str, dict[Policy, Cell]],
-    limits: Sequence[Limit],
+    tried: Sequence[tuple[str, Attempt]],
     certified: set[Policy],
+    is_whole: bool,
 ) -> Overview:
     measures = analysis.measures
-    first = {policy: cell for view in reversed(views.values()) for policy, cell in view.items()}
-    pairs = {cell: i for view in views.values() for cell in view.values() if (i := analysis.pair_of(cell)) is not None}
-    baselines = {cell: analysis.pairs[i].baseline for cell, i in pairs.items()}
-    against = {cell: cell_name(other, labels) for cell, other in baselines.items()}
-    if len(set(against.values())) > 1:
-        against = {
-            cell: baseline_name(cell.variant, labels[other.variant.name], other.eta)
-            for cell, other in baselines.items()
-        }
-    references = list(dict.fromkeys(against.values()))
-    verdicts = {
-        cell: {row["metric"]: row for row in analysis.rows_of(i).to_dict("records")} for cell, i in pairs.items()
-    }
+    cells = [cell for view in views.values() for cell in view.values()]
+    rows = {policy_of(cell): cell for cell in reversed(cells)}
+    policies = sorted(rows, key=lambda each: (rows[each].variant.is_trained, *each[:2], each[2] is not None))
+    names = {each: f"{cell_name(rows[each], labels)} ({_kind(rows[each], each in certified)})" for each in policies}
 
-    places = {name: i for i, name in enumerate(analysis.variants)}
-    policies = sorted(
-        first, key=lambda each: (first[each].variant.is_trained, places[each[0]], each[1], each[2] is not None)
-    )
-    quantities = list(grouped(limits, lambda limit: limit.quantity).values())
+    variants = by_variant(cells)
+    limits = [text for name, attempt in reversed(tried) if name in variants for text in attempt.limits]
+    limits += [text for name in variants for text in labels[name].config.limit]
+    quantities = list(grouped(parse_limits(limits), lambda limit: limit.quantity).values())
+
+    verdicts = _Verdicts(analysis, labels, cells)
     columns = {}
     for data, view in views.items():
-        cells = [view.get(policy) for policy in policies]
-        suffixes = {cell: f" against {name}" if len(references) > 1 else "" for cell, name in against.items()}
-        columns[data] = [
-            _metric_column(metric, measures, cells, verdicts, suffixes, set(baselines.values()))
-            for metric in measures.names
-        ] + [_limit_column(each, measures.cost_words, cells) for each in quantities[:_MOST_LIMITS]]
+        here = [view.get(policy) for policy in policies]
+        columns[data] = [_metric_column(metric, measures, here, verdicts) for metric in measures.names]
+        columns[data] += [_limit_column(each, measures.cost_words, here) for each in quantities[:_MOST_LIMITS]]
+    title = f"{measures.words.labelled(measures.title)} of each policy for {cells[0].variant.env}"
+    legend = " ".join(_legend(measures, views, verdicts, len(quantities), is_whole))
+    return Overview(title, names, views, columns, legend, certified & names.keys(), is_whole)
 
-    names = {
-        policy: f"{cell_name(first[policy], labels)} ({_kind(first[policy], policy in certified)})"
-        for policy in policies
-    }
-    title = f"{measures.words.labelled(measures.title)} of each policy for {first[policies[-1]].variant.env}"
-    legend = _legend(measures, views, references, len(quantities))
-    return Overview(title, names, views, columns, " ".join(legend), certified & names.keys())
+
+class _Verdicts:
+    """How some cells stand against their baselines."""
+
+    def __init__(self, analysis: Analysis, labels: Mapping[str, Variant], cells: Sequence[Cell]) -> None:
+        pairs = {cell: i for cell in cells if (i := analysis.pair_of(cell)) is not None}
+        self.rows = {
+            (cell, row["metric"]): row for cell, i in pairs.items() for row in analysis.rows_of(i).to_dict("records")
+        }
+        self.baselines = {cell: analysis.pairs[i].baseline for cell, i in pairs.items()}
+        is_shared = len(set(map(policy_of, self.baselines.values()))) == 1
+        self._against = {
+            cell: cell_name(other, labels)
+            if is_shared
+            else baseline_name(cell.variant, labels[other.variant.name], other.eta)
+            for cell, other in self.baselines.items()
+        }
+        self.names = list(dict.fromkeys(self._against.values()))
+
+    def against(self, cell: Cell) -> str:
+        """The end of a cell's remark, which names its baseline if there are several."""
+        return f" against {self._against[cell]}" if len(self.names) > 1 else ""
 
 
 def _kind(cell: Cell, is_certified: bool) -> str:
@@ -237,22 +239,15 @@ def _kind(cell: Cell, is_certified: bool) -> str:
     if is_certified:
         return "certified"
     if not variant.is_trained:
-        return "exact" if variant.is_exact else "added results" if is_results(variant) else "controller"
+        return "exact" if variant.is_exact else "added results" if variant.is_results else "controller"
     return counted(len(cell.seeds), "seed") + (f", {cell.diverged} diverged" if cell.diverged else "")
 
 
-def _metric_column(
-    metric: str,
-    measures: Measures,
-    cells: Sequence[Cell | None],
-    verdicts: Mapping[Cell, Mapping[str, Mapping[str, Any]]],
-    suffixes: Mapping[Cell, str],
-    baselines: set[Cell],
-) -> Column:
+def _metric_column(metric: str, measures: Measures, cells: Sequence[Cell | None], verdicts: _Verdicts) -> Column:
     """Each policy's value of a metric, with its difference from its baseline and the verdict on that."""
     words = measures.words_for(metric)
     values = [cell.estimate(metric).centre if cell else math.nan for cell in cells]
-    rows = [verdicts.get(cell, {}).get(metric, {}) if cell else {} for cell in cells]
+    rows: list[dict[str, Any]] = [verdicts.rows.get((cell, metric), {}) if cell else {} for cell in cells]
     entries = []
     for cell, value, row in zip(cells, values, rows, strict=True):
         if cell is None:
@@ -260,9 +255,11 @@ def _metric_column(
             continue
         text = _amount(words.shown(value), values) + " †" * cell.rests_on_few(metric)
         outcome = row["verdict"] if row.get("verdict") in ("better", "worse") else ""
-        remark = "baseline" if cell in baselines else ""
+        remark = "baseline" if cell in verdicts.baselines.values() else ""
         if row:
-            remark = f"{_amount(words.shown(row['difference']), values, '+')} {outcome}".strip() + suffixes[cell]
+            remark = f"{_amount(words.shown(row['difference']), values, '+')} {outcome}".strip() + verdicts.against(
+                cell
+            )
         entries.append(Entry(text, remark, outcome))
 
     name = measures.name_of(metric) if metric == "chance" else METRIC_NAMES[metric]
@@ -310,15 +307,17 @@ def _amount(value: float, among: Sequence[float], sign: str = "") -> str:
 
 
 def _legend(
-    measures: Measures, views: Mapping[str, Mapping[Policy, Cell]], baselines: Sequence[str], limits: int
+    measures: Measures, views: Mapping[str, Mapping[Policy, Cell]], verdicts: _Verdicts, limits: int, is_whole: bool
 ) -> Iterator[str]:
     yield "↑: higher is better. ↓: lower is better." if measures.words.rewards else "↓: lower is better."
     yield f"CVaR is the mean of the worst {100 * measures.tail:g}% of episodes."
-    if baselines:
+    if verdicts.names:
         yield (
-            f"With each value is its difference from {listed(baselines, 3, ' or ')}. "
+            f"With each value is its difference from {listed(verdicts.names, 3, ' or ')}. "
             "It is called better or worse only where that is more than luck."
         )
+    if any(row["unit"] != "seed" and cell.variant.is_trained for (cell, _), row in verdicts.rows.items()):
+        yield "Of one agent, or of too few seeds, that is said of those agents and not of their learner."
     if limits:
         yield "A limit that was kept in these episodes is not thereby certified."
     if limits > _MOST_LIMITS:
@@ -332,3 +331,5 @@ def _legend(
         actions = "deterministic" if cell.evaluation.protocol.deterministic else "sampled"
         actions = f", with {actions} actions" if any(each.variant.is_trained for each in view.values()) else ""
         yield f"On {data}: {counted(cell.evaluation.episodes, 'episode')}{scenarios}{actions}."
+    if not is_whole:
+        yield "The policies were also evaluated in other ways, or at other settings. The detailed tables have those."

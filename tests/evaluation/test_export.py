@@ -17,7 +17,7 @@ from rcai.simulation.observations import Category, Encoding
 from rcai.simulation.spaces import WholeBox
 from rcai.store.folder import Folder
 
-WRITTEN = Path(__file__).parent.parent / "simulation" / "written.py"
+WRITTEN = Path(__file__).parent.parent / "written_tasks.py"
 
 
 def test_the_documented_lines_run_an_exported_policy(trained):

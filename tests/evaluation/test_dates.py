@@ -63,7 +63,8 @@ def test_each_row_has_the_date_that_its_cost_came_from(folder):
 def test_the_report_counts_the_dates_of_one_variant_and_none_of_the_other(folder):
     rows = table(folder, "robustness")
     summary = rcai.report(folder, figures=False).summary.set_index("variant")
-    assert summary["mean"].to_dict() == pytest.approx(rows.groupby("variant").cost.mean().to_dict())
+    plain = rows.query("variant == 'a-plain'").cost.mean()
+    assert summary["mean"].to_dict() == pytest.approx({"full": 29, "half": 14.5, "a-plain": plain})
     assert summary.scenarios.to_dict() == rows.groupby("variant").info_scenario.nunique().to_dict()
 
 

@@ -9,7 +9,6 @@ from PIL import Image
 from support import TINY, built, table, trained_state
 
 import rcai
-from rcai.evaluation import robustness
 from rcai.evaluation.rollouts import jobs_of
 from rcai.policies.networks import outputs_of
 from rcai.store.batches import Batch, BatchStore
@@ -72,7 +71,7 @@ def test_a_saved_policy_acts_as_the_learner_did(trained):
 def test_settings_accumulate_never_shrink_and_ways_stay_apart(trained):
     rcai.robustness(trained, episodes=5)
     (note,) = rcai.robustness(trained, lengths=[1.5, 1.1], episodes=3).notes
-    assert "keeps that many there, not 3" in note
+    assert note.kind == "more-episodes" and "and not 3" in note
     rcai.robustness(trained, vary={"m": [1, 2]}, episodes=5)
     rcai.robustness(trained, lengths=[1], episodes=5, deterministic=True)
     sizes = table(trained, "robustness").groupby(["deterministic", "length", "m"]).size() // 6
@@ -89,7 +88,7 @@ def test_only_new_agents_are_evaluated_and_on_as_many_episodes_as_the_others(tra
     rcai.robustness(trained, lengths=[1], episodes=5)
     before, asked = table(trained, "robustness"), []
     rcai.train(trained, like="tiny", eta=0, seeds=4)
-    monkeypatch.setattr(robustness, "jobs_of", lambda *given: asked.append(given[1]) or jobs_of(*given))
+    monkeypatch.setattr("rcai.evaluation.scoring.jobs_of", lambda *given: asked.append(given[1]) or jobs_of(*given))
     rcai.robustness(trained, lengths=[1], episodes=2)
     after = table(trained, "robustness")
     assert asked == [[(0, 3)]] and len(after) == 7 * 5

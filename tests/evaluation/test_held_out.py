@@ -79,7 +79,7 @@ def test_held_out_data_is_kept_identified_and_never_pooled(tmp_path, monkeypatch
     rcai.robustness(episodes=400, env_args={"prices": file})
     summary = rcai.report(figures=False).summary.sort_values("mean")
     assert list(summary.scenarios) == [40, 30, 40] and summary.env_hash.nunique() == 3
-    assert list(summary["mean"]) == pytest.approx([-119.5, 14.5, 119.5], abs=2)
+    assert list(summary["mean"]) == pytest.approx([-119.5, 14.5, 119.5])
 
 
 @pytest.mark.parametrize("run_from", [".", "shop"])
@@ -128,7 +128,7 @@ def test_signals_and_the_warning_of_unnamed_scenarios(tmp_path, monkeypatch):
     rcai.robustness(episodes=350)
     assert (rows().info_wear == 2 * rows().cost).all()
     found = rcai.report(signal="info.wear", metric=["chance", "var"], threshold=50, figures=False).summary.iloc[0]
-    assert (found["mean"], found.chance) == pytest.approx((rows().info_wear.mean(), (rows().cost > 25).mean()))
+    assert (found["mean"], found.chance) == pytest.approx((2 * FIRST.mean(), (FIRST > 25).mean()))
     drawn = rcai.plot(signal="info.wear", metric="chance", threshold=50)
     assert "days-chance-vs-eta-info-wear.png" in [path.name for path in drawn]
 

@@ -4,19 +4,18 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from importlib.metadata import version
+from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-import rcai
 from rcai.errors import InputError
 from rcai.evaluation.behaviour import record_behaviour
-from rcai.evaluation.evaluator import Evaluator, Sums
+from rcai.evaluation.evaluator import Evaluator
 from rcai.evaluation.held_out import EvaluationTask, evaluation_task, task_of
 from rcai.evaluation.recording import record_worst_scenarios
-from rcai.evaluation.rollouts import EPISODES, check_episodes, jobs_of, usual_episodes, variant_evaluator
+from rcai.evaluation.rollouts import EPISODES, check_episodes, usual_episodes, variant_evaluator
+from rcai.evaluation.scoring import is_reusable, packages, score
 from rcai.inputs import distinct
 from rcai.limits import COST, SCENARIO, check_signal, parse_limits
 from rcai.notices import Notice, kinds
@@ -35,11 +34,8 @@ from rcai.store.batches import Agent, BatchStore
 from rcai.store.certificates import attempts
 from rcai.store.claims import claiming
 from rcai.store.episodes import (
-    RESET_SEED,
-    WEIGHT,
     Evaluation,
     EvaluationProtocol,
-    episode_rule_of,
     evaluation_path,
     evaluations_of,
     list_evaluations,
@@ -307,33 +303,19 @@ def _evaluate(work: _Work, progress: OnProgress, notices: list[Notice]) -> list[
     """Evaluate and store one variant's share. `notices` gains what playing finds wrong with its task."""
     store, agents, task, points = work.store, work.agents, work.target.task, work.points
     folder, variant, eval_seed = store.folder, store.variant, work.protocol.eval_seed
-    packages = {"rcai": rcai.__version__} | {name: version(name) for name in ("jax", "gymnax")}
     title = f"Evaluating {counted(len(agents), 'agent')} of {variant.name} at {counted(len(points), 'setting')}"
     nominal = dict(task.parameters.items() - variant.parameters.items()) if work.protocol.env_args else {}
     nominal |= {name: task.value_of(name) for name in points[0].setting if name not in variant.parameters}
+
+    def tell(settings_done: int, share: float) -> None:
+        progress(Progress(title, (settings_done + share) / len(points)))
+
     written = []
     for i, point in enumerate(points):
-        progress(Progress(title, i / len(points)))
-        evaluator = point.evaluator
-        names = [COST, *evaluator.rollout.signals]
-        earlier = [each for each in point.earlier if _is_reusable(each, point, packages)]
-        sums = _stored(earlier, names)
-        played: dict[Any, int] = {agent: len(its_sums[COST]) for agent, its_sums in sums.items()}
-        lacking = [agent for agent in agents if played.get(agent, 0) < point.episodes]
-        jobs = (job._replace(played=played.get(job.name, 0)) for job in jobs_of(store, lacking, eval_seed))
-        new: dict[Agent, Sums] = {}
-        for wave in evaluator.sums(jobs, point.episodes):
-            new |= wave
-            progress(Progress(title, (i + len(new) / len(lacking)) / len(points)))
-        for agent in lacking:
-            before = sums.pop(agent, {})
-            if agent in new:
-                sums[agent] = _continued(before, new[agent], point.episodes)
-            if agent in new and SCENARIO in new[agent]:
-                sums[agent][WEIGHT] = evaluator.weights(eval_seed, sums[agent][SCENARIO])
-
-        found = evaluator.notices
-        rows = _stacked(sums, agents, names, point.episodes)
+        tell(i, 0.0)
+        earlier = [each for each in point.earlier if is_reusable(each, point.evaluator, point.episodes)]
+        rows, is_new = score(point.evaluator, store, agents, eval_seed, point.episodes, earlier, partial(tell, i))
+        found = point.evaluator.notices
         repeats = work.target.reads_data and SCENARIO not in rows and not task.info.names_scenario
         if repeats and all(notice.kind != "unnamed-scenarios" for notice in variant.notices):
             found.append(unnamed_scenarios(variant.env))
@@ -342,72 +324,15 @@ def _evaluate(work: _Work, progress: OnProgress, notices: list[Notice]) -> list[
             notices += found
 
         costs = rows.pop(COST)
-        about: dict[str, Any] = {"packages": packages, "recorded": rows, "repeats": repeats, "nominal": nominal}
+        about: dict[str, Any] = {"packages": packages(), "recorded": rows, "repeats": repeats, "nominal": nominal}
         about["own_episodes"] = "ignores-seed" not in kinds(found) and all(each.own_episodes for each in earlier)
         about["notices"] = [*work.target.doubts, *_partial_pass(point)]
         written.append(save_evaluation(folder, variant, work.protocol, point.setting, agents, costs, **about))
-        if new or worst_steps(written[-1]) is None:
+        if is_new or worst_steps(written[-1]) is None:
             record_worst_scenarios(store, task, written[-1])
     record_behaviour(store, task, work.protocol)
     progress(Progress(title, 1.0))
     return written
-
-
-def _stacked(sums: Mapping[Agent, Sums], agents: Sequence[Agent], names: Sequence[str], episodes: int) -> Sums:
-    """An array [agents, episodes] for each of `names`, and for all else that any agent's episodes gave.
-
-    A signal that an agent never met is 0. All that a diverged agent would have given is unknown.
-    """
-    stacked = {}
-    for name in dict.fromkeys([*names, *itertools.chain.from_iterable(sums.values())]):
-        is_text = any(each[name].dtype.kind in "UO" for each in sums.values() if name in each)
-        stacked[name] = rows = np.full((len(agents), episodes), np.nan, object if is_text else float)
-        for row, agent in zip(rows, agents, strict=True):
-            if name in sums.get(agent, ()):
-                row[:] = sums[agent][name]
-            elif name == WEIGHT:
-                row[:] = 1
-            elif agent in sums and name not in (SCENARIO, RESET_SEED):
-                row[:] = 0 * sums[agent][COST]
-    return stacked
-
-
-def _is_reusable(earlier: Evaluation, point: _Point, packages: Mapping[str, str]) -> bool:
-    """Whether this evaluation would only repeat those episodes.
-
-    Only on a Gym task can it go on from them. A JAX task rounds a little differently in blocks of another size.
-    """
-    rollout = point.evaluator.rollout
-    can_go_on = rollout.simulator.task.is_gym and earlier.own_episodes and earlier.episodes < point.episodes
-    return (
-        (earlier.episodes == point.episodes or can_go_on)
-        and earlier.episode_rule == episode_rule_of(earlier.variant, earlier.has(SCENARIO))
-        and earlier.packages == packages
-        and all(map(earlier.has, rollout.signals))
-        and (earlier.has_weights or not rollout.simulator.task.info.names_scenario)
-    )
-
-
-def _stored(evaluations: Sequence[Evaluation], names: Sequence[str]) -> dict[Agent, Sums]:
-    """The most episodes that each agent has played in any of these."""
-    found: dict[Agent, Sums] = {}
-    for earlier in sorted(evaluations, key=lambda each: each.episodes):
-        kept = filter(earlier.has, {*names, COST_SIGNAL, SCENARIO, RESET_SEED, WEIGHT})
-        columns = {name: earlier.load(name) for name in sorted(kept)}
-        etas, seeds, _ = columns[COST]
-        for i, agent in enumerate(zip(etas.tolist(), seeds.tolist(), strict=True)):
-            found[agent] = {name: values[i] for name, (_, _, values) in columns.items()}
-    return found
-
-
-def _continued(before: Sums, new: Sums, count: int) -> Sums:
-    """The results of all `count` episodes, of which `new` has the last."""
-    if len(new[COST]) == count:
-        return new
-    return {
-        name: np.concatenate([part.get(name, 0 * part[COST]) for part in (before, new)])
-        for name in (before | new).keys() - {WEIGHT}
-    }
 
 
 def plan_grids(

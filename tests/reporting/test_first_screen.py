@@ -235,3 +235,21 @@ def test_other_tasks_and_parameters_stay_out_of_the_table(tmp_path):
         result.policies.training_mean, pd.Series([costs(c).mean() for c in (100, 90, 10)]), check_names=False
     )
     assert "length=2" in invoke("report", "--no-figures", "--dir", tmp_path).stdout
+
+
+def test_added_results_join_the_backtest_and_are_never_its_conclusion(tmp_path):
+    bound = played(-400, 1, 1)
+    about = {"controller": "bound.csv", "policy": {"kind": "results"}, "env_args": {"year": 2017}, "setting": {}}
+    recorded = {"info.scenario": DATES[None], "scenario_weight": WEIGHTS[None]}
+    invent(tmp_path, "pendulum-bound-year2017", {0: bound}, algo="results", recorded=recorded, **about)
+    add(tmp_path, "rule", years=[1])
+    assert report(tmp_path).policies.held_out_mean[0] == pytest.approx((WEIGHTS * bound).mean())
+    add(tmp_path, "agents")
+    result = report(tmp_path)
+    assert result.policies.policy.tolist() == [
+        "bound (added results)",
+        "rule (controller)",
+        "agents at η = 0 (3 seeds)",
+    ]
+    assert result.conclusion[0].startswith("agents") and "average of 3 agents" in result.conclusion[1]
+    assert not any("robustness" in line and "bound" in line for line in result.page.commands)

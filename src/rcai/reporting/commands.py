@@ -80,6 +80,8 @@ def evaluating(evaluations: Sequence[Evaluation], dir: StrPath = _NEW_FOLDER) ->
     """A `robustness` command for each grid of parameters, which names all the variants that met that grid."""
     points: dict[tuple[str, EvaluationProtocol, int, tuple[str, ...], tuple[str, ...]], list[tuple[float, ...]]] = {}
     for each in evaluations:
+        if each.variant.is_results:
+            continue
         signals = tuple(name for name in each.recorded if name not in (SCENARIO, "info.cost"))
         varied = tuple(sorted(each.varied))
         key = each.variant.name, each.protocol, each.episodes, signals, varied

@@ -174,7 +174,7 @@ def _without_verdict(analysis: Analysis) -> Step | None:
         return Step("Cannot tell, since the task ignores its seeds. Have reset(seed=...) set all that the task draws.")
     row = comparisons[comparisons.verdict != "unseeded episodes"].sort_values("seeds_needed", kind="stable").iloc[0]
     pair = analysis.pairs[row.name // len(analysis.measures.asked)]
-    evaluations, training = [cell.evaluation for cell in pair if not cell.variant.is_results], []
+    evaluations, training = [cell.evaluation for cell in pair], []
     if row.verdict == "shared episodes":
         reason = "Cannot tell, since the seeds may have shared their episodes. Evaluate them again."
     elif row.verdict == "too few episodes" or row.unit == "episode":

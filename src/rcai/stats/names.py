@@ -27,13 +27,13 @@ def labelled(variants: Sequence[Variant]) -> list[Variant]:
     A variant keeps its name if the user chose that, or if its label would fit another variant too.
     """
     labels = {}
-    tasks = grouped(variants, task_of)
-    for of_task in tasks.values():
+    is_of_several = len({variant.env for variant in variants}) > 1
+    for of_task in grouped(variants, task_of).values():
         for learner in set(map(_learner, of_task)):
             fellows = [variant for variant in of_task if _learner(variant) == learner]
             telling = _telling_settings(fellows)
             for variant in filter(_is_derived, fellows) if len(telling) <= _MOST_SETTINGS else ():
-                head = _LEARNERS.get(learner, learner) + (f" on {_last(variant.env)}" if len(tasks) > 1 else "")
+                head = _LEARNERS.get(learner, learner) + (f" on {_last(variant.env)}" if is_of_several else "")
                 settings = _settings(variant)
                 labels[variant.name] = ", ".join(
                     [head, *filter(None, (_phrase(key, settings.get(key)) for key in telling))]
@@ -56,7 +56,7 @@ def _last(spec: str) -> str:
 
 
 def _learner(variant: Variant) -> str:
-    return _last(variant.config.controller or variant.config.algo)
+    return _last(variant.config.controller or variant.config.algo).removesuffix(".csv")
 
 
 def _is_derived(variant: Variant) -> bool:

@@ -189,9 +189,12 @@ def _label_points(ax: Axes, points: Sequence[tuple[float, float, Cell, style.Loo
     ax.autoscale_view()
     places = (ax.transScale + ax.transLimits).transform(np.reshape([point[:2] for point in points], (-1, 2)))
     taken = [Bbox([place - _POINT_RADIUS, place + _POINT_RADIUS]) for place in places]
-    for (x, y, cell, look), place in zip(points, places, strict=True):
+    for i, (x, y, cell, look) in enumerate(points):
         text = f"η = {cell.eta:.3g}".replace("-", "−")  # a bare number would take a bar beside it for its sign
-        if not has_eta(cell.variant) or (box := _free_box(place, len(text), taken, places)) is None:
+        if (
+            not has_eta(cell.variant)
+            or (box := _free_box(places[i], len(text), taken, np.delete(places, i, 0))) is None
+        ):
             continue
         taken.append(box)
         is_right, is_above = box.x1 > box.x0, box.y1 > box.y0
@@ -202,15 +205,15 @@ def _label_points(ax: Axes, points: Sequence[tuple[float, float, Cell, style.Loo
         label.set(color=look["color"], in_layout=False, bbox=_BEHIND_LABELS)
 
 
-def _free_box(place: np.ndarray, characters: int, taken: Sequence[Bbox], places: np.ndarray) -> Bbox | None:
-    """The nearest room for a label that seems to belong to no other of `places`. Its first corner faces `place`."""
+def _free_box(place: np.ndarray, characters: int, taken: Sequence[Bbox], others: np.ndarray) -> Bbox | None:
+    """The nearest room for a label that seems to belong to none of the `others`. Its first corner faces `place`."""
     size = np.array([0.019 * (characters + 1), 0.06])
     for distance in (0.04, 0.08, 0.14, 0.2, 0.28):
         for direction in np.array([(1, -1), (-1, 1), (1, 1), (-1, -1)]):
             corner = place + direction * (distance / 2, distance)
             box = Bbox([corner, corner + direction * size])
-            gaps = np.linalg.norm(places - np.clip(places, box.min, box.max), axis=1)
-            is_nearest = gaps.min() >= min(np.linalg.norm(corner - place) - _POINT_RADIUS / 2, _APART)
+            gaps = np.linalg.norm(others - np.clip(others, box.min, box.max), axis=1)
+            is_nearest = gaps.min(initial=1) >= min(1.5 * np.linalg.norm(corner - place), _APART)
             if is_nearest and min(box.extents) >= 0 and max(box.extents) <= 1.05 and not any(map(box.overlaps, taken)):
                 return box
     return None

@@ -141,7 +141,8 @@ def overviews(
     certified = {policy_of(cell) for cell in cells if cell.is_one_policy and _agent_of(cell) in holding}
 
     def importance(group: Sequence[Cell]) -> tuple[bool, bool, int]:
-        return any(policy_of(cell) in certified for cell in group), any(c.variant.is_trained for c in group), len(group)
+        acting = sum(not cell.variant.is_results for cell in group)
+        return any(policy_of(cell) in certified for cell in group), any(c.variant.is_trained for c in group), acting
 
     tasks = grouped(cells, lambda cell: (task_of(cell.variant), frozenset(cell.variant.parameters.items())))
     found: list[Overview] = []

@@ -27,7 +27,7 @@ gc.set_threshold(1_000_000)  # as the program does
 import jax
 import pytest
 from hypothesis import settings
-from support import TINY
+from support import TINY, leave_figures_blank
 
 import rcai
 from rcai.usercode.trust import trusting
@@ -63,7 +63,7 @@ def rank_promotion():
 @pytest.fixture
 def undrawn(monkeypatch):
     """Figures are built and saved, but left blank. Drawing takes most of their time, and tests/reporting checks it."""
-    monkeypatch.setattr("matplotlib.figure.Figure.draw", lambda figure, renderer: None)
+    leave_figures_blank(monkeypatch)
 
 
 @pytest.fixture(scope="session")

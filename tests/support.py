@@ -43,6 +43,11 @@ def installed(*words, **options):
     return subprocess.run([RCAI, *map(str, words)], capture_output=True, text=True, check=False, **options)
 
 
+def leave_figures_blank(patch):
+    patch.setattr("matplotlib.figure.Figure.draw", lambda figure, renderer: None)
+    patch.setattr("matplotlib.layout_engine.ConstrainedLayoutEngine.execute", lambda engine, figure: None)
+
+
 def table(folder, name):
     rows = pd.read_parquet(Path(folder) / f"{name}.parquet")
     keys = [key for key in ("variant", "eta", "seed", "length", "step", "episode") if key in rows]

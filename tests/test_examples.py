@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 import pytest
 import scipy.stats
-from support import ROOT, TINY, TINY_FLAGS, invoke, table
+from support import ROOT, TINY, TINY_FLAGS, invoke, leave_figures_blank, table
 
 import rcai
 
@@ -67,7 +67,7 @@ def _three_commands(tmp_path_factory):
     folder = tmp_path_factory.mktemp("readme")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        patch.setattr("matplotlib.figure.Figure.draw", lambda figure, renderer: None)
+        leave_figures_blank(patch)
         run(example("README.md", "rcai plot"))
     return folder / "results"
 

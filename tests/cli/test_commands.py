@@ -38,6 +38,7 @@ import sys
 import matplotlib.figure
 from rcai.cli.main import app
 matplotlib.figure.Figure.draw = lambda figure, renderer: None
+matplotlib.figure.ConstrainedLayoutEngine.execute = lambda engine, figure: None
 readers = [[name, "--dir", {str(trained)!r}] for name in ("plot", "report", "status")]
 for words in (["--help"], ["train", "--help"], ["frontier", "--help"], *readers):
     assert not app(words, standalone_mode=False), words

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from invented import invent
-from support import PROBES, TINY, TINY_FLAGS, contents, invoke, stand_in_for_slurm, table, weights
+from support import PROBES, TINY, TINY_FLAGS, contents, invoke, leave_figures_blank, stand_in_for_slurm, table, weights
 
 import rcai
 from rcai.limits import SCENARIO
@@ -180,7 +180,7 @@ def searched(tmp_path_factory):
     with pytest.raises(KeyboardInterrupt):
         rcai.frontier(folder, progress=interrupt, **REQUEST)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("matplotlib.figure.Figure.draw", lambda figure, renderer: None)
+        leave_figures_blank(patch)
         return folder, rcai.frontier(folder, **REQUEST)
 
 

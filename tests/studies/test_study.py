@@ -192,12 +192,57 @@ def test_every_command_has_a_section_and_the_study_can_be_repeated(tmp_path, und
     assert work_of(tmp_path, EVERY_SECTION) == {"parent": 2, "child": 2, "still": 1}
     for trained in (4, 0):
         study = rcai.run(tmp_path / "study.toml", folder)
+        assert f"Wrote {tmp_path / 'child.npz'}" in study.notes
         assert sum(each.trained for each in study.trained) == trained
         assert rcai.list_variants(folder).variant.tolist() == ["child", "guest", "kept", "parent", "still"]
     assert rcai.list_variants(folder).differs[0]["started_from"] and (tmp_path / "child.npz").exists()
     assert set(study.report.comparisons.variant) == {"parent", "child"}
     assert set(pd.read_parquet(folder / "steps.parquet").variant) == {"child", "still"}
     assert pd.read_parquet(folder / "solutions" / "chain" / "values.parquet").value.tolist() == [pytest.approx(6)]
+
+
+DAYS = """
+import gymnasium
+import numpy as np
+
+
+class Days(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Box(0.0, 9.0, (1,))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.day = int(self.np_random.integers(4))
+        return np.zeros(1, "f4"), {"scenario": self.day}
+
+    def step(self, action):
+        return np.zeros(1, "f4"), -self.day - float(action[0]), False, False, {"scenario": self.day}
+
+
+class Counting:
+    def reset(self):
+        self.steps = 0
+
+    def __call__(self, obs, key):
+        self.steps += 1
+        return np.full(1, self.steps)
+"""
+
+
+def test_a_study_adds_a_controller_with_memory_and_results_from_beside_its_file(tmp_path, undrawn):
+    (tmp_path / "days.py").write_text(DAYS)
+    (tmp_path / "bound.csv").write_text("scenario,reward\n0,0\n1,-2\n2,-4\n3,-6\n")
+    (tmp_path / "study.toml").write_text("""
+        env = "days.py:Days"
+        horizon = 2
+        variant = []
+        add = [{ controller = "days.py:Counting", name = "counting" }, { controller = "bound.csv", name = "bound" }]
+        robustness = { episodes = 4 }
+        report = { figures = false }
+    """)
+    study = rcai.run(tmp_path / "study.toml", tmp_path / "r")
+    assert dict(zip(study.work.variant, study.work.settings, strict=True)) == {"counting": 1, "bound": 0}
+    assert table(tmp_path / "r", "robustness").groupby("variant").cost.mean().to_dict() == {"bound": 3, "counting": 6}
+    assert "rests on too few scenarios" in invoke("robustness", "--episodes", 4, "--dir", tmp_path / "r").stderr
 
 
 def test_a_dry_run_changes_nothing_and_reads_a_windows_file_alike(tmp_path):
@@ -227,7 +272,7 @@ def test_a_dry_run_changes_nothing_and_reads_a_windows_file_alike(tmp_path):
         ("[plot]", "[[solve]]\neta = true\n[plot]", "true and false do not belong"),
         ("[plot]", "[[solve]]\nhorizon = 5\n[plot]", "for a problem file"),
         ("[plot]", '[[solve]]\nfile = "none.toml"\n[plot]', "Cannot read"),
-        ("[plot]", '[[add]]\nname = "pid"\n[plot]', "name the function"),
+        ("[plot]", '[[add]]\nname = "pid"\n[plot]', "name what to add"),
         ("[plot]", '[plot]\nmetric = "cvr"', "Did you mean 'cvar'"),
         ("[plot]", '[plot]\nvariant = "plane"', "Did you mean 'plain'"),
         ("[plot]", '[[export]]\noutput = "a.txt"\n[plot]', "must end in .npz"),
@@ -274,6 +319,6 @@ def test_a_study_solves_under_a_limit_and_certifies(tmp_path, undrawn, chance, s
         f'[certify]\nlimit = "chance(cost > 5) <= {chance}"\n[report]\nfigures = false\n'
     )
     result = invoke("run", tmp_path / "study.toml", "--dir", tmp_path / "r")
-    assert result.exit_code == status and "Attempts at a certificate" in result.stdout, result.output
+    assert result.exit_code == status and ("Not certified at" if status else "Certified with") in result.stdout, result.output
     limits = pd.read_parquet(tmp_path / "r" / "solutions" / "roads" / "limits.parquet")
     assert (limits.reached.item(), limits.price.item()) == pytest.approx((0.25, 2))

@@ -288,7 +288,9 @@ def run(dir: Path, file: Annotated[Path, typer.Argument(help="The study, as a .t
         say(f"Nothing was changed. Next: {hints.command(dir, 'run', file)}")
         return
     showing.show_report(study.report)
-    say(f"Wrote {counted(len(study.figures), 'figure')} in {study.figures[0].parent}")
+    for line in (*study.notes, *(each.conclusion for each in study.certificates if not each.holds)):
+        say(line)
+    say(f"Wrote {counted(len(study.figures), 'figure')} in {dir / 'figures'}")
     say_what_is_kept(dir, [trained.variant for trained in study.trained])
     _fail_if_training_did(dir, study.trained)
     if not all(certificate.holds for certificate in study.certificates):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -58,11 +57,6 @@ def attempts(folder: Folder) -> list[Attempt]:
             attempt = Attempt(**json.loads(path.read_bytes()))
         found[attempt.made, attempt.fingerprint] = attempt
     return [found[key] for key in sorted(found)]
-
-
-def certificates_of(folder: Folder, fingerprints: Collection[str]) -> list[Attempt]:
-    """The attempts that certified one of these agents, the oldest first."""
-    return [attempt for attempt in attempts(folder) if attempt.holds and attempt.fingerprint in fingerprints]
 
 
 def holders(folder: Folder) -> dict[str, str]:

@@ -192,7 +192,8 @@ def _answer(course: Course, best: Candidate, beside: list[str], notes: list[Noti
     figures = plot(folder.path, variant=names, metric=metric, **search.figures)
     searches.save(folder, table, sentence, search.measures)
     measures = replace(search.measures, asked=("mean", metric))
-    written = write_report(folder, names, measures, search.name_of(race.neutral.learner), answer=sentence)
+    added = [name for name, each in folder.variants().items() if each.is_results and each.env == cells[best].variant.env]
+    written = write_report(folder, names + added, measures, search.name_of(race.neutral.learner), answer=sentence)
     study = search.study(course.stages, race.etas)
     return Frontier(study, search.measures, sentence, table, confirmation, list(dict.fromkeys(notes)), figures, written)
 

@@ -139,7 +139,7 @@ class Making:
 
     def _plan_controller(self, table: Options) -> ControllerPlan:
         if not isinstance(table.get("controller"), str):
-            raise InputError(f'{self.study.path}, [add]: name the function, as in controller = "rule.py:act".')
+            raise InputError(f'{self.study.path}, [add]: name what to add, as in controller = "rule.py:act".')
         top = self.study.top if table.get("env", "") in ("", self.study.top.get("env")) else {}
         options = overlay({key: top[key] for key in _OF_THE_TASK if key in top}, table)
         return plan_controller(self.folder, **options | {"env": str(options.get("env", DEFAULT))})

@@ -46,6 +46,8 @@ class Study:
     figures: list[Path] = field(default_factory=list)
     report: Report | None = None
     certificates: list[Certificate] = field(default_factory=list)
+    notes: list[Notice] = field(default_factory=list)
+    """What the steps before the report had to say, unless the report says it too."""
 
     def _repr_html_(self) -> str | None:
         return self.report._repr_html_() if self.report else None
@@ -139,7 +141,7 @@ def _run_sections(
     written = report(dir, **options(reporting))
     notes += [Notice("wrote", f"Wrote {export(dir, **each)}") for each in exports]
     notes += [Notice("wrote", f"Wrote {animate(dir, **options(each))}") for each in animations]
-    return Study(work, trained, figures, _with_notes(written, remarks + notes), certificates)
+    return Study(work, trained, figures, written, certificates, _not_in(written, remarks + notes))
 
 
 def _is_certified(exported: Options, certificates: Sequence[Certificate]) -> bool:
@@ -159,7 +161,7 @@ def _run_frontier(study: StudyFile, folder: Folder, dry_run: bool, slurm: Slurm 
         return Study(work)
     found = carry_out_search(search, slurm, progress)
     assert found.report is not None
-    return Study(work, [], found.figures, _with_notes(found.report, found.notes))
+    return Study(work, [], found.figures, found.report, [], _not_in(found.report, found.notes))
 
 
 def _check_certifying(wanted: Sequence[Wanted], certifying: Sequence[Options]) -> None:
@@ -174,7 +176,7 @@ def _check_certifying(wanted: Sequence[Wanted], certifying: Sequence[Options]) -
 
 def _count_settings(wanted: Sequence[Wanted], evaluations: Sequence[Options]) -> Counter[str]:
     """Check each grid, and count the settings at which each variant will be evaluated."""
-    tasks = {variant.name: task_of(variant, source) for variant, source, _ in wanted}
+    tasks = {variant.name: task_of(variant, source) for variant, source, _ in wanted if not variant.is_results}
     agents = {name: sum(len(each.agents) for each in wanted if each.variant.name == name) for name in tasks}
     counts: Counter[str] = Counter()
     for each in evaluations:
@@ -196,10 +198,8 @@ def _work(folder: Folder, wanted: Sequence[Wanted], settings: Mapping[str, int])
     return pd.DataFrame(rows, columns=["variant", "eta", "seeds", "steps", "to_do", "settings"])
 
 
-def _with_notes(written: Report, notes: Iterable[str]) -> Report:
-    """Add to the report's notices what the steps before it had to say, unless it says so already."""
-    new = [note for note in notes if not any(note in shown for shown in written.notes)]
-    return replace(written, notes=written.notes + joined(new))
+def _not_in(written: Report, notes: Iterable[Notice]) -> list[Notice]:
+    return joined(note for note in notes if not any(note.fact in shown for shown in written.notes))
 
 
 class Tidying:

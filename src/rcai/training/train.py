@@ -12,6 +12,7 @@ from rcai.hints import command
 from rcai.learning.users_learner import learner_home
 from rcai.notices import Notice
 from rcai.progress import OnProgress, silent
+from rcai.reporting.commands import data_argument
 from rcai.reporting.text import notebook
 from rcai.simulation.notes import first_non_finite
 from rcai.stats.diagnostics import Diagnosis, late_costs, limit_warnings, mixed_code
@@ -177,14 +178,10 @@ def _outcome(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: lis
 
 
 def _data_argument(store: BatchStore) -> str:
-    """Guess which argument chooses a task's data: its only one that is text, or else its only one."""
+    """The argument that seems to choose the task's data, if it replays data."""
     source = store.folder.source(store.variant)
     task = task_of(store.variant, source)
-    if not (task.info.names_scenario or EvaluationTask(task, source).reads_data):
-        return ""
-    env_args = store.variant.config.env_args
-    names = [name for name, value in env_args.items() if isinstance(value, str)] or list(env_args)
-    return names[0] if len(names) == 1 else "NAME"
+    return data_argument(store.variant) if task.info.names_scenario or EvaluationTask(task, source).reads_data else ""
 
 
 def _cause(store: BatchStore) -> str:

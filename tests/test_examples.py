@@ -93,7 +93,8 @@ def test_the_readmes_gym_task_is_trained_varied_and_reported(here):
 def test_a_gymnax_task_is_compared_with_a_controller(here):
     write_files("docs/tasks.md", here)
     run(example("docs/tasks.md", "rcai train --env tank.py"))
-    run(example("docs/tasks.md", "rcai add"))
+    write_files("docs/baselines.md", here)
+    run(example("docs/baselines.md", "rcai add valve.py"))
     rows = table(here / "results", "robustness")
     assert set(rows.leak) == {0.05, 0.1, 0.3} and rows.variant.nunique() == 2
 

@@ -21,9 +21,7 @@ class Config:
     env_params: Mapping[str, Any] = field(default_factory=dict)
     env_args: Mapping[str, Any] = field(default_factory=dict)
     horizon: int | None = None
-    truncate_at_limit: bool = False
     hazard: str | None = None
-    float64: bool = False
     host: bool = False
     """Whether it is a Gym task, which runs in Python and outside the compiled programs."""
 

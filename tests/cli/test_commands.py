@@ -167,7 +167,7 @@ def test_assignments_take_spaces_and_repeats():
         ("train --env-param length=0", "length must be greater than 0"),
         ("train --env-param length", "takes NAME=VALUE"),
         ("train --loss stabel", "should be 'stable'"),
-        ("train --algo rspg --loss released", "use --loss stable or paper"),
+        ("train --algo rspg --loss released", "should be 'stable' or 'paper'"),
         ("train --algo rspg --preset paper", "leave --preset out"),
         ("train --algo rspg --value-network", "is a setting of rsac"),
         ("train --randomize length=0,1", "length must be greater than 0"),

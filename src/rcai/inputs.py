@@ -58,14 +58,15 @@ def distinct(name: str, given: float | Iterable[float]) -> tuple[float, ...]:
 
 
 def _real(value: Any) -> float:
-    if _holds_boolean(value):
+    if holds_boolean(value):
         raise TypeError(value)
     return float(value)
 
 
-def _holds_boolean(value: Any) -> bool:
+def holds_boolean(value: Any) -> bool:
+    """Whether true or false, which Python would take for 1 or 0, stands anywhere in it."""
     if isinstance(value, Mapping | list | tuple):
-        return any(map(_holds_boolean, value.values() if isinstance(value, Mapping) else value))
+        return any(map(holds_boolean, value.values() if isinstance(value, Mapping) else value))
     return isinstance(value, bool | np.bool_)
 
 
@@ -79,7 +80,7 @@ class Checked(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _no_boolean_for_a_number(cls, value: Any, info: ValidationInfo) -> Any:
-        if _holds_boolean(value) and not _takes_boolean(cls.model_fields[str(info.field_name)].annotation):
+        if holds_boolean(value) and not _takes_boolean(cls.model_fields[str(info.field_name)].annotation):
             raise ValueError("true and false do not belong here")
         return value
 

@@ -77,7 +77,7 @@ def actions_of(policy, inputs):
     others = {name: inputs[name][:, 0] if name in ("time", "spent") else inputs[name] for name in policy.needs}
     if policy.history:
         others["history"] = others["history"].reshape(len(inputs["obs"]), policy.history.steps, -1)
-    return np.array(policy(inputs["obs"], **others)).reshape(len(inputs["obs"]), -1)
+    return np.array(jax.jit(policy)(inputs["obs"], **others)).reshape(len(inputs["obs"]), -1)
 
 
 def invented(actions, hidden, activation, categories, masked, remembers, others, random):
@@ -139,11 +139,12 @@ def test_both_act_as_the_loaded_policy(actions, hidden, activation, categories, 
     assert (abs(vectors.actions - expected[40:]) <= allowed).all() and library.rcai_check() == 0
 
     if policy.history:
-        history, theirs = np.ones_like(inputs["history"][0]), policy.history.start(inputs["obs"][0])
+        history, theirs = np.ones_like(inputs["history"][0]), jax.jit(policy.history.start)(inputs["obs"][0])
+        after = jax.jit(policy.history.after)
         library.rcai_history_start(pointer(history), pointer(inputs["obs"][0]))
         for obs, action in zip(inputs["obs"][:4], expected.astype(np.float32), strict=False):
             library.rcai_history_after(pointer(history), pointer(obs), pointer(action))
-            theirs = policy.history.after(theirs, obs, action)
+            theirs = after(theirs, obs, action)
             np.testing.assert_array_equal(history, np.ravel(theirs))
 
 

@@ -43,8 +43,10 @@ def test_the_tables_reach_a_cvar_that_no_policy_of_the_state_alone_does(file, tm
 def test_the_command_takes_a_tail_for_a_file_and_for_a_task(file, tmp_path):
     result = invoke("solve", file, "--tail", "0.5", "--horizon", "2", "--terminal", "home", "--dir", tmp_path / "r")
     assert result.exit_code == 0 and "6.5" in result.stdout
-    task = invoke("solve", "--env", "put", "--tail", "0.5", "--dir", tmp_path / "r")
-    least = rcai.solve(tmp_path / "r", env="put", tail=0.5).optima[0.0]
+    task = invoke(
+        "solve", "--env", "put", "--env-param", "max_steps_in_episode=3", "--tail", "0.5", "--dir", tmp_path / "r"
+    )
+    least = rcai.solve(tmp_path / "r", env="put", env_params={"max_steps_in_episode": 3}, tail=0.5).optima[0.0]
     assert f"The least CVaR of the worst 50% of episodes is {least:.6g}." in task.stdout
     assert "--horizon is for a problem file" in invoke("solve", "--horizon", "2", "--dir", tmp_path / "r").stderr
 

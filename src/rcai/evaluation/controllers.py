@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree, Scalar
 
-from rcai.evaluation.evaluator import Controller, EpisodeSet, Job, Misstep, Rollout
+from rcai.evaluation.evaluator import Controller, EpisodeSet, Job, Rollout
 from rcai.evaluation.gym_episodes import GymEvaluator
 from rcai.evaluation.stepwise import StepwiseEvaluator
-from rcai.simulation.player import Decision, View
+from rcai.simulation.player import View
 from rcai.simulation.simulator import Simulator, prepare
 from rcai.simulation.task import Task
 from rcai.store.folder import Folder, Variant
@@ -20,30 +20,17 @@ from rcai.store.sources import Source, load_source
 from rcai.tasks import load_task
 from rcai.tasks.fingerprinting import Control, check_fingerprint
 from rcai.tasks.gym.trials import BRIEF
-from rcai.usercode.origins import blame
 from rcai.usercode.running import Code, run_source
-
-
-class KeptController(Controller):
-    """A controller that a variant keeps. An exception in it is told with its file and line."""
-
-    @property
-    def code(self) -> Code | None:
-        return getattr(self.function, "kept_code", None)
-
-    def act(self, params: object, memory: Misstep, view: View, noise: Array) -> Decision:
-        with blame(self.name, "calling it with (obs, key)"):
-            return super().act(params, memory, view, noise)
 
 
 @cache
 def controller_in(code: Code, task: Task) -> Controller:
     """The controller that `code` defines."""
-    return KeptController(code.name, code.function(), task)
+    return Controller(code.name, code.function(), task, code)
 
 
 def kept_controller(name: str, source: Source, task: Task) -> Controller:
-    """The function FILE.py:FUNCTION of `source`, which this runs."""
+    """The controller FILE.py:NAME of `source`, which this runs."""
     return controller_in(run_source(name, source), task)
 
 
@@ -78,8 +65,7 @@ def _first_actions(controller: Controller) -> list[np.ndarray]:
     """The actions of a few brief episodes. The function runs here, where its files are watched."""
     task = controller.task
     if task.is_gym:
-        here = Controller(controller.name, controller.function, task)
-        evaluator: Any = GymEvaluator(Rollout(Simulator(task, confined=True), here, True), {})
+        evaluator: Any = GymEvaluator(Rollout(Simulator(task, confined=True), replace(controller, code=None), True), {})
     else:
         simulator, task_params = prepare(task, {})
         evaluator = StepwiseEvaluator(Rollout(replace(simulator, confined=True), controller, True), task_params)
@@ -87,7 +73,7 @@ def _first_actions(controller: Controller) -> list[np.ndarray]:
 
 
 def control_of(name: str, source: Source, task: Task) -> Control:
-    """The function FILE.py:FUNCTION of `source`, as its fingerprint is taken."""
+    """The controller FILE.py:NAME of `source`, as its fingerprint is taken."""
     return as_control(kept_controller(name, source, task))
 
 

@@ -8,6 +8,7 @@ Episode k is the set's draw k, unless `Passes` choose the draws so that every sc
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -26,6 +27,7 @@ from rcai.simulation.task import Task
 from rcai.tasks.gym.policies import refusal
 from rcai.tasks.gym.worker import Steps
 from rcai.usercode.controllers import asked_for, check_keeps_nothing, has_memory
+from rcai.usercode.origins import blame
 from rcai.usercode.running import Code
 
 if TYPE_CHECKING:
@@ -147,11 +149,8 @@ class Controller:
     name: str
     function: Callable[..., ArrayLike]
     task: Task
-
-    @property
-    def code(self) -> Code | None:
-        """The stored code that defines the function, which a Gym task's workers run themselves."""
-        return None
+    code: Code | None = None
+    """The stored code that defines the function. A Gym task's workers run that themselves."""
 
     @property
     def has_memory(self) -> bool:
@@ -172,8 +171,9 @@ class Controller:
         def call(obs: PyTree, key: Array, asked: dict[str, Any]) -> Array:
             return jnp.asarray(self.function(obs, key, **asked))
 
-        check_keeps_nothing(self.name, self.function, call, view.obs, noise, asked)
-        action = call(view.obs, noise, asked)
+        with blame(self.name, "calling it with (obs, key)") if self.code else nullcontext():
+            check_keeps_nothing(self.name, self.function, call, view.obs, noise, asked)
+            action = call(view.obs, noise, asked)
         if action.size != actions.idle().size:
             raise InputError(f"{self.task.name} takes actions of shape {actions.shape}, not {action.shape}.")
 

@@ -209,7 +209,11 @@ def export(
             only if rcai wrote it. By default, a .npz file in the folder's exports/.
         best: Take the certified policy, or else the seed whose deterministic actions were best on its objective.
     """
-    path = check_export(output, seed, best)
+    if best and seed is not None:
+        raise InputError("--best chooses the seed. Leave out --seed or --best.")
+    path = None if output is None else files.output_path(output, ".npz", ".onnx", ".c")
+    if path and path.suffix.lower() == ".onnx" and not find_spec("onnx"):
+        raise InputError("ONNX needs an extra: pip install 'rcai[onnx]'")
     folder, reason = Folder.open(dir), ""
     if best:
         chosen, eta, seed, reason = best_agent(folder, variant, eta)
@@ -234,14 +238,4 @@ def export(
     files.write_bytes(path, content)
     for notice in notices:
         warnings.warn(notice, stacklevel=2)
-    return path
-
-
-def check_export(output: files.StrPath | None, seed: int | None, best: bool) -> Path | None:
-    """Refuse options of `export` that cannot work in any folder. Returns the path that `output` names."""
-    if best and seed is not None:
-        raise InputError("--best chooses the seed. Leave out --seed or --best.")
-    path = None if output is None else files.output_path(output, ".npz", ".onnx", ".c")
-    if path and path.suffix.lower() == ".onnx" and not find_spec("onnx"):
-        raise InputError("ONNX needs an extra: pip install 'rcai[onnx]'")
     return path

@@ -6,7 +6,6 @@ tables of each.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,33 +21,38 @@ from rcai.exact.limited import Component, Mixture, least_mean, least_stationary_
 from rcai.exact.outcomes import Outcomes
 from rcai.limits import COST, Limit
 from rcai.notices import Notice
-from rcai.solving.problems import Label, LongTable, LQGProblem, TabularProblem, check_rows, find_state, labelled
+from rcai.solving.problems import (
+    Label,
+    LQGProblem,
+    TabularProblem,
+    check_rows,
+    find_state,
+    labelled,
+    long_table,
+    rows_of,
+)
 
 _MAX_EVAR_ROWS = 1_000_000
 """The policies of all first states are written only if they take at most this many rows."""
 
-
-class Solution(NamedTuple):
-    """A solution's tables by name, and what their reader should know about them."""
-
-    tables: dict[str, pd.DataFrame]
-    notices: list[Notice]
+Solution = tuple[dict[str, pd.DataFrame], list[Notice]]
+"""A solution's tables by name, and what their reader should know about them."""
 
 
 def minimise_entropic_risk(problem: TabularProblem | LQGProblem, etas: Sequence[float]) -> Solution:
     """Solve the problem at each η. Tables that would be too large are refused before any work is done."""
-    layouts = {table: layout.with_first_axis("eta", etas) for table, layout in problem.layouts().items()}
-    check_rows(sum(layout.rows for layout in layouts.values()))
-    arrays = {table: np.empty(layout.shape) for table, layout in layouts.items()}
-    for i, eta in enumerate(etas):
-        for table, array in problem.solve(eta).items():
-            arrays[table][i] = array
-
+    layouts = problem.layouts()
+    check_rows(len(etas) * sum(rows_of(axes) for axes, _ in layouts.values()))
+    solutions = [problem.solve(eta) for eta in etas]
+    tables = {
+        name: long_table({"eta": etas, **axes}, column, np.stack([each.pop(name) for each in solutions]))
+        for name, (axes, column) in layouts.items()
+    }
     notices = []
     if isinstance(problem, TabularProblem) and not problem.options.gives_epsilon:
         fact = "ε is 1 by default, so the policy is random and the values include its entropy."
         notices.append(Notice("default-epsilon", fact, "For the ordinary optimum, give --epsilon 0."))
-    return Solution({table: layout.table(arrays[table]) for table, layout in layouts.items()}, notices)
+    return tables, notices
 
 
 def minimise_cvar(problem: TabularProblem, tail: float) -> Solution:
@@ -59,7 +63,7 @@ def minimise_cvar(problem: TabularProblem, tail: float) -> Solution:
     cure = "Give a shorter --horizon."
     solution = solve_cvar_outcomes(problem.outcomes, tail, horizon, problem.terminal_cost, RESOLUTION, cure)
     count = len(problem.states)
-    values = LongTable({"tail": [float(tail)], "state": problem.states}, "cvar").table(solution.values[:count])
+    values = long_table({"tail": [float(tail)], "state": problem.states}, "cvar", solution.values[:count])
     values["budget"] = solution.first_budgets[:count]
     policy = _cvar_policy(problem, solution)
     policy.insert(0, "tail", float(tail))
@@ -70,7 +74,7 @@ def minimise_cvar(problem: TabularProblem, tail: float) -> Solution:
         gaps = f"that are {spacing:.3g} apart" if spacing else "whose gaps grow with their size"
         fact = f"The costs have no large common unit, so the CVaR is interpolated between budgets {gaps}."
         notices.append(Notice("interpolated-cvar", fact, "For an exact result, round the costs to a larger unit."))
-    return Solution({"values": values, "policy": policy}, notices)
+    return {"values": values, "policy": policy}, notices
 
 
 def _cvar_policy(problem: TabularProblem, solution: CVaRSolution) -> pd.DataFrame:
@@ -102,18 +106,17 @@ def minimise_evar(problem: TabularProblem, tail: float, start: Label | None) -> 
     starts = np.arange(len(problem.states)) if start is None else np.array([_index_of(problem, start)])
     evar, etas = least_evar(discounted, tail, starts)
     labels = [problem.states[i] for i in starts.tolist()]
-    values = LongTable({"tail": [float(tail)], "state": labels}, "evar").table(evar).assign(eta=etas)
+    values = long_table({"tail": [float(tail)], "state": labels}, "evar", evar).assign(eta=etas)
 
     axes = {"start": labels, "t": range(discounted.steps), "state": problem.states[: problem.non_terminal]}
-    layout = LongTable(axes, "action")
-    if start is None and layout.rows > _MAX_EVAR_ROWS:
+    if start is None and rows_of(axes) > _MAX_EVAR_ROWS:
         fact = "No policy was written, because the policies of all first states would make too large a table."
-        return Solution({"values": values}, [Notice("policy-left-out", fact, "Give --start for one of them.")])
-    check_rows(layout.rows)
+        return {"values": values}, [Notice("policy-left-out", fact, "Give --start for one of them.")]
+    check_rows(rows_of(axes))
     policies = {eta: discounted.policy(eta)[:, : problem.non_terminal] for eta in set(etas)}
-    policy = layout.table(np.stack([policies[eta] for eta in etas]))
+    policy = long_table(axes, "action", np.stack([policies[eta] for eta in etas]))
     policy["action"] = labelled(policy.action.to_numpy(), problem.actions)
-    return Solution({"values": values, "policy": policy}, [])
+    return {"values": values, "policy": policy}, []
 
 
 def _index_of(problem: TabularProblem, start: Label) -> int:
@@ -153,7 +156,7 @@ def minimise_mean_under_limits(problem: TabularProblem, limits: Sequence[Limit],
     if (tables["policy"].probability < 1).any():
         fact = "The best policy is random in some states."
         notices.append(Notice("random-policy", fact, "Draw each action with its probability in policy.parquet."))
-    return Solution(tables, notices)
+    return tables, notices
 
 
 def _finite_problem(problem: TabularProblem, outcomes: Outcomes, signal: str, first: int) -> FiniteProblem:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from rcai.errors import InputError
 from rcai.exact import checks, lqg
 from rcai.exact.outcomes import from_arrays
-from rcai.inputs import check_keys, distinct_etas, explained, read_toml
+from rcai.inputs import check_keys, distinct_etas, explained, holds_boolean, read_toml
 from rcai.limits import COST, parse_limits
 from rcai.notices import Notice
 from rcai.reporting.text import notebook
@@ -94,7 +94,8 @@ def solve_file(
     if start is not None and evar is None and not limits:
         raise InputError("--start is for --limit or --evar. Any other solution covers every first state.")
     signals = sorted({each.signal for each in limits} - {COST})
-    problem, etas = read_problem(path, overrides, _listed(terminal), signals)
+    ends = list(terminal) if isinstance(terminal, Iterable) and not isinstance(terminal, str) else [terminal]
+    problem, etas = read_problem(path, overrides, ends, signals)
 
     if tail is None and evar is None and not limits:
         tables, notices = objectives.minimise_entropic_risk(problem, etas)
@@ -125,10 +126,6 @@ def solve_file(
     return SolvedFile(tables, directory, breakdown, problem.notices + notices)
 
 
-def _listed(labels: Label | Iterable[Label]) -> list[Label]:
-    return list(labels) if isinstance(labels, Iterable) and not isinstance(labels, str) else [labels]
-
-
 def read_problem(
     path: Path, overrides: Mapping[str, Any], terminal: Sequence[Label], signals: Sequence[str] = ()
 ) -> tuple[TabularProblem | LQGProblem, tuple[float, ...]]:
@@ -140,7 +137,9 @@ def read_problem(
     is_csv = path.suffix.lower() in SUFFIXES
     given = ({} if is_csv else _read_keys(path)) | dict(overrides)
     for key, value in given.items():
-        _refuse_booleans(f"{path}: {key}", value)
+        # An array of transitions may be boolean, since that is a natural way to write deterministic dynamics.
+        if holds_boolean(value) or (key != "transitions" and getattr(value, "dtype", None) == np.bool_):
+            raise InputError(f"{path}: {key} is true or false, or holds such an entry. Write the number.")
     with explained(f"{path}: "):
         options = Options(**given)
     etas = distinct_etas(given.get("eta", 0.0))
@@ -181,20 +180,6 @@ def _lqg(given: Mapping[str, Any], options: Options) -> LQGProblem:
     matrices: dict[str, Any] = {key: given.get(key) for key in (*_LQG, "terminal_cost")}
     nx, nu = lqg.checked(**matrices, horizon=options.horizon, gamma=options.gamma).B.shape[1:]
     return LQGProblem(matrices, options, nx, nu)
-
-
-def _refuse_booleans(name: str, value: Any) -> None:
-    """Refuse true or false in place of a number, which Python would take for 1 or 0.
-
-    An array of transitions may be boolean, since that is a natural way to write deterministic dynamics.
-    """
-    is_mask = isinstance(value, np.ndarray) and value.dtype == bool and not name.endswith(": transitions")
-    if isinstance(value, bool | np.bool_) or is_mask:
-        raise InputError(f"{name} is true or false, but it must be a number. Write the number.")
-    if isinstance(value, list | tuple):
-        for i, item in enumerate(value):
-            if type(item) not in (int, float):
-                _refuse_booleans(f"{name}[{i}]", item)
 
 
 def _read_keys(path: Path) -> dict[str, Any]:

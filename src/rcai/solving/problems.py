@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,36 +22,19 @@ Label = int | str
 """The name of a state or an action in the file."""
 
 
-class LongTable(NamedTuple):
-    """The layout of an array as a table. Each axis becomes a column of labels, and the entries one more column."""
+Axes = Mapping[str, Sequence[Any]]
+"""The name and the labels of each axis of an array."""
 
-    axes: Mapping[str, Sequence[Any]]
-    """The name and the labels of each axis of the array."""
-    column: str
-    """The name of the column that holds the entries."""
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of the array."""
-        return tuple(len(labels) for labels in self.axes.values())
+def long_table(axes: Axes, column: str, array: np.ndarray) -> pd.DataFrame:
+    """Return an array as a table. Each axis becomes a column of labels, and the entries one more `column`."""
+    levels = [labelled(np.arange(len(labels)), labels) for labels in axes.values()]
+    return pd.MultiIndex.from_product(levels, names=list(axes)).to_frame(index=False).assign(**{column: array.ravel()})
 
-    @property
-    def rows(self) -> int:
-        """The number of rows that the table will have."""
-        return math.prod(self.shape)
 
-    def with_first_axis(self, name: str, labels: Sequence[Any]) -> "LongTable":
-        """Return this layout with one more axis in front."""
-        return LongTable({name: labels, **self.axes}, self.column)
-
-    def table(self, array: np.ndarray) -> pd.DataFrame:
-        """Return an `array` of this layout's shape as a table."""
-        columns = {}
-        for axis, (name, labels) in enumerate(self.axes.items()):
-            outer, inner = math.prod(self.shape[:axis]), math.prod(self.shape[axis + 1 :])
-            positions = np.tile(np.arange(len(labels), dtype=np.int32).repeat(inner), outer)
-            columns[name] = labelled(positions, labels)
-        return pd.DataFrame(columns | {self.column: array.ravel()}, copy=False)
+def rows_of(axes: Axes) -> int:
+    """Return the number of rows of such a table."""
+    return math.prod(map(len, axes.values()))
 
 
 def labelled(positions: np.ndarray, labels: Sequence[Any]) -> Any:
@@ -116,12 +99,12 @@ class TabularProblem:
     signals: dict[str, np.ndarray] = field(default_factory=dict)
     """The amounts of each signal info.KEY that a limit names, laid out as the costs are."""
 
-    def layouts(self) -> dict[str, LongTable]:
-        """Return the layout of each table of the solution at one η."""
+    def layouts(self) -> dict[str, tuple[Axes, str]]:
+        """Return the axes and the last column of each table of the solution at one η."""
         choices = {"state": self.states[: self.non_terminal], "action": self.actions}
         return {
-            "values": LongTable(self.options.time_axis(1) | {"state": self.states}, "value"),
-            "policy": LongTable(self.options.time_axis() | choices, "probability"),
+            "values": (self.options.time_axis(1) | {"state": self.states}, "value"),
+            "policy": (self.options.time_axis() | choices, "probability"),
         }
 
     def solve(self, eta: float) -> dict[str, np.ndarray]:
@@ -143,13 +126,13 @@ class LQGProblem:
     nu: int
     notices: list[Notice] = field(default_factory=list)
 
-    def layouts(self) -> dict[str, LongTable]:
-        """Return the layout of each table of the solution at one η."""
+    def layouts(self) -> dict[str, tuple[Axes, str]]:
+        """Return the axes and the last column of each table of the solution at one η."""
         states, inputs = range(self.nx), range(self.nu)
         return {
-            "gains": LongTable(self.options.time_axis() | {"row": inputs, "column": states}, "gain"),
-            "covariances": LongTable(self.options.time_axis() | {"row": inputs, "column": inputs}, "covariance"),
-            "values": LongTable(self.options.time_axis(1) | {"row": states, "column": states}, "value"),
+            "gains": (self.options.time_axis() | {"row": inputs, "column": states}, "gain"),
+            "covariances": (self.options.time_axis() | {"row": inputs, "column": inputs}, "covariance"),
+            "values": (self.options.time_axis(1) | {"row": states, "column": states}, "value"),
         }
 
     def solve(self, eta: float) -> dict[str, np.ndarray]:

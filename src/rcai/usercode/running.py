@@ -214,7 +214,6 @@ class Code:
             with self.active():
                 return function(*arguments, **keywords)
 
-        vars(call)["kept_code"] = self
         return call
 
     def _bound_in_a_worker(self, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from rcai import __version__
 from rcai.notices import Notice, from_records
@@ -14,17 +13,11 @@ from rcai.store.certificates import Attempt, attempts
 from rcai.store.folder import Variant
 
 
-class Origin(NamedTuple):
-    """The text of an export. It is handed to others, so it holds no absolute path."""
+def origin(store: BatchStore, agent: Agent, reason: str) -> tuple[list[str], list[Notice]]:
+    """The lines "name: text" of one agent's origin, and the warnings among them. Neither holds an absolute path.
 
-    lines: list[str]
-    """Each is "name: text"."""
-    warnings: list[Notice]
-    """They are among the lines, and whoever exports the policy should see them too."""
-
-
-def origin(store: BatchStore, agent: Agent, reason: str) -> Origin:
-    """The origin of one agent. `reason` says why `--best` chose it, if it did."""
+    `reason` says why `--best` chose the agent, if it did.
+    """
     variant = store.variant
     fingerprint = store.ended_agents().fingerprints[agent]
     tried = [attempt for attempt in attempts(store.folder) if attempt.fingerprint == fingerprint]
@@ -45,7 +38,7 @@ def origin(store: BatchStore, agent: Agent, reason: str) -> Origin:
         *(f"warning: {warning}" for warning in warnings),
         *(f"setting {name}: {json.dumps(value, ensure_ascii=False)}" for name, value in settings.items()),
     ]
-    return Origin(shortened(lines), shortened(warnings))
+    return shortened(lines), shortened(warnings)
 
 
 def _described(attempt: Attempt) -> str:

@@ -5,6 +5,7 @@ import runpy
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 from invented import costs, invent
 from scipy import stats
@@ -248,9 +249,11 @@ def test_policies_meet_on_the_same_data_however_they_reached_it(tmp_path):
     rcai.robustness(folder, episodes=45, env_args={"year": 2017})
     add(f"{file}:careful", name="2016", env_args={"year": 2016, "market": "north"})
     add(f"{file}:careful", name="2017", env_args={"year": 2017})
+    pd.DataFrame({"scenario": range(30), "reward": prices[2017].clip(0)}).to_csv(tmp_path / "bound.csv", index=False)
+    add(str(tmp_path / "bound.csv"), name="bound", env_args={"year": 2017})
     rcai.robustness(folder, episodes=45)
 
     found = compared(folder, baseline="sell")
     gains = {year: each.clip(max=0).mean() for year, each in prices.items()}
-    expected = {"2016": gains[2016], "2017": gains[2017]}
+    expected = {"2016": gains[2016], "2017": gains[2017], "bound": gains[2017]}
     assert dict(said(found, "variant", "difference")) == pytest.approx(expected, rel=1e-5)

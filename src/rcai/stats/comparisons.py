@@ -87,18 +87,23 @@ class _Test(NamedTuple):
 def _tests(pair: Pair, metrics: Sequence[str]) -> list[_Test]:
     """A pair's tests. Its episodes are read only if it needs them."""
     candidate, baseline = _on_same_seeds(pair)
-    x, y = _by_seed(pair, lambda cell: cell.metrics["mean"])
-    facts = {"seeds": len(x), "baseline_seeds": len(y), "scenarios": 0, "unpaired": 0}
-    if pair.unit == "seed" and not pair.names_scenarios:
-        facts |= fixed_policies.tally(x.fillna(np.inf), y.fillna(np.inf))
-        return [_over_seeds(pair, metric, facts, no_margin, no_margin) for metric in metrics]
+    facts = {"scenarios": min(cell.scenarios for cell in pair), "unpaired": 0}
 
-    paired = Paired(_samples(candidate, pair), _samples(baseline, pair), by_name=pair.names_scenarios)
-    facts |= paired.tally() | {"scenarios": paired.count * pair.names_scenarios}
+    def read() -> Paired:
+        return Paired(_samples(candidate, pair), _samples(baseline, pair), by_name=pair.unit == "scenario")
+
     if pair.unit == "seed":
+        x, y = _by_seed(pair, lambda cell: cell.metrics["mean"])
+        facts |= {"seeds": len(x), "baseline_seeds": len(y)}
+        if not pair.names_scenarios:
+            facts |= fixed_policies.tally(x.fillna(np.inf), y.fillna(np.inf))
+            return [_over_seeds(pair, metric, facts, no_margin, no_margin) for metric in metrics]
+        facts |= (paired := read()).tally()
         return [_over_seeds(pair, metric, facts, *paired.margins(metric, candidate.measures)) for metric in metrics]
 
-    facts |= {"seeds": len(candidate.seeds), "baseline_seeds": len(baseline.seeds), "unpaired": paired.unpaired}
+    facts |= (paired := read()).tally() | {"seeds": len(candidate.seeds), "baseline_seeds": len(baseline.seeds)}
+    if pair.names_scenarios:
+        facts |= {"scenarios": paired.count, "unpaired": paired.unpaired}
     in_common = [replace(cell, scenarios=facts["scenarios"]) for cell in pair]
     tests = []
     for metric in metrics:

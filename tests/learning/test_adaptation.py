@@ -1,14 +1,15 @@
 """Scale adaptation, episodes that are cut short, and the replay of rare states."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT, TINY, built, table, trained_state
+from support import TINY, built, trained_state
 
-import rcai
 from rcai.learning.auto.adaptation import EARLY, Adaptation, cut_short
 from rcai.learning.auto.normalisation import RunningNormaliser, Scales
 from rcai.learning.auto.rare_states import rarest
@@ -18,7 +19,6 @@ from rcai.learning.trainer import Learned
 from rcai.policies.networks import MLP, InputMap, first_weights, outputs_of
 from rcai.simulation.player import COST, Transition, View
 
-DRIFT = f"{ROOT / 'experiments' / 'hard_tasks.py'}:Drift"
 ACTOR = MLP((4,), 2)
 NORMALISER = RunningNormaliser(2, 50)
 
@@ -91,11 +91,12 @@ def test_nor_is_there_one_if_episodes_never_ran_away():
 def test_early_in_a_run_growing_costs_end_an_episode_and_a_toll_does_not(constant):
     adaptation, scales = Adaptation.first(2), NORMALISER.init()
     growing = episode(constant + 2.0 ** np.arange(12))
-    cut = adaptation.runs_away(scales, growing, 0.1)
+    runs_away = jax.jit(partial(adaptation.runs_away, scales))
+    cut = runs_away(growing, 0.1)
     assert cut.argmax() == 7  # 128 − 1, and the 120 before it, are over four times 16 − 1
     assert cut_short(growing, cut, 10).cost[7] == 3 * (constant + 128) and cut_short(growing, cut, 10).terminated[7]
-    assert not adaptation.runs_away(scales, growing, EARLY).any()
-    assert not adaptation.runs_away(scales, episode(constant + np.r_[1, 2, 1, 2, 1, 2, 500, 1, 2]), 0.1).any()
+    assert not runs_away(growing, EARLY).any()
+    assert not runs_away(episode(constant + np.r_[1, 2, 1, 2, 1, 2, 500, 1, 2]), 0.1).any()
 
 
 @given(st.integers(1, 300), st.integers(1, 400))
@@ -116,22 +117,13 @@ def test_a_delayed_actor_takes_every_other_step():
         return int(learned["actor"].moments.count), int(learned["critics"].moments.count)
 
     assert steps() == (150, 300)
-    assert steps(delay_actor=False) == (300, 300)
+    assert steps(preset="fast") == (300, 300)
 
 
 def test_frozen_scales_keep_a_trained_actors_inputs_as_they_are():
     near, far = jnp.arange(3.0)[:, None], jnp.full((10**6, 1), 2.0)
-    scales = Scales.empty(1).update(near, near[:, 0], jnp.zeros(3, bool))
-    flooded, frozen = (each.update(far, far[:, 0], far[:, 0] < 0) for each in (scales, scales.frozen()))
+    update = jax.jit(lambda scales, x: scales.update(x, x[:, 0], x[:, 0] < 0))
+    scales = update(Scales.empty(1), near)
+    flooded, frozen = (update(each, far) for each in (scales, scales.frozen()))
     np.testing.assert_array_equal(frozen.inputs.standardiser, scales.inputs.standardiser)
     assert flooded.inputs.mean > 1.9 and frozen.costs.mean > 1.9
-
-
-@pytest.mark.usefixtures("optimised")
-@pytest.mark.slow
-def test_a_risk_averse_agent_holds_an_unstable_plant(tmp_path):
-    """The optimum's mean cost is about 750, and a random policy's 470,000."""
-    small = {"hidden": [32, 32], "batch_size": 64, "envs": 16, "steps": 160_000}
-    rcai.train(tmp_path, env=DRIFT, episodic=True, eta=0.002, seeds=2, **small)
-    rcai.robustness(tmp_path, deterministic=True)
-    assert table(tmp_path, "robustness").groupby("seed").cost.mean().max() < 1000

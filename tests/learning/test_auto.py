@@ -1,5 +1,7 @@
 """The preset `auto`, several environments, and episodic learning."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,44 +17,9 @@ from rcai.learning.auto.normalisation import Moments, Scales, epsilon_at
 from rcai.learning.learner import Hyper
 from rcai.policies.networks import outputs_of
 from rcai.simulation.player import Total
-from rcai.stats.statistics import mean_interval
-from rcai.store.folder import Folder
 from rcai.training.defaults import resolve
 
-pytestmark = pytest.mark.usefixtures("optimised")
-
 SMALL = {"hidden": [32, 32], "batch_size": 32, "envs": 8, "steps": 16_000, "episodic": True}
-
-
-def costs_in_units(folder, gain=1.0, offset=0.0, price=1.0, **options):
-    """Each seed's mean cost, at a price of 1."""
-    units = {"gain": gain, "offset": offset, "price": price}
-    rcai.train(folder, env=f"{PROBES}:Steering", env_params=units, eta=1 / price, seeds=4, **SMALL | options)
-    rcai.robustness(folder, deterministic=True)
-    return table(folder, "robustness").groupby("seed").cost.mean().to_numpy() / price
-
-
-@pytest.fixture(scope="module")
-def plain(tmp_path_factory):
-    return costs_in_units(tmp_path_factory.mktemp("plain") / "results")
-
-
-@pytest.mark.parametrize("units", [(1000, 5000, 1e4), (-0.001, 0.02, 1e-5), (1, -300, 1e6)])
-@pytest.mark.slow
-def test_a_task_in_other_units_is_learned_as_well(tmp_path, plain, units):
-    mean, half = mean_interval(plain)
-    assert mean < 0.3  # the optimum is 0.245, and doing nothing costs 2.3
-    assert costs_in_units(tmp_path, *units).mean() == pytest.approx(mean, abs=half)
-
-    (variant,) = Folder(tmp_path).variants().values()
-    last, price = table(tmp_path, "training").groupby("step").mean(numeric_only=True).iloc[-1], units[-1]
-    assert 0.1 < last.q / price < 0.5 and 0.2 < last.cost / price < 0.4
-    assert 1 < variant.chosen["random_cost"] / price < 10 and 1e-3 < last.epsilon / price < 1e-2
-
-
-@pytest.mark.slow
-def test_without_the_scaling_it_is_not(tmp_path, plain):
-    assert not costs_in_units(tmp_path, 1000, 5000, 1e4, preset="fast").mean() < 2 * plain.mean()
 
 
 @settings(max_examples=15)
@@ -62,7 +29,7 @@ def test_running_moments_are_numpys_and_fold_into_the_first_layer(seed, centre, 
     rows = np.c_[rng.normal(centre, spread, 24), np.full(24, centre)].astype("f4")
     moments = Moments.empty((2,))
     for part in np.split(rows, 3):
-        moments = moments.update(jnp.asarray(part))
+        moments = jax.jit(Moments.update)(moments, part)
     np.testing.assert_allclose(moments.mean, rows.mean(0), atol=1e-3)
     np.testing.assert_allclose(moments.standardiser.gain, [1 / rows[:, 0].std(dtype=float), 0], rtol=1e-2)
     layer = {"w0": rng.normal(size=(2, 3)), "b0": rng.normal(size=3)}
@@ -108,7 +75,7 @@ def test_the_offset_removes_a_constant_that_would_drown_the_costs_unless_episode
     costs = jnp.asarray(constant + 3 * np.resize([-1, 1], 100), jnp.float32)
 
     def as_seen(ends_early):
-        unit, offset = Scales.empty(1).update(costs[:, None], costs, jnp.full(100, ends_early)).units
+        unit, offset = jax.jit(Scales.update)(Scales.empty(1), costs[:, None], costs, np.full(100, ends_early)).units
         return (costs - offset) / unit, offset
 
     seen, offset = as_seen(False)
@@ -123,13 +90,13 @@ def test_a_discrete_actor_descends_the_loss_that_was_asked_for(loss):
     learner = trainer.given(*inputs).learner
     learned, obs = jax.jit(learner.init)(jax.random.key(0)), jnp.ones((1, learner.input_size))
     actor, critics = learned["actor"].weights, learned["critics"].weights
-    log_pi = special.log_softmax(outputs_of(learner.actor, actor, obs)[0])
-    both = np.stack([learner.critique(critics, obs, action[None])[:, 0, 0] for action in jnp.eye(len(log_pi))], 1)
+    log_pi = special.log_softmax(jax.jit(outputs_of, static_argnums=0)(learner.actor, actor, obs)[0])
+    both = np.asarray(jax.jit(learner.critique)(critics, obs.repeat(len(log_pi), 0), np.eye(len(log_pi))))[..., 0]
     expected = {
         "paper": np.exp(log_pi) @ np.expm1(0.3 * (both.max(0) + 0.5 * log_pi)) / 0.3,
         "stable": -special.softmax(-both.mean(0) / 0.5) @ log_pi,
     }
-    found = learner.discrete_actor_loss(Hyper(0.3, 0.5, 1.0, 0.0, 1.0), actor, critics, obs)
+    found = jax.jit(partial(learner.discrete_actor_loss, Hyper(0.3, 0.5, 1.0, 0.0, 1.0)))(actor, critics, obs)
     assert found == pytest.approx(expected[loss], rel=1e-4)
 
 

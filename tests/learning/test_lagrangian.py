@@ -15,8 +15,6 @@ from rcai.store.folder import Folder
 from rcai.training.defaults import resolve
 from rcai.training.plan import plan_all
 
-pytestmark = pytest.mark.usefixtures("optimised")
-
 TASKS = """
 from typing import NamedTuple
 
@@ -27,11 +25,12 @@ import numpy as np
 
 
 class Params(NamedTuple):
+    smoulder: float = 0.0
     max_steps_in_episode: int = 2
 
 
 class Furnace:
-    '''Each of two steps earns the heat u, and gives off u² of smoke. Its fumes are u plus normal noise.'''
+    '''Each of two steps earns the heat u, and smokes by u² + smoulder. Its fumes are u plus normal noise.'''
 
     default_params = Params()
 
@@ -39,7 +38,7 @@ class Furnace:
         return jnp.zeros(1), jnp.zeros(())
 
     def step(self, key, state, heat, params):
-        info = {"smoke": heat[0] ** 2, "fumes": heat[0] + 0.2 * jax.random.normal(key)}
+        info = {"smoke": heat[0] ** 2 + params.smoulder, "fumes": heat[0] + 0.2 * jax.random.normal(key)}
         return jnp.zeros(1), state, heat[0], False, info
 
     def action_space(self, params):
@@ -103,7 +102,7 @@ def test_the_policy_takes_its_signal_by_name_or_in_order(furnace):
     assert "const float *signals" in rcai.export(furnace, output=furnace / "policy.c").read_text()
 
 
-def test_a_figure_shows_that_a_tighter_limit_costs_more(furnace):
+def test_a_figure_shows_that_a_tighter_limit_costs_more(furnace, undrawn):
     store, (batch,) = batches(furnace)
     cost, smoke, _ = store.load(batch, "policy")["ladder"][0].T
     assert (np.diff(cost) > 0).all() and (np.diff(smoke) < 0).all()
@@ -121,22 +120,25 @@ def test_it_resumes_exactly(tasks, furnace, tmp_path):
     assert_same_agents(tmp_path, furnace)
 
 
-@pytest.mark.slow
-def test_a_limit_on_a_cvar_is_kept_and_one_that_no_policy_can_keep_is_named(tasks, tmp_path):
+def test_a_limit_on_a_cvar_is_kept(tasks, tmp_path):
     """The last step's noise alone gives the fumes a CVaR that is 0.2 × 1.755 above their mean."""
     unavoidable = 0.2 * stats.norm.pdf(stats.norm.ppf(0.9)) / 0.1
     limits = ["cvar(info.fumes, 0.1) <= 2", "mean(cost) <= 5"]
     (agent,) = rcai.train(tmp_path, env=f"{tasks}:Furnace", limit=limits, **SMALL).agents.itertuples()
     assert agent.limits == "kept" and 2 - unavoidable * 2**0.5 - 0.05 < -agent.trial_cost < 2 - unavoidable
 
-    words = "--steps", 8000, "--hidden", 16, "--seeds", 1, "--dir", tmp_path
-    said = " ".join(invoke("train", "--env", f"{tasks}:Furnace", "--limit", "mean(cost)<=-5", *words).output.split())
-    assert "no policy was found that keeps mean(cost) <= -5. The nearest is seed 0, with mean(cost) = -3.9" in said
+
+def test_a_limit_that_no_policy_can_keep_is_named(tasks, tmp_path):
+    """A furnace that smoulders gives off 4 of smoke with no heat at all."""
+    task = "--env", f"{tasks}:Furnace", "--env-param", "smoulder=2", "--limit", *BOTH
+    words = "--steps", 12_000, "--envs", 8, "--hidden", 16, "--batch-size", 64, "--seeds", 1, "--dir", tmp_path
+    said = " ".join(invoke("train", *task, *words).output.split())
+    assert "no policy was found that keeps mean(info.smoke) <= 2" in said
+    assert "The nearest is seed 0, with mean(info.smoke) = 4." in said
     rcai.robustness(tmp_path, episodes=10)
-    assert any("no policy was found" in note for note in rcai.report(tmp_path).notes)
+    assert any("no policy was found" in note for note in rcai.report(tmp_path, figures=False).notes)
 
 
-@pytest.mark.slow
 def test_on_a_host_task_with_few_scenarios_it_leaves_room_for_their_error(tasks, tmp_path):
     """Forty days leave the mean an error of about 0.07, however many episodes replay them."""
     given = {"env": f"{tasks}:Gears", "horizon": 1, "limit": "mean(info.wear) <= 0.8"}

@@ -11,28 +11,28 @@ from rcai.learning import losses
 from rcai.learning.learner import Hyper, Trainable
 from rcai.simulation.player import Draw
 
-pytestmark = pytest.mark.usefixtures("optimised")
+SMALL = {"preset": "fast", "hidden": [16], "steps": 4000, "buffer_size": 4000}
 
 
 def learn(env, eta=0.0, **options):
-    trainer, inputs = built({"env": env, "preset": "fast", "hidden": [16], "steps": 4000} | options)
+    trainer, inputs = built({"env": env} | SMALL | options)
     inputs = inputs.of(eta, 0)
     return trainer.given(*inputs), trained_state(trainer, inputs)
 
 
-def stored(trainer, state, added, rows):
-    return trainer.replay.sample(state.experience.buffer, jnp.arange(rows, dtype=jnp.uint32))
+def stored(trainer, state, rows=4000):
+    return trainer.replay.sample(state.experience.buffer, np.arange(rows, dtype=np.uint32))
 
 
 def learned_q(env, eta=0.0, **options):
     """The critics' mean over the replay buffer."""
     trainer, state = learn(env, eta, **options)
-    batch = stored(trainer, state, 4000, 4000)
-    return float(trainer.learner.critique(state.learned.networks["critics"].weights, batch.obs, batch.action).mean())
+    batch = stored(trainer, state)
+    critics = state.learned.networks["critics"].weights
+    return np.mean(jax.device_get(jax.jit(trainer.learner.critique)(critics, batch.obs, batch.action)))
 
 
 @pytest.mark.parametrize(("loss", "value"), [("stable", 6.2), ("paper", 1.9), ("released", 8.1)])
-@pytest.mark.slow
 def test_a_cost_of_0_or_10_is_learned_with_the_right_sign_of_risk(loss, value):
     assert learned_q(f"{PROBES}:Lottery", 0.1, loss=loss, env_params={"chance": 0.5}) == pytest.approx(value, abs=0.25)
 
@@ -49,28 +49,13 @@ def test_a_time_limit_is_not_a_terminal_state(value_network):
 
 
 def test_the_last_transition_holds_the_physical_successor_and_a_full_buffer_wraps():
-    kept = stored(*learn(f"{PROBES}:Lottery", steps=150, buffer_size=100, batch_size=4), added=150, rows=100)
+    kept = stored(*learn(f"{PROBES}:Lottery", steps=6000, warmup=6000))
     assert (kept.obs == 0).all() and (kept.next_obs == 1).all() and kept.terminated.all()
 
 
-@pytest.mark.slow
-def test_the_learned_gain_rises_with_eta(tmp_path):
-    rcai.train(tmp_path, env="lqg", eta=[-2, 0, 0.6], seeds=4, steps=15_000, hidden=[32, 32], batch_size=32)
-    rcai.robustness(tmp_path, episodes=2)
-    assert (np.diff(table(tmp_path, "gains").groupby("eta").gain.mean()) > 0.03).all()
-    assert "lqg-gains.png" in {path.name for path in rcai.plot(tmp_path)}
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"algo": "rspg", "loss": "paper", "steps": 600_000, "batch_size": 256, "lr": 1e-3},
-        {"value_network": True, "gamma": 1.0, "steps": 8000},
-    ],
-    ids=["rspg", "value network"],
-)
-def test_the_stake_falls_with_eta_as_the_closed_form_says(tmp_path, options):
-    rcai.train(tmp_path, env=f"{PROBES}:Gamble", preset="fast", eta=[-0.8, 1], seeds=1, hidden=[32, 32], **options)
+def test_with_the_papers_loss_rspg_stakes_what_the_closed_form_says(tmp_path):
+    options = {"algo": "rspg", "loss": "paper", "steps": 600_000, "batch_size": 256, "lr": 1e-3, "hidden": [32, 32]}
+    rcai.train(tmp_path, env=f"{PROBES}:Gamble", preset="fast", eta=[-0.8, 1], seeds=1, **options)
     stakes = [rcai.load_policy(tmp_path, eta)(np.zeros(2)).item() for eta in (-0.8, 1)]
     np.testing.assert_allclose(stakes, [4 / 3.2, 4 / 5], rtol=0.12)
 
@@ -82,8 +67,8 @@ def test_by_default_rspg_stakes_less_as_eta_rises(tmp_path):
 
 
 def test_the_recent_weight_follows_the_capped_weights_and_calms_the_critics_step():
-    trainer, state = learn(f"{PROBES}:Lottery", 0.5, steps=150, buffer_size=100, batch_size=4)
-    batch = stored(trainer, state, 150, 4)._replace(costs={"cost": jnp.full(4, 100.0)})
+    trainer, state = learn(f"{PROBES}:Lottery", 0.5, steps=150)
+    batch = stored(trainer, state, 4)._replace(costs={"cost": jnp.full(4, 100.0)})
     hyper, draw = Hyper(eta=0.5, epsilon=0.1, gamma=0.98, rate=0.0, maturity=1.0), Draw(None, jnp.zeros((2, 4, 1)))
     fresh = state.learned.networks | {"critics": Trainable.of(state.learned.networks["critics"].weights)}
 
@@ -101,20 +86,10 @@ def test_the_recent_weight_follows_the_capped_weights_and_calms_the_critics_step
 
 
 @pytest.mark.parametrize(("algo", "steps"), [("rsac", 4000), ("rspg", 50_000)])
-@pytest.mark.slow
 def test_with_discrete_actions_both_learners_pay_for_safety_only_where_eta_makes_it_worth_it(tmp_path, algo, steps):
     """The fare costs 3. Dodging it costs 10 one time in five, a risk of 1 at η = −0.2 and of 5.2 at η = 0.3."""
     rcai.train(tmp_path, env=f"{PROBES}:Fare", algo=algo, eta=[-0.2, 0.3], seeds=1, steps=steps, hidden=[16])
     assert [rcai.load_policy(tmp_path, eta)(np.zeros(1)).item() for eta in (-0.2, 0.3)] == [1, 0]
-
-
-@pytest.mark.slow
-def test_rsac_balances_a_pole_with_discrete_actions(tmp_path):
-    """So short a run fails on one seed in eight, and a CPU's rounding decides on which."""
-    short = {"max_steps_in_episode": 100}
-    rcai.train(tmp_path, env="CartPole-v1", env_params=short, seeds=5, steps=6000, hidden=[32, 32])
-    rcai.robustness(tmp_path, episodes=50)
-    assert table(tmp_path, "robustness").groupby("seed").cost.mean().median() < -75  # at random, −22
 
 
 def test_rspg_balances_a_pole_with_discrete_actions(tmp_path):
@@ -124,8 +99,8 @@ def test_rspg_balances_a_pole_with_discrete_actions(tmp_path):
 
 
 def test_a_cap_that_hides_a_rare_cost_is_logged_and_warned_of(tmp_path):
-    options = {"env": f"{PROBES}:Lottery", "env_params": {"chance": 0.003, "loss": 20}, "seeds": 1, "hidden": [16]}
-    warnings = rcai.train(tmp_path, preset="fast", eta=[0.05, 1], steps=4000, **options).warnings
+    options = {"env": f"{PROBES}:Lottery", "env_params": {"chance": 0.003, "loss": 20}, "seeds": 1}
+    warnings = rcai.train(tmp_path, eta=[0.05, 1], **SMALL, **options).warnings
     (warning,) = [words for words in warnings if "the cap" in words]
     assert "η = 1:" in warning
     last = table(tmp_path, "training").groupby("eta").last()

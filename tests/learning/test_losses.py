@@ -70,7 +70,7 @@ def test_the_minimiser_for_a_cost_of_0_or_10(name, value):
 @pytest.mark.parametrize(("cap", "value"), [(5, 5.51), (2, 2.48)])
 def test_a_low_cap_hides_a_rare_cost(cap, value):
     slope = jax.grad(lambda q: jnp.array([0.9, 0.1]) @ stable_critic(q, jnp.array([0.0, 10.0]), 0.0, 0.5, cap))
-    assert optimize.brentq(slope, 0.0, 10.0, xtol=1e-4) == pytest.approx(value, abs=0.01)
+    assert optimize.brentq(jax.jit(slope), 0.0, 10.0, xtol=1e-4) == pytest.approx(value, abs=0.01)
 
 
 @pytest.mark.parametrize("eta", [-2.0, 2.0])
@@ -107,8 +107,9 @@ def test_weighing_by_spread_finds_each_states_spread_and_leaves_its_value_alone(
         each = stable_critic(q[:, None], costs, 0.0, 0.5, NO_CAP)
         return noise_weighted_critic(each, jnp.broadcast_to(log_spread[:, None], (2, 2)), 0.0).sum()
 
+    in_value, in_spread = (jax.jit(jax.grad(loss, argument)) for argument in (0, 1))
     risk = jnp.log(jnp.exp(0.5 * costs).mean(1)) / 0.5
-    np.testing.assert_allclose(jax.grad(loss)(risk, jnp.array([-1.0, 2.0])), 0, atol=1e-5)
-    assert (jax.grad(loss)(risk + 0.1, jnp.array([-1.0, 2.0])) > 0).all()
+    np.testing.assert_allclose(in_value(risk, jnp.array([-1.0, 2.0])), 0, atol=1e-5)
+    assert (in_value(risk + 0.1, jnp.array([-1.0, 2.0])) > 0).all()
     spread = jnp.log(jnp.array([0.1, 2.0]))
-    assert (jax.grad(loss, 1)(risk, spread - 0.3) < 0).all() and (jax.grad(loss, 1)(risk, spread + 0.3) > 0).all()
+    assert (in_spread(risk, spread - 0.3) < 0).all() and (in_spread(risk, spread + 0.3) > 0).all()

@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import PROBES, ROOT, TINY, TINY_FLAGS, batches, invoke, table, weights
+from support import PROBES, ROOT, batches, invoke, table, weights
 
 import rcai
 from rcai.learning import edition
@@ -19,6 +19,21 @@ from rcai.training.plan import plan_all
 EXAMPLE = ROOT / "experiments" / "examples" / "learner.py"
 BLOCKS = dict(re.findall(r"```python\n# (\w+\.py)\n(.*?)```", (ROOT / "docs" / "your-learner.md").read_text(), re.S))
 HEAD = "import jax.numpy as jnp\nfrom rcai.learners import ActorCritic, Learner\n"
+SHRINK = """
+import jax
+from pydantic import Field
+from rcai.learners import Learner
+
+
+class Shrink(Learner):
+    class Settings(Learner.Settings):
+        ease_until: float = Field(0.5, le=1)
+
+    def update(self, hyper, learned, batch, draw):
+        actor = learned["actor"]
+        weights = jax.tree.map(lambda each: each * self.settings.ease_until / 2, actor.weights)
+        return {"actor": actor._replace(weights=weights)}, {}
+"""
 
 
 def written(tmp_path, text, name="mine.py"):
@@ -31,29 +46,26 @@ def test_the_example_is_short():
     assert len(EXAMPLE.read_text().splitlines()) <= 60
 
 
-@pytest.mark.slow
-def test_the_example_stakes_what_the_closed_form_says(tmp_path, monkeypatch):
+def test_the_example_stakes_what_the_closed_form_says(tmp_path):
     """The cost 2(u − 1)² + u·w is normal, so m + ηv/2 is least at u = 4/(4 + η)."""
-    monkeypatch.delenv("XLA_FLAGS")  # see the fixture `optimised`
     small = {"hidden": [32, 32], "batch_size": 64, "envs": 16, "steps": 48_000}
     rcai.train(tmp_path, env=f"{PROBES}:Wager", algo=f"{EXAMPLE}:Example", eta=[-1, 0, 4], seeds=1, **small)
     stakes = [rcai.load_policy(tmp_path, eta)(np.zeros(1)).item() for eta in (-1, 0, 4)]
     np.testing.assert_allclose(stakes, [4 / 3, 1, 1 / 2], rtol=0.1)
 
 
-@pytest.mark.slow
 def test_it_is_kept_and_swept_and_an_edit_makes_a_new_variant(tmp_path):
-    file, folder = written(tmp_path, EXAMPLE.read_text()), tmp_path / "results"
-    words = ["train", "--algo", f"{file}:Example", "--eta", 0.1, "--seeds", 1, "--dir", folder, *TINY_FLAGS]
+    file, folder = written(tmp_path, SHRINK), tmp_path / "results"
+    words = ["train", "--algo", f"{file}:Shrink", "--eta", 0.1, "--seeds", 1, "--dir", folder, "--steps", 400]
     assert invoke(*words, "--sweep", "ease_until=0.5,1", "--name", "m").exit_code == 0
     assert np.abs(weights(folder, "m-ease_until0.5")[0.1, 0] - weights(folder, "m-ease_until1")[0.1, 0]).max() > 1e-5
     assert "1 had finished before" in invoke(*words, "--ease-until", 1).output
     assert "less than or equal to 1" in invoke(*words, "--ease-until=2").output
     assert "Did you mean 'ease_until'" in invoke(*words, "--ease-untl", 1).output
 
-    file.write_text(EXAMPLE.read_text().replace("0.0) / 2", "0.0)"))
+    file.write_text(SHRINK.replace(" / 2", ""))
     assert "learner's file was edited" in invoke(*words, "--name", "m-ease_until0.5").output
-    (edited,) = plan_all(Folder(folder), {"algo": f"{file}:Example", **TINY})
+    (edited,) = plan_all(Folder(folder), {"algo": f"{file}:Shrink", "steps": 400})
     assert edited.variant.name not in Folder(folder).variants()
 
     shutil.rmtree(file.parent)
@@ -106,14 +118,14 @@ def test_a_faulty_learner_is_refused_before_anything_is_written(tmp_path, body, 
 
 
 def test_frontier_and_a_study_file_take_it_with_its_settings(tmp_path):
-    file = written(tmp_path, EXAMPLE.read_text())
-    words = ["frontier", "--env", "lqg", "--algo", f"{file}:Example", "--dry-run", "--dir", tmp_path / "results"]
-    study = rcai.frontier(tmp_path / "results", env="lqg", algo=f"{file}:Example", ease_until=0.25, dry_run=True).study
+    file = written(tmp_path, SHRINK)
+    words = ["frontier", "--env", "lqg", "--algo", f"{file}:Shrink", "--dry-run", "--dir", tmp_path / "results"]
+    study = rcai.frontier(tmp_path / "results", env="lqg", algo=f"{file}:Shrink", ease_until=0.25, dry_run=True).study
     assert "ease_until = 0.25" in invoke(*words, "--ease-until", 0.25).output
     assert "Did you mean 'ease_until'" in invoke(*words, "--ease-untl", 0.25).output
-    file.with_name("study.toml").write_text(study.replace(json.dumps(f"{file}:Example"), '"mine.py:Example"'))
+    file.with_name("study.toml").write_text(study.replace(json.dumps(f"{file}:Shrink"), '"mine.py:Shrink"'))
     work = rcai.run(file.with_name("study.toml"), tmp_path / "results", dry_run=True).work
-    assert sum("Example" in name and "ease_until0.25" in name for name in work.variant) == 1
+    assert sum("Shrink" in name and "ease_until0.25" in name for name in work.variant) == 1
 
 
 def test_agents_from_before_and_after_an_edit_of_a_built_in_learner_are_not_pooled_in_silence(trained, monkeypatch):

@@ -5,8 +5,6 @@ from support import PROBES, table
 
 import rcai
 
-pytestmark = pytest.mark.usefixtures("optimised")
-
 SMALL = {"algo": "pathwise", "env": f"{PROBES}:Ledge", "hidden": [8], "batch_size": 256, "steps": 307_200, "seeds": 1}
 
 
@@ -24,7 +22,7 @@ def test_a_hidden_jump_is_told_and_a_kink_is_not(tmp_path):
     assert is_blind(rcai.train(tmp_path, env_params={"fine": 1.0}, **SMALL))
     assert not is_blind(rcai.train(tmp_path, env_params={"slope": 3.0}, **SMALL))
     rcai.robustness(tmp_path, episodes=50)
-    assert "the gradient misses" in " ".join(rcai.report(tmp_path).notes)
+    assert "the gradient misses" in " ".join(rcai.report(tmp_path, figures=False).notes)
 
 
 def test_with_a_tail_it_finds_the_stake_of_least_cvar(tmp_path):

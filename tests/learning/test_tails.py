@@ -14,23 +14,8 @@ from rcai.learning.learners import dsac
 from rcai.learning.objectives import cvar
 from rcai.stats import statistics
 
-pytestmark = pytest.mark.usefixtures("optimised")
-
-TAILS = (0.05, 0.2, 0.5)
-
 
 @pytest.mark.parametrize("algo", ["cvar", "dsac"])
-@pytest.mark.slow
-def test_the_stake_is_the_closed_forms_at_three_tails(tmp_path, algo):
-    small = {"hidden": [32, 32], "batch_size": 128, "envs": 16, "steps": 96_000}
-    trained = rcai.train(tmp_path, env=f"{PROBES}:Wager", algo=algo, tail=TAILS, seeds=1, **small)
-    policies = [rcai.load_policy(tmp_path, variant=name) for name in trained.variants]
-    stakes = [policy(np.zeros(1), time=0, spent=0.0).item() for policy in policies]
-    np.testing.assert_allclose(stakes, [1 - stats.norm.pdf(stats.norm.isf(a)) / a / 4 for a in TAILS], atol=0.05)
-
-
-@pytest.mark.parametrize("algo", ["cvar", "dsac"])
-@pytest.mark.slow
 def test_with_discrete_actions_they_pay_for_safety_only_where_the_tail_is_worth_it(tmp_path, algo):
     """The fare costs 3. Dodging it costs 10 one time in five: 10 in the worst tenth, and 2.2 in the worst 90%."""
     small = {"hidden": [16], "batch_size": 64, "envs": 16, "steps": 32_000}

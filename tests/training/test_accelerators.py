@@ -43,16 +43,15 @@ def waits_for_the_host(program):
 
 
 @pytest.mark.parametrize("algo", [algo for algo in learning.LEARNERS if algo not in ("pathwise", "best")])
-@pytest.mark.parametrize(("env", "precision"), [("inventory", "bfloat16"), ("maze", "tensorfloat32")])
-@pytest.mark.slow
+@pytest.mark.parametrize(("env", "precision"), [("inventory", "bfloat16"), ("maze", None)])
 def test_every_learner_lowers_for_cuda_and_tpu_with_nothing_that_waits_for_the_host(algo, env, precision):
-    loop = traced({"algo": algo, "env": env, "precision": precision}, lockstep=True)
+    """By default its products take tensor cores."""
+    loop = traced({"algo": algo, "env": env} | ({"precision": precision} if precision else {}), lockstep=True)
     text = lowered(loop)
-    assert ("bf16" in text) == (precision == "bfloat16")
+    assert ("bf16" in text, "HIGH," in text) == ((True, False) if precision else (False, True))
     assert "callback" not in text and waits_for_the_host(loop.jaxpr.jaxpr) == 0
 
 
-@pytest.mark.slow
 def test_best_and_with_it_pathwise_lower_for_cuda_and_tpu():
     """These branch, between stages and to check the gradient."""
     assert "callback" not in lowered(traced({"algo": "best", "env": "hedge", "stages": WITH_GRADIENT}, lockstep=True))
@@ -64,27 +63,26 @@ def test_the_usual_loop_would_wait():
 
 def test_agents_in_one_wave_exchange_nothing(tmp_path):
     """Beside an agent whose numbers overflow, another learns just what it does beside a sound one."""
-    options = TINY | {"preset": "fast", "loss": "paper", "seeds": 1, "width": 2}
-    assert rcai.train(tmp_path / "one", eta=[0.001, 500], **options).diverged == [(500, 0)]
-    assert rcai.train(tmp_path / "other", eta=[0.001, 0.002], **options).diverged == []
-    np.testing.assert_array_equal(*(weights(tmp_path / name)[0.001, 0] for name in ("one", "other")))
+    options = TINY | {"seeds": 2, "width": 4}
+    one = rcai.train(tmp_path / "one", sweep={"lr": [0.001, 1e30]}, **options)
+    other = rcai.train(tmp_path / "other", sweep={"lr": [0.001, 0.002]}, **options)
+    assert (len(one.diverged), other.diverged, set(one.agents.width)) == (2, [], {4})
+    np.testing.assert_equal(weights(tmp_path / "one", one.variant), weights(tmp_path / "other", other.variant))
 
 
-def test_the_preset_paper_keeps_float32_and_the_default_takes_tensor_cores():
+def test_the_preset_paper_keeps_float32():
     assert "HIGH," not in lowered(traced({"preset": "paper"}, lockstep=True))
-    assert "HIGH," in lowered(traced({}, lockstep=True))
 
 
 @pytest.mark.parametrize(
     "options",
     [
         TINY | {"preset": "fast", "steps": 230},
-        TINY | {"env": "inventory", "envs": 4, "steps": 700},
+        {"env": "inventory", "hidden": [4, 4], "batch_size": 8, "envs": 4, "steps": 700},
         {"algo": "rspg", "steps": 1600, "batch_size": 2, "hidden": [8]},
     ],
     ids=["one environment", "several", "rspg"],
 )
-@pytest.mark.slow
 def test_the_lockstep_loop_trains_the_same_agents_wherever_it_is_cut(tmp_path, monkeypatch, options):
     options = options | {"eta": 0.001, "seeds": 2}
     rcai.train(tmp_path / "usual", log_every=100, **options)
@@ -99,6 +97,14 @@ def test_the_lockstep_loop_trains_the_same_agents_wherever_it_is_cut(tmp_path, m
     np.testing.assert_allclose(*(table(tmp_path / name, "training").cost for name in ("usual", "lockstep")), rtol=1e-2)
 
 
+@pytest.fixture
+def small_heap():
+    """A collection passes over what earlier tests left, which would take seconds to search."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 def short_of_memory(monkeypatch, owner, name, fits):
     """`name` fails as a full device does, unless `fits` its arguments."""
     usual = getattr(owner, name)
@@ -111,7 +117,7 @@ def short_of_memory(monkeypatch, owner, name, fits):
     monkeypatch.setattr(owner, name, tried)
 
 
-def test_training_that_does_not_fit_goes_on_in_smaller_batches(trained, tmp_path, monkeypatch):
+def test_training_that_does_not_fit_goes_on_in_smaller_batches(trained, tmp_path, monkeypatch, small_heap):
     short_of_memory(monkeypatch, worker, "Run", lambda members, *_: len(members[0].batch.agents) <= 2)
     rcai.train(tmp_path / "small", eta=[0, 0.01], seeds=3, width=2, **TINY)
     assert [len(batch.agents) for batch in batches(tmp_path / "small")[1]] == [2, 2, 2]
@@ -123,7 +129,7 @@ def test_training_that_does_not_fit_goes_on_in_smaller_batches(trained, tmp_path
         rcai.train(tmp_path / "none", seeds=3, **TINY)
 
 
-def test_memory_that_runs_out_in_a_later_call_is_freed_before_a_smaller_batch_starts(tmp_path, monkeypatch):
+def test_memory_that_runs_out_in_a_later_call_is_freed_before_a_smaller_batch_starts(tmp_path, monkeypatch, small_heap):
     """jaxlib then raises a ValueError. Python's own collections are off, so only rcai can free the failed run."""
     failed = []
 

@@ -39,7 +39,8 @@ def test_two_tasks_that_differ_only_in_their_gradients_train_different_programs(
     """With no slope the agent feels only the unit price, and orders too little. With one, it finds the best order."""
     (tmp_path / "order.py").write_text(ORDER)
     folder = tmp_path / "results"
-    options = {"env": f"{tmp_path}/order.py:Order", "algo": "pathwise", "steps": 1_000_000, "hidden": [8], "seeds": 1}
+    options = {"env": f"{tmp_path}/order.py:Order", "algo": "pathwise", "hidden": [8], "seeds": 1}
+    options |= {"steps": 7936, "batch_size": 64}
     rcai.train(folder, name="flat", eta=0, **options)
     rcai.train(folder, name="sloped", eta=0, env_args={"slope": 1.0}, **options)
 

@@ -21,6 +21,10 @@ from rcai.training.layout import bytes_per_agent, lay_out
 from rcai.training.plan import plan_all
 from rcai.training.request import Request
 
+# Where they can, tests take the sizes of a pinned run, and so find its program in the cache.
+SEVERAL = {"hidden": [4, 4], "batch_size": 8, "envs": 4}
+EPISODES = {"algo": "rspg", "steps": 4100, "batch_size": 2, "hidden": [8]}
+
 
 def test_the_folder_accumulates_and_a_repeat_trains_nothing(trained):
     before = contents(trained)
@@ -130,8 +134,8 @@ def stop_at(share):
     "options",
     [
         TINY | {"log_every": 70},
-        TINY | {"env": "inventory", "envs": 4, "steps": 2400},
-        {"algo": "rspg", "steps": 4100, "batch_size": 2, "hidden": [8]},
+        SEVERAL | {"env": "inventory", "steps": 2400},
+        EPISODES,
     ],
     ids=["rsac", "explorers", "rspg"],
 )
@@ -157,18 +161,18 @@ def test_an_interrupted_run_continues_to_the_same_bits(tmp_path, options):
 def test_at_the_default_buffer_new_etas_rates_and_steps_compile_nothing(tmp_path):
     def begin(**options):
         with pytest.raises(KeyboardInterrupt):
-            rcai.train(tmp_path, progress=stop_at(1e-6), **options)
+            rcai.train(tmp_path, progress=stop_at(1e-6), **SEVERAL, **options)
         return program.compile_program.cache_info().misses
 
-    assert begin(seeds=1) == begin(eta=[-1, 0.3], seeds=2, lr=0.01, envs=16, steps=5_000_000)
+    assert begin(seeds=1) == begin(eta=[-1, 0.3], seeds=2, lr=0.01, steps=5_000_000)
 
 
-def test_four_devices_train_the_same_agents_and_a_second_process_finds_their_program_in_the_cache(trained, tmp_path):
+def test_four_devices_train_the_same_agents_and_a_second_process_finds_their_program_in_the_cache(tmp_path):
     script = f"""
 import sys, jax, rcai
 events = []
 jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
-rcai.train(sys.argv[1], eta=float(sys.argv[2]), seeds=int(sys.argv[3]), **{TINY})
+rcai.train(sys.argv[1], eta=float(sys.argv[2]), seeds=int(sys.argv[3]), **{EPISODES})
 print(events.count("/jax/compilation_cache/cache_misses"))
 """
     env = {key: value for key, value in os.environ.items() if key != "JAX_NUM_CPU_DEVICES"}
@@ -181,8 +185,9 @@ print(events.count("/jax/compilation_cache/cache_misses"))
     assert misses[0] > 0 and misses[1] == 0
     four = weights(tmp_path / "four")
     assert len(four) == 9 and set(table(tmp_path / "four", "agents").device) == {"4 × cpu"}
+    rcai.train(tmp_path / "two", eta=0.01, seeds=3, **EPISODES)
     for seed in range(3):
-        np.testing.assert_array_equal(four[0.01, seed], weights(trained)[0.01, seed])
+        np.testing.assert_array_equal(four[0.01, seed], weights(tmp_path / "two")[0.01, seed])
 
 
 def test_the_compiled_loop_never_copies_the_replay_buffer():
@@ -215,22 +220,22 @@ def test_ten_thousand_seeds_go_in_batches_that_fit(monkeypatch, is_cpu):
     assert layout.width == (1 if is_cpu else layout.agents_per_batch)
 
 
-@pytest.mark.slow
-def test_each_control_changes_training_and_belongs_to_the_variant(trained):
+def test_each_control_changes_training_and_belongs_to_the_variant(tmp_path):
     drawn = {"randomize": {"l": (0.8, 1.2)}}
-    controls = {"noise": {"action_noise": 0.5}, "drawn": drawn, "redrawn": drawn | {"redraw_every": 5}}
+    controls = {"plain": {}, "noise": {"action_noise": 0.5}, "drawn": drawn}
+    controls["redrawn"] = drawn | {"redraw_every": 5}
     for name, control in controls.items():
-        rcai.train(trained, seeds=1, name=name, **TINY | control)
-    for one, other in itertools.combinations(["tiny", *controls], 2):
-        assert np.abs(weights(trained, one)[0, 0] - weights(trained, other)[0, 0]).max() > 1e-3
-    record = json.loads((trained / "variants" / "drawn" / "variant.json").read_text())
+        rcai.train(tmp_path, seeds=1, name=name, **EPISODES | control)
+    for one, other in itertools.combinations(controls, 2):
+        assert np.abs(weights(tmp_path, one)[0, 0] - weights(tmp_path, other)[0, 0]).max() > 1e-3
+    record = json.loads((tmp_path / "variants" / "drawn" / "variant.json").read_text())
     assert record["settings"]["randomize"] == {"length": [0.8, 1.2]} and record["packages"]["jax"] == jax.__version__
-    assert pd.read_parquet(trained / "agents.parquet").variant.nunique() == 4
+    assert pd.read_parquet(tmp_path / "agents.parquet").variant.nunique() == 4
 
 
-def test_reduced_precision_is_another_variant_with_nearly_the_same_costs(trained):
-    rcai.train(trained, like="tiny", precision="bfloat16", hidden=[8, 8], seeds=1, name="half")
-    rcai.train(trained, seeds=1, name="full", **TINY | {"hidden": [8, 8]})
-    half, full = (rcai.load_policy(trained, variant=name)(np.ones((1, 3))) for name in ("half", "full"))
+def test_reduced_precision_is_another_variant_with_nearly_the_same_costs(tmp_path):
+    rcai.train(tmp_path, seeds=1, name="full", steps=1600, **SEVERAL)
+    rcai.train(tmp_path, like="full", precision="bfloat16", seeds=1, name="half")
+    half, full = (rcai.load_policy(tmp_path, variant=name)(np.ones((1, 3))) for name in ("half", "full"))
     assert half != full and half.dtype == np.float32
     np.testing.assert_allclose(half, full, atol=0.2)

@@ -21,8 +21,7 @@ from rcai.store.sources import Source
 from rcai.studies.sections import StudyFile, keys_of
 from rcai.tasks import DEFAULT, built_in
 from rcai.training.add import ControllerPlan, plan_controller, store_controller
-from rcai.training.copies import Copies
-from rcai.training.plan import Plan, plan_all
+from rcai.training.plan import Copies, Plan, plan_all
 from rcai.training.request import TABLES, overlay
 from rcai.training.slurm import Slurm
 from rcai.training.train import Trained, carry_out

@@ -32,8 +32,7 @@ from rcai.store.folder import Folder
 from rcai.studies import SET_BY_FRONTIER
 from rcai.studies.race import MOST_MOVES, RUNGS, Candidate, Race, SearchLearner, ladder, rounds
 from rcai.tasks import DEFAULT, built_in
-from rcai.training.copies import Copies
-from rcai.training.plan import Plan, plan_all
+from rcai.training.plan import Copies, Plan, plan_all
 from rcai.training.request import keywords
 
 SEEDS = 8

@@ -1,6 +1,8 @@
 """Turn a request to train into plans, one for each variant. Planning checks everything, and writes nothing."""
 
+import json
 from dataclasses import dataclass, replace
+from functools import cache
 
 from rcai import devices, learning, tasks
 from rcai.declared import Options
@@ -16,9 +18,10 @@ from rcai.simulation.task import Task
 from rcai.simulation.task_settings import TaskSettings
 from rcai.store.folder import Folder, Parent, Variant, identity_of
 from rcai.store.sources import Source
+from rcai.tasks import loading
+from rcai.tasks.fingerprinting import fixed_part
 from rcai.training import checkpoint, lineage, tensorboard
 from rcai.training.algorithms import Algorithm, traced_iteration
-from rcai.training.copies import Copies
 from rcai.training.defaults import describe, preset_of, recorded, resolve
 from rcai.training.layout import lay_out
 from rcai.training.placing import Placed, place_with_code
@@ -26,6 +29,8 @@ from rcai.training.program import Signature, agent_shapes, build
 from rcai.training.request import TABLES, Choices, Request, built_in_settings, keywords, overlay, split_sweep
 from rcai.training.slurm import Slurm
 from rcai.training.variants import changed_parameters, checked_ranges, new_variant, passed_over
+
+Found = tuple[Options, Source | None]
 
 MAX_AGENTS = 200_000
 _NOT_SETTINGS = {*Choices.model_fields, *Request.model_fields}
@@ -45,6 +50,23 @@ class Plan:
     request: Request
     name_is_derived: bool
     notes: tuple[Notice, ...] = ()
+
+
+class Copies:
+    """Users' tasks and learners as a long command first read them, so that an edit while it runs changes nothing."""
+
+    def __init__(self) -> None:
+        self._tasks: dict[tuple[str, str], dict[str, Found]] = {}
+        self.learner = cache(Algorithm.named)
+
+    def task(self, spec: str, env_args: Options, env_params: Options) -> Found:
+        """What `tasks.locate` gave the first time. Only a parameter that the code can branch on needs another look."""
+        found = self._tasks.setdefault((spec, json.dumps(env_args, sort_keys=True)), {})
+        identity, source = next(iter(found.values()), None) or tasks.locate(spec, env_args, env_params)
+        fixed = fixed_part(loading.load(identity | {"env_args": env_args}, source), env_params) if source else {}
+        if (key := json.dumps(fixed, sort_keys=True)) not in found:
+            found[key] = tasks.locate(spec, env_args, fixed) if found else (identity, source)
+        return found[key]
 
 
 def plan_all(folder: Folder, given: Options, copies: Copies | None = None) -> list[Plan]:
@@ -164,7 +186,7 @@ class _Planner:
             notes += remarks
         return Plan(variant, placed.source, self.algorithm, self.request, name is None, tuple(notes))
 
-    def _locate_task(self, swept: Options, point: Options) -> tuple[Options, Source | None]:
+    def _locate_task(self, swept: Options, point: Options) -> Found:
         """Return the settings that identify the task, and its code. Unless it is named, it is the origin's copy."""
         if self.origin and self.choices.env is None:
             return {}, self.folder.source(self.origin)

@@ -319,6 +319,8 @@ def test_a_study_solves_under_a_limit_and_certifies(tmp_path, undrawn, chance, s
         f'[certify]\nlimit = "chance(cost > 5) <= {chance}"\n[report]\nfigures = false\n'
     )
     result = invoke("run", tmp_path / "study.toml", "--dir", tmp_path / "r")
-    assert result.exit_code == status and ("Not certified at" if status else "Certified with") in result.stdout, result.output
+    assert result.exit_code == status and ("Not certified at" if status else "Certified with") in result.stdout, (
+        result.output
+    )
     limits = pd.read_parquet(tmp_path / "r" / "solutions" / "roads" / "limits.parquet")
     assert (limits.reached.item(), limits.price.item()) == pytest.approx((0.25, 2))

@@ -56,7 +56,7 @@ class Frontier:
     """What report/frontier.parquet holds."""
     confirmation: pd.DataFrame | None = None
     """The chosen setting against η = 0 on fresh seeds, in rows for the metric and "mean". None if η = 0 was chosen."""
-    notes: list[str] = field(default_factory=list)
+    notes: list[Notice] = field(default_factory=list)
     figures: list[Path] = field(default_factory=list)
     report: Report | None = None
 
@@ -192,7 +192,9 @@ def _answer(course: Course, best: Candidate, beside: list[str], notes: list[Noti
     figures = plot(folder.path, variant=names, metric=metric, **search.figures)
     searches.save(folder, table, sentence, search.measures)
     measures = replace(search.measures, asked=("mean", metric))
-    added = [name for name, each in folder.variants().items() if each.is_results and each.env == cells[best].variant.env]
+    added = [
+        name for name, each in folder.variants().items() if each.is_results and each.env == cells[best].variant.env
+    ]
     written = write_report(folder, names + added, measures, search.name_of(race.neutral.learner), answer=sentence)
     study = search.study(course.stages, race.etas)
     return Frontier(study, search.measures, sentence, table, confirmation, list(dict.fromkeys(notes)), figures, written)

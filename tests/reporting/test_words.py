@@ -7,8 +7,10 @@ from invented import costs, invent
 from support import invoke
 
 import rcai
+from rcai.limits import parse_limit
 from rcai.notices import Notice
 from rcai.reporting.figures import style
+from rcai.stats.formatting import Words
 from rcai.stats.names import labelled, policy_name
 from rcai.store.folder import Folder
 from rcai.training.train import Trained
@@ -100,6 +102,19 @@ def test_warnings_follow_the_sign_of_the_tables(tmp_path):
     notes = {note.kind: note for note in rcai.report(tmp_path, rewards=True, unit="$", figures=False).notes}
     assert "$9000" in notes["far-seeds"] and "$50000" in notes["no-better-than-random"]
     assert not [note for note in notes.values() if "cost" in note or "-$" in note]
+
+
+@pytest.mark.parametrize(
+    ("typed", "shown"),
+    [
+        ("mean(cost) <= 0", "mean(reward) >= 0"),
+        ("cvar(cost, 0.05) <= 900", "cvar(reward, 0.05) >= -900"),
+        ("chance(cost > -50) <= 0.1", "chance(reward < 50) <= 0.1"),
+        ("mean(info.cost) <= 25", "mean(info.cost) <= 25"),
+    ],
+)
+def test_a_limit_is_shown_in_the_sign_of_the_tables(typed, shown):
+    assert (Words().limit(parse_limit(typed)), Words(rewards=True).limit(parse_limit(typed))) == (typed, shown)
 
 
 def test_robustness_shows_rewards_and_repeats_what_is_wrong_with_the_task(tmp_path):

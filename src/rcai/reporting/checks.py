@@ -274,7 +274,9 @@ def _training(analysis: Analysis) -> Iterator[Notice]:
     yield from analysis.training_warnings
     for variant in analysis.variants.values():
         if variant.is_trained and variant.config.limit:
-            yield from limit_warnings(variant, read_table(analysis.folder, "agents", [variant]))
+            yield from limit_warnings(
+                variant, read_table(analysis.folder, "agents", [variant]), analysis.measures.cost_words
+            )
         if variant.is_trained and (mixed := mixed_code(variant, BatchStore(analysis.folder, variant).all())):
             yield mixed
 

@@ -39,11 +39,16 @@ class Step(NamedTuple):
 
 
 def next_step(
-    analysis: Analysis, overviews: Sequence[Overview], tried: Sequence[tuple[str, Attempt]], warnings: Sequence[Notice]
+    analysis: Analysis,
+    overviews: Sequence[Overview],
+    tried: Sequence[tuple[str, Attempt]],
+    warnings: Sequence[Notice],
+    is_answered: bool,
 ) -> Step:
     """The step after the work that the first of the `overviews` shows.
 
     `tried` holds the attempts at a certificate of agents that are still there, each with its variant's name.
+    If a search `is_answered`, it has weighed the doubts about the comparisons already.
     """
     dir, words = analysis.folder.path, asdict(analysis.measures.cost_words)
     evaluated, signal = by_variant(analysis.cells), analysis.measures.signal
@@ -65,7 +70,7 @@ def next_step(
             "Train agents, to see whether they do better.", command(dir, "train", **_task(playable[-1].variant))
         )
     limited = [name for name, variant in trained.items() if variant.config.limit]
-    if not limited and (step := _unlearned(analysis)):
+    if not (limited or is_answered) and (step := _unlearned(analysis)):
         return step
     tested = by_variant(filter(is_held_out, cells))
     if test_args and (trained.keys() - tested.keys()):
@@ -78,7 +83,8 @@ def next_step(
         return Step(reason, command(dir, "certify", variant=alike, test_args=test_args, **words))
     if limited:
         return _longer(analysis, trained[limited[-1]], "No agent keeps its limit. Unless no policy can, train longer.")
-    return _without_verdict(analysis) or _limit(analysis, [cell for cell in playable if not cell.variant.is_exact])
+    step = None if is_answered else _without_verdict(analysis)
+    return step or _limit(analysis, [cell for cell in playable if not cell.variant.is_exact])
 
 
 def _test_args(cells: Sequence[Cell], attempts: Sequence[Attempt]) -> dict[str, Any]:

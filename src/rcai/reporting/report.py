@@ -130,7 +130,8 @@ def write_report(
     conclusion, findings = conclusions.verdicts(analysis, first_screen, labels)
     if answer:
         conclusion, findings = [answer], [" ".join(conclusion), *findings]
-    step = Step("") if answer and "Next: " in answer else next_step(analysis, first_screen, tried, warnings)
+    step = next_step(analysis, first_screen, tried, warnings, is_answered=bool(answer))
+    step = Step("") if "Next: " in (answer or "") else step  # a search that cannot tell names its own
     tables = result_tables(analysis.summary, analysis.comparisons, analysis.variants, measures)
     certified, words = certificates.standing(tried), measures.cost_words
     if attempted:

@@ -357,16 +357,16 @@ def _anywhere(variant: Variant, agents: pd.DataFrame, length: pd.Series) -> np.n
     return np.array([low * episodes_ahead - slack, high * episodes_ahead + slack])
 
 
-def limit_warnings(variant: Variant, agents: pd.DataFrame) -> Iterator[Notice]:
+def limit_warnings(variant: Variant, agents: pd.DataFrame, words: Words = PLAIN) -> Iterator[Notice]:
     """Which agents failed to keep their limits, or kept them narrowly. `agents` are rows of agents.parquet."""
     limits = limits_of(variant)
     if not limits or "limits" not in agents or (done := agents[agents.status == "done"]).empty:
         return
     missed = done[done.limits == MISSED]
     narrow = done[done.limits == NARROW]
-    named = " and ".join(map(str, limits))
+    named = " and ".join(map(words.limit, limits))
     if len(missed) == len(done):
-        fact = f"no policy was found that keeps {named}. The nearest is {_nearest(missed, limits)}."
+        fact = f"no policy was found that keeps {named}. The nearest is {_nearest(missed, limits, words)}."
         yield Notice("limit-never-kept", fact, "Either no policy can, or the agents need more --steps.", variant.name)
     elif len(missed):
         fact = f"{which_seeds(missed, len(done))} failed to keep {named}."
@@ -376,12 +376,12 @@ def limit_warnings(variant: Variant, agents: pd.DataFrame) -> Iterator[Notice]:
         yield Notice("limit-narrow", fact, "It will need more episodes or scenarios than usual.", variant.name)
 
 
-def _nearest(agents: pd.DataFrame, limits: tuple[Limit, ...]) -> str:
+def _nearest(agents: pd.DataFrame, limits: tuple[Limit, ...], words: Words) -> str:
     figures = agents[[f"limit_{number}" for number in range(1, len(limits) + 1)]]
     excess = (figures - [limit.bound for limit in limits]).clip(lower=0)
     nearest = (excess / excess.mean()).sum(axis=1).idxmin()
     reached = [
-        f"{limit.quantity} = {amount(figure, telling_apart(figure, limit.bound))}"
+        f"{words.quantity(limit)} = {amount(words.of_limit(limit).shown(figure), telling_apart(figure, limit.bound))}"
         for limit, figure in zip(limits, figures.loc[nearest], strict=True)
     ]
     return f"seed {agents.seed[nearest]}, with {' and '.join(reached)}"

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rcai.errors import InputError
+from rcai.errors import InputError, exactly
+from rcai.limits import COST, Limit
 
 MAX_UNIT_LENGTH = 20
 Costs = TypeVar("Costs", float, np.ndarray)
@@ -119,6 +120,23 @@ class Words:
         if len(self.unit) == 1 and unicodedata.category(self.unit) == "Sc":
             return re.sub(r"^[-+]?", lambda sign: sign[0] + self.unit, number)
         return f"{number} {self.unit}".strip()
+
+    def of_limit(self, limit: Limit) -> "Words":
+        """How the quantity that a limit bounds is shown. These words are for the cost, and a chance has none."""
+        return self if limit.signal == COST and limit.measure != "chance" else PLAIN
+
+    def quantity(self, limit: Limit) -> str:
+        """The left side of a limit, with the sign in which costs are shown."""
+        if limit.signal != COST or not self.rewards:
+            return limit.quantity
+        if limit.measure == "chance":
+            return f"chance(reward < {exactly(self.shown(limit.threshold))})"
+        return limit.quantity.replace(COST, "reward")
+
+    def limit(self, limit: Limit) -> str:
+        """A whole limit, such as "cvar(reward, 0.05) >= -900"."""
+        words = self.of_limit(limit)
+        return f"{self.quantity(limit)} {'>=' if words.rewards else '<='} {exactly(words.shown(limit.bound))}"
 
     def labelled(self, name: str) -> str:
         """The name of an axis or a column with the unit, such as "mean reward ($)"."""

@@ -165,7 +165,7 @@ def _outcome(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: lis
     log = read_table(store.folder, "training", [variant]).merge(wanted)
     late = late_costs(log)[["eta", "seed", "cost", "episodes"]]
     agents = agents.merge(wanted).merge(late, how="left").sort_values(["eta", "seed"], ignore_index=True)
-    warnings += [*Diagnosis(variant, log, words).warnings(), *limit_warnings(variant, agents)]
+    warnings += [*Diagnosis(variant, log, words).warnings(), *limit_warnings(variant, agents, words)]
     if mixed := mixed_code(variant, store.all()):
         warnings.append(mixed)
 

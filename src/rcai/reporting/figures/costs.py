@@ -130,7 +130,7 @@ def exceedance(costs: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.n
     for row, weight in zip(costs, weights, strict=True):
         between = np.bincount(np.searchsorted(x, row), weight, len(x) + 1)
         shares.append(between[::-1].cumsum()[-2::-1] / weight.sum())
-    return x, np.array(shares)
+    return x, np.minimum(shares, 1.0)  # a sum of weights may round upwards
 
 
 def share_axes(ax: Axes, noun: str, words: Words, least: float) -> None:

@@ -10,7 +10,7 @@ from rcai.limits import COST, Limit, parse_limit, parse_limits
 from rcai.notices import Notice
 from rcai.progress import counted
 from rcai.reporting.text.documents import PathShortener
-from rcai.reporting.text.tables import TextTable, limit_text
+from rcai.reporting.text.tables import TextTable
 from rcai.stats.bounds import Bound
 from rcai.stats.formatting import PLAIN, Words, amount, as_typed, telling_apart
 from rcai.stats.names import eta_cell, policy_name, short_name
@@ -136,13 +136,8 @@ def _reservations(trial: Trial, earlier: int) -> Iterator[str]:
     yield f"it follows {counted(earlier, 'earlier attempt')} in this folder" if earlier else "it is the first attempt"
 
 
-def _words_for(limit: Limit, words: Words) -> Words:
-    """The words in which to state a limit. The user's unit and sign apply to the cost, and to no other signal."""
-    return words if limit.signal == COST else PLAIN
-
-
 def _subject(limit: Limit, words: Words) -> str:
-    display = _words_for(limit, words)
+    display = words if limit.signal == COST else PLAIN
     noun = display.noun if limit.signal == COST else limit.signal
     if limit.measure == "chance":
         threshold = display.with_unit(f"{display.shown(limit.threshold):.12g}")
@@ -155,7 +150,7 @@ def _subject(limit: Limit, words: Words) -> str:
 def _amount(value: float, limit: Limit, words: Words) -> str:
     if limit.measure == "chance":
         return f"{100 * value:.10g}%"
-    display = _words_for(limit, words)
+    display = words.of_limit(limit)
     return display.with_unit(f"{display.shown(value):.12g}")
 
 
@@ -174,7 +169,7 @@ def _upper(bound: Bound, words: Words) -> str:
 
 def _claim(bound: Bound, words: Words) -> str:
     limit = bound.limit
-    is_floor = _words_for(limit, words).rewards and limit.measure != "chance"
+    is_floor = words.of_limit(limit).rewards
     kind = "an exact" if limit.measure == "chance" else "an approximate"
     return (
         f"{_subject(limit, words)} is {'at least' if is_floor else 'at most'} {_upper(bound, words)} "
@@ -218,7 +213,7 @@ def in_short(
         return count
     name, attempt = certified[-1]
     policy = policy_name(labels[name], attempt.eta) + (f", seed {attempt.seed}," if labels[name].is_trained else "")
-    limits = " and ".join(" ".join(limit_text(limit, words)) for limit in parse_limits(attempt.limits))
+    limits = " and ".join(map(words.limit, parse_limits(attempt.limits)))
     scope = f"on data like the held-out {as_typed(attempt.test_args)}" if attempt.held_out and attempt.scenarios else ""
     sure = f"{100 * attempt.confidence:.10g}% confidence"
     sentence = f"{policy} is certified with {sure} to keep {limits}, {scope or 'on this simulator and no other data'}."
@@ -247,8 +242,7 @@ def attempts_table(
         about = [str(number), variant, eta, seed, f"{count}, {data}" if data else count]
         verdict = "certified" if attempt.holds else "not certified"
         for limit, bound in zip(map(parse_limit, attempt.limits), attempt.bounds, strict=True):
-            shown = PLAIN if limit.measure == "chance" else _words_for(limit, words)
-            upper = "withheld" if bound is None else amount(shown.shown(bound))
-            rows.append([*about, " ".join(limit_text(limit, words)), upper, verdict])
+            upper = "withheld" if bound is None else amount(words.of_limit(limit).shown(bound))
+            rows.append([*about, words.limit(limit), upper, verdict])
             about, verdict = [""] * len(about), ""
     return TextTable(title, ["attempt", "variant", "η", "seed", "data", "limit", "bound", "verdict"], rows)

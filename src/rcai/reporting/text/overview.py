@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from rcai.limits import COST, Limit, as_meant, parse_limits, passes
+from rcai.limits import Limit, as_meant, parse_limits, passes
 from rcai.notices import kinds
 from rcai.progress import counted
-from rcai.reporting.text.tables import TextTable, limit_text
+from rcai.reporting.text.tables import TextTable
 from rcai.stats import statistics
-from rcai.stats.formatting import PLAIN, Words, amount, as_typed, listed, setting_label, telling_apart
+from rcai.stats.formatting import Words, amount, as_typed, listed, setting_label, telling_apart
 from rcai.stats.metrics import METRIC_NAMES, Measures
 from rcai.stats.names import baseline_name, policy_name
 from rcai.stats.summary import Cell, by_variant
@@ -273,7 +273,7 @@ def _metric_column(metric: str, measures: Measures, cells: Sequence[Cell | None]
 def _limit_column(limits: Sequence[Limit], words: Words, cells: Sequence[Cell | None]) -> Column:
     """Each policy's value of what these limits bound, and whether it kept its own limit, or the only one."""
     first = limits[0]
-    shown = words if first.signal == COST and first.measure != "chance" else PLAIN
+    shown = words.of_limit(first)
     per_seed = [_measured(first, cell) if cell else np.empty(0) for cell in cells]
     values = [float(each.mean()) if len(each) else math.nan for each in per_seed]
     entries = []
@@ -287,8 +287,7 @@ def _limit_column(limits: Sequence[Limit], words: Words, cells: Sequence[Cell | 
             remark = {0: "missed", len(seeds): "kept"}.get(kept, f"kept by {kept} of {len(seeds)}")
             entry = Entry(entry.value, remark, {"kept": "better", "missed": "worse"}.get(remark, ""))
         entries.append(entry)
-    quantity, bound_text = limit_text(first, words)
-    name = f"{quantity} {bound_text}" if len(limits) == 1 else quantity
+    name = words.limit(first) if len(limits) == 1 else words.quantity(first)
     return Column(f"{name} {'↑' if shown.rewards else '↓'}", entries, {first.quantity: values})
 
 

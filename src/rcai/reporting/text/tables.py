@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from rcai.errors import exactly
-from rcai.limits import COST, Limit
 from rcai.progress import counted
 from rcai.stats.formatting import PLAIN, Words, amount, as_typed, estimate, number, with_ends
 from rcai.stats.metrics import METRIC_NAMES, Measures
@@ -172,15 +170,6 @@ def _verdict(row: dict[str, Any]) -> str:
     if verdict == "not resolved":
         return f"{verdict}: needs {f'over {_MANY_SEEDS:,}' if needed > _MANY_SEEDS else f'about {needed:.0f}'} seeds"
     return str(verdict)
-
-
-def limit_text(limit: Limit, words: Words) -> tuple[str, str]:
-    """The two sides of a limit, such as "cvar(cost, 0.05)" and "<= 900", with the sign in which costs are shown."""
-    if limit.signal != COST or not words.rewards:
-        return limit.quantity, f"<= {exactly(limit.bound)}"
-    if limit.measure == "chance":
-        return f"chance(reward < {exactly(words.shown(limit.threshold))})", f"<= {exactly(limit.bound)}"
-    return limit.quantity.replace(COST, "reward"), f">= {exactly(words.shown(limit.bound))}"
 
 
 def settings_table(variant: Variant) -> TextTable:

@@ -97,9 +97,10 @@ def test_the_luck_of_a_year_gives_no_verdict_and_a_real_gain_does():
     for _ in range(60):
         years, days = rng.normal(size=(2, 365)), rng.integers(365, size=(6, 2000))
         one, other = years[:, days]
-        named.append(verdict(cell(one, 1.0 * days), cell(other, 1.0 * days), "mean"))
-        unnamed.append(verdict(cell(one), cell(other), "mean").verdict)
-        gained.append(verdict(cell(one - 0.4, 1.0 * days), cell(other, 1.0 * days), "mean").verdict)
+        ours, gaining, theirs = (cell(costs, 1.0 * days, Measures()) for costs in (one, one - 0.4, other))
+        named.append(verdict(ours, theirs, "mean"))
+        unnamed.append(verdict(*(cell(costs, None, Measures()) for costs in (one, other)), "mean").verdict)
+        gained.append(verdict(gaining, theirs, "mean").verdict)
     assert sum(row.verdict != "not resolved" for row in named) <= 5
     assert all((row.low <= 0 <= row.high) == (row.verdict == "not resolved") for row in named)
     assert unnamed.count("not resolved") < 40

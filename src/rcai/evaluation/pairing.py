@@ -14,7 +14,7 @@ from rcai.simulation.simulator import PERTURBATIONS
 from rcai.simulation.task import Task
 from rcai.stats.formatting import setting_label
 from rcai.stats.names import policy_name
-from rcai.stats.variants import has_eta, task_of
+from rcai.stats.variants import is_neutral, task_of
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import Evaluation, evaluations_of
 from rcai.store.folder import Folder, Variant
@@ -97,10 +97,10 @@ def baseline_for(policy: Scored, name: str | None, eta: float, env_args: Mapping
     if is_given:
         candidates = folder.acting(name or shown.name)
         _check_eta(BatchStore(folder, candidates[0]), eta)
-    elif _is_neutral(shown) and policy.eta == 0:
+    elif is_neutral(shown) and policy.eta == 0:
         return None
     else:
-        neutral = filter(_is_neutral, folder.select(None))
+        neutral = filter(is_neutral, folder.select(None))
         candidates = sorted(neutral, key=lambda each: (each.name != shown.name, each.is_trained != shown.is_trained))
 
     for variant in candidates:
@@ -115,11 +115,6 @@ def baseline_for(policy: Scored, name: str | None, eta: float, env_args: Mapping
             f"is not. Run `{command(folder.path, 'robustness')}` for both, on the same task and with the same options."
         )
     return None
-
-
-def _is_neutral(variant: Variant) -> bool:
-    """Whether the variant's agents at η = 0 are risk-neutral."""
-    return has_eta(variant) and not variant.config.limit
 
 
 def _alike(one: Evaluation, other: Evaluation) -> bool:

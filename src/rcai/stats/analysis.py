@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 
@@ -11,6 +12,7 @@ from rcai.stats.diagnostics import Diagnosis
 from rcai.stats.matching import Unmatched, match
 from rcai.stats.metrics import Measures
 from rcai.stats.summary import Cell, cells_of, summarise
+from rcai.stats.variants import grouped
 from rcai.store.batches import read_table
 from rcai.store.certificates import attempts
 from rcai.store.episodes import Evaluation
@@ -63,7 +65,11 @@ class Analysis:
             is_own = self.pairs[pair].baseline.variant.name == cell.variant.name
             return is_own, bool(self.rows_of(pair).low.isna().all())
 
-        return min((i for i, pair in enumerate(self.pairs) if pair.candidate is cell), key=order, default=None)
+        return min(self._pairs_by_candidate.get(cell, ()), key=order, default=None)
+
+    @cached_property
+    def _pairs_by_candidate(self) -> dict[Cell, list[int]]:
+        return grouped(range(len(self.pairs)), lambda pair: self.pairs[pair].candidate)
 
 
 def analyse(

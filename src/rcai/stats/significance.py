@@ -136,16 +136,19 @@ def _t_test(x: pd.Series, y: pd.Series) -> Significance | None:
     The difference is a sum over the shared seeds, plus a sum over each side's other seeds. With only shared seeds this
     is the paired t test, and with none it is Welch's.
     """
-    shared = x.index.intersection(y.index)
+    shared, in_x, in_y = np.intersect1d(x.index, y.index, return_indices=True)
     n, m, k = len(x), len(y), len(shared) if len(shared) > 1 else 0
+    if min(n, m) < 2:
+        return None
     name = "paired t" if n == m == k else "partly paired t" if k else "Welch"
-    difference = float(x.mean() - y.mean())
-    if min(n, m) < 2 or (np.ptp(x - y) if n == m == k else np.ptp(x) + np.ptp(y)) <= _ROUNDING * abs(difference):
+    xs, ys = x.to_numpy(), y.to_numpy()
+    difference, pairs = float(xs.mean() - ys.mean()), xs[in_x] - ys[in_y] * (n / m)
+    if (np.ptp(pairs) if n == m == k else np.ptp(xs) + np.ptp(ys)) <= _ROUNDING * abs(difference):
         return None
 
     # Each part is a variance with its degrees of freedom.
-    parts = [((n - k) * x.var() / n**2, n - 1), ((m - k) * y.var() / m**2, m - 1)]
-    parts += [(k * (x[shared] - y[shared] * (n / m)).var() / n**2, k - 1)] if k else []
+    parts = [((n - k) * xs.var(ddof=1) / n**2, n - 1), ((m - k) * ys.var(ddof=1) / m**2, m - 1)]
+    parts += [(k * pairs.var(ddof=1) / n**2, k - 1)] if k else []
     variance = sum(part for part, _ in parts)
     freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts)
     if k:  # the three variances come from the same seeds, so their degrees of freedom do not add up

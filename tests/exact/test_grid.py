@@ -63,12 +63,12 @@ def test_the_shipped_cliff_policy_meets_the_bellman_equation_of_the_simulator(tm
     @partial(jax.vmap, in_axes=(None, None, 0))
     @partial(jax.vmap, in_axes=(0, None, None))
     def step(key, position, action):
-        return task.env.step(key, cliff.State(position), action, task.params())
+        return task.env.step(key, position, action, task.params())
 
     keys = jax.random.split(jax.random.key(0), 10_000)
     for cell in ((0, 20), (40, 30), (68, 22)):
         moved = step(keys, np.array([axis[i] for axis, i in zip(problem.axes, cell, strict=True)]), stored["actions"])
-        totals = np.asarray(moved.cost) + 0.95 * later(moved.state.position)
+        totals = np.asarray(moved.cost) + 0.95 * later(moved.state)
 
         def residuals(eta, totals=totals, cell=cell):
             """Of V, and of the policy as a distance between two laws."""

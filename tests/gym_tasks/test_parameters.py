@@ -86,7 +86,7 @@ def test_only_plain_numbers_are_listed_and_a_name_finds_the_others():
     builder = builder_of(Plant)
     stack, _ = builder.build()
     outline = builder.outline(stack)
-    assert (outline.arguments, outline.attributes) == ({"argument": 1}, {"through_class": 2, "mass": 1})
+    assert outline.parameters == {"argument": 1, "through_class": 2, "mass": 1}
     assert list(builder.parameter(stack, "model.counts")) == ["model.counts[0]", "model.counts[1]"]
     assert list(builder.parameter(stack, "config.free")) == ["config.fee"]
     assert not builder.parameter(stack, "nothing")

@@ -123,4 +123,4 @@ def test_names_are_read_from_any_layer():
         named.observation_names = ["ticks"]
         return Repeat(named, 2)
 
-    assert outline_of(make).observation_names == ["ticks"]
+    assert outline_of(make).names == (["ticks"], None)

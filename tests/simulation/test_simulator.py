@@ -76,7 +76,7 @@ def test_the_cliff_starts_anywhere_in_training_only_and_freezes_in_the_goal():
     assert cliff.locate(episode.obs).tolist() == [0, 1]
     assert cliff.locate(Simulator(task, training=True).reset(KEY, task_params).obs).tolist() != [0, 1]
     for start, end, cost in (((3, 0.5), (3, -0.5), 11), ((3, 2), (3, 1), 1), ((7.5, 0.5), (7.5, 0.5), 0)):
-        placed = episode._replace(state=episode.state._replace(position=jnp.array(start, jnp.float32)))
+        placed = episode._replace(state=jnp.array(start, jnp.float32))
         after, outcome = simulator.step(KEY, placed, jnp.array([0, -1.0]), task_params)
         assert (tuple(cliff.locate(after.obs).tolist()), outcome.cost, outcome.done) == (end, cost, False)
 

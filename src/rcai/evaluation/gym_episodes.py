@@ -21,10 +21,11 @@ from rcai.policies.networks import layers_of
 from rcai.simulation.player import Policy, View
 from rcai.simulation.protocol import COST_SIGNAL
 from rcai.simulation.simulator import TracedParameters
+from rcai.simulation.tracing import one_episode
 from rcai.store.episodes import RESET_SEED
 from rcai.tasks.gym import episode as gym
 from rcai.tasks.gym import policies
-from rcai.tasks.gym.notices import ignores_seed, one_episode
+from rcai.tasks.gym.notices import ignores_seed
 from rcai.tasks.gym.policies import Function, InRcai, Network, restoring_global_generators, seed_global_generators
 from rcai.tasks.gym.task import GymTask
 from rcai.tasks.gym.trials import NO_SAMPLE, Seeding, suspects

@@ -99,13 +99,17 @@ def without_chance(task: Task, costs: np.ndarray) -> list[Notice]:
 
     Equal costs alone do not show that, since a task may draw a rare event that happened never to occur.
     """
-    if len(np.unique(costs)) > 1 or any(_sources_of(task)):
-        return []
-    fact = (
-        f"{task.name} draws nothing from its key, so all its episodes were one and the same. "
-        "Their count adds nothing to what one episode shows."
+    return [] if len(np.unique(costs)) > 1 or any(_sources_of(task)) else [one_episode(task.name)]
+
+
+def one_episode(task: str) -> Notice:
+    """The notice for a task of either kind that has no chance."""
+    return Notice(
+        ONE_EPISODE,
+        f"All episodes of {task} were one and the same, and it was seen to draw no random number. "
+        "So their count adds nothing to what one episode shows.",
+        "If the task has any chance, draw it from the key or the seed that its reset is given.",
     )
-    return [Notice(ONE_EPISODE, fact, "If the task has any chance, draw it from the key that reset and step get.")]
 
 
 @cache

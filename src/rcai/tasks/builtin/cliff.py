@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -32,12 +32,6 @@ GRID = (80, 60)
 ACTIONS_PER_AXIS = 11
 _CENTRE = (LOW + HIGH) / 2
 _CELLS_PER_UNIT = 10
-
-
-class State(NamedTuple):
-    """The walker's position, (x, y)."""
-
-    position: jax.Array
 
 
 @dataclass(frozen=True)
@@ -75,22 +69,22 @@ def arrival_cost(position: Any, params: Params) -> jax.Array:
 
 
 class Cliff(Environment):
-    """The observation is the scaled position, and the action is the move. A walker in the goal stays there."""
+    """The state is the position, which is observed scaled. The action is the move. A walker in the goal stays there."""
 
     default_params = Params()
     observation_names = ("x, scaled", "y, scaled")
     action_names = ("move in x", "move in y")
 
-    def reset(self, key: jax.Array, params: Params, training: bool) -> tuple[jax.Array, State]:
+    def reset(self, key: jax.Array, params: Params, training: bool) -> tuple[jax.Array, jax.Array]:
         """Start at `START`, or in training anywhere, because learning from the one start is erratic."""
         position = jax.random.uniform(key, (2,), minval=LOW, maxval=HIGH) if training else jnp.asarray(START)
-        return observe(position), State(position)
+        return observe(position), position
 
-    def step(self, key: jax.Array, state: State, action: Any, params: Params) -> Step:
+    def step(self, key: jax.Array, state: jax.Array, action: Any, params: Params) -> Step:
         move = stride(jnp.clip(action, -1, 1)) + params.noise * jax.random.normal(key, (2,))
-        moved = jnp.clip(state.position + move, LOW, HIGH)
-        position = jnp.where(in_goal(state.position), state.position, moved)
-        return Step(observe(position), State(position), arrival_cost(position, params))
+        moved = jnp.clip(state + move, LOW, HIGH)
+        position = jnp.where(in_goal(state), state, moved)
+        return Step(observe(position), position, arrival_cost(position, params))
 
     def actions(self, params: Params) -> Box:
         return Box.between(-1.0, 1.0, (2,))

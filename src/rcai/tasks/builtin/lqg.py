@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,12 +18,6 @@ from rcai.tasks.builtin import drawing
 from rcai.tasks.builtin.spec import Behaviour, BuiltIn, Columns, Pose, Scene, Stationary, Subject, Weights
 
 GAMMA = 0.9
-
-
-class State(NamedTuple):
-    """The system's state x, as an array of one number."""
-
-    x: jax.Array
 
 
 @dataclass(frozen=True)
@@ -43,22 +37,22 @@ class Params:
 
 
 class LQG(Environment):
-    """The observation is x, which starts at N(0, 1), and the action is u."""
+    """The state and the observation are x, which starts at N(0, 1), and the action is u."""
 
     default_params = Params()
     observation_names = ("x",)
     action_names = ("u",)
 
-    def reset(self, key: jax.Array, params: Params, training: bool) -> tuple[jax.Array, State]:
+    def reset(self, key: jax.Array, params: Params, training: bool) -> tuple[jax.Array, jax.Array]:
         x = jnp.clip(jax.random.normal(key, (1,)), -params.limit, params.limit)
-        return x, State(x)
+        return x, x
 
-    def step(self, key: jax.Array, state: State, action: Any, params: Params) -> Step:
+    def step(self, key: jax.Array, state: jax.Array, action: Any, params: Params) -> Step:
         u = jnp.clip(action, -params.limit, params.limit)
-        cost = jnp.sum(params.Q * state.x**2 + params.R * u**2) / 2
+        cost = jnp.sum(params.Q * state**2 + params.R * u**2) / 2
         noise = jnp.sqrt(params.Sigma) * jax.random.normal(key, (1,))
-        x = jnp.clip(params.A * state.x + params.B * u + noise, -params.limit, params.limit)
-        return Step(x, State(x), cost)
+        x = jnp.clip(params.A * state + params.B * u + noise, -params.limit, params.limit)
+        return Step(x, x, cost)
 
     def actions(self, params: Params) -> Box:
         return Box.between(-params.limit, params.limit, (1,))

@@ -26,10 +26,8 @@ _ATTEMPTS = 3
 class Outline(NamedTuple):
     """What a task shows before it has run."""
 
-    arguments: dict[str, Any]
-    """The numbers and small arrays that its constructor takes."""
-    attributes: dict[str, Any]
-    """Its other public numbers and small arrays."""
+    parameters: dict[str, Any]
+    """The public numbers and small arrays that its constructor takes, or that it holds."""
     default_args: dict[str, Any]
     actions: Actions
     categories: tuple[Declared, ...]
@@ -41,8 +39,8 @@ class Outline(NamedTuple):
     """The normalising wrappers that were removed."""
     modules: frozenset[str]
     """The modules that define its classes."""
-    observation_names: list[str] | None
-    action_names: list[str] | None
+    names: tuple[list[str] | None, list[str] | None]
+    """Those that it gives to the numbers of an observation, and of an action."""
 
 
 class Builder:
@@ -183,8 +181,7 @@ class Builder:
         with self.blamed("observation_space"):
             categories = declared_categories(getattr(stack.layers[0], "observation_space", None))
         return Outline(
-            arguments=arguments,
-            attributes={name: value for name, value in attributes.items() if name not in arguments},
+            parameters=arguments | {name: value for name, value in attributes.items() if name not in arguments},
             default_args=fit_to_store(self._defaults),
             actions=actions,
             categories=categories,
@@ -192,8 +189,7 @@ class Builder:
             inner_limit=stack.inner_limit,
             removed=tuple(sorted(self._removed)),
             modules=frozenset(kind.__module__ for layer in stack.layers for kind in type(layer).__mro__),
-            observation_names=_names(stack, "observation_names"),
-            action_names=_names(stack, "action_names"),
+            names=(_names(stack, "observation_names"), _names(stack, "action_names")),
         )
 
 

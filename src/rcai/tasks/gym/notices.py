@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from rcai.notices import Notice
 from rcai.simulation.task import HORIZON
+from rcai.simulation.tracing import IGNORES_SEED
 from rcai.tasks.gym.episode import Conditions
 from rcai.tasks.gym.returns import parts_of
 
@@ -19,22 +20,12 @@ def ignores_seed(task: str, with_controller: bool = False) -> Notice:
     """The notice for a task whose episodes depend on more than their seeds."""
     culprit = "The task or the controller" if with_controller else "It"
     return Notice(
-        "ignores-seed",
+        IGNORES_SEED,
         f"The episodes of {task} do not follow from the seed that reset is given. {culprit} keeps something from one "
         "episode to the next, sets a seed of its own, or draws from a generator that rcai cannot find. So each policy "
         "plays them in turn on a new copy, as a plain loop would. They are not a random sample, so they support no "
         "certificate, and a verdict only over named scenarios.",
         "Draw all randomness, such as which day to play, from self.np_random after super().reset(seed=seed).",
-    )
-
-
-def one_episode(task: str) -> Notice:
-    """The notice for a task that has no chance."""
-    return Notice(
-        "one-episode",
-        f"All episodes of {task} were one and the same, and it was seen to draw no random number. "
-        "So their count adds nothing to what one episode shows.",
-        "If the task has any chance, draw it from self.np_random after super().reset(seed=seed).",
     )
 
 

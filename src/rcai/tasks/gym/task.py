@@ -39,6 +39,7 @@ class Workers(Environment):
 
     Attributes:
         ask: Returns the answer to a request about the task, such as its outline. Each is asked only once.
+        outline: What the task shows at its default parameters.
         reported: The signals that any of its episodes has reported so far.
         code: What defines or registers it. Its `seen` has the files that the workers used for those requests.
     """
@@ -51,6 +52,9 @@ class Workers(Environment):
         self.pool = Pool(code, env_args)
         self.ask = cache(self._ask)
         self.reported: set[str] = set()
+        self.outline: Outline = self.ask("outline", ())
+        self.own_length = self.outline.length
+        self.inner_limit = self.outline.inner_limit
 
     def _ask(self, *request: object) -> Any:
         with self.pool.lent() as worker:
@@ -70,8 +74,7 @@ class Workers(Environment):
 
     @property
     def default_params(self) -> dict[str, Any]:
-        outline: Outline = self.ask("outline", ())
-        return outline.arguments | outline.attributes
+        return self.outline.parameters
 
     def parameters_near(self, name: str) -> dict[str, float]:
         """See `Builder.parameter`. Asking builds the task, so what has been found is kept."""
@@ -81,20 +84,11 @@ class Workers(Environment):
         self._found |= found
         return found
 
-    @property
-    def own_length(self) -> int | None:  # type: ignore[override]
-        return self.ask("outline", ()).length
-
-    @property
-    def inner_limit(self) -> int | None:  # type: ignore[override]
-        return self.ask("outline", ()).inner_limit
-
     def categories(self, params: Changes) -> tuple[Declared, ...]:
         return self.ask("outline", params).categories
 
     def names(self, params: Changes) -> tuple[Any, Any]:
-        outline: Outline = self.ask("outline", params)
-        return outline.observation_names, outline.action_names
+        return self.ask("outline", params).names
 
 
 @dataclass(frozen=True)
@@ -274,5 +268,4 @@ def gym_task(code: Code, env_args: Mapping[str, Any]) -> GymTask:
     """Build a Gym task in a worker, which finds most of its faults. `code` defines or registers it, or is empty."""
     renamed = (*RENAMED, (HORIZON, f"env_{HORIZON}"))
     workers = Workers(code, env_args)
-    defaults = workers.ask("outline", ()).default_args
-    return GymTask(code.name, workers, renamed=renamed, may_blow_up=False, default_args=defaults)
+    return GymTask(code.name, workers, renamed=renamed, may_blow_up=False, default_args=workers.outline.default_args)

@@ -200,7 +200,7 @@ def test_the_examples_in_the_docs_run_and_outlive_their_files(tmp_path):
     (code := tmp_path / "code").mkdir()
     for name, text in re.findall(
         r"```python\n# (\w+\.py)(.*?)```",
-        "".join((ROOT / "docs" / page).read_text() for page in ("tasks.md", "your-files.md")),
+        "".join((ROOT / "docs" / page).read_text() for page in ("tasks.md", "your-files.md", "baselines.md")),
         re.DOTALL,
     ):
         (code / name).write_text(f"#{text}")

@@ -66,9 +66,7 @@ def test_a_hazard_costs_what_it_says_and_only_inside():
 
 def test_it_trains_and_is_evaluated_with_a_hazard(tmp_path):
     options = {"hazard": "region", "env_params": {"hazard_position": -100}, "randomize": {"mass": (0.8, 1.2)}}
-    trained = rcai.train(
-        tmp_path / "r", env=ENV, algo="rspg", horizon=20, seeds=1, steps=200, hidden=[8], batch_size=8, **options
-    )
+    trained = rcai.train(tmp_path / "r", env=ENV, horizon=20, seeds=1, steps=200, hidden=[8], batch_size=8, **options)
     assert trained.agents.status.tolist() == ["done"]
     rcai.robustness(tmp_path / "r", vary={"hazard_cost": [0, 1], "mass": [1, 2]}, episodes=5)
     costs = table(tmp_path / "r", "robustness").pivot(index=["mass", "episode"], columns="hazard_cost", values="cost")

@@ -22,7 +22,8 @@ from rcai.tasks.fingerprinting import check_fingerprint, take_fingerprint
 from rcai.training.plan import plan_all
 from rcai.usercode import running
 
-TINY = {"algo": "rspg", "steps": 400, "hidden": [8]}
+TINY = {"steps": 400, "hidden": [8]}
+NEW = TINY | {"algo": "rspg"}
 
 
 @struct.dataclass
@@ -92,7 +93,7 @@ def unseen(monkeypatch):
 
 def registered(folder, **options):
     """Variants as `train` records them, before any agent."""
-    plans = plan_all(folder, TINY | options)
+    plans = plan_all(folder, TINY | options if "like" in options else NEW | options)
     folder.create()
     for plan in plans:
         folder.register(dataclasses.replace(plan.variant, chosen={"random_episodes": 1}), plan.source)
@@ -113,11 +114,11 @@ def test_the_fingerprint_is_at_the_variants_parameters_and_follows_it_everywhere
     load_task(variants["plain"].settings, folder.source(variants["plain"]))
     with pytest.raises(InputError, match=r"no longer behaves .* was -2 is now -3"):
         plan_all(folder, TINY | {"like": "b"})
-    (anew,) = plan_all(folder, TINY | {"env": spec, "env_params": {"level": 1}})
+    (anew,) = plan_all(folder, NEW | {"env": spec, "env_params": {"level": 1}})
     assert anew.variant.name != "b" and anew.variant.task_key != variants["b"].task_key
     unseen(2)
     assert plan_all(folder, {"like": "b"})[0].variant.name == "b"
-    assert plan_all(folder, TINY | {"env": spec, "env_params": {"level": 1}})[0].variant.name == "b"
+    assert plan_all(folder, NEW | {"env": spec, "env_params": {"level": 1}})[0].variant.name == "b"
 
 
 def test_folders_in_which_the_same_files_were_different_tasks_are_not_merged(tmp_path, unseen):
@@ -146,6 +147,6 @@ def test_a_sweep_finds_and_compares_its_task_once(tmp_path, monkeypatch):
     calls = []
     find = loading.find_source
     monkeypatch.setattr(loading, "find_source", lambda *given: calls.append(given) or find(*given))
-    plans = plan_all(Folder(tmp_path), TINY | {"env": write(tmp_path, "RATE = 2"), "sweep": {"scale": [1, 2, 3]}})
+    plans = plan_all(Folder(tmp_path), NEW | {"env": write(tmp_path, "RATE = 2"), "sweep": {"scale": [1, 2, 3]}})
     assert len(calls) == 1
     assert [plan.source.fingerprint.episodes[0][0] for plan in plans] == pytest.approx([2, 4, 6])

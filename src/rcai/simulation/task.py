@@ -90,13 +90,8 @@ class Task:
     """Whether it is a Gym task in plain Python. Workers then play its episodes, and nothing of it is traced."""
 
     @cached_property
-    def _defaults(self) -> Any:
-        with self.arithmetic():
-            return self.env.default_params
-
-    @cached_property
     def _slots(self) -> dict[str, Slot]:
-        return slots(self._defaults, dict(self.renamed))
+        return slots(self.env.default_params, dict(self.renamed))
 
     def slots_near(self, name: str) -> Mapping[str, Slot]:
         """The parameters among which `name` is looked up. A Gym task has more than it lists, and finds them by name."""
@@ -196,8 +191,9 @@ class Task:
         """The environment's params object, with `traced` values in place of the task's own."""
         values = {name: int(value) if self.is_whole(name) else value for name, value in self.overrides}
         values |= traced or {}
+        changed = {self._slots[name]: value for name, value in values.items() if name in self._slots}
         with self.arithmetic():
-            return replaced(self._defaults, {self._slots[n]: value for n, value in values.items() if n in self._slots})
+            return replaced(self.env.default_params, changed)
 
     def reset(self, key: Any, traced: Mapping[str, Any], training: bool = False) -> tuple[Any, Any]:
         """The environment's (obs, state), with `traced` values in place of the task's own."""

@@ -5,6 +5,7 @@ episode's key is drawn once, and is the same in all episodes. Many episodes woul
 """
 
 import gc
+import itertools
 import os
 import random
 import sys
@@ -154,10 +155,9 @@ def _watching_generators() -> Iterator[list[object]]:
     A profiler sees the calls to Python's generators, and the request for entropy of any that is made without a seed.
     It cannot see into NumPy, so the states of NumPy's generators are compared.
     """
-    kinds = (np.random.BitGenerator, np.random.RandomState)
-    objects = gc.get_objects()
-    in_use = {kind for kind in set(map(type, objects)) if issubclass(kind, kinds)}
-    of_numpy = [each for each in objects if type(each) in in_use]
+    kinds = _with_subclasses(np.random.BitGenerator) | _with_subclasses(np.random.RandomState)
+    objects = gc.get_objects()  # there may be millions, so no Python code runs for each
+    of_numpy = list(itertools.compress(objects, map(kinds.__contains__, map(type, objects))))
     before = [_state_of(each) for each in of_numpy]
     drawn_from: list[object] = []
 
@@ -174,6 +174,10 @@ def _watching_generators() -> Iterator[list[object]]:
         if is_free:
             sys.setprofile(None)
     drawn_from += [each for each, state in zip(of_numpy, before, strict=True) if _state_of(each) != state]
+
+
+def _with_subclasses(kind: type) -> set[type]:
+    return {kind}.union(*map(_with_subclasses, kind.__subclasses__()))
 
 
 def _state_of(generator: Any) -> list[object]:

@@ -88,7 +88,7 @@ def _adapted(name: str, env: Any, params: Any, code: Code | None = None, float64
         return Task(name, adapter, renamed=RENAMED, positive=("length",), float64=float64, code=code)
 
     task = read()
-    _check_interface(name, env, task)
+    params = _checked_params(name, env, task)  # the other readings share them
     if is_legacy := "too many values to unpack" in (_fault(task) or ""):
         task = read(is_legacy)
     if _fault(task) and not _fault(other := read(is_legacy, as_arrays=True)):
@@ -105,7 +105,8 @@ def _fault(task: Task) -> str | None:
     return None
 
 
-def _check_interface(name: str, env: Any, task: Task) -> None:
+def _checked_params(name: str, env: Any, task: Task) -> Any:
+    """Make the default params, at the task's precision, or refuse an environment that lacks a part."""
     required = ("step_env", "reset_env", "action_space") if has_plain_step(env) else ("action_space",)
     if missing := [each for each in required if getattr(type(env), each, None) is getattr(Environment, each)]:
         raise InputError(f"{name} does not define {', '.join(missing)}. Add each to the class.")
@@ -114,3 +115,4 @@ def _check_interface(name: str, env: Any, task: Task) -> None:
     is_record = dataclasses.is_dataclass(params) or hasattr(params, "_fields") or params is None
     if not is_record or isinstance(params, type):
         raise InputError(f"{name}: default_params must be a property that returns a dataclass.")
+    return params

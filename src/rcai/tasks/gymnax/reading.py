@@ -135,6 +135,8 @@ def _is_a_mask(name: str, size: int, actions: Actions) -> bool:
 
 def _markers(task: Task) -> tuple[str, ...]:
     """The parts of the state that start as NaN or infinity."""
+    if "f" not in map(kind_of, jax.tree.leaves(task.shapes().state)):
+        return ()
     with task.arithmetic():
         state = jax.jit(lambda traced: task.reset(jax.random.key(0), traced)[1])(task.traced_parameters)
     floats = [(path, leaf) for path, leaf in jax.tree.leaves_with_path(state) if kind_of(leaf) == "f"]

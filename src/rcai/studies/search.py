@@ -133,7 +133,8 @@ class Search:
                 self.notes.append(Notice("learner-skipped", f"The learner {name} is skipped. {error}"))
         taken = {key for stage in self.learners.values() for key in stage.options}
         for key in sorted(self._for_user_learners.keys() - taken):
-            raise unknown("setting", key, [*keywords(), *Question.model_fields])
+            own = [option for each in self.learners for option in self._copies.learner(each.name).model.options()]
+            raise unknown("setting", key, dict.fromkeys([*keywords(), *own, *Question.model_fields]))
 
     def _options_of(self, algo: str, episodic: bool) -> tuple[Options, bool]:
         """A learner's options, and whether it tries several η.

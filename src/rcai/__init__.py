@@ -4,9 +4,11 @@ The public names are those below and those of `rcai.exact` and `rcai.learners`. 
 `rcai --help`, `plot` and `report` never pay for importing JAX.
 """
 
+import re
 from collections.abc import Callable
 from functools import cache, wraps
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rcai import cleanup, floats
@@ -41,35 +43,9 @@ if TYPE_CHECKING:
 
 __version__ = "0.4.0.dev0"
 
-MODULES = {
-    "InputError": "rcai.errors",
-    "RunError": "rcai.errors",
-    "animate": "rcai.evaluation.animate",
-    "certify": "rcai.evaluation.certify",
-    "episodes": "rcai.evaluation.episodes",
-    "robustness": "rcai.evaluation.robustness",
-    "evaluate": "rcai.evaluation.rollouts",
-    "export": "rcai.evaluation.saved",
-    "load_policy": "rcai.evaluation.saved",
-    "plot": "rcai.reporting.plot",
-    "report": "rcai.reporting.report",
-    "entropic_risk": "rcai.risk",
-    "renyi_divergence": "rcai.risk",
-    "renyi_entropy": "rcai.risk",
-    "solve_file": "rcai.solving.problem_file",
-    "solve": "rcai.solving.solve",
-    "frontier": "rcai.studies.frontier",
-    "run": "rcai.studies.study",
-    "list_variants": "rcai.studies.variants",
-    "merge": "rcai.studies.variants",
-    "remove": "rcai.studies.variants",
-    "rename": "rcai.studies.variants",
-    "add": "rcai.training.add",
-    "Slurm": "rcai.training.slurm",
-    "status": "rcai.training.status",
-    "train": "rcai.training.train",
-}
-"""Where each public name is defined."""
+_IMPORTS = re.findall(r"^    from (\S+) import (\w+) as ", Path(__file__).read_text(encoding="utf-8"), re.MULTILINE)
+MODULES = {name: module for module, name in _IMPORTS}
+"""Where each public name is defined, as the imports above tell type checkers."""
 RUN_TASKS = ("add", "animate", "certify", "episodes", "evaluate", "frontier", "robustness", "run", "solve", "train")
 """The public functions that may run a user's code."""
 

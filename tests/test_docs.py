@@ -127,9 +127,10 @@ def test_the_exact_example_runs():
 
 TUTORIAL = (ROOT / "docs" / "tutorial.md").read_text()
 SMALL = {
-    "frontier": "--steps 300 --hidden 8 --seeds 2 --episodes 48",
+    "robustness": "--episodes 48",
+    "report": "--no-figures",
     "train": "--steps 300 --hidden 8 --seeds 1",
-    "certify": "--episodes 480",
+    "certify": "--episodes 48",
 }
 
 
@@ -146,3 +147,8 @@ def test_the_tutorial_runs_from_its_task_to_a_certified_controller(tmp_path, mon
         assert (tmp_path / "examples" / path).exists()
     exported = (tmp_path / "examples" / "battery.c").read_text()
     assert re.search(r"void rcai_act\(.*\)", TUTORIAL)[0] in exported and "prices-2025.csv" in exported
+
+    task = ["--env", "battery.py:Battery", "--test-arg", "prices=prices-2025.csv", "--dir", "searched"]
+    small = [*SMALL["train"].split(), "--seeds", 2, "--episodes", 48]
+    searched = invoke("frontier", *task, "--algo", "cvar", "--tail", 0.1, *small)
+    assert searched.exit_code == 0 and "Next:" in searched.output, searched.output

@@ -8,9 +8,9 @@ import pandas as pd
 
 from rcai.errors import InputError
 from rcai.hints import command
-from rcai.limits import passes
 from rcai.progress import counted
 from rcai.risk import entropic_risk
+from rcai.stats.bounds import estimate_of
 from rcai.stats.statistics import cvar
 from rcai.stats.variants import cvar_tail_of, has_eta, limits_of
 from rcai.store import files
@@ -124,7 +124,5 @@ def _ranks(evaluation: Evaluation, eta: float) -> dict[int, tuple[float, float]]
     risks = entropic_risk(costs[kept], eta, weights) if tail is None else cvar(costs[kept], tail, weights)
     excess = np.zeros(len(risks))
     for limit in limits_of(evaluation.variant):
-        sums = evaluation.load(limit.signal)[2][kept]
-        measured = passes(sums, limit.threshold).astype(float) if limit.measure == "chance" else sums
-        excess += np.maximum(cvar(measured, limit.tail, weights) - limit.bound, 0)
+        excess += np.maximum(estimate_of(limit, evaluation.load(limit.signal)[2][kept], weights) - limit.bound, 0)
     return dict(zip(seeds[kept].tolist(), zip(excess.tolist(), risks.tolist(), strict=True), strict=True))

@@ -75,7 +75,7 @@ def _finding(analysis: Analysis, i: int, labels: Mapping[str, Variant]) -> list[
     pair, rows, measures = analysis.pairs[i], analysis.rows_of(i).to_dict("records"), analysis.measures
     subject, against = (cell_name(cell, labels) for cell in pair)
     where = data_name(pair)
-    if len({cell.way for cell in analysis.cells} - {None}) > 1:
+    if len({cell.way for cell in analysis.cells if cell.variant.name == pair.candidate.variant.name}) > 1:
         where += f", with {pair.candidate.evaluation.protocol._replace(env_args='')}"
     happened = f"{subject} against {against}, on {where}: {' '.join(_facts(rows, measures))}"
 

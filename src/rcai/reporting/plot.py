@@ -75,6 +75,8 @@ def plot(
     digests: dict[str, str] = {}
     with matplotlib.rc_context(style.RC):
         for task, variants in grouped(chosen, task_of).items():
+            if len(by_task) > 1 and all(each.is_results for each in variants):
+                continue  # they are drawn beside the backtest on their data
             prefix, evaluations = prefixes[task], by_task.get(task, [])
             cells = cells_of([each for each in evaluations if each.has(signal)], measures)
             agents = read_table(folder, "agents", variants)

@@ -43,6 +43,12 @@ class Bound:
         return room / margin if margin > 0 else math.inf if room >= 0 else -math.inf
 
 
+def estimate_of(limit: Limit, sums: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """What a limit bounds, from the sums [..., episodes] of its signal. A mean is the CVaR of all episodes."""
+    values = passes(sums, limit.threshold).astype(float) if limit.measure == "chance" else sums
+    return statistics.cvar(values, limit.tail, weights)
+
+
 def bound_of(limit: Limit, values: np.ndarray, level: float) -> Bound:
     """The bound from each episode's sum of the signal. It is too low with a probability of at most `level`."""
     if not np.isfinite(values).all():

@@ -165,12 +165,13 @@ def cost_of_limits(found: Sequence[TradeOff], words: Words) -> Figure:
     figure, axes = style.wrapped(len(quantities), caption, sharey=True)
     looks = style.looks(variants)
     for variant, tried, chosen in found:
-        look = looks[variant.name]
+        colour, marker = looks[variant.name]["color"], looks[variant.name]["marker"]
         for column, limit in enumerate(limits_of(variant), 1):
             ax = axes[quantities.index(limit.quantity)]
-            ax.plot(tried[..., column].T, words.shown(tried[..., 0].T), color=look["color"], linewidth=0.8, alpha=0.5)
-            ax.scatter(chosen[:, column], words.shown(chosen[:, 0]), 16, color=look["color"], marker=look["marker"])
-            ax.axvline(limit.bound, color=look["color"], linestyle="--", linewidth=1)
-            ax.set(xlabel=limit.quantity, ylabel=words.labelled(f"mean {words.noun}"))
+            shown = words.of_limit(limit).shown
+            ax.plot(shown(tried[..., column].T), words.shown(tried[..., 0].T), color=colour, linewidth=0.8, alpha=0.5)
+            ax.scatter(shown(chosen[:, column]), words.shown(chosen[:, 0]), 16, color=colour, marker=marker)
+            ax.axvline(shown(limit.bound), color=colour, linestyle="--", linewidth=1)
+            ax.set(xlabel=words.quantity(limit), ylabel=words.labelled(f"mean {words.noun}"))
     style.legend(figure, {}, {variant_name(variant): looks[variant.name] for variant in variants})
     return figure

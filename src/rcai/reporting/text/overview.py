@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from rcai.limits import Limit, as_meant, parse_limits, passes
+from rcai.limits import Limit, as_meant, parse_limits
 from rcai.notices import kinds
 from rcai.progress import counted
 from rcai.reporting.text.tables import TextTable
-from rcai.stats import statistics
+from rcai.stats.bounds import estimate_of
 from rcai.stats.formatting import Words, amount, as_typed, listed, setting_label, telling_apart
 from rcai.stats.metrics import METRIC_NAMES, Measures
 from rcai.stats.names import baseline_name, policy_name
@@ -295,10 +295,7 @@ def _measured(limit: Limit, cell: Cell) -> np.ndarray:
     """What a limit bounds, for each seed that did not diverge. It is empty if the signal was not stored."""
     if not cell.evaluation.has(limit.signal):
         return np.empty(0)
-    values, weights = (each[cell.alive] for each in cell.values(limit.signal))
-    if limit.measure == "cvar":
-        return statistics.cvar(values, limit.tail, weights)
-    return np.mean(weights * (passes(values, limit.threshold) if limit.measure == "chance" else values), axis=1)
+    return estimate_of(limit, *(each[cell.alive] for each in cell.values(limit.signal)))
 
 
 def _amount(value: float, among: Sequence[float], sign: str = "") -> str:

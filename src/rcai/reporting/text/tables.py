@@ -65,7 +65,7 @@ def _costs(variant: Variant, summary: pd.DataFrame, measures: Measures) -> TextT
     rows = [
         [row["setting"], *_seeds(variant, row), *map(row.get, columns.values())] for row in summary.to_dict("records")
     ]
-    return TextTable(_title(what, variant_name(variant), summary), ["setting", *_SEEDS, *columns], rows)
+    return TextTable(_title(what, variant, summary), ["setting", *_SEEDS, *columns], rows)
 
 
 def _seeds(variant: Variant | None, row: Mapping[str, Any]) -> list[str]:
@@ -77,10 +77,13 @@ def _seeds(variant: Variant | None, row: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _title(what: str, variant: str, summary: pd.DataFrame) -> str:
+def _title(what: str, variant: Variant | str, summary: pd.DataFrame) -> str:
     first = summary.iloc[0]
+    name = variant if isinstance(variant, str) else variant_name(variant)
+    if isinstance(variant, Variant) and variant.is_results:
+        return f"{what} of {name} ({counted(first.episodes, 'scenario')}, added from a file)"
     episodes = f"{counted(first.episodes, 'episode')} a seed, " if summary.episodes.nunique() == 1 else ""
-    return f"{what} of {variant} ({episodes}{EvaluationProtocol.of(first)})"
+    return f"{what} of {name} ({episodes}{EvaluationProtocol.of(first)})"
 
 
 def _with_text(summary: pd.DataFrame, words: Words = PLAIN) -> pd.DataFrame:
@@ -118,7 +121,7 @@ def evaluation_tables(
     tables = []
     for name, group in _with_text(summary, words).groupby("variant", sort=False):
         variant = (variants or {}).get(name)
-        title = _title(words.noun.capitalize(), variant_name(variant) if variant else name, group)
+        title = _title(words.noun.capitalize(), variant or name, group)
         over = f"seeds and {group.scenarios.max():,} scenarios" if group.scenarios.any() else "seeds"
         header = ["setting", *_SEEDS, f"{words.labelled(f'mean {words.noun}')} ± 95% over {over}"]
         rows = [[row["setting"], *_seeds(variant, row), row["mean_text"]] for row in group.to_dict("records")]

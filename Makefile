@@ -19,7 +19,7 @@ QUICK := tests/stats tests/policies tests/solving \
 	tests/store/test_by_hand.py \
 	tests/gym_tasks/test_steps.py
 
-.PHONY: run test test-slow test-quick test-lowest test-newest lint studies checks bench bench-gpu h100-counts slurm-test lock
+.PHONY: run test test-quick test-lowest test-newest lint studies checks bench bench-gpu h100-counts slurm-test lock
 
 run: $(READY)  ## The three commands, into results/
 	$(BIN)/rcai train --eta 0.01 --seeds 20
@@ -27,10 +27,7 @@ run: $(READY)  ## The three commands, into results/
 	$(BIN)/rcai plot
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
-
-test-slow: $(READY)  ## The tests that `make test` leaves out. Run them after a change to a learner
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-quick: $(READY)  ## For use while editing
 	$(BIN)/pytest --numprocesses 2 $(QUICK)

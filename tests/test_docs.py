@@ -130,7 +130,7 @@ SMALL = {
     "robustness": "--episodes 48",
     "report": "--no-figures",
     "train": "--steps 300 --hidden 8 --seeds 1",
-    "certify": "--episodes 48",
+    "certify": "--episodes 100",
 }
 
 

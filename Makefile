@@ -5,7 +5,7 @@ READY := .venv/.ready
 PEERS := $(foreach peer,rltools rejax sbx,.venv-$(peer)/.ready)
 STUDIES := lqg cliff paper-fast paper-few-seeds robust-confirm \
 	other-tasks bfloat16 playground-cartpole playground-cheetah
-CHECKS := three_commands update_time closed_forms false_verdicts \
+CHECKS := three_commands update_time closed_forms false_verdicts false_defeats \
 	coverage frontier_claims frontier_time gymnax_tasks kills scale many_variants \
 	certificates replayed host reach failures limited
 NEWEST ?= 3.14

@@ -1,6 +1,8 @@
 """Tell a user's own code from what is installed, and blame the former for its errors."""
 
 import inspect
+import itertools
+import operator
 import os
 import re
 import sys
@@ -75,9 +77,9 @@ def is_input(file: Path, main: Path, is_near: bool) -> bool:
 def users_modules() -> list[str]:
     """The imported modules that are a user's own."""
     found = []
-    for name, module in sys.modules.copy().items():
-        if _NOT_OWN.get(name) is module:
-            continue
+    modules = sys.modules.copy()
+    for name in itertools.compress(modules, map(operator.is_not, modules.values(), map(_NOT_OWN.get, modules))):
+        module = modules[name]
         may_be_users = name.partition(".")[0] not in NEVER_USERS and not name.startswith(MAIN_MODULE)
         file = getattr(module, "__dict__", {}).get("__file__") if may_be_users else None
         if isinstance(file, str) and file.endswith(".py") and Path(file).is_absolute() and not is_installed(file):

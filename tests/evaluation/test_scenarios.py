@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import table
+from support import TINY, table
 
 import rcai
 from rcai.evaluation.evaluator import CENSUS, EpisodeSet
@@ -68,6 +68,11 @@ class InOrder(Days):
 
 def full(obs, key):
     return np.ones(1)
+
+
+def warm_started(obs, key, calls=[]):
+    calls.append(None)
+    return np.ones(1) - 1e-7 * len(calls)
 
 
 def counted(obs, key):
@@ -178,6 +183,29 @@ def test_the_default_is_whole_passes_and_any_count_gives_the_true_mean(code, tmp
         "2024-03-24": 23,
     }
     assert sorted(worst.obs_0) == [22, 22, 23, 23, 500, 500]
+    if task == "InOrder":
+        steps = rcai.episodes(tmp_path, eval_seed=1, episodes=2, worst=0).steps
+        assert steps.groupby("episode").cost.sum().tolist() == [500, 1]
+
+
+def test_a_controller_that_keeps_a_state_still_meets_every_day_equally_often(code, tmp_path):
+    rcai.add(f"{code}:warm_started", tmp_path, env=f"{code}:Days")
+    evaluated = rcai.robustness(tmp_path, episodes=60)
+    assert "ignores-seed" in kinds(evaluated.notes)
+    assert evaluated.summary["mean"].item() == pytest.approx(LOSSES.mean(), rel=1e-3)
+
+
+def test_a_controller_meets_the_agents_seeds_though_it_was_added_with_other_words(code, tmp_path):
+    rcai.train(tmp_path, env=f"{code}:Days", algo="rsac", eta=[0], seeds=2, name="agents", **TINY)
+    rcai.add(f"{code}:full", tmp_path, env=f"{code}:Days", name="rule", horizon=2, env_args={"level": 0.0})
+    rcai.robustness(tmp_path, episodes=24, env_args={"level": 0.0})
+    report = rcai.report(tmp_path, figures=False)
+    assert set(report.comparisons.baseline) == {"rule"} and report.summary.seeds.tolist() == [2, 2]
+    assert not any("rule" in note for note in report.notes if note.kind == "not-held-out")
+
+    rcai.add(f"{code}:full", tmp_path, env=f"{code}:Days", name="shorter", horizon=1)
+    with pytest.raises(rcai.InputError, match="differ in their task"):
+        rcai.certify(tmp_path, "chance(cost > 100) <= 0.3", variant=["agents", "shorter"])
 
 
 def test_a_task_that_draws_unevenly_keeps_its_mean(code, tmp_path):
@@ -201,6 +229,14 @@ def test_a_jax_task_is_played_in_passes_too(tmp_path):
     assert rows.info_scenario.value_counts().tolist() == [200] * 5
     assert rows.cost.to_numpy() == pytest.approx(10.0 ** rows.info_scenario.to_numpy(), abs=0.1)
     assert set(table(results, "worst").info_scenario) == {2, 3, 4}
+
+
+def test_a_variant_whose_only_agent_diverged_is_still_compared_on_a_jax_task(tmp_path):
+    (code := tmp_path / "days.py").write_text(JAX_CODE)
+    rcai.add(f"{code}:full", results := tmp_path / "results", env=f"{code}:Days")
+    assert rcai.train(results, env=f"{code}:Days", algo="rsac", eta=[0], seeds=1, lr=1e30, **TINY).diverged
+    rcai.robustness(results, episodes=5)
+    assert rcai.report(results, figures=False).comparisons.behind.tolist() == [5, 5]
 
 
 def test_a_controller_plays_only_the_episodes_that_it_lacks_and_each_is_a_plain_loops(code, tmp_path):

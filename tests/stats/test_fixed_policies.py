@@ -200,7 +200,7 @@ def test_without_a_controller_the_usual_baseline_is_the_risk_neutral_learner(tmp
         ({"env_args": {"year": 2018}}, False),
         ({"env_args": {}}, False),
         ({"env_hash": "2016 files, and the rest of the hash"}, False),
-        ({"horizon": 5}, False),
+        ({"horizon": 5, "parameters": {"max_steps_in_episode": 5}}, False),
     ],
     ids=str,
 )
@@ -257,3 +257,28 @@ def test_policies_meet_on_the_same_data_however_they_reached_it(tmp_path):
     gains = {year: each.clip(max=0).mean() for year, each in prices.items()}
     expected = {"2016": gains[2016], "2017": gains[2017], "bound": gains[2017]}
     assert dict(said(found, "variant", "difference")) == pytest.approx(expected, rel=1e-5)
+    steps = rcai.episodes(folder, variant="sell", baseline="2017", env_args={"year": 2017}, episodes=30, worst=0).steps
+    means = steps.groupby("variant").cost.mean()
+    assert means["2017"] - means["sell"] == pytest.approx(gains[2017], rel=1e-5)
+
+
+def test_added_results_do_not_push_an_agent_out_of_the_first_table(tmp_path):
+    played(tmp_path, "agent", noisy(-1), algo="rsac", way=(0, True))
+    played(tmp_path, "bound", YEAR - 5, algo="results", policy={"kind": "results"})
+    rows = rcai.report(tmp_path, figures=False).policies
+    assert said(rows, "variant", "training_mean_verdict") == [["bound", ""], ["agent", "worse"]]
+
+
+def test_the_rounding_of_float32_puts_no_policy_ahead(tmp_path):
+    played(tmp_path, "a", YEAR.astype(np.float32) * np.float32(0.1))
+    played(tmp_path, "b", YEAR * 0.1)
+    assert said(compared(tmp_path), "ahead", "behind", "tied", "verdict") == [[0, 0, 200, "not resolved"]]
+
+
+def test_days_that_an_earlier_release_drew_at_random_do_not_meet_added_results(tmp_path, monkeypatch):
+    results(tmp_path, "bound", YEAR)
+    with monkeypatch.context() as earlier:
+        earlier.setattr("rcai.store.episodes.episode_rule_of", lambda *_: 1)
+        played(tmp_path, "rule", YEAR, np.random.default_rng(0).choice(DAYS, 200))
+    found = rcai.report(tmp_path, figures=False)
+    assert found.comparisons.empty and "drawn-scenarios" in [note.kind for note in found.notes]

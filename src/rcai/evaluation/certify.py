@@ -22,6 +22,7 @@ from rcai.notices import Notice
 from rcai.progress import OnProgress, Progress, counted, silent
 from rcai.reporting.text import notebook
 from rcai.reporting.text.certificates import Trial, attempts_table, conclusion
+from rcai.simulation.task import HORIZON
 from rcai.simulation.tracing import IGNORES_SEED, ONE_EPISODE
 from rcai.stats.bounds import Bound, bound_of
 from rcai.stats.formatting import Words
@@ -202,9 +203,10 @@ def _stores(folder: Folder, names: str | Sequence[str] | None) -> list[BatchStor
     stores = [store for variant in variants if _with_a_policy(store := BatchStore(folder, variant))]
     if not stores:
         raise InputError(f"No such agent in {folder.path} has finished with a policy. `rcai status` says why.")
-    tasks = {(task_of(store.variant), files.digest(store.variant.settings["env_params"])) for store in stores}
+    held = [store.variant for store in stores]
+    tasks = {(task_of(each), each.parameters.get(HORIZON), files.digest(each.settings["env_params"])) for each in held}
     if len(tasks) > 1:
-        listed = ", ".join(store.variant.name for store in stores)
+        listed = ", ".join(each.name for each in held)
         raise InputError(f"These variants differ in their task or its parameters: {listed}. Choose with --variant.")
     return stores
 

@@ -101,7 +101,7 @@ def episodes(
     folder = Folder.open(dir)
     chosen, eta, certified = policy_to_show(folder, variant, eta)
     pair = [policy := scored(folder, chosen, float(eta), wanted)]
-    if other := baseline_for(policy, baseline, float(baseline_eta), policy.evaluation.protocol.arguments):
+    if other := baseline_for(policy, baseline, float(baseline_eta)):
         pair.append(other)
     if seed is None and certified is not None and all(certified in each.costs for each in pair):
         seed = certified

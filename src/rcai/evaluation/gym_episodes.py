@@ -74,11 +74,11 @@ class GymEvaluator(Evaluator):
     def steps(self, job: Job, numbers: Sequence[int], count: int, most: float = math.inf) -> list[Steps]:
         """An episode is cut off after `most` steps."""
         signals = tuple(dict.fromkeys([*self._task.findings.signals, *self.rollout.signals]))
+        seeds = _seeds(job.episodes, self.draws(job.episodes, count))
         if self._follows_seeds:
-            seeds = _seeds(job.episodes, self.draws(job.episodes, count)[list(numbers)])
-            return self._ask("steps", job, seeds, signals, most)
+            return self._ask("steps", job, [seeds[number] for number in numbers], signals, most)
         with self._task.env.pool.lent(fresh=True):
-            in_turn = self._ask("steps", job, _seeds(job.episodes, np.arange(max(numbers) + 1)), signals, most)
+            in_turn = self._ask("steps", job, seeds[: max(numbers) + 1], signals, most)
         return [in_turn[number] for number in numbers]
 
     def scan(self, episodes: EpisodeSet, draws: np.ndarray) -> np.ndarray:
@@ -92,15 +92,17 @@ class GymEvaluator(Evaluator):
         return np.array(list(itertools.chain.from_iterable(found)), object)
 
     def weights(self, eval_seed: int, scenarios: np.ndarray) -> np.ndarray:
-        return super().weights(eval_seed, scenarios) if self._follows_seeds else walked_weights(scenarios)
+        is_dealt = self._task.findings.follows_seeds
+        return super().weights(eval_seed, scenarios) if is_dealt else walked_weights(scenarios)
 
     def _each_on_its_own_copy(self, jobs: Sequence[Job], count: int) -> Iterator[dict[Any, Sums]]:
         """What a plain loop gives, where episodes depend on those before them. The state may be a whole process's."""
         self.notices.append(ignores_seed(self._task.name, isinstance(self.rollout.policy, Controller)))
 
         def played(job: Job) -> Sums:
+            seeds = _seeds(job.episodes, self.draws(job.episodes, count))
             with self._task.env.pool.lent(fresh=True):
-                return self._arrays(self._episodes(job, _seeds(job.episodes, np.arange(count))))
+                return self._arrays(self._episodes(job, seeds))
 
         lanes = self._lanes(math.inf)
         for start in range(0, len(jobs), lanes):

@@ -14,7 +14,7 @@ from rcai.simulation.simulator import PERTURBATIONS
 from rcai.simulation.task import Task
 from rcai.stats.formatting import setting_label
 from rcai.stats.names import policy_name
-from rcai.stats.variants import is_neutral, task_of
+from rcai.stats.variants import is_neutral, task_played
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import Evaluation, evaluations_of
 from rcai.store.folder import Folder, Variant
@@ -90,7 +90,7 @@ def scored(folder: Folder, variant: Variant, eta: float, wanted: Conditions) -> 
     )
 
 
-def baseline_for(policy: Scored, name: str | None, eta: float, env_args: Mapping[str, Any]) -> Scored | None:
+def baseline_for(policy: Scored, name: str | None, eta: float) -> Scored | None:
     """The variant `name`, or else the policy's own, or else another risk-neutral one that met the same episodes."""
     folder, shown = policy.store.folder, policy.store.variant
     is_given = name is not None or eta != 0
@@ -105,10 +105,11 @@ def baseline_for(policy: Scored, name: str | None, eta: float, env_args: Mapping
 
     for variant in candidates:
         store = BatchStore(folder, variant)
-        if task_of(variant) == task_of(shown) and (variant.name, eta) != (shown.name, policy.eta):
+        if (variant.name, eta) != (shown.name, policy.eta):
             for evaluation in evaluations_of(store):
                 if _alike(evaluation, policy.evaluation) and (costs := evaluation.by_seed(eta)):
-                    return Scored(store, eta, evaluation, evaluation_task(folder, variant, env_args).task, costs)
+                    task = evaluation_task(folder, variant, evaluation.protocol.arguments).task
+                    return Scored(store, eta, evaluation, task, costs)
     if is_given:
         raise InputError(
             f"The baseline must be another policy that met the same episodes, and {policy_name(candidates[0], eta)} "
@@ -118,8 +119,7 @@ def baseline_for(policy: Scored, name: str | None, eta: float, env_args: Mapping
 
 
 def _alike(one: Evaluation, other: Evaluation) -> bool:
-    values = [each.variant.parameters | each.nominal | each.departures for each in (one, other)]
-    return one.is_repeatable and one.protocol == other.protocol and values[0] == values[1]
+    return one.is_repeatable and one.protocol[:2] == other.protocol[:2] and task_played(one) == task_played(other)
 
 
 def _etas(store: BatchStore) -> set[float]:

@@ -136,7 +136,7 @@ def robustness(
         kept = Notice("results-kept", "Nothing was played: results from elsewhere stay as `rcai add` stored them.")
         return Evaluated(summarise(cells_of(list_evaluations(folder, selected))), [kept], words)
     stores = {each.name: BatchStore(folder, each) for each in variants}
-    seeds = _trained_seeds(folder, {each.task_key for each in variants if not each.is_trained})
+    seeds = {env: _trained_seeds(folder, env) for env in {each.env for each in variants if not each.is_trained}}
     agents = {name: _to_evaluate(store, seeds) for name, store in stores.items()}
     notes = [
         _unfinished(store)
@@ -221,20 +221,17 @@ def _signals(variant: Variant, task: Task, asked: Sequence[str], limited: set[st
     return names
 
 
-def _trained_seeds(folder: Folder, task_keys: set[str]) -> dict[str, set[int]]:
-    """For each of these tasks, the seeds that any variant has trained on it."""
-    seeds: dict[str, set[int]] = {key: set() for key in task_keys}
-    for variant in folder.variants().values() if task_keys else ():
-        if variant.is_trained and variant.task_key in seeds:
-            seeds[variant.task_key].update(seed for _, seed in BatchStore(folder, variant).ended())
-    return seeds
+def _trained_seeds(folder: Folder, env: str) -> set[int]:
+    """The seeds that any variant has trained on this task. With other arguments, it may still meet the same data."""
+    trained = [variant for variant in folder.variants().values() if variant.is_trained and variant.env == env]
+    return {seed for variant in trained for _, seed in BatchStore(folder, variant).ended()}
 
 
 def _to_evaluate(store: BatchStore, trained_seeds: Mapping[str, set[int]]) -> tuple[Agent, ...]:
     """A policy that was not trained meets the episodes of every seed that was, so that it can be paired with each."""
     if store.variant.is_trained:
         return store.ended()
-    seeds = sorted(trained_seeds[store.variant.task_key]) or [0]
+    seeds = sorted(trained_seeds[store.variant.env]) or [0]
     return tuple((eta, seed) for eta, _ in store.ended() for seed in seeds)
 
 
@@ -316,7 +313,7 @@ def _evaluate(work: _Work, progress: OnProgress, notices: list[Notice]) -> list[
         earlier = [each for each in point.earlier if is_reusable(each, point.evaluator, point.episodes)]
         rows, is_new = score(point.evaluator, store, agents, eval_seed, point.episodes, earlier, partial(tell, i))
         found = point.evaluator.notices
-        repeats = work.target.reads_data and SCENARIO not in rows and not task.info.names_scenario
+        repeats = work.target.reads_data and SCENARIO not in rows
         if repeats and all(notice.kind != "unnamed-scenarios" for notice in variant.notices):
             found.append(unnamed_scenarios(variant.env))
         if found:
@@ -326,7 +323,7 @@ def _evaluate(work: _Work, progress: OnProgress, notices: list[Notice]) -> list[
         costs = rows.pop(COST)
         about: dict[str, Any] = {"packages": packages(), "recorded": rows, "repeats": repeats, "nominal": nominal}
         about["own_episodes"] = "ignores-seed" not in kinds(found) and all(each.own_episodes for each in earlier)
-        about["notices"] = [*work.target.doubts, *_partial_pass(point)]
+        about["notices"] = (work.target.doubts if work.protocol.env_args else []) + _partial_pass(point)
         written.append(save_evaluation(folder, variant, work.protocol, point.setting, agents, costs, **about))
         if is_new or worst_steps(written[-1]) is None:
             record_worst_scenarios(store, task, written[-1])

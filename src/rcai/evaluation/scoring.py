@@ -46,7 +46,7 @@ def score(
     on_share_done: Callable[[float], None],
 ) -> tuple[Sums, bool]:
     """The results [agents, count] by name, and whether any episode had to be played. `earlier` are reusable."""
-    names = [COST, *evaluator.rollout.signals]
+    names = [COST, *evaluator.rollout.signals] + [SCENARIO] * evaluator.rollout.simulator.task.info.names_scenario
     sums = _stored(earlier, names)
     played: dict[Any, int] = {agent: len(its_sums[COST]) for agent, its_sums in sums.items()}
     lacking = [agent for agent in agents if played.get(agent, 0) < count]

@@ -110,6 +110,13 @@ def _shared_episodes(analysis: Analysis) -> Iterator[Notice]:
 
 
 @check
+def _drawn_scenarios(analysis: Analysis) -> Iterator[Notice]:
+    if names := _names(cell for cell in analysis.cells if cell.scenarios and not cell.evaluation.is_repeatable):
+        fact = f"An earlier release drew the scenarios of {names} at random, so those rows meet no newer ones."
+        yield Notice("drawn-scenarios", fact, "Repeat rcai robustness, which now plays each equally often.")
+
+
+@check
 def _replayed_data(analysis: Analysis) -> list[Notice]:
     replaying = [cell.variant for cell in analysis.cells if cell.evaluation.repeats]
     return [unnamed_scenarios(each.env) for each in replaying if "unnamed-scenarios" not in kinds(each.notices)]

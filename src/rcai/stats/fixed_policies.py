@@ -20,8 +20,8 @@ LUCKIEST = 5
 """So many of the units that most favour a policy may be luck, but no more than one in twenty."""
 UNSEEN_SIZE = 3
 """k rare losses tell their size poorly too, so their margin is widened by a factor of 1 + UNSEEN_SIZE/k."""
-_ROUNDING = 1e-12
-"""A difference below this share of the costs is the rounding of float64's sums."""
+_ROUNDING = 1e-6
+"""A difference below this share of the costs is the rounding of float32, in which tasks and policies may compute."""
 
 
 class Sample(NamedTuple):
@@ -121,7 +121,8 @@ class _Estimate(NamedTuple):
 def tally(candidate: pd.Series, baseline: pd.Series) -> dict[str, int]:
     """Of the units that both have, on how many the candidate's cost was lower, higher and the same."""
     x, y = (each.to_numpy() for each in candidate.align(baseline, join="inner"))
-    tied = np.isclose(x, y, rtol=_ROUNDING, atol=0)
+    usual = np.median(np.abs(np.nan_to_num(y, posinf=0))) if len(y) else 0  # a cost near 0 may be a sum of larger ones
+    tied = np.isclose(x, y, rtol=_ROUNDING, atol=_ROUNDING * usual)
     return {"ahead": int((x < y)[~tied].sum()), "behind": int((x > y)[~tied].sum()), "tied": int(tied.sum())}
 
 

@@ -140,7 +140,8 @@ class Cell:
 
     def meets(self, other: "Cell") -> bool:
         """Whether the two can be compared."""
-        return self.task == other.task and (self.way == other.way or None in (self.way, other.way))
+        is_alike = self.task == other.task and self.evaluation.episode_rule == other.evaluation.episode_rule
+        return is_alike and (self.way == other.way or None in (self.way, other.way))
 
     @property
     def is_on_training_data(self) -> bool:

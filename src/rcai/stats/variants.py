@@ -23,7 +23,7 @@ def task_of(variant: Variant) -> Hashable:
 
 def _unvaried(variant: Variant) -> Hashable:
     arrays = {name: value for name, value in variant.config.env_params.items() if name not in variant.parameters}
-    return variant.config.horizon, json.dumps(arrays, sort_keys=True)
+    return json.dumps(arrays, sort_keys=True)
 
 
 def task_played(evaluation: Evaluation) -> Hashable:

@@ -118,8 +118,9 @@ class Evaluation:
 
     @property
     def is_repeatable(self) -> bool:
-        """Whether this release would play the same episodes again, for the same evaluation seed."""
-        return self.own_episodes and self.episode_rule == episode_rule_of(self.variant, self.has(SCENARIO))
+        """Whether this release would play the same episodes again. Only rule 1 ever gave all seeds one set."""
+        is_of_this_rule = self.episode_rule == episode_rule_of(self.variant, self.has(SCENARIO))
+        return is_of_this_rule and (self.own_episodes or self.episode_rule > 1)
 
     @property
     def departures(self) -> dict[str, float]:

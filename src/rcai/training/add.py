@@ -150,7 +150,8 @@ def store_controller(folder: Folder, plan: ControllerPlan) -> str:
     """Write the planned variant into the folder, with its code or its rows, and return the variant's name."""
     folder.create()
     with folder.locked():
-        variant = replace(plan.variant, chosen={"order": len(folder.variants())})
+        last = max((each.chosen.get("order", 0) for each in folder.variants().values()), default=0)
+        variant = replace(plan.variant, chosen={"order": last + 1})
         if (known := folder.get(variant.name)) and _corrects(variant, known):
             variant = replace(variant, chosen=known.chosen)
             moving.remove_variant(folder, known.name)

@@ -165,12 +165,13 @@ def _views(cells: Sequence[Cell], fixed: Sequence[Cell], deterministic: bool) ->
     """For each set of data, the one evaluation that most policies had, with the `fixed` ones that met its episodes.
 
     Among equals it is the nearest to the task's own parameters, and then the one whose actions are `deterministic`
-    or not, as asked. A limit is about deterministic ones.
+    or not, as asked. A limit is about deterministic ones. Added results meet any evaluation, so they choose none.
     """
 
     def rank(group: Sequence[Cell]) -> tuple[int, ...]:
         eval_seed, is_deterministic, *_ = group[0].evaluation.protocol
-        return -len(group), len(group[0].evaluation.departures), is_deterministic != deterministic, eval_seed
+        nearness = len(group[0].evaluation.departures), is_deterministic != deterministic, eval_seed
+        return group[0].variant.is_results, -len(group), *nearness
 
     views: dict[str, dict[Policy, Cell]] = {}
     by_data = grouped(cells, lambda cell: cell.evaluation.protocol.data)

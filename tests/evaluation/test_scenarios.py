@@ -61,6 +61,17 @@ class Late(Days):
         return super().info() if self.time == 2 else {}
 
 
+class Carrying(Days):
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        return super().step(action)
+
+    def observe(self):
+        return super().observe() + np.float32([0, self.steps])
+
+
 class InOrder(Days):
     def draw(self):
         return (self.day + 1) % 24
@@ -167,7 +178,7 @@ def test_scenarios_without_end_come_as_the_task_draws_them(shares):
 
 
 @pytest.mark.filterwarnings("ignore:.*do not follow from the seed")
-@pytest.mark.parametrize("task", ["Days", "Late", "InOrder"])
+@pytest.mark.parametrize("task", ["Days", "Late", "InOrder", "Carrying"])
 def test_the_default_is_whole_passes_and_any_count_gives_the_true_mean(code, tmp_path, task):
     rcai.add(f"{code}:full", tmp_path, env=f"{code}:{task}")
     summary = rcai.robustness(tmp_path, episodes=30, eval_seed=1).summary

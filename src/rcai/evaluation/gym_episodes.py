@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar, cast
 
 import jax
@@ -40,6 +40,7 @@ _SHARED_SECONDS = 1.0
 _STEP_SECONDS = 1e-5
 """About what a policy adds to the task's own step."""
 _SCAN_BLOCK = 500
+_COMPARED_SCENARIOS = 64
 _AGENTS_A_CORE = 4
 """So many agents' results are delivered at a time."""
 
@@ -83,7 +84,7 @@ class GymEvaluator(Evaluator):
 
     def scan(self, episodes: EpisodeSet, draws: np.ndarray) -> np.ndarray:
         job, seeds = Job(None, episodes), _seeds(episodes, draws)
-        if not self._follows_seeds:  # it may move on to its next scenario only when an episode ends
+        if not self.seed_decides_scenario:  # it may move on to its next scenario only when an episode ends
             with self._task.env.pool.lent(fresh=True):
                 return np.array([each.scenario for each in self._episodes(job, seeds)], object)
         blocks = [seeds[first : first + _SCAN_BLOCK] for first in range(0, len(seeds), _SCAN_BLOCK)]
@@ -91,8 +92,18 @@ class GymEvaluator(Evaluator):
         found = _each(lambda block: self._ask("scenarios", job, block), blocks, lanes)
         return np.array(list(itertools.chain.from_iterable(found)), object)
 
+    @cached_property
+    def seed_decides_scenario(self) -> bool:
+        """Whether the seed alone decides the scenario. It may, even if one episode leaves a state to the next."""
+        if self._task.findings.follows_seeds:
+            return True
+        job, seeds = Job(None, EpisodeSet(0)), range(_COMPARED_SCENARIOS)
+        with self._task.env.pool.lent(fresh=True):
+            forwards, backwards = (self._ask("scenarios", job, order) for order in (seeds, seeds[::-1]))
+        return forwards == backwards[::-1] and len(set(forwards)) > 1
+
     def weights(self, eval_seed: int, scenarios: np.ndarray) -> np.ndarray:
-        is_dealt = self._task.findings.follows_seeds
+        is_dealt = self._task.findings.follows_seeds or (self.passes and self.passes.scan)
         return super().weights(eval_seed, scenarios) if is_dealt else walked_weights(scenarios)
 
     def _each_on_its_own_copy(self, jobs: Sequence[Job], count: int) -> Iterator[dict[Any, Sums]]:

@@ -40,7 +40,6 @@ from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source
 from rcai.tasks import DEFAULT, load_task, locate
 from rcai.tasks.gym import PREFIX as GYM
-from rcai.tasks.gym.task import GymTask
 from rcai.tasks.gym.worker import Steps
 from rcai.usercode.controllers import as_function
 from rcai.usercode.running import run_source
@@ -67,12 +66,11 @@ def passes_of(task: Task, setting: Mapping[str, Any] | None = None) -> Passes | 
         return None
     parameters = {name: value for name, value in (setting or {}).items() if name not in PERTURBATIONS}
     if (changed := task.with_parameters(parameters)) not in _passes:
-        scan = _random_evaluator(task, parameters).scan
-        usual = usual_episodes(changed)
-        if isinstance(changed, GymTask) and not changed.findings.follows_seeds:
-            _passes[changed] = walk(lambda count: scan(EpisodeSet(0), np.arange(count)), usual)
+        evaluator, usual = _random_evaluator(task, parameters), usual_episodes(changed)
+        if isinstance(evaluator, GymEvaluator) and not evaluator.seed_decides_scenario:
+            _passes[changed] = walk(lambda count: evaluator.scan(EpisodeSet(0), np.arange(count)), usual)
         else:
-            _passes[changed] = census(scan, usual * (_GYM_CENSUS_DRAWS if task.is_gym else _CENSUS_DRAWS))
+            _passes[changed] = census(evaluator.scan, usual * (_GYM_CENSUS_DRAWS if task.is_gym else _CENSUS_DRAWS))
     return _passes[changed]
 
 

@@ -6,7 +6,7 @@ PEERS := $(foreach peer,rltools rejax sbx,.venv-$(peer)/.ready)
 STUDIES := lqg cliff paper-fast paper-few-seeds robust-confirm \
 	other-tasks bfloat16 playground-cartpole playground-cheetah
 CHECKS := three_commands update_time closed_forms false_verdicts false_defeats \
-	coverage frontier_claims frontier_time gymnax_tasks kills scale many_variants \
+	coverage frontier_claims frontier_time gymnax_tasks kills scale many_variants many_scenarios \
 	certificates replayed host reach failures limited
 NEWEST ?= 3.14
 LOWEST := .venv-lowest
@@ -19,7 +19,7 @@ QUICK := tests/stats tests/policies tests/solving \
 	tests/store/test_by_hand.py \
 	tests/gym_tasks/test_steps.py
 
-.PHONY: run test test-quick test-lowest test-newest lint studies checks bench bench-gpu h100-counts slurm-test lock
+.PHONY: run test test-slow test-quick test-lowest test-newest lint studies checks bench bench-gpu h100-counts slurm-test lock
 
 run: $(READY)  ## The three commands, into results/
 	$(BIN)/rcai train --eta 0.01 --seeds 20
@@ -27,7 +27,10 @@ run: $(READY)  ## The three commands, into results/
 	$(BIN)/rcai plot
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+test-slow: $(READY)  ## The tests that train until they have learned, or that measure a rate
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
 
 test-quick: $(READY)  ## For use while editing
 	$(BIN)/pytest --numprocesses 2 $(QUICK)

@@ -9,7 +9,6 @@ from pathlib import Path
 # Tests share compiled programs with the commands that they start, and leave the user's cache alone.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(tempfile.gettempdir()) / "rcai-test-cache"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
-os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["OMP_NUM_THREADS"] = "1"  # every core has a worker already
@@ -21,7 +20,7 @@ atexit.register(shutil.rmtree, os.environ["XDG_STATE_HOME"], ignore_errors=True)
 # Most programs here run for a moment, so optimising them is most of a test's time. See the fixture `optimised`.
 QUICK = ["--xla_llvm_disable_expensive_passes=true", "--xla_cpu_parallel_codegen_split_count=1"]
 if version("jax").startswith("0.10."):
-    QUICK += ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_opt_preset=CPU_OPT_PRESET_FAST_COMPILE"]
+    QUICK.append("--xla_cpu_use_fusion_emitters=false")
 os.environ["XLA_FLAGS"] = " ".join([*QUICK, "--xla_backend_optimization_level=0", os.getenv("XLA_FLAGS", "")]).strip()
 gc.set_threshold(1_000_000)  # as the program does
 
@@ -36,14 +35,6 @@ from rcai.usercode.trust import trusting
 jax.jit(abs)(1)  # XLA reads its flags once, and must do so before `optimised` hides them
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
-
-
-@pytest.fixture(autouse=True)
-def _small_heap():
-    """rcai searches the heap for a task's generators. What earlier tests left in JAX's caches is kept out of that."""
-    yield
-    gc.collect()
-    gc.freeze()
 
 
 @pytest.fixture(scope="module")

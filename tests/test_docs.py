@@ -148,7 +148,11 @@ def test_the_tutorial_runs_from_its_task_to_a_certified_controller(tmp_path, mon
     exported = (tmp_path / "examples" / "battery.c").read_text()
     assert re.search(r"void rcai_act\(.*\)", TUTORIAL)[0] in exported and "prices-2025.csv" in exported
 
-    task = ["--env", "battery.py:Battery", "--test-arg", "prices=prices-2025.csv", "--dir", "searched"]
+
+@pytest.mark.slow
+def test_the_tutorials_task_can_be_searched(tmp_path, monkeypatch, undrawn):
+    monkeypatch.chdir(shutil.copytree(ROOT / "experiments" / "examples", tmp_path / "examples"))
+    task = ["--env", "battery.py:Battery", "--test-arg", "prices=prices-2025.csv"]
     small = [*SMALL["train"].split(), "--seeds", 2, "--episodes", 48]
     searched = invoke("frontier", *task, "--algo", "cvar", "--tail", 0.1, *small)
     assert searched.exit_code == 0 and "Next:" in searched.output, searched.output

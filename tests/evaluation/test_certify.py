@@ -116,6 +116,7 @@ def test_a_trained_agent_is_chosen_and_acts_deterministically(trained):
     assert found.attempts[0].candidates == 6
 
 
+@pytest.mark.slow
 def test_few_false_certificates_and_many_true_ones(tmp_path, monkeypatch):
     """The quick form of experiments/certificates.py."""
     monkeypatch.syspath_prepend(ROOT)

@@ -67,6 +67,7 @@ def test_a_run_gives_the_same_bits_after_an_interrupt_and_on_one_core(tmp_path, 
     ],
     ids=lambda options: options.get("algo", "rsac"),
 )
+@pytest.mark.slow
 def test_a_learner_learns_and_its_policy_costs_what_a_plain_loop_finds(tmp_path, options):
     rcai.train(tmp_path, **LEVER, **options)
     rcai.robustness(tmp_path, episodes=30, deterministic=True)

@@ -59,6 +59,7 @@ def test_long_episodes_get_a_longer_run_unless_steps_are_given():
 
 
 @pytest.mark.parametrize(("options", "value"), [({"episodic": True}, 2), ({"gamma": 0.9}, 10)], ids=["episodic", "not"])
+@pytest.mark.slow
 def test_only_an_episodic_learner_ends_its_sum_at_the_time_limit(tmp_path, options, value):
     """Each of three steps costs 1, so 3, 2 and 1 are left."""
     rcai.train(tmp_path, env=f"{PROBES}:Treadmill", seeds=1, **SMALL | {"episodic": False} | options)

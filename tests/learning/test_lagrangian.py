@@ -120,6 +120,7 @@ def test_it_resumes_exactly(tasks, furnace, tmp_path):
     assert_same_agents(tmp_path, furnace)
 
 
+@pytest.mark.slow
 def test_a_limit_on_a_cvar_is_kept(tasks, tmp_path):
     """The last step's noise alone gives the fumes a CVaR that is 0.2 × 1.755 above their mean."""
     unavoidable = 0.2 * stats.norm.pdf(stats.norm.ppf(0.9)) / 0.1
@@ -128,6 +129,7 @@ def test_a_limit_on_a_cvar_is_kept(tasks, tmp_path):
     assert agent.limits == "kept" and 2 - unavoidable * 2**0.5 - 0.05 < -agent.trial_cost < 2 - unavoidable
 
 
+@pytest.mark.slow
 def test_a_limit_that_no_policy_can_keep_is_named(tasks, tmp_path):
     """A furnace that smoulders gives off 4 of smoke with no heat at all."""
     task = "--env", f"{tasks}:Furnace", "--env-param", "smoulder=2", "--limit", *BOTH
@@ -139,6 +141,7 @@ def test_a_limit_that_no_policy_can_keep_is_named(tasks, tmp_path):
     assert any("no policy was found" in note for note in rcai.report(tmp_path, figures=False).notes)
 
 
+@pytest.mark.slow
 def test_on_a_host_task_with_few_scenarios_it_leaves_room_for_their_error(tasks, tmp_path):
     """Forty days leave the mean an error of about 0.07, however many episodes replay them."""
     given = {"env": f"{tasks}:Gears", "horizon": 1, "limit": "mean(info.wear) <= 0.8"}

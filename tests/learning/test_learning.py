@@ -53,6 +53,7 @@ def test_the_last_transition_holds_the_physical_successor_and_a_full_buffer_wrap
     assert (kept.obs == 0).all() and (kept.next_obs == 1).all() and kept.terminated.all()
 
 
+@pytest.mark.slow
 def test_with_the_papers_loss_rspg_stakes_what_the_closed_form_says(tmp_path):
     options = {"algo": "rspg", "loss": "paper", "steps": 600_000, "batch_size": 256, "lr": 1e-3, "hidden": [32, 32]}
     rcai.train(tmp_path, env=f"{PROBES}:Gamble", preset="fast", eta=[-0.8, 1], seeds=1, **options)
@@ -86,12 +87,14 @@ def test_the_recent_weight_follows_the_capped_weights_and_calms_the_critics_step
 
 
 @pytest.mark.parametrize(("algo", "steps"), [("rsac", 4000), ("rspg", 50_000)])
+@pytest.mark.slow
 def test_with_discrete_actions_both_learners_pay_for_safety_only_where_eta_makes_it_worth_it(tmp_path, algo, steps):
     """The fare costs 3. Dodging it costs 10 one time in five, a risk of 1 at η = −0.2 and of 5.2 at η = 0.3."""
     rcai.train(tmp_path, env=f"{PROBES}:Fare", algo=algo, eta=[-0.2, 0.3], seeds=1, steps=steps, hidden=[16])
     assert [rcai.load_policy(tmp_path, eta)(np.zeros(1)).item() for eta in (-0.2, 0.3)] == [1, 0]
 
 
+@pytest.mark.slow
 def test_rspg_balances_a_pole_with_discrete_actions(tmp_path):
     short = {"max_steps_in_episode": 100}
     rcai.train(tmp_path, env="CartPole-v1", env_params=short, algo="rspg", seeds=1, steps=400_000, hidden=[32, 32])

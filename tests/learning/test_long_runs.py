@@ -9,7 +9,7 @@ import rcai
 from rcai.stats.statistics import mean_interval
 from rcai.store.folder import Folder
 
-pytestmark = pytest.mark.usefixtures("optimised")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimised")]
 
 DRIFT = f"{ROOT / 'experiments' / 'hard_tasks.py'}:Drift"
 SMALL = {"hidden": [32, 32], "batch_size": 32, "envs": 8, "steps": 16_000, "episodic": True}

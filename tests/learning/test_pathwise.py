@@ -12,6 +12,7 @@ def is_blind(trained):
     return any("the gradient misses" in warning for warning in trained.warnings)
 
 
+@pytest.mark.slow
 def test_its_stake_is_the_best_one_for_each_eta(tmp_path):
     assert not is_blind(rcai.train(tmp_path, eta=[-2, 0, 4], **SMALL))
     for eta in (-2, 0, 4):
@@ -25,6 +26,7 @@ def test_a_hidden_jump_is_told_and_a_kink_is_not(tmp_path):
     assert "the gradient misses" in " ".join(rcai.report(tmp_path, figures=False).notes)
 
 
+@pytest.mark.slow
 def test_with_a_tail_it_finds_the_stake_of_least_cvar(tmp_path):
     """One step's CVaR is (u − 0.5)² + uk/2, where k is a standard normal's."""
     rcai.train(tmp_path, tail=0.2, env_params={"max_steps_in_episode": 1}, **SMALL)

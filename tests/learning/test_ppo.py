@@ -45,6 +45,7 @@ def test_the_clip_stops_a_gain_and_never_a_loss():
     np.testing.assert_allclose(slopes, [0, 2, 0, -0.5], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_its_stake_is_the_best_one_for_each_eta(tmp_path):
     rcai.train(tmp_path, env=f"{PROBES}:Ledge", eta=[0, 4], steps=230_400, **SMALL)
     for eta in (0, 4):

@@ -16,6 +16,7 @@ from rcai.stats import statistics
 
 
 @pytest.mark.parametrize("algo", ["cvar", "dsac"])
+@pytest.mark.slow
 def test_with_discrete_actions_they_pay_for_safety_only_where_the_tail_is_worth_it(tmp_path, algo):
     """The fare costs 3. Dodging it costs 10 one time in five: 10 in the worst tenth, and 2.2 in the worst 90%."""
     small = {"hidden": [16], "batch_size": 64, "envs": 16, "steps": 32_000}

@@ -23,6 +23,7 @@ def gamblers(script, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_fair_bet_seldom_gets_a_verdict_on_the_mean_though_its_cvar_does(script, gamblers):
     """With one set of episodes for all seeds, most of these verdicts were false."""
     row = script("false_verdicts").measure(gamblers, "normal", range(20))

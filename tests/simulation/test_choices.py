@@ -118,6 +118,7 @@ def test_a_mask_that_allows_nothing_is_the_tasks_fault():
     assert "allows nothing, at step 3" in first_non_finite(*prepare(task, {}))
 
 
+@pytest.mark.slow
 def test_a_cue_from_the_step_before_is_followed_with_history_and_not_by_reading_the_observation(tmp_path):
     rcai.train(tmp_path, env=CUE, history=2, **SMALL)
     policy = rcai.load_policy(tmp_path)

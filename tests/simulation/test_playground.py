@@ -64,6 +64,7 @@ def test_a_hazard_costs_what_it_says_and_only_inside():
     assert set(struck.tolist()) == {0.5, 10.5} and struck.mean() == pytest.approx(1.5, abs=0.05)
 
 
+@pytest.mark.slow
 def test_it_trains_and_is_evaluated_with_a_hazard(tmp_path):
     options = {"hazard": "region", "env_params": {"hazard_position": -100}, "randomize": {"mass": (0.8, 1.2)}}
     trained = rcai.train(tmp_path / "r", env=ENV, horizon=20, seeds=1, steps=200, hidden=[8], batch_size=8, **options)

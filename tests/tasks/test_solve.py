@@ -45,6 +45,7 @@ def costs_at(folder, eta):
 
 
 @pytest.mark.parametrize("name", SLACK)
+@pytest.mark.slow
 def test_the_simulator_gives_each_policy_its_optimum(solved, name):
     folder, result = solved(name)
     for eta, optimum in result.optima.items():
@@ -94,6 +95,7 @@ def test_the_recorded_behaviour_is_the_optimal_policys(solved):
 
 
 @pytest.mark.parametrize(("name", "tail"), [("inventory", 0.05), ("put", 0.5), ("point-mass", 0.2), ("cliff", 0.2)])
+@pytest.mark.slow
 def test_the_simulator_gives_the_cvar_policy_its_optimum(tmp_path, solved, name, tail):
     def sampled(costs):
         threshold = np.quantile(costs, 1 - tail)

@@ -63,11 +63,12 @@ def test_a_run_gives_the_same_bits_after_an_interrupt_and_on_one_core(tmp_path, 
         {"steps": 4000, "envs": 4, "batch_size": 32, "history": 1, "episodic": True, "eta": 0.1},
         {"algo": "cvar", "tail": 0.5, "steps": 4000, "envs": 4, "batch_size": 32},
         {"algo": "ppo", "steps": 16_000, "batch_size": 32},
-        {"algo": "best", "steps": 34_000, "envs": 2, "batch_size": 32, "episodic": True},
+        pytest.param(
+            {"algo": "best", "steps": 34_000, "envs": 2, "batch_size": 32, "episodic": True}, marks=pytest.mark.slow
+        ),
     ],
     ids=lambda options: options.get("algo", "rsac"),
 )
-@pytest.mark.slow
 def test_a_learner_learns_and_its_policy_costs_what_a_plain_loop_finds(tmp_path, options):
     rcai.train(tmp_path, **LEVER, **options)
     rcai.robustness(tmp_path, episodes=30, deterministic=True)

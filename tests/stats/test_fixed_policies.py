@@ -45,7 +45,7 @@ def noisy(shift, seeds=1, seed=1):
     return YEAR + shift + np.random.default_rng(seed).normal(0, 3, (seeds, 200))
 
 
-results = partial(played, policy={"kind": "results"})
+results = partial(played, algo="results", policy={"kind": "results"})
 
 
 def test_the_fact_is_that_of_the_days_however_often_and_in_whatever_order_each_was_played(tmp_path):

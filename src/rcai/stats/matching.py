@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rcai.stats.comparisons import FixedPair, Pair, seeds_suffice
 from rcai.stats.summary import Cell
-from rcai.stats.variants import grouped, is_neutral, is_results, task_of
+from rcai.stats.variants import grouped, is_neutral, task_of
 from rcai.store.folder import Variant
 
 
@@ -65,7 +65,7 @@ def _usual_baselines(cells: Sequence[Cell]) -> list[Cell]:
     risk-neutral learner, if there is just one.
     """
     added = [cell for cell in cells if not (cell.variant.is_trained or cell.variant.is_exact)]
-    added.sort(key=lambda cell: (is_results(cell.variant), cell.variant.chosen.get("order", 0), cell.variant.name))
+    added.sort(key=lambda cell: (cell.variant.is_results, cell.variant.chosen.get("order", 0), cell.variant.name))
     neutral = [cell for cell in cells if cell.variant.is_trained and is_neutral(cell.variant)]
     return added + (neutral if len({cell.variant.name for cell in neutral}) == 1 else [])
 

@@ -17,7 +17,7 @@ from rcai.stats import statistics
 from rcai.stats.formatting import setting_label
 from rcai.stats.metrics import METRICS, Measures, PerSeed, per_seed
 from rcai.stats.statistics import Luck
-from rcai.stats.variants import grouped, is_results, task_played
+from rcai.stats.variants import grouped, task_played
 from rcai.store.episodes import WEIGHT, Evaluation, varied_names
 from rcai.store.folder import Variant
 
@@ -131,7 +131,7 @@ class Cell:
         """Its evaluation seed, its kind of actions and the rule of its episodes. Added results have none."""
         protocol = self.evaluation.protocol
         way = protocol.eval_seed, protocol.deterministic, self.evaluation.episode_rule
-        return None if is_results(self.variant) else way
+        return None if self.variant.is_results else way
 
     @property
     def conditions(self) -> Hashable:

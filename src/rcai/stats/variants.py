@@ -86,11 +86,6 @@ def is_controller(variant: Variant) -> bool:
     return not (variant.is_trained or variant.is_exact)
 
 
-def is_results(variant: Variant) -> bool:
-    """Whether its rows were computed elsewhere, and added from a file."""
-    return variant.policy.get("kind") == "results"
-
-
 def is_user_learner(variant: Variant) -> bool:
     """Whether a user's learner trained it. rcai then knows nothing of what its settings and metrics mean."""
     return ":" in variant.config.algo

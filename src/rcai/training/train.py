@@ -7,7 +7,7 @@ from warnings import warn
 
 import pandas as pd
 
-from rcai.evaluation.held_out import EvaluationTask, task_of
+from rcai.evaluation.held_out import task_of
 from rcai.hints import command
 from rcai.learning.users_learner import learner_home
 from rcai.notices import Notice
@@ -179,9 +179,8 @@ def _outcome(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: lis
 
 def _data_argument(store: BatchStore) -> str:
     """The argument that seems to choose the task's data, if it replays data."""
-    source = store.folder.source(store.variant)
-    task = task_of(store.variant, source)
-    return data_argument(store.variant) if task.info.names_scenario or EvaluationTask(task, source).reads_data else ""
+    task = task_of(store.variant, store.folder.source(store.variant))
+    return data_argument(store.variant) if task.info.names_scenario or task.data_read() else ""
 
 
 def _cause(store: BatchStore) -> str:

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -157,3 +158,10 @@ def trained_state(trainer, inputs):
 def task_named(spec, **settings):
     identity, source = locate(spec)
     return load_task(identity | settings, source)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 import pytest
-from support import ROOT, table, task_named
+from support import ROOT, table, task_named, wait_until
 
 import rcai
 from rcai.evaluation import gym_episodes
@@ -164,7 +164,12 @@ def test_a_failure_names_the_episode_the_step_and_the_line(fails, statement, sai
     line = next(i for i, text in enumerate(FILE.read_text().splitlines(), 1) if statement in text)
     with pytest.raises(rcai.RunError if fails == "raise" else rcai.InputError, match=said.format(line)):
         rcai.evaluate(host_tasks.steer, f"{FILE}:Walk", env_args={"fails": fails}, horizon=6)
-    assert not [each for each in psutil.process_iter(["cmdline"]) if "left by a walk" in (each.info["cmdline"] or ())]
+
+    def command_lines():
+        return (each.info["cmdline"] or () for each in psutil.process_iter(["cmdline"]))
+
+    # A killed process takes a moment to go. One that was spared would stay for 60 seconds.
+    wait_until(lambda: not any("left by a walk" in line for line in command_lines()), seconds=20)
 
 
 def test_a_file_that_only_a_reset_reads_is_kept_with_a_numpy_controller(tmp_path):

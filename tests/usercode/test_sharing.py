@@ -6,13 +6,12 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import contents, invoke
+from support import contents, invoke, wait_until
 
 import rcai
 from rcai import InputError
@@ -251,13 +250,6 @@ def cost():
             command.send_signal(signal.SIGKILL)
     wait_until(lambda: not list(temporary.glob("rcai-code-*")))
     assert Path("steps.db").stat().st_size > 0 and not Path("state.tmp").exists()
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_stored_code_runs_only_for_a_user_who_trusts_it(tmp_path, monkeypatch):

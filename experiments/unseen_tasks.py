@@ -8,14 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from gymnax.environments import spaces
 from scipy import linalg, stats
-from scipy.special import logsumexp
 
-from experiments.hard_tasks import Linear, Task
-
-
-def entropic(values, chances, eta):
-    """Over the last axis."""
-    return logsumexp(eta * values, -1, chances) / eta if eta else (chances * values).sum(-1)
+from experiments.hard_tasks import Linear, Task, entropic
 
 
 def _sampled_chain(masses, seconds):
@@ -36,7 +30,7 @@ class Masses(Linear):
     A, B = _sampled_chain(4, 0.5)
     Q = np.eye(8)
     R = np.eye(3)
-    noise = np.repeat([0.0, 0.3], 4)
+    noise = np.diag(np.repeat([0.0, 0.3], 4))
     reach = np.ones(8)
 
 

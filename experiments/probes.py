@@ -156,11 +156,12 @@ class Steering(Probe):
 class LedgeParams(environment.EnvParams):
     fine: float = 0.0
     slope: float = 0.0
+    edge: float = 0.2
     max_steps_in_episode: int = 3
 
 
 class Ledge(Probe):
-    """A step costs (u − 0.5)² + u·w/2 with w ∼ N(0, 1). Past u = 0.2 it also pays a `fine`, and a `slope`.
+    """A step costs (u − 0.5)² + u·w/2 with w ∼ N(0, 1). Past the `edge` it also pays a `fine`, and a `slope`.
 
     Without those the best stake is 4/(8 + η).
     """
@@ -172,5 +173,5 @@ class Ledge(Probe):
     def step_env(self, key, state, action, params):
         u = action[0]
         cost = (u - 0.5) ** 2 + u * jax.random.normal(key) / 2
-        cost += params.fine * (u > 0.2) + params.slope * jnp.maximum(u - 0.2, 0.0)
+        cost += params.fine * (u > params.edge) + params.slope * jnp.maximum(u - params.edge, 0.0)
         return jnp.zeros(1), state.replace(time=state.time + 1), -cost, False, {}

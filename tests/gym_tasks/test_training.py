@@ -38,7 +38,7 @@ def interrupted(folder, **options):
 
 def test_a_run_gives_the_same_bits_after_an_interrupt_and_on_one_core(tmp_path, monkeypatch):
     options = SMALL | {"env": f"{FILE}:limited", "steps": 800, "envs": 4, "randomize": {"spread": (0.5, 1.5)}}
-    options |= {"redraw_every": 2, "log_every": 39, "seeds": 2}
+    options |= {"redraw_every": 2, "log_every": 39, "seeds": 2, "episodic": False}
     rows = interrupted(tmp_path / "cut", **options)["state.experience.buffer"][0]
 
     t, _, _, cost, next_t, next_x, terminated = rows[rows.any(1)].T
@@ -64,7 +64,7 @@ def test_a_run_gives_the_same_bits_after_an_interrupt_and_on_one_core(tmp_path, 
         {"algo": "cvar", "tail": 0.5, "steps": 4000, "envs": 4, "batch_size": 32},
         {"algo": "ppo", "steps": 16_000, "batch_size": 32},
         pytest.param(
-            {"algo": "best", "steps": 34_000, "envs": 2, "batch_size": 32, "episodic": True}, marks=pytest.mark.slow
+            {"algo": "best", "steps": 18_000, "envs": 2, "batch_size": 32, "episodic": True}, marks=pytest.mark.slow
         ),
     ],
     ids=lambda options: options.get("algo", "rsac"),

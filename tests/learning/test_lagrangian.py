@@ -144,7 +144,7 @@ def test_a_limit_that_no_policy_can_keep_is_named(tasks, tmp_path):
 @pytest.mark.slow
 def test_on_a_host_task_with_few_scenarios_it_leaves_room_for_their_error(tasks, tmp_path):
     """Forty days leave the mean an error of about 0.07, however many episodes replay them."""
-    given = {"env": f"{tasks}:Gears", "horizon": 1, "limit": "mean(info.wear) <= 0.8"}
+    given = {"env": f"{tasks}:Gears", "horizon": 1, "limit": "mean(info.wear) <= 0.8", "hold_back": 0}
     (agent,) = rcai.train(tmp_path, **given, **SMALL | {"steps": 12_000}).agents.itertuples()
     assert 0.3 < agent.limit_1 < 0.7 and agent.trial_cost < -0.9
 

@@ -63,7 +63,7 @@ def test_with_the_papers_loss_rspg_stakes_what_the_closed_form_says(tmp_path):
 
 def test_by_default_rspg_stakes_less_as_eta_rises(tmp_path):
     rcai.train(tmp_path, env=f"{PROBES}:Wager", algo="rspg", eta=[-1, 0, 2], seeds=1, steps=100_000, hidden=[16])
-    seeking, neutral, averse = (rcai.load_policy(tmp_path, eta)(np.zeros(1)).item() for eta in (-1, 0, 2))
+    seeking, neutral, averse = (rcai.load_policy(tmp_path, eta)(np.zeros(1), time=0).item() for eta in (-1, 0, 2))
     assert seeking > neutral + 0.1 > averse + 0.2 and neutral == pytest.approx(1, abs=0.1)
 
 
@@ -86,12 +86,13 @@ def test_the_recent_weight_follows_the_capped_weights_and_calms_the_critics_step
     np.testing.assert_allclose(gradients, np.multiply.outer([1, 1, 1 / 8], gradients[1]), rtol=1e-5)
 
 
-@pytest.mark.parametrize(("algo", "steps"), [("rsac", 4000), ("rspg", 50_000)])
+@pytest.mark.parametrize(("algo", "steps"), [("rsac", 4000), ("rspg", 50_000), ("ppo", 50_000)])
 @pytest.mark.slow
-def test_with_discrete_actions_both_learners_pay_for_safety_only_where_eta_makes_it_worth_it(tmp_path, algo, steps):
+def test_with_discrete_actions_a_learner_pays_for_safety_only_where_eta_makes_it_worth_it(tmp_path, algo, steps):
     """The fare costs 3. Dodging it costs 10 one time in five, a risk of 1 at η = −0.2 and of 5.2 at η = 0.3."""
-    rcai.train(tmp_path, env=f"{PROBES}:Fare", algo=algo, eta=[-0.2, 0.3], seeds=1, steps=steps, hidden=[16])
-    assert [rcai.load_policy(tmp_path, eta)(np.zeros(1)).item() for eta in (-0.2, 0.3)] == [1, 0]
+    small = {"steps": steps, "hidden": [16]} | ({"batch_size": 64} if algo == "ppo" else {})
+    rcai.train(tmp_path, env=f"{PROBES}:Fare", algo=algo, eta=[-0.2, 0.3], seeds=1, **small)
+    assert [rcai.load_policy(tmp_path, eta)(np.zeros(1), time=0).item() for eta in (-0.2, 0.3)] == [1, 0]
 
 
 @pytest.mark.slow

@@ -47,7 +47,7 @@ def test_without_the_scaling_it_is_not(tmp_path, plain):
 
 def test_a_risk_averse_agent_holds_an_unstable_plant(tmp_path):
     """The optimum's mean cost is about 750, and a random policy's 470,000."""
-    small = {"hidden": [32, 32], "batch_size": 64, "envs": 16, "steps": 160_000}
+    small = {"hidden": [32, 32], "batch_size": 64, "envs": 16, "steps": 320_000}
     rcai.train(tmp_path, env=DRIFT, episodic=True, eta=0.002, seeds=2, **small)
     rcai.robustness(tmp_path, deterministic=True)
     assert table(tmp_path, "robustness").groupby("seed").cost.mean().max() < 1000
@@ -77,7 +77,7 @@ def test_rsac_balances_a_pole_with_discrete_actions(tmp_path):
 
 @pytest.mark.parametrize("algo", ["cvar", "dsac"])
 def test_the_stake_is_the_closed_forms_at_three_tails(tmp_path, algo):
-    small = {"hidden": [32, 32], "batch_size": 128, "envs": 16, "steps": 96_000}
+    small = {"hidden": [32, 32], "batch_size": 128, "envs": 16, "steps": 96_000, "episodic": algo == "cvar"}
     trained = rcai.train(tmp_path, env=f"{PROBES}:Wager", algo=algo, tail=TAILS, seeds=1, **small)
     policies = [rcai.load_policy(tmp_path, variant=name) for name in trained.variants]
     stakes = [policy(np.zeros(1), time=0, spent=0.0).item() for policy in policies]

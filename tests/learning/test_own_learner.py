@@ -50,7 +50,7 @@ def test_the_example_stakes_what_the_closed_form_says(tmp_path):
     """The cost 2(u − 1)² + u·w is normal, so m + ηv/2 is least at u = 4/(4 + η)."""
     small = {"hidden": [32, 32], "batch_size": 64, "envs": 16, "steps": 48_000}
     rcai.train(tmp_path, env=f"{PROBES}:Wager", algo=f"{EXAMPLE}:Example", eta=[-1, 0, 4], seeds=1, **small)
-    stakes = [rcai.load_policy(tmp_path, eta)(np.zeros(1)).item() for eta in (-1, 0, 4)]
+    stakes = [rcai.load_policy(tmp_path, eta)(np.zeros(1), time=0).item() for eta in (-1, 0, 4)]
     np.testing.assert_allclose(stakes, [4 / 3, 1, 1 / 2], rtol=0.1)
 
 
@@ -85,7 +85,7 @@ def test_the_manuals_learner_of_whole_episodes_learns_with_an_actor_of_its_own(t
     summary = rcai.robustness(folder, episodes=4000, deterministic=True).summary
     assert abs(summary["mean"].item()) < 0.06  # the least is 0, and a stake of 0.5 costs 0.5
     with pytest.raises(rcai.InputError, match="runs no stored code"):
-        rcai.load_policy(folder)(np.zeros(1))
+        rcai.load_policy(folder)(np.zeros(1), time=0)
     assert {"shift", "gain", "params/layers_0/kernel"} <= set(np.load(rcai.export(folder)))
 
 

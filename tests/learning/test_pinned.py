@@ -36,7 +36,7 @@ RUNS = {
     | {"algo": "rspg", "env": "lqg", "preset": "fast", "loss": "paper", "steps": 480, "eta": 0.02},
     "ppo": EPISODES | {"algo": "ppo", "env": "inventory", "batch_size": 8, "steps": 288, "eta": 0.005},
     "pathwise": EPISODES | {"algo": "pathwise", "env": "inventory", "steps": 576, "eta": 0.005},
-    "best": {"algo": "best", "env": "inventory", "hidden": [4], "batch_size": 8, "steps": 5000, "eta": 0.005},
+    "best": {"algo": "best", "env": "inventory", "hidden": [4], "batch_size": 8, "steps": 8000, "eta": 0.005},
 }
 WIDER_ROOM = {"rsac, auto, long discrete episodes": 3e-2}
 """Other rounding moves this run by 1.5%, and the others by a few millionths."""

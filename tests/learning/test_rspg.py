@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rcai.learning.learners.rspg import TRACE_DECAY, lambda_returns, stable_coefficients
+from rcai.learning.learners.rspg import TRACE_DECAY, lambda_returns, stable_coefficients, transformed
 from rcai.learning.paper import policy_gradient_coefficients
 
 S, A, T, EPSILON = 2, 2, 3, 0.5
@@ -56,6 +56,6 @@ def test_returns_bootstrap_at_a_time_limit_and_not_at_a_terminal_state():
 @pytest.mark.parametrize("eta", [-0.5, 0.0, 0.5])
 def test_stable_coefficients_are_the_standardised_transform_of_the_capped_advantages_of_live_steps(eta):
     advantage, alive = np.float32([[-9, -1, 0.5], [2, 9, 1000]]), np.array([[True] * 3, [True, True, False]])
-    transformed = np.expm1(np.minimum(eta * advantage[alive], 2)) / eta if eta else advantage[alive]
-    found = stable_coefficients(jnp.asarray(advantage), alive, eta, 2.0)
-    np.testing.assert_allclose(found[alive], stats.zscore(transformed), atol=1e-5)
+    expected = np.expm1(np.minimum(eta * advantage[alive], 2)) / eta if eta else advantage[alive]
+    found = stable_coefficients(transformed(jnp.asarray(advantage), eta, 2.0), alive, in_groups=False)
+    np.testing.assert_allclose(found[alive], stats.zscore(expected), atol=1e-5)

@@ -50,7 +50,7 @@ def test_any_box_and_any_observation(tmp_path, algo):
     (file := tmp_path / "my task.py").write_text(ODD_SHAPES)
     rcai.train(tmp_path / "r", env=f"{file}:Odd", algo=algo, **ODD)
     assert (table(tmp_path / "r", "training").cost == 5).all()
-    assert rcai.load_policy(tmp_path / "r")(ODD_OBS).shape == (2, 2)
+    assert rcai.load_policy(tmp_path / "r")(ODD_OBS, time=0).shape == (2, 2)
 
 
 @pytest.mark.usefixtures("undrawn")
@@ -73,7 +73,7 @@ def test_the_folder_keeps_a_copy_of_the_task_and_an_edit_makes_a_new_variant(tmp
 
     (Folder(moved).home(first.variant) / "env.py").write_text("raise SystemExit('this must not run')")
     assert rcai.plot(moved) and rcai.report(moved).paths
-    assert 10 <= rcai.load_policy(moved, 0, 0, first.variant)(ODD_OBS)[1, 0] <= 30
+    assert 10 <= rcai.load_policy(moved, 0, 0, first.variant)(ODD_OBS, time=0)[1, 0] <= 30
     with pytest.raises(rcai.RunError, match=r"env\.py is damaged"):
         rcai.robustness(moved)
 

@@ -259,7 +259,7 @@ def test_a_variant_whose_rule_has_changed_gains_no_agents(tmp_path, trusted, num
     ("number", "name", "changes", "reason"),
     [
         (1, "rsac", {}, "has kept no critics"),
-        (3, "best", {}, "keeps only its winner"),
+        (3, "best", {}, "need other networks"),
         (3, "ppo", {"hidden": [9]}, "need other networks"),
         (3, "ppo", {"activation": "tanh"}, "need other networks"),
     ],

@@ -15,7 +15,6 @@ from support import TINY, batches, built, table, weights
 import rcai
 from rcai import devices, learning
 from rcai.evaluation.jax_episodes import JaxEvaluator
-from rcai.learning.settings import WITH_GRADIENT
 from rcai.simulation.float64 import Bits, in_float64
 from rcai.training import layout, loop, program, worker
 from rcai.training.request import Request
@@ -54,7 +53,7 @@ def test_every_learner_lowers_for_cuda_and_tpu_with_nothing_that_waits_for_the_h
 
 def test_best_and_with_it_pathwise_lower_for_cuda_and_tpu():
     """These branch, between stages and to check the gradient."""
-    assert "callback" not in lowered(traced({"algo": "best", "env": "hedge", "stages": WITH_GRADIENT}, lockstep=True))
+    assert "callback" not in lowered(traced({"algo": "best", "env": "hedge"}, lockstep=True))
 
 
 def test_the_usual_loop_would_wait():

@@ -67,7 +67,7 @@ def test_a_preset_is_what_the_manuals_table_says(preset):
     lines = (ROOT / "docs" / "training.md").read_text().splitlines()
     header = next(line for line in lines if line.startswith("| | `auto`"))
     column = [cell.strip(" `") for cell in header.split("|")].index(preset)
-    settings, compared = resolve({"preset": preset, "env": "CartPole-v1"})[0], set()
+    settings, compared = resolve({"preset": preset, "env": "CartPole-v1"}, horizon=200)[0], set()
     for cells in (line.split("|") for line in lines if line.startswith("| `--") and line.count("|") == 6):
         (name,) = [flag.replace("-", "_") for flag in re.findall(r"`--([a-z-]+)`", cells[1])]
         value = getattr(settings, name)

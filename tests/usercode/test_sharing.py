@@ -148,7 +148,7 @@ def test_a_file_a_day_is_kept_once_it_is_read_and_an_edit_changes_no_result(fold
 def test_a_file_that_only_a_late_training_episode_reads_is_kept_and_its_edit_makes_another_variant():
     days = {f"days/{day}.txt": str(day) for day in range(30)}
     write("(HERE / f'days/{self.day}.txt').read_text()", **days)
-    options = {"env": "task.py:Task", "seeds": 1, "steps": 400, "hidden": [4], "algo": "rspg"}
+    options = {"env": "task.py:Task", "seeds": 1, "steps": 400, "hidden": [4], "algo": "rspg", "hold_back": 0}
     name = rcai.train(**options).variant
     source = Folder("results").source(Folder("results").get(name))
     assert source.later and {file.path for file in source.files()} == set(days)

@@ -71,12 +71,16 @@ def _show_limits(dir: Path, variant: str, agents: "pd.DataFrame") -> None:
 
 
 def _show_winners(agents: "pd.DataFrame") -> None:
-
-    rows = [
-        [f"{eta:g}", winner, str(len(seeds)), amount(seeds.margin.median(), seeds.margin.median())]
-        for (eta, winner), seeds in agents.groupby(["eta", "winner"])
-    ]
-    show_table("Which stage won", ["η", "stage", "seeds", "median lead in ρ_η"], rows)
+    """Print what won each race of `best`, and by how much it leads the simpler policies."""
+    rivals = {"constant": "the best constant action", "rsac": "RSAC", "start": "its start"}
+    rivals = {name: words for name, words in rivals.items() if f"risk_{name}" in agents}
+    rows = []
+    for (eta, winner), seeds in agents.groupby(["eta", "winner"]):
+        risk = seeds[f"risk_{winner}"]
+        leads = [(seeds[f"risk_{name}"] - risk).median() for name in rivals]
+        rows.append([f"{eta:g}", winner, str(len(seeds)), amount(risk.median()), *map(amount, leads)])
+    header = ["η", "stage", "seeds", "ρ_η", *(f"lead over {words}" for words in rivals.values())]
+    show_table("Which stage won, with the median seed's figures on trial episodes", header, rows)
 
 
 def show_report(result: "Report") -> None:

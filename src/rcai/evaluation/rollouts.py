@@ -74,6 +74,15 @@ def passes_of(task: Task, setting: Mapping[str, Any] | None = None) -> Passes | 
     return _passes[changed]
 
 
+def drawn_scenarios(task: Task, setting: Mapping[str, Any], count: int) -> tuple[list[int | str], int | None]:
+    """The scenarios of so many episodes of a Gym task. If it walks through them, all of them, and their number too."""
+    evaluator = _random_evaluator(task, setting)
+    if isinstance(evaluator, GymEvaluator) and not evaluator.seed_decides_scenario:
+        passes = passes_of(task, setting)
+        return ([], None) if passes is None else (passes.names.tolist(), len(passes.names))
+    return [name for name in evaluator.scan(EpisodeSet(0), np.arange(count)) if name is not None], None
+
+
 def check_episodes(episodes: int, seed: int) -> None:
     """Refuse a number of episodes, or an evaluation seed, that cannot be played."""
     if isinstance(episodes, bool) or not (isinstance(episodes, int | np.integer) and 1 <= episodes <= MAX_EPISODES):

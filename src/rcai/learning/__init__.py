@@ -22,7 +22,8 @@ LEARNERS = {
     "pathwise": BuiltInLearner("rcai.learning.learners.pathwise:Pathwise", settings.PathwiseSettings),
     "best": BuiltInLearner("rcai.learning.learners.best:Best", settings.BestSettings),
 }
-DEFAULT = next(iter(LEARNERS))
+DEFAULT = "rsac"
+"""The learner of a request that names none, unless `training.defaults.usual_learner` chooses `best`."""
 _DECLARED = [learner.Settings.declarations() for learner in LEARNERS.values()]
 FILLED_IN = {name for each in _DECLARED for name in each if each[name].help is None} - {"env", "algo"}
 """The settings that rcai fills in, and for which no command has an option."""

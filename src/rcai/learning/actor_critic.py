@@ -68,6 +68,7 @@ class CriticLearner(Learner[S]):
         return "critics"
 
     def with_target_moved(self, networks: Networks, step: Scalar | float) -> Networks:
+        """Take a Polyak step of the target network."""
         target = optax.incremental_update(networks[self.followed].weights, networks["target"], step)
         return networks | {"target": target}
 

@@ -8,7 +8,7 @@ from rcai.learning.learners.best import Best, BestTrainer
 from rcai.learning.learners.pathwise import Pathwise, PathwiseTrainer
 from rcai.learning.objectives.cvar import CVaR
 from rcai.learning.objectives.lagrangian import Lagrangian
-from rcai.learning.objectives.objective import Objective
+from rcai.learning.objectives.objective import Objective, Scenarios
 from rcai.learning.off_policy import OffPolicyTrainer
 from rcai.learning.on_policy import OnPolicyTrainer
 from rcai.learning.settings import CVaRSettings, RSACSettings, Settings, is_long
@@ -38,10 +38,12 @@ def objective_for(settings: Settings) -> type[Objective]:
     return Objective
 
 
-def trainer_for(learner_class: type[Learner], settings: Settings, simulator: Simulator) -> Trainer:
+def trainer_for(
+    learner_class: type[Learner], settings: Settings, simulator: Simulator, scenarios: Scenarios
+) -> Trainer:
     """Return the trainer of a variant."""
     objective = objective_for(settings)
-    is_auto_rsac = settings.algo == "rsac" and settings.auto and objective is Objective
+    is_auto_rsac = settings.algo in ("rsac", "best") and settings.auto and objective is Objective
     task = simulator.task
     return loop_on(simulator, loop_for(learner_class))(
         learner_class=learner_class,
@@ -50,4 +52,5 @@ def trainer_for(learner_class: type[Learner], settings: Settings, simulator: Sim
         simulator=simulator,
         static=tuple(settings.fixed().items()),
         selects_checkpoints=is_auto_rsac and isinstance(task.actions, Discrete) and is_long(task.horizon),
+        scenarios=scenarios,
     )

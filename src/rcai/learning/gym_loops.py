@@ -23,8 +23,8 @@ from rcai.simulation.simulator import Simulator
 class GymTrainer(Trainer):
     """What the two loops share. Their `rehearse` learns from blank steps, and plays none."""
 
-    def trial(self, actor: Weights, input_map: InputMap, key: Array, episodes: int) -> View:
-        return GymPlayer(self).trial(actor, input_map, key, episodes)
+    def trial(self, actor: Weights, input_map: InputMap, key: Array, episodes: int, held_back: bool = True) -> View:
+        return GymPlayer(self.on_side(held_back)).trial(actor, input_map, key, episodes)
 
     @property
     def most_trial_episodes(self) -> int:
@@ -103,8 +103,8 @@ class GymOnPolicyTrainer(GymTrainer, OnPolicyTrainer):
         player = GymPlayer(self)
         learned = state.learned
         for iteration in map(np.int32, range(int(start), int(stop))):
-            learned, acting = compiled(self, GymOnPolicyTrainer._prepared, key, iteration, learned)
-            rows = player.batch(key, int(iteration), acting)
+            learned, acting = compiled(self, GymOnPolicyTrainer._prepared, iteration, learned)
+            rows = player.batch(key, int(iteration), acting, self.luck)
             learned, tally = compiled(self, GymOnPolicyTrainer._learn_from_rows, key, iteration, learned, tally, rows)
         return AgentState(learned), tally
 
@@ -113,8 +113,8 @@ class GymOnPolicyTrainer(GymTrainer, OnPolicyTrainer):
         learned, tally = self._learn_from_rows(key, jnp.int32(0), state.learned, tally, rows)
         return AgentState(learned), tally
 
-    def _prepared(self, key: Array, iteration: Scalar, learned: Learned) -> tuple[Learned, Acting]:
-        learned = self.review(key, iteration, learned)
+    def _prepared(self, iteration: Scalar, learned: Learned) -> tuple[Learned, Acting]:
+        learned = self.review(iteration, learned)
         return learned, Acting.of(self, learned)
 
     def _learn_from_rows(

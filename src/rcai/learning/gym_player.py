@@ -47,7 +47,7 @@ class Acting(NamedTuple):
     maps: InputMap
     """Each has a row for each environment. Episodes take them in turn."""
     reach: Scalar | None = None
-    """The `reach` of scale adaptation, if that is in use."""
+    """The `reach` of early termination, if that is in use."""
 
     @classmethod
     def of(cls, trainer: Trainer, learned: Learned) -> Acting:
@@ -124,10 +124,14 @@ class GymPlayer:
             opening = max(np.nanmax(each[: adaptation.OPENING], initial=opening) for each in costs)
         return Runaway(adaptation.RUNAWAY, adaptation.OPENING, float(lowest), float(opening))
 
-    def batch(self, key: Array, iteration: int, acting: Acting) -> np.ndarray:
-        """Play an iteration's episodes. Their rows [time, episode, column] are zero once an episode is over."""
-        count = self._trainer.envs
-        played = self._collect(acting, self._explorer(acting), episode_seeds(_entropy(key), iteration * count, count))
+    def batch(self, key: Array, iteration: int, acting: Acting, luck: np.ndarray) -> np.ndarray:
+        """Play an iteration's episodes, of which those with the same `luck` share a seed.
+
+        Their rows [time, episode, column] are zero once an episode is over.
+        """
+        count = len(luck)
+        seeds = np.array(episode_seeds(_entropy(key), iteration * count, count))[luck].tolist()
+        played = self._collect(acting, self._explorer(acting, shares_seeds=luck[-1] + 1 < count), seeds)
         rows = np.zeros((self._trainer.horizon, count, self.columns.width), np.float32)
         for episode, steps in enumerate(np.split(played.rows, np.cumsum(played.lengths[:-1]))):
             rows[: len(steps), episode] = steps
@@ -174,7 +178,6 @@ class GymPlayer:
             next_view=view_of(successor),
             truncated=step["truncated"][..., 0] > 0,
             alive=step["alive"][..., 0] > 0,
-            scenario=step["scenario"][..., 0].astype(jnp.int32) if self._task.info.names_scenario else None,
         )
         spent = Total(successor["spent"][..., 0], successor["rest"][..., 0])
         return Steps(transitions, spent, step["noise"], step["cut"][..., 0] > 0)

@@ -66,6 +66,10 @@ class Learner(ABC, Generic[S]):
     """The metric `critic_loss` has the units of a cost to this power."""
     epsilon_share: ClassVar[float] = 1.0
     """The factor on an ε that rcai chooses."""
+    has_critic: ClassVar[bool] = True
+    """Whether an actor that comes from elsewhere must wait for other networks to learn."""
+    plays_in_groups: bool = False
+    """Whether a batch's episodes come in `groups` that share the task's luck."""
 
     def __init__(self, settings: S, obs_size: int, distribution: Distribution, horizon: int) -> None:
         self.settings = settings
@@ -81,9 +85,9 @@ class Learner(ABC, Generic[S]):
     def update(self, hyper: Hyper, networks: Networks, batch: Transition, draw: Draw) -> tuple[Networks, Metrics]:
         """Return the `networks` that one update changed, and a number for each of `metrics`. `draw.key` is fresh."""
 
-    def with_target_moved(self, networks: Networks, step: Scalar | float) -> Networks:
-        """Take a Polyak step of any target network."""
-        return networks
+    def adopted(self, weights: Weights) -> Weights:
+        """Return an actor that comes from elsewhere, ready to learn on, and with the same deterministic actions."""
+        return weights
 
     @property
     def needs(self) -> tuple[str, ...]:

@@ -122,7 +122,7 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
             first = jnp.maximum(start, block * BLOCK)
             last = jnp.minimum(stop, (block + 1) * BLOCK)
             state, tally = carry
-            state = state._replace(learned=self.review(key, first, state.learned))
+            state = state._replace(learned=self.review(first, state.learned))
             return jax.lax.fori_loop(first, last, iterate, (state, tally))
 
         state, tally = jax.lax.fori_loop(start // BLOCK, (stop + BLOCK - 1) // BLOCK, run_block, (state, tally))
@@ -144,7 +144,7 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
             learned, tally = choose(asked & (t >= self._warmup), updated, (state.learned, tally))
             return (AgentState(learned, state.experience), ravel_pytree(tally)[0]), None
 
-        state = state._replace(learned=self.review(key, start, state.learned))
+        state = state._replace(learned=self.review(start, state.learned))
         block = start // BLOCK
         iterations = block * BLOCK + jnp.arange(BLOCK, dtype=jnp.int32)
         (state, packed), _ = jax.lax.scan(iterate, (state, packed), (iterations, self._draw_block(key, block)))
@@ -222,10 +222,9 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
         return learned, buffer, metrics.with_values(tally, self.at_bound(steps.action[:on_policy]))
 
     def _sample(self, t: Scalar, draws: Draws, state: AgentState) -> Transition:
-        """Draw a batch from the steps since any reset. Its first `rare_rows` favour rare states."""
+        """Draw a batch from the buffer. Its first `rare_rows` favour rare states."""
         learned, experience = state
-        latest = learned.adaptation and learned.normaliser.costs.rows
-        rows_of = partial(self.replay.rows, (t + 1) * self.envs, latest=latest)
+        rows_of = partial(self.replay.rows, (t + 1) * self.envs)
         rows = rows_of(draws.replay_bits)
         uniform = rows[: self.learner.rare_rows]
         normalising = self.normaliser.input_map(learned.normaliser)

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PyTree, Scalar
 
-from rcai.learning import metrics
+from rcai.learning import groups, metrics
 from rcai.learning.auto.adaptation import cut_short
 from rcai.learning.auto.exploration import ActionNoise
 from rcai.learning.learner import Learner
@@ -42,6 +43,11 @@ class OnPolicyTrainer(Trainer[Learner]):
     def samples(self) -> int:
         return self.stride
 
+    @property
+    def luck(self) -> np.ndarray:
+        """For each episode of a batch, the number of the draw of the task's chance that it meets."""
+        return np.arange(self.envs) // (groups.SIZE if self.learner.plays_in_groups else 1)
+
     def init(self, key: Array) -> AgentState:
         return AgentState(self.first_learned(key))
 
@@ -49,7 +55,7 @@ class OnPolicyTrainer(Trainer[Learner]):
         self, key: Array, state: AgentState, tally: Tally, start: Scalar, stop: Scalar
     ) -> tuple[AgentState, Tally]:
         def iterate(iteration: Scalar, carry: tuple[Learned, Tally]) -> tuple[Learned, Tally]:
-            learned = self.review(key, iteration, carry[0])
+            learned = self.review(iteration, carry[0])
             return self.iterate(jax.random.fold_in(key, iteration), iteration, learned, carry[1])
 
         carry = state.learned, tally
@@ -58,10 +64,11 @@ class OnPolicyTrainer(Trainer[Learner]):
 
     def iterate(self, key: Array, iteration: Scalar, learned: Learned, tally: Tally) -> tuple[Learned, Tally]:
         """Play a batch, and learn from it."""
-        shape = self.horizon, self.envs
         reset_key, noise_key, step_key = jax.random.split(key, 3)
-        draws = Draw(jax.random.split(step_key, shape), self.distribution.noise(noise_key, shape))
-        played = self.play(learned, jax.random.split(reset_key, self.envs), draws)
+        luck = self.luck
+        step_keys = jax.random.split(step_key, (self.horizon, luck[-1] + 1))[:, luck]
+        draws = Draw(step_keys, self.distribution.noise(noise_key, (self.horizon, self.envs)))
+        played = self.play(learned, jax.random.split(reset_key, luck[-1] + 1)[luck], draws)
         return self._learn(key, iteration, learned, tally, played)
 
     def play(self, learned: Learned, reset_keys: Array, draws: Draw) -> Played:

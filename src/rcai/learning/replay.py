@@ -51,12 +51,9 @@ class Replay:
             rows = jnp.where(only_if, rows, jax.lax.dynamic_slice_in_dim(buffer, place, len(rows)))
         return jax.lax.dynamic_update_slice_in_dim(buffer, rows, place, 0)
 
-    def rows(self, added: Array | int, bits: UInt32[Array, " *n"], latest: Scalar | None = None) -> Rows:
-        """Pick a row for each random number in `bits`, among all `added` so far or among the `latest` so many."""
-        held = jnp.minimum(added, self.capacity).astype(jnp.uint32)
-        if latest is None:
-            return bits % held
-        return (jnp.uint32(added - 1) - bits % jnp.minimum(held, latest.astype(jnp.uint32))) % self.capacity
+    def rows(self, added: Array | int, bits: UInt32[Array, " *n"]) -> Rows:
+        """Pick a row for each random number in `bits`, among those that hold any of the `added` so far."""
+        return bits % jnp.minimum(added, self.capacity).astype(jnp.uint32)
 
     def sample(self, buffer: Buffer, rows: Rows) -> Transition:
         batch = buffer.at[rows].get(mode="promise_in_bounds")

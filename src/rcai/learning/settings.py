@@ -17,6 +17,9 @@ AUTO_ENVS = 32
 AUTO_UPDATES = 20_000
 BATCH_STEPS = 2**14
 MAX_LIMITS = 8
+HELD_BACK = 0.2
+MAX_EPISODIC_HORIZON = 100
+"""Under `auto`, a task with no longer episodes is trained as episodic."""
 _SHORT_EPISODE = 250
 _CHEAP_STEPS = 2**19
 _MOST_EPISODES = 1_000_000
@@ -56,7 +59,7 @@ class Settings(TaskSettings):
 
     presets: ClassVar[Mapping[str, Values]] = {"auto": AUTO}
     """Each preset's values. A task that prefers presets which the learner lacks gets `auto`."""
-    rules: ClassVar[Rules] = Rules(plain=1, auto=2)
+    rules: ClassVar[Rules] = Rules(plain=1, auto=3)
     takes_eta: ClassVar[bool] = True
     named: ClassVar[tuple[str, ...]] = ()
     """Settings that a derived name shows even at their defaults."""
@@ -86,6 +89,13 @@ class Settings(TaskSettings):
         negatable=True,
     )
     history: int = static("Also show the policy the last N observations and actions.", 0, ge=0, le=MAX_HISTORY)
+    hold_back: float | None = static(
+        f"The share of a task's scenarios that training never meets. By default {HELD_BACK:g} under auto and quick.",
+        None,
+        metavar="SHARE",
+        ge=0,
+        lt=1,
+    )
     action_noise: float = traced("Add noise to the actions in training.", 0.0, metavar="STD", panel=_CONTROLS, ge=0)
     randomize: dict[str, tuple[float, float]] = static("Draw a parameter afresh for each episode.", {}, panel=_CONTROLS)
     redraw_every: int = static("Also draw those parameters every N steps.", 0, panel=_CONTROLS, ge=0, le=MAX_STEPS)
@@ -95,6 +105,11 @@ class Settings(TaskSettings):
     """The number of the rule that trained the variant. It switches nothing: a release trains only by its own rule."""
     started_from: str | None = static(None, None)
     """The identity of the variant whose networks these agents start from."""
+
+    @property
+    def held_share(self) -> float:
+        """The share of the scenarios that is held back, if the task names any."""
+        return HELD_BACK * self.auto if self.hold_back is None else self.hold_back
 
     @classmethod
     def rule_for(cls, values: Values) -> int:
@@ -127,7 +142,10 @@ class Settings(TaskSettings):
 
     def fixed(self) -> dict[str, object]:
         """What shapes the learner's program, beside its simulator. A task's code may hold rules for gradients."""
-        in_simulator = {*TaskSettings.model_fields, "randomize", "redraw_every"} - {"env_hash", "env_version"}
+        in_simulator = {*TaskSettings.model_fields, "randomize", "redraw_every", "hold_back"} - {
+            "env_hash",
+            "env_version",
+        }
         return {
             name: getattr(self, name)
             for name, declaration in self.declarations().items()
@@ -352,9 +370,9 @@ class LargeBatchSettings(EpisodeSettings):
     family = ""
 
     @classmethod
-    def episodes(cls, horizon: int, is_gym: bool) -> int:
-        """Return the episodes in a batch. A Gym task gets fewer, since each needs its own copy of the task."""
-        return min(max(BATCH_STEPS // 4 // horizon, 8), 64) if is_gym else max(BATCH_STEPS // horizon, 16)
+    def episodes(cls, horizon: int, is_gym: bool, steps: int = BATCH_STEPS) -> int:
+        """Return the episodes in a batch of about so many steps. A Gym task's steps are dear, so it gets fewer."""
+        return min(max(BATCH_STEPS // 4 // horizon, 8), 64) if is_gym else max(steps // horizon, 16)
 
     @classmethod
     def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
@@ -385,24 +403,43 @@ class PathwiseSettings(LargeBatchSettings):
 
 
 class Stage(NamedTuple):
-    """A part of `best`."""
+    """A part of `best`. One whose name begins with `then_` goes on from the leader."""
 
     learner: str
-    share: int
-    """The steps that it takes for each step of RSAC."""
-    goes_on: bool = False
-    """Whether it starts from the best actor so far."""
+    legs: tuple[float, ...] = ()
+    """The steps of each leg, for each step of RSAC."""
+    on_gym: tuple[float, ...] = ()
+    """The same on a Gym task, where a step takes longer than learning from it."""
+
+
+class Leg(NamedTuple):
+    """A part of a stage, at whose end its policy is tried."""
+
+    stage: str
+    learner: str
+    number: int = 0
+    share: float = 0.0
+    """Its steps for each step of RSAC. It is 0 for a policy that is only tried."""
 
 
 STAGES = {
-    "rsac": Stage("rsac", 1),
-    "ppo": Stage("ppo", 8),
-    "pathwise": Stage("pathwise", 16),
-    "then_ppo": Stage("ppo", 8, goes_on=True),
-    "then_pathwise": Stage("pathwise", 16, goes_on=True),
+    "rsac": Stage("rsac"),
+    "constant": Stage("constant"),
+    "ppo": Stage("ppo", (1, 2, 4), on_gym=(1, 1.5, 2)),
+    "then_pathwise": Stage("pathwise", (1, 2, 4, 8, 16)),
+    "then_ppo": Stage("ppo", (2, 4, 8, 16), on_gym=(0.5, 1, 2)),
 }
-WITH_GRADIENT = ("rsac", "pathwise", "then_ppo", "then_pathwise")
-WITHOUT_GRADIENT = ("rsac", "ppo", "then_ppo")
+_TRIAL_STEPS = 2**19
+
+
+def timetable(stages: Sequence[str], is_gym: bool) -> list[Leg]:
+    """Return the legs of these stages, in order."""
+    legs = []
+    for name in stages:
+        stage = STAGES.get(name, Stage(name))
+        shares = (stage.on_gym if is_gym else stage.legs) or (0,)
+        legs += [Leg(name, stage.learner, number, share) for number, share in enumerate(shares)]
+    return legs
 
 
 class BestSettings(LossSettings):
@@ -412,18 +449,21 @@ class BestSettings(LossSettings):
     named = ()
     family = ""
 
-    stages: tuple[str, ...] = static(None, WITHOUT_GRADIENT)
+    stages: tuple[str, ...] = static(None, tuple(STAGES))
     trial_steps: int = static(None, 256)
-    """Each stage's policy is tried for about this many steps."""
+    """Each policy is tried for about this many steps."""
 
     @classmethod
     def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
-        shares = sum(STAGES[name].share for name in values["stages"])
+        shares = round(1 + sum(leg.share for leg in timetable(values["stages"], values["host"])))
         of_rsac = super().dependent(preset, {**values, "steps": max(values["steps"] // shares, 1)}, given, horizon)
-        trial_steps = 4 ** math.ceil(math.log(max(of_rsac["steps"], 256), 4))  # few sizes, to spare compilations
-        return {**of_rsac, "steps": of_rsac["steps"] * shares, "trial_steps": trial_steps}
+        steps = of_rsac["steps"] // (8 if values["host"] else 1)
+        trial_steps = min(
+            4 ** math.ceil(math.log(max(steps, 256), 4)), _TRIAL_STEPS
+        )  # few sizes, to spare compilations
+        return {**of_rsac, "steps": of_rsac["steps"] * shares, "trial_steps": steps if values["host"] else trial_steps}
 
-    def check(self, etas: Sequence[float]) -> None:
-        super().check(etas)
-        if self.started_from:
-            raise InputError("best keeps only its winner's actor, so --from cannot go on from it.")
+    def fixed(self) -> dict[str, object]:
+        """Only RSAC's steps fill the buffer."""
+        shares = 1 + sum(leg.share for leg in timetable(self.stages, self.host))
+        return LossSettings.fixed(self.model_copy(update={"steps": math.ceil(self.steps / shares)}))

@@ -3,6 +3,7 @@
 It alone knows both the task's units and the networks'. The two loops, `off_policy` and `on_policy`, derive from it.
 """
 
+import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -13,17 +14,19 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Array, Bool, PyTree, Scalar
 
 from rcai.errors import InputError
-from rcai.learning import acting, metrics
+from rcai.learning import acting, metrics, soap
 from rcai.learning.auto import checkpoints
 from rcai.learning.auto.adaptation import REVIEWS, Adaptation
 from rcai.learning.auto.checkpoints import Checkpoints
-from rcai.learning.auto.normalisation import Normaliser, Units
+from rcai.learning.auto.normalisation import Normaliser, Scales, Units
 from rcai.learning.learner import Hyper, Learner, Metrics
+from rcai.learning.losses import ramp
 from rcai.learning.metrics import Tally
-from rcai.learning.objectives.objective import Findings, Objective
+from rcai.learning.objectives.objective import Findings, Objective, Scenarios
 from rcai.learning.selection import Trials, play_trials
 from rcai.learning.settings import Values
 from rcai.policies import module
@@ -34,8 +37,9 @@ from rcai.simulation.simulator import Simulator, TracedParameters, choose
 
 L = TypeVar("L", bound=Learner)
 T = TypeVar("T")
+WAITING = (0.3, 0.4)
+"""An actor whose critics are new gathers pace between these shares of the run. Their errors would undo it."""
 UPDATING = 2**31 - 1  # sets an update's key apart from those of the episodes
-_REVIEWING = 2**31 - 2  # sets the keys of new networks apart from those of the iterations
 
 
 class Learned(NamedTuple):
@@ -81,11 +85,15 @@ class Trainer(ABC, Generic[L]):
     static: tuple[tuple[str, object], ...]
     """The items of `Settings.fixed`."""
     selects_checkpoints: bool = False
+    scenarios: Scenarios = Scenarios()  # noqa: RUF009 (it is a tuple)
     lockstep: bool = False
     """For accelerators, which wait for the CPU at every branch and every loop of unknown length: `advance` is
     then given a part of one `block` at most, and holds neither."""
     traced: Mapping[str, PyTree] = field(default_factory=dict, compare=False)
-    """The program's inputs: `eta`, `task_params`, `iterations`, and the settings that are not static."""
+    """The program's inputs: `eta`, `task_params`, `iterations`, and the settings that are not static.
+
+    It may also say whether the agent `goes_on` from a trained actor, and whether that `lacks_critic`s.
+    """
 
     @classmethod
     def settings_for(cls, simulator: Simulator, task_params: TracedParameters) -> Values:
@@ -150,7 +158,7 @@ class Trainer(ABC, Generic[L]):
 
     @cached_property
     def objective(self) -> Objective:
-        return self.objective_class(self.settings, self.horizon, self.traced.get("iterations", 0))
+        return self.objective_class(self.settings, self.horizon, self.traced.get("iterations", 0), self.scenarios)
 
     @property
     def normaliser(self) -> Normaliser:
@@ -199,17 +207,48 @@ class Trainer(ABC, Generic[L]):
         bound = ("at_bound",) if isinstance(self.distribution, SquashedGaussian) else ()
         return *self.learner.metrics, "epsilon", *bound
 
+    @property
+    def neutral_share(self) -> float:
+        """The first share of a run, in which every η ≥ 0 gives the same bits."""
+        return self.learner.neutral_share
+
+    def iterations_for(self, steps: int) -> int:
+        """Return the iterations of a run of so many steps."""
+        return math.ceil(steps / self.stride)
+
+    def steps_at(self, iteration: int, steps: int) -> int:
+        """Return how many of a run's `steps` are done after so many iterations. Each iteration adds some."""
+        return min(iteration * self.stride, steps)
+
+    def steps_played(self) -> tuple[int, int]:
+        """Return the fewest and the most steps that an agent takes, with those of its trial episodes."""
+        if self.selects_checkpoints:
+            trials = (checkpoints.KEPT + 1) * checkpoints.episodes_each(self.most_trial_episodes)
+        else:
+            trials = self.objective.trial_episodes(self.most_trial_episodes)
+        steps = int(self.traced["iterations"]) * self.stride + trials * self.horizon
+        return steps, steps
+
+    def must_be_finite(self, learned: Learned, tally: Tally) -> PyTree:
+        """Return the arrays in which a number that is not finite means that the agent has diverged."""
+        return learned, tally["cost"]
+
     # From a step to an update, in that order.
 
     def first_learned(self, key: Array) -> Learned:
-        """Scale adaptation changes the actor's first layer, which a user's own network may not have."""
+        """Return what a new agent has learned."""
         learned = Learned(self.learner.init(key), self.normaliser.init(), self.objective.init())
-        adapts = learned.normaliser is not None and not self.has_custom_actor
         return learned._replace(
             ranges=acting.Ranges.empty(self.input_size),
-            adaptation=Adaptation.first(self.input_size) if adapts else None,
+            adaptation=None if learned.normaliser is None else Adaptation.first(),
             checkpoints=Checkpoints.first(self._checkpoint(learned)) if self.selects_checkpoints else None,
         )
+
+    def imitating(self, learned: Learned, actor: Weights, scales: Scales) -> Learned:
+        """Give a new agent an actor that reads raw inputs, and the scales of the steps that this has played."""
+        if learned.normaliser is not None:
+            learned = learned._replace(normaliser=scales)
+        return learned.with_actor(self.learner.adopted(self.normaliser.input_map(scales).taken_out_of(actor)))
 
     def acting_maps(self, learned: Learned) -> InputMap:
         """Return the map of the actor's inputs for each environment, on a first axis."""
@@ -227,22 +266,18 @@ class Trainer(ABC, Generic[L]):
         return steps._replace(view=steps.view._replace(obs=inputs), next_view=steps.next_view._replace(obs=next_inputs))
 
     def runs_away(self, learned: Learned, steps: Transition, iteration: Scalar) -> Bool[Array, " n"] | None:
-        """Mark the steps [n] at which scale adaptation cuts an episode short, if it is in use."""
+        """Mark the steps [n] at which early termination cuts an episode short, if it is in use."""
         if learned.adaptation is None:
             return None
         return learned.adaptation.runs_away(learned.normaliser, steps, self.maturity(iteration))
 
     def observe(self, learned: Learned, steps: Transition, ended: Bool[Array, " n"], cut: Any) -> Learned:
-        """Show new steps [n] to the objective, the normaliser, scale adaptation and the ranges."""
+        """Show new steps [n] to the objective, the normaliser, early termination and the ranges."""
         learned = learned._replace(objective=self.objective.update(learned.objective, steps, ended))
-
-        def update_scales(scales: PyTree) -> PyTree:
-            goals = self.acting_goals(learned._replace(normaliser=scales), len(ended))
-            return self.normaliser.update(scales, self.objective.to_normalise(steps, goals))
-
+        goals = self.acting_goals(learned, len(ended))
         return learned._replace(
-            normaliser=update_scales(learned.normaliser),
-            adaptation=learned.adaptation and learned.adaptation.update(steps, cut, update_scales),
+            normaliser=self.normaliser.update(learned.normaliser, self.objective.to_normalise(steps, goals)),
+            adaptation=learned.adaptation and learned.adaptation.update(steps, cut),
             ranges=learned.ranges.update(steps),
         )
 
@@ -267,10 +302,9 @@ class Trainer(ABC, Generic[L]):
         self._check(learned.networks, changed, reported)
         updated = learned._replace(networks=learned.networks | changed)
 
-        if adaptation := learned.adaptation:
-            networks = self.learner.with_target_moved(updated.networks, adaptation.extra_polyak_step(hyper.maturity))
-            actor = adaptation.paced(learned.actor, updated.actor, hyper.maturity)
-            updated = updated._replace(networks=networks).with_actor(actor)
+        if "lacks_critic" in self.traced:
+            pace = jnp.where(self._lacks_critic, ramp(hyper.maturity, *WAITING), 1.0)
+            updated = updated.with_actor(optax.incremental_update(updated.actor, learned.actor, pace))
 
         unit, offset = self.units(learned)
         reported = reported | {"epsilon": hyper.epsilon * unit}
@@ -281,8 +315,11 @@ class Trainer(ABC, Generic[L]):
             reported["critic_loss"] *= unit**self.learner.loss_power
         return updated, reported
 
-    def review(self, key: Array, iteration: Scalar, learned: Learned) -> Learned:
-        """At the start of some blocks, keep a checkpoint and let scale adaptation look back."""
+    def review(self, iteration: Scalar, learned: Learned) -> Learned:
+        """At a block's start, turn SOAP's bases. At some, keep a checkpoint and begin a new window of cuts."""
+        if own := {name: each for name, each in learned.networks.items() if isinstance(each, soap.Preconditioned)}:
+            turned = self.cond(iteration % self.block == 0, lambda: soap.refreshed(own), lambda: own)
+            learned = learned._replace(networks=learned.networks | turned)
         adaptation = learned.adaptation
         if adaptation is None:
             return learned
@@ -290,9 +327,7 @@ class Trainer(ABC, Generic[L]):
         def reviewed() -> Learned:
             maturity = self.maturity(iteration)
             kept = learned.checkpoints and learned.checkpoints.update(self._checkpoint(learned), maturity)
-            untrained = self.learner.init(jax.random.fold_in(jax.random.fold_in(key, _REVIEWING), iteration))
-            networks, scales, adapted = adaptation.review(learned.networks, learned.normaliser, untrained, maturity)
-            return Learned(networks, scales, learned.objective, adapted, kept, learned.ranges)
+            return learned._replace(adaptation=adaptation.review(), checkpoints=kept)
 
         interval = jnp.maximum(self.traced["iterations"] // (REVIEWS * self.block), 1) * self.block
         return self.cond((iteration > 0) & (iteration % interval == 0), reviewed, lambda: learned)
@@ -323,21 +358,19 @@ class Trainer(ABC, Generic[L]):
         """Describe each finished agent, from their networks and policies [agents, ...]."""
         return self.objective.findings(arrays)
 
-    def trial(self, actor: Weights, input_map: InputMap, key: Array, episodes: int) -> View:
-        """Play trial episodes, as `Trials.play` does."""
-        splits_keys = self.objective.splits_trial_keys
-        return play_trials(self.player, (actor, input_map), self.task_params, key, episodes, splits_keys)
+    def trial(self, actor: Weights, input_map: InputMap, key: Array, episodes: int, held_back: bool = True) -> View:
+        """Play trial episodes, as `Trials.play` does. They are of any `held_back` scenarios, or else of the others."""
+        player, splits_keys = self.on_side(held_back).player, self.objective.splits_trial_keys
+        return play_trials(player, (actor, input_map), self.task_params, key, episodes, splits_keys)
+
+    def on_side(self, held_back: bool) -> Self:
+        """Return this trainer on the held-back scenarios, or on those of training, if its task's are split."""
+        split = self.simulator.split
+        return replace(self, simulator=replace(self.simulator, split=split and split.side(held_back)))
 
     @property
     def most_trial_episodes(self) -> int:
         return sys.maxsize
-
-    @property
-    def trial_episodes(self) -> int:
-        """How many episodes it plays beside those of training, to choose its policy."""
-        if self.selects_checkpoints:
-            return (checkpoints.KEPT + 1) * checkpoints.episodes_each(self.most_trial_episodes)
-        return self.objective.trial_episodes(self.most_trial_episodes)
 
     # Helpers.
 
@@ -354,8 +387,15 @@ class Trainer(ABC, Generic[L]):
 
     def maturity(self, iteration: Scalar) -> Scalar:
         """Return `Hyper.maturity`."""
-        goes_on = self.traced.get("goes_on", bool(self.settings.started_from))
-        return jnp.where(goes_on, 1.0, iteration / self.traced["iterations"])
+        return jnp.where(self._goes_on & ~self._lacks_critic, 1.0, iteration / self.traced["iterations"])
+
+    @property
+    def _goes_on(self) -> Scalar:
+        return self.traced.get("goes_on", np.bool_(self.settings.started_from is not None))
+
+    @property
+    def _lacks_critic(self) -> Scalar:
+        return self.traced.get("lacks_critic", np.False_) & self.learner.has_critic
 
     def at_bound(self, actions: Array, counts: Array | None = None) -> Metrics:
         """Report the share of continuous actions that lie at an end of their range."""
@@ -374,6 +414,7 @@ class Trainer(ABC, Generic[L]):
         eta = self.traced["eta"]
         unit, offset = self.units(learned)
         maturity = self.maturity(iteration)
+        annealed = jnp.where(self._goes_on, 1.0, maturity)
         epsilon_unit = unit * self.learner.epsilon_share * self.objective.epsilon_share(maturity)
         cosine = (1 + jnp.cos(jnp.pi * iteration / self.traced["iterations"])) / 2
         least_cost = None
@@ -383,7 +424,7 @@ class Trainer(ABC, Generic[L]):
             least_cost = jnp.where(overestimates, (learned.normaliser.costs.low - offset) / unit, -jnp.inf)
         return Hyper(
             eta=eta * unit,
-            epsilon=self.normaliser.epsilon(epsilon_unit, maturity, eta, self.traced["epsilon"]) / unit,
+            epsilon=self.normaliser.epsilon(epsilon_unit, annealed, eta, self.traced["epsilon"]) / unit,
             gamma=self.settings.gamma,
             rate=self.settings.lr * (self.settings.lr_decay + (1 - self.settings.lr_decay) * cosine),
             maturity=maturity,

@@ -66,6 +66,13 @@ def layers_of(weights: Weights) -> list[tuple[np.ndarray, np.ndarray]]:
     return [(np.asarray(weights[f"w{i}"]), np.asarray(weights[f"b{i}"])) for i in numbers]
 
 
+def with_head(weights: Weights, outputs: int, gain: float, log_spread: float = 0.0) -> Weights:
+    """Multiply an `MLP`'s first so many outputs by `gain`. Any others are an actor's log σ, and become a constant."""
+    last = len(weights) // 2 - 1
+    matrix, bias = (jnp.asarray(gain * weights[f"{name}{last}"]) for name in "wb")
+    return weights | {f"w{last}": matrix.at[:, outputs:].set(0.0), f"b{last}": bias.at[outputs:].set(log_spread)}
+
+
 def outputs_of(network: nn.Module, weights: Weights, x: Array) -> Array:
     return jnp.asarray(network.apply({"params": weights}, x))
 
@@ -87,6 +94,12 @@ class InputMap(NamedTuple):
         """The weights of an `MLP` that reads mapped inputs, changed so that it reads raw ones."""
         first = weights["w0"] * self.gain[:, None]
         return weights | {"w0": first, "b0": weights["b0"] - jnp.dot(self.shift, first, precision="float32")}
+
+    def taken_out_of(self, weights: Weights) -> Weights:
+        """Undo `folded_into`. An input whose gain is 0 counts as constant, at its shift."""
+        scale = jnp.where(self.gain > 0, 1 / jnp.where(self.gain > 0, self.gain, 1.0), 0.0)
+        bias = weights["b0"] + jnp.dot(self.shift, weights["w0"], precision="float32")
+        return weights | {"w0": weights["w0"] * scale[:, None], "b0": bias}
 
 
 def network_inputs(flat: View, needs: tuple[str, ...]) -> Float[Array, " inputs"]:

@@ -21,6 +21,7 @@ from rcai.stats.diagnostics import limit_warnings, mixed_code
 from rcai.stats.formatting import listed, number, telling_apart
 from rcai.stats.metrics import METRIC_NAMES, Measures
 from rcai.stats.names import labelled, policy_name
+from rcai.stats.races import race_warnings
 from rcai.stats.statistics import FEW_RARE
 from rcai.stats.suboptimal import Defeat, defeats
 from rcai.stats.summary import FEW_EFFECTIVE, FEW_IN, Cell, by_variant
@@ -280,10 +281,10 @@ def _training(analysis: Analysis) -> Iterator[Notice]:
     """What `train` warned of, found again for all the agents that each variant now has."""
     yield from analysis.training_warnings
     for variant in analysis.variants.values():
-        if variant.is_trained and variant.config.limit:
-            yield from limit_warnings(
-                variant, read_table(analysis.folder, "agents", [variant]), analysis.measures.cost_words
-            )
+        if variant.is_trained and (variant.config.limit or variant.config.stages):
+            agents = read_table(analysis.folder, "agents", [variant])
+            yield from limit_warnings(variant, agents, analysis.measures.cost_words)
+            yield from race_warnings(variant, agents, analysis.measures.cost_words)
         if variant.is_trained and (mixed := mixed_code(variant, BatchStore(analysis.folder, variant).all())):
             yield mixed
 

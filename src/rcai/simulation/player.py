@@ -267,12 +267,17 @@ class Player:
 
     def opening(self, traced: TracedParameters, key: Array, sampled: bool) -> tuple[Play, Callable[[Array], Draw]]:
         """The start of the episode that has this key, and a function from the time to its random inputs."""
-        reset_key, task_key, policy_key = jax.random.split(key, 3)
+        reset_key, task_key, policy_key = self.keys(key)
 
         def draw_at(t: Array) -> Draw:
             return Draw(jax.random.fold_in(task_key, t), jax.random.fold_in(policy_key, t) if sampled else None)
 
         return self.start(reset_key, traced), draw_at
+
+    @staticmethod
+    def keys(key: Array) -> Array:
+        """An episode's keys: for the reset, for the task's steps, and for the policy."""
+        return jax.random.split(key, 3)
 
     @property
     def _summed(self) -> tuple[str, ...]:

@@ -17,6 +17,7 @@ from rcai.simulation.protocol import SCENARIO, Step
 from rcai.simulation.spaces import Actions, Box, Discrete
 from rcai.simulation.task import HORIZON, Ranges, Task
 from rcai.simulation.tracing import end_reads_limit
+from rcai.split import Split
 from rcai.usercode.origins import blame
 
 PERTURBATIONS = ("action_noise", "obs_noise", "action_delay")
@@ -101,6 +102,8 @@ class Simulator:
     """If not 0, also draw them every so many steps."""
     confined: bool = False
     """Whether actions are clipped to the task's box, because the policy may have been made for another."""
+    split: Split | None = None
+    """If given, episodes keep to one side of it."""
 
     def __post_init__(self) -> None:
         _box_is_drawn(self.task, self.randomize)
@@ -126,7 +129,7 @@ class Simulator:
 
     def reset(self, key: jax.Array, traced: TracedParameters) -> Episode:
         """Start an episode."""
-        return self._in_task_precision(self._reset, key, traced)
+        return self._in_task_precision(self._reset, self.split.start(key) if self.split else key, traced)
 
     def step(self, key: jax.Array, episode: Episode, action: Any, traced: TracedParameters) -> tuple[Episode, Outcome]:
         """Apply `action`, in the environment's units. The new episode holds the next state, even at an end."""

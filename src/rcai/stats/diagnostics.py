@@ -167,7 +167,8 @@ class Diagnosis:
             return
         chosen, words = self.variant.chosen, self.words
         above = f" above {self.variant.config.steps:,}" if self.variant.config.steps else ""
-        longer = f"Raise --steps{above}, or go on from here with --from."
+        with_best = ", with --algo best" if self.variant.config.stages else ""  # --steps alone would choose RSAC
+        longer = f"Raise --steps{above}{with_best}, or go on from here with --from."
         median = agents.cost.median()
         like = telling_apart(chosen["random_cost"], median, median + chosen["random_cost_std"])
         at_random = f"whose {words.noun} is {words.amount(chosen['random_cost'], like)}"

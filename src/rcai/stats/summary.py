@@ -13,6 +13,7 @@ import pandas as pd
 from rcai.deferred import special
 from rcai.limits import COST, SCENARIO
 from rcai.notices import kinds
+from rcai.split import is_held_back
 from rcai.stats import statistics
 from rcai.stats.formatting import setting_label
 from rcai.stats.metrics import METRICS, Measures, PerSeed, per_seed
@@ -306,8 +307,13 @@ def by_variant(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
     return grouped(cells, lambda cell: cell.variant.name)
 
 
-def cells_of(evaluations: Sequence[Evaluation], measures: Measures | None = None) -> list[Cell]:
-    """A cell for each η of each evaluation. The default `measures` are the mean and the CVaR of the cost."""
+def cells_of(
+    evaluations: Sequence[Evaluation], measures: Measures | None = None, first_held: int | str | None = None
+) -> list[Cell]:
+    """A cell for each η of each evaluation. The default `measures` are the mean and the CVaR of the cost.
+
+    With `first_held`, the estimates rest on the held-back scenarios alone.
+    """
     measures, reader = measures or Measures(), _Reader()
     by_env = grouped(evaluations, lambda evaluation: evaluation.variant.env)
     names = {env: varied_names(group) for env, group in by_env.items()}
@@ -316,6 +322,9 @@ def cells_of(evaluations: Sequence[Evaluation], measures: Measures | None = None
         etas, seeds, costs = evaluation.load(measures.signal)
         scenarios = evaluation.scenario_codes() if SCENARIO in evaluation.recorded else None
         weights = evaluation.weights() if evaluation.has_weights else None
+        if first_held is not None and scenarios is not None and (kept := _held_back(evaluation, first_held)).any():
+            costs, scenarios, weights = costs[:, kept], scenarios[:, kept], evaluation.weights()[:, kept]
+            weights = weights / weights.mean(1, keepdims=True)
         pieces = np.array_split(np.arange(len(costs)), min(len(costs), 1 + costs.size // _VALUES_AT_ONCE))
         parts = [per_seed(costs[rows], _rows(scenarios, rows), measures, _rows(weights, rows)) for rows in pieces]
         metrics = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -327,6 +336,15 @@ def cells_of(evaluations: Sequence[Evaluation], measures: Measures | None = None
             cell = Cell(evaluation, setting, eta, seeds[chosen], at_eta, measures, len(met))
             cells.append(replace(cell, scenario_key=hash(met.tobytes()), reader=reader))
     return cells
+
+
+def _held_back(evaluation: Evaluation, first_held: int | str) -> np.ndarray:
+    """Mark the episodes whose scenario training has held back. Passes give all agents the same scenarios."""
+    scenarios = evaluation.load(SCENARIO)[2]
+    places, names = pd.factorize(scenarios.ravel())
+    return (
+        np.array([*(is_held_back(name, first_held) for name in names), False])[places].reshape(scenarios.shape).any(0)
+    )
 
 
 def _rows(values: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:

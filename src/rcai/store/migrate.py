@@ -42,7 +42,15 @@ _OF_ANY_TASK: dict[str, Any] = {
     "truncate_at_limit": False,
     "hazard": None,
 }
-_OF_ANY_LEARNER = {"algo_hash": None, "episodic": False, "history": 0, "auto": False, "rule": 1, "started_from": None}
+_OF_ANY_LEARNER = {
+    "algo_hash": None,
+    "episodic": False,
+    "history": 0,
+    "hold_back": None,
+    "auto": False,
+    "rule": 1,
+    "started_from": None,
+}
 _OF_ONE_LEARNER: dict[str, Record] = {
     "rsac": {"delay_actor": False, "limit": [], "certifying": 0, "trying": 0},
     "best": {"delay_actor": False},

@@ -32,6 +32,7 @@ from rcai.store.folder import Folder
 from rcai.studies import SET_BY_FRONTIER
 from rcai.studies.race import MOST_MOVES, RUNGS, Candidate, Race, SearchLearner, ladder, rounds
 from rcai.tasks import DEFAULT, built_in
+from rcai.training.defaults import is_episodic
 from rcai.training.plan import Copies, Plan, plan_all
 from rcai.training.request import keywords
 
@@ -40,7 +41,6 @@ BASELINE = "rsac"
 USUAL_LEARNERS = ("cvar", "dsac", "pathwise", "ppo")
 """Those that are tried beside the baseline's, unless the user names others."""
 METRICS = ("cvar", "evar", "var", "chance")
-MAX_EPISODIC_HORIZON = 100
 MIN_EPISODES = 2000
 EPISODES_IN_TAIL = 100
 _PROTOCOL = EvaluationProtocol(eval_seed=0, deterministic=True)
@@ -97,11 +97,11 @@ class Search:
         self._for_user_learners = {key: given.pop(key) for key in sorted(given.keys() - keywords().keys())}
         self.shared: Options = {"env": DEFAULT, "seeds": asked.seeds} | given
 
-        usual = self._stage({"episodic": False}).plan
+        usual = self._stage({"algo": BASELINE, "episodic": False}).plan
         self.task = task_of(usual.variant, usual.source)
         episodic = asked.episodic
         if episodic is None:
-            episodic = self.task.horizon <= MAX_EPISODIC_HORIZON and given.get("gamma", 1) == 1
+            episodic = is_episodic(self.task.horizon, given)
         self.neutral = self._stage({"algo": BASELINE, "episodic": episodic})
         self.learners = {SearchLearner(BASELINE, tries_etas=True): self.neutral}
         self._add_learners(episodic)
@@ -256,10 +256,12 @@ class Search:
                 return False
         return True
 
-    def cells(self, name: str, is_held_out: bool = False) -> dict[float, Cell]:
-        """A variant's cells, by η."""
-        evaluation = self.evaluation(name, is_held_out)
-        return {cell.eta: cell for cell in cells_of([evaluation] if evaluation else [], self.measures)}
+    def cells(self, name: str, is_held_out: bool = False, to_choose: bool = False) -> dict[float, Cell]:
+        """A variant's cells, by η. Those `to_choose` by rest on the scenarios that training held back, if it did."""
+        if (evaluation := self.evaluation(name, is_held_out)) is None:
+            return {}
+        first_held = evaluation.variant.chosen.get("first_held_back") if to_choose else None
+        return {cell.eta: cell for cell in cells_of([evaluation], self.measures, first_held)}
 
     @property
     def figures(self) -> Options:
@@ -312,7 +314,7 @@ class Course:
         had = {candidate: len(cell.seeds) for candidate, cell in self.race.cells.items()}
         self._train({candidate: seeds[had.get(candidate, 0) :] for candidate in candidates})
         cells = {
-            learner: self.search.cells(self.search.name_of(learner))
+            learner: self.search.cells(self.search.name_of(learner), to_choose=True)
             for learner in {each.learner for each in candidates}
         }
         return [cells[learner][eta].on(seeds) for learner, eta in candidates]

@@ -23,7 +23,7 @@ _MOST_EPISODES = 1024
 _SEED = 0xCA11B
 
 
-def calibrate(trainer: Trainer, inputs: Inputs) -> dict[str, float]:
+def calibrate(trainer: Trainer, inputs: Inputs) -> dict[str, object]:
     """Return the figures that a variant stores as `chosen`. One that is not finite is left out."""
     episodes = min(max(_STEPS // trainer.horizon, _FEWEST_EPISODES), _MOST_EPISODES)
     play = _play_gym_task if trainer.simulator.task.is_gym else _play_jax_task
@@ -37,7 +37,10 @@ def calibrate(trainer: Trainer, inputs: Inputs) -> dict[str, float]:
         figures["takes_eta"] = trainer.learner.Settings.takes_eta
     if trainer.settings.auto:
         figures["epsilon"] = inputs.per_agent["epsilon"] or LAST_EPSILON * unit
-    return {"random_episodes": len(costs)} | {name: float(x) for name, x in figures.items() if math.isfinite(x)}
+    chosen: dict[str, object] = {"random_episodes": len(costs)}
+    if split := trainer.simulator.split:
+        chosen["first_held_back"] = split.first_held
+    return chosen | {name: float(x) for name, x in figures.items() if math.isfinite(x)}
 
 
 def _play_gym_task(trainer: Trainer, inputs: Inputs, episodes: int) -> tuple[np.ndarray, np.ndarray]:

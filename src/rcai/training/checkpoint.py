@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from rcai.learning.auto.adaptation import Adaptation
 from rcai.learning.objectives.cvar import RecentCosts
 from rcai.learning.objectives.lagrangian import DualState
 from rcai.learning.trainer import Learned
@@ -15,9 +14,8 @@ from rcai.training.program import Carry
 
 _NAMES: dict[type, tuple[str, ...]] = {
     Learned: ("", "scales", "", "lately", "earlier", "ranges"),
-    Adaptation: ("scales", "opening", "excess_cuts", "afresh_at", "reach"),
     RecentCosts: tuple(f"recent_episodes.{name}" for name in ("count", "mean", "variance")),
-    DualState: tuple(f"market.{name}" for name in ("centres", "budgets", "recent", "steps", "met", "iteration")),
+    DualState: tuple(f"market.{name}" for name in ("centres", "budgets", "recent", "steps", "iteration")),
 }
 """The stored names of the tuples whose fields are called otherwise. Any other field or key is stored under its name.
 

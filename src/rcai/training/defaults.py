@@ -11,7 +11,7 @@ from rcai.declared import Options
 from rcai.errors import InputError, unknown
 from rcai.hints import flag_of
 from rcai.inputs import explained
-from rcai.learning.settings import Settings
+from rcai.learning.settings import MAX_EPISODIC_HORIZON, RSACSettings, Settings
 from rcai.limits import parse_limits
 from rcai.training.request import built_in_settings
 
@@ -19,6 +19,20 @@ GYM_DIVISOR = 4
 """A Gym task is slow to step, so `auto` and `quick` divide their environments and steps by this."""
 _UNNAMED = learning.FILLED_IN - {"auto", "float64"}
 """The settings that a derived name never shows."""
+_OF_RSAC = {"limit", "loss", "value_network", "activation", "warmup"}.union(*RSACSettings.presets.values())
+"""These are the settings of the presets, and a few more. Whoever gives one has RSAC in mind."""
+
+
+def usual_learner(given: Options) -> str:
+    """Return the learner of a request that names none. `given` holds what it sets or sweeps."""
+    chosen = {"env": tasks.DEFAULT} | given
+    preset = given.get("preset") or _preferred_preset(chosen, RSACSettings)
+    return "best" if preset == "auto" and _OF_RSAC.isdisjoint(given) else learning.DEFAULT
+
+
+def is_episodic(horizon: int, given: Options) -> bool:
+    """Say whether a task is episodic by default: its episodes are short, and nothing says that it goes on."""
+    return horizon <= MAX_EPISODIC_HORIZON and given.get("gamma", 1) == 1 and not given.get("truncate_at_limit")
 
 
 def recorded(record: Options, model: type[Settings]) -> Settings:
@@ -46,6 +60,8 @@ def resolve(
     usual_preset = preset_of(inherited) if inherited else _preferred_preset(chosen, model)
     preset = given.get("preset", usual_preset)
     usual = _of_preset(preset, chosen, model)
+    if preset == "auto" and is_episodic(horizon, inherited | given):
+        usual["episodic"] = True
     given = _of_learner(_without(given, ["preset"]), chosen["algo"], model)
     if "limit" in given:
         given["limit"] = [str(limit) for limit in parse_limits(given["limit"])]  # one spelling, and so one variant

@@ -5,7 +5,7 @@ It also keeps the fingerprints of the agents that it starts from, since a name c
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -21,8 +21,19 @@ _TRAIN_AGAIN = "Train the parent again under another --name, and start from that
 def parent_networks(store: BatchStore, agents: Sequence[Agent]) -> Arrays:
     """The networks [agents, ...] that these agents of a variant start from."""
     parent, starts = _starts(store.folder, store.variant, agents)
-    networks = dict(parent.arrays("networks", set(starts)))
+    networks = dict(_handed_on(parent, starts))
     return {name: np.stack([networks[start][name] for start in starts]) for name in networks[starts[0]]}
+
+
+def _handed_on(parent: BatchStore, starts: Sequence[Agent]) -> Iterator[tuple[Agent, Arrays]]:
+    """The arrays of these agents of a parent. A child of `best` runs a race of its own, so it gets no standings."""
+    for agent, arrays in parent.arrays("networks", set(starts)):
+        yield agent, {name: array for name, array in arrays.items() if not name.startswith(("race.", "leg_steps"))}
+
+
+def parent_of(store: BatchStore, agents: Sequence[Agent]) -> Variant:
+    """The variant that these agents start from. It is refused if that is gone."""
+    return _starts(store.folder, store.variant, agents)[0].variant
 
 
 def with_starts(
@@ -39,7 +50,10 @@ def with_starts(
     if not agents:
         return child, []
     parent, starts = _starts(folder, child, agents)
-    _check_fit(parent, child, starts, shapes)
+    if parent.variant.is_trained:
+        _check_fit(parent, child, starts, shapes)
+    else:
+        child = dataclasses.replace(child, chosen={"imitates": True})
 
     notices = []
     if diverged := _diverged(parent, starts):
@@ -76,6 +90,7 @@ def _starts(folder: Folder, child: Variant, agents: Sequence[Agent]) -> tuple[Ba
     """The parent, and for each of `agents` the parent's agent of the same seed and the nearest η.
 
     An η that the child already has keeps its start, so that its seeds stay alike when the parent gains a nearer η.
+    A controller has the one seed 0.
     """
     parent = parent_store(folder, child)
     if parent is None or child.parent is None:
@@ -84,7 +99,7 @@ def _starts(folder: Folder, child: Variant, agents: Sequence[Agent]) -> tuple[Ba
     etas = sorted({eta for eta, _ in parent.statuses()}) or [0.0]
     nearest = {eta: min(etas, key=lambda other: abs(other - eta)) for eta in {eta for eta, _ in agents}}
     nearest |= dict(child.parent.etas)
-    starts = [(nearest[eta], seed) for eta, seed in agents]
+    starts = [(nearest[eta], seed * parent.variant.is_trained) for eta, seed in agents]
     for eta, seed in parent.unfinished(starts):
         raise InputError(
             f"{parent.variant.name} has no finished agent with η = {eta:g} and seed {seed} to start from. "
@@ -112,10 +127,10 @@ def _check_fit(parent: BatchStore, child: Variant, starts: Sequence[Agent], shap
             f"its categories may differ. {_TRAIN_AGAIN}"
         )
     is_alike = all(parent.variant.policy.get(key) == child.policy.get(key) for key in ("activation", "obs_size"))
-    for _, networks in parent.arrays("networks", set(starts)):
+    for _, networks in _handed_on(parent, starts):
         if not networks:
             raise InputError(f"{name} has kept no critics to go on from. {_TRAIN_AGAIN}")
-        if not is_alike or _shapes_of(networks) != _shapes_of(shapes):
+        if not is_alike or not _have_one_form(networks, shapes):
             raise InputError(
                 f"These settings need other networks than those of {name}. Keep its layers and their activation, its "
                 "observations and actions, and whether it is episodic. "
@@ -123,8 +138,10 @@ def _check_fit(parent: BatchStore, child: Variant, starts: Sequence[Agent], shap
             )
 
 
-def _shapes_of(networks: Arrays) -> dict[str, tuple[int, ...]]:
-    return {name: array.shape for name, array in networks.items()}
+def _have_one_form(theirs: Arrays, ours: Arrays) -> bool:
+    """Both must have the same networks. Any other array that the parent lacks starts afresh."""
+    names = {name for name in theirs | ours if ".weights." in name or (name in theirs and name in ours)}
+    return all(name in theirs and name in ours and theirs[name].shape == ours[name].shape for name in names)
 
 
 def _diverged(parent: BatchStore, starts: Sequence[Agent]) -> str | None:

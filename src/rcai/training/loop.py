@@ -1,5 +1,6 @@
 """The outer loop over batches that train side by side: run a compiled chunk, then log, report and checkpoint."""
 
+import bisect
 import dataclasses
 import itertools
 import math
@@ -20,7 +21,7 @@ from rcai.learning import metrics
 from rcai.learning.edition import edition
 from rcai.learning.trainer import Trainer
 from rcai.store.batches import Arrays, Batch, BatchStore
-from rcai.training import checkpoint, lineage
+from rcai.training import checkpoint, from_controller, lineage
 from rcai.training.program import (
     Carry,
     GymProgram,
@@ -112,7 +113,7 @@ class Twins(NamedTuple):
             neutral = per_agent | {"eta": np.minimum(per_agent["eta"], np.float32(0))}
             leaders.append(first.setdefault(tuple(x.tobytes() for x in jax.tree.leaves(neutral)), number))
         # A run's share is a float32, so its last neutral iteration is left to each agent.
-        parting = int(trainer.learner.neutral_share * iterations * (1 - 1e-6))
+        parting = int(trainer.neutral_share * iterations * (1 - 1e-6))
         return cls(tuple(leaders), parting) if len(first) < len(agents) else cls()
 
     def within(self, start: int, stop: int) -> int:
@@ -241,7 +242,14 @@ class Run:
 
     def _started(self) -> Snapshot:
         waves = self._each(lambda program, i: program.start(self.per_agent[i], self.shared))
-        if self.trainer.settings.started_from:
+        if "lacks_critic" in self.shared:
+            starts = [from_controller.first_actor(*each, self.trainer) for each in self.members]
+            of_agents = [start for start, each in zip(starts, self.members, strict=True) for _ in each.batch.agents]
+            for i, start in enumerate(self.waves.scatter(jax.tree.map(lambda *each: np.stack(each), *of_agents))):
+                learned = jax.vmap(self.trainer.imitating)(waves[i].state.learned, *start)
+                learned = jax.device_put(learned, self.waves.lanes[i % len(self.waves.lanes)], may_alias=False)
+                waves[i] = waves[i]._replace(state=waves[i].state._replace(learned=learned))
+        elif self.trainer.settings.started_from:
             parents = _joined([lineage.parent_networks(store, batch.agents) for store, batch, _ in self.members])
             for i, given in enumerate(self.waves.scatter(parents)):
                 learned = checkpoint.map_named(given.get, waves[i].state.learned)
@@ -253,7 +261,7 @@ class Run:
         logs = [store.load(batch, "log") for store, batch, _ in self.members]
         waves = self.waves.scatter(checkpoint.restored(agent_shapes(self.signature), saved))
         return Snapshot(
-            iteration=math.ceil(self.first.steps / self.trainer.stride),
+            iteration=bisect.bisect_left(range(self.iterations), self.first.steps, key=self._step),
             waves=waves,
             steps=tuple(logs[0]["step"].tolist()),
             log={name: column for name, column in _joined(logs).items() if name != "step"},
@@ -287,7 +295,7 @@ class Run:
         return itertools.starmap(slice, itertools.pairwise(ends))
 
     def _step(self, iteration: int) -> int:
-        return min(iteration * self.trainer.stride, int(self.shared["steps"]))
+        return self.trainer.steps_at(iteration, int(self.shared["steps"]))
 
     def _latest_cost(self) -> float:
         """The mean over agents, in the last column that has a cost."""

@@ -4,9 +4,11 @@ import json
 from dataclasses import dataclass, replace
 from functools import cache
 
-from rcai import devices, learning, tasks
+from rcai import devices, tasks
 from rcai.declared import Options
 from rcai.errors import InputError, unknown
+from rcai.evaluation.controllers import stored_controller
+from rcai.evaluation.rollouts import try_controller
 from rcai.inputs import distinct_etas
 from rcai.learning.assembly import loop_for
 from rcai.learning.settings import Settings
@@ -22,7 +24,7 @@ from rcai.tasks import loading
 from rcai.tasks.fingerprinting import fixed_part
 from rcai.training import checkpoint, lineage, tensorboard
 from rcai.training.algorithms import Algorithm, traced_iteration
-from rcai.training.defaults import describe, preset_of, recorded, resolve
+from rcai.training.defaults import describe, preset_of, recorded, resolve, usual_learner
 from rcai.training.layout import lay_out
 from rcai.training.placing import Placed, place_with_code
 from rcai.training.program import Signature, agent_shapes, build
@@ -86,7 +88,8 @@ def plan_all(folder: Folder, given: Options, copies: Copies | None = None) -> li
 class _Planner:
     """What all the points of one request share.
 
-    The `origin` is the variant that `--like` or `--from` names, and whose settings are `inherited`.
+    The `origin` is the variant that `--like` or `--from` names, and whose settings are `inherited`. A controller
+    has only a task to hand on, so that counts as `given`.
     """
 
     def __init__(self, folder: Folder, given: Options, copies: Copies) -> None:
@@ -94,11 +97,11 @@ class _Planner:
         self.copies = copies
         self.choices = choices = Choices.picked_from(given)
         self.like = _trained(folder, choices.like)
-        self.parent = _trained(folder, choices.from_variant)
+        self.parent = _trained(folder, choices.from_variant, or_controller=True)
         self.origin = self.like or self.parent
         if self.like and (self.parent or choices.env or choices.algo or choices.preset):
             raise InputError("--like sets the algorithm, the task, the preset and the start. Leave those options out.")
-        self.algorithm = self._algorithm()
+        self.algorithm = self._algorithm(given)
         _check_keys(given, self.algorithm)
 
         common, self.points = split_sweep(given, choices.sweep)
@@ -109,11 +112,12 @@ class _Planner:
         if self.origin:
             self._inherit(self.origin)
 
-    def _algorithm(self) -> Algorithm:
+    def _algorithm(self, given: Options) -> Algorithm:
         """Find the learner. A user's learner is the origin's copy, unless its file is named again."""
         algo = self.choices.algo
-        if self.origin is None:
-            return self.copies.learner(learning.DEFAULT if algo is None else algo)
+        if self.origin is None or not self.origin.is_trained:
+            env = {"env": self.origin.env} if self.origin else {}
+            return self.copies.learner(usual_learner(env | given | self.choices.sweep) if algo is None else algo)
         algorithm = Algorithm.of(self.folder, self.origin) if algo is None else self.copies.learner(algo)
         is_same_preset = self.choices.preset in (None, preset_of(self.origin.settings))
         if algorithm.name != self.origin.config.algo or not is_same_preset:
@@ -122,6 +126,11 @@ class _Planner:
 
     def _inherit(self, origin: Variant) -> None:
         """Take the origin's settings. On the same task, a table that was given also gains the origin's other keys."""
+        if not origin.is_trained:
+            of_task = TaskSettings.picked_from(origin.settings).record()
+            self.given = {"env": origin.env, "started_from": origin.identities[0]} | self.given
+            self.given = overlay(of_task, self.given) if self.choices.env is None else self.given
+            return
         self.inherited = recorded(origin.settings, self.algorithm.model).record()
         if self.parent:
             self.inherited["started_from"] = self.parent.identities[0]
@@ -180,6 +189,10 @@ class _Planner:
         placed = place_with_code(self.folder, Placed(variant, source), name is None)
         variant = placed.variant
         notes = [*self.notes, *(passed_over(self.folder, variant) if name is None else ())]
+        if self.parent and not self.parent.is_trained:
+            if trainer.has_custom_actor:
+                raise InputError(f"Only rcai's own actor can start from a controller, and {settings.algo} has another.")
+            try_controller(stored_controller(self.folder, self.parent, at_its_parameters))
         if start is not None:
             networks = checkpoint.networks(agent_shapes(signature).state.learned)
             variant, remarks = lineage.with_starts(self.folder, variant, self.request.agents, networks)
@@ -215,13 +228,19 @@ class _Planner:
         return requested
 
 
-def _trained(folder: Folder, name: str | None) -> Variant | None:
+def _trained(folder: Folder, name: str | None, or_controller: bool = False) -> Variant | None:
     if name is None:
         return None
-    variant = folder.get(name)
-    if variant is None or not folder.acting(name)[0].is_trained:
-        raise unknown("trained variant", name, [each.name for each in folder.variants().values() if each.is_trained])
-    return variant
+    fitting = {
+        each.name: each
+        for each in folder.variants().values()
+        if each.is_trained or (or_controller and each.config.algo == "controller")
+    }
+    if name not in fitting:
+        if folder.get(name):
+            folder.acting(name)  # refuses results from elsewhere
+        raise unknown("trained variant or controller" if or_controller else "trained variant", name, fitting)
+    return fitting[name]
 
 
 def _check_keys(given: Options, algorithm: Algorithm) -> None:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -26,6 +25,7 @@ from rcai.policies.networks import Weights
 from rcai.simulation.simulator import prepare
 from rcai.simulation.task import Task
 from rcai.tasks.gym.task import GymTask
+from rcai.training.held_back import hold_back
 
 _FINISHING = 2**31  # sets the episodes on which a trainer tunes its policy apart from those that it trains on
 
@@ -49,13 +49,16 @@ def build(learner_class: type[Learner], settings: Settings, task: Task) -> tuple
     """Split a variant's settings into those that shape the program and those that are its inputs."""
     simulator, task_params = prepare(task, settings.env_params | {"action_noise": settings.action_noise})
     ranges = tuple((name, low, high) for name, (low, high) in settings.randomize.items())
-    simulator = dataclasses.replace(simulator, training=True, randomize=ranges, redraw_every=settings.redraw_every)
-    trainer = trainer_for(learner_class, settings, simulator)
+    split, scenarios = hold_back(task, tuple(settings.env_params.items()), settings.held_share)
+    simulator = dataclasses.replace(
+        simulator, training=True, randomize=ranges, redraw_every=settings.redraw_every, split=split
+    )
+    trainer = trainer_for(learner_class, settings, simulator, scenarios)
 
     roles = {name: declaration.role for name, declaration in settings.declarations().items()}
     per_agent: Numbers = {name: np.float32(value or 0) for name, value in settings if roles[name] == "traced"}
     shared = {name: np.int32(value) for name, value in settings if roles[name] == "shared"}
-    shared["iterations"] = np.int32(math.ceil(settings.steps / trainer.stride))
+    shared["iterations"] = np.int32(trainer.iterations_for(settings.steps))
     return trainer, Inputs(per_agent | {"task_params": task_params}, shared).of(0.0, 0)
 
 
@@ -90,7 +93,7 @@ def advance_agent(
     """Run an agent's iterations `start` to `stop`, and note whether it has diverged."""
     _, key = keys_of(trainer, per_agent["seed"])
     state, tally = trainer.given(per_agent, shared).advance(key, carry.state, carry.tally, start, stop)
-    numbers = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves((state.learned, tally["cost"]))])
+    numbers = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(trainer.must_be_finite(state.learned, tally))])
     return Carry(state, tally, carry.finite & jnp.isfinite(numbers).all())
 
 
@@ -212,7 +215,7 @@ class GymProgram:
             _, key = compiled(self.trainer, keys_of, per_agent["seed"])
             span: Any = start, stop
             state, tally = self.trainer.given(per_agent, shared).advance(key, state, tally, *span)
-        numbers = jax.tree.leaves((state.learned, tally["cost"]))
+        numbers = jax.tree.leaves(self.trainer.must_be_finite(state.learned, tally))
         return _as_wave(Carry(state, tally, finite & all(np.isfinite(each).all() for each in numbers)))
 
     def finish(self, learned: Learned, per_agent: Numbers, shared: Numbers) -> Weights:

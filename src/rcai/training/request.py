@@ -29,7 +29,8 @@ class Choices(Declared):
         panel=MAIN,
     )
     algo: str | None = option(
-        f"The learner: {', '.join(learning.LEARNERS)}; or FILE.py:CLASS. By default {learning.DEFAULT}.",
+        f"The learner: {', '.join(learning.LEARNERS)}; or FILE.py:CLASS. "
+        "By default best, under the preset auto; but rsac if you give one of its settings, such as --steps.",
         None,
         metavar="LEARNER",
         panel=MAIN,
@@ -43,7 +44,10 @@ class Choices(Declared):
     sweep: dict[str, Any] = option("Train a variant for each value of a setting. Repeat for a grid.", {}, panel=_MORE)
     like: str | None = option("Take this variant's settings as the defaults.", None, metavar="VARIANT", panel=_MORE)
     from_variant: str | None = option(
-        "Start from this variant's settings and networks.", None, metavar="VARIANT", panel=_MORE
+        "Start from this variant's settings and networks, or from a controller that `add` has kept.",
+        None,
+        metavar="VARIANT",
+        panel=_MORE,
     )
 
 

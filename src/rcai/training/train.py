@@ -17,13 +17,15 @@ from rcai.reporting.text import notebook
 from rcai.simulation.notes import first_non_finite
 from rcai.stats.diagnostics import Diagnosis, late_costs, limit_warnings, mixed_code
 from rcai.stats.formatting import PLAIN, Words
+from rcai.stats.races import race_warnings
 from rcai.store import files
-from rcai.store.batches import Agent, BatchStore, read_table
+from rcai.store.batches import Agent, BatchStore, parent_store, read_table
 from rcai.store.claims import claiming
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import save_source
 from rcai.training.calibration import calibrate
 from rcai.training.cluster import submit, wait_for
+from rcai.training.from_controller import not_ahead
 from rcai.training.lineage import inherited_divergence
 from rcai.training.plan import Plan, plan_all
 from rcai.training.slurm import Slurm, submitting
@@ -136,7 +138,8 @@ def _measured(folder: Folder, plan: Plan) -> Variant:
     known = folder.get(plan.variant.name)
     if known is not None and known.identity == plan.variant.identity:
         return replace(plan.variant, chosen=known.chosen)
-    return replace(plan.variant, chosen=calibrate(*trainer_of(plan.variant, plan.source, plan.algorithm)))
+    measured = calibrate(*trainer_of(plan.variant, plan.source, plan.algorithm))
+    return replace(plan.variant, chosen=plan.variant.chosen | measured)
 
 
 def _of_sweep(points: list[Trained]) -> Trained:
@@ -166,12 +169,15 @@ def _outcome(store: BatchStore, was_open: Sequence[Agent], plan: Plan, jobs: lis
     late = late_costs(log)[["eta", "seed", "cost", "episodes"]]
     agents = agents.merge(wanted).merge(late, how="left").sort_values(["eta", "seed"], ignore_index=True)
     warnings += [*Diagnosis(variant, log, words).warnings(), *limit_warnings(variant, agents, words)]
+    warnings += race_warnings(variant, agents, words)
     if mixed := mixed_code(variant, store.all()):
         warnings.append(mixed)
 
     status = {(row.eta, row.seed): row.status for row in agents.itertuples()}
     ended = [agent for agent in was_open if status.get(agent) in ("done", "diverged")]
     diverged = [agent for agent in ended if status[agent] == "diverged"]
+    if ended and variant.chosen.get("imitates") and (parent := parent_store(store.folder, variant)):
+        warnings += not_ahead(store, parent.variant, *stored_trainer(store), ended, words)
     cause = (inherited_divergence(store, diverged) or _cause(store)) if diverged else ""
     argument = _data_argument(store) if "limits" in agents else ""
     return Trained(variant.name, agents, len(ended), diverged, warnings, jobs, cause, data_argument=argument)

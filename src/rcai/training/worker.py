@@ -10,6 +10,8 @@ from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from rcai import backend, devices, floats
 from rcai.errors import RunError
 from rcai.learning.trainer import Trainer
@@ -43,7 +45,10 @@ class _Job(NamedTuple):
 def trainer_of(variant: Variant, source: Source | None, algorithm: Algorithm) -> tuple[Trainer, Inputs]:
     """Build the trainer of a variant, which reads observations as its earlier agents did."""
     task = as_recorded(load_task(variant.settings, source), variant.policy)
-    return build(algorithm.learner, recorded(variant.settings, algorithm.model), task)
+    trainer, inputs = build(algorithm.learner, recorded(variant.settings, algorithm.model), task)
+    if variant.chosen.get("imitates"):
+        inputs = inputs._replace(shared=inputs.shared | {"lacks_critic": np.True_})
+    return trainer, inputs
 
 
 def stored_trainer(store: BatchStore) -> tuple[Trainer, Inputs]:
@@ -119,10 +124,10 @@ def _train_side_by_side(trainer: Trainer, jobs: list[_Job], request: Request, pr
 
 def _forecast(trainer: Trainer, inputs: Inputs, agents: int) -> str:
     """Return the end of a run's title. It counts the episodes on which a trainer chooses its policy too."""
-    trainer = trainer.given(*inputs)
-    steps = int(inputs.shared["iterations"]) * trainer.stride + trainer.trial_episodes * trainer.horizon
     seconds = trainer.simulator.task.info.step_seconds or 0.0
-    total = timedelta(seconds=math.ceil(steps * seconds * math.ceil(agents / len(devices.core_lanes()))))
+    turns = math.ceil(agents / len(devices.core_lanes()))
+    times = [timedelta(seconds=math.ceil(steps * seconds * turns)) for steps in trainer.given(*inputs).steps_played()]
+    total = " to ".join(dict.fromkeys(map(str, times)))
     return f", where the task's steps alone take about {total} ({1000 * seconds:.2g} ms each)"
 
 

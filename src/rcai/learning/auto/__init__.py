@@ -5,7 +5,7 @@ The presets `fast` and `paper` use none of it. docs/method.md gives the reason f
 | module | what it adds |
 |---|---|
 | `normalisation` | Observation normalisation, cost scaling and entropy annealing. |
-| `adaptation` | Scale adaptation on unstable plants: early termination, and a reset of the critics. |
+| `adaptation` | Early termination on unstable plants. |
 | `exploration` | Held exploration. |
 | `critics` | Weighting by noise, a floor on targets, and cross-entropy for discrete actors. |
 | `rare_states` | Prioritised replay of rare states. |

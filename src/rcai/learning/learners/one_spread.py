@@ -1,61 +1,60 @@
-"""An actor whose spread is the same in every state. It has the usual head, with no weights into log σ.
+"""What PPO and `pathwise` share: SOAP, and an actor whose spread is the same in every state.
 
-A policy gradient would otherwise narrow the spread wherever it first finds a fair action, and stop looking there.
+It has the usual head, with no weights into log σ. A policy gradient would otherwise narrow the spread wherever it first
+finds a fair action, and stop looking there.
 """
 
 import math
 from typing import TypeVar
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Scalar
+import optax
+from jaxtyping import Array, PyTree, Scalar
 
-from rcai.learning.learner import Learner, Trainable
+from rcai.learning.learner import Learner
 from rcai.learning.settings import EpisodeSettings
+from rcai.learning.soap import Preconditioned
 from rcai.policies.distributions import Categorical
-from rcai.policies.networks import Networks, Weights
+from rcai.policies.networks import Networks, Weights, with_head
 
 S = TypeVar("S", bound=EpisodeSettings)
 
 FIRST_SPREAD = 0.5
-ADOPTED_SPREAD = 0.1
+ADOPTED_SPREAD = 0.05
 """σ before the tanh: of a new actor, and of one that another learner trained."""
-ADOPTED_LOGITS = 0.1
+ADOPTED_LOGITS = 0.5
 """Another learner's logits are multiplied by this, so that its second choices are tried too."""
-SPREAD_PACE = 4.0
-"""log σ is one number with far to go, so its steps are this many times Adam's."""
+LARGEST = 4.0
+"""A batch counts for at most this many recent ones."""
 
 
 class OneSpreadLearner(Learner[S]):
-    """What PPO and `pathwise` share."""
+    """Its networks hold `usual_norm`, for `beside_the_usual`."""
 
-    epsilon_share = 0.3
+    epsilon_share = 0.1
     """Noise costs a policy that learns from its own episodes more than one that learns from a buffer."""
 
     def init(self, key: Array) -> Networks:
         """The first policy is nearly the same everywhere."""
-        weights = self._with_head(super().init(key)["actor"].weights, 0.1, FIRST_SPREAD)
-        return {"actor": Trainable.of(weights)}
+        weights = with_head(super().init(key)["actor"].weights, self.distribution.size, 0.1, math.log(FIRST_SPREAD))
+        return {"actor": Preconditioned.of(weights, self.distribution.size), "usual_norm": jnp.float32(0)}
 
-    def adopted(self, weights: Weights) -> Trainable:
-        """Return another learner's actor, with the same deterministic actions."""
+    def adopted(self, weights: Weights) -> Weights:
+        """A small spread also keeps PPO's steps small, since its clipping measures them in σ."""
         gain = ADOPTED_LOGITS if isinstance(self.distribution, Categorical) else 1.0
-        return Trainable.of(self._with_head(weights, gain, ADOPTED_SPREAD))
+        return with_head(weights, self.distribution.size, gain, math.log(ADOPTED_SPREAD))
 
-    def with_one_spread(self, gradient: Weights) -> Weights:
-        """Remove from `gradient` what would make the spread depend on the state."""
-        matrix = f"w{len(self.settings.hidden)}"
-        return gradient | {matrix: gradient[matrix].at[:, self.distribution.size :].set(0.0)}
 
-    def descended(self, actor: Trainable, gradient: Weights, rate: Scalar) -> Trainable:
-        """Take a step of Adam, with a longer one for log σ."""
-        after = actor.descend(gradient, rate)
-        bias = f"b{len(self.settings.hidden)}"
-        further = (SPREAD_PACE - 1) * (after.weights[bias] - actor.weights[bias])
-        return after._replace(
-            weights=after.weights | {bias: after.weights[bias] + further.at[: self.distribution.size].set(0.0)}
-        )
+def beside_the_usual(arrays: PyTree, usual_norm: Scalar) -> tuple[PyTree, Scalar]:
+    """Return a batch's arrays in units of recent ones' norm, and at most `LARGEST` of those; and the new usual norm.
 
-    def _with_head(self, weights: Weights, gain: float, spread: float) -> Weights:
-        last = len(self.settings.hidden)
-        bias = jnp.asarray(gain * weights[f"b{last}"]).at[self.distribution.size :].set(math.log(spread))
-        return self.with_one_spread(weights | {f"w{last}": gain * weights[f"w{last}"], f"b{last}": bias})
+    Their size can change a thousandfold in a run. But to give all batches one norm would slight those that hold a rare
+    cost. Arrays that are not finite become 0.
+    """
+    norm = optax.tree.norm(arrays)
+    is_sound = jnp.isfinite(norm) & (norm > 0)
+    before = jnp.where(usual_norm > 0, usual_norm, norm)
+    size = jnp.minimum(norm / before, LARGEST)
+    scaled = jax.tree.map(lambda each: jnp.where(is_sound, size * each / norm, 0.0), arrays)
+    return scaled, jnp.where(is_sound, before * (0.9 + 0.1 * size), usual_norm)

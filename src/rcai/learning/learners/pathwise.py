@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Float, Scalar
 
 from rcai.errors import InputError
 from rcai.learning import metrics
 from rcai.learning.auto.exploration import ActionNoise
 from rcai.learning.learner import Hyper, Metrics
-from rcai.learning.learners.one_spread import OneSpreadLearner
+from rcai.learning.learners.one_spread import OneSpreadLearner, beside_the_usual
 from rcai.learning.losses import ramp
 from rcai.learning.metrics import Tally
 from rcai.learning.objectives.cvar import MEAN_WEIGHT, sampled_cvar
@@ -30,8 +29,6 @@ from rcai.risk import entropic_risk
 from rcai.simulation.player import Draw, Player, Transition
 from rcai.simulation.simulator import Simulator, TracedParameters
 
-LARGEST = 4.0
-"""A gradient is at most this many times as long as recent ones."""
 CHECKS = 10
 """How often in a run the gradient is compared with the simulator."""
 NUDGE = 0.003
@@ -57,6 +54,7 @@ class Pathwise(OneSpreadLearner[PathwiseSettings]):
 
     Settings = PathwiseSettings
     metrics = ("entropy",)
+    has_critic = False
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -69,9 +67,6 @@ class Pathwise(OneSpreadLearner[PathwiseSettings]):
             return entropic_risk(costs, share * hyper.eta)
         return sampled_cvar(costs, self.settings.tail**share) + MEAN_WEIGHT * costs.mean()
 
-    def init(self, key: Array) -> Networks:
-        return super().init(key) | {"usual_norm": jnp.float32(0)}
-
     def update(self, hyper: Hyper, networks: Networks, batch: Transition, draw: Draw) -> tuple[Networks, Metrics]:
         """`draw.noise` is the batch's `Pullback`."""
 
@@ -79,23 +74,9 @@ class Pathwise(OneSpreadLearner[PathwiseSettings]):
             return self.risk(hyper, (terms.cost + hyper.epsilon * terms.log_pi).sum(0, where=batch.alive))
 
         slopes = jax.grad(objective)(Terms(batch.cost, batch.log_pi))
-        gradient, usual_norm = _beside_the_usual(self.with_one_spread(draw.noise(slopes)), networks["usual_norm"])
-        new = {"actor": self.descended(networks["actor"], gradient, hyper.rate), "usual_norm": usual_norm}
-        return new, {"entropy": -batch.log_pi.mean(where=batch.alive)}
-
-
-def _beside_the_usual(gradient: Weights, usual_norm: Scalar) -> tuple[Weights, Scalar]:
-    """Return the gradient in units of recent ones' norm, and at most `LARGEST` of those; and the new usual norm.
-
-    Through a long episode a gradient can have any size. But to give all one norm would slight the batches that hold
-    a rare cost. One that is not finite becomes 0.
-    """
-    norm = optax.tree.norm(gradient)
-    is_sound = jnp.isfinite(norm) & (norm > 0)
-    before = jnp.where(usual_norm > 0, usual_norm, norm)
-    size = jnp.minimum(norm / before, LARGEST)
-    scaled = jax.tree.map(lambda each: jnp.where(is_sound, size * each / norm, 0.0), gradient)
-    return scaled, jnp.where(is_sound, before * (0.9 + 0.1 * size), usual_norm)
+        gradient, usual_norm = beside_the_usual(draw.noise(slopes), networks["usual_norm"])
+        actor = networks["actor"].descend(gradient, hyper.rate)
+        return {"actor": actor, "usual_norm": usual_norm}, {"entropy": -batch.log_pi.mean(where=batch.alive)}
 
 
 class PathwiseTrainer(OnPolicyTrainer):

@@ -4,7 +4,6 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Float, Scalar
 
 from rcai.learning import metrics, settings
@@ -12,8 +11,11 @@ from rcai.learning.actor_critic import CriticLearner, Obs
 from rcai.learning.auto.critics import noise_weighted_actor, noise_weighted_critic, target_floor
 from rcai.learning.learner import Hyper, Metrics, Trainable
 from rcai.learning.losses import ETA_RAMP, LOSSES, Loss, cap_at, eta_at
+from rcai.learning.soap import PreconditionedTwins
 from rcai.policies.networks import Networks, Weights, first_weights, outputs_of
 from rcai.simulation.player import Draw, Transition
+
+MANY_INPUTS = 16
 
 
 class RSAC(CriticLearner[settings.LossSettings]):
@@ -41,7 +43,7 @@ class RSAC(CriticLearner[settings.LossSettings]):
             return self._improve_actor(hyper, networks, batch.obs, noise)
 
         if self.settings.delay_actor and not self.settings.value_network:  # which needs a at every update
-            is_due = optax.tree.get(networks["critics"].moments, "count") % 2 == 1
+            is_due = networks["critics"].moments[0].max() % 2 == 1  # either optimiser's state begins with its count
             actor, log_pi = hyper.cond(is_due, lambda: improved()[0], lambda: networks["actor"]), next_log_pi
         else:
             actor, soft_q, log_pi = improved()
@@ -66,8 +68,9 @@ class RSAC(CriticLearner[settings.LossSettings]):
             each = weighted = self.loss.critic(q, batch.cost[None], future[None], eta, cap)
             if self._weighs_by_noise:
                 # With no last step to hold them, values that η inflates can run away. So then expect all of η.
-                expected_eta = eta if self.settings.episodic else hyper.eta
-                weighted = noise_weighted_critic(each, outputs[..., -1] / self.value_scale, expected_eta)
+                # Among many inputs the noisy states are countless, and to fit them better would spoil the rest.
+                feared = hyper.eta if not self.settings.episodic else 0.0 if self._has_many_inputs else eta
+                weighted = noise_weighted_critic(each, outputs[..., -1] / self.value_scale, feared)
             # Dividing by past batches' weights calms a spell of large ones. This batch's own mean weight
             # would shrink exactly the batches that hold a rare cost, and bias the value low.
             return weighted.mean(1).sum() / jnp.maximum(1.0, recent_weight), (each, q)
@@ -112,6 +115,9 @@ class RSAC(CriticLearner[settings.LossSettings]):
     def init(self, key: Array) -> Networks:
         """`recent_weight` is a running mean of the capped exp(ηδ). It stays 1 unless the loss is `stable`."""
         networks = super().init(key) | {"recent_weight": jnp.float32(1)}
+        if self._has_many_inputs:
+            critics = networks["critics"].weights
+            networks["critics"] = PreconditionedTwins.of(critics, critics[f"b{len(self.settings.hidden)}"].shape[-1])
         if self.settings.value_network:
             value = first_weights(self.critic_network(1), jax.random.split(key, 5)[3], self.input_size)
             networks |= {"value": Trainable.of(value), "target": value}
@@ -149,6 +155,13 @@ class RSAC(CriticLearner[settings.LossSettings]):
 
     def actor_loss(self, hyper: Hyper, soft_q: Array) -> Array:
         return self.loss.actor(soft_q, hyper.eta)
+
+    @property
+    def _has_many_inputs(self) -> bool:
+        """Whether the critics learn by SOAP, which takes half as long again. Adam leaves such critics large errors."""
+        is_plain = type(self).critic_network is CriticLearner.critic_network and not settings.is_long(self.horizon)
+        inputs = self.input_size + self.distribution.size * (not self.discrete)
+        return self.settings.auto and is_plain and inputs >= MANY_INPUTS
 
     @property
     def _weighs_by_noise(self) -> bool:

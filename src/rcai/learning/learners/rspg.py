@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Scalar
 
-from rcai.learning import metrics, paper
+from rcai.learning import groups, metrics, paper
 from rcai.learning.learner import Hyper, Learner, Metrics, Trainable
 from rcai.learning.losses import cap_at, capped, ramp, stable_value
 from rcai.learning.paper import Steps
@@ -59,10 +59,22 @@ def values_along(value: Callable[[Array], Array], batch: Transition) -> tuple[St
     return values[:-1], jnp.where(batch.done, values[-1:], values[1:])
 
 
-def stable_coefficients(advantage: Steps, alive: Flags, eta: Array | float, cap: Array | float) -> Steps:
-    """T_η(G − V), capped and standardised. Without the weight exp(ηC_<t) it is biased, but it learns."""
-    transformed = exp_transform(capped(advantage, eta, cap), eta)
-    return (transformed - transformed.mean(where=alive)) / (transformed.std(where=alive) + 1e-8)
+def transformed(residual: Array, eta: Array | float, cap: Array | float) -> Array:
+    """T_η(G − V), capped. As a coefficient it lacks the weight exp(ηC_<t), so it is biased, but it learns."""
+    return exp_transform(capped(residual, eta, cap), eta)
+
+
+def stable_coefficients(advantage: Steps, alive: Flags, in_groups: bool) -> Steps:
+    """Standardise the advantages, or in groups take from them the luck that each group shares.
+
+    A batch of groups has few draws of luck. To standardise it would make a small difference count as much as a rare
+    large one, and so turn a risk-averse agent neutral.
+    """
+    advantage -= advantage.mean(where=alive)
+    if not in_groups:
+        return advantage / (advantage.std(where=alive) + 1e-8)
+    grouped = groups.grouped(advantage), groups.grouped(alive)
+    return groups.less_luck(*grouped, groups.shared_luck(*grouped)).reshape(len(alive), -1)[:, : len(alive.T)]
 
 
 class RSPG(Learner[RSPGSettings]):
@@ -76,7 +88,7 @@ class RSPG(Learner[RSPGSettings]):
         value: Trainable = networks["value"]
         alive = batch.alive
         cap = cap_at(hyper.maturity)
-        is_auto = self.settings.auto and self.settings.loss == "stable"
+        is_auto = self.plays_in_groups
         eta = hyper.eta * ramp(hyper.maturity) if is_auto else hyper.eta
         mixing = eta if is_auto else 0.0  # the other presets take the usual λ-return
         g = batch.cost + hyper.epsilon * batch.log_pi
@@ -94,7 +106,7 @@ class RSPG(Learner[RSPGSettings]):
             coefficients = paper.policy_gradient_coefficients(g, values, hyper.eta, hyper.epsilon, risk)
         else:
             returns = lambda_returns(g, next_values, batch.terminated, batch.done, hyper.gamma, eta=mixing)
-            coefficients = stable_coefficients(returns - values, alive, eta, cap)
+            coefficients = stable_coefficients(transformed(returns - values, eta, cap), alive, is_auto)
             reported |= metrics.of_cap(eta * (returns - values), cap, alive)
 
         def actor_loss(weights: Weights) -> Scalar:
@@ -115,6 +127,10 @@ class RSPG(Learner[RSPGSettings]):
     def init(self, key: Array) -> Networks:
         actor_key, value_key = jax.random.split(key)
         return super().init(actor_key) | {"value": Trainable.of(first_weights(self.mlp(1), value_key, self.input_size))}
+
+    @property
+    def plays_in_groups(self) -> bool:  # type: ignore[override]
+        return self.settings.auto and self.settings.loss == "stable"
 
     @property
     def metrics(self) -> tuple[str, ...]:  # type: ignore[override]

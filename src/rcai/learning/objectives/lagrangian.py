@@ -46,8 +46,6 @@ CURVE_POINTS = 9
 """So many multipliers trace the curve of what a tighter limit costs."""
 _MEMORY = 0.02
 """Recent episodes are those of about this share of the run."""
-_SLOTS = 8191
-"""Scenarios are told apart by their remainder on division by this prime."""
 
 PerLimit = Float[Array, "*rows limits"]
 
@@ -74,8 +72,6 @@ class DualState(NamedTuple):
     recent: Recent
     steps: Moments
     """The statistics of each limit's signal at single steps."""
-    scenarios: Bool[Array, " slots"]
-    """The scenarios met so far, if the task names any."""
     iteration: Scalar
 
     @property
@@ -83,11 +79,6 @@ class DualState(NamedTuple):
         """The root mean square of each limit's signal at a step."""
         sizes = jnp.sqrt(self.steps.variance + self.steps.mean**2)
         return jnp.where(sizes > 0, sizes, 1.0)
-
-    def errors(self, variances: PerLimit, episodes: int) -> PerLimit:
-        """Return the standard errors of so many episodes. Episodes of one scenario count once."""
-        met = self.scenarios.sum()
-        return jnp.sqrt(variances / jnp.where((met > 0) & (met < _SLOTS // 2), jnp.minimum(met, episodes), episodes))
 
 
 class Outcome(NamedTuple):
@@ -131,7 +122,6 @@ class Lagrangian(Objective):
             budgets=zeros + self.bounds,
             recent=Recent(jnp.float32(0), zeros, zeros, zeros, zeros),
             steps=Moments.empty(zeros.shape),
-            scenarios=jnp.zeros(_SLOTS, bool),
             iteration=jnp.float32(0),
         )
 
@@ -142,7 +132,7 @@ class Lagrangian(Objective):
         """
         recent = self._recent(state, self._sums_in(steps.next_view), ended)
         _, excess, squares, above, distance = (each / jnp.maximum(recent.episodes, 1e-9) for each in recent)
-        excess += self._margins(state, jnp.maximum(squares - excess**2, 0.0))
+        excess += self._margins(jnp.maximum(squares - excess**2, 0.0))
 
         iteration = state.iteration + 1
         done = iteration % self.iterations / self.iterations
@@ -150,13 +140,11 @@ class Lagrangian(Objective):
         rate = jnp.where((done > ASCENT_FROM) & (recent.episodes > 0), slowing / self.iterations, 0.0)
         log_multipliers = state.log_multipliers + MULTIPLIER_RATE * rate * jnp.where(excess > 0, 1.0, -1.0)
         budgets = state.budgets + BUDGET_RATE * rate * distance * jnp.sign(above - self.tails) * (self.tails < 1)
-        scenarios = state.scenarios
         return DualState(
             log_multipliers=jnp.clip(log_multipliers, -LARGEST_LOG_MULTIPLIER, LARGEST_LOG_MULTIPLIER),
             budgets=jnp.minimum(budgets, self.bounds),
             recent=recent,
             steps=state.steps.update(self._signals_in(steps), steps.alive),
-            scenarios=scenarios if steps.scenario is None else scenarios.at[steps.scenario % _SLOTS].set(True),
             iteration=iteration,
         )
 
@@ -214,7 +202,7 @@ class Lagrangian(Objective):
         return map_at(state, offset), {
             "ladder": jnp.column_stack([curve.cost, curve.estimates]),
             "trial": jnp.append(final.cost, final.estimates),
-            "trial_margins": bound_errors(self.limits) * state.errors(final.variances, self.settings.certifying),
+            "trial_margins": bound_errors(self.limits) * self._certificate_errors(final.variances),
         }
 
     def findings(self, arrays: Mapping[str, np.ndarray]) -> tuple[Findings, ...]:
@@ -263,10 +251,13 @@ class Lagrangian(Objective):
         each = zip(self.limits, befores.T, self._signals_in(batch).T, state.budgets, state.step_sizes, strict=True)
         return jnp.stack([increment(*of_limit) for of_limit in each], -1)
 
-    def _margins(self, state: DualState, variances: PerLimit) -> PerLimit:
+    def _certificate_errors(self, variances: PerLimit) -> PerLimit:
+        return jnp.sqrt(variances / min(self.settings.certifying, self.scenarios.in_all))
+
+    def _margins(self, variances: PerLimit) -> PerLimit:
         """Return how far inside each limit to aim: a certificate's margin, and room for its luck and the trial's."""
-        of_certificate = state.errors(variances, self.settings.certifying)
-        of_trial = state.errors(variances, self.settings.trying)
+        of_certificate = self._certificate_errors(variances)
+        of_trial = jnp.sqrt(variances / min(self.settings.trying, self.scenarios.tried))
         return bound_errors(self.limits) * of_certificate + POWER_ERRORS * jnp.hypot(of_certificate, of_trial)
 
     def _recent(self, state: DualState, sums: PerLimit, ended: Bool[Array, " n"]) -> Recent:
@@ -283,7 +274,7 @@ class Lagrangian(Objective):
         quantiles = [jnp.quantile(sums[:, i], 1 - tail) if tail < 1 else 0.0 for i, tail in enumerate(tails)]
         terms = self._terms(sums, jnp.stack(quantiles))
 
-        excess = terms.mean(0) + self._margins(state, terms.var(0)) - self.bounds
+        excess = terms.mean(0) + self._margins(terms.var(0)) - self.bounds
         is_chance = np.array([limit.measure == "chance" for limit in self.limits])
         sizes = jnp.where(is_chance, self.bounds, state.step_sizes * self.horizon**0.5)
         return Outcome(jnp.maximum(excess / sizes, 0.0).sum(), ends.spent.mean(), terms.mean(0), terms.var(0))

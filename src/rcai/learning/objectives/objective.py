@@ -5,9 +5,10 @@ changes each step's cost. Both may depend on a *goal*, such as a budget or the L
 a range of goals at once, as in goal-conditioned RL, and the best goal is built into the policy at the end.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Bool, PyTree, Scalar
@@ -21,6 +22,14 @@ Findings = dict[str, float | str]
 """More columns of agents.parquet, for one agent."""
 
 
+class Scenarios(NamedTuple):
+    """About how many scenarios a task has. Episodes of one scenario are no independent sample."""
+
+    in_all: float = math.inf
+    tried: float = math.inf
+    """Those that trial episodes meet."""
+
+
 @dataclass(frozen=True)
 class Objective:
     """The entropic risk ρ_η. The learner's own losses see to η, so this has no state and no goal, and changes nothing.
@@ -31,6 +40,7 @@ class Objective:
     settings: Any
     horizon: int
     iterations: Array | int
+    scenarios: Scenarios = Scenarios()  # noqa: RUF009 (it is a tuple)
     splits_trial_keys: ClassVar[bool] = False
     """How `play_trials` draws its episodes. A change to this changes the numbers of its rule."""
 

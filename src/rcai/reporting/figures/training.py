@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter, NullLocator
 
 from rcai.reporting.figures import style
 from rcai.stats.formatting import Words
@@ -57,7 +57,12 @@ def _by_seed(rows: pd.DataFrame, metrics: Sequence[str]) -> dict[str, tuple[np.n
     return found
 
 
-def _step_axis(ax: Axes) -> None:
+def _step_axis(ax: Axes, has_legs: bool = False) -> None:
+    """The legs of `best` double in length, and would leave RSAC's stage a sliver of a linear axis."""
+    if has_legs:
+        ax.set(xlabel="environment steps, at most", xscale="log")
+        ax.xaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
+        return
     ax.set(xlabel="environment steps", xlim=(0, None))
     ax.xaxis.set(major_locator=MaxNLocator(4, integer=True), major_formatter=EngFormatter(sep=""))
 
@@ -98,7 +103,7 @@ def training_curves(
         style.note_diverged(ax, {name: count for variant in group for name, count in _lost(agents, variant).items()})
         style.title(ax, variant_name(group[0]) if colours else "")
         ax.set_ylabel(words.labelled(f"episode {words.noun} in training"))
-        _step_axis(ax)
+        _step_axis(ax, has_legs=any(variant.config.stages for variant in group))
     style.make_room(axes, "y", log.cost, share=0.95)
     style.legend(figure, etas, lines)
     return figure
@@ -136,7 +141,7 @@ def diagnostics(rows: pd.DataFrame, agents: pd.DataFrame, variant: Variant, colo
                 ax, steps, values, limits, color=style.colours_of(variant, colours)[eta], marker=_marker(steps)
             )
         ax.set_ylabel(metric.label)
-        _step_axis(ax)
+        _step_axis(ax, has_legs=bool(variant.config.stages) and name == "cost_std")
     style.title(axes[0], title)
     style.note_diverged(axes[0], _lost(agents, variant))
     style.legend(figure, {eta: colours[eta] for eta in series if has_eta(variant)})

@@ -11,12 +11,14 @@ import numpy as np
 
 from rcai.errors import InputError
 from rcai.simulation.spaces import Actions, Box, WholeBox
+from rcai.split import Split
 from rcai.tasks.gym.parameters import Change, Changes, Path
 from rcai.tasks.gym.returns import number_in, scenario_name
 from rcai.tasks.gym.stepper import Stepper, TimeStep
 
 POLICY, RANDOMIZING, ACTION_NOISE, OBS_NOISE, EXPLORING = range(1, 6)
 """Each of these draws from a generator of its own, so that none of them moves another's numbers or the task's."""
+_MOST_STARTS = 100_000
 
 
 class TaskFailure(InputError):
@@ -55,6 +57,7 @@ class Conditions(NamedTuple):
     """Whether an episode's random values are set in the task that played the last. Otherwise it is built anew."""
     placeholder: int | str | None = None
     """A scenario with which every episode begins, and which a later step may replace by the real one."""
+    split: Split | None = None
 
 
 @dataclass(slots=True)
@@ -82,7 +85,10 @@ class Policy(Protocol):
 
 
 Watcher = Callable[[View, np.ndarray | None, TimeStep], bool | None]
-"""Sees the view, the action that led to it and what the task returned. It returns true to leave the episode."""
+"""Sees the view, the action that led to it and what the task returned. It returns true to leave the episode.
+
+At a time of 0 it must forget all earlier steps, which were of a scenario on the wrong side of a split.
+"""
 
 
 class Episode(NamedTuple):
@@ -115,7 +121,31 @@ def play(
     signals: Sequence[str] = (),
     watch: Watcher | None = None,
 ) -> Episode:
-    """Play the episode with this seed, and sum these signals. `stepper_for` gives the task at the drawn values."""
+    """Play the episode with this seed, and sum these signals. `stepper_for` gives the task at the drawn values.
+
+    If its scenario is on the wrong side of a split, the seed gives way to another, which follows from it.
+    """
+    for _ in range(_MOST_STARTS):
+        if episode := _play(stepper_for, conditions, policy, seed, signals, watch):
+            return episode
+        (seed,) = episode_seeds([seed], 0, 1)
+    side = "held back" if conditions.split and conditions.split.plays_held else "trained on"
+    raise TaskFailure(f"{_MOST_STARTS:,} episodes in a row had no scenario that is {side}. Give --hold-back 0.")
+
+
+def _play(
+    stepper_for: Callable[[Conditions, Changes], Stepper],
+    conditions: Conditions,
+    policy: Policy,
+    seed: int,
+    signals: Sequence[str],
+    watch: Watcher | None,
+) -> Episode | None:
+    """Play one episode, or leave it as soon as it names a scenario of the wrong side."""
+
+    def is_unwanted(scenario: Any) -> bool:
+        return conditions.split is not None and scenario not in unnamed and not conditions.split.admits(scenario)
+
     draws = _draws(conditions, seed)
     stepper = stepper_for(conditions, next(draws))
     sense = _sensor(conditions.obs_noise, seed)
@@ -129,6 +159,8 @@ def play(
         raise TaskFailure(str(error)) from None
     unnamed = (None, conditions.placeholder)
     scenario = scenario_name(now.info.get("scenario"))
+    if is_unwanted(scenario):
+        return None
     first = now.flat.tobytes()
     view = View(*sense(now), now.mask) if sense else View(now.obs, now.flat, now.mask)
     policy.begin(seed, view)
@@ -152,6 +184,8 @@ def play(
         if now.info:
             if scenario in unnamed and now.info.get("scenario") is not None:
                 scenario = scenario_name(now.info["scenario"])
+                if is_unwanted(scenario):
+                    return None
             for name, key in keys:
                 if (value := _number_at(now.info, key)) is not None:
                     view.sums[name] = view.sums.get(name, 0.0) + value

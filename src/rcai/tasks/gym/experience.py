@@ -1,7 +1,6 @@
 """Play training episodes of a Gym task, and pack their steps into rows of float32 for a compiled update."""
 
 import math
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,9 +10,6 @@ import numpy as np
 from rcai.tasks.gym.episode import EXPLORING, Episode, View, Watcher, generator
 from rcai.tasks.gym.policies import Network
 from rcai.tasks.gym.stepper import TimeStep
-
-_EXACT = 2**24
-"""float32 holds every whole number below this."""
 
 
 class Columns(NamedTuple):
@@ -35,7 +31,7 @@ class Columns(NamedTuple):
     def of_step(self) -> dict[str, int]:
         """`cut` marks the last step of an episode that was left since its costs ran away."""
         costs = {"cost": 1, "signals": len(self.signals)}
-        flags = dict.fromkeys(("terminated", "truncated", "cut", "alive", "scenario"), 1)
+        flags = dict.fromkeys(("terminated", "truncated", "cut", "alive"), 1)
         return {"action": self.action, "noise": self.action, **costs, **flags}
 
     @property
@@ -45,7 +41,7 @@ class Columns(NamedTuple):
 
 
 class Detours(NamedTuple):
-    """Held random actions, as `learning.exploring.Detours` takes them."""
+    """Held random actions, as `learning.auto.exploration` takes them."""
 
     holds: tuple[int, ...]
     chance: float
@@ -64,9 +60,11 @@ class Explorer(Network):
     random_steps: int = 0
     """So many of the next steps belong to the warm-up, and are uniformly random."""
     detours: Detours | None = None
+    shares_seeds: bool = False
+    """Whether several episodes have one seed. Each then still gets its own noise."""
 
     def begin(self, seed: int, view: View) -> None:
-        super().begin(seed, view)
+        super().begin(seed + (self.number << 32) * self.shares_seeds, view)
         self._shift = self.shifts[self.number % len(self.shifts)]
         self._gain = self.gains[self.number % len(self.gains)]
         self._hold = self.detours.holds[self.number % len(self.detours.holds)] if self.detours else 0
@@ -98,7 +96,7 @@ class Explorer(Network):
 
 @dataclass
 class Runaway:
-    """Tells when an episode's costs have run away, by the rule of `learning.following.Following.runs_away`."""
+    """Tells when an episode's costs have run away, by the rule of `learning.auto.adaptation.Adaptation.runs_away`."""
 
     factor: float
     opening_steps: int
@@ -166,6 +164,9 @@ class _Recorder:
 
     def __call__(self, view: View, action: np.ndarray | None, now: TimeStep) -> bool:
         explorer = self._explorer
+        if view.time == 0:
+            self._views.clear()
+            self._steps.clear()
         sums = [view.sums.get(name, 0.0) for name in self._columns.signals]
         self._views.append((view.flat, view.spent, sums, explorer.earlier if explorer.history else (), view.mask))
         if view.time == 0:
@@ -190,12 +191,8 @@ class _Recorder:
         if actions.ndim == 1:
             actions = actions[:, None] == np.arange(columns.action)
         is_whole = episode.has_ended or episode.steps == self._horizon
-        flags = np.zeros((len(costs), 5))
+        flags = np.zeros((len(costs), 4))
         flags[-1, :3] = episode.terminated, is_whole and not episode.terminated, self._is_cut
-        flags[:, 3:] = 1, _code_of(episode.scenario)
+        flags[:, 3] = 1
         parts = views[:-1], views[1:], actions, noise, costs, np.diff(sums, axis=0), flags
         return np.column_stack(parts).astype(np.float32)
-
-
-def _code_of(scenario: int | str | None) -> int:
-    return (zlib.crc32(scenario.encode()) if isinstance(scenario, str) else scenario or 0) % _EXACT

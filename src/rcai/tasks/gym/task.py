@@ -168,6 +168,7 @@ class GymTask(Task):
             randomize=tuple((self._path(name), low, high) for name, low, high in simulator.randomize),
             redraw_every=simulator.redraw_every,
             placeholder=self.findings.placeholder,
+            split=simulator.split,
         )
         if not conditions.randomize:
             return conditions

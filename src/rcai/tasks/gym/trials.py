@@ -84,6 +84,8 @@ def sample(play: Play, fewest: int = 2, most: int = 32, enough_steps: int = 800)
     def watch(view: View, action: np.ndarray | None, now: TimeStep) -> None:
         nonlocal masked
         masked = masked or now.mask is not None
+        if view.time == 0:
+            costs[-1], first_steps[-1] = [], []
         if view.time <= BRIEF and len(first_steps) <= _KEPT_EPISODES:
             first_steps[-1].append(now._replace(info={}))
         if view.time:

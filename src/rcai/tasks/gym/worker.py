@@ -196,9 +196,10 @@ class Server:
         player = self._player(conditions, policy, signals)
 
         def recorded(seed: int) -> Steps:
-            rows = []
+            rows: list[tuple[Any, ...]] = []
 
             def watch(view: View, action: np.ndarray | None, now: TimeStep) -> bool:
+                del rows[view.time :]
                 rows.append((view.flat, action, now.cost, [view.sums.get(name, 0.0) for name in signals]))
                 return view.time >= most
 

@@ -7,7 +7,7 @@ STUDIES := lqg cliff paper-fast paper-few-seeds robust-confirm \
 	other-tasks bfloat16 playground-cartpole playground-cheetah
 CHECKS := three_commands update_time closed_forms false_verdicts false_defeats \
 	coverage frontier_claims frontier_time gymnax_tasks kills scale many_variants many_scenarios \
-	certificates replayed host reach failures limited
+	certificates replayed host reach published ablation failures limited
 NEWEST ?= 3.14
 LOWEST := .venv-lowest
 # The formulas, the solvers, the statistics, the store and the docs; and a few updates of RSAC, end to end.

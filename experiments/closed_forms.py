@@ -30,7 +30,7 @@ def lottery(eta=0.5):
 
 def wager(seeds=3):
     for algo in ("cvar", "dsac"):
-        trained = rcai.train(FOLDER, env=f"{PROBES}:Wager", algo=algo, tail=TAILS, seeds=seeds)
+        trained = rcai.train(FOLDER, env=f"{PROBES}:Wager", algo=algo, tail=TAILS, seeds=seeds, episodic=algo == "cvar")
         for tail, name in zip(TAILS, trained.variants, strict=True):
             policies = [rcai.load_policy(FOLDER, 0, seed, name) for seed in range(seeds)]
             stakes = [policy(np.zeros(1), time=0, spent=0.0).item() for policy in policies]

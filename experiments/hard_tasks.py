@@ -259,7 +259,7 @@ class Dam(OnAGrid):
 
 
 class Overhaul(OnAGrid):
-    """Run a machine on, or overhaul it, after Rust (1987). It observes the wear, which raises the chance of a repair."""
+    """Run a machine on, or overhaul it, after Rust (1987). It observes the wear, which makes repairs likelier."""
 
     steps = 100
     actions = spaces.Discrete(2)

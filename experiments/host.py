@@ -47,8 +47,8 @@ def pendulum(scratch, given):
 
 
 def _rewards(scratch, env, episodes=None):
-    """Each of three seeds' mean reward, with the defaults and deterministic actions."""
-    rcai.train(scratch, env=env, seeds=3)
+    """Each of three seeds' mean reward, with RSAC, its discount and deterministic actions."""
+    rcai.train(scratch, env=env, algo="rsac", episodic=False, seeds=3)
     rcai.robustness(scratch, deterministic=True, episodes=episodes)
     return -rows_of(scratch).groupby("seed").cost.mean()
 

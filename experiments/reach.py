@@ -1,21 +1,27 @@
-"""How near a learner comes to the optimum, with its defaults. See docs/learners.md.
+"""How near the default learner comes to the optimum, beside its own first stage and the best constant action.
 
-python -m experiments.reach [ALGO [TASK ...]] trains what runs/reach lacks, and renews those rows of the summary.
+python -m experiments.reach [TASK ...] trains what runs/reach lacks, and renews those rows of the summary. See
+docs/learners.md.
 """
 
 import sys
 import time
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 
 import rcai
 from experiments import hard_tasks, unseen_tasks
 from experiments.measure import ROOT, save_part
+from rcai.learning.auto.normalisation import Moments
+from rcai.learning.constant import as_actor
+from rcai.policies.distributions import distribution_for
 from rcai.risk import entropic_risk
+from rcai.store.batches import BatchStore
+from rcai.store.folder import Folder
 from rcai.tasks import built_in
 
-SEEDS = range(20, 25)
+SEEDS = range(30, 35)
 EPISODES = 20_000
 ETAS = {
     "inventory": (0, 0.005),
@@ -58,28 +64,48 @@ def risks(task, eta, policy=None):
     return found
 
 
-def rows_of(algo, task):
-    folder = ROOT / "runs" / "reach" / task
-    etas = ETAS[task][-1:] if algo == "best" and task != "point-mass" else ETAS[task]  # `best` is slow
-    train = partial(rcai.train, folder, name=algo, algo=algo, env=env_of(task), episodic=True, eta=etas)
-    began = time.process_time()
-    trained = train(first_seed=SEEDS.start, seeds=len(SEEDS))
-    seconds = (time.process_time() - began) / trained.trained if trained.trained else np.nan
-    print(algo, task, *trained.warnings, sep="\n  ", flush=True)
-    for eta, agents in trained.agents.groupby("eta"):
-        done = agents[agents.status == "done"]
-        scores = [risks(task, eta, rcai.load_policy(folder, eta, seed, algo)) for seed in done.seed]
-        row = {"run": f"{algo} {task}", "eta": eta, "seeds": len(agents), "diverged": len(agents) - len(done)}
-        for measure, least in risks(task, eta).items():
-            each = np.array([score[measure] for score in scores])
-            found = {"measure": measure, "optimum": least, "risk": each.mean(), "worst": each.max()}
-            above = {"percent": each.mean() - least, "worst_percent": each.max() - least}
-            found |= {name: 100 * gap / abs(least) for name, gap in above.items()}
-            winners = " ".join(done.winner) if "winner" in done else ""
-            yield row | found | {"seconds": seconds, "warnings": len(trained.warnings), "winners": winners}
+def rivals(folder, eta, seed):
+    """The policies of an agent's first stages, from the arrays that it keeps."""
+    policy = rcai.load_policy(folder, eta, seed)
+    (variant,) = Folder(folder).variants().values()
+    ((_, kept),) = BatchStore(Folder(folder), variant).arrays("networks", [(eta, seed)])
+    scales = Moments(*(kept[f"rsac.scales.inputs.{name}"] for name in Moments._fields))
+    actor = scales.standardiser.folded_into({name: kept[f"rsac.actor.weights.{name}"] for name in policy.weights})
+    constant = as_actor(kept["constant"], distribution_for(policy.actor.actions), actor)
+    return {"rsac": replace(policy, weights=actor), "constant": replace(policy, weights=constant)}
+
+
+def gaps(values, least):
+    """How far above the `least` the mean of these values is, and the worst, in percent."""
+    return {name: 100 * (of(values) - least) / abs(least) for name, of in (("percent", np.mean), ("worst", np.max))}
+
+
+def rows_of(task, eta):
+    """RSAC's stage is the first half of a run's progress, so the processor's time at that point is its own."""
+    folder = ROOT / "runs" / "reach" / f"{task}-{eta:g}"
+    clock = {0.0: np.nan, 1.0: np.nan}
+
+    def note(progress):
+        clock[progress.done] = time.process_time()
+
+    trained = rcai.train(folder, env=env_of(task), eta=eta, first_seed=SEEDS.start, seeds=len(SEEDS), progress=note)
+    print(task, *trained.warnings, sep="\n  ", flush=True)
+    began, half, ended = np.interp([0, 0.5, 1], *zip(*sorted(clock.items()), strict=True))
+    done = trained.agents[trained.agents.status == "done"]
+    row = {"run": f"{task} {eta:g}", "seeds": len(SEEDS), "diverged": len(SEEDS) - len(done)}
+    row |= {"seconds": (ended - began) / len(SEEDS), "rsac_seconds": (half - began) / len(SEEDS)}
+
+    policies = [{"best": rcai.load_policy(folder, eta, seed), **rivals(folder, eta, seed)} for seed in done.seed]
+    scores = {name: [risks(task, eta, each[name]) for each in policies] for name in policies[0]}
+    for measure, least in risks(task, eta).items():
+        found = {"measure": measure, "optimum": least}
+        for name, of_seeds in scores.items():
+            above = gaps([each[measure] for each in of_seeds], least)
+            found |= {f"{name}_{figure}": value for figure, value in above.items()}
+        yield row | found | {"warnings": len(trained.warnings), "winners": " ".join(done.winner)}
 
 
 if __name__ == "__main__":
-    for algo in sys.argv[1:2] or ("rsac", "best"):
-        for task in sys.argv[2:] or ETAS:
-            save_part("reach", rows_of(algo, task), "run")
+    for task in sys.argv[1:] or ETAS:
+        for eta in ETAS[task]:
+            save_part("reach", rows_of(task, eta), "run")

@@ -158,7 +158,7 @@ class RSAC(CriticLearner[settings.LossSettings]):
 
     @property
     def _has_many_inputs(self) -> bool:
-        """Whether the critics learn by SOAP, which takes half as long again. Adam leaves such critics large errors."""
+        """Whether the critics learn by SOAP, which takes up to twice as long. Adam leaves them large errors."""
         is_plain = type(self).critic_network is CriticLearner.critic_network and not settings.is_long(self.horizon)
         inputs = self.input_size + self.distribution.size * (not self.discrete)
         return self.settings.auto and is_plain and inputs >= MANY_INPUTS

@@ -35,7 +35,7 @@ PARTS = {
     "floor on targets": ("pendulum", patch(f"{RSAC}._floored", lambda self, hyper, values: values)),
     "layer normalisation": ("CartPole-v1", patch(f"{CRITICS}.critic_network", Learner.mlp)),
     "checkpoint selection": ("CartPole-v1", patch(f"{AUTO}.checkpoints.EPISODES", 0)),
-    "SOAP": ("PowerGrid", patch(f"{RSAC}._has_many_inputs", False)),
+    "SOAP": ("hedge", patch("rcai.learning.settings.LossSettings._with_soap", lambda values: {})),
 }
 
 

@@ -21,7 +21,7 @@ from rcai.store.batches import BatchStore
 from rcai.store.folder import Folder
 from rcai.tasks import built_in
 
-SEEDS = range(30, 35)
+SEEDS = range(40, 45)
 EPISODES = 20_000
 ETAS = {
     "inventory": (0, 0.005),

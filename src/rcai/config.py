@@ -27,7 +27,7 @@ class Config:
 
     # What made the policy.
     algo: str = ""
-    """A built-in learner, FILE.py:CLASS, "exact" or "controller"."""
+    """A built-in learner, FILE.py:CLASS, "exact", "controller", "constant" or "results"."""
     algo_hash: str | None = None
     controller: str | None = None
     controller_hash: str | None = None

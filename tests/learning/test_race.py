@@ -8,6 +8,7 @@ import pytest
 
 from rcai import devices
 from rcai.learning import constant, groups
+from rcai.learning.constant import Constants
 from rcai.learning.race import Lead, Standings
 from rcai.learning.soap import Preconditioned, PreconditionedTwins
 from rcai.policies.distributions import Categorical, SquashedGaussian
@@ -70,18 +71,38 @@ def test_the_error_of_a_lead_is_its_spread_over_new_samples(eta):
     assert np.mean(leads.error(2000)) == pytest.approx(float(leads.size.std()), rel=0.1)
 
 
+def an_actor(distribution):
+    return first_weights(MLP((4,), distribution.outputs), jax.random.key(0), 3)
+
+
+@pytest.mark.parametrize("share", constant.PULLS)
+def test_a_pull_moves_the_means_by_the_share_that_held_back_scenarios_favour_and_leaves_the_spread(share):
+    distribution, x = SquashedGaussian(1), LUCK[:30].reshape(-1, 3)
+    actor, network = an_actor(distribution), MLP((4,), 2)
+    before = outputs_of(network, actor, x)
+    wanted = (1 - share) * before[:, 0] + share * np.arctanh(0.9)
+
+    def risk(actor, episodes, held_back):
+        return ((outputs_of(network, actor, x)[:, 0] - wanted) ** 2).sum() * held_back
+
+    after = outputs_of(network, Constants(distribution, 100, False).pulled(risk, actor, jnp.array([0.9])), x)
+    np.testing.assert_allclose(after, np.column_stack([wanted, before[:, 1]]), atol=1e-6)
+
+
 @pytest.mark.parametrize("best", [[0.37], [-1.0], [0.5, -0.2]])
 def test_the_search_finds_the_best_constant_in_a_box(best):
     distribution = SquashedGaussian(len(best))
-    found = constant.best_constant(distribution, 5, lambda action: ((action - np.array(best)) ** 2).sum())
+    found = Constants(distribution, 100, False).best(
+        lambda actor, *_: ((jnp.tanh(actor["b1"][: len(best)]) - np.array(best)) ** 2).sum(), an_actor(distribution)
+    )
     np.testing.assert_allclose(found, best, atol=0.01 if len(best) == 1 else 0.1)
 
 
 @pytest.mark.parametrize("size", [2, 8, 9, 23])
 def test_the_search_tries_every_discrete_action_and_a_network_then_takes_it(size):
     distribution, network = Categorical(size), MLP((4,), size)
-    rounds = constant.rounds_for(distribution, 5)
-    search = jax.jit(lambda costs: constant.best_constant(distribution, rounds, lambda action: action @ costs))
+    constants, like = Constants(distribution, 100, False), an_actor(distribution)
+    search = jax.jit(lambda costs: constants.best(lambda actor, *_: actor["b1"] @ costs, like))
     assert [search(-row).argmax() for row in np.eye(size, dtype=np.float32)] == list(range(size))
     actor = constant.as_actor(jnp.eye(size)[-1], distribution, first_weights(network, jax.random.key(0), 3))
     assert (outputs_of(network, actor, 100 * LUCK[:30].reshape(-1, 3)).argmax(-1) == size - 1).all()

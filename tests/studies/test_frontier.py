@@ -174,7 +174,7 @@ def searched(tmp_path_factory):
     folder = tmp_path_factory.mktemp("searched") / "results"
 
     def interrupt(progress):
-        if progress.title.startswith("Training 8 agents") and progress.done > 0:
+        if progress.title.startswith("Training 4 agents") and progress.done > 0:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -204,6 +204,8 @@ def test_on_a_lottery_risk_aversion_buys_nothing(searched):
     """No action changes the cost, whose deviation is 3 and whose worst twentieth costs 10."""
     folder, found = searched
     rows = pd.read_parquet(folder / "report" / "frontier.parquet")
+    assert rows.iloc[-1][["variant", "cvar", "chosen"]].tolist() == ["Lottery-constant", 10, False]
+    rows = rows[:-1]
     assert rows.eta.tolist() == pytest.approx([0, 1 / 3, 2 / 3, 4 / 3, 8 / 3], rel=0.15)
     assert rows.cvar.tolist() == [10] * 5 and (rows.mean_low < 1).all() and (rows.mean_high > 1).all()
     assert rows.chosen.tolist() == [True, False, False, False, False] and not rows.confirmed.any()
@@ -229,22 +231,26 @@ def test_a_search_on_slurm_gives_the_same_agents_and_confirms_on_fresh_seeds(
     carry_out = Race.carry_out
     monkeypatch.setattr(Race, "carry_out", lambda race, *plan: carry_out(race, *plan) and race.candidates[2])
     found = rcai.frontier(folder.path, slurm=rcai.Slurm(), **REQUEST)
-    assert submitted == [2, 8, 10, 8] and found.table.chosen.tolist() == [False, False, True, False, False]
+    assert submitted == [2, 4, 2, 6, 6, 8] and found.table.chosen.tolist() == [False, False, True, False, False, False]
     assert found.conclusion.startswith("Risk aversion buys nothing here") and "4 fresh seeds" in found.conclusion
     here, there = weights(searched[0]), weights(folder.path)
     np.testing.assert_equal({agent: there[agent] for agent in here}, here)
     assert there.keys() - here.keys() == {(eta, seed) for eta in found.table.eta[[0, 2]] for seed in range(4, 8)}
 
     (study := tmp_path / "plan.toml").write_text(found.study, encoding="utf-8")
-    assert rcai.run(study, folder.path, dry_run=True).work.to_do.tolist() == [0, 0, 0, 0]
-    assert rcai.run(study, tmp_path / "new", dry_run=True).work.to_do.tolist() == [2, 8, 10, 8]
+    assert rcai.run(study, folder.path, dry_run=True).work.to_do.tolist() == [0] * len(submitted)
+    assert rcai.run(study, tmp_path / "new", dry_run=True).work.to_do.tolist() == submitted
 
 
 def test_a_search_keeps_its_variants_from_being_removed_between_its_stages(searched, tmp_path, monkeypatch):
     folder = shutil.copytree(searched[0], tmp_path / "results")
-    monkeypatch.setattr(
-        "rcai.studies.search.Course._ladder", lambda *_: rcai.remove(folder, searched[1].table.variant[0])
-    )
+    evaluated = []
+
+    def remove_after_the_first_stage(search, names, *_, **__):
+        evaluated.append(names)
+        return rcai.remove(folder, searched[1].table.variant[0]) if len(evaluated) > 2 else []
+
+    monkeypatch.setattr("rcai.studies.frontier._evaluate", remove_after_the_first_stage)
     with pytest.raises(rcai.InputError, match="Another process is searching with"):
         rcai.frontier(folder, **REQUEST)
 
@@ -256,7 +262,7 @@ def test_a_study_s_frontier_section_continues_the_same_search(searched, plotted,
     section = '[frontier]\nseeds = 4\nepisodes = 200\nalgo = "rsac"'
     (tmp_path / "study.toml").write_text(f'env = "probes.py:Lottery"\n{top}{section}')
     study = rcai.run(tmp_path / "study.toml", folder)
-    assert study.work.to_do.tolist() == [0, 0, 0] and study.report.conclusion[0] == searched[1].conclusion
+    assert not study.work.to_do.any() and study.report.conclusion[0] == searched[1].conclusion
     pd.testing.assert_frame_equal(table(folder, "agents"), table(searched[0], "agents"))
 
 
@@ -268,7 +274,7 @@ def test_a_search_ends_on_its_copy_of_an_edited_task_with_the_controllers_of_tha
     rcai.add(f"{tmp_path}/rule.py:act", folder, env=request["env"], name="idle")
     rcai.add(f"{tmp_path}/rule.py:act", folder, env=request["env"], name="elsewhere", env_params={"loss": 3})
     found = rcai.frontier(folder, progress=lambda _: task.write_text("half an edit ("), **request)
-    assert len(found.table) == 6 and found.table.iloc[-1][["variant", "cvar", "seeds"]].tolist() == ["idle", 10, 4]
+    assert len(found.table) == 7 and found.table.iloc[-2][["variant", "cvar", "seeds"]].tolist() == ["idle", 10, 4]
     assert "idle" in plotted and "Cost of idle" in (folder / "report" / "report.html").read_text(encoding="utf-8")
     assert any("elsewhere is left out" in note for note in found.notes)
 
@@ -279,6 +285,52 @@ def test_a_search_ends_on_its_copy_of_an_edited_task_with_the_controllers_of_tha
     assert tomllib.loads(planned) == tomllib.loads(longer)
 
 
+BET = """
+import jax
+import jax.numpy as jnp
+from gymnax.environments import environment, spaces
+
+
+class Bet(environment.Environment):
+    @property
+    def default_params(self):
+        return environment.EnvParams(max_steps_in_episode=1)
+
+    def reset_env(self, key, params):
+        return jnp.zeros(1), environment.EnvState(time=0)
+
+    def step_env(self, key, state, action, params):
+        return jnp.zeros(1), state.replace(time=1), action[0] * (1 + 2 * jax.random.normal(key)), True, {}
+
+    def action_space(self, params):
+        return spaces.Box(0.0, 1.0, (1,))
+
+
+def half(obs, key):
+    return jnp.array([0.5])
+"""
+
+
+def test_it_leaves_its_best_policy_beside_the_rule_and_the_limit_that_the_rule_keeps(
+    plotted, unrecorded, tmp_path, monkeypatch
+):
+    """A stake u has the mean cost −u and the CVaR (2 × 2.063 − 1) u, so the best constant stakes nothing."""
+    monkeypatch.chdir(tmp_path)
+    Path("bet.py").write_text(BET)
+    rcai.add("bet.py:half", env="bet.py:Bet", name="half")
+    found = rcai.frontier(**REQUEST | {"env": "bet.py:Bet", "steps": 3000, "episodes": 2000})
+    cvars = found.table.set_index("variant").cvar
+    assert cvars["Bet-constant"] == pytest.approx(0, abs=1e-6) and cvars["half"] == pytest.approx(1.563, rel=0.05)
+
+    figures, rule, constant, export, limit = found.advice
+    assert invoke(*shlex.split(export.split(": rcai ")[1])).exit_code == 0
+    assert figures.startswith("The best policy that it learned is seed")
+    assert re.match(r"Beside half it lowers the CVaR .* and raises the mean cost", rule) and "uncertain" not in rule
+    assert constant.startswith("Beside the best constant action")
+    assert re.search(r"rcai train --env bet.py:Bet --limit 'cvar\(cost, 0.05\) <= 1\.[56]\d?'$", limit)
+    assert rule in found.report.conclusion
+
+
 def test_a_dry_run_prints_a_study_with_every_learner_and_the_exact_policies(tmp_path):
     result = invoke("frontier", "--env", "put", "--algo", "dsac", "cvar", "--dry-run", "--dir", tmp_path / "r")
     assert result.exit_code == 0 and contents(tmp_path) == {}
@@ -286,16 +338,21 @@ def test_a_dry_run_prints_a_study_with_every_learner_and_the_exact_policies(tmp_
     work = rcai.run(tmp_path / "plan.toml", tmp_path / "r", dry_run=True).work
     assert [name.split("-")[1] for name in work.variant] == ["rsac", "dsac", "cvar", "exact", "exact"]
     assert work.to_do.tolist() == [2, 2, 2, 1, 1]
+    assert re.search(
+        r"^# This search will train about 30 agents, and take about \d+ (second|minute)s", result.stdout, re.M
+    )
 
 
 def test_by_default_it_tries_every_learner_that_can_take_the_settings(tmp_path):
     def learners(search):
         return [learner.name for learner in search.learners]
 
-    assert learners(Search(Folder(tmp_path), env="inventory")) == ["rsac", "cvar", "dsac", "pathwise", "ppo"]
-    assert learners(Search(Folder(tmp_path), env="maze")) == ["rsac", "cvar", "dsac", "ppo"]
+    assert learners(Search(Folder(tmp_path), env="hedge")) == ["rsac", "cvar", "pathwise", "ppo"]
+    assert learners(Search(Folder(tmp_path), env="maze")) == ["rsac", "cvar", "ppo"]
+    rounded = Search(Folder(tmp_path), env="inventory")  # its orders are whole numbers
+    assert learners(rounded) == ["rsac", "cvar", "ppo"] and "Its gradient misses 100%" in rounded.notes[0]
     discounted = Search(Folder(tmp_path), env="put", gamma=0.9)
-    assert "cvar" not in learners(discounted) and "dsac" in learners(discounted)
+    assert learners(discounted) == ["rsac", "ppo"]
     assert "The learner cvar is skipped. cvar minimises the risk of the whole episode" in discounted.notes[0]
 
 
@@ -303,7 +360,7 @@ def test_a_renamed_variant_keeps_its_search(searched, plotted, unrecorded, tmp_p
     folder = shutil.copytree(searched[0], tmp_path / "results")
     rcai.rename(folder, searched[1].table.variant[0], "mine")
     assert rcai.report(folder, figures=False).page.findings[-1].endswith(searched[1].conclusion)
-    expected = searched[1].table.assign(variant="mine")
+    expected = searched[1].table.assign(variant=["mine"] * 5 + ["Lottery-constant"])
     pd.testing.assert_frame_equal(pd.read_parquet(folder / "report" / "frontier.parquet"), expected)
     pd.testing.assert_frame_equal(rcai.frontier(folder, rewards=True, **REQUEST).table, expected)
 
@@ -365,8 +422,9 @@ def test_held_out_data_confirms_in_whole_passes_but_does_not_choose(plotted, tmp
     for module in ("answer", "frontier"):
         monkeypatch.setattr(f"rcai.studies.{module}.is_benefit", lambda confirmation: True)
     request = REQUEST | {"env": "days.py:Days", "seeds": 2, "episodes": None, "test_args": {"prices": "second.csv"}}
+    request["tail"] = 0.2
     found = rcai.frontier(**request)
-    assert found.table["mean"].tolist() == pytest.approx([14.5] * 5) and found.table.eta[1] == 0.12  # 1 / 8.66
+    assert found.table["mean"].tolist() == pytest.approx([14.5] * 6) and found.table.eta[1] == 0.12  # 1 / 8.66
     assert set(zip(found.table.episodes, found.table.scenarios, strict=True)) == {(2010, 30)}
     assert found.confirmation.loc["mean", ["baseline_value", "episodes"]].tolist() == pytest.approx([1022, 2025])
     steps = pd.read_parquet("results/steps.parquet")
@@ -375,7 +433,7 @@ def test_held_out_data_confirms_in_whole_passes_but_does_not_choose(plotted, tmp
     assert "not-held-out" not in kinds(found.notes)
     # No action changes a day's cost, so no setting beats random actions. Only two settings bear on the answer.
     warned = {note.subject.rpartition(" ")[2] for note in found.notes if note.kind == "no-better-than-random"}
-    assert warned == {"0", "0.12"} and all(found.table.fault)
+    assert warned == {"0", "0.12"} and all(found.table.fault[:-1])
 
     planned = invoke(*shlex.split(Search(Folder("results"), **request).command({}))[1:], "--dry-run").stdout
     assert planned == found.study and tomllib.loads(planned)["robustness"][1]["env_args"] == request["test_args"]
@@ -387,6 +445,28 @@ def test_held_out_data_confirms_in_whole_passes_but_does_not_choose(plotted, tmp
     monkeypatch.setattr("rcai.studies.frontier.episodes", lambda *_, **__: SimpleNamespace(notes=[]))
     again = rcai.frontier(**request | {"test_args": {"prices": "copy.csv"}})
     assert "that the agents trained on" in again.conclusion and "not-held-out" in kinds(again.notes)
+
+
+def test_too_little_data_is_told_before_any_training_and_ends_the_search_early(
+    plotted, unrecorded, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    Path("days.py").write_text(DAYS)
+    np.savetxt("first.csv", np.arange(30))
+    titles = []
+    with pytest.warns(match="has 30 scenarios, and a verdict on the CVaR needs 100") as caught:
+        found = rcai.frontier(
+            progress=lambda step: titles.append((step.title.split()[0], len(caught))),
+            **REQUEST | {"env": "days.py:Days"},
+        )
+    steps = [word for word, warned in titles if warned]
+    assert (
+        titles[0][0] == "This" and steps.index("Measured") < steps.index("Training") and ("Training", 0) not in titles
+    )
+    assert table(Path("results"), "agents").seed.max() == 1 and found.conclusion.endswith(
+        "give the task more scenarios."
+    )
+    assert found.advice[0].startswith("The best policy that it learned is seed")
 
 
 @pytest.mark.parametrize("kind", ["ignores-seed", "one-episode"])

@@ -44,7 +44,8 @@ def test_rounds_double_up_to_all_the_seeds():
 
 def test_a_clear_winner_ends_the_race_at_once_and_is_confirmed_on_all_the_fresh_seeds():
     _, best, answer, agents = search(best_at(2))
-    assert best.eta == 2 and agents == 5 * 2 + 2 * 8 and answer.startswith("Use rsac at η = 2: on 8 fresh seeds")
+    assert best.eta == 2 and agents == 2 + 4 + 1 + 2 * 8
+    assert answer.startswith("Use rsac at η = 2: on 8 fresh seeds")
 
 
 @pytest.mark.parametrize(
@@ -79,6 +80,21 @@ def test_no_benefit_needs_four_seeds_of_every_setting_that_was_named(failure):
     assert search(law, PPO._replace(is_optional=False))[2].startswith("Cannot tell")
 
 
+def test_a_rung_that_ran_away_gets_no_second_seed_and_no_others_are_spent_on_ruling_a_gain_out():
+    race, _, answer, agents = search(
+        lambda _, eta, __: (50, 2) if eta == 8 else (0.3 * bool(eta), 1 - 0.05 * bool(eta))
+    )
+    assert seeds_of(race)["rsac", 8] == 1 and agents == 2 + 4 and "η = 8 failed to learn" in answer
+
+
+@pytest.mark.parametrize(("level", "tried"), [(-5, []), (5, [("ppo", 2)])], ids=["cvar leads", "the ladder leads"])
+def test_an_optional_learner_gets_the_best_rung_unless_the_ladder_has_lost(level, tried):
+    race, *_ = search(
+        lambda name, eta, seed: (level, 0.1) if name == "cvar" else best_at(2)(name, eta, seed), CVAR, PPO
+    )
+    assert [key for key in seeds_of(race) if key[0] == "ppo"] == tried
+
+
 def test_a_race_that_luck_ended_early_does_not_deny_a_benefit():
     _, best, answer, _ = search(lambda _, eta, seed: (-1 if eta == 2 and seed < 2 else 0.01 * eta, 1))
     assert best.eta == 2 and "too few seeds to rule out a gain" in answer and answer.endswith("{'seeds': 16}")
@@ -110,7 +126,7 @@ def test_whatever_the_costs_the_winner_had_the_most_seeds_and_was_best_on_them(k
     most = max(seeds_of(race).values())
     finalists = [cell.metrics["cvar"].mean() for cell in race.cells.values() if len(cell.seeds) == most]
     assert len(race.cells[best].seeds) == most and race.cells[best].metrics["cvar"].mean() == min(finalists)
-    assert len(race.cells) <= 1 + 1 + 2 * 4 + MOST_MOVES
+    assert len(race.cells) <= 1 + 1 + 4 + 1 + MOST_MOVES
 
 
 def test_where_eta_cannot_help_a_benefit_is_seldom_claimed():

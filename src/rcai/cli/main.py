@@ -171,7 +171,7 @@ def frontier(dir: Path, **options: Any) -> None:
     say_what_is_kept(dir, found.table["variant"].unique())
     warn_once(found.notes)
     say(f"Wrote {counted(len(found.figures), 'figure')} in {dir / 'figures'}, and the report in {dir / 'report'}\n")
-    say(str(found.conclusion))
+    say("\n\n".join([str(found.conclusion), *found.advice]))
 
 
 @command(options_of("certify"))

@@ -97,7 +97,7 @@ def _widths(rows: Sequence[Sequence[str]], room: int) -> list[int] | None:
 
 
 class _ProgressLines:
-    """Describes progress, with the time left. Its clock starts at the first advance, so compiling does not count."""
+    """Describes progress, with the time left. Where there is no forecast, a clock starts at the first advance."""
 
     def __init__(self) -> None:
         self.title, self.first_done = "", 0.0
@@ -113,8 +113,10 @@ class _ProgressLines:
         parts = [f"{math.floor(100 * progress.done)}%"]
         if math.isfinite(progress.cost):
             parts.append(f"reward {0 - progress.cost:.7g}" if progress.rewards else f"cost {progress.cost:.7g}")
-        if self.origin and self.origin[1] < progress.done < 1 and now > self.origin[0] + 1:
+        left = progress.left
+        if math.isnan(left) and self.origin and self.origin[1] < progress.done < 1 and now > self.origin[0] + 1:
             left = (now - self.origin[0]) * (1 - progress.done) / (progress.done - self.origin[1])
+        if left >= 1 and progress.done < 1:
             parts.append(f"{timedelta(seconds=round(left))} left")
         return ", ".join(parts)
 

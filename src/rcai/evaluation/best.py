@@ -12,6 +12,7 @@ from rcai.progress import counted
 from rcai.risk import entropic_risk
 from rcai.stats.bounds import estimate_of
 from rcai.stats.statistics import cvar
+from rcai.stats.summary import held_back_episodes
 from rcai.stats.variants import cvar_tail_of, has_eta, limits_of
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
@@ -114,14 +115,19 @@ def _objective(choice: Choice) -> str:
 
 
 def _ranks(evaluation: Evaluation, eta: float) -> dict[int, tuple[float, float]]:
-    """For each seed that did not diverge: by how much it passes its limits, and its risk."""
+    """For each seed that did not diverge: by how much it passes its limits, and its risk on any held-back scenarios."""
     etas, seeds, costs = evaluation.load()
     kept = (etas == eta) & np.isfinite(costs).all(1)
     if not kept.any():
         return {}
     tail = cvar_tail_of(evaluation.variant)
     weights = evaluation.weights()[kept]
-    risks = entropic_risk(costs[kept], eta, weights) if tail is None else cvar(costs[kept], tail, weights)
+    first_held = evaluation.variant.chosen.get("first_held_back")
+    is_new = held_back_episodes(evaluation, first_held) if first_held is not None else np.False_
+    costs, shares = (each[:, is_new] if is_new.any() else each for each in (costs[kept], weights))
+    risks = (
+        entropic_risk(costs, eta, shares) if tail is None else cvar(costs, tail, shares / shares.mean(1, keepdims=True))
+    )
     excess = np.zeros(len(risks))
     for limit in limits_of(evaluation.variant):
         excess += np.maximum(estimate_of(limit, evaluation.load(limit.signal)[2][kept], weights) - limit.bound, 0)

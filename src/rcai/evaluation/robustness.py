@@ -215,7 +215,7 @@ def _limited_signals(folder: Folder) -> dict[str, set[str]]:
 def _signals(variant: Variant, task: Task, asked: Sequence[str], limited: set[str]) -> set[str]:
     """The signals to store beside the cost. A controller in Python may be slow, so it stores all at once."""
     reported = set(task.info.signals)
-    usual = reported if task.is_gym and is_controller(variant) else reported & {COST_SIGNAL, *limited}
+    usual = reported if task.is_gym and variant.config.controller else reported & {COST_SIGNAL, *limited}
     names = {*asked, *(limit.signal for limit in limits_of(variant)), *usual} - {COST}
     task.check_signals(sorted(names))
     return names

@@ -34,7 +34,6 @@ from rcai.simulation.records import check_mask_is_obeyed, fit
 from rcai.simulation.simulator import PERTURBATIONS, Simulator, TracedParameters, prepare
 from rcai.simulation.task import HORIZON, Task
 from rcai.simulation.task_settings import TaskSettings
-from rcai.stats.variants import is_controller
 from rcai.store.batches import Agent, BatchStore
 from rcai.store.folder import Folder, Variant
 from rcai.store.sources import Source
@@ -131,7 +130,7 @@ def variant_evaluator(
 ) -> Evaluator:
     """The evaluator of a variant's policies at one setting of `task`, or a refusal if they cannot act there."""
     simulator, task_params = prepare(task, setting)
-    if is_controller(store.variant):  # it has no mode to take, and nothing else keeps it within the box
+    if store.variant.config.controller:  # it has no mode to take, and nothing else keeps it within the box
         controller = stored_controller(store.folder, store.variant, simulator.task)
         rollout = Rollout(replace(simulator, confined=True), controller, sampled=True)
     else:

@@ -23,7 +23,6 @@ from rcai.evaluation.export.replacing import check_replaceable
 from rcai.policies.actor import Actor
 from rcai.simulation.observations import History, described, entries_of
 from rcai.simulation.player import View
-from rcai.stats.variants import is_controller
 from rcai.store import files
 from rcai.store.batches import Agent, Arrays, BatchStore
 from rcai.store.folder import Folder, Variant
@@ -152,7 +151,7 @@ def find_policy(
 ) -> tuple[Variant, Agent, SavedPolicy]:
     """The one agent that fits. What is None may be anything, provided that leaves only one."""
     named = folder.acting(variant)
-    stores = [BatchStore(folder, chosen) for chosen in named if not is_controller(chosen)]
+    stores = [BatchStore(folder, chosen) for chosen in named if not chosen.config.controller]
     if not stores:
         name, function = named[0].name, named[0].config.controller
         raise InputError(f"{name} is a controller, which has code and no weights. Use {function} itself.")

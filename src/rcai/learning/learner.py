@@ -66,6 +66,8 @@ class Learner(ABC, Generic[S]):
     """The metric `critic_loss` has the units of a cost to this power."""
     epsilon_share: ClassVar[float] = 1.0
     """The factor on an ε that rcai chooses."""
+    passes: ClassVar[float] = 8
+    """About how often an update takes each sample through a network, for the forecast. Backwards counts twice."""
     has_critic: ClassVar[bool] = True
     """Whether an actor that comes from elsewhere must wait for other networks to learn."""
     plays_in_groups: bool = False

@@ -26,6 +26,8 @@ from rcai.simulation.simulator import choose
 
 BLOCK = 50
 """Random numbers are drawn for this many iterations at once. Changing it changes every agent."""
+_OPENINGS = 5
+"""A buffer that could hold a whole run forgets its first fifth, in which the agent met states that it now avoids."""
 
 
 class Experience(NamedTuple):
@@ -224,7 +226,9 @@ class OffPolicyTrainer(Trainer[CriticLearner]):
     def _sample(self, t: Scalar, draws: Draws, state: AgentState) -> Transition:
         """Draw a batch from the buffer. Its first `rare_rows` favour rare states."""
         learned, experience = state
-        rows_of = partial(self.replay.rows, (t + 1) * self.envs)
+        added, opening = (t + 1) * self.envs, self.traced["iterations"] // _OPENINGS * self.envs
+        forgotten = jnp.clip(added - opening, 0, opening) if self.settings.preconditioned else 0
+        rows_of = partial(self.replay.rows, added, forgotten=forgotten)
         rows = rows_of(draws.replay_bits)
         uniform = rows[: self.learner.rare_rows]
         normalising = self.normaliser.input_map(learned.normaliser)

@@ -17,7 +17,7 @@ from rcai.risk import entropic_risk, exp_transform
 NO_RISK = float(np.finfo(np.float32).max)
 """Stands for the risk of a stage that has not run. A stage that diverged has NaN."""
 NEGLIGIBLE = 0.002
-"""A leg must gain this share of the leader's risk, or of its lead over the constant action if that is less."""
+"""A leg must gain this share of the leader's risk, or of ten times its lead over the constant if that is less."""
 
 Costs = Float[Array, " episodes"]
 
@@ -76,7 +76,7 @@ class Standings(NamedTuple):
         leads = is_sound & ~(lead.size <= lead.error(len(costs)))
 
         least = jnp.where(leads, risk, risk + lead.size)
-        negligible = NEGLIGIBLE * jnp.fmin(jnp.abs(least), self.risks[constant] - least)
+        negligible = NEGLIGIBLE * jnp.fmin(jnp.abs(least), 10 * (self.risks[constant] - least))
         has_stalled = gain.size <= jnp.maximum(gain.error(min(len(costs), scenarios)), negligible)
         is_gaining = is_sound & ~has_stalled & ~(gain.size < -lead.size)
 

@@ -51,9 +51,10 @@ class Replay:
             rows = jnp.where(only_if, rows, jax.lax.dynamic_slice_in_dim(buffer, place, len(rows)))
         return jax.lax.dynamic_update_slice_in_dim(buffer, rows, place, 0)
 
-    def rows(self, added: Array | int, bits: UInt32[Array, " *n"]) -> Rows:
-        """Pick a row for each random number in `bits`, among those that hold any of the `added` so far."""
-        return bits % jnp.minimum(added, self.capacity).astype(jnp.uint32)
+    def rows(self, added: Array | int, bits: UInt32[Array, " *n"], forgotten: Array | int = 0) -> Rows:
+        """Pick a row for each random number in `bits`, among the steps `added` so far but for the first `forgotten`."""
+        added, forgotten = jnp.uint32(added), jnp.uint32(forgotten)
+        return (forgotten + bits % jnp.minimum(added - forgotten, self.capacity)) % self.capacity
 
     def sample(self, buffer: Buffer, rows: Rows) -> Transition:
         batch = buffer.at[rows].get(mode="promise_in_bounds")

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from rcai.declared import MAIN, shared, static, traced
 from rcai.errors import InputError, exactly
+from rcai.learning.timetable import STAGES, shares
 from rcai.limits import Limit, parse_limits
 from rcai.simulation.observations import MAX_HISTORY
 from rcai.simulation.task_settings import TaskSettings
@@ -15,6 +16,7 @@ from rcai.simulation.task_settings import TaskSettings
 MAX_STEPS = 1_000_000_000
 AUTO_ENVS = 32
 AUTO_UPDATES = 20_000
+MANY_INPUTS = 16
 BATCH_STEPS = 2**14
 MAX_LIMITS = 8
 HELD_BACK = 0.2
@@ -25,7 +27,9 @@ _CHEAP_STEPS = 2**19
 _MOST_EPISODES = 1_000_000
 _MOST_STRETCH = 4
 _LEAST_ROWS = 2**16
+_WHOLE_RUN = 2**19
 _EPISODE_UPDATES = 1500
+_TRIAL_STEPS = 2**19
 _ON_EPISODES = {"steps": 4_800_000, "activation": "tanh", "batch_size": 16, "lr_decay": 0.1}
 _OBJECTIVE = "The objective"
 _CONTROLS = "Other ways to be robust, for a fair comparison"
@@ -119,7 +123,10 @@ class Settings(TaskSettings):
 
     @classmethod
     def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
-        """Defaults that follow from the other `values`, of which the user has `given` some."""
+        """Defaults that follow from the other `values`, of which the user has `given` some.
+
+        The values also hold the number of `inputs` that the task gives a critic.
+        """
         return {}
 
     @classmethod
@@ -166,18 +173,30 @@ class ReplaySettings(Settings):
     tau: float = traced("The Polyak step of the target networks.", 0.02, gt=0, le=1)
     warmup: int = shared("Random steps before the first update.", 100, ge=0, le=MAX_STEPS)
     buffer_size: int = static("The most transitions that the replay buffer keeps.", 1_000_000, ge=1, le=MAX_STEPS)
+    preconditioned: bool = static(None, False)
+    """Whether RSAC's critics learn by SOAP, and not by Adam."""
 
     @classmethod
     def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
+        """Critics that learn by SOAP need half the updates and can fit all of a run's steps, unless inputs are many."""
         if not values["auto"]:
             return {"warmup": _warmup(values["steps"])} if preset == "fast" else {}
-        chosen: Values
+        of_soap = {} if preset != "auto" or is_long(horizon) or values["algo_hash"] else cls._with_soap(values)
+        pace = 2 if of_soap and values.get("inputs", 0) < MANY_INPUTS else 1
         if "steps" in given:
-            envs = min(max(values["steps"] // AUTO_UPDATES, 1), AUTO_ENVS, values["buffer_size"])
+            envs = min(max(pace * values["steps"] // AUTO_UPDATES, 1), pace * AUTO_ENVS, values["buffer_size"])
             chosen = {"steps": values["steps"], "envs": envs}
         else:
-            chosen = cls._length(preset, values["envs"], horizon)
-        return dict(chosen) | {"warmup": max(_warmup(chosen["steps"]), chosen["steps"] // 50)}
+            chosen = dict(cls._length(preset, values["envs"] * (1 if "envs" in given else pace), horizon))
+            chosen["steps"] //= pace
+        if pace > 1:
+            chosen["buffer_size"] = _WHOLE_RUN
+        return {**chosen, **of_soap, "warmup": max(_warmup(chosen["steps"]), chosen["steps"] // 50)}
+
+    @classmethod
+    def _with_soap(cls, values: Values) -> Values:
+        """Return the settings that go with SOAP, if this learner takes it."""
+        return {}
 
     @classmethod
     def _length(cls, preset: str, envs: int, horizon: int) -> Values:
@@ -245,6 +264,11 @@ class LossSettings(ActorCriticSettings):
     )
     value_network: bool = static("Learn V with a network of its own, as the paper does.", False)
     delay_actor: bool = static("Update the actor half as often as the critics.", False, negatable=True)
+
+    @classmethod
+    def _with_soap(cls, values: Values) -> Values:
+        is_plain = values["loss"] == "stable" and not (values["value_network"] or values.get("limit"))
+        return {"preconditioned": True, "delay_actor": True} if is_plain else {}
 
 
 class RSACSettings(LossSettings):
@@ -327,7 +351,14 @@ class CVaRSettings(TailSettings):
 
     loss: ClassVar[str] = "stable"
     value_network: ClassVar[bool] = False
-    delay_actor: ClassVar[bool] = False
+
+    @property
+    def delay_actor(self) -> bool:
+        return self.preconditioned
+
+    @classmethod
+    def _with_soap(cls, values: Values) -> Values:
+        return {"preconditioned": True}
 
     @classmethod
     def forced(cls, values: Values) -> Mapping[str, Forced]:
@@ -402,46 +433,6 @@ class PathwiseSettings(LargeBatchSettings):
             raise InputError("pathwise minimises either ρ_η or a CVaR. Leave --eta or --tail out.")
 
 
-class Stage(NamedTuple):
-    """A part of `best`. One whose name begins with `then_` goes on from the leader."""
-
-    learner: str
-    legs: tuple[float, ...] = ()
-    """The steps of each leg, for each step of RSAC."""
-    on_gym: tuple[float, ...] = ()
-    """The same on a Gym task, where a step takes longer than learning from it."""
-
-
-class Leg(NamedTuple):
-    """A part of a stage, at whose end its policy is tried."""
-
-    stage: str
-    learner: str
-    number: int = 0
-    share: float = 0.0
-    """Its steps for each step of RSAC. It is 0 for a policy that is only tried."""
-
-
-STAGES = {
-    "rsac": Stage("rsac"),
-    "constant": Stage("constant"),
-    "ppo": Stage("ppo", (1, 2, 4), on_gym=(1, 1.5, 2)),
-    "then_pathwise": Stage("pathwise", (1, 2, 4, 8, 16)),
-    "then_ppo": Stage("ppo", (2, 4, 8, 16), on_gym=(0.5, 1, 2)),
-}
-_TRIAL_STEPS = 2**19
-
-
-def timetable(stages: Sequence[str], is_gym: bool) -> list[Leg]:
-    """Return the legs of these stages, in order."""
-    legs = []
-    for name in stages:
-        stage = STAGES.get(name, Stage(name))
-        shares = (stage.on_gym if is_gym else stage.legs) or (0,)
-        legs += [Leg(name, stage.learner, number, share) for number, share in enumerate(shares)]
-    return legs
-
-
 class BestSettings(LossSettings):
     """For `best`. Its stages share the layers, γ and ε, and the other settings apply to RSAC's stage alone."""
 
@@ -455,15 +446,13 @@ class BestSettings(LossSettings):
 
     @classmethod
     def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
-        shares = round(1 + sum(leg.share for leg in timetable(values["stages"], values["host"])))
-        of_rsac = super().dependent(preset, {**values, "steps": max(values["steps"] // shares, 1)}, given, horizon)
+        factor = shares(values["stages"], values["host"])
+        of_rsac = super().dependent(preset, {**values, "steps": max(values["steps"] // factor, 1)}, given, horizon)
         steps = of_rsac["steps"] // (8 if values["host"] else 1)
-        trial_steps = min(
-            4 ** math.ceil(math.log(max(steps, 256), 4)), _TRIAL_STEPS
-        )  # few sizes, to spare compilations
-        return {**of_rsac, "steps": of_rsac["steps"] * shares, "trial_steps": steps if values["host"] else trial_steps}
+        one_of_few = min(4 ** math.ceil(math.log(max(steps, 256), 4)), _TRIAL_STEPS)  # to spare compilations
+        return {**of_rsac, "steps": of_rsac["steps"] * factor, "trial_steps": steps if values["host"] else one_of_few}
 
     def fixed(self) -> dict[str, object]:
         """Only RSAC's steps fill the buffer."""
-        shares = 1 + sum(leg.share for leg in timetable(self.stages, self.host))
-        return LossSettings.fixed(self.model_copy(update={"steps": math.ceil(self.steps / shares)}))
+        of_rsac = math.ceil(self.steps / shares(self.stages, self.host))
+        return LossSettings.fixed(self.model_copy(update={"steps": of_rsac}))

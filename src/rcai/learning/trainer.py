@@ -8,7 +8,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import jax
@@ -23,15 +23,18 @@ from rcai.learning.auto import checkpoints
 from rcai.learning.auto.adaptation import REVIEWS, Adaptation
 from rcai.learning.auto.checkpoints import Checkpoints
 from rcai.learning.auto.normalisation import Normaliser, Scales, Units
+from rcai.learning.constant import Constants
 from rcai.learning.learner import Hyper, Learner, Metrics
 from rcai.learning.losses import ramp
 from rcai.learning.metrics import Tally
+from rcai.learning.objectives.cvar import tail_risk
 from rcai.learning.objectives.objective import Findings, Objective, Scenarios
 from rcai.learning.selection import Trials, play_trials
 from rcai.learning.settings import Values
 from rcai.policies import module
 from rcai.policies.distributions import Distribution, SquashedGaussian, distribution_for
 from rcai.policies.networks import InputMap, Networks, Weights
+from rcai.risk import entropic_risk
 from rcai.simulation.player import COST, Draw, Player, Transition, View
 from rcai.simulation.simulator import Simulator, TracedParameters, choose
 
@@ -40,6 +43,7 @@ T = TypeVar("T")
 WAITING = (0.3, 0.4)
 """An actor whose critics are new gathers pace between these shares of the run. Their errors would undo it."""
 UPDATING = 2**31 - 1  # sets an update's key apart from those of the episodes
+_TRIAL_STEPS = 2**18
 
 
 class Learned(NamedTuple):
@@ -69,6 +73,24 @@ class AgentState(NamedTuple):
     learned: Learned
     experience: PyTree = None
     """What is dropped when training ends, such as a replay buffer."""
+
+
+class Work(NamedTuple):
+    """What an agent has to compute, for a forecast of its time."""
+
+    steps: float
+    """Of the task."""
+    passes: float
+    """Of one row through one network."""
+    iterations: float = 0.0
+
+    @classmethod
+    def playing(cls, steps: float) -> "Work":
+        return cls(steps, steps)
+
+
+def is_finite(tree: PyTree) -> Bool[Array, ""]:
+    return jnp.isfinite(jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(tree)])).all()
 
 
 @dataclass(frozen=True)
@@ -220,14 +242,24 @@ class Trainer(ABC, Generic[L]):
         """Return how many of a run's `steps` are done after so many iterations. Each iteration adds some."""
         return min(iteration * self.stride, steps)
 
-    def steps_played(self) -> tuple[int, int]:
-        """Return the fewest and the most steps that an agent takes, with those of its trial episodes."""
+    def training(self) -> Work:
+        """Return what an agent's iterations take."""
+        iterations = float(self.traced["iterations"])
+        return Work(
+            iterations * self.stride, iterations * (self.stride + self.samples * self.learner.passes), iterations
+        )
+
+    def work(self) -> Work:
+        """Return what an agent takes in all, with its trial episodes."""
+        trials = self.finishing_episodes + self.is_pulled * (self.constants.searching + self.constants.pulling)
+        return Work(*map(sum, zip(self.training(), Work.playing(trials * self.horizon), strict=True)))
+
+    @property
+    def finishing_episodes(self) -> int:
+        """The episodes on which it chooses among checkpoints or goals."""
         if self.selects_checkpoints:
-            trials = (checkpoints.KEPT + 1) * checkpoints.episodes_each(self.most_trial_episodes)
-        else:
-            trials = self.objective.trial_episodes(self.most_trial_episodes)
-        steps = int(self.traced["iterations"]) * self.stride + trials * self.horizon
-        return steps, steps
+            return (checkpoints.KEPT + 1) * checkpoints.episodes_each(self.most_trial_episodes)
+        return self.objective.trial_episodes(self.most_trial_episodes)
 
     def must_be_finite(self, learned: Learned, tally: Tally) -> PyTree:
         """Return the arrays in which a number that is not finite means that the agent has diverged."""
@@ -336,15 +368,44 @@ class Trainer(ABC, Generic[L]):
 
     def policy(self, key: Array, learned: Learned) -> Weights:
         """Return the arrays of the finished policy, which acts on raw observations."""
+        actor, input_map, arrays = self.finished(key, learned)
+        if self.has_custom_actor:
+            return module.arrays_of(actor, input_map)
+        if self.is_pulled:
+            risk = partial(self.trial_risk, input_map, key)
+            actor = self.constants.pulled(risk, actor, self.constants.best(risk, actor))
+        return self.acting.as_saved(input_map.folded_into(actor)) | arrays
+
+    def finished(self, key: Array, learned: Learned) -> tuple[Weights, InputMap, Weights]:
+        """Choose among any checkpoints or goals. Return the actor, the map of its inputs, and other arrays to save."""
         trials = Trials(self.trial, self.most_trial_episodes)
         if learned.checkpoints:
-            return learned.checkpoints.best(self._checkpoint(learned), self.traced["eta"], trials, key)
+            best = learned.checkpoints.best(self._checkpoint(learned), self.traced["eta"], trials, key)
+            return best, InputMap.identity(self.input_size), {}
         normalising = self.normaliser.input_map(learned.normaliser)
         units = self.units(learned)
-        input_map, arrays = self.objective.finish(learned.objective, units, learned.actor, normalising, trials, key)
-        if self.has_custom_actor:
-            return module.arrays_of(learned.actor, input_map)
-        return self.acting.as_saved(input_map.folded_into(learned.actor)) | arrays
+        return learned.actor, *self.objective.finish(learned.objective, units, learned.actor, normalising, trials, key)
+
+    @property
+    def is_pulled(self) -> bool:
+        """Whether its policy is pulled towards the best constant action. A limit's policy has to stay as it is."""
+        is_built_in = self.settings.auto and not self.settings.algo_hash
+        return is_built_in and self.simulator.split is not None and not dict(self.static).get("limit")
+
+    @property
+    def constants(self) -> Constants:
+        return Constants(self.distribution, self.usual_trial, self.simulator.task.is_gym)
+
+    def trial_risk(self, input_map: InputMap, key: Array, actor: Weights, episodes: int, held_back: bool) -> Scalar:
+        """Play trial episodes, and return the risk that the learner minimises."""
+        costs = self.trial(actor, input_map, key, episodes, held_back).spent
+        tail = vars(self.settings).get("tail")
+        return entropic_risk(costs, self.traced["eta"]) if tail is None else tail_risk(costs, tail)
+
+    @property
+    def usual_trial(self) -> int:
+        """The episodes on which a policy is tried."""
+        return max(min(_TRIAL_STEPS // self.horizon, self.most_trial_episodes // 8), 16)
 
     def policy_record(self) -> dict[str, object]:
         """Return the kind of those arrays, and what else it takes to act with them."""

@@ -29,6 +29,8 @@ def making(folder: Folder, variant: Variant) -> Iterator[str]:
     options = {
         name: _as_option(name, value) for name, value in variant.settings.items() if name not in learning.FILLED_IN
     }
+    if config.algo == "constant":  # only a search makes it
+        return
     if not variant.is_trained:
         of_the_task = {
             name: options[name] for name in options if not name.startswith(("algo", "controller", "results"))

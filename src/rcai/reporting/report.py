@@ -105,7 +105,7 @@ def write_report(
     baseline: str | None,
     baseline_eta: float = 0.0,
     figures: bool = True,
-    answer: str | None = None,
+    answer: Sequence[str] = (),
 ) -> Report:
     """Do the work of `report` on the variants of these `names`. A search gives its `answer`, which then comes first."""
     chosen, attempted = folder.select(names), attempts(folder)
@@ -129,9 +129,9 @@ def write_report(
 
     conclusion, findings = conclusions.verdicts(analysis, first_screen, labels)
     if answer:
-        conclusion, findings = [answer], [" ".join(conclusion), *findings]
+        conclusion, findings = list(answer), [" ".join(conclusion), *findings]
     step = next_step(analysis, first_screen, tried, warnings, is_answered=bool(answer))
-    step = Step("") if "Next: " in (answer or "") else step  # a search that cannot tell names its own
+    step = Step("") if answer and "Next: " in answer[0] else step  # a search that cannot tell names its own
     tables = result_tables(analysis.summary, analysis.comparisons, analysis.variants, measures)
     certified, words = certificates.standing(tried), measures.cost_words
     if attempted:

@@ -264,9 +264,7 @@ class Cell:
 
     def is_thin(self, metric: str) -> bool:
         """Whether each seed's estimate averages too few episodes or scenarios to mean much."""
-        if 0 < self.scenarios < FEW_SCENARIOS:
-            return True
-        if metric in FEW_IN and round(self.tail * self.independent, 9) < FEW_IN[metric]:
+        if 0 < self.scenarios < FEW_SCENARIOS or self.independent < fewest_for(metric, self.tail):
             return True
         if metric == "entropic":
             effective, _ = statistics.mean_interval(self.metrics["effective_episodes"])
@@ -302,6 +300,11 @@ class Cell:
         return [(int(seed), mean, float(np.median(means))) for seed, mean in zip(seeds[far], means[far], strict=True)]
 
 
+def fewest_for(metric: str, tail: float) -> int:
+    """The independent episodes that put enough of them in the tail."""
+    return math.ceil(round(FEW_IN.get(metric, 0) / tail, 6))
+
+
 def by_variant(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
     """The cells, grouped by the name of their variant."""
     return grouped(cells, lambda cell: cell.variant.name)
@@ -322,7 +325,11 @@ def cells_of(
         etas, seeds, costs = evaluation.load(measures.signal)
         scenarios = evaluation.scenario_codes() if SCENARIO in evaluation.recorded else None
         weights = evaluation.weights() if evaluation.has_weights else None
-        if first_held is not None and scenarios is not None and (kept := _held_back(evaluation, first_held)).any():
+        if (
+            first_held is not None
+            and scenarios is not None
+            and (kept := held_back_episodes(evaluation, first_held)).any()
+        ):
             costs, scenarios, weights = costs[:, kept], scenarios[:, kept], evaluation.weights()[:, kept]
             weights = weights / weights.mean(1, keepdims=True)
         pieces = np.array_split(np.arange(len(costs)), min(len(costs), 1 + costs.size // _VALUES_AT_ONCE))
@@ -338,7 +345,7 @@ def cells_of(
     return cells
 
 
-def _held_back(evaluation: Evaluation, first_held: int | str) -> np.ndarray:
+def held_back_episodes(evaluation: Evaluation, first_held: int | str) -> np.ndarray:
     """Mark the episodes whose scenario training has held back. Passes give all agents the same scenarios."""
     scenarios = evaluation.load(SCENARIO)[2]
     places, names = pd.factorize(scenarios.ravel())

@@ -82,7 +82,7 @@ def _same_epsilon(exact: Variant, learner: Variant) -> bool:
 
 
 def is_controller(variant: Variant) -> bool:
-    """Whether a user wrote the policy, so that it was neither trained nor solved for."""
+    """Whether the policy was neither trained nor solved for: it is a user's, or a constant action."""
     return not (variant.is_trained or variant.is_exact)
 
 

@@ -120,8 +120,8 @@ class Variant:
 
     @property
     def is_trained(self) -> bool:
-        """False for an exact policy, a user's controller or results from elsewhere, which have no training seed."""
-        return self.settings["algo"] not in ("exact", "controller", "results")
+        """False for an exact policy, a controller, a constant action and results from elsewhere. They have no seed."""
+        return self.settings["algo"] not in ("exact", "controller", "constant", "results")
 
     @property
     def is_results(self) -> bool:

@@ -21,7 +21,7 @@ from rcai.stats.significance import MIN_SEEDS
 from rcai.stats.statistics import mean_interval
 from rcai.stats.summary import Cell
 from rcai.stats.variants import has_eta
-from rcai.studies.race import in_common, negligible, possible_gain, rounding
+from rcai.studies.race import in_common, is_worse_everywhere, negligible, possible_gain, rounding, scenarios_margin
 from rcai.studies.search import SEEDS, usual_episodes
 
 MANY = 0.25
@@ -181,6 +181,8 @@ class Evidence:
     def _stopped_early(self, pairs: Sequence[Pair]) -> Doubt | None:
         if not (stopped := [cell for cell, _ in pairs if len(cell.seeds) < MIN_SEEDS]):
             return None
+        if unsure := [cell for cell, neutral in pairs if scenarios_margin(cell, neutral, self.metric) > self.margin]:
+            return Doubt(f"{counted(unsure[0].scenarios, 'scenario')} cannot rule out a gain from {_names(unsure)}", {})
         reason = f"{_names(stopped)} had too few seeds to rule out a gain, since another setting seemed clearly ahead"
         return Doubt(reason, {"seeds": 2 * self.seeds})
 
@@ -241,15 +243,6 @@ class Evidence:
         )
 
 
-def is_worse_everywhere(cell: Cell, neutral: Cell) -> bool:
-    """Whether a setting is worse than η = 0, on the same seeds, in the mean, the tail and the worst episode.
-
-    A risk-averse policy may lose in the mean, or in a tail that is not its objective, but not in all three.
-    """
-    loss = {name: np.mean(cell.metrics[name] - neutral.metrics[name]) for name in ("mean", "cvar", "highest")}
-    return bool(min(loss["mean"], loss["cvar"]) > negligible(neutral, "cvar") and loss["highest"] > 0)
-
-
 def _key(cell: Cell) -> tuple[str, float]:
     return cell.variant.name, cell.eta
 
@@ -301,8 +294,8 @@ def _benefit(chosen: Cell, confirmation: pd.DataFrame, is_held_out: bool = False
     """The conclusion where the fresh seeds bore the choice out. `is_held_out` says that they met other data."""
     risk = confirmation.iloc[0]
     sentence = (
-        f"Use {setting_name(chosen)}: on {_fresh_seeds(chosen, risk)} it {_change(chosen, risk)}, "
-        f"and {_change(chosen, confirmation.loc['mean'])}. {unseen_seeds(risk.unseen_share)}"
+        f"Use {setting_name(chosen)}: on {_fresh_seeds(chosen, risk)} it {change(chosen, risk)}, "
+        f"and {change(chosen, confirmation.loc['mean'])}. {unseen_seeds(risk.unseen_share)}"
     )
     if chosen.scenarios and not is_held_out:
         sentence += (
@@ -318,11 +311,11 @@ def _no_benefit(chosen: Cell, confirmation: pd.DataFrame | None, metric: str) ->
         found = chosen.shown(chosen.variant).estimate(metric)
         value = chosen.measures.words_for(metric).with_unit(estimate(found.centre, found.high, found.low))
         seeds = counted(len(chosen.seeds), "seed") + _scenarios(chosen)
-        reason = f"where {_metric_phrase(chosen, metric)} is {value}. Over {seeds}, no other setting beat it"
+        reason = f"where {metric_phrase(chosen, metric)} is {value}. Over {seeds}, no other setting beat it"
     else:
         risk = confirmation.iloc[0]
         best = f"the best other setting, {setting_name(chosen)},"
-        reason = f"since on {_fresh_seeds(chosen, risk)} {best} {_change(chosen, risk)}"
+        reason = f"since on {_fresh_seeds(chosen, risk)} {best} {change(chosen, risk)}"
     return f"Risk aversion buys nothing here: keep η = 0, {reason}."
 
 
@@ -333,7 +326,7 @@ def setting_name(cell: Cell) -> str:
     return f"{algo} at {risk}" if risk else algo
 
 
-def _metric_phrase(cell: Cell, metric: str) -> str:
+def metric_phrase(cell: Cell, metric: str) -> str:
     """A metric in a sentence, such as "the CVaR of the worst 5% of episodes"."""
     if metric == "chance":
         return f"the {cell.measures.name_of(metric)}"
@@ -355,9 +348,9 @@ def _scenarios(cell: Cell) -> str:
     return f" and {counted(cell.scenarios, 'scenario')}" if cell.scenarios else ""
 
 
-def _change(cell: Cell, row: pd.Series) -> str:
+def change(cell: Cell, row: pd.Series) -> str:
     """A difference in a sentence, such as "lowers the mean cost by 12 from 340", with its interval."""
-    what, words = _metric_phrase(cell, str(row.name)), cell.measures.words_for(str(row.name))
+    what, words = metric_phrase(cell, str(row.name)), cell.measures.words_for(str(row.name))
     changes = [abs(value) for value in (row.difference, row.low, row.high) if math.isfinite(value)]
     largest = max(changes, default=0.0)
     like = min(max(abs(row.baseline_value), largest), 100 * largest or math.inf)

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from warnings import warn
 
 import pandas as pd
 
@@ -17,7 +18,7 @@ from rcai.evaluation.episodes import episodes
 from rcai.evaluation.held_out import evaluation_task
 from rcai.evaluation.robustness import robustness
 from rcai.notices import Notice
-from rcai.progress import OnProgress, in_rewards, silent
+from rcai.progress import Countdown, OnProgress, Progress, in_rewards, silent
 from rcai.reporting import searches
 from rcai.reporting.checks import beaten
 from rcai.reporting.plot import plot
@@ -32,10 +33,13 @@ from rcai.store import files
 from rcai.store.batches import BatchStore, read_table
 from rcai.store.claims import claiming
 from rcai.store.folder import Folder
-from rcai.studies.answer import MANY, Evidence, Faults, conclude, confirm, is_benefit, is_worse_everywhere
-from rcai.studies.race import Candidate, in_common
-from rcai.studies.search import METRICS, SEEDS, Course, Search, Stage, known_course
+from rcai.studies.advice import advice
+from rcai.studies.answer import MANY, Evidence, Faults, conclude, confirm, is_benefit
+from rcai.studies.course import Course, in_words, known_course
+from rcai.studies.race import Candidate, in_common, is_worse_everywhere
+from rcai.studies.search import METRICS, SEEDS, Search, Stage
 from rcai.tasks import DEFAULT
+from rcai.training.constant_baseline import store_constant
 from rcai.training.slurm import Slurm, submitting
 from rcai.training.train import carry_out
 
@@ -59,6 +63,8 @@ class Frontier:
     notes: list[Notice] = field(default_factory=list)
     figures: list[Path] = field(default_factory=list)
     report: Report | None = None
+    advice: list[str] = field(default_factory=list)
+    """Paragraphs on the best policy that it found, beside the user's best controller and the best constant action."""
 
     def _repr_html_(self) -> str | None:
         return self.report._repr_html_() if self.report else None
@@ -128,7 +134,13 @@ def carry_out_search(search: Search, slurm: Slurm | None, progress: OnProgress) 
     """Train, evaluate and report, as `frontier` does once its request is checked."""
     _check_chance(search.neutral.plan.variant.notices)
     folder, notes = search.folder, list(search.notes)
-    progress = in_rewards(progress, search.asked.rewards)
+    progress = countdown = Countdown(in_rewards(progress, search.asked.rewards), 0.0)
+    if slurm is None:
+        agents, foretold = known_course(search)[0].price()
+        countdown(Progress(in_words(agents, foretold), 0.0))
+        countdown.seconds = sum(foretold)
+    else:
+        slurm.check(folder)
     trained_names: dict[str, None] = {}
     claims = ExitStack()  # its variants stay claimed between its stages
 
@@ -136,6 +148,8 @@ def carry_out_search(search: Search, slurm: Slurm | None, progress: OnProgress) 
         plans = [stage.plan for stage in stages]
         names = dict.fromkeys(plan.variant.name for plan in plans)
         notes.extend(note for plan in plans for note in plan.notes)
+        if slurm is None:
+            countdown.seconds = course.price()[1].running
         for trained in carry_out(folder, plans, slurm and replace(slurm, wait=True), progress):
             if trained.diverged:
                 notes.append(Notice("diverged", "some of its agents diverged.", trained.cause, trained.variant))
@@ -145,23 +159,46 @@ def carry_out_search(search: Search, slurm: Slurm | None, progress: OnProgress) 
         _check_chance(notice for variant in folder.select(list(names)) for notice in variant.notices)
 
     with claims:
+        baselines, left_out = search.controllers()
+        if not search.neutral.plan.variant.policy.get("masked"):  # a mask may forbid any one action
+            baselines.append(store_constant(folder, search.neutral.plan, search.asked.tail))
+        claims.enter_context(claiming(folder, folder.select(baselines), "searching with"))
+        _measure_first(search, baselines, progress)
+
         course = Course(search, carry_on)
         best = course.take()
         solves, unsolved = search.exact(course.race.etas)
-        controllers, left_out = search.controllers()
-        beside = [*(store_exact(folder, plan, progress).variant for _, plan in solves), *controllers]
-        claims.enter_context(claiming(folder, folder.select([*trained_names, *beside]), "searching with"))
-        return _answer(course, best, beside, [*notes, *unsolved, *left_out], progress)
+        exact = [store_exact(folder, plan, progress).variant for _, plan in solves]
+        claims.enter_context(claiming(folder, folder.select([*trained_names, *exact]), "searching with"))
+        return _answer(course, best, exact, baselines, [*notes, *unsolved, *left_out], progress)
 
 
-def _answer(course: Course, best: Candidate, beside: list[str], notes: list[Notice], progress: OnProgress) -> Frontier:
-    """Judge the winner of a race, and report on it. The exact policies and controllers stand `beside` the agents."""
+def _measure_first(search: Search, baselines: list[str], progress: OnProgress) -> None:
+    """Before any training, tell what there is to beat, and whether the data can give a verdict."""
+    if search.too_little_data:
+        warn(search.too_little_data, stacklevel=1)
+    if not baselines:
+        return
+    _check_chance(_evaluate(search, baselines, progress))
+    metric, measures = search.asked.metric, search.measures
+    for name in baselines:
+        mean, risk = (search.cells(name)[0.0].estimate(each).centre for each in ("mean", metric))
+        figure = measures.words_for(metric).amount(risk, abs(risk))
+        progress(Progress(f"Measured {name}, whose {measures.name_of(metric)} is {figure}", 1.0, mean))
+
+
+def _answer(
+    course: Course, best: Candidate, exact: list[str], baselines: list[str], notes: list[Notice], progress: OnProgress
+) -> Frontier:
+    """Judge the winner of a race, and report on it. The `exact` policies and `baselines` stand beside the agents."""
+    beside = exact + baselines
     search, race = course.search, course.race
     folder, asked, metric = search.folder, search.asked, search.asked.metric
     names = list(dict.fromkeys([*(search.name_of(each.learner) for each in race.candidates), *beside]))
     notes += _evaluate(search, names, progress)
     if asked.test_args:
-        notes += _evaluate(search, names, progress, is_held_out=True)
+        tested = [search.name_of(each.learner) for each in (race.neutral, best)] + baselines
+        notes += _evaluate(search, list(dict.fromkeys(tested)), progress, is_held_out=True)
 
     found = {name: search.cells(name) for name in names}
     whole = {each: found[search.name_of(each.learner)][each.eta] for each in race.candidates}
@@ -171,7 +208,9 @@ def _answer(course: Course, best: Candidate, beside: list[str], notes: list[Noti
     faults = _faults(search, list(cells.values()), lost)
 
     fresh = confirmation = None
-    if best != race.neutral:
+    if search.too_little_data:  # the lack shows in the cells that would have confirmed it
+        fresh = in_common(*(course.cell(each, is_held_out=True) for each in (best, race.neutral)))
+    elif best != race.neutral:
         fresh = Pair(*(course.cell(each, is_held_out=True).on(search.fresh) for each in (best, race.neutral)))
         confirmation = confirm(fresh, metric)
     evidence = Evidence([cells[each] for each in race.judged], fresh, metric, asked.seeds, faults, search.task.horizon)
@@ -186,7 +225,6 @@ def _answer(course: Course, best: Candidate, beside: list[str], notes: list[Noti
     # The table has every setting's fault. Advice is given only on those that the answer rests on.
     at_stake = [race.neutral, best] if is_confirmed or evidence.rests_on_the_winner else race.judged
     notes += _warnings(search, [whole[each] for each in at_stake], lost)
-    notes += _better_controllers(search, table)
     notes += _at_end_of_ladder(best, race.beyond(best) if is_confirmed else None)
     notes += _record(search, best, race.neutral, progress)
     figures = plot(folder.path, variant=names, metric=metric, **search.figures)
@@ -195,9 +233,12 @@ def _answer(course: Course, best: Candidate, beside: list[str], notes: list[Noti
     added = [
         name for name, each in folder.variants().items() if each.is_results and each.env == cells[best].variant.env
     ]
-    written = write_report(folder, names + added, measures, search.name_of(race.neutral.learner), answer=sentence)
-    study = search.study(course.stages, race.etas)
-    return Frontier(study, search.measures, sentence, table, confirmation, list(dict.fromkeys(notes)), figures, written)
+    to_use = list(advice(search, best, race.neutral, baselines))
+    written = write_report(
+        folder, names + added, measures, search.name_of(race.neutral.learner), answer=[sentence, *to_use]
+    )
+    study, notes = search.study(course.stages, race.etas), list(dict.fromkeys(notes))
+    return Frontier(study, search.measures, sentence, table, confirmation, notes, figures, written, to_use)
 
 
 def _evaluate(
@@ -216,7 +257,10 @@ def _record(search: Search, best: Candidate, neutral: Candidate, progress: OnPro
     grid = search.grid if best == neutral else search.test_grid
     options: Options = grid | {"episodes": None, "rewards": search.asked.rewards, "unit": search.asked.unit}
     if best != neutral:
-        options |= {"baseline": search.name_of(neutral.learner), "seed": search.fresh}
+        options |= {
+            "baseline": search.name_of(neutral.learner),
+            "seed": None if search.too_little_data else search.fresh,
+        }
     try:
         variant = search.name_of(best.learner)
         return episodes(search.folder.path, variant=variant, eta=best.eta, progress=progress, **options).notes
@@ -250,14 +294,6 @@ def _warnings(search: Search, cells: Sequence[Cell], lost: Sequence[Defeat]) -> 
         yield from diagnosis.warnings()
         yield from filter(None, [mixed_code(diagnosis.variant, BatchStore(search.folder, diagnosis.variant).all())])
     yield from beaten([defeat for defeat in lost if defeat.cell in cells], search.folder.select(None))
-
-
-def _better_controllers(search: Search, table: pd.DataFrame) -> list[Notice]:
-    values = table[search.asked.metric]
-    lower = table.variant[(table.algo == "controller") & (values < values[table.chosen].item())]
-    figure = search.measures.name_of(search.asked.metric)
-    fact = f"on these episodes this controller has a better {figure} than any learned setting."
-    return [Notice("controller-ahead", fact, subject=name) for name in lower]
 
 
 def _at_end_of_ladder(best: Candidate, beyond: float | None) -> list[Notice]:

@@ -24,6 +24,9 @@ PLACES = (4, 2)
 MOST_MOVES = 3
 """How many values of η a search may add beyond the ends of its first ladder."""
 _FIRST_ROUND = 2
+_RUNGS_GOING_ON = 2
+_HOPELESS = 3
+"""If the held-back scenarios leave this many times a negligible margin, all of them together cannot rule out a gain."""
 
 
 class SearchLearner(NamedTuple):
@@ -95,9 +98,23 @@ def possible_gain(cell: Cell, neutral: Cell, metric: str) -> float:
     To rule out a gain, every setting's must be small, so no correction for many tests is needed.
     """
     gain, half = mean_interval(neutral.metrics[metric] - cell.metrics[metric])
-    if (scenarios := min(cell.scenarios, neutral.scenarios)) > 1:
-        half = np.hypot(half, Luck.of(neutral.effects(metric) - cell.effects(metric), scenarios).margin())
-    return min(float(gain + half), 1.0) if metric == "chance" else float(gain + half)
+    most = float(gain + np.hypot(half, scenarios_margin(cell, neutral, metric)))
+    return min(most, 1.0) if metric == "chance" else most
+
+
+def scenarios_margin(cell: Cell, other: Cell, metric: str) -> float:
+    """The 95% margin that the luck of the scenarios leaves on the difference. No number of seeds narrows it."""
+    scenarios = min(cell.scenarios, other.scenarios)
+    return Luck.of(other.effects(metric) - cell.effects(metric), scenarios).margin() if scenarios > 1 else 0.0
+
+
+def is_worse_everywhere(cell: Cell, neutral: Cell) -> bool:
+    """Whether a setting is worse than η = 0, on the same seeds, in the mean, the tail and the worst episode.
+
+    A risk-averse policy may lose in the mean, or in a tail that is not its objective, but not in all three.
+    """
+    loss = {name: np.mean(cell.metrics[name] - neutral.metrics[name]) for name in ("mean", "cvar", "highest")}
+    return bool(min(loss["mean"], loss["cvar"]) > negligible(neutral, "cvar") and loss["highest"] > 0)
 
 
 class Race:
@@ -118,26 +135,22 @@ class Race:
         self._ladder = ladder
         self._running: list[Candidate] = []
         self._seeds = range(0)
+        self._moves = MOST_MOVES
 
     def carry_out(self, seeds: Sequence[int]) -> Candidate:
         """The winner, after rounds that end at so many `seeds`."""
-        moves = MOST_MOVES
         going_on = [self.neutral, *(Candidate(learner, 0.0) for learner in self.learners if not learner.tries_etas)]
         for count, places in zip(seeds, (*PLACES, 1), strict=False):
             self._seeds = range(count)
             self._running = []
-            self._enter(going_on)
+            self._enter(going_on, self._seeds)
             if not self.etas and (etas := self._ladder(self._seeds)):
-                self._enter(
-                    [Candidate(learner, eta) for learner in self.learners if learner.tries_etas for eta in etas]
-                )
-            while moves and (further := self._next_rung()):
-                self._enter([further])
-                moves -= 1
+                self._enter_rungs(etas)
+            self._extend_ladder(self._running, self._seeds)
             going_on = self._contenders(places)
             if not going_on:
                 break
-        return self._ranked(self._running)[0]
+        return self._ranked(self._running, self._seeds)[0]
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -165,42 +178,90 @@ class Race:
         is_better = rank(cell, self.metric) < rank(other, self.metric)
         return eta if is_better and eta != candidate.eta else None
 
-    def _enter(self, candidates: Sequence[Candidate]) -> None:
-        self.cells |= zip(candidates, self._run(candidates, self._seeds), strict=True)
-        self._running += candidates
+    def _enter(self, candidates: Sequence[Candidate], seeds: range, entered: list[Candidate] | None = None) -> None:
+        """Give these settings those seeds, and add them to the `entered` ones, or to those in the running."""
+        self.cells |= zip(candidates, self._run(candidates, seeds), strict=True)
+        (self._running if entered is None else entered).extend(candidates)
 
-    def _ranked(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """These settings, the best first. A tie goes to η = 0, and else to the lower mean."""
+    def _enter_rungs(self, etas: Sequence[float]) -> None:
+        """Try each ladder on one seed, and let its best rungs into the running.
+
+        An optional learner has the baseline's objective. So it gets only the baseline's best η, and only if no learner
+        of another objective is clearly ahead of that.
+        """
+        leader, first = self._ranked(self._running, self._seeds)[0], range(1)
+        best = []
+        for learner in (each for each in self.learners if each.tries_etas and not each.is_optional):
+            rungs: list[Candidate] = []
+            self._enter([Candidate(learner, eta) for eta in etas], first, rungs)
+            self._extend_ladder(rungs, first)
+            rungs = self._ranked(rungs, first)[:_RUNGS_GOING_ON]
+            best.append(rungs[0])
+            ahead = self._ranked([leader, rungs[0]], first)[0]
+            self._enter([each for each in rungs if not self._is_behind(each, ahead)], self._seeds)
+        if leader == self.neutral or not self._is_behind(best[0], leader):
+            optional = [each for each in self.learners if each.tries_etas and each.is_optional]
+            self._enter([Candidate(learner, best[0].eta) for learner in optional], self._seeds)
+
+    def _extend_ladder(self, entered: list[Candidate], seeds: range) -> None:
+        """While the best η of the `entered` settings lies at an end of its ladder, try the next."""
+        while self._moves:
+            best = next((each for each in self._ranked(entered, seeds) if each.eta), None)
+            if best is None or (eta := self.beyond(best)) is None or self._has_failed(best):
+                return
+            self._enter([Candidate(best.learner, eta)], seeds, entered)
+            self._moves -= 1
+
+    def _ranked(self, candidates: Sequence[Candidate], seeds: range) -> list[Candidate]:
+        """These settings, the best on those seeds first. A tie goes to η = 0, and else to the lower mean."""
 
         def key(candidate: Candidate) -> tuple[object, ...]:
-            cell = self.cells[candidate]
+            cell = self.cells[candidate].on(seeds)
             return rank(cell, self.metric), candidate != self.neutral, rank(cell, "mean")
 
         return sorted((each for each in self.candidates if each in candidates), key=key)
 
-    def _next_rung(self) -> Candidate | None:
-        """The setting that extends the ladder of the best η, if that η lies at one of its ends."""
-        best = next((each for each in self._ranked(self._running) if each.eta), None)
-        eta = self.beyond(best) if best else None
-        return Candidate(best.learner, eta) if best and eta else None
-
     def _contenders(self, places: int) -> list[Candidate]:
-        """Who gets more seeds. Nobody does, once one setting is clearly ahead of all the others."""
-        leader, *others = self._ranked(self._running)
-        close = [each for each in others if not self._is_behind(each, leader)][: places - 1]
+        """Who gets more seeds. Nobody does, once more seeds could change neither the winner nor the answer."""
+        leader, *others = self._ranked(self._running, self._seeds)
+        close = [each for each in others if not self._is_behind(each, leader) and self._seeds_can_tell(each, leader)]
         margin = negligible(self.cells[self.neutral], self.metric)
-        if self.etas and self._is_behind(self.neutral, leader, margin):
-            return [leader, *close] if close else []
-        # The answer may be that nothing helps. That takes enough seeds to bound every setting's gain.
-        open_ = [each for each in self.cells if not each.learner.is_optional and self._may_gain(each, margin)]
-        return [each for each in self.candidates if each in (self.neutral, leader, *close, *open_)]
+        going_on = close[: places - 1]
+        if not self.etas:  # a later round may yet give a ladder
+            return [self.neutral, *(each for each in (leader, *going_on) if each != self.neutral)]
+        if not self._is_behind(self.neutral, leader, margin) and (open_ := self._open(margin)):
+            going_on += [self.neutral, *open_]
+        return [each for each in self.candidates if each in (leader, *going_on)] if going_on else []
+
+    def _open(self, margin: float) -> list[Candidate]:
+        """To say that nothing helps takes a bound on every setting's gain. These lack one, which seeds can give."""
+        pairs = {
+            each: in_common(cell, self.cells[self.neutral])
+            for each, cell in self.cells.items()
+            if not each.learner.is_optional
+        }
+        for each, pair in pairs.items():
+            if self._has_failed(each) or scenarios_margin(*pair, self.metric) > _HOPELESS * margin:
+                return []
+        return [
+            each
+            for each, pair in pairs.items()
+            if len(pair.candidate.seeds) < MIN_SEEDS or possible_gain(*pair, self.metric) > margin
+        ]
+
+    def _has_failed(self, candidate: Candidate) -> bool:
+        """Whether it has diverged or run away."""
+        cell, neutral = in_common(self.cells[candidate], self.cells[self.neutral])
+        return cell.diverged > neutral.diverged or is_worse_everywhere(cell, neutral)
+
+    def _seeds_can_tell(self, candidate: Candidate, leader: Candidate) -> bool:
+        """Whether the gap between the two is less certain for want of seeds than for want of scenarios."""
+        cell, ahead = in_common(self.cells[candidate], self.cells[leader])
+        gaps = cell.metrics[self.metric] - ahead.metrics[self.metric]
+        return not 2 * gaps.std() / math.sqrt(max(len(gaps) - 1, 1)) < scenarios_margin(cell, ahead, self.metric)
 
     def _is_behind(self, candidate: Candidate, leader: Candidate, margin: float = 0.0) -> bool:
         """Whether it lost on every seed, by more than the standard error of the leader's episodes."""
         cell, ahead = in_common(self.cells[candidate], self.cells[leader])
         gaps = np.where(cell.alive, cell.metrics[self.metric], math.inf) - ahead.metrics[self.metric]
         return bool((gaps > np.fmax(ahead.metrics[f"{self.metric}_error"], margin)).all())
-
-    def _may_gain(self, candidate: Candidate, margin: float) -> bool:
-        cell, neutral = in_common(self.cells[candidate], self.cells[self.neutral])
-        return len(cell.seeds) < MIN_SEEDS or possible_gain(cell, neutral, self.metric) > margin

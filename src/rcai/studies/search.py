@@ -2,47 +2,52 @@
 
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+import jax
 import numpy as np
 from pydantic import Field
 from pydantic_core import to_jsonable_python
 
-from rcai import hints
+from rcai import devices, hints
 from rcai.declared import Options
-from rcai.errors import InputError, RunError, unknown
+from rcai.errors import InputError, unknown
 from rcai.evaluation.held_out import evaluation_task, task_of
 from rcai.evaluation.robustness import plan_grids
 from rcai.evaluation.rollouts import check_episodes, passes_of
 from rcai.inputs import Checked, explained, listed
 from rcai.learning import LEARNERS
+from rcai.learning.learners.pathwise import PathwiseTrainer
 from rcai.notices import Notice
+from rcai.progress import counted
 from rcai.simulation.task import Task
 from rcai.solving.solve import ExactPlan, plan_exact
 from rcai.stats.formatting import Words
 from rcai.stats.metrics import TAIL, Measures
-from rcai.stats.summary import Cell, cells_of
-from rcai.stats.variants import is_controller
+from rcai.stats.summary import FEW_SCENARIOS, Cell, cells_of, fewest_for
 from rcai.stats.variants import task_of as task_key
 from rcai.store.batches import BatchStore
 from rcai.store.episodes import Evaluation, EvaluationProtocol, evaluation_path, evaluations_of
 from rcai.store.folder import Folder
 from rcai.studies import SET_BY_FRONTIER
-from rcai.studies.race import MOST_MOVES, RUNGS, Candidate, Race, SearchLearner, ladder, rounds
+from rcai.studies.race import MOST_MOVES, RUNGS, SearchLearner
 from rcai.tasks import DEFAULT, built_in
 from rcai.training.defaults import is_episodic
 from rcai.training.plan import Copies, Plan, plan_all
 from rcai.training.request import keywords
+from rcai.training.worker import trainer_of
 
 SEEDS = 8
 BASELINE = "rsac"
-USUAL_LEARNERS = ("cvar", "dsac", "pathwise", "ppo")
+USUAL_LEARNERS = ("cvar", "pathwise", "ppo")
 """Those that are tried beside the baseline's, unless the user names others."""
 METRICS = ("cvar", "evar", "var", "chance")
 MIN_EPISODES = 2000
 EPISODES_IN_TAIL = 100
+BLIND = 0.5
+"""A search leaves `pathwise` out if its gradient misses this share of the changes in the cost."""
 _PROTOCOL = EvaluationProtocol(eval_seed=0, deterministic=True)
 
 
@@ -110,8 +115,10 @@ class Search:
         self.setting = {name: usual.variant.parameters[name] for name in (known.varied if known else ())}
         self.grid = self._grid(self.task)
         """The options of `robustness` with which the settings are compared."""
-        self.test_grid = self._test_grid() if asked.test_args else self.grid
+        tested = self._test_task() if asked.test_args else self.task
+        self.test_grid = self._grid(tested) | {"env_args": asked.test_args} if asked.test_args else self.grid
         """Those with which the winner is confirmed."""
+        self.too_little_data = self._too_little_data(tested)
 
     def _stage(self, options: Options) -> Stage:
         (plan,) = plan_all(self.folder, self.shared | options, copies=self._copies)
@@ -126,7 +133,10 @@ class Search:
                 raise unknown("algorithm for frontier", name, LEARNERS)
             try:
                 options, tries_etas = self._options_of(name, episodic)
-                self.learners[SearchLearner(name, tries_etas, is_optional=algo is None)] = self._stage(options)
+                stage = self._stage(options)
+                if algo is None and name == "pathwise":
+                    _check_gradient(stage.plan)
+                self.learners[SearchLearner(name, tries_etas, is_optional=algo is None)] = stage
             except InputError as error:
                 if algo is not None:
                     raise
@@ -152,13 +162,28 @@ class Search:
         options |= {key: value for key, value in self._for_user_learners.items() if key in model.model_fields}
         return options, tries_etas
 
-    def _test_grid(self) -> Options:
+    def _test_task(self) -> Task:
         env_args = self.shared.get("env_args", {}) | self.asked.test_args
         try:
             plan = self._stage(self.neutral.options | {"env_args": env_args}).plan
         except InputError as error:
             raise InputError(f"Cannot build the task with --test-arg. {error}") from error
-        return self._grid(task_of(plan.variant, plan.source)) | {"env_args": self.asked.test_args}
+        return task_of(plan.variant, plan.source)
+
+    def _too_little_data(self, tested: Task) -> Notice | None:
+        """Tell if the task that is to confirm the winner has too few scenarios for any verdict."""
+        passes, metric = passes_of(tested), self.asked.metric
+        needed = max(FEW_SCENARIOS, fewest_for(metric, self.asked.tail))
+        if passes is None or len(passes.names) >= needed:
+            return None
+        fact = (
+            f"The {'test' if self.asked.test_args else 'task'} has {counted(len(passes.names), 'scenario')}, and a "
+            f"verdict on the {self.measures.name_of(metric)} needs {needed}. "
+            "So this search will end after its first round."
+        )
+        return Notice(
+            "too-little-data", fact, f"Give more scenarios{', or a larger --tail' * (needed > FEW_SCENARIOS)}."
+        )
 
     def _grid(self, task: Task) -> Options:
         """The checked options of `robustness` for the task at its own parameters."""
@@ -215,7 +240,7 @@ class Search:
         variant = self.neutral.plan.variant
         names, notes = [], []
         for other in self.folder.variants().values():
-            if not is_controller(other) or other.is_results or other.env != variant.env:
+            if other.config.algo != "controller" or other.env != variant.env:
                 continue
             if task_key(other) == task_key(variant) and other.parameters == variant.parameters:
                 names.append(other.name)
@@ -288,89 +313,13 @@ class Search:
         return "\n".join(lines) + "\n"
 
 
-class Course:
-    """The stages of a search, in the order in which its race asks for them. `carry_out` trains and evaluates them."""
-
-    def __init__(self, search: Search, carry_out: Callable[[list[Stage]], None]) -> None:
-        self.search = search
-        self.race = Race(list(search.learners), search.asked.metric, self._run, self._ladder)
-        self.stages: list[Stage] = []
-        """The stages so far. No two have an agent in common."""
-        self._carry_out = carry_out
-
-    def take(self) -> Candidate:
-        """Run the race, give its winner and η = 0 their fresh seeds, and return the winner."""
-        search, race = self.search, self.race
-        best = race.carry_out(rounds(search.asked.seeds))
-        if best != race.neutral:
-            self._train(dict.fromkeys([race.neutral, best], search.fresh))
-        return best
-
-    def cell(self, candidate: Candidate, is_held_out: bool = False) -> Cell:
-        """A setting's figures, on all the seeds that the folder has."""
-        return self.search.cells(self.search.name_of(candidate.learner), is_held_out)[candidate.eta]
-
-    def _run(self, candidates: Sequence[Candidate], seeds: range) -> list[Cell]:
-        had = {candidate: len(cell.seeds) for candidate, cell in self.race.cells.items()}
-        self._train({candidate: seeds[had.get(candidate, 0) :] for candidate in candidates})
-        cells = {
-            learner: self.search.cells(self.search.name_of(learner), to_choose=True)
-            for learner in {each.learner for each in candidates}
-        }
-        return [cells[learner][eta].on(seeds) for learner, eta in candidates]
-
-    def _train(self, wanted: dict[Candidate, range]) -> None:
-        etas: dict[tuple[SearchLearner, range], list[float]] = {}
-        for (learner, eta), seeds in wanted.items():
-            etas.setdefault((learner, seeds), []).append(eta)
-        stages = [self.search.stage(learner, sorted(values), seeds) for (learner, seeds), values in etas.items()]
-        self.stages += stages
-        self._carry_out(stages)
-
-    def _ladder(self, seeds: range) -> tuple[float, ...]:
-        search = self.search
-        evaluation = search.evaluation(search.neutral.plan.variant.name)
-        assert evaluation is not None
-        etas, evaluated, costs = evaluation.load()
-        costs, weights = (each[:, : search.grid["episodes"]] for each in (costs, evaluation.weights()))
-        finite = (etas == 0) & np.isin(evaluated, seeds) & np.isfinite(costs).all(1)
-        if not finite.any() and len(seeds) == search.asked.seeds:
-            raise RunError(
-                "Every risk-neutral agent diverged, so there is no spread of costs to take η from. "
-                "Get `rcai train` to learn this task first."
-            )
-        return ladder(costs[finite], weights[finite], search.task.horizon) if finite.any() else ()
-
-
-class _Unknown(Exception):
-    """The folder's results decide no more."""
-
-
-def known_course(search: Search) -> tuple[Course, list[str]]:
-    """The course as far as the folder's evaluations already decide it, and remarks on what is still to come."""
-
-    def look_up(stages: list[Stage]) -> None:
-        if not search.is_evaluated(stages):
-            raise _Unknown
-
-    course = Course(search, look_up)
-    try:
-        course.take()
-    except _Unknown:
-        remarks = [
-            "It gives more seeds to those that lead, and confirms the best. A dry run shows each stage once known."
-        ]
-        if not course.race.cells:
-            with_etas = [learner for learner in search.learners if learner.tries_etas]
-            first = range(course.stages[0].plan.request.seeds)
-            course.stages += [
-                search.stage(learner, [0.0], first) for learner in with_etas[1:] if not learner.is_optional
-            ]
-            rungs = ", ".join(map(str, RUNGS))
-            names = " and ".join(learner.name for learner in with_etas)
-            remarks.insert(0, f"Next, {names}: η = {rungs} over the spread of the episode costs at η = 0.")
-        return course, remarks
-    return course, []
+def _check_gradient(plan: Plan) -> None:
+    trainer, inputs = trainer_of(plan.variant, plan.source, plan.algorithm)
+    options = devices.compiler_options(devices.lanes()[0])
+    compare = jax.jit(cast(PathwiseTrainer, trainer.given(*inputs)).first_comparison, compiler_options=options)
+    moved, unseen = map(float, devices.interruptibly(compare))
+    if unseen > BLIND * moved:
+        raise InputError(f"Its gradient misses {unseen / moved:.0%} of what a small change of the actions does.")
 
 
 def _absolute(spec: str) -> str:

@@ -27,9 +27,10 @@ from rcai.stats.formatting import Words
 from rcai.stats.variants import has_eta
 from rcai.store import files, moving
 from rcai.store.folder import Folder, check_name
+from rcai.studies.course import known_course
 from rcai.studies.frontier import carry_out_search, frontier
 from rcai.studies.making import Making, Wanted
-from rcai.studies.search import Search, known_course
+from rcai.studies.search import Search
 from rcai.studies.sections import NAMES, StudyFile, keys_of
 from rcai.studies.variants import merge, remove, rename
 from rcai.training.slurm import Slurm, submitting

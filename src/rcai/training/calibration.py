@@ -1,8 +1,7 @@
 """Measure a random policy's costs on a task. They show whether an agent has learned, and which η suits the task."""
 
 import math
-from collections.abc import Callable
-from functools import cache
+import time
 from typing import cast
 
 import jax
@@ -22,12 +21,14 @@ _FEWEST_EPISODES = 16
 _MOST_EPISODES = 1024
 _SEED = 0xCA11B
 
+_programs: dict[Simulator, jax.stages.Wrapped] = {}
+_timings: dict[Simulator, tuple[float, float]] = {}
+
 
 def calibrate(trainer: Trainer, inputs: Inputs) -> dict[str, object]:
     """Return the figures that a variant stores as `chosen`. One that is not finite is left out."""
-    episodes = min(max(_STEPS // trainer.horizon, _FEWEST_EPISODES), _MOST_EPISODES)
     play = _play_gym_task if trainer.simulator.task.is_gym else _play_jax_task
-    costs, step_costs = play(trainer, inputs, episodes)
+    costs, step_costs = play(trainer, inputs)
     ends_early = len(step_costs) < len(costs) * trainer.horizon
     with np.errstate(invalid="ignore"):
         about_zero = ends_early or step_costs.min() == step_costs.max()
@@ -43,30 +44,46 @@ def calibrate(trainer: Trainer, inputs: Inputs) -> dict[str, object]:
     return chosen | {name: float(x) for name, x in figures.items() if math.isfinite(x)}
 
 
-def _play_gym_task(trainer: Trainer, inputs: Inputs, episodes: int) -> tuple[np.ndarray, np.ndarray]:
-    """As `_play_jax_task`, with an eighth of the `episodes`, and no more steps than an agent will take."""
+def timing(trainer: Trainer, inputs: Inputs) -> tuple[float, float]:
+    """Return the seconds in which a JAX task compiles, and those of one of its steps."""
+    if trainer.simulator not in _timings:
+        _play_jax_task(trainer, inputs)
+    return _timings[trainer.simulator]
+
+
+def _episodes(trainer: Trainer) -> int:
+    return min(max(_STEPS // trainer.horizon, _FEWEST_EPISODES), _MOST_EPISODES)
+
+
+def _play_gym_task(trainer: Trainer, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+    """As `_play_jax_task`, with an eighth of the episodes, and no more steps than an agent will take."""
     task = cast(GymTask, trainer.simulator.task)
     conditions = task.conditions(trainer.simulator, inputs.per_agent["task_params"])
-    seen = task.sample(conditions, 2, 8 * math.ceil(episodes / 64), int(inputs.shared["steps"]))
+    seen = task.sample(conditions, 2, 8 * math.ceil(_episodes(trainer) / 64), int(inputs.shared["steps"]))
     for signal in trainer.objective.signals:
         task.check_reports(signal, conditions)
     return np.array([each.cost for each in seen.totals]), np.concatenate(seen.costs)
 
 
-def _play_jax_task(trainer: Trainer, inputs: Inputs, episodes: int) -> tuple[np.ndarray, np.ndarray]:
+def _play_jax_task(trainer: Trainer, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
     """Return the costs of episodes with random actions, and the costs of all their steps."""
-    program = _compiled(trainer.simulator, episodes)
-    totals, costs, alive = devices.interruptibly(lambda: jax.device_get(program(inputs.per_agent["task_params"])))
-    return totals.in_float64(), costs[alive].astype(np.float64)
-
-
-@cache
-def _compiled(simulator: Simulator, episodes: int) -> Callable[[TracedParameters], tuple[Total, Array, Array]]:
+    simulator, task_params = trainer.simulator, inputs.per_agent["task_params"]
     player = Player(simulator, AtRandom(simulator.task.actions))
 
     def at_random(task_params: TracedParameters) -> tuple[Total, Array, Array]:
-        keys = jax.random.split(jax.random.key(_SEED), episodes)
+        keys = jax.random.split(jax.random.key(_SEED), _episodes(trainer))
         plays, steps = jax.vmap(lambda key: player.episode(None, task_params, key))(keys)
         return plays.spent, steps.cost, steps.alive
 
-    return jax.jit(at_random, compiler_options=devices.compiler_options(devices.lanes()[0]))
+    def timed() -> tuple[Total, np.ndarray, np.ndarray]:
+        began = time.perf_counter()
+        if simulator not in _programs:
+            _programs[simulator] = jax.jit(at_random, compiler_options=devices.compiler_options(devices.lanes()[0]))
+        program = _programs[simulator].lower(task_params).compile()
+        compiled = time.perf_counter()
+        totals, costs, alive = jax.device_get(program(task_params))
+        _timings.setdefault(simulator, (compiled - began, (time.perf_counter() - compiled) / costs.size))
+        return totals, costs, alive
+
+    totals, costs, alive = devices.interruptibly(timed)
+    return totals.in_float64(), costs[alive].astype(np.float64)

@@ -47,7 +47,11 @@ def preset_of(record: Options) -> str:
 
 
 def resolve(
-    given: Options, horizon: int = 1, inherited: Options | None = None, model: type[Settings] | None = None
+    given: Options,
+    horizon: int = 1,
+    inherited: Options | None = None,
+    model: type[Settings] | None = None,
+    inputs: int = 0,
 ) -> tuple[Settings, str]:
     """Return the complete settings, and a readable name for them. `model` is needed for a user's learner.
 
@@ -69,11 +73,13 @@ def resolve(
 
     with explained():
         # The values so far decide the defaults that depend on them.
-        values = dict(model(**usual | inherited | given))
+        values: Options = dict(model(**usual | inherited | given)) | {"inputs": inputs}
         dependent = model.dependent(preset, values, given.keys(), horizon)
         usual |= _without(dependent, given)
         if usual["auto"] and values["steps"] != inherited.get("steps", values["steps"]):
-            inherited = _without(inherited, dependent.keys() & _left_to_rcai(inherited, horizon, model))
+            inherited = _without(
+                inherited, dependent.keys() & _left_to_rcai(inherited | {"inputs": inputs}, horizon, model)
+            )
         if inherited.get("episodic") and not values["episodic"]:  # its γ of 1 was no choice
             del inherited["gamma"]
         for key, (value, reason) in model.forced(values).items():

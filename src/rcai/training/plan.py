@@ -16,6 +16,7 @@ from rcai.notices import Notice
 from rcai.simulation.notes import task_notes
 from rcai.simulation.records import as_recorded, policy_record
 from rcai.simulation.simulator import prepare
+from rcai.simulation.spaces import Discrete
 from rcai.simulation.task import Task
 from rcai.simulation.task_settings import TaskSettings
 from rcai.store.folder import Folder, Parent, Variant, identity_of
@@ -162,9 +163,11 @@ class _Planner:
         if checked.randomize:
             given["randomize"] = checked_ranges(task, checked.randomize)
         at_its_parameters = task.with_parameters(changed)
+        simulator, task_params = prepare(task, changed)
         if not self.like:
-            given |= loop_for(self.algorithm.learner).settings_for(*prepare(task, changed))
-        settings, derived = resolve(given, at_its_parameters.horizon, self.inherited, self.algorithm.model)
+            given |= loop_for(self.algorithm.learner).settings_for(simulator, task_params)
+        width = simulator.obs_size + task.actions.size * (not isinstance(task.actions, Discrete))
+        settings, derived = resolve(given, at_its_parameters.horizon, self.inherited, self.algorithm.model, width)
         settings.check(self.request.eta)
 
         # Check that the program can be built, and fits in memory.

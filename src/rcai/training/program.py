@@ -20,7 +20,7 @@ from rcai.learning.assembly import trainer_for
 from rcai.learning.gym_player import compiled
 from rcai.learning.learner import Learner
 from rcai.learning.settings import Settings
-from rcai.learning.trainer import AgentState, Learned, Trainer
+from rcai.learning.trainer import AgentState, Learned, Trainer, is_finite
 from rcai.policies.networks import Weights
 from rcai.simulation.simulator import prepare
 from rcai.simulation.task import Task
@@ -93,8 +93,7 @@ def advance_agent(
     """Run an agent's iterations `start` to `stop`, and note whether it has diverged."""
     _, key = keys_of(trainer, per_agent["seed"])
     state, tally = trainer.given(per_agent, shared).advance(key, carry.state, carry.tally, start, stop)
-    numbers = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(trainer.must_be_finite(state.learned, tally))])
-    return Carry(state, tally, carry.finite & jnp.isfinite(numbers).all())
+    return Carry(state, tally, carry.finite & is_finite(trainer.must_be_finite(state.learned, tally)))
 
 
 def rehearse_agent(
@@ -211,7 +210,7 @@ class GymProgram:
     def run(self, wave: Carry, per_agent: Numbers, shared: Numbers, start: int, stop: int) -> Carry:
         per_agent = _of_agent(per_agent)
         state, tally, finite = _of_agent(wave)
-        with self._uncompiled():
+        with self.uncompiled():
             _, key = compiled(self.trainer, keys_of, per_agent["seed"])
             span: Any = start, stop
             state, tally = self.trainer.given(per_agent, shared).advance(key, state, tally, *span)
@@ -220,11 +219,11 @@ class GymProgram:
 
     def finish(self, learned: Learned, per_agent: Numbers, shared: Numbers) -> Weights:
         arguments = jax.device_put(_of_agent(learned), self.device), _of_agent(per_agent), shared
-        with self._uncompiled():
+        with self.uncompiled():
             return _as_wave(finish_agent(self.trainer, *arguments))
 
     @contextmanager
-    def _uncompiled(self) -> Iterator[None]:
+    def uncompiled(self) -> Iterator[None]:
         """Within this JAX's loops and branches are Python's, so episodes can be played inside them."""
         task = cast(GymTask, self.trainer.simulator.task)
         with task.env.pool.lent(), jax.default_device(self.device), jax.disable_jit():

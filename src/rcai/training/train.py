@@ -11,7 +11,7 @@ from rcai.evaluation.held_out import task_of
 from rcai.hints import command
 from rcai.learning.users_learner import learner_home
 from rcai.notices import Notice
-from rcai.progress import OnProgress, silent
+from rcai.progress import Countdown, OnProgress, Progress, counted, duration, silent
 from rcai.reporting.commands import data_argument
 from rcai.reporting.text import notebook
 from rcai.simulation.notes import first_non_finite
@@ -30,7 +30,7 @@ from rcai.training.lineage import inherited_divergence
 from rcai.training.plan import Plan, plan_all
 from rcai.training.slurm import Slurm, submitting
 from rcai.training.variants import place
-from rcai.training.worker import stored_trainer, train_variants, trainer_of
+from rcai.training.worker import Work, forecast_for, stored_trainer, train_variants, trainer_of
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,7 @@ def carry_out(
         work = list(zip(stores, lacking, requests, strict=True))
         jobs: list[list[str]] = [[] for _ in work]
         if slurm is None:
+            progress = _with_forecast([(store, agents) for store, agents, _ in work if agents], progress)
             for request in dict.fromkeys(requests):
                 train_variants([(store, agents) for store, agents, each in work if each == request], request, progress)
         elif slurm.wait:
@@ -117,6 +118,17 @@ def carry_out(
         else:
             jobs = submit(folder, work, slurm)
         return [_outcome(*each, words) for each in zip(stores, lacking, plans, jobs, strict=True)]
+
+
+def _with_forecast(work: Work, progress: OnProgress) -> OnProgress:
+    """Tell how long the work will take, and count that time down. A search has done both for all its stages."""
+    if not work or isinstance(progress, Countdown):
+        return progress
+    foretold = forecast_for(work)
+    agents = counted(sum(len(agents) for _, agents in work), "agent")
+    learners = " and ".join(dict.fromkeys(store.variant.config.algo for store, _ in work))
+    progress(Progress(f"Training {agents} with {learners} will take {duration(sum(foretold))}", 0.0))
+    return Countdown(progress, foretold.running)
 
 
 def _register(folder: Folder, plans: Sequence[Plan]) -> list[BatchStore]:

@@ -6,7 +6,6 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
 
@@ -25,11 +24,15 @@ from rcai.tasks import load_task
 from rcai.training import tensorboard
 from rcai.training.algorithms import Algorithm
 from rcai.training.defaults import recorded
+from rcai.training.forecast import Forecast, forecast, lanes_for
 from rcai.training.layout import Layout, lay_out
 from rcai.training.loop import Member, Run
 from rcai.training.program import Inputs, Signature, build
 from rcai.training.request import Request
 from rcai.training.variants import check_can_train
+
+Work = Sequence[tuple[BatchStore, Sequence[Agent]]]
+"""Agents to train, by variant."""
 
 
 class _Job(NamedTuple):
@@ -63,8 +66,19 @@ def train_agents(store: BatchStore, agents: Sequence[Agent], request: Request, p
     train_variants([(store, agents)], request, progress)
 
 
-def train_variants(work: Sequence[tuple[BatchStore, Sequence[Agent]]], request: Request, progress: OnProgress) -> None:
+def train_variants(work: Work, request: Request, progress: OnProgress) -> None:
     """Train the agents of several variants. Variants that differ only in traced settings train side by side."""
+    for trainer, jobs in _side_by_side(work):
+        _train_side_by_side(trainer, jobs, request, progress)
+
+
+def forecast_for(work: Work) -> Forecast:
+    """Forecast the training of these agents."""
+    each = [forecast(trainer, jobs[0].inputs, _total(jobs)) for trainer, jobs in _side_by_side(work)]
+    return Forecast(sum(part.compiling for part in each), sum(part.running for part in each))
+
+
+def _side_by_side(work: Work) -> list[tuple[Trainer, list[_Job]]]:
     groups: dict[tuple[Signature, tuple[int, ...]], list[_Job]] = {}
     for store, agents in work:
         if agents:
@@ -73,23 +87,21 @@ def train_variants(work: Sequence[tuple[BatchStore, Sequence[Agent]]], request: 
             trainer, inputs = stored_trainer(store)
             key = Signature.of(trainer, inputs), tuple(inputs.shared.values())
             groups.setdefault(key, []).append(_Job(store, agents, inputs))
-    for (signature, _), jobs in groups.items():
-        _train_side_by_side(signature.trainer, jobs, request, progress)
+    return [(signature.trainer, jobs) for (signature, _), jobs in groups.items()]
 
 
 def _train_side_by_side(trainer: Trainer, jobs: list[_Job], request: Request, progress: OnProgress) -> None:
-    lanes = devices.core_lanes() if trainer.simulator.task.is_gym else devices.lanes()
+    lanes = lanes_for(trainer)
     device = devices.describe(lanes)
     folder = jobs[0].store.folder
-    total = sum(len(job.agents) for job in jobs)
+    total = _total(jobs)
     layout = lay_out(trainer, jobs[0].inputs, request, lanes, total)
     whose = jobs[0].store.variant.name if len(jobs) == 1 else counted(len(jobs), "variant")
     title = f"Training {counted(total, 'agent')} of {whose} on {device}"
-    if trainer.simulator.task.is_gym:
-        title += _forecast(trainer, jobs[0].inputs, total)
+    seconds = forecast(trainer, jobs[0].inputs, total).running
 
     def report(before: float, share: float, done: float, cost: float) -> None:
-        progress(Progress(title, min(1.0, before + share * done), cost))
+        progress(Progress(title, min(1.0, before + share * done), cost, seconds=seconds))
 
     while jobs:
         # A round looks only at as many variants as one batch can hold, since a sweep may have a thousand.
@@ -99,7 +111,7 @@ def _train_side_by_side(trainer: Trainer, jobs: list[_Job], request: Request, pr
         jobs = first + later
         if not first:
             continue
-        before = 1 - sum(len(job.agents) for job in jobs) / total
+        before = 1 - _total(jobs) / total
         with ExitStack() as held:
             with folder.locked():
                 members = _take(first, layout, device, held)
@@ -122,13 +134,8 @@ def _train_side_by_side(trainer: Trainer, jobs: list[_Job], request: Request, pr
             gc.collect()  # the failed run and its traceback refer to each other, and hold the device's memory
 
 
-def _forecast(trainer: Trainer, inputs: Inputs, agents: int) -> str:
-    """Return the end of a run's title. It counts the episodes on which a trainer chooses its policy too."""
-    seconds = trainer.simulator.task.info.step_seconds or 0.0
-    turns = math.ceil(agents / len(devices.core_lanes()))
-    times = [timedelta(seconds=math.ceil(steps * seconds * turns)) for steps in trainer.given(*inputs).steps_played()]
-    total = " to ".join(dict.fromkeys(map(str, times)))
-    return f", where the task's steps alone take about {total} ({1000 * seconds:.2g} ms each)"
+def _total(jobs: list[_Job]) -> int:
+    return sum(len(job.agents) for job in jobs)
 
 
 def _count(members: list[Member]) -> int:

@@ -11,9 +11,9 @@ from rcai.learning.auto.normalisation import Moments
 from rcai.learning.replay import Buffer, Rows
 from rcai.policies.networks import InputMap
 
-RARE = 4.0
+RARE = 6.0
 """A state is rare if any one observation lies so many standard deviations from its mean."""
-CANDIDATES = 32
+CANDIDATES = 64
 """Each prioritised row of a batch is chosen among so many."""
 
 

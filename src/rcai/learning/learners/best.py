@@ -1,7 +1,7 @@
 """`best`: a race between learners, whose winner is the policy of least risk on trial episodes.
 
-RSAC goes first, since it explores best. The best constant action follows. Then each other learner runs in legs, each
-twice as long as the last, for as long as it is gaining. `race.py` has those rules, and `settings.py` the timetable.
+RSAC goes first, since it explores best. The best constant action follows. Then each other learner runs in ever longer
+legs, for as long as it is gaining. `race.py` has those rules, and `timetable.py` the legs.
 The stages are one program with one state, so a run resumes, maps over seeds and goes to a cluster as any other does.
 
 The first half of its iterations are RSAC's own. The legs share the second half equally, whether they run or not.
@@ -31,12 +31,12 @@ from rcai.learning.metrics import Tally
 from rcai.learning.objectives.objective import Findings
 from rcai.learning.off_policy import BLOCK, OffPolicyTrainer
 from rcai.learning.on_policy import OnPolicyTrainer
-from rcai.learning.race import NO_RISK, Costs, Lead, Standings, findings_of
-from rcai.learning.settings import STAGES, BestSettings, LargeBatchSettings, Leg, ReplaySettings, Values, timetable
-from rcai.learning.trainer import AgentState, Learned, Trainer
+from rcai.learning.race import Costs, Lead, Standings, findings_of
+from rcai.learning.settings import BestSettings, LargeBatchSettings, ReplaySettings, Values
+from rcai.learning.timetable import STAGES, Leg, shares, timetable
+from rcai.learning.trainer import AgentState, Learned, Trainer, Work, is_finite
 from rcai.policies.distributions import LOG_STD_RANGE, Categorical
 from rcai.policies.networks import InputMap, Weights, with_head
-from rcai.risk import entropic_risk
 from rcai.simulation.player import Total
 from rcai.simulation.simulator import Simulator, TracedParameters, choose
 
@@ -131,8 +131,7 @@ class BestTrainer(Trainer[Best]):
 
     @property
     def _shares(self) -> int:
-        """The most steps that an agent takes for each step of RSAC."""
-        return round(1 + sum(leg.share for leg in self._legs))
+        return shares(self.stages, self.simulator.task.is_gym)
 
     @property
     def stride(self) -> int:
@@ -140,7 +139,7 @@ class BestTrainer(Trainer[Best]):
 
     @property
     def samples(self) -> int:
-        return max(self._trials, *(trainer.samples for trainer in (self.rsac, *self.runners.values())))
+        return max(self.usual_trial, *(trainer.samples for trainer in (self.rsac, *self.runners.values())))
 
     @property
     def envs(self) -> int:
@@ -160,31 +159,27 @@ class BestTrainer(Trainer[Best]):
     def steps_at(self, iteration: int, steps: int) -> int:
         half = self.iterations_for(steps) // 2
         of_rsac = half * self.stride
-        shares = np.cumsum([0, *(leg.share for leg in self._legs if leg.share)])
-        ends = of_rsac + (max(steps, of_rsac + half) - of_rsac) * shares / shares[-1]
+        so_far = np.cumsum([0, *(leg.share for leg in self._legs if leg.share)])
+        ends = of_rsac + (max(steps, of_rsac + half) - of_rsac) * so_far / so_far[-1]
         return round(np.interp(iteration, [0, *np.linspace(half, 2 * half, len(ends))], [0, *ends]))
 
     @property
-    def _trials(self) -> int:
-        """The episodes on which each policy is tried."""
+    def usual_trial(self) -> int:
         return max(math.ceil(self.settings.trial_steps / self.horizon), 16)
 
-    @property
-    def _search(self) -> tuple[int, int]:
-        """The rounds of the search for a constant action, and the episodes on which it tries each action."""
-        rounds = constant.rounds_for(self.distribution, 3 if self.simulator.task.is_gym else 5)
-        return rounds, max(2 * self._trials // (max(rounds, 3) * (constant.POINTS + 1)), 2)
-
-    def steps_played(self) -> tuple[int, int]:
-        of_rsac = self.rsac.steps_played()[1]
-        searching = (constant.POINTS + 1) * math.prod(self._search) * self.horizon
-
-        def of(legs: list[Leg]) -> int:
-            training = sum(leg.share for leg in legs) * int(self.rsac.traced["steps"])
-            return round(of_rsac + searching + training + len(legs) * self._trials * self.horizon)
-
-        surely = [leg for leg in self._legs if leg.number == 0 and (leg.stage != "ppo" or self.simulator.split)]
-        return of(surely), of(self._legs)
+    def work(self) -> Work:
+        """A stage runs two legs, as a rule. PPO starts afresh mostly where scenarios are held back."""
+        legs = [leg for leg in self._legs if leg.number < 2 and (leg.stage != "ppo" or self.simulator.split)]
+        of_rsac = self.rsac.training()
+        judging = len(legs) * (self.usual_trial + self.is_pulled * self.constants.pulling)
+        parts = [
+            of_rsac,
+            Work.playing((self.rsac.finishing_episodes + self.constants.searching + judging) * self.horizon),
+        ]
+        for leg in (leg for leg in legs if leg.share):
+            trainer = self.runners[leg.learner]
+            parts.append(trainer.given({"iterations": leg.share * of_rsac.steps / trainer.stride}).training())
+        return Work(*map(sum, zip(*parts, strict=True)))
 
     # The run.
 
@@ -194,7 +189,7 @@ class BestTrainer(Trainer[Best]):
         networks = {
             "actor": Trainable(learned.actor, ()),
             "rsac": learned._replace(ranges=None),
-            "race": Standings.first(len(self.stages), self._trials),
+            "race": Standings.first(len(self.stages), self.usual_trial),
             "constant": jnp.zeros(self.distribution.size, jnp.float32),
             "leg_steps": jnp.float32(0),
         }
@@ -262,21 +257,32 @@ class BestTrainer(Trainer[Best]):
         """Run iterations `first` to `last` of a leg, if its stage has earned it. Try its policy if the leg `ends`."""
         runs, leg_key = self._pure(BestTrainer._opening, key, leg, learned)
         last = jnp.where(runs, last, first)
+        risk = partial(self.rsac.trial_risk, InputMap.identity(self.input_size))
+        like = untrained["ppo"].actor
+        search = partial(self.constants.best, partial(risk, leg_key), like)
+        action = jax.lax.cond(leg == 0, search, lambda: learned.networks["constant"])
+        learned = _with(learned, constant=action)
         branches: dict[str, Callable[..., PyTree]] = {
             "start": lambda learned, runners: (learned, runners, Candidate(learned.actor, learned.normaliser)),
             "rsac": lambda learned, runners: (learned, runners, self._of_rsac(leg_key, learned)),
-            "constant": partial(self._search_constant, leg_key),
+            "constant": lambda learned, runners: (learned, runners, self._of_constant(learned, like)),
             **{name: partial(self._train, name, leg_key, leg, first, last, untrained[name]) for name in self.runners},
         }
         kinds = np.array([list(branches).index(each.learner) for each in self._legs])
         learned, runners, candidate = jax.lax.switch(jnp.asarray(kinds)[leg], list(branches.values()), learned, runners)
 
         def judged() -> Learned:
-            costs = self._costs(candidate.actor, key, self._trials)
-            return self._pure(BestTrainer._judged, leg, learned, candidate, costs)
+            actor = candidate.actor
+            if self.is_pulled:
+                actor = self.constants.pulled(partial(risk, key), actor, action)
+            costs = self._costs(actor, key)
+            return self._pure(BestTrainer._judged, leg, learned, candidate._replace(actor=actor), costs)
+
+        def skipped() -> Learned:
+            return _with(learned, race=learned.networks["race"]._replace(is_gaining=runs))
 
         def closed() -> tuple[Learned, Tally]:
-            return self._pure(BestTrainer._closed, leg, jax.lax.cond(runs, judged, lambda: learned), tally)
+            return self._pure(BestTrainer._closed, leg, jax.lax.cond(runs, judged, skipped), tally)
 
         learned, tally = jax.lax.cond(ends, closed, lambda: (learned, tally))
         return learned, runners, tally
@@ -295,20 +301,11 @@ class BestTrainer(Trainer[Best]):
 
     def _of_rsac(self, key: Array, learned: Learned) -> Candidate:
         own = learned.networks["rsac"]
-        return Candidate(self.rsac.policy(key, own), own.normaliser)
+        actor, input_map, _ = self.rsac.finished(key, own)
+        return Candidate(input_map.folded_into(actor), own.normaliser)
 
-    def _search_constant(self, key: Array, learned: Learned, runners: dict[str, Learned]) -> PyTree:
-        """The search plays the scenarios of training, so that the trial is as fair to it as to the learners."""
-        rounds, episodes = self._search
-        like = runners["ppo"].actor
-
-        def risk(action: Array) -> Scalar:
-            costs = self._costs(self._pure(BestTrainer._as_actor, action, like), key, episodes, held_back=False)
-            return self._pure(BestTrainer._risk, costs)
-
-        action = constant.best_constant(self.distribution, rounds, risk)
-        candidate = Candidate(self._pure(BestTrainer._as_actor, action, like), learned.normaliser)
-        return _with(learned, constant=action), runners, candidate
+    def _of_constant(self, learned: Learned, like: Weights) -> Candidate:
+        return Candidate(constant.as_actor(learned.networks["constant"], self.distribution, like), learned.normaliser)
 
     def _train(
         self,
@@ -364,7 +361,7 @@ class BestTrainer(Trainer[Best]):
     def _judged(self, leg: Scalar, learned: Learned, candidate: Candidate, costs: Costs) -> Learned:
         race: Standings = learned.networks["race"]
         stage = self._of(leg, lambda each: self.stages.index(each.stage))
-        costs = jnp.where(_is_finite(candidate), costs, jnp.nan)
+        costs = jnp.where(is_finite(candidate), costs, jnp.nan)
         race, leads = race.after(stage, costs, self.traced["eta"], self.stages.index("constant"), self.scenarios.tried)
         learned = _with(learned, race=race)
         return jax.lax.cond(leads, lambda: _led_by(learned, candidate), lambda: learned)
@@ -379,8 +376,7 @@ class BestTrainer(Trainer[Best]):
         tally = choose(has_leader, tally | {name: logged[name] for name in metrics.EPISODES}, tally)
         has_failed = ~has_leader & (leg == len(self._legs) - 1)
         actor = learned.actor | {"b0": jnp.where(has_failed, jnp.nan, learned.actor["b0"])}
-        has_run = race.risks[self._of(leg, lambda each: self.stages.index(each.stage))] != NO_RISK
-        return _with(learned.with_actor(actor), race=race._replace(is_gaining=race.is_gaining & has_run)), tally
+        return learned.with_actor(actor), tally
 
     def must_be_finite(self, learned: Learned, tally: Tally) -> PyTree:
         """A stage that diverges only loses."""
@@ -393,12 +389,9 @@ class BestTrainer(Trainer[Best]):
         policy = self._pure(BestTrainer._decided, learned.actor)
         if self.simulator.split is None:
             return policy
-        rival = self._pure(BestTrainer._as_actor, learned.networks["constant"], learned.actor)
+        rival = self._of_constant(learned, learned.actor).actor
         pair = jax.tree.map(lambda *each: jnp.stack(each), learned.actor, rival)
-        sides = [
-            jax.lax.map(partial(self._costs, key=key, episodes=self._trials, held_back=held_back), pair)
-            for held_back in (False, True)
-        ]
+        sides = [jax.lax.map(partial(self._costs, key=key, held_back=held_back), pair) for held_back in (False, True)]
         return policy | {"leads": self._pure(BestTrainer._leads, sides)}
 
     def _decided(self, actor: Weights) -> Weights:
@@ -417,15 +410,9 @@ class BestTrainer(Trainer[Best]):
 
     # Helpers.
 
-    def _costs(self, actor: Weights, key: Array, episodes: int, held_back: bool = True) -> Costs:
-        """Play trial episodes with an actor that reads raw inputs."""
-        return self.rsac.trial(actor, InputMap.identity(self.input_size), key, episodes, held_back).spent
-
-    def _risk(self, costs: Costs) -> Scalar:
-        return entropic_risk(costs, self.traced["eta"])
-
-    def _as_actor(self, action: Array, like: Weights) -> Weights:
-        return constant.as_actor(action, self.distribution, like)
+    def _costs(self, actor: Weights, key: Array, held_back: bool = True) -> Costs:
+        """Play a trial with an actor that reads raw inputs."""
+        return self.rsac.trial(actor, InputMap.identity(self.input_size), key, self.usual_trial, held_back).spent
 
     def _of(self, leg: Scalar, fact: Callable[[Leg], object]) -> Scalar:
         """Look a fact about a leg up in the timetable."""
@@ -450,7 +437,3 @@ def _with(learned: Learned, **networks: PyTree) -> Learned:
 
 def _led_by(learned: Learned, candidate: Candidate) -> Learned:
     return learned.with_actor(candidate.actor)._replace(normaliser=candidate.scales)
-
-
-def _is_finite(tree: PyTree) -> Bool[Array, ""]:
-    return jnp.isfinite(jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(tree)])).all()

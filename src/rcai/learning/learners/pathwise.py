@@ -19,7 +19,7 @@ from rcai.learning.learner import Hyper, Metrics
 from rcai.learning.learners.one_spread import OneSpreadLearner, beside_the_usual
 from rcai.learning.losses import ramp
 from rcai.learning.metrics import Tally
-from rcai.learning.objectives.cvar import MEAN_WEIGHT, sampled_cvar
+from rcai.learning.objectives.cvar import tail_risk
 from rcai.learning.on_policy import OnPolicyTrainer, Played
 from rcai.learning.settings import PathwiseSettings, Values
 from rcai.learning.trainer import Learned
@@ -55,6 +55,7 @@ class Pathwise(OneSpreadLearner[PathwiseSettings]):
     Settings = PathwiseSettings
     metrics = ("entropy",)
     has_critic = False
+    passes = 4
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -65,7 +66,7 @@ class Pathwise(OneSpreadLearner[PathwiseSettings]):
         share = ramp(hyper.maturity)
         if self.settings.tail is None:
             return entropic_risk(costs, share * hyper.eta)
-        return sampled_cvar(costs, self.settings.tail**share) + MEAN_WEIGHT * costs.mean()
+        return tail_risk(costs, self.settings.tail**share)
 
     def update(self, hyper: Hyper, networks: Networks, batch: Transition, draw: Draw) -> tuple[Networks, Metrics]:
         """`draw.noise` is the batch's `Pullback`."""
@@ -110,6 +111,12 @@ class PathwiseTrainer(OnPolicyTrainer):
             last = self.traced["iterations"] - 1
             tally = jax.lax.cond((last - iteration) % jnp.maximum(last // CHECKS, 1) == 0, checked, lambda: tally)
         return super().iterate(key, iteration, learned, tally)
+
+    def first_comparison(self) -> "Comparison":
+        """Return what `compare` finds of an untrained actor."""
+        key = jax.random.key(0)
+        params = self.learner.init(key)["actor"].weights, InputMap.identity(self.input_size)
+        return compare(self.player, params, self.task_params, self.distribution, key)
 
 
 def obstacle(simulator: Simulator, task_params: TracedParameters) -> str | None:

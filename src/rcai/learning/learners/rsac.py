@@ -15,8 +15,6 @@ from rcai.learning.soap import PreconditionedTwins
 from rcai.policies.networks import Networks, Weights, first_weights, outputs_of
 from rcai.simulation.player import Draw, Transition
 
-MANY_INPUTS = 16
-
 
 class RSAC(CriticLearner[settings.LossSettings]):
     """SAC's networks under risk-sensitive losses. With `--loss paper` those are the paper's (34) to (36)."""
@@ -68,8 +66,8 @@ class RSAC(CriticLearner[settings.LossSettings]):
             each = weighted = self.loss.critic(q, batch.cost[None], future[None], eta, cap)
             if self._weighs_by_noise:
                 # With no last step to hold them, values that η inflates can run away. So then expect all of η.
-                # Among many inputs the noisy states are countless, and to fit them better would spoil the rest.
-                feared = hyper.eta if not self.settings.episodic else 0.0 if self._has_many_inputs else eta
+                # SOAP leaves small errors to be taken for risk, so noisy states need no more weight.
+                feared = hyper.eta if not self.settings.episodic else 0.0 if self.settings.preconditioned else eta
                 weighted = noise_weighted_critic(each, outputs[..., -1] / self.value_scale, feared)
             # Dividing by past batches' weights calms a spell of large ones. This batch's own mean weight
             # would shrink exactly the batches that hold a rare cost, and bias the value low.
@@ -115,7 +113,7 @@ class RSAC(CriticLearner[settings.LossSettings]):
     def init(self, key: Array) -> Networks:
         """`recent_weight` is a running mean of the capped exp(ηδ). It stays 1 unless the loss is `stable`."""
         networks = super().init(key) | {"recent_weight": jnp.float32(1)}
-        if self._has_many_inputs:
+        if self.settings.preconditioned:
             critics = networks["critics"].weights
             networks["critics"] = PreconditionedTwins.of(critics, critics[f"b{len(self.settings.hidden)}"].shape[-1])
         if self.settings.value_network:
@@ -155,13 +153,6 @@ class RSAC(CriticLearner[settings.LossSettings]):
 
     def actor_loss(self, hyper: Hyper, soft_q: Array) -> Array:
         return self.loss.actor(soft_q, hyper.eta)
-
-    @property
-    def _has_many_inputs(self) -> bool:
-        """Whether the critics learn by SOAP, which takes up to twice as long. Adam leaves them large errors."""
-        is_plain = type(self).critic_network is CriticLearner.critic_network and not settings.is_long(self.horizon)
-        inputs = self.input_size + self.distribution.size * (not self.discrete)
-        return self.settings.auto and is_plain and inputs >= MANY_INPUTS
 
     @property
     def _weighs_by_noise(self) -> bool:

@@ -39,6 +39,11 @@ def sampled_cvar(costs: Float[Array, " episodes"], tail: Array | float) -> Scala
     return jnp.dot(jnp.sort(costs, descending=True), weights, precision="float32") / weights.sum()
 
 
+def tail_risk(costs: Float[Array, " episodes"], tail: Array | float) -> Scalar:
+    """Return what a learner with this `tail` minimises."""
+    return sampled_cvar(costs, tail) + MEAN_WEIGHT * costs.mean()
+
+
 class RecentCosts(NamedTuple):
     """The statistics of episodes' costs, with older episodes fading."""
 
@@ -102,7 +107,7 @@ class CVaR(Objective):
 
         def risk(budget: Scalar) -> Scalar:
             costs = trials.play(actor, self.input_map(state, normalising, budget), key, episodes).spent
-            return sampled_cvar(costs, self.settings.tail) + MEAN_WEIGHT * costs.mean()
+            return tail_risk(costs, self.settings.tail)
 
         budgets = self._budgets(state, units, jnp.linspace(0, 1, CANDIDATES, dtype=jnp.float32))
         best = select(budgets, risk, lambda risks: (risks,))

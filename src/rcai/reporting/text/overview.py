@@ -241,7 +241,7 @@ def _kind(cell: Cell, is_certified: bool) -> str:
     if is_certified:
         return "certified"
     if not variant.is_trained:
-        return "exact" if variant.is_exact else "added results" if variant.is_results else "controller"
+        return "added results" if variant.is_results else variant.config.algo
     return counted(len(cell.seeds), "seed") + (f", {cell.diverged} diverged" if cell.diverged else "")
 
 

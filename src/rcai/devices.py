@@ -24,6 +24,8 @@ Item = TypeVar("Item")
 
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+_USUAL_WIDTHS = (8, 16)
+"""So few small agents leave most of an accelerator idle, so the copies that fill their wave cost little."""
 
 
 def lanes() -> list[jax.Device]:
@@ -105,6 +107,11 @@ def _cgroup_numbers(controller: str, *names: str) -> list[list[int]]:
                 if words and all(word.isdigit() for word in words):
                     found.append([int(word) for word in words])
     return found
+
+
+def usual_width(wanted: int, most: int) -> int:
+    """Round a small wave up to one of a few widths, so that a new count of agents seldom compiles again."""
+    return next((width for width in _USUAL_WIDTHS if wanted <= width <= most), wanted)
 
 
 def for_wave(function: Callable[..., PyTree], width: int, own: int, shared: int) -> Callable[..., PyTree]:

@@ -45,8 +45,15 @@ def test_the_replay_draws_from_just_the_steps_that_it_holds(added):
     assert set(Replay(100, 1, 1).rows(added, np.arange(100, dtype=np.uint32)).tolist()) == set(range(min(added, 100)))
 
 
+@pytest.mark.parametrize(
+    ("added", "kept"), [(60, range(20, 60)), (110, [*range(20, 100), *range(10)]), (300, range(100))]
+)
+def test_the_replay_can_forget_its_first_steps(added, kept):
+    assert set(Replay(100, 1, 1).rows(added, np.arange(100, dtype=np.uint32), forgotten=20).tolist()) == set(kept)
+
+
 def test_a_rare_state_is_chosen_by_its_observation_in_scaled_units_and_never_by_its_outcome():
-    buffer = jnp.array([[10.0, 0, 0, 99, 99, 99, 0], [0, 2, 0, 0, 0, 0, 0], [0, -5, 0, 0, 0, 0, 0]])
+    buffer = jnp.array([[10.0, 0, 0, 99, 99, 99, 0], [0, 2, 0, 0, 0, 0, 0], [0, -7, 0, 0, 0, 0, 0]])
     scaled = InputMap(jnp.zeros(2), jnp.array([0.1, 1.0]))
     assert rarest(buffer, jnp.array([[0, 1], [1, 2]]), scaled).tolist() == [0, 2]
 

@@ -233,7 +233,7 @@ def test_a_search_on_slurm_gives_the_same_agents_and_confirms_on_fresh_seeds(
     found = rcai.frontier(folder.path, slurm=rcai.Slurm(), **REQUEST)
     assert submitted == [2, 4, 2, 6, 6, 8] and found.table.chosen.tolist() == [False, False, True, False, False, False]
     assert found.conclusion.startswith("Risk aversion buys nothing here") and "4 fresh seeds" in found.conclusion
-    here, there = weights(searched[0]), weights(folder.path)
+    here, there = (weights(each, found.table.variant[0]) for each in (searched[0], folder.path))
     np.testing.assert_equal({agent: there[agent] for agent in here}, here)
     assert there.keys() - here.keys() == {(eta, seed) for eta in found.table.eta[[0, 2]] for seed in range(4, 8)}
 

@@ -169,6 +169,18 @@ def test_evaluation_that_does_not_fit_goes_on_in_smaller_blocks(trained, tmp_pat
     np.testing.assert_allclose(rcai.robustness(trained, lengths=[1], episodes=5).summary["mean"], whole["mean"], 1e-4)
 
 
+def test_few_agents_on_an_accelerator_share_two_widths_unless_they_are_large(monkeypatch):
+    monkeypatch.setattr(devices, "is_cpu", lambda _: False)
+    monkeypatch.setattr(devices, "memory", lambda _: 2**40)
+
+    def widths(**options):
+        parts = built({"preset": "fast"} | options)
+        lanes = jax.local_devices()[:1]
+        return [layout.lay_out(*parts, Request(eta=(0,), seeds=n), lanes, n).width for n in (1, 2, 8, 9, 16, 20)]
+
+    assert widths() == [8, 8, 8, 16, 16, 20] and widths(hidden=[512]) == [1, 2, 8, 9, 16, 20]
+
+
 def test_a_batch_on_an_accelerator_leaves_the_host_room_for_the_copies_of_a_checkpoint(monkeypatch):
     trainer, inputs = built({"preset": "paper"})
     monkeypatch.setattr(devices, "is_cpu", lambda _: False)

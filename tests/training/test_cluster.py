@@ -112,7 +112,8 @@ def test_the_login_nodes_memory_refuses_no_job(tmp_path, slurm_commands, monkeyp
     assert "GB are free" in invoke(*words).stderr
     invoke(*words, "--gpus", 2)
     assert "--gpus-per-node=2" in (slurm_commands / "script").read_text()
-    assert {variant.device for variant in Folder(tmp_path / "results").variants().values()} == {"Slurm, 2 GPUs a job"}
+    trained = [variant for variant in Folder(tmp_path / "results").variants().values() if variant.is_trained]
+    assert {variant.device for variant in trained} == {"Slurm, 2 GPUs a job"}
 
 
 def test_only_the_default_memory_is_dropped_where_a_site_refuses_it(tmp_path, slurm_commands):

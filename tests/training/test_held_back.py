@@ -72,12 +72,26 @@ def test_a_jax_task_that_draws_its_scenario_in_a_step_holds_none_back(tmp_path):
     assert costs.min() < 1 and scenarios.tried == scenarios.in_all
 
 
-def test_best_takes_the_constant_where_what_training_taught_fails_on_later_days(tmp_path):
+def test_best_takes_the_constant_where_what_training_taught_fails_on_later_days(tmp_path, monkeypatch):
+    monkeypatch.setattr("rcai.learning.constant.PULLS", (0.0,))
     trained = rcai.train(tmp_path, algo="best", **DRIFTING, **SMALL | {"steps": 9 * 1500})
     agent = trained.agents.iloc[0]
     assert agent.risk_rsac > 0.5 and abs(agent.risk_constant) < 0.2
     assert agent[f"risk_{agent.winner}"] <= agent.risk_constant and days_met(tmp_path)[1] == CHANGE - 1
     assert ("constant-won" in kinds(trained.warnings)) == (agent.winner == "constant")
+
+
+@pytest.mark.parametrize("options", [{"algo": "rsac"}, {"algo": "cvar", "tail": 0.5}], ids=str)
+def test_a_learner_alone_is_pulled_back_from_what_fails_on_later_days(tmp_path, monkeypatch, options):
+    def held_back_cost(folder):
+        rcai.train(folder, **options, **DRIFTING, **SMALL | {"steps": 1500})
+        rcai.robustness(folder, episodes=DAYS, deterministic=True)
+        (cell,) = cells_of(evaluations_of(batches(folder)[0]), first_held=f"2024-01-{CHANGE + 1}")
+        return cell.metrics["mean"].item()
+
+    pulled = held_back_cost(tmp_path / "pulled")
+    monkeypatch.setattr("rcai.learning.constant.PULLS", (0.0,))
+    assert pulled + 0.05 < held_back_cost(tmp_path / "plain")
 
 
 @pytest.mark.parametrize(("held_back", "error", "is_told"), [(-1, 1, True), (6, 1, False), (-1, 8, False)])

@@ -8,6 +8,7 @@ import pytest
 from support import batches
 
 import rcai
+from rcai.learning.settings import Soap
 from rcai.notices import kinds
 from rcai.reporting.commands import making
 from rcai.store import files
@@ -211,9 +212,11 @@ def test_inherited_tables_merge_by_key(parent, tmp_path, origin):
     ids=str,
 )
 @pytest.mark.parametrize("steps", [3000, 2_000_000])
-def test_like_with_other_steps_is_the_first_command_with_those_steps(given, steps):
-    first, _ = resolve(given, 10)
-    assert resolve({"steps": steps}, 10, first.record())[0] == resolve(given | {"steps": steps}, 10)[0]
+@pytest.mark.parametrize("gain", Soap)
+def test_like_with_other_steps_is_the_first_command_with_those_steps(given, steps, gain):
+    first, _ = resolve(given, 10, soap=lambda: gain)
+    again, _ = resolve({"steps": steps}, 10, first.record(), soap=lambda: gain)
+    assert again == resolve(given | {"steps": steps}, 10, soap=lambda: gain)[0]
 
 
 def test_a_name_says_delay_actor_only_where_the_user_changed_it():

@@ -92,7 +92,9 @@ class JaxEvaluator(Evaluator):
         size = _largest_size(first.params, count, lanes)
         at_once = len(lanes) * (_JOBS_A_LANE if size.width == 1 else size.width)
         group = [first, *itertools.islice(waiting, at_once - 1)]
-        size = size._replace(width=min(size.width, math.ceil(len(group) / len(lanes))))
+        size = size._replace(
+            width=devices.usual_width(math.ceil(len(group) / len(lanes)), size.width) if size.width > 1 else 1
+        )
         while group:
             try:
                 endings = self._play(_ending, group, [self.draws(job.episodes, count) for job in group], size)

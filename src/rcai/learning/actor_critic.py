@@ -84,8 +84,8 @@ class CriticLearner(Learner[S]):
 
     @property
     def rare_rows(self) -> int:
-        """The first so many rows of a batch may favour rare states. Critics that take fewer updates need more."""
-        return self.settings.batch_size // (2 if self.settings.preconditioned else 4) if self.settings.auto else 0
+        """The first so many rows of a batch may favour rare states."""
+        return self.settings.batch_size // 4 if self.settings.auto else 0
 
     def typical(self, values: Float[Array, "*critics batch"]) -> Scalar:
         """Return their mean for the log, without the `rare_rows`."""

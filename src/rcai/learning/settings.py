@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence, Set
+from enum import Enum
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
@@ -16,7 +17,6 @@ from rcai.simulation.task_settings import TaskSettings
 MAX_STEPS = 1_000_000_000
 AUTO_ENVS = 32
 AUTO_UPDATES = 20_000
-MANY_INPUTS = 16
 BATCH_STEPS = 2**14
 MAX_LIMITS = 8
 HELD_BACK = 0.2
@@ -40,6 +40,15 @@ Forced = tuple[object, str]
 """A value, and the reason for it."""
 AUTO: Values = {"auto": True, "precision": "tensorfloat32"}
 """What a learner's preset `auto` starts from."""
+
+
+class Soap(Enum):
+    """What RSAC's critics gain on a task by learning with SOAP in place of Adam."""
+
+    NOTHING = 0
+    ACCURACY = 1
+    SPEED = 2
+    """They are more accurate after half the updates, and can fit nearly all of a run's steps."""
 
 
 class Rules(NamedTuple):
@@ -125,7 +134,7 @@ class Settings(TaskSettings):
     def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
         """Defaults that follow from the other `values`, of which the user has `given` some.
 
-        The values also hold the number of `inputs` that the task gives a critic.
+        The values also hold `soap`, a function that says how SOAP suits the task.
         """
         return {}
 
@@ -178,11 +187,12 @@ class ReplaySettings(Settings):
 
     @classmethod
     def dependent(cls, preset: str, values: Values, given: Set[str], horizon: int) -> Values:
-        """Critics that learn by SOAP need half the updates and can fit all of a run's steps, unless inputs are many."""
         if not values["auto"]:
             return {"warmup": _warmup(values["steps"])} if preset == "fast" else {}
         of_soap = {} if preset != "auto" or is_long(horizon) or values["algo_hash"] else cls._with_soap(values)
-        pace = 2 if of_soap and values.get("inputs", 0) < MANY_INPUTS else 1
+        gain = values["soap"]() if of_soap else Soap.NOTHING
+        of_soap = {} if gain is Soap.NOTHING else of_soap
+        pace = 2 if gain is Soap.SPEED else 1
         if "steps" in given:
             envs = min(max(pace * values["steps"] // AUTO_UPDATES, 1), pace * AUTO_ENVS, values["buffer_size"])
             chosen = {"steps": values["steps"], "envs": envs}

@@ -2,6 +2,7 @@
 
 import math
 import time
+from functools import cache
 from typing import cast
 
 import jax
@@ -9,16 +10,22 @@ import numpy as np
 from jaxtyping import Array
 
 from rcai import devices
+from rcai.evaluation.rollouts import random_episodes
 from rcai.learning.auto.normalisation import LAST_EPSILON
+from rcai.learning.auto.rare_states import RARE
+from rcai.learning.settings import Soap
 from rcai.learning.trainer import Trainer
 from rcai.simulation.player import AtRandom, Player, Total
-from rcai.simulation.simulator import Simulator, TracedParameters
+from rcai.simulation.simulator import Simulator, TracedParameters, prepare
+from rcai.simulation.spaces import Discrete
+from rcai.simulation.task import Task
 from rcai.tasks.gym.task import GymTask
 from rcai.training.program import Inputs
 
 _STEPS = 25_000
 _FEWEST_EPISODES = 16
 _MOST_EPISODES = 1024
+_MANY_INPUTS = 16
 _SEED = 0xCA11B
 
 _programs: dict[Simulator, jax.stages.Wrapped] = {}
@@ -42,6 +49,21 @@ def calibrate(trainer: Trainer, inputs: Inputs) -> dict[str, object]:
     if split := trainer.simulator.split:
         chosen["first_held_back"] = split.first_held
     return chosen | {name: float(x) for name, x in figures.items() if math.isfinite(x)}
+
+
+@cache
+def gain_from_soap(task: Task) -> Soap:
+    """Among many inputs Adam leaves critics large errors. But SOAP fits rare states worse, as real data often has.
+
+    A Gym task's steps are too dear to search for those, and take longer than its updates anyway.
+    """
+    if prepare(task, {})[0].obs_size + task.actions.size * (not isinstance(task.actions, Discrete)) >= _MANY_INPUTS:
+        return Soap.ACCURACY
+    if task.is_gym:
+        return Soap.NOTHING
+    obs = np.concatenate([each.obs for each in random_episodes(task, 1)[1]], dtype=np.float64)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return Soap.NOTHING if (np.abs(obs - obs.mean(0)) > RARE * obs.std(0)).any() else Soap.SPEED
 
 
 def timing(trainer: Trainer, inputs: Inputs) -> tuple[float, float]:

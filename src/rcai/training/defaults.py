@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import get_origin
 
@@ -11,7 +11,7 @@ from rcai.declared import Options
 from rcai.errors import InputError, unknown
 from rcai.hints import flag_of
 from rcai.inputs import explained
-from rcai.learning.settings import MAX_EPISODIC_HORIZON, RSACSettings, Settings
+from rcai.learning.settings import MAX_EPISODIC_HORIZON, RSACSettings, Settings, Soap
 from rcai.limits import parse_limits
 from rcai.training.request import built_in_settings
 
@@ -46,12 +46,16 @@ def preset_of(record: Options) -> str:
     return "auto" if record.get("auto") else "fast"
 
 
+def _no_soap() -> Soap:
+    return Soap.NOTHING
+
+
 def resolve(
     given: Options,
     horizon: int = 1,
     inherited: Options | None = None,
     model: type[Settings] | None = None,
-    inputs: int = 0,
+    soap: Callable[[], Soap] = _no_soap,
 ) -> tuple[Settings, str]:
     """Return the complete settings, and a readable name for them. `model` is needed for a user's learner.
 
@@ -59,6 +63,7 @@ def resolve(
     settings, and what was `given`. Last come the settings that the others leave no choice in.
     """
     inherited = dict(inherited or {})
+    soap = soap if inherited.get("preconditioned", True) else _no_soap
     chosen = {"algo": learning.DEFAULT, "env": tasks.DEFAULT} | inherited | given
     model = model or learning.LEARNERS[chosen["algo"]].Settings
     usual_preset = preset_of(inherited) if inherited else _preferred_preset(chosen, model)
@@ -73,13 +78,12 @@ def resolve(
 
     with explained():
         # The values so far decide the defaults that depend on them.
-        values: Options = dict(model(**usual | inherited | given)) | {"inputs": inputs}
+        values: Options = dict(model(**usual | inherited | given)) | {"soap": soap}
         dependent = model.dependent(preset, values, given.keys(), horizon)
         usual |= _without(dependent, given)
         if usual["auto"] and values["steps"] != inherited.get("steps", values["steps"]):
-            inherited = _without(
-                inherited, dependent.keys() & _left_to_rcai(inherited | {"inputs": inputs}, horizon, model)
-            )
+            left = _left_to_rcai(inherited | {"soap": soap}, horizon, model)
+            inherited = _without(inherited, dependent.keys() & left)
         if inherited.get("episodic") and not values["episodic"]:  # its γ of 1 was no choice
             del inherited["gamma"]
         for key, (value, reason) in model.forced(values).items():

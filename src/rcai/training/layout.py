@@ -19,6 +19,7 @@ _GYM_AGENTS_PER_LANE = 4
 _CPU_BATCH_BYTES = 2**31
 _CHECKPOINT_COPIES = 3
 """While it is written, a checkpoint takes this many times its size in the host's memory, beside the state itself."""
+_SMALL_LAYER = 256
 _USABLE = 0.8
 """The share of free memory that an accelerator's batch may fill."""
 
@@ -78,6 +79,8 @@ def lay_out(trainer: Trainer, inputs: Inputs, request: Request, lanes: list[jax.
             batches = math.ceil(count / size)
             width = math.ceil(count / batches / len(lanes))
             size = request.agents_per_batch or width * len(lanes)
+            if max(trainer.settings.hidden) <= _SMALL_LAYER:
+                width = devices.usual_width(width, on_devices // len(lanes))
     return Layout(width, size, _log_every(trainer, inputs, request, lanes[0]), request.width)
 
 

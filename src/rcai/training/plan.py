@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from rcai import devices, tasks
 from rcai.declared import Options
@@ -16,7 +16,6 @@ from rcai.notices import Notice
 from rcai.simulation.notes import task_notes
 from rcai.simulation.records import as_recorded, policy_record
 from rcai.simulation.simulator import prepare
-from rcai.simulation.spaces import Discrete
 from rcai.simulation.task import Task
 from rcai.simulation.task_settings import TaskSettings
 from rcai.store.folder import Folder, Parent, Variant, identity_of
@@ -25,6 +24,7 @@ from rcai.tasks import loading
 from rcai.tasks.fingerprinting import fixed_part
 from rcai.training import checkpoint, lineage, tensorboard
 from rcai.training.algorithms import Algorithm, traced_iteration
+from rcai.training.calibration import gain_from_soap
 from rcai.training.defaults import describe, preset_of, recorded, resolve, usual_learner
 from rcai.training.layout import lay_out
 from rcai.training.placing import Placed, place_with_code
@@ -163,11 +163,10 @@ class _Planner:
         if checked.randomize:
             given["randomize"] = checked_ranges(task, checked.randomize)
         at_its_parameters = task.with_parameters(changed)
-        simulator, task_params = prepare(task, changed)
         if not self.like:
-            given |= loop_for(self.algorithm.learner).settings_for(simulator, task_params)
-        width = simulator.obs_size + task.actions.size * (not isinstance(task.actions, Discrete))
-        settings, derived = resolve(given, at_its_parameters.horizon, self.inherited, self.algorithm.model, width)
+            given |= loop_for(self.algorithm.learner).settings_for(*prepare(task, changed))
+        soap = partial(gain_from_soap, at_its_parameters)
+        settings, derived = resolve(given, at_its_parameters.horizon, self.inherited, self.algorithm.model, soap)
         settings.check(self.request.eta)
 
         # Check that the program can be built, and fits in memory.

@@ -30,7 +30,7 @@ from rcai.training.lineage import inherited_divergence
 from rcai.training.plan import Plan, plan_all
 from rcai.training.slurm import Slurm, submitting
 from rcai.training.variants import place
-from rcai.training.worker import Work, forecast_for, stored_trainer, train_variants, trainer_of
+from rcai.training.worker import Work, forecast_for, share_done, stored_trainer, train_variants, trainer_of
 
 
 @dataclass(frozen=True)
@@ -124,11 +124,13 @@ def _with_forecast(work: Work, progress: OnProgress) -> OnProgress:
     """Tell how long the work will take, and count that time down. A search has done both for all its stages."""
     if not work or isinstance(progress, Countdown):
         return progress
-    foretold = forecast_for(work)
+    compiling, running = forecast_for(work)
+    done = share_done(work)
+    running *= 1 - done
     agents = counted(sum(len(agents) for _, agents in work), "agent")
     learners = " and ".join(dict.fromkeys(store.variant.config.algo for store, _ in work))
-    progress(Progress(f"Training {agents} with {learners} will take {duration(sum(foretold))}", 0.0))
-    return Countdown(progress, foretold.running)
+    progress(Progress(f"Training {agents} with {learners} will take {duration(compiling + running)}", done))
+    return Countdown(progress, running)
 
 
 def _register(folder: Folder, plans: Sequence[Plan]) -> list[BatchStore]:

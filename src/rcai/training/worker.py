@@ -78,6 +78,16 @@ def forecast_for(work: Work) -> Forecast:
     return Forecast(sum(part.compiling for part in each), sum(part.running for part in each))
 
 
+def share_done(work: Work) -> float:
+    """Return the share of these agents' steps that an interrupted command has taken."""
+    done = sum(
+        len(set(agents) & set(batch.agents)) * batch.steps / store.variant.config.steps
+        for store, agents in work
+        for batch in store.all()
+    )
+    return done / sum(len(agents) for _, agents in work)
+
+
 def _side_by_side(work: Work) -> list[tuple[Trainer, list[_Job]]]:
     groups: dict[tuple[Signature, tuple[int, ...]], list[_Job]] = {}
     for store, agents in work:

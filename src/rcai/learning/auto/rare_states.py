@@ -13,7 +13,7 @@ from rcai.policies.networks import InputMap
 
 RARE = 6.0
 """A state is rare if any one observation lies so many standard deviations from its mean."""
-CANDIDATES = 64
+CANDIDATES = 32
 """Each prioritised row of a batch is chosen among so many."""
 
 

@@ -6,7 +6,7 @@ PEERS := $(foreach peer,rltools rejax sbx,.venv-$(peer)/.ready)
 STUDIES := lqg cliff paper-fast paper-few-seeds robust-confirm \
 	other-tasks bfloat16 playground-cartpole playground-cheetah
 CHECKS := three_commands update_time closed_forms false_verdicts false_defeats \
-	coverage frontier_claims frontier_time gymnax_tasks kills scale many_variants many_scenarios \
+	coverage frontier_claims frontier_time forecasts gymnax_tasks kills scale many_variants many_scenarios \
 	certificates replayed host reach published ablation failures limited
 NEWEST ?= 3.14
 LOWEST := .venv-lowest

@@ -30,7 +30,7 @@ PARTS = {
     "early termination": ("Drift", patch(f"{AUTO}.adaptation.RUNAWAY", 0)),
     "held exploration": ("inventory", patch(f"{AUTO}.exploration.RANDOM_SHARE", 0)),
     "weighting by noise": ("hedge", patch(f"{RSAC}._weighs_by_noise", False)),
-    "cross-entropy": ("Overhaul", patch(f"{RSAC}.has_sacs_actor_loss", False)),
+    "cross-entropy": ("CartPole-v1", patch(f"{RSAC}.has_sacs_actor_loss", False)),
     "rare states": ("Battery", patch(f"{CRITICS}.rare_rows", 0)),
     "floor on targets": ("pendulum", patch(f"{RSAC}._floored", lambda self, hyper, values: values)),
     "layer normalisation": ("CartPole-v1", patch(f"{CRITICS}.critic_network", Learner.mlp)),

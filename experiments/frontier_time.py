@@ -1,4 +1,4 @@
-"""`rcai frontier --env inventory` from an empty cache, beside release 0.2.0: its time, choice and figure.
+"""`rcai frontier --env inventory` from an empty cache, beside release 0.3.0: its time, choice and figure.
 
 Run it on an idle machine.
 """
@@ -32,10 +32,9 @@ def search(name, *words, source=None, figure=None):
     return {"search": name, "seconds": seconds, **chosen[["algo", "eta", "confirmed"]], **figures}
 
 
-with release("0.2.0") as old:
+with release("0.3.0") as old:
     searches = [
         search("defaults", figure=ROOT / "docs" / "figures" / "frontier.png"),
-        search("release 0.2.0", source=old),
-        search("--algo rsac", "--algo", "rsac"),
+        search("release 0.3.0", source=old),
     ]
 save("frontier", searches)

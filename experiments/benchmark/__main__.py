@@ -1,4 +1,4 @@
-"""rcai beside release 0.2.0 and its peers on a CPU, in turns. See docs/benchmark.md."""
+"""rcai beside release 0.3.0 and its peers on a CPU, in turns. See docs/benchmark.md."""
 
 import argparse
 import sys
@@ -52,9 +52,9 @@ def main():
     parser.add_argument("--to-goal", nargs="+", default=["RLtools"], choices=[peer.name for peer in PEERS])
     parser.add_argument("--patience", type=float, default=900, help="The seconds that a peer gets to reach the goal.")
     given = parser.parse_args()
-    with release("0.2.0") as old:
+    with release("0.3.0") as old:
         for name in given.parts:
-            save(f"benchmark-{name}", parts[name](given, {"rcai": ROOT / "src", "rcai 0.2.0": old}))
+            save(f"benchmark-{name}", parts[name](given, {"rcai": ROOT / "src", "rcai 0.3.0": old}))
     tables = [SUMMARIES / f"benchmark-{name}.csv" for name in ("speed", "goal")]
     if all(table.exists() for table in tables):
         chart.draw(*map(pd.read_csv, tables), ROOT / "docs" / "figures" / "benchmark-cpu.png")

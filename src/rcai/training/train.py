@@ -129,7 +129,8 @@ def _with_forecast(work: Work, progress: OnProgress) -> OnProgress:
     running *= 1 - done
     agents = counted(sum(len(agents) for _, agents in work), "agent")
     learners = " and ".join(dict.fromkeys(store.variant.config.algo for store, _ in work))
-    progress(Progress(f"Training {agents} with {learners} will take {duration(compiling + running)}", done))
+    seconds = compiling + running
+    progress(Progress(f"Training {agents} with {learners} will take {duration(seconds)}", done, seconds=seconds))
     return Countdown(progress, running)
 
 

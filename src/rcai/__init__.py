@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from rcai.training.status import status as status
     from rcai.training.train import train as train
 
-__version__ = "0.4.0.dev0"
+__version__ = "0.4.0"
 
 _IMPORTS = re.findall(r"^    from (\S+) import (\w+) as ", Path(__file__).read_text(encoding="utf-8"), re.MULTILINE)
 MODULES = {name: module for module, name in _IMPORTS}

@@ -1,4 +1,4 @@
-"""The storage promise. Releases 0.1.0, 0.2.0 and 0.3.0 wrote tests/data/format-1, 2 and 3: never regenerate those."""
+"""The storage promise. Releases 0.1.0 to 0.4.0 wrote tests/data/format-1 to format-4: never regenerate those."""
 
 import itertools
 import json
@@ -21,7 +21,7 @@ from rcai.store.steps import load_recording
 
 DATA = ROOT / "tests" / "data"
 FORMATS = (1, 2, 3)
-EXPECTED = {number: json.loads((DATA / f"format-{number}.json").read_text()) for number in FORMATS}
+EXPECTED = {number: json.loads((DATA / f"format-{number}.json").read_text()) for number in (*FORMATS, 4)}
 WAY = ["eval_seed", "deterministic", "env_args", "env_hash"]
 
 
@@ -85,7 +85,7 @@ def edit(path, name, **settings):
     shutil.rmtree(home / "batches")
 
 
-@pytest.mark.parametrize("number", FORMATS)
+@pytest.mark.parametrize("number", EXPECTED)
 def test_a_read_only_folder_opens_whole_and_reading_changes_no_folder(tmp_path, number):
     old = copy(number, tmp_path)
     before, rows = contents(old), EXPECTED[number]["rows"]
@@ -161,6 +161,18 @@ def test_every_policy_acts_as_it_did(tmp_path, is_migrated):
     for variant, action in EXPECTED[3]["actions"].items():
         policy = rcai.load_policy(third, seed=1, variant=variant)
         assert policy(np.array([20.0, 3.0]), time=3, spent=500.0).item() == pytest.approx(action, rel=1e-4)
+
+
+def test_format_4_acts_and_reports_as_it_did_and_resumes(tmp_path):
+    folder, expected = copy(4, tmp_path), EXPECTED[4]
+    best = rcai.load_policy(folder, seed=1, variant="best")(np.array([20.0, 3.0]), time=3)
+    constant = rcai.load_policy(folder, variant="Days-constant")(np.array([3.0]), time=0)
+    assert {"best": best.item(), "Days-constant": constant.item()} == pytest.approx(expected["actions"], rel=1e-4)
+    assert table(folder, "robustness").groupby("variant").cost.mean().to_dict() == pytest.approx(expected["means"])
+
+    findings = rcai.report(folder, variant=[name for name in expected["means"] if name != "best"], figures=False)
+    assert any("An earlier search on days.py:Days" in each for each in findings.page.findings)
+    assert rcai.train(folder, like="interrupted", seeds=1).agents.status.tolist() == ["done"]
 
 
 @pytest.mark.parametrize("number", FORMATS)

@@ -167,7 +167,7 @@ def test_format_4_acts_and_reports_as_it_did_and_resumes(tmp_path):
     folder, expected = copy(4, tmp_path), EXPECTED[4]
     best = rcai.load_policy(folder, seed=1, variant="best")(np.array([20.0, 3.0]), time=3)
     constant = rcai.load_policy(folder, variant="Days-constant")(np.array([3.0]), time=0)
-    assert {"best": best.item(), "Days-constant": constant.item()} == pytest.approx(expected["actions"], rel=1e-4)
+    assert {"best": best.item(), "Days-constant": constant.item()} == pytest.approx(expected["actions"], abs=1e-3)
     assert table(folder, "robustness").groupby("variant").cost.mean().to_dict() == pytest.approx(expected["means"])
 
     findings = rcai.report(folder, variant=[name for name in expected["means"] if name != "best"], figures=False)

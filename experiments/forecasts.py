@@ -13,10 +13,10 @@ import gymnasium
 
 from experiments.measure import ROOT, save
 
-BATTERY = f"{ROOT}/experiments/examples/battery.py:Battery"
+EXAMPLES = ROOT / "experiments" / "examples"
 CASES = {
     "a JAX task, with best": {"env": "inventory"},
-    "a quick Gym task": {"env": BATTERY, "algo": "rsac"},
+    "a quick Gym task": {"env": "battery.py:Battery", "algo": "rsac"},
     "a Gym task of 2 ms a step": {"env": f"{__file__}:slow", "steps": 8000},
 }
 
@@ -35,6 +35,7 @@ def row_of(case):
     """The clock starts at the first line of output."""
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{scratch}/cache"
+        os.chdir(EXAMPLES)
         import rcai
 
         lines = []

@@ -214,7 +214,7 @@ def _free_box(place: np.ndarray, characters: int, taken: Sequence[Bbox], others:
             box = Bbox([corner, corner + direction * size])
             gaps = np.linalg.norm(others - np.clip(others, box.min, box.max), axis=1)
             is_nearest = gaps.min(initial=1) >= min(1.5 * np.linalg.norm(corner - place), _APART)
-            if is_nearest and min(box.extents) >= 0 and max(box.extents) <= 1.05 and not any(map(box.overlaps, taken)):
+            if is_nearest and min(box.extents) >= 0 and max(box.extents) <= 1 and not any(map(box.overlaps, taken)):
                 return box
     return None
 

@@ -186,6 +186,7 @@ def _label_points(ax: Axes, points: Sequence[tuple[float, float, Cell, style.Loo
     """
     points = [point for point in points if np.isfinite(point[:2]).all()]
     points.sort(key=lambda point: (not point[2].variant.is_trained, point[2].eta != 0))
+    ax.margins(0.12, 0.25)  # room for the labels of the outermost points
     ax.autoscale_view()
     places = (ax.transScale + ax.transLimits).transform(np.reshape([point[:2] for point in points], (-1, 2)))
     taken = [Bbox([place - _POINT_RADIUS, place + _POINT_RADIUS]) for place in places]

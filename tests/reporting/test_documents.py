@@ -57,7 +57,7 @@ def written(tmp_path_factory):
     invent(folder, "many", {eta / 100: costs(100, seed=eta, episodes=60) for eta in range(20)})
     invent(folder, "mine", {0: costs(70, episodes=60)}, algo="cvar", tail=0.1)
     invent(folder, "pid", {0: costs(120, episodes=60)}, algo="controller")
-    return write_report(Folder(folder), None, Measures(("mean", "cvar")), "pid", answer="Use mine.")
+    return write_report(Folder(folder), None, Measures(("mean", "cvar")), "pid", answer=["Use mine."])
 
 
 def test_the_page_is_one_file_with_the_conclusion_first_and_names_as_text(written):

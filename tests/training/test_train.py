@@ -152,7 +152,7 @@ def test_an_interrupted_run_continues_to_the_same_bits(tmp_path, options):
 
     seen = []
     rcai.train(tmp_path / "cut", progress=seen.append, **options)
-    assert min(now.done for now in seen) >= 0.8
+    assert round(min(now.done for now in seen), 9) >= 0.8
     assert_same_agents(tmp_path / "whole", tmp_path / "cut")
     assert not store.load(batch, "state")
     np.testing.assert_equal(store.load(batch, "ranges"), batches(tmp_path / "whole")[0].load(batch, "ranges"))

@@ -19,9 +19,9 @@ from rcai.learning.learner import Learner
 AUTO = "rcai.learning.auto"
 CRITICS = "rcai.learning.actor_critic.CriticLearner"
 RSAC = "rcai.learning.learners.rsac.RSAC"
-SEEDS = {"pendulum": 20, "CartPole-v1": 10}
+SEEDS = {"pendulum": 20, "CartPole-v1": 10, "Acrobot-v1": 20}
 """Any other task has 3."""
-ETAS = {task: etas[-1] for task, etas in reach.ETAS.items()} | {"pendulum": -1, "CartPole-v1": 0}
+ETAS = {task: etas[-1] for task, etas in reach.ETAS.items()} | {"pendulum": -1, "CartPole-v1": 0, "Acrobot-v1": 0}
 
 PARTS = {
     "observation normalisation": ("Drift", patch.object(RunningNormaliser, "input_map", Normaliser.input_map)),
@@ -33,7 +33,7 @@ PARTS = {
     "cross-entropy": ("CartPole-v1", patch(f"{RSAC}.has_sacs_actor_loss", False)),
     "rare states": ("Battery", patch(f"{CRITICS}.rare_rows", 0)),
     "floor on targets": ("pendulum", patch(f"{RSAC}._floored", lambda self, hyper, values: values)),
-    "layer normalisation": ("CartPole-v1", patch(f"{CRITICS}.critic_network", Learner.mlp)),
+    "layer normalisation": ("Acrobot-v1", patch(f"{CRITICS}.critic_network", Learner.mlp)),
     "checkpoint selection": ("CartPole-v1", patch(f"{AUTO}.checkpoints.EPISODES", 0)),
     "SOAP": ("hedge", patch("rcai.learning.settings.LossSettings._with_soap", lambda values: {})),
 }

@@ -32,6 +32,19 @@ class Drifting(gymnasium.Env):
         return {"scenario": f"2024-01-{self._day + 1:02}"}
 
 
+class NamedLast(Drifting):
+    """Its costs run away, so that training would cut its episodes short. Only the last step names the day."""
+
+    def reset(self, seed=None, options=None):
+        self._time = 0
+        return super().reset(seed=seed)[0], {}
+
+    def step(self, action):
+        self._time += 1
+        is_last = self._time == 20
+        return self._observed(), -(2.0**self._time), is_last, False, self._named() if is_last else {}
+
+
 def contrary(obs, key):
     """It is wrong until the change, and right from then on."""
     return -obs[1:]

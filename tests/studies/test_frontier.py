@@ -327,7 +327,8 @@ def test_it_leaves_its_best_policy_beside_the_rule_and_the_limit_that_the_rule_k
     assert figures.startswith("The best policy that it learned is seed")
     assert re.match(r"Beside half it lowers the CVaR .* and raises the mean cost", rule) and "uncertain" not in rule
     assert constant.startswith("Beside the best constant action")
-    assert re.search(r"rcai train --env bet.py:Bet --limit 'cvar\(cost, 0.05\) <= 1\.[56]\d?'$", limit)
+    (bound,) = re.findall(r"rcai train --env bet.py:Bet --limit 'cvar\(cost, 0.05\) <= ([\d.]+)'$", limit)
+    assert float(bound) == pytest.approx(1.563, abs=0.11)  # two standard errors of one seed's episodes
     assert rule in found.report.conclusion
 
 
@@ -445,6 +446,22 @@ def test_held_out_data_confirms_in_whole_passes_but_does_not_choose(plotted, tmp
     monkeypatch.setattr("rcai.studies.frontier.episodes", lambda *_, **__: SimpleNamespace(notes=[]))
     again = rcai.frontier(**request | {"test_args": {"prices": "copy.csv"}})
     assert "that the agents trained on" in again.conclusion and "not-held-out" in kinds(again.notes)
+
+
+@pytest.mark.parametrize(("spike", "is_told"), [(0, False), (1e6, True)])
+def test_a_tail_that_one_test_day_decides_is_told_before_any_training(tmp_path, monkeypatch, recwarn, spike, is_told):
+    def stop_at_training(step):
+        if step.title.startswith("Training"):
+            raise KeyboardInterrupt
+
+    monkeypatch.chdir(tmp_path)
+    Path("days.py").write_text(DAYS)
+    np.savetxt("first.csv", np.arange(200))
+    np.savetxt("second.csv", [*range(199), 200 + spike])
+    request = REQUEST | {"env": "days.py:Days", "tail": 0.2, "episodes": None, "test_args": {"prices": "second.csv"}}
+    with pytest.raises(KeyboardInterrupt):
+        rcai.frontier(progress=stop_at_training, **request)
+    assert any("A few of the test's 200 scenarios decide" in str(each.message) for each in recwarn) == is_told
 
 
 def test_too_little_data_is_told_before_any_training_and_ends_the_search_early(

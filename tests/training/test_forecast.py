@@ -58,12 +58,23 @@ def test_the_first_line_of_train_gives_the_agents_the_learner_and_the_time_unles
     [
         ({"env": "inventory"}, True, 10_000),
         ({"env": "inventory", "envs": 5}, True, 10_000),
+        ({"env": "inventory", "steps": 3000}, False, 3000),
+        ({"env": "inventory", "steps": 30_000, "envs": 10}, False, 3000),
         ({"env": "inventory", "loss": "paper"}, False, 20_000),
         ({"env": "maze"}, True, 20_000),
         ({"env": f"{HARD}:Battery"}, False, 20_000),
         ({"env": "gym:Pendulum-v1"}, False, 20_000),
     ],
-    ids=["plain", "given envs", "the paper's loss", "many inputs", "rare states", "a Gym task"],
+    ids=[
+        "plain",
+        "given envs",
+        "few steps",
+        "few updates",
+        "the paper's loss",
+        "many inputs",
+        "rare states",
+        "a Gym task",
+    ],
 )
 def test_critics_learn_by_soap_where_it_helps(tmp_path, options, soap, updates):
     settings = planned(tmp_path, algo="rsac", **options).variant.settings

@@ -46,6 +46,11 @@ def test_a_gym_task_trains_on_all_but_its_latest_fifth(tmp_path, env_args):
     assert batches(tmp_path)[0].variant.chosen["first_held_back"] == "2024-01-25"
 
 
+def test_an_episode_is_not_cut_short_before_it_has_named_its_scenario(tmp_path):
+    rcai.train(tmp_path, env=f"{FILE}:NamedLast", **SMALL | {"steps": 2000})
+    assert days_met(tmp_path)[1] == CHANGE - 1
+
+
 @pytest.mark.parametrize(("share", "last"), [(0, DAYS - 1), (0.5, 14)])
 def test_the_share_can_be_changed(tmp_path, share, last):
     rcai.train(tmp_path, hold_back=share, **DRIFTING, **SMALL)
@@ -61,7 +66,7 @@ def test_a_jax_task_trains_on_all_but_its_latest_fifth_and_is_tried_on_that_alon
 
     rcai.robustness(tmp_path, episodes=DAYS)
     evaluations = evaluations_of(batches(tmp_path)[0])
-    (whole,), (held_back,) = cells_of(evaluations), cells_of(evaluations, first_held=CHANGE)
+    (whole,), (held_back,) = cells_of(evaluations), cells_of(evaluations, to_choose=True)
     assert (whole.scenarios, held_back.scenarios) == (DAYS, DAYS - CHANGE)
     assert whole.metrics["mean"] == pytest.approx(DAYS - 1, abs=0.01)
     assert held_back.metrics["mean"] == pytest.approx(CHANGE + DAYS - 1, abs=0.01)
@@ -86,7 +91,7 @@ def test_a_learner_alone_is_pulled_back_from_what_fails_on_later_days(tmp_path, 
     def held_back_cost(folder):
         rcai.train(folder, **options, **DRIFTING, **SMALL | {"steps": 1500})
         rcai.robustness(folder, episodes=DAYS, deterministic=True)
-        (cell,) = cells_of(evaluations_of(batches(folder)[0]), first_held=f"2024-01-{CHANGE + 1}")
+        (cell,) = cells_of(evaluations_of(batches(folder)[0]), to_choose=True)
         return cell.metrics["mean"].item()
 
     pulled = held_back_cost(tmp_path / "pulled")

@@ -12,7 +12,7 @@ from rcai.progress import counted
 from rcai.risk import entropic_risk
 from rcai.stats.bounds import estimate_of
 from rcai.stats.statistics import cvar
-from rcai.stats.summary import held_back_episodes
+from rcai.stats.summary import episodes_to_choose_by
 from rcai.stats.variants import cvar_tail_of, has_eta, limits_of
 from rcai.store import files
 from rcai.store.batches import Agent, BatchStore
@@ -122,12 +122,9 @@ def _ranks(evaluation: Evaluation, eta: float) -> dict[int, tuple[float, float]]
         return {}
     tail = cvar_tail_of(evaluation.variant)
     weights = evaluation.weights()[kept]
-    first_held = evaluation.variant.chosen.get("first_held_back")
-    is_new = held_back_episodes(evaluation, first_held) if first_held is not None else np.False_
-    costs, shares = (each[:, is_new] if is_new.any() else each for each in (costs[kept], weights))
-    risks = (
-        entropic_risk(costs, eta, shares) if tail is None else cvar(costs, tail, shares / shares.mean(1, keepdims=True))
-    )
+    episodes, shares = episodes_to_choose_by(evaluation)
+    costs, shares = costs[kept][:, episodes], shares[kept]
+    risks = entropic_risk(costs, eta, shares) if tail is None else cvar(costs, tail, shares)
     excess = np.zeros(len(risks))
     for limit in limits_of(evaluation.variant):
         excess += np.maximum(estimate_of(limit, evaluation.load(limit.signal)[2][kept], weights) - limit.bound, 0)

@@ -191,8 +191,10 @@ class ReplaySettings(Settings):
             return {"warmup": _warmup(values["steps"])} if preset == "fast" else {}
         of_soap = {} if preset != "auto" or is_long(horizon) or values["algo_hash"] else cls._with_soap(values)
         gain = values["soap"]() if of_soap else Soap.NOTHING
-        of_soap = {} if gain is Soap.NOTHING else of_soap
         pace = 2 if gain is Soap.SPEED else 1
+        if pace > 1 and "steps" in given and _is_short(values, given):
+            of_soap = dict.fromkeys(of_soap, False)
+        of_soap = {} if gain is Soap.NOTHING else of_soap
         if "steps" in given:
             envs = min(max(pace * values["steps"] // AUTO_UPDATES, 1), pace * AUTO_ENVS, values["buffer_size"])
             chosen = {"steps": values["steps"], "envs": envs}
@@ -228,6 +230,11 @@ class ReplaySettings(Settings):
         needed = self.steps + 2 * self.envs
         rows = _LEAST_ROWS * 4 ** max(0, math.ceil(math.log(needed / _LEAST_ROWS, 4)))
         return super().fixed() | {"buffer_size": min(self.buffer_size, rows) // self.envs * self.envs}
+
+
+def _is_short(values: Values, given: Set[str]) -> bool:
+    """Say whether a run has too few updates for SOAP, which at first falls further short of a rare cost's risk."""
+    return values["steps"] // (values["envs"] if "envs" in given else 1) < AUTO_UPDATES // 2
 
 
 def _stretch(horizon: int) -> int:

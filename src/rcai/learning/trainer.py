@@ -44,6 +44,7 @@ WAITING = (0.3, 0.4)
 """An actor whose critics are new gathers pace between these shares of the run. Their errors would undo it."""
 UPDATING = 2**31 - 1  # sets an update's key apart from those of the episodes
 _TRIAL_STEPS = 2**18
+_GYM_TRIAL_STEPS = 2**15
 
 
 class Learned(NamedTuple):
@@ -75,18 +76,24 @@ class AgentState(NamedTuple):
     """What is dropped when training ends, such as a replay buffer."""
 
 
-class Work(NamedTuple):
+@dataclass(frozen=True)
+class Work:
     """What an agent has to compute, for a forecast of its time."""
 
-    steps: float
-    """Of the task."""
-    passes: float
-    """Of one row through one network."""
+    steps: float = 0.0
+    """The steps that the task takes."""
+    passes: float = 0.0
+    """How often one sample goes through one network."""
     iterations: float = 0.0
+    """The iterations of the training loop."""
 
     @classmethod
     def playing(cls, steps: float) -> "Work":
+        """Return the work of so many steps without learning. Each passes through the actor."""
         return cls(steps, steps)
+
+    def __add__(self, other: "Work") -> "Work":
+        return Work(self.steps + other.steps, self.passes + other.passes, self.iterations + other.iterations)
 
 
 def is_finite(tree: PyTree) -> Bool[Array, ""]:
@@ -252,7 +259,7 @@ class Trainer(ABC, Generic[L]):
     def work(self) -> Work:
         """Return what an agent takes in all, with its trial episodes."""
         trials = self.finishing_episodes + self.is_pulled * (self.constants.searching + self.constants.pulling)
-        return Work(*map(sum, zip(self.training(), Work.playing(trials * self.horizon), strict=True)))
+        return self.training() + Work.playing(trials * self.horizon)
 
     @property
     def finishing_episodes(self) -> int:
@@ -405,7 +412,8 @@ class Trainer(ABC, Generic[L]):
     @property
     def usual_trial(self) -> int:
         """The episodes on which a policy is tried."""
-        return max(min(_TRIAL_STEPS // self.horizon, self.most_trial_episodes // 8), 16)
+        steps = _GYM_TRIAL_STEPS if self.simulator.task.is_gym else _TRIAL_STEPS
+        return max(min(steps // self.horizon, self.most_trial_episodes // 8), 16)
 
     def policy_record(self) -> dict[str, object]:
         """Return the kind of those arrays, and what else it takes to act with them."""

@@ -311,11 +311,11 @@ def by_variant(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
 
 
 def cells_of(
-    evaluations: Sequence[Evaluation], measures: Measures | None = None, first_held: int | str | None = None
+    evaluations: Sequence[Evaluation], measures: Measures | None = None, to_choose: bool = False
 ) -> list[Cell]:
     """A cell for each η of each evaluation. The default `measures` are the mean and the CVaR of the cost.
 
-    With `first_held`, the estimates rest on the held-back scenarios alone.
+    Estimates `to_choose` by rest on the scenarios that training held back, if it did.
     """
     measures, reader = measures or Measures(), _Reader()
     by_env = grouped(evaluations, lambda evaluation: evaluation.variant.env)
@@ -325,13 +325,9 @@ def cells_of(
         etas, seeds, costs = evaluation.load(measures.signal)
         scenarios = evaluation.scenario_codes() if SCENARIO in evaluation.recorded else None
         weights = evaluation.weights() if evaluation.has_weights else None
-        if (
-            first_held is not None
-            and scenarios is not None
-            and (kept := held_back_episodes(evaluation, first_held)).any()
-        ):
-            costs, scenarios, weights = costs[:, kept], scenarios[:, kept], evaluation.weights()[:, kept]
-            weights = weights / weights.mean(1, keepdims=True)
+        if to_choose and scenarios is not None:
+            kept, weights = episodes_to_choose_by(evaluation)
+            costs, scenarios = costs[:, kept], scenarios[:, kept]
         pieces = np.array_split(np.arange(len(costs)), min(len(costs), 1 + costs.size // _VALUES_AT_ONCE))
         parts = [per_seed(costs[rows], _rows(scenarios, rows), measures, _rows(weights, rows)) for rows in pieces]
         metrics = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -345,13 +341,21 @@ def cells_of(
     return cells
 
 
-def held_back_episodes(evaluation: Evaluation, first_held: int | str) -> np.ndarray:
-    """Mark the episodes whose scenario training has held back. Passes give all agents the same scenarios."""
-    scenarios = evaluation.load(SCENARIO)[2]
-    places, names = pd.factorize(scenarios.ravel())
-    return (
-        np.array([*(is_held_back(name, first_held) for name in names), False])[places].reshape(scenarios.shape).any(0)
-    )
+def episodes_to_choose_by(evaluation: Evaluation) -> tuple[np.ndarray, np.ndarray]:
+    """Mark the episodes of held-back scenarios, or all if there are none, and give their weights [agents, kept].
+
+    Passes give all agents the same scenarios.
+    """
+    weights = evaluation.weights()
+    kept = np.zeros(weights.shape[1], bool)
+    if (first_held := evaluation.variant.chosen.get("first_held_back")) is not None and SCENARIO in evaluation.recorded:
+        scenarios = evaluation.load(SCENARIO)[2]
+        places, names = pd.factorize(scenarios.ravel())
+        is_held = np.array([*(is_held_back(name, first_held) for name in names), False])
+        kept = is_held[places].reshape(scenarios.shape).any(0)
+    if not kept.any():
+        return ~kept, weights
+    return kept, weights[:, kept] / weights[:, kept].mean(1, keepdims=True)
 
 
 def _rows(values: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:

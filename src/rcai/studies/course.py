@@ -55,11 +55,13 @@ class Course:
             for _, plan in search.learners.values()
             if lacking[plan.variant.name]
         ]
-        compiling, running = (sum(part[i] for part in parts) for i in range(2))
-        return sum(lacking.values()), Forecast(compiling, running + REPORTING)
+        return sum(lacking.values()), sum(parts, Forecast(running=REPORTING))
 
     def _usual_agents(self) -> dict[SearchLearner, int]:
-        """The agents of a usual search. Its last round has two settings, and the baseline stands for the winner."""
+        """Guess each learner's agents. As a rule, two settings get a second round, and two get fresh seeds.
+
+        Those are counted as the baseline's, since the winner is not known yet.
+        """
         search = self.search
         first, *later = rounds(search.asked.seeds)
         agents = {each: first + len(RUNGS) * (each.tries_etas and not each.is_optional) for each in search.learners}
@@ -107,7 +109,7 @@ class Course:
 
 def in_words(agents: int, foretold: Forecast) -> str:
     return (
-        f"This search will train about {counted(agents, 'agent')}, and take {duration(sum(foretold))} on this machine"
+        f"This search will train about {counted(agents, 'agent')}, and take {duration(foretold.in_all)} on this machine"
     )
 
 

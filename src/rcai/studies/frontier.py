@@ -18,7 +18,7 @@ from rcai.evaluation.episodes import episodes
 from rcai.evaluation.held_out import evaluation_task
 from rcai.evaluation.robustness import robustness
 from rcai.notices import Notice
-from rcai.progress import Countdown, OnProgress, Progress, in_rewards, silent
+from rcai.progress import Countdown, OnProgress, Progress, counted, in_rewards, silent
 from rcai.reporting import searches
 from rcai.reporting.checks import beaten
 from rcai.reporting.plot import plot
@@ -138,7 +138,7 @@ def carry_out_search(search: Search, slurm: Slurm | None, progress: OnProgress) 
     if slurm is None:
         agents, foretold = known_course(search)[0].price()
         countdown(Progress(in_words(agents, foretold), 0.0))
-        countdown.seconds = sum(foretold)
+        countdown.seconds = foretold.in_all
     else:
         slurm.check(folder)
     trained_names: dict[str, None] = {}
@@ -185,6 +185,16 @@ def _measure_first(search: Search, baselines: list[str], progress: OnProgress) -
         mean, risk = (search.cells(name)[0.0].estimate(each).centre for each in ("mean", metric))
         figure = measures.words_for(metric).amount(risk, abs(risk))
         progress(Progress(f"Measured {name}, whose {measures.name_of(metric)} is {figure}", 1.0, mean))
+    if search.asked.test_args:
+        _evaluate(search, baselines, progress, is_held_out=True)
+    cells = [search.cells(name, is_held_out=True)[0.0] for name in baselines]
+    thin = [cell.variant.name for cell in cells if cell.lacking == "scenarios" and cell.rests_on_few(metric)]
+    if thin and not search.too_little_data:
+        fact = (
+            f"A few of the {'test' if search.asked.test_args else 'task'}'s {counted(cells[0].scenarios, 'scenario')} "
+            f"decide the {measures.name_of(metric)} of {' and '.join(thin)}. So this search may end without a verdict."
+        )
+        warn(Notice("few-in-the-tail", fact, "Give more scenarios, or a larger --tail."), stacklevel=1)
 
 
 def _answer(

@@ -142,11 +142,10 @@ class Race:
         going_on = [self.neutral, *(Candidate(learner, 0.0) for learner in self.learners if not learner.tries_etas)]
         for count, places in zip(seeds, (*PLACES, 1), strict=False):
             self._seeds = range(count)
-            self._running = []
-            self._enter(going_on, self._seeds)
+            self._running = self._tried(going_on, self._seeds)
             if not self.etas and (etas := self._ladder(self._seeds)):
                 self._enter_rungs(etas)
-            self._extend_ladder(self._running, self._seeds)
+            self._running = self._extended(self._running, self._seeds)
             going_on = self._contenders(places)
             if not going_on:
                 break
@@ -178,10 +177,10 @@ class Race:
         is_better = rank(cell, self.metric) < rank(other, self.metric)
         return eta if is_better and eta != candidate.eta else None
 
-    def _enter(self, candidates: Sequence[Candidate], seeds: range, entered: list[Candidate] | None = None) -> None:
-        """Give these settings those seeds, and add them to the `entered` ones, or to those in the running."""
+    def _tried(self, candidates: list[Candidate], seeds: range) -> list[Candidate]:
+        """Give these settings those seeds, and return them."""
         self.cells |= zip(candidates, self._run(candidates, seeds), strict=True)
-        (self._running if entered is None else entered).extend(candidates)
+        return candidates
 
     def _enter_rungs(self, etas: Sequence[float]) -> None:
         """Try each ladder on one seed, and let its best rungs into the running.
@@ -192,25 +191,24 @@ class Race:
         leader, first = self._ranked(self._running, self._seeds)[0], range(1)
         best = []
         for learner in (each for each in self.learners if each.tries_etas and not each.is_optional):
-            rungs: list[Candidate] = []
-            self._enter([Candidate(learner, eta) for eta in etas], first, rungs)
-            self._extend_ladder(rungs, first)
-            rungs = self._ranked(rungs, first)[:_RUNGS_GOING_ON]
+            rungs = self._tried([Candidate(learner, eta) for eta in etas], first)
+            rungs = self._ranked(self._extended(rungs, first), first)[:_RUNGS_GOING_ON]
             best.append(rungs[0])
             ahead = self._ranked([leader, rungs[0]], first)[0]
-            self._enter([each for each in rungs if not self._is_behind(each, ahead)], self._seeds)
+            self._running += self._tried([each for each in rungs if not self._is_behind(each, ahead)], self._seeds)
         if leader == self.neutral or not self._is_behind(best[0], leader):
             optional = [each for each in self.learners if each.tries_etas and each.is_optional]
-            self._enter([Candidate(learner, best[0].eta) for learner in optional], self._seeds)
+            self._running += self._tried([Candidate(learner, best[0].eta) for learner in optional], self._seeds)
 
-    def _extend_ladder(self, entered: list[Candidate], seeds: range) -> None:
-        """While the best η of the `entered` settings lies at an end of its ladder, try the next."""
+    def _extended(self, entered: list[Candidate], seeds: range) -> list[Candidate]:
+        """While the best η of the `entered` settings lies at an end of its ladder, try the next. Return them all."""
         while self._moves:
             best = next((each for each in self._ranked(entered, seeds) if each.eta), None)
             if best is None or (eta := self.beyond(best)) is None or self._has_failed(best):
-                return
-            self._enter([Candidate(best.learner, eta)], seeds, entered)
+                break
+            entered = entered + self._tried([Candidate(best.learner, eta)], seeds)
             self._moves -= 1
+        return entered
 
     def _ranked(self, candidates: Sequence[Candidate], seeds: range) -> list[Candidate]:
         """These settings, the best on those seeds first. A tie goes to η = 0, and else to the lower mean."""

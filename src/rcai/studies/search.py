@@ -134,6 +134,9 @@ class Search:
             try:
                 options, tries_etas = self._options_of(name, episodic)
                 stage = self._stage(options)
+                if algo is None and name == "ppo" and self.task.info.names_scenario and "steps" not in self.shared:
+                    # In the second half of its usual run, it only learns the scenarios by heart.
+                    stage = self._stage(options | {"steps": stage.plan.variant.config.steps // 2})
                 if algo is None and name == "pathwise":
                     _check_gradient(stage.plan)
                 self.learners[SearchLearner(name, tries_etas, is_optional=algo is None)] = stage
@@ -285,8 +288,7 @@ class Search:
         """A variant's cells, by η. Those `to_choose` by rest on the scenarios that training held back, if it did."""
         if (evaluation := self.evaluation(name, is_held_out)) is None:
             return {}
-        first_held = evaluation.variant.chosen.get("first_held_back") if to_choose else None
-        return {cell.eta: cell for cell in cells_of([evaluation], self.measures, first_held)}
+        return {cell.eta: cell for cell in cells_of([evaluation], self.measures, to_choose)}
 
     @property
     def figures(self) -> Options:

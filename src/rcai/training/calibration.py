@@ -28,8 +28,8 @@ _MOST_EPISODES = 1024
 _MANY_INPUTS = 16
 _SEED = 0xCA11B
 
-_programs: dict[Simulator, jax.stages.Wrapped] = {}
 _timings: dict[Simulator, tuple[float, float]] = {}
+"""What `timing` returns, from the first time that each task was played."""
 
 
 def calibrate(trainer: Trainer, inputs: Inputs) -> dict[str, object]:
@@ -90,18 +90,10 @@ def _play_gym_task(trainer: Trainer, inputs: Inputs) -> tuple[np.ndarray, np.nda
 def _play_jax_task(trainer: Trainer, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
     """Return the costs of episodes with random actions, and the costs of all their steps."""
     simulator, task_params = trainer.simulator, inputs.per_agent["task_params"]
-    player = Player(simulator, AtRandom(simulator.task.actions))
-
-    def at_random(task_params: TracedParameters) -> tuple[Total, Array, Array]:
-        keys = jax.random.split(jax.random.key(_SEED), _episodes(trainer))
-        plays, steps = jax.vmap(lambda key: player.episode(None, task_params, key))(keys)
-        return plays.spent, steps.cost, steps.alive
 
     def timed() -> tuple[Total, np.ndarray, np.ndarray]:
         began = time.perf_counter()
-        if simulator not in _programs:
-            _programs[simulator] = jax.jit(at_random, compiler_options=devices.compiler_options(devices.lanes()[0]))
-        program = _programs[simulator].lower(task_params).compile()
+        program = _at_random(simulator, _episodes(trainer)).lower(task_params).compile()
         compiled = time.perf_counter()
         totals, costs, alive = jax.device_get(program(task_params))
         _timings.setdefault(simulator, (compiled - began, (time.perf_counter() - compiled) / costs.size))
@@ -109,3 +101,15 @@ def _play_jax_task(trainer: Trainer, inputs: Inputs) -> tuple[np.ndarray, np.nda
 
     totals, costs, alive = devices.interruptibly(timed)
     return totals.in_float64(), costs[alive].astype(np.float64)
+
+
+@cache
+def _at_random(simulator: Simulator, episodes: int) -> jax.stages.Wrapped:
+    player = Player(simulator, AtRandom(simulator.task.actions))
+
+    def play(task_params: TracedParameters) -> tuple[Total, Array, Array]:
+        keys = jax.random.split(jax.random.key(_SEED), episodes)
+        plays, steps = jax.vmap(lambda key: player.episode(None, task_params, key))(keys)
+        return plays.spent, steps.cost, steps.alive
+
+    return jax.jit(play, compiler_options=devices.compiler_options(devices.lanes()[0]))

@@ -30,7 +30,7 @@ from rcai.training.lineage import inherited_divergence
 from rcai.training.plan import Plan, plan_all
 from rcai.training.slurm import Slurm, submitting
 from rcai.training.variants import place
-from rcai.training.worker import Work, forecast_for, share_done, stored_trainer, train_variants, trainer_of
+from rcai.training.worker import Roster, forecast_for, share_done, stored_trainer, train_variants, trainer_of
 
 
 @dataclass(frozen=True)
@@ -120,16 +120,15 @@ def carry_out(
         return [_outcome(*each, words) for each in zip(stores, lacking, plans, jobs, strict=True)]
 
 
-def _with_forecast(work: Work, progress: OnProgress) -> OnProgress:
+def _with_forecast(work: Roster, progress: OnProgress) -> OnProgress:
     """Tell how long the work will take, and count that time down. A search has done both for all its stages."""
     if not work or isinstance(progress, Countdown):
         return progress
-    compiling, running = forecast_for(work)
-    done = share_done(work)
-    running *= 1 - done
+    foretold, done = forecast_for(work), share_done(work)
+    running = foretold.running * (1 - done)
     agents = counted(sum(len(agents) for _, agents in work), "agent")
     learners = " and ".join(dict.fromkeys(store.variant.config.algo for store, _ in work))
-    seconds = compiling + running
+    seconds = foretold.compiling + running
     progress(Progress(f"Training {agents} with {learners} will take {duration(seconds)}", done, seconds=seconds))
     return Countdown(progress, running)
 

@@ -31,7 +31,7 @@ from rcai.training.program import Inputs, Signature, build
 from rcai.training.request import Request
 from rcai.training.variants import check_can_train
 
-Work = Sequence[tuple[BatchStore, Sequence[Agent]]]
+Roster = Sequence[tuple[BatchStore, Sequence[Agent]]]
 """Agents to train, by variant."""
 
 
@@ -66,19 +66,18 @@ def train_agents(store: BatchStore, agents: Sequence[Agent], request: Request, p
     train_variants([(store, agents)], request, progress)
 
 
-def train_variants(work: Work, request: Request, progress: OnProgress) -> None:
+def train_variants(work: Roster, request: Request, progress: OnProgress) -> None:
     """Train the agents of several variants. Variants that differ only in traced settings train side by side."""
     for trainer, jobs in _side_by_side(work):
         _train_side_by_side(trainer, jobs, request, progress)
 
 
-def forecast_for(work: Work) -> Forecast:
+def forecast_for(work: Roster) -> Forecast:
     """Forecast the training of these agents."""
-    each = [forecast(trainer, jobs[0].inputs, _total(jobs)) for trainer, jobs in _side_by_side(work)]
-    return Forecast(sum(part.compiling for part in each), sum(part.running for part in each))
+    return sum((forecast(trainer, jobs[0].inputs, _total(jobs)) for trainer, jobs in _side_by_side(work)), Forecast())
 
 
-def share_done(work: Work) -> float:
+def share_done(work: Roster) -> float:
     """Return the share of these agents' steps that an interrupted command has taken."""
     done = sum(
         len(set(agents) & set(batch.agents)) * batch.steps / store.variant.config.steps
@@ -88,7 +87,7 @@ def share_done(work: Work) -> float:
     return done / sum(len(agents) for _, agents in work)
 
 
-def _side_by_side(work: Work) -> list[tuple[Trainer, list[_Job]]]:
+def _side_by_side(work: Roster) -> list[tuple[Trainer, list[_Job]]]:
     groups: dict[tuple[Signature, tuple[int, ...]], list[_Job]] = {}
     for store, agents in work:
         if agents:

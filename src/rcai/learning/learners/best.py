@@ -172,14 +172,13 @@ class BestTrainer(Trainer[Best]):
         legs = [leg for leg in self._legs if leg.number < 2 and (leg.stage != "ppo" or self.simulator.split)]
         of_rsac = self.rsac.training()
         judging = len(legs) * (self.usual_trial + self.is_pulled * self.constants.pulling)
-        parts = [
-            of_rsac,
-            Work.playing((self.rsac.finishing_episodes + self.constants.searching + judging) * self.horizon),
-        ]
+        work = of_rsac + Work.playing(
+            (self.rsac.finishing_episodes + self.constants.searching + judging) * self.horizon
+        )
         for leg in (leg for leg in legs if leg.share):
             trainer = self.runners[leg.learner]
-            parts.append(trainer.given({"iterations": leg.share * of_rsac.steps / trainer.stride}).training())
-        return Work(*map(sum, zip(*parts, strict=True)))
+            work += trainer.given({"iterations": leg.share * of_rsac.steps / trainer.stride}).training()
+        return work
 
     # The run.
 

@@ -15,7 +15,6 @@ from jaxtyping import Array, PyTree, Scalar
 from rcai.learning.learner import Learner
 from rcai.learning.settings import EpisodeSettings
 from rcai.learning.soap import Preconditioned
-from rcai.policies.distributions import Categorical
 from rcai.policies.networks import Networks, Weights, with_head
 
 S = TypeVar("S", bound=EpisodeSettings)
@@ -23,8 +22,6 @@ S = TypeVar("S", bound=EpisodeSettings)
 FIRST_SPREAD = 0.5
 ADOPTED_SPREAD = 0.05
 """σ before the tanh: of a new actor, and of one that another learner trained."""
-ADOPTED_LOGITS = 0.5
-"""Another learner's logits are multiplied by this, so that its second choices are tried too."""
 LARGEST = 4.0
 """A batch counts for at most this many recent ones."""
 
@@ -41,9 +38,11 @@ class OneSpreadLearner(Learner[S]):
         return {"actor": Preconditioned.of(weights, self.distribution.size), "usual_norm": jnp.float32(0)}
 
     def adopted(self, weights: Weights) -> Weights:
-        """A small spread also keeps PPO's steps small, since its clipping measures them in σ."""
-        gain = ADOPTED_LOGITS if isinstance(self.distribution, Categorical) else 1.0
-        return with_head(weights, self.distribution.size, gain, math.log(ADOPTED_SPREAD))
+        """A small spread also keeps PPO's steps small, since its clipping measures them in σ.
+
+        Logits stay as they are. A softer policy would adapt to its own noise, and its likeliest actions would be worse.
+        """
+        return with_head(weights, self.distribution.size, 1.0, math.log(ADOPTED_SPREAD))
 
 
 def beside_the_usual(arrays: PyTree, usual_norm: Scalar) -> tuple[PyTree, Scalar]:

@@ -88,6 +88,7 @@ Watcher = Callable[[View, np.ndarray | None, TimeStep], bool | None]
 """Sees the view, the action that led to it and what the task returned. It returns true to leave the episode.
 
 At a time of 0 it must forget all earlier steps, which were of a scenario on the wrong side of a split.
+Under a split, an episode is not left before it has named its scenario.
 """
 
 
@@ -195,7 +196,7 @@ def _play(
         if conditions.redraw_every and view.time % conditions.redraw_every == 0:
             stepper.set(next(draws))
         if watch:
-            is_left = bool(watch(view, action, now))
+            is_left = bool(watch(view, action, now)) and not (conditions.split and scenario in unnamed)
 
     has_ended = bool(now.terminated or now.truncated)
     if conditions.horizon_is_measured and view.time == horizon and not has_ended:

@@ -175,7 +175,7 @@ class _Recorder:
             self._steps.append((0, np.zeros(self._columns.action), now.cost))
         else:
             self._steps.append((explorer.encoded, explorer.noise, now.cost))
-        if self._runaway and self._runaway.at(view, now.cost):
+        if self._is_cut or (self._runaway and self._runaway.at(view, now.cost)):
             self._is_cut = not (now.terminated or now.truncated or view.time == self._horizon)
         return self._is_cut or view.time >= self._most
 

@@ -26,7 +26,7 @@ ETAS = {task: etas[-1] for task, etas in reach.ETAS.items()} | {"pendulum": -1, 
 PARTS = {
     "observation normalisation": ("Drift", patch.object(RunningNormaliser, "input_map", Normaliser.input_map)),
     "cost scaling": ("inventory", patch.object(RunningNormaliser, "units", Normaliser.units)),
-    "entropy annealing": ("inventory", patch(f"{AUTO}.normalisation.FIRST_EPSILON", 0.003)),
+    "entropy annealing": ("point-mass", patch(f"{AUTO}.normalisation.FIRST_EPSILON", 0.003)),
     "early termination": ("Drift", patch(f"{AUTO}.adaptation.RUNAWAY", 0)),
     "held exploration": ("inventory", patch(f"{AUTO}.exploration.RANDOM_SHARE", 0)),
     "weighting by noise": ("hedge", patch(f"{RSAC}._weighs_by_noise", False)),

@@ -307,3 +307,30 @@ class Restock(OnAGrid):
     def q(cls, value, action, eta):
         left, cost = cls.week(cls.grid[:, None, None], action[..., None], np.arange(25), np)
         return entropic(cost + np.interp(left, cls.grid, value), cls.demand_chances, eta)
+
+
+class Backlog(OnAGrid):
+    """Order up to 17 units each day, which arrive the next. Up to 12 units of unmet demand wait, at a cost of 7 each.
+
+    It observes the stock. Random orders pile that up, and neighbouring orders differ little in their cost.
+    """
+
+    steps = 220
+    actions = spaces.Discrete(18)
+    first, grid, choices = 12.0, np.arange(-12.0, 81.0), np.arange(18)
+    demand_chances = stats.nbinom.pmf(np.arange(31), 12, 2 / 3) / stats.nbinom.cdf(30, 12, 2 / 3)
+
+    @staticmethod
+    def day(stock, demand, xp):
+        """What is left, and the day's cost."""
+        left = xp.maximum(stock - demand, -12)
+        return left, xp.maximum(left, -7 * left)
+
+    def move(self, key, time, x, action):
+        left, cost = self.day(x, (jax.random.uniform(key) > np.cumsum(self.demand_chances[:-1])).sum(), jnp)
+        return left + action, cost[0]
+
+    @classmethod
+    def q(cls, value, action, eta):
+        left, cost = cls.day(cls.grid[:, None, None], np.arange(31), np)
+        return entropic(cost + np.interp(left + action[..., None], cls.grid, value), cls.demand_chances, eta)

@@ -36,6 +36,7 @@ ETAS = {
     "Dam": (0.00125,),
     "Overhaul": (0,),
     "Restock": (0,),
+    "Backlog": (0,),
     "Masses": (0.02,),
     "Quotes": (0.1,),
     "Fishery": (0.02,),

@@ -1,4 +1,4 @@
-"""Three tasks after published problems, on which no rule of rcai's was tuned. Each knows its exact risk.
+"""Three tasks after published problems, of which only `Quotes` had a part in tuning. Each knows its exact risk.
 
 `risk(eta, policy)` is ρ_η of a policy, or of the best one. The sizes are ours.
 """

@@ -8,6 +8,7 @@ import pytest
 from support import PROBES, assert_same_agents, invoke, table
 
 import rcai
+from experiments import hard_tasks
 from rcai.notices import kinds
 from rcai.training.defaults import resolve
 
@@ -94,3 +95,10 @@ def test_a_child_starts_from_the_winner_and_ends_no_worse(fined, tmp_path):
     child = rcai.train(shutil.copytree(fined, tmp_path / "copy"), from_variant=variant, seeds=1).agents.iloc[0]
     assert child.risk_start == pytest.approx(parent[f"risk_{parent.winner}"], abs=0.02)
     assert child[f"risk_{child.winner}"] <= child.risk_start
+
+
+@pytest.mark.slow
+def test_ppo_finds_the_best_of_many_like_orders(tmp_path):
+    """RSAC alone ends about 2% above the optimum, which is a base stock."""
+    rcai.train(tmp_path, env=f"{hard_tasks.__file__}:Backlog", seeds=1)
+    assert hard_tasks.Backlog.risk(0, rcai.load_policy(tmp_path)) < 1.007 * hard_tasks.Backlog.risk(0)

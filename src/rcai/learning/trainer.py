@@ -121,7 +121,8 @@ class Trainer(ABC, Generic[L]):
     traced: Mapping[str, PyTree] = field(default_factory=dict, compare=False)
     """The program's inputs: `eta`, `task_params`, `iterations`, and the settings that are not static.
 
-    It may also say whether the agent `goes_on` from a trained actor, and whether that `lacks_critic`s.
+    It may also say whether the agent `goes_on` from a trained actor, and whether that `lacks_critic`s. And it may give
+    an `epsilon_factor`, by which an ε that rcai chooses is multiplied.
     """
 
     @classmethod
@@ -485,6 +486,7 @@ class Trainer(ABC, Generic[L]):
         maturity = self.maturity(iteration)
         annealed = jnp.where(self._goes_on, 1.0, maturity)
         epsilon_unit = unit * self.learner.epsilon_share * self.objective.epsilon_share(maturity)
+        epsilon_unit *= self.traced.get("epsilon_factor", 1.0)
         cosine = (1 + jnp.cos(jnp.pi * iteration / self.traced["iterations"])) / 2
         least_cost = None
         if learned.normaliser is not None:

@@ -44,6 +44,11 @@ RATES = {"ppo": 4e-3, "pathwise": 8e-3}
 """The learning rate at the start of each learner's first leg."""
 SLOWING = 0.8
 """Each later leg starts at this share of the rate of the one before."""
+FOR_LOGITS = {"lr": 3.0, "epsilon": 30.0}
+"""PPO takes these factors where it goes on from a discrete actor.
+
+Logits have far to go. With less entropy, PPO would drop some actions for good before it had valued them.
+"""
 BATCH_STEPS = 8192
 """A leg is short, so its batches are half those of the learner alone."""
 _RACING = 2**31 - 3  # sets the race's keys apart from those of RSAC's iterations
@@ -334,9 +339,13 @@ class BestTrainer(Trainer[Best]):
         trainer = self.runners[name.learner]
         number = self._of(leg, lambda each: each.number)
         goes_on = self._of(leg, lambda each: each.stage.startswith("then_"))
+        factors = choose(
+            goes_on & isinstance(self.distribution, Categorical), FOR_LOGITS, dict.fromkeys(FOR_LOGITS, 1.0)
+        )
         inputs = {
             "iterations": self._lengths[leg],
-            "lr": RATES[name.learner] * SLOWING**number,
+            "lr": RATES[name.learner] * SLOWING**number * factors["lr"],
+            "epsilon_factor": factors["epsilon"],
             "lr_decay": LargeBatchSettings.model_fields["lr_decay"].default,
             "goes_on": goes_on | (number > 0),
             "lacks_critic": goes_on & (number == 0),

@@ -5,10 +5,9 @@ from functools import partial
 
 import numpy as np
 import pytest
-from support import PROBES, assert_same_agents, invoke, table
+from support import PROBES, ROOT, assert_same_agents, invoke, table
 
 import rcai
-from experiments import hard_tasks
 from rcai.notices import kinds
 from rcai.training.defaults import resolve
 
@@ -100,5 +99,10 @@ def test_a_child_starts_from_the_winner_and_ends_no_worse(fined, tmp_path):
 @pytest.mark.slow
 def test_ppo_finds_the_best_of_many_like_orders(tmp_path):
     """RSAC alone ends about 2% above the optimum, which is a base stock."""
-    rcai.train(tmp_path, env=f"{hard_tasks.__file__}:Backlog", seeds=1)
-    assert hard_tasks.Backlog.risk(0, rcai.load_policy(tmp_path)) < 1.007 * hard_tasks.Backlog.risk(0)
+    env = f"{ROOT / 'experiments' / 'hard_tasks.py'}:Backlog"
+    rcai.train(tmp_path, env=env, seeds=1)
+    cost = partial(rcai.evaluate, env=env, episodes=2000, deterministic=True)
+    least = min(
+        cost(lambda obs, key, level=level: (level - obs[0]).clip(0, 17).astype(int)).mean() for level in range(14, 20)
+    )
+    assert cost(rcai.load_policy(tmp_path)).mean() < 1.007 * least

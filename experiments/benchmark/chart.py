@@ -6,6 +6,8 @@ from experiments.benchmark.runners import GOAL
 
 
 def draw(speed, goal, path):
+    """The manual shows today's rcai beside its peers. An earlier release stays in the summaries."""
+    speed, goal = (each[~each.runner.str.startswith("rcai ")] for each in (speed, goal))
     figure = Figure(figsize=(8.4, 4), layout="constrained")
     above, below = figure.subplots(2, 2, height_ratios=(speed.runner.nunique(), goal.runner.nunique()))
     for ax, (case, rows) in zip(above, speed.groupby("case", sort=False), strict=True):

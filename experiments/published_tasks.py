@@ -1,4 +1,4 @@
-"""Two families of tasks whose optima are published. No number of rcai's was tuned on them."""
+"""Two families of tasks whose optima are published. No default of rcai's was tuned on them."""
 
 import jax
 import jax.numpy as jnp

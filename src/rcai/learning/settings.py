@@ -193,7 +193,7 @@ class ReplaySettings(Settings):
         gain = values["soap"]() if of_soap else Soap.NOTHING
         pace = 2 if gain is Soap.SPEED else 1
         if pace > 1 and "steps" in given and _is_short(values, given):
-            of_soap = dict.fromkeys(of_soap, False)
+            of_soap = dict.fromkeys(of_soap, False)  # stated, so that `--like` with few steps goes back to Adam
         of_soap = {} if gain is Soap.NOTHING else of_soap
         if "steps" in given:
             envs = min(max(pace * values["steps"] // AUTO_UPDATES, 1), pace * AUTO_ENVS, values["buffer_size"])
@@ -233,7 +233,7 @@ class ReplaySettings(Settings):
 
 
 def _is_short(values: Values, given: Set[str]) -> bool:
-    """Say whether a run has too few updates for SOAP, which at first falls further short of a rare cost's risk."""
+    """Say whether a run has too few updates for SOAP, which is slower than Adam to find a rare cost's risk."""
     return values["steps"] // (values["envs"] if "envs" in given else 1) < AUTO_UPDATES // 2
 
 

@@ -315,7 +315,7 @@ def cells_of(
 ) -> list[Cell]:
     """A cell for each η of each evaluation. The default `measures` are the mean and the CVaR of the cost.
 
-    Estimates `to_choose` by rest on the scenarios that training held back, if it did.
+    With `to_choose`, the estimates rest on the scenarios that training held back, if there are any.
     """
     measures, reader = measures or Measures(), _Reader()
     by_env = grouped(evaluations, lambda evaluation: evaluation.variant.env)

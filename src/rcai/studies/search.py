@@ -135,7 +135,7 @@ class Search:
                 options, tries_etas = self._options_of(name, episodic)
                 stage = self._stage(options)
                 if algo is None and name == "ppo" and self.task.info.names_scenario and "steps" not in self.shared:
-                    # In the second half of its usual run, it only learns the scenarios by heart.
+                    # In the second half of its usual run, PPO only learns the scenarios by heart.
                     stage = self._stage(options | {"steps": stage.plan.variant.config.steps // 2})
                 if algo is None and name == "pathwise":
                     _check_gradient(stage.plan)

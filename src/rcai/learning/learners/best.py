@@ -45,9 +45,9 @@ RATES = {"ppo": 4e-3, "pathwise": 8e-3}
 SLOWING = 0.8
 """Each later leg starts at this share of the rate of the one before."""
 FOR_LOGITS = {"lr": 3.0, "epsilon": 30.0}
-"""PPO takes these factors where it goes on from a discrete actor.
+"""The factors on PPO's learning rate and entropy weight, where it goes on from a discrete actor.
 
-Logits have far to go. With less entropy, PPO would drop some actions for good before it had valued them.
+Logits must change by more than an action's mean does. With less entropy, PPO would stop trying some actions too early.
 """
 BATCH_STEPS = 8192
 """A leg is short, so its batches are half those of the learner alone."""
